@@ -1,0 +1,71 @@
+//! What each CPU counts.
+
+use crate::limits::MAX_RULES;
+use crate::{DropReason, Named, Operator, ProtocolClass};
+
+shared_constants! {
+    /// In an outcome: a rule matched.
+    OUTCOME_MATCHED: usize = 1;
+    /// In an outcome: an operator changed the packet.
+    OUTCOME_MODIFIED: usize = 2;
+    /// In an outcome: the packet was dropped.
+    OUTCOME_DROPPED: usize = 4;
+    /// Combinations of the outcome bits.
+    OUTCOMES: usize = 8;
+
+    /// A de Bruijn sequence: times any one bit, it has a different number at the top. BPF has no
+    /// instruction that finds a bit's position.
+    BIT_SPREADER: u32 = 0x077c_b531;
+    /// How far to shift that product down.
+    BIT_SPREADER_SHIFT: u32 = 27;
+    /// The numbers that can come out.
+    OPERATOR_SLOTS: usize = 32;
+
+    /// Rule counters in a block. Blocks are added as policies grow.
+    BLOCK_COUNTERS: usize = 2048;
+    /// Enough blocks for two full generations with no rule in common.
+    MAX_BLOCKS: usize = (2 * MAX_RULES).div_ceil(BLOCK_COUNTERS);
+}
+
+/// Where an operator is counted.
+pub const fn operator_slot(operator: Operator) -> usize {
+    (operator.bit().wrapping_mul(BIT_SPREADER) >> BIT_SPREADER_SHIFT) as usize
+}
+
+shared_struct! {
+    /// Packets, and their bytes as received.
+    struct Tally as tally {
+        packets: u64,
+        bytes: u64,
+    }
+}
+
+impl std::ops::Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            packets: self.packets.wrapping_add(other.packets),
+            bytes: self.bytes.wrapping_add(other.bytes),
+        }
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        tallies.fold(Self::default(), std::ops::Add::add)
+    }
+}
+
+shared_struct! {
+    /// One CPU's counters.
+    struct Counters as counters {
+        /// A packet is counted in exactly one of these, so all totals derived from them add up.
+        outcomes: [[Tally; OUTCOMES]; ProtocolClass::ALL.len()],
+        drops: [u64; DropReason::ALL.len()],
+        /// How often each operator changed or dropped a segment, by [`operator_slot`].
+        operators: [u64; OPERATOR_SLOTS],
+        /// Segments that operators left alone because they are signed.
+        signed_segments: u64,
+    }
+}

@@ -1,0 +1,115 @@
+//! Drop reasons, operators and protocol classes. Their names reach the API and the CLI from here.
+
+named_enum! {
+    /// Why a packet was dropped.
+    enum DropReason as drop_reason, "DROP" {
+        /// A rule with the action `drop` matched.
+        Rule = "rule",
+        /// No rule matched, and `default_action` is `drop`.
+        DefaultAction = "default_action",
+        /// The frame is not IP, and `non_ip` is `drop`.
+        NonIp = "non_ip",
+        /// The frame ends inside its Ethernet header or a VLAN tag.
+        TruncatedEthernet = "truncated_ethernet",
+        /// A third VLAN tag, behind which a packet could hide from the rules.
+        TooManyVlans = "too_many_vlans",
+        /// The frame ends inside the fixed IP header.
+        TruncatedIpHeader = "truncated_ip_header",
+        /// The IP version is not the one that the EtherType announces.
+        BadIpVersion = "bad_ip_version",
+        /// The IPv4 header length is below 20 bytes.
+        BadIpHeaderLength = "bad_ip_header_length",
+        /// The IPv4 total length is below the header length.
+        BadIpLength = "bad_ip_length",
+        /// The frame is shorter than the IP header says.
+        TruncatedIpPacket = "truncated_ip_packet",
+        /// The packet ends inside an IPv6 extension header.
+        TruncatedExtensionHeader = "truncated_extension_header",
+        /// More IPv6 extension headers than the parser follows.
+        TooManyExtensionHeaders = "too_many_extension_headers",
+        /// The packet ends inside the TCP header or its options.
+        TruncatedTcp = "truncated_tcp",
+        /// The TCP data offset is below 20 bytes.
+        BadTcpOffset = "bad_tcp_offset",
+        /// The packet ends inside the UDP header.
+        TruncatedUdp = "truncated_udp",
+        /// The UDP length is below 8, or beyond the end of an unfragmented packet.
+        BadUdpLength = "bad_udp_length",
+        /// The packet ends inside the ICMP or ICMPv6 header.
+        TruncatedIcmp = "truncated_icmp",
+        /// The packet ends inside the SCTP common header.
+        TruncatedSctp = "truncated_sctp",
+        /// A first fragment lacks part of a transport header that the policy looks at.
+        TinyFragment = "tiny_fragment",
+        /// `sanitize_flags` met a combination of flags that no TCP sends.
+        InvalidTcpFlags = "invalid_tcp_flags",
+        /// `strip_syn_data` met a SYN that is a fragment, or too long to sum.
+        UnstrippableSyn = "unstrippable_syn",
+        /// The kernel refused an operation that cannot fail on sound tables.
+        InternalError = "internal_error",
+    }
+}
+
+named_enum! {
+    /// A repair of a TCP segment. Operators run in this order.
+    enum Operator as tcp_operator, "OPERATOR" {
+        /// With SYN and FIN set, clears FIN.
+        ClearSynFin = "clear_syn_fin",
+        /// Drops combinations of flags that no TCP sends.
+        SanitizeFlags = "sanitize_flags",
+        /// Zeroes the three reserved bits.
+        ClearReserved = "clear_reserved",
+        /// Clears ECE, CWR and AE.
+        ClearEcn = "clear_ecn",
+        /// Zeroes a pointer without URG, and clears URG with a zero pointer.
+        FixUrgent = "fix_urgent",
+        /// With ACK set and number 0, sets the number to 1.
+        EnforceAck = "enforce_ack",
+        /// Lowers every MSS option.
+        ClampMss = "clamp_mss",
+        /// Lowers every window-scale option.
+        EnforceWscale = "enforce_wscale",
+        /// Zeroes both values of every timestamp option.
+        ZeroTimestamps = "zero_timestamps",
+        /// Keeps the window field within bounds.
+        ClampWindow = "clamp_window",
+        /// Sets the window field.
+        ForceWindow = "force_window",
+        /// With SYN set, cuts the frame after the TCP header.
+        StripSynData = "strip_syn_data",
+    }
+}
+
+impl Operator {
+    /// This operator's bit in a set of operators.
+    pub const fn bit(self) -> u32 {
+        1 << self as u32
+    }
+}
+
+named_enum! {
+    /// The protocols that are counted apart.
+    enum ProtocolClass as protocol_class, "CLASS" {
+        /// TCP.
+        Tcp = "tcp",
+        /// UDP.
+        Udp = "udp",
+        /// ICMP over IPv4.
+        Icmp = "icmp",
+        /// ICMPv6 over IPv6.
+        Icmpv6 = "icmpv6",
+        /// SCTP.
+        Sctp = "sctp",
+        /// Any other IP packet, or one too broken to tell.
+        OtherIp = "other_ip",
+        /// A frame that is not IP.
+        NonIp = "non_ip",
+    }
+}
+
+impl ProtocolClass {
+    /// This class's bit in a set of classes.
+    pub const fn bit(self) -> u32 {
+        1 << self as u32
+    }
+}

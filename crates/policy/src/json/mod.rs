@@ -1,0 +1,35 @@
+//! The JSON form of a policy. Reading is strict, and an error says where it is.
+
+mod node;
+mod read;
+mod values;
+mod write;
+
+use std::fmt;
+
+pub use read::{read_policy, read_rule};
+pub use write::{one_line, rule_value, write_policy, write_rule};
+
+/// The only version of the format.
+const VERSION: &str = "1";
+
+/// Why a document is not a policy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Error {
+    pub line: usize,
+    /// In characters, from 1.
+    pub column: usize,
+    /// The rule that it is in: its name in quotes, or its number from 1.
+    pub rule: Option<String>,
+    pub cause: String,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}, column {}: ", self.line, self.column)?;
+        if let Some(rule) = &self.rule {
+            write!(f, "rule {rule}: ")?;
+        }
+        f.write_str(&self.cause)
+    }
+}

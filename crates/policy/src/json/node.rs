@@ -1,0 +1,183 @@
+//! JSON values that know their place: each is a slice of the document, parsed when it is asked.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::Error;
+use crate::names;
+use crate::text::quoted;
+
+/// One value of a document.
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    document: &'a str,
+    text: &'a str,
+}
+
+/// A key of an object, with its value.
+pub struct Member<'a> {
+    pub name: String,
+    pub key: Node<'a>,
+    pub value: Node<'a>,
+}
+
+impl<'a> Node<'a> {
+    /// Checks the syntax of a whole document.
+    pub fn parse(document: &'a str) -> Result<Self, Error> {
+        serde_json::from_str::<&RawValue>(document)
+            .map(|root| Self { document, text: root.get() })
+            .map_err(|error| syntax_error(document, &error))
+    }
+
+    /// An error that points here.
+    pub fn error(self, cause: impl Into<String>) -> Error {
+        let offset = self.text.as_ptr().addr() - self.document.as_ptr().addr();
+        error_at(self.document, offset, cause.into())
+    }
+
+    /// An error that says what should stand here.
+    pub fn expected(self, what: &str) -> Error {
+        let found = match self.text.as_bytes()[0] {
+            b'{' => "an object".to_owned(),
+            b'[' => "a list".to_owned(),
+            b'"' => self.decode().map_or("a broken escape".into(), |text: String| quoted(&text)),
+            _ => self.text.chars().take(40).collect(),
+        };
+        self.error(format!("expected {what}, found {found}"))
+    }
+
+    pub fn is_string(self) -> bool {
+        self.text.starts_with('"')
+    }
+
+    pub fn is_object(self) -> bool {
+        self.text.starts_with('{')
+    }
+
+    pub fn string(self) -> Result<String, Error> {
+        self.decode().ok_or_else(|| self.expected("a string"))
+    }
+
+    pub fn boolean(self) -> Result<bool, Error> {
+        self.decode().ok_or_else(|| self.expected("true or false"))
+    }
+
+    pub fn number(self) -> Result<u32, Error> {
+        self.decode().ok_or_else(|| self.expected("a whole number from 0 to 4294967295"))
+    }
+
+    /// Reads a string with `parse`, whose error is the cause.
+    pub fn parse_string<T>(self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Error> {
+        parse(&self.string()?).map_err(|cause| self.error(cause))
+    }
+
+    pub fn list(self) -> Result<Vec<Self>, Error> {
+        let items: Vec<&RawValue> = self.decode().ok_or_else(|| self.expected("a list"))?;
+        Ok(items.into_iter().map(|item| self.child(item)).collect())
+    }
+
+    /// The items of a list, or else this value alone.
+    pub fn items(self) -> Vec<Self> {
+        if self.text.starts_with('[') { self.list().unwrap_or_default() } else { vec![self] }
+    }
+
+    /// The members of an object, none of them twice.
+    pub fn members(self) -> Result<Vec<Member<'a>>, Error> {
+        let members = self.all_members()?;
+        let mut seen = HashSet::new();
+        match members.iter().find(|member| !seen.insert(&member.name)) {
+            Some(again) => {
+                Err(again.key.error(format!("the key {} is repeated", quoted(&again.name))))
+            }
+            None => Ok(members),
+        }
+    }
+
+    /// The first value under `name`, if this is an object that has one.
+    pub fn get(self, name: &str) -> Option<Self> {
+        let mut members = self.all_members().ok()?.into_iter();
+        members.find(|member| member.name == name).map(|member| member.value)
+    }
+
+    fn all_members(self) -> Result<Vec<Member<'a>>, Error> {
+        let Pairs(pairs) = self.decode().ok_or_else(|| self.expected("an object"))?;
+        let member = |(key, value)| {
+            let (key, value) = (self.child(key), self.child(value));
+            Ok(Member { name: key.string()?, key, value })
+        };
+        pairs.into_iter().map(member).collect()
+    }
+
+    fn child(self, value: &'a RawValue) -> Self {
+        Self { text: value.get(), ..self }
+    }
+
+    fn decode<T: Deserialize<'a>>(self) -> Option<T> {
+        serde_json::from_str(self.text).ok()
+    }
+}
+
+impl Member<'_> {
+    /// The error for a key that is none of `known`.
+    pub fn unknown<'k>(&self, known: impl IntoIterator<Item = &'k str>) -> Error {
+        self.key.error(names::unknown("key", &self.name, known.into_iter()))
+    }
+
+    /// Names this key in an error about its value.
+    pub fn blame(&self, error: Error) -> Error {
+        Error { cause: format!("{}: {}", self.name, error.cause), ..error }
+    }
+}
+
+fn error_at(document: &str, offset: usize, cause: String) -> Error {
+    let lines = document.as_bytes()[..offset].split(|&byte| byte == b'\n');
+    let last = lines.clone().next_back().unwrap_or_default();
+    let column = String::from_utf8_lossy(last).chars().count() + 1;
+    Error { line: lines.count(), column, rule: None, cause }
+}
+
+fn syntax_error(document: &str, error: &serde_json::Error) -> Error {
+    let earlier_lines = document.split_inclusive('\n').take(error.line().saturating_sub(1));
+    let offset = earlier_lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
+    let (before, after) = document.as_bytes().split_at(offset.min(document.len()));
+    let message = error.to_string();
+    let cause = match (before.trim_ascii_end().last(), after.first()) {
+        _ if document.trim().is_empty() => {
+            "the document is empty; the least is {\"version\": \"1\"}"
+        }
+        _ if error.is_eof() => {
+            "the document ends too early; is it cut off, or is a bracket missing?"
+        }
+        (_, Some(b'/' | b'#')) => "JSON has no comments; use \"description\" or \"metadata\"",
+        (Some(b','), Some(b']' | b'}')) => "JSON allows no comma before a closing bracket",
+        _ => message.split(" at line ").next().unwrap_or_default(),
+    };
+    error_at(document, before.len(), cause.to_owned())
+}
+
+/// An object's keys and values as they stand, repeats included.
+struct Pairs<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Pairs<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Pairs(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Pairs<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(pair) = map.next_entry()? {
+            self.0.push(pair);
+        }
+        Ok(self)
+    }
+}

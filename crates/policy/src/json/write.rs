@@ -1,0 +1,169 @@
+//! Writes policies in one canonical form, a rule a line, which reads back as the same policy.
+
+use std::io;
+
+use sanitizer_abi::Named;
+use serde::Serialize;
+use serde_json::ser::Formatter;
+use serde_json::{Map, Value, json};
+
+use super::VERSION;
+use crate::names::{PROTOCOLS, TCP_FLAGS};
+use crate::text::is_unprintable;
+use crate::{DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Policy, Rule};
+
+/// An object under construction, which leaves out what is `None`.
+#[derive(Default)]
+struct Object(Map<String, Value>);
+
+impl Object {
+    fn put(&mut self, key: &str, value: Option<impl Into<Value>>) {
+        self.0.extend(value.map(|value| (key.to_owned(), value.into())));
+    }
+
+    fn put_text(&mut self, key: &str, text: &str) {
+        self.put(key, Some(text).filter(|text| !text.is_empty()));
+    }
+
+    fn put_any_of<T>(&mut self, key: &str, list: &[T], write: impl Fn(&T) -> Value) {
+        let value = match list {
+            [only] => write(only),
+            _ => list.iter().map(write).collect(),
+        };
+        self.put(key, Some(value));
+    }
+
+    fn put_match(&mut self, matches: &Match) {
+        if let Some(names) = &matches.interfaces {
+            self.put_any_of("interface", names, |name| json!(name));
+        }
+        let (outer, inner): (Vec<_>, Vec<_>) =
+            matches.numbers.iter().partition(|(field, _)| **field <= NumberField::Protocol);
+        self.put_numbers(outer);
+        for (field, list) in &matches.addresses {
+            self.put_any_of(field.name(), list, |address| json!(address.to_string()));
+        }
+        self.put_numbers(inner);
+        self.put("fragment", matches.fragment);
+    }
+
+    fn put_numbers(&mut self, fields: Vec<(&NumberField, &Vec<Numbers>)>) {
+        for (&field, list) in fields {
+            self.put_any_of(field.name(), list, |&item| numbers(field, item));
+        }
+    }
+
+    fn put_normalization(&mut self, normalization: &Normalization) {
+        let operators: Vec<_> =
+            normalization.operators.iter().map(|operator| operator.name()).collect();
+        self.put("normalize", Some(operators).filter(|names| !names.is_empty()));
+        for (parameter, &value) in &normalization.parameters {
+            self.put(parameter.name(), Some(value));
+        }
+    }
+}
+
+fn numbers(field: NumberField, item: Numbers) -> Value {
+    match item {
+        Numbers::One(number) => match PROTOCOLS.iter().find(|(_, known)| *known == number) {
+            Some((name, _)) if field == NumberField::Protocol => json!(name),
+            _ => json!(number),
+        },
+        Numbers::Range { first, last } => json!(format!("{first}-{last}")),
+        Numbers::Masked { value, mask } if field == NumberField::TcpFlags && mask != 0 => {
+            let mut object = Object::default();
+            for (key, bits) in [("set", value), ("clear", mask & !value)] {
+                let flags = TCP_FLAGS.iter().filter(|(_, bit)| bits & bit != 0);
+                object.put(
+                    key,
+                    (bits != 0).then(|| flags.map(|(name, _)| *name).collect::<Vec<_>>()),
+                );
+            }
+            object.0.into()
+        }
+        Numbers::Masked { value, mask } => json!({"value": value, "mask": mask}),
+    }
+}
+
+/// A rule as a JSON object.
+pub fn rule_value(rule: &Rule) -> Value {
+    let mut object = Object::default();
+    object.put_text("name", &rule.name);
+    object.put_text("description", &rule.description);
+    object.put("priority", rule.priority);
+    object.put("enabled", rule.enabled);
+    object.put_match(&rule.matches);
+    object.put_text("action", rule.action.name());
+    object.put_normalization(&rule.normalization);
+    object.0.into()
+}
+
+/// A rule on one line. Names made from content hash this text, so it must not change.
+pub fn write_rule(rule: &Rule) -> String {
+    one_line(&rule_value(rule))
+}
+
+/// A whole policy, ending in a newline.
+pub fn write_policy(policy: &Policy) -> String {
+    let (settings, mut head, mut scrub) = (&policy.settings, Object::default(), Object::default());
+    head.put_text("version", VERSION);
+    head.put("owner", Some(policy.owner.as_str()).filter(|owner| *owner != DEFAULT_OWNER));
+    head.put("metadata", (!policy.metadata.is_empty()).then(|| json!(policy.metadata)));
+    head.put("default_action", settings.default_action.map(Named::name));
+    head.put("non_ip", settings.non_ip.map(Named::name));
+    head.put("essentials", settings.essentials);
+    scrub.put_normalization(&settings.scrub);
+    head.put("scrub", Some(scrub.0).filter(|scrub| !scrub.is_empty()));
+
+    let head: String =
+        head.0.iter().map(|(key, value)| format!("  \"{key}\": {},\n", one_line(value))).collect();
+    let rules: Vec<_> =
+        policy.rules.iter().map(|rule| format!("\n    {}", write_rule(rule))).collect();
+    let end = if rules.is_empty() { "" } else { "\n  " };
+    format!("{{\n{head}  \"rules\": [{}{end}]\n}}\n", rules.join(","))
+}
+
+/// Any value on one line, spaced for reading and safe to show in a terminal.
+pub fn one_line(value: &Value) -> String {
+    let mut serializer = serde_json::Serializer::with_formatter(Vec::new(), OneLine);
+    value.serialize(&mut serializer).expect("a value can be written to memory");
+    String::from_utf8(serializer.into_inner()).expect("JSON is UTF-8")
+}
+
+struct OneLine;
+
+impl Formatter for OneLine {
+    fn begin_array_value<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b", " })
+    }
+
+    fn begin_object_key<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> io::Result<()> {
+        self.begin_array_value(out, first)
+    }
+
+    fn begin_object_value<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(b": ")
+    }
+
+    fn write_string_fragment<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        text.chars().try_for_each(|character| {
+            if is_unprintable(character) {
+                write!(out, "\\u{:04x}", u32::from(character))
+            } else {
+                out.write_all(character.encode_utf8(&mut [0; 4]).as_bytes())
+            }
+        })
+    }
+}

@@ -1,0 +1,22 @@
+//! Policies: the model, its JSON, validation, and the interpreter that defines what they mean.
+//!
+//! This crate does no I/O. It is internal to Sanitizer and may change in any release.
+
+mod address;
+pub mod interpreter;
+pub mod json;
+mod matching;
+mod model;
+pub mod names;
+mod ruleset;
+pub mod text;
+mod validate;
+mod warnings;
+
+pub use address::Address;
+pub use matching::{AddressField, Match, NumberField, Numbers};
+pub use model::{Action, DEFAULT_OWNER, Normalization, Parameter, Policy, Rule, Settings, Verdict};
+pub use ruleset::{Host, OwnedRule, Ruleset};
+pub use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass};
+pub use validate::{Invalid, validate_owner};
+pub use warnings::Warning;

@@ -1,0 +1,144 @@
+//! The match fields of a rule.
+
+use std::collections::BTreeMap;
+
+use sanitizer_abi::{Named, ProtocolClass, named_enum};
+
+use crate::Address;
+
+/// A packet matches when every field here does. A list means any of its values.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Match {
+    pub interfaces: Option<Vec<String>>,
+    pub addresses: BTreeMap<AddressField, Vec<Address>>,
+    pub numbers: BTreeMap<NumberField, Vec<Numbers>>,
+    pub fragment: Option<bool>,
+}
+
+impl Match {
+    /// Whether the `protocol` field lets this protocol through.
+    pub fn allows_protocol(&self, protocol: u8) -> bool {
+        let listed = self.numbers.get(&NumberField::Protocol);
+        listed.is_none_or(|list| list.iter().any(|item| item.contains(protocol.into())))
+    }
+
+    /// The transports that have every header field named here; `None` if none is named.
+    pub fn transports(&self) -> Option<Vec<ProtocolClass>> {
+        let mut needs = self.numbers.keys().filter_map(|field| field.transports()).peekable();
+        needs.peek()?;
+        let mut classes = ProtocolClass::ALL.to_vec();
+        needs.for_each(|need| classes.retain(|class| need.contains(class)));
+        Some(classes)
+    }
+
+    /// Whether it names `@self`.
+    pub fn names_own_addresses(&self) -> bool {
+        self.addresses.values().flatten().any(|address| *address == Address::Own)
+    }
+}
+
+named_enum! {
+    /// A match field that holds addresses.
+    enum AddressField {
+        Src = "src",
+        NotSrc = "not_src",
+        Dst = "dst",
+        NotDst = "not_dst",
+    }
+}
+
+named_enum! {
+    /// A match field that holds numbers.
+    enum NumberField {
+        Vlan = "vlan",
+        Protocol = "protocol",
+        SrcPort = "src_port",
+        DstPort = "dst_port",
+        TcpFlags = "tcp_flags",
+        Window = "window",
+        UdpLength = "udp_length",
+        UdpChecksum = "udp_checksum",
+        IcmpType = "icmp_type",
+        IcmpCode = "icmp_code",
+        IpLength = "ip_length",
+        Ttl = "ttl",
+        Dscp = "dscp",
+    }
+}
+
+impl NumberField {
+    /// Its highest value.
+    pub fn highest(self) -> u32 {
+        match self {
+            Self::Dscp => 0x3f,
+            Self::Protocol | Self::IcmpType | Self::IcmpCode | Self::Ttl => 0xff,
+            Self::TcpFlags => 0x1ff,
+            Self::Vlan => 0xfff,
+            _ => 0xffff,
+        }
+    }
+
+    /// Whether it can be given in the form of `numbers`.
+    pub fn takes(self, numbers: Numbers) -> bool {
+        match numbers {
+            Numbers::One(_) => self != Self::TcpFlags,
+            Numbers::Range { .. } => {
+                !matches!(self, Self::Protocol | Self::TcpFlags | Self::UdpChecksum)
+            }
+            Numbers::Masked { .. } => {
+                matches!(self, Self::SrcPort | Self::DstPort | Self::TcpFlags | Self::UdpChecksum)
+            }
+        }
+    }
+
+    /// The forms that it takes, for messages.
+    pub fn forms(self) -> &'static str {
+        match self {
+            Self::Protocol => r#"a name such as "tcp", or a number"#,
+            Self::SrcPort | Self::DstPort => {
+                r#"a number, a range such as "1024-65535", or {"value": 1024, "mask": 64512}"#
+            }
+            Self::TcpFlags => r#"{"set": ["syn"], "clear": ["ack"]} or {"value": 2, "mask": 18}"#,
+            Self::UdpChecksum => r#"a number, or {"value": 0, "mask": 255}"#,
+            _ => r#"a number, or a range such as "1-20""#,
+        }
+    }
+
+    /// The transports whose header has this field; `None` if it is not a transport's.
+    pub fn transports(self) -> Option<&'static [ProtocolClass]> {
+        use ProtocolClass::{Icmp, Icmpv6, Sctp, Tcp, Udp};
+        match self {
+            Self::SrcPort | Self::DstPort => Some(&[Tcp, Udp, Sctp]),
+            Self::TcpFlags | Self::Window => Some(&[Tcp]),
+            Self::UdpLength | Self::UdpChecksum => Some(&[Udp]),
+            Self::IcmpType | Self::IcmpCode => Some(&[Icmp, Icmpv6]),
+            Self::Vlan | Self::Protocol | Self::IpLength | Self::Ttl | Self::Dscp => None,
+        }
+    }
+}
+
+/// One item of a [`NumberField`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Numbers {
+    One(u32),
+    /// Both ends are included.
+    Range {
+        first: u32,
+        last: u32,
+    },
+    /// The numbers whose bits under `mask` equal `value`.
+    Masked {
+        value: u32,
+        mask: u32,
+    },
+}
+
+impl Numbers {
+    pub fn contains(self, number: u32) -> bool {
+        match self {
+            Self::One(one) => number == one,
+            Self::Range { first, last } => (first..=last).contains(&number),
+            Self::Masked { value, mask } => number & mask == value,
+        }
+    }
+}

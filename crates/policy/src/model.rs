@@ -1,0 +1,200 @@
+//! A policy as its author wrote it. What was left out stays `None`, so it reads back the same.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use sanitizer_abi::{Operator, named_enum};
+
+use crate::{Match, json};
+
+/// The owner of a policy that names none, and of the host-wide settings.
+pub const DEFAULT_OWNER: &str = "default";
+
+/// One owner's rules.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub owner: String,
+    /// Free text that has no effect on packets.
+    pub metadata: BTreeMap<String, String>,
+    pub settings: Settings,
+    pub rules: Vec<Arc<Rule>>,
+}
+
+impl Policy {
+    /// A policy that says nothing.
+    pub fn empty(owner: &str) -> Self {
+        Self {
+            owner: owner.to_owned(),
+            metadata: BTreeMap::new(),
+            settings: Settings::default(),
+            rules: Vec::new(),
+        }
+    }
+
+    /// Names each nameless rule after what it does, so that its counters follow it.
+    pub fn name_rules(&mut self) {
+        if self.rules.iter().all(|rule| !rule.name.is_empty()) {
+            return;
+        }
+        let mut taken: HashSet<String> = self.rules.iter().map(|rule| rule.name.clone()).collect();
+        let mut copies = BTreeMap::<String, usize>::new();
+        for rule in self.rules.iter_mut().filter(|rule| rule.name.is_empty()) {
+            let stem = rule.name_from_content();
+            let mut name = stem.clone();
+            while !taken.insert(name.clone()) {
+                let copy = copies.entry(stem.clone()).or_insert(1);
+                *copy += 1;
+                name = format!("{stem}-{copy}");
+            }
+            Arc::make_mut(rule).name = name;
+        }
+    }
+}
+
+/// What holds for the whole host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// For IP packets that no rule matches.
+    pub default_action: Option<Verdict>,
+    /// For frames that are not IP.
+    pub non_ip: Option<Verdict>,
+    /// Whether what keeps a host on the network passes before the rules.
+    pub essentials: Option<bool>,
+    /// Runs on every packet, before the rules.
+    pub scrub: Normalization,
+}
+
+impl Settings {
+    pub fn drops_by_default(&self) -> bool {
+        self.default_action == Some(Verdict::Drop)
+    }
+
+    pub fn drops_non_ip(&self) -> bool {
+        self.non_ip == Some(Verdict::Drop)
+    }
+
+    pub fn passes_essentials(&self) -> bool {
+        self.essentials.unwrap_or(true)
+    }
+}
+
+/// Which packets, and what to do with them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// Unique among the owner's rules. Empty until [`Policy::name_rules`] has run.
+    pub name: String,
+    pub description: String,
+    pub priority: Option<u32>,
+    pub enabled: Option<bool>,
+    pub matches: Match,
+    pub action: Action,
+    pub normalization: Normalization,
+}
+
+impl Rule {
+    const DEFAULT_PRIORITY: u32 = 1000;
+
+    /// A nameless rule with nothing else set.
+    pub fn new(matches: Match, action: Action) -> Self {
+        Self {
+            name: String::new(),
+            description: String::new(),
+            priority: None,
+            enabled: None,
+            matches,
+            action,
+            normalization: Normalization::default(),
+        }
+    }
+
+    pub fn effective_priority(&self) -> u32 {
+        self.priority.unwrap_or(Self::DEFAULT_PRIORITY)
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.enabled.unwrap_or(true)
+    }
+
+    fn name_from_content(&self) -> String {
+        let essence = Self {
+            normalization: self.normalization.clone(),
+            ..Self::new(self.matches.clone(), self.action)
+        };
+        let hash = xxhash_rust::xxh3::xxh3_64(json::write_rule(&essence).as_bytes());
+        format!("rule-{:012x}", hash >> 16)
+    }
+}
+
+named_enum! {
+    /// What a rule does with a packet.
+    enum Action {
+        /// Normalize it, then pass it.
+        Apply = "apply",
+        Pass = "pass",
+        Drop = "drop",
+    }
+}
+
+named_enum! {
+    /// Where a packet ends up.
+    enum Verdict {
+        Pass = "pass",
+        Drop = "drop",
+    }
+}
+
+/// Operators and their parameters.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Normalization {
+    /// As listed. They run in the order of [`Operator`].
+    pub operators: Vec<Operator>,
+    pub parameters: BTreeMap<Parameter, u32>,
+}
+
+impl Normalization {
+    pub fn has(&self, operator: Operator) -> bool {
+        self.operators.contains(&operator)
+    }
+
+    /// A parameter's value. One that is left out imposes no bound.
+    pub fn parameter(&self, parameter: Parameter) -> u16 {
+        let unbounded = match parameter {
+            Parameter::ClampWindowMin => 0,
+            _ => u16::MAX,
+        };
+        let given = self.parameters.get(&parameter);
+        given.map_or(unbounded, |&value| value as u16)
+    }
+}
+
+named_enum! {
+    /// A number that an operator needs.
+    enum Parameter {
+        MssClamp = "mss_clamp",
+        WindowScaleMax = "window_scale_max",
+        ClampWindowMin = "clamp_window_min",
+        ClampWindowMax = "clamp_window_max",
+        WindowValue = "window_value",
+    }
+}
+
+impl Parameter {
+    /// The operator that reads it.
+    pub fn operator(self) -> Operator {
+        match self {
+            Self::MssClamp => Operator::ClampMss,
+            Self::WindowScaleMax => Operator::EnforceWscale,
+            Self::ClampWindowMin | Self::ClampWindowMax => Operator::ClampWindow,
+            Self::WindowValue => Operator::ForceWindow,
+        }
+    }
+
+    /// The values that it can have.
+    pub fn bounds(self) -> std::ops::RangeInclusive<u32> {
+        match self {
+            Self::MssClamp => 1..=0xffff,
+            Self::WindowScaleMax => 0..=14,
+            _ => 0..=0xffff,
+        }
+    }
+}

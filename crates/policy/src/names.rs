@@ -1,0 +1,100 @@
+//! The names of protocols and flags, and how names are compared.
+
+use sanitizer_abi::{Named, ProtocolClass};
+
+use crate::text::quoted;
+
+/// The Authentication Header, which is a protocol in IPv4 and an extension header in IPv6.
+pub const AH: u8 = 51;
+
+/// IP protocols by name. The first name of a number is the one that is printed.
+pub const PROTOCOLS: &[(&str, u32)] = &[
+    ("icmp", 1),
+    ("igmp", 2),
+    ("ipip", 4),
+    ("tcp", 6),
+    ("udp", 17),
+    ("dccp", 33),
+    ("ipv6", 41),
+    ("rsvp", 46),
+    ("gre", 47),
+    ("esp", 50),
+    ("ah", AH as u32),
+    ("icmpv6", 58),
+    ("icmp6", 58),
+    ("ipv6-icmp", 58),
+    ("eigrp", 88),
+    ("ospf", 89),
+    ("pim", 103),
+    ("vrrp", 112),
+    ("l2tp", 115),
+    ("sctp", 132),
+    ("udplite", 136),
+];
+
+/// TCP flags by name.
+pub const TCP_FLAGS: &[(&str, u32)] = &[
+    ("fin", flag::FIN as u32),
+    ("syn", flag::SYN as u32),
+    ("rst", flag::RST as u32),
+    ("psh", flag::PSH as u32),
+    ("ack", flag::ACK as u32),
+    ("urg", flag::URG as u32),
+    ("ece", flag::ECE as u32),
+    ("cwr", flag::CWR as u32),
+    ("ae", flag::AE as u32),
+];
+
+/// The bits of the TCP flags.
+pub mod flag {
+    pub const FIN: u16 = 0x001;
+    pub const SYN: u16 = 0x002;
+    pub const RST: u16 = 0x004;
+    pub const PSH: u16 = 0x008;
+    pub const ACK: u16 = 0x010;
+    pub const URG: u16 = 0x020;
+    pub const ECE: u16 = 0x040;
+    pub const CWR: u16 = 0x080;
+    pub const AE: u16 = 0x100;
+}
+
+/// The protocol number of a transport whose header rules can look at.
+pub fn protocol_of(class: ProtocolClass) -> Option<u8> {
+    let named = PROTOCOLS.iter().find(|(name, _)| *name == class.name());
+    named.map(|&(_, number)| number as u8)
+}
+
+/// Whether two names are the same but for case, hyphens and underscores.
+pub fn same(left: &str, right: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        let kept = name.trim().bytes().filter(|byte| !b"-_".contains(byte));
+        kept.map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(left).eq(letters(right))
+}
+
+/// Finds `name` in a table. `what` is the kind of thing, for the message.
+pub fn look_up<T: Copy>(what: &str, name: &str, table: &[(&str, T)]) -> Result<T, String> {
+    let found = table.iter().find(|(known, _)| same(known, name));
+    found
+        .map(|&(_, value)| value)
+        .ok_or_else(|| unknown(what, name, table.iter().map(|(known, _)| *known)))
+}
+
+/// Finds the variant called `name`.
+pub fn variant<T: Named>(what: &str, name: &str) -> Result<T, String> {
+    let table: Vec<_> = T::ALL.iter().map(|&variant| (variant.name(), variant)).collect();
+    look_up(what, name, &table)
+}
+
+/// Says that `name` is unknown, and which of `known` is nearest.
+pub fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let start: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
+    let likeness = |known: &str| {
+        strsim::normalized_damerau_levenshtein(&start, known) + strsim::jaro_winkler(&start, known)
+    };
+    match known.max_by(|left, right| likeness(left).total_cmp(&likeness(right))) {
+        Some(nearest) => format!("unknown {what} {}; the nearest is \"{nearest}\"", quoted(name)),
+        None => format!("unknown {what} {}", quoted(name)),
+    }
+}

@@ -1,0 +1,232 @@
+//! What makes a policy acceptable, whether it came as JSON or through the API.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use sanitizer_abi::Named;
+use sanitizer_abi::limits::{MAX_MASKS, MAX_RULES};
+
+use crate::text::quoted;
+use crate::{
+    Action, DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule,
+};
+
+const MAX_OWNER_BYTES: usize = 64;
+const MAX_NAME_BYTES: usize = 256;
+const MAX_TEXT_BYTES: usize = 4096;
+const MAX_METADATA_ENTRIES: usize = 256;
+const MAX_INTERFACE_BYTES: usize = 15;
+
+/// What is wrong with a policy, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Invalid {
+    /// The index of the rule, if it is in one.
+    pub rule: Option<usize>,
+    /// The key, as in JSON: `dst_port`, or `scrub.mss_clamp`.
+    pub field: String,
+    /// The index in that key's list.
+    pub item: Option<usize>,
+    pub cause: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl fmt::Display, cause: impl Into<String>) -> Self {
+        Self { rule: None, field: field.to_string(), item: None, cause: cause.into() }
+    }
+
+    pub fn in_rule(self, index: usize) -> Self {
+        Self { rule: Some(index), ..self }
+    }
+
+    pub fn at_item(self, index: usize) -> Self {
+        Self { item: Some(index), ..self }
+    }
+
+    /// Puts the field inside `parent`.
+    pub fn within(self, parent: &str) -> Self {
+        Self { field: format!("{parent}.{}", self.field), ..self }
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.cause)
+    }
+}
+
+type Checked = Result<(), Invalid>;
+
+impl Policy {
+    /// Finds the first thing that is wrong with it.
+    pub fn validate(&self) -> Checked {
+        validate_owner(&self.owner)?;
+        self.validate_metadata()?;
+        self.validate_settings()?;
+        if self.rules.len() > MAX_RULES {
+            let cause =
+                format!("{} rules are more than the limit of {MAX_RULES}", self.rules.len());
+            return Err(Invalid::new("rules", cause));
+        }
+        let mut names = HashSet::new();
+        for (index, rule) in self.rules.iter().enumerate() {
+            rule.validate().map_err(|invalid| invalid.in_rule(index))?;
+            if !rule.name.is_empty() && !names.insert(&rule.name) {
+                return Err(Invalid::new("name", "an earlier rule has this name").in_rule(index));
+            }
+        }
+        Ok(())
+    }
+
+    fn validate_metadata(&self) -> Checked {
+        if self.metadata.len() > MAX_METADATA_ENTRIES {
+            let cause = format!("more entries than the limit of {MAX_METADATA_ENTRIES}");
+            return Err(Invalid::new("metadata", cause));
+        }
+        self.metadata.iter().try_for_each(|(key, value)| {
+            within_length("metadata", key, MAX_NAME_BYTES)?;
+            within_length("metadata", value, MAX_TEXT_BYTES)
+        })
+    }
+
+    fn validate_settings(&self) -> Checked {
+        let settings = &self.settings;
+        let given = [
+            ("default_action", settings.default_action.is_some()),
+            ("non_ip", settings.non_ip.is_some()),
+            ("essentials", settings.essentials.is_some()),
+            ("scrub", settings.scrub != Normalization::default()),
+        ];
+        if let Some((field, _)) = given.iter().find(|(_, given)| *given)
+            && self.owner != DEFAULT_OWNER
+        {
+            let cause =
+                format!("a host-wide setting, which only the owner \"{DEFAULT_OWNER}\" can make");
+            return Err(Invalid::new(field, cause));
+        }
+        settings.scrub.validate().map_err(|invalid| invalid.within("scrub"))
+    }
+}
+
+/// Checks the name of an owner.
+pub fn validate_owner(owner: &str) -> Checked {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if (1..=MAX_OWNER_BYTES).contains(&owner.len()) && owner.bytes().all(allowed) {
+        return Ok(());
+    }
+    let cause = format!(
+        "{} is not 1 to {MAX_OWNER_BYTES} letters, digits, dots, hyphens and underscores",
+        quoted(owner)
+    );
+    Err(Invalid::new("owner", cause))
+}
+
+impl Rule {
+    /// Finds the first thing that is wrong with it.
+    pub fn validate(&self) -> Checked {
+        within_length("name", &self.name, MAX_NAME_BYTES)?;
+        within_length("description", &self.description, MAX_TEXT_BYTES)?;
+        self.matches.validate()?;
+        if self.action != Action::Apply && !self.normalization.operators.is_empty() {
+            let cause = format!("the action \"{}\" does not normalize; use \"apply\"", self.action);
+            return Err(Invalid::new("normalize", cause));
+        }
+        self.normalization.validate()
+    }
+}
+
+impl Match {
+    fn validate(&self) -> Checked {
+        if let Some(names) = &self.interfaces {
+            each_item("interface", names, |name| check_interface(name))?;
+        }
+        for (field, list) in &self.addresses {
+            each_item(field.name(), list, |_| Ok(()))?;
+        }
+        for (&field, list) in &self.numbers {
+            each_item(field.name(), list, |&item| check_numbers(field, item))?;
+            let masks = list.iter().filter(|item| matches!(item, Numbers::Masked { .. })).count();
+            if masks > MAX_MASKS {
+                let cause =
+                    format!("{masks} values with a mask are more than the limit of {MAX_MASKS}");
+                return Err(Invalid::new(field, cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Normalization {
+    fn validate(&self) -> Checked {
+        for (parameter, value) in &self.parameters {
+            let bounds = parameter.bounds();
+            if !bounds.contains(value) {
+                let cause = format!("{value} is not from {} to {}", bounds.start(), bounds.end());
+                return Err(Invalid::new(parameter, cause));
+            }
+        }
+        for (index, &operator) in self.operators.iter().enumerate() {
+            let own = Parameter::ALL.iter().filter(|parameter| parameter.operator() == operator);
+            let names: Vec<_> = own.clone().map(|parameter| format!("\"{parameter}\"")).collect();
+            if !names.is_empty() && !own.into_iter().any(|own| self.parameters.contains_key(own)) {
+                let cause = format!("{operator} needs {}", names.join(" or "));
+                return Err(Invalid::new("normalize", cause).at_item(index));
+            }
+        }
+        let [lowest, highest] = [Parameter::ClampWindowMin, Parameter::ClampWindowMax]
+            .map(|bound| self.parameter(bound));
+        if lowest > highest {
+            let cause = format!("{lowest} is above clamp_window_max, which is {highest}");
+            return Err(Invalid::new(Parameter::ClampWindowMin, cause));
+        }
+        Ok(())
+    }
+}
+
+fn each_item<T>(field: &str, list: &[T], check: impl Fn(&T) -> Result<(), String>) -> Checked {
+    if list.is_empty() {
+        let cause = "the list is empty; give a value, or leave the field out to match anything";
+        return Err(Invalid::new(field, cause));
+    }
+    list.iter().enumerate().try_for_each(|(index, item)| {
+        check(item).map_err(|cause| Invalid::new(field, cause).at_item(index))
+    })
+}
+
+fn check_interface(name: &str) -> Result<(), String> {
+    let forbidden = |character: char| character.is_whitespace() || "/:\0".contains(character);
+    if (1..=MAX_INTERFACE_BYTES).contains(&name.len()) && !name.contains(forbidden) {
+        return Ok(());
+    }
+    Err(format!(
+        "{} is not an interface name: 1 to {MAX_INTERFACE_BYTES} bytes with no space, slash or colon",
+        quoted(name)
+    ))
+}
+
+fn check_numbers(field: NumberField, item: Numbers) -> Result<(), String> {
+    let largest = match item {
+        Numbers::One(number) => number,
+        Numbers::Range { first, last } => first.max(last),
+        Numbers::Masked { value, mask } => value.max(mask),
+    };
+    match item {
+        _ if !field.takes(item) => Err(format!("expected {}", field.forms())),
+        _ if largest > field.highest() => {
+            Err(format!("{largest} is not from 0 to {}", field.highest()))
+        }
+        Numbers::Range { first, last } if first > last => {
+            Err(format!("the range {first}-{last} ends before it begins"))
+        }
+        Numbers::Masked { value, mask } if value & !mask != 0 => Err(format!(
+            "the value {value} has bits outside the mask {mask}, so it can never match"
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn within_length(field: &str, text: &str, limit: usize) -> Checked {
+    if text.len() <= limit {
+        return Ok(());
+    }
+    Err(Invalid::new(field, format!("{} bytes are more than the limit of {limit}", text.len())))
+}
