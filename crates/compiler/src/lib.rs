@@ -1,0 +1,103 @@
+//! Compiles a ruleset to the tables that the kernel program walks.
+//!
+//! Each rule becomes *regions* of the key space (`region`), each region one or more *entries* that
+//! a single step can test (`entry`), the entries a graph of hash and test steps (`graph`), and the
+//! graph bytes (`layout`).
+//!
+//! This crate does no I/O. It is internal to Sanitizer and may change in any release.
+
+mod cube;
+mod entry;
+mod graph;
+mod layout;
+mod mask;
+mod piece;
+mod region;
+mod shadow;
+mod values;
+
+use sanitizer_abi::limits::{MAX_RULES, MAX_STEPS};
+use sanitizer_policy::text::quoted;
+use sanitizer_policy::{Host, Ruleset};
+
+pub use layout::Tables;
+pub use region::Unmatchable;
+
+/// Ranges in all lists of all rules, once `@self` is filled in.
+const MAX_RANGES: usize = 4_000_000;
+
+/// The result of compiling.
+pub struct Compiled {
+    pub tables: Tables,
+    /// The most steps that any packet can take.
+    pub worst_steps: u32,
+    /// The rules that no packet can match, by rank.
+    pub unmatchable: Vec<(usize, Unmatchable)>,
+}
+
+/// A ruleset that is valid, but too large or too slow to enforce.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("all owners together have {0} rules, more than the limit of {MAX_RULES}")]
+    TooManyRules(usize),
+    #[error("the rules' lists hold more than the limit of {MAX_RANGES} values")]
+    TooManyValues,
+    #[error(
+        "rule {} has more than one long list, with {values} values beside the longest and a limit \
+         of {limit}; split the rule",
+        quoted(rule)
+    )]
+    ListsTooLong { rule: String, values: usize, limit: usize },
+    #[error(
+        "the tables need more than the limit of {limit} bytes; use fewer rules or shorter lists"
+    )]
+    TablesTooLarge { limit: usize },
+    #[error(
+        "the rules overlap so much that a packet could take {0} steps, more than the limit of \
+         {MAX_STEPS}; tell them apart by address, protocol or port, or merge them"
+    )]
+    TooSlow(u32),
+}
+
+/// Compiles a ruleset for one host, in bounded time and memory.
+pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
+    if ruleset.rules.len() > MAX_RULES {
+        return Err(Error::TooManyRules(ruleset.rules.len()));
+    }
+    let (mut regions, mut unmatchable, mut ranges) = (Vec::new(), Vec::new(), 0);
+    for (rank, rule) in ruleset.enabled() {
+        match region::regions(rank as u32, &rule.matches, host) {
+            Ok(found) => {
+                ranges += found.iter().map(region::Region::value_count).sum::<usize>();
+                regions.extend(found);
+            }
+            Err(reason) => unmatchable.push((rank, reason)),
+        }
+        if ranges > MAX_RANGES {
+            return Err(Error::TooManyValues);
+        }
+    }
+
+    let entries = entry::Entries::new(&regions);
+    let graph = graph::Graph::new(&entries.all);
+    let worst_steps = graph.worst_steps();
+    if worst_steps > MAX_STEPS {
+        return Err(Error::TooSlow(worst_steps));
+    }
+    unmatchable.extend(shadow::shadowed(ruleset, &regions, &entries.all, &graph));
+    unmatchable.sort_by_key(|(rank, _)| *rank);
+    let tables = layout::lay_out(ruleset, &entries, &graph)?;
+    Ok(Compiled { tables, worst_steps, unmatchable })
+}
+
+impl Compiled {
+    /// Warnings about the rules of `owner` that can never match. `ruleset` is what was compiled.
+    pub fn warnings(&self, ruleset: &Ruleset, owner: &str) -> Vec<sanitizer_policy::Warning> {
+        let own = self.unmatchable.iter().filter(|(rank, _)| &*ruleset.rules[*rank].owner == owner);
+        own.map(|(rank, reason)| sanitizer_policy::Warning {
+            rule: Some(ruleset.rules[*rank].rule.name.clone()),
+            message: format!("it can never match: {}", reason.explain(ruleset, owner)),
+        })
+        .collect()
+    }
+}

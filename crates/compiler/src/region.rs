@@ -1,0 +1,267 @@
+//! Translates a rule's match fields into regions of the key space.
+
+use std::net::IpAddr;
+
+use sanitizer_abi::ProtocolClass;
+use sanitizer_abi::key::{Field, HAS_ICMP, HAS_PORTS, HAS_TCP, HAS_UDP, Key, VLAN_TAGGED};
+use sanitizer_policy::names::{AH, protocol_of};
+use sanitizer_policy::text::quoted;
+use sanitizer_policy::{AddressField, Host, Match, NumberField, Numbers, Ruleset};
+
+use crate::values::{Pattern, Values};
+
+/// An IP version. Each has its own graph of steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+impl Family {
+    pub const ALL: [Self; 2] = [Self::V4, Self::V6];
+
+    pub fn address_fields(self) -> [Field; 2] {
+        match self {
+            Self::V4 => [Field::Src4, Field::Dst4],
+            Self::V6 => [Field::Src6, Field::Dst6],
+        }
+    }
+
+    fn number(self, address: IpAddr) -> Option<u128> {
+        match (self, address) {
+            (Self::V4, IpAddr::V4(address)) => Some(address.to_bits().into()),
+            (Self::V6, IpAddr::V6(address)) => Some(address.to_bits()),
+            _ => None,
+        }
+    }
+
+    fn carries(self, class: ProtocolClass) -> bool {
+        !matches!(
+            (self, class),
+            (Self::V4, ProtocolClass::Icmpv6) | (Self::V6, ProtocolClass::Icmp)
+        )
+    }
+}
+
+/// The values that one field may have.
+pub type Constraint = (Field, Values);
+
+/// The packets of one family that meet all of some constraints. A rule matches any of its regions.
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub rank: u32,
+    pub family: Family,
+    pub constraints: Vec<Constraint>,
+}
+
+/// Why no packet can match a rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unmatchable {
+    Headers,
+    Protocol,
+    Addresses,
+    /// The rule with this rank comes first.
+    Shadowed(usize),
+}
+
+impl Unmatchable {
+    pub(crate) fn explain(self, ruleset: &Ruleset, owner: &str) -> String {
+        match self {
+            Self::Headers => "it has fields of different protocols' headers".into(),
+            Self::Protocol => "its protocol has no header with the fields that it names".into(),
+            Self::Addresses => {
+                "its address fields leave no IPv4 and no IPv6 packet of its protocol".into()
+            }
+            Self::Shadowed(rank) => {
+                let earlier = &ruleset.rules[rank];
+                let name = quoted(&earlier.rule.name);
+                if &*earlier.owner == owner {
+                    format!("the earlier rule {name} takes its packets")
+                } else {
+                    format!(
+                        "the earlier rule {name} of the owner \"{}\" takes its packets",
+                        earlier.owner
+                    )
+                }
+            }
+        }
+    }
+}
+
+impl Region {
+    pub fn value_count(&self) -> usize {
+        self.constraints.iter().map(|(_, values)| values.len()).sum()
+    }
+
+    /// The key of some packet in it.
+    pub fn example(&self) -> Key {
+        let mut key = Key::default();
+        for (field, values) in &self.constraints {
+            field.put(&mut key, values.example().unwrap_or_default());
+        }
+        key
+    }
+
+    /// Whether all of `other`, a region of the same family, is plainly in it.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.constraints.iter().all(|(field, values)| {
+            let mut same_field = other.constraints.iter().filter(|(other, _)| other == field);
+            same_field.any(|(_, narrower)| values.covers(narrower, field.highest()))
+        })
+    }
+}
+
+/// The regions of a rule. It may have none on this host, yet be able to match on another.
+pub fn regions(rank: u32, matches: &Match, host: &Host) -> Result<Vec<Region>, Unmatchable> {
+    let transports = matches.transports();
+    if transports.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Unmatchable::Headers);
+    }
+    let protocols = Family::ALL.map(|family| protocols(family, matches, transports.as_deref()));
+    if protocols.iter().all(Vec::is_empty) {
+        return Err(Unmatchable::Protocol);
+    }
+
+    let common = common_constraints(matches, transports.as_deref(), host);
+    let mut regions = Vec::new();
+    for (family, protocols) in Family::ALL.into_iter().zip(protocols) {
+        let addresses = addresses(family, matches, host);
+        if addresses.iter().any(|(_, values)| values.is_empty()) {
+            continue;
+        }
+        for protocol in protocols {
+            let all = common.iter().chain(&addresses).cloned().chain([protocol]);
+            let constraints =
+                all.filter(|(field, values)| values.spans != [(0, field.highest())]).collect();
+            regions.push(Region { rank, family, constraints });
+        }
+    }
+    if regions.is_empty() && !matches.names_own_addresses() {
+        return Err(Unmatchable::Addresses);
+    }
+    regions.retain(|region| region.constraints.iter().all(|(_, values)| !values.is_empty()));
+    Ok(regions)
+}
+
+/// The ways that a packet can have the right protocol: by number, or in IPv6 by a header on the way.
+fn protocols(
+    family: Family,
+    matches: &Match,
+    transports: Option<&[ProtocolClass]>,
+) -> Vec<Constraint> {
+    let listed = matches.numbers.get(&NumberField::Protocol);
+    let by_number = match (transports, listed) {
+        (Some(classes), _) => {
+            let carried = classes.iter().filter(|&&class| family.carries(class));
+            let numbers = carried.filter_map(|&class| protocol_of(class));
+            let allowed = numbers.filter(|&number| matches.allows_protocol(number));
+            Values::from_spans(allowed.map(|number| (number.into(), number.into())))
+        }
+        (None, Some(list)) => numbers(Field::Protocol, list),
+        (None, None) => everything(Field::Protocol),
+    };
+    // The header bits imply a transport, so three protocols need not triple the rule's entries.
+    let implied =
+        transports.is_some_and(|classes| classes.len() > 1 && classes.len() == by_number.len());
+    let by_number = if implied { everything(Field::Protocol) } else { by_number };
+
+    let by_header = family == Family::V6 && listed.is_some() && matches.allows_protocol(AH);
+    let by_number = Some((Field::Protocol, by_number)).filter(|(_, values)| !values.is_empty());
+    by_number.into_iter().chain(by_header.then(|| (Field::Authenticated, Values::one(1)))).collect()
+}
+
+fn addresses(family: Family, matches: &Match, host: &Host) -> [Constraint; 2] {
+    let listed = |field: AddressField| {
+        let ranges =
+            matches.addresses.get(&field)?.iter().flat_map(|item| item.ranges(&host.addresses));
+        Some(Values::from_spans(
+            ranges.filter_map(|(first, last)| family.number(first).zip(family.number(last))),
+        ))
+    };
+    let constraint = |field, wanted, unwanted| {
+        let wanted = listed(wanted).unwrap_or_else(|| everything(field));
+        match listed(unwanted) {
+            Some(unwanted) => (field, wanted.without(&unwanted)),
+            None => (field, wanted),
+        }
+    };
+    let [src, dst] = family.address_fields();
+    [
+        constraint(src, AddressField::Src, AddressField::NotSrc),
+        constraint(dst, AddressField::Dst, AddressField::NotDst),
+    ]
+}
+
+/// The constraints that are the same for both families.
+fn common_constraints(
+    matches: &Match,
+    transports: Option<&[ProtocolClass]>,
+    host: &Host,
+) -> Vec<Constraint> {
+    let mut constraints = Vec::new();
+    for (&field, list) in
+        matches.numbers.iter().filter(|(field, _)| **field != NumberField::Protocol)
+    {
+        constraints.push((key_field(field), numbers(key_field(field), list)));
+    }
+    if let Some(classes) = transports {
+        let bits = u128::from(match classes {
+            [ProtocolClass::Tcp] => HAS_PORTS | HAS_TCP,
+            [ProtocolClass::Udp] => HAS_PORTS | HAS_UDP,
+            [ProtocolClass::Icmp, ..] => HAS_ICMP,
+            _ => HAS_PORTS,
+        });
+        let patterns = vec![Pattern { value: bits, mask: bits }];
+        constraints.push((Field::Headers, Values { spans: Vec::new(), patterns }));
+    }
+    if let Some(names) = &matches.interfaces {
+        let indexes = names.iter().filter_map(|name| host.interfaces.get(name));
+        let indexes = Values::from_spans(indexes.map(|&index| (index.into(), index.into())));
+        constraints.push((Field::Interface, indexes));
+    }
+    constraints
+        .extend(matches.fragment.map(|wanted| (Field::Fragment, Values::one(wanted.into()))));
+    constraints
+}
+
+fn key_field(field: NumberField) -> Field {
+    match field {
+        NumberField::Vlan => Field::Vlan,
+        NumberField::Protocol => Field::Protocol,
+        NumberField::SrcPort | NumberField::IcmpType => Field::SrcPort,
+        NumberField::DstPort | NumberField::IcmpCode => Field::DstPort,
+        NumberField::TcpFlags => Field::TcpFlags,
+        NumberField::Window | NumberField::UdpLength => Field::Extent,
+        NumberField::UdpChecksum => Field::UdpChecksum,
+        NumberField::IpLength => Field::IpLength,
+        NumberField::Ttl => Field::Ttl,
+        NumberField::Dscp => Field::Dscp,
+    }
+}
+
+fn numbers(field: Field, list: &[Numbers]) -> Values {
+    let tag = if field == Field::Vlan { VLAN_TAGGED.into() } else { 0 };
+    let (mut spans, mut patterns) = (Vec::new(), Vec::new());
+    for &item in list {
+        match item {
+            Numbers::One(one) => spans.push((u128::from(tag | one), u128::from(tag | one))),
+            Numbers::Range { first, last } => {
+                spans.push((u128::from(tag | first), u128::from(tag | last)))
+            }
+            Numbers::Masked { value, mask } => {
+                let pattern = Pattern { value: value.into(), mask: mask.into() };
+                let span = pattern.span(field.highest());
+                if Pattern::around(span, field.highest()) == pattern {
+                    spans.push(span);
+                } else {
+                    patterns.push(pattern);
+                }
+            }
+        }
+    }
+    Values { patterns, ..Values::from_spans(spans) }
+}
+
+fn everything(field: Field) -> Values {
+    Values::from_spans([(0, field.highest())])
+}
