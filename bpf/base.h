@@ -1,0 +1,52 @@
+/* What every other header builds on. */
+#pragma once
+
+#include "vmlinux.h"
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#include "abi.h"
+
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#define BIT(position) (1U << (position))
+
+/* What a stage returns in place of a drop reason, to let the packet go on. */
+#define PROCEED DROP_COUNT
+/* What the fast path returns for a packet that it leaves to the general one. */
+#define NOT_PLAIN (PROCEED + 1)
+
+/*
+ * The parser and the classifier are each compiled twice from one source. On the fast path this
+ * constant removes every rare case and with it every call, so that the packet stays in registers.
+ */
+enum code_path {
+	FAST_PATH,
+	GENERAL_PATH
+};
+
+/*
+ * A global function. The verifier checks it once, whoever calls it, and knows nothing of its
+ * arguments: pointers must be tested and indexes bounded again.
+ */
+#define __verified_alone __noinline
+
+/* The same value, of which the compiler then assumes nothing. */
+static __always_inline __u64 opaque(__u64 value)
+{
+	barrier_var(value);
+	return value;
+}
+
+/* `value & mask`, in a form that the compiler cannot prove redundant and hide from the verifier. */
+static __always_inline __u64 bounded(__u64 value, __u64 mask)
+{
+	return opaque(value) & mask;
+}
+
+/*
+ * A loop of at most `limit` turns. Its counter stays 64 bits wide and in plain sight: Linux 6.1
+ * forgets a narrower one that the compiler spills to the stack, and then sees no end to the loop.
+ */
+#define for_each_turn(turn, limit) for (__u64 turn = 0; turn < (limit); turn = opaque(turn + 1))

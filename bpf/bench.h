@@ -1,0 +1,41 @@
+/* Lets a private instance be run on a bench. In a live instance the verifier removes all of it. */
+#pragma once
+
+#include "packet.h"
+
+const volatile bool on_bench = false;
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct bench);
+} bench_control SEC(".maps");
+
+static __always_inline struct bench *bench(void)
+{
+	__u32 zero = 0;
+
+	return unlikely(on_bench) ? bpf_map_lookup_elem(&bench_control, &zero) : NULL;
+}
+
+static __always_inline __u32 receiving_interface(struct xdp_md *ctx)
+{
+	struct bench *control = bench();
+	__u32 real = ctx->ingress_ifindex;
+
+	/* Keeps clang from choosing between the two addresses, which the verifier refuses. */
+	barrier_var(real);
+	return control ? control->interface : real;
+}
+
+static __always_inline void report_to_bench(const struct packet *packet, __u32 status, __u32 rank)
+{
+	struct bench *control = bench();
+
+	if (control) {
+		control->rank = rank;
+		control->drop_reason = status;
+		control->operators = packet->operators;
+	}
+}

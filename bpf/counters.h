@@ -1,0 +1,87 @@
+/* Counters. They live outside the generations, and so survive a swap. */
+#pragma once
+
+#include "packet.h"
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct counters);
+} counters SEC(".maps");
+
+/* One CPU's share of a block of rule counters. */
+struct counter_row {
+	struct tally rules[BLOCK_COUNTERS];
+};
+
+/*
+ * A row for each CPU; the loader sets their number. Unlike a per-CPU map, this lets user space zero
+ * one counter for a new rule while its neighbours go on counting.
+ */
+struct counter_block {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct counter_row));
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, MAX_BLOCKS);
+	__type(key, __u32);
+	__array(values, struct counter_block);
+} rule_counters SEC(".maps");
+
+static __always_inline void add_to(struct tally *tally, const struct packet *packet)
+{
+	tally->packets++;
+	tally->bytes += packet->frame_length;
+}
+
+static __always_inline void count_rule(__u32 counter, const struct packet *packet)
+{
+	__u32 index = counter / BLOCK_COUNTERS, cpu = bpf_get_smp_processor_id();
+	void *block = bpf_map_lookup_elem(&rule_counters, &index);
+	struct counter_row *row = likely(block) ? bpf_map_lookup_elem(block, &cpu) : NULL;
+
+	if (likely(row))
+		add_to(&row->rules[bounded(counter, BLOCK_COUNTERS - 1)], packet);
+}
+
+static __always_inline void count_operators(struct counters *all, __u32 operators)
+{
+	for_each_turn (turn, OPERATOR_COUNT) {
+		__u32 lowest = operators & -operators;
+
+		all->operators[bounded(lowest * BIT_SPREADER >> BIT_SPREADER_SHIFT,
+				       OPERATOR_SLOTS - 1)]++;
+		operators ^= lowest;
+		if (!operators)
+			break;
+	}
+}
+
+/* `status` is PROCEED or the drop reason. */
+static __always_inline void count_packet(const struct packet *packet, __u64 status, bool matched)
+{
+	__u32 zero = 0;
+	struct counters *all = bpf_map_lookup_elem(&counters, &zero);
+	__u64 class = opaque(packet->class), outcome = matched * OUTCOME_MATCHED;
+
+	status = opaque(status);
+	if (unlikely(!all || class >= CLASS_COUNT))
+		return;
+	if (status < DROP_COUNT) {
+		all->drops[status]++;
+		outcome |= OUTCOME_DROPPED;
+	}
+	if (packet->operators) {
+		outcome |= OUTCOME_MODIFIED;
+		count_operators(all, packet->operators);
+	}
+	if (unlikely(packet->spared))
+		all->signed_segments++;
+	add_to(&all->outcomes[class][bounded(outcome, OUTCOMES - 1)], packet);
+}

@@ -1,0 +1,67 @@
+/* What the parsers learn of a packet, and what the later stages note about it. */
+#pragma once
+
+#include "base.h"
+
+/* Where a field lies in the key. */
+struct field {
+	__u8 word, shift, bits;
+};
+
+struct packet {
+	__u64 key[KEY_WORDS];
+	/* Bytes as received. Padding that goes on past the first buffer may be left out. */
+	__u32 frame_length;
+	__u32 ip_offset;
+	__u32 transport_offset;
+	/* Where the IP packet ends and any padding begins. */
+	__u32 ip_end;
+	/* A bit for each operator that has changed or dropped it. */
+	__u32 operators;
+	__u8 class;
+	bool ipv6;
+	/* It keeps the host on the network. */
+	bool essential;
+	/* A fragment that does not begin with the transport header. */
+	bool later_fragment;
+	/* A first fragment that ends inside the transport header. */
+	bool tiny_fragment;
+	/* It is signed, and operators have left it alone. */
+	bool spared;
+};
+
+static __always_inline __u64 field_mask(const struct field field)
+{
+	return (1ULL << field.bits) - 1;
+}
+
+static __always_inline __u32 key_get(const struct packet *packet, const struct field field)
+{
+	return packet->key[field.word] >> field.shift & field_mask(field);
+}
+
+/* The key's word at a byte offset that comes from the tables. */
+static __always_inline __u64 key_word_at(const struct packet *packet, __u64 offset)
+{
+	return *(const __u64 *)((const void *)packet->key +
+				bounded(offset, (KEY_WORDS - 1) * sizeof(__u64)));
+}
+
+/* Sets a field that is still zero. */
+static __always_inline void key_set(struct packet *packet, const struct field field, __u64 value)
+{
+	packet->key[field.word] |= value << field.shift;
+}
+
+static __always_inline void key_replace(struct packet *packet, const struct field field,
+					__u64 value)
+{
+	packet->key[field.word] &= ~(field_mask(field) << field.shift);
+	key_set(packet, field, value);
+}
+
+/* Bytes from the start of the transport header to the end of the IP packet. */
+static __always_inline __u32 transport_length(const struct packet *packet)
+{
+	return packet->ip_end - packet->transport_offset;
+}

@@ -1,0 +1,55 @@
+/* The path of a parsed packet through the policy: scrub, first matching rule, its action. */
+#pragma once
+
+#include "classify.h"
+#include "tcp_normalize.h"
+
+static __always_inline int normalize(struct xdp_md *ctx, struct packet *packet,
+				     const struct normalization *normalization,
+				     const bool before_rules)
+{
+	if (!(key_get(packet, FIELD_HEADERS) & HAS_TCP))
+		return PROCEED;
+	return normalize_tcp(ctx, packet, normalization, before_rules);
+}
+
+/* Decides on the packets that never reach the rules, or returns NOT_PLAIN to let them. */
+static __always_inline int decide_early(const struct header *header, const struct packet *packet)
+{
+	if (packet->essential && header->essentials)
+		return PROCEED;
+	if (packet->class == CLASS_NON_IP)
+		return header->non_ip_action == ACTION_DROP ? DROP_NON_IP : PROCEED;
+	if (packet->tiny_fragment && header->inspected & BIT(packet->class))
+		return DROP_TINY_FRAGMENT;
+	return NOT_PLAIN;
+}
+
+/* Returns PROCEED or a drop reason, and leaves the rule that decided in `*walk`. */
+static __always_inline int enforce(struct xdp_md *ctx, const struct page *first,
+				   struct packet *packet, struct walk *walk)
+{
+	const struct header *header = header_of(first);
+	const struct page *page;
+
+	if (header->scrub.operators) {
+		int status = normalize(ctx, packet, &header->scrub, true);
+
+		if (unlikely(status != PROCEED))
+			return status;
+	}
+
+	walk->action = header->default_action;
+	walk->link = packet->ipv6 ? header->roots[1] : header->roots[0];
+	classify(first, packet, walk);
+	if (unlikely(walk->link != LINK_END))
+		return DROP_INTERNAL_ERROR;
+
+	if (walk->action == ACTION_PASS)
+		return PROCEED;
+	if (walk->action == ACTION_DROP)
+		return walk->rank == NO_RANK ? DROP_DEFAULT_ACTION : DROP_RULE;
+	page = page_of(first, walk->action);
+	return likely(page) ? normalize(ctx, packet, line_at(page, walk->action), false)
+			    : DROP_INTERNAL_ERROR;
+}

@@ -1,0 +1,41 @@
+/* The XDP entry point. One program serves every policy: the rules are data. */
+
+#include "bench.h"
+#include "counters.h"
+#include "parse.h"
+#include "policy.h"
+
+static __always_inline int decide(struct xdp_md *ctx, struct packet *packet, struct walk *walk)
+{
+	const struct page *first = page_in_slot(SELECTOR_SLOT);
+	__u32 interface = receiving_interface(ctx);
+
+	if (unlikely(!parse_plain(ctx, packet, interface))) {
+		int status;
+
+		*packet = (struct packet){};
+		status = parse_any(ctx, packet, interface);
+		if (status != PROCEED)
+			return status;
+		status = first ? decide_early(header_of(first), packet) : NOT_PLAIN;
+		if (status != NOT_PLAIN)
+			return status;
+	}
+	return likely(first) ? enforce(ctx, first, packet, walk) : DROP_INTERNAL_ERROR;
+}
+
+SEC("xdp.frags")
+int sanitizer(struct xdp_md *ctx)
+{
+	struct packet packet;
+	struct walk walk = {.rank = NO_RANK};
+	__u32 status = decide(ctx, &packet, &walk);
+
+	if (walk.rank != NO_RANK)
+		count_rule(walk.counter, &packet);
+	count_packet(&packet, status, walk.rank != NO_RANK);
+	report_to_bench(&packet, status, walk.rank);
+	return status == PROCEED ? XDP_PASS : XDP_DROP;
+}
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,75 @@
+//! What can go wrong between the daemon and the kernel.
+
+use std::io;
+
+use sanitizer_policy::text::quoted;
+
+/// Each message says what to do, where there is something to be done.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "this process lacks {}; run it as root, or grant it CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON",
+        .0.join(" and ")
+    )]
+    MissingCapabilities(Vec<&'static str>),
+    #[error(
+        "the kernel refused the XDP program: {0:#}; it needs Linux 6.1 or later, and a container \
+         must allow the bpf system call. SANITIZER_LOG=debug shows the verifier's log"
+    )]
+    Load(libbpf_rs::Error),
+    #[error("there is no interface {}; this network namespace has: {}", quoted(name), known.join(", "))]
+    NoSuchInterface { name: String, known: Vec<String> },
+    #[error(
+        "the frames of {0} have no Ethernet header; attach to the Ethernet interface that carries its traffic"
+    )]
+    NotEthernet(String),
+    #[error(
+        "{interface} already has an XDP program (id {program}), which is left in place; stop what \
+         attached it (`bpftool prog show id {program}` names it), or run `ip link set dev {interface} {hook} off`"
+    )]
+    HookBusy { interface: String, program: u32, hook: &'static str },
+    #[error(
+        "{interface} refuses native XDP: {cause}; check its driver, MTU and queue count, or use \
+         --xdp-mode generic"
+    )]
+    NoNativeMode { interface: String, cause: io::Error },
+    #[error("a frame of {0} bytes is longer than the kernel can run outside an interface")]
+    FrameTooLong(usize),
+    #[error("cannot {doing}: {cause}")]
+    System { doing: String, cause: String },
+}
+
+impl Error {
+    /// The capabilities that loading and attaching need and this process lacks, if any.
+    pub(crate) fn missing_capabilities() -> Option<Self> {
+        const SYS_ADMIN: u64 = 1 << 21;
+        let needs = [
+            ("CAP_BPF", 1 << 39 | SYS_ADMIN),
+            ("CAP_NET_ADMIN", 1 << 12),
+            ("CAP_PERFMON", 1 << 38 | SYS_ADMIN),
+        ];
+
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
+        let effective = u64::from_str_radix(effective.trim(), 16).ok()?;
+        let missing: Vec<_> =
+            needs.iter().filter(|(_, any)| effective & any == 0).map(|(name, _)| *name).collect();
+        (!missing.is_empty()).then_some(Self::MissingCapabilities(missing))
+    }
+}
+
+/// Says what was being done when a system call failed.
+pub(crate) trait Doing<T> {
+    fn doing(self, what: &str) -> Result<T, Error>;
+}
+
+impl<T, E: std::fmt::Display> Doing<T> for Result<T, E> {
+    fn doing(self, what: &str) -> Result<T, Error> {
+        self.map_err(|cause| Error::System { doing: what.to_owned(), cause: format!("{cause:#}") })
+    }
+}
+
+/// The result of a raw libbpf call, which returns a negative `errno`.
+pub(crate) fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }
+}

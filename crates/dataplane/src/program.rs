@@ -1,0 +1,59 @@
+//! Loads the embedded object.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::{Map, MapHandle, PrintLevel};
+
+use crate::error::{Doing, Error};
+use crate::rule_counters;
+
+mod skeleton {
+    include!(concat!(env!("OUT_DIR"), "/sanitizer.skel.rs"));
+}
+
+/// A loaded program and its maps.
+pub struct Program {
+    pub xdp: OwnedFd,
+    pub pages: MapHandle,
+    pub counters: MapHandle,
+    pub rule_counters: MapHandle,
+    pub bench_control: MapHandle,
+}
+
+impl Program {
+    pub fn load(on_bench: bool) -> Result<Self, Error> {
+        libbpf_rs::set_print(Some((PrintLevel::Warn, |_, message| {
+            tracing::debug!("{}", message.trim_end())
+        })));
+        let refused = |cause| Error::missing_capabilities().unwrap_or(Error::Load(cause));
+
+        let mut storage = MaybeUninit::uninit();
+        let mut open =
+            skeleton::SanitizerSkelBuilder::default().open(&mut storage).map_err(refused)?;
+        let constants = open.maps.rodata_data.as_deref_mut().expect("the program has constants");
+        constants.on_bench = on_bench;
+        let template = rule_counters::new_block_map()
+            .map_err(|error| Error::missing_capabilities().unwrap_or(error))?;
+        open.maps
+            .rule_counters
+            .set_inner_map_fd(template.as_fd())
+            .doing("size the rule counters")?;
+        let loaded = open.load().map_err(refused)?;
+
+        let keep = |map: &Map| MapHandle::try_from(map).doing("keep a map open");
+        Ok(Self {
+            xdp: loaded
+                .progs
+                .sanitizer
+                .as_fd()
+                .try_clone_to_owned()
+                .doing("keep the program open")?,
+            pages: keep(&loaded.maps.pages)?,
+            counters: keep(&loaded.maps.counters)?,
+            rule_counters: keep(&loaded.maps.rule_counters)?,
+            bench_control: keep(&loaded.maps.bench_control)?,
+        })
+    }
+}

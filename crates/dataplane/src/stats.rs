@@ -1,0 +1,76 @@
+//! Sums the CPUs' counters.
+
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use sanitizer_abi::counters::{
+    Counters, OUTCOME_DROPPED, OUTCOME_MATCHED, OUTCOME_MODIFIED, Tally, operator_slot,
+};
+use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass, Shared};
+
+use crate::error::{Doing, Error};
+
+/// The counters of all CPUs, as read at one time.
+pub struct Stats(Vec<Counters>);
+
+/// What became of some packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Verdicts {
+    /// All of them: those passed and those dropped.
+    pub received: Tally,
+    pub passed: u64,
+    pub dropped: u64,
+    /// Those that a rule matched.
+    pub matched: u64,
+    /// Those that were rewritten and passed.
+    pub modified: u64,
+}
+
+impl Stats {
+    pub(crate) fn read(map: &MapHandle) -> Result<Self, Error> {
+        let values =
+            map.lookup_percpu(&0u32.to_ne_bytes(), MapFlags::ANY).doing("read the counters")?;
+        Ok(Self(values.iter().flatten().map(|bytes| Counters::read(bytes)).collect()))
+    }
+
+    pub fn total(&self) -> Verdicts {
+        self.verdicts(ProtocolClass::ALL)
+    }
+
+    pub fn protocol(&self, class: ProtocolClass) -> Verdicts {
+        self.verdicts(&[class])
+    }
+
+    pub fn drops(&self, reason: DropReason) -> u64 {
+        self.0.iter().map(|cpu| cpu.drops[reason as usize]).sum()
+    }
+
+    /// The packets that an operator changed or dropped.
+    pub fn operator(&self, operator: Operator) -> u64 {
+        self.0.iter().map(|cpu| cpu.operators[operator_slot(operator)]).sum()
+    }
+
+    /// The segments that operators left alone because they are signed.
+    pub fn signed_segments(&self) -> u64 {
+        self.0.iter().map(|cpu| cpu.signed_segments).sum()
+    }
+
+    fn verdicts(&self, classes: &[ProtocolClass]) -> Verdicts {
+        let with = |set: usize, clear: usize| -> Tally {
+            let rows = self
+                .0
+                .iter()
+                .flat_map(|cpu| classes.iter().map(|&class| &cpu.outcomes[class as usize]));
+            let cells = rows.flat_map(|row| row.iter().enumerate());
+            cells
+                .filter(|(outcome, _)| outcome & (set | clear) == set)
+                .map(|(_, tally)| *tally)
+                .sum()
+        };
+        Verdicts {
+            received: with(0, 0),
+            passed: with(0, OUTCOME_DROPPED).packets,
+            dropped: with(OUTCOME_DROPPED, 0).packets,
+            matched: with(OUTCOME_MATCHED, 0).packets,
+            modified: with(OUTCOME_MODIFIED, OUTCOME_DROPPED).packets,
+        }
+    }
+}
