@@ -1,0 +1,52 @@
+//! The policies that are measured, and the frames that each is measured on.
+
+use rand::RngExt;
+use sanitizer_policy::{Policy, json};
+use sanitizer_tests::random::Random;
+use sanitizer_tests::{classbench, data};
+
+use crate::driver::{FRAMES, LONG_FRAME, SHORT_FRAME};
+
+/// A named policy.
+pub struct Workload {
+    pub name: String,
+    pub policy: Policy,
+}
+
+pub fn all() -> anyhow::Result<Vec<Workload>> {
+    let mut workloads = Vec::new();
+    let mut add = |name: String, policy| workloads.push(Workload { name, policy });
+    for (name, path) in
+        [("reference", "tests/reference/policy.json"), ("example", "deploy/policies/server.json")]
+    {
+        add(name.into(), json::read_policy(&std::fs::read_to_string(data::in_repository(path))?)?);
+    }
+    for path in data::public("classbench") {
+        let (name, policy) =
+            (path.file_name().unwrap_or_default().to_string_lossy(), classbench::read(&path));
+        if policy.rules.len() > 5000 {
+            add(format!("{name} as IPv6"), classbench::as_ipv6(&policy));
+            add(format!("{name} x 10"), classbench::multiplied(&policy, 10));
+        }
+        add(name.into(), policy);
+    }
+    workloads.sort_by_key(|workload| (workload.policy.rules.len().ilog10(), workload.name.len()));
+    Ok(workloads)
+}
+
+/// Frames aimed at rules chosen at random; for near misses, with one bit flipped.
+pub fn frames(policy: &Policy, near_misses: bool) -> Vec<Vec<u8>> {
+    let mut random = Random::new(1);
+    let draw = || {
+        let (mut packet, rule) = (random.plain_packet(false), random.pick(&policy.rules));
+        (packet.window, packet.urgent) = (random.0.random(), random.pick(&[0, 1]));
+        random.aim(&mut packet, &rule.matches);
+        if near_misses {
+            random.nudge(&mut packet);
+        }
+        let frame = packet.frame();
+        (frame.len() <= if packet.src.is_ipv4() { SHORT_FRAME } else { LONG_FRAME })
+            .then_some(frame)
+    };
+    std::iter::repeat_with(draw).flatten().take(FRAMES).collect()
+}

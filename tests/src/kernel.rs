@@ -1,0 +1,77 @@
+//! The kernel program and the interpreter side by side.
+
+use sanitizer_dataplane::Bench;
+use sanitizer_policy::interpreter::{Outcome, interpret};
+use sanitizer_policy::{Host, Policy, Ruleset, json};
+
+/// A private instance of the kernel program, whose every answer is checked against the interpreter.
+pub struct Kernel {
+    pub bench: Bench,
+    ruleset: Ruleset,
+    host: Host,
+}
+
+/// Has the interfaces `eth1` to `eth3`, with those indexes, and one address of each family.
+pub fn host() -> Host {
+    Host {
+        interfaces: (1..=3).map(|index| (format!("eth{index}"), index)).collect(),
+        addresses: ["192.0.2.2/32", "2001:db8::2/128"]
+            .map(|address| address.parse().unwrap())
+            .into(),
+    }
+}
+
+/// A policy from the members of its JSON object, but for the version.
+pub fn policy(members: &str) -> Policy {
+    let comma = if members.is_empty() { "" } else { "," };
+    json::read_policy(&format!(r#"{{"version": "1"{comma} {members}}}"#))
+        .unwrap_or_else(|error| panic!("{error}"))
+}
+
+impl Kernel {
+    /// With a policy in force, given as for [`policy`].
+    pub fn with(members: &str) -> Self {
+        let bench = Bench::load().unwrap_or_else(|error| panic!("{error}"));
+        let mut kernel = Self { bench, ruleset: Ruleset::default(), host: host() };
+        kernel.enforce(&[policy(members)]);
+        kernel
+    }
+
+    /// Returns the pages that the tables take.
+    pub fn enforce(&mut self, policies: &[Policy]) -> usize {
+        self.ruleset = Ruleset::new(policies);
+        let tables = sanitizer_compiler::compile(&self.ruleset, &self.host).unwrap().tables;
+        let pages = tables.pages().len();
+        self.bench.enforce(&self.ruleset, tables).unwrap();
+        pages
+    }
+
+    /// Runs a frame that came by `eth1`.
+    pub fn run(&mut self, frame: &[u8]) -> Outcome {
+        self.run_on(1, frame)
+    }
+
+    pub fn run_on(&mut self, interface: u32, frame: &[u8]) -> Outcome {
+        let actual = self.bench.run(interface, frame).unwrap();
+        let expected = interpret(&self.ruleset, &self.host, interface, frame);
+        let start =
+            |frame: &[u8]| format!("{} bytes {:02x?}", frame.len(), &frame[..frame.len().min(200)]);
+        let describe = |Outcome { verdict, rule, operators }: &Outcome| {
+            let rule = rule.map(|rank| json::write_rule(&self.ruleset.rules[rank].rule));
+            format!(
+                "{:?} {operators:?} {}",
+                verdict.as_deref().map(start),
+                rule.unwrap_or_default()
+            )
+        };
+        assert!(
+            actual == expected,
+            "frame: {}\nkernel: {}\ninterpreter: {}\n{:?}",
+            start(frame),
+            describe(&actual),
+            describe(&expected),
+            self.ruleset.settings,
+        );
+        actual
+    }
+}

@@ -1,0 +1,7 @@
+//! What Sanitizer's tests and benchmarks share: packets, policies, test data and test hosts.
+
+pub mod classbench;
+pub mod data;
+pub mod kernel;
+pub mod packet;
+pub mod random;

@@ -1,0 +1,135 @@
+//! Random policies that use every field and operator.
+
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use rand::RngExt;
+use sanitizer_policy::{
+    Action, Address, AddressField, DEFAULT_OWNER, Match, Named, Normalization, NumberField,
+    Numbers, Operator, Parameter, Policy, Rule, Settings, Verdict,
+};
+
+use super::Random;
+
+impl Random {
+    /// A valid policy. The more rules it has, the narrower they are, so that late ones match too.
+    pub fn policy(&mut self, owner: &str, rules: usize) -> Policy {
+        let mut policy = Policy::empty(owner);
+        if owner == DEFAULT_OWNER {
+            policy.settings = Settings {
+                default_action: self.maybe(2, |random| random.pick(Verdict::ALL)),
+                non_ip: self.maybe(2, |random| random.pick(Verdict::ALL)),
+                essentials: self.maybe(2, |random| random.one_in(2)),
+                scrub: self.maybe(2, Self::normalization).unwrap_or_default(),
+            };
+        }
+        let fewest_fields = (rules + 1).ilog2() as usize / 3;
+        policy.rules = (0..rules).map(|_| Arc::new(self.rule(fewest_fields))).collect();
+        policy.name_rules();
+        policy.validate().unwrap();
+        policy
+    }
+
+    pub fn normalization(&mut self) -> Normalization {
+        let operators: Vec<_> = (0..=self.below(8)).map(|_| self.pick(Operator::ALL)).collect();
+        let mut normalization = Normalization { operators, ..Normalization::default() };
+        let mut floor = 0;
+        for &parameter in Parameter::ALL {
+            let bounds = parameter.bounds();
+            let mut value = self.number(*bounds.end()).max(*bounds.start());
+            match parameter {
+                Parameter::ClampWindowMin => floor = value,
+                Parameter::ClampWindowMax => value = value.max(floor),
+                _ => {}
+            }
+            if normalization.has(parameter.operator()) {
+                normalization.parameters.insert(parameter, value);
+            }
+        }
+        normalization
+    }
+
+    fn rule(&mut self, fewest_fields: usize) -> Rule {
+        let action = self.pick(Action::ALL);
+        Rule {
+            priority: self.maybe(4, |random| 999 + random.below(3) as u32),
+            enabled: self.maybe(10, |random| random.one_in(2)),
+            normalization: if action == Action::Apply {
+                self.normalization()
+            } else {
+                Normalization::default()
+            },
+            ..Rule::new(self.matches(fewest_fields), action)
+        }
+    }
+
+    fn matches(&mut self, fewest_fields: usize) -> Match {
+        let mut matches = Match::default();
+        let ipv6 = self.one_in(2);
+        for _ in 0..fewest_fields + self.below(4) {
+            match self.below(12) {
+                0 => {
+                    matches.interfaces =
+                        Some(self.list(|random| format!("eth{}", 1 + random.below(4))))
+                }
+                1 => matches.fragment = Some(self.one_in(2)),
+                2..6 => {
+                    let fields = if self.one_in(3) {
+                        AddressField::ALL
+                    } else {
+                        &[AddressField::Src, AddressField::Dst]
+                    };
+                    let field = self.pick(fields);
+                    let list = self.list(|random| {
+                        let other_family = random.one_in(8);
+                        random.addresses(ipv6 != other_family)
+                    });
+                    matches.addresses.insert(field, list);
+                }
+                _ => {
+                    let field = self.pick(NumberField::ALL);
+                    matches.numbers.insert(field, self.list(|random| random.numbers(field)));
+                }
+            }
+        }
+        matches
+    }
+
+    fn addresses(&mut self, ipv6: bool) -> Address {
+        let (one, other) = (self.address(ipv6), self.address(ipv6));
+        let width = if ipv6 { 128 } else { 32 };
+        match self.below(12) {
+            0 => Address::Own,
+            1..3 => Address::Range(one.min(other), one.max(other)),
+            3..5 => Address::Prefix(IpNet::new(one, self.0.random_range(0..=width)).unwrap()),
+            5..8 => Address::Prefix(IpNet::new(one, width - self.below(6) as u8).unwrap()),
+            _ => Address::One(one),
+        }
+    }
+
+    fn numbers(&mut self, field: NumberField) -> Numbers {
+        if field == NumberField::Protocol {
+            return Numbers::One(self.protocol().into());
+        }
+        loop {
+            let (one, other) = (self.number(field.highest()), self.number(field.highest()));
+            let numbers = self.pick(&[
+                Numbers::One(one),
+                Numbers::Range { first: one.min(other), last: one.max(other) },
+                Numbers::Masked { value: one & other, mask: other },
+            ]);
+            if field.takes(numbers) {
+                return numbers;
+            }
+        }
+    }
+
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> T) -> Vec<T> {
+        let length = self.pick(&[1, 1, 1, 1, 2, 3, 16]);
+        (0..length).map(|_| item(self)).collect()
+    }
+
+    fn maybe<T>(&mut self, odds: u32, make: impl Fn(&mut Self) -> T) -> Option<T> {
+        self.one_in(odds).then(|| make(self))
+    }
+}

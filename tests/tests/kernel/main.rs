@@ -1,0 +1,3 @@
+//! The kernel program on a bench: no interface, no daemon.
+
+mod properties;
