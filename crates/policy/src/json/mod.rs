@@ -1,5 +1,6 @@
 //! The JSON form of a policy. Reading is strict, and an error says where it is.
 
+mod file;
 mod node;
 mod read;
 mod values;
@@ -7,6 +8,7 @@ mod write;
 
 use std::fmt;
 
+pub use file::{FileError, read_file};
 pub use read::{read_policy, read_rule};
 pub use write::{one_line, rule_value, write_policy, write_rule};
 

@@ -1,0 +1,154 @@
+//! A connection to a daemon.
+
+use std::time::Duration;
+
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Request, Status};
+
+use crate::parts;
+use crate::v1::daemon_service_client::DaemonServiceClient;
+use crate::v1::policy_service_client::PolicyServiceClient;
+use crate::v1::stats_service_client::StatsServiceClient;
+use crate::v1::trace_service_client::TraceServiceClient;
+use crate::v1::{self, upload_policy_request::Start};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A daemon that stops answering pings this long is taken for lost, as after a lock-out.
+const SILENCE: Duration = Duration::from_secs(10);
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+/// How to prove who is calling, and whom to trust. A Unix socket needs none of it.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Credentials {
+    /// The authority that signed the daemon's certificate, in PEM. Required for `https://`.
+    pub ca: Option<Vec<u8>>,
+    /// A client certificate and its key, in PEM.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// A bearer token.
+    pub token: Option<String>,
+}
+
+/// Why there is no connection.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    #[error("the server must be unix:PATH or https://HOST:PORT, or http://HOST:PORT on loopback")]
+    BadAddress,
+    #[error("https:// needs the authority that signed the daemon's certificate")]
+    NoAuthority,
+    #[error("a token may hold only printable ASCII")]
+    BadToken,
+    #[error("a token is not sent in plain text to another host; use https://")]
+    TokenInPlainText,
+    #[error(transparent)]
+    Transport(#[from] tonic::transport::Error),
+}
+
+/// What the services' clients run over.
+pub type Transport = InterceptedService<Channel, Bearer>;
+
+/// Adds the token to each call.
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        Ok(request)
+    }
+}
+
+/// A connection to a daemon. Clones share it.
+#[derive(Clone)]
+pub struct Client(Transport);
+
+impl Client {
+    /// Connects to `unix:PATH`, `https://HOST:PORT` or `http://HOST:PORT`.
+    pub async fn connect(server: &str, credentials: &Credentials) -> Result<Self, ConnectError> {
+        let endpoint = || Endpoint::from_shared(server.to_owned()).map_err(|_| ConnectError::BadAddress);
+        let endpoint = match server.split_once(':').map(|(scheme, _)| scheme) {
+            Some("unix") => endpoint()?,
+            Some("http") if credentials.token.is_some() && !is_loopback(&endpoint()?) => {
+                return Err(ConnectError::TokenInPlainText);
+            }
+            Some("http") => endpoint()?,
+            Some("https") => endpoint()?.tls_config(tls(credentials, &endpoint()?)?)?,
+            _ => return Err(ConnectError::BadAddress),
+        };
+        let header = credentials.token.as_ref().map(|token| format!("Bearer {token}").parse());
+        let bearer = Bearer(header.transpose().map_err(|_| ConnectError::BadToken)?);
+        let endpoint = endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(SILENCE).keep_alive_timeout(SILENCE);
+        Ok(Self(InterceptedService::new(endpoint.connect().await?, bearer)))
+    }
+
+    /// The connection itself, for other services such as health.
+    pub fn transport(&self) -> Transport {
+        self.0.clone()
+    }
+
+    pub fn daemon(&self) -> DaemonServiceClient<Transport> {
+        DaemonServiceClient::new(self.transport())
+    }
+
+    pub fn policy(&self) -> PolicyServiceClient<Transport> {
+        PolicyServiceClient::new(self.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub fn stats(&self) -> StatsServiceClient<Transport> {
+        StatsServiceClient::new(self.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub fn trace(&self) -> TraceServiceClient<Transport> {
+        TraceServiceClient::new(self.transport())
+    }
+
+    /// Replaces an owner's policy, whatever its size.
+    pub async fn apply(&self, mut policy: v1::Policy, options: v1::WriteOptions) -> Result<v1::WriteResult, Status> {
+        let rules = std::mem::take(&mut policy.rules);
+        let start = Start { policy: Some(policy), rule_count: rules.len() as u32, options: Some(options) };
+        let first = v1::UploadPolicyRequest { start: Some(start), rules: Vec::new() };
+        let rest = parts::runs(rules).map(|rules| v1::UploadPolicyRequest { start: None, rules });
+        let messages: Vec<_> = [first].into_iter().chain(rest).collect();
+        let response = self.policy().upload_policy(tokio_stream::iter(messages)).await?;
+        Ok(response.into_inner().result.unwrap_or_default())
+    }
+
+    /// An owner's policy and its etag, whatever its size. Revision 0 is the one in force.
+    pub async fn download(&self, owner: &str, revision: u64) -> Result<(v1::Policy, String), Status> {
+        let request = v1::DownloadPolicyRequest { owner: owner.to_owned(), revision };
+        let mut stream = self.policy().download_policy(request).await?.into_inner();
+        let (mut policy, mut etag) = (v1::Policy::default(), String::new());
+        while let Some(response) = stream.message().await? {
+            let part = response.part.unwrap_or_default();
+            if let Some(head) = part.head {
+                (policy, etag) = (head, part.policy_etag);
+            }
+            policy.rules.extend(part.rules);
+        }
+        Ok((policy, etag))
+    }
+}
+
+fn host(endpoint: &Endpoint) -> &str {
+    endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+fn is_loopback(endpoint: &Endpoint) -> bool {
+    let host = host(endpoint);
+    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}
+
+fn tls(credentials: &Credentials, endpoint: &Endpoint) -> Result<ClientTlsConfig, ConnectError> {
+    let ca = credentials.ca.as_ref().ok_or(ConnectError::NoAuthority)?;
+    let config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(host(endpoint));
+    Ok(match &credentials.identity {
+        Some((certificate, key)) => config.identity(Identity::from_pem(certificate, key)),
+        None => config,
+    })
+}

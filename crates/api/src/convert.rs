@@ -1,0 +1,234 @@
+//! Between the API's messages and the policy model. What comes in is validated.
+
+use std::sync::Arc;
+
+use sanitizer_policy::{
+    Action, AddressField, DEFAULT_OWNER, Invalid, Match, Named, Normalization, NumberField, Numbers, Operator,
+    Parameter, Policy, Rule, Settings, Verdict,
+};
+
+use crate::v1::number::Form;
+use crate::{Failure, v1};
+
+/// A model's enum whose variants have twins of the same names in the API.
+pub trait Twin: Named {
+    /// The twin's number.
+    fn number(self) -> i32;
+}
+
+macro_rules! twins {
+    ($($model:ident: $prefix:literal),*) => {$(
+        impl Twin for $model {
+            fn number(self) -> i32 {
+                let name = [$prefix, &self.name().to_uppercase()].concat();
+                v1::$model::from_str_name(&name).expect("every variant is in the API").into()
+            }
+        }
+    )*};
+}
+twins!(Action: "ACTION_", Verdict: "VERDICT_", Operator: "OPERATOR_");
+
+fn twin<T: Twin>(field: &str, number: i32) -> Result<T, Failure> {
+    T::ALL.iter().copied().find(|variant| variant.number() == number).ok_or_else(|| match number {
+        0 => Failure::invalid(field, "it must be specified"),
+        _ => Failure::invalid(field, format!("this daemon does not know the value {number}")),
+    })
+}
+
+fn address_slot(matches: &mut v1::Match, field: AddressField) -> &mut Option<v1::StringList> {
+    match field {
+        AddressField::Src => &mut matches.src,
+        AddressField::NotSrc => &mut matches.not_src,
+        AddressField::Dst => &mut matches.dst,
+        AddressField::NotDst => &mut matches.not_dst,
+    }
+}
+
+fn number_slot(matches: &mut v1::Match, field: NumberField) -> &mut Option<v1::NumberList> {
+    match field {
+        NumberField::Vlan => &mut matches.vlan,
+        NumberField::Protocol => &mut matches.protocol,
+        NumberField::SrcPort => &mut matches.src_port,
+        NumberField::DstPort => &mut matches.dst_port,
+        NumberField::TcpFlags => &mut matches.tcp_flags,
+        NumberField::Window => &mut matches.window,
+        NumberField::UdpLength => &mut matches.udp_length,
+        NumberField::UdpChecksum => &mut matches.udp_checksum,
+        NumberField::IcmpType => &mut matches.icmp_type,
+        NumberField::IcmpCode => &mut matches.icmp_code,
+        NumberField::IpLength => &mut matches.ip_length,
+        NumberField::Ttl => &mut matches.ttl,
+        NumberField::Dscp => &mut matches.dscp,
+    }
+}
+
+fn parameter_slot(normalization: &mut v1::Normalization, parameter: Parameter) -> &mut Option<u32> {
+    match parameter {
+        Parameter::MssClamp => &mut normalization.mss_clamp,
+        Parameter::WindowScaleMax => &mut normalization.window_scale_max,
+        Parameter::ClampWindowMin => &mut normalization.clamp_window_min,
+        Parameter::ClampWindowMax => &mut normalization.clamp_window_max,
+        Parameter::WindowValue => &mut normalization.window_value,
+    }
+}
+
+fn unless_empty<M: Default + PartialEq>(message: M) -> Option<M> {
+    (message != M::default()).then_some(message)
+}
+
+/// A policy without its rules.
+pub fn head_to_api(policy: &Policy) -> v1::Policy {
+    let settings = v1::Settings {
+        default_action: policy.settings.default_action.map_or(0, Twin::number),
+        non_ip: policy.settings.non_ip.map_or(0, Twin::number),
+        essentials: policy.settings.essentials,
+        scrub: normalization_to_api(&policy.settings.scrub),
+    };
+    v1::Policy { owner: policy.owner.clone(), metadata: policy.metadata.clone(), settings: unless_empty(settings), rules: Vec::new() }
+}
+
+pub fn policy_to_api(policy: &Policy) -> v1::Policy {
+    v1::Policy { rules: policy.rules.iter().map(|rule| rule_to_api(rule)).collect(), ..head_to_api(policy) }
+}
+
+pub fn rule_to_api(rule: &Rule) -> v1::Rule {
+    let mut matches = v1::Match {
+        interface: rule.matches.interfaces.clone().map(|any_of| v1::StringList { any_of }),
+        fragment: rule.matches.fragment,
+        ..Default::default()
+    };
+    for (&field, list) in &rule.matches.addresses {
+        *address_slot(&mut matches, field) = Some(v1::StringList { any_of: list.iter().map(ToString::to_string).collect() });
+    }
+    for (&field, list) in &rule.matches.numbers {
+        let forms = list.iter().map(|&item| match item {
+            Numbers::One(exact) => Form::Exact(exact),
+            Numbers::Range { first, last } => Form::Range(v1::Range { first, last }),
+            Numbers::Masked { value, mask } => Form::Masked(v1::Masked { value, mask }),
+        });
+        let any_of = forms.map(|form| v1::Number { form: Some(form) }).collect();
+        *number_slot(&mut matches, field) = Some(v1::NumberList { any_of });
+    }
+    v1::Rule {
+        name: rule.name.clone(),
+        description: rule.description.clone(),
+        priority: rule.priority,
+        enabled: rule.enabled,
+        r#match: unless_empty(matches),
+        action: rule.action.number(),
+        normalization: normalization_to_api(&rule.normalization),
+    }
+}
+
+fn normalization_to_api(normalization: &Normalization) -> Option<v1::Normalization> {
+    let operators = normalization.operators.iter().copied().map(Twin::number).collect();
+    let mut message = v1::Normalization { operators, ..Default::default() };
+    for (&parameter, &value) in &normalization.parameters {
+        *parameter_slot(&mut message, parameter) = Some(value);
+    }
+    unless_empty(message)
+}
+
+/// The owner that an `owner` field means.
+pub fn owner_from_api(owner: &str) -> Result<&str, Failure> {
+    let owner = if owner.is_empty() { DEFAULT_OWNER } else { owner };
+    sanitizer_policy::validate_owner(owner).map(|()| owner).map_err(failure)
+}
+
+/// Also names its nameless rules.
+pub fn policy_from_api(message: v1::Policy) -> Result<Policy, Failure> {
+    let rules = message.rules.into_iter().enumerate().map(|(index, rule)| {
+        unchecked_rule(rule).map(Arc::new).map_err(|failure| failure.within(&format!("rules[{index}]")))
+    });
+    let mut policy = Policy {
+        owner: owner_from_api(&message.owner)?.to_owned(),
+        metadata: message.metadata,
+        settings: settings(message.settings.unwrap_or_default()).map_err(|failure| failure.within("settings"))?,
+        rules: rules.collect::<Result<_, _>>()?,
+    };
+    policy.validate().map_err(failure)?;
+    policy.name_rules();
+    Ok(policy)
+}
+
+pub fn rule_from_api(message: v1::Rule) -> Result<Rule, Failure> {
+    let rule = unchecked_rule(message)?;
+    rule.validate().map(|()| rule).map_err(failure)
+}
+
+fn settings(message: v1::Settings) -> Result<Settings, Failure> {
+    let verdict = |field, number| (number != 0).then(|| twin(field, number)).transpose();
+    Ok(Settings {
+        default_action: verdict("default_action", message.default_action)?,
+        non_ip: verdict("non_ip", message.non_ip)?,
+        essentials: message.essentials,
+        scrub: normalization("scrub.operators", message.scrub.unwrap_or_default())?,
+    })
+}
+
+fn unchecked_rule(message: v1::Rule) -> Result<Rule, Failure> {
+    Ok(Rule {
+        name: message.name,
+        description: message.description,
+        priority: message.priority,
+        enabled: message.enabled,
+        matches: matches(message.r#match.unwrap_or_default())?,
+        action: twin("action", message.action)?,
+        normalization: normalization("normalization.operators", message.normalization.unwrap_or_default())?,
+    })
+}
+
+fn matches(mut message: v1::Match) -> Result<Match, Failure> {
+    fn list<In, Out>(field: impl Named, items: Vec<In>, read: impl Fn(In) -> Result<Out, String>) -> Result<Vec<Out>, Failure> {
+        let read = |(index, item)| read(item).map_err(|cause| Failure::invalid(format!("match.{}.any_of[{index}]", field.name()), cause));
+        items.into_iter().enumerate().map(read).collect()
+    }
+    let number = |number: v1::Number| match number.form {
+        Some(Form::Exact(one)) => Ok(Numbers::One(one)),
+        Some(Form::Range(v1::Range { first, last })) => Ok(Numbers::Range { first, last }),
+        Some(Form::Masked(v1::Masked { value, mask })) => Ok(Numbers::Masked { value, mask }),
+        None => Err("it needs one of exact, range and masked".to_owned()),
+    };
+
+    let interfaces = message.interface.take().map(|names| names.any_of);
+    let mut matches = Match { interfaces, fragment: message.fragment, ..Match::default() };
+    for &field in AddressField::ALL {
+        if let Some(given) = address_slot(&mut message, field).take() {
+            matches.addresses.insert(field, list(field, given.any_of, |text| text.parse())?);
+        }
+    }
+    for &field in NumberField::ALL {
+        if let Some(given) = number_slot(&mut message, field).take() {
+            matches.numbers.insert(field, list(field, given.any_of, number)?);
+        }
+    }
+    Ok(matches)
+}
+
+fn normalization(path: &str, mut message: v1::Normalization) -> Result<Normalization, Failure> {
+    let operators = message.operators.iter().map(|&number| twin(path, number)).collect::<Result<_, _>>()?;
+    let given = Parameter::ALL.iter().filter_map(|&parameter| Some((parameter, (*parameter_slot(&mut message, parameter))?)));
+    Ok(Normalization { operators, parameters: given.collect() })
+}
+
+/// Turns a place in the JSON format into a path in the API.
+fn failure(invalid: Invalid) -> Failure {
+    fn is<T: Named>(name: &str) -> bool {
+        T::ALL.iter().any(|variant| variant.name() == name)
+    }
+    let item = invalid.item.map(|index| format!("[{index}]")).unwrap_or_default();
+    let field = invalid.field.replace("normalize", "operators");
+    let path = match field.split('.').next().unwrap_or_default() {
+        "scrub" | "default_action" | "non_ip" | "essentials" => format!("settings.{field}{item}"),
+        name if name == "operators" || is::<Parameter>(name) => format!("normalization.{field}{item}"),
+        name if name == "interface" || is::<AddressField>(name) || is::<NumberField>(name) => {
+            format!("match.{field}.any_of{item}")
+        }
+        _ => field,
+    };
+    let failure = Failure::invalid(path, invalid.cause);
+    match invalid.rule {
+        Some(index) => failure.within(&format!("rules[{index}]")),
+        None => failure,
+    }
+}
