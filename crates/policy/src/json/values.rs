@@ -42,7 +42,7 @@ pub fn operators(node: Node) -> Result<Vec<Operator>, Error> {
 
 pub fn numbers(field: NumberField, node: Node) -> Result<Numbers, Error> {
     let wrong_form = || node.expected(field.forms());
-    if node.is_object() {
+    if node.is_object() && field.takes(Numbers::Masked { value: 0, mask: 0 }) {
         let by_name = node.get("value").or(node.get("mask")).is_none();
         return if field == NumberField::TcpFlags && by_name {
             named_flags(node)
