@@ -10,8 +10,15 @@ use crate::cube::Cube;
 use crate::piece::{Comparison, Piece, Pieces};
 use crate::region::{Constraint, Family, Region};
 
-/// Entries of all regions together.
+/// Entries of all regions together, unless their own lists need more.
 const MAX_ENTRIES: usize = 400_000;
+
+/// Lines of the tables that regions' own lists may take. Without entries for one of its lists, a
+/// rule that has only lists cannot be hashed, and every packet must search it.
+const MAX_NEEDED_LINES: usize = 1_000_000;
+
+/// A list is a region's own if at most this many regions have it.
+const MAX_SHARERS: usize = 4;
 
 /// Entries that any policy may spend on combinations of several lists.
 const FREE_ENTRIES: usize = 20_000;
@@ -91,7 +98,7 @@ impl<'a> Entries<'a> {
                 region: index as u32,
                 cube: Cube::default(),
                 low: 0,
-                high: (1 << RANGE_GUARDS.ilog2()) - 1 & !RANGE_GUARDS,
+                high: ((1 << RANGE_GUARDS.ilog2()) - 1) & !RANGE_GUARDS,
                 conditions,
             };
             entries.all.extend((0..combinations(&fields)).map(|mut combination| {
@@ -119,8 +126,15 @@ struct Survey {
 
 impl Survey {
     fn new(regions: &[Region]) -> Self {
+        let mut sharers = FxHashMap::<_, usize>::default();
+        for constraint in regions.iter().flat_map(|region| &region.constraints) {
+            if constraint.1.len() > 1 {
+                *sharers.entry(constraint).or_default() += 1;
+            }
+        }
+
         let mut popularity = FxHashMap::default();
-        let (mut wishes, mut longest_lists) = (Vec::new(), 0);
+        let (mut claims, mut longest_lists, mut spare_lines) = (Vec::new(), 0, MAX_NEEDED_LINES);
         for region in regions {
             let fields = fine_pieces(region);
             for ((field, _), list) in region.constraints.iter().zip(&fields) {
@@ -131,16 +145,26 @@ impl Survey {
                 }
             }
             let longest = fields.iter().map(|list| list.pieces.len()).max().unwrap_or(1);
-            wishes.push(combinations(&fields).min(longest.max(MAX_COMBINATIONS)));
+            let own = region.constraints.iter().zip(&fields).filter(|(constraint, _)| {
+                constraint.1.len() > 1 && sharers[constraint] <= MAX_SHARERS
+            });
+            let lines_each = if region.family == Family::V6 { 2 } else { 1 };
+            let affordable = own
+                .map(|(_, list)| list.pieces.len())
+                .filter(|length| length * lines_each <= spare_lines);
+            let need = affordable.max().unwrap_or(1);
+            spare_lines = spare_lines.saturating_sub(need * lines_each);
+            claims.push((need, combinations(&fields).min(longest.max(MAX_COMBINATIONS))));
             longest_lists += longest;
         }
 
-        // The highest cap on a region's entries that keeps the total within the budget.
+        // Needs are met first. Wishes are, up to the highest cap that keeps within the budget.
         let budget = (FREE_ENTRIES + 2 * longest_lists).min(MAX_ENTRIES);
-        let fits = |cap: usize| wishes.iter().map(|&wish| cap.min(wish)).sum::<usize>() <= budget;
+        let under = |cap: usize| claims.iter().map(move |&(need, wish)| wish.min(cap).max(need));
+        let fits = |cap| under(cap).sum::<usize>() <= budget;
         let bits = (0..=MAX_ENTRIES.ilog2()).rev().map(|bit| 1 << bit);
         let cap = bits.fold(0, |cap, bit| if fits(cap | bit) { cap | bit } else { cap });
-        Self { allowances: wishes.iter().map(|&wish| wish.min(cap).max(1)).collect(), popularity }
+        Self { allowances: under(cap).collect(), popularity }
     }
 
     /// Merges lists until the combinations fit: first those too long, then those that tell least.

@@ -26,6 +26,9 @@ pub use region::Unmatchable;
 /// Ranges in all lists of all rules, once `@self` is filled in.
 const MAX_RANGES: usize = 4_000_000;
 
+/// A graph with a walk this long is built again, without the rules that others hide.
+const LONG_WALK: u32 = 256;
+
 /// The result of compiling.
 pub struct Compiled {
     pub tables: Tables,
@@ -43,8 +46,8 @@ pub enum Error {
     #[error("the rules' lists hold more than the limit of {MAX_RANGES} values")]
     TooManyValues,
     #[error(
-        "rule {} has more than one long list, with {values} values beside the longest and a limit \
-         of {limit}; split the rule",
+        "rule {} has {values} values in lists that cannot be hashed, more than the limit of \
+         {limit}; split the rule",
         quoted(rule)
     )]
     ListsTooLong { rule: String, values: usize, limit: usize },
@@ -78,13 +81,22 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
         }
     }
 
-    let entries = entry::Entries::new(&regions);
-    let graph = graph::Graph::new(&entries.all);
+    let mut entries = entry::Entries::new(&regions);
+    let mut graph = graph::Graph::new(&entries.all);
+    let hidden = shadow::shadowed(ruleset, host, &regions, &entries.all, &graph);
+    if graph.worst_steps() > LONG_WALK && !hidden.is_empty() {
+        drop((entries, graph));
+        regions.retain(|region| {
+            hidden.binary_search_by_key(&(region.rank as usize), |(rank, _)| *rank).is_err()
+        });
+        entries = entry::Entries::new(&regions);
+        graph = graph::Graph::new(&entries.all);
+    }
     let worst_steps = graph.worst_steps();
     if worst_steps > MAX_STEPS {
         return Err(Error::TooSlow(worst_steps));
     }
-    unmatchable.extend(shadow::shadowed(ruleset, &regions, &entries.all, &graph));
+    unmatchable.extend(hidden);
     unmatchable.sort_by_key(|(rank, _)| *rank);
     let tables = layout::lay_out(ruleset, &entries, &graph)?;
     Ok(Compiled { tables, worst_steps, unmatchable })

@@ -1,34 +1,44 @@
 //! Finds rules whose packets all go to earlier rules.
 
-use sanitizer_policy::Ruleset;
+use sanitizer_policy::{Host, Ruleset};
 
 use crate::entry::Entry;
 use crate::graph::Graph;
-use crate::region::{Region, Unmatchable};
+use crate::region::{Family, Region, Unmatchable};
 
 /// Earlier rules that each region is compared with.
 const MAX_CANDIDATES: usize = 256;
 
 /// A region that covers another is on the walk of every packet in it, so one walk finds it. A rule
-/// that only several others hide together is not found.
+/// that only several others hide together is not found. The result is in the order of the ranks.
 pub fn shadowed(
     ruleset: &Ruleset,
+    host: &Host,
     regions: &[Region],
     entries: &[Entry],
     graph: &Graph,
 ) -> Vec<(usize, Unmatchable)> {
-    // What `@self` covers today says nothing of tomorrow.
-    let is_fixed =
-        |region: &Region| !ruleset.rules[region.rank as usize].rule.matches.names_own_addresses();
+    let matches = |region: &Region| &ruleset.rules[region.rank as usize].rule.matches;
+    // What `@self` covers today says nothing of tomorrow, when a missing interface may be there too.
+    let is_fixed = |region: &Region| !matches(region).names_own_addresses();
+    let is_whole = |region: &Region| {
+        matches(region).interfaces.iter().flatten().all(|name| host.interfaces.contains_key(name))
+    };
+    // Walks too long to follow mean that rules overlap much, and then the earliest hide most.
+    let suspects = if graph.worst_steps() as usize > MAX_CANDIDATES { MAX_CANDIDATES } else { 0 };
+    let earliest = Family::ALL.map(|family| {
+        let own = regions.iter().filter(|region| region.family == family);
+        own.take(suspects).collect::<Vec<_>>()
+    });
     let hider = |region: &Region| {
-        let candidates = graph.candidates(region.family, region.example()).take(MAX_CANDIDATES);
-        let earlier = candidates
-            .map(|entry| &entries[entry as usize])
-            .filter(|entry| entry.rank < region.rank);
-        let covering = earlier
-            .map(|entry| &regions[entry.region as usize])
-            .filter(|other| other.covers(region));
-        covering.filter(|other| is_fixed(other) && is_fixed(region)).map(|other| other.rank).min()
+        let walk = graph.candidates(region.family, region.example()).take(MAX_CANDIDATES);
+        let on_walk = walk.map(|entry| &regions[entries[entry as usize].region as usize]);
+        let found = earliest[region.family as usize]
+            .iter()
+            .copied()
+            .chain(on_walk)
+            .find(|other| other.rank < region.rank && other.covers(region) && is_fixed(other));
+        found.filter(|_| is_fixed(region) && is_whole(region)).map(|other| other.rank)
     };
     let rules = regions.chunk_by(|left, right| left.rank == right.rank);
     rules
