@@ -34,6 +34,13 @@ struct {
 	__array(values, struct counter_block);
 } rule_counters SEC(".maps");
 
+static __always_inline struct counters *this_cpus_counters(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&counters, &zero);
+}
+
 static __always_inline void add_to(struct tally *tally, const struct packet *packet)
 {
 	tally->packets++;
@@ -64,14 +71,13 @@ static __always_inline void count_operators(struct counters *all, __u32 operator
 }
 
 /* `status` is PROCEED or the drop reason. */
-static __always_inline void count_packet(const struct packet *packet, __u64 status, bool matched)
+static __always_inline void count_packet(struct counters *all, const struct packet *packet,
+					 __u64 status, bool matched)
 {
-	__u32 zero = 0;
-	struct counters *all = bpf_map_lookup_elem(&counters, &zero);
 	__u64 class = opaque(packet->class), outcome = matched * OUTCOME_MATCHED;
 
 	status = opaque(status);
-	if (unlikely(!all || class >= CLASS_COUNT))
+	if (unlikely(class >= CLASS_COUNT))
 		return;
 	if (status < DROP_COUNT) {
 		all->drops[status]++;

@@ -2,6 +2,7 @@
 
 #include "bench.h"
 #include "counters.h"
+#include "latency.h"
 #include "parse.h"
 #include "policy.h"
 
@@ -27,13 +28,22 @@ static __always_inline int decide(struct xdp_md *ctx, struct packet *packet, str
 SEC("xdp.frags")
 int sanitizer(struct xdp_md *ctx)
 {
-	struct packet packet;
+	struct counters *all = this_cpus_counters();
 	struct walk walk = {.rank = NO_RANK};
-	__u32 status = decide(ctx, &packet, &walk);
+	struct packet packet;
+	__u32 status;
+	bool matched;
 
-	if (walk.rank != NO_RANK)
+	if (unlikely(!all))
+		return XDP_DROP;
+	maybe_start_timing(all);
+	status = decide(ctx, &packet, &walk);
+
+	matched = walk.rank != NO_RANK;
+	if (matched)
 		count_rule(walk.counter, &packet);
-	count_packet(&packet, status, walk.rank != NO_RANK);
+	count_packet(all, &packet, status, matched);
+	finish_timing(all, &packet, matched, walk.counter);
 	report_to_bench(&packet, status, walk.rank);
 	return status == PROCEED ? XDP_PASS : XDP_DROP;
 }

@@ -67,5 +67,9 @@ shared_struct! {
         operators: [u64; OPERATOR_SLOTS],
         /// Segments that operators left alone because they are signed.
         signed_segments: u64,
+        /// Advances with each packet, and decides which are timed.
+        sampling_phase: u64,
+        /// When the packet in hand came, if it is being timed.
+        timing_since: u64,
     }
 }

@@ -1,17 +1,14 @@
-//! Attaches the program to interfaces, through links: those never displace another program.
+//! Puts the program on interfaces, or takes over the links that an earlier daemon left there.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use libbpf_rs::libbpf_sys::{
-    BPF_XDP, XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE, bpf_link_create, bpf_link_create_opts,
-};
 use libbpf_rs::{Xdp, XdpFlags};
 use sanitizer_abi::named_enum;
 
 use crate::Dataplane;
-use crate::error::{Doing, Error, checked};
+use crate::error::{Doing, Error};
 use crate::host::Interface;
+use crate::link::Link;
 
 named_enum! {
     /// Where the program runs.
@@ -23,62 +20,96 @@ named_enum! {
     }
 }
 
-/// The program on one interface. Dropping it detaches the program.
+/// The program on one interface. Unless it is pinned, dropping this detaches the program.
 pub struct Attachment {
-    _link: OwnedFd,
-    pub index: u32,
+    link: Link,
     pub mode: Mode,
-    /// Why native mode was given up for generic.
+    /// Why it is in generic mode, if that was not asked for.
     pub fallback: Option<String>,
 }
 
 impl Dataplane {
     /// Attaches in the mode given; with none, in native mode if the driver allows it.
     pub fn attach(&self, interface: &Interface, mode: Option<Mode>) -> Result<Attachment, Error> {
-        if !interface.is_ethernet {
-            return Err(Error::NotEthernet(interface.name.clone()));
+        let name = &interface.name;
+        if let Some((link, found)) = self.check(interface)?
+            && mode.is_none_or(|wanted| wanted == found)
+        {
+            link.replace_program(self.program())
+                .doing(&format!("replace the program on {name}"))?;
+            let fallback = (mode.is_none() && found == Mode::Generic)
+                .then(|| "it was taken over in generic mode".into());
+            return Ok(Attachment { link, mode: found, fallback });
         }
+        self.pins.as_ref().map(|pins| pins.detach(name)).transpose()?;
+
         let attach = |mode, fallback| {
-            let link = self.create_link(interface.index, mode)?;
-            Ok(Attachment { _link: link, index: interface.index, mode, fallback })
+            Ok(Attachment {
+                link: Link::create(self.program(), interface.index, mode)?,
+                mode,
+                fallback,
+            })
         };
         let first = mode.unwrap_or(Mode::Native);
         attach(first, None).or_else(|cause: io::Error| {
-            self.check_hook_is_free(interface)?;
             let result = match (first, mode) {
-                (Mode::Native, None) => attach(Mode::Generic, Some(cause.to_string())),
+                (Mode::Native, None) => {
+                    attach(Mode::Generic, Some(format!("native mode was refused: {cause}")))
+                }
                 (Mode::Native, _) => {
-                    return Err(Error::NoNativeMode { interface: interface.name.clone(), cause });
+                    return Err(Error::NoNativeMode { interface: name.clone(), cause });
                 }
                 (Mode::Generic, _) => Err(cause),
             };
-            result.doing(&format!("attach to {}", interface.name))
+            result.doing(&format!("attach to {name}"))
         })
     }
 
-    fn create_link(&self, index: u32, mode: Mode) -> io::Result<OwnedFd> {
-        let options = bpf_link_create_opts {
-            sz: size_of::<bpf_link_create_opts>() as _,
-            flags: if mode == Mode::Native { XDP_FLAGS_DRV_MODE } else { XDP_FLAGS_SKB_MODE },
-            ..Default::default()
-        };
-        // SAFETY: the options outlive the call.
-        let link = checked(unsafe {
-            bpf_link_create(self.program().as_raw_fd(), index as i32, BPF_XDP, &options)
-        })?;
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        Ok(unsafe { OwnedFd::from_raw_fd(link) })
+    /// Finds what would stop [`Self::attach`], short of trying.
+    pub fn check_attachable(&self, interface: &Interface) -> Result<(), Error> {
+        self.check(interface).map(drop)
     }
 
-    fn check_hook_is_free(&self, interface: &Interface) -> Result<(), Error> {
+    /// Makes an attachment outlive this process, if there is a pin directory.
+    pub fn pin(&self, name: &str, attachment: &Attachment) -> Result<(), Error> {
+        match self.pins.as_ref().map(|pins| pins.link(name)) {
+            Some(path) if !path.exists() => {
+                attachment.link.pin(&path).doing(&format!("pin {}", path.display()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn detach(&self, name: &str, attachment: &Attachment) -> Result<(), Error> {
+        attachment.link.detach().doing(&format!("detach from {name}"))?;
+        self.pins.as_ref().map_or(Ok(()), |pins| pins.detach(name))
+    }
+
+    /// Whether an attachment is on this very interface, and not on one that had its name.
+    pub fn is_attached(&self, interface: &Interface, attachment: &Attachment) -> bool {
+        attachment.link.ends().is_some_and(|ends| ends.interface == interface.index)
+    }
+
+    /// The pinned link that is on the interface, if one is. Any other program there is an error.
+    fn check(&self, interface: &Interface) -> Result<Option<(Link, Mode)>, Error> {
+        if !interface.is_ethernet {
+            return Err(Error::NotEthernet(interface.name.clone()));
+        }
         let found = Xdp::new(self.program()).query(interface.index as i32, XdpFlags::NONE);
         let found = found.doing(&format!("ask {} for its XDP program", interface.name))?;
-        let hooks = [(found.drv_prog_id, "xdpdrv"), (found.skb_prog_id, "xdpgeneric")];
-        match hooks.into_iter().find(|(program, _)| *program != 0) {
-            Some((program, hook)) => {
-                Err(Error::HookBusy { interface: interface.name.clone(), program, hook })
-            }
-            None => Ok(()),
+        let (program, mode, hook) = match (found.drv_prog_id, found.skb_prog_id) {
+            (0, 0) => return Ok(None),
+            (0, program) => (program, Mode::Generic, "xdpgeneric"),
+            (program, _) => (program, Mode::Native, "xdpdrv"),
+        };
+        let pinned = self.pins.as_ref().and_then(|pins| Link::open(&pins.link(&interface.name)));
+        let is_on_it = |link: &Link| {
+            link.ends()
+                .is_some_and(|ends| (ends.interface, ends.program) == (interface.index, program))
+        };
+        match pinned.filter(is_on_it) {
+            Some(link) => Ok(Some((link, mode))),
+            None => Err(Error::HookBusy { interface: interface.name.clone(), program, hook }),
         }
     }
 }

@@ -24,7 +24,7 @@ pub struct Bench(Dataplane);
 
 impl Bench {
     pub fn load() -> Result<Self, Error> {
-        Dataplane::new(Program::load(true)?).map(Self)
+        Dataplane::new(Program::load(true, None)?).map(Self)
     }
 
     /// Puts a ruleset's tables in force.

@@ -1,6 +1,7 @@
 //! What can go wrong between the daemon and the kernel.
 
 use std::io;
+use std::path::PathBuf;
 
 use sanitizer_policy::text::quoted;
 
@@ -25,7 +26,7 @@ pub enum Error {
     NotEthernet(String),
     #[error(
         "{interface} already has an XDP program (id {program}), which is left in place; stop what \
-         attached it (`bpftool prog show id {program}` names it), or run `ip link set dev {interface} {hook} off`"
+         attached it (`bpftool prog show id {program}` names it), or run `ip link set dev {interface} {hook} off`; if an earlier sanitizerd left it, run `sanitizerd detach`"
     )]
     HookBusy { interface: String, program: u32, hook: &'static str },
     #[error(
@@ -33,6 +34,13 @@ pub enum Error {
          --xdp-mode generic"
     )]
     NoNativeMode { interface: String, cause: io::Error },
+    #[error(
+        "{} is not on a BPF file system; mount one with `mount -t bpf bpf /sys/fs/bpf`, or run with --ephemeral",
+        .0.display()
+    )]
+    NotBpfFileSystem(PathBuf),
+    #[error("a running sanitizerd has the pin directory {}; stop it first, or choose another --pin-dir", .0.display())]
+    PinsInUse(PathBuf),
     #[error("a frame of {0} bytes is longer than the kernel can run outside an interface")]
     FrameTooLong(usize),
     #[error("cannot {doing}: {cause}")]
@@ -41,7 +49,7 @@ pub enum Error {
 
 impl Error {
     /// The capabilities that loading and attaching need and this process lacks, if any.
-    pub(crate) fn missing_capabilities() -> Option<Self> {
+    pub fn missing_capabilities() -> Option<Self> {
         const SYS_ADMIN: u64 = 1 << 21;
         let needs = [
             ("CAP_BPF", 1 << 39 | SYS_ADMIN),

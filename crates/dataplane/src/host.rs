@@ -56,7 +56,7 @@ impl Snapshot {
     pub fn interface(&self, name: &str) -> Result<&Interface, Error> {
         self.interfaces.get(name).ok_or_else(|| Error::NoSuchInterface {
             name: name.to_owned(),
-            known: self.interfaces.keys().cloned().collect(),
+            known: self.interfaces.keys().take(20).cloned().collect(),
         })
     }
 

@@ -9,8 +9,11 @@ mod attach;
 mod bench;
 mod error;
 pub mod host;
+mod latency;
+mod link;
 mod mapped;
 mod pages;
+mod pins;
 mod program;
 mod rule_counters;
 mod stats;
@@ -23,8 +26,11 @@ use sanitizer_policy::Ruleset;
 pub use attach::{Attachment, Mode};
 pub use bench::{Bench, MAX_BENCH_FRAME};
 pub use error::Error;
+pub use latency::DEFAULT_SAMPLING;
 pub use pages::Generation;
+pub use pins::Pins;
 pub use sanitizer_abi::counters::Tally;
+pub use sanitizer_abi::latency::Histogram;
 pub use stats::{Stats, Verdicts};
 
 use error::Doing;
@@ -37,18 +43,44 @@ pub struct Dataplane {
     program: Program,
     pages: Pages,
     rule_counters: RuleCounters,
+    pins: Option<Pins>,
 }
 
 impl Dataplane {
     /// Loads an instance that can be attached to interfaces.
     pub fn load() -> Result<Self, Error> {
-        Self::new(Program::load(false)?)
+        Self::new(Program::load(false, None)?)
+    }
+
+    /// Loads an instance whose counters go on from those pinned, if it knows their layout.
+    pub fn load_pinned(pins: Pins) -> Result<Self, Error> {
+        let counters = pins.counters();
+        let load = || Self::new(Program::load(false, Some(&counters))?);
+        let mut dataplane = load().or_else(|error| {
+            // The pins are to blame only if the program loads without them.
+            Self::load()?;
+            tracing::warn!("the pinned counters are of no use, and start again from zero: {error}");
+            pins.remove_counters(|_| true)?;
+            load()
+        })?;
+        pins.remove_counters(|path| path != counters)?;
+        dataplane.pins = Some(pins);
+        Ok(dataplane)
+    }
+
+    /// The pin directory, if this instance has one.
+    pub fn pins(&self) -> Option<&Pins> {
+        self.pins.as_ref()
     }
 
     fn new(program: Program) -> Result<Self, Error> {
         let pages =
             Pages::new(libbpf_rs::MapHandle::try_from(&program.pages).doing("keep a map open")?);
-        Ok(Self { pages, rule_counters: RuleCounters::new(&program.rule_counters)?, program })
+        latency::reserve(&program.latencies)?;
+        let dataplane =
+            Self { pages, rule_counters: RuleCounters::new(&program)?, program, pins: None };
+        dataplane.set_sampling(DEFAULT_SAMPLING)?;
+        Ok(dataplane)
     }
 
     /// Fills the maps of a new generation. Packets see nothing of it until it is committed.
@@ -76,5 +108,14 @@ impl Dataplane {
     /// The XDP program.
     pub fn program(&self) -> BorrowedFd<'_> {
         self.program.xdp.as_fd()
+    }
+}
+
+/// Gives the heap's free pages back to the system. Compiling a large policy leaves many.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointer, and touches no memory that is in use.
+    unsafe {
+        nix::libc::malloc_trim(0);
     }
 }

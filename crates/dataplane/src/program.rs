@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Map, MapHandle, PrintLevel};
@@ -9,6 +10,7 @@ use libbpf_rs::{Map, MapHandle, PrintLevel};
 use crate::error::{Doing, Error};
 use crate::rule_counters;
 
+#[allow(clippy::undocumented_unsafe_blocks)]
 mod skeleton {
     include!(concat!(env!("OUT_DIR"), "/sanitizer.skel.rs"));
 }
@@ -19,11 +21,15 @@ pub struct Program {
     pub pages: MapHandle,
     pub counters: MapHandle,
     pub rule_counters: MapHandle,
+    pub latencies: MapHandle,
+    /// The global variables, of which the sampling threshold is the only one.
+    pub variables: MapHandle,
     pub bench_control: MapHandle,
 }
 
 impl Program {
-    pub fn load(on_bench: bool) -> Result<Self, Error> {
+    /// With `pinned`, the counters are those in that directory, or else are made and put there.
+    pub fn load(on_bench: bool, pinned: Option<&Path>) -> Result<Self, Error> {
         libbpf_rs::set_print(Some((PrintLevel::Warn, |_, message| {
             tracing::debug!("{}", message.trim_end())
         })));
@@ -40,6 +46,15 @@ impl Program {
             .rule_counters
             .set_inner_map_fd(template.as_fd())
             .doing("size the rule counters")?;
+        if let Some(directory) = pinned {
+            std::fs::create_dir_all(directory).doing("pin the counters")?;
+            for map in
+                [&mut open.maps.counters, &mut open.maps.rule_counters, &mut open.maps.latencies]
+            {
+                let path = directory.join(map.name());
+                map.set_pin_path(path).doing("pin the counters")?;
+            }
+        }
         let loaded = open.load().map_err(refused)?;
 
         let keep = |map: &Map| MapHandle::try_from(map).doing("keep a map open");
@@ -53,6 +68,8 @@ impl Program {
             pages: keep(&loaded.maps.pages)?,
             counters: keep(&loaded.maps.counters)?,
             rule_counters: keep(&loaded.maps.rule_counters)?,
+            latencies: keep(&loaded.maps.latencies)?,
+            variables: keep(&loaded.maps.bss)?,
             bench_control: keep(&loaded.maps.bench_control)?,
         })
     }

@@ -15,7 +15,8 @@ use sanitizer_policy::{OwnedRule, Ruleset};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::error::{Doing, Error};
-use crate::mapped;
+use crate::program::Program;
+use crate::{latency, mapped};
 
 const ROW_BYTES: usize = BLOCK_COUNTERS * Tally::SIZE;
 
@@ -37,6 +38,7 @@ pub fn new_block_map() -> Result<MapHandle, Error> {
 
 pub struct RuleCounters {
     outer: MapHandle,
+    latencies: MapHandle,
     blocks: Vec<MmapRaw>,
     cpus: usize,
     taken: FxHashMap<Identity, u32>,
@@ -49,10 +51,12 @@ pub struct RuleCounters {
 }
 
 impl RuleCounters {
-    /// Takes over whatever blocks `outer` has.
-    pub fn new(outer: &MapHandle) -> Result<Self, Error> {
+    /// Takes over whatever blocks the program's map has.
+    pub fn new(program: &Program) -> Result<Self, Error> {
+        let outer = &program.rule_counters;
         let mut counters = Self {
             outer: MapHandle::try_from(outer).doing("keep a map open")?,
+            latencies: MapHandle::try_from(&program.latencies).doing("keep a map open")?,
             blocks: Vec::new(),
             cpus: cpus()?,
             taken: FxHashMap::default(),
@@ -88,6 +92,10 @@ impl RuleCounters {
         self.in_force = in_force;
     }
 
+    pub fn of_rank(&self, rank: usize) -> u32 {
+        self.in_force[rank]
+    }
+
     pub fn read(&self) -> Vec<Tally> {
         let on_cpu = |cpu, counter| {
             let [packets, bytes] = self.load(cpu, counter);
@@ -120,6 +128,7 @@ impl RuleCounters {
     fn release(&mut self, counter: u32) {
         self.taken.remove(&self.load(self.cpus, counter));
         self.store(self.cpus, counter, [0; 2]);
+        latency::forget(&self.latencies, counter);
         self.free.push_back(counter);
     }
 

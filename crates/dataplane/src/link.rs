@@ -1,0 +1,100 @@
+//! XDP links. libbpf-rs can neither choose their mode nor tell their interface.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use libbpf_rs::libbpf_sys as sys;
+
+use crate::Mode;
+use crate::error::checked;
+
+/// Keeps a program on an interface while it is open or pinned. It never displaces another program.
+pub struct Link(OwnedFd);
+
+/// What a link joins.
+pub struct Ends {
+    /// 0 once the interface is gone.
+    pub interface: u32,
+    pub program: u32,
+}
+
+impl Link {
+    pub fn create(program: BorrowedFd, interface: u32, mode: Mode) -> io::Result<Self> {
+        let options = sys::bpf_link_create_opts {
+            sz: size_of::<sys::bpf_link_create_opts>() as _,
+            flags: if mode == Mode::Native {
+                sys::XDP_FLAGS_DRV_MODE
+            } else {
+                sys::XDP_FLAGS_SKB_MODE
+            },
+            ..Default::default()
+        };
+        // SAFETY: the options outlive the call, and the descriptor that it returns is new.
+        unsafe {
+            Self::own(sys::bpf_link_create(
+                program.as_raw_fd(),
+                interface as i32,
+                sys::BPF_XDP,
+                &options,
+            ))
+        }
+    }
+
+    /// The XDP link pinned at `path`, if that is what is there.
+    pub fn open(path: &Path) -> Option<Self> {
+        let path = c_path(path).ok()?;
+        // SAFETY: the path outlives the call, and the descriptor that it returns is new.
+        let link = unsafe { Self::own(sys::bpf_obj_get(path.as_ptr())) }.ok()?;
+        // Any kind of object answers the call for information, each with its own struct.
+        let kind = std::fs::read_link(format!("/proc/self/fd/{}", link.0.as_raw_fd())).ok()?;
+        (kind.to_string_lossy().ends_with("link") && link.ends().is_some()).then_some(link)
+    }
+
+    pub fn ends(&self) -> Option<Ends> {
+        let (mut info, mut length) =
+            (sys::bpf_link_info::default(), size_of::<sys::bpf_link_info>() as u32);
+        // SAFETY: the kernel writes at most `length` bytes to `info`.
+        checked(unsafe {
+            sys::bpf_link_get_info_by_fd(self.0.as_raw_fd(), &mut info, &mut length)
+        })
+        .ok()?;
+        // SAFETY: the union is all initialized, and any bits are a valid index.
+        let interface = unsafe { info.__bindgen_anon_1.xdp.ifindex };
+        (info.type_ == sys::BPF_LINK_TYPE_XDP).then_some(Ends { interface, program: info.prog_id })
+    }
+
+    pub fn pin(&self, path: &Path) -> io::Result<()> {
+        let path = c_path(path)?;
+        // SAFETY: the path outlives the call.
+        checked(unsafe { sys::bpf_obj_pin(self.0.as_raw_fd(), path.as_ptr()) }).map(drop)
+    }
+
+    /// Every packet meets the old program or the new one, and the driver is not reset.
+    pub fn replace_program(&self, program: BorrowedFd) -> io::Result<()> {
+        // SAFETY: the options may be null.
+        checked(unsafe {
+            sys::bpf_link_update(self.0.as_raw_fd(), program.as_raw_fd(), std::ptr::null())
+        })
+        .map(drop)
+    }
+
+    /// Frees the hook now. Closing and unpinning do so only some time later.
+    pub fn detach(&self) -> io::Result<()> {
+        // SAFETY: the call takes no pointer.
+        checked(unsafe { sys::bpf_link_detach(self.0.as_raw_fd()) }).map(drop)
+    }
+
+    /// # Safety
+    /// `result` is an error, or a descriptor that nothing else owns.
+    unsafe fn own(result: i32) -> io::Result<Self> {
+        // SAFETY: as the caller says.
+        checked(result).map(|descriptor| Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
+    }
+}
+
+fn c_path(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
+}

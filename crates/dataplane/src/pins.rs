@@ -1,0 +1,105 @@
+//! A directory on the BPF file system that keeps links and counters alive without the daemon.
+//!
+//! `links/` has a link for each interface. A link holds its program, and that its tables, so
+//! neither is pinned: a new daemon brings its own and puts them into the link in one step.
+//! `counters-HASH/` has the maps that outlive programs, under a hash of their layout.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+
+use crate::error::{Doing, Error};
+use crate::link::Link;
+
+const LINKS: &str = "links";
+const COUNTERS: &str = "counters-";
+
+/// The directory, which one process at a time can have.
+pub struct Pins {
+    directory: PathBuf,
+    _lock: File,
+}
+
+impl Pins {
+    /// Creates the directory if it is missing.
+    pub fn open(directory: &Path) -> Result<Self, Error> {
+        let file_system =
+            directory.ancestors().find_map(|path| statfs(path).ok()).or_else(|| statfs(".").ok());
+        if file_system.is_none_or(|found| found.filesystem_type() != BPF_FS_MAGIC) {
+            return Err(Error::NotBpfFileSystem(directory.to_owned()));
+        }
+        let doing = format!("use the pin directory {}", directory.display());
+        let lock =
+            fs::create_dir_all(directory).and_then(|()| File::open(directory)).doing(&doing)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Err(Error::PinsInUse(directory.to_owned())),
+            other => other.doing(&doing)?,
+        }
+        fs::create_dir_all(directory.join(LINKS)).doing(&doing)?;
+        Ok(Self { directory: directory.to_owned(), _lock: lock })
+    }
+
+    /// The interfaces that have a link here.
+    pub fn interfaces(&self) -> Result<Vec<String>, Error> {
+        Ok(names_in(&self.directory.join(LINKS))?
+            .iter()
+            .map(|name| name.replace(':', "."))
+            .collect())
+    }
+
+    /// Takes the program off an interface, if it has a link here.
+    pub fn detach(&self, interface: &str) -> Result<(), Error> {
+        let path = self.link(interface);
+        if let Some(link) = Link::open(&path) {
+            link.detach().doing(&format!("detach from {interface}"))?;
+        }
+        remove(&path)
+    }
+
+    /// Detaches from every interface and deletes the counters. Returns the interfaces.
+    pub fn clear(self) -> Result<Vec<String>, Error> {
+        let interfaces = self.interfaces()?;
+        interfaces.iter().try_for_each(|interface| self.detach(interface))?;
+        self.remove_counters(|_| true)?;
+        remove(&self.directory.join(LINKS))?;
+        // It stays if it is a mount point, or if others keep something in it.
+        _ = fs::remove_dir(&self.directory);
+        Ok(interfaces)
+    }
+
+    /// The file system allows no dot in a name, and an interface has no colon in its.
+    pub(crate) fn link(&self, interface: &str) -> PathBuf {
+        self.directory.join(LINKS).join(interface.replace('.', ":"))
+    }
+
+    /// The directory for counters of this version's layout.
+    pub(crate) fn counters(&self) -> PathBuf {
+        let layout = xxhash_rust::xxh3::xxh3_64(sanitizer_abi::counters_layout().as_bytes());
+        self.directory.join(format!("{COUNTERS}{layout:016x}"))
+    }
+
+    pub(crate) fn remove_counters(&self, chosen: impl Fn(&Path) -> bool) -> Result<(), Error> {
+        let names =
+            names_in(&self.directory)?.into_iter().filter(|name| name.starts_with(COUNTERS));
+        names
+            .map(|name| self.directory.join(name))
+            .filter(|path| chosen(path))
+            .try_for_each(|path| remove(&path))
+    }
+}
+
+fn names_in(directory: &Path) -> Result<Vec<String>, Error> {
+    let name = |entry: std::io::Result<fs::DirEntry>| {
+        Ok(entry?.file_name().to_string_lossy().into_owned())
+    };
+    let names = directory.read_dir().and_then(|entries| entries.map(name).collect());
+    names.doing(&format!("list {}", directory.display()))
+}
+
+fn remove(path: &Path) -> Result<(), Error> {
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        other => other.doing(&format!("remove {}", path.display())),
+    }
+}
