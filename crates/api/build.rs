@@ -14,11 +14,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut files = files.collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
     let descriptors = protox::compile(files, [ROOT])?;
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
+    fs::write(
+        PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"),
+        descriptors.encode_to_vec(),
+    )?;
 
     let mut config = tonic_prost_build::Config::new();
     // Sorted maps encode the same way each time, which etags depend on.
     config.enable_type_names().btree_map(["."]);
-    tonic_prost_build::configure().codec_path("crate::codec::StrictCodec").compile_fds_with_config(descriptors, config)?;
+    tonic_prost_build::configure()
+        .codec_path("crate::codec::StrictCodec")
+        .compile_fds_with_config(descriptors, config)?;
     Ok(())
 }

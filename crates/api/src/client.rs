@@ -71,7 +71,8 @@ pub struct Client(Transport);
 impl Client {
     /// Connects to `unix:PATH`, `https://HOST:PORT` or `http://HOST:PORT`.
     pub async fn connect(server: &str, credentials: &Credentials) -> Result<Self, ConnectError> {
-        let endpoint = || Endpoint::from_shared(server.to_owned()).map_err(|_| ConnectError::BadAddress);
+        let endpoint =
+            || Endpoint::from_shared(server.to_owned()).map_err(|_| ConnectError::BadAddress);
         let endpoint = match server.split_once(':').map(|(scheme, _)| scheme) {
             Some("unix") => endpoint()?,
             Some("http") if credentials.token.is_some() && !is_loopback(&endpoint()?) => {
@@ -83,7 +84,10 @@ impl Client {
         };
         let header = credentials.token.as_ref().map(|token| format!("Bearer {token}").parse());
         let bearer = Bearer(header.transpose().map_err(|_| ConnectError::BadToken)?);
-        let endpoint = endpoint.connect_timeout(CONNECT_TIMEOUT).http2_keep_alive_interval(SILENCE).keep_alive_timeout(SILENCE);
+        let endpoint = endpoint
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(SILENCE)
+            .keep_alive_timeout(SILENCE);
         Ok(Self(InterceptedService::new(endpoint.connect().await?, bearer)))
     }
 
@@ -109,9 +113,14 @@ impl Client {
     }
 
     /// Replaces an owner's policy, whatever its size.
-    pub async fn apply(&self, mut policy: v1::Policy, options: v1::WriteOptions) -> Result<v1::WriteResult, Status> {
+    pub async fn apply(
+        &self,
+        mut policy: v1::Policy,
+        options: v1::WriteOptions,
+    ) -> Result<v1::WriteResult, Status> {
         let rules = std::mem::take(&mut policy.rules);
-        let start = Start { policy: Some(policy), rule_count: rules.len() as u32, options: Some(options) };
+        let start =
+            Start { policy: Some(policy), rule_count: rules.len() as u32, options: Some(options) };
         let first = v1::UploadPolicyRequest { start: Some(start), rules: Vec::new() };
         let rest = parts::runs(rules).map(|rules| v1::UploadPolicyRequest { start: None, rules });
         let messages: Vec<_> = [first].into_iter().chain(rest).collect();
@@ -120,7 +129,11 @@ impl Client {
     }
 
     /// An owner's policy and its etag, whatever its size. Revision 0 is the one in force.
-    pub async fn download(&self, owner: &str, revision: u64) -> Result<(v1::Policy, String), Status> {
+    pub async fn download(
+        &self,
+        owner: &str,
+        revision: u64,
+    ) -> Result<(v1::Policy, String), Status> {
         let request = v1::DownloadPolicyRequest { owner: owner.to_owned(), revision };
         let mut stream = self.policy().download_policy(request).await?.into_inner();
         let (mut policy, mut etag) = (v1::Policy::default(), String::new());
@@ -146,7 +159,9 @@ fn is_loopback(endpoint: &Endpoint) -> bool {
 
 fn tls(credentials: &Credentials, endpoint: &Endpoint) -> Result<ClientTlsConfig, ConnectError> {
     let ca = credentials.ca.as_ref().ok_or(ConnectError::NoAuthority)?;
-    let config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(host(endpoint));
+    let config = ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(ca))
+        .domain_name(host(endpoint));
     Ok(match &credentials.identity {
         Some((certificate, key)) => config.identity(Identity::from_pem(certificate, key)),
         None => config,

@@ -18,7 +18,8 @@ use crate::{Failure, schema};
 
 /// The requests of the RPCs that write, by name.
 static WRITES: LazyLock<HashMap<String, MessageDescriptor>> = LazyLock::new(|| {
-    let requests = schema::methods().into_iter().filter(schema::is_write).map(|method| method.input());
+    let requests =
+        schema::methods().into_iter().filter(schema::is_write).map(|method| method.input());
     requests.map(|request| (request.full_name().to_owned(), request)).collect()
 });
 
@@ -30,7 +31,9 @@ impl<Out, In> Default for StrictCodec<Out, In> {
     }
 }
 
-impl<Out: Message + 'static, In: Message + Name + Default + 'static> Codec for StrictCodec<Out, In> {
+impl<Out: Message + 'static, In: Message + Name + Default + 'static> Codec
+    for StrictCodec<Out, In>
+{
     type Encode = Out;
     type Decode = In;
     type Encoder = ProstEncoder<Out>;
@@ -53,7 +56,8 @@ impl<Out, In: Message + Name + Default> Decoder for StrictCodec<Out, In> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
         let garbled = |error| Failure::new(ErrorReason::InvalidField, format!("{error}"));
         if let Some(descriptor) = WRITES.get(&In::full_name()) {
-            let message = DynamicMessage::decode(descriptor.clone(), bytes.clone()).map_err(garbled)?;
+            let message =
+                DynamicMessage::decode(descriptor.clone(), bytes.clone()).map_err(garbled)?;
             if let Some(path) = first_unknown(&message) {
                 let cause = "this daemon does not know the field with this number, and will not guess; upgrade it";
                 return Err(Failure::of_field(ErrorReason::UnknownField, path, cause).into());

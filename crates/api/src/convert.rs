@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use sanitizer_policy::{
-    Action, AddressField, DEFAULT_OWNER, Invalid, Match, Named, Normalization, NumberField, Numbers, Operator,
-    Parameter, Policy, Rule, Settings, Verdict,
+    Action, AddressField, DEFAULT_OWNER, Invalid, Match, Named, Normalization, NumberField,
+    Numbers, Operator, Parameter, Policy, Rule, Settings, Verdict, Warning,
 };
 
 use crate::v1::number::Form;
@@ -84,11 +84,19 @@ pub fn head_to_api(policy: &Policy) -> v1::Policy {
         essentials: policy.settings.essentials,
         scrub: normalization_to_api(&policy.settings.scrub),
     };
-    v1::Policy { owner: policy.owner.clone(), metadata: policy.metadata.clone(), settings: unless_empty(settings), rules: Vec::new() }
+    v1::Policy {
+        owner: policy.owner.clone(),
+        metadata: policy.metadata.clone(),
+        settings: unless_empty(settings),
+        rules: Vec::new(),
+    }
 }
 
 pub fn policy_to_api(policy: &Policy) -> v1::Policy {
-    v1::Policy { rules: policy.rules.iter().map(|rule| rule_to_api(rule)).collect(), ..head_to_api(policy) }
+    v1::Policy {
+        rules: policy.rules.iter().map(|rule| rule_to_api(rule)).collect(),
+        ..head_to_api(policy)
+    }
 }
 
 pub fn rule_to_api(rule: &Rule) -> v1::Rule {
@@ -98,7 +106,8 @@ pub fn rule_to_api(rule: &Rule) -> v1::Rule {
         ..Default::default()
     };
     for (&field, list) in &rule.matches.addresses {
-        *address_slot(&mut matches, field) = Some(v1::StringList { any_of: list.iter().map(ToString::to_string).collect() });
+        *address_slot(&mut matches, field) =
+            Some(v1::StringList { any_of: list.iter().map(ToString::to_string).collect() });
     }
     for (&field, list) in &rule.matches.numbers {
         let forms = list.iter().map(|&item| match item {
@@ -129,6 +138,14 @@ fn normalization_to_api(normalization: &Normalization) -> Option<v1::Normalizati
     unless_empty(message)
 }
 
+pub fn warning_to_api(warning: Warning) -> v1::Warning {
+    v1::Warning { rule: warning.rule.unwrap_or_default(), message: warning.message }
+}
+
+pub fn warning_from_api(warning: v1::Warning) -> Warning {
+    Warning { rule: Some(warning.rule).filter(|name| !name.is_empty()), message: warning.message }
+}
+
 /// The owner that an `owner` field means.
 pub fn owner_from_api(owner: &str) -> Result<&str, Failure> {
     let owner = if owner.is_empty() { DEFAULT_OWNER } else { owner };
@@ -138,12 +155,15 @@ pub fn owner_from_api(owner: &str) -> Result<&str, Failure> {
 /// Also names its nameless rules.
 pub fn policy_from_api(message: v1::Policy) -> Result<Policy, Failure> {
     let rules = message.rules.into_iter().enumerate().map(|(index, rule)| {
-        unchecked_rule(rule).map(Arc::new).map_err(|failure| failure.within(&format!("rules[{index}]")))
+        unchecked_rule(rule)
+            .map(Arc::new)
+            .map_err(|failure| failure.within(&format!("rules[{index}]")))
     });
     let mut policy = Policy {
         owner: owner_from_api(&message.owner)?.to_owned(),
         metadata: message.metadata,
-        settings: settings(message.settings.unwrap_or_default()).map_err(|failure| failure.within("settings"))?,
+        settings: settings(message.settings.unwrap_or_default())
+            .map_err(|failure| failure.within("settings"))?,
         rules: rules.collect::<Result<_, _>>()?,
     };
     policy.validate().map_err(failure)?;
@@ -174,13 +194,24 @@ fn unchecked_rule(message: v1::Rule) -> Result<Rule, Failure> {
         enabled: message.enabled,
         matches: matches(message.r#match.unwrap_or_default())?,
         action: twin("action", message.action)?,
-        normalization: normalization("normalization.operators", message.normalization.unwrap_or_default())?,
+        normalization: normalization(
+            "normalization.operators",
+            message.normalization.unwrap_or_default(),
+        )?,
     })
 }
 
 fn matches(mut message: v1::Match) -> Result<Match, Failure> {
-    fn list<In, Out>(field: impl Named, items: Vec<In>, read: impl Fn(In) -> Result<Out, String>) -> Result<Vec<Out>, Failure> {
-        let read = |(index, item)| read(item).map_err(|cause| Failure::invalid(format!("match.{}.any_of[{index}]", field.name()), cause));
+    fn list<In, Out>(
+        field: impl Named,
+        items: Vec<In>,
+        read: impl Fn(In) -> Result<Out, String>,
+    ) -> Result<Vec<Out>, Failure> {
+        let read = |(index, item)| {
+            read(item).map_err(|cause| {
+                Failure::invalid(format!("match.{}.any_of[{index}]", field.name()), cause)
+            })
+        };
         items.into_iter().enumerate().map(read).collect()
     }
     let number = |number: v1::Number| match number.form {
@@ -206,8 +237,11 @@ fn matches(mut message: v1::Match) -> Result<Match, Failure> {
 }
 
 fn normalization(path: &str, mut message: v1::Normalization) -> Result<Normalization, Failure> {
-    let operators = message.operators.iter().map(|&number| twin(path, number)).collect::<Result<_, _>>()?;
-    let given = Parameter::ALL.iter().filter_map(|&parameter| Some((parameter, (*parameter_slot(&mut message, parameter))?)));
+    let operators =
+        message.operators.iter().map(|&number| twin(path, number)).collect::<Result<_, _>>()?;
+    let given = Parameter::ALL
+        .iter()
+        .filter_map(|&parameter| Some((parameter, (*parameter_slot(&mut message, parameter))?)));
     Ok(Normalization { operators, parameters: given.collect() })
 }
 
@@ -220,7 +254,9 @@ fn failure(invalid: Invalid) -> Failure {
     let field = invalid.field.replace("normalize", "operators");
     let path = match field.split('.').next().unwrap_or_default() {
         "scrub" | "default_action" | "non_ip" | "essentials" => format!("settings.{field}{item}"),
-        name if name == "operators" || is::<Parameter>(name) => format!("normalization.{field}{item}"),
+        name if name == "operators" || is::<Parameter>(name) => {
+            format!("normalization.{field}{item}")
+        }
         name if name == "interface" || is::<AddressField>(name) || is::<NumberField>(name) => {
             format!("match.{field}.any_of{item}")
         }

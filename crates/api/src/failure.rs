@@ -28,7 +28,11 @@ impl Failure {
         Self { reason, field: None, message: message.into() }
     }
 
-    pub fn of_field(reason: ErrorReason, field: impl Into<String>, message: impl Into<String>) -> Self {
+    pub fn of_field(
+        reason: ErrorReason,
+        field: impl Into<String>,
+        message: impl Into<String>,
+    ) -> Self {
         Self { field: Some(field.into()), ..Self::new(reason, message) }
     }
 
@@ -46,9 +50,11 @@ impl Failure {
     pub fn from_status(status: &Status) -> Option<Self> {
         let mut info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
         let field = info.metadata.remove(FIELD_KEY);
-        let message = field.as_ref().and_then(|field| status.message().strip_prefix(&format!("{field}: ")));
+        let message =
+            field.as_ref().and_then(|field| status.message().strip_prefix(&format!("{field}: ")));
         Some(Self {
-            reason: ErrorReason::from_str_name(&format!("{PREFIX}{}", info.reason)).unwrap_or_default(),
+            reason: ErrorReason::from_str_name(&format!("{PREFIX}{}", info.reason))
+                .unwrap_or_default(),
             message: message.unwrap_or(status.message()).to_owned(),
             field,
         })
@@ -82,7 +88,8 @@ impl fmt::Display for Failure {
 
 impl From<Failure> for Status {
     fn from(failure: Failure) -> Self {
-        let metadata: HashMap<_, _> = failure.field.iter().map(|field| (FIELD_KEY.to_owned(), field.clone())).collect();
+        let metadata: HashMap<_, _> =
+            failure.field.iter().map(|field| (FIELD_KEY.to_owned(), field.clone())).collect();
         let reason = failure.reason.as_str_name().trim_start_matches(PREFIX);
         let mut details = ErrorDetails::with_error_info(reason, DOMAIN, metadata);
         if let Some(field) = &failure.field {

@@ -18,6 +18,8 @@ mod client;
 mod codec;
 #[doc(hidden)]
 pub mod convert;
+#[doc(hidden)]
+pub mod etag;
 mod failure;
 #[doc(hidden)]
 pub mod parts;

@@ -9,8 +9,9 @@ use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
 /// The encoded `FileDescriptorSet` of the API.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-pub static POOL: LazyLock<DescriptorPool> =
-    LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build wrote valid descriptors"));
+pub static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    DescriptorPool::decode(DESCRIPTORS).expect("the build wrote valid descriptors")
+});
 
 /// Every RPC.
 pub fn methods() -> Vec<MethodDescriptor> {
@@ -31,5 +32,6 @@ pub fn is_write(method: &MethodDescriptor) -> bool {
 /// The same message, in a form whose fields can be reached by name.
 pub fn reflect<M: Message + Name>(message: &M) -> DynamicMessage {
     let descriptor = POOL.get_message_by_name(&M::full_name()).expect("a message of this API");
-    DynamicMessage::decode(descriptor, message.encode_to_vec().as_slice()).expect("its own encoding")
+    DynamicMessage::decode(descriptor, message.encode_to_vec().as_slice())
+        .expect("its own encoding")
 }

@@ -15,7 +15,9 @@ mod warnings;
 
 pub use address::Address;
 pub use matching::{AddressField, Match, NumberField, Numbers};
-pub use model::{Action, DEFAULT_OWNER, Normalization, Parameter, Policy, Rule, Settings, Verdict};
+pub use model::{
+    Action, DEFAULT_OWNER, Normalization, Parameter, Policy, Rule, RuleChanges, Settings, Verdict,
+};
 pub use ruleset::{Host, OwnedRule, Ruleset};
 pub use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass};
 pub use validate::{Invalid, validate_owner};

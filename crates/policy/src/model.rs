@@ -1,6 +1,6 @@
 //! A policy as its author wrote it. What was left out stays `None`, so it reads back the same.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use sanitizer_abi::{Operator, named_enum};
@@ -31,6 +31,21 @@ impl Policy {
         }
     }
 
+    /// How the rules of `new` differ from these, by name. Their order is not compared.
+    pub fn rule_changes<'a>(&'a self, new: &'a Self) -> RuleChanges<'a> {
+        let mut before: HashMap<_, _> = self.rules.iter().map(|rule| (&rule.name, rule)).collect();
+        let mut changes = RuleChanges::default();
+        for rule in &new.rules {
+            match before.remove(&rule.name) {
+                Some(earlier) if earlier == rule => {}
+                Some(_) => changes.updated.push(&rule.name),
+                None => changes.created.push(&rule.name),
+            }
+        }
+        let gone = self.rules.iter().filter(|rule| before.contains_key(&rule.name));
+        RuleChanges { deleted: gone.map(|rule| rule.name.as_str()).collect(), ..changes }
+    }
+
     /// Names each nameless rule after what it does, so that its counters follow it.
     pub fn name_rules(&mut self) {
         if self.rules.iter().all(|rule| !rule.name.is_empty()) {
@@ -49,6 +64,14 @@ impl Policy {
             Arc::make_mut(rule).name = name;
         }
     }
+}
+
+/// Names of rules.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct RuleChanges<'a> {
+    pub created: Vec<&'a str>,
+    pub updated: Vec<&'a str>,
+    pub deleted: Vec<&'a str>,
 }
 
 /// What holds for the whole host.

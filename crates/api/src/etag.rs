@@ -1,0 +1,24 @@
+//! Etags are hashes of content. Clients must not rely on that, but Sanitizer's own do.
+
+use prost::Message;
+
+pub fn etag(message: &impl Message) -> String {
+    etag_of_bytes(&message.encode_to_vec())
+}
+
+pub fn etag_of_bytes(bytes: &[u8]) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(bytes))
+}
+
+/// A message has lost fields that this version does not know.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the daemon's answer has fields that this version does not know, and would be shown wrongly; upgrade this client"
+)]
+pub struct Incomplete;
+
+/// Checks that a message is all that the daemon sent. Read, changed and written back, one that is
+/// not would match more than it did.
+pub fn check_whole(message: &impl Message, its_etag: &str) -> Result<(), Incomplete> {
+    if etag(message) == its_etag { Ok(()) } else { Err(Incomplete) }
+}

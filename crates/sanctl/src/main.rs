@@ -1,0 +1,120 @@
+//! The command-line client.
+
+mod connection;
+mod history;
+mod output;
+mod policy;
+mod rule;
+mod stats;
+mod status;
+mod trace;
+mod write;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use sanitizer_policy::text::printable;
+
+use connection::Connection;
+use output::Format;
+
+/// Manages a Sanitizer daemon.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// What every command is told.
+#[derive(clap::Args)]
+struct Context {
+    /// Tables for people, or JSON for programs
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    /// Whose policy [default: "default"; for history, stats and watch, everyone's]
+    #[arg(long, global = true, env = "SANCTL_OWNER")]
+    owner: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Context {
+    /// As the API takes it: empty if none was given.
+    fn owner(&self) -> String {
+        self.owner.clone().unwrap_or_default()
+    }
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show the daemon, its interfaces and the owners
+    Status,
+    /// Show the daemon's version and limits
+    Info,
+    /// Print a policy, in the form that `apply` reads
+    Get(policy::Get),
+    /// Replace a policy with a file's
+    Apply(policy::Apply),
+    /// Show what `apply` would change; exits with 1 if there is anything
+    Diff(policy::File),
+    /// Check a policy file; needs no daemon and no root
+    Check(policy::File),
+    /// Keep a commit that was made with --confirm-within
+    Confirm(history::Confirm),
+    /// Put an earlier policy back
+    Rollback(history::Rollback),
+    /// List the commits, newest first
+    History(history::History),
+    /// Print each commit as it is made
+    Watch,
+    /// Read and change single rules
+    #[command(subcommand)]
+    Rule(rule::Command),
+    /// Choose the interfaces that are filtered
+    #[command(subcommand)]
+    Interface(status::Interface),
+    /// Show counters and latencies
+    Stats(stats::Stats),
+    /// Set how many packets are timed
+    Sampling(stats::Sampling),
+    /// Say what would happen to a packet
+    Trace(Box<trace::Trace>),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Arguments { context, command } = Arguments::parse();
+    run(&context, command).await.unwrap_or_else(|error| {
+        // A reader such as `head` has had enough.
+        if error.downcast_ref::<output::Closed>().is_some() {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("sanctl: {}", printable(&connection::explain(&error)));
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(context: &Context, command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Diff(file) => return policy::diff(context, &file).await,
+        Command::Status => status::status(context).await,
+        Command::Info => status::info(context).await,
+        Command::Get(get) => get.run(context).await,
+        Command::Apply(apply) => apply.run(context).await,
+        Command::Check(file) => policy::check(context, &file),
+        Command::Confirm(confirm) => confirm.run(context).await,
+        Command::Rollback(rollback) => rollback.run(context).await,
+        Command::History(history) => history.run(context).await,
+        Command::Watch => history::watch(context).await,
+        Command::Rule(command) => command.run(context).await,
+        Command::Interface(command) => command.run(context).await,
+        Command::Stats(stats) => stats.run(context).await,
+        Command::Sampling(sampling) => sampling.run(context).await,
+        Command::Trace(trace) => trace.run(context).await,
+    }
+    .map(|()| ExitCode::SUCCESS)
+}

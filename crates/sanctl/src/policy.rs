@@ -1,0 +1,111 @@
+//! `get`, `apply`, `diff` and `check`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use sanitizer_api::convert;
+use sanitizer_policy::{DEFAULT_OWNER, Host, Policy, Ruleset, json};
+use serde_json::json;
+
+use crate::{Context, output, write};
+
+/// After this long, a diff is still right but no longer the shortest.
+const DIFF_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct File {
+    /// The policy; - for standard input
+    #[arg(short, long = "file", value_name = "FILE")]
+    file: PathBuf,
+}
+
+impl File {
+    fn read(&self, context: &Context) -> Result<Policy> {
+        let read = || {
+            let mut policy = match self.file.to_str() {
+                Some("-") => json::read_file(std::io::stdin())?,
+                _ => json::read_file(std::fs::File::open(&self.file)?)?,
+            };
+            if let Some(owner) = context.owner.as_ref().filter(|owner| **owner != policy.owner) {
+                ensure!(
+                    policy.owner == DEFAULT_OWNER,
+                    "it belongs to the owner \"{}\", but --owner names another",
+                    policy.owner
+                );
+                policy.owner.clone_from(owner);
+                policy.validate()?;
+            }
+            Ok(policy)
+        };
+        read().with_context(|| self.file.display().to_string())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Get {
+    /// An entry of the history [default: the policy in force]
+    #[arg(long)]
+    revision: Option<u64>,
+}
+
+impl Get {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        output::print(&json::write_policy(
+            &download(context, &context.owner(), self.revision.unwrap_or(0)).await?,
+        ))
+    }
+}
+
+pub async fn download(context: &Context, owner: &str, revision: u64) -> Result<Policy> {
+    let (message, etag) = context.connection.open().await?.download(owner, revision).await?;
+    sanitizer_api::etag::check_whole(&message, &etag)?;
+    Ok(convert::policy_from_api(message)?)
+}
+
+#[derive(clap::Args)]
+pub struct Apply {
+    #[command(flatten)]
+    file: File,
+    #[command(flatten)]
+    options: write::Options,
+}
+
+impl Apply {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let policy = convert::policy_to_api(&self.file.read(context)?);
+        let result = context.connection.open().await?.apply(policy, self.options.for_api()).await?;
+        self.options.report(context, Some(result))
+    }
+}
+
+pub async fn diff(context: &Context, file: &File) -> Result<ExitCode> {
+    let wanted = file.read(context)?;
+    let current = download(context, &wanted.owner, 0).await?;
+    // Without the commas between lines, appending a rule does not change the one before it.
+    let [old, new] =
+        [&current, &wanted].map(|policy| json::write_policy(policy).replace(",\n", "\n"));
+    let lines = similar::TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new);
+    let text = lines.unified_diff().context_radius(1).header("in force", "file").to_string();
+
+    let changes = current.rule_changes(&wanted);
+    let value = || json!({"different": old != new, "created": changes.created, "updated": changes.updated, "deleted": changes.deleted, "diff": text});
+    context.output.show_value(value, || text.clone())?;
+    Ok(if old == new { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn check(context: &Context, file: &File) -> Result<()> {
+    let policy = file.read(context)?;
+    let ruleset = Ruleset::new([&policy]);
+    let compiled = sanitizer_compiler::compile(&ruleset, &Host::stand_in(&ruleset))?;
+    let warnings = [policy.warnings(), compiled.warnings(&ruleset, &policy.owner)].concat();
+    warnings.iter().for_each(write::warn);
+
+    let (rules, steps) = (policy.rules.len(), compiled.worst_steps);
+    let listed = warnings.iter().map(|warning| json!({"rule": warning.rule.clone().unwrap_or_default(), "message": warning.message}));
+    context.output.show_value(
+        || json!({"owner": policy.owner, "rules": rules, "worst_steps": steps, "warnings": listed.collect::<Vec<_>>()}),
+        || format!("valid: {rules} rules, {} warnings, at most {steps} steps a packet", warnings.len()),
+    )
+}

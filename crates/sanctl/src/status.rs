@@ -1,0 +1,139 @@
+//! `status`, `info` and `interface`.
+
+use anyhow::Result;
+use sanitizer_api::v1::{self, XdpMode};
+use sanitizer_policy::text::printable;
+
+use crate::Context;
+use crate::output::{sections, table, time, to_json};
+
+pub async fn status(context: &Context) -> Result<()> {
+    let status = context
+        .connection
+        .open()
+        .await?
+        .daemon()
+        .get_status(v1::GetStatusRequest {})
+        .await?
+        .into_inner();
+    context.output.show(&status, |status| {
+        let head = format!(
+            "sanitizerd {}, running since {}\nrevision {}: {} rules in {:.1} MB of tables\nfiltering {} when the daemon stops",
+            printable(&status.version),
+            time(status.start_time),
+            status.revision,
+            status.rule_count,
+            status.table_bytes as f64 / 1e6,
+            if status.pinned { "goes on" } else { "ends" },
+        );
+        let owners = status.owners.iter().map(|last| {
+            let waiting = last.confirm_deadline.map(|due| format!("rolls back at {} unless confirmed", time(Some(due))));
+            [last.owner.clone(), last.rule_count.to_string(), last.revision.to_string(), last.policy_etag.clone(), waiting.unwrap_or_default()]
+        });
+        let problems = status.problems.iter().map(|problem| [problem.clone()]);
+        sections([head, interfaces(&status.interfaces), table(["OWNER", "RULES", "REVISION", "ETAG", "NOTE"], owners), table(["PROBLEM"], problems)])
+    })
+}
+
+fn interfaces(interfaces: &[v1::Interface]) -> String {
+    let row = |interface: &v1::Interface| {
+        let mode = match interface.mode() {
+            XdpMode::Native => "native",
+            XdpMode::Generic => "generic",
+            XdpMode::Unspecified => "not attached",
+        };
+        [interface.name.clone(), mode.into(), interface.note.clone()]
+    };
+    table(["INTERFACE", "MODE", "NOTE"], interfaces.iter().map(row))
+}
+
+pub async fn info(context: &Context) -> Result<()> {
+    let info = context
+        .connection
+        .open()
+        .await?
+        .daemon()
+        .get_info(v1::GetInfoRequest {})
+        .await?
+        .into_inner();
+    context.output.show(&info, |info| {
+        let limits = to_json(&info.limits.unwrap_or_default());
+        let rows = limits
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| [name.clone(), value.to_string()]);
+        sections([
+            format!("sanitizerd {}", printable(&info.version)),
+            table(["LIMIT", "VALUE"], rows),
+        ])
+    })
+}
+
+#[derive(clap::Subcommand)]
+pub enum Interface {
+    /// List the interfaces and their modes
+    List,
+    /// Filter an interface from now on
+    Attach {
+        name: String,
+        /// Where the program runs [default: as the daemon's --xdp-mode says]
+        #[arg(long, value_name = "MODE", value_parser = ["native", "generic"])]
+        xdp_mode: Option<String>,
+        /// Check, but change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Stop filtering an interface
+    Detach {
+        name: String,
+        /// Check, but change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+impl Interface {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let mut service = context.connection.open().await?.daemon();
+        match self {
+            Self::List => {
+                let listed =
+                    service.get_status(v1::GetStatusRequest {}).await?.into_inner().interfaces;
+                context
+                    .output
+                    .show_value(|| listed.iter().map(to_json).collect(), || interfaces(&listed))
+            }
+            Self::Attach { name, xdp_mode, dry_run } => {
+                let mode = xdp_mode.and_then(|mode| {
+                    XdpMode::from_str_name(&format!("XDP_MODE_{}", mode.to_uppercase()))
+                });
+                let request = v1::AttachInterfaceRequest {
+                    name,
+                    mode: mode.unwrap_or_default().into(),
+                    validate_only: dry_run,
+                };
+                let interface = service
+                    .attach_interface(request)
+                    .await?
+                    .into_inner()
+                    .interface
+                    .unwrap_or_default();
+                context
+                    .output
+                    .show(&interface, |interface| interfaces(std::slice::from_ref(interface)))
+            }
+            Self::Detach { name, dry_run } => {
+                let done = format!(
+                    "{} {}",
+                    printable(&name),
+                    if dry_run { "can be detached" } else { "is detached" }
+                );
+                let response = service
+                    .detach_interface(v1::DetachInterfaceRequest { name, validate_only: dry_run })
+                    .await?;
+                context.output.show(response.get_ref(), |_| done)
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! `trace`.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use sanitizer_api::v1::{self, trace_packet_request::Packet};
+use sanitizer_policy::names::{PROTOCOLS, TCP_FLAGS, look_up};
+use sanitizer_policy::text::{printable, quoted};
+
+use crate::Context;
+use crate::output::to_json;
+
+#[derive(clap::Args)]
+pub struct Trace {
+    /// The source address
+    #[arg(long, required_unless_present = "frame")]
+    src: Option<IpAddr>,
+    /// The destination address
+    #[arg(long, required_unless_present = "frame")]
+    dst: Option<IpAddr>,
+    /// A name or a number
+    #[arg(long, default_value = "tcp", value_parser = protocol)]
+    protocol: u32,
+    #[arg(long, value_name = "PORT", default_value_t = 40_000)]
+    src_port: u32,
+    #[arg(long, value_name = "PORT", default_value_t = 80)]
+    dst_port: u32,
+    /// The interface that it comes by [default: the daemon's first]
+    #[arg(long, value_name = "IF")]
+    interface: Option<String>,
+    #[arg(long, value_name = "ID")]
+    vlan: Option<u32>,
+    /// [default: 64]
+    #[arg(long)]
+    ttl: Option<u32>,
+    #[arg(long, default_value_t = 0)]
+    dscp: u32,
+    /// Names with commas between them; "" for none [default: syn]
+    #[arg(long, value_name = "FLAGS", value_parser = flags)]
+    tcp_flags: Option<u32>,
+    /// [default: 65535]
+    #[arg(long)]
+    window: Option<u32>,
+    /// Give it an MSS option
+    #[arg(long)]
+    mss: Option<u32>,
+    /// Give it a window-scale option
+    #[arg(long, value_name = "SCALE")]
+    window_scale: Option<u32>,
+    #[arg(long, value_name = "TYPE", default_value_t = 8)]
+    icmp_type: u32,
+    #[arg(long, value_name = "CODE", default_value_t = 0)]
+    icmp_code: u32,
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    payload_bytes: u32,
+    /// A whole Ethernet frame, in place of a description
+    #[arg(long, value_name = "HEX", value_parser = frame, conflicts_with_all = ["src", "dst"])]
+    frame: Option<Frame>,
+}
+
+#[derive(Clone)]
+struct Frame(Vec<u8>);
+
+fn frame(text: &str) -> Result<Frame, hex::FromHexError> {
+    hex::decode(text.split_whitespace().collect::<String>()).map(Frame)
+}
+
+fn protocol(text: &str) -> Result<u32, String> {
+    text.parse().or_else(|_| look_up("protocol", text, PROTOCOLS))
+}
+
+fn flags(text: &str) -> Result<u32, String> {
+    text.split(',')
+        .filter(|name| !name.is_empty())
+        .try_fold(0, |bits, name| Ok(bits | look_up("flag", name, TCP_FLAGS)?))
+}
+
+impl Trace {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let [src, dst] = [self.src, self.dst]
+            .map(|address| address.map(|address| address.to_string()).unwrap_or_default());
+        let description = v1::PacketDescription {
+            src,
+            dst,
+            protocol: self.protocol,
+            src_port: self.src_port,
+            dst_port: self.dst_port,
+            vlan: self.vlan,
+            ttl: self.ttl,
+            dscp: self.dscp,
+            tcp_flags: self.tcp_flags,
+            window: self.window,
+            mss: self.mss,
+            window_scale: self.window_scale,
+            icmp_type: self.icmp_type,
+            icmp_code: self.icmp_code,
+            payload_bytes: self.payload_bytes,
+        };
+        let packet =
+            self.frame.map_or(Packet::Description(description), |frame| Packet::Frame(frame.0));
+        let request = v1::TracePacketRequest {
+            interface: self.interface.unwrap_or_default(),
+            packet: Some(packet),
+        };
+        let response = context.connection.open().await?.trace().trace_packet(request).await?;
+        context.output.show(response.get_ref(), for_people)
+    }
+}
+
+fn for_people(trace: &v1::TracePacketResponse) -> String {
+    let mut lines = vec![match trace.rule.as_str() {
+        "" => "rule      none".into(),
+        name => format!("rule      {} of the owner {}", quoted(name), quoted(&trace.owner)),
+    }];
+    let named = to_json(trace);
+    lines.extend(
+        named["operators"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|name| format!("operator  {}", name.as_str().unwrap_or("unknown"))),
+    );
+    lines.extend(trace.rewrites.iter().map(|rewrite| {
+        format!("rewrite   {}: {} -> {}", rewrite.field, rewrite.before, rewrite.after)
+    }));
+    lines.push(match trace.verdict() {
+        v1::Verdict::Drop => format!("verdict   drop ({})", trace.drop_reason),
+        _ => "verdict   pass".into(),
+    });
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}

@@ -1,0 +1,154 @@
+//! Who is calling, and what they may do. Every call passes the gate, health and reflection too.
+
+mod clients;
+mod reloading;
+mod tls;
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use sanitizer_api::v1::ErrorReason;
+use sanitizer_api::{Failure, convert, schema};
+use tonic::Request;
+use tonic::transport::server::UdsConnectInfo;
+
+use clients::{Client, Clients, Proof, Role};
+use reloading::Reloading;
+pub use tls::Tls;
+
+/// The path of a call, which tonic does not show to an interceptor.
+#[derive(Clone)]
+pub struct CallPath(pub String);
+
+pub struct Gate {
+    /// Without them, TCP is plain, on loopback, and open to all.
+    clients: Option<Reloading<Clients>>,
+    writes: HashSet<String>,
+}
+
+impl Gate {
+    pub fn new(access_file: Option<&Path>) -> anyhow::Result<Self> {
+        let load = |path: &Path| {
+            let file = path.to_owned();
+            Reloading::new(vec![file.clone()], move || Clients::read(&file))
+        };
+        let writes = schema::methods()
+            .into_iter()
+            .filter(schema::is_write)
+            .map(|method| schema::path(&method));
+        Ok(Self { clients: access_file.map(load).transpose()?, writes: writes.collect() })
+    }
+
+    /// Lets a call in, with its [`Caller`] attached.
+    pub fn admit(self: &Arc<Self>, mut request: Request<()>) -> Result<Request<()>, Failure> {
+        let caller = self.identify(&request)?;
+        let is_write =
+            request.extensions().get::<CallPath>().is_none_or(|path| self.writes.contains(&path.0));
+        if is_write && caller.client.role != Role::Admin {
+            return Err(caller.refuse("is read-only"));
+        }
+        request.extensions_mut().insert(caller);
+        Ok(request)
+    }
+
+    fn identify(self: &Arc<Self>, request: &Request<()>) -> Result<Caller, Failure> {
+        let trusted = |name| Caller { client: Arc::new(Client::unlimited(name)), proof: None };
+        if let Some(unix) = request.extensions().get::<UdsConnectInfo>() {
+            return Ok(trusted(
+                unix.peer_cred.map_or("local user".into(), |peer| format!("uid {}", peer.uid())),
+            ));
+        }
+        let Some(clients) = &self.clients else {
+            return Ok(trusted("anonymous on loopback".into()));
+        };
+        let token = request
+            .metadata()
+            .get("authorization")
+            .map(|header| Proof::of_header(header.as_bytes()));
+        let proof = token.or_else(|| {
+            request.peer_certs()?.first().map(|certificate| Proof::of_certificate(certificate))
+        });
+        let proof = proof.ok_or_else(|| {
+            Failure::new(
+                ErrorReason::NoCredentials,
+                "the call needs a client certificate or a token",
+            )
+        })?;
+        Ok(Caller { client: clients.get().find(&proof)?, proof: Some((self.clone(), proof)) })
+    }
+}
+
+/// Someone who has been let in.
+#[derive(Clone)]
+pub struct Caller {
+    client: Arc<Client>,
+    proof: Option<(Arc<Gate>, Proof)>,
+}
+
+impl Caller {
+    /// Parts a request into who sent it and what it says.
+    pub fn of<T>(request: Request<T>) -> (Self, T) {
+        let (_, mut extensions, message) = request.into_parts();
+        (extensions.remove().expect("every call has passed the gate"), message)
+    }
+
+    /// For the history and the log.
+    pub fn name(&self) -> &str {
+        &self.client.name
+    }
+
+    pub fn sees(&self, owner: &str) -> bool {
+        self.client.owners.as_ref().is_none_or(|owners| owners.iter().any(|own| own == owner))
+    }
+
+    /// The owner that an `owner` field means, if the caller may act for it.
+    pub fn owner(&self, field: &str) -> Result<String, Failure> {
+        match convert::owner_from_api(field)? {
+            owner if self.sees(owner) => Ok(owner.to_owned()),
+            owner => Err(self.refuse(&format!("may not act for the owner \"{owner}\""))),
+        }
+    }
+
+    /// Tells the owners meant by a field that, when empty, means all that the caller sees.
+    pub fn owners(
+        &self,
+        field: &str,
+    ) -> Result<impl Fn(&str) -> bool + Clone + Send + use<>, Failure> {
+        let (only, caller) =
+            ((!field.is_empty()).then(|| self.owner(field)).transpose()?, self.clone());
+        Ok(move |owner: &str| {
+            only.as_ref().map_or_else(|| caller.sees(owner), |only| only == owner)
+        })
+    }
+
+    /// For what concerns the whole host.
+    pub fn require_unlimited(&self) -> Result<(), Failure> {
+        match self.client.owners {
+            Some(_) => {
+                Err(self.refuse("is limited to some owners, and this concerns the whole host"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// For streams, which may outlast their credentials.
+    pub fn check_unchanged(&self) -> Result<(), Failure> {
+        let now = self
+            .proof
+            .as_ref()
+            .and_then(|(gate, proof)| Some(gate.clients.as_ref()?.get().find(proof)));
+        match now.transpose()? {
+            Some(client) if client != self.client => {
+                Err(self.refuse("has other rights now; call again"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn refuse(&self, why: &str) -> Failure {
+        let message = format!("the client {:?} {why}", self.name());
+        tracing::warn!("refused a call: {message}");
+        Failure::new(ErrorReason::NotAllowed, message)
+    }
+}

@@ -1,0 +1,47 @@
+//! A value made from files, and made again when they change.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Changes when a file is written to or replaced.
+type Stamp = Option<(u64, u64, i64, i64)>;
+
+pub struct Reloading<T> {
+    files: Vec<PathBuf>,
+    make: Box<dyn Fn() -> anyhow::Result<T> + Send + Sync>,
+    current: Mutex<(Vec<Stamp>, Arc<T>)>,
+}
+
+impl<T> Reloading<T> {
+    pub fn new(
+        files: Vec<PathBuf>,
+        make: impl Fn() -> anyhow::Result<T> + Send + Sync + 'static,
+    ) -> anyhow::Result<Self> {
+        let current = Mutex::new((stamps(&files), Arc::new(make()?)));
+        Ok(Self { files, make: Box::new(make), current })
+    }
+
+    /// While the files are bad, as between writing a certificate and its key, the last good value stays.
+    pub fn get(&self) -> Arc<T> {
+        let (seen, value) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = stamps(&self.files);
+        if now != *seen {
+            *seen = now;
+            match (self.make)() {
+                Ok(new) => {
+                    tracing::info!("reloaded {}", self.files[0].display());
+                    *value = Arc::new(new);
+                }
+                Err(error) => tracing::error!("cannot reload, and going on as before: {error:#}"),
+            }
+        }
+        value.clone()
+    }
+}
+
+fn stamps(files: &[PathBuf]) -> Vec<Stamp> {
+    let stamp =
+        |file: std::fs::Metadata| (file.ino(), file.size(), file.ctime(), file.ctime_nsec());
+    files.iter().map(|path| path.metadata().ok().map(stamp)).collect()
+}

@@ -1,0 +1,81 @@
+//! What the services share. Writers take turns at the engine, and readers never wait for it.
+
+use std::sync::{Arc, MutexGuard};
+use std::time::SystemTime;
+
+use sanitizer_api::Failure;
+use sanitizer_api::v1::ErrorReason;
+use tokio::sync::{Mutex, watch};
+
+use crate::engine::{Engine, Kernel, Shared, State};
+
+pub struct Daemon {
+    engine: Arc<Mutex<Engine>>,
+    shared: Arc<Shared>,
+    stopping: watch::Sender<bool>,
+    pub start_time: SystemTime,
+}
+
+impl Daemon {
+    pub fn new(engine: Engine) -> Self {
+        Self {
+            shared: engine.shared().clone(),
+            engine: Arc::new(Mutex::new(engine)),
+            stopping: watch::Sender::new(false),
+            start_time: SystemTime::now(),
+        }
+    }
+
+    /// Waits for its turn. Once `work` has begun it runs to its end, even if the caller has gone.
+    pub async fn with_engine<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Engine) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let mut engine = self.engine.clone().lock_owned().await;
+        if *self.stopping.borrow() {
+            return Err(stopping());
+        }
+        blocking(move || work(&mut engine)).await
+    }
+
+    pub fn state(&self) -> Arc<State> {
+        self.shared.state.borrow().clone()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Arc<State>> {
+        self.shared.state.subscribe()
+    }
+
+    pub fn kernel(&self) -> MutexGuard<'_, Kernel> {
+        self.shared.kernel()
+    }
+
+    pub fn problems(&self) -> Vec<String> {
+        self.shared.problems.borrow().values().cloned().collect()
+    }
+
+    /// Ends the streams, refuses further writes, and waits for the one in progress.
+    pub async fn stop(&self) {
+        self.stopping.send_replace(true);
+        drop(self.engine.lock().await);
+    }
+
+    pub async fn stopped(&self) -> Failure {
+        _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
+        stopping()
+    }
+}
+
+fn stopping() -> Failure {
+    Failure::new(ErrorReason::Stopping, "the daemon is stopping")
+}
+
+/// Runs slow work off the threads that serve connections.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|error| {
+        Failure::new(ErrorReason::Unspecified, format!("the daemon has a bug: {error}"))
+    })?
+}

@@ -1,0 +1,360 @@
+//! Writes to policies, their confirmation and their rollback.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use prost::Message;
+use sanitizer_api::etag::etag_of_bytes;
+use sanitizer_api::v1::{self, ErrorReason, rule_write};
+use sanitizer_api::{Failure, convert};
+use sanitizer_compiler::Compiled;
+use sanitizer_dataplane::host::Snapshot;
+use sanitizer_policy::text::quoted;
+use sanitizer_policy::{Host, Policy, Ruleset, Warning};
+
+use super::edit::{Draft, record};
+use super::{Engine, MAX_OWNERS, Owner, Problem, State, compile, kernel_failure};
+use crate::store::{Edit, Setting};
+
+const MAX_WARNINGS: usize = 100;
+const MAX_REQUEST_ID_BYTES: usize = 128;
+const MAX_COMMENT_BYTES: usize = 1024;
+const MAX_CONFIRM_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The answer to any write: its result, and the rule that it left if it was about one.
+pub type Receipt = v1::CreateRuleResponse;
+
+pub enum Change {
+    Replace(Policy),
+    Rule(rule_write::Write),
+    Batch(Vec<v1::RuleWrite>),
+    /// To a revision, or with 0 to the one before the last.
+    Rollback(u64),
+}
+
+pub struct Write {
+    pub owner: String,
+    pub author: String,
+    pub change: Change,
+    pub options: v1::WriteOptions,
+    /// Tells a retry from another request with the same id.
+    pub request_hash: String,
+    /// Stored in the same transaction.
+    pub setting: Option<(Setting, String)>,
+}
+
+impl Write {
+    pub fn new(owner: &str, author: &str, change: Change) -> Self {
+        let (owner, author) = (owner.to_owned(), author.to_owned());
+        Self {
+            owner,
+            author,
+            change,
+            options: Default::default(),
+            request_hash: String::new(),
+            setting: None,
+        }
+    }
+}
+
+/// What a change comes to.
+struct Planned {
+    policy: Policy,
+    operation: String,
+    record: Option<v1::RuleRecord>,
+}
+
+impl Engine {
+    pub fn write(&mut self, write: Write) -> Result<Receipt, Failure> {
+        let Write { owner: name, author, change, options, request_hash, setting } = write;
+        let wait = check_options(&options).map_err(|failure| failure.within("options"))?;
+        if let Some(receipt) = self.earlier_answer(&name, &options, &request_hash)? {
+            return Ok(receipt);
+        }
+        let mut state = State::clone(&self.state());
+        let mut owner = Owner::clone(&state.owner(&name));
+        check_preconditions(&owner, &options, &change)?;
+
+        let Planned { policy, operation, record } = self.plan(&owner, change)?;
+        if state
+            .owners
+            .values()
+            .filter(|other| other.policy.owner != name && !other.is_empty())
+            .count()
+            >= MAX_OWNERS
+        {
+            return Err(Failure::new(
+                ErrorReason::LimitExceeded,
+                format!("{MAX_OWNERS} owners have a policy, which is the limit"),
+            ));
+        }
+        let (ruleset, host) = (Ruleset::new(state.policies_with(&policy)), current_host()?);
+        let compiled = compile(&ruleset, &host)?;
+        let stored = convert::policy_to_api(&policy).encode_to_vec();
+        let mut result = v1::WriteResult {
+            policy_etag: etag_of_bytes(&stored),
+            ..warnings(&policy, &ruleset, &compiled, &host)
+        };
+        let now = SystemTime::now();
+        result.commit = (result.policy_etag != owner.etag).then(|| v1::Commit {
+            revision: if options.validate_only { 0 } else { state.revision + 1 },
+            owner: name.clone(),
+            author: author.clone(),
+            time: Some(now.into()),
+            operation: operation.clone(),
+            comment: options.comment.clone(),
+            policy_etag: result.policy_etag.clone(),
+            confirm_deadline: wait.map(|wait| (now + wait).into()),
+            ..count_changes(&owner.policy, &policy)
+        });
+        let (commit, receipt) = (result.commit.clone(), Receipt { result: Some(result), record });
+        if options.validate_only {
+            return Ok(receipt);
+        }
+
+        let mut edits: Vec<_> =
+            setting.iter().map(|(setting, value)| Edit::Set(*setting, value)).collect();
+        if !options.request_id.is_empty() {
+            edits.push(Edit::AddReceipt {
+                owner: &name,
+                request_id: &options.request_id,
+                request_hash: &request_hash,
+                receipt: &receipt,
+            });
+        }
+        let Some(commit) = commit else {
+            self.store.save(&edits)?;
+            tracing::info!(author, owner = name, "{operation}: no change");
+            return Ok(receipt);
+        };
+
+        let settled = owner.settle();
+        edits.extend(settled.iter().map(Edit::AmendCommit));
+        edits.extend(
+            owner.advance(policy, &commit, stored.len()).into_iter().map(Edit::ForgetCommit),
+        );
+        edits.push(Edit::AddCommit { commit: &commit, policy: &stored });
+        state.revision = commit.revision;
+        state.owners.insert(name.clone(), Arc::new(owner));
+        let forgotten = state.forget_an_empty_owner();
+        if let Some(owner) = &forgotten {
+            edits.extend(owner.commits().map(|commit| Edit::ForgetCommit(commit.revision)));
+            edits.push(Edit::ForgetReceipts { owner: &owner.policy.owner });
+        }
+        self.enforce(commit.revision, ruleset, &host, compiled.tables, &edits)?;
+        self.shared.state.send_replace(Arc::new(state));
+        tracing::info!(author, owner = name, revision = commit.revision, "{operation}");
+        Ok(receipt)
+    }
+
+    pub fn confirm(
+        &mut self,
+        author: &str,
+        name: &str,
+        request: &v1::ConfirmCommitRequest,
+    ) -> Result<v1::Commit, Failure> {
+        let mut state = State::clone(&self.state());
+        let mut owner = Owner::clone(&state.owner(name));
+        let is_meant = |commit: &v1::Commit| match request.revision {
+            0 => commit.confirm_deadline.is_some(),
+            revision => commit.revision == revision,
+        };
+        let is_late = owner.deadline.is_some_and(|deadline| deadline <= Instant::now());
+        let Some(last) = owner.last_commit().filter(|commit| is_meant(commit) && !is_late).cloned()
+        else {
+            let cause = format!(
+                "no such commit of \"{name}\" is waiting to be confirmed; the history shows whether it was rolled back"
+            );
+            return Err(Failure::new(ErrorReason::NothingToConfirm, cause));
+        };
+        let Some(settled) = owner.settle().filter(|_| !request.validate_only) else {
+            return Ok(last);
+        };
+        self.store.save(&[Edit::AmendCommit(&settled)])?;
+        state.owners.insert(name.to_owned(), Arc::new(owner));
+        self.shared.state.send_replace(Arc::new(state));
+        tracing::info!(author, owner = name, revision = settled.revision, "confirm");
+        Ok(settled)
+    }
+
+    /// Rolls back each commit whose time is up.
+    pub fn roll_back_unconfirmed(&mut self) -> Result<(), Failure> {
+        let (state, now) = (self.state(), Instant::now());
+        let (mut failure, mut unstored) = (None, Vec::new());
+        for (name, owner) in
+            state.owners.iter().filter(|(_, owner)| owner.deadline.is_some_and(|due| due <= now))
+        {
+            if let Err(error) = self.write(Write::new(name, "confirm timer", Change::Rollback(0))) {
+                failure = Some(Failure::new(
+                    error.reason,
+                    format!("cannot store the rollback of \"{name}\": {error}"),
+                ));
+                unstored.push(self.plan(owner, Change::Rollback(0))?.policy);
+            }
+        }
+        self.shared.set_problem(Problem::Rollback, failure.as_ref().map(Failure::to_string));
+        // A full disk must not keep an operator locked out. The stored deadline has passed, so a
+        // restart comes to the same rollback.
+        if !unstored.is_empty() {
+            let state = self.state();
+            let others = state
+                .policies()
+                .filter(|policy| unstored.iter().all(|back| back.owner != policy.owner));
+            self.enforce_unstored(Ruleset::new(others.chain(&unstored)), &current_host()?)?;
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn earlier_answer(
+        &self,
+        owner: &str,
+        options: &v1::WriteOptions,
+        hash: &str,
+    ) -> Result<Option<Receipt>, Failure> {
+        if options.request_id.is_empty() || options.validate_only {
+            return Ok(None);
+        }
+        match self.store.receipt(owner, &options.request_id)? {
+            Some((earlier, _)) if earlier != hash => Err(Failure::of_field(
+                ErrorReason::RequestIdReused,
+                "options.request_id",
+                "it was used for a different request",
+            )),
+            found => Ok(found.map(|(_, receipt)| receipt)),
+        }
+    }
+
+    fn plan(&self, owner: &Owner, change: Change) -> Result<Planned, Failure> {
+        let name = &owner.policy.owner;
+        let planned = |policy, operation| Planned { policy, operation, record: None };
+        Ok(match change {
+            Change::Replace(policy) => planned(policy, "apply".into()),
+            Change::Rule(write) => {
+                let verb = match &write {
+                    rule_write::Write::Create(_) => "create rule".into(),
+                    rule_write::Write::Update(_) => "update rule".into(),
+                    rule_write::Write::Delete(delete) => {
+                        format!("delete rule {}", quoted(&delete.name))
+                    }
+                };
+                let mut draft = Draft::of(&owner.policy);
+                let (position, policy) = (draft.write(write)?, draft.finish());
+                let rule = position.map(|position| policy.rules[position].clone());
+                let operation = rule
+                    .as_ref()
+                    .map_or(verb.clone(), |rule| format!("{verb} {}", quoted(&rule.name)));
+                Planned { policy, operation, record: rule.as_deref().map(record) }
+            }
+            Change::Batch(writes) => {
+                let (mut draft, operation) =
+                    (Draft::of(&owner.policy), format!("batch of {}", writes.len()));
+                draft.write_all(writes)?;
+                planned(draft.finish(), operation)
+            }
+            Change::Rollback(0) => match owner.commits().rev().take(2).collect::<Vec<_>>()[..] {
+                [_, before] => self.plan(owner, Change::Rollback(before.revision))?,
+                [_] => planned(Policy::empty(name), "roll back to an empty policy".into()),
+                _ => {
+                    return Err(Failure::new(
+                        ErrorReason::RevisionNotFound,
+                        format!("\"{name}\" has no commit to roll back"),
+                    ));
+                }
+            },
+            Change::Rollback(revision) => planned(
+                self.policy_at(name, revision)?,
+                format!("roll back to revision {revision}"),
+            ),
+        })
+    }
+}
+
+fn current_host() -> Result<Host, Failure> {
+    Ok(Snapshot::take().map_err(kernel_failure)?.host())
+}
+
+/// Returns how long the write may wait for its confirmation.
+fn check_options(options: &v1::WriteOptions) -> Result<Option<Duration>, Failure> {
+    for (field, text, limit) in [
+        ("request_id", &options.request_id, MAX_REQUEST_ID_BYTES),
+        ("comment", &options.comment, MAX_COMMENT_BYTES),
+    ] {
+        if text.len() > limit {
+            return Err(Failure::invalid(
+                field,
+                format!("{} bytes are more than the limit of {limit}", text.len()),
+            ));
+        }
+    }
+    let checked = |wait| {
+        let sound = Duration::try_from(wait)
+            .ok()
+            .filter(|wait| !wait.is_zero() && *wait <= MAX_CONFIRM_WAIT);
+        sound.ok_or_else(|| {
+            Failure::invalid("confirm_within", "it must be above zero, and at most a day")
+        })
+    };
+    options.confirm_within.map(checked).transpose()
+}
+
+fn check_preconditions(
+    owner: &Owner,
+    options: &v1::WriteOptions,
+    change: &Change,
+) -> Result<(), Failure> {
+    let name = &owner.policy.owner;
+    if !options.policy_etag.is_empty() && options.policy_etag != owner.etag {
+        let cause =
+            format!("the policy of \"{name}\" has changed since it was read; read it again");
+        return Err(Failure::of_field(ErrorReason::EtagMismatch, "options.policy_etag", cause));
+    }
+    // A second timer would fall back on a policy that nobody confirmed.
+    let ends_the_wait = matches!(change, Change::Rollback(_)) && options.confirm_within.is_none();
+    if owner.deadline.is_some() && !ends_the_wait {
+        let cause =
+            format!("the last commit of \"{name}\" is waiting; confirm it or roll it back first");
+        return Err(Failure::new(ErrorReason::ConfirmationPending, cause));
+    }
+    Ok(())
+}
+
+/// A commit with only its counts of rules filled in.
+fn count_changes(old: &Policy, new: &Policy) -> v1::Commit {
+    let changes = old.rule_changes(new);
+    v1::Commit {
+        rules_created: changes.created.len() as u32,
+        rules_updated: changes.updated.len() as u32,
+        rules_deleted: changes.deleted.len() as u32,
+        rule_count: new.rules.len() as u32,
+        ..Default::default()
+    }
+}
+
+/// A result with only its warnings filled in.
+fn warnings(
+    policy: &Policy,
+    ruleset: &Ruleset,
+    compiled: &Compiled,
+    host: &Host,
+) -> v1::WriteResult {
+    let absent = policy.rules.iter().flat_map(|rule| {
+        let names = rule
+            .matches
+            .interfaces
+            .iter()
+            .flatten()
+            .filter(|name| !host.interfaces.contains_key(*name));
+        names.map(|name| Warning {
+            rule: Some(rule.name.clone()),
+            message: format!("this host has no interface {} at present", quoted(name)),
+        })
+    });
+    let mut all = policy
+        .warnings()
+        .into_iter()
+        .chain(compiled.warnings(ruleset, &policy.owner))
+        .chain(absent);
+    let listed = all.by_ref().take(MAX_WARNINGS);
+    let warnings = listed.map(convert::warning_to_api).collect();
+    v1::WriteResult { warnings, warnings_omitted: all.count() as u32, ..Default::default() }
+}

@@ -1,0 +1,271 @@
+//! The one writer. A change is validated, compiled, loaded, stored, swapped in, and then answered.
+
+mod commit;
+mod edit;
+mod state;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sanitizer_api::Failure;
+use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_compiler::{Compiled, Tables};
+use sanitizer_dataplane::host::Snapshot;
+use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, Error as KernelError, Mode};
+use sanitizer_policy::{Host, Policy, Ruleset};
+use tokio::sync::watch;
+
+pub use commit::{Change, Receipt, Write};
+pub use edit::{no_such_rule, record};
+pub use state::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS, Owner, State};
+
+use crate::interfaces::Interfaces;
+use crate::store::{Edit, Setting, Store};
+
+/// What is in force.
+pub struct Kernel {
+    pub dataplane: Dataplane,
+    pub interfaces: Interfaces,
+    /// `None` only while the daemon starts.
+    pub enforced: Option<Arc<Enforced>>,
+    pub latency_one_in: u32,
+}
+
+/// What the generation in force was made from.
+#[derive(Default)]
+pub struct Enforced {
+    pub revision: u64,
+    pub ruleset: Ruleset,
+    /// The part of the host that the rules refer to.
+    pub host: Host,
+    pub table_bytes: usize,
+}
+
+/// A kind of trouble that stays in the status until it is over.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Problem {
+    PolicyFile,
+    Rollback,
+    Host,
+}
+
+/// What readers see of the engine.
+pub struct Shared {
+    pub state: watch::Sender<Arc<State>>,
+    pub problems: watch::Sender<BTreeMap<Problem, String>>,
+    kernel: Mutex<Kernel>,
+}
+
+impl Shared {
+    /// Nobody holds this while compiling or writing to disk.
+    pub fn kernel(&self) -> MutexGuard<'_, Kernel> {
+        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_problem(&self, kind: Problem, problem: Option<String>) {
+        self.problems.send_modify(|problems| {
+            problems.remove(&kind);
+            problems.extend(problem.map(|problem| (kind, problem)));
+        });
+    }
+}
+
+pub struct Engine {
+    store: Store,
+    shared: Arc<Shared>,
+}
+
+impl Engine {
+    /// Reads the store. Nothing is enforced until [`Self::start`].
+    pub fn new(
+        store: Store,
+        dataplane: Dataplane,
+        default_mode: Option<Mode>,
+    ) -> Result<Self, Failure> {
+        let stored_rate = store.setting(Setting::LatencyOneIn)?.and_then(|text| text.parse().ok());
+        let latency_one_in = stored_rate.unwrap_or(DEFAULT_SAMPLING);
+        dataplane.set_sampling(latency_one_in).map_err(kernel_failure)?;
+        let kernel = Kernel {
+            dataplane,
+            interfaces: Interfaces::new(default_mode),
+            enforced: None,
+            latency_one_in,
+        };
+        let state = watch::Sender::new(Arc::new(State::load(&store)?));
+        Ok(Self {
+            store,
+            shared: Arc::new(Shared {
+                state,
+                problems: watch::Sender::default(),
+                kernel: Mutex::new(kernel),
+            }),
+        })
+    }
+
+    /// Puts the policies in force, and only then the program on the interfaces.
+    pub fn start(&mut self, named: &[String]) -> Result<(), Failure> {
+        let snapshot = Snapshot::take().map_err(kernel_failure)?;
+        if self.shared.kernel().enforced.is_none() {
+            self.enforce_unstored(Ruleset::new(self.state().policies()), &snapshot.host())?;
+        }
+        let stored = self.store.interfaces()?;
+        let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
+        interfaces.start(dataplane, &snapshot, named, stored).map_err(kernel_failure)
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub fn state(&self) -> Arc<State> {
+        self.shared.state.borrow().clone()
+    }
+
+    pub fn setting(&self, setting: Setting) -> Result<Option<String>, Failure> {
+        Ok(self.store.setting(setting)?)
+    }
+
+    /// An entry of an owner's history.
+    pub fn policy_at(&self, owner: &str, revision: u64) -> Result<Policy, Failure> {
+        let owner = self.state().owner(owner);
+        let commit =
+            owner.commits().find(|commit| commit.revision == revision).ok_or_else(|| {
+                let cause =
+                    format!("the history of \"{}\" has no revision {revision}", owner.policy.owner);
+                Failure::of_field(ErrorReason::RevisionNotFound, "revision", cause)
+            })?;
+        Ok(self.store.policy(commit)?)
+    }
+
+    /// Compiles again if names or addresses that the rules use have changed, then attaches again.
+    pub fn follow_host(&mut self) -> Result<(), Failure> {
+        let snapshot = Snapshot::take().map_err(kernel_failure)?;
+        let (host, enforced) =
+            (snapshot.host(), self.shared.kernel().enforced.clone().unwrap_or_default());
+        let mut outcome = Ok(());
+        if enforced.ruleset.relevant_part(&host) != enforced.host {
+            outcome = self.enforce_unstored(enforced.ruleset.clone(), &host);
+        }
+        let problem = outcome.as_ref().err().map(|failure| {
+            format!("the rules lag behind the host's interfaces or addresses: {failure}")
+        });
+        self.shared.set_problem(Problem::Host, problem);
+
+        let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
+        interfaces.follow(dataplane, &snapshot);
+        outcome
+    }
+
+    pub fn attach(
+        &mut self,
+        author: &str,
+        request: &v1::AttachInterfaceRequest,
+    ) -> Result<v1::Interface, Failure> {
+        let (name, snapshot) = (&request.name, Snapshot::take().map_err(kernel_failure)?);
+        let interface = snapshot.interface(name).map_err(kernel_failure)?;
+        let was_wanted = {
+            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
+            let was_wanted = interfaces.describe(name).is_some();
+            interfaces.check(dataplane, interface, request.mode())?;
+            if request.validate_only {
+                return Ok(interfaces
+                    .describe(name)
+                    .unwrap_or(v1::Interface { name: name.clone(), ..Default::default() }));
+            }
+            interfaces.add(dataplane, interface, request.mode()).map_err(kernel_failure)?;
+            was_wanted
+        };
+        let saved = self.store.save(&[Edit::Attach(name, request.mode())]);
+        let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
+        if saved.is_err() && !was_wanted {
+            interfaces.remove(dataplane, name).map_err(kernel_failure)?;
+        }
+        saved?;
+        tracing::info!(author, interface = name, "attach");
+        Ok(interfaces.describe(name).unwrap_or_default())
+    }
+
+    pub fn detach(
+        &mut self,
+        author: &str,
+        request: &v1::DetachInterfaceRequest,
+    ) -> Result<(), Failure> {
+        let name = &request.name;
+        if self.shared.kernel().interfaces.describe(name).is_none() {
+            let cause = format!(
+                "{} is not one of the daemon's interfaces",
+                sanitizer_policy::text::quoted(name)
+            );
+            return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "name", cause));
+        }
+        if !request.validate_only {
+            self.store.save(&[Edit::Detach(name)])?;
+            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
+            interfaces.remove(dataplane, name).map_err(kernel_failure)?;
+            tracing::info!(author, interface = name, "detach");
+        }
+        Ok(())
+    }
+
+    pub fn set_sampling(&mut self, author: &str, one_in: u32) -> Result<(), Failure> {
+        self.store.save(&[Edit::Set(Setting::LatencyOneIn, &one_in.to_string())])?;
+        let mut kernel = self.shared.kernel();
+        kernel.dataplane.set_sampling(one_in).map_err(kernel_failure)?;
+        kernel.latency_one_in = one_in;
+        tracing::info!(author, one_in, "set latency sampling");
+        Ok(())
+    }
+
+    fn enforce_unstored(&mut self, ruleset: Ruleset, host: &Host) -> Result<(), Failure> {
+        let tables = compile(&ruleset, host)?.tables;
+        self.enforce(self.state().revision, ruleset, host, tables, &[])
+    }
+
+    /// Fills the new maps, stores the edits, and swaps. Until the swap, a failure changes nothing.
+    fn enforce(
+        &mut self,
+        revision: u64,
+        ruleset: Ruleset,
+        host: &Host,
+        tables: Tables,
+        edits: &[Edit],
+    ) -> Result<(), Failure> {
+        let generation =
+            self.shared.kernel().dataplane.prepare(&ruleset, tables).map_err(kernel_failure)?;
+        let enforced = Enforced {
+            revision,
+            host: ruleset.relevant_part(host),
+            table_bytes: generation.bytes(),
+            ruleset,
+        };
+        if !edits.is_empty() {
+            self.store.save(edits)?;
+        }
+        let mut kernel = self.shared.kernel();
+        if let Err(error) = kernel.dataplane.commit(generation) {
+            // The swap stores one pointer and cannot fail in a sound kernel. The store is ahead
+            // now, and a fresh start is the one way to bring the two together.
+            tracing::error!("{error}; exiting");
+            std::process::exit(1);
+        }
+        kernel.enforced = Some(Arc::new(enforced));
+        Ok(())
+    }
+}
+
+pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Failure> {
+    sanitizer_compiler::compile(ruleset, host)
+        .map_err(|error| Failure::new(ErrorReason::LimitExceeded, error.to_string()))
+}
+
+pub fn kernel_failure(error: KernelError) -> Failure {
+    let reason = match error {
+        KernelError::NoSuchInterface { .. } => ErrorReason::InterfaceNotFound,
+        KernelError::NotEthernet(_)
+        | KernelError::HookBusy { .. }
+        | KernelError::NoNativeMode { .. } => ErrorReason::CannotAttach,
+        KernelError::FrameTooLong(_) => ErrorReason::LimitExceeded,
+        _ => ErrorReason::KernelFailed,
+    };
+    Failure::new(reason, error.to_string())
+}

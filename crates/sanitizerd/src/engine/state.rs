@@ -1,0 +1,146 @@
+//! The owners' policies and histories at one revision. A commit makes a new state, sharing the rest.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use sanitizer_api::etag::etag;
+use sanitizer_api::{convert, v1};
+use sanitizer_policy::Policy;
+
+use crate::store::{self, Store};
+
+/// Owners with a policy; and as many more whose policy is empty, before the oldest is forgotten.
+pub const MAX_OWNERS: usize = 1000;
+pub const MAX_HISTORY_ENTRIES: usize = 100;
+pub const MAX_HISTORY_BYTES: usize = 64 << 20;
+/// The policy in force and the one before it are kept whatever their size, for rollback.
+const MIN_HISTORY_ENTRIES: usize = 2;
+
+#[derive(Clone, Default)]
+pub struct State {
+    pub revision: u64,
+    pub owners: BTreeMap<String, Arc<Owner>>,
+}
+
+#[derive(Clone)]
+pub struct Owner {
+    pub policy: Arc<Policy>,
+    pub etag: String,
+    /// Oldest first, each with the size of its stored policy.
+    history: Vec<(Arc<v1::Commit>, usize)>,
+    /// Its commits since the daemon started, whether or not the history still has them.
+    pub commits_made: u64,
+    /// When the last commit is rolled back, unless it is confirmed.
+    pub deadline: Option<Instant>,
+}
+
+impl State {
+    pub fn load(store: &Store) -> Result<Self, store::Error> {
+        let mut histories = BTreeMap::<_, Vec<_>>::new();
+        for (commit, bytes) in store.commits()? {
+            histories.entry(commit.owner.clone()).or_default().push((Arc::new(commit), bytes));
+        }
+        let mut state = Self::default();
+        for (name, history) in histories {
+            let (last, _) = history.last().expect("an owner is known by its commits");
+            state.revision = state.revision.max(last.revision);
+            let (policy, etag, deadline) =
+                (Arc::new(store.policy(last)?), last.policy_etag.clone(), deadline(last));
+            state
+                .owners
+                .insert(name, Arc::new(Owner { policy, etag, history, commits_made: 0, deadline }));
+        }
+        Ok(state)
+    }
+
+    /// An owner that has written nothing has an empty policy.
+    pub fn owner(&self, name: &str) -> Arc<Owner> {
+        self.owners.get(name).cloned().unwrap_or_else(|| {
+            let policy = Policy::empty(name);
+            Arc::new(Owner {
+                etag: etag(&convert::policy_to_api(&policy)),
+                policy: Arc::new(policy),
+                history: Vec::new(),
+                commits_made: 0,
+                deadline: None,
+            })
+        })
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
+        self.owners.values().map(|owner| &*owner.policy)
+    }
+
+    /// The policies, with `policy` in the place of its owner's.
+    pub fn policies_with<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Policy> {
+        self.policies().filter(|other| other.owner != policy.owner).chain([policy])
+    }
+
+    /// The commits of the chosen owners, oldest first.
+    pub fn commits(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<&v1::Commit> {
+        let chosen = self.owners.iter().filter(|(name, _)| is_chosen(name));
+        let mut commits: Vec<_> = chosen.flat_map(|(_, owner)| owner.commits()).collect();
+        commits.sort_unstable_by_key(|commit| commit.revision);
+        commits
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.owners.values().filter_map(|owner| owner.deadline).min()
+    }
+
+    /// Removes and returns the owner that has been empty longest, if there are too many such.
+    pub fn forget_an_empty_owner(&mut self) -> Option<Arc<Owner>> {
+        let empty =
+            || self.owners.values().filter(|owner| owner.is_empty() && owner.deadline.is_none());
+        let oldest = empty().min_by_key(|owner| owner.last_commit().map(|commit| commit.revision));
+        let name = oldest.filter(|_| empty().count() > MAX_OWNERS)?.policy.owner.clone();
+        self.owners.remove(&name)
+    }
+}
+
+impl Owner {
+    pub fn is_empty(&self) -> bool {
+        *self.policy == Policy::empty(&self.policy.owner)
+    }
+
+    /// Oldest first.
+    pub fn commits(&self) -> impl DoubleEndedIterator<Item = &v1::Commit> {
+        self.history.iter().map(|(commit, _)| &**commit)
+    }
+
+    pub fn last_commit(&self) -> Option<&v1::Commit> {
+        self.commits().next_back()
+    }
+
+    /// Ends the wait for a confirmation, if there is one, and returns the commit as it then stands.
+    pub fn settle(&mut self) -> Option<v1::Commit> {
+        self.deadline.take()?;
+        let commit = Arc::make_mut(&mut self.history.last_mut()?.0);
+        commit.confirm_deadline = None;
+        Some(commit.clone())
+    }
+
+    /// Takes on a new policy of `bytes` when stored. Returns the revisions that leave the history.
+    pub fn advance(&mut self, policy: Policy, commit: &v1::Commit, bytes: usize) -> Vec<u64> {
+        (self.policy, self.etag, self.deadline) =
+            (Arc::new(policy), commit.policy_etag.clone(), deadline(commit));
+        self.history.push((Arc::new(commit.clone()), bytes));
+        self.commits_made += 1;
+        let mut total = 0;
+        let fitting =
+            self.history.iter().rev().take(MAX_HISTORY_ENTRIES).take_while(|(_, bytes)| {
+                total += bytes;
+                total <= MAX_HISTORY_BYTES
+            });
+        let leaving = self.history.len().saturating_sub(fitting.count().max(MIN_HISTORY_ENTRIES));
+        self.history.drain(..leaving).map(|(commit, _)| commit.revision).collect()
+    }
+}
+
+/// A clock that was set back does not stretch the wait beyond what was asked for.
+fn deadline(commit: &v1::Commit) -> Option<Instant> {
+    let [made, due] = [commit.time?, commit.confirm_deadline?]
+        .map(|time| SystemTime::try_from(time).unwrap_or(SystemTime::UNIX_EPOCH));
+    Some(Instant::now() + due.duration_since(SystemTime::now().max(made)).unwrap_or(Duration::ZERO))
+}

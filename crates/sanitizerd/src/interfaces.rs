@@ -1,0 +1,180 @@
+//! The interfaces that should be filtered, known by name, and whether each is.
+
+use std::collections::BTreeMap;
+
+use sanitizer_api::Failure;
+use sanitizer_api::v1::{self, ErrorReason, XdpMode};
+use sanitizer_dataplane::host::{Interface, Snapshot};
+use sanitizer_dataplane::{Attachment, Dataplane, Error, Mode};
+
+use crate::engine::kernel_failure;
+
+const GONE: &str = "it does not exist; it will be attached when it appears";
+
+struct Wanted {
+    mode: Option<Mode>,
+    /// Or why there is none.
+    attachment: Result<Attachment, String>,
+}
+
+pub struct Interfaces {
+    wanted: BTreeMap<String, Wanted>,
+    default_mode: Option<Mode>,
+}
+
+impl Interfaces {
+    pub fn new(default_mode: Option<Mode>) -> Self {
+        Self { wanted: BTreeMap::new(), default_mode }
+    }
+
+    /// Attaches to all that are `named`, or to no new one. Those `stored` may come later.
+    pub fn start(
+        &mut self,
+        dataplane: &Dataplane,
+        snapshot: &Snapshot,
+        named: &[String],
+        stored: Vec<(String, XdpMode)>,
+    ) -> Result<(), Error> {
+        let named = named
+            .iter()
+            .map(|name| Ok((name, snapshot.interface(name)?)))
+            .collect::<Result<BTreeMap<_, _>, Error>>()?;
+        named.values().try_for_each(|interface| dataplane.check_attachable(interface))?;
+        let attach = |(name, interface): (&String, &Interface)| {
+            Ok((name.clone(), dataplane.attach(interface, self.default_mode)?))
+        };
+        for (name, attachment) in
+            named.into_iter().map(attach).collect::<Result<Vec<_>, Error>>()?
+        {
+            let attachment = Ok(keep(dataplane, &name, attachment)?);
+            self.wanted.insert(name, Wanted { mode: self.default_mode, attachment });
+        }
+        for (name, mode) in stored {
+            let mode = self.mode(mode);
+            self.wanted.entry(name).or_insert(Wanted { mode, attachment: Err(String::new()) });
+        }
+        self.follow(dataplane, snapshot);
+
+        if let Some(pins) = dataplane.pins() {
+            for name in pins.interfaces()?.iter().filter(|name| !self.wanted.contains_key(*name)) {
+                tracing::warn!("detaching from {name}, which is no longer named");
+                pins.detach(name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets go of interfaces that have vanished, and attaches to those that have come.
+    pub fn follow(&mut self, dataplane: &Dataplane, snapshot: &Snapshot) {
+        for (name, wanted) in &mut self.wanted {
+            let interface = snapshot.interface(name).ok();
+            if let Ok(attachment) = &wanted.attachment {
+                if interface.is_some_and(|interface| dataplane.is_attached(interface, attachment)) {
+                    continue;
+                }
+                dataplane
+                    .detach(name, attachment)
+                    .unwrap_or_else(|error| tracing::warn!("{error}"));
+            }
+            let attach = |interface| {
+                dataplane
+                    .attach(interface, wanted.mode)
+                    .and_then(|attachment| keep(dataplane, name, attachment))
+            };
+            let outcome = interface
+                .ok_or(GONE.to_owned())
+                .and_then(|interface| attach(interface).map_err(|error| error.to_string()));
+            if let Err(cause) = &outcome
+                && wanted.attachment.as_ref().err() != Some(cause)
+            {
+                tracing::warn!("{name} is not filtered: {cause}");
+            }
+            wanted.attachment = outcome;
+        }
+    }
+
+    /// Finds what would stop [`Self::add`], short of trying.
+    pub fn check(
+        &self,
+        dataplane: &Dataplane,
+        interface: &Interface,
+        mode: XdpMode,
+    ) -> Result<(), Failure> {
+        match self.attachment(&interface.name) {
+            Some(attachment)
+                if mode != XdpMode::Unspecified && mode != api_mode(attachment.mode) =>
+            {
+                let cause = format!(
+                    "{} is attached in {} mode; detach it first",
+                    interface.name, attachment.mode
+                );
+                Err(Failure::of_field(ErrorReason::CannotAttach, "mode", cause))
+            }
+            Some(_) => Ok(()),
+            None => dataplane.check_attachable(interface).map_err(kernel_failure),
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        dataplane: &Dataplane,
+        interface: &Interface,
+        mode: XdpMode,
+    ) -> Result<(), Error> {
+        if self.attachment(&interface.name).is_none() {
+            let (name, mode) = (&interface.name, self.mode(mode));
+            let attachment = Ok(keep(dataplane, name, dataplane.attach(interface, mode)?)?);
+            self.wanted.insert(name.clone(), Wanted { mode, attachment });
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, dataplane: &Dataplane, name: &str) -> Result<(), Error> {
+        self.attachment(name).map(|attachment| dataplane.detach(name, attachment)).transpose()?;
+        self.wanted.remove(name);
+        Ok(())
+    }
+
+    pub fn describe(&self, name: &str) -> Option<v1::Interface> {
+        let (mode, note) = match &self.wanted.get(name)?.attachment {
+            Ok(attachment) => {
+                (api_mode(attachment.mode), attachment.fallback.clone().unwrap_or_default())
+            }
+            Err(cause) => (XdpMode::Unspecified, cause.clone()),
+        };
+        Some(v1::Interface { name: name.to_owned(), mode: mode.into(), note })
+    }
+
+    pub fn describe_all(&self) -> Vec<v1::Interface> {
+        self.wanted.keys().filter_map(|name| self.describe(name)).collect()
+    }
+
+    fn attachment(&self, name: &str) -> Option<&Attachment> {
+        self.wanted.get(name)?.attachment.as_ref().ok()
+    }
+
+    fn mode(&self, asked: XdpMode) -> Option<Mode> {
+        match asked {
+            XdpMode::Unspecified => self.default_mode,
+            XdpMode::Native => Some(Mode::Native),
+            XdpMode::Generic => Some(Mode::Generic),
+        }
+    }
+}
+
+/// Pins a new attachment, and says so.
+fn keep(dataplane: &Dataplane, name: &str, attachment: Attachment) -> Result<Attachment, Error> {
+    dataplane.pin(name, &attachment)?;
+    match &attachment.fallback {
+        Some(cause) => tracing::warn!("filtering {name} in generic mode, which is slower: {cause}"),
+        None => tracing::info!("filtering {name} in {} mode", attachment.mode),
+    }
+    Ok(attachment)
+}
+
+fn api_mode(mode: Mode) -> XdpMode {
+    match mode {
+        Mode::Native => XdpMode::Native,
+        Mode::Generic => XdpMode::Generic,
+    }
+}

@@ -1,0 +1,143 @@
+//! The sockets that the API is served on.
+
+use std::fs::{self, Permissions};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::net::{TcpListener, UnixListener};
+
+use crate::access::{Gate, Tls};
+use crate::arguments::Api;
+
+#[derive(Clone)]
+pub enum Address {
+    Unix(PathBuf),
+    Tcp(SocketAddr),
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(path) = text.strip_prefix("unix:") {
+            return Ok(Self::Unix(path.strip_prefix("//").unwrap_or(path).into()));
+        }
+        let first = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+        first.map(Self::Tcp).ok_or("expected unix:PATH or HOST:PORT".into())
+    }
+}
+
+pub enum Listener {
+    Unix(UnixListener),
+    Plain(TcpListener),
+    Tls(TcpListener, Arc<Tls>),
+}
+
+/// Removes a socket's file when dropped.
+pub struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Where to listen and whom to let in, checked and not yet bound.
+pub struct Plan {
+    addresses: Vec<Address>,
+    group: Option<u32>,
+    tls: Option<Arc<Tls>>,
+    gate: Arc<Gate>,
+}
+
+impl Plan {
+    pub fn new(api: &Api) -> Result<Self> {
+        let tls = api.tls_cert.as_deref().zip(api.tls_key.as_deref());
+        for address in &api.listen {
+            if let (Address::Tcp(address), None) = (address, tls) {
+                ensure!(
+                    api.insecure_plaintext,
+                    "listening on {address} needs --tls-cert, --tls-key and --access; or, on loopback, --insecure-plaintext"
+                );
+                ensure!(
+                    address.ip().is_loopback(),
+                    "--insecure-plaintext is only for loopback, and {address} is not; use TLS"
+                );
+            }
+        }
+        Ok(Self {
+            addresses: api.listen.clone(),
+            group: api.socket_group.as_deref().map(group_id).transpose()?,
+            tls: tls
+                .map(|(chain, key)| {
+                    Tls::load(chain, key, api.tls_client_ca.as_deref()).map(Arc::new)
+                })
+                .transpose()?,
+            gate: Arc::new(Gate::new(api.access.as_deref())?),
+        })
+    }
+
+    pub fn gate(&self) -> Arc<Gate> {
+        self.gate.clone()
+    }
+
+    pub async fn bind(&self) -> Result<(Vec<Listener>, Vec<SocketFile>)> {
+        let (mut listeners, mut files) = (Vec::new(), Vec::new());
+        for address in &self.addresses {
+            match address {
+                Address::Unix(path) => {
+                    let listener = bind_unix(path, self.group)
+                        .with_context(|| format!("cannot listen on unix:{}", path.display()))?;
+                    files.push(SocketFile(path.clone()));
+                    listeners.push(Listener::Unix(listener));
+                    tracing::info!("listening on unix:{}", path.display());
+                }
+                Address::Tcp(address) => {
+                    let listener = TcpListener::bind(address)
+                        .await
+                        .with_context(|| format!("cannot listen on {address}"))?;
+                    tracing::info!("listening on {}", listener.local_addr()?);
+                    listeners.push(match &self.tls {
+                        Some(tls) => Listener::Tls(listener, tls.clone()),
+                        None => Listener::Plain(listener),
+                    });
+                }
+            }
+        }
+        Ok((listeners, files))
+    }
+}
+
+fn group_id(group: &str) -> Result<u32> {
+    let named = nix::unistd::Group::from_name(group)?.map(|group| group.gid.as_raw());
+    named.or(group.parse().ok()).with_context(|| format!("there is no group {group:?}"))
+}
+
+fn bind_unix(path: &Path, group: Option<u32>) -> Result<UnixListener> {
+    if let Some(parent) =
+        path.parent().filter(|parent| !parent.as_os_str().is_empty() && !parent.exists())
+    {
+        fs::create_dir_all(parent)?;
+        fs::set_permissions(parent, Permissions::from_mode(0o755))?;
+    }
+    match path.symlink_metadata() {
+        Ok(found) if !found.file_type().is_socket() => {
+            bail!("a file that is not a socket is there; choose another path")
+        }
+        Ok(_) if std::os::unix::net::UnixStream::connect(path).is_ok() => {
+            bail!("another daemon is listening there; stop it, or choose another --listen")
+        }
+        Ok(_) => fs::remove_file(path)?,
+        Err(_) => {}
+    }
+    let listener = UnixListener::bind(path)?;
+    if group.is_some() {
+        chown(path, None, group)?;
+    }
+    fs::set_permissions(path, Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }))?;
+    Ok(listener)
+}

@@ -1,0 +1,61 @@
+//! The daemon.
+
+mod access;
+mod arguments;
+mod daemon;
+mod engine;
+mod interfaces;
+mod listen;
+mod policy_file;
+mod replay;
+mod serve;
+mod services;
+mod store;
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use sanitizer_dataplane::Pins;
+use tracing_subscriber::EnvFilter;
+
+use arguments::{Arguments, Command};
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_env("SANITIZER_LOG").unwrap_or_else(|_| "info".into()))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+
+    let result = match &arguments.command {
+        None => serve::run(&arguments.serve),
+        Some(Command::Replay(replay)) => replay::run(replay),
+        Some(Command::Detach { pin_dir }) => detach(pin_dir),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("sanitizerd: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn detach(directory: &Path) -> anyhow::Result<()> {
+    let interfaces = match directory.try_exists() {
+        Ok(false) => Vec::new(),
+        _ => Pins::open(directory)?.clear()?,
+    };
+    if interfaces.is_empty() {
+        eprintln!("no interface is pinned in {}", directory.display());
+    }
+    for interface in interfaces {
+        eprintln!("detached from {interface}");
+    }
+    Ok(())
+}

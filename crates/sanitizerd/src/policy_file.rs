@@ -1,0 +1,48 @@
+//! The file that `--policy` names.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use sanitizer_api::convert;
+use sanitizer_api::etag::etag;
+use sanitizer_policy::{Policy, json};
+
+use crate::engine::{Change, Engine, Problem, Write};
+use crate::store::Setting;
+
+pub fn read(path: &Path) -> Result<Policy> {
+    let read = || Ok::<_, json::FileError>(json::read_file(File::open(path)?)?);
+    read().with_context(|| path.display().to_string())
+}
+
+/// Applies the file if it has changed. An unchanged one does not undo what was since done by API.
+pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
+    let policy = read(path)?;
+    let content = etag(&convert::policy_to_api(&policy));
+    if engine.setting(Setting::PolicyFile)?.as_ref() == Some(&content) {
+        tracing::info!("{} has not changed since it was last applied", path.display());
+        return Ok(());
+    }
+    let author = format!("file {}", path.display());
+    let write = Write {
+        setting: Some((Setting::PolicyFile, content)),
+        ..Write::new(&policy.owner.clone(), &author, Change::Replace(policy))
+    };
+    let receipt = engine.write(write).with_context(|| path.display().to_string())?;
+    for warning in receipt.result.unwrap_or_default().warnings {
+        tracing::warn!("{}", convert::warning_from_api(warning));
+    }
+    Ok(())
+}
+
+/// Logs a failure, and shows it in the status until the file is next applied.
+pub fn report(engine: &Engine, outcome: Result<()>) {
+    let problem = outcome.err().map(|error| {
+        format!(
+            "the policy file was not applied, and the policy before it stays in force: {error:#}"
+        )
+    });
+    problem.iter().for_each(|problem| tracing::error!("{problem}"));
+    engine.shared().set_problem(Problem::PolicyFile, problem);
+}

@@ -1,0 +1,158 @@
+//! Starts the daemon, keeps it in step with the host, and stops it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::stat::{Mode, umask};
+use sanitizer_dataplane::host::{Changes, Snapshot};
+use sanitizer_dataplane::{Dataplane, Error, Pins};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+
+use crate::arguments::{DEFAULT_PIN_DIR, Serve};
+use crate::daemon::Daemon;
+use crate::engine::Engine;
+use crate::listen::Plan;
+use crate::store::Store;
+use crate::{policy_file, services};
+
+/// How long calls in progress may take to finish once the daemon is told to stop.
+const GRACE: Duration = Duration::from_secs(2);
+/// The wait before a rollback that failed is tried again.
+const ROLLBACK_RETRY: Duration = Duration::from_secs(2);
+/// The time without a commit after which the daemon counts as idle.
+const IDLE: Duration = Duration::from_millis(500);
+
+pub fn run(arguments: &Serve) -> Result<()> {
+    // The store and the socket are closed to others from their first moment.
+    umask(Mode::from_bits_truncate(0o077));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(serve(arguments));
+    runtime.shutdown_timeout(GRACE);
+    result
+}
+
+async fn serve(arguments: &Serve) -> Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    // All that can be checked is checked before an interface is touched.
+    let plan = Plan::new(&arguments.api)?;
+    let changes = Changes::subscribe()?;
+    let snapshot = Snapshot::take()?;
+    arguments.interfaces.iter().try_for_each(|name| snapshot.interface(name).map(drop))?;
+    Error::missing_capabilities().map_or(Ok(()), Err)?;
+    let store = Store::open(arguments.state_directory())?;
+    let mut engine = Engine::new(store, load_dataplane(arguments)?, arguments.xdp_mode.required())?;
+    let (listeners, _socket_files) = plan.bind().await?;
+
+    engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
+    if let Some(path) = &arguments.policy {
+        let nothing_stored = engine.state().revision == 0;
+        match policy_file::apply(&mut engine, path) {
+            Err(error) if nothing_stored => return Err(error),
+            outcome => policy_file::report(&engine, outcome),
+        }
+    }
+    engine.start(&arguments.interfaces)?;
+
+    let daemon = Arc::new(Daemon::new(engine));
+    let servers = services::serve(&daemon, plan.gate(), listeners).await?;
+    tokio::spawn(follow_host(daemon.clone(), changes));
+    tokio::spawn(follow_deadlines(daemon.clone()));
+    tokio::spawn(release_memory_when_idle(daemon.clone()));
+    tracing::info!("ready");
+
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => drop(tokio::spawn(reload(daemon.clone(), arguments.policy.clone()))),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    daemon.stop().await;
+    _ = tokio::time::timeout(GRACE, servers.join_all()).await;
+    if daemon.kernel().dataplane.pins().is_some() {
+        tracing::info!("stopped; filtering goes on until `sanitizerd detach`");
+    } else {
+        tracing::info!("stopped, and filtering with it");
+    }
+    Ok(())
+}
+
+fn load_dataplane(arguments: &Serve) -> Result<Dataplane> {
+    if arguments.ephemeral {
+        return Ok(Dataplane::load()?);
+    }
+    match Pins::open(arguments.pin_dir.as_deref().unwrap_or(Path::new(DEFAULT_PIN_DIR))) {
+        Err(error @ Error::NotBpfFileSystem(_)) if arguments.pin_dir.is_none() => {
+            tracing::warn!("filtering will stop when the daemon does: {error}");
+            Ok(Dataplane::load()?)
+        }
+        pins => Ok(Dataplane::load_pinned(pins?)?),
+    }
+}
+
+async fn reload(daemon: Arc<Daemon>, path: Option<PathBuf>) {
+    let Some(path) = path else {
+        return tracing::warn!("SIGHUP has nothing to reload: no --policy was given");
+    };
+    let reload = move |engine: &mut Engine| {
+        let outcome = policy_file::apply(engine, &path);
+        policy_file::report(engine, outcome);
+        Ok(())
+    };
+    _ = daemon.with_engine(reload).await;
+}
+
+/// Keeps attachments, interface names and `@self` current.
+async fn follow_host(daemon: Arc<Daemon>, changes: Changes) {
+    let changed = Arc::new(Notify::new());
+    let notifier = changed.clone();
+    std::thread::spawn(move || {
+        while changes
+            .wait()
+            .context("interfaces are no longer followed")
+            .inspect_err(|error| tracing::error!("{error:#}"))
+            .is_ok()
+        {
+            notifier.notify_one();
+        }
+    });
+    loop {
+        changed.notified().await;
+        if let Err(failure) = daemon.with_engine(Engine::follow_host).await {
+            tracing::error!("cannot follow a change of interfaces or addresses: {failure}");
+        }
+    }
+}
+
+/// Rolls back commits that were not confirmed in time.
+async fn follow_deadlines(daemon: Arc<Daemon>) {
+    let mut states = daemon.watch();
+    loop {
+        let Some(deadline) = states.borrow_and_update().next_deadline() else {
+            _ = states.changed().await;
+            continue;
+        };
+        if tokio::time::timeout_at(deadline.into(), states.changed()).await.is_err()
+            && let Err(failure) = daemon.with_engine(Engine::roll_back_unconfirmed).await
+        {
+            tracing::error!("{failure}");
+            tokio::time::sleep(ROLLBACK_RETRY).await;
+        }
+    }
+}
+
+async fn release_memory_when_idle(daemon: Arc<Daemon>) {
+    let mut states = daemon.watch();
+    loop {
+        while tokio::time::timeout(IDLE, states.changed()).await.is_ok() {}
+        _ = tokio::task::spawn_blocking(sanitizer_dataplane::release_free_memory).await;
+        _ = states.changed().await;
+    }
+}

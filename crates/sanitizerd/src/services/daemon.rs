@@ -1,0 +1,77 @@
+//! `DaemonService`.
+
+use sanitizer_api::Failure;
+use sanitizer_api::v1::daemon_service_server::DaemonService;
+use sanitizer_api::v1::*;
+use tonic::Request;
+
+use super::{
+    MAX_MESSAGE_BYTES, MAX_PAGE_SIZE, MAX_STREAMS, MAX_UPLOAD_BYTES, Reply, Services, reply,
+};
+use crate::access::Caller;
+use crate::engine::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[tonic::async_trait]
+impl DaemonService for Services {
+    async fn get_info(&self, _: Request<GetInfoRequest>) -> Reply<GetInfoResponse> {
+        let limits = Limits {
+            rules: sanitizer_abi::limits::MAX_RULES as u32,
+            owners: MAX_OWNERS as u32,
+            message_bytes: MAX_MESSAGE_BYTES as u32,
+            upload_bytes: MAX_UPLOAD_BYTES as u32,
+            history_entries: MAX_HISTORY_ENTRIES as u32,
+            history_bytes: MAX_HISTORY_BYTES as u32,
+            request_ids: crate::store::MAX_RECEIPTS,
+            page_size: MAX_PAGE_SIZE as u32,
+            streams: MAX_STREAMS as u32,
+        };
+        reply(GetInfoResponse { version: VERSION.into(), limits: Some(limits) })
+    }
+
+    async fn get_status(&self, request: Request<GetStatusRequest>) -> Reply<GetStatusResponse> {
+        let (caller, _) = Caller::of(request);
+        let kernel = self.daemon.kernel();
+        let enforced = kernel.enforced.clone().unwrap_or_default();
+        reply(GetStatusResponse {
+            version: VERSION.into(),
+            start_time: Some(self.daemon.start_time.into()),
+            revision: enforced.revision,
+            rule_count: enforced.ruleset.rules.len() as u32,
+            table_bytes: enforced.table_bytes as u64,
+            pinned: kernel.dataplane.pins().is_some(),
+            interfaces: kernel.interfaces.describe_all(),
+            owners: self.last_commits(&caller),
+            // They may quote the policy file.
+            problems: if caller.sees(sanitizer_policy::DEFAULT_OWNER) {
+                self.daemon.problems()
+            } else {
+                Vec::new()
+            },
+        })
+    }
+
+    async fn attach_interface(
+        &self,
+        request: Request<AttachInterfaceRequest>,
+    ) -> Reply<AttachInterfaceResponse> {
+        let (caller, request) = Caller::of(request);
+        caller.require_unlimited()?;
+        XdpMode::try_from(request.mode)
+            .map_err(|_| Failure::invalid("mode", "this daemon does not know that mode"))?;
+        let interface =
+            self.daemon.with_engine(move |engine| engine.attach(caller.name(), &request)).await?;
+        reply(AttachInterfaceResponse { interface: Some(interface) })
+    }
+
+    async fn detach_interface(
+        &self,
+        request: Request<DetachInterfaceRequest>,
+    ) -> Reply<DetachInterfaceResponse> {
+        let (caller, request) = Caller::of(request);
+        caller.require_unlimited()?;
+        self.daemon.with_engine(move |engine| engine.detach(caller.name(), &request)).await?;
+        reply(DetachInterfaceResponse {})
+    }
+}

@@ -1,0 +1,127 @@
+//! The gRPC services.
+
+mod daemon;
+mod policy;
+mod stats;
+mod streams;
+mod trace;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sanitizer_api::schema;
+use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
+use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
+use sanitizer_api::v1::stats_service_server::StatsServiceServer;
+use sanitizer_api::v1::trace_service_server::TraceServiceServer;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::JoinSet;
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::codegen::http;
+use tonic::service::{InterceptorLayer, Routes};
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Response, Status};
+use tower::util::MapRequestLayer;
+
+use crate::access::{CallPath, Gate};
+use crate::daemon::Daemon;
+use crate::listen::Listener;
+
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
+const MAX_UPLOAD_BYTES: usize = 64 << 20;
+const MAX_STREAMS: usize = 256;
+const DEFAULT_PAGE_SIZE: usize = 500;
+const MAX_PAGE_SIZE: usize = 10_000;
+/// How often a connection is asked whether it is still there.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+/// Implements every service.
+#[derive(Clone)]
+struct Services {
+    daemon: Arc<Daemon>,
+    streams: Arc<Semaphore>,
+    /// One trace at a time, since each compiles the policy.
+    tracer: Arc<Mutex<trace::Tracer>>,
+}
+
+/// Serves on each listener until the daemon stops.
+pub async fn serve(
+    daemon: &Arc<Daemon>,
+    gate: Arc<Gate>,
+    listeners: Vec<Listener>,
+) -> anyhow::Result<JoinSet<()>> {
+    let routes = routes(daemon).await?;
+    let note_path = |mut request: http::Request<tonic::body::Body>| {
+        let path = CallPath(request.uri().path().to_owned());
+        request.extensions_mut().insert(path);
+        request
+    };
+    let mut server = Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .layer(MapRequestLayer::new(note_path))
+        .layer(InterceptorLayer::new(move |request| Ok(gate.admit(request)?)));
+
+    let mut servers = JoinSet::new();
+    for listener in listeners {
+        let (router, daemon) = (server.add_routes(routes.clone()), daemon.clone());
+        servers.spawn(async move {
+            let stopped = async { drop(daemon.stopped().await) };
+            let outcome = match listener {
+                Listener::Unix(socket) => {
+                    router
+                        .serve_with_incoming_shutdown(UnixListenerStream::new(socket), stopped)
+                        .await
+                }
+                Listener::Plain(socket) => {
+                    router
+                        .serve_with_incoming_shutdown(
+                            TcpIncoming::from(socket).with_nodelay(Some(true)),
+                            stopped,
+                        )
+                        .await
+                }
+                Listener::Tls(socket, tls) => {
+                    router.serve_with_incoming_shutdown(tls.accept(socket), stopped).await
+                }
+            };
+            outcome.unwrap_or_else(|error| tracing::error!("a listener has failed: {error}"));
+        });
+    }
+    Ok(servers)
+}
+
+async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
+    let services = Services {
+        daemon: daemon.clone(),
+        streams: Arc::new(Semaphore::new(MAX_STREAMS)),
+        tracer: Arc::default(),
+    };
+    let (reporter, health) = tonic_health::server::health_reporter();
+    for service in schema::POOL.services() {
+        reporter
+            .set_service_status(service.full_name(), tonic_health::ServingStatus::Serving)
+            .await;
+    }
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(schema::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Ok(Routes::new(
+        PolicyServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
+    )
+    .add_service(DaemonServiceServer::new(services.clone()))
+    .add_service(StatsServiceServer::new(services.clone()))
+    .add_service(TraceServiceServer::new(services))
+    .add_service(health)
+    .add_service(reflection().build_v1()?)
+    .add_service(reflection().build_v1alpha()?))
+}
+
+fn reply<T>(message: T) -> Reply<T> {
+    Ok(Response::new(message))
+}

@@ -1,0 +1,316 @@
+//! `PolicyService`.
+
+use std::sync::Arc;
+
+use prost::{Message, Name};
+use sanitizer_abi::limits::MAX_RULES;
+use sanitizer_api::etag::etag;
+use sanitizer_api::v1::policy_service_server::PolicyService;
+use sanitizer_api::v1::*;
+use sanitizer_api::{Failure, convert, parts};
+use tonic::{Request, Status, Streaming};
+
+use super::streams::Stream;
+use super::{DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, MAX_UPLOAD_BYTES, Reply, Services, reply, watch};
+use crate::access::Caller;
+use crate::daemon::blocking;
+use crate::engine::{self, Change, Receipt};
+
+/// What tells one request from another under the same id.
+fn hash<M: Message + Name>(request: &M) -> String {
+    format!("{} {}", M::NAME, etag(request))
+}
+
+impl Services {
+    pub(super) fn last_commits(&self, caller: &Caller) -> Vec<Commit> {
+        let state = self.daemon.state();
+        let seen = state.owners.iter().filter(|(name, _)| caller.sees(name));
+        seen.filter_map(|(_, owner)| owner.last_commit().cloned()).collect()
+    }
+
+    async fn write(
+        &self,
+        caller: &Caller,
+        owner: &str,
+        request_hash: String,
+        options: Option<WriteOptions>,
+        change: Change,
+    ) -> Result<Receipt, Failure> {
+        let write = engine::Write::new(&caller.owner(owner)?, caller.name(), change);
+        let write = engine::Write { options: options.unwrap_or_default(), request_hash, ..write };
+        self.daemon.with_engine(move |engine| engine.write(write)).await
+    }
+
+    async fn replace(
+        &self,
+        caller: &Caller,
+        request: ApplyPolicyRequest,
+    ) -> Result<Option<WriteResult>, Failure> {
+        let read = move || {
+            let hash = hash(&request);
+            let policy =
+                request.policy.ok_or_else(|| Failure::invalid("policy", "it is required"))?;
+            Ok((
+                hash,
+                request.options,
+                convert::policy_from_api(policy).map_err(|failure| failure.within("policy"))?,
+            ))
+        };
+        let (hash, options, policy) = blocking(read).await?;
+        Ok(self
+            .write(caller, &policy.owner.clone(), hash, options, Change::Replace(policy))
+            .await?
+            .result)
+    }
+
+    /// A policy and its etag.
+    async fn read(
+        &self,
+        caller: &Caller,
+        owner: &str,
+        revision: u64,
+    ) -> Result<(Arc<sanitizer_policy::Policy>, String), Failure> {
+        let name = caller.owner(owner)?;
+        if revision == 0 {
+            let owner = self.daemon.state().owner(&name);
+            return Ok((owner.policy.clone(), owner.etag.clone()));
+        }
+        let old = move |engine: &mut engine::Engine| {
+            let policy = engine.policy_at(&name, revision)?;
+            let etag = etag(&convert::policy_to_api(&policy));
+            Ok((Arc::new(policy), etag))
+        };
+        self.daemon.with_engine(old).await
+    }
+}
+
+#[tonic::async_trait]
+impl PolicyService for Services {
+    type DownloadPolicyStream = Stream<DownloadPolicyResponse>;
+    type WatchPolicyStream = Stream<WatchPolicyResponse>;
+
+    async fn list_owners(&self, request: Request<ListOwnersRequest>) -> Reply<ListOwnersResponse> {
+        reply(ListOwnersResponse { owners: self.last_commits(&Caller::of(request).0) })
+    }
+
+    async fn get_policy(&self, request: Request<GetPolicyRequest>) -> Reply<GetPolicyResponse> {
+        let (caller, request) = Caller::of(request);
+        let (policy, policy_etag) = self.read(&caller, &request.owner, request.revision).await?;
+        let policy = blocking(move || Ok(convert::policy_to_api(&policy))).await?;
+        reply(GetPolicyResponse { policy: Some(policy), policy_etag })
+    }
+
+    async fn download_policy(
+        &self,
+        request: Request<DownloadPolicyRequest>,
+    ) -> Reply<Self::DownloadPolicyStream> {
+        let (caller, request) = Caller::of(request);
+        let (policy, etag) = self.read(&caller, &request.owner, request.revision).await?;
+        self.stream(caller, |outlet| async move {
+            for part in watch::policy_parts(&policy, &etag) {
+                outlet.send(DownloadPolicyResponse { part: Some(part) }).await?;
+            }
+            Ok(())
+        })
+    }
+
+    async fn apply_policy(
+        &self,
+        request: Request<ApplyPolicyRequest>,
+    ) -> Reply<ApplyPolicyResponse> {
+        let (caller, request) = Caller::of(request);
+        reply(ApplyPolicyResponse { result: self.replace(&caller, request).await? })
+    }
+
+    async fn upload_policy(
+        &self,
+        request: Request<Streaming<UploadPolicyRequest>>,
+    ) -> Reply<UploadPolicyResponse> {
+        let (caller, messages) = Caller::of(request);
+        let request = receive_upload(&caller, messages).await?;
+        reply(UploadPolicyResponse { result: self.replace(&caller, request).await? })
+    }
+
+    async fn watch_policy(
+        &self,
+        request: Request<WatchPolicyRequest>,
+    ) -> Reply<Self::WatchPolicyStream> {
+        let (caller, request) = Caller::of(request);
+        let (is_watched, states) = (caller.owners(&request.owner)?, self.daemon.watch());
+        self.stream(caller, |outlet| watch::feed(states, is_watched, outlet))
+    }
+
+    async fn get_rule(&self, request: Request<GetRuleRequest>) -> Reply<GetRuleResponse> {
+        let (caller, request) = Caller::of(request);
+        let (policy, _) = self.read(&caller, &request.owner, 0).await?;
+        let rule = policy.rules.iter().find(|rule| rule.name == request.name);
+        let rule =
+            rule.ok_or_else(|| engine::no_such_rule("name", &policy.owner, &request.name))?;
+        reply(GetRuleResponse { record: Some(engine::record(rule)) })
+    }
+
+    async fn list_rules(&self, request: Request<ListRulesRequest>) -> Reply<ListRulesResponse> {
+        let (caller, request) = Caller::of(request);
+        let (policy, policy_etag) = self.read(&caller, &request.owner, 0).await?;
+        let start = match request.page_token.split_once('-') {
+            None if request.page_token.is_empty() => 0,
+            Some((etag, start)) if etag == policy_etag => start.parse().map_err(|_| bad_token())?,
+            Some((etag, _)) if etag.len() == policy_etag.len() => {
+                let cause = "the policy has changed since the first page; list it again";
+                return Err(
+                    Failure::of_field(ErrorReason::EtagMismatch, "page_token", cause).into()
+                );
+            }
+            _ => return Err(bad_token().into()),
+        };
+        let records = page(
+            policy.rules.iter().skip(start).map(|rule| engine::record(rule)),
+            request.page_size,
+        );
+        let (end, total) = (start.saturating_add(records.len()), policy.rules.len());
+        let next_page_token =
+            if end < total { format!("{policy_etag}-{end}") } else { String::new() };
+        reply(ListRulesResponse { records, next_page_token, policy_etag, total_size: total as u32 })
+    }
+
+    async fn create_rule(&self, request: Request<CreateRuleRequest>) -> Reply<CreateRuleResponse> {
+        let (caller, request) = Caller::of(request);
+        let (hash, CreateRuleRequest { owner, rule, options }) = (hash(&request), request);
+        let change = Change::Rule(rule_write::Write::Create(rule_write::Create { rule }));
+        reply(self.write(&caller, &owner, hash, options, change).await?)
+    }
+
+    async fn update_rule(&self, request: Request<UpdateRuleRequest>) -> Reply<UpdateRuleResponse> {
+        let (caller, request) = Caller::of(request);
+        let (hash, UpdateRuleRequest { owner, rule, update_mask, etag, options }) =
+            (hash(&request), request);
+        let change =
+            Change::Rule(rule_write::Write::Update(rule_write::Update { rule, update_mask, etag }));
+        let Receipt { result, record } = self.write(&caller, &owner, hash, options, change).await?;
+        reply(UpdateRuleResponse { result, record })
+    }
+
+    async fn delete_rule(&self, request: Request<DeleteRuleRequest>) -> Reply<DeleteRuleResponse> {
+        let (caller, request) = Caller::of(request);
+        let (hash, DeleteRuleRequest { owner, name, etag, options }) = (hash(&request), request);
+        let change = Change::Rule(rule_write::Write::Delete(rule_write::Delete { name, etag }));
+        reply(DeleteRuleResponse {
+            result: self.write(&caller, &owner, hash, options, change).await?.result,
+        })
+    }
+
+    async fn batch_write_rules(
+        &self,
+        request: Request<BatchWriteRulesRequest>,
+    ) -> Reply<BatchWriteRulesResponse> {
+        let (caller, request) = Caller::of(request);
+        let (hash, BatchWriteRulesRequest { owner, writes, options }) = (hash(&request), request);
+        reply(BatchWriteRulesResponse {
+            result: self.write(&caller, &owner, hash, options, Change::Batch(writes)).await?.result,
+        })
+    }
+
+    async fn list_commits(
+        &self,
+        request: Request<ListCommitsRequest>,
+    ) -> Reply<ListCommitsResponse> {
+        let (caller, request) = Caller::of(request);
+        let (is_listed, state) = (caller.owners(&request.owner)?, self.daemon.state());
+        let before = if request.page_token.is_empty() {
+            u64::MAX
+        } else {
+            request.page_token.parse().map_err(|_| bad_token())?
+        };
+        let mut all = state.commits(is_listed);
+        all.retain(|commit| commit.revision < before);
+        let commits = page(all.iter().rev().map(|&commit| commit.clone()), request.page_size);
+        let last = commits.last().filter(|_| commits.len() < all.len());
+        reply(ListCommitsResponse {
+            next_page_token: last.map(|commit| commit.revision.to_string()).unwrap_or_default(),
+            commits,
+        })
+    }
+
+    async fn confirm_commit(
+        &self,
+        request: Request<ConfirmCommitRequest>,
+    ) -> Reply<ConfirmCommitResponse> {
+        let (caller, request) = Caller::of(request);
+        let owner = caller.owner(&request.owner)?;
+        let commit = self
+            .daemon
+            .with_engine(move |engine| engine.confirm(caller.name(), &owner, &request))
+            .await?;
+        reply(ConfirmCommitResponse { commit: Some(commit) })
+    }
+
+    async fn rollback_policy(
+        &self,
+        request: Request<RollbackPolicyRequest>,
+    ) -> Reply<RollbackPolicyResponse> {
+        let (caller, request) = Caller::of(request);
+        let (hash, RollbackPolicyRequest { owner, revision, options }) = (hash(&request), request);
+        reply(RollbackPolicyResponse {
+            result: self
+                .write(&caller, &owner, hash, options, Change::Rollback(revision))
+                .await?
+                .result,
+        })
+    }
+}
+
+/// Joins the messages of an upload. A client that dies can look like one that has finished, so the
+/// rules are counted.
+async fn receive_upload(
+    caller: &Caller,
+    mut messages: Streaming<UploadPolicyRequest>,
+) -> Result<ApplyPolicyRequest, Status> {
+    let first = messages.message().await?.unwrap_or_default();
+    let mut bytes = first.encoded_len();
+    let start =
+        first.start.ok_or_else(|| Failure::invalid("start", "the first message must have it"))?;
+    let mut policy =
+        start.policy.ok_or_else(|| Failure::invalid("start.policy", "it is required"))?;
+    caller.owner(&policy.owner)?;
+    let expected = start.rule_count as usize;
+    if expected > MAX_RULES {
+        let cause = format!("{expected} rules are more than the limit of {MAX_RULES}");
+        return Err(Failure::of_field(ErrorReason::LimitExceeded, "start.rule_count", cause).into());
+    }
+
+    policy.rules.extend(first.rules);
+    while policy.rules.len() <= expected
+        && let Some(message) = messages.message().await?
+    {
+        bytes += message.encoded_len();
+        if bytes > MAX_UPLOAD_BYTES {
+            return Err(Failure::new(
+                ErrorReason::LimitExceeded,
+                format!("the upload is larger than the limit of {MAX_UPLOAD_BYTES} bytes"),
+            )
+            .into());
+        }
+        if message.start.is_some() {
+            return Err(Failure::invalid("start", "only the first message may have it").into());
+        }
+        policy.rules.extend(message.rules);
+    }
+    if policy.rules.len() != expected {
+        return Err(Failure::invalid(
+            "start.rule_count",
+            format!("it says {expected}, but {} rules came", policy.rules.len()),
+        )
+        .into());
+    }
+    Ok(ApplyPolicyRequest { policy: Some(policy), options: start.options })
+}
+
+/// As many items as were asked for and fit in a message.
+fn page<M: Message>(items: impl Iterator<Item = M>, asked: u32) -> Vec<M> {
+    let size = if asked == 0 { DEFAULT_PAGE_SIZE } else { MAX_PAGE_SIZE.min(asked as usize) };
+    parts::runs(items.take(size)).next().unwrap_or_default()
+}
+
+fn bad_token() -> Failure {
+    Failure::invalid("page_token", "it is not one that this daemon gave out")
+}

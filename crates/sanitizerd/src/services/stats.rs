@@ -1,0 +1,172 @@
+//! `StatsService`.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use sanitizer_api::Failure;
+use sanitizer_api::v1::stats_service_server::StatsService;
+use sanitizer_api::v1::*;
+use sanitizer_dataplane::{Error, Histogram, Verdicts};
+use sanitizer_policy::{DropReason, Named, Operator, ProtocolClass};
+use tokio::time::MissedTickBehavior;
+use tonic::Request;
+
+use super::streams::Stream;
+use super::{Reply, Services, reply};
+use crate::access::Caller;
+use crate::daemon::{Daemon, blocking};
+use crate::engine::{Kernel, kernel_failure};
+
+const DEFAULT_RULE_LIMIT: u32 = 1000;
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+const INTERVALS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(10)..=Duration::from_secs(24 * 60 * 60);
+
+#[tonic::async_trait]
+impl StatsService for Services {
+    type WatchStatsStream = Stream<WatchStatsResponse>;
+
+    async fn get_stats(&self, request: Request<GetStatsRequest>) -> Reply<GetStatsResponse> {
+        let (caller, request) = Caller::of(request);
+        let sampler = sampler(self.daemon.clone(), &caller, request.rules)?;
+        reply(GetStatsResponse { stats: Some(blocking(sampler).await?) })
+    }
+
+    async fn watch_stats(
+        &self,
+        request: Request<WatchStatsRequest>,
+    ) -> Reply<Self::WatchStatsStream> {
+        let (caller, request) = Caller::of(request);
+        let interval =
+            request.interval.map_or(Some(DEFAULT_INTERVAL), |interval| interval.try_into().ok());
+        let interval = interval.filter(|interval| INTERVALS.contains(interval));
+        let interval = interval.ok_or_else(|| {
+            Failure::invalid("interval", "it must be from 10 milliseconds to a day")
+        })?;
+        let sampler = sampler(self.daemon.clone(), &caller, request.rules)?;
+
+        self.stream(caller, |outlet| async move {
+            let mut ticks = tokio::time::interval(interval);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+            let (mut due, mut samples_omitted) = (ticks.tick().await, 0);
+            loop {
+                outlet
+                    .send(WatchStatsResponse {
+                        stats: Some(blocking(sampler.clone()).await?),
+                        samples_omitted,
+                    })
+                    .await?;
+                let last = std::mem::replace(&mut due, ticks.tick().await);
+                samples_omitted =
+                    ((due - last).div_duration_f64(interval).round() as u64).saturating_sub(1);
+            }
+        })
+    }
+
+    async fn set_latency_sampling(
+        &self,
+        request: Request<SetLatencySamplingRequest>,
+    ) -> Reply<SetLatencySamplingResponse> {
+        let (caller, request) = Caller::of(request);
+        caller.require_unlimited()?;
+        let one_in = request.one_in.ok_or_else(|| Failure::invalid("one_in", "it is required"))?;
+        if !request.validate_only {
+            self.daemon
+                .with_engine(move |engine| engine.set_sampling(caller.name(), one_in))
+                .await?;
+        }
+        reply(SetLatencySamplingResponse {})
+    }
+}
+
+/// A function that takes one sample.
+fn sampler(
+    daemon: Arc<Daemon>,
+    caller: &Caller,
+    rules: Option<RuleSelection>,
+) -> Result<impl Fn() -> Result<Stats, Failure> + Clone + Send + use<>, Failure> {
+    let RuleSelection { owner, limit } = rules.unwrap_or_default();
+    let (is_chosen, limit) = (caller.owners(&owner)?, limit.unwrap_or(DEFAULT_RULE_LIMIT) as usize);
+    Ok(move || sample(&daemon.kernel(), &is_chosen, limit).map_err(kernel_failure))
+}
+
+fn sample(kernel: &Kernel, is_chosen: impl Fn(&str) -> bool, limit: usize) -> Result<Stats, Error> {
+    let (dataplane, enforced) = (&kernel.dataplane, kernel.enforced.clone().unwrap_or_default());
+    let (counters, tallies, rules) =
+        (dataplane.stats()?, dataplane.rule_stats(), &enforced.ruleset.rules);
+
+    let mut ranks: Vec<_> =
+        (0..rules.len()).filter(|&rank| is_chosen(&rules[rank].owner)).collect();
+    let rules_omitted = ranks.len().saturating_sub(limit) as u32;
+    if rules_omitted > 0 {
+        ranks.select_nth_unstable_by_key(limit, |&rank| (Reverse(tallies[rank].packets), rank));
+        ranks.truncate(limit);
+        ranks.sort_unstable();
+    }
+    let rule_latencies = dataplane.rule_latencies(&ranks)?;
+    let rule_stats = |&rank: &usize| RuleStats {
+        owner: rules[rank].owner.to_string(),
+        name: rules[rank].rule.name.clone(),
+        packets: tallies[rank].packets,
+        bytes: tallies[rank].bytes,
+        latency: rule_latencies.get(&rank).and_then(latency),
+    };
+
+    let histograms = ProtocolClass::ALL
+        .iter()
+        .map(|&class| dataplane.protocol_latency(class))
+        .collect::<Result<Vec<_>, _>>()?;
+    let protocols = ProtocolClass::ALL.iter().zip(&histograms);
+    Ok(Stats {
+        time: Some(SystemTime::now().into()),
+        revision: enforced.revision,
+        total: Some(traffic(
+            counters.total(),
+            &histograms.iter().fold(Histogram::default(), Histogram::merged),
+        )),
+        protocols: protocols
+            .map(|(&class, histogram)| {
+                (class.to_string(), traffic(counters.protocol(class), histogram))
+            })
+            .collect(),
+        drops: DropReason::ALL
+            .iter()
+            .map(|&reason| (reason.to_string(), counters.drops(reason)))
+            .collect(),
+        operators: Operator::ALL
+            .iter()
+            .map(|&operator| (operator.to_string(), counters.operator(operator)))
+            .collect(),
+        signed_segments: counters.signed_segments(),
+        rules: ranks.iter().map(rule_stats).collect(),
+        rules_omitted,
+        latency_one_in: kernel.latency_one_in,
+    })
+}
+
+fn traffic(verdicts: Verdicts, histogram: &Histogram) -> Traffic {
+    let Verdicts { received, passed, dropped, matched, modified } = verdicts;
+    Traffic {
+        packets: received.packets,
+        bytes: received.bytes,
+        passed,
+        dropped,
+        matched,
+        modified,
+        latency: latency(histogram),
+    }
+}
+
+fn latency(histogram: &Histogram) -> Option<Latency> {
+    let filled = histogram.bounded_buckets().filter(|(_, samples)| *samples > 0);
+    Some(Latency {
+        mean_ns: histogram.sum.checked_div(histogram.samples())?,
+        samples: histogram.samples(),
+        sum_ns: histogram.sum,
+        p95_ns: histogram.percentile(95),
+        p99_ns: histogram.percentile(99),
+        max_ns: histogram.max,
+        buckets: filled.map(|(upper_ns, samples)| latency::Bucket { upper_ns, samples }).collect(),
+    })
+}

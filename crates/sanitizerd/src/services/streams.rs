@@ -1,0 +1,64 @@
+//! Response streams. Each is fed by a task of its own, so a slow reader holds up only that task.
+
+use sanitizer_api::Failure;
+use sanitizer_api::v1::ErrorReason;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use super::{MAX_STREAMS, Reply, Services, reply};
+use crate::access::Caller;
+
+pub type Stream<T> = ReceiverStream<Result<T, Status>>;
+
+pub struct Outlet<T> {
+    sender: mpsc::Sender<Result<T, Status>>,
+    caller: Caller,
+}
+
+impl<T> Outlet<T> {
+    /// Waits until the reader has room.
+    pub async fn send(&self, message: T) -> Result<(), Failure> {
+        self.caller.check_unchanged()?;
+        self.sender
+            .send(Ok(message))
+            .await
+            .map_err(|_| Failure::new(ErrorReason::Unspecified, "the reader has gone"))
+    }
+}
+
+impl Services {
+    /// Runs `feed` until it ends, the reader leaves or the daemon stops.
+    pub(super) fn stream<T, F>(
+        &self,
+        caller: Caller,
+        feed: impl FnOnce(Outlet<T>) -> F,
+    ) -> Reply<Stream<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let permit = self.streams.clone().try_acquire_owned().map_err(|_| {
+            Failure::new(
+                ErrorReason::LimitExceeded,
+                format!("{MAX_STREAMS} streams are open, which is the limit"),
+            )
+        })?;
+        let (sender, receiver) = mpsc::channel(1);
+        let (feeding, daemon) =
+            (feed(Outlet { sender: sender.clone(), caller }), self.daemon.clone());
+        tokio::spawn(async move {
+            let outcome = tokio::select! {
+                outcome = feeding => outcome,
+                failure = daemon.stopped() => Err(failure),
+                () = sender.closed() => Ok(()),
+            };
+            // Without this, a stream that was cut short would look whole.
+            if let Err(failure) = outcome {
+                _ = sender.send(Err(failure.into())).await;
+            }
+            drop(permit);
+        });
+        reply(ReceiverStream::new(receiver))
+    }
+}

@@ -1,0 +1,147 @@
+//! Builds the frame that a trace describes, and describes what operators did to it.
+
+use std::net::IpAddr;
+
+use etherparse::{
+    IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, LaxSlicedPacket, PacketBuilder, TcpHeader,
+    TcpHeaderSlice, TcpOptionElement,
+};
+use sanitizer_api::Failure;
+use sanitizer_api::v1::PacketDescription;
+use sanitizer_api::v1::trace_packet_response::Rewrite;
+use sanitizer_policy::names::{TCP_FLAGS, flag};
+use sanitizer_policy::text::quoted;
+
+const MAX_PAYLOAD_BYTES: u32 = 65_000;
+const SCTP_HEADER_BYTES: usize = 12;
+const ICMP_HEADER_BYTES: usize = 8;
+
+/// A field's value, if it is at most `highest`.
+fn number<T: TryFrom<u32>>(field: &str, value: u32, highest: u32) -> Result<T, Failure> {
+    let fitting = T::try_from(value).ok().filter(|_| value <= highest);
+    fitting.ok_or_else(|| Failure::invalid(field, format!("{value} is not from 0 to {highest}")))
+}
+
+pub fn build(packet: &PacketDescription) -> Result<Vec<u8>, Failure> {
+    let protocol = IpNumber(number("protocol", packet.protocol, 0xff)?);
+    let ports: [u16; 2] = [
+        number("src_port", packet.src_port, 0xffff)?,
+        number("dst_port", packet.dst_port, 0xffff)?,
+    ];
+    let payload = vec![0; number("payload_bytes", packet.payload_bytes, MAX_PAYLOAD_BYTES)?];
+    let builder =
+        PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]).ip(ip_headers(packet)?);
+
+    let mut frame = Vec::new();
+    let after = |start: &[u8], header_bytes: usize| {
+        [start, &vec![0; header_bytes - start.len()], &payload].concat()
+    };
+    let written = match protocol {
+        IpNumber::TCP => builder.tcp_header(tcp_header(packet, ports)?).write(&mut frame, &payload),
+        IpNumber::UDP => builder.udp(ports[0], ports[1]).write(&mut frame, &payload),
+        IpNumber::SCTP => builder.write(
+            &mut frame,
+            protocol,
+            &after(ports.map(u16::to_be_bytes).as_flattened(), SCTP_HEADER_BYTES),
+        ),
+        IpNumber::ICMP | IpNumber::IPV6_ICMP => {
+            let start = [
+                number("icmp_type", packet.icmp_type, 0xff)?,
+                number("icmp_code", packet.icmp_code, 0xff)?,
+            ];
+            builder.write(&mut frame, protocol, &after(&start, ICMP_HEADER_BYTES))
+        }
+        _ => builder.write(&mut frame, protocol, &payload),
+    };
+    written.map_err(|error| Failure::invalid("protocol", error.to_string()))?;
+    if let Some(id) = packet.vlan {
+        let tag = [0x8100, number::<u16>("vlan", id, 0xfff)?].map(u16::to_be_bytes);
+        frame.splice(12..12, tag.into_iter().flatten());
+    }
+    Ok(frame)
+}
+
+fn ip_headers(packet: &PacketDescription) -> Result<IpHeaders, Failure> {
+    let address = |field, text: &str| {
+        text.parse()
+            .map_err(|_| Failure::invalid(field, format!("{} is not an address", quoted(text))))
+    };
+    let (ttl, dscp) =
+        (number("ttl", packet.ttl.unwrap_or(64), 0xff)?, number::<u8>("dscp", packet.dscp, 0x3f)?);
+    match (address("src", &packet.src)?, address("dst", &packet.dst)?) {
+        (IpAddr::V4(src), IpAddr::V4(dst)) => {
+            let dscp = IpDscp::try_new(dscp).unwrap_or_default();
+            let header = Ipv4Header {
+                source: src.octets(),
+                destination: dst.octets(),
+                time_to_live: ttl,
+                dscp,
+                ..Default::default()
+            };
+            Ok(IpHeaders::Ipv4(header, Default::default()))
+        }
+        (IpAddr::V6(src), IpAddr::V6(dst)) => {
+            let header = Ipv6Header {
+                source: src.octets(),
+                destination: dst.octets(),
+                hop_limit: ttl,
+                traffic_class: dscp << 2,
+                ..Default::default()
+            };
+            Ok(IpHeaders::Ipv6(header, Default::default()))
+        }
+        _ => Err(Failure::invalid("dst", "one address is IPv4 and the other IPv6")),
+    }
+}
+
+fn tcp_header(packet: &PacketDescription, [src, dst]: [u16; 2]) -> Result<TcpHeader, Failure> {
+    let flags: u16 = number("tcp_flags", packet.tcp_flags.unwrap_or(flag::SYN.into()), 0x1ff)?;
+    let mut tcp =
+        TcpHeader::new(src, dst, 1, number("window", packet.window.unwrap_or(0xffff), 0xffff)?);
+    [tcp.fin, tcp.syn, tcp.rst, tcp.psh, tcp.ack, tcp.urg, tcp.ece, tcp.cwr, tcp.ns] =
+        std::array::from_fn(|bit| flags >> bit & 1 == 1);
+    (tcp.acknowledgment_number, tcp.urgent_pointer) = (tcp.ack.into(), tcp.urg.into());
+
+    let mss =
+        packet.mss.map(|mss| number("mss", mss, 0xffff).map(TcpOptionElement::MaximumSegmentSize));
+    let scale = packet
+        .window_scale
+        .map(|scale| number("window_scale", scale, 0xff).map(TcpOptionElement::WindowScale));
+    let options = mss.into_iter().chain(scale).collect::<Result<Vec<_>, _>>()?;
+    tcp.set_options(&options).expect("two options fit");
+    Ok(tcp)
+}
+
+/// The fields that differ between a frame and its rewritten self.
+pub fn rewrites(before: &[u8], after: &[u8]) -> Vec<Rewrite> {
+    let pairs =
+        tcp_fields(before).into_iter().flatten().zip(tcp_fields(after).into_iter().flatten());
+    let differing = pairs.filter(|(before, after)| before != after);
+    differing
+        .map(|((field, before), (_, after))| Rewrite { field: field.into(), before, after })
+        .collect()
+}
+
+/// All that operators can change.
+fn tcp_fields(frame: &[u8]) -> Option<Vec<(&'static str, String)>> {
+    let segment = LaxSlicedPacket::from_ethernet(frame).ok()?.ip_payload()?.payload;
+    let tcp = TcpHeaderSlice::from_slice(segment).ok()?;
+    let control = u32::from(u16::from_be_bytes([segment[12], segment[13]]));
+    let flags: Vec<_> =
+        TCP_FLAGS.iter().filter(|(_, bit)| control & bit != 0).map(|(name, _)| *name).collect();
+    let mut fields = vec![
+        ("tcp_flags", flags.join(",")),
+        ("reserved", (control >> 9 & 7).to_string()),
+        ("acknowledgment", tcp.acknowledgment_number().to_string()),
+        ("window", tcp.window_size().to_string()),
+        ("urgent_pointer", tcp.urgent_pointer().to_string()),
+        ("payload_bytes", (segment.len() - tcp.slice().len()).to_string()),
+    ];
+    fields.extend(tcp.options_iterator().flatten().filter_map(|option| match option {
+        TcpOptionElement::MaximumSegmentSize(mss) => Some(("mss", mss.to_string())),
+        TcpOptionElement::WindowScale(scale) => Some(("window_scale", scale.to_string())),
+        TcpOptionElement::Timestamp(value, echo) => Some(("timestamps", format!("{value},{echo}"))),
+        _ => None,
+    }));
+    Some(fields)
+}

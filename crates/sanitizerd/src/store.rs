@@ -1,0 +1,289 @@
+//! Policies, their history and the daemon's settings, in SQLite.
+//!
+//! Policies, commits and receipts are stored as the API's messages, which never change incompatibly.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use prost::Message;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+use sanitizer_api::etag::etag_of_bytes;
+use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_api::{Failure, convert};
+use sanitizer_policy::{Named, Policy};
+
+use crate::engine::Receipt;
+
+/// Rises when an older daemon could misread the store, such as when rules gain a field.
+const FORMAT_VERSION: u32 = 1;
+/// "SANI", which marks the file as ours.
+const APPLICATION_ID: u32 = 0x5341_4e49;
+pub const MAX_RECEIPTS: u32 = 1000;
+
+const SCHEMA: &str = "
+    CREATE TABLE commits (revision INTEGER PRIMARY KEY, summary BLOB NOT NULL, policy BLOB NOT NULL);
+    CREATE TABLE receipts (
+        id INTEGER PRIMARY KEY, owner TEXT NOT NULL, request_id TEXT NOT NULL,
+        request_hash TEXT NOT NULL, receipt BLOB NOT NULL, UNIQUE (owner, request_id));
+    CREATE TABLE interfaces (name TEXT PRIMARY KEY, mode INTEGER NOT NULL);
+    CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);";
+
+sanitizer_abi::named_enum! {
+    /// A row of the settings table.
+    enum Setting {
+        /// The etag of the policy file when it was last applied.
+        PolicyFile = "policy_file",
+        LatencyOneIn = "latency_one_in",
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("another sanitizerd is running on {}; stop it, or choose another --state-dir", .0.display())]
+    InUse(PathBuf),
+    #[error(
+        "the store {} is damaged: {cause}. It is left as it is, and so is any filter that is running. \
+         Restore it from a backup, or move it away and apply the policies again",
+        path.display()
+    )]
+    Damaged { path: PathBuf, cause: String },
+    #[error("the store {} has format {found}, and this sanitizerd reads only {FORMAT_VERSION}; run a newer one", path.display())]
+    TooNew { path: PathBuf, found: u32 },
+    #[error("the disk under {} is full, so nothing was changed; free some space and try again", .0.display())]
+    Full(PathBuf),
+    #[error("cannot use the store {}: {cause}", path.display())]
+    Failed { path: PathBuf, cause: String },
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let reason = if matches!(error, Error::Full(_)) {
+            ErrorReason::StoreFull
+        } else {
+            ErrorReason::StoreFailed
+        };
+        Self::new(reason, error.to_string())
+    }
+}
+
+/// One change to the store.
+pub enum Edit<'a> {
+    AddCommit { commit: &'a v1::Commit, policy: &'a [u8] },
+    AmendCommit(&'a v1::Commit),
+    ForgetCommit(u64),
+    AddReceipt { owner: &'a str, request_id: &'a str, request_hash: &'a str, receipt: &'a Receipt },
+    ForgetReceipts { owner: &'a str },
+    Attach(&'a str, v1::XdpMode),
+    Detach(&'a str),
+    Set(Setting, &'a str),
+}
+
+pub struct Store {
+    connection: Connection,
+    path: PathBuf,
+    _lock: Option<File>,
+}
+
+impl Store {
+    /// Opens or creates the store in a directory; with none, one in memory.
+    pub fn open(directory: Option<&Path>) -> Result<Self, Error> {
+        let Some(directory) = directory else {
+            let path = PathBuf::from(":memory:");
+            return Ok(Self {
+                connection: create(&path).map_err(|error| explain(&path, error))?,
+                path,
+                _lock: None,
+            });
+        };
+        let path = directory.join("store.sqlite");
+        let failed =
+            |error: std::io::Error| Error::Failed { path: path.clone(), cause: error.to_string() };
+        let lock =
+            fs::create_dir_all(directory).and_then(|()| File::open(directory)).map_err(failed)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::InUse(directory.to_owned()),
+            TryLockError::Error(error) => failed(error),
+        })?;
+
+        // Made whole under another name, so that an empty or half-made file is known for damage.
+        if !path.try_exists().map_err(failed)? {
+            let draft = path.with_extension("new");
+            for leftover in [
+                draft.clone(),
+                path.with_extension("new-journal"),
+                path.with_extension("sqlite-journal"),
+            ] {
+                _ = fs::remove_file(leftover);
+            }
+            drop(create(&draft).map_err(|error| explain(&path, error))?);
+            fs::rename(&draft, &path).and_then(|()| lock.sync_all()).map_err(failed)?;
+        }
+        let connection = Connection::open(&path).map_err(|error| explain(&path, error))?;
+        let store = Self { connection, path, _lock: Some(lock) };
+        store.check()?;
+        // A rollback journal leaves the one file whole between commits, so a copy of it is a backup.
+        store.run(|db| db.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA cache_size = -512"))?;
+        Ok(store)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let number =
+            |name| self.run(|db| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0)));
+        if number("application_id")? != APPLICATION_ID {
+            return Err(self.damaged("it is empty, or not Sanitizer's"));
+        }
+        match number("user_version")? {
+            FORMAT_VERSION => {}
+            found => return Err(Error::TooNew { path: self.path.clone(), found }),
+        }
+        match self
+            .run(|db| db.pragma_query_value(None, "quick_check", |row| row.get::<_, String>(0)))?
+            .as_str()
+        {
+            "ok" => Ok(()),
+            findings => Err(self.damaged(findings.lines().last().unwrap_or_default())),
+        }
+    }
+
+    /// Makes all the edits or none, and returns once they are on disk.
+    pub fn save(&mut self, edits: &[Edit]) -> Result<(), Error> {
+        self.run(|db| {
+            let transaction = db.unchecked_transaction()?;
+            edits.iter().try_for_each(|edit| apply(&transaction, edit).map(drop))?;
+            transaction.commit()
+        })
+    }
+
+    /// Every commit, oldest first, with the size of its policy.
+    pub fn commits(&self) -> Result<Vec<(v1::Commit, usize)>, Error> {
+        let rows: Vec<(Vec<u8>, u32)> =
+            self.rows("SELECT summary, length(policy) FROM commits ORDER BY revision")?;
+        rows.iter().map(|(summary, bytes)| Ok((self.decode(summary)?, *bytes as usize))).collect()
+    }
+
+    /// The policy that a commit left.
+    pub fn policy(&self, commit: &v1::Commit) -> Result<Policy, Error> {
+        let query = "SELECT policy FROM commits WHERE revision = ?";
+        let bytes: Option<Vec<u8>> = self
+            .run(|db| db.query_row(query, [commit.revision as i64], |row| row.get(0)).optional())?;
+        let damaged = |cause: &dyn std::fmt::Display| {
+            self.damaged(&format!("the policy of revision {}: {cause}", commit.revision))
+        };
+        let bytes = bytes
+            .filter(|bytes| etag_of_bytes(bytes) == commit.policy_etag)
+            .ok_or_else(|| damaged(&"its checksum is wrong"))?;
+        let policy =
+            convert::policy_from_api(self.decode(&bytes)?).map_err(|failure| damaged(&failure))?;
+        if policy.owner != commit.owner {
+            return Err(damaged(&"it is another owner's"));
+        }
+        Ok(policy)
+    }
+
+    /// The hash of the request that had this id, and its answer.
+    pub fn receipt(
+        &self,
+        owner: &str,
+        request_id: &str,
+    ) -> Result<Option<(String, Receipt)>, Error> {
+        let query = "SELECT request_hash, receipt FROM receipts WHERE owner = ? AND request_id = ?";
+        let row: Option<(String, Vec<u8>)> = self
+            .run(|db| db.query_row(query, [owner, request_id], |row| row.try_into()).optional())?;
+        row.map(|(hash, receipt)| Ok((hash, self.decode(&receipt)?))).transpose()
+    }
+
+    /// The interfaces that were attached through the API.
+    pub fn interfaces(&self) -> Result<Vec<(String, v1::XdpMode)>, Error> {
+        let rows: Vec<(String, i32)> = self.rows("SELECT name, mode FROM interfaces")?;
+        Ok(rows
+            .into_iter()
+            .map(|(name, mode)| (name, mode.try_into().unwrap_or_default()))
+            .collect())
+    }
+
+    pub fn setting(&self, setting: Setting) -> Result<Option<String>, Error> {
+        self.run(|db| {
+            db.query_row("SELECT value FROM settings WHERE name = ?", [setting.name()], |row| {
+                row.get(0)
+            })
+            .optional()
+        })
+    }
+
+    fn rows<T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>>(
+        &self,
+        query: &str,
+    ) -> Result<Vec<T>, Error> {
+        self.run(|db| db.prepare(query)?.query_map([], |row| row.try_into())?.collect())
+    }
+
+    fn run<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, Error> {
+        work(&self.connection).map_err(|error| explain(&self.path, error))
+    }
+
+    fn decode<M: Message + Default>(&self, bytes: &[u8]) -> Result<M, Error> {
+        M::decode(bytes).map_err(|error| self.damaged(&error.to_string()))
+    }
+
+    fn damaged(&self, cause: &str) -> Error {
+        Error::Damaged { path: self.path.clone(), cause: cause.to_owned() }
+    }
+}
+
+fn create(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open(path)?;
+    let marks = format!(
+        "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
+    );
+    connection.execute_batch(&format!("BEGIN; {marks} {SCHEMA} COMMIT;"))?;
+    Ok(connection)
+}
+
+fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
+    match *edit {
+        Edit::AddCommit { commit, policy } => db.execute(
+            "INSERT INTO commits VALUES (?, ?, ?)",
+            params![commit.revision as i64, commit.encode_to_vec(), policy],
+        ),
+        Edit::AmendCommit(commit) => db.execute(
+            "UPDATE commits SET summary = ? WHERE revision = ?",
+            params![commit.encode_to_vec(), commit.revision as i64],
+        ),
+        Edit::ForgetCommit(revision) => {
+            db.execute("DELETE FROM commits WHERE revision = ?", [revision as i64])
+        }
+        Edit::AddReceipt { owner, request_id, request_hash, receipt } => {
+            db.execute(
+                "INSERT INTO receipts VALUES (NULL, ?, ?, ?, ?)",
+                params![owner, request_id, request_hash, receipt.encode_to_vec()],
+            )?;
+            let oldest =
+                "SELECT id FROM receipts WHERE owner = ? ORDER BY id DESC LIMIT -1 OFFSET ?";
+            db.execute(
+                &format!("DELETE FROM receipts WHERE id IN ({oldest})"),
+                params![owner, MAX_RECEIPTS],
+            )
+        }
+        Edit::ForgetReceipts { owner } => {
+            db.execute("DELETE FROM receipts WHERE owner = ?", [owner])
+        }
+        Edit::Attach(name, mode) => {
+            db.execute("REPLACE INTO interfaces VALUES (?, ?)", params![name, i32::from(mode)])
+        }
+        Edit::Detach(name) => db.execute("DELETE FROM interfaces WHERE name = ?", [name]),
+        Edit::Set(setting, value) => {
+            db.execute("REPLACE INTO settings VALUES (?, ?)", [setting.name(), value])
+        }
+    }
+}
+
+fn explain(path: &Path, error: rusqlite::Error) -> Error {
+    let (path, cause) = (path.to_owned(), error.to_string());
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => Error::Full(path),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) | None => {
+            Error::Damaged { path, cause }
+        }
+        Some(_) => Error::Failed { path, cause },
+    }
+}
