@@ -1,0 +1,103 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Installs what they need on Debian or Ubuntu, if it is missing.
+
+repository=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-$repository/target}")
+export CARGO_TARGET_DIR=$target
+# Debian leaves ethtool and its like off a user's PATH.
+export PATH=$target/python/bin:$target/tools/bin:$PATH:/usr/sbin:/sbin
+# Root would leave files in the checkout that its owner cannot remove.
+export PYTHONDONTWRITEBYTECODE=1
+
+fail() {
+	echo "$0: $*" >&2
+	exit 1
+}
+
+have() {
+	command -v "$1" >/dev/null
+}
+
+heading() {
+	printf '\n== %s\n' "$*"
+}
+
+# Prints the variables that a command run through sudo must keep, with commas between them.
+kept_variables() {
+	compgen -e | grep -E '^(PATH|CI|PYTHONDONTWRITEBYTECODE|RUST_BACKTRACE|SANITIZER_.*)$' | paste -sd,
+}
+
+need_sudo() {
+	((EUID == 0)) || have sudo || fail "this needs root: install sudo, or run it as root"
+}
+
+as_root() {
+	need_sudo
+	if ((EUID == 0)); then "$@"; else sudo --preserve-env="$(kept_variables)" "$@"; fi
+}
+
+# Usage: need_packages PACKAGE...
+need_packages() {
+	local package missing=()
+	if ! have dpkg-query; then
+		echo "This is not Debian or Ubuntu; assuming that it has the equivalents of: $*" >&2
+		return
+	fi
+	for package; do
+		dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null |
+			grep -x installed >/dev/null || missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	echo "Installing ${missing[*]}" >&2
+	# One unreachable source fails the update, though the packages may come from another.
+	as_root apt-get -qq update || true
+	as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Usage: need_rust_component COMPONENT CARGO_SUBCOMMAND
+need_rust_component() {
+	cargo "$2" --version &>/dev/null && return
+	have rustup || fail "$1 is missing; install it the way you installed Rust"
+	rustup component add "$1"
+}
+
+# Usage: need_build_tools [PACKAGE]...
+need_build_tools() {
+	have cargo || fail "cargo is not on PATH; install Rust, and run this without sudo"
+	need_packages clang gcc libc6-dev make pkg-config libelf-dev zlib1g-dev "$@"
+	# libbpf-cargo formats its skeletons, and fails on rustup's stand-in for a missing rustfmt.
+	need_rust_component rustfmt fmt
+}
+
+# Usage: need_python_packages PIP_ARGUMENT...
+# Pip leaves pinned packages alone, and stays off the network, unless a pin has changed.
+need_python_packages() {
+	need_packages python3 python3-venv
+	"$target/python/bin/python3" -m pip --version &>/dev/null ||
+		{ rm -rf "$target/python" && python3 -m venv "$target/python" && hash -r; }
+	"$target/python/bin/python3" -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+# Usage: need_go_tool GO_PACKAGE VERSION
+need_go_tool() {
+	local name=${1##*/} tools=$target/tools
+	have "$name" && return
+	echo "Installing $name $2 in $tools" >&2
+	mkdir -p "$tools/bin"
+	if have micromamba; then
+		micromamba create --quiet --yes --prefix "$tools/$name" \
+			--override-channels --channel conda-forge "$name=$2"
+		ln -sf "../$name/bin/$name" "$tools/bin"
+	elif have go; then
+		GOBIN=$tools/bin go install "$1@v$2"
+	else
+		fail "$name is missing; put version $2 on PATH, or install micromamba or a current Go and run this again"
+	fi
+}
+
+need_grpc_tools() {
+	need_python_packages --requirement "$repository/deploy/controller/requirements.txt"
+	need_go_tool github.com/fullstorydev/grpcurl/cmd/grpcurl 1.9.3
+	need_go_tool github.com/bufbuild/buf/cmd/buf 1.66.0
+}
