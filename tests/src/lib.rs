@@ -1,7 +1,10 @@
 //! What Sanitizer's tests and benchmarks share: packets, policies, test data and test hosts.
 
 pub mod classbench;
+pub mod daemon;
 pub mod data;
+pub mod hosts;
 pub mod kernel;
 pub mod packet;
+pub mod program;
 pub mod random;

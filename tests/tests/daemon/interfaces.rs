@@ -1,0 +1,116 @@
+//! Attaching: modes, refusals, and interfaces that come and go.
+
+use std::os::unix::process::CommandExt;
+
+use nix::sys::signal::Signal;
+use sanitizer_tests::daemon::Daemon;
+use sanitizer_tests::hosts::Host;
+use sanitizer_tests::packet::{Packet, UDP};
+use sanitizer_tests::program::{built, eventually, run};
+use serde_json::json;
+
+use crate::support::datagram;
+
+fn modes(daemon: &Daemon) -> serde_json::Value {
+    let listed = daemon.sanctl("interface list -o json").json();
+    listed.as_array().unwrap().iter().map(|interface| (interface["name"].as_str().unwrap(), interface["mode"].clone())).collect()
+}
+
+#[test]
+fn a_driver_without_native_mode_falls_back_visibly() {
+    let (_client, server) = Host::pair();
+    let mut daemon = Daemon::on(&server);
+    daemon.attempt("--interface eth0 --interface lo --xdp-mode native").fails_with("lo refuses native XDP");
+    assert!(!server.has_xdp("eth0"));
+
+    daemon.start("--interface eth0 --interface lo");
+    assert_eq!(modes(&daemon), json!({"eth0": "native", "lo": "generic"}));
+    assert!(daemon.log().contains("filtering lo in generic mode"));
+    assert!(daemon.sanctl("status").ok().contains("native mode was refused"));
+}
+
+#[test]
+fn another_program_is_never_evicted() {
+    for theirs in ["native", "generic"] {
+        let (_client, server) = Host::pair();
+        let mut other = Daemon::on(&server);
+        other.start(&format!("--interface eth0 --xdp-mode {theirs}"));
+        let program = || server.shell("ip link show eth0 | grep prog/xdp");
+        let before = program();
+        for ours in ["auto", "native", "generic"] {
+            Daemon::on(&server).attempt(&format!("--interface eth0 --xdp-mode {ours}")).fails_with("eth0 already has an XDP program");
+        }
+        assert_eq!(program(), before);
+    }
+}
+
+#[test]
+fn what_stops_a_start_is_named() {
+    let (_client, server) = Host::pair();
+    let daemon = Daemon::on(&server);
+    daemon.attempt("--interface eth9").fails_with(r#"there is no interface "eth9"; this network namespace has: eth0, lo"#);
+    server.shell("ip tuntap add tun0 mode tun");
+    daemon.attempt("--interface tun0").fails_with("the frames of tun0 have no Ethernet header");
+    daemon.attempt("--interface eth0 --pin-dir state").fails_with("is not on a BPF file system");
+    assert_eq!(daemon.attempt("--xdp-mode native").status, Some(2));
+
+    // Through a descriptor, since that user may not be able to reach the build directory.
+    let program = std::fs::File::open(built("sanitizerd")).unwrap();
+    let mut unprivileged = std::process::Command::new("/proc/self/fd/0");
+    unprivileged.stdin(program).uid(65_534).args(["--interface", "eth0", "--ephemeral"]);
+    server.enter(|| run(&mut unprivileged)).fails_with("lacks CAP_BPF and CAP_NET_ADMIN and CAP_PERFMON; run it as root");
+}
+
+#[test]
+fn interfaces_attached_at_run_time_stay_until_detached() {
+    let (mut daemon, client) = Daemon::with_client();
+    client.connect("eth1", &daemon.host, "lan.7");
+    daemon.sanctl("interface attach lan.7 --dry-run").ok();
+    assert!(!daemon.host.has_xdp("lan.7"));
+    daemon.sanctl("interface attach eth9").fails_with("there is no interface");
+
+    daemon.sanctl("interface attach lan.7 --xdp-mode generic").ok();
+    daemon.sanctl("interface attach lan.7").ok();
+    daemon.stop(Signal::SIGKILL);
+    daemon.start("--interface eth0");
+    daemon.sanctl("interface detach lan.7 --dry-run").ok();
+    assert_eq!(modes(&daemon), json!({"eth0": "native", "lan.7": "generic"}));
+
+    daemon.sanctl("interface detach lan.7").ok();
+    assert!(!daemon.host.has_xdp("lan.7"));
+    daemon.stop(Signal::SIGKILL);
+    daemon.start("--interface eth0");
+    assert_eq!(modes(&daemon), json!({"eth0": "native"}));
+}
+
+#[test]
+fn an_interface_that_returns_is_attached_again_and_its_rules_follow_it() {
+    let (daemon, client) = Daemon::with_client();
+    daemon.apply(r#""rules": [{"interface": "eth0", "dst_port": 9, "action": "drop"}]"#);
+    client.shell("ip link delete eth0");
+    eventually("it is missed", || modes(&daemon) == json!({"eth0": null}));
+
+    client.connect("eth0", &daemon.host, "eth0");
+    eventually("it is attached", || modes(&daemon) == json!({"eth0": "native"}));
+    let wire = client.wire("eth0");
+    eventually("its rule drops", || {
+        wire.send(&datagram(9));
+        daemon.stats()["drops"]["rule"] != 0
+    });
+}
+
+#[test]
+fn self_follows_the_hosts_addresses() {
+    let (daemon, client) = Daemon::with_client();
+    daemon.apply(r#""rules": [{"dst": "@self", "dst_port": 80, "action": "drop"}]"#);
+    let verdict = || daemon.sanctl("trace --src 192.0.2.1 --dst 192.0.2.77 -o json").json()["verdict"].clone();
+    assert_eq!(verdict(), "pass");
+
+    daemon.host.shell("ip address add 192.0.2.77/24 dev eth0");
+    eventually("the address is known", || verdict() == "drop");
+    client.wire("eth0").send(&Packet { dst: [192, 0, 2, 77].into(), ..Packet::v4(UDP) }.frame());
+    daemon.expect_count("/drops/rule", 1);
+
+    daemon.host.shell("ip address delete 192.0.2.77/24 dev eth0");
+    eventually("the address is forgotten", || verdict() == "pass");
+}

@@ -1,0 +1,14 @@
+//! The daemon and its clients, between test hosts.
+
+mod access;
+mod commits;
+mod controller;
+mod credentials;
+mod interfaces;
+mod rules;
+mod sanctl;
+mod stats;
+mod support;
+mod survival;
+mod traffic;
+mod watch;

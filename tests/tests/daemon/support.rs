@@ -1,0 +1,57 @@
+//! Short ways to say what many tests say.
+
+use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_api::{Client, Failure, convert};
+use sanitizer_tests::packet::{Packet, UDP};
+
+pub const BLOCK_PORT_9: &str = r#""rules": [{"name": "blocked", "protocol": "udp", "dst_port": 9, "action": "drop"}]"#;
+
+/// A broadcast frame, which any server's stack takes, to a UDP port.
+pub fn datagram(port: u16) -> Vec<u8> {
+    let mut frame = Packet { ports: (40_000, port), ..Packet::v4(UDP) }.frame();
+    frame[..6].fill(0xff);
+    frame
+}
+
+pub fn policy(members: &str) -> v1::Policy {
+    convert::policy_to_api(&sanitizer_tests::kernel::policy(members))
+}
+
+/// A rule that drops a port.
+pub fn rule(name: &str, port: u32) -> v1::Rule {
+    policy(&format!(r#""rules": [{{"name": "{name}", "dst_port": {port}, "action": "drop"}}]"#)).rules.remove(0)
+}
+
+pub fn create(rule: v1::Rule) -> v1::CreateRuleRequest {
+    v1::CreateRuleRequest { rule: Some(rule), ..Default::default() }
+}
+
+/// Rules `r0`, `r1` and so on, that each drop one address.
+pub fn many_rules(count: u32) -> Vec<v1::Rule> {
+    let numbered = |index: u32| {
+        let src = v1::StringList { any_of: vec![std::net::Ipv4Addr::from(0x0a00_0000 + index).to_string()] };
+        let matches = v1::Match { src: Some(src), ..Default::default() };
+        v1::Rule { name: format!("r{index}"), r#match: Some(matches), action: v1::Action::Drop.into(), ..Default::default() }
+    };
+    (0..count).map(numbered).collect()
+}
+
+pub async fn names(client: &Client, owner: &str) -> Vec<String> {
+    client.download(owner, 0).await.unwrap().0.rules.into_iter().map(|rule| rule.name).collect()
+}
+
+/// The reason and the field of a call that must fail.
+#[track_caller]
+pub fn refusal<T: std::fmt::Debug>(outcome: Result<T, tonic::Status>) -> (ErrorReason, String) {
+    let status = outcome.unwrap_err();
+    let failure = Failure::from_status(&status).unwrap_or_else(|| panic!("{status:?}"));
+    (failure.reason, failure.field.unwrap_or_default())
+}
+
+/// Calls any RPC with any message. Of a stream, it reads nothing but the headers.
+pub async fn call(client: &Client, path: &str, message: impl prost::Message + 'static) -> Result<(), tonic::Status> {
+    let mut grpc = tonic::client::Grpc::new(client.transport());
+    grpc.ready().await.unwrap();
+    let codec = tonic_prost::ProstCodec::<_, ()>::default();
+    grpc.server_streaming(tonic::Request::new(message), path.parse().unwrap(), codec).await.map(drop)
+}

@@ -1,0 +1,144 @@
+//! `sanitizerd replay`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use sanitizer_tests::data::{self, frames, in_repository};
+use sanitizer_tests::packet::{Packet, SYN, TCP, UDP};
+use sanitizer_tests::program::{Finished, built, run};
+use serde_json::json;
+use tempfile::TempDir;
+
+struct Desk(TempDir);
+
+impl Desk {
+    fn with_policy(members: &str) -> Self {
+        let desk = Self(TempDir::new().unwrap());
+        fs::write(desk.path("policy.json"), sanitizer_policy::json::write_policy(&sanitizer_tests::kernel::policy(members))).unwrap();
+        desk
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn replay(&self, capture: &Path, more: &str) -> Finished {
+        let mut command = Command::new(built("sanitizerd"));
+        command.current_dir(self.0.path()).arg("replay").arg(capture).args(["--policy", "policy.json", "--json"]);
+        run(command.args(more.split_whitespace()))
+    }
+
+    fn replay_bytes(&self, capture: &[u8], more: &str) -> Finished {
+        fs::write(self.path("in"), capture).unwrap();
+        self.replay(&self.path("in"), more)
+    }
+}
+
+/// A pcap file in nanoseconds, of packets with their lengths on the wire.
+fn pcap(link_type: u32, packets: &[(&[u8], usize)]) -> Vec<u8> {
+    let mut file = [0xa1b2_3c4d, 4 << 16 | 2, 0, 0, 262_144, link_type].map(u32::to_le_bytes).concat();
+    for (bytes, length) in packets {
+        file.extend([1_700_000_000, 123_456_789, bytes.len() as u32, *length as u32].map(u32::to_le_bytes).concat());
+        file.extend(*bytes);
+    }
+    file
+}
+
+fn whole(link_type: u32, packet: &[u8]) -> Vec<u8> {
+    pcap(link_type, &[(packet, packet.len())])
+}
+
+#[test]
+fn the_reference_capture_gives_the_expected_frames() {
+    let desk = Desk::with_policy("");
+    fs::copy(in_repository("tests/reference/policy.json"), desk.path("policy.json")).unwrap();
+    let summary = desk.replay(&in_repository("tests/reference/input.pcap"), "--output out.pcap").json();
+
+    assert_eq!(frames(&desk.path("out.pcap")), frames(&in_repository("tests/reference/expected.pcap")));
+    let counts = ["packets", "passed", "dropped", "modified", "inspected"].map(|key| summary[key].as_u64());
+    assert_eq!(counts, [19, 17, 2, 13, 0].map(Some));
+    assert_eq!(summary["drops"], json!({"invalid_tcp_flags": 1, "rule": 1}));
+    assert_eq!((&summary["rules"]["dns"], &summary["rules"]["ntp"]), (&json!(2), &json!(1)));
+}
+
+#[test]
+fn ordinary_captures_pass_unchanged_under_an_empty_policy() {
+    let desk = Desk::with_policy("");
+    let is_capture = |path: &PathBuf| path.extension().is_some_and(|extension| extension.to_string_lossy().starts_with("pcap"));
+    for capture in data::public("captures").into_iter().filter(is_capture) {
+        for output in ["out.pcap", "out.pcapng"] {
+            let summary = desk.replay(&capture, &format!("--output {output}")).json();
+            assert_eq!((&summary["drops"], &summary["modified"]), (&json!({}), &json!(0)), "{}", capture.display());
+            assert!(frames(&desk.path(output)) == frames(&capture), "{}", capture.display());
+        }
+    }
+}
+
+#[test]
+fn every_link_type_is_rewritten_and_keeps_its_header_and_time() {
+    let desk = Desk::with_policy(r#""scrub": {"normalize": ["strip_syn_data"]}"#);
+    for (base, ethertype, family) in [(Packet::v4(TCP), [8, 0], 2), (Packet::v6(TCP), [0x86, 0xdd], 30)] {
+        let stripped = Packet { flags: SYN, ..base };
+        let syn = Packet { payload: vec![7; 100], ..stripped.clone() };
+        let links = [
+            (1, syn.frame()[..14].to_vec()),
+            (101, vec![]),
+            (113, [&[9; 14][..], &ethertype].concat()),
+            (276, [&ethertype[..], &[9; 18]].concat()),
+            (0, vec![family, 0, 0, 0]),
+            (108, vec![0, 0, 0, family]),
+        ];
+        for (link_type, header) in links {
+            let capture = |packet: &Packet| whole(link_type, &[&header, &packet.frame()[14..]].concat());
+            desk.replay_bytes(&capture(&syn), "--output out.pcap").ok();
+            assert_eq!(fs::read(desk.path("out.pcap")).unwrap(), capture(&stripped), "link type {link_type}");
+        }
+    }
+}
+
+#[test]
+fn a_cut_off_capture_fails_after_its_whole_packets() {
+    let (desk, frame) = (Desk::with_policy(""), Packet::v4(UDP).frame());
+    let capture = pcap(1, &[(&frame[..], frame.len()); 3]);
+    for missing in [1, frame.len(), frame.len() + 9] {
+        let finished = desk.replay_bytes(&capture[..capture.len() - missing], "--output out.pcap");
+        finished.fails_with("cut off after packet 2");
+        assert!(finished.stdout.contains(r#""packets": 2"#));
+        assert_eq!(frames(&desk.path("out.pcap")), [frame.clone(), frame.clone()]);
+    }
+}
+
+#[test]
+fn what_is_not_a_usable_capture_is_named() {
+    let (desk, frame) = (Desk::with_policy(""), Packet::v4(UDP).frame());
+    desk.replay_bytes(b"", "").fails_with("the file is empty");
+    desk.replay_bytes(&whole(1, &frame)[..10], "").fails_with("cut off inside its header");
+    desk.replay_bytes(&[b'x'; 100], "").fails_with("neither pcap nor pcapng");
+    desk.replay_bytes(&whole(105, &frame), "").fails_with("its link type is 105");
+    desk.replay_bytes(&whole(1, &frame), "--output in").fails_with("would overwrite the capture");
+    assert_eq!(frames(&desk.path("in")), [frame]);
+}
+
+#[test]
+fn packets_cut_by_the_snap_length_are_not_taken_for_malformed() {
+    let (desk, frame) = (Desk::with_policy(""), Packet { payload: vec![1; 900], ..Packet::v4(TCP) }.frame());
+    let capture = pcap(1, &[(&frame[..96], frame.len())]);
+    let finished = desk.replay_bytes(&capture, "--output out.pcap");
+    assert!(finished.stderr.contains("1 packets are cut short"), "{finished:?}");
+    assert_eq!(fs::read(desk.path("out.pcap")).unwrap(), capture);
+}
+
+#[test]
+fn the_interface_and_the_hosts_addresses_can_be_given() {
+    let desk = Desk::with_policy(r#""rules": [{"interface": "wan", "dst": "@self", "action": "drop"}]"#);
+    let capture = whole(1, &Packet::v4(UDP).frame());
+    for (flags, dropped) in [
+        ("--interface-name wan --local 192.0.2.2", 1),
+        ("--interface-name lan --local 192.0.2.2", 0),
+        ("--interface-name wan", 0),
+        ("--interface-name wan --local 192.0.2.0/24", 0),
+    ] {
+        assert_eq!(desk.replay_bytes(&capture, flags).json()["dropped"], dropped, "{flags}");
+    }
+}
