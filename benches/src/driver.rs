@@ -16,12 +16,6 @@ pub const LONG_FRAME: usize = 80;
 const ROUNDS: usize = 15;
 const PACKETS_PER_ROUND: u32 = 300_000;
 
-/// Nanoseconds a packet above the empty program.
-pub struct Cost {
-    pub subject: f64,
-    pub linear: f64,
-}
-
 pub struct Driver(Object);
 
 impl Driver {
@@ -37,8 +31,13 @@ impl Driver {
         Ok(driver)
     }
 
-    /// The best of several rounds, in which the three programs take turns.
-    pub fn measure(&self, subject: BorrowedFd, frames: &[Vec<u8>]) -> Result<Cost> {
+    /// Nanoseconds a packet above the empty program, for the scan and for each subject: the best
+    /// of several rounds in which the programs take turns.
+    pub fn measure<const N: usize>(
+        &self,
+        subjects: [BorrowedFd; N],
+        frames: &[Vec<u8>],
+    ) -> Result<(f64, [f64; N])> {
         let longest = frames.iter().map(Vec::len).max().context("no frames")?;
         ensure!(longest <= LONG_FRAME, "a frame of {longest} bytes is too long for the driver");
         for (index, frame) in (0..FRAMES as u32).zip(frames.iter().cycle()) {
@@ -50,13 +49,14 @@ impl Driver {
 
         let length = if longest <= SHORT_FRAME { SHORT_FRAME } else { LONG_FRAME };
         let (empty, linear) = (self.program("empty")?, self.program("linear")?);
-        let mut best = [f64::INFINITY; 3];
+        let programs = [&[empty.as_fd(), linear.as_fd()][..], &subjects].concat();
+        let mut best = vec![f64::INFINITY; programs.len()];
         for _ in 0..ROUNDS {
-            for (best, program) in best.iter_mut().zip([empty.as_fd(), linear.as_fd(), subject]) {
+            for (best, &program) in best.iter_mut().zip(&programs) {
                 *best = best.min(self.time(program, length)?);
             }
         }
-        Ok(Cost { linear: best[1] - best[0], subject: best[2] - best[0] })
+        Ok((best[1] - best[0], std::array::from_fn(|index| best[2 + index] - best[0])))
     }
 
     fn time(&self, program: BorrowedFd, frame_length: usize) -> Result<f64> {

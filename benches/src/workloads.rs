@@ -13,14 +13,19 @@ pub struct Workload {
     pub policy: Policy,
 }
 
+fn read(path: &str) -> anyhow::Result<Policy> {
+    Ok(json::read_file(std::fs::File::open(data::in_repository(path))?)?)
+}
+
+pub fn reference() -> anyhow::Result<Policy> {
+    read("tests/reference/policy.json")
+}
+
 pub fn all() -> anyhow::Result<Vec<Workload>> {
     let mut workloads = Vec::new();
     let mut add = |name: String, policy| workloads.push(Workload { name, policy });
-    for (name, path) in
-        [("reference", "tests/reference/policy.json"), ("example", "deploy/policies/server.json")]
-    {
-        add(name.into(), json::read_policy(&std::fs::read_to_string(data::in_repository(path))?)?);
-    }
+    add("reference".into(), reference()?);
+    add("example".into(), read("deploy/policies/server.json")?);
     for path in data::public("classbench") {
         let (name, policy) =
             (path.file_name().unwrap_or_default().to_string_lossy(), classbench::read(&path));

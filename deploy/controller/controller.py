@@ -58,7 +58,9 @@ def reason(error: grpc.RpcError) -> str:
 
 
 def edit_one_rule(policies: PolicyServiceStub) -> None:
-    create = api.CreateRuleRequest(owner=OWNER, rule=block("telnet", 23), options=once())
+    create = api.CreateRuleRequest(
+        owner=OWNER, rule=block("telnet", 23), options=once()
+    )
     created = policies.CreateRule(create).record
     print("created", created.rule.name)
 
@@ -70,14 +72,18 @@ def edit_one_rule(policies: PolicyServiceStub) -> None:
     )
     policies.UpdateRule(update)
     current = policies.GetRule(api.GetRuleRequest(owner=OWNER, name="telnet")).record
-    print("updated telnet to ports", [n.exact for n in current.rule.match.dst_port.any_of])
+    print(
+        "updated telnet to ports", [n.exact for n in current.rule.match.dst_port.any_of]
+    )
 
     try:
         policies.UpdateRule(update)
     except grpc.RpcError as error:
         print("a stale update was refused:", reason(error))
 
-    policies.DeleteRule(api.DeleteRuleRequest(owner=OWNER, name="telnet", etag=current.etag))
+    policies.DeleteRule(
+        api.DeleteRuleRequest(owner=OWNER, name="telnet", etag=current.etag)
+    )
     print("deleted telnet")
 
 

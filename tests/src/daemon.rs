@@ -16,6 +16,8 @@ use crate::program::{Finished, built, eventually, run};
 
 pub struct Daemon {
     pub host: Host,
+    /// A command that the daemon is started through, such as `prlimit --nofile=64`.
+    pub launcher: &'static str,
     process: Option<Child>,
     _pins: Mount,
     directory: TempDir,
@@ -25,7 +27,13 @@ impl Daemon {
     /// Not yet started.
     pub fn on(host: &Host) -> Self {
         let directory = TempDir::new().unwrap();
-        Self { host: host.clone(), process: None, _pins: Mount::new("bpf", "", directory.path().join("bpf")), directory }
+        Self {
+            host: host.clone(),
+            launcher: "env",
+            process: None,
+            _pins: Mount::new("bpf", "", directory.path().join("bpf")),
+            directory,
+        }
     }
 
     /// Running on the `eth0` of a new server, with the client on the other end.
@@ -55,10 +63,13 @@ impl Daemon {
     }
 
     /// `sanitizerd` with these arguments, and with its own paths where they give none.
-    pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(built("sanitizerd"));
+    fn command(&self, launcher: &str, arguments: &str) -> Command {
+        let mut words = launcher.split_whitespace();
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).arg(built("sanitizerd"));
         command.current_dir(self.directory.path()).args(arguments.split_whitespace());
-        let own = [("--pin-dir", "bpf/pins"), ("--state-dir", "state"), ("--listen", "unix:socket")];
+        let own =
+            [("--pin-dir", "bpf/pins"), ("--state-dir", "state"), ("--listen", "unix:socket")];
         for (flag, path) in own.iter().take(if arguments == "detach" { 1 } else { 3 }) {
             if !arguments.contains(flag) {
                 command.args([flag, path]);
@@ -69,23 +80,25 @@ impl Daemon {
 
     /// Runs a `sanitizerd` that ends by itself.
     pub fn attempt(&self, arguments: &str) -> Finished {
-        let command = self.command(arguments);
-        let mut limited = Command::new("timeout");
-        limited.arg("30").arg(command.get_program()).args(command.get_args()).current_dir(self.directory.path());
-        self.host.enter(|| run(&mut limited))
+        self.host.enter(|| run(&mut self.command("timeout 30", arguments)))
     }
 
     /// Starts it, and does not wait.
     pub fn spawn(&mut self, arguments: &str) {
         assert!(self.process.is_none());
-        let (mut command, log) = (self.command(arguments), File::create(self.path("log")).unwrap());
-        self.process = Some(self.host.enter(|| command.stdout(Stdio::null()).stderr(log).spawn().unwrap()));
+        let (mut command, log) =
+            (self.command(self.launcher, arguments), File::create(self.path("log")).unwrap());
+        self.process =
+            Some(self.host.enter(|| command.stdout(Stdio::null()).stderr(log).spawn().unwrap()));
     }
 
     pub fn start(&mut self, arguments: &str) {
         self.spawn(arguments);
         eventually("the daemon is ready", || {
-            assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "the daemon has exited");
+            assert!(
+                self.process.as_mut().unwrap().try_wait().unwrap().is_none(),
+                "the daemon has exited"
+            );
             self.log().contains("ready")
         });
     }
@@ -101,7 +114,9 @@ impl Daemon {
     /// Returns whether it exited with success.
     pub fn stop(&mut self, signal: Signal) -> bool {
         self.signal(signal);
-        eventually("the daemon has stopped", || self.process.as_mut().unwrap().try_wait().unwrap().is_some());
+        eventually("the daemon has stopped", || {
+            self.process.as_mut().unwrap().try_wait().unwrap().is_some()
+        });
         self.process.take().unwrap().wait().unwrap().success()
     }
 
@@ -112,7 +127,10 @@ impl Daemon {
 
     pub fn sanctl_command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(built("sanctl"));
-        command.current_dir(self.directory.path()).env("SANCTL_SERVER", self.server()).args(arguments);
+        command
+            .current_dir(self.directory.path())
+            .env("SANCTL_SERVER", self.server())
+            .args(arguments);
         command
     }
 
@@ -152,7 +170,10 @@ impl Drop for Daemon {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("the daemon's log ends:\n{}", lines[lines.len().saturating_sub(20)..].join("\n"));
+            eprintln!(
+                "the daemon's log ends:\n{}",
+                lines[lines.len().saturating_sub(20)..].join("\n")
+            );
         }
     }
 }

@@ -36,15 +36,21 @@ impl Host {
     pub fn pair() -> (Self, Self) {
         let (client, server) = (Self::create(), Self::create());
         client.connect("eth0", &server, "eth0");
-        client.shell("ip address add 192.0.2.1/24 dev eth0; ip address add 2001:db8::1/64 dev eth0 nodad");
-        server.shell("ip address add 192.0.2.2/24 dev eth0; ip address add 2001:db8::2/64 dev eth0 nodad");
+        client.shell(
+            "ip address add 192.0.2.1/24 dev eth0; ip address add 2001:db8::1/64 dev eth0 nodad",
+        );
+        server.shell(
+            "ip address add 192.0.2.2/24 dev eth0; ip address add 2001:db8::2/64 dev eth0 nodad",
+        );
         (client, server)
     }
 
     /// Joins two hosts by a veth pair.
     pub fn connect(&self, interface: &str, peer: &Self, peer_interface: &str) {
         let namespace = format!("/proc/{}/fd/{}", std::process::id(), peer.0.as_raw_fd());
-        self.shell(&format!("ip link add {interface} up type veth peer name {peer_interface} netns {namespace}"));
+        self.shell(&format!(
+            "ip link add {interface} up type veth peer name {peer_interface} netns {namespace}"
+        ));
         peer.shell(&format!("ip link set {peer_interface} up"));
     }
 
@@ -70,8 +76,11 @@ impl Host {
     /// Sends `bytes` to a server at `address` and back, and asserts that they come intact.
     /// Returns the MSS of the server's side.
     pub fn echo(&self, server: &Self, address: &str, bytes: usize) -> u32 {
-        let listener = server.enter(|| TcpListener::bind(SocketAddr::new(address.parse().unwrap(), 0)).unwrap());
-        let mut near = self.enter(|| TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE).unwrap());
+        let listener = server
+            .enter(|| TcpListener::bind(SocketAddr::new(address.parse().unwrap(), 0)).unwrap());
+        let mut near = self.enter(|| {
+            TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE).unwrap()
+        });
         let (mut far, _) = listener.accept().unwrap();
         let data: Vec<_> = (0..bytes).map(|index| (index % 251) as u8).collect();
         let send = |from: &mut TcpStream, to: &mut TcpStream| {
@@ -92,9 +101,14 @@ impl Host {
     /// A packet socket that sends from an interface.
     pub fn wire(&self, interface: &str) -> Wire {
         self.enter(|| {
-            let on_it = nix::ifaddrs::getifaddrs().unwrap().filter(|entry| entry.interface_name == interface);
-            let link = on_it.filter_map(|entry| entry.address?.as_link_addr().copied()).next().unwrap();
-            let socket = socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None).unwrap();
+            let on_it = nix::ifaddrs::getifaddrs()
+                .unwrap()
+                .filter(|entry| entry.interface_name == interface);
+            let link =
+                on_it.filter_map(|entry| entry.address?.as_link_addr().copied()).next().unwrap();
+            let socket =
+                socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)
+                    .unwrap();
             socket::bind(socket.as_raw_fd(), &link).unwrap();
             Wire(socket)
         })
@@ -106,12 +120,15 @@ pub struct Wire(OwnedFd);
 impl Wire {
     /// A veth that has just come up, or whose ring is full, refuses frames for a moment.
     pub fn send(&self, frame: &[u8]) {
-        crate::program::eventually("the frame is sent", || socket::send(self.0.as_raw_fd(), frame, MsgFlags::empty()).is_ok());
+        crate::program::eventually("the frame is sent", || {
+            socket::send(self.0.as_raw_fd(), frame, MsgFlags::empty()).is_ok()
+        });
     }
 
     /// Sends a frame again and again, until the result is dropped or for five minutes.
     pub fn flood(self, frame: Vec<u8>) -> Flood {
-        let (stop, end) = (Arc::new(AtomicBool::new(false)), Instant::now() + Duration::from_secs(300));
+        let (stop, end) =
+            (Arc::new(AtomicBool::new(false)), Instant::now() + Duration::from_secs(300));
         let stopped = stop.clone();
         let sender = std::thread::spawn(move || {
             let mut sent = 0;

@@ -10,7 +10,12 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 /// One of the product's programs, from the build that this test is part of.
 pub fn built(name: &str) -> PathBuf {
     let own = std::env::current_exe().unwrap();
-    let found = own.ancestors().skip(1).take(2).map(|directory| directory.join(name)).find(|path| path.is_file());
+    let found = own
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|directory| directory.join(name))
+        .find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built; use tests/run"))
 }
 
@@ -24,7 +29,8 @@ pub struct Finished {
 
 pub fn run(command: &mut Command) -> Finished {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Finished { status: output.status.code(), stdout, stderr }
 }
 
@@ -44,7 +50,10 @@ impl Finished {
     /// Asserts the exit status 1, and a message with these words.
     #[track_caller]
     pub fn fails_with(&self, words: &str) {
-        assert!(self.status == Some(1) && self.stderr.contains(words), "expected {words:?}: {self:?}");
+        assert!(
+            self.status == Some(1) && self.stderr.contains(words),
+            "expected {words:?}: {self:?}"
+        );
     }
 }
 

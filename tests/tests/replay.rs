@@ -15,7 +15,11 @@ struct Desk(TempDir);
 impl Desk {
     fn with_policy(members: &str) -> Self {
         let desk = Self(TempDir::new().unwrap());
-        fs::write(desk.path("policy.json"), sanitizer_policy::json::write_policy(&sanitizer_tests::kernel::policy(members))).unwrap();
+        fs::write(
+            desk.path("policy.json"),
+            sanitizer_policy::json::write_policy(&sanitizer_tests::kernel::policy(members)),
+        )
+        .unwrap();
         desk
     }
 
@@ -25,7 +29,11 @@ impl Desk {
 
     fn replay(&self, capture: &Path, more: &str) -> Finished {
         let mut command = Command::new(built("sanitizerd"));
-        command.current_dir(self.0.path()).arg("replay").arg(capture).args(["--policy", "policy.json", "--json"]);
+        command.current_dir(self.0.path()).arg("replay").arg(capture).args([
+            "--policy",
+            "policy.json",
+            "--json",
+        ]);
         run(command.args(more.split_whitespace()))
     }
 
@@ -37,9 +45,14 @@ impl Desk {
 
 /// A pcap file in nanoseconds, of packets with their lengths on the wire.
 fn pcap(link_type: u32, packets: &[(&[u8], usize)]) -> Vec<u8> {
-    let mut file = [0xa1b2_3c4d, 4 << 16 | 2, 0, 0, 262_144, link_type].map(u32::to_le_bytes).concat();
+    let mut file =
+        [0xa1b2_3c4d, 4 << 16 | 2, 0, 0, 262_144, link_type].map(u32::to_le_bytes).concat();
     for (bytes, length) in packets {
-        file.extend([1_700_000_000, 123_456_789, bytes.len() as u32, *length as u32].map(u32::to_le_bytes).concat());
+        file.extend(
+            [1_700_000_000, 123_456_789, bytes.len() as u32, *length as u32]
+                .map(u32::to_le_bytes)
+                .concat(),
+        );
         file.extend(*bytes);
     }
     file
@@ -53,10 +66,15 @@ fn whole(link_type: u32, packet: &[u8]) -> Vec<u8> {
 fn the_reference_capture_gives_the_expected_frames() {
     let desk = Desk::with_policy("");
     fs::copy(in_repository("tests/reference/policy.json"), desk.path("policy.json")).unwrap();
-    let summary = desk.replay(&in_repository("tests/reference/input.pcap"), "--output out.pcap").json();
+    let summary =
+        desk.replay(&in_repository("tests/reference/input.pcap"), "--output out.pcap").json();
 
-    assert_eq!(frames(&desk.path("out.pcap")), frames(&in_repository("tests/reference/expected.pcap")));
-    let counts = ["packets", "passed", "dropped", "modified", "inspected"].map(|key| summary[key].as_u64());
+    assert_eq!(
+        frames(&desk.path("out.pcap")),
+        frames(&in_repository("tests/reference/expected.pcap"))
+    );
+    let counts =
+        ["packets", "passed", "dropped", "modified", "inspected"].map(|key| summary[key].as_u64());
     assert_eq!(counts, [19, 17, 2, 13, 0].map(Some));
     assert_eq!(summary["drops"], json!({"invalid_tcp_flags": 1, "rule": 1}));
     assert_eq!((&summary["rules"]["dns"], &summary["rules"]["ntp"]), (&json!(2), &json!(1)));
@@ -65,11 +83,18 @@ fn the_reference_capture_gives_the_expected_frames() {
 #[test]
 fn ordinary_captures_pass_unchanged_under_an_empty_policy() {
     let desk = Desk::with_policy("");
-    let is_capture = |path: &PathBuf| path.extension().is_some_and(|extension| extension.to_string_lossy().starts_with("pcap"));
+    let is_capture = |path: &PathBuf| {
+        path.extension().is_some_and(|extension| extension.to_string_lossy().starts_with("pcap"))
+    };
     for capture in data::public("captures").into_iter().filter(is_capture) {
         for output in ["out.pcap", "out.pcapng"] {
             let summary = desk.replay(&capture, &format!("--output {output}")).json();
-            assert_eq!((&summary["drops"], &summary["modified"]), (&json!({}), &json!(0)), "{}", capture.display());
+            assert_eq!(
+                (&summary["drops"], &summary["modified"]),
+                (&json!({}), &json!(0)),
+                "{}",
+                capture.display()
+            );
             assert!(frames(&desk.path(output)) == frames(&capture), "{}", capture.display());
         }
     }
@@ -78,7 +103,9 @@ fn ordinary_captures_pass_unchanged_under_an_empty_policy() {
 #[test]
 fn every_link_type_is_rewritten_and_keeps_its_header_and_time() {
     let desk = Desk::with_policy(r#""scrub": {"normalize": ["strip_syn_data"]}"#);
-    for (base, ethertype, family) in [(Packet::v4(TCP), [8, 0], 2), (Packet::v6(TCP), [0x86, 0xdd], 30)] {
+    for (base, ethertype, family) in
+        [(Packet::v4(TCP), [8, 0], 2), (Packet::v6(TCP), [0x86, 0xdd], 30)]
+    {
         let stripped = Packet { flags: SYN, ..base };
         let syn = Packet { payload: vec![7; 100], ..stripped.clone() };
         let links = [
@@ -90,9 +117,14 @@ fn every_link_type_is_rewritten_and_keeps_its_header_and_time() {
             (108, vec![0, 0, 0, family]),
         ];
         for (link_type, header) in links {
-            let capture = |packet: &Packet| whole(link_type, &[&header, &packet.frame()[14..]].concat());
+            let capture =
+                |packet: &Packet| whole(link_type, &[&header, &packet.frame()[14..]].concat());
             desk.replay_bytes(&capture(&syn), "--output out.pcap").ok();
-            assert_eq!(fs::read(desk.path("out.pcap")).unwrap(), capture(&stripped), "link type {link_type}");
+            assert_eq!(
+                fs::read(desk.path("out.pcap")).unwrap(),
+                capture(&stripped),
+                "link type {link_type}"
+            );
         }
     }
 }
@@ -122,7 +154,8 @@ fn what_is_not_a_usable_capture_is_named() {
 
 #[test]
 fn packets_cut_by_the_snap_length_are_not_taken_for_malformed() {
-    let (desk, frame) = (Desk::with_policy(""), Packet { payload: vec![1; 900], ..Packet::v4(TCP) }.frame());
+    let (desk, frame) =
+        (Desk::with_policy(""), Packet { payload: vec![1; 900], ..Packet::v4(TCP) }.frame());
     let capture = pcap(1, &[(&frame[..96], frame.len())]);
     let finished = desk.replay_bytes(&capture, "--output out.pcap");
     assert!(finished.stderr.contains("1 packets are cut short"), "{finished:?}");
@@ -131,7 +164,8 @@ fn packets_cut_by_the_snap_length_are_not_taken_for_malformed() {
 
 #[test]
 fn the_interface_and_the_hosts_addresses_can_be_given() {
-    let desk = Desk::with_policy(r#""rules": [{"interface": "wan", "dst": "@self", "action": "drop"}]"#);
+    let desk =
+        Desk::with_policy(r#""rules": [{"interface": "wan", "dst": "@self", "action": "drop"}]"#);
     let capture = whole(1, &Packet::v4(UDP).frame());
     for (flags, dropped) in [
         ("--interface-name wan --local 192.0.2.2", 1),

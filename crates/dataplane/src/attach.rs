@@ -32,17 +32,29 @@ impl Dataplane {
     /// Attaches in the mode given; with none, in native mode if the driver allows it.
     pub fn attach(&self, interface: &Interface, mode: Option<Mode>) -> Result<Attachment, Error> {
         let name = &interface.name;
-        if let Some((link, found)) = self.check(interface)?
-            && mode.is_none_or(|wanted| wanted == found)
-        {
-            link.replace_program(self.program())
-                .doing(&format!("replace the program on {name}"))?;
-            let fallback = (mode.is_none() && found == Mode::Generic)
-                .then(|| "it was taken over in generic mode".into());
-            return Ok(Attachment { link, mode: found, fallback });
-        }
+        let found = match self.check(interface)? {
+            Some((link, found)) if mode.is_none_or(|wanted| wanted == found) => {
+                link.replace_program(self.program())
+                    .doing(&format!("replace the program on {name}"))?;
+                let unasked = mode.is_none() && found == Mode::Generic;
+                let fallback = unasked.then(|| "it was taken over in generic mode".into());
+                return Ok(Attachment { link, mode: found, fallback });
+            }
+            other => other.map(|(_, found)| found),
+        };
         self.pins.as_ref().map(|pins| pins.detach(name)).transpose()?;
+        let attached = self.attach_anew(interface, mode);
+        // The two modes cannot overlap. Whatever becomes of the change, the interface was filtered
+        // and must stay so.
+        match (found, &attached) {
+            (None, _) => {}
+            (Some(_), Ok(attachment)) => self.pin(name, attachment)?,
+            (Some(_), Err(_)) => self.pin(name, &self.attach_anew(interface, found)?)?,
+        }
+        attached
+    }
 
+    fn attach_anew(&self, interface: &Interface, mode: Option<Mode>) -> Result<Attachment, Error> {
         let attach = |mode, fallback| {
             Ok(Attachment {
                 link: Link::create(self.program(), interface.index, mode)?,
@@ -50,7 +62,7 @@ impl Dataplane {
                 fallback,
             })
         };
-        let first = mode.unwrap_or(Mode::Native);
+        let (name, first) = (&interface.name, mode.unwrap_or(Mode::Native));
         attach(first, None).or_else(|cause: io::Error| {
             let result = match (first, mode) {
                 (Mode::Native, None) => {

@@ -12,7 +12,6 @@ use sanitizer_policy::interpreter::Outcome;
 
 use crate::Dataplane;
 use crate::error::{Doing, Error, checked};
-use crate::program::Program;
 
 /// The longest frame that a test run takes.
 pub const MAX_BENCH_FRAME: usize = 73_152;
@@ -24,7 +23,7 @@ pub struct Bench(Dataplane);
 
 impl Bench {
     pub fn load() -> Result<Self, Error> {
-        Dataplane::new(Program::load(true, None)?).map(Self)
+        Dataplane::new(true, None).map(Self)
     }
 
     /// Puts a ruleset's tables in force.

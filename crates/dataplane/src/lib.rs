@@ -19,6 +19,7 @@ mod rule_counters;
 mod stats;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 
 use sanitizer_compiler::Tables;
 use sanitizer_policy::Ruleset;
@@ -49,13 +50,13 @@ pub struct Dataplane {
 impl Dataplane {
     /// Loads an instance that can be attached to interfaces.
     pub fn load() -> Result<Self, Error> {
-        Self::new(Program::load(false, None)?)
+        Self::new(false, None)
     }
 
     /// Loads an instance whose counters go on from those pinned, if it knows their layout.
     pub fn load_pinned(pins: Pins) -> Result<Self, Error> {
         let counters = pins.counters();
-        let load = || Self::new(Program::load(false, Some(&counters))?);
+        let load = || Self::new(false, Some(&counters));
         let mut dataplane = load().or_else(|error| {
             // The pins are to blame only if the program loads without them.
             Self::load()?;
@@ -73,12 +74,17 @@ impl Dataplane {
         self.pins.as_ref()
     }
 
-    fn new(program: Program) -> Result<Self, Error> {
+    fn new(on_bench: bool, pinned: Option<&Path>) -> Result<Self, Error> {
+        let program = Program::load(on_bench, pinned)?;
         let pages =
             Pages::new(libbpf_rs::MapHandle::try_from(&program.pages).doing("keep a map open")?);
         latency::reserve(&program.latencies)?;
-        let dataplane =
-            Self { pages, rule_counters: RuleCounters::new(&program)?, program, pins: None };
+        let dataplane = Self {
+            pages,
+            rule_counters: RuleCounters::new(&program, pinned)?,
+            program,
+            pins: None,
+        };
         dataplane.set_sampling(DEFAULT_SAMPLING)?;
         Ok(dataplane)
     }

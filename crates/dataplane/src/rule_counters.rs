@@ -4,9 +4,10 @@
 //! counter is. So the blocks alone are enough to take the counting up again.
 
 use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use libbpf_rs::{MapCore, MapHandle};
+use libbpf_rs::MapHandle;
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
 use sanitizer_abi::Shared;
@@ -39,6 +40,8 @@ pub fn new_block_map() -> Result<MapHandle, Error> {
 pub struct RuleCounters {
     outer: MapHandle,
     latencies: MapHandle,
+    /// Each block is pinned too: to open one through `outer` would take CAP_SYS_ADMIN.
+    pinned: Option<PathBuf>,
     blocks: Vec<MmapRaw>,
     cpus: usize,
     taken: FxHashMap<Identity, u32>,
@@ -51,12 +54,12 @@ pub struct RuleCounters {
 }
 
 impl RuleCounters {
-    /// Takes over whatever blocks the program's map has.
-    pub fn new(program: &Program) -> Result<Self, Error> {
-        let outer = &program.rule_counters;
+    /// Takes over the blocks that are pinned beside the program's maps.
+    pub fn new(program: &Program, pinned: Option<&Path>) -> Result<Self, Error> {
         let mut counters = Self {
-            outer: MapHandle::try_from(outer).doing("keep a map open")?,
+            outer: MapHandle::try_from(&program.rule_counters).doing("keep a map open")?,
             latencies: MapHandle::try_from(&program.latencies).doing("keep a map open")?,
+            pinned: pinned.map(Path::to_owned),
             blocks: Vec::new(),
             cpus: cpus()?,
             taken: FxHashMap::default(),
@@ -64,11 +67,8 @@ impl RuleCounters {
             tentative: Vec::new(),
             in_force: Vec::new(),
         };
-        for index in 0..outer.max_entries() {
-            let Some(id) = mapped::inner_id(outer, index)? else {
-                break;
-            };
-            counters.adopt(&MapHandle::from_map_id(id).doing("open the rule counters")?)?;
+        while let Some(path) = counters.next_pin().filter(|path| path.exists()) {
+            counters.adopt(&MapHandle::from_pinned_path(path).doing("open the rule counters")?)?;
         }
         Ok(counters)
     }
@@ -112,9 +112,8 @@ impl RuleCounters {
             return Ok(counter);
         }
         if self.free.is_empty() {
-            let block = new_block_map()?;
-            mapped::insert(&self.outer, self.blocks.len() as u32, &block)
-                .doing("add rule counters")?;
+            let mut block = new_block_map()?;
+            self.next_pin().map(|path| block.pin(path)).transpose().doing("pin rule counters")?;
             self.adopt(&block)?;
         }
         let counter = self.free.pop_front().expect("a new block is all free");
@@ -132,7 +131,12 @@ impl RuleCounters {
         self.free.push_back(counter);
     }
 
+    fn next_pin(&self) -> Option<PathBuf> {
+        self.pinned.as_ref().map(|directory| directory.join(format!("block-{}", self.blocks.len())))
+    }
+
     fn adopt(&mut self, block: &MapHandle) -> Result<(), Error> {
+        mapped::insert(&self.outer, self.blocks.len() as u32, block).doing("add rule counters")?;
         let first = (self.blocks.len() * BLOCK_COUNTERS) as u32;
         self.blocks.push(mapped::map(block, (self.cpus + 1) * ROW_BYTES)?);
         for counter in first..first + BLOCK_COUNTERS as u32 {

@@ -91,7 +91,11 @@ pub async fn diff(context: &Context, file: &File) -> Result<ExitCode> {
 
     let changes = current.rule_changes(&wanted);
     let value = || json!({"different": old != new, "created": changes.created, "updated": changes.updated, "deleted": changes.deleted, "diff": text});
-    context.output.show_value(value, || text.clone())?;
+    // The exit status is the answer, even if nobody reads the rest.
+    context
+        .output
+        .show_value(value, || text.clone())
+        .or_else(|error| error.downcast().map(|output::Closed| ()))?;
     Ok(if old == new { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -110,8 +110,10 @@ async fn set(
     let mut keys = json::rule_value(&old).as_object().cloned().unwrap_or_default();
     for (key, value) in changes {
         if value.is_null() {
-            keys.shift_remove(&key)
-                .with_context(|| format!("the rule has no key {key:?} to remove"))?;
+            // On a retry it is already gone.
+            let is_known =
+                keys.shift_remove(&key).is_some() || !options.for_api().request_id.is_empty();
+            ensure!(is_known, "the rule has no key {key:?} to remove");
         } else {
             keys.insert(key, value);
         }

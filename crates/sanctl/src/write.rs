@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sanitizer_api::v1;
-use sanitizer_policy::Warning;
 use sanitizer_policy::text::printable;
+use sanitizer_policy::{DEFAULT_OWNER, Warning};
 
 use crate::Context;
 use crate::output::time;
@@ -61,9 +61,14 @@ impl Options {
             None => "unchanged".into(),
             Some(commit) if self.dry_run => format!("dry run: {}", summary(commit)),
             Some(commit) => {
+                let owner = if commit.owner == DEFAULT_OWNER {
+                    String::new()
+                } else {
+                    format!(" --owner {}", printable(&commit.owner))
+                };
                 let deadline = commit.confirm_deadline.map(|due| {
                     format!(
-                        "\nit is rolled back at {} unless you run `sanctl confirm`",
+                        "\nit is rolled back at {} unless you run `sanctl confirm{owner}`",
                         time(Some(due))
                     )
                 });

@@ -1,6 +1,6 @@
 //! What the services share. Writers take turns at the engine, and readers never wait for it.
 
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use sanitizer_api::Failure;
@@ -12,6 +12,7 @@ use crate::engine::{Engine, Kernel, Shared, State};
 pub struct Daemon {
     engine: Arc<Mutex<Engine>>,
     shared: Arc<Shared>,
+    reading: Arc<Mutex<Arc<Shared>>>,
     stopping: watch::Sender<bool>,
     pub start_time: SystemTime,
 }
@@ -20,6 +21,7 @@ impl Daemon {
     pub fn new(engine: Engine) -> Self {
         Self {
             shared: engine.shared().clone(),
+            reading: Arc::new(Mutex::new(engine.shared().clone())),
             engine: Arc::new(Mutex::new(engine)),
             stopping: watch::Sender::new(false),
             start_time: SystemTime::now(),
@@ -46,8 +48,13 @@ impl Daemon {
         self.shared.state.subscribe()
     }
 
-    pub fn kernel(&self) -> MutexGuard<'_, Kernel> {
-        self.shared.kernel()
+    /// Readers take turns, so that however many there are, a commit waits for one at most.
+    pub async fn read_kernel<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Kernel) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let shared = self.reading.clone().lock_owned().await;
+        blocking(move || read(&shared.kernel())).await
     }
 
     pub fn problems(&self) -> Vec<String> {

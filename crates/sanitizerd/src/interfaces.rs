@@ -64,33 +64,36 @@ impl Interfaces {
         Ok(())
     }
 
-    /// Lets go of interfaces that have vanished, and attaches to those that have come.
-    pub fn follow(&mut self, dataplane: &Dataplane, snapshot: &Snapshot) {
+    /// Lets go of interfaces that have vanished, and attaches to those that have come. Returns
+    /// whether every one that exists is attached.
+    pub fn follow(&mut self, dataplane: &Dataplane, snapshot: &Snapshot) -> bool {
+        // All are let go first, since one may have been given another's name.
         for (name, wanted) in &mut self.wanted {
-            let interface = snapshot.interface(name).ok();
-            if let Ok(attachment) = &wanted.attachment {
-                if interface.is_some_and(|interface| dataplane.is_attached(interface, attachment)) {
-                    continue;
-                }
+            if let Ok(attachment) = &wanted.attachment
+                && !snapshot.interface(name).is_ok_and(|now| dataplane.is_attached(now, attachment))
+            {
                 dataplane
                     .detach(name, attachment)
                     .unwrap_or_else(|error| tracing::warn!("{error}"));
+                wanted.attachment = Err(String::new());
             }
-            let attach = |interface| {
-                dataplane
-                    .attach(interface, wanted.mode)
-                    .and_then(|attachment| keep(dataplane, name, attachment))
+        }
+        for (name, wanted) in &mut self.wanted {
+            let Err(earlier) = &wanted.attachment else { continue };
+            let attach =
+                |interface| keep(dataplane, name, dataplane.attach(interface, wanted.mode)?);
+            let outcome = match snapshot.interface(name) {
+                Ok(interface) => attach(interface).map_err(|error| error.to_string()),
+                Err(_) => Err(GONE.to_owned()),
             };
-            let outcome = interface
-                .ok_or(GONE.to_owned())
-                .and_then(|interface| attach(interface).map_err(|error| error.to_string()));
-            if let Err(cause) = &outcome
-                && wanted.attachment.as_ref().err() != Some(cause)
-            {
+            if let Some(cause) = outcome.as_ref().err().filter(|cause| *cause != earlier) {
                 tracing::warn!("{name} is not filtered: {cause}");
             }
             wanted.attachment = outcome;
         }
+        self.wanted
+            .values()
+            .all(|wanted| wanted.attachment.as_ref().err().is_none_or(|why| why == GONE))
     }
 
     /// Finds what would stop [`Self::add`], short of trying.

@@ -33,8 +33,7 @@ impl FromStr for Address {
 
 pub enum Listener {
     Unix(UnixListener),
-    Plain(TcpListener),
-    Tls(TcpListener, Arc<Tls>),
+    Tcp(TcpListener, Option<Arc<Tls>>),
 }
 
 /// Removes a socket's file when dropped.
@@ -101,10 +100,7 @@ impl Plan {
                         .await
                         .with_context(|| format!("cannot listen on {address}"))?;
                     tracing::info!("listening on {}", listener.local_addr()?);
-                    listeners.push(match &self.tls {
-                        Some(tls) => Listener::Tls(listener, tls.clone()),
-                        None => Listener::Plain(listener),
-                    });
+                    listeners.push(Listener::Tcp(listener, self.tls.clone()));
                 }
             }
         }

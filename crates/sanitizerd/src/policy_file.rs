@@ -12,7 +12,7 @@ use crate::engine::{Change, Engine, Problem, Write};
 use crate::store::Setting;
 
 pub fn read(path: &Path) -> Result<Policy> {
-    let read = || Ok::<_, json::FileError>(json::read_file(File::open(path)?)?);
+    let read = || json::read_file(File::open(path)?);
     read().with_context(|| path.display().to_string())
 }
 

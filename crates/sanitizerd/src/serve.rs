@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use sanitizer_dataplane::host::{Changes, Snapshot};
 use sanitizer_dataplane::{Dataplane, Error, Pins};
@@ -20,14 +21,17 @@ use crate::{policy_file, services};
 
 /// How long calls in progress may take to finish once the daemon is told to stop.
 const GRACE: Duration = Duration::from_secs(2);
-/// The wait before a rollback that failed is tried again.
-const ROLLBACK_RETRY: Duration = Duration::from_secs(2);
+/// The wait before a rollback or an attachment that failed is tried again.
+const RETRY: Duration = Duration::from_secs(2);
 /// The time without a commit after which the daemon counts as idle.
 const IDLE: Duration = Duration::from_millis(500);
 
 pub fn run(arguments: &Serve) -> Result<()> {
     // The store and the socket are closed to others from their first moment.
     umask(Mode::from_bits_truncate(0o077));
+    // Room for more connections. Without it, fewer are accepted.
+    _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(serve(arguments));
@@ -48,6 +52,11 @@ async fn serve(arguments: &Serve) -> Result<()> {
     Error::missing_capabilities().map_or(Ok(()), Err)?;
     let store = Store::open(arguments.state_directory())?;
     let mut engine = Engine::new(store, load_dataplane(arguments)?, arguments.xdp_mode.required())?;
+    ensure!(
+        arguments.policy.is_some() || !engine.would_lose_a_running_policy()?,
+        "a filter is running, and this store is new, so starting would let everything through; \
+         correct --state-dir, give --policy, or run `sanitizerd detach` first"
+    );
     let (listeners, _socket_files) = plan.bind().await?;
 
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
@@ -60,6 +69,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     }
     engine.start(&arguments.interfaces)?;
 
+    let is_pinned = engine.shared().kernel().dataplane.pins().is_some();
     let daemon = Arc::new(Daemon::new(engine));
     let servers = services::serve(&daemon, plan.gate(), listeners).await?;
     tokio::spawn(follow_host(daemon.clone(), changes));
@@ -76,7 +86,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     }
     daemon.stop().await;
     _ = tokio::time::timeout(GRACE, servers.join_all()).await;
-    if daemon.kernel().dataplane.pins().is_some() {
+    if is_pinned {
         tracing::info!("stopped; filtering goes on until `sanitizerd detach`");
     } else {
         tracing::info!("stopped, and filtering with it");
@@ -114,19 +124,23 @@ async fn follow_host(daemon: Arc<Daemon>, changes: Changes) {
     let changed = Arc::new(Notify::new());
     let notifier = changed.clone();
     std::thread::spawn(move || {
-        while changes
-            .wait()
-            .context("interfaces are no longer followed")
-            .inspect_err(|error| tracing::error!("{error:#}"))
-            .is_ok()
-        {
-            notifier.notify_one();
+        loop {
+            match changes.wait() {
+                Ok(()) => notifier.notify_one(),
+                Err(error) => return tracing::error!("{error}"),
+            }
         }
     });
     loop {
-        changed.notified().await;
-        if let Err(failure) = daemon.with_engine(Engine::follow_host).await {
-            tracing::error!("cannot follow a change of interfaces or addresses: {failure}");
+        let has_caught_up =
+            daemon.with_engine(Engine::follow_host).await.unwrap_or_else(|failure| {
+                tracing::error!("cannot follow a change of interfaces or addresses: {failure}");
+                false
+            });
+        if has_caught_up {
+            changed.notified().await;
+        } else {
+            _ = tokio::time::timeout(RETRY, changed.notified()).await;
         }
     }
 }
@@ -143,7 +157,7 @@ async fn follow_deadlines(daemon: Arc<Daemon>) {
             && let Err(failure) = daemon.with_engine(Engine::roll_back_unconfirmed).await
         {
             tracing::error!("{failure}");
-            tokio::time::sleep(ROLLBACK_RETRY).await;
+            tokio::time::sleep(RETRY).await;
         }
     }
 }

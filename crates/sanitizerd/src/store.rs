@@ -31,6 +31,8 @@ const SCHEMA: &str = "
 sanitizer_abi::named_enum! {
     /// A row of the settings table.
     enum Setting {
+        /// Present once a daemon has filtered under this store.
+        Used = "used",
         /// The etag of the policy file when it was last applied.
         PolicyFile = "policy_file",
         LatencyOneIn = "latency_one_in",
@@ -43,7 +45,7 @@ pub enum Error {
     InUse(PathBuf),
     #[error(
         "the store {} is damaged: {cause}. It is left as it is, and so is any filter that is running. \
-         Restore it from a backup, or move it away and apply the policies again",
+         Restore it from a backup, or move it away and start with --policy",
         path.display()
     )]
     Damaged { path: PathBuf, cause: String },

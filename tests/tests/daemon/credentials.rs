@@ -20,7 +20,8 @@ impl Authority {
 
     /// A certificate and its key.
     pub fn issue(&self, name: &str) -> (Vec<u8>, Vec<u8>) {
-        let (mut parameters, key) = (CertificateParams::new(["127.0.0.1".into()]).unwrap(), KeyPair::generate().unwrap());
+        let (mut parameters, key) =
+            (CertificateParams::new(["127.0.0.1".into()]).unwrap(), KeyPair::generate().unwrap());
         parameters.distinguished_name.push(DnType::CommonName, name);
         (parameters.signed_by(&key, &self.0).unwrap().pem().into(), key.serialize_pem().into())
     }
@@ -78,5 +79,7 @@ pub async fn connect(credentials: &Credentials) -> Result<Client, ConnectError> 
 
 /// Runs a test's body on the daemon's host, where its TCP port is.
 pub fn beside(daemon: &Daemon, body: impl Future<Output = ()> + Send) {
-    daemon.host.enter(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(body));
+    daemon.host.enter(|| {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(body)
+    });
 }

@@ -13,14 +13,21 @@ use crate::support::datagram;
 
 fn modes(daemon: &Daemon) -> serde_json::Value {
     let listed = daemon.sanctl("interface list -o json").json();
-    listed.as_array().unwrap().iter().map(|interface| (interface["name"].as_str().unwrap(), interface["mode"].clone())).collect()
+    listed
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|interface| (interface["name"].as_str().unwrap(), interface["mode"].clone()))
+        .collect()
 }
 
 #[test]
 fn a_driver_without_native_mode_falls_back_visibly() {
     let (_client, server) = Host::pair();
     let mut daemon = Daemon::on(&server);
-    daemon.attempt("--interface eth0 --interface lo --xdp-mode native").fails_with("lo refuses native XDP");
+    daemon
+        .attempt("--interface eth0 --interface lo --xdp-mode native")
+        .fails_with("lo refuses native XDP");
     assert!(!server.has_xdp("eth0"));
 
     daemon.start("--interface eth0 --interface lo");
@@ -38,7 +45,9 @@ fn another_program_is_never_evicted() {
         let program = || server.shell("ip link show eth0 | grep prog/xdp");
         let before = program();
         for ours in ["auto", "native", "generic"] {
-            Daemon::on(&server).attempt(&format!("--interface eth0 --xdp-mode {ours}")).fails_with("eth0 already has an XDP program");
+            Daemon::on(&server)
+                .attempt(&format!("--interface eth0 --xdp-mode {ours}"))
+                .fails_with("eth0 already has an XDP program");
         }
         assert_eq!(program(), before);
     }
@@ -48,7 +57,9 @@ fn another_program_is_never_evicted() {
 fn what_stops_a_start_is_named() {
     let (_client, server) = Host::pair();
     let daemon = Daemon::on(&server);
-    daemon.attempt("--interface eth9").fails_with(r#"there is no interface "eth9"; this network namespace has: eth0, lo"#);
+    daemon
+        .attempt("--interface eth9")
+        .fails_with(r#"there is no interface "eth9"; this network namespace has: eth0, lo"#);
     server.shell("ip tuntap add tun0 mode tun");
     daemon.attempt("--interface tun0").fails_with("the frames of tun0 have no Ethernet header");
     daemon.attempt("--interface eth0 --pin-dir state").fails_with("is not on a BPF file system");
@@ -58,7 +69,9 @@ fn what_stops_a_start_is_named() {
     let program = std::fs::File::open(built("sanitizerd")).unwrap();
     let mut unprivileged = std::process::Command::new("/proc/self/fd/0");
     unprivileged.stdin(program).uid(65_534).args(["--interface", "eth0", "--ephemeral"]);
-    server.enter(|| run(&mut unprivileged)).fails_with("lacks CAP_BPF and CAP_NET_ADMIN and CAP_PERFMON; run it as root");
+    server
+        .enter(|| run(&mut unprivileged))
+        .fails_with("lacks CAP_BPF and CAP_NET_ADMIN and CAP_PERFMON; run it as root");
 }
 
 #[test]
@@ -103,7 +116,9 @@ fn an_interface_that_returns_is_attached_again_and_its_rules_follow_it() {
 fn self_follows_the_hosts_addresses() {
     let (daemon, client) = Daemon::with_client();
     daemon.apply(r#""rules": [{"dst": "@self", "dst_port": 80, "action": "drop"}]"#);
-    let verdict = || daemon.sanctl("trace --src 192.0.2.1 --dst 192.0.2.77 -o json").json()["verdict"].clone();
+    let verdict = || {
+        daemon.sanctl("trace --src 192.0.2.1 --dst 192.0.2.77 -o json").json()["verdict"].clone()
+    };
     assert_eq!(verdict(), "pass");
 
     daemon.host.shell("ip address add 192.0.2.77/24 dev eth0");
@@ -113,4 +128,26 @@ fn self_follows_the_hosts_addresses() {
 
     daemon.host.shell("ip address delete 192.0.2.77/24 dev eth0");
     eventually("the address is forgotten", || verdict() == "pass");
+}
+
+#[test]
+fn a_change_of_mode_that_fails_leaves_the_interface_filtered() {
+    let mut daemon = Daemon::on(&Host::create());
+    daemon.start("--interface lo");
+    daemon.stop(Signal::SIGTERM);
+    daemon.attempt("--interface lo --xdp-mode native").fails_with("lo refuses native XDP");
+    assert!(daemon.host.has_xdp("lo"));
+    daemon.attempt("detach").ok();
+    assert!(!daemon.host.has_xdp("lo"));
+}
+
+#[test]
+fn an_interface_may_take_the_name_of_another() {
+    let (daemon, client) = Daemon::with_client();
+    client.connect("eth1", &daemon.host, "eth1");
+    daemon.sanctl("interface attach eth1").ok();
+    daemon.signal(Signal::SIGSTOP);
+    daemon.host.shell("ip link delete eth0; ip link set eth1 down; ip link set eth1 name eth0");
+    daemon.signal(Signal::SIGCONT);
+    eventually("it is attached", || modes(&daemon) == json!({"eth0": "native", "eth1": null}));
 }

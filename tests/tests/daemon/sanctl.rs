@@ -18,15 +18,26 @@ fn get_prints_what_applies_again_and_diff_tells_a_difference() {
     assert!(diff.status == Some(1) && diff.stdout.contains(r#"+    {"name": "dns""#), "{diff:?}");
 
     let dry = daemon.sanctl("apply -f reference.json --dry-run");
-    assert!(dry.stderr.contains(r#"warning: rule "iot-force-window": force_window overruns"#), "{dry:?}");
+    assert!(
+        dry.stderr.contains(r#"warning: rule "iot-force-window": force_window overruns"#),
+        "{dry:?}"
+    );
     assert_eq!(dry.ok(), "dry run: 18 created, 0 updated, 0 deleted, 18 in all\n");
-    assert_eq!(daemon.sanctl("apply -f reference.json").ok(), "revision 1: 18 created, 0 updated, 0 deleted, 18 in all\n");
+    assert_eq!(
+        daemon.sanctl("apply -f reference.json").ok(),
+        "revision 1: 18 created, 0 updated, 0 deleted, 18 in all\n"
+    );
     assert_eq!(daemon.sanctl("diff -f reference.json").ok(), "");
 
     daemon.write("again.json", daemon.sanctl("get").ok());
     assert_eq!(daemon.sanctl("apply -f again.json").ok(), "unchanged\n");
-    daemon.write("bad.json", "{\"version\": \"1\",\n \"rules\": [{\"name\": \"x\", \"dst_port\": 70000}]}");
-    daemon.sanctl("apply -f bad.json").fails_with(r#"bad.json: line 2, column 38: rule "x": dst_port: 70000 is not from 0 to 65535"#);
+    daemon.write(
+        "bad.json",
+        "{\"version\": \"1\",\n \"rules\": [{\"name\": \"x\", \"dst_port\": 70000}]}",
+    );
+    daemon.sanctl("apply -f bad.json").fails_with(
+        r#"bad.json: line 2, column 38: rule "x": dst_port: 70000 is not from 0 to 65535"#,
+    );
     assert_eq!(daemon.sanctl("status -o json").json()["revision"], 1);
     assert_eq!(daemon.sanctl("apply").status, Some(2));
 }
@@ -49,9 +60,16 @@ fn rules_are_changed_one_by_one_and_every_write_has_a_dry_run() {
         daemon.sanctl(write).ok();
         assert_ne!(daemon.sanctl("get").ok(), before, "{write}");
     }
-    assert_eq!(daemon.sanctl("rule list -o json").json(), json!([{"name": "a", "dst_port": [1, 2], "action": "drop"}]));
+    assert_eq!(
+        daemon.sanctl("rule list -o json").json(),
+        json!([{"name": "a", "dst_port": [1, 2], "action": "drop"}])
+    );
     daemon.sanctl("rule delete a missing").fails_with(r#"has no rule "missing""#);
     daemon.sanctl(r#"rule set a {"dport":1}"#).fails_with(r#"unknown key "dport""#);
+    let retried = || daemon.sanctl(r#"rule set a {"action":null,"ttl":3} --request-id 1"#).ok();
+    assert_eq!(retried(), retried());
+    let waiting = daemon.sanctl(r#"rule add {"ttl":1} --owner other --confirm-within 1h"#).ok();
+    assert!(waiting.contains("`sanctl confirm --owner other`"), "{waiting}");
     daemon.sanctl("sampling 5 --dry-run").ok();
     assert_eq!(daemon.stats()["latency_one_in"], 1024);
     assert_eq!(daemon.sanctl("info -o json").json()["limits"]["rules"], 100_000);
@@ -65,10 +83,17 @@ fn users_text_cannot_steer_a_terminal_or_forge_a_log_line() {
     let added = run(&mut daemon.sanctl_command(&["rule", "add", &rule, "-m", name]));
     let mut outputs = vec![added.stderr, daemon.log()];
     for command in ["get", "rule list", "stats", "history", "trace --src ::1 --dst ::2"] {
-        outputs.extend(["table", "json"].map(|format| daemon.sanctl(&format!("{command} -o {format}")).ok()));
+        outputs.extend(
+            ["table", "json"].map(|format| daemon.sanctl(&format!("{command} -o {format}")).ok()),
+        );
     }
     for output in outputs {
-        assert!(output.contains("forged") && !output.contains(['\u{1b}', '\u{9b}', '\u{202e}']) && !output.contains("[2J\n"), "{output:?}");
+        assert!(
+            output.contains("forged")
+                && !output.contains(['\u{1b}', '\u{9b}', '\u{202e}'])
+                && !output.contains("[2J\n"),
+            "{output:?}"
+        );
     }
     assert_eq!(daemon.stats()["rules"][0]["name"], name);
 }
@@ -77,11 +102,19 @@ fn users_text_cannot_steer_a_terminal_or_forge_a_log_line() {
 fn check_needs_no_daemon_and_every_example_passes_it_without_a_warning() {
     let daemon = Daemon::on(&Host::create());
     daemon.sanctl("status").fails_with("is sanitizerd running");
-    daemon.write_policy("never.json", r#""rules": [{"name": "all", "action": "drop"}, {"name": "late", "ttl": 1}]"#);
+    daemon.write_policy(
+        "never.json",
+        r#""rules": [{"name": "all", "action": "drop"}, {"name": "late", "ttl": 1}]"#,
+    );
     let warning = json!({"rule": "late", "message": "it can never match: the earlier rule \"all\" takes its packets"});
     assert_eq!(daemon.sanctl("check -f never.json -o json").json()["warnings"], json!([warning]));
 
-    let read_all = |folder| in_repository(folder).read_dir().unwrap().map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());
+    let read_all = |folder| {
+        in_repository(folder)
+            .read_dir()
+            .unwrap()
+            .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap())
+    };
     let mut examples: Vec<_> = read_all("deploy/policies").collect();
     for page in read_all("docs").chain([fs::read_to_string(in_repository("README.md")).unwrap()]) {
         let blocks = page.split("```json").skip(1).filter_map(|rest| rest.split("```").next());
@@ -90,6 +123,10 @@ fn check_needs_no_daemon_and_every_example_passes_it_without_a_warning() {
     assert!(examples.len() > 1);
     for example in examples {
         daemon.write("example.json", &example);
-        assert_eq!(daemon.sanctl("check -f example.json -o json").json()["warnings"], json!([]), "{example}");
+        assert_eq!(
+            daemon.sanctl("check -f example.json -o json").json()["warnings"],
+            json!([]),
+            "{example}"
+        );
     }
 }

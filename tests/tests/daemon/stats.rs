@@ -22,7 +22,8 @@ fn latency_is_sampled_at_the_rate_that_is_set() {
 
     let stats = send_at(1, 2000);
     let latency = &stats["rules"][0]["latency"];
-    let [samples, mean, p95, p99, max] = ["samples", "mean_ns", "p95_ns", "p99_ns", "max_ns"].map(|key| latency[key].as_u64().unwrap());
+    let [samples, mean, p95, p99, max] = ["samples", "mean_ns", "p95_ns", "p99_ns", "max_ns"]
+        .map(|key| latency[key].as_u64().unwrap());
     assert!(samples == 1000 && 0 < mean && mean <= max && p95 <= p99 && p99 <= max, "{latency}");
     assert_eq!(&stats["protocols"]["udp"]["latency"], latency);
     assert!(stats["total"]["latency"]["samples"].as_u64() >= Some(1000));
@@ -32,7 +33,10 @@ fn latency_is_sampled_at_the_rate_that_is_set() {
 
     daemon.apply("");
     daemon.apply(BLOCK_PORT_9);
-    assert_eq!(daemon.stats()["rules"][0], json!({"owner": "default", "name": "blocked", "packets": 0, "bytes": 0, "latency": null}));
+    assert_eq!(
+        daemon.stats()["rules"][0],
+        json!({"owner": "default", "name": "blocked", "packets": 0, "bytes": 0, "latency": null})
+    );
 }
 
 #[test]
@@ -43,10 +47,14 @@ fn a_watch_prints_a_line_for_each_sample_and_the_busiest_rules() {
     daemon.expect_count("/rules/1/packets", 1);
 
     let output = daemon.sanctl("stats --watch --interval 20ms --count 3 --rules 1 -o json").ok();
-    let samples: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let samples: Vec<Value> =
+        output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(samples.len(), 3);
     assert_ne!(samples[0]["time"], samples[2]["time"]);
-    assert_eq!((&samples[2]["rules"][0]["name"], &samples[2]["rules_omitted"]), (&json!("busy"), &json!(1)));
+    assert_eq!(
+        (&samples[2]["rules"][0]["name"], &samples[2]["rules_omitted"]),
+        (&json!("busy"), &json!(1))
+    );
     daemon.sanctl("stats --watch --interval 1ms").fails_with("from 10 milliseconds");
 }
 
@@ -54,7 +62,9 @@ fn a_watch_prints_a_line_for_each_sample_and_the_busiest_rules() {
 async fn a_slow_reader_is_told_how_many_samples_it_missed() {
     let (daemon, _client) = Daemon::with_client();
     let api = daemon.client().await;
-    api.apply(v1::Policy { rules: many_rules(20_000), ..Default::default() }, Default::default()).await.unwrap();
+    api.apply(v1::Policy { rules: many_rules(20_000), ..Default::default() }, Default::default())
+        .await
+        .unwrap();
     let request = v1::WatchStatsRequest {
         rules: Some(v1::RuleSelection { limit: Some(u32::MAX), ..Default::default() }),
         interval: Some(prost_types::Duration { seconds: 0, nanos: 10_000_000 }),
@@ -83,17 +93,28 @@ fn a_trace_tells_rule_rewrites_and_verdict_and_counts_nothing() {
            {"name": "web", "interface": "eth0", "vlan": 7, "dst_port": 80, "normalize": ["clamp_mss", "strip_syn_data"], "mss_clamp": 1200},
            {"name": "ping", "icmp_type": 128, "ttl": 9, "dscp": 3, "action": "pass"}, {"name": "sctp", "protocol": "sctp", "dst_port": 5}]"#,
     );
-    let trace = |flags: &str| daemon.sanctl(&format!("trace --src 2001:db8::1 --dst 2001:db8::2 {flags}")).ok();
+    let trace = |flags: &str| {
+        daemon.sanctl(&format!("trace --src 2001:db8::1 --dst 2001:db8::2 {flags}")).ok()
+    };
     let rewritten = "rule      \"web\" of the owner \"default\"\noperator  clamp_mss\noperator  strip_syn_data\n\
                      rewrite   payload_bytes: 10 -> 0\nrewrite   mss: 1460 -> 1200\nverdict   pass\n";
     assert_eq!(trace("--vlan 7 --mss 1460 --payload-bytes 10"), rewritten);
-    assert_eq!(trace("--vlan 7 --interface lo"), "rule      none\nverdict   drop (default_action)\n");
-    assert_eq!(trace("--tcp-flags syn,fin"), "rule      none\noperator  sanitize_flags\nverdict   drop (invalid_tcp_flags)\n");
+    assert_eq!(
+        trace("--vlan 7 --interface lo"),
+        "rule      none\nverdict   drop (default_action)\n"
+    );
+    assert_eq!(
+        trace("--tcp-flags syn,fin"),
+        "rule      none\noperator  sanitize_flags\nverdict   drop (invalid_tcp_flags)\n"
+    );
     assert!(trace("--protocol icmpv6 --icmp-type 128 --ttl 9 --dscp 3").contains("\"ping\""));
     assert!(trace("--protocol sctp --dst-port 5").contains("\"sctp\""));
     assert!(daemon.sanctl("trace --frame 0102").ok().contains("truncated_ethernet"));
     daemon.sanctl("trace --src ::1 --dst 10.0.0.1").fails_with("one address is IPv4");
 
     let stats = daemon.stats();
-    assert_eq!((&stats["protocols"]["tcp"]["packets"], &stats["rules"][0]["packets"]), (&json!(0), &json!(0)));
+    assert_eq!(
+        (&stats["protocols"]["tcp"]["packets"], &stats["rules"][0]["packets"]),
+        (&json!(0), &json!(0))
+    );
 }

@@ -4,7 +4,8 @@ use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Client, Failure, convert};
 use sanitizer_tests::packet::{Packet, UDP};
 
-pub const BLOCK_PORT_9: &str = r#""rules": [{"name": "blocked", "protocol": "udp", "dst_port": 9, "action": "drop"}]"#;
+pub const BLOCK_PORT_9: &str =
+    r#""rules": [{"name": "blocked", "protocol": "udp", "dst_port": 9, "action": "drop"}]"#;
 
 /// A broadcast frame, which any server's stack takes, to a UDP port.
 pub fn datagram(port: u16) -> Vec<u8> {
@@ -19,7 +20,9 @@ pub fn policy(members: &str) -> v1::Policy {
 
 /// A rule that drops a port.
 pub fn rule(name: &str, port: u32) -> v1::Rule {
-    policy(&format!(r#""rules": [{{"name": "{name}", "dst_port": {port}, "action": "drop"}}]"#)).rules.remove(0)
+    policy(&format!(r#""rules": [{{"name": "{name}", "dst_port": {port}, "action": "drop"}}]"#))
+        .rules
+        .remove(0)
 }
 
 pub fn create(rule: v1::Rule) -> v1::CreateRuleRequest {
@@ -29,9 +32,16 @@ pub fn create(rule: v1::Rule) -> v1::CreateRuleRequest {
 /// Rules `r0`, `r1` and so on, that each drop one address.
 pub fn many_rules(count: u32) -> Vec<v1::Rule> {
     let numbered = |index: u32| {
-        let src = v1::StringList { any_of: vec![std::net::Ipv4Addr::from(0x0a00_0000 + index).to_string()] };
+        let src = v1::StringList {
+            any_of: vec![std::net::Ipv4Addr::from(0x0a00_0000 + index).to_string()],
+        };
         let matches = v1::Match { src: Some(src), ..Default::default() };
-        v1::Rule { name: format!("r{index}"), r#match: Some(matches), action: v1::Action::Drop.into(), ..Default::default() }
+        v1::Rule {
+            name: format!("r{index}"),
+            r#match: Some(matches),
+            action: v1::Action::Drop.into(),
+            ..Default::default()
+        }
     };
     (0..count).map(numbered).collect()
 }
@@ -49,9 +59,15 @@ pub fn refusal<T: std::fmt::Debug>(outcome: Result<T, tonic::Status>) -> (ErrorR
 }
 
 /// Calls any RPC with any message. Of a stream, it reads nothing but the headers.
-pub async fn call(client: &Client, path: &str, message: impl prost::Message + 'static) -> Result<(), tonic::Status> {
+pub async fn call(
+    client: &Client,
+    path: &str,
+    message: impl prost::Message + 'static,
+) -> Result<(), tonic::Status> {
     let mut grpc = tonic::client::Grpc::new(client.transport());
     grpc.ready().await.unwrap();
     let codec = tonic_prost::ProstCodec::<_, ()>::default();
-    grpc.server_streaming(tonic::Request::new(message), path.parse().unwrap(), codec).await.map(drop)
+    grpc.server_streaming(tonic::Request::new(message), path.parse().unwrap(), codec)
+        .await
+        .map(drop)
 }

@@ -96,14 +96,18 @@ fn pins_of_an_unknown_layout_are_rebuilt_without_a_gap() {
     let flood = client.wire("eth0").flood(datagram(9));
     let pins = daemon.path("bpf/pins");
     let listing = || {
-        let mut paths: Vec<_> = pins.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut paths: Vec<_> =
+            pins.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
         paths.sort();
         paths
     };
     let (before, counters) = (listing(), listing().remove(0));
 
     // As another version would name them; then under this version's name, but the wrong map.
-    for (from, to) in [(counters.clone(), pins.join("counters-0")), (counters.join("latencies"), counters.join("counters"))] {
+    for (from, to) in [
+        (counters.clone(), pins.join("counters-0")),
+        (counters.join("latencies"), counters.join("counters")),
+    ] {
         daemon.stop(Signal::SIGKILL);
         fs::rename(from, to).unwrap();
         daemon.start(START);
@@ -117,9 +121,15 @@ fn pins_of_an_unknown_layout_are_rebuilt_without_a_gap() {
 #[test]
 fn a_second_daemon_on_the_same_state_is_refused() {
     let (daemon, _client) = Daemon::with_client();
-    daemon.attempt("--interface lo --listen unix:other --ephemeral").fails_with("another sanitizerd is running on state");
-    daemon.attempt("--interface lo --listen unix:other --state-dir more").fails_with("a running sanitizerd has the pin directory");
-    daemon.attempt("--interface lo --state-dir more --ephemeral").fails_with("another daemon is listening there");
+    daemon
+        .attempt("--interface lo --listen unix:other --ephemeral")
+        .fails_with("another sanitizerd is running on state");
+    daemon
+        .attempt("--interface lo --listen unix:other --state-dir more")
+        .fails_with("a running sanitizerd has the pin directory");
+    daemon
+        .attempt("--interface lo --state-dir more --ephemeral")
+        .fails_with("another daemon is listening there");
     daemon.sanctl("status").ok();
 }
 
@@ -131,7 +141,9 @@ fn a_damaged_store_is_left_alone_and_so_is_the_filter() {
     daemon.stop(Signal::SIGTERM);
     let path = daemon.path("state/store.sqlite");
     let good = fs::read(&path).unwrap();
-    let with = |offset: usize, bytes: &[u8]| [&good[..offset], bytes, &good[offset + bytes.len()..]].concat();
+    let with = |offset: usize, bytes: &[u8]| {
+        [&good[..offset], bytes, &good[offset + bytes.len()..]].concat()
+    };
     let in_policy = good.windows(7).position(|window| window == b"blocked").unwrap();
 
     for (bad, words) in [
@@ -175,4 +187,32 @@ async fn a_full_disk_refuses_writes_but_does_not_stop_a_rollback() {
     fs::remove_file(daemon.path("state/filler")).unwrap();
     eventually("the rollback is stored", || !daemon.sanctl("status").ok().contains("PROBLEM"));
     assert_eq!(names(&api, "").await, ["blocked"]);
+}
+
+#[test]
+fn three_capabilities_are_enough_to_take_the_counters_over() {
+    let (client, server) = Host::pair();
+    let mut daemon = Daemon::on(&server);
+    daemon.launcher = "setpriv --bounding-set=-all,+bpf,+net_admin,+perfmon";
+    daemon.write_policy("policy.json", BLOCK_PORT_9);
+    for count in 1..=2 {
+        daemon.start("--interface eth0 --policy policy.json");
+        client.wire("eth0").send(&datagram(9));
+        daemon.expect_count("/rules/0/packets", count);
+        daemon.stop(Signal::SIGKILL);
+    }
+}
+
+#[test]
+fn a_new_store_does_not_open_a_running_filter() {
+    let (mut daemon, client) = Daemon::with_client();
+    let witness = Witness::new(&daemon, &client);
+    let flood = client.wire("eth0").flood(datagram(9));
+    daemon.stop(Signal::SIGTERM);
+    for _ in 0..2 {
+        daemon.attempt("--interface eth0 --state-dir mistyped").fails_with("this store is new");
+    }
+    daemon.start("--interface eth0 --state-dir mistyped --policy applied.json");
+    daemon.expect_count("/rules/0/packets", flood.stop());
+    assert!(!witness.saw_one());
 }

@@ -20,7 +20,8 @@ fn tcp_completes_under_the_example_policy_with_jumbo_frames() {
             host.shell(&format!("ip link set eth0 mtu 9000; ethtool -K eth0 tx {offload}"));
         }
         let mut daemon = Daemon::on(&server);
-        std::fs::copy(in_repository("deploy/policies/server.json"), daemon.path("policy.json")).unwrap();
+        std::fs::copy(in_repository("deploy/policies/server.json"), daemon.path("policy.json"))
+            .unwrap();
         daemon.start(&format!("--interface eth0 --policy policy.json --xdp-mode {mode}"));
         assert_eq!(daemon.sanctl("status -o json").json()["interfaces"][0]["mode"], mode);
 
@@ -58,7 +59,10 @@ fn rewritten_segments_with_partial_checksums_survive_forwarding() {
         }
         assert!(daemon.stats()["operators"]["clamp_window"].as_u64() > Some(20));
         let snmp = server.shell("grep ^Tcp: /proc/net/snmp");
-        assert!(snmp.lines().next().unwrap().ends_with("InCsumErrors") && snmp.ends_with(" 0\n"), "{mode}: {snmp}");
+        assert!(
+            snmp.lines().next().unwrap().ends_with("InCsumErrors") && snmp.ends_with(" 0\n"),
+            "{mode}: {snmp}"
+        );
     }
 }
 
@@ -104,7 +108,9 @@ fn the_policy_file_is_applied_when_it_changes_and_a_bad_one_changes_nothing() {
     let mut daemon = Daemon::on(&server);
     let arguments = "--interface eth0 --policy policy.json";
     daemon.write("policy.json", r#"{"version": "1", "rule": []}"#);
-    daemon.attempt(arguments).fails_with(r#"policy.json: line 1, column 18: unknown key "rule"; the nearest is "rules""#);
+    daemon.attempt(arguments).fails_with(
+        r#"policy.json: line 1, column 18: unknown key "rule"; the nearest is "rules""#,
+    );
     assert!(!server.has_xdp("eth0"));
 
     daemon.write_policy("policy.json", "");
@@ -120,10 +126,27 @@ fn the_policy_file_is_applied_when_it_changes_and_a_bad_one_changes_nothing() {
 
     daemon.write("policy.json", "{");
     daemon.signal(Signal::SIGHUP);
-    eventually("the error is shown", || daemon.sanctl("status").ok().contains("the document ends too early"));
+    eventually("the error is shown", || {
+        daemon.sanctl("status").ok().contains("the document ends too early")
+    });
     assert!(daemon.stop(Signal::SIGTERM));
     daemon.start(arguments);
     assert!(daemon.sanctl("status").ok().contains("the document ends too early"));
     client.wire("eth0").send(&datagram(9));
     daemon.expect_count("/drops/rule", 1);
+}
+
+#[test]
+fn the_example_policy_leaves_room_for_rules_that_are_added() {
+    let (daemon, _client) = Daemon::with_client();
+    std::fs::copy(in_repository("deploy/policies/server.json"), daemon.path("policy.json"))
+        .unwrap();
+    daemon.sanctl("apply -f policy.json").ok();
+    daemon.sanctl(r#"rule add {"dst_port":23,"action":"drop"}"#).ok();
+    assert!(
+        daemon
+            .sanctl("trace --src 192.0.2.1 --dst 192.0.2.2 --dst-port 23")
+            .ok()
+            .contains("drop (rule)")
+    );
 }

@@ -20,7 +20,13 @@ struct Mirror {
 
 impl Mirror {
     async fn of(daemon: &Daemon, owner: &str) -> Self {
-        let stream = daemon.client().await.policy().watch_policy(v1::WatchPolicyRequest { owner: owner.into() }).await.unwrap();
+        let stream = daemon
+            .client()
+            .await
+            .policy()
+            .watch_policy(v1::WatchPolicyRequest { owner: owner.into() })
+            .await
+            .unwrap();
         Self { stream: stream.into_inner(), policies: BTreeMap::new(), owner: String::new() }
     }
 
@@ -32,7 +38,9 @@ impl Mirror {
                     self.owner.clone_from(&head.owner);
                     self.policies.insert(head.owner.clone(), head);
                 }
-                Event::Part(part) => self.policies.get_mut(&self.owner).unwrap().rules.extend(part.rules),
+                Event::Part(part) => {
+                    self.policies.get_mut(&self.owner).unwrap().rules.extend(part.rules)
+                }
                 Event::Changes(changes) => {
                     let rules = &mut self.policies.get_mut(&changes.owner).unwrap().rules;
                     rules.retain(|rule| !changes.deleted.contains(&rule.name));
@@ -83,16 +91,24 @@ async fn a_reader_that_stalls_holds_up_no_writer_and_then_catches_up() {
     // Each is 400 kB of changes, so the connection's buffers are full after a few.
     let mut last = v1::Policy::default();
     for round in 0..150 {
-        let rules = many_rules(100).into_iter().map(|rule| v1::Rule { description: format!("{round:4000}"), ..rule });
+        let rules = many_rules(100)
+            .into_iter()
+            .map(|rule| v1::Rule { description: format!("{round:4000}"), ..rule });
         last = v1::Policy { owner: "default".into(), rules: rules.collect(), ..Default::default() };
         api.apply(last.clone(), Default::default()).await.unwrap();
     }
     let (mut checkpoints, mut commits) = (0, 0);
     while commits < 150 {
         let checkpoint = mirror.next_checkpoint().await;
-        (checkpoints, commits) = (checkpoints + 1, commits + checkpoint.commits.len() as u64 + checkpoint.commits_omitted);
+        (checkpoints, commits) = (
+            checkpoints + 1,
+            commits + checkpoint.commits.len() as u64 + checkpoint.commits_omitted,
+        );
     }
-    assert!(commits == 150 && checkpoints < 100 && mirror.policies["default"] == last, "{commits} in {checkpoints}");
+    assert!(
+        commits == 150 && checkpoints < 100 && mirror.policies["default"] == last,
+        "{commits} in {checkpoints}"
+    );
 
     daemon.signal(nix::sys::signal::Signal::SIGTERM);
     assert_eq!(refusal(mirror.stream.message().await).0, ErrorReason::Stopping);

@@ -1,12 +1,14 @@
 //! Who is calling, and what they may do. Every call passes the gate, health and reflection too.
 
 mod clients;
+mod connections;
 mod reloading;
 mod tls;
 
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use sanitizer_api::v1::ErrorReason;
 use sanitizer_api::{Failure, convert, schema};
@@ -14,6 +16,8 @@ use tonic::Request;
 use tonic::transport::server::UdsConnectInfo;
 
 use clients::{Client, Clients, Proof, Role};
+use connections::Peer;
+pub use connections::{accept, connection_slots};
 use reloading::Reloading;
 pub use tls::Tls;
 
@@ -43,6 +47,9 @@ impl Gate {
     /// Lets a call in, with its [`Caller`] attached.
     pub fn admit(self: &Arc<Self>, mut request: Request<()>) -> Result<Request<()>, Failure> {
         let caller = self.identify(&request)?;
+        if let Some(peer) = request.extensions().get::<Peer>() {
+            peer.admitted.store(true, Relaxed);
+        }
         let is_write =
             request.extensions().get::<CallPath>().is_none_or(|path| self.writes.contains(&path.0));
         if is_write && caller.client.role != Role::Admin {
@@ -66,9 +73,7 @@ impl Gate {
             .metadata()
             .get("authorization")
             .map(|header| Proof::of_header(header.as_bytes()));
-        let proof = token.or_else(|| {
-            request.peer_certs()?.first().map(|certificate| Proof::of_certificate(certificate))
-        });
+        let proof = token.or_else(|| request.extensions().get::<Peer>()?.certificate.clone());
         let proof = proof.ok_or_else(|| {
             Failure::new(
                 ErrorReason::NoCredentials,
@@ -132,7 +137,7 @@ impl Caller {
         }
     }
 
-    /// For streams, which may outlast their credentials.
+    /// For streams and queued writes, which may outlast their credentials.
     pub fn check_unchanged(&self) -> Result<(), Failure> {
         let now = self
             .proof

@@ -2,26 +2,16 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
-use tokio_rustls::server::TlsStream;
-use tokio_stream::wrappers::ReceiverStream;
 
 use super::Reloading;
-
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_HANDSHAKES: usize = 256;
-/// The wait after a failed accept, as when descriptors have run out.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Each new connection gets the certificates that are on disk at the time.
 pub struct Tls(Reloading<ServerConfig>);
@@ -36,41 +26,14 @@ impl Tls {
         .map(Self)
     }
 
-    /// The connections whose handshake succeeds. A slow one holds up no other.
-    pub fn accept(
-        self: Arc<Self>,
-        listener: TcpListener,
-    ) -> ReceiverStream<std::io::Result<TlsStream<TcpStream>>> {
-        let (sender, receiver) = mpsc::channel(1);
-        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
-        tokio::spawn(async move {
-            while let Ok(permit) = handshakes.clone().acquire_owned().await {
-                let Ok((stream, peer)) = listener.accept().await else {
-                    tokio::time::sleep(ACCEPT_RETRY).await;
-                    continue;
-                };
-                _ = stream.set_nodelay(true);
-                let (handshake, sender) =
-                    (TlsAcceptor::from(self.0.get()).accept(stream), sender.clone());
-                tokio::spawn(async move {
-                    match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake)
-                        .await
-                        .unwrap_or_else(|late| Err(late.into()))
-                    {
-                        Ok(stream) => _ = sender.send(Ok(stream)).await,
-                        Err(error) => {
-                            tracing::info!("the TLS handshake with {peer} failed: {error}")
-                        }
-                    }
-                    drop(permit);
-                });
-            }
-        });
-        ReceiverStream::new(receiver)
+    pub(super) fn acceptor(&self) -> TlsAcceptor {
+        self.0.get().into()
     }
 }
 
 fn configure(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig> {
+    // It lacks post-quantum key exchange, but builds with no more than a C compiler.
+    #[allow(deprecated)]
     let provider = Arc::new(ring::default_provider());
     let verifier = match client_ca {
         None => WebPkiClientVerifier::no_client_auth(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use prost::Message;
+use sanitizer_abi::limits::MAX_RULES;
 use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::v1::{self, ErrorReason, rule_write};
 use sanitizer_api::{Failure, convert};
@@ -24,6 +25,7 @@ const MAX_CONFIRM_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 /// The answer to any write: its result, and the rule that it left if it was about one.
 pub type Receipt = v1::CreateRuleResponse;
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each call")]
 pub enum Change {
     Replace(Policy),
     Rule(rule_write::Write),
@@ -66,6 +68,14 @@ struct Planned {
 
 impl Engine {
     pub fn write(&mut self, write: Write) -> Result<Receipt, Failure> {
+        // Or this write would put a commit whose time is up in force again.
+        match self.roll_back_unconfirmed() {
+            Err(failure) if failure.reason != ErrorReason::LimitExceeded => Err(failure),
+            _ => self.commit(write),
+        }
+    }
+
+    fn commit(&mut self, write: Write) -> Result<Receipt, Failure> {
         let Write { owner: name, author, change, options, request_hash, setting } = write;
         let wait = check_options(&options).map_err(|failure| failure.within("options"))?;
         if let Some(receipt) = self.earlier_answer(&name, &options, &request_hash)? {
@@ -76,18 +86,7 @@ impl Engine {
         check_preconditions(&owner, &options, &change)?;
 
         let Planned { policy, operation, record } = self.plan(&owner, change)?;
-        if state
-            .owners
-            .values()
-            .filter(|other| other.policy.owner != name && !other.is_empty())
-            .count()
-            >= MAX_OWNERS
-        {
-            return Err(Failure::new(
-                ErrorReason::LimitExceeded,
-                format!("{MAX_OWNERS} owners have a policy, which is the limit"),
-            ));
-        }
+        check_room(&state, &owner, &policy, wait.is_some())?;
         let (ruleset, host) = (Ruleset::new(state.policies_with(&policy)), current_host()?);
         let compiled = compile(&ruleset, &host)?;
         let stored = convert::policy_to_api(&policy).encode_to_vec();
@@ -184,10 +183,13 @@ impl Engine {
         for (name, owner) in
             state.owners.iter().filter(|(_, owner)| owner.deadline.is_some_and(|due| due <= now))
         {
-            if let Err(error) = self.write(Write::new(name, "confirm timer", Change::Rollback(0))) {
+            if let Err(error) = self.commit(Write::new(name, "confirm timer", Change::Rollback(0)))
+            {
                 failure = Some(Failure::new(
                     error.reason,
-                    format!("cannot store the rollback of \"{name}\": {error}"),
+                    format!(
+                        "cannot store the rollback of \"{name}\", so reads still show the unconfirmed policy: {error}"
+                    ),
                 ));
                 unstored.push(self.plan(owner, Change::Rollback(0))?.policy);
             }
@@ -316,6 +318,24 @@ fn check_preconditions(
         return Err(Failure::new(ErrorReason::ConfirmationPending, cause));
     }
     Ok(())
+}
+
+/// Room is kept for the policies that waiting commits would fall back on.
+fn check_room(state: &State, owner: &Owner, new: &Policy, will_wait: bool) -> Result<(), Failure> {
+    let others = || state.owners.values().filter(|other| other.policy.owner != new.owner);
+    let takes_room = |owner: &Owner| !owner.is_empty() || owner.deadline.is_some();
+    let own_rules = new.rules.len().max(if will_wait { owner.policy.rules.len() } else { 0 });
+    let rules = own_rules + others().map(|other| other.most_rules()).sum::<usize>();
+    let cause = if rules > MAX_RULES {
+        format!(
+            "all owners together would have {rules} rules, counting those that unconfirmed commits fall back on; the limit is {MAX_RULES}"
+        )
+    } else if others().filter(|other| takes_room(other)).count() >= MAX_OWNERS {
+        format!("{MAX_OWNERS} owners have a policy, which is the limit")
+    } else {
+        return Ok(());
+    };
+    Err(Failure::new(ErrorReason::LimitExceeded, cause))
 }
 
 /// A commit with only its counts of rules filled in.

@@ -11,7 +11,7 @@ use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_compiler::{Compiled, Tables};
 use sanitizer_dataplane::host::Snapshot;
-use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, Error as KernelError, Mode};
+use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, Error as KernelError, Mode, Pins};
 use sanitizer_policy::{Host, Policy, Ruleset};
 use tokio::sync::watch;
 
@@ -108,9 +108,19 @@ impl Engine {
         if self.shared.kernel().enforced.is_none() {
             self.enforce_unstored(Ruleset::new(self.state().policies()), &snapshot.host())?;
         }
+        if self.store.setting(Setting::Used)?.is_none() {
+            self.store.save(&[Edit::Set(Setting::Used, "yes")])?;
+        }
         let stored = self.store.interfaces()?;
         let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
         interfaces.start(dataplane, &snapshot, named, stored).map_err(kernel_failure)
+    }
+
+    /// Whether the pinned filter runs a policy that cannot have come from this store.
+    pub fn would_lose_a_running_policy(&self) -> Result<bool, Failure> {
+        let pinned = self.shared.kernel().dataplane.pins().map(Pins::interfaces).transpose();
+        let is_running = pinned.map_err(kernel_failure)?.is_some_and(|names| !names.is_empty());
+        Ok(is_running && self.store.setting(Setting::Used)?.is_none())
     }
 
     pub fn shared(&self) -> &Arc<Shared> {
@@ -138,7 +148,8 @@ impl Engine {
     }
 
     /// Compiles again if names or addresses that the rules use have changed, then attaches again.
-    pub fn follow_host(&mut self) -> Result<(), Failure> {
+    /// Returns whether every interface that exists is attached.
+    pub fn follow_host(&mut self) -> Result<bool, Failure> {
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
         let (host, enforced) =
             (snapshot.host(), self.shared.kernel().enforced.clone().unwrap_or_default());
@@ -152,8 +163,8 @@ impl Engine {
         self.shared.set_problem(Problem::Host, problem);
 
         let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-        interfaces.follow(dataplane, &snapshot);
-        outcome
+        let all_attached = interfaces.follow(dataplane, &snapshot);
+        outcome.map(|()| all_attached)
     }
 
     pub fn attach(

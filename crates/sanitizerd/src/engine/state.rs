@@ -113,6 +113,12 @@ impl Owner {
         self.commits().next_back()
     }
 
+    /// Its rules, or those that its waiting commit falls back on if they are more.
+    pub fn most_rules(&self) -> usize {
+        let fallback = self.commits().nth_back(1).filter(|_| self.deadline.is_some());
+        self.policy.rules.len().max(fallback.map_or(0, |commit| commit.rule_count as usize))
+    }
+
     /// Ends the wait for a confirmation, if there is one, and returns the commit as it then stands.
     pub fn settle(&mut self) -> Option<v1::Commit> {
         self.deadline.take()?;

@@ -9,7 +9,7 @@ use super::{
     MAX_MESSAGE_BYTES, MAX_PAGE_SIZE, MAX_STREAMS, MAX_UPLOAD_BYTES, Reply, Services, reply,
 };
 use crate::access::Caller;
-use crate::engine::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS};
+use crate::engine::{Kernel, MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -32,16 +32,23 @@ impl DaemonService for Services {
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Reply<GetStatusResponse> {
         let (caller, _) = Caller::of(request);
-        let kernel = self.daemon.kernel();
-        let enforced = kernel.enforced.clone().unwrap_or_default();
+        let read = |kernel: &Kernel| {
+            let pinned = kernel.dataplane.pins().is_some();
+            Ok((
+                kernel.enforced.clone().unwrap_or_default(),
+                kernel.interfaces.describe_all(),
+                pinned,
+            ))
+        };
+        let (enforced, interfaces, pinned) = self.daemon.read_kernel(read).await?;
         reply(GetStatusResponse {
             version: VERSION.into(),
             start_time: Some(self.daemon.start_time.into()),
             revision: enforced.revision,
             rule_count: enforced.ruleset.rules.len() as u32,
             table_bytes: enforced.table_bytes as u64,
-            pinned: kernel.dataplane.pins().is_some(),
-            interfaces: kernel.interfaces.describe_all(),
+            pinned,
+            interfaces,
             owners: self.last_commits(&caller),
             // They may quote the policy file.
             problems: if caller.sees(sanitizer_policy::DEFAULT_OWNER) {

@@ -21,16 +21,17 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::codegen::http;
 use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic::{Response, Status};
 use tower::util::MapRequestLayer;
 
-use crate::access::{CallPath, Gate};
+use crate::access::{self, CallPath, Gate};
 use crate::daemon::Daemon;
 use crate::listen::Listener;
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_UPLOAD_BYTES: usize = 64 << 20;
+/// Further uploads wait for their turn.
+const MAX_UPLOADS: usize = 16;
 const MAX_STREAMS: usize = 256;
 const DEFAULT_PAGE_SIZE: usize = 500;
 const MAX_PAGE_SIZE: usize = 10_000;
@@ -44,6 +45,7 @@ type Reply<T> = Result<Response<T>, Status>;
 struct Services {
     daemon: Arc<Daemon>,
     streams: Arc<Semaphore>,
+    uploads: Arc<Semaphore>,
     /// One trace at a time, since each compiles the policy.
     tracer: Arc<Mutex<trace::Tracer>>,
 }
@@ -65,9 +67,10 @@ pub async fn serve(
         .layer(MapRequestLayer::new(note_path))
         .layer(InterceptorLayer::new(move |request| Ok(gate.admit(request)?)));
 
-    let mut servers = JoinSet::new();
+    let (mut servers, slots) = (JoinSet::new(), access::connection_slots());
     for listener in listeners {
-        let (router, daemon) = (server.add_routes(routes.clone()), daemon.clone());
+        let (router, daemon, slots) =
+            (server.add_routes(routes.clone()), daemon.clone(), slots.clone());
         servers.spawn(async move {
             let stopped = async { drop(daemon.stopped().await) };
             let outcome = match listener {
@@ -76,16 +79,10 @@ pub async fn serve(
                         .serve_with_incoming_shutdown(UnixListenerStream::new(socket), stopped)
                         .await
                 }
-                Listener::Plain(socket) => {
+                Listener::Tcp(socket, tls) => {
                     router
-                        .serve_with_incoming_shutdown(
-                            TcpIncoming::from(socket).with_nodelay(Some(true)),
-                            stopped,
-                        )
+                        .serve_with_incoming_shutdown(access::accept(socket, tls, slots), stopped)
                         .await
-                }
-                Listener::Tls(socket, tls) => {
-                    router.serve_with_incoming_shutdown(tls.accept(socket), stopped).await
                 }
             };
             outcome.unwrap_or_else(|error| tracing::error!("a listener has failed: {error}"));
@@ -98,6 +95,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
     let services = Services {
         daemon: daemon.clone(),
         streams: Arc::new(Semaphore::new(MAX_STREAMS)),
+        uploads: Arc::new(Semaphore::new(MAX_UPLOADS)),
         tracer: Arc::default(),
     };
     let (reporter, health) = tonic_health::server::health_reporter();

@@ -1,6 +1,7 @@
 //! `PolicyService`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use prost::{Message, Name};
 use sanitizer_abi::limits::MAX_RULES;
@@ -15,6 +16,8 @@ use super::{DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, MAX_UPLOAD_BYTES, Reply, Services,
 use crate::access::Caller;
 use crate::daemon::blocking;
 use crate::engine::{self, Change, Receipt};
+
+const UPLOAD_SILENCE: Duration = Duration::from_secs(30);
 
 /// What tells one request from another under the same id.
 fn hash<M: Message + Name>(request: &M) -> String {
@@ -38,7 +41,10 @@ impl Services {
     ) -> Result<Receipt, Failure> {
         let write = engine::Write::new(&caller.owner(owner)?, caller.name(), change);
         let write = engine::Write { options: options.unwrap_or_default(), request_hash, ..write };
-        self.daemon.with_engine(move |engine| engine.write(write)).await
+        let caller = caller.clone();
+        self.daemon
+            .with_engine(move |engine| caller.check_unchanged().and_then(|()| engine.write(write)))
+            .await
     }
 
     async fn replace(
@@ -127,6 +133,7 @@ impl PolicyService for Services {
         request: Request<Streaming<UploadPolicyRequest>>,
     ) -> Reply<UploadPolicyResponse> {
         let (caller, messages) = Caller::of(request);
+        let _turn = self.uploads.acquire().await;
         let request = receive_upload(&caller, messages).await?;
         reply(UploadPolicyResponse { result: self.replace(&caller, request).await? })
     }
@@ -182,8 +189,9 @@ impl PolicyService for Services {
 
     async fn update_rule(&self, request: Request<UpdateRuleRequest>) -> Reply<UpdateRuleResponse> {
         let (caller, request) = Caller::of(request);
-        let (hash, UpdateRuleRequest { owner, rule, update_mask, etag, options }) =
-            (hash(&request), request);
+        // A retry may have read the rule again, and so have another etag.
+        let hash = hash(&UpdateRuleRequest { etag: String::new(), ..request.clone() });
+        let UpdateRuleRequest { owner, rule, update_mask, etag, options } = request;
         let change =
             Change::Rule(rule_write::Write::Update(rule_write::Update { rule, update_mask, etag }));
         let Receipt { result, record } = self.write(&caller, &owner, hash, options, change).await?;
@@ -265,7 +273,7 @@ async fn receive_upload(
     caller: &Caller,
     mut messages: Streaming<UploadPolicyRequest>,
 ) -> Result<ApplyPolicyRequest, Status> {
-    let first = messages.message().await?.unwrap_or_default();
+    let first = next(&mut messages).await?.unwrap_or_default();
     let mut bytes = first.encoded_len();
     let start =
         first.start.ok_or_else(|| Failure::invalid("start", "the first message must have it"))?;
@@ -280,7 +288,7 @@ async fn receive_upload(
 
     policy.rules.extend(first.rules);
     while policy.rules.len() <= expected
-        && let Some(message) = messages.message().await?
+        && let Some(message) = next(&mut messages).await?
     {
         bytes += message.encoded_len();
         if bytes > MAX_UPLOAD_BYTES {
@@ -303,6 +311,18 @@ async fn receive_upload(
         .into());
     }
     Ok(ApplyPolicyRequest { policy: Some(policy), options: start.options })
+}
+
+async fn next(
+    messages: &mut Streaming<UploadPolicyRequest>,
+) -> Result<Option<UploadPolicyRequest>, Status> {
+    let stalled = |_| {
+        Failure::new(
+            ErrorReason::LimitExceeded,
+            format!("the upload was silent for {UPLOAD_SILENCE:?}"),
+        )
+    };
+    tokio::time::timeout(UPLOAD_SILENCE, messages.message()).await.map_err(stalled)?
 }
 
 /// As many items as were asked for and fit in a message.

@@ -1,7 +1,6 @@
 //! `StatsService`.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use sanitizer_api::Failure;
@@ -15,7 +14,6 @@ use tonic::Request;
 use super::streams::Stream;
 use super::{Reply, Services, reply};
 use crate::access::Caller;
-use crate::daemon::{Daemon, blocking};
 use crate::engine::{Kernel, kernel_failure};
 
 const DEFAULT_RULE_LIMIT: u32 = 1000;
@@ -29,8 +27,8 @@ impl StatsService for Services {
 
     async fn get_stats(&self, request: Request<GetStatsRequest>) -> Reply<GetStatsResponse> {
         let (caller, request) = Caller::of(request);
-        let sampler = sampler(self.daemon.clone(), &caller, request.rules)?;
-        reply(GetStatsResponse { stats: Some(blocking(sampler).await?) })
+        let sampler = sampler(&caller, request.rules)?;
+        reply(GetStatsResponse { stats: Some(self.daemon.read_kernel(sampler).await?) })
     }
 
     async fn watch_stats(
@@ -44,8 +42,9 @@ impl StatsService for Services {
         let interval = interval.ok_or_else(|| {
             Failure::invalid("interval", "it must be from 10 milliseconds to a day")
         })?;
-        let sampler = sampler(self.daemon.clone(), &caller, request.rules)?;
+        let sampler = sampler(&caller, request.rules)?;
 
+        let daemon = self.daemon.clone();
         self.stream(caller, |outlet| async move {
             let mut ticks = tokio::time::interval(interval);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -53,7 +52,7 @@ impl StatsService for Services {
             loop {
                 outlet
                     .send(WatchStatsResponse {
-                        stats: Some(blocking(sampler.clone()).await?),
+                        stats: Some(daemon.read_kernel(sampler.clone()).await?),
                         samples_omitted,
                     })
                     .await?;
@@ -82,13 +81,12 @@ impl StatsService for Services {
 
 /// A function that takes one sample.
 fn sampler(
-    daemon: Arc<Daemon>,
     caller: &Caller,
     rules: Option<RuleSelection>,
-) -> Result<impl Fn() -> Result<Stats, Failure> + Clone + Send + use<>, Failure> {
+) -> Result<impl Fn(&Kernel) -> Result<Stats, Failure> + Clone + Send + use<>, Failure> {
     let RuleSelection { owner, limit } = rules.unwrap_or_default();
     let (is_chosen, limit) = (caller.owners(&owner)?, limit.unwrap_or(DEFAULT_RULE_LIMIT) as usize);
-    Ok(move || sample(&daemon.kernel(), &is_chosen, limit).map_err(kernel_failure))
+    Ok(move |kernel: &Kernel| sample(kernel, &is_chosen, limit).map_err(kernel_failure))
 }
 
 fn sample(kernel: &Kernel, is_chosen: impl Fn(&str) -> bool, limit: usize) -> Result<Stats, Error> {

@@ -17,7 +17,7 @@ use tonic::Request;
 use super::{Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
-use crate::engine::{Enforced, compile, kernel_failure};
+use crate::engine::{Enforced, Kernel, compile, kernel_failure};
 
 /// A private instance of the kernel program, loaded by the first trace.
 #[derive(Default)]
@@ -68,10 +68,10 @@ impl TraceService for Services {
                 .into());
             }
         };
-        let (enforced, filtered) = {
-            let kernel = self.daemon.kernel();
-            (kernel.enforced.clone().unwrap_or_default(), kernel.interfaces.describe_all())
+        let read = |kernel: &Kernel| {
+            Ok((kernel.enforced.clone().unwrap_or_default(), kernel.interfaces.describe_all()))
         };
+        let (enforced, filtered) = self.daemon.read_kernel(read).await?;
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
         let interface = match request.interface.as_str() {
             "" => filtered

@@ -1,0 +1,85 @@
+//! What a packet costs in the kernel.
+
+use anyhow::{Result, ensure};
+use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane};
+use sanitizer_policy::interpreter::interpret;
+use sanitizer_policy::{Host, Ruleset};
+
+use crate::driver::Driver;
+use crate::print_table;
+use crate::workloads::{self, Workload};
+
+/// An instance that enforces the ruleset, and the bytes of its tables.
+fn enforcing(ruleset: &Ruleset) -> Result<(Dataplane, usize)> {
+    let mut dataplane = Dataplane::load()?;
+    let generation = dataplane
+        .prepare(ruleset, sanitizer_compiler::compile(ruleset, &Host::default())?.tables)?;
+    let bytes = generation.bytes();
+    dataplane.commit(generation)?;
+    Ok((dataplane, bytes))
+}
+
+pub fn costs<'a>(driver: &Driver, workloads: impl Iterator<Item = &'a Workload>) -> Result<()> {
+    let row = |Workload { name, policy }: &Workload| {
+        let ruleset = Ruleset::new([policy]);
+        let (dataplane, bytes) = enforcing(&ruleset)?;
+        let mut row = vec![
+            name.clone(),
+            policy.rules.len().to_string(),
+            format!("{:.1}", bytes as f64 / 1e6),
+        ];
+        for near_misses in [false, true] {
+            let frames = workloads::frames(policy, near_misses);
+            let (scan, [cost]) = driver.measure([dataplane.program()], &frames)?;
+            check_work_was_done(&dataplane, &ruleset, &frames)?;
+            row.extend([format!("{cost:.0} / {scan:.0}"), format!("{:.2}", cost / scan)]);
+        }
+        Ok(row)
+    };
+    print_table(
+        "Nanoseconds a packet above an empty program, beside a linear scan of 64 rules:",
+        &["Policy", "Rules", "Tables MB", "Hits / scan", "Ratio", "Near misses / scan", "Ratio"],
+        workloads.map(row).collect::<Result<_>>()?,
+    );
+    Ok(())
+}
+
+/// A fast run means nothing if the frames were dropped as malformed.
+fn check_work_was_done(dataplane: &Dataplane, ruleset: &Ruleset, frames: &[Vec<u8>]) -> Result<()> {
+    let counts = dataplane.rule_stats();
+    let expected = frames[..100]
+        .iter()
+        .filter_map(|frame| interpret(ruleset, &Host::default(), 0, frame).rule);
+    let all_counted = expected.into_iter().all(|rank| counts[rank].packets > 0);
+    let total = dataplane.stats()?.total();
+    ensure!(
+        all_counted && total.matched * 3 > total.received.packets,
+        "the frames did not reach their rules"
+    );
+    Ok(())
+}
+
+pub fn sampling(driver: &Driver) -> Result<()> {
+    let policy = workloads::reference()?;
+    let at = |one_in| {
+        let (dataplane, _) = enforcing(&Ruleset::new([&policy]))?;
+        dataplane.set_sampling(one_in)?;
+        anyhow::Ok(dataplane)
+    };
+    let instances = [at(0)?, at(DEFAULT_SAMPLING)?, at(1)?];
+    let (_, costs) = driver.measure(
+        instances.each_ref().map(Dataplane::program),
+        &workloads::frames(&policy, false),
+    )?;
+    let timed =
+        ["none".to_owned(), format!("1 in {DEFAULT_SAMPLING} (the default)"), "all".to_owned()];
+    let row = |(timed, cost): (String, f64)| {
+        vec![timed, format!("{cost:.0}"), format!("{:.2}", cost / costs[0])]
+    };
+    print_table(
+        "Latency sampling, under the reference rules:",
+        &["Packets timed", "ns", "Ratio"],
+        timed.into_iter().zip(costs).map(row).collect(),
+    );
+    Ok(())
+}

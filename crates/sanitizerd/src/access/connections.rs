@@ -1,0 +1,140 @@
+//! Accepts TCP connections, within bounds that strangers cannot use up.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::{Sleep, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::server::Connected;
+
+use super::Tls;
+use super::clients::Proof;
+
+const MAX_CONNECTIONS: u64 = 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection is closed unless the gate admits a call on it within this time.
+const PROBATION: Duration = Duration::from_secs(30);
+/// The wait after a failed accept.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// Room for the connections of all TCP listeners. It leaves half of the descriptors to the daemon,
+/// which needs some to roll a commit back.
+pub fn connection_slots() -> Arc<Semaphore> {
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+    Arc::new(Semaphore::new(MAX_CONNECTIONS.min(descriptors / 2) as usize))
+}
+
+/// What the gate knows of the other end.
+#[derive(Clone, Default)]
+pub struct Peer {
+    pub(super) certificate: Option<Proof>,
+    pub(super) admitted: Arc<AtomicBool>,
+}
+
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+pub struct Connection {
+    socket: Box<dyn Socket>,
+    peer: Peer,
+    probation: Pin<Box<Sleep>>,
+    _slot: OwnedSemaphorePermit,
+}
+
+/// The connections whose handshake, if there is TLS, succeeds. A slow one holds up no other.
+pub fn accept(
+    listener: TcpListener,
+    tls: Option<Arc<Tls>>,
+    slots: Arc<Semaphore>,
+) -> ReceiverStream<io::Result<Connection>> {
+    let (sender, receiver) = mpsc::channel(1);
+    tokio::spawn(async move {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let Ok((stream, address)) = listener.accept().await else {
+                sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            let (sender, tls) = (sender.clone(), tls.clone());
+            tokio::spawn(async move {
+                match Connection::open(stream, tls.as_deref(), slot).await {
+                    Ok(connection) => _ = sender.send(Ok(connection)).await,
+                    Err(error) => tracing::info!("the handshake with {address} failed: {error}"),
+                }
+            });
+        }
+    });
+    ReceiverStream::new(receiver)
+}
+
+impl Connection {
+    async fn open(
+        stream: TcpStream,
+        tls: Option<&Tls>,
+        slot: OwnedSemaphorePermit,
+    ) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        let mut peer = Peer::default();
+        let socket: Box<dyn Socket> = match tls {
+            None => Box::new(stream),
+            Some(tls) => {
+                let secured = timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(stream)).await??;
+                let chain = secured.get_ref().1.peer_certificates().unwrap_or_default();
+                peer.certificate = chain.first().map(|own| Proof::of_certificate(own));
+                Box::new(secured)
+            }
+        };
+        Ok(Self { socket, peer, probation: Box::pin(sleep(PROBATION)), _slot: slot })
+    }
+
+    /// The socket, unless the connection's time is up.
+    fn socket(&mut self, context: &mut Context) -> io::Result<Pin<&mut dyn Socket>> {
+        if !self.peer.admitted.load(Relaxed) && self.probation.as_mut().poll(context).is_ready() {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        Ok(Pin::new(&mut *self.socket))
+    }
+}
+
+impl Connected for Connection {
+    type ConnectInfo = Peer;
+
+    fn connect_info(&self) -> Peer {
+        self.peer.clone()
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        self.socket(context)?.poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.socket(context)?.poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.socket(context)?.poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.socket(context)?.poll_shutdown(context)
+    }
+}
