@@ -72,7 +72,7 @@ async fn measure(name: &str, policy: &Policy) -> Result<Vec<String>> {
     changes.sort();
     syncs.sort();
 
-    tokio::time::sleep(Duration::from_secs(1)).await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
     let milliseconds = |time: Duration| format!("{:.1}", time.as_secs_f64() * 1e3);
     Ok(vec![
         name.to_owned(),

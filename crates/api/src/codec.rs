@@ -7,8 +7,9 @@ use std::marker::PhantomData;
 use std::sync::LazyLock;
 
 use prost::bytes::Buf;
-use prost::{Message, Name};
-use prost_reflect::{DynamicMessage, MessageDescriptor, Value};
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use prost::{DecodeError, Message, Name};
+use prost_reflect::{Kind, MessageDescriptor};
 use tonic::Status;
 use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
 use tonic_prost::ProstEncoder;
@@ -55,28 +56,41 @@ impl<Out, In: Message + Name + Default> Decoder for StrictCodec<Out, In> {
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
         let garbled = |error| Failure::new(ErrorReason::InvalidField, format!("{error}"));
-        if let Some(descriptor) = WRITES.get(&In::full_name()) {
-            let message =
-                DynamicMessage::decode(descriptor.clone(), bytes.clone()).map_err(garbled)?;
-            if let Some(path) = first_unknown(&message) {
-                let cause = "this daemon does not know the field with this number, and will not guess; upgrade it";
-                return Err(Failure::of_field(ErrorReason::UnknownField, path, cause).into());
-            }
+        let message = In::decode(bytes.clone()).map_err(garbled)?;
+        if let Some(descriptor) = WRITES.get(&In::full_name())
+            && let Some(path) = first_unknown(descriptor, &bytes).map_err(garbled)?
+        {
+            let cause = "this daemon does not know the field with this number, and will not guess; upgrade it";
+            return Err(Failure::of_field(ErrorReason::UnknownField, path, cause).into());
         }
-        Ok(Some(In::decode(bytes).map_err(garbled)?))
+        Ok(Some(message))
     }
 }
 
-/// The path of an unknown field, ending in its number.
-fn first_unknown(message: &DynamicMessage) -> Option<String> {
-    let inside = |value: &Value| value.as_message().and_then(first_unknown);
-    let own = message.unknown_fields().next().map(|field| field.number().to_string());
-    own.or_else(|| {
-        message.fields().find_map(|(field, value)| match value {
-            Value::List(items) => items.iter().enumerate().find_map(|(index, item)| {
-                inside(item).map(|path| format!("{}[{index}].{path}", field.name()))
-            }),
-            _ => inside(value).map(|path| format!("{}.{path}", field.name())),
-        })
-    })
+/// The path of an unknown field, ending in its number. This walks the bytes, since a dynamic
+/// message of 10,000 rules takes longer to build than they take to compile.
+fn first_unknown(
+    descriptor: &MessageDescriptor,
+    mut bytes: &[u8],
+) -> Result<Option<String>, DecodeError> {
+    let mut passed = Vec::new();
+    while !bytes.is_empty() {
+        let (number, wire_type) = decode_key(&mut bytes)?;
+        let Some(field) = descriptor.get_field(number) else {
+            return Ok(Some(number.to_string()));
+        };
+        let start = bytes;
+        skip_field(wire_type, number, &mut bytes, DecodeContext::default())?;
+        if let (Kind::Message(inner), WireType::LengthDelimited) = (field.kind(), wire_type) {
+            let mut content = &start[..start.len() - bytes.len()];
+            decode_varint(&mut content)?;
+            if let Some(path) = first_unknown(&inner, content)? {
+                let index = passed.iter().filter(|&&earlier| earlier == number).count();
+                let index = if field.is_list() { format!("[{index}]") } else { String::new() };
+                return Ok(Some(format!("{}{index}.{path}", field.name())));
+            }
+            passed.extend(field.is_list().then_some(number));
+        }
+    }
+    Ok(None)
 }

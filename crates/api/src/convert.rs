@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use prost::Message;
 use sanitizer_policy::{
     Action, AddressField, DEFAULT_OWNER, Invalid, Match, Named, Normalization, NumberField,
     Numbers, Operator, Parameter, Policy, Rule, Settings, Verdict, Warning,
@@ -97,6 +98,17 @@ pub fn policy_to_api(policy: &Policy) -> v1::Policy {
         rules: policy.rules.iter().map(|rule| rule_to_api(rule)).collect(),
         ..head_to_api(policy)
     }
+}
+
+/// The encoding of [`policy_to_api`], made a rule at a time to save memory.
+pub fn encode_policy(policy: &Policy) -> Vec<u8> {
+    let mut bytes = head_to_api(policy).encode_to_vec();
+    for rule in &policy.rules {
+        // Joined encodings are the encoding of the merged messages.
+        let part = v1::Policy { rules: vec![rule_to_api(rule)], ..Default::default() };
+        part.encode(&mut bytes).expect("a vector grows");
+    }
+    bytes
 }
 
 pub fn rule_to_api(rule: &Rule) -> v1::Rule {

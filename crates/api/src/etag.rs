@@ -10,6 +10,10 @@ pub fn etag_of_bytes(bytes: &[u8]) -> String {
     format!("{:032x}", xxhash_rust::xxh3::xxh3_128(bytes))
 }
 
+pub fn policy_etag(policy: &sanitizer_policy::Policy) -> String {
+    etag_of_bytes(&crate::convert::encode_policy(policy))
+}
+
 /// A message has lost fields that this version does not know.
 #[derive(Debug, thiserror::Error)]
 #[error(

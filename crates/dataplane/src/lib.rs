@@ -8,6 +8,7 @@
 mod attach;
 mod bench;
 mod error;
+pub mod heap;
 pub mod host;
 mod latency;
 mod link;
@@ -114,14 +115,5 @@ impl Dataplane {
     /// The XDP program.
     pub fn program(&self) -> BorrowedFd<'_> {
         self.program.xdp.as_fd()
-    }
-}
-
-/// Gives the heap's free pages back to the system. Compiling a large policy leaves many.
-pub fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call takes no pointer, and touches no memory that is in use.
-    unsafe {
-        nix::libc::malloc_trim(0);
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use sanitizer_api::convert;
-use sanitizer_api::etag::etag;
+use sanitizer_api::etag::policy_etag;
 use sanitizer_policy::{Policy, json};
 
 use crate::engine::{Change, Engine, Problem, Write};
@@ -19,7 +19,7 @@ pub fn read(path: &Path) -> Result<Policy> {
 /// Applies the file if it has changed. An unchanged one does not undo what was since done by API.
 pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
     let policy = read(path)?;
-    let content = etag(&convert::policy_to_api(&policy));
+    let content = policy_etag(&policy);
     if engine.setting(Setting::PolicyFile)?.as_ref() == Some(&content) {
         tracing::info!("{} has not changed since it was last applied", path.display());
         return Ok(());

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use sanitizer_dataplane::host::{Changes, Snapshot};
-use sanitizer_dataplane::{Dataplane, Error, Pins};
+use sanitizer_dataplane::{Dataplane, Error, Pins, heap};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
@@ -23,12 +23,13 @@ use crate::{policy_file, services};
 const GRACE: Duration = Duration::from_secs(2);
 /// The wait before a rollback or an attachment that failed is tried again.
 const RETRY: Duration = Duration::from_secs(2);
-/// The time without a commit after which the daemon counts as idle.
-const IDLE: Duration = Duration::from_millis(500);
+/// Freed memory is given back each time that this passes without a commit.
+const IDLE: Duration = Duration::from_secs(2);
 
 pub fn run(arguments: &Serve) -> Result<()> {
     // The store and the socket are closed to others from their first moment.
     umask(Mode::from_bits_truncate(0o077));
+    heap::retain();
     // Room for more connections. Without it, fewer are accepted.
     _ = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
@@ -165,8 +166,8 @@ async fn follow_deadlines(daemon: Arc<Daemon>) {
 async fn release_memory_when_idle(daemon: Arc<Daemon>) {
     let mut states = daemon.watch();
     loop {
-        while tokio::time::timeout(IDLE, states.changed()).await.is_ok() {}
-        _ = tokio::task::spawn_blocking(sanitizer_dataplane::release_free_memory).await;
-        _ = states.changed().await;
+        if tokio::time::timeout(IDLE, states.changed()).await.is_err() {
+            _ = tokio::task::spawn_blocking(heap::release).await;
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use sanitizer_api::v1;
 use sanitizer_tests::daemon::Daemon;
-use sanitizer_tests::program::eventually;
+use sanitizer_tests::program::PATIENCE;
 use serde_json::{Value, json};
 
 use crate::support::{BLOCK_PORT_9, datagram, many_rules};
@@ -70,19 +70,16 @@ async fn a_slow_reader_is_told_how_many_samples_it_missed() {
         interval: Some(prost_types::Duration { seconds: 0, nanos: 10_000_000 }),
     };
     let mut stream = api.stats().watch_stats(request).await.unwrap().into_inner();
-    // This blocks the client's only thread, so nothing is read meanwhile.
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    daemon.sanctl("rule delete r0").ok();
-    eventually("others are served", || daemon.stats()["revision"] == 2);
-
-    let mut omitted = 0;
-    while let Some(sample) = stream.message().await.unwrap() {
-        omitted += sample.samples_omitted;
-        if sample.stats.unwrap().revision == 2 {
+    let (mut omitted, start) = (0, std::time::Instant::now());
+    for round in 0.. {
+        // This blocks the client's only thread, so nothing is read while others are served.
+        daemon.sanctl(&format!("rule delete r{round}")).ok();
+        omitted += stream.message().await.unwrap().unwrap().samples_omitted;
+        if omitted > 0 {
             break;
         }
+        assert!(start.elapsed() < PATIENCE, "no sample was ever reported as left out");
     }
-    assert!(omitted > 0);
 }
 
 #[test]

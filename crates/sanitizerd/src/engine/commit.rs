@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use prost::Message;
 use sanitizer_abi::limits::MAX_RULES;
 use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::v1::{self, ErrorReason, rule_write};
@@ -89,7 +88,7 @@ impl Engine {
         check_room(&state, &owner, &policy, wait.is_some())?;
         let (ruleset, host) = (Ruleset::new(state.policies_with(&policy)), current_host()?);
         let compiled = compile(&ruleset, &host)?;
-        let stored = convert::policy_to_api(&policy).encode_to_vec();
+        let stored = convert::encode_policy(&policy);
         let mut result = v1::WriteResult {
             policy_etag: etag_of_bytes(&stored),
             ..warnings(&policy, &ruleset, &compiled, &host)

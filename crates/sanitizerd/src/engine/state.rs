@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use sanitizer_api::etag::etag;
-use sanitizer_api::{convert, v1};
+use sanitizer_api::etag::policy_etag;
+use sanitizer_api::v1;
 use sanitizer_policy::Policy;
 
 use crate::store::{self, Store};
@@ -59,7 +59,7 @@ impl State {
         self.owners.get(name).cloned().unwrap_or_else(|| {
             let policy = Policy::empty(name);
             Arc::new(Owner {
-                etag: etag(&convert::policy_to_api(&policy)),
+                etag: policy_etag(&policy),
                 policy: Arc::new(policy),
                 history: Vec::new(),
                 commits_made: 0,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use prost::{Message, Name};
 use sanitizer_abi::limits::MAX_RULES;
-use sanitizer_api::etag::etag;
+use sanitizer_api::etag::{etag, policy_etag};
 use sanitizer_api::v1::policy_service_server::PolicyService;
 use sanitizer_api::v1::*;
 use sanitizer_api::{Failure, convert, parts};
@@ -83,7 +83,7 @@ impl Services {
         }
         let old = move |engine: &mut engine::Engine| {
             let policy = engine.policy_at(&name, revision)?;
-            let etag = etag(&convert::policy_to_api(&policy));
+            let etag = policy_etag(&policy);
             Ok((Arc::new(policy), etag))
         };
         self.daemon.with_engine(old).await
