@@ -79,25 +79,25 @@ need_python_packages() {
 	"$target/python/bin/python3" -m pip install --quiet --disable-pip-version-check "$@"
 }
 
-# Usage: need_go_tool GO_PACKAGE VERSION
+# Usage: need_go_tool GO_PACKAGE CONDA_VERSION GO_VERSION
+# Takes a ready-made build where there is micromamba, and otherwise builds the tool.
 need_go_tool() {
 	local name=${1##*/} tools=$target/tools
 	have "$name" && return
-	echo "Installing $name $2 in $tools" >&2
+	echo "Installing $name in $tools" >&2
 	mkdir -p "$tools/bin"
 	if have micromamba; then
 		micromamba create --quiet --yes --prefix "$tools/$name" \
 			--override-channels --channel conda-forge "$name=$2"
 		ln -sf "../$name/bin/$name" "$tools/bin"
-	elif have go; then
-		GOBIN=$tools/bin go install "$1@v$2"
 	else
-		fail "$name is missing; put version $2 on PATH, or install micromamba or a current Go and run this again"
+		have go || need_packages golang-go ca-certificates
+		CGO_ENABLED=0 GOBIN=$tools/bin go install "$1@v$3"
 	fi
 }
 
 need_grpc_tools() {
 	need_python_packages --requirement "$repository/deploy/controller/requirements.txt"
-	need_go_tool github.com/fullstorydev/grpcurl/cmd/grpcurl 1.9.3
-	need_go_tool github.com/bufbuild/buf/cmd/buf 1.66.0
+	# The older one is for Debian 12's Go.
+	need_go_tool github.com/fullstorydev/grpcurl/cmd/grpcurl 1.9.3 1.8.9
 }

@@ -62,7 +62,8 @@ fn grpcurl_works_through_reflection() {
             run(Command::new("grpcurl").current_dir(daemon.path("")).args(arguments)).ok()
         })
     };
-    let listed = grpcurl(&["-plaintext", &daemon.server(), "list"]);
+    let listed =
+        grpcurl(&["-plaintext", "-unix", &daemon.path("socket").to_string_lossy(), "list"]);
     assert!(
         listed.contains("sanitizer.v1.PolicyService") && listed.contains("grpc.health.v1.Health"),
         "{listed}"
