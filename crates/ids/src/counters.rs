@@ -1,0 +1,100 @@
+//! An engine's statistics, each declared once.
+
+/// Whether a statistic only grows, or says how things stand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CounterKind {
+    Total,
+    Gauge,
+}
+
+/// One statistic of [`Counters`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counter {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub kind: CounterKind,
+    pub value: u64,
+}
+
+macro_rules! counters {
+    ($(#[doc = $help:literal] $name:ident: $kind:ident,)*) => {
+        /// What an engine has seen, and what it holds. Those of several engines add up.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct Counters {
+            $(#[doc = $help] pub $name: u64,)*
+        }
+
+        impl Counters {
+            pub fn iter(&self) -> impl Iterator<Item = Counter> + use<> {
+                [$(Counter {
+                    name: stringify!($name),
+                    help: $help.trim_ascii(),
+                    kind: CounterKind::$kind,
+                    value: self.$name,
+                },)*]
+                .into_iter()
+            }
+        }
+
+        impl std::ops::AddAssign for Counters {
+            fn add_assign(&mut self, other: Self) {
+                $(self.$name += other.$name;)*
+            }
+        }
+    };
+}
+
+counters! {
+    /// Packets given to the engine.
+    packets: Total,
+    /// Bytes in those packets.
+    bytes: Total,
+    /// IP packets from or to an address in HOME_NET.
+    home_net_packets: Total,
+    /// IP packets with a header that is cut short or impossible.
+    malformed_packets: Total,
+    /// Packets taken out of a tunnel.
+    tunnel_packets: Total,
+    /// Packets in tunnels nested too deep to open.
+    tunnel_depth_hits: Total,
+    /// Inline packets dropped.
+    dropped_packets: Total,
+    /// Alerts raised.
+    alerts: Total,
+    /// Matches that a threshold or a suppression silenced.
+    alerts_suppressed: Total,
+    /// Flows being tracked.
+    flows: Gauge,
+    /// Flows begun.
+    flows_created: Total,
+    /// Flows ended early to make room for a new one.
+    flow_cap_hits: Total,
+    /// Bytes held in TCP streams.
+    stream_memory: Gauge,
+    /// Times that a stream gave up its buffers for lack of memory.
+    stream_cap_hits: Total,
+    /// Holes in TCP streams that were given up on.
+    stream_gaps: Total,
+    /// TCP segments that contradict data seen before.
+    stream_conflicts: Total,
+    /// TCP packets that do not fit their connection, and were inspected alone.
+    stream_strays: Total,
+    /// IP fragments seen.
+    fragments: Total,
+    /// IP datagrams put together from fragments.
+    datagrams_reassembled: Total,
+    /// Bytes held in unfinished datagrams.
+    fragment_memory: Gauge,
+    /// Unfinished datagrams forgotten for lack of memory.
+    fragment_cap_hits: Total,
+    /// Bytes held by the HTTP, DNS and TLS parsers.
+    app_memory: Gauge,
+    /// Flows no longer parsed for lack of memory.
+    app_cap_hits: Total,
+    /// Threshold and xbits entries forgotten for lack of room.
+    tracker_cap_hits: Total,
+    /// Regular expressions that ran into the match limit or did not compile.
+    pcre_limit_hits: Total,
+    /// Rules given up on a buffer after too much backtracking.
+    backtrack_limit_hits: Total,
+}

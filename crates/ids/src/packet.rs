@@ -1,0 +1,63 @@
+//! What goes into an engine with each packet, and what comes back.
+
+use std::time::Duration;
+
+/// A frame to inspect.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Packet<'a> {
+    /// Since the Unix epoch.
+    pub time: Duration,
+    /// From the Ethernet header on.
+    pub frame: &'a [u8],
+    /// The name of the interface, or empty where there is none.
+    pub interface: &'a str,
+    /// The position in a capture, from 1.
+    pub number: Option<u64>,
+    /// Whether the verdict counts. Only then is an alert's action `blocked`.
+    pub inline: bool,
+    /// What the kernel knows of the flow. Without it, the engine takes it that it sees every packet.
+    pub progress: Option<Progress<'a>>,
+}
+
+/// How far a flow has come, counting the packets that the engine was not shown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress<'a> {
+    pub sender: Side,
+    pub receiver: Side,
+    /// Present when packets of this sender were passed unseen since the last one shown.
+    pub resumed: Option<Resumed<'a>>,
+}
+
+/// One end of a flow.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Side {
+    /// TCP: the next byte expected from this side, before this packet.
+    pub next_sequence: Option<u32>,
+    /// Sent by this side, this packet included.
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// What the kernel kept of the packets that it passed unseen.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Resumed<'a> {
+    /// Up to 64 bytes that end at the sender's `next_sequence`.
+    pub tail: &'a [u8],
+    /// The bytes that the sender has sent since the other side last sent data.
+    pub message_bytes: u32,
+}
+
+/// What to do with a packet and its flow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// Never set unless the packet is `inline`.
+    pub drop: bool,
+    /// Present when the engine can do without the flow from here on.
+    pub release: Option<Release>,
+}
+
+/// What the kernel needs in order to watch a flow on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub sender_is_client: bool,
+}
