@@ -1,0 +1,146 @@
+//! Conditions on a packet's headers, on its flow, and on what a protocol parser found.
+
+use super::AppProtocol;
+
+/// An inclusive range or its complement. Every `<`, `>=`, `<>` and `!` comes down to this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Numbers {
+    pub min: u64,
+    pub max: u64,
+    pub negated: bool,
+}
+
+impl Numbers {
+    pub fn contains(self, value: u64) -> bool {
+        (self.min..=self.max).contains(&value) != self.negated
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    ToServer,
+    ToClient,
+}
+
+/// The `flow` keyword. `None` means either.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FlowConditions {
+    /// Only as written: the buffers may [imply](super::Buffer::direction) one as well.
+    pub direction: Option<Direction>,
+    pub established: Option<bool>,
+    /// `true`: only the reassembled stream (`only_stream`, `tcp-stream`). `false`: only single
+    /// packets (`no_stream`, `tcp-pkt`).
+    pub stream: Option<bool>,
+    /// `true`: only packets rebuilt from fragments (`only_frag`). `false`: no such (`no_frag`).
+    pub defragmented: Option<bool>,
+}
+
+/// A condition on one packet. It never matches a packet that lacks the header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HeaderCondition {
+    Number(HeaderField, Numbers),
+    /// On the flags byte as on the wire: FIN is 0x01 and CWR 0x80.
+    TcpFlags(Bits),
+    /// On IPv4's three flags: more fragments is 1, don't fragment 2, reserved 4.
+    FragmentBits(Bits),
+    /// An IPv4 option with this type byte is there; `None` asks for any option.
+    IpOption(Option<u8>),
+    /// Source and destination address are equal.
+    SameIp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HeaderField {
+    /// `dsize`: the length of the transport's payload.
+    PayloadSize,
+    /// Or IPv6's hop limit.
+    Ttl,
+    /// IPv4 only.
+    Tos,
+    /// IPv4 only.
+    IpId,
+    IpProtocol,
+    /// In bytes: eight times the header's field.
+    FragmentOffset,
+    TcpSequence,
+    TcpAcknowledgement,
+    TcpWindow,
+    /// The value of the MSS option.
+    TcpMss,
+    IcmpType,
+    IcmpCode,
+    IcmpId,
+    IcmpSequence,
+    /// Of an ICMPv6 "packet too big".
+    Icmpv6Mtu,
+}
+
+/// A test of flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Bits {
+    pub bits: u8,
+    /// Cleared in the packet's flags before the test.
+    pub ignored: u8,
+    pub mode: BitsMode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BitsMode {
+    Exactly,
+    /// `+`
+    All,
+    /// `*`
+    Any,
+    /// `!`
+    NotAll,
+}
+
+impl Bits {
+    pub fn matches(self, flags: u8) -> bool {
+        let flags = flags & !self.ignored;
+        match self.mode {
+            BitsMode::Exactly => flags == self.bits,
+            BitsMode::All => flags & self.bits == self.bits,
+            BitsMode::Any => flags & self.bits != 0,
+            BitsMode::NotAll => flags & self.bits != self.bits,
+        }
+    }
+}
+
+/// `stream_size`: how far a side's next sequence number is past its initial one, so the SYN counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StreamSize {
+    pub side: StreamSide,
+    pub size: Numbers,
+}
+
+/// Whose bytes are counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum StreamSide {
+    Client,
+    Server,
+    Both,
+    Either,
+}
+
+/// A condition on what is known of a flow's application protocol.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum AppCondition {
+    /// `app-layer-protocol`, which waits until detection has ended. `None` is `failed`: the
+    /// protocol was not recognised.
+    Protocol { protocol: Option<AppProtocol>, negated: bool },
+    /// `tls.version` and `ssl_version`: one of these, as on the wire. SSLv2 is 0x0002.
+    TlsVersion { versions: Vec<u16>, negated: bool },
+    /// `ssl_state`: the latest handshake message is one of these.
+    TlsState { states: Vec<TlsState>, negated: bool },
+    /// `dns.opcode`
+    DnsOpcode(Numbers),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TlsState {
+    ClientHello,
+    ServerHello,
+    ClientKeyExchange,
+    ServerKeyExchange,
+}

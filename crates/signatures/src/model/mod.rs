@@ -1,0 +1,213 @@
+//! What a signature means, with nothing left of the dialect that it was written in.
+
+mod buffer;
+mod condition;
+mod payload;
+mod regex;
+mod sets;
+mod state;
+
+use std::sync::Arc;
+
+pub use buffer::{Buffer, Transform};
+pub use condition::{
+    AppCondition, Bits, BitsMode, Direction, FlowConditions, HeaderCondition, HeaderField, Numbers,
+    StreamSide, StreamSize, TlsState,
+};
+pub use payload::{
+    Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding,
+    FastPattern, Inspection, JumpOrigin, MathOperator, Operation, TestOperator, Value, Variable,
+};
+pub use regex::{Regex, RegexFlags};
+pub use sets::{AddressSet, PortSet, Ranges};
+pub use state::{
+    BitChange, FlowIntOperand, HostBit, HostKey, Rate, Relation, StateChange, StateTest,
+    Suppression, Threshold, ThresholdConfig, ThresholdKind, ThresholdOverride, Track,
+};
+
+/// One rule. It matches when its header and all of its conditions and inspections do.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Signature {
+    pub action: Action,
+    pub protocol: Protocol,
+    /// The flow must speak this: named in the header, or implied by a buffer or a keyword.
+    pub application: Option<AppProtocol>,
+    /// Snort 3's `service`: on a flow known to speak one of these, the ports do not matter.
+    pub services: Vec<AppProtocol>,
+    pub source: Endpoint,
+    pub destination: Endpoint,
+    /// `<>`: the endpoints also match the other way round.
+    pub bidirectional: bool,
+
+    pub gid: u32,
+    pub sid: u32,
+    pub rev: u32,
+    pub message: String,
+    pub class: Option<Arc<Class>>,
+    /// The `priority` option, else that of the class, else 3. EVE calls it `severity`.
+    pub priority: u8,
+    pub metadata: Metadata,
+    pub target: Option<Target>,
+    /// A match changes state and takes its action, but raises no alert.
+    pub no_alert: bool,
+
+    pub flow: FlowConditions,
+    pub header_conditions: Vec<HeaderCondition>,
+    pub app_conditions: Vec<AppCondition>,
+    pub stream_sizes: Vec<StreamSize>,
+    pub state_tests: Vec<StateTest>,
+    /// Made in this order, once everything else has matched.
+    pub state_changes: Vec<StateChange>,
+    /// From `threshold` or `detection_filter`.
+    pub threshold: Option<Threshold>,
+    /// In the order written. A buffer comes twice only with different transforms, or if it
+    /// [repeats](Buffer::repeats): then each inspection may match another instance.
+    pub inspections: Vec<Inspection>,
+    /// How many [`Variable`]s the inspections use. They are shared by all of them.
+    pub variables: u8,
+}
+
+impl Signature {
+    /// The content to search for first, and the inspection that it is in: the one marked
+    /// `fast_pattern`, else the best, with application buffers preferred to the raw payload.
+    pub fn fast_pattern(&self) -> Option<(&Inspection, &Content)> {
+        let candidates = self.inspections.iter().rev();
+        candidates.filter_map(|within| Some((within, within.fast_pattern()?))).max_by_key(
+            |(within, content)| {
+                (content.fast_pattern.is_some(), within.buffer.selectivity(), content.strength())
+            },
+        )
+    }
+
+    /// The inspection of the raw payload, without transforms.
+    pub fn payload(&self) -> Option<&Inspection> {
+        self.inspections.iter().find(|inspection| inspection.buffer == Buffer::Payload)
+    }
+}
+
+/// `reject` and its kin, `block` and `sdrop` are read as [`Action::Drop`]: nothing is ever sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Action {
+    #[default]
+    Alert,
+    /// Reported like an alert.
+    Log,
+    Pass,
+    Drop,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Alert => "alert",
+            Self::Log => "log",
+            Self::Pass => "pass",
+            Self::Drop => "drop",
+        }
+    }
+}
+
+/// The packets that a signature looks at. `alert http` gives `Tcp`; `alert dns` gives `Ip`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    /// Any packet. Ports other than `any` then match only packets that have ports.
+    #[default]
+    Ip,
+    Ipv4,
+    Ipv6,
+    Tcp,
+    Udp,
+    Sctp,
+    /// ICMP and ICMPv6.
+    Icmp,
+    Icmpv4,
+    Icmpv6,
+}
+
+impl Protocol {
+    /// Whether a packet with this IP protocol number is covered.
+    pub fn covers(self, number: u8, is_ipv6: bool) -> bool {
+        match self {
+            Self::Ip => true,
+            Self::Ipv4 => !is_ipv6,
+            Self::Ipv6 => is_ipv6,
+            Self::Tcp => number == 6,
+            Self::Udp => number == 17,
+            Self::Sctp => number == 132,
+            Self::Icmp => number == 1 || number == 58,
+            Self::Icmpv4 => number == 1,
+            Self::Icmpv6 => number == 58,
+        }
+    }
+}
+
+/// What a flow speaks. SMTP, FTP and SMB have no buffers: they only have to be recognised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum AppProtocol {
+    Http,
+    Dns,
+    Tls,
+    Ssh,
+    Smtp,
+    Ftp,
+    Smb,
+}
+
+impl AppProtocol {
+    pub const ALL: [Self; 7] =
+        [Self::Http, Self::Dns, Self::Tls, Self::Ssh, Self::Smtp, Self::Ftp, Self::Smb];
+
+    /// As in EVE's `app_proto`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Dns => "dns",
+            Self::Tls => "tls",
+            Self::Ssh => "ssh",
+            Self::Smtp => "smtp",
+            Self::Ftp => "ftp",
+            Self::Smb => "smb",
+        }
+    }
+}
+
+/// One side of a header. Signatures that spell a set alike share it, so `Arc::as_ptr` groups them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub addresses: Arc<AddressSet>,
+    pub ports: Arc<PortSet>,
+}
+
+impl Default for Endpoint {
+    fn default() -> Self {
+        Self { addresses: Arc::new(AddressSet::any()), ports: Arc::new(PortSet::any()) }
+    }
+}
+
+/// A `classtype`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Class {
+    pub name: String,
+    /// EVE's `category`.
+    pub description: String,
+    pub priority: u8,
+}
+
+/// Which end of the alerting packet is under attack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Source,
+    Destination,
+}
+
+/// The text of all `metadata` options, which is split only for an alert.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Metadata(pub String);
+
+impl Metadata {
+    /// Keys and values in the order written. A key may repeat.
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        let pairs = self.0.split(',').filter_map(|entry| entry.trim().split_once(' '));
+        pairs.map(|(key, value)| (key, value.trim_start()))
+    }
+}
