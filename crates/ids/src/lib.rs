@@ -3,6 +3,7 @@
 //! This crate does no I/O and reads no clock. It is internal to Sanitizer and may change in any
 //! release.
 
+pub mod app;
 mod counters;
 mod packet;
 mod settings;

@@ -22,6 +22,22 @@ pub enum Direction {
     ToClient,
 }
 
+impl Direction {
+    pub const BOTH: [Self; 2] = [Self::ToServer, Self::ToClient];
+
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::ToServer => Self::ToClient,
+            Self::ToClient => Self::ToServer,
+        }
+    }
+
+    /// 0 or 1, for arrays with an element for each direction.
+    pub fn index(self) -> usize {
+        self as usize
+    }
+}
+
 /// The `flow` keyword. `None` means either.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FlowConditions {
