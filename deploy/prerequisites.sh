@@ -101,3 +101,27 @@ need_grpc_tools() {
 	# The older one is for Debian 12's Go.
 	need_go_tool github.com/fullstorydev/grpcurl/cmd/grpcurl 1.9.3 1.8.9
 }
+
+# Suricata is only ever run by hand or by a test. Its package would start a service, so it is
+# unpacked among the tools, and only the libraries that it needs are installed.
+need_suricata() {
+	local home=$target/tools/suricata release=()
+	have suricata && return
+	have apt-get || fail "suricata is missing; install version 7"
+	echo "Installing Suricata in $home" >&2
+	if grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
+		# Debian 12 has version 7 only as a backport. Apt takes none of those unasked.
+		release=(--target-release bookworm-backports)
+		grep -rqs '^[^#]*bookworm-backports' /etc/apt/sources.list{,.d} ||
+			echo "deb http://deb.debian.org/debian bookworm-backports main" |
+			as_root tee /etc/apt/sources.list.d/bookworm-backports.list >/dev/null
+	fi
+	as_root apt-get -qq update || true
+	rm -rf "$home"
+	mkdir -p "$home" "$target/tools/bin"
+	(cd "$home" && apt-get -qq "${release[@]}" download suricata)
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq "${release[@]}" \
+		satisfy --no-install-recommends "$(dpkg-deb --field "$home"/*.deb Depends)" >/dev/null
+	dpkg-deb --extract "$home"/*.deb "$home"
+	ln -sf ../suricata/usr/bin/suricata "$target/tools/bin"
+}
