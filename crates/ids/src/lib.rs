@@ -3,11 +3,19 @@
 //! This crate does no I/O and reads no clock. It is internal to Sanitizer and may change in any
 //! release.
 
+mod alert;
 pub mod app;
 mod counters;
+mod detector;
+mod engine;
 mod packet;
 mod settings;
+mod shared;
 
+pub use alert::{Alert, Sink};
 pub use counters::{Counter, CounterKind, Counters};
+pub use detector::{Detector, Scope};
+pub use engine::Engine;
 pub use packet::{Outcome, Packet, Progress, Release, Resumed, Side};
 pub use settings::Settings;
+pub use shared::Shared;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use sanitizer_signatures::AppProtocol;
+
 /// A frame to inspect.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Packet<'a> {
@@ -15,6 +17,8 @@ pub struct Packet<'a> {
     pub number: Option<u64>,
     /// Whether the verdict counts. Only then is an alert's action `blocked`.
     pub inline: bool,
+    /// Whether the same addresses and ports on another VLAN are another flow.
+    pub separate_vlans: bool,
     /// What the kernel knows of the flow. Without it, the engine takes it that it sees every packet.
     pub progress: Option<Progress<'a>>,
 }
@@ -60,4 +64,8 @@ pub struct Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release {
     pub sender_is_client: bool,
+    /// What the flow speaks, if that was recognised.
+    pub app_protocol: Option<AppProtocol>,
+    /// No signature looks at this flow's payload any more: it is encrypted, or a rule passed it.
+    pub ignores_payload: bool,
 }
