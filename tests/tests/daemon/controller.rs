@@ -62,8 +62,14 @@ fn grpcurl_works_through_reflection() {
             run(Command::new("grpcurl").current_dir(daemon.path("")).args(arguments)).ok()
         })
     };
-    let listed =
-        grpcurl(&["-plaintext", "-unix", &daemon.path("socket").to_string_lossy(), "list"]);
+    // grpcurl 1.9 ignores -unix, and 1.8 knows no other way.
+    let version = run(Command::new("grpcurl").arg("-version"));
+    let socket = daemon.path("socket").display().to_string();
+    let listed = if version.stderr.contains("1.9.") {
+        grpcurl(&["-plaintext", &format!("unix://{socket}"), "list"])
+    } else {
+        grpcurl(&["-plaintext", "-unix", &socket, "list"])
+    };
     assert!(
         listed.contains("sanitizer.v1.PolicyService") && listed.contains("grpc.health.v1.Health"),
         "{listed}"
