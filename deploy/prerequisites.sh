@@ -65,7 +65,8 @@ need_rust_component() {
 # Usage: need_build_tools [PACKAGE]...
 need_build_tools() {
 	have cargo || fail "cargo is not on PATH; install Rust, and run this without sudo"
-	need_packages clang gcc libc6-dev make pkg-config libelf-dev zlib1g-dev "$@"
+	need_packages clang llvm libclang-dev gcc libc6-dev make m4 pkg-config libelf-dev libpcap-dev \
+		zlib1g-dev "$@"
 	# libbpf-cargo formats its skeletons, and fails on rustup's stand-in for a missing rustfmt.
 	need_rust_component rustfmt fmt
 }
