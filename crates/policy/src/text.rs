@@ -32,6 +32,27 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Undecodable> {
     }
 }
 
+/// Like [`decode`], but a line that is not UTF-8 is read as Windows-1252. This is for files that
+/// are pieced together from many authors' lines, where one stray byte must not lose the rest.
+pub fn decode_mixed(bytes: &[u8]) -> Result<Cow<'_, str>, Undecodable> {
+    const FROM_0X80: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
+    let legacy = |&byte: &u8| {
+        let special = byte.checked_sub(0x80).and_then(|index| FROM_0X80.chars().nth(index.into()));
+        special.unwrap_or(byte.into())
+    };
+    let line = |line| match str::from_utf8(line) {
+        Ok(line) => Cow::Borrowed(line),
+        Err(_) => line.iter().map(legacy).collect(),
+    };
+    match decode(bytes) {
+        Err(Undecodable::NotUtf8 { .. }) => {
+            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+            Ok(Cow::Owned(bytes.split_inclusive(|&byte| byte == b'\n').map(line).collect()))
+        }
+        decoded => decoded,
+    }
+}
+
 /// Whether a terminal would act on this character, or reorder the text around it.
 pub fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -79,6 +100,12 @@ mod tests {
     #[test]
     fn a_legacy_encoding_is_refused_with_its_line() {
         assert_eq!(decode(b"{\n\"Z\xfcrich\""), Err(Undecodable::NotUtf8 { line: 2 }));
+    }
+
+    #[test]
+    fn mixed_text_is_decoded_line_by_line() {
+        let text = decode_mixed(b"Z\xc3\xbcrich\n\x93Z\xfcrich\x94 \x80\x9f").unwrap();
+        assert_eq!(text, "Zürich\n“Zürich” €Ÿ");
     }
 
     #[test]

@@ -1,7 +1,31 @@
 //! Signatures: Snort 2, Snort 3 and Suricata rule text, read into one typed model.
 //!
+//! [`load`] cuts each [`Source`] into statements, and each rule into a header and options, which
+//! the `keywords` apply to a draft. Only [`files`] does I/O.
+//!
 //! This crate is internal to Sanitizer and may change in any release.
 
+mod classes;
+mod coherence;
+mod dialect;
+mod draft;
+pub mod files;
+mod header;
+mod inspections;
+mod keywords;
+pub mod limits;
+mod lists;
+mod load;
 mod model;
+mod options;
+mod reason;
+mod rule;
+mod statements;
+mod thresholds;
+mod values;
+mod variables;
 
+pub use load::{Loaded, Source, load, parse};
 pub use model::*;
+pub use reason::{Reason, Refused};
+pub use variables::{VariableError, Variables};

@@ -34,7 +34,8 @@ impl Inspection {
 pub enum Operation {
     Content(Content),
     Regex(Regex),
-    /// `isdataat`: there is a byte at this index, counted from the cursor if `relative`.
+    /// `isdataat`: there is a byte at this index or, if `relative`, at least this many bytes
+    /// follow the cursor.
     IsDataAt {
         position: Value,
         relative: bool,
@@ -128,8 +129,9 @@ impl Content {
 /// How a number is read from a buffer. If the bytes are not there, the operation fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ByteRead {
-    /// At most 8 for a binary number and 23 for text. Only `byte_jump` may read 0, which gives 0.
-    pub length: u8,
+    /// At most 8 for a binary number and 23 for text; a variable that holds more fails. A length
+    /// of 0 reads all the digits of a text, and gives 0 as a binary number.
+    pub length: Value,
     /// From the buffer's start, or from the cursor if `relative`: then it may be negative.
     pub offset: Value,
     pub relative: bool,

@@ -1,0 +1,113 @@
+//! The part of a rule before its options: action, protocol, addresses and ports.
+
+use crate::lists::{Lists, split_outside_brackets};
+use crate::values::{find, first_word};
+use crate::{
+    Action, AddressSet, AppProtocol, Endpoint, PortSet, Protocol, Reason, Signature, Variables,
+};
+
+const ACTIONS: &[(&str, Action)] = &[
+    ("alert", Action::Alert),
+    ("log", Action::Log),
+    ("pass", Action::Pass),
+    ("drop", Action::Drop),
+    ("block", Action::Drop),
+    ("sdrop", Action::Drop),
+    ("reject", Action::Drop),
+    ("rejectsrc", Action::Drop),
+    ("rejectdst", Action::Drop),
+    ("rejectboth", Action::Drop),
+];
+
+/// With whether the name asks for the stream, or for packets.
+const PROTOCOLS: &[(&str, (Protocol, Option<bool>))] = &[
+    ("tcp", (Protocol::Tcp, None)),
+    ("tcp-pkt", (Protocol::Tcp, Some(false))),
+    ("tcp-stream", (Protocol::Tcp, Some(true))),
+    ("udp", (Protocol::Udp, None)),
+    ("sctp", (Protocol::Sctp, None)),
+    ("icmp", (Protocol::Icmp, None)),
+    ("icmpv4", (Protocol::Icmpv4, None)),
+    ("icmpv6", (Protocol::Icmpv6, None)),
+    ("ip", (Protocol::Ip, None)),
+    ("pkthdr", (Protocol::Ip, None)),
+    ("ip4", (Protocol::Ipv4, None)),
+    ("ipv4", (Protocol::Ipv4, None)),
+    ("ip6", (Protocol::Ipv6, None)),
+    ("ipv6", (Protocol::Ipv6, None)),
+];
+
+/// Suricata's names, and Snort 3's.
+pub const APPLICATIONS: &[(&str, AppProtocol)] = &[
+    ("http", AppProtocol::Http),
+    ("http1", AppProtocol::Http),
+    ("dns", AppProtocol::Dns),
+    ("tls", AppProtocol::Tls),
+    ("ssl", AppProtocol::Tls),
+    ("ssh", AppProtocol::Ssh),
+    ("smtp", AppProtocol::Smtp),
+    ("ftp", AppProtocol::Ftp),
+    ("smb", AppProtocol::Smb),
+    ("netbios-ssn", AppProtocol::Smb),
+];
+
+pub fn begins_with_action(line: &str) -> bool {
+    find(first_word(line.trim_start()).0, ACTIONS).is_some()
+}
+
+/// Reads the headers of one load.
+pub struct Headers<'a> {
+    pub addresses: Lists<'a, AddressSet>,
+    ports: Lists<'a, PortSet>,
+}
+
+impl<'a> Headers<'a> {
+    pub fn new(variables: &'a Variables) -> Self {
+        Self { addresses: Lists::new(variables), ports: Lists::new(variables) }
+    }
+
+    /// A signature that has this header and nothing else.
+    pub fn parse(&mut self, text: &str) -> Result<Signature, Reason> {
+        let words = split_outside_brackets(text, char::is_whitespace);
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let (action, protocol, source, arrow, destination) = match words[..] {
+            [action, protocol] => (action, protocol, ["any"; 2], "->", ["any"; 2]),
+            [action, protocol, from, from_port, arrow, to, to_port] => {
+                (action, protocol, [from, from_port], arrow, [to, to_port])
+            }
+            _ => {
+                return Err(Reason::Syntax(
+                    "a rule begins with ACTION PROTOCOL ADDRESS PORT -> ADDRESS PORT",
+                ));
+            }
+        };
+        let mut signature = Signature {
+            action: find(action, ACTIONS)
+                .ok_or_else(|| Reason::unsupported("action", action, names(ACTIONS)))?,
+            no_alert: action.eq_ignore_ascii_case("sdrop"),
+            source: self.endpoint(source)?,
+            destination: self.endpoint(destination)?,
+            bidirectional: find(arrow, &[("->", false), ("<>", true)])
+                .ok_or(Reason::Syntax("the arrow in a header is \"->\" or \"<>\""))?,
+            ..Signature::default()
+        };
+        signature.application = find(protocol, APPLICATIONS);
+        (signature.protocol, signature.flow.stream) = match signature.application {
+            Some(AppProtocol::Dns) => (Protocol::Ip, None),
+            Some(_) => (Protocol::Tcp, None),
+            None => find(protocol, PROTOCOLS).ok_or_else(|| {
+                let known = names(PROTOCOLS).chain(names(APPLICATIONS));
+                Reason::unsupported("protocol", protocol, known)
+            })?,
+        };
+        Ok(signature)
+    }
+
+    fn endpoint(&mut self, [addresses, ports]: [&str; 2]) -> Result<Endpoint, Reason> {
+        Ok(Endpoint { addresses: self.addresses.get(addresses)?, ports: self.ports.get(ports)? })
+    }
+}
+
+fn names<T>(table: &'static [(&str, T)]) -> impl Iterator<Item = &'static str> {
+    table.iter().map(|&(name, _)| name)
+}

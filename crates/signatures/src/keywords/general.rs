@@ -1,0 +1,96 @@
+//! What a signature is called, and how its alerts are reported.
+
+use super::Keyword::{Flag, Valued};
+use super::{Table, look_up};
+use crate::draft::Draft;
+use crate::values::{Parsed, choice, expected, number, set_once, string, unquoted};
+use crate::{Target, Threshold, thresholds};
+
+pub const KEYWORDS: Table = &[
+    ("msg", Valued(message)),
+    ("gid", Valued(|draft, value| set_once(&mut draft.gid, identifier(value, 0)?))),
+    ("sid", Valued(|draft, value| set_once(&mut draft.sid, identifier(value, 1)?))),
+    ("rev", Valued(|draft, value| set_once(&mut draft.rev, identifier(value, 0)?))),
+    ("classtype", Valued(class)),
+    ("priority", Valued(priority)),
+    ("metadata", Valued(metadata)),
+    ("target", Valued(target)),
+    ("noalert", Flag(no_alert)),
+    ("threshold", Valued(|draft, value| limit(draft, thresholds::threshold(value)?))),
+    ("detection_filter", Valued(|draft, value| limit(draft, thresholds::detection_filter(value)?))),
+    // Notes for the reader, and a hint about speed: none changes what matches.
+    ("reference", Valued(reference)),
+    ("rem", Valued(|_, value| text(value).map(drop))),
+    ("prefilter", Flag(|_| Ok(()))),
+];
+
+fn identifier(value: &str, least: u32) -> Parsed<u32> {
+    number(unquoted(value), least..=u32::MAX)
+}
+
+fn text(value: &str) -> Parsed<String> {
+    let escaped = string(value)?;
+    let mut text = String::with_capacity(escaped.len());
+    let mut rest = escaped;
+    while let Some((plain, after)) = rest.split_once('\\') {
+        let mut after = after.chars();
+        text.push_str(plain);
+        text.extend(after.next());
+        rest = after.as_str();
+    }
+    Ok(text + rest)
+}
+
+fn message(draft: &mut Draft, value: &str) -> Parsed {
+    set_once(&mut draft.message, text(value)?)
+}
+
+/// Of several classes the most severe counts, as in Suricata.
+fn class(draft: &mut Draft, value: &str) -> Parsed {
+    let classes = draft.signature.class.take().into_iter().chain([draft.classes.get(value)?]);
+    draft.signature.class = classes.min_by_key(|class| class.priority);
+    Ok(())
+}
+
+fn priority(draft: &mut Draft, value: &str) -> Parsed {
+    let priority = number(value, 1..=u8::MAX)?;
+    draft.priority = Some(draft.priority.map_or(priority, |earlier| earlier.min(priority)));
+    Ok(())
+}
+
+fn metadata(draft: &mut Draft, value: &str) -> Parsed {
+    check_ended(value)?;
+    let all = &mut draft.signature.metadata.0;
+    *all = if all.is_empty() { value.into() } else { [all, value].join(",") };
+    Ok(())
+}
+
+fn target(draft: &mut Draft, value: &str) -> Parsed {
+    let ends = [
+        ("src_ip", Target::Source),
+        ("dest_ip", Target::Destination),
+        ("dst_ip", Target::Destination),
+    ];
+    set_once(&mut draft.signature.target, choice(value, &ends)?)
+}
+
+pub fn no_alert(draft: &mut Draft) -> Parsed {
+    draft.signature.no_alert = true;
+    Ok(())
+}
+
+fn limit(draft: &mut Draft, threshold: Threshold) -> Parsed {
+    set_once(&mut draft.signature.threshold, threshold)
+        .map_err(|_| "a rule may have only one threshold or detection_filter".into())
+}
+
+fn reference(_: &mut Draft, value: &str) -> Parsed {
+    if value.contains(',') { check_ended(value) } else { Err(expected("SYSTEM,ID", value)) }
+}
+
+/// Free text would swallow the option after it unnoticed, if the `;` between them were missing.
+fn check_ended(value: &str) -> Parsed {
+    let mut before_colons = memchr::memchr_iter(b':', value.as_bytes()).map(|end| &value[..end]);
+    let swallowed = before_colons.find_map(|text| look_up(text.rsplit_once([' ', '\n'])?.1));
+    swallowed.map_or(Ok(()), |(name, _)| Err(format!("is a \";\" missing before {name}?")))
+}

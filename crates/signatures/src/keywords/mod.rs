@@ -1,0 +1,91 @@
+//! The options of a rule. Each module has the table and the code of one family of keywords.
+
+mod application;
+mod buffers;
+mod bytes;
+mod content;
+mod flow;
+mod general;
+mod packet;
+mod pcre;
+mod position;
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
+use crate::draft::Draft;
+use crate::options::RuleOption;
+use crate::values::{Parsed, comparison, expected};
+use crate::{Buffer, HeaderCondition, HeaderField, Reason, Transform};
+
+pub enum Keyword {
+    /// Takes no value.
+    Flag(fn(&mut Draft) -> Parsed),
+    Valued(fn(&mut Draft, &str) -> Parsed),
+    /// Adds an operation on a buffer.
+    Inspect(fn(&mut Draft, &str) -> Parsed),
+    /// Changes the content before it. Snort 3 writes these after the content's commas.
+    OfContent(fn(&mut Draft, &str) -> Parsed),
+    /// Selects the buffer for what follows.
+    Sticky(Buffer),
+    /// Moves the content before it to the buffer. In Snort 3 it is sticky.
+    Modifier(Buffer),
+    Transform(Transform),
+    /// Compares a field, whose largest value this is.
+    Field(HeaderField, u64),
+}
+
+type Table = &'static [(&'static str, Keyword)];
+
+static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
+    let tables = [
+        application::KEYWORDS,
+        buffers::KEYWORDS,
+        bytes::KEYWORDS,
+        content::KEYWORDS,
+        flow::KEYWORDS,
+        general::KEYWORDS,
+        packet::KEYWORDS,
+        pcre::KEYWORDS,
+        position::KEYWORDS,
+    ];
+    let listed = tables.into_iter().flatten().chain(&*buffers::BY_OWN_NAME);
+    listed.map(|(name, keyword)| (*name, keyword)).collect()
+});
+
+pub fn look_up(name: &str) -> Option<(&'static str, &'static Keyword)> {
+    let exact = |name: &str| KEYWORDS.get_key_value(name).map(|(&name, &keyword)| (name, keyword));
+    exact(name).or_else(|| exact(&name.to_ascii_lowercase()))
+}
+
+pub fn apply(draft: &mut Draft, option: RuleOption) -> Result<(), Reason> {
+    let unknown = || Reason::unsupported("keyword", option.name, KEYWORDS.keys().copied());
+    let (name, keyword) = option.keyword.ok_or_else(unknown)?;
+    keyword.apply(draft, option.value).map_err(Reason::invalid(name))
+}
+
+impl Keyword {
+    fn apply(&self, draft: &mut Draft, value: &str) -> Parsed {
+        match self {
+            Self::Flag(apply) => no_value(value).and_then(|()| apply(draft)),
+            Self::Valued(apply) | Self::Inspect(apply) | Self::OfContent(apply) => {
+                apply(draft, value)
+            }
+            Self::Sticky(buffer) => no_value(value).map(|()| draft.inspections.select(*buffer)),
+            Self::Modifier(buffer) => buffers::modifier(draft, *buffer, value),
+            Self::Transform(transform) => {
+                no_value(value).and_then(|()| draft.inspections.transform(transform.clone()))
+            }
+            Self::Field(field, largest) => {
+                let condition = HeaderCondition::Number(*field, comparison(value, *largest)?);
+                draft.signature.header_conditions.push(condition);
+                Ok(())
+            }
+        }
+    }
+}
+
+fn no_value(value: &str) -> Parsed {
+    if value.is_empty() { Ok(()) } else { Err(expected("no value", value)) }
+}

@@ -1,0 +1,16 @@
+//! Bounds on what is read, so that no input takes time or memory without end.
+
+/// Of all files together.
+pub const FILE_BYTES: u64 = 256 << 20;
+/// Rules and configuration lines in one load, whether they are refused or not.
+pub const STATEMENTS: usize = 500_000;
+/// Of one statement, with its continuation lines.
+pub const STATEMENT_BYTES: usize = 65_535;
+/// In one rule.
+pub const OPTIONS: usize = 512;
+/// Names that one rule's `byte_extract` and `byte_math` define.
+pub const BYTE_VARIABLES: usize = 32;
+/// Of lists, negations and variables within each other.
+pub const NESTING: usize = 32;
+/// Address and port ranges that one load handles. A list that rules spell alike counts once.
+pub const RANGES: usize = 8_000_000;

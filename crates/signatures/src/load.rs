@@ -1,0 +1,134 @@
+//! Loads a set of files: every statement ends up in the result, or among the refused.
+
+use std::cell::LazyCell;
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use crate::dialect::Dialect;
+use crate::limits::{STATEMENT_BYTES, STATEMENTS};
+use crate::options::find_sid;
+use crate::rule::Parser;
+use crate::statements::statements;
+use crate::{Reason, Refused, Signature, ThresholdConfig, Variables, thresholds};
+
+pub(crate) const CLASSIFICATION_FILE: &str = "classification.config";
+pub(crate) const THRESHOLD_FILE: &str = "threshold.config";
+
+/// The text of a file. It holds rules, unless its name is, or is a path that ends in,
+/// `classification.config` or `threshold.config`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+impl Source {
+    fn file_name(&self) -> &str {
+        self.name.rsplit(['/', '\\']).next().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Loaded {
+    /// In the order written. No two have the same gid and sid.
+    pub signatures: Vec<Signature>,
+    pub refused: Vec<Refused>,
+    pub thresholds: ThresholdConfig,
+}
+
+/// Reads all that can be read. Classes apply to every rule, wherever their source is in the list.
+pub fn load(sources: &[Source], variables: &Variables) -> Loaded {
+    let mut loader = Loader {
+        parser: Parser::new(variables),
+        loaded: Loaded::default(),
+        origins: FxHashMap::default(),
+        statements: 0,
+    };
+    let (classes, others): (Vec<_>, Vec<_>) =
+        sources.iter().partition(|source| source.file_name() == CLASSIFICATION_FILE);
+    for source in classes.into_iter().chain(others) {
+        loader.read(source);
+    }
+    loader.loaded.signatures.shrink_to_fit();
+    loader.loaded
+}
+
+/// Reads one rule, with the default variables and classes.
+pub fn parse(rule: &str) -> Result<Signature, Reason> {
+    check_length(rule)?;
+    Parser::new(&Variables::default()).parse(rule.trim(), || Dialect::Suricata)
+}
+
+fn check_length(statement: &str) -> Result<(), Reason> {
+    match statement.len() {
+        ..=STATEMENT_BYTES => Ok(()),
+        _ => Err(Reason::Limit { what: "bytes in a rule", limit: STATEMENT_BYTES }),
+    }
+}
+
+struct Loader<'a> {
+    parser: Parser<'a>,
+    loaded: Loaded,
+    /// By gid and sid: the signature's index, and where it was written.
+    origins: FxHashMap<(u32, u32), (usize, Place<'a>)>,
+    statements: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    file: &'a str,
+    line: usize,
+}
+
+impl<'a> Loader<'a> {
+    fn read(&mut self, source: &'a Source) {
+        let dialect = LazyCell::new(|| Dialect::of_file(&source.text));
+        for statement in statements(&source.text) {
+            let place = Place { file: &source.name, line: statement.line };
+            let text = &*statement.text;
+            if self.statements == STATEMENTS {
+                let what = "rules; the rest of the file is not read";
+                return self.refuse(place, None, Reason::Limit { what, limit: STATEMENTS });
+            }
+            self.statements += 1;
+            let outcome = check_length(text).and_then(|()| match source.file_name() {
+                CLASSIFICATION_FILE => {
+                    self.parser.classes.define(text).map_err(Reason::invalid("classification"))
+                }
+                THRESHOLD_FILE => {
+                    let addresses = &mut self.parser.headers.addresses;
+                    thresholds::configure(&mut self.loaded.thresholds, text, addresses)
+                }
+                _ => self.parser.parse(text, || *dialect).map(|it| self.keep(it, place)),
+            });
+            if let Err(reason) = outcome {
+                self.refuse(place, find_sid(text), reason);
+            }
+        }
+    }
+
+    /// Of two signatures with one identity the higher revision stays, or else the first.
+    fn keep(&mut self, signature: Signature, mut place: Place<'a>) {
+        let signatures = &mut self.loaded.signatures;
+        let sid = signature.sid;
+        let (index, kept) = match self.origins.entry((signature.gid, sid)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert((signatures.len(), place));
+                return signatures.push(signature);
+            }
+        };
+        if signature.rev > signatures[*index].rev {
+            signatures[*index] = signature;
+            std::mem::swap(kept, &mut place);
+        }
+        let rev = signatures[*index].rev;
+        let reason = Reason::Duplicate { file: kept.file.into(), line: kept.line, rev };
+        self.refuse(place, Some(sid), reason);
+    }
+
+    fn refuse(&mut self, Place { file, line }: Place, sid: Option<u32>, reason: Reason) {
+        self.loaded.refused.push(Refused { file: file.into(), line, sid, reason });
+    }
+}

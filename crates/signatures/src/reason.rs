@@ -1,0 +1,85 @@
+//! Why a rule, or a line of configuration, is not loaded.
+
+use std::fmt;
+
+use sanitizer_policy::text::{printable, quoted};
+
+/// A statement that was left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refused {
+    pub file: String,
+    /// Where the statement begins, counted from 1.
+    pub line: usize,
+    pub sid: Option<u32>,
+    pub reason: Reason,
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}: ", printable(&self.file), self.line)?;
+        if let Some(sid) = self.sid {
+            write!(formatter, "sid {sid}: ")?;
+        }
+        self.reason.fmt(formatter)
+    }
+}
+
+/// The user's text in it is escaped when it is displayed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Reason {
+    #[error("{0}")]
+    Syntax(&'static str),
+    #[error("the {what} {} is not supported{}", quoted(.name), suggestion(*.similar))]
+    Unsupported { what: &'static str, name: String, similar: Option<&'static str> },
+    /// `part` is a keyword, or a part of the header.
+    #[error("{part}: {problem}")]
+    Invalid { part: &'static str, problem: String },
+    #[error("the variable ${0} is not defined; define it with --var {0}=VALUE")]
+    UndefinedVariable(String),
+    #[error("it can never match: {0}")]
+    NeverMatches(String),
+    #[error("revision {rev} at {}:{line} has the same gid and sid, and is used", printable(.file))]
+    Duplicate { file: String, line: usize, rev: u32 },
+    #[error("over the limit of {limit} {what}")]
+    Limit { what: &'static str, limit: usize },
+}
+
+fn suggestion(similar: Option<&str>) -> String {
+    similar.map(|name| format!("; did you mean \"{name}\"?")).unwrap_or_default()
+}
+
+impl Reason {
+    /// A few words that are the same for all refusals with one cause, to group them by.
+    pub fn kind(&self) -> String {
+        match self {
+            Self::Syntax(_) => "bad syntax".into(),
+            Self::Unsupported { what, name, .. } => format!("unsupported {what} {}", quoted(name)),
+            Self::Invalid { part, .. } => format!("invalid {part}"),
+            Self::UndefinedVariable(name) => format!("undefined variable ${name}"),
+            Self::NeverMatches(_) => "can never match".into(),
+            Self::Duplicate { .. } => "duplicate sid".into(),
+            Self::Limit { .. } => self.to_string(),
+        }
+    }
+
+    /// Suggests a `known` name if one is a slip of the finger away.
+    pub(crate) fn unsupported(
+        what: &'static str,
+        name: &str,
+        known: impl IntoIterator<Item = &'static str>,
+    ) -> Self {
+        let slips = if name.len() < 8 { 1 } else { 2 };
+        let similar = known
+            .into_iter()
+            .filter(|known| known.len().abs_diff(name.len()) <= slips)
+            .map(|known| (strsim::osa_distance(known, name), known))
+            .filter(|&(distance, _)| distance <= slips)
+            .min();
+        Self::Unsupported { what, name: name.into(), similar: similar.map(|(_, known)| known) }
+    }
+
+    /// For `map_err`: says which part has the problem.
+    pub(crate) fn invalid(part: &'static str) -> impl Fn(String) -> Self {
+        move |problem| Self::Invalid { part, problem }
+    }
+}

@@ -1,0 +1,39 @@
+//! Reads one rule.
+
+use crate::classes::Classes;
+use crate::dialect::Dialect;
+use crate::draft::Draft;
+use crate::header::Headers;
+use crate::{Reason, Signature, Variables, coherence, keywords, options};
+
+/// What the rules of one load share.
+pub struct Parser<'a> {
+    pub headers: Headers<'a>,
+    pub classes: Classes,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(variables: &'a Variables) -> Self {
+        Self { headers: Headers::new(variables), classes: Classes::built_in() }
+    }
+
+    pub fn parse(
+        &mut self,
+        rule: &str,
+        file_dialect: impl FnOnce() -> Dialect,
+    ) -> Result<Signature, Reason> {
+        let (header, body) = rule
+            .split_once('(')
+            .ok_or(Reason::Syntax("this is not a rule: it has no options in parentheses"))?;
+        let signature = self.headers.parse(header)?;
+        let options = options::split(body)?;
+        let dialect = Dialect::of_rule(&options, file_dialect);
+        let mut draft = Draft::new(signature, dialect, &mut self.classes);
+        for option in options {
+            keywords::apply(&mut draft, option)?;
+        }
+        let mut signature = draft.finish()?;
+        coherence::settle(&mut signature)?;
+        Ok(signature)
+    }
+}

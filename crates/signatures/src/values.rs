@@ -1,0 +1,121 @@
+//! The small pieces that the values of options are made of.
+
+use std::ops::RangeInclusive;
+
+use sanitizer_policy::text::quoted;
+
+use crate::Numbers;
+
+/// The error says what is wrong with a value. The caller adds whose value it is.
+pub type Parsed<T = ()> = Result<T, String>;
+
+pub fn expected(what: &str, found: &str) -> String {
+    match found {
+        "" => format!("expected {what}, but found nothing"),
+        _ => format!("expected {what}, but found {}", quoted(found)),
+    }
+}
+
+/// Looks a word up, whatever its case.
+pub fn find<T: Copy>(word: &str, table: &[(&str, T)]) -> Option<T> {
+    table.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|&(_, value)| value)
+}
+
+/// Like [`find`], with an error that lists the choices.
+pub fn choice<T: Copy>(word: &str, table: &[(&str, T)]) -> Parsed<T> {
+    find(word, table).ok_or_else(|| {
+        let names: Vec<_> = table.iter().map(|&(name, _)| name).collect();
+        expected(&format!("one of {}", names.join(" ")), word)
+    })
+}
+
+/// Fills a setting that may be given only once.
+pub fn set_once<T>(setting: &mut Option<T>, value: T) -> Parsed {
+    setting.replace(value).map_or(Ok(()), |_| Err("a setting is given twice".into()))
+}
+
+/// The trimmed parts between commas.
+pub fn arguments(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim)
+}
+
+/// The first word and what follows it, as in `count 5`.
+pub fn first_word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim()))
+}
+
+/// Whether the text begins with `!`, and the rest.
+pub fn negation(text: &str) -> (bool, &str) {
+    text.strip_prefix('!').map_or((false, text), |rest| (true, rest.trim_start()))
+}
+
+/// The index of the quote that closes the one at the start.
+pub fn closing_quote(text: &str) -> Option<usize> {
+    let bytes = text.as_bytes();
+    let mut index = 1;
+    loop {
+        index += memchr::memchr2(b'"', b'\\', bytes.get(index..)?)?;
+        if bytes[index] == b'"' {
+            return Some(index);
+        }
+        index += 2;
+    }
+}
+
+/// What is between the quotes at the start, still escaped, and what follows them.
+pub fn leading_string(text: &str) -> Parsed<(&str, &str)> {
+    let end = closing_quote(text).filter(|_| text.starts_with('"'));
+    let end = end.ok_or_else(|| expected("text in double quotes", text))?;
+    Ok((&text[1..end], text[end + 1..].trim_start()))
+}
+
+/// Like [`leading_string`], where nothing may follow.
+pub fn string(text: &str) -> Parsed<&str> {
+    match leading_string(text)? {
+        (string, "") => Ok(string),
+        (_, rest) => Err(expected("\";\" after the closing quote", rest)),
+    }
+}
+
+/// The text without its quotes, if it has them.
+pub fn unquoted(text: &str) -> &str {
+    text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
+}
+
+/// A decimal or `0x` hexadecimal number within `range`.
+pub fn number<T>(text: &str, range: RangeInclusive<T>) -> Parsed<T>
+where
+    T: TryFrom<i128> + PartialOrd + std::fmt::Display,
+{
+    let parsed = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => i128::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    let value = parsed.ok().and_then(|value| T::try_from(value).ok());
+    value.filter(|value| range.contains(value)).ok_or_else(|| {
+        expected(&format!("a number from {} to {}", range.start(), range.end()), text)
+    })
+}
+
+/// `5`, `!5`, `<5`, `>=5`, `1<>5` and `1-5` (both without their ends), or `1<=>5` (with them).
+pub fn comparison(text: &str, largest: u64) -> Parsed<Numbers> {
+    let bound = |text: &str| number(text.trim(), 0..=largest).map(i128::from);
+    let start = text.find(['<', '>', '=', '!', '-']).unwrap_or(0);
+    let (left, rest) = text.split_at(start);
+    let right = rest.trim_start_matches(['<', '>', '=', '!', '-']);
+    let operator = &rest[..rest.len() - right.len()];
+    let (min, max) = match (left, operator) {
+        ("", "" | "=" | "==" | "!" | "!=") => (bound(right)?, bound(right)?),
+        ("", "<") => (0, bound(right)? - 1),
+        ("", "<=") => (0, bound(right)?),
+        ("", ">") => (bound(right)? + 1, largest.into()),
+        ("", ">=") => (bound(right)?, largest.into()),
+        (_, "<>" | "-") => (bound(left)? + 1, bound(right)? - 1),
+        (_, "<=>") => (bound(left)?, bound(right)?),
+        _ => return Err(expected("a comparison such as 5, !5, <5, >=5 or 1<>5", text)),
+    };
+    if min > max {
+        return Err(format!("no number fits {}", quoted(text)));
+    }
+    Ok(Numbers { min: min as u64, max: max as u64, negated: operator.starts_with('!') })
+}

@@ -1,0 +1,92 @@
+use sanitizer_signatures::*;
+
+use crate::{load_files, load_text, refusals, sids};
+
+#[test]
+fn a_bad_rule_spoils_only_itself_whatever_ends_the_lines() {
+    let lines = [
+        "\u{feff}# a comment \\",
+        "alert http (sid:1;)",
+        "alert http (sid:2;",
+        "",
+        "alert http (content:\"a\\",
+        " b\"; \\ ",
+        "  sid:3;)",
+        "alert http (sid:4; \\",
+        "alert http (lua:a; sid:5;)",
+        "\u{feff}\talert http (sid:6)",
+    ];
+    for ending in ["\n", "\r\n", "\r"] {
+        let loaded = load_text(&lines.join(ending));
+        assert_eq!(sids(&loaded), [1, 3, 6]);
+        assert_eq!(loaded.signatures[1].fast_pattern().unwrap().1.bytes, b"a b");
+        let expected = [
+            r#"test.rules:3: sid 2: the rule does not end with ")""#,
+            r#"test.rules:8: sid 4: the rule does not end with ")""#,
+            r#"test.rules:9: sid 5: the keyword "lua" is not supported"#,
+        ];
+        assert_eq!(refusals(&loaded), expected);
+    }
+}
+
+#[test]
+fn of_duplicates_the_highest_revision_stays() {
+    let loaded = load_files(&[
+        ("a", "alert http (sid:1; rev:1;)\nalert http (gid:2; sid:1;)"),
+        ("b", "drop http (sid:1; rev:2;)\npass http (sid:1; rev:2;)"),
+    ]);
+    let kept: Vec<_> = loaded.signatures.iter().map(|it| (it.gid, it.action)).collect();
+    assert_eq!(kept, [(1, Action::Drop), (2, Action::Alert)]);
+    let because = "sid 1: revision 2 at b:1 has the same gid and sid, and is used";
+    assert_eq!(refusals(&loaded), [format!("a:1: {because}"), format!("b:2: {because}")]);
+}
+
+#[test]
+fn classifications_apply_to_rules_before_them() {
+    let loaded = load_files(&[
+        ("a.rules", "alert http (classtype:unknown; sid:1;)"),
+        ("x/classification.config", "config classification: unknown,Odd, very, 7\nconfig x: y"),
+    ]);
+    let class = Class { name: "unknown".into(), description: "Odd, very".into(), priority: 7 };
+    assert_eq!(loaded.signatures[0].class.as_deref(), Some(&class));
+    assert_eq!(loaded.signatures[0].priority, 7);
+    assert_eq!(loaded.refused.iter().map(|it| it.line).collect::<Vec<_>>(), [2]);
+}
+
+#[test]
+fn thresholds_and_suppressions_are_configured() {
+    let text = "event_filter gen_id 1, sig_id 5, type limit, track by_rule, \\
+          count 2, seconds 9 # noisy
+        suppress gen_id 1, sig_id 6
+        suppress gen_id 0, sig_id 0, track by_dst, ip [10.0.0.1, $HOME_NET]
+        suppress gen_id 1, sig_id 7, track by_src
+        suppress gen_id 0, sig_id 7
+        rate_filter gen_id 1, sig_id 5";
+    let Loaded { thresholds: config, refused, .. } = load_files(&[("threshold.config", text)]);
+    let rate = Rate { count: 2, seconds: 9 };
+    let threshold = Threshold { kind: ThresholdKind::Limit, track: Track::Rule, rate };
+    assert_eq!(config.thresholds, [ThresholdOverride { gid: 1, sid: 5, threshold }]);
+    let [always, to_home] = &config.suppressions[..] else { panic!("{config:?}") };
+    assert!(always.sid == 6 && always.sources.is_any());
+    assert!(to_home.sources.is_empty());
+    assert_eq!(*to_home.destinations, Variables::default().home_net());
+    assert_eq!(refused.iter().map(|it| it.line).collect::<Vec<_>>(), [5, 6, 7]);
+}
+
+#[test]
+fn reading_stops_at_the_most_statements() {
+    let loaded = load_text(&"x\n".repeat(limits::STATEMENTS + 10));
+    assert_eq!(loaded.refused.len(), limits::STATEMENTS + 1);
+    assert!(matches!(loaded.refused[limits::STATEMENTS].reason, Reason::Limit { .. }));
+}
+
+#[test]
+fn a_large_variable_is_not_copied_without_end() {
+    let ports: Vec<_> = (0..32_000).map(|port| (port * 2).to_string()).collect();
+    let variables = Variables::new([format!("MANY_PORTS={}", ports.join(","))]).unwrap();
+    let rule = |sid| format!("alert tcp any any -> any [$MANY_PORTS,{sid}] (sid:{sid};)\n");
+    let loaded =
+        load(&[Source { name: "a".into(), text: (1..300).map(rule).collect() }], &variables);
+    assert_eq!(loaded.signatures.len(), limits::RANGES / 32_001 - 1);
+    assert!(loaded.refused.iter().all(|it| matches!(it.reason, Reason::Limit { .. })));
+}
