@@ -7,10 +7,49 @@
 //!
 //! A new protocol is one module, and one line in `PROTOCOLS`.
 
+mod dns;
+mod http;
+mod line;
+mod probe;
+mod reader;
+mod ssh;
+mod starttls;
+mod tls;
+
 use std::net::SocketAddr;
 
 use sanitizer_signatures::{AppCondition, AppProtocol, Buffer, Direction};
 use serde_json::{Map, Value};
+
+use self::probe::Probe;
+
+/// Tried in this order. DNS is last, because it has no magic bytes.
+const PROTOCOLS: [Protocol; 7] = [
+    Protocol::over_tcp(AppProtocol::Tls, tls::probe, Some(tls::parser)),
+    Protocol::over_tcp(AppProtocol::Http, http::probe, Some(http::parser)),
+    Protocol::over_tcp(AppProtocol::Ssh, ssh::probe, Some(ssh::parser)),
+    Protocol::over_tcp(AppProtocol::Smtp, probe::smtp, Some(starttls::parser)),
+    Protocol::over_tcp(AppProtocol::Ftp, probe::ftp, Some(starttls::parser)),
+    Protocol::over_tcp(AppProtocol::Smb, probe::smb, None),
+    Protocol { name: AppProtocol::Dns, probe: dns::probe, parser: Some(dns::parser), udp: true },
+];
+
+struct Protocol {
+    name: AppProtocol,
+    probe: ProbeFn,
+    parser: Option<ParserFn>,
+    /// Whether it runs over UDP as well as TCP.
+    udp: bool,
+}
+
+type ProbeFn = fn(&Endpoints, Direction, &[u8]) -> Probe;
+type ParserFn = fn(&Endpoints, bool) -> Box<dyn Parser>;
+
+impl Protocol {
+    const fn over_tcp(name: AppProtocol, probe: ProbeFn, parser: Option<ParserFn>) -> Self {
+        Self { name, probe, parser, udp: false }
+    }
+}
 
 /// The most bytes of one direction that detection ever waits for.
 pub const DETECTION_BYTES: usize = 64;
@@ -69,22 +108,34 @@ pub struct Context {
 impl Context {
     /// Recognises a protocol from the first bytes, or a datagram, of one direction.
     pub fn detect(&self, endpoints: &Endpoints, direction: Direction, data: &[u8]) -> Detection {
-        let _ = (endpoints, direction, data);
-        Detection::Unknown
+        let is_stream = endpoints.transport == Transport::Tcp;
+        let mut detection = Detection::Unknown;
+        for protocol in PROTOCOLS.iter().filter(|protocol| is_stream || protocol.udp) {
+            match (protocol.probe)(endpoints, direction, data) {
+                Probe::Sent(sent) => {
+                    return Detection::Found { protocol: protocol.name, reversed: sent != direction };
+                }
+                Probe::TooShort if is_stream && data.len() < DETECTION_BYTES => {
+                    detection = Detection::NotYet;
+                }
+                _ => {}
+            }
+        }
+        detection
     }
 
     /// A parser for one flow, or `None` if the protocol is only recognised.
     ///
     /// With `inline`, a body is shown as each piece arrives, so that the piece can be dropped.
-    /// Otherwise it is shown when it is complete, and every few kilobytes if it is long.
+    /// Otherwise it is shown when it is complete, and at 32 and 64 KiB if it is long.
     pub fn parser(
         &self,
         protocol: AppProtocol,
         endpoints: &Endpoints,
         inline: bool,
     ) -> Option<Box<dyn Parser>> {
-        let _ = (protocol, endpoints, inline);
-        None
+        let make = PROTOCOLS.iter().find(|known| known.name == protocol)?.parser?;
+        Some(make(endpoints, inline))
     }
 }
 
@@ -162,4 +213,11 @@ pub trait Transaction {
 
     /// Adds the `http`, `dns`, `tls` or `ssh` object to an alert.
     fn describe(&self, alert: &mut Map<String, Value>);
+}
+
+/// Adds bytes from the wire to an EVE object, if there are any.
+fn insert_text(object: &mut Map<String, Value>, key: &str, bytes: Option<&[u8]>) {
+    if let Some(bytes) = bytes {
+        object.insert(key.into(), String::from_utf8_lossy(bytes).into());
+    }
 }

@@ -1,0 +1,193 @@
+//! A request and its response, as buffers and as EVE's `http` object.
+
+use std::cell::OnceCell;
+
+use sanitizer_signatures::Buffer;
+use sanitizer_signatures::Direction::{self, ToClient, ToServer};
+use serde_json::{Map, Value};
+
+use super::head::Header;
+use super::message::{Message, Stage};
+use super::multipart;
+use super::uri::{Target, split_port};
+use crate::app::{Readiness, Transaction, insert_text};
+
+pub(super) struct Exchange {
+    pub id: u64,
+    pub request: Message,
+    pub response: Message,
+    target: Target,
+    host: OnceCell<Vec<u8>>,
+}
+
+impl Exchange {
+    /// One that begins with a response will never have a request.
+    pub fn new(id: u64, first: Direction, inline: bool) -> Self {
+        let (mut request, response) = (Message::new(true, inline), Message::new(false, inline));
+        if first == ToClient {
+            request.finish();
+        }
+        Self { id, request, response, target: Target::default(), host: OnceCell::new() }
+    }
+
+    pub fn message(&self, direction: Direction) -> &Message {
+        if direction == ToServer { &self.request } else { &self.response }
+    }
+
+    pub fn message_mut(&mut self, direction: Direction) -> &mut Message {
+        if direction == ToServer { &mut self.request } else { &mut self.response }
+    }
+
+    pub fn start(&mut self, direction: Direction, line: &[u8]) {
+        self.message_mut(direction).start(line);
+        let head = &self.request.head;
+        if let (ToServer, Some(method), Some(target)) = (direction, head.word(0), head.word(1)) {
+            self.target = Target::new(method, target);
+        }
+    }
+
+    pub fn start_without_head(&mut self, direction: Direction) {
+        self.message_mut(direction).stage = Stage::Unframed;
+        if direction == ToServer {
+            // Stray bytes must not take the response to the next request.
+            self.response.finish();
+        }
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.response.stage != Stage::Awaited
+    }
+
+    pub fn memory(&self) -> usize {
+        let own = self.target.normalized.capacity() + self.host.get().map_or(0, Vec::capacity);
+        own + self.request.memory() + self.response.memory()
+    }
+
+    fn authority_in_target(&self) -> Option<&[u8]> {
+        self.request.head.word(1)?.get(self.target.authority.clone()?)
+    }
+
+    fn authority(&self) -> Option<&[u8]> {
+        self.authority_in_target().or_else(|| self.request.head.value(Header::Host))
+    }
+
+    fn host(&self) -> Option<&[u8]> {
+        let mut name = split_port(self.authority()?).0;
+        if self.target.authority.is_some() {
+            name = &name[..name.iter().rposition(|&byte| byte != b'.')? + 1];
+        }
+        if name.iter().any(u8::is_ascii_uppercase) {
+            name = self.host.get_or_init(|| name.to_ascii_lowercase());
+        }
+        (!name.is_empty()).then_some(name)
+    }
+
+    /// The name and the data of a file.
+    fn file(&self, direction: Direction, position: usize) -> Option<(&[u8], &[u8])> {
+        let message = self.message(direction);
+        let body = message.body.shown();
+        if let Some(files) = &message.files {
+            let file = files.get(position)?;
+            return Some((body.get(file.name.clone())?, body.get(file.data.clone())?));
+        }
+        if position > 0 || body.is_empty() || (direction == ToServer && !message.head.is_upload()) {
+            return None;
+        }
+        let disposition = message.head.value(Header::ContentDisposition);
+        let given = disposition
+            .filter(|_| direction == ToClient)
+            .and_then(|header| header.get(multipart::parameter(header, b"filename=")?));
+        Some((given.unwrap_or(self.target.path()), body))
+    }
+}
+
+impl Transaction for Exchange {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn revision(&self, direction: Direction) -> u32 {
+        self.message(direction).revision
+    }
+
+    fn is_complete(&self, direction: Direction) -> bool {
+        self.message(direction).stage == Stage::Complete
+    }
+
+    fn readiness(&self, buffer: Buffer, direction: Direction) -> Readiness {
+        use Buffer::*;
+        let message = self.message(direction);
+        match buffer {
+            HttpMethod | HttpUri | HttpUriRaw | HttpRequestLine | HttpProtocol => {
+                message.line_readiness()
+            }
+            HttpHeader | HttpHeaderRaw => message.trailer_readiness(),
+            HttpRequestBody | HttpResponseBody | FileData | FileName => message.body_readiness(),
+            _ => message.head_readiness(),
+        }
+    }
+
+    fn buffer(&self, buffer: Buffer, direction: Direction, position: usize) -> Option<&[u8]> {
+        use Buffer::*;
+        if buffer.direction() == Some(direction.opposite()) || (position > 0 && !buffer.repeats()) {
+            return None;
+        }
+        let Message { head, body, .. } = self.message(direction);
+        match buffer {
+            HttpRequestLine | HttpResponseLine => head.line(),
+            HttpMethod => head.word(0),
+            HttpUriRaw | HttpStatusCode => head.word(1),
+            HttpStatusMessage => head.word(2),
+            HttpProtocol => head.word(if direction == ToServer { 2 } else { 0 }),
+            HttpUri => head.word(1).and(Some(&self.target.normalized)),
+            HttpHost => self.host(),
+            HttpHostRaw if self.target.authority.is_some() => self.host(),
+            HttpHostRaw => head.value(Header::Host),
+            HttpStart => head.start(),
+            HttpHeader => head.without_cookies(),
+            HttpHeaderRaw => head.raw(),
+            HttpHeaderNames => head.names(),
+            HttpRequestHeader | HttpResponseHeader => head.nth_field(position),
+            HttpUserAgent => head.value(Header::UserAgent),
+            HttpAccept => head.value(Header::Accept),
+            HttpAcceptEncoding => head.value(Header::AcceptEncoding),
+            HttpAcceptLanguage => head.value(Header::AcceptLanguage),
+            HttpReferer => head.value(Header::Referer),
+            HttpServer => head.value(Header::Server),
+            HttpLocation => head.value(Header::Location),
+            HttpCookie if direction == ToServer => head.value(Header::Cookie),
+            HttpCookie => head.value(Header::SetCookie),
+            HttpConnection => head.value(Header::Connection),
+            HttpContentType => head.value(Header::ContentType),
+            HttpContentLength => head.value(Header::ContentLength),
+            HttpRequestBody | HttpResponseBody => Some(body.shown()).filter(|it| !it.is_empty()),
+            FileName => Some(self.file(direction, position)?.0),
+            FileData => Some(self.file(direction, position)?.1),
+            _ => None,
+        }
+    }
+
+    fn describe(&self, alert: &mut Map<String, Value>) {
+        let (request, response) = (&self.request.head, &self.response.head);
+        let content_type = response.value(Header::ContentType);
+        let media_type = content_type.and_then(|it| it.split(|&byte| byte == b';').next());
+        let mut http = Map::new();
+        insert_text(&mut http, "hostname", self.host());
+        if let Some(port) = self.authority().and_then(|authority| split_port(authority).1) {
+            http.insert("http_port".into(), port.into());
+        }
+        insert_text(&mut http, "url", request.word(1));
+        insert_text(&mut http, "http_user_agent", request.value(Header::UserAgent));
+        insert_text(&mut http, "xff", request.value(Header::ForwardedFor));
+        insert_text(&mut http, "http_content_type", media_type);
+        insert_text(&mut http, "http_refer", request.value(Header::Referer));
+        insert_text(&mut http, "http_method", request.word(0));
+        insert_text(&mut http, "protocol", request.word(2));
+        if let Some(status) = response.status() {
+            http.insert("status".into(), status.into());
+        }
+        insert_text(&mut http, "redirect", response.value(Header::Location));
+        http.insert("length".into(), self.response.body.length.into());
+        alert.insert("http".into(), http.into());
+    }
+}

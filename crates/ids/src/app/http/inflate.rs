@@ -1,0 +1,116 @@
+//! Undoes one `gzip` or `deflate` coding. Servers mislabel them, so the data decides the format.
+
+use flate2::{Decompress, FlushDecompress, Status};
+
+use super::body::append;
+
+/// Data without a header that fails to inflate within this many bytes was never compressed.
+const TRIAL_BYTES: usize = 512;
+
+/// What zlib allocates for one stream: the window and its tables.
+const STATE_BYTES: usize = 48 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Progress {
+    Open,
+    Ended,
+    Broken,
+    /// The output reached its limit.
+    Full,
+}
+
+#[derive(Default)]
+pub(super) struct Inflater {
+    format: Format,
+    /// The first bytes of the input.
+    start: Vec<u8>,
+    consumed: usize,
+}
+
+#[derive(Default)]
+enum Format {
+    #[default]
+    Undecided,
+    /// gzip or zlib
+    Wrapped(Decompress),
+    Bare(Decompress),
+    Plain,
+}
+
+impl Inflater {
+    /// Appends the expansion of `data` to `output`, as far as that stays within `limit`.
+    pub fn expand(&mut self, mut data: &[u8], output: &mut Vec<u8>, limit: usize) -> Progress {
+        if matches!(self.format, Format::Undecided) {
+            let (first, rest) = data.split_at(data.len().min(2 - self.start.len()));
+            self.start.extend_from_slice(first);
+            let &[first, second] = &self.start[..] else { return Progress::Open };
+            self.format = Format::starting_with([first, second]);
+            self.start.clear();
+            // No format ends or yields anything that counts within two bytes.
+            self.expand(&[first, second], output, limit);
+            data = rest;
+        }
+        let before = self.consumed;
+        self.consumed = before.saturating_add(data.len());
+        match &mut self.format {
+            Format::Undecided | Format::Plain => append(output, data, limit),
+            Format::Wrapped(stream) => inflate(stream, data, output, limit),
+            Format::Bare(stream) => {
+                let progress = inflate(stream, data, output, limit);
+                if progress != Progress::Broken || stream.total_in() > TRIAL_BYTES as u64 {
+                    append(&mut self.start, data, TRIAL_BYTES);
+                    return progress;
+                }
+                output.truncate(output.len().saturating_sub(stream.total_out() as usize));
+                self.format = Format::Plain;
+                append(output, &self.start, limit).max(append(output, data, limit))
+            }
+        }
+    }
+
+    pub fn consumed(&self) -> usize {
+        self.consumed
+    }
+
+    pub fn memory(&self) -> usize {
+        let has_state = matches!(self.format, Format::Wrapped(_) | Format::Bare(_));
+        size_of::<Self>() + self.start.capacity() + if has_state { STATE_BYTES } else { 0 }
+    }
+}
+
+impl Format {
+    fn starting_with(bytes: [u8; 2]) -> Self {
+        if bytes == [0x1f, 0x8b] {
+            Self::Wrapped(Decompress::new_gzip(15))
+        } else if bytes[0] & 0x8f == 0x08 && u16::from_be_bytes(bytes).is_multiple_of(31) {
+            Self::Wrapped(Decompress::new(true))
+        } else {
+            Self::Bare(Decompress::new(false))
+        }
+    }
+}
+
+fn inflate(
+    stream: &mut Decompress,
+    mut data: &[u8],
+    output: &mut Vec<u8>,
+    limit: usize,
+) -> Progress {
+    let mut window = [0; 8 << 10];
+    loop {
+        let (read, written) = (stream.total_in(), stream.total_out());
+        let result = stream.decompress(data, &mut window, FlushDecompress::None);
+        data = &data[(stream.total_in() - read) as usize..];
+        let piece = &window[..(stream.total_out() - written) as usize];
+        if append(output, piece, limit) == Progress::Full {
+            return Progress::Full;
+        }
+        match result {
+            Err(_) => return Progress::Broken,
+            Ok(Status::StreamEnd) => return Progress::Ended,
+            // With room to spare, it stopped for lack of input.
+            Ok(_) if piece.len() < window.len() => return Progress::Open,
+            Ok(_) => {}
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! HTTP/1.x: finds the messages of each stream, and pairs them.
+//!
+//! The parser accepts whatever some server or client might. Bytes where a message should start
+//! become a body without a head, so that they are still inspected.
+
+mod body;
+mod exchange;
+mod framing;
+mod head;
+mod inflate;
+mod message;
+mod multipart;
+mod uri;
+
+use std::collections::VecDeque;
+
+use sanitizer_signatures::Direction::{self, ToClient, ToServer};
+
+use self::exchange::Exchange;
+use self::framing::Framing;
+use self::head::Header;
+use self::message::Stage;
+use super::line::Line;
+use super::{Context, Counters, Endpoints, Parser, Probe, Status, Transaction, probe};
+
+/// The most requests that may wait for their responses. Beyond it the oldest stops waiting.
+const PIPELINE_LIMIT: u64 = 256;
+
+const METHODS: [&str; 28] = [
+    "GET",
+    "POST",
+    "HEAD",
+    "PUT",
+    "OPTIONS",
+    "CONNECT",
+    "DELETE",
+    "PATCH",
+    "TRACE",
+    "PROPFIND",
+    "PROPPATCH",
+    "MKCOL",
+    "COPY",
+    "MOVE",
+    "LOCK",
+    "UNLOCK",
+    "CHECKOUT",
+    "UNCHECKOUT",
+    "CHECKIN",
+    "UPDATE",
+    "LABEL",
+    "REPORT",
+    "MKWORKSPACE",
+    "MKACTIVITY",
+    "MERGE",
+    "INVALID",
+    "VERSION-CONTROL",
+    "BASELINE-CONTROL",
+];
+
+pub(super) fn probe(_: &Endpoints, _: Direction, data: &[u8]) -> Probe {
+    let data = data.trim_ascii_start();
+    let response = probe::prefixes(data, &["HTTP/1.1", "HTTP/1.0", "HTTP/0.9"], ToClient);
+    response.or(probe_request(data))
+}
+
+fn probe_request(data: &[u8]) -> Probe {
+    match data.iter().take(20).position(|byte| matches!(byte, b' ' | b'\t')) {
+        Some(end) if METHODS.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(&data[..end])) => {
+            Probe::Sent(ToServer)
+        }
+        None if METHODS.iter().any(|method| probe::starts_with(method.as_bytes(), data)) => {
+            Probe::TooShort
+        }
+        _ => Probe::No,
+    }
+}
+
+pub(super) fn parser(_: &Endpoints, inline: bool) -> Box<dyn Parser> {
+    Box::new(Http {
+        exchanges: VecDeque::new(),
+        streams: Default::default(),
+        next_id: 0,
+        next_to_answer: 0,
+        inline,
+        status: Status::Parsing,
+    })
+}
+
+struct Http {
+    exchanges: VecDeque<Exchange>,
+    streams: [Stream; 2],
+    next_id: u64,
+    /// No exchange with a lower id will get a response.
+    next_to_answer: u64,
+    inline: bool,
+    status: Status,
+}
+
+#[derive(Default)]
+struct Stream {
+    /// The id of the exchange whose message is being read.
+    current: Option<u64>,
+    /// What may turn out to be the first line of a message.
+    line: Line,
+    has_begun: bool,
+    /// After a gap, nothing is read until a piece starts like a message.
+    is_lost: bool,
+}
+
+impl Http {
+    fn position(&self, id: u64) -> usize {
+        self.exchanges.partition_point(|exchange| exchange.id < id)
+    }
+
+    /// The exchange with an unfinished message in this direction.
+    fn current(&mut self, direction: Direction) -> Option<&mut Exchange> {
+        let id = self.streams[direction.index()].current?;
+        let position = self.position(id);
+        let exchange = self.exchanges.get_mut(position)?;
+        (exchange.id == id && !exchange.is_complete(direction)).then_some(exchange)
+    }
+
+    fn stage(&mut self, direction: Direction) -> Option<Stage> {
+        Some(self.current(direction)?.message(direction).stage)
+    }
+
+    /// Chooses the exchange for a new message.
+    fn begin(&mut self, direction: Direction, counters: &mut Counters) -> &mut Exchange {
+        if direction == ToServer && self.next_id - self.next_to_answer >= PIPELINE_LIMIT {
+            self.abandon_oldest(counters);
+        }
+        let mut position = self.exchanges.len();
+        if direction == ToClient {
+            self.end_unframed_request(counters);
+            position = self.position(self.next_to_answer);
+            position += self.exchanges.range(position..).take_while(|it| it.is_answered()).count();
+        }
+        if position == self.exchanges.len() {
+            if self.exchanges.capacity() == 0 {
+                self.exchanges.reserve_exact(1);
+            }
+            self.exchanges.push_back(Exchange::new(self.next_id, direction, self.inline));
+            self.next_id += 1;
+            counters.transactions += 1;
+        }
+        let exchange = &mut self.exchanges[position];
+        self.streams[direction.index()].current = Some(exchange.id);
+        if direction == ToClient {
+            self.next_to_answer = exchange.id + 1;
+        }
+        exchange
+    }
+
+    fn abandon_oldest(&mut self, counters: &mut Counters) {
+        let position = self.position(self.next_to_answer);
+        if let Some(oldest) = self.exchanges.get_mut(position).filter(|it| !it.is_answered()) {
+            oldest.response.finish();
+            counters.limit_hits += 1;
+        }
+        self.next_to_answer += 1;
+    }
+
+    /// A request that does not say how long its body is ends when it is answered.
+    fn end_unframed_request(&mut self, counters: &mut Counters) {
+        if self.stage(ToServer) == Some(Stage::Unframed) {
+            self.end_message(ToServer, counters);
+        }
+    }
+
+    fn end_message(&mut self, direction: Direction, counters: &mut Counters) {
+        let rest = std::mem::take(&mut self.streams[direction.index()].line);
+        self.take_line(direction, rest.begun(), counters);
+        if let Some(exchange) = self.current(direction) {
+            exchange.message_mut(direction).finish();
+        }
+    }
+
+    /// Reads up to the end of a line, outside any head or framed body.
+    fn read_line(&mut self, direction: Direction, data: &mut &[u8], counters: &mut Counters) {
+        let mut line = std::mem::take(&mut self.streams[direction.index()].line);
+        match line.read(data, counters) {
+            Some(text) => self.take_line(direction, &text, counters),
+            None => self.streams[direction.index()].line = line,
+        }
+    }
+
+    fn take_line(&mut self, direction: Direction, line: &[u8], counters: &mut Counters) {
+        let is_unframed = self.stage(direction) == Some(Stage::Unframed);
+        if !is_unframed && line.trim_ascii().is_empty() {
+            return;
+        }
+        let is_first = !std::mem::replace(&mut self.streams[direction.index()].has_begun, true);
+        if starts_message(direction, line) || (is_first && direction == ToServer) {
+            if let Some(exchange) = self.current(direction) {
+                // Stray bytes before a response must not use up its request.
+                if direction == ToClient && exchange.request.head.has_line() {
+                    return exchange.response.start(line);
+                }
+                exchange.message_mut(direction).finish();
+            }
+            return self.begin(direction, counters).start(direction, line);
+        }
+        if !is_unframed {
+            counters.errors += 1;
+            self.begin(direction, counters).start_without_head(direction);
+        }
+        if let Some(exchange) = self.current(direction) {
+            exchange.message_mut(direction).add_to_body(line, counters);
+        }
+    }
+
+    /// Decides what follows a head that has just ended.
+    fn end_head(&mut self, direction: Direction, counters: &mut Counters) {
+        let Some(exchange) = self.current(direction) else { return };
+        if direction == ToServer {
+            let request = &mut exchange.request;
+            return match Framing::declared(&request.head) {
+                None if request.head.is_upload() => request.expect_unframed_body(),
+                framing => request.expect_body(framing.unwrap_or(Framing::Length(0))),
+            };
+        }
+        let (method, response) = (exchange.request.head.word(0), &mut exchange.response);
+        let upgrade = response.head.value(Header::Upgrade).unwrap_or_default();
+        let (framing, status) = match response.head.status() {
+            Some(101) if probe::starts_with(upgrade, b"TLS/") => (None, Status::Switched),
+            Some(101) => (None, Status::Done),
+            Some(100..200) => return response.await_final_head(),
+            Some(200..300) if method == Some(b"CONNECT") => (None, Status::Switched),
+            Some(204 | 304) => (None, Status::Parsing),
+            _ if method == Some(b"HEAD") => (None, Status::Parsing),
+            _ => (Framing::declared(&response.head).or(Some(Framing::UntilClose)), Status::Parsing),
+        };
+        response.expect_body(framing.unwrap_or(Framing::Length(0)));
+        if status != Status::Parsing {
+            self.end_stream(ToServer, counters);
+            self.end_stream(ToClient, counters);
+            self.status = status;
+        }
+    }
+
+    fn end_stream(&mut self, direction: Direction, counters: &mut Counters) {
+        self.end_message(direction, counters);
+        self.exchanges.iter_mut().for_each(|exchange| exchange.message_mut(direction).finish());
+    }
+}
+
+fn starts_message(direction: Direction, line: &[u8]) -> bool {
+    let line = line.trim_ascii();
+    match direction {
+        ToClient => probe::starts_with(line, b"HTTP"),
+        ToServer => {
+            let last_word = || line.rsplit(u8::is_ascii_whitespace).next().unwrap_or_default();
+            probe_request(line) == Probe::Sent(ToServer) || last_word().starts_with(b"HTTP/")
+        }
+    }
+}
+
+impl Parser for Http {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], context: &mut Context) {
+        let counters = &mut context.counters;
+        let stream = &mut self.streams[direction.index()];
+        stream.is_lost = stream.is_lost && !starts_message(direction, data);
+        if stream.is_lost {
+            return;
+        }
+        while !data.is_empty() && self.status == Status::Parsing {
+            let message = self.current(direction).map(|it| it.message_mut(direction));
+            match message.filter(|message| message.stage != Stage::Unframed) {
+                None => self.read_line(direction, &mut data, counters),
+                Some(message) => {
+                    message.read(&mut data, counters);
+                    if message.stage == Stage::HeadEnded {
+                        self.end_head(direction, counters);
+                    }
+                }
+            }
+        }
+        if let Some(exchange) = self.current(direction) {
+            exchange.message_mut(direction).show_body_if_due();
+        }
+    }
+
+    fn gap(&mut self, direction: Direction, length: u64, context: &mut Context) {
+        let message = self.current(direction).map(|exchange| exchange.message_mut(direction));
+        if !message.is_some_and(|message| message.skip(length)) {
+            self.end_message(direction, &mut context.counters);
+            self.streams[direction.index()].is_lost = true;
+        }
+    }
+
+    fn close(&mut self, direction: Direction, context: &mut Context) {
+        self.end_stream(direction, &mut context.counters);
+    }
+
+    fn transaction(&self, position: usize) -> Option<&dyn Transaction> {
+        Some(self.exchanges.get(position)?)
+    }
+
+    fn release(&mut self, id: u64) {
+        let position = self.position(id);
+        if self.exchanges.get(position).is_some_and(|exchange| exchange.id == id) {
+            self.exchanges.remove(position);
+        }
+        if self.exchanges.is_empty() {
+            self.exchanges.shrink_to(1);
+        }
+    }
+
+    fn status(&self) -> Status {
+        self.status
+    }
+
+    fn memory(&self) -> usize {
+        size_of::<Self>()
+            + self.exchanges.capacity() * size_of::<Exchange>()
+            + self.exchanges.iter().map(Exchange::memory).sum::<usize>()
+            + self.streams.iter().map(|stream| stream.line.memory()).sum::<usize>()
+    }
+}

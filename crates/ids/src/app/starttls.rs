@@ -1,0 +1,61 @@
+//! Watches the start of an SMTP or FTP session for the change to TLS.
+
+use sanitizer_signatures::Direction::{self, ToServer};
+
+use super::line::Line;
+use super::probe::starts_with;
+use super::{Context, Endpoints, Parser, Status, Transaction};
+
+/// A client that wants TLS asks for it before it does anything else.
+const COMMAND_LIMIT: u8 = 4;
+
+pub(super) fn parser(_: &Endpoints, _: bool) -> Box<dyn Parser> {
+    let lines = Default::default();
+    Box::new(StartTls { lines, commands: 0, is_asked: false, status: Status::Parsing })
+}
+
+struct StartTls {
+    lines: [Line; 2],
+    commands: u8,
+    is_asked: bool,
+    status: Status,
+}
+
+impl Parser for StartTls {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], context: &mut Context) {
+        while self.status == Status::Parsing
+            && let Some(line) = self.lines[direction.index()].read(&mut data, &mut context.counters)
+        {
+            if direction == ToServer {
+                let requests = ["STARTTLS", "AUTH TLS", "AUTH SSL"];
+                self.is_asked = requests.iter().any(|it| starts_with(&line, it.as_bytes()));
+                self.commands += 1;
+                if self.commands > COMMAND_LIMIT {
+                    self.status = Status::Done;
+                }
+            } else if self.is_asked && (line.starts_with(b"220 ") || line.starts_with(b"234 ")) {
+                self.status = Status::Switched;
+            }
+        }
+    }
+
+    fn gap(&mut self, _: Direction, _: u64, _: &mut Context) {
+        self.status = Status::Done;
+    }
+
+    fn close(&mut self, _: Direction, _: &mut Context) {}
+
+    fn transaction(&self, _: usize) -> Option<&dyn Transaction> {
+        None
+    }
+
+    fn release(&mut self, _: u64) {}
+
+    fn status(&self) -> Status {
+        self.status
+    }
+
+    fn memory(&self) -> usize {
+        size_of::<Self>() + self.lines.iter().map(Line::memory).sum::<usize>()
+    }
+}
