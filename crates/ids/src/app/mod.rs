@@ -113,7 +113,10 @@ impl Context {
         for protocol in PROTOCOLS.iter().filter(|protocol| is_stream || protocol.udp) {
             match (protocol.probe)(endpoints, direction, data) {
                 Probe::Sent(sent) => {
-                    return Detection::Found { protocol: protocol.name, reversed: sent != direction };
+                    return Detection::Found {
+                        protocol: protocol.name,
+                        reversed: sent != direction,
+                    };
                 }
                 Probe::TooShort if is_stream && data.len() < DETECTION_BYTES => {
                     detection = Detection::NotYet;

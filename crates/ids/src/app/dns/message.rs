@@ -186,7 +186,8 @@ impl Transaction for Message {
     }
 
     fn buffer(&self, buffer: Buffer, direction: Direction, position: usize) -> Option<&[u8]> {
-        let is_query = (buffer, direction, self.direction) == (Buffer::DnsQuery, ToServer, ToServer);
+        let is_query =
+            (buffer, direction, self.direction) == (Buffer::DnsQuery, ToServer, ToServer);
         Some(&self.questions.get(position).filter(|_| is_query)?.name)
     }
 

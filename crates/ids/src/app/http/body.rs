@@ -97,8 +97,7 @@ impl Body {
     }
 
     pub fn shown(&self) -> &[u8] {
-        // What turns out not to be compressed replaces its expansion, and may be shorter.
-        &self.bytes[..self.shown.min(self.bytes.len())]
+        &self.bytes[..self.shown]
     }
 
     pub fn readiness(&self) -> Readiness {

@@ -4,7 +4,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 
 use super::body::append;
 
-/// Data without a header that fails to inflate within this many bytes was never compressed.
+/// Data without a header that fails within this many bytes, and yields none, is not compressed.
 const TRIAL_BYTES: usize = 512;
 
 /// What zlib allocates for one stream: the window and its tables.
@@ -46,22 +46,21 @@ impl Inflater {
             let &[first, second] = &self.start[..] else { return Progress::Open };
             self.format = Format::starting_with([first, second]);
             self.start.clear();
-            // No format ends or yields anything that counts within two bytes.
+            // Whatever two bytes lead to, the next call finds again.
             self.expand(&[first, second], output, limit);
             data = rest;
         }
-        let before = self.consumed;
-        self.consumed = before.saturating_add(data.len());
+        self.consumed = self.consumed.saturating_add(data.len());
         match &mut self.format {
             Format::Undecided | Format::Plain => append(output, data, limit),
             Format::Wrapped(stream) => inflate(stream, data, output, limit),
             Format::Bare(stream) => {
                 let progress = inflate(stream, data, output, limit);
-                if progress != Progress::Broken || stream.total_in() > TRIAL_BYTES as u64 {
+                let is_on_trial = stream.total_out() == 0 && stream.total_in() < TRIAL_BYTES as u64;
+                if progress != Progress::Broken || !is_on_trial {
                     append(&mut self.start, data, TRIAL_BYTES);
                     return progress;
                 }
-                output.truncate(output.len().saturating_sub(stream.total_out() as usize));
                 self.format = Format::Plain;
                 append(output, &self.start, limit).max(append(output, data, limit))
             }

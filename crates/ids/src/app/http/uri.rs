@@ -56,9 +56,10 @@ pub(super) fn split_port(authority: &[u8]) -> (&[u8], Option<u64>) {
     };
     match memchr::memchr(b':', &authority[address_end..]).map(|colon| address_end + colon) {
         None => (authority, None),
-        Some(colon) => {
-            (authority[..colon].trim_ascii(), leading_number(authority[colon + 1..].trim_ascii(), 10))
-        }
+        Some(colon) => (
+            authority[..colon].trim_ascii(),
+            leading_number(authority[colon + 1..].trim_ascii(), 10),
+        ),
     }
 }
 

@@ -94,7 +94,10 @@ impl Handshake {
         peer.has_greeted = true;
         peer.version = version.or(peer.version);
         let is_client = direction == ToServer;
-        self.enter(direction, if is_client { TlsState::ClientHello } else { TlsState::ServerHello });
+        self.enter(
+            direction,
+            if is_client { TlsState::ClientHello } else { TlsState::ServerHello },
+        );
     }
 
     fn enter(&mut self, direction: Direction, state: TlsState) {
