@@ -1,0 +1,31 @@
+use sanitizer_ids::app::Status;
+use sanitizer_signatures::AppProtocol::Ssh;
+use sanitizer_signatures::Buffer::{SshProtocol, SshSoftware};
+use sanitizer_signatures::Direction::{ToClient, ToServer};
+use serde_json::json;
+
+use crate::session::{Script, Session};
+
+pub fn ordinary() -> Script {
+    let packets = b"\0\0\0\x06\x04\x14\0\0\0\0\0\0\0\x06\x04\x15\0\0\0\0secret";
+    vec![
+        (ToClient, b"Welcome\r\nSSH-1.99-OpenSSH_9.2p1 Debian-2\r\n".into()),
+        (ToServer, [&b"SSH-2.0-Go\n"[..], packets].concat()),
+        (ToClient, packets.into()),
+    ]
+}
+
+#[test]
+fn banners_are_read_and_new_keys_end_parsing() {
+    let session = Session::cut_everywhere(Ssh, &ordinary());
+    session.expect(0, ToClient, &[(SshProtocol, "1.99"), (SshSoftware, "OpenSSH_9.2p1 Debian-2")]);
+    let client = json!({"proto_version": "2.0", "software_version": "Go"});
+    assert_eq!(session.described[&0]["ssh"]["client"], client);
+    assert_eq!(session.parser.status(), Status::Encrypted);
+}
+
+#[test]
+fn a_client_alone_cannot_end_inspection() {
+    let session = Session::in_pieces(Ssh, &ordinary()[..2].to_vec(), 100);
+    assert_eq!(session.parser.status(), Status::Done);
+}

@@ -1,0 +1,157 @@
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use sanitizer_ids::app::Status;
+use sanitizer_signatures::AppProtocol::Tls;
+use sanitizer_signatures::Buffer::*;
+use sanitizer_signatures::Direction::{ToClient, ToServer};
+use sanitizer_signatures::{AppCondition, TlsState};
+use sha1::{Digest, Sha1};
+
+use crate::session::{Script, Session};
+
+fn vector(width: usize, bytes: &[u8]) -> Vec<u8> {
+    [&bytes.len().to_be_bytes()[size_of::<usize>() - width..], bytes].concat()
+}
+
+fn words(values: &[u16]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_be_bytes()).collect()
+}
+
+fn record(kind: u8, bytes: &[u8]) -> Vec<u8> {
+    [vec![kind, 3, 1], vector(2, bytes)].concat()
+}
+
+fn message(kind: u8, body: &[u8]) -> Vec<u8> {
+    [vec![kind], vector(3, body)].concat()
+}
+
+fn hello(kind: u8, version: u16, choices: &[u8], extensions: &[(u16, Vec<u8>)]) -> Vec<u8> {
+    let list =
+        extensions.iter().flat_map(|(kind, data)| [words(&[*kind]), vector(2, data)].concat());
+    let list =
+        if extensions.is_empty() { Vec::new() } else { vector(2, &list.collect::<Vec<_>>()) };
+    message(kind, &[words(&[version]), (0..32).collect(), vec![0], choices.into(), list].concat())
+}
+
+fn client_hello(version: u16, ciphers: &[u16], extensions: &[(u16, Vec<u8>)]) -> Vec<u8> {
+    hello(1, version, &[vector(2, &words(ciphers)), vec![1, 0]].concat(), extensions)
+}
+
+fn certificate() -> Vec<u8> {
+    let mut parameters = CertificateParams::default();
+    parameters.distinguished_name = DistinguishedName::new();
+    parameters.distinguished_name.push(DnType::CountryName, "LT");
+    parameters.distinguished_name.push(DnType::CommonName, "example.org");
+    parameters.serial_number = Some(0xab01_u64.into());
+    parameters.self_signed(&KeyPair::generate().unwrap()).unwrap().der().to_vec()
+}
+
+/// The hello is the first example of JA3's authors, with GREASE added.
+fn handshake(certificate: &[u8]) -> Script {
+    let ciphers = [0x1a1a, 47, 53, 5, 10, 49161, 49162, 49171, 49172, 50, 56, 19, 4];
+    let extensions = [
+        (0xfafa, Vec::new()),
+        (0, vector(2, &[vec![0], vector(2, b"Example.org")].concat())),
+        (10, vector(2, &words(&[0x0a0a, 23, 24, 25]))),
+        (11, vec![1, 0]),
+    ];
+    let flight = [
+        hello(2, 0x0303, &[0xc0, 0x2f, 0], &[(65281, vec![0]), (11, vec![1, 0])]),
+        message(11, &vector(3, &[vector(3, certificate), vector(3, b"other")].concat())),
+        message(14, &[]),
+    ];
+    vec![
+        (ToServer, record(22, &client_hello(0x0301, &ciphers, &extensions))),
+        // Messages need not keep to records.
+        (ToClient, flight.concat().chunks(50).flat_map(|piece| record(22, piece)).collect()),
+        (ToServer, [record(22, &message(16, b"key")), record(20, &[1]), record(22, b"?")].concat()),
+        (ToClient, [record(20, &[1]), record(22, b"?"), record(23, b"secret")].concat()),
+    ]
+}
+
+pub fn ordinary() -> Script {
+    handshake(&certificate())
+}
+
+#[test]
+fn a_handshake_fills_its_buffers_and_the_alert() {
+    let der = certificate();
+    let session = Session::cut_everywhere(Tls, &handshake(&der));
+    let ja3 = "769,47-53-5-10-49161-49162-49171-49172-50-56-19-4,0-10-11,23-24-25,0";
+    let client = [
+        (TlsSni, "Example.org"),
+        (TlsRandomTime, "\0\x01\x02\x03"),
+        (Ja3String, ja3),
+        (Ja3Hash, "ada70206e40642a3e4461f35503241d5"),
+    ];
+    session.expect(0, ToServer, &client);
+    let digest: Vec<_> = Sha1::digest(&der).iter().map(|byte| format!("{byte:02x}")).collect();
+    let server = [
+        (Ja3sString, "771,49199,65281-11"),
+        (Ja3sHash, "303951d4c50efb2e991652225a6f02b1"),
+        (TlsCertificateSubject, "C=LT, CN=example.org"),
+        (TlsCertificateIssuer, "C=LT, CN=example.org"),
+        (TlsCertificateSerial, "00:AB:01"),
+        (TlsCertificateFingerprint, &digest.join(":")),
+    ];
+    session.expect(0, ToClient, &server);
+    assert_eq!(session.bytes(0, ToClient, TlsCertificates), [der, b"other".into()]);
+    let tls = &session.described[&0]["tls"];
+    assert_eq!([&tls["version"], &tls["notbefore"]], ["TLS 1.2", "1975-01-01T00:00:00"]);
+    assert_eq!((session.parser.status(), session.counters().errors), (Status::Encrypted, 0));
+}
+
+#[test]
+fn ja3_keeps_its_empty_fields() {
+    let hello = client_hello(0x0301, &[4, 5, 10, 9, 100, 98, 3, 6, 19, 18, 99], &[]);
+    let session = Session::cut_everywhere(Tls, &vec![(ToServer, record(22, &hello))]);
+    let expected = [
+        (Ja3String, "769,4-5-10-9-100-98-3-6-19-18-99,,,"),
+        (Ja3Hash, "de350869b8c85de67a350c8d186f11e6"),
+    ];
+    session.expect(0, ToServer, &expected);
+}
+
+#[test]
+fn versions_and_states_follow_the_hellos() {
+    let version = |it| AppCondition::TlsVersion { versions: vec![it], negated: false };
+    let state = |it| AppCondition::TlsState { states: vec![it], negated: false };
+    let offer = [(43, vector(1, &words(&[0x2a2a, 0x0304, 0x0303])))];
+    let hellos = [
+        (record(22, &client_hello(0x0303, &[0x1301], &offer)), 0x0304),
+        (b"\x80\x09\x01\x00\x02\0\0\0\0\0\0".into(), 0x0002),
+    ];
+    for (first, offered) in hellos {
+        let mut session = Session::tcp(Tls);
+        let holds = |session: &Session, condition, direction| {
+            session.parser.transaction(0).unwrap().satisfies(&condition, direction)
+        };
+        session.feed(ToServer, &first);
+        assert!(holds(&session, version(offered), ToServer));
+        assert!(!holds(&session, version(0x0303), ToServer));
+        assert!(holds(&session, state(TlsState::ClientHello), ToServer));
+        session.feed(ToClient, &record(22, &hello(2, 0x0303, &[0x13, 1, 0], &[(43, vec![3, 4])])));
+        assert!(holds(&session, version(0x0304), ToClient));
+        assert!(holds(&session, state(TlsState::ServerHello), ToClient));
+        assert!(!holds(&session, state(TlsState::ClientHello), ToClient));
+    }
+}
+
+#[test]
+fn a_client_alone_can_neither_hide_its_hello_nor_end_inspection() {
+    let mut session = Session::tcp(Tls);
+    let hello = ordinary().remove(0).1;
+    session.feed(ToServer, &[record(20, &[1]), hello, record(23, b"early")].concat());
+    session.expect(0, ToServer, &[(TlsSni, "Example.org")]);
+    assert_eq!(session.parser.status(), Status::Parsing);
+}
+
+#[test]
+fn a_huge_message_is_cut_and_its_first_certificate_read() {
+    let chain = [vector(3, &certificate()), vector(3, &vec![0; 1 << 20])].concat();
+    let flight = message(11, &vector(3, &chain));
+    let records = flight.chunks(16_000).flat_map(|piece| record(22, piece)).collect();
+    let session = Session::in_pieces(Tls, &vec![(ToClient, records)], 1400);
+    session.expect(0, ToClient, &[(TlsCertificateSerial, "00:AB:01")]);
+    assert_eq!(session.counters().limit_hits, 1);
+    assert!(session.peak_memory < 140_000, "{}", session.peak_memory);
+}
