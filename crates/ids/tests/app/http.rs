@@ -85,6 +85,7 @@ fn targets_are_normalized() {
         ("/a/%2e%2E/../../etc", "/etc"),
         ("/%2561%zz%4", "/%61%zz%4"),
         ("/%u0041%uff0e%u4e00%u12", "/A.?%u12"),
+        ("/a%u2215%c4%81/./", "/a/a"),
         ("/a%c0%afb%ff", "/a/b?"),
         ("/a?/../%2f//%u0041#%41", "/a?/..////%u0041#A"),
         ("http://user:secret@host:81/a?b", "/a?b"),

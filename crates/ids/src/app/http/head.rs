@@ -23,7 +23,7 @@ macro_rules! headers {
         }
 
         impl Header {
-            const COUNT: usize = [$($name),*].len();
+            const COUNT: usize = [$(Self::$variant),*].len();
 
             fn named(name: &[u8]) -> Option<Self> {
                 $(if name.eq_ignore_ascii_case($name) {

@@ -3,6 +3,7 @@
 //! The parser accepts whatever some server or client might. Bytes where a message should start
 //! become a body without a head, so that they are still inspected.
 
+mod best_fit;
 mod body;
 mod exchange;
 mod framing;

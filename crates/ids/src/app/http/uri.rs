@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::best_fit::best_fit;
 use super::framing::leading_number;
 
 #[derive(Default)]
@@ -94,6 +95,7 @@ fn decode(mut text: &[u8], wide: bool, output: &mut Vec<u8>) {
 }
 
 /// Makes one byte of each UTF-8 sequence, overlong ones included, and a `?` of each broken one.
+/// One that the end cuts short is dropped.
 fn narrow_utf8(mut text: &[u8]) -> Vec<u8> {
     let mut narrow = Vec::with_capacity(text.len());
     while let [first, rest @ ..] = text {
@@ -104,6 +106,9 @@ fn narrow_utf8(mut text: &[u8]) -> Vec<u8> {
             _ => 0,
         };
         let found = rest.iter().take(wanted).take_while(|&&byte| byte & 0xc0 == 0x80).count();
+        if found < wanted && found == rest.len() {
+            break;
+        }
         narrow.push(if first.is_ascii() {
             *first
         } else if wanted == 0 || found < wanted {
@@ -117,16 +122,7 @@ fn narrow_utf8(mut text: &[u8]) -> Vec<u8> {
     narrow
 }
 
-/// The byte that Windows takes a code point for.
-fn best_fit(code: u32) -> u8 {
-    match code {
-        0..0x100 => code as u8,
-        0xff01..0xff5f => (code - 0xfee0) as u8,
-        _ => b'?',
-    }
-}
-
-/// RFC 3986, section 5.2.4.
+/// As in RFC 3986, section 5.2.4, except that a last dot segment takes its slash with it.
 fn remove_dot_segments(mut path: &[u8]) -> Vec<u8> {
     let mut output = Vec::with_capacity(path.len());
     loop {

@@ -35,11 +35,13 @@ pub(super) fn probe(endpoints: &Endpoints, direction: Direction, data: &[u8]) ->
             Probe::Sent(ToClient)
         }
         // A hello in SSLv2's format, for that version or a later one.
-        [0x80.., _, 1, 0, 2, ..] | [0x80.., _, 1, 3, 0..=3, ..] => Probe::Sent(ToServer),
+        [0x80..=0xff, _, 1, 0, 2, ..] | [0x80..=0xff, _, 1, 3, 0..=3, ..] => Probe::Sent(ToServer),
         [ALERT..=APPLICATION_DATA] | [ALERT..=APPLICATION_DATA, 3, ..] if data.len() < 6 => {
             Probe::TooShort
         }
-        [0x80..] | [0x80.., _] | [0x80.., _, 1] | [0x80.., _, 1, 0 | 3] => Probe::TooShort,
+        [0x80..=0xff] | [0x80..=0xff, _] | [0x80..=0xff, _, 1] | [0x80..=0xff, _, 1, 0 | 3] => {
+            Probe::TooShort
+        }
         _ => Probe::No,
     }
 }
@@ -89,7 +91,7 @@ impl Tls {
                     _ => {}
                 }
             }
-            [high @ 0x80.., low, kind, first, second] => {
+            [high @ 0x80..=0xff, low, kind, first, second] => {
                 let length = usize::from(u16::from_be_bytes([high & 0x7f, low]));
                 stream.record_left = length.saturating_sub(3);
                 self.is_encrypted |= self.handshake.take_ssl2(direction, kind, [first, second]);
