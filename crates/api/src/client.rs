@@ -9,6 +9,8 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic::{Request, Status};
 
 use crate::parts;
+use crate::v1::alert_service_client::AlertServiceClient;
+use crate::v1::signature_service_client::SignatureServiceClient;
 use crate::v1::daemon_service_client::DaemonServiceClient;
 use crate::v1::policy_service_client::PolicyServiceClient;
 use crate::v1::stats_service_client::StatsServiceClient;
@@ -110,6 +112,39 @@ impl Client {
 
     pub fn trace(&self) -> TraceServiceClient<Transport> {
         TraceServiceClient::new(self.transport())
+    }
+
+    pub fn signatures(&self) -> SignatureServiceClient<Transport> {
+        SignatureServiceClient::new(self.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub fn alerts(&self) -> AlertServiceClient<Transport> {
+        AlertServiceClient::new(self.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    /// Creates or replaces a source of signatures, from the names and contents of its files.
+    pub async fn upload_signatures(
+        &self,
+        name: &str,
+        files: &[(&str, &[u8])],
+        options: v1::SignatureWriteOptions,
+    ) -> Result<v1::SignatureWriteResult, Status> {
+        use v1::UploadSignatureSourceRequest as Part;
+        let listed = files.iter().map(|&(name, content)| v1::SignatureFile {
+            name: name.to_owned(),
+            size_bytes: content.len() as u64,
+        });
+        let start = v1::upload_signature_source_request::Start {
+            name: name.to_owned(),
+            files: listed.collect(),
+            options: Some(options),
+        };
+        let first = Part { start: Some(start), content: Vec::new() };
+        let pieces = files.iter().flat_map(|(_, content)| content.chunks(parts::PART_BYTES));
+        let rest = pieces.map(|piece| Part { start: None, content: piece.to_vec() });
+        let messages: Vec<_> = [first].into_iter().chain(rest).collect();
+        let response = self.signatures().upload_signature_source(tokio_stream::iter(messages)).await?;
+        Ok(response.into_inner().result.unwrap_or_default())
     }
 
     /// Replaces an owner's policy, whatever its size.

@@ -65,9 +65,11 @@ impl Failure {
         match self.reason {
             InvalidField | UnknownField | RequestIdReused => Code::InvalidArgument,
             RuleNotFound | RevisionNotFound | InterfaceNotFound => Code::NotFound,
+            SignatureNotFound | SourceNotFound => Code::NotFound,
             RuleExists => Code::AlreadyExists,
             EtagMismatch => Code::Aborted,
             ConfirmationPending | NothingToConfirm | CannotAttach => Code::FailedPrecondition,
+            SourceUnreadable | TooManySignaturesLost => Code::FailedPrecondition,
             LimitExceeded | StoreFull => Code::ResourceExhausted,
             Unspecified | StoreFailed | KernelFailed => Code::Internal,
             NoCredentials => Code::Unauthenticated,

@@ -1,7 +1,10 @@
 //! The gRPC services.
 
+mod alerts;
 mod daemon;
+mod paging;
 mod policy;
+mod signatures;
 mod stats;
 mod streams;
 mod trace;
@@ -11,6 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sanitizer_api::schema;
+use sanitizer_api::v1::alert_service_server::AlertServiceServer;
+use sanitizer_api::v1::signature_service_server::SignatureServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
 use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
 use sanitizer_api::v1::stats_service_server::StatsServiceServer;
@@ -32,6 +37,7 @@ const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_UPLOAD_BYTES: usize = 64 << 20;
 /// Further uploads wait for their turn.
 const MAX_UPLOADS: usize = 16;
+const MAX_SIGNATURE_UPLOADS: usize = 4;
 const MAX_STREAMS: usize = 256;
 const DEFAULT_PAGE_SIZE: usize = 500;
 const MAX_PAGE_SIZE: usize = 10_000;
@@ -46,6 +52,8 @@ struct Services {
     daemon: Arc<Daemon>,
     streams: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
+    /// Apart from the others, so that a policy never waits for signatures to load.
+    signature_uploads: Arc<Semaphore>,
     /// One trace at a time, since each compiles the policy.
     tracer: Arc<Mutex<trace::Tracer>>,
 }
@@ -96,6 +104,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
         daemon: daemon.clone(),
         streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         uploads: Arc::new(Semaphore::new(MAX_UPLOADS)),
+        signature_uploads: Arc::new(Semaphore::new(MAX_SIGNATURE_UPLOADS)),
         tracer: Arc::default(),
     };
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -113,6 +122,8 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
         PolicyServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
     )
     .add_service(DaemonServiceServer::new(services.clone()))
+    .add_service(SignatureServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    .add_service(AlertServiceServer::new(services.clone()))
     .add_service(StatsServiceServer::new(services.clone()))
     .add_service(TraceServiceServer::new(services))
     .add_service(health)

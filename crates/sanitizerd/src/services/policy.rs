@@ -1,23 +1,21 @@
 //! `PolicyService`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use prost::{Message, Name};
 use sanitizer_abi::limits::MAX_RULES;
 use sanitizer_api::etag::{etag, policy_etag};
 use sanitizer_api::v1::policy_service_server::PolicyService;
 use sanitizer_api::v1::*;
-use sanitizer_api::{Failure, convert, parts};
+use sanitizer_api::{Failure, convert};
 use tonic::{Request, Status, Streaming};
 
-use super::streams::Stream;
-use super::{DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, MAX_UPLOAD_BYTES, Reply, Services, reply, watch};
+use super::paging::{Page, bad_token, page, page_of};
+use super::streams::{Stream, next_of_upload};
+use super::{MAX_UPLOAD_BYTES, Reply, Services, reply, watch};
 use crate::access::Caller;
 use crate::daemon::blocking;
 use crate::engine::{self, Change, Receipt};
-
-const UPLOAD_SILENCE: Duration = Duration::from_secs(30);
 
 /// What tells one request from another under the same id.
 fn hash<M: Message + Name>(request: &M) -> String {
@@ -159,25 +157,10 @@ impl PolicyService for Services {
     async fn list_rules(&self, request: Request<ListRulesRequest>) -> Reply<ListRulesResponse> {
         let (caller, request) = Caller::of(request);
         let (policy, policy_etag) = self.read(&caller, &request.owner, 0).await?;
-        let start = match request.page_token.split_once('-') {
-            None if request.page_token.is_empty() => 0,
-            Some((etag, start)) if etag == policy_etag => start.parse().map_err(|_| bad_token())?,
-            Some((etag, _)) if etag.len() == policy_etag.len() => {
-                let cause = "the policy has changed since the first page; list it again";
-                return Err(
-                    Failure::of_field(ErrorReason::EtagMismatch, "page_token", cause).into()
-                );
-            }
-            _ => return Err(bad_token().into()),
-        };
-        let records = page(
-            policy.rules.iter().skip(start).map(|rule| engine::record(rule)),
-            request.page_size,
-        );
-        let (end, total) = (start.saturating_add(records.len()), policy.rules.len());
-        let next_page_token =
-            if end < total { format!("{policy_etag}-{end}") } else { String::new() };
-        reply(ListRulesResponse { records, next_page_token, policy_etag, total_size: total as u32 })
+        let asked = (request.page_token.as_str(), request.page_size);
+        let Page { items: records, next_page_token, total_size } =
+            page_of(&policy.rules, &policy_etag, asked, |rule| engine::record(rule))?;
+        reply(ListRulesResponse { records, next_page_token, policy_etag, total_size })
     }
 
     async fn create_rule(&self, request: Request<CreateRuleRequest>) -> Reply<CreateRuleResponse> {
@@ -273,7 +256,7 @@ async fn receive_upload(
     caller: &Caller,
     mut messages: Streaming<UploadPolicyRequest>,
 ) -> Result<ApplyPolicyRequest, Status> {
-    let first = next(&mut messages).await?.unwrap_or_default();
+    let first = next_of_upload(&mut messages).await?.unwrap_or_default();
     let mut bytes = first.encoded_len();
     let start =
         first.start.ok_or_else(|| Failure::invalid("start", "the first message must have it"))?;
@@ -288,7 +271,7 @@ async fn receive_upload(
 
     policy.rules.extend(first.rules);
     while policy.rules.len() <= expected
-        && let Some(message) = next(&mut messages).await?
+        && let Some(message) = next_of_upload(&mut messages).await?
     {
         bytes += message.encoded_len();
         if bytes > MAX_UPLOAD_BYTES {
@@ -311,26 +294,4 @@ async fn receive_upload(
         .into());
     }
     Ok(ApplyPolicyRequest { policy: Some(policy), options: start.options })
-}
-
-async fn next(
-    messages: &mut Streaming<UploadPolicyRequest>,
-) -> Result<Option<UploadPolicyRequest>, Status> {
-    let stalled = |_| {
-        Failure::new(
-            ErrorReason::LimitExceeded,
-            format!("the upload was silent for {UPLOAD_SILENCE:?}"),
-        )
-    };
-    tokio::time::timeout(UPLOAD_SILENCE, messages.message()).await.map_err(stalled)?
-}
-
-/// As many items as were asked for and fit in a message.
-fn page<M: Message>(items: impl Iterator<Item = M>, asked: u32) -> Vec<M> {
-    let size = if asked == 0 { DEFAULT_PAGE_SIZE } else { MAX_PAGE_SIZE.min(asked as usize) };
-    parts::runs(items.take(size)).next().unwrap_or_default()
-}
-
-fn bad_token() -> Failure {
-    Failure::invalid("page_token", "it is not one that this daemon gave out")
 }

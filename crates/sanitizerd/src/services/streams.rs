@@ -1,13 +1,17 @@
-//! Response streams. Each is fed by a task of its own, so a slow reader holds up only that task.
+//! Streams. Each response is fed by a task of its own, so a slow reader holds up only that task.
+
+use std::time::Duration;
 
 use sanitizer_api::Failure;
 use sanitizer_api::v1::ErrorReason;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Status;
+use tonic::{Status, Streaming};
 
 use super::{MAX_STREAMS, Reply, Services, reply};
 use crate::access::Caller;
+
+const UPLOAD_SILENCE: Duration = Duration::from_secs(30);
 
 pub type Stream<T> = ReceiverStream<Result<T, Status>>;
 
@@ -61,4 +65,15 @@ impl Services {
         });
         reply(ReceiverStream::new(receiver))
     }
+}
+
+/// The next message of an upload, unless its client has stalled.
+pub async fn next_of_upload<T>(messages: &mut Streaming<T>) -> Result<Option<T>, Status> {
+    let stalled = |_| {
+        Failure::new(
+            ErrorReason::LimitExceeded,
+            format!("the upload was silent for {UPLOAD_SILENCE:?}"),
+        )
+    };
+    tokio::time::timeout(UPLOAD_SILENCE, messages.message()).await.map_err(stalled)?
 }

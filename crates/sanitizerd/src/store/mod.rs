@@ -1,9 +1,12 @@
-//! Policies, their history and the daemon's settings, in SQLite.
+//! Policies, their history, uploaded signatures and the daemon's settings, in SQLite.
 //!
 //! Policies, commits and receipts are stored as the API's messages, which never change incompatibly.
 
+mod signatures;
+
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use prost::Message;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
@@ -13,6 +16,7 @@ use sanitizer_api::{Failure, convert};
 use sanitizer_policy::{Named, Policy};
 
 use crate::engine::Receipt;
+use crate::signatures::{Bundle, Overrides};
 
 /// Rises when an older daemon could misread the store, such as when rules gain a field.
 const FORMAT_VERSION: u32 = 1;
@@ -78,24 +82,30 @@ pub enum Edit<'a> {
     Attach(&'a str, v1::XdpMode),
     Detach(&'a str),
     Set(Setting, &'a str),
+    PutSignatureSource(&'a Bundle),
+    ForgetSignatureSource(&'a str),
+    PutSignatureOverrides(&'a Overrides),
 }
 
+/// Clones share one connection, and take turns at it.
+#[derive(Clone)]
 pub struct Store {
-    connection: Connection,
+    connection: Arc<Mutex<Connection>>,
     path: PathBuf,
-    _lock: Option<File>,
+    _lock: Option<Arc<File>>,
 }
 
 impl Store {
+    fn new(connection: Connection, path: PathBuf, lock: Option<File>) -> Self {
+        Self { connection: Arc::new(Mutex::new(connection)), path, _lock: lock.map(Arc::new) }
+    }
+
     /// Opens or creates the store in a directory; with none, one in memory.
     pub fn open(directory: Option<&Path>) -> Result<Self, Error> {
         let Some(directory) = directory else {
             let path = PathBuf::from(":memory:");
-            return Ok(Self {
-                connection: create(&path).map_err(|error| explain(&path, error))?,
-                path,
-                _lock: None,
-            });
+            let connection = create(&path).map_err(|error| explain(&path, error))?;
+            return Ok(Self::new(connection, path, None));
         };
         let path = directory.join("store.sqlite");
         let failed =
@@ -121,10 +131,11 @@ impl Store {
             fs::rename(&draft, &path).and_then(|()| lock.sync_all()).map_err(failed)?;
         }
         let connection = Connection::open(&path).map_err(|error| explain(&path, error))?;
-        let store = Self { connection, path, _lock: Some(lock) };
+        let store = Self::new(connection, path, Some(lock));
         store.check()?;
         // A rollback journal leaves the one file whole between commits, so a copy of it is a backup.
         store.run(|db| db.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA cache_size = -512"))?;
+        store.run(|db| db.execute_batch(signatures::SCHEMA))?;
         Ok(store)
     }
 
@@ -220,7 +231,8 @@ impl Store {
     }
 
     fn run<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, Error> {
-        work(&self.connection).map_err(|error| explain(&self.path, error))
+        let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        work(&connection).map_err(|error| explain(&self.path, error))
     }
 
     fn decode<M: Message + Default>(&self, bytes: &[u8]) -> Result<M, Error> {
@@ -237,7 +249,7 @@ fn create(path: &Path) -> rusqlite::Result<Connection> {
     let marks = format!(
         "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
     );
-    connection.execute_batch(&format!("BEGIN; {marks} {SCHEMA} COMMIT;"))?;
+    connection.execute_batch(&format!("BEGIN; {marks} {SCHEMA} {} COMMIT;", signatures::SCHEMA))?;
     Ok(connection)
 }
 
@@ -276,6 +288,9 @@ fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
         Edit::Set(setting, value) => {
             db.execute("REPLACE INTO settings VALUES (?, ?)", [setting.name(), value])
         }
+        Edit::PutSignatureSource(bundle) => signatures::put_source(db, bundle),
+        Edit::ForgetSignatureSource(name) => signatures::forget_source(db, name),
+        Edit::PutSignatureOverrides(overrides) => signatures::put_overrides(db, overrides),
     }
 }
 

@@ -1,0 +1,191 @@
+//! Takes alerts from the workers, who never wait, to the EVE file and to the API's streams.
+
+mod eve;
+mod file;
+mod recent;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use sanitizer_api::v1;
+use sanitizer_ids::Alert;
+use tokio::sync::watch;
+
+pub use eve::EveFile;
+use file::LogFile;
+use recent::Recent;
+
+/// Alerts that may wait for the writer. Further ones are lost.
+const QUEUE_LENGTH: usize = 8192;
+/// Alerts that share one write.
+const BATCH_LENGTH: usize = 256;
+
+/// Clones share one queue.
+#[derive(Clone)]
+pub struct Alerts {
+    /// `None` only wakes the writer.
+    queue: SyncSender<Option<Alert>>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    by_severity: [AtomicU64; 256],
+    lost_queue_full: AtomicU64,
+    lost_write_failed: AtomicU64,
+    must_reopen: AtomicBool,
+    recent: watch::Sender<Recent>,
+    problem: watch::Sender<Option<String>>,
+}
+
+impl Alerts {
+    /// Opens the EVE file, if there is one, and starts the writer's thread.
+    pub fn start(eve: Option<&Path>) -> Result<Self> {
+        let open = |path: &Path| {
+            LogFile::open(path).with_context(|| format!("cannot open --eve {}", path.display()))
+        };
+        let file = eve.map(open).transpose()?;
+        let (queue, arrivals) = mpsc::sync_channel(QUEUE_LENGTH);
+        let shared = Arc::new(Shared {
+            by_severity: [const { AtomicU64::new(0) }; _],
+            lost_queue_full: AtomicU64::new(0),
+            lost_write_failed: AtomicU64::new(0),
+            must_reopen: AtomicBool::new(false),
+            recent: watch::Sender::default(),
+            problem: watch::Sender::default(),
+        });
+        let writer = shared.clone();
+        std::thread::Builder::new()
+            .name("alerts".into())
+            .spawn(move || writer.write_all(&arrivals, file))?;
+        Ok(Self { queue, shared })
+    }
+
+    /// Never waits: with the queue full, the alert is only counted.
+    pub fn publish(&self, alert: Alert) {
+        self.shared.by_severity[usize::from(eve::severity(&alert))].fetch_add(1, Relaxed);
+        if self.queue.try_send(Some(alert)).is_err() {
+            self.shared.lost_queue_full.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Has the EVE file opened again.
+    pub fn reopen(&self) {
+        self.shared.must_reopen.store(true, Relaxed);
+        // With the queue full, the writer is awake.
+        _ = self.queue.try_send(None);
+    }
+
+    /// Waits until the alerts so far are written, but not for a disk that hangs.
+    pub fn flush(&self, patience: Duration) {
+        let (published, start) = (self.counts().total, Instant::now());
+        let settled = || self.shared.recent.borrow().newest() + self.lost_in_queue();
+        while settled() < published {
+            if start.elapsed() > patience {
+                return tracing::error!("{} alerts were not written in time", published - settled());
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    pub fn counts(&self) -> v1::AlertCounts {
+        let counts = (0..).zip(self.shared.by_severity.iter().map(|count| count.load(Relaxed)));
+        let by_severity: std::collections::BTreeMap<_, _> =
+            counts.filter(|(_, count)| *count > 0).collect();
+        v1::AlertCounts {
+            total: by_severity.values().sum(),
+            by_severity,
+            lost_queue_full: self.lost_in_queue(),
+            lost_write_failed: self.shared.lost_write_failed.load(Relaxed),
+        }
+    }
+
+    /// Why the last write to the EVE file failed, if it did.
+    pub fn problem(&self) -> Option<String> {
+        self.shared.problem.borrow().clone()
+    }
+
+    /// A reader of the `last` alerts, and with `follow` of all later ones.
+    pub fn reader(&self, last: usize, follow: bool) -> Reader {
+        let recent = self.shared.recent.subscribe();
+        let (newest, kept) = {
+            let recent = recent.borrow();
+            (recent.newest(), recent.len())
+        };
+        Reader {
+            alerts: self.clone(),
+            recent,
+            read: newest - kept.min(last) as u64,
+            end: if follow { u64::MAX } else { newest },
+            lost_in_queue: self.lost_in_queue(),
+        }
+    }
+
+    fn lost_in_queue(&self) -> u64 {
+        self.shared.lost_queue_full.load(Relaxed)
+    }
+}
+
+impl Shared {
+    /// Runs until every sender has gone.
+    fn write_all(&self, arrivals: &Receiver<Option<Alert>>, mut file: Option<LogFile>) {
+        while let Ok(first) = arrivals.recv() {
+            let alerts = [first].into_iter().chain(arrivals.try_iter()).take(BATCH_LENGTH);
+            let batch: Vec<_> = alerts.flatten().map(|alert| eve::to_api(&alert)).collect();
+            if let Some(file) = &mut file {
+                self.write(file, &batch);
+            }
+            self.recent.send_modify(|recent| batch.into_iter().for_each(|alert| recent.push(alert)));
+        }
+    }
+
+    fn write(&self, file: &mut LogFile, batch: &[v1::Alert]) {
+        if self.must_reopen.swap(false, Relaxed) {
+            file.close();
+        }
+        let lines: String = batch.iter().flat_map(|alert| [&alert.eve_json, "\n"]).collect();
+        let problem = file.append(lines.as_bytes()).err().map(|failed| {
+            self.lost_write_failed.fetch_add(failed.lines_lost as u64, Relaxed);
+            format!("alerts cannot be written to {}: {}", file.path().display(), failed.cause)
+        });
+        if self.problem.send_replace(problem.clone()) != problem {
+            match problem {
+                Some(problem) => tracing::error!("{problem}"),
+                None => tracing::info!("alerts are written to {} again", file.path().display()),
+            }
+        }
+    }
+}
+
+/// A place among the recent alerts. Nothing is queued for it: one that lags is told what it missed.
+pub struct Reader {
+    alerts: Alerts,
+    recent: watch::Receiver<Recent>,
+    /// The sequence numbers of the last alert that was read, and of the last that is to be.
+    read: u64,
+    end: u64,
+    lost_in_queue: u64,
+}
+
+impl Reader {
+    /// As much as is there now and fits in a message.
+    pub fn take(&mut self) -> v1::WatchAlertsResponse {
+        let (alerts, missed) = self.recent.borrow().between(self.read, self.end);
+        self.read += missed + alerts.len() as u64;
+        let lost_before = std::mem::replace(&mut self.lost_in_queue, self.alerts.lost_in_queue());
+        v1::WatchAlertsResponse {
+            alerts: alerts.into_iter().map(Arc::unwrap_or_clone).collect(),
+            alerts_lost: missed + self.lost_in_queue - lost_before,
+        }
+    }
+
+    /// Waits until there is more to take. Returns false if there never will be.
+    pub async fn has_more(&mut self) -> bool {
+        let read = self.read;
+        read < self.end && self.recent.wait_for(|recent| recent.newest() > read).await.is_ok()
+    }
+}
