@@ -10,9 +10,9 @@ use tonic::{Request, Status};
 
 use crate::parts;
 use crate::v1::alert_service_client::AlertServiceClient;
-use crate::v1::signature_service_client::SignatureServiceClient;
 use crate::v1::daemon_service_client::DaemonServiceClient;
 use crate::v1::policy_service_client::PolicyServiceClient;
+use crate::v1::signature_service_client::SignatureServiceClient;
 use crate::v1::stats_service_client::StatsServiceClient;
 use crate::v1::trace_service_client::TraceServiceClient;
 use crate::v1::{self, upload_policy_request::Start};
@@ -143,7 +143,8 @@ impl Client {
         let pieces = files.iter().flat_map(|(_, content)| content.chunks(parts::PART_BYTES));
         let rest = pieces.map(|piece| Part { start: None, content: piece.to_vec() });
         let messages: Vec<_> = [first].into_iter().chain(rest).collect();
-        let response = self.signatures().upload_signature_source(tokio_stream::iter(messages)).await?;
+        let response =
+            self.signatures().upload_signature_source(tokio_stream::iter(messages)).await?;
         Ok(response.into_inner().result.unwrap_or_default())
     }
 

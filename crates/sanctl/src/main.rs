@@ -1,10 +1,13 @@
 //! The command-line client.
 
+mod alerts;
+mod check;
 mod connection;
 mod history;
 mod output;
 mod policy;
 mod rule;
+mod signatures;
 mod stats;
 mod status;
 mod trace;
@@ -61,8 +64,8 @@ enum Command {
     Apply(policy::Apply),
     /// Show what `apply` would change; exits with 1 if there is anything
     Diff(policy::File),
-    /// Check a policy file; needs no daemon and no root
-    Check(policy::File),
+    /// Check a policy file or signatures; needs no daemon and no root
+    Check(check::Check),
     /// Keep a commit that was made with --confirm-within
     Confirm(history::Confirm),
     /// Put an earlier policy back
@@ -77,6 +80,11 @@ enum Command {
     /// Choose the interfaces that are filtered
     #[command(subcommand)]
     Interface(status::Interface),
+    /// Read and change the intrusion detector's signatures
+    #[command(subcommand)]
+    Signatures(signatures::Command),
+    /// Print the intrusion detector's alerts; as JSON, a line of EVE each
+    Alerts(alerts::Alerts),
     /// Show counters and latencies
     Stats(stats::Stats),
     /// Set how many packets are timed
@@ -105,13 +113,15 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Info => status::info(context).await,
         Command::Get(get) => get.run(context).await,
         Command::Apply(apply) => apply.run(context).await,
-        Command::Check(file) => policy::check(context, &file),
+        Command::Check(check) => check.run(context),
         Command::Confirm(confirm) => confirm.run(context).await,
         Command::Rollback(rollback) => rollback.run(context).await,
         Command::History(history) => history.run(context).await,
         Command::Watch => history::watch(context).await,
         Command::Rule(command) => command.run(context).await,
         Command::Interface(command) => command.run(context).await,
+        Command::Signatures(command) => command.run(context).await,
+        Command::Alerts(alerts) => alerts.run(context).await,
         Command::Stats(stats) => stats.run(context).await,
         Command::Sampling(sampling) => sampling.run(context).await,
         Command::Trace(trace) => trace.run(context).await,

@@ -1,6 +1,6 @@
-//! `get`, `apply`, `diff` and `check`.
+//! `get`, `apply`, `diff`, and the check of a policy.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use sanitizer_api::convert;
 use sanitizer_policy::{DEFAULT_OWNER, Host, Policy, Ruleset, json};
 use serde_json::json;
 
+use crate::check::Findings;
 use crate::{Context, output, write};
 
 /// After this long, a diff is still right but no longer the shortest.
@@ -99,8 +100,8 @@ pub async fn diff(context: &Context, file: &File) -> Result<ExitCode> {
     Ok(if old == new { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-pub fn check(context: &Context, file: &File) -> Result<()> {
-    let policy = file.read(context)?;
+pub fn check(context: &Context, path: &Path) -> Result<Findings> {
+    let policy = File { file: path.to_owned() }.read(context)?;
     let ruleset = Ruleset::new([&policy]);
     let compiled = sanitizer_compiler::compile(&ruleset, &Host::stand_in(&ruleset))?;
     let warnings = [policy.warnings(), compiled.warnings(&ruleset, &policy.owner)].concat();
@@ -108,8 +109,11 @@ pub fn check(context: &Context, file: &File) -> Result<()> {
 
     let (rules, steps) = (policy.rules.len(), compiled.worst_steps);
     let listed = warnings.iter().map(|warning| json!({"rule": warning.rule.clone().unwrap_or_default(), "message": warning.message}));
-    context.output.show_value(
-        || json!({"owner": policy.owner, "rules": rules, "worst_steps": steps, "warnings": listed.collect::<Vec<_>>()}),
-        || format!("valid: {rules} rules, {} warnings, at most {steps} steps a packet", warnings.len()),
-    )
+    Ok(Findings {
+        json: json!({"owner": policy.owner, "rules": rules, "worst_steps": steps, "warnings": listed.collect::<Vec<_>>()}),
+        text: format!(
+            "valid: {rules} rules, {} warnings, at most {steps} steps a packet",
+            warnings.len()
+        ),
+    })
 }

@@ -55,6 +55,8 @@ pub struct Serve {
     #[arg(long)]
     pub ephemeral: bool,
     #[command(flatten)]
+    pub signatures: crate::signatures::Arguments,
+    #[command(flatten)]
     pub api: Api,
 }
 

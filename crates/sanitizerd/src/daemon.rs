@@ -7,7 +7,9 @@ use sanitizer_api::Failure;
 use sanitizer_api::v1::ErrorReason;
 use tokio::sync::{Mutex, watch};
 
+use crate::alerts::Alerts;
 use crate::engine::{Engine, Kernel, Shared, State};
+use crate::signatures::Catalog;
 
 pub struct Daemon {
     engine: Arc<Mutex<Engine>>,
@@ -15,16 +17,20 @@ pub struct Daemon {
     reading: Arc<Mutex<Arc<Shared>>>,
     stopping: watch::Sender<bool>,
     pub start_time: SystemTime,
+    pub catalog: Catalog,
+    pub alerts: Alerts,
 }
 
 impl Daemon {
-    pub fn new(engine: Engine) -> Self {
+    pub fn new(engine: Engine, catalog: Catalog, alerts: Alerts) -> Self {
         Self {
             shared: engine.shared().clone(),
             reading: Arc::new(Mutex::new(engine.shared().clone())),
             engine: Arc::new(Mutex::new(engine)),
             stopping: watch::Sender::new(false),
             start_time: SystemTime::now(),
+            catalog,
+            alerts,
         }
     }
 
@@ -58,12 +64,15 @@ impl Daemon {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        self.shared.problems.borrow().values().cloned().collect()
+        let mut problems: Vec<_> = self.shared.problems.borrow().values().cloned().collect();
+        problems.extend(self.catalog.problem().into_iter().chain(self.alerts.problem()));
+        problems
     }
 
     /// Ends the streams, refuses further writes, and waits for the one in progress.
     pub async fn stop(&self) {
         self.stopping.send_replace(true);
+        self.catalog.stop().await;
         drop(self.engine.lock().await);
     }
 
@@ -73,7 +82,7 @@ impl Daemon {
     }
 }
 
-fn stopping() -> Failure {
+pub fn stopping() -> Failure {
     Failure::new(ErrorReason::Stopping, "the daemon is stopping")
 }
 

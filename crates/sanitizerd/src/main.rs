@@ -1,6 +1,7 @@
 //! The daemon.
 
 mod access;
+mod alerts;
 mod arguments;
 mod daemon;
 mod engine;
@@ -10,6 +11,7 @@ mod policy_file;
 mod replay;
 mod serve;
 mod services;
+mod signatures;
 mod store;
 
 use std::io::IsTerminal;

@@ -12,10 +12,12 @@ use sanitizer_dataplane::{Dataplane, Error, Pins, heap};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
+use crate::alerts::Alerts;
 use crate::arguments::{DEFAULT_PIN_DIR, Serve};
 use crate::daemon::Daemon;
 use crate::engine::Engine;
 use crate::listen::Plan;
+use crate::signatures::{Catalog, Hook};
 use crate::store::Store;
 use crate::{policy_file, services};
 
@@ -42,6 +44,7 @@ pub fn run(arguments: &Serve) -> Result<()> {
 
 async fn serve(arguments: &Serve) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
+    let mut rotate = signal(SignalKind::user_defined1())?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -52,12 +55,15 @@ async fn serve(arguments: &Serve) -> Result<()> {
     arguments.interfaces.iter().try_for_each(|name| snapshot.interface(name).map(drop))?;
     Error::missing_capabilities().map_or(Ok(()), Err)?;
     let store = Store::open(arguments.state_directory())?;
-    let mut engine = Engine::new(store, load_dataplane(arguments)?, arguments.xdp_mode.required())?;
+    let alerts = Alerts::start(arguments.signatures.eve.as_deref())?;
+    let mut engine =
+        Engine::new(store.clone(), load_dataplane(arguments)?, arguments.xdp_mode.required())?;
     ensure!(
         arguments.policy.is_some() || !engine.would_lose_a_running_policy()?,
         "a filter is running, and this store is new, so starting would let everything through; \
          correct --state-dir, give --policy, or run `sanitizerd detach` first"
     );
+    let catalog = Catalog::open(&arguments.signatures, store, Vec::new(), keep_detector())?;
     let (listeners, _socket_files) = plan.bind().await?;
 
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
@@ -71,7 +77,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     engine.start(&arguments.interfaces)?;
 
     let is_pinned = engine.shared().kernel().dataplane.pins().is_some();
-    let daemon = Arc::new(Daemon::new(engine));
+    let daemon = Arc::new(Daemon::new(engine, catalog, alerts));
     let servers = services::serve(&daemon, plan.gate(), listeners).await?;
     tokio::spawn(follow_host(daemon.clone(), changes));
     tokio::spawn(follow_deadlines(daemon.clone()));
@@ -81,12 +87,14 @@ async fn serve(arguments: &Serve) -> Result<()> {
     loop {
         tokio::select! {
             _ = hangup.recv() => drop(tokio::spawn(reload(daemon.clone(), arguments.policy.clone()))),
+            _ = rotate.recv() => daemon.alerts.reopen(),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
     daemon.stop().await;
     _ = tokio::time::timeout(GRACE, servers.join_all()).await;
+    daemon.alerts.flush(GRACE);
     if is_pinned {
         tracing::info!("stopped; filtering goes on until `sanitizerd detach`");
     } else {
@@ -108,16 +116,29 @@ fn load_dataplane(arguments: &Serve) -> Result<Dataplane> {
     }
 }
 
-async fn reload(daemon: Arc<Daemon>, path: Option<PathBuf>) {
-    let Some(path) = path else {
-        return tracing::warn!("SIGHUP has nothing to reload: no --policy was given");
-    };
-    let reload = move |engine: &mut Engine| {
-        let outcome = policy_file::apply(engine, &path);
-        policy_file::report(engine, outcome);
-        Ok(())
-    };
-    _ = daemon.with_engine(reload).await;
+fn keep_detector() -> Hook {
+    let kept = tokio::sync::watch::Sender::new(None);
+    Box::new(move |detector| {
+        let kept = kept.clone();
+        Ok(Box::new(move || drop(kept.send_replace(detector))))
+    })
+}
+
+async fn reload(daemon: Arc<Daemon>, policy: Option<PathBuf>) {
+    let has_signatures = daemon.catalog.listing().inputs.has_paths();
+    if let Some(path) = policy {
+        let reload = move |engine: &mut Engine| {
+            let outcome = policy_file::apply(engine, &path);
+            policy_file::report(engine, outcome);
+            Ok(())
+        };
+        _ = daemon.with_engine(reload).await;
+    } else if !has_signatures {
+        tracing::warn!("SIGHUP has nothing to reload: neither --policy nor --signatures was given");
+    }
+    if has_signatures {
+        daemon.catalog.reload().await;
+    }
 }
 
 /// Keeps attachments, interface names and `@self` current.

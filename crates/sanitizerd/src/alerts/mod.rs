@@ -4,14 +4,16 @@ mod eve;
 mod file;
 mod recent;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use prost::Message;
 use sanitizer_api::v1;
 use sanitizer_ids::Alert;
 use tokio::sync::watch;
@@ -20,16 +22,16 @@ pub use eve::EveFile;
 use file::LogFile;
 use recent::Recent;
 
-/// Alerts that may wait for the writer. Further ones are lost.
-const QUEUE_LENGTH: usize = 8192;
+/// How much may wait for the writer. Further alerts are lost.
+const QUEUE_BYTES: usize = 16 << 20;
 /// Alerts that share one write.
 const BATCH_LENGTH: usize = 256;
 
 /// Clones share one queue.
 #[derive(Clone)]
 pub struct Alerts {
-    /// `None` only wakes the writer.
-    queue: SyncSender<Option<Alert>>,
+    /// `None` asks for the file to be opened again.
+    queue: Sender<Option<v1::Alert>>,
     shared: Arc<Shared>,
 }
 
@@ -37,7 +39,7 @@ struct Shared {
     by_severity: [AtomicU64; 256],
     lost_queue_full: AtomicU64,
     lost_write_failed: AtomicU64,
-    must_reopen: AtomicBool,
+    queued_bytes: AtomicUsize,
     recent: watch::Sender<Recent>,
     problem: watch::Sender<Option<String>>,
 }
@@ -49,12 +51,12 @@ impl Alerts {
             LogFile::open(path).with_context(|| format!("cannot open --eve {}", path.display()))
         };
         let file = eve.map(open).transpose()?;
-        let (queue, arrivals) = mpsc::sync_channel(QUEUE_LENGTH);
+        let (queue, arrivals) = mpsc::channel();
         let shared = Arc::new(Shared {
-            by_severity: [const { AtomicU64::new(0) }; _],
+            by_severity: [const { AtomicU64::new(0) }; 256],
             lost_queue_full: AtomicU64::new(0),
             lost_write_failed: AtomicU64::new(0),
-            must_reopen: AtomicBool::new(false),
+            queued_bytes: AtomicUsize::new(0),
             recent: watch::Sender::default(),
             problem: watch::Sender::default(),
         });
@@ -66,18 +68,24 @@ impl Alerts {
     }
 
     /// Never waits: with the queue full, the alert is only counted.
-    pub fn publish(&self, alert: Alert) {
-        self.shared.by_severity[usize::from(eve::severity(&alert))].fetch_add(1, Relaxed);
-        if self.queue.try_send(Some(alert)).is_err() {
+    pub fn publish(&self, alert: &Alert) {
+        self.enqueue(alert.signature.priority, || eve::to_api(alert));
+    }
+
+    fn enqueue(&self, severity: u8, format: impl FnOnce() -> v1::Alert) {
+        self.shared.by_severity[usize::from(severity)].fetch_add(1, Relaxed);
+        if self.shared.queued_bytes.load(Relaxed) >= QUEUE_BYTES {
             self.shared.lost_queue_full.fetch_add(1, Relaxed);
+            return;
         }
+        let alert = format();
+        self.shared.queued_bytes.fetch_add(alert.encoded_len(), Relaxed);
+        _ = self.queue.send(Some(alert));
     }
 
     /// Has the EVE file opened again.
     pub fn reopen(&self) {
-        self.shared.must_reopen.store(true, Relaxed);
-        // With the queue full, the writer is awake.
-        _ = self.queue.try_send(None);
+        _ = self.queue.send(None);
     }
 
     /// Waits until the alerts so far are written, but not for a disk that hangs.
@@ -86,7 +94,10 @@ impl Alerts {
         let settled = || self.shared.recent.borrow().newest() + self.lost_in_queue();
         while settled() < published {
             if start.elapsed() > patience {
-                return tracing::error!("{} alerts were not written in time", published - settled());
+                return tracing::error!(
+                    "{} alerts were not written in time",
+                    published - settled()
+                );
             }
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -94,8 +105,7 @@ impl Alerts {
 
     pub fn counts(&self) -> v1::AlertCounts {
         let counts = (0..).zip(self.shared.by_severity.iter().map(|count| count.load(Relaxed)));
-        let by_severity: std::collections::BTreeMap<_, _> =
-            counts.filter(|(_, count)| *count > 0).collect();
+        let by_severity: BTreeMap<_, _> = counts.filter(|(_, count)| *count > 0).collect();
         v1::AlertCounts {
             total: by_severity.values().sum(),
             by_severity,
@@ -132,21 +142,25 @@ impl Alerts {
 
 impl Shared {
     /// Runs until every sender has gone.
-    fn write_all(&self, arrivals: &Receiver<Option<Alert>>, mut file: Option<LogFile>) {
+    fn write_all(&self, arrivals: &Receiver<Option<v1::Alert>>, mut file: Option<LogFile>) {
         while let Ok(first) = arrivals.recv() {
-            let alerts = [first].into_iter().chain(arrivals.try_iter()).take(BATCH_LENGTH);
-            let batch: Vec<_> = alerts.flatten().map(|alert| eve::to_api(&alert)).collect();
+            let arrived: Vec<_> =
+                [first].into_iter().chain(arrivals.try_iter()).take(BATCH_LENGTH).collect();
+            let must_reopen = arrived.iter().any(Option::is_none);
+            let batch: Vec<_> = arrived.into_iter().flatten().collect();
             if let Some(file) = &mut file {
+                if must_reopen {
+                    file.close();
+                }
                 self.write(file, &batch);
             }
-            self.recent.send_modify(|recent| batch.into_iter().for_each(|alert| recent.push(alert)));
+            self.queued_bytes.fetch_sub(batch.iter().map(Message::encoded_len).sum(), Relaxed);
+            self.recent
+                .send_modify(|recent| batch.into_iter().for_each(|alert| recent.push(alert)));
         }
     }
 
     fn write(&self, file: &mut LogFile, batch: &[v1::Alert]) {
-        if self.must_reopen.swap(false, Relaxed) {
-            file.close();
-        }
         let lines: String = batch.iter().flat_map(|alert| [&alert.eve_json, "\n"]).collect();
         let problem = file.append(lines.as_bytes()).err().map(|failed| {
             self.lost_write_failed.fetch_add(failed.lines_lost as u64, Relaxed);

@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use sanitizer_api::schema;
 use sanitizer_api::v1::alert_service_server::AlertServiceServer;
-use sanitizer_api::v1::signature_service_server::SignatureServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
 use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
+use sanitizer_api::v1::signature_service_server::SignatureServiceServer;
 use sanitizer_api::v1::stats_service_server::StatsServiceServer;
 use sanitizer_api::v1::trace_service_server::TraceServiceServer;
 use tokio::sync::{Mutex, Semaphore};
@@ -122,7 +122,9 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
         PolicyServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
     )
     .add_service(DaemonServiceServer::new(services.clone()))
-    .add_service(SignatureServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    .add_service(
+        SignatureServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
+    )
     .add_service(AlertServiceServer::new(services.clone()))
     .add_service(StatsServiceServer::new(services.clone()))
     .add_service(TraceServiceServer::new(services))

@@ -94,7 +94,7 @@ impl SignatureService for Services {
         let (start, content) = receive_upload(messages).await?;
         let (options, author) = (start.options.clone(), caller.name().to_owned());
         let bundle = blocking(move || Ok(Bundle::of_upload(&start, &content, author))).await?;
-        let result = self.write_signatures(caller, options, Change::Upload(bundle)).await?;
+        let result = self.write_signatures(caller, options, Change::Upload(bundle.into())).await?;
         reply(UploadSignatureSourceResponse { result })
     }
 
@@ -132,7 +132,8 @@ impl SignatureService for Services {
             let selector = Selector::read(set.selector, &format!("set[{index}].selector"))?;
             edits.push((selector, Some(effect)));
         }
-        let result = self.write_signatures(caller, request.options, Change::Override(edits)).await?;
+        let result =
+            self.write_signatures(caller, request.options, Change::Override(edits)).await?;
         reply(WriteSignatureOverridesResponse { result })
     }
 }

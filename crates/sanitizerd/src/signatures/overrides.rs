@@ -23,7 +23,7 @@ pub fn read_effect(number: i32, field: &str) -> Result<OverrideEffect, Failure> 
         .ok_or_else(|| Failure::invalid(field, "it must be disable, enable or drop"))
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Selector {
     Id(Id),
     /// In lower case.

@@ -24,11 +24,14 @@ impl Store {
             let summary: v1::SignatureSource = self.decode(&summary)?;
             let query = "SELECT name, content FROM signature_files WHERE source = ? ORDER BY id";
             let file = |row: &rusqlite::Row| Ok(Source { name: row.get(0)?, text: row.get(1)? });
-            let files = self.run(|db| db.prepare(query)?.query_map([&summary.name], file)?.collect())?;
+            let files =
+                self.run(|db| db.prepare(query)?.query_map([&summary.name], file)?.collect())?;
             let bundle = Bundle::new(summary, files);
             if bundle.checksum != checksum {
                 let name = bundle.name();
-                return Err(self.damaged(&format!("the signatures {name:?}: their checksum is wrong")));
+                return Err(
+                    self.damaged(&format!("the signatures {name:?}: their checksum is wrong"))
+                );
             }
             Ok(bundle)
         };

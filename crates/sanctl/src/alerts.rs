@@ -1,0 +1,113 @@
+//! `alerts`.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::Result;
+use sanitizer_api::v1;
+use sanitizer_policy::json;
+use sanitizer_policy::text::printable;
+
+use crate::Context;
+use crate::output::{Format, print, sections, table, time};
+
+/// The alerts that a table shows unless more are asked for.
+const ALERTS_IN_A_TABLE: u32 = 50;
+
+#[derive(clap::Args)]
+pub struct Alerts {
+    /// Go on printing alerts as they are raised
+    #[arg(short, long)]
+    follow: bool,
+    /// Start with this many of the latest [default: 50 in a table, all in JSON, 0 with --follow]
+    #[arg(long, value_name = "COUNT")]
+    last: Option<u32>,
+    /// Show only how many were raised and lost
+    #[arg(long, conflicts_with_all = ["follow", "last"])]
+    counts: bool,
+}
+
+impl Alerts {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let mut service = context.connection.open().await?.alerts();
+        if self.counts {
+            let response = service.get_alert_counts(v1::GetAlertCountsRequest {}).await?;
+            return context.output.show(&response.into_inner().counts.unwrap_or_default(), counts);
+        }
+        let last = self.last.unwrap_or(match context.output {
+            _ if self.follow => 0,
+            Format::Table => ALERTS_IN_A_TABLE,
+            Format::Json => u32::MAX,
+        });
+        let request = v1::WatchAlertsRequest { last, follow: self.follow };
+        let mut stream = service.watch_alerts(request).await?.into_inner();
+        if context.output == Format::Table {
+            print(&row([
+                "TIME",
+                "SEV",
+                "ACTION",
+                "SID",
+                "PROTO",
+                "SOURCE",
+                "DESTINATION",
+                "MESSAGE",
+            ]))?;
+        }
+        while let Some(v1::WatchAlertsResponse { alerts, alerts_lost }) = stream.message().await? {
+            if alerts_lost > 0 {
+                eprintln!("warning: {alerts_lost} alerts came too fast, and are missing here");
+            }
+            let lines = alerts.iter().map(|alert| match context.output {
+                Format::Table => Ok(for_people(alert)),
+                Format::Json => Ok(json::one_line(&alert.eve_json.parse()?)),
+            });
+            print(&lines.collect::<Result<Vec<_>>>()?.join("\n"))?;
+        }
+        Ok(())
+    }
+}
+
+/// The widths are fixed, since rows are printed as they come.
+fn row([time, severity, action, sid, protocol, from, to, message]: [&str; 8]) -> String {
+    printable(&format!(
+        "{time:20}  {severity:3}  {action:7}  {sid:8}  {protocol:6}  {from:21}  {to:21}  {message}"
+    ))
+}
+
+fn for_people(alert: &v1::Alert) -> String {
+    let end = |address: &str, port: Option<u32>| match (address.parse::<IpAddr>(), port) {
+        (Ok(address), Some(port)) => SocketAddr::new(address, port as u16).to_string(),
+        _ => address.to_owned(),
+    };
+    let protocol = match alert.protocol {
+        _ if !["", "failed"].contains(&alert.app_protocol.as_str()) => alert.app_protocol.clone(),
+        1 => "icmp".into(),
+        6 => "tcp".into(),
+        17 => "udp".into(),
+        58 => "icmpv6".into(),
+        132 => "sctp".into(),
+        number => number.to_string(),
+    };
+    row([
+        &time(alert.time),
+        &alert.severity.to_string(),
+        if alert.blocked { "blocked" } else { "allowed" },
+        &crate::signatures::show_id(alert.gid, alert.sid),
+        &protocol,
+        &end(&alert.src, alert.src_port),
+        &end(&alert.dst, alert.dst_port),
+        &alert.message,
+    ])
+}
+
+fn counts(counts: &v1::AlertCounts) -> String {
+    let v1::AlertCounts { total, by_severity, lost_queue_full, lost_write_failed } = counts;
+    let rows =
+        by_severity.iter().map(|(severity, count)| [severity.to_string(), count.to_string()]);
+    sections([
+        format!(
+            "{total} alerts; {lost_queue_full} lost to a full queue, \
+             {lost_write_failed} not written to the EVE file"
+        ),
+        table(["SEVERITY", "ALERTS"], rows),
+    ])
+}

@@ -1,0 +1,175 @@
+//! All that decides which signatures are in force, and the changes that can be made to it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
+use prost::Message;
+use sanitizer_api::Failure;
+use sanitizer_api::etag::etag_of_bytes;
+use sanitizer_api::v1::{ErrorReason, OverrideEffect};
+use sanitizer_policy::text::quoted;
+use sanitizer_signatures::{Variables, files};
+
+use super::{Bundle, Overrides, Selector};
+use crate::store::Edit;
+
+const MAX_UPLOADS: usize = 256;
+const MAX_UPLOADED_BYTES: u64 = 256 << 20;
+const MAX_OVERRIDES: usize = 100_000;
+/// The edits of overrides that a line of the log names.
+const EDITS_LOGGED: usize = 100;
+
+/// Clones share the texts. They are kept so that only a reload reads the files.
+#[derive(Clone)]
+pub struct Inputs {
+    paths: Vec<PathBuf>,
+    /// One for each path.
+    read: Vec<Arc<Bundle>>,
+    pub uploads: BTreeMap<String, Arc<Bundle>>,
+    pub overrides: Overrides,
+    given_variables: Variables,
+    home: Vec<IpNet>,
+}
+
+pub enum Change {
+    Reload,
+    Upload(Arc<Bundle>),
+    Delete(String),
+    /// In order. `None` removes an override.
+    Override(Vec<(Selector, Option<OverrideEffect>)>),
+    Home(Vec<IpNet>),
+}
+
+impl Inputs {
+    pub fn new(paths: Vec<PathBuf>, given_variables: Variables, home: Vec<IpNet>) -> Self {
+        let (read, uploads, overrides) = Default::default();
+        Self { paths, read, uploads, overrides, given_variables, home }
+    }
+
+    pub fn has_paths(&self) -> bool {
+        !self.paths.is_empty()
+    }
+
+    pub fn read_paths(&mut self) -> Result<(), files::Error> {
+        let (before, mut seen) = (std::mem::take(&mut self.read), HashSet::new());
+        for (index, path) in self.paths.iter().enumerate() {
+            let mut files = files::read(&[path])?;
+            files.retain(|file| seen.insert(file.name.clone()));
+            let bundle = Bundle::of_path(path, files);
+            let same = before.get(index).filter(|old| old.checksum == bundle.checksum);
+            self.read.push(same.cloned().unwrap_or_else(|| Arc::new(bundle)));
+        }
+        Ok(())
+    }
+
+    /// In the order of loading.
+    pub fn bundles(&self) -> impl Iterator<Item = &Arc<Bundle>> {
+        self.read.iter().chain(self.uploads.values())
+    }
+
+    pub fn variables(&self) -> Variables {
+        self.given_variables.clone().with_host_addresses(self.home.iter().copied())
+    }
+
+    pub fn home_net(&self) -> Vec<String> {
+        let set = self.variables().home_net();
+        let v4 = set.v4.ranges().iter().flat_map(|&(first, last)| {
+            Ipv4Subnets::new(Ipv4Addr::from_bits(first), Ipv4Addr::from_bits(last), 0)
+        });
+        let v6 = set.v6.ranges().iter().flat_map(|&(first, last)| {
+            Ipv6Subnets::new(Ipv6Addr::from_bits(first), Ipv6Addr::from_bits(last), 0)
+        });
+        v4.map(IpNet::V4).chain(v6.map(IpNet::V6)).map(|prefix| prefix.to_string()).collect()
+    }
+
+    pub fn etag(&self) -> String {
+        let mut bytes = self.home_net().join(",").into_bytes();
+        self.bundles().for_each(|bundle| bytes.extend(bundle.checksum.as_bytes()));
+        for message in self.overrides.to_api() {
+            bytes.extend(message.encode_length_delimited_to_vec());
+        }
+        etag_of_bytes(&bytes)
+    }
+
+    pub fn after(&self, change: &Change) -> Result<Self, Failure> {
+        let mut next = self.clone();
+        match change {
+            Change::Reload => next
+                .read_paths()
+                .map_err(|error| Failure::new(ErrorReason::SourceUnreadable, error.to_string()))?,
+            Change::Upload(bundle) => _ = next.uploads.insert(bundle.name().into(), bundle.clone()),
+            Change::Delete(name) => {
+                next.uploads.remove(name).ok_or_else(|| {
+                    let cause = format!("no signatures were uploaded as {}", quoted(name));
+                    Failure::of_field(ErrorReason::SourceNotFound, "name", cause)
+                })?;
+            }
+            Change::Override(edits) => {
+                for (selector, effect) in edits {
+                    next.overrides.0.remove(selector);
+                    next.overrides.0.extend(effect.map(|effect| (selector.clone(), effect)));
+                }
+            }
+            Change::Home(home) => next.home.clone_from(home),
+        }
+        next.check_limits().map(|()| next)
+    }
+
+    fn check_limits(&self) -> Result<(), Failure> {
+        let bytes = self.uploads.values().map(|bundle| bundle.summary.size_bytes).sum();
+        for (count, limit, what) in [
+            (self.uploads.len() as u64, MAX_UPLOADS as u64, "uploaded sources"),
+            (bytes, MAX_UPLOADED_BYTES, "bytes of uploaded signatures"),
+            (self.overrides.0.len() as u64, MAX_OVERRIDES as u64, "overrides"),
+        ] {
+            if count > limit {
+                let cause = format!("there would be {count} {what}, and the limit is {limit}");
+                return Err(Failure::new(ErrorReason::LimitExceeded, cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Change {
+    /// Whether it can lose signatures that its author did not name.
+    pub fn replaces_text(&self) -> bool {
+        matches!(self, Self::Reload | Self::Upload(_))
+    }
+
+    /// What the store must keep of it, given the inputs after it.
+    pub fn edit<'a>(&'a self, after: &'a Inputs) -> Option<Edit<'a>> {
+        match self {
+            Self::Upload(bundle) => Some(Edit::PutSignatureSource(bundle)),
+            Self::Delete(name) => Some(Edit::ForgetSignatureSource(name)),
+            Self::Override(_) => Some(Edit::PutSignatureOverrides(&after.overrides)),
+            Self::Reload | Self::Home(_) => None,
+        }
+    }
+
+    /// For the log.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Reload => "reload signatures".into(),
+            Self::Upload(bundle) => format!("upload signatures {:?}", bundle.name()),
+            Self::Delete(name) => format!("delete signatures {name:?}"),
+            Self::Home(_) => "change HOME_NET".into(),
+            Self::Override(edits) => {
+                let describe = |(selector, effect): &(Selector, _)| match effect {
+                    Some(OverrideEffect::Disable) => format!("disable {selector}"),
+                    Some(OverrideEffect::Enable) => format!("enable {selector}"),
+                    Some(OverrideEffect::Drop) => format!("drop {selector}"),
+                    Some(OverrideEffect::Unspecified) | None => format!("reset {selector}"),
+                };
+                let mut named: Vec<_> = edits.iter().take(EDITS_LOGGED).map(describe).collect();
+                if edits.len() > EDITS_LOGGED {
+                    named.push(format!("and {} more", edits.len() - EDITS_LOGGED));
+                }
+                format!("override signatures: {}", named.join(", "))
+            }
+        }
+    }
+}

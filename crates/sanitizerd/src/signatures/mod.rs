@@ -1,0 +1,219 @@
+//! The signatures in force. A change is loaded, compiled, prepared, stored, activated, and answered.
+//!
+//! Writers take turns here and not at the engine, so that a slow load holds up no policy commit.
+
+mod arguments;
+mod bundle;
+mod inputs;
+mod listing;
+mod overrides;
+
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use sanitizer_api::Failure;
+use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_ids::Detector;
+use sanitizer_policy::text::printable;
+use tokio::sync::{Mutex, watch};
+
+pub use arguments::Arguments;
+pub use bundle::{Bundle, check_upload};
+pub use inputs::Change;
+use listing::{Listing, log_refusals};
+pub use overrides::{Overrides, Selector, read_effect, read_id};
+
+use crate::daemon::{blocking, stopping};
+use crate::store::Store;
+
+/// The refusals, and the warnings, in one answer.
+const MAX_LISTED: usize = 100;
+
+/// Does all that can fail in putting a detector in force, or none. It is called on a thread that
+/// may block.
+pub type Hook = Box<dyn FnMut(Option<Arc<Detector>>) -> Result<Activation, Failure> + Send>;
+/// Does the rest. One that is dropped instead changes nothing.
+pub type Activation = Box<dyn FnOnce()>;
+
+pub struct Write {
+    pub author: String,
+    pub options: v1::SignatureWriteOptions,
+    pub change: Change,
+}
+
+pub struct Catalog {
+    /// `None` once the daemon is stopping.
+    writer: Arc<Mutex<Option<Writer>>>,
+    listing: watch::Receiver<Arc<Listing>>,
+    problem: watch::Receiver<Option<String>>,
+}
+
+struct Writer {
+    store: Store,
+    hook: Hook,
+    listing: watch::Sender<Arc<Listing>>,
+    problem: watch::Sender<Option<String>>,
+}
+
+impl Catalog {
+    /// Puts the files and what is stored in force. `home` joins the default `HOME_NET`.
+    pub fn open(
+        arguments: &Arguments,
+        store: Store,
+        home: Vec<IpNet>,
+        mut hook: Hook,
+    ) -> anyhow::Result<Self> {
+        let mut inputs = arguments.read(&home)?;
+        let uploads = store.signature_sources()?.into_iter();
+        inputs.uploads = uploads.map(|bundle| (bundle.name().into(), Arc::new(bundle))).collect();
+        inputs.overrides = store.signature_overrides()?;
+        let (listing, loaded) = Listing::load(inputs);
+        hook(loaded.compile())?();
+        if !listing.summary.sources.is_empty() {
+            listing.log();
+        }
+        let (listings, listing) = watch::channel(Arc::new(listing));
+        let (problems, problem) = watch::channel(None);
+        let writer = Writer { store, hook, listing: listings, problem: problems };
+        Ok(Self { writer: Arc::new(Mutex::new(Some(writer))), listing, problem })
+    }
+
+    pub fn listing(&self) -> Arc<Listing> {
+        self.listing.borrow().clone()
+    }
+
+    /// Why the last reload failed, if it did.
+    pub fn problem(&self) -> Option<String> {
+        self.problem.borrow().clone()
+    }
+
+    /// Waits for its turn, and asks `is_allowed`. From then on it runs to its end, even if the
+    /// caller has gone.
+    pub async fn write(
+        &self,
+        write: Write,
+        is_allowed: impl FnOnce() -> Result<(), Failure>,
+    ) -> Result<v1::SignatureWriteResult, Failure> {
+        let mut writer = self.writer.clone().lock_owned().await;
+        is_allowed()?;
+        blocking(move || writer.as_mut().ok_or_else(stopping)?.write(&write)).await
+    }
+
+    /// Reads the files again. A failure is logged, and shown in the status.
+    pub async fn reload(&self) {
+        _ = self.write(Write::of("SIGHUP", Change::Reload), || Ok(())).await;
+    }
+
+    /// Loads again, without reading the files, if these addresses change `HOME_NET`.
+    pub async fn set_home(&self, home: Vec<IpNet>) -> Result<(), Failure> {
+        self.write(Write::of("the host", Change::Home(home)), || Ok(())).await.map(drop)
+    }
+
+    /// Waits for the write in progress, refuses further ones, and lets go of the hook.
+    pub async fn stop(&self) {
+        self.writer.lock().await.take();
+    }
+}
+
+impl Write {
+    fn of(author: &str, change: Change) -> Self {
+        Self { author: author.to_owned(), options: Default::default(), change }
+    }
+}
+
+impl Writer {
+    fn write(&mut self, write: &Write) -> Result<v1::SignatureWriteResult, Failure> {
+        let before = self.listing.borrow().clone();
+        if !write.options.etag.is_empty() && write.options.etag != before.etag() {
+            let cause = "the signatures have changed since that etag; read them again";
+            return Err(Failure::of_field(ErrorReason::EtagMismatch, "options.etag", cause));
+        }
+        let outcome = self.advance(&before, write);
+        if matches!(write.change, Change::Reload) && !write.options.validate_only {
+            self.report_reload(outcome.as_ref().err());
+        }
+        let after = outcome?;
+        Ok(v1::SignatureWriteResult {
+            changed: after.etag() != before.etag(),
+            before: Some(before.counts()),
+            after: Some(after.counts()),
+            etag: after.etag().to_owned(),
+            new_refusals: after.refusals_since(&before).take(MAX_LISTED).cloned().collect(),
+            warnings: warnings(&write.change, &before, &after),
+        })
+    }
+
+    /// Returns what the write leaves, or would. Until the activation, a failure changes nothing.
+    fn advance(&mut self, before: &Arc<Listing>, write: &Write) -> Result<Arc<Listing>, Failure> {
+        let Write { author, options, change } = write;
+        let inputs = before.inputs.after(change)?;
+        if inputs.etag() == before.etag() {
+            if change.replaces_text() && !options.validate_only {
+                tracing::info!(author, "{}: nothing has changed", change.describe());
+            }
+            return Ok(before.clone());
+        }
+        let (after, signatures) = Listing::load(inputs);
+        if change.replaces_text() && !options.force {
+            check_loss(before, &after)?;
+        }
+        let (after, activate) = (Arc::new(after), (self.hook)(signatures.compile())?);
+        if options.validate_only {
+            return Ok(after);
+        }
+        if let Some(edit) = change.edit(&after.inputs) {
+            self.store.save(&[edit])?;
+        }
+        activate();
+        self.listing.send_replace(after.clone());
+
+        log_refusals(after.refusals_since(before));
+        let v1::SignatureCounts { loaded, disabled, refused } = after.counts();
+        tracing::info!(author, loaded, disabled, refused, "{}", change.describe());
+        Ok(after)
+    }
+
+    fn report_reload(&self, failure: Option<&Failure>) {
+        let problem = failure.map(|failure| {
+            format!("the signatures were not reloaded, and those before stay in force: {failure}")
+        });
+        problem.iter().for_each(|problem| tracing::error!("{}", printable(problem)));
+        self.problem.send_replace(problem);
+    }
+}
+
+/// Guards against a download that was cut short, or a folder that is being refilled.
+fn check_loss(before: &Listing, after: &Listing) -> Result<(), Failure> {
+    let (had, v1::SignatureCounts { loaded, refused, .. }) =
+        (before.counts().loaded, after.counts());
+    if loaded >= had.div_ceil(2) {
+        return Ok(());
+    }
+    let cause = format!(
+        "over half of the signatures would be lost: {had} are in force, and {loaded} would be, \
+         with {refused} refused. If that is meant, use sanctl's --force"
+    );
+    Err(Failure::new(ErrorReason::TooManySignaturesLost, cause))
+}
+
+fn warnings(change: &Change, before: &Listing, after: &Listing) -> Vec<String> {
+    match change {
+        Change::Reload if !before.inputs.has_paths() => {
+            vec!["the daemon has no --signatures, so there is nothing to read again".into()]
+        }
+        Change::Override(edits) => {
+            let selectors = after.selectors();
+            let pointless = edits.iter().filter_map(|(selector, effect)| match effect {
+                Some(_) if !selectors.contains(selector) => {
+                    Some(format!("no signature has {selector}; the override waits for one"))
+                }
+                None if !before.inputs.overrides.0.contains_key(selector) => {
+                    Some(format!("{selector} has no override"))
+                }
+                _ => None,
+            });
+            pointless.take(MAX_LISTED).collect()
+        }
+        _ => Vec::new(),
+    }
+}
