@@ -7,6 +7,7 @@ mod credentials;
 mod interfaces;
 mod rules;
 mod sanctl;
+mod signatures;
 mod stats;
 mod support;
 mod survival;

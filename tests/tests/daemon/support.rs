@@ -71,3 +71,14 @@ pub async fn call(
         .await
         .map(drop)
 }
+
+/// A line with a signature for datagrams that hold `attack-SID.`
+pub fn signature(sid: u32, options: &str) -> String {
+    format!(
+        "alert udp any any -> any any (msg:\"Rule {sid}\"; content:\"attack-{sid}.\"; {options} sid:{sid};)\n"
+    )
+}
+
+pub fn signatures(sids: std::ops::RangeInclusive<u32>) -> String {
+    sids.map(|sid| signature(sid, "")).collect()
+}

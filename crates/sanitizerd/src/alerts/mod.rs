@@ -3,6 +3,8 @@
 mod eve;
 mod file;
 mod recent;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;

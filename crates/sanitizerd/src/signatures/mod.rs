@@ -7,6 +7,8 @@ mod bundle;
 mod inputs;
 mod listing;
 mod overrides;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
