@@ -81,6 +81,11 @@ fn text(path: &Path, room: &mut u64) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     let length = File::open(path)?.take(*room + 1).read_to_end(&mut bytes)?;
     *room = room.checked_sub(length as u64).ok_or(Problem::TooLarge)?;
-    let text = decode_mixed(&bytes)?;
+    decode(&bytes)
+}
+
+/// The text of a file's bytes.
+pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
+    let text = decode_mixed(bytes)?;
     if text.contains('\0') { Err(Problem::Binary) } else { Ok(text.into_owned()) }
 }

@@ -52,7 +52,12 @@ pub const APPLICATIONS: &[(&str, AppProtocol)] = &[
 ];
 
 pub fn begins_with_action(line: &str) -> bool {
-    find(first_word(line.trim_start()).0, ACTIONS).is_some()
+    action(line).is_some()
+}
+
+/// The action that a line begins with.
+pub fn action(line: &str) -> Option<Action> {
+    find(first_word(line.trim_start()).0, ACTIONS)
 }
 
 /// Reads the headers of one load.

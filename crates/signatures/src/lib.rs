@@ -9,6 +9,7 @@ mod classes;
 mod coherence;
 mod dialect;
 mod draft;
+mod entries;
 pub mod files;
 mod header;
 mod inspections;
@@ -25,6 +26,7 @@ mod thresholds;
 mod values;
 mod variables;
 
+pub use entries::{Entry, load_chosen};
 pub use load::{Loaded, Source, load, parse};
 pub use model::*;
 pub use reason::{Reason, Refused};

@@ -9,7 +9,7 @@ use crate::dialect::Dialect;
 use crate::limits::{STATEMENT_BYTES, STATEMENTS};
 use crate::options::find_sid;
 use crate::rule::Parser;
-use crate::statements::statements;
+use crate::statements::{Statement, statements};
 use crate::{Reason, Refused, Signature, ThresholdConfig, Variables, thresholds};
 
 pub(crate) const CLASSIFICATION_FILE: &str = "classification.config";
@@ -27,6 +27,10 @@ impl Source {
     fn file_name(&self) -> &str {
         self.name.rsplit(['/', '\\']).next().unwrap_or_default()
     }
+
+    pub(crate) fn holds_rules(&self) -> bool {
+        ![CLASSIFICATION_FILE, THRESHOLD_FILE].contains(&self.file_name())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,17 +43,7 @@ pub struct Loaded {
 
 /// Reads all that can be read. Classes apply to every rule, wherever their source is in the list.
 pub fn load(sources: &[Source], variables: &Variables) -> Loaded {
-    let mut loader = Loader {
-        parser: Parser::new(variables),
-        loaded: Loaded::default(),
-        origins: FxHashMap::default(),
-        statements: 0,
-    };
-    let (classes, others): (Vec<_>, Vec<_>) =
-        sources.iter().partition(|source| source.file_name() == CLASSIFICATION_FILE);
-    for source in classes.into_iter().chain(others) {
-        loader.read(source);
-    }
+    let mut loader = Loader::read_all(&Vec::from_iter(sources), variables);
     loader.loaded.signatures.shrink_to_fit();
     loader.loaded
 }
@@ -67,25 +61,50 @@ fn check_length(statement: &str) -> Result<(), Reason> {
     }
 }
 
-struct Loader<'a> {
-    parser: Parser<'a>,
-    loaded: Loaded,
+pub(crate) struct Loader<'a> {
+    pub parser: Parser<'a>,
+    pub loaded: Loaded,
     /// By gid and sid: the signature's index, and where it was written.
-    origins: FxHashMap<(u32, u32), (usize, Place<'a>)>,
+    pub origins: FxHashMap<(u32, u32), (usize, Place<'a>)>,
     statements: usize,
 }
 
 #[derive(Clone, Copy)]
-struct Place<'a> {
-    file: &'a str,
-    line: usize,
+pub(crate) struct Place<'a> {
+    /// The index of the source.
+    pub source: usize,
+    pub file: &'a str,
+    pub line: usize,
+    pub offset: usize,
+}
+
+impl<'a> Place<'a> {
+    pub fn of(index: usize, source: &'a Source, statement: &Statement) -> Self {
+        Self { source: index, file: &source.name, line: statement.line, offset: statement.offset }
+    }
 }
 
 impl<'a> Loader<'a> {
-    fn read(&mut self, source: &'a Source) {
+    pub fn read_all(sources: &[&'a Source], variables: &'a Variables) -> Self {
+        let mut loader = Self {
+            parser: Parser::new(variables),
+            loaded: Loaded::default(),
+            origins: FxHashMap::default(),
+            statements: 0,
+        };
+        let numbered = sources.iter().enumerate();
+        let (classes, others): (Vec<_>, Vec<_>) =
+            numbered.partition(|(_, source)| source.file_name() == CLASSIFICATION_FILE);
+        for (index, source) in classes.into_iter().chain(others) {
+            loader.read(index, source);
+        }
+        loader
+    }
+
+    fn read(&mut self, index: usize, source: &'a Source) {
         let dialect = LazyCell::new(|| Dialect::of_file(&source.text));
         for statement in statements(&source.text) {
-            let place = Place { file: &source.name, line: statement.line };
+            let place = Place::of(index, source, &statement);
             let text = &*statement.text;
             if self.statements == STATEMENTS {
                 let what = "rules; the rest of the file is not read";
@@ -128,7 +147,7 @@ impl<'a> Loader<'a> {
         self.refuse(place, Some(sid), reason);
     }
 
-    fn refuse(&mut self, Place { file, line }: Place, sid: Option<u32>, reason: Reason) {
+    pub fn refuse(&mut self, Place { file, line, .. }: Place, sid: Option<u32>, reason: Reason) {
         self.loaded.refused.push(Refused { file: file.into(), line, sid, reason });
     }
 }

@@ -9,6 +9,8 @@ use crate::limits::STATEMENT_BYTES;
 /// A rule, or a line of configuration.
 pub struct Statement<'a> {
     pub line: usize,
+    /// Where it begins in the file, in bytes.
+    pub offset: usize,
     /// If it is over the limit, its end may be missing.
     pub text: Cow<'a, str>,
 }
@@ -17,8 +19,25 @@ pub fn statements(text: &str) -> impl Iterator<Item = Statement<'_>> {
     let mut lines = Lines { rest: text, number: 0, unclosed: Vec::new() }.peekable();
     std::iter::from_fn(move || {
         let (line, first) = lines.find(|(_, text)| !is_blank_or_comment(text))?;
-        Some(Statement { line, text: join(first.trim_start(), &mut lines) })
+        Some(Statement {
+            line,
+            offset: offset(first, text),
+            text: join(first.trim_start(), &mut lines),
+        })
     })
+}
+
+/// The comments that look like a whole rule, without their `#`.
+pub fn commented_rules(text: &str) -> impl Iterator<Item = Statement<'_>> {
+    Lines { rest: text, number: 0, unclosed: Vec::new() }.filter_map(|(line, whole)| {
+        let rule = whole.trim_start().strip_prefix('#')?.trim_start_matches(['#', ' ', '\t']);
+        let is_rule = begins_with_action(rule) && closes_rule(rule);
+        is_rule.then(|| Statement { line, offset: offset(rule, text), text: rule.into() })
+    })
+}
+
+fn offset(part: &str, whole: &str) -> usize {
+    part.as_ptr().addr() - whole.as_ptr().addr()
 }
 
 /// A line goes on after a backslash. As in Snort 3, a rule also goes on until its closing

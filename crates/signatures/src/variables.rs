@@ -1,8 +1,8 @@
 //! The `$NAME`s that stand for addresses and ports.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
+use ipnet::IpNet;
 use sanitizer_policy::text::quoted;
 
 use crate::lists::Lists;
@@ -81,8 +81,12 @@ impl Variables {
     }
 
     /// Adds the host's addresses to `HOME_NET`, unless the user has set it.
-    pub fn with_host_addresses(mut self, addresses: impl IntoIterator<Item = IpAddr>) -> Self {
-        let added: String = addresses.into_iter().map(|address| format!(",{address}")).collect();
+    pub fn with_host_addresses(
+        mut self,
+        addresses: impl IntoIterator<Item = impl Into<IpNet>>,
+    ) -> Self {
+        let added: String =
+            addresses.into_iter().map(|address| format!(",{}", address.into())).collect();
         self.given.entry("HOME_NET".into()).or_insert(format!("{PRIVATE_NETWORKS}{added}"));
         self
     }

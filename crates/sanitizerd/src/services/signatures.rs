@@ -93,7 +93,7 @@ impl SignatureService for Services {
         let _turn = self.signature_uploads.acquire().await;
         let (start, content) = receive_upload(messages).await?;
         let (options, author) = (start.options.clone(), caller.name().to_owned());
-        let bundle = blocking(move || Ok(Bundle::of_upload(&start, &content, author))).await?;
+        let bundle = blocking(move || Bundle::of_upload(&start, &content, author)).await?;
         let result = self.write_signatures(caller, options, Change::Upload(bundle.into())).await?;
         reply(UploadSignatureSourceResponse { result })
     }

@@ -9,7 +9,7 @@ use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::v1::upload_signature_source_request::Start;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_policy::text::is_unprintable;
-use sanitizer_signatures::Source;
+use sanitizer_signatures::{Source, files};
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_FILE_NAME_BYTES: usize = 255;
@@ -40,13 +40,16 @@ impl Bundle {
     }
 
     /// `content` has as many bytes as [`check_upload`] said.
-    pub fn of_upload(start: &Start, mut content: &[u8], author: String) -> Self {
-        let files = start.files.iter().map(|file| {
+    pub fn of_upload(start: &Start, mut content: &[u8], author: String) -> Result<Self, Failure> {
+        let files = start.files.iter().enumerate().map(|(index, file)| {
             let bytes = content.split_off(..file.size_bytes as usize).unwrap_or_default();
-            Source::decode(format!("upload:{}/{}", start.name, file.name), bytes)
+            let text = files::decode(bytes).map_err(|problem| {
+                Failure::invalid(format!("start.files[{index}]"), problem.to_string())
+            })?;
+            Ok(Source { name: format!("upload:{}/{}", start.name, file.name), text })
         });
         let summary = v1::SignatureSource { uploaded: true, author, ..dated(start.name.clone()) };
-        Self::new(summary, files.collect())
+        Ok(Self::new(summary, files.collect::<Result<_, Failure>>()?))
     }
 
     pub fn name(&self) -> &str {

@@ -1,6 +1,7 @@
 //! All that decides which signatures are in force, and the changes that can be made to it.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -57,7 +58,9 @@ impl Inputs {
         let (before, mut seen) = (std::mem::take(&mut self.read), HashSet::new());
         for (index, path) in self.paths.iter().enumerate() {
             let mut files = files::read(&[path])?;
-            files.retain(|file| seen.insert(file.name.clone()));
+            files.retain(|file| {
+                seen.insert(fs::canonicalize(&file.name).unwrap_or(file.name.clone().into()))
+            });
             let bundle = Bundle::of_path(path, files);
             let same = before.get(index).filter(|old| old.checksum == bundle.checksum);
             self.read.push(same.cloned().unwrap_or_else(|| Arc::new(bundle)));

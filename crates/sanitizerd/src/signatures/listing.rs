@@ -8,7 +8,9 @@ use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason, SignatureAction, SignatureCounts};
 use sanitizer_ids::Detector;
 use sanitizer_policy::text::{printable, quoted};
-use sanitizer_signatures::{Action, AddressSet, Entry, Signature, ThresholdConfig, load_chosen};
+use sanitizer_signatures::{
+    Action, AddressSet, Entry, Signature, Source, ThresholdConfig, load_chosen,
+};
 
 use super::inputs::Inputs;
 use super::overrides::Id;
@@ -165,7 +167,7 @@ impl Listing {
             source: bundle.name().to_owned(),
             file: file.name.clone(),
             line: entry.line as u32,
-            text: file.text[entry.span.clone()].to_owned(),
+            text: entry.text(file).into_owned(),
         }
     }
 
@@ -193,7 +195,7 @@ impl Listing {
         }
     }
 
-    fn file_of(&self, rule: &Rule) -> (&Bundle, &sanitizer_signatures::Source) {
+    fn file_of(&self, rule: &Rule) -> (&Bundle, &Source) {
         let (bundle, place) = &self.files[rule.entry.source];
         (bundle, &bundle.files[*place])
     }

@@ -11,6 +11,7 @@ mod overrides;
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use sanitizer_api::Failure;
@@ -30,6 +31,8 @@ use crate::store::Store;
 
 /// The refusals, and the warnings, in one answer.
 const MAX_LISTED: usize = 100;
+/// A load may hang, as on a lost network file system. That must not keep the daemon from stopping.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Does all that can fail in putting a detector in force, or none. It is called on a thread that
 /// may block.
@@ -113,7 +116,10 @@ impl Catalog {
 
     /// Waits for the write in progress, refuses further ones, and lets go of the hook.
     pub async fn stop(&self) {
-        self.writer.lock().await.take();
+        match tokio::time::timeout(STOP_PATIENCE, self.writer.lock()).await {
+            Ok(mut writer) => *writer = None,
+            Err(_) => tracing::warn!("a load of signatures is not waited for"),
+        }
     }
 }
 

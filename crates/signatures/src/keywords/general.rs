@@ -28,7 +28,7 @@ fn identifier(value: &str, least: u32) -> Parsed<u32> {
     number(unquoted(value), least..=u32::MAX)
 }
 
-fn text(value: &str) -> Parsed<String> {
+pub fn text(value: &str) -> Parsed<String> {
     let escaped = string(value)?;
     let mut text = String::with_capacity(escaped.len());
     let mut rest = escaped;

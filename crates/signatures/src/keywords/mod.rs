@@ -14,6 +14,8 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
+pub use general::text;
+
 use crate::draft::Draft;
 use crate::options::RuleOption;
 use crate::values::{Parsed, comparison, expected};
