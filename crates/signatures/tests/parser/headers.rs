@@ -77,7 +77,7 @@ fn with_everything_at_home_everything_is_external_too() {
 
 #[test]
 fn the_hosts_addresses_widen_only_the_default_home() {
-    let host = ["203.0.113.7".parse().unwrap()];
+    let host = ["203.0.113.7".parse::<std::net::IpAddr>().unwrap()];
     let widened = Variables::default().with_host_addresses(host);
     assert_members(&widened.home_net(), "203.0.113.7 10.0.0.1", "203.0.113.8");
     let given = Variables::new(["HOME_NET=10.0.0.0/8"]).unwrap().with_host_addresses(host);
