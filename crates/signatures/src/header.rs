@@ -86,12 +86,19 @@ impl<'a> Headers<'a> {
                 ));
             }
         };
+        let unknown_action = || Reason::unsupported("action", action, names(ACTIONS));
+        let mut negates_addresses = false;
+        let mut endpoint = |[addresses, ports]: [&str; 2]| {
+            let addresses = self.addresses.get(addresses)?;
+            negates_addresses |= addresses.negates;
+            Ok(Endpoint { addresses: addresses.set, ports: self.ports.get(ports)?.set })
+        };
         let mut signature = Signature {
-            action: find(action, ACTIONS)
-                .ok_or_else(|| Reason::unsupported("action", action, names(ACTIONS)))?,
+            action: find(action, ACTIONS).ok_or_else(unknown_action)?,
             no_alert: action.eq_ignore_ascii_case("sdrop"),
-            source: self.endpoint(source)?,
-            destination: self.endpoint(destination)?,
+            source: endpoint(source)?,
+            destination: endpoint(destination)?,
+            negates_addresses,
             bidirectional: find(arrow, &[("->", false), ("<>", true)])
                 .ok_or(Reason::Syntax("the arrow in a header is \"->\" or \"<>\""))?,
             ..Signature::default()
@@ -106,10 +113,6 @@ impl<'a> Headers<'a> {
             })?,
         };
         Ok(signature)
-    }
-
-    fn endpoint(&mut self, [addresses, ports]: [&str; 2]) -> Result<Endpoint, Reason> {
-        Ok(Endpoint { addresses: self.addresses.get(addresses)?, ports: self.ports.get(ports)? })
     }
 }
 

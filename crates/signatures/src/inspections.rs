@@ -81,15 +81,21 @@ impl Inspections {
         Ok(())
     }
 
+    /// Applies to the operations after it only, as in Suricata.
     pub fn transform(&mut self, transform: Transform) -> Parsed {
-        let unused = self.sticky.filter(|&view| !self.is_used(view));
-        match unused.map(|view| &mut self.views[view]) {
-            Some(View { buffer, transforms, decoded_by: None }) if *buffer != Buffer::Payload => {
-                transforms.push(transform);
-                Ok(())
-            }
-            _ => Err("it must directly follow a sticky buffer, such as http.uri".into()),
+        const MISPLACED: &str = "it must directly follow a sticky buffer, such as http.uri";
+        let mut view = self.sticky.ok_or(MISPLACED)?;
+        let View { buffer, ref transforms, decoded_by } = self.views[view];
+        let is_late = self.is_used(view);
+        if buffer == Buffer::Payload || decoded_by.is_some() || (is_late && !transforms.is_empty())
+        {
+            return Err(MISPLACED.into());
+        } else if is_late {
+            view = self.view(buffer);
+            self.sticky = Some(view);
         }
+        self.views[view].transforms.push(transform);
+        Ok(())
     }
 
     /// Adds to the sticky buffer, or else to the payload.
@@ -104,8 +110,17 @@ impl Inspections {
     }
 
     pub fn push_to(&mut self, buffer: Buffer, operation: Operation) {
-        let view = self.view(buffer);
+        let view = self.named_view(buffer);
         self.push_to_view(view, operation);
+    }
+
+    /// For a modifier or a flag. One that only repeats the sticky buffer keeps its transforms.
+    fn named_view(&mut self, buffer: Buffer) -> usize {
+        match self.sticky {
+            Some(view) if self.views[view].buffer == buffer && !self.is_decoded() => view,
+            _ if buffer == Buffer::Payload => PAYLOAD,
+            _ => self.view(buffer),
+        }
     }
 
     /// Adds an operation that later ones do not follow.
@@ -146,7 +161,7 @@ impl Inspections {
     }
 
     pub fn move_last_content(&mut self, buffer: Buffer) -> Parsed {
-        let view = if buffer == Buffer::Payload { PAYLOAD } else { self.view(buffer) };
+        let view = self.named_view(buffer);
         *self.last_content_step()?.0 = view;
         self.latest = view;
         Ok(())

@@ -12,7 +12,7 @@ use crate::variables::is_name;
 use crate::{AddressSet, PortSet, Ranges, Reason, Variables};
 
 /// What a list can stand for.
-pub trait Set: Sized {
+pub trait Set: Clone {
     /// For messages.
     const NAME: &str;
     fn any() -> Self;
@@ -22,10 +22,17 @@ pub trait Set: Sized {
     fn range_count(&self) -> usize;
 }
 
+#[derive(Clone)]
+pub struct List<S> {
+    pub set: Arc<S>,
+    /// Whether it took a `!` to write it.
+    pub negates: bool,
+}
+
 /// Reads lists, and remembers them: rules that spell one alike share it.
 pub struct Lists<'a, S> {
     variables: &'a Variables,
-    known: FxHashMap<String, Result<Arc<S>, Reason>>,
+    known: FxHashMap<String, Result<List<S>, Reason>>,
     /// The variables that are being expanded, outermost first.
     expanding: Vec<String>,
     ranges_handled: usize,
@@ -36,29 +43,31 @@ impl<'a, S: Set> Lists<'a, S> {
         Self { variables, known: FxHashMap::default(), expanding: Vec::new(), ranges_handled: 0 }
     }
 
-    /// The set, which is not empty.
-    pub fn get(&mut self, text: &str) -> Result<Arc<S>, Reason> {
-        let set = self.known.get(text).cloned().unwrap_or_else(|| {
-            let set = self.list(text, 0);
-            self.known.insert(text.into(), set.clone());
-            set
+    /// The list, whose set is not empty.
+    pub fn get(&mut self, text: &str) -> Result<List<S>, Reason> {
+        let list = self.known.get(text).cloned().unwrap_or_else(|| {
+            let list = self.list(text, 0);
+            self.known.insert(text.into(), list.clone());
+            list
         })?;
-        match set.range_count() {
+        match list.set.range_count() {
             0 => Err(Reason::NeverMatches(format!("{} leaves no {}", quoted(text), S::NAME))),
-            _ => Ok(set),
+            _ => Ok(list),
         }
     }
 
     /// What the plain members cover, or everything if there is none, less the negated members.
-    fn list(&mut self, text: &str, depth: usize) -> Result<Arc<S>, Reason> {
+    fn list(&mut self, text: &str, depth: usize) -> Result<List<S>, Reason> {
         let (mut included, mut excluded) = (Vec::new(), Vec::new());
+        let mut negates = false;
         for member in split_outside_brackets(text, |character| character == ',') {
             let (negated, member) = negation(member.trim());
-            let set = self.member(member, depth)?;
+            let List { set, negates: within } = self.member(member, depth)?;
+            negates |= negated || within;
             if negated { excluded.push(set) } else { included.push(set) }
         }
         if let ([only], []) = (&included[..], &excluded[..]) {
-            return Ok(only.clone());
+            return Ok(List { set: only.clone(), negates });
         }
         let ranges: usize = included.iter().chain(&excluded).map(|set| set.range_count()).sum();
         if self.ranges_handled + ranges > RANGES {
@@ -66,10 +75,12 @@ impl<'a, S: Set> Lists<'a, S> {
         }
         self.ranges_handled += ranges;
         let all = if included.is_empty() { S::any() } else { S::union(&included) };
-        Ok(Arc::new(if excluded.is_empty() { all } else { all.without(&S::union(&excluded)) }))
+        let set = if excluded.is_empty() { all } else { all.without(&S::union(&excluded)) };
+        Ok(List { set: Arc::new(set), negates })
     }
 
-    fn member(&mut self, text: &str, depth: usize) -> Result<Arc<S>, Reason> {
+    fn member(&mut self, text: &str, depth: usize) -> Result<List<S>, Reason> {
+        let plain = |set| List { set: Arc::new(set), negates: false };
         if depth > NESTING {
             Err(Reason::Limit { what: "levels of nesting", limit: NESTING })
         } else if let Some(inner) = text.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
@@ -79,15 +90,15 @@ impl<'a, S: Set> Lists<'a, S> {
         } else if text.strip_prefix('$').is_some_and(is_name) {
             self.variable(text, depth + 1)
         } else if text.eq_ignore_ascii_case("any") {
-            Ok(Arc::new(S::any()))
+            Ok(plain(S::any()))
         } else {
-            S::single(text).map(Arc::new).map_err(Reason::invalid(S::NAME))
+            S::single(text).map(plain).map_err(Reason::invalid(S::NAME))
         }
     }
 
-    fn variable(&mut self, reference: &str, depth: usize) -> Result<Arc<S>, Reason> {
-        if let Some(Ok(set)) = self.known.get(reference) {
-            return Ok(set.clone());
+    fn variable(&mut self, reference: &str, depth: usize) -> Result<List<S>, Reason> {
+        if let Some(Ok(list)) = self.known.get(reference) {
+            return Ok(list.clone());
         }
         if let Some(start) = self.expanding.iter().position(|outer| outer == reference) {
             let circle = self.expanding[start..].join(" uses ");
@@ -98,10 +109,10 @@ impl<'a, S: Set> Lists<'a, S> {
         let value = self.variables.value(name);
         let value = value.ok_or_else(|| Reason::UndefinedVariable(name.into()))?;
         self.expanding.push(reference.into());
-        let set = self.list(value, depth);
+        let list = self.list(value, depth);
         self.expanding.pop();
-        self.known.insert(reference.into(), set.clone());
-        set
+        self.known.insert(reference.into(), list.clone());
+        list
     }
 }
 

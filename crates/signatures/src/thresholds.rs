@@ -99,7 +99,7 @@ fn suppression(text: &str, addresses: &mut Lists<AddressSet>) -> Result<Suppress
     let (track, ip) =
         if track.is_empty() && ip.is_empty() { ("by_either", "any") } else { (track, ip) };
     let (by_source, by_destination) = choice(track, SUPPRESSED_ENDS).map_err(&invalid)?;
-    let set = addresses.get(ip)?;
+    let set = addresses.get(ip)?.set;
     let end = |covered| if covered { set.clone() } else { Arc::default() };
     Ok(Suppression { gid, sid, sources: end(by_source), destinations: end(by_destination) })
 }

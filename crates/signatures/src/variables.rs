@@ -93,7 +93,7 @@ impl Variables {
 
     pub fn home_net(&self) -> AddressSet {
         let home = Lists::<AddressSet>::new(self).get("$HOME_NET");
-        home.map(std::sync::Arc::unwrap_or_clone).unwrap_or_default()
+        home.map(|list| AddressSet::clone(&list.set)).unwrap_or_default()
     }
 
     pub(crate) fn value(&self, name: &str) -> Option<&str> {

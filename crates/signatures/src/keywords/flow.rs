@@ -77,7 +77,6 @@ fn flow(draft: &mut Draft, value: &str) -> Parsed {
         *setting.get_or_insert(value) == value
     }
     let flow = &mut draft.signature.flow;
-    let mut stateless = false;
     for word in arguments(value) {
         let agrees = match choice(word, FLOW_WORDS)? {
             FlowWord::Direction(direction) => agrees(&mut flow.direction, direction),
@@ -85,11 +84,11 @@ fn flow(draft: &mut Draft, value: &str) -> Parsed {
             FlowWord::Stream(wanted) => agrees(&mut flow.stream, wanted),
             FlowWord::Defragmented(wanted) => agrees(&mut flow.defragmented, wanted),
             FlowWord::Stateless => {
-                stateless = true;
+                flow.stateless = true;
                 true
             }
         };
-        if !agrees || (stateless && flow.established.is_some()) {
+        if !agrees || (flow.stateless && flow.established.is_some()) {
             return Err(format!("{word} contradicts what the rule says before it"));
         }
     }

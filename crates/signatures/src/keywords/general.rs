@@ -71,7 +71,11 @@ fn target(draft: &mut Draft, value: &str) -> Parsed {
         ("dest_ip", Target::Destination),
         ("dst_ip", Target::Destination),
     ];
-    set_once(&mut draft.signature.target, choice(value, &ends)?)
+    let target = choice(value, &ends)?;
+    match draft.signature.target.replace(target) {
+        Some(earlier) if earlier != target => Err("a rule has only one target".into()),
+        _ => Ok(()),
+    }
 }
 
 pub fn no_alert(draft: &mut Draft) -> Parsed {

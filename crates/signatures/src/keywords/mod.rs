@@ -91,3 +91,14 @@ impl Keyword {
 fn no_value(value: &str) -> Parsed {
     if value.is_empty() { Ok(()) } else { Err(expected("no value", value)) }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_names_every_keyword() {
+        let manual = include_str!("../../../../docs/signatures.md");
+        let mut missing: Vec<_> = super::KEYWORDS.keys().collect();
+        missing.retain(|name| !manual.contains(&format!("`{name}`")));
+        assert!(missing.is_empty(), "{missing:?}");
+    }
+}

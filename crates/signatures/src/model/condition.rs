@@ -44,6 +44,8 @@ pub struct FlowConditions {
     /// Only as written: the buffers may [imply](super::Buffer::direction) one as well.
     pub direction: Option<Direction>,
     pub established: Option<bool>,
+    /// Sets no condition, but has a rule on addresses alone match every packet, not only the first.
+    pub stateless: bool,
     /// `true`: only the reassembled stream (`only_stream`, `tcp-stream`). `false`: only single
     /// packets (`no_stream`, `tcp-pkt`).
     pub stream: Option<bool>,

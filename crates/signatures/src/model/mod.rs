@@ -38,6 +38,8 @@ pub struct Signature {
     pub destination: Endpoint,
     /// `<>`: the endpoints also match the other way round.
     pub bidirectional: bool,
+    /// A `!` is in either list of addresses, or in a variable that it uses.
+    pub negates_addresses: bool,
 
     pub gid: u32,
     pub sid: u32,

@@ -36,6 +36,12 @@ fn actions_protocols_and_arrows() {
 }
 
 #[test]
+fn a_negated_address_is_noted_even_within_a_variable() {
+    assert!(header("alert ip any any -> [::1,$AIM_SERVERS] any").negates_addresses);
+    assert!(!header("alert ip $HOME_NET !80 -> any any").negates_addresses);
+}
+
+#[test]
 fn port_lists() {
     for (list, ranges) in [
         (":1023", &[(0, 1023)][..]),

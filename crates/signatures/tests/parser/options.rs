@@ -63,10 +63,12 @@ fn flows_and_streams() {
     let flow = FlowConditions {
         direction: Some(Direction::ToClient),
         established: Some(true),
+        stateless: false,
         stream: Some(true),
         defragmented: None,
     };
     assert_eq!(signature.flow, flow);
+    assert!(with("flow:stateless;").flow.stateless);
     let size = StreamSize { side: StreamSide::Client, size: between(9, u32::MAX.into()) };
     assert_eq!(signature.stream_sizes, [size]);
 }

@@ -69,6 +69,8 @@ fn operations_find_their_buffer() {
         (r#"file_data; content:"a"; content:"b"; http_header;"#, &[(FileData, 1), (HttpHeader, 1)]),
         (r#"http.uri; content:"a"; http.uri; content:"b";"#, &[(HttpUri, 2)]),
         (r#"dns.query; content:"a"; dns_query; content:"b";"#, &[(DnsQuery, 1), (DnsQuery, 1)]),
+        (r#"http.host; dotprefix; pcre:"/a/W";"#, &[(HttpHost, 1)]),
+        (r#"http.host; content:"a"; dotprefix; content:"b";"#, &[(HttpHost, 1), (HttpHost, 1)]),
         (r#"tls.subject:"CN=a";"#, &[(TlsCertificateSubject, 1)]),
         (r#"ja3_hash; content:"a"; ja3.string; content:"b";"#, &[(Ja3Hash, 1), (Ja3String, 1)]),
     ] {

@@ -75,7 +75,7 @@ fn bad_values() {
         ("byte_math:bytes 1,offset 0,oper /,rvalue 0,result a;", "byte_math", "zero"),
         ("bsize:5;", "bsize", "sticky buffer"),
         ("base64_data;", "base64_data", "follow base64_decode"),
-        (r#"http.uri; content:"a"; dotprefix;"#, "dotprefix", "directly follow"),
+        (r#"content:"a"; dotprefix;"#, "dotprefix", "directly follow"),
         (r#"http.uri; http.host; content:"a";"#, "http.uri", "nothing is looked for"),
         (r#"http.uri; content:"a"; tls.sni; content:"b";"#, "tls.sni", "only for tls"),
         ("dsize:5<>6;", "dsize", "no number fits"),
