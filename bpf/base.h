@@ -16,6 +16,15 @@
 #define PROCEED DROP_COUNT
 /* What the fast path returns for a packet that it leaves to the general one. */
 #define NOT_PLAIN (PROCEED + 1)
+/* A rule wants the packet in user space. */
+#define OFFLOAD (PROCEED + 2)
+/* User space has the packet: in a socket, or as a copy that stands in for it. */
+#define HELD_IN_SOCKET (PROCEED + 3)
+#define HELD_AS_COPY (PROCEED + 4)
+/* User space has given the packet back. It was counted when it first came. */
+#define RETURNED (PROCEED + 5)
+
+volatile struct switches switches;
 
 /*
  * The parser and the classifier are each compiled twice from one source. On the fast path this

@@ -59,7 +59,7 @@ static __always_inline __u16 pseudo_header_sum(const struct packet *packet)
 }
 
 struct summing {
-	struct xdp_md *ctx;
+	context *ctx;
 	__u64 sum;
 	__u32 offset;
 	__u32 end;
@@ -74,8 +74,7 @@ static long sum_chunk(__u32 index, struct summing *summing)
 
 	if (length > SUM_CHUNK_BYTES)
 		length = SUM_CHUNK_BYTES;
-	bpf_xdp_load_bytes(summing->ctx, offset, chunk,
-			   bounded(length - 1, SUM_CHUNK_BYTES - 1) + 1);
+	frame_load_bytes(summing->ctx, offset, chunk, bounded(length - 1, SUM_CHUNK_BYTES - 1) + 1);
 	for (int word = 0; word < SUM_CHUNK_BYTES / 4; word++)
 		sum += chunk[word];
 	summing->sum += sum;
@@ -83,7 +82,7 @@ static long sum_chunk(__u32 index, struct summing *summing)
 }
 
 /* The sum of the frame's bytes from `offset`, which is even, up to `end`. */
-__verified_alone int frame_sum(struct xdp_md *ctx, __u32 offset, __u32 end)
+__verified_alone int frame_sum(context *ctx, __u32 offset, __u32 end)
 {
 	struct summing summing = {.ctx = ctx, .offset = offset, .end = end};
 

@@ -70,7 +70,6 @@ static __always_inline void count_operators(struct counters *all, __u32 operator
 	}
 }
 
-/* `status` is PROCEED or the drop reason. */
 static __always_inline void count_packet(struct counters *all, const struct packet *packet,
 					 __u64 status, bool matched)
 {
@@ -82,6 +81,8 @@ static __always_inline void count_packet(struct counters *all, const struct pack
 	if (status < DROP_COUNT) {
 		all->drops[status]++;
 		outcome |= OUTCOME_DROPPED;
+	} else if (unlikely(status != PROCEED)) {
+		outcome |= OUTCOME_HELD;
 	}
 	if (packet->operators) {
 		outcome |= OUTCOME_MODIFIED;

@@ -24,8 +24,7 @@ static __always_inline bool is_vlan(__be16 ethertype)
 }
 
 /* Finds what the frame carries, and where that begins. */
-static __always_inline int parse_ethernet(struct xdp_md *ctx, struct packet *packet,
-					  __be16 *ethertype)
+static __always_inline int parse_ethernet(context *ctx, struct packet *packet, __be16 *ethertype)
 {
 	__be16 spare_type;
 	const __be16 *type = frame_peek(ctx, GENERAL_PATH, ETHERTYPE_OFFSET, &spare_type);

@@ -3,11 +3,24 @@
 
 #include "base.h"
 
+/* The parsers serve XDP, and the tc hook that sees what the host sends. */
+#ifdef AT_TC
+typedef struct __sk_buff context;
+#define frame_size(ctx) ((ctx)->len)
+#define frame_load_bytes bpf_skb_load_bytes
+#define frame_store_bytes(ctx, offset, from, size) bpf_skb_store_bytes(ctx, offset, from, size, 0)
+#else
+typedef struct xdp_md context;
+#define frame_size bpf_xdp_get_buff_len
+#define frame_load_bytes bpf_xdp_load_bytes
+#define frame_store_bytes bpf_xdp_store_bytes
+#endif
+
 /* Further into a frame, the verifier allows no direct access. */
 #define MAX_DIRECT_OFFSET 0x7fff
 
 /* `size` bytes at `offset`, or NULL if they are not all in the frame's first buffer. */
-static __always_inline void *frame_direct(struct xdp_md *ctx, __u32 offset, const __u32 size)
+static __always_inline void *frame_direct(context *ctx, __u32 offset, const __u32 size)
 {
 	void *start = (void *)(long)ctx->data;
 
@@ -21,14 +34,14 @@ static __always_inline void *frame_direct(struct xdp_md *ctx, __u32 offset, cons
 	return start;
 }
 
-static __always_inline const void *frame_peek_bytes(struct xdp_md *ctx, const enum code_path path,
+static __always_inline const void *frame_peek_bytes(context *ctx, const enum code_path path,
 						    __u32 offset, void *spare, const __u32 size)
 {
 	const void *direct = frame_direct(ctx, offset, size);
 
 	if (likely(direct) || path == FAST_PATH)
 		return direct;
-	return bpf_xdp_load_bytes(ctx, offset, spare, size) ? NULL : spare;
+	return frame_load_bytes(ctx, offset, spare, size) ? NULL : spare;
 }
 
 /* The header at `offset`: in place, or on the general path copied to `*spare`; or else NULL. */
@@ -40,7 +53,7 @@ static __always_inline const void *frame_peek_bytes(struct xdp_md *ctx, const en
 	({                                                                              \
 		const typeof(*(to)) *direct = frame_direct(ctx, offset, sizeof(*(to))); \
 		likely(direct) ? (*(to) = *direct, true)                                \
-			       : !bpf_xdp_load_bytes(ctx, offset, to, sizeof(*(to)));   \
+			       : !frame_load_bytes(ctx, offset, to, sizeof(*(to)));     \
 	})
 
 /* Copies `*from` into the frame, at an offset that the caller knows to be inside it. */
@@ -50,10 +63,10 @@ static __always_inline const void *frame_peek_bytes(struct xdp_md *ctx, const en
 		if (likely(direct))                                                   \
 			*direct = *(from);                                            \
 		else                                                                  \
-			bpf_xdp_store_bytes(ctx, offset, from, sizeof(*(from)));      \
+			frame_store_bytes(ctx, offset, from, sizeof(*(from)));        \
 	})
 
-static __always_inline void frame_store16(struct xdp_md *ctx, __u32 offset, __u16 value)
+static __always_inline void frame_store16(context *ctx, __u32 offset, __u16 value)
 {
 	__be16 word = bpf_htons(value);
 

@@ -13,7 +13,7 @@ struct icmp_header {
 	__be32 rest;
 };
 
-static __always_inline int parse_icmp(struct xdp_md *ctx, struct packet *packet)
+static __always_inline int parse_icmp(context *ctx, struct packet *packet)
 {
 	struct icmp_header spare;
 	const struct icmp_header *icmp = transport_peek(ctx, GENERAL_PATH, packet, &spare);

@@ -4,6 +4,7 @@
 #include "ip.h"
 
 #define IPV4_WITHOUT_OPTIONS 0x45
+#define IPV4_RESERVED_FLAG 0x8000
 #define IPV4_MORE_FRAGMENTS 0x2000
 #define IPV4_FRAGMENT_OFFSET 0x1fff
 
@@ -25,7 +26,7 @@ static __always_inline bool is_fragment(const struct ipv4_header *ip)
 	return ip->fragment & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET);
 }
 
-static __always_inline int parse_ipv4(struct xdp_md *ctx, const enum code_path path,
+static __always_inline int parse_ipv4(context *ctx, const enum code_path path,
 				      struct packet *packet)
 {
 	struct ipv4_header spare;

@@ -32,7 +32,7 @@ static __always_inline bool is_extension(__u8 protocol)
 }
 
 /* Steps over the extension header that the key names as the protocol. */
-__verified_alone int skip_extension(struct xdp_md *ctx, struct packet *packet)
+__verified_alone int skip_extension(context *ctx, struct packet *packet)
 {
 	struct ipv6_extension spare;
 	const struct ipv6_extension *header;
@@ -65,7 +65,7 @@ __verified_alone int skip_extension(struct xdp_md *ctx, struct packet *packet)
 	return PROCEED;
 }
 
-static __always_inline int skip_extensions(struct xdp_md *ctx, struct packet *packet)
+static __always_inline int skip_extensions(context *ctx, struct packet *packet)
 {
 	/* Linux 6.1 refuses the way that clang 14 lays this out as a loop. */
 #pragma unroll
@@ -85,7 +85,7 @@ static __always_inline int skip_extensions(struct xdp_md *ctx, struct packet *pa
 	return DROP_TOO_MANY_EXTENSION_HEADERS;
 }
 
-static __always_inline int parse_ipv6(struct xdp_md *ctx, const enum code_path path,
+static __always_inline int parse_ipv6(context *ctx, const enum code_path path,
 				      struct packet *packet)
 {
 	struct ipv6_header spare;

@@ -1,10 +1,8 @@
 /* Times a sample of the packets. */
 #pragma once
 
+#include "clock.h"
 #include "packet.h"
-
-/* A packet is timed when its CPU's phase is below this: 0 for none, 2^32 for all. */
-volatile __u64 sampling_threshold;
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -17,16 +15,11 @@ struct {
 /* Too large for the stack. */
 static const struct histogram no_samples;
 
-static __always_inline __u64 now(void)
-{
-	return bpf_ktime_get_ns();
-}
-
 /* The start is kept in the map: in a register it would make the verifier check everything twice. */
 static __always_inline void maybe_start_timing(struct counters *all)
 {
 	all->sampling_phase += SAMPLING_STRIDE;
-	if (unlikely((__u32)all->sampling_phase < sampling_threshold))
+	if (unlikely((__u32)all->sampling_phase < switches.sampling_threshold))
 		all->timing_since = now();
 }
 

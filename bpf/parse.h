@@ -10,7 +10,7 @@
 #include "tcp.h"
 #include "udp.h"
 
-static __always_inline int parse_transport(struct xdp_md *ctx, struct packet *packet)
+static __always_inline int parse_transport(context *ctx, struct packet *packet)
 {
 	__u8 protocol = key_get(packet, FIELD_PROTOCOL);
 	bool has_header = !packet->later_fragment;
@@ -34,7 +34,7 @@ static __always_inline int parse_transport(struct xdp_md *ctx, struct packet *pa
 	return PROCEED;
 }
 
-static __always_inline int parse_frame(struct xdp_md *ctx, struct packet *packet)
+static __always_inline int parse_frame(context *ctx, struct packet *packet)
 {
 	__be16 ethertype;
 	int status;
@@ -58,13 +58,13 @@ static __always_inline int parse_frame(struct xdp_md *ctx, struct packet *packet
 	return PROCEED;
 }
 
-__verified_alone int parse_any(struct xdp_md *ctx, struct packet *packet, __u32 interface)
+__verified_alone int parse_any(context *ctx, struct packet *packet, __u32 interface)
 {
 	int status;
 
 	if (!packet)
 		return DROP_INTERNAL_ERROR;
-	packet->frame_length = bpf_xdp_get_buff_len(ctx);
+	packet->frame_length = frame_size(ctx);
 	key_set(packet, FIELD_INTERFACE, interface);
 	status = parse_frame(ctx, packet);
 	packet->essential |= is_essential(packet);
@@ -72,9 +72,8 @@ __verified_alone int parse_any(struct xdp_md *ctx, struct packet *packet, __u32 
 }
 
 /* Parses a frame that is known to be of this kind, so that no other kind's code is left in it. */
-static __always_inline bool parse_plain_as(struct xdp_md *ctx, struct packet *packet,
-					   __u32 interface, const bool ipv6,
-					   const enum protocol_class class)
+static __always_inline bool parse_plain_as(context *ctx, struct packet *packet, __u32 interface,
+					   const bool ipv6, const enum protocol_class class)
 {
 	struct packet plain = {
 		.frame_length = ctx->data_end - ctx->data,
@@ -96,7 +95,7 @@ static __always_inline bool parse_plain_as(struct xdp_md *ctx, struct packet *pa
  * Parses untagged, unfragmented TCP or UDP with no IP options or extension headers, all in the
  * frame's first buffer. Returns false for anything else, the malformed and the essential included.
  */
-static __always_inline bool parse_plain(struct xdp_md *ctx, struct packet *packet, __u32 interface)
+static __always_inline bool parse_plain(context *ctx, struct packet *packet, __u32 interface)
 {
 	const struct {
 		__u16 addresses[6];

@@ -25,16 +25,17 @@ static __always_inline int decide_early(const struct header *header, const struc
 	return NOT_PLAIN;
 }
 
-/* Returns PROCEED or a drop reason, and leaves the rule that decided in `*walk`. */
+/* Returns PROCEED, OFFLOAD or a drop reason, and leaves the rule that decided in `*walk`. */
 static __always_inline int enforce(struct xdp_md *ctx, const struct page *first,
 				   struct packet *packet, struct walk *walk)
 {
 	const struct header *header = header_of(first);
+	const struct normalization *action;
 	const struct page *page;
+	int status;
 
 	if (header->scrub.operators) {
-		int status = normalize(ctx, packet, &header->scrub, true);
-
+		status = normalize(ctx, packet, &header->scrub, true);
 		if (unlikely(status != PROCEED))
 			return status;
 	}
@@ -50,6 +51,9 @@ static __always_inline int enforce(struct xdp_md *ctx, const struct page *first,
 	if (walk->action == ACTION_DROP)
 		return walk->rank == NO_RANK ? DROP_DEFAULT_ACTION : DROP_RULE;
 	page = page_of(first, walk->action);
-	return likely(page) ? normalize(ctx, packet, line_at(page, walk->action), false)
-			    : DROP_INTERNAL_ERROR;
+	if (unlikely(!page))
+		return DROP_INTERNAL_ERROR;
+	action = line_at(page, walk->action);
+	status = normalize(ctx, packet, action, false);
+	return unlikely(action->offload) && status == PROCEED ? OFFLOAD : status;
 }

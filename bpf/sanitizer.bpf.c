@@ -5,6 +5,9 @@
 #include "latency.h"
 #include "parse.h"
 #include "policy.h"
+#include "returned.h"
+#include "sent.h"
+#include "steer.h"
 
 static __always_inline int decide(struct xdp_md *ctx, struct packet *packet, struct walk *walk)
 {
@@ -15,6 +18,8 @@ static __always_inline int decide(struct xdp_md *ctx, struct packet *packet, str
 		int status;
 
 		*packet = (struct packet){};
+		if (unlikely(unwrap_returned(ctx)))
+			return RETURNED;
 		status = parse_any(ctx, packet, interface);
 		if (status != PROCEED)
 			return status;
@@ -38,6 +43,15 @@ int sanitizer(struct xdp_md *ctx)
 		return XDP_DROP;
 	maybe_start_timing(all);
 	status = decide(ctx, &packet, &walk);
+	if (unlikely(status > PROCEED)) {
+		if (status == RETURNED) {
+			all->timing_since = 0;
+			return XDP_PASS;
+		}
+		status = steer(ctx, &packet, true);
+	} else if (unlikely(switches.inspecting) && status == PROCEED) {
+		status = steer(ctx, &packet, false);
+	}
 
 	matched = walk.rank != NO_RANK;
 	if (matched)
@@ -45,7 +59,17 @@ int sanitizer(struct xdp_md *ctx)
 	count_packet(all, &packet, status, matched);
 	finish_timing(all, &packet, matched, walk.counter);
 	report_to_bench(&packet, status, walk.rank);
-	return status == PROCEED ? XDP_PASS : XDP_DROP;
+	if (status == PROCEED)
+		return XDP_PASS;
+	return unlikely(status == HELD_IN_SOCKET) ? XDP_REDIRECT : XDP_DROP;
+}
+
+/* Stands in for the tc hook on a bench, where a tc test run would refuse long frames. */
+SEC("xdp.frags")
+int sent_on_bench(struct xdp_md *ctx)
+{
+	watch_sent(ctx, receiving_interface(ctx));
+	return XDP_PASS;
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

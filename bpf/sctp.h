@@ -9,7 +9,7 @@ struct sctp_header {
 	__be32 checksum;
 };
 
-static __always_inline int parse_sctp(struct xdp_md *ctx, struct packet *packet)
+static __always_inline int parse_sctp(context *ctx, struct packet *packet)
 {
 	struct sctp_header spare;
 	const struct sctp_header *sctp = transport_peek(ctx, GENERAL_PATH, packet, &spare);

@@ -29,8 +29,7 @@ static __always_inline __u32 tcp_header_length(__u16 control)
 	return (control >> 12) * 4;
 }
 
-static __always_inline int parse_tcp(struct xdp_md *ctx, const enum code_path path,
-				     struct packet *packet)
+static __always_inline int parse_tcp(context *ctx, const enum code_path path, struct packet *packet)
 {
 	struct tcp_header spare;
 	const struct tcp_header *tcp = transport_peek(ctx, path, packet, &spare);

@@ -10,8 +10,7 @@ struct udp_header {
 	__be16 checksum;
 };
 
-static __always_inline int parse_udp(struct xdp_md *ctx, const enum code_path path,
-				     struct packet *packet)
+static __always_inline int parse_udp(context *ctx, const enum code_path path, struct packet *packet)
 {
 	struct udp_header spare;
 	const struct udp_header *udp = transport_peek(ctx, path, packet, &spare);

@@ -28,21 +28,35 @@ enum bpf_map_type {
 	BPF_MAP_TYPE_PROG_ARRAY = 3,
 	BPF_MAP_TYPE_PERCPU_ARRAY = 6,
 	BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
+	BPF_MAP_TYPE_XSKMAP = 17,
+	BPF_MAP_TYPE_RINGBUF = 27,
 };
 
 enum {
 	BPF_F_NO_PREALLOC = 1 << 0,
 	BPF_F_MMAPABLE = 1 << 10,
+	BPF_F_INNER_MAP = 1 << 12,
 };
 
 enum {
 	BPF_NOEXIST = 1
 };
 
+enum {
+	BPF_F_INGRESS = 1
+};
+
 enum xdp_action {
 	XDP_ABORTED = 0,
 	XDP_DROP = 1,
 	XDP_PASS = 2,
+	XDP_TX = 3,
+	XDP_REDIRECT = 4,
+};
+
+enum {
+	TC_ACT_UNSPEC = -1,
+	TC_ACT_SHOT = 2,
 };
 
 struct xdp_md {
@@ -52,4 +66,14 @@ struct xdp_md {
 	__u32 ingress_ifindex;
 	__u32 rx_queue_index;
 	__u32 egress_ifindex;
+};
+
+struct __sk_buff {
+	__u32 len;
+	__u32 before_interfaces[8];
+	__u32 ingress_ifindex;
+	__u32 ifindex;
+	__u32 before_data[8];
+	__u32 data;
+	__u32 data_end;
 };

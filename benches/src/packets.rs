@@ -63,7 +63,7 @@ pub fn sampling(driver: &Driver) -> Result<()> {
     let policy = workloads::reference()?;
     let at = |one_in| {
         let (dataplane, _) = enforcing(&Ruleset::new([&policy]))?;
-        dataplane.set_sampling(one_in)?;
+        dataplane.set_sampling(one_in);
         anyhow::Ok(dataplane)
     };
     let instances = [at(0)?, at(DEFAULT_SAMPLING)?, at(1)?];

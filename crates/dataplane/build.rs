@@ -1,4 +1,4 @@
-//! Compiles the kernel program, and embeds it in a skeleton.
+//! Compiles the kernel programs, and embeds them in skeletons.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -15,14 +15,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Left to merge the ends of the fast path's branches, clang passes their values on the stack.
     let keep_branches_apart = ["-mllvm", "-simplifycfg-sink-common=false"];
     let include = format!("-I{}", out.display());
-    libbpf_cargo::SkeletonBuilder::new()
-        .source(format!("{SOURCES}/sanitizer.bpf.c"))
+    for object in ["sanitizer", "traffic_control"] {
+        libbpf_cargo::SkeletonBuilder::new()
+        .source(format!("{SOURCES}/{object}.bpf.c"))
         .clang(env::var("CLANG").unwrap_or("clang".into()))
         .clang_args(["-mcpu=v3", "-Wall", &include].into_iter().chain(keep_branches_apart))
-        .build_and_generate(out.join("sanitizer.skel.rs"))
+        .build_and_generate(out.join(format!("{object}.skel.rs")))
         .map_err(|error| {
             eprintln!("{error:#}");
             "cannot compile the kernel program; it needs clang 14 or later, as `clang` or in $CLANG"
         })?;
+    }
     Ok(())
 }

@@ -2,7 +2,15 @@
 
 use sanitizer_dataplane::Bench;
 use sanitizer_policy::interpreter::{Outcome, interpret};
-use sanitizer_policy::{Host, Policy, Ruleset, json};
+use sanitizer_policy::{DropReason, Host, Policy, Ruleset, json};
+
+/// The reasons that no policy and frame alone lead to.
+pub const NOT_BY_POLICY: [DropReason; 4] = [
+    DropReason::Mirror,
+    DropReason::OffloadUnavailable,
+    DropReason::OffloadFull,
+    DropReason::InternalError,
+];
 
 /// A private instance of the kernel program, whose every answer is checked against the interpreter.
 pub struct Kernel {
@@ -56,10 +64,10 @@ impl Kernel {
         let expected = interpret(&self.ruleset, &self.host, interface, frame);
         let start =
             |frame: &[u8]| format!("{} bytes {:02x?}", frame.len(), &frame[..frame.len().min(200)]);
-        let describe = |Outcome { verdict, rule, operators }: &Outcome| {
+        let describe = |Outcome { verdict, rule, operators, offloaded }: &Outcome| {
             let rule = rule.map(|rank| json::write_rule(&self.ruleset.rules[rank].rule));
             format!(
-                "{:?} {operators:?} {}",
+                "{:?} {operators:?} offloaded: {offloaded} {}",
                 verdict.as_deref().map(start),
                 rule.unwrap_or_default()
             )

@@ -1,6 +1,7 @@
 //! What Sanitizer's tests and benchmarks share: packets, policies, test data and test hosts.
 
 pub mod classbench;
+pub mod conversation;
 pub mod daemon;
 pub mod data;
 pub mod hosts;
@@ -8,3 +9,4 @@ pub mod kernel;
 pub mod packet;
 pub mod program;
 pub mod random;
+pub mod replay;

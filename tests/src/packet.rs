@@ -37,6 +37,7 @@ pub struct Packet {
     pub protocol: u8,
     /// For ICMP, the type and the code.
     pub ports: (u16, u16),
+    pub sequence: u32,
     pub acknowledgment: u32,
     /// The TCP flags and reserved bits.
     pub flags: u16,
@@ -64,6 +65,7 @@ impl Packet {
             fragment: None,
             protocol,
             ports: (40_000, 80),
+            sequence: 1000,
             acknowledgment: 2000,
             flags: ACK,
             window: 8192,
@@ -153,7 +155,7 @@ impl Packet {
             TCP => {
                 let options = whole_words(&self.options);
                 let control = (5 + options.len() as u16 / 4) << 12 | self.flags;
-                let numbers = [1000, self.acknowledgment].map(u32::to_be_bytes).concat();
+                let numbers = [self.sequence, self.acknowledgment].map(u32::to_be_bytes).concat();
                 let rest = [control, self.window, 0, self.urgent].map(u16::to_be_bytes).concat();
                 ([ports, numbers, rest, options].concat(), Some(16))
             }

@@ -1,6 +1,7 @@
 //! What each CPU counts.
 
 use crate::limits::MAX_RULES;
+use crate::steering::Interest;
 use crate::{DropReason, Named, Operator, ProtocolClass};
 
 shared_constants! {
@@ -10,8 +11,10 @@ shared_constants! {
     OUTCOME_MODIFIED: usize = 2;
     /// In an outcome: the packet was dropped.
     OUTCOME_DROPPED: usize = 4;
+    /// In an outcome: the packet was handed to user space, and neither passed nor dropped.
+    OUTCOME_HELD: usize = 8;
     /// Combinations of the outcome bits.
-    OUTCOMES: usize = 8;
+    OUTCOMES: usize = 16;
 
     /// A de Bruijn sequence: times any one bit, it has a different number at the top. BPF has no
     /// instruction that finds a bit's position.
@@ -67,6 +70,12 @@ shared_struct! {
         operators: [u64; OPERATOR_SLOTS],
         /// Segments that operators left alone because they are signed.
         signed_segments: u64,
+        /// The packets that the IDS's kernel stage has seen, received or sent.
+        interests: [u64; Interest::ALL.len()],
+        /// Packets of interest that could not be sent up.
+        uninspected: u64,
+        /// Offloaded packets that could not be sent up, and passed.
+        offload_bypassed: u64,
         /// Advances with each packet, and decides which are timed.
         sampling_phase: u64,
         /// When the packet in hand came, if it is being timed.

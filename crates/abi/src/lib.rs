@@ -8,10 +8,13 @@ mod declare;
 
 pub mod bench;
 pub mod counters;
+pub mod flows;
 pub mod key;
 pub mod latency;
 pub mod limits;
 mod names;
+pub mod prefilter;
+pub mod steering;
 pub mod tables;
 
 pub use declare::{Named, Shared};
@@ -23,6 +26,7 @@ pub fn counters_layout() -> String {
         DropReason::c_enum(),
         Operator::c_enum(),
         ProtocolClass::c_enum(),
+        steering::Interest::c_enum(),
         counters::c_constants(),
         counters::Tally::c_definition(),
         counters::Counters::c_definition(),
@@ -49,6 +53,23 @@ pub fn c_header() -> String {
         tables::Ipv6Tail::c_definition(),
         tables::Term::c_definition(),
         tables::Span::c_definition(),
+        prefilter::c_constants(),
+        prefilter::Prefilter::c_definition(),
+        prefilter::Scope::c_definition(),
+        prefilter::Candidate::c_definition(),
+        prefilter::Pattern::c_definition(),
+        flows::c_constants(),
+        flows::FlowKey::c_definition(),
+        flows::Progress::c_definition(),
+        flows::Watch::c_definition(),
+        flows::Flow::c_definition(),
+        flows::FlowBucket::c_definition(),
+        steering::c_constants(),
+        steering::Placement::c_enum(),
+        steering::Switches::c_definition(),
+        steering::Port::c_definition(),
+        steering::Lane::c_definition(),
+        steering::Hint::c_definition(),
         bench::Bench::c_definition(),
     ];
     sections.join("\n")

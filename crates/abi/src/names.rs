@@ -45,6 +45,12 @@ named_enum! {
         InvalidTcpFlags = "invalid_tcp_flags",
         /// `strip_syn_data` met a SYN that is a fragment, or too long to sum.
         UnstrippableSyn = "unstrippable_syn",
+        /// The interface is a mirror, and the IDS has no use for the packet or no room.
+        Mirror = "mirror",
+        /// The packet had to wait for user space, and its queue has no socket.
+        OffloadUnavailable = "offload_unavailable",
+        /// The packet had to wait for user space, which has no room for it.
+        OffloadFull = "offload_full",
         /// The kernel refused an operation that cannot fail on sound tables.
         InternalError = "internal_error",
     }

@@ -56,7 +56,8 @@ shared_struct! {
         window_min: u16,
         window_max: u16,
         window_value: u16,
-        padding: u16,
+        /// Not 0 if the packet then goes to user space.
+        offload: u16,
     }
 }
 

@@ -66,8 +66,11 @@ impl Tables {
         let mut links = FxHashMap::default();
         let mut actions = Vec::with_capacity(ruleset.rules.len());
         for owned in &ruleset.rules {
-            let normalization = normalization(&owned.rule.normalization);
-            actions.push(if normalization.operators == 0 {
+            let normalization = tables::Normalization {
+                offload: (owned.rule.action == Action::OffloadAfXdp).into(),
+                ..normalization(&owned.rule.normalization)
+            };
+            actions.push(if normalization.operators == 0 && normalization.offload == 0 {
                 action(owned.rule.action == Action::Drop)
             } else if let Some(&link) = links.get(&normalization) {
                 link

@@ -2,7 +2,7 @@
 //!
 //! Each rule becomes *regions* of the key space (`region`), each region one or more *entries* that
 //! a single step can test (`entry`), the entries a graph of hash and test steps (`graph`), and the
-//! graph bytes (`layout`).
+//! graph bytes (`layout`). Signatures have tables of their own ([`prefilter`]).
 //!
 //! This crate does no I/O. It is internal to Sanitizer and may change in any release.
 
@@ -12,6 +12,7 @@ mod graph;
 mod layout;
 mod mask;
 mod piece;
+pub mod prefilter;
 mod region;
 mod shadow;
 mod values;

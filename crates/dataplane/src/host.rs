@@ -6,7 +6,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::libc::{
-    ARPHRD_ETHER, ARPHRD_LOOPBACK, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR, RTMGRP_LINK,
+    ARPHRD_ETHER, ARPHRD_LOOPBACK, IFNAMSIZ, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR, RTMGRP_LINK,
+    c_ulong, ifreq,
 };
 use nix::sys::socket::{
     self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
@@ -22,6 +23,45 @@ pub struct Interface {
     pub index: u32,
     /// Whether its frames begin with an Ethernet header.
     pub is_ethernet: bool,
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Interface {
+    /// Its receive queues. A driver that does not say has one.
+    pub fn queues(&self) -> u32 {
+        const GET_CHANNELS: u32 = 0x3c;
+        const RECEIVE_ONLY: usize = 5;
+        const COMBINED: usize = 8;
+
+        let mut channels = [GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
+        let mut request = request_about(&self.name);
+        request.ifr_ifru.ifru_data = channels.as_mut_ptr().cast();
+        // SAFETY: the request points to a `struct ethtool_channels`, which outlives the call.
+        _ = unsafe { control(nix::libc::SIOCETHTOOL, &mut request) };
+        (channels[RECEIVE_ONLY] + channels[COMBINED]).max(1)
+    }
+}
+
+/// An empty request that names an interface.
+pub(crate) fn request_about(name: &str) -> ifreq {
+    // SAFETY: all zeros is a valid request.
+    let mut request: ifreq = unsafe { std::mem::zeroed() };
+    for (place, byte) in request.ifr_name[..IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
+        *place = byte as _;
+    }
+    request
+}
+
+/// Asks or tells the kernel something about an interface.
+///
+/// # Safety
+/// Whatever the command takes for a pointer in `request` is a valid one.
+pub(crate) unsafe fn control(command: c_ulong, request: &mut ifreq) -> nix::Result<()> {
+    let any =
+        socket::socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
+    // SAFETY: the request outlives the call, and the rest is as the caller says.
+    Errno::result(unsafe { nix::libc::ioctl(any.as_raw_fd(), command as _, &raw mut *request) })
+        .map(drop)
 }
 
 /// The namespace at one time.
@@ -35,9 +75,10 @@ impl Snapshot {
         let mut snapshot = Self { interfaces: BTreeMap::new(), addresses: Vec::new() };
         for link in &nix::net::if_::if_nameindex().doing("list the interfaces")? {
             let name = link.name().to_string_lossy().into_owned();
-            snapshot
-                .interfaces
-                .insert(name.clone(), Interface { name, index: link.index(), is_ethernet: false });
+            snapshot.interfaces.insert(
+                name.clone(),
+                Interface { name, index: link.index(), is_ethernet: false, addresses: Vec::new() },
+            );
         }
         for entry in nix::ifaddrs::getifaddrs().doing("list the addresses")? {
             let Some(address) = entry.address else { continue };
@@ -46,8 +87,14 @@ impl Snapshot {
             {
                 interface.is_ethernet = matches!(link.hatype(), ARPHRD_ETHER | ARPHRD_LOOPBACK);
             }
-            snapshot.addresses.extend(address.as_sockaddr_in().map(|v4| IpAddr::V4(v4.ip())));
-            snapshot.addresses.extend(address.as_sockaddr_in6().map(|v6| IpAddr::V6(v6.ip())));
+            let v4 = address.as_sockaddr_in().map(|v4| IpAddr::V4(v4.ip()));
+            let address = v4.or(address.as_sockaddr_in6().map(|v6| IpAddr::V6(v6.ip())));
+            snapshot.addresses.extend(address);
+            // An address with a label is listed under that: `eth0:1`.
+            let name = entry.interface_name.split(':').next().unwrap_or_default();
+            if let Some(interface) = snapshot.interfaces.get_mut(name) {
+                interface.addresses.extend(address);
+            }
         }
         snapshot.addresses.sort_unstable();
         Ok(snapshot)

@@ -1,8 +1,12 @@
 //! The sampled latency histograms.
 
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::Relaxed;
+
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use rustc_hash::FxHashMap;
 use sanitizer_abi::latency::{FIRST_CLASS_HISTOGRAM, Histogram};
+use sanitizer_abi::steering::Switches;
 use sanitizer_abi::{Named, ProtocolClass, Shared};
 
 use crate::Dataplane;
@@ -37,12 +41,12 @@ pub fn forget(map: &MapHandle, counter: u32) {
 
 impl Dataplane {
     /// Times one packet in this many; with 0, none.
-    pub fn set_sampling(&self, one_in: u32) -> Result<(), Error> {
+    pub fn set_sampling(&self, one_in: u32) {
         let threshold = (1u64 << 32).checked_div(one_in.into()).unwrap_or(0);
-        self.program
-            .variables
-            .update(&0u32.to_ne_bytes(), &threshold.to_bytes(), MapFlags::ANY)
-            .doing("set the sampling rate")
+        self.steering()
+            .switches
+            .word(offset_of!(Switches, sampling_threshold))
+            .store(threshold, Relaxed);
     }
 
     pub fn protocol_latency(&self, class: ProtocolClass) -> Result<Histogram, Error> {

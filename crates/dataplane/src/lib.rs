@@ -8,6 +8,7 @@
 mod attach;
 mod bench;
 mod error;
+mod flows;
 pub mod heap;
 pub mod host;
 mod latency;
@@ -16,24 +17,36 @@ mod mapped;
 mod pages;
 mod pins;
 mod program;
+mod ring;
 mod rule_counters;
+mod socket;
 mod stats;
+mod steering;
+mod tap;
+mod traffic_control;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use sanitizer_compiler::Tables;
 use sanitizer_policy::Ruleset;
 
 pub use attach::{Attachment, Mode};
-pub use bench::{Bench, MAX_BENCH_FRAME};
+pub use bench::{Arrival, Bench, MAX_BENCH_FRAME};
 pub use error::Error;
+pub use flows::{DEFAULT_MAX_FLOWS, Flow, Flows};
 pub use latency::DEFAULT_SAMPLING;
 pub use pages::Generation;
 pub use pins::Pins;
+pub use ring::Ring;
 pub use sanitizer_abi::counters::Tally;
 pub use sanitizer_abi::latency::Histogram;
+pub use socket::{Socket, SocketDrops, SocketMeter, SocketOptions};
 pub use stats::{Stats, Verdicts};
+pub use steering::{PrefilterTables, Steering};
+pub use tap::Tap;
+pub use traffic_control::Hook;
 
 use error::Doing;
 use pages::Pages;
@@ -86,7 +99,7 @@ impl Dataplane {
             program,
             pins: None,
         };
-        dataplane.set_sampling(DEFAULT_SAMPLING)?;
+        dataplane.set_sampling(DEFAULT_SAMPLING);
         Ok(dataplane)
     }
 
@@ -110,6 +123,11 @@ impl Dataplane {
     /// What each rule of the generation in force has matched, by rank.
     pub fn rule_stats(&self) -> Vec<Tally> {
         self.rule_counters.read()
+    }
+
+    /// What decides which packets go to user space, and takes them there.
+    pub fn steering(&self) -> &Arc<Steering> {
+        &self.program.steering
     }
 
     /// The XDP program.

@@ -1,4 +1,4 @@
-//! XDP links. libbpf-rs can neither choose their mode nor tell their interface.
+//! XDP and tcx links. libbpf-rs can neither choose their mode nor tell their interface.
 
 use std::ffi::CString;
 use std::io;
@@ -23,23 +23,26 @@ pub struct Ends {
 
 impl Link {
     pub fn create(program: BorrowedFd, interface: u32, mode: Mode) -> io::Result<Self> {
+        let flags =
+            if mode == Mode::Native { sys::XDP_FLAGS_DRV_MODE } else { sys::XDP_FLAGS_SKB_MODE };
+        Self::create_at(sys::BPF_XDP, flags, program, interface)
+    }
+
+    /// A link at any kind of hook.
+    pub fn create_at(
+        hook: u32,
+        flags: u32,
+        program: BorrowedFd,
+        interface: u32,
+    ) -> io::Result<Self> {
         let options = sys::bpf_link_create_opts {
             sz: size_of::<sys::bpf_link_create_opts>() as _,
-            flags: if mode == Mode::Native {
-                sys::XDP_FLAGS_DRV_MODE
-            } else {
-                sys::XDP_FLAGS_SKB_MODE
-            },
+            flags,
             ..Default::default()
         };
         // SAFETY: the options outlive the call, and the descriptor that it returns is new.
         unsafe {
-            Self::own(sys::bpf_link_create(
-                program.as_raw_fd(),
-                interface as i32,
-                sys::BPF_XDP,
-                &options,
-            ))
+            Self::own(sys::bpf_link_create(program.as_raw_fd(), interface as i32, hook, &options))
         }
     }
 

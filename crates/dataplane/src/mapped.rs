@@ -1,6 +1,8 @@
 //! Array maps that user space reads and writes as memory.
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use libbpf_rs::libbpf_sys::{BPF_F_MMAPABLE, bpf_map_create_opts};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
@@ -11,9 +13,19 @@ use crate::error::{Doing, Error};
 
 /// Creates an array that can be mapped.
 pub fn create(name: &str, value_bytes: usize, entries: usize) -> Result<MapHandle, Error> {
+    create_with(0, name, value_bytes, entries)
+}
+
+/// Likewise, with further flags.
+pub fn create_with(
+    flags: u32,
+    name: &str,
+    value_bytes: usize,
+    entries: usize,
+) -> Result<MapHandle, Error> {
     let options = bpf_map_create_opts {
         sz: size_of::<bpf_map_create_opts>() as _,
-        map_flags: BPF_F_MMAPABLE,
+        map_flags: BPF_F_MMAPABLE | flags,
         ..Default::default()
     };
     let key_bytes = size_of::<u32>() as u32;
@@ -34,6 +46,47 @@ pub fn map(array: &MapHandle, bytes: usize) -> Result<MmapRaw, Error> {
         .len(bytes)
         .map_raw(array.as_fd().as_raw_fd())
         .doing("map a table into memory")
+}
+
+/// An array that the kernel uses at the same time.
+pub struct Memory(MmapRaw);
+
+impl Memory {
+    pub fn of(array: &MapHandle) -> Result<Self, Error> {
+        map(array, array.value_size() as usize * array.max_entries() as usize).map(Self)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: the place is in the mapping and aligned, and is only ever accessed atomically.
+        unsafe { AtomicU64::from_ptr(self.place(offset)) }
+    }
+
+    pub fn half_word(&self, offset: usize) -> &AtomicU32 {
+        // SAFETY: as above.
+        unsafe { AtomicU32::from_ptr(self.place(offset)) }
+    }
+
+    /// Reads a value of whole words, a word at a time.
+    pub fn read<T: Shared>(&self, offset: usize) -> T {
+        let words = (offset..offset + T::SIZE).step_by(u64::SIZE);
+        T::read(&words.flat_map(|at| self.word(at).load(Relaxed).to_ne_bytes()).collect::<Vec<_>>())
+    }
+
+    /// Writes one likewise.
+    pub fn write<T: Shared>(&self, offset: usize, value: &T) {
+        for (at, word) in (offset..).step_by(u64::SIZE).zip(value.to_bytes().chunks(u64::SIZE)) {
+            self.word(at).store(u64::read(word), Relaxed);
+        }
+    }
+
+    fn place<T>(&self, offset: usize) -> *mut T {
+        assert!(offset.is_multiple_of(size_of::<T>()) && offset + size_of::<T>() <= self.len());
+        self.0.as_mut_ptr().wrapping_add(offset).cast()
+    }
 }
 
 /// The id of the map at `index` in an array of maps.

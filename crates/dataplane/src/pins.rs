@@ -54,6 +54,9 @@ impl Pins {
         if let Some(link) = Link::open(&path) {
             link.detach().doing(&format!("detach from {interface}"))?;
         }
+        if let Ok(index) = nix::net::if_::if_nametoindex(interface) {
+            crate::traffic_control::remove_filter(index);
+        }
         remove(&path)
     }
 

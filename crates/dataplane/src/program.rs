@@ -1,14 +1,16 @@
 //! Loads the embedded object.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Map, MapHandle, PrintLevel};
 
 use crate::error::{Doing, Error};
 use crate::rule_counters;
+use crate::steering::{Maps, Steering};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
 mod skeleton {
@@ -18,13 +20,13 @@ mod skeleton {
 /// A loaded program and its maps.
 pub struct Program {
     pub xdp: OwnedFd,
+    pub sent_on_bench: Option<OwnedFd>,
     pub pages: MapHandle,
     pub counters: MapHandle,
     pub rule_counters: MapHandle,
     pub latencies: MapHandle,
-    /// The global variables, of which the sampling threshold is the only one.
-    pub variables: MapHandle,
     pub bench_control: MapHandle,
+    pub steering: Arc<Steering>,
 }
 
 impl Program {
@@ -40,12 +42,15 @@ impl Program {
             skeleton::SanitizerSkelBuilder::default().open(&mut storage).map_err(refused)?;
         let constants = open.maps.rodata_data.as_deref_mut().expect("the program has constants");
         constants.on_bench = on_bench;
+        open.progs.sent_on_bench.set_autoload(on_bench);
         let template = rule_counters::new_block_map()
             .map_err(|error| Error::missing_capabilities().unwrap_or(error))?;
         open.maps
             .rule_counters
             .set_inner_map_fd(template.as_fd())
             .doing("size the rule counters")?;
+        let cpus = rule_counters::cpus()? as u32;
+        open.maps.scratches.set_max_entries(cpus).doing("size the scratch space")?;
         if let Some(directory) = pinned {
             std::fs::create_dir_all(directory).doing("pin the counters")?;
             for map in
@@ -58,18 +63,25 @@ impl Program {
         let loaded = open.load().map_err(refused)?;
 
         let keep = |map: &Map| MapHandle::try_from(map).doing("keep a map open");
+        let own = |program: BorrowedFd| program.try_clone_to_owned().doing("keep the program open");
         Ok(Self {
-            xdp: loaded
-                .progs
-                .sanitizer
-                .as_fd()
-                .try_clone_to_owned()
-                .doing("keep the program open")?,
+            xdp: own(loaded.progs.sanitizer.as_fd())?,
+            sent_on_bench: on_bench.then(|| own(loaded.progs.sent_on_bench.as_fd())).transpose()?,
             pages: keep(&loaded.maps.pages)?,
             counters: keep(&loaded.maps.counters)?,
             rule_counters: keep(&loaded.maps.rule_counters)?,
             latencies: keep(&loaded.maps.latencies)?,
-            variables: keep(&loaded.maps.bss)?,
+            steering: Arc::new(Steering::new(Maps {
+                switches: keep(&loaded.maps.bss)?,
+                counters: keep(&loaded.maps.counters)?,
+                ports: keep(&loaded.maps.ports)?,
+                prefilter: keep(&loaded.maps.prefilter)?,
+                flows: keep(&loaded.maps.flows)?,
+                scratches: keep(&loaded.maps.scratches)?,
+                rings: keep(&loaded.maps.rings)?,
+                sockets: keep(&loaded.maps.sockets)?,
+                lanes: keep(&loaded.maps.lanes)?,
+            })?),
             bench_control: keep(&loaded.maps.bench_control)?,
         })
     }

@@ -29,7 +29,7 @@ fn identity(owned: &OwnedRule) -> Identity {
     [(hash >> 64) as u64, hash as u64 | 1]
 }
 
-fn cpus() -> Result<usize, Error> {
+pub fn cpus() -> Result<usize, Error> {
     libbpf_rs::num_possible_cpus().doing("count the CPUs")
 }
 

@@ -2,8 +2,10 @@
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::counters::{
-    Counters, OUTCOME_DROPPED, OUTCOME_MATCHED, OUTCOME_MODIFIED, Tally, operator_slot,
+    Counters, OUTCOME_DROPPED, OUTCOME_HELD, OUTCOME_MATCHED, OUTCOME_MODIFIED, Tally,
+    operator_slot,
 };
+use sanitizer_abi::steering::Interest;
 use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass, Shared};
 
 use crate::error::{Doing, Error};
@@ -14,10 +16,12 @@ pub struct Stats(Vec<Counters>);
 /// What became of some packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Verdicts {
-    /// All of them: those passed and those dropped.
+    /// All of them: those passed, those dropped and those offloaded.
     pub received: Tally,
     pub passed: u64,
     pub dropped: u64,
+    /// Those that user space took over.
+    pub offloaded: u64,
     /// Those that a rule matched.
     pub matched: u64,
     /// Those that were rewritten and passed.
@@ -53,6 +57,21 @@ impl Stats {
         self.0.iter().map(|cpu| cpu.signed_segments).sum()
     }
 
+    /// The packets in which the IDS's kernel stage has taken this interest.
+    pub fn interest(&self, interest: Interest) -> u64 {
+        self.0.iter().map(|cpu| cpu.interests[interest as usize]).sum()
+    }
+
+    /// The packets of interest that could not be sent up.
+    pub fn uninspected(&self) -> u64 {
+        self.0.iter().map(|cpu| cpu.uninspected).sum()
+    }
+
+    /// The offloaded packets that could not be sent up, and passed.
+    pub fn offload_bypassed(&self) -> u64 {
+        self.0.iter().map(|cpu| cpu.offload_bypassed).sum()
+    }
+
     fn verdicts(&self, classes: &[ProtocolClass]) -> Verdicts {
         let with = |set: usize, clear: usize| -> Tally {
             let rows = self
@@ -67,7 +86,8 @@ impl Stats {
         };
         Verdicts {
             received: with(0, 0),
-            passed: with(0, OUTCOME_DROPPED).packets,
+            passed: with(0, OUTCOME_DROPPED | OUTCOME_HELD).packets,
+            offloaded: with(OUTCOME_HELD, 0).packets,
             dropped: with(OUTCOME_DROPPED, 0).packets,
             matched: with(OUTCOME_MATCHED, 0).packets,
             modified: with(OUTCOME_MODIFIED, OUTCOME_DROPPED).packets,

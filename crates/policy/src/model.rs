@@ -155,6 +155,14 @@ named_enum! {
         Apply = "apply",
         Pass = "pass",
         Drop = "drop",
+        /// Normalize it, then hand it to user space.
+        OffloadAfXdp = "offload_af_xdp",
+    }
+}
+
+impl Action {
+    pub fn normalizes(self) -> bool {
+        matches!(self, Self::Apply | Self::OffloadAfXdp)
     }
 }
 

@@ -7,9 +7,7 @@ use sanitizer_abi::Named;
 use sanitizer_abi::limits::{MAX_MASKS, MAX_RULES};
 
 use crate::text::quoted;
-use crate::{
-    Action, DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule,
-};
+use crate::{DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule};
 
 const MAX_OWNER_BYTES: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
@@ -126,7 +124,7 @@ impl Rule {
         within_length("name", &self.name, MAX_NAME_BYTES)?;
         within_length("description", &self.description, MAX_TEXT_BYTES)?;
         self.matches.validate()?;
-        if self.action != Action::Apply && !self.normalization.operators.is_empty() {
+        if !self.action.normalizes() && !self.normalization.operators.is_empty() {
             let cause = format!("the action \"{}\" does not normalize; use \"apply\"", self.action);
             return Err(Invalid::new("normalize", cause));
         }

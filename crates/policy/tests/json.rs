@@ -121,7 +121,6 @@ fn what_this_version_lacks_is_refused_by_name() {
         (one_rule(r#""audit": true"#), "audit"),
         (one_rule(r#""state": "new""#), "state"),
         (one_rule(r#""limit": {"packets_per_second": 1}"#), "limit"),
-        (one_rule(r#""action": "Offload-AF-XDP""#), "offload_af_xdp"),
         (one_rule(r#""action": "syn_cookie""#), "syn_cookie"),
         (one_rule(r#""src": "@blocked""#), "@blocked"),
     ] {

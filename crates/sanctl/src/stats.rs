@@ -78,15 +78,18 @@ fn for_people(stats: &v1::Stats) -> String {
         .map(|(name, traffic)| (name.as_str(), traffic));
     let protocols =
         seen.chain(stats.total.iter().map(|total| ("total", total))).map(|(name, traffic)| {
-            let v1::Traffic { packets, bytes, passed, dropped, matched, modified, .. } = traffic;
-            let [packets, bytes, passed, dropped, matched, modified] =
-                [packets, bytes, passed, dropped, matched, modified].map(u64::to_string);
+            let v1::Traffic {
+                packets, bytes, passed, dropped, offloaded, matched, modified, ..
+            } = traffic;
+            let [packets, bytes, passed, dropped, offloaded, matched, modified] =
+                [packets, bytes, passed, dropped, offloaded, matched, modified].map(u64::to_string);
             [
                 name.to_owned(),
                 packets,
                 bytes,
                 passed,
                 dropped,
+                offloaded,
                 matched,
                 modified,
                 latency(&traffic.latency),
@@ -109,7 +112,17 @@ fn for_people(stats: &v1::Stats) -> String {
         |count: u64, what: &str| if count == 0 { String::new() } else { format!("{count} {what}") };
     sections([
         table(
-            ["PROTOCOL", "PACKETS", "BYTES", "PASSED", "DROPPED", "MATCHED", "MODIFIED", LATENCY],
+            [
+                "PROTOCOL",
+                "PACKETS",
+                "BYTES",
+                "PASSED",
+                "DROPPED",
+                "OFFLOADED",
+                "MATCHED",
+                "MODIFIED",
+                LATENCY,
+            ],
             protocols,
         ),
         counts("DROP REASON", &stats.drops),

@@ -125,6 +125,7 @@ fn for_people(trace: &v1::TracePacketResponse) -> String {
     }));
     lines.push(match trace.verdict() {
         v1::Verdict::Drop => format!("verdict   drop ({})", trace.drop_reason),
+        _ if trace.offloaded => "verdict   offload".into(),
         _ => "verdict   pass".into(),
     });
     lines.iter().map(|line| printable(line) + "\n").collect()

@@ -54,7 +54,7 @@ impl Random {
         Rule {
             priority: self.maybe(4, |random| 999 + random.below(3) as u32),
             enabled: self.maybe(10, |random| random.one_in(2)),
-            normalization: if action == Action::Apply {
+            normalization: if action.normalizes() {
                 self.normalization()
             } else {
                 Normalization::default()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sanitizer_policy::DropReason::{self, *};
 use sanitizer_policy::Named;
-use sanitizer_tests::kernel::{Kernel, policy};
+use sanitizer_tests::kernel::{Kernel, NOT_BY_POLICY, policy};
 use sanitizer_tests::packet::*;
 
 use crate::cases::{Edit, both_families, edited};
@@ -72,7 +72,7 @@ fn each_kind_is_dropped_under_its_own_reason() {
 fn every_kind_has_a_case() {
     let by_policy = [Rule, DefaultAction, NonIp, TinyFragment, InvalidTcpFlags, UnstrippableSyn];
     let mut reasons: BTreeSet<_> = malformed_frames().iter().map(|case| case.0).collect();
-    reasons.extend(by_policy.into_iter().chain([InternalError]));
+    reasons.extend(by_policy.into_iter().chain(NOT_BY_POLICY));
     assert_eq!(Vec::from_iter(reasons), DropReason::ALL);
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use sanitizer_policy::{DEFAULT_OWNER, DropReason, Named, NumberField, Operator, Policy, Ruleset};
-use sanitizer_tests::kernel::Kernel;
+use sanitizer_tests::kernel::{Kernel, NOT_BY_POLICY};
 use sanitizer_tests::random::Random;
 use sanitizer_tests::{classbench, data};
 
@@ -52,7 +52,7 @@ fn random_policies_on_valid_and_broken_packets() {
     }
 
     // A new reason, operator or field fails here until the generators reach it.
-    reasons.insert(DropReason::InternalError);
+    reasons.extend(NOT_BY_POLICY);
     assert_eq!(Vec::from_iter(reasons), DropReason::ALL);
     assert_eq!(Vec::from_iter(operators), Operator::ALL);
     assert_eq!(Vec::from_iter(fields), NumberField::ALL);

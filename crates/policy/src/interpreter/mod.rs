@@ -22,13 +22,17 @@ pub struct Outcome {
     pub rule: Option<usize>,
     /// The operators that changed or dropped it.
     pub operators: BTreeSet<Operator>,
+    /// Whether it goes on to user space, and not to the host.
+    pub offloaded: bool,
 }
 
 /// Runs a frame that came by the interface with the index `interface` through the policy.
 pub fn interpret(ruleset: &Ruleset, host: &Host, interface: u32, frame: &[u8]) -> Outcome {
     let mut run = Run { frame: frame.to_vec(), rule: None, operators: BTreeSet::new() };
     let verdict = run.enforce(ruleset, host, interface).map(|()| run.frame);
-    Outcome { verdict, rule: run.rule, operators: run.operators }
+    let offloads = |rank: usize| ruleset.rules[rank].rule.action == Action::OffloadAfXdp;
+    let offloaded = verdict.is_ok() && run.rule.is_some_and(offloads);
+    Outcome { verdict, rule: run.rule, operators: run.operators, offloaded }
 }
 
 struct Run {

@@ -9,7 +9,7 @@ use crate::text::quoted;
 use crate::{Action, NumberField, Numbers};
 
 /// Actions of the format that this version does not carry out.
-const UNSUPPORTED_ACTIONS: &[&str] = &["offload_af_xdp", "syn_cookie"];
+const UNSUPPORTED_ACTIONS: &[&str] = &["syn_cookie"];
 
 pub fn unsupported(name: &str) -> String {
     format!("{} is not supported by this version", quoted(name))

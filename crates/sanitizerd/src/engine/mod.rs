@@ -84,7 +84,7 @@ impl Engine {
     ) -> Result<Self, Failure> {
         let stored_rate = store.setting(Setting::LatencyOneIn)?.and_then(|text| text.parse().ok());
         let latency_one_in = stored_rate.unwrap_or(DEFAULT_SAMPLING);
-        dataplane.set_sampling(latency_one_in).map_err(kernel_failure)?;
+        dataplane.set_sampling(latency_one_in);
         let kernel = Kernel {
             dataplane,
             interfaces: Interfaces::new(default_mode),
@@ -221,7 +221,7 @@ impl Engine {
     pub fn set_sampling(&mut self, author: &str, one_in: u32) -> Result<(), Failure> {
         self.store.save(&[Edit::Set(Setting::LatencyOneIn, &one_in.to_string())])?;
         let mut kernel = self.shared.kernel();
-        kernel.dataplane.set_sampling(one_in).map_err(kernel_failure)?;
+        kernel.dataplane.set_sampling(one_in);
         kernel.latency_one_in = one_in;
         tracing::info!(author, one_in, "set latency sampling");
         Ok(())

@@ -144,12 +144,13 @@ fn sample(kernel: &Kernel, is_chosen: impl Fn(&str) -> bool, limit: usize) -> Re
 }
 
 fn traffic(verdicts: Verdicts, histogram: &Histogram) -> Traffic {
-    let Verdicts { received, passed, dropped, matched, modified } = verdicts;
+    let Verdicts { received, passed, dropped, offloaded, matched, modified } = verdicts;
     Traffic {
         packets: received.packets,
         bytes: received.bytes,
         passed,
         dropped,
+        offloaded,
         matched,
         modified,
         latency: latency(histogram),

@@ -83,7 +83,8 @@ impl TraceService for Services {
 
         let mut tracer = self.tracer.clone().lock_owned().await;
         let trace = move || {
-            let Outcome { verdict, rule, operators } = tracer.run(&enforced, interface, &frame)?;
+            let Outcome { verdict, rule, operators, offloaded } =
+                tracer.run(&enforced, interface, &frame)?;
             let rule = rule.map(|rank| &enforced.ruleset.rules[rank]);
             Ok(TracePacketResponse {
                 verdict: if verdict.is_ok() { Verdict::Pass } else { Verdict::Drop }.into(),
@@ -97,6 +98,7 @@ impl TraceService for Services {
                     .unwrap_or_default(),
                 frame: verdict.unwrap_or_default(),
                 revision: enforced.revision,
+                offloaded,
             })
         };
         reply(blocking(trace).await?)

@@ -1,0 +1,113 @@
+/* Takes the payload out of a packet, and follows the stream that it is part of. */
+#pragma once
+
+#include "ipv4.h"
+#include "scan.h"
+#include "tcp.h"
+#include "udp.h"
+
+/* Options and the reserved flag are so rare that no table says which signatures ask for them. */
+static __always_inline bool has_ipv4_oddities(context *ctx, const struct packet *packet)
+{
+	const struct ipv4_header *ip;
+
+	if (packet->ipv6)
+		return false;
+	ip = frame_direct(ctx, packet->ip_offset, sizeof(*ip));
+	return !ip || ip->version_and_words != IPV4_WITHOUT_OPTIONS ||
+	       ip->fragment & bpf_htons(IPV4_RESERVED_FLAG);
+}
+
+/* Finds the payload, copies it behind the tail, and sets up its search. */
+__verified_alone bool unload(context *ctx, const struct packet *packet, struct scratch *scratch)
+{
+	struct tcp_header spare = {};
+	const struct tcp_header *tcp = &spare;
+	__u32 header_length = sizeof(struct udp_header);
+	struct cargo *cargo;
+	struct scan *scan;
+
+	if (!packet || !scratch)
+		return false;
+	cargo = &scratch->cargo;
+	scan = &scratch->scan;
+	scan->section = SECTION_BYTES;
+	if (packet->class == CLASS_TCP) {
+		tcp = frame_peek(ctx, GENERAL_PATH, packet->transport_offset, &spare);
+		if (!tcp)
+			return false;
+		header_length = tcp_header_length(bpf_ntohs(tcp->control));
+		scan->section = 0;
+	}
+	cargo->offset = packet->transport_offset + header_length;
+	cargo->length = packet->ip_end - cargo->offset;
+	cargo->sequence = bpf_ntohl(tcp->sequence);
+	cargo->flags = bpf_ntohs(tcp->control);
+	/* A datagram with bytes behind its end has two readings. */
+	if (packet->class == CLASS_UDP && key_get(packet, FIELD_EXTENT) != transport_length(packet))
+		return false;
+
+	if (unlikely(has_ipv4_oddities(ctx, packet)))
+		scan->interest = INTEREST_HEADER;
+	scan->end = TAIL_BYTES + cargo->length;
+	scan->src_port = key_get(packet, FIELD_SRC_PORT);
+	scan->dst_port = key_get(packet, FIELD_DST_PORT);
+	scan->fields[ROW_FLAGS - HEAD_BYTES] = cargo->flags;
+	scan->fields[ROW_TTL - HEAD_BYTES] = key_get(packet, FIELD_TTL);
+	scan->fields[ROW_WINDOW - HEAD_BYTES] = bpf_ntohs(tcp->window);
+	scan->fields[ROW_ACKNOWLEDGMENT - HEAD_BYTES] = bpf_ntohs(tcp->acknowledgment[1]);
+	return !cargo->length || (cargo->length <= 0xffff &&
+				  !frame_load_bytes(ctx, cargo->offset, scratch->bytes,
+						    bounded(cargo->length - 1, 0xffff) + 1));
+}
+
+/* Moves a side past a segment. Returns the interest that the segment has whatever is in it. */
+__verified_alone int follow_segment(struct watch *sender, struct watch *receiver,
+				    const struct cargo *cargo)
+{
+	struct progress *progress;
+	int interest = INTEREST_NONE;
+
+	if (!sender || !receiver || !cargo)
+		return INTEREST_DOUBT;
+	progress = &sender->progress;
+	if (unlikely(cargo->flags & TCP_SYN)) {
+		progress->next_sequence = cargo->sequence + 1 + cargo->length;
+		progress->stream_bytes = 0;
+		sender->flags = (sender->flags & ~WATCH_CLOSING) | WATCH_IN_SEQUENCE;
+		sender->tail_length = 0;
+		sender->keep = TAIL_BYTES;
+		return INTEREST_CONTROL;
+	}
+	if (cargo->length) {
+		if (likely(sender->flags & WATCH_IN_SEQUENCE &&
+			   cargo->sequence == progress->next_sequence)) {
+			/* A signature that is anchored to the message's start may end in it. */
+			if (progress->message_bytes && progress->message_bytes < TAIL_BYTES)
+				interest = INTEREST_HEADER;
+			else if (sender->keep)
+				interest = INTEREST_AFTER_HIT;
+			sender->keep -= at_most(cargo->length, sender->keep);
+			sender->tail_length =
+				at_most(sender->tail_length + cargo->length, TAIL_BYTES);
+			progress->stream_bytes =
+				at_most((__u64)progress->stream_bytes + cargo->length, -1);
+		} else {
+			/* It is followed from here, and goes up until it has a whole tail again. */
+			interest = INTEREST_DOUBT;
+			sender->keep = sender->keep > TAIL_BYTES ? sender->keep : TAIL_BYTES;
+			sender->tail_length = at_most(cargo->length, TAIL_BYTES);
+			sender->flags |= WATCH_IN_SEQUENCE;
+		}
+		progress->next_sequence = cargo->sequence + cargo->length;
+		progress->message_bytes =
+			at_most((__u64)progress->message_bytes + cargo->length, -1);
+		if (receiver->progress.message_bytes)
+			receiver->progress.message_bytes = 0;
+	}
+	if (unlikely(cargo->flags & (TCP_FIN | TCP_RST))) {
+		sender->flags |= WATCH_CLOSING;
+		return INTEREST_CONTROL;
+	}
+	return interest;
+}

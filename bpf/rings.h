@@ -1,0 +1,66 @@
+/* Sends copies of frames up, through ring buffers. */
+#pragma once
+
+#include "bench.h"
+#include "frame.h"
+#include "scratch.h"
+
+/* The kernel copies less than 64 KiB at a time. */
+#define FIRST_PART_BYTES 0x8000
+
+struct ring {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 0x10000);
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, MAX_RINGS);
+	__type(key, __u32);
+	__array(values, struct ring);
+} rings SEC(".maps");
+
+/* Starts the hint for a packet. */
+static __always_inline void start_hint(struct hint *hint, __u32 interface, __u8 flags)
+{
+	hint->interface = interface;
+	hint->generation = hint->owner = 0;
+	hint->flow = NO_FLOW;
+	hint->flags = flags;
+}
+
+/* On a bench the hint is reported, and nothing is sent. */
+static __always_inline bool shown_on_bench(const struct hint *hint)
+{
+	struct bench *control = bench();
+
+	if (control)
+		control->hint = *hint;
+	return control;
+}
+
+/* Copies the hint and the frame to the ring of the packet's owner. */
+__verified_alone bool send_copy(context *ctx, struct scratch *scratch)
+{
+	__u64 length = opaque((__u32)frame_size(ctx)), first, rest;
+	__u32 index;
+	void *ring;
+
+	if (!scratch || length > MAX_SHOWN_BYTES)
+		return false;
+	if (shown_on_bench(&scratch->hint))
+		return true;
+	index = scale(scratch->hint.owner, switches.rings);
+	ring = bpf_map_lookup_elem(&rings, &index);
+	first = length < FIRST_PART_BYTES ? length : FIRST_PART_BYTES;
+	if (!ring ||
+	    frame_load_bytes(ctx, 0, scratch->bytes, bounded(first - 1, FIRST_PART_BYTES - 1) + 1))
+		return false;
+	rest = opaque(length - first - 1);
+	if (unlikely(rest < MAX_SHOWN_BYTES - FIRST_PART_BYTES) &&
+	    frame_load_bytes(ctx, FIRST_PART_BYTES, &scratch->bytes[FIRST_PART_BYTES], rest + 1))
+		return false;
+	length = opaque(length);
+	return length <= MAX_SHOWN_BYTES &&
+	       !bpf_ringbuf_output(ring, &scratch->hint, sizeof(struct hint) + length, 0);
+}

@@ -1,0 +1,257 @@
+/* Searches a payload for the signatures' patterns. The abi crate describes the tables. */
+#pragma once
+
+#include "generation.h"
+#include "scratch.h"
+
+/* A search is unrolled for a block, and returns to its caller after a stretch. */
+#define BLOCK_BYTES 32
+#define STRETCH_BYTES 512
+/* Near misses may cost about as much as the search itself. Past that the packet goes up. */
+#define BYTES_PER_CANDIDATE 16
+#define SPARE_CANDIDATES 48
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__array(values, struct page_map);
+} prefilter SEC(".maps");
+
+static __always_inline const struct page *prefilter_in_force(void)
+{
+	__u32 zero = 0;
+	void *map = bpf_map_lookup_elem(&prefilter, &zero);
+
+	return likely(map) ? bpf_map_lookup_elem(map, &zero) : NULL;
+}
+
+static __always_inline const void *section_at(const struct page *tables, const struct scan *scan,
+					      const __u32 offset)
+{
+	return &tables->bytes[bounded(scan->section, SECTION_BYTES) + offset];
+}
+
+static __always_inline __u32 at_most(__u64 value, __u32 limit)
+{
+	return value < limit ? value : limit;
+}
+
+/* Notes the head groups that the header's fields and the bytes from `start` on all allow. */
+__verified_alone int search_heads(struct scratch *scratch, const struct page *tables, __u32 start)
+{
+	const __u64(*rows)[256];
+	struct scan *scan;
+	const __u8 *text;
+	__u64 groups;
+
+	if (!scratch || !tables)
+		return 0;
+	scan = &scratch->scan;
+	rows = section_at(tables, scan, HEADS_OFFSET);
+	text = text_at(scratch, start);
+	scan->fields[ROW_LENGTH - HEAD_BYTES] = at_most(scan->end - start, 255);
+	scan->fields[ROW_LENGTH_EIGHTHS - HEAD_BYTES] = at_most((scan->end - start) / 8, 255);
+	groups = scan->scope.heads;
+#pragma unroll
+	for (int row = HEAD_BYTES; row < HEAD_ROWS; row++)
+		groups &= rows[row][scan->fields[row - HEAD_BYTES]];
+#pragma unroll
+	for (int row = 0; row < HEAD_BYTES; row++) {
+		if (row % 4 == 0 && !groups)
+			return 0;
+		groups &= rows[row][text[row]];
+	}
+	if (groups) {
+		const struct prefilter *header = (const void *)tables;
+
+		scan->interest = INTEREST_HEADER;
+		scan->lasts |=
+			(groups & header->lasting_heads[bounded(scan->section != 0, 1)]) != 0;
+	}
+	return 0;
+}
+
+static __always_inline __u32 gram_at(const __u8 *text)
+{
+	return *(const __u32 *)text | GRAM_FOLD;
+}
+
+/* How far from the scan's place the next likely gram is; STRETCH_BYTES if none is so near. */
+__verified_alone __u32 next_gram(const struct scratch *scratch, const struct page *tables)
+{
+	const __u8 *text, *filter;
+	__u64 left;
+
+	if (!scratch || !tables)
+		return STRETCH_BYTES;
+	text = text_at(scratch, scratch->scan.place);
+	filter = section_at(tables, &scratch->scan, GRAMS_OFFSET);
+	left = scratch->scan.end - scratch->scan.place;
+#pragma unroll
+	for (int offset = 0; offset < STRETCH_BYTES; offset += 2) {
+		__u64 hash = gram_at(text + offset) * (__u64)GRAM_MULTIPLIER;
+
+		if (offset % BLOCK_BYTES == 0 && offset >= opaque(left))
+			break;
+		if (unlikely(!(hash & *(const __u64 *)(filter + (hash >> GRAM_SHIFT)))))
+			return offset;
+	}
+	return STRETCH_BYTES;
+}
+
+/* Likewise for the next pair. */
+__verified_alone __u32 next_pair(const struct scratch *scratch, const struct page *tables)
+{
+	const __u8 *text, *pairs;
+	__u64 left;
+
+	if (!scratch || !tables)
+		return STRETCH_BYTES;
+	text = text_at(scratch, scratch->scan.place);
+	pairs = section_at(tables, &scratch->scan, PAIRS_OFFSET);
+	left = scratch->scan.end - scratch->scan.place;
+	for_each_turn (block, STRETCH_BYTES / BLOCK_BYTES) {
+		const __u8 *start = text + block * BLOCK_BYTES;
+
+		if (block * BLOCK_BYTES >= opaque(left))
+			break;
+#pragma unroll
+		for (int offset = 0; offset < BLOCK_BYTES; offset++)
+			if (unlikely(pairs[*(const __u16 *)(start + offset)]))
+				return block * BLOCK_BYTES + offset;
+	}
+	return STRETCH_BYTES;
+}
+
+static __always_inline bool is_within(__u32 value, const __u16 range[2])
+{
+	return value >= range[0] && value <= range[1];
+}
+
+/* Notes a pattern if it stands at `start`, ends in this payload, and applies to the packet. */
+__verified_alone int try_pattern(struct scratch *scratch, const struct pattern *pattern,
+				 __u32 start)
+{
+	struct scan *scan;
+	const __u64 *text;
+	__u32 end;
+
+	if (!scratch || !pattern)
+		return 0;
+	scan = &scratch->scan;
+	text = (const __u64 *)text_at(scratch, start);
+	end = start + pattern->length;
+	if ((text[0] & pattern->masks[0]) != pattern->bytes[0] ||
+	    (text[1] & pattern->masks[1]) != pattern->bytes[1])
+		return 0;
+	if (start < scan->first || start > TAIL_BYTES + pattern->max_before || end <= TAIL_BYTES ||
+	    end > scan->end || scan->end - end > pattern->max_after)
+		return 0;
+	if (scan->scope.classes >> (pattern->class & 63) & 1 &&
+	    is_within(scan->src_port, pattern->src_ports) &&
+	    is_within(scan->dst_port, pattern->dst_ports) &&
+	    is_within(scan->end - TAIL_BYTES, pattern->payload_lengths)) {
+		scan->interest = INTEREST_PATTERN;
+		scan->lasts |= pattern->lasts != 0;
+	}
+	return 0;
+}
+
+/* Tries the patterns that have `key`, a gram or a pair, at the scan's place. */
+__verified_alone int try_candidates(struct scratch *scratch, const struct page *tables, __u32 key)
+{
+	const struct candidate *candidates;
+	const struct pattern *patterns;
+	const __u16 *slots;
+	struct scan *scan;
+	__u64 first;
+
+	if (!scratch || !tables)
+		return 0;
+	scan = &scratch->scan;
+	slots = section_at(tables, scan, SLOTS_OFFSET);
+	candidates = (const void *)&tables->bytes[CANDIDATES_OFFSET];
+	patterns = (const void *)&tables->bytes[PATTERNS_OFFSET];
+	first = slots[key * (__u64)GRAM_MULTIPLIER >> SLOT_SHIFT];
+	scan->budget--;
+	if (!first)
+		return 0;
+	for_each_turn (turn, MAX_SLOT_CANDIDATES) {
+		const struct candidate *candidate =
+			&candidates[bounded(first + turn, MAX_CANDIDATES - 1)];
+
+		if (candidate->key == key) {
+			scan->budget--;
+			try_pattern(scratch,
+				    &patterns[bounded(candidate->pattern, MAX_PATTERNS - 1)],
+				    scan->place + 1 - candidate->lead);
+		}
+		if (candidate->ends_slot)
+			return 0;
+	}
+	/* The slot has more candidates than can be tried. */
+	scan->budget = -1;
+	return 0;
+}
+
+struct scanning {
+	struct scratch *scratch;
+	const struct page *tables;
+};
+
+/* Goes on to the next likely gram or pair, or for a stretch. Returns whether the search is over. */
+static __always_inline bool search_on(const struct scanning *scanning, const bool for_pairs)
+{
+	struct scratch *scratch = scanning->scratch;
+	struct scan *scan = &scratch->scan;
+	__u32 distance = (for_pairs ? next_pair : next_gram)(scratch, scanning->tables);
+	const __u8 *text;
+
+	scan->place += distance;
+	if (scan->place >= scan->end)
+		return true;
+	if (distance == STRETCH_BYTES)
+		return false;
+	text = text_at(scratch, scan->place);
+	try_candidates(scratch, scanning->tables, for_pairs ? *(const __u16 *)text : gram_at(text));
+	scan->place += for_pairs ? 1 : 2;
+	if (unlikely(scan->budget < 0)) {
+		scan->interest = INTEREST_DOUBT;
+		scan->lasts = true;
+	}
+	return scan->lasts || scan->place >= scan->end;
+}
+
+static long search_grams(__u32 turn, struct scanning *scanning)
+{
+	return bounded(search_on(scanning, false), 1);
+}
+
+static long search_pairs(__u32 turn, struct scanning *scanning)
+{
+	return bounded(search_on(scanning, true), 1);
+}
+
+/* Searches the payload in the scratch, with the tail before it, as its scan says. */
+__verified_alone int search_payload(struct scratch *scratch, const struct page *tables)
+{
+	struct scanning scanning = {scratch, tables};
+	struct scan *scan;
+	__u32 start;
+
+	if (!scratch || !tables)
+		return 0;
+	scan = &scratch->scan;
+	start = scan->first < TAIL_BYTES ? TAIL_BYTES - PATTERN_BYTES : TAIL_BYTES;
+	scan->budget = SPARE_CANDIDATES + (scan->end - TAIL_BYTES) / BYTES_PER_CANDIDATE;
+	if (scan->scope.classes && !scan->lasts) {
+		scan->place = start;
+		bpf_loop(scan->end, search_grams, &scanning, 0);
+	}
+	if (scan->scope.classes & SCOPE_PAIRS && !scan->lasts) {
+		scan->place = start;
+		bpf_loop(scan->end, search_pairs, &scanning, 0);
+	}
+	return 0;
+}

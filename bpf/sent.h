@@ -1,0 +1,26 @@
+/* Shows the IDS what the host sends. */
+#pragma once
+
+#include "parse.h"
+#include "ports.h"
+#include "rings.h"
+#include "watch.h"
+
+static __always_inline bool watches_both_ways(const struct port *port)
+{
+	return port && (port->placement == PLACEMENT_HOST || port->placement == PLACEMENT_INLINE);
+}
+
+static __always_inline void watch_sent(context *ctx, __u32 interface)
+{
+	const struct port *port = port_of(interface);
+	struct scratch *scratch = this_cpus_scratch();
+	struct packet packet = {};
+
+	if (!scratch || !watches_both_ways(port) || parse_any(ctx, &packet, interface) != PROCEED)
+		return;
+	start_hint(&scratch->hint, interface, HINT_SENT);
+	watch(ctx, &packet, scratch, port);
+	if (scratch->hint.flags & HINT_INSPECT && !send_copy(ctx, scratch))
+		note_uninspected(&scratch->hint);
+}

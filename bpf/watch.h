@@ -1,0 +1,235 @@
+/* The IDS's kernel stage: decides whether user space has to see a packet. Doubt always goes up. */
+#pragma once
+
+#include "cargo.h"
+#include "clock.h"
+#include "counters.h"
+
+/* In ticks. A flow that has expired starts again, and so starts up. */
+#define SHORT_LIFETIME 60
+#define UDP_LIFETIME 330
+#define TCP_LIFETIME 660
+/* User space hears of a busy flow this often, or else it would forget it. */
+#define HEARTBEAT 28
+
+/* Whether serial `one` came before `other`. */
+static __always_inline bool precedes(__u32 one, __u32 other)
+{
+	return (__s32)(one - other) < 0;
+}
+
+static __always_inline __u32 lifetime_of(const struct flow *flow, const struct packet *packet)
+{
+	const struct watch *sides = flow->sides;
+
+	if (!sides[0].progress.packets || !sides[1].progress.packets ||
+	    (sides[0].flags & sides[1].flags & WATCH_CLOSING))
+		return SHORT_LIFETIME;
+	return packet->class == CLASS_TCP ? TCP_LIFETIME : UDP_LIFETIME;
+}
+
+/*
+ * The steps of a watch are functions that are called one after another, because Linux 6.1 allows a
+ * chain of calls only 512 bytes of stack.
+ */
+
+/* Sets the hint's owner, generation and flow. Returns the interest of a packet that has no flow. */
+__verified_alone int locate(const struct packet *packet, struct scratch *scratch,
+			    const struct prefilter *header, const struct port *port)
+{
+	__u32 protocol, vlan;
+	struct hint *hint;
+
+	if (!packet || !scratch || !header || !port)
+		return INTEREST_DOUBT;
+	hint = &scratch->hint;
+	vlan = port->flags & PORT_SEPARATES_VLANS ? key_get(packet, FIELD_VLAN) : 0;
+	describe_flow(packet, &scratch->search, vlan, now_in_ticks());
+	hint->owner = scratch->search.owner;
+	hint->generation = header->generation;
+
+	if (likely(key_get(packet, FIELD_HEADERS) & (HAS_TCP | HAS_UDP))) {
+		hint->flow = find_flow(&scratch->search);
+		if (unlikely(hint->flow == NO_FLOW))
+			hint->flow = add_flow(&scratch->search);
+		return INTEREST_NO_ROOM;
+	}
+	if (key_get(packet, FIELD_FRAGMENT))
+		return INTEREST_DOUBT;
+	protocol = key_get(packet, FIELD_PROTOCOL);
+	if (header->protocols[bounded(protocol / 64, 3)] >> protocol % 64 & 1)
+		return INTEREST_HEADER;
+	return header->everything || hint->flags & HINT_OFFLOADED ? INTEREST_FORCED : INTEREST_NONE;
+}
+
+static __always_inline void copy_tail(__u64 *to, const __u64 *from)
+{
+#pragma unroll
+	for (int word = 0; word < TAIL_BYTES / sizeof(*to); word++)
+		((volatile __u64 *)to)[word] = ((const volatile __u64 *)from)[word];
+}
+
+/* Counts the packet, puts the flow's state into the hint, and starts the scan. */
+__verified_alone int open_watch(const struct packet *packet, struct scratch *scratch,
+				struct flow *flow)
+{
+	struct watch *sender, *receiver;
+	struct hint *hint;
+	struct scan *scan;
+	__u64 side;
+
+	if (!packet || !scratch || !flow)
+		return 0;
+	hint = &scratch->hint;
+	scan = &scratch->scan;
+	side = bounded(scratch->search.side, 1);
+	sender = &flow->sides[side];
+	receiver = &flow->sides[bounded(side ^ 1, 1)];
+
+	sender->progress.packets++;
+	sender->progress.bytes += packet->frame_length;
+	hint->sender = sender->progress;
+	hint->receiver = receiver->progress;
+	hint->sender_flags = sender->flags;
+	hint->receiver_flags = receiver->flags;
+	hint->tail_length = sender->tail_length;
+	if (sender->tail_length)
+		copy_tail(hint->tail, flow->tails[side]);
+
+	/* A flow that is up is searched too: the hand-back may be on its way. */
+	scratch->hand_back = *(volatile __u64 *)&flow->hand_back;
+	scan->scope = flow->scopes[side];
+	if (scratch->hand_back >> 32 != hint->generation)
+		scan->scope = (struct scope){-1, -1};
+	scan->first = TAIL_BYTES - hint->tail_length;
+	scan->interest = INTEREST_NONE;
+	scan->lasts = false;
+	return 0;
+}
+
+/* Moves the sender's stream past the segment that has been searched. */
+__verified_alone int advance_watch(struct scratch *scratch, struct flow *flow)
+{
+	int interest;
+	__u64 side;
+
+	if (!scratch || !flow)
+		return 0;
+	side = bounded(scratch->search.side, 1);
+	interest = follow_segment(&flow->sides[side], &flow->sides[bounded(side ^ 1, 1)],
+				  &scratch->cargo);
+	if (scratch->cargo.length)
+		copy_tail(flow->tails[side],
+			  (const __u64 *)text_at(scratch, scratch->cargo.length));
+	if (scratch->scan.lasts)
+		flow->sides[side].keep = KEEP_BYTES;
+	if (scratch->scan.interest == INTEREST_NONE)
+		scratch->scan.interest = interest;
+	return 0;
+}
+
+/* Returns the interest that the packet has, of its own or for its flow's sake, and numbers it. */
+__verified_alone int close_watch(struct scratch *scratch, struct flow *flow, bool forced)
+{
+	struct watch *sender;
+	struct hint *hint;
+	int interest;
+	__u64 side;
+
+	if (!scratch || !flow)
+		return INTEREST_DOUBT;
+	hint = &scratch->hint;
+	side = bounded(scratch->search.side, 1);
+	sender = &flow->sides[side];
+	interest = scratch->scan.interest;
+	if (interest == INTEREST_NONE) {
+		if (forced)
+			interest = INTEREST_FORCED;
+		else if (sender->progress.packets == 1 ||
+			 (__s32)(scratch->search.tick - flow->last_shown) > HEARTBEAT)
+			interest = INTEREST_CONTROL;
+		else if (scratch->hand_back >> 32 != hint->generation ||
+			 precedes(scratch->hand_back, flow->sides[0].needed) ||
+			 precedes(scratch->hand_back, flow->sides[1].needed))
+			interest = INTEREST_FLOW_UP;
+	}
+	if (likely(interest == INTEREST_NONE)) {
+		sender->flags |= WATCH_UNSEEN;
+		return interest;
+	}
+	hint->serial = __sync_fetch_and_add(&flow->serial, 1) + 1;
+	hint->first_serial = flow->first_serial;
+	hint->flags |= side * HINT_SECOND_SIDE;
+	if (interest != INTEREST_FLOW_UP)
+		sender->needed = hint->serial;
+	sender->flags &= ~WATCH_UNSEEN;
+	flow->last_shown = scratch->search.tick;
+	return interest;
+}
+
+/* Watches a packet of the flow that the hint names, and returns its interest. */
+__verified_alone int watch_flow(context *ctx, const struct packet *packet, struct scratch *scratch,
+				const struct page *tables)
+{
+	const struct prefilter *header = (const void *)tables;
+	struct flow_place place;
+
+	if (!packet || !scratch || !tables || !flow_at(scratch->hint.flow, &place))
+		return INTEREST_DOUBT;
+	open_watch(packet, scratch, place.flow);
+	if (likely(!key_get(packet, FIELD_FRAGMENT) && unload(ctx, packet, scratch))) {
+		__u32 begun;
+
+		search_heads(scratch, tables, TAIL_BYTES);
+		if (scratch->cargo.length) {
+			begun = scratch->hint.sender.message_bytes;
+			if (unlikely(begun && begun < HEAD_BYTES))
+				search_heads(scratch, tables, TAIL_BYTES - begun);
+			search_payload(scratch, tables);
+		}
+		if (packet->class == CLASS_TCP)
+			advance_watch(scratch, place.flow);
+	} else {
+		scratch->scan.interest = INTEREST_DOUBT;
+	}
+	refresh_flow(&place, &scratch->search, lifetime_of(place.flow, packet));
+	return close_watch(scratch, place.flow,
+			   header->everything | (scratch->hint.flags & HINT_OFFLOADED));
+}
+
+/* Adds what the IDS needs to the scratch's hint, and HINT_INSPECT if it has to see the packet. */
+static __always_inline void watch(context *ctx, const struct packet *packet,
+				  struct scratch *scratch, const struct port *port)
+{
+	const struct page *tables = prefilter_in_force();
+	struct counters *all;
+	__u64 interest;
+
+	if (!tables || packet->class == CLASS_NON_IP)
+		return;
+	interest = (__u32)locate(packet, scratch, (const struct prefilter *)tables, port);
+	if (likely(scratch->hint.flow != NO_FLOW))
+		interest = (__u32)watch_flow(ctx, packet, scratch, tables);
+	if (interest != INTEREST_NONE)
+		scratch->hint.flags |= HINT_INSPECT;
+	all = this_cpus_counters();
+	interest = opaque(interest);
+	if (all && interest < INTEREST_COUNT)
+		all->interests[interest]++;
+}
+
+/* Notes that a packet of interest could not be sent up, so that user space does not wait for it. */
+__verified_alone int note_uninspected(const struct hint *hint)
+{
+	struct counters *all = this_cpus_counters();
+	struct flow_place place;
+
+	if (!hint || !all || !(hint->flags & HINT_INSPECT))
+		return 0;
+	all->uninspected++;
+	if (hint->flow != NO_FLOW && flow_at(hint->flow, &place)) {
+		__sync_val_compare_and_swap(&place.flow->serial, hint->serial, hint->serial - 1);
+		place.flow->sides[bounded(hint->flags / HINT_SECOND_SIDE, 1)].flags |= WATCH_UNSEEN;
+	}
+	return 0;
+}

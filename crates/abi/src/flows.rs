@@ -1,0 +1,101 @@
+//! The flow table: buckets of eight flows. A flow lives in one of the two that its hash names.
+
+use crate::prefilter::Scope;
+
+shared_constants! {
+    /// Flows in a bucket. A flow's number is its bucket's times this, plus its place there.
+    FLOW_WAYS: usize = 8;
+    /// The number of a flow that found no room.
+    NO_FLOW: u32 = u32::MAX;
+    /// Flows age in ticks of about a second: nanoseconds shifted down by this.
+    TICK_SHIFT: u32 = 30;
+    /// The bytes that are kept of the end of what each side has sent.
+    TAIL_BYTES: usize = 64;
+
+    /// Where [`FlowKey::rest`] has the protocol, above the first side's port and the second's.
+    KEY_PROTOCOL_SHIFT: u32 = 32;
+    /// Where it has a bit that is set for IPv6.
+    KEY_IPV6_SHIFT: u32 = 40;
+    /// Where it has the VLAN.
+    KEY_VLAN_SHIFT: u32 = 48;
+
+    /// In [`Watch::flags`]: its next sequence number is known.
+    WATCH_IN_SEQUENCE: u8 = 1;
+    /// In [`Watch::flags`]: it has sent packets that user space has not heard of.
+    WATCH_UNSEEN: u8 = 2;
+    /// In [`Watch::flags`]: it has sent a FIN or a RST.
+    WATCH_CLOSING: u8 = 4;
+}
+
+shared_struct! {
+    /// What both directions of a flow have in common. The lower endpoint comes first.
+    struct FlowKey as flow_key {
+        /// Two words for each endpoint. IPv4 uses the first of them.
+        addresses: [u64; 4],
+        /// The ports, the protocol, the family, and the VLAN where that tells flows apart.
+        rest: u64,
+    }
+}
+
+shared_struct! {
+    /// How far one side has come.
+    struct Progress as progress {
+        bytes: u64,
+        packets: u32,
+        next_sequence: u32,
+        /// The payload that it has sent in order. This and the next stop at their maximum.
+        stream_bytes: u32,
+        /// The payload that it has sent since the other side last sent any.
+        message_bytes: u32,
+    }
+}
+
+shared_struct! {
+    /// What the IDS's kernel stage remembers of one side.
+    struct Watch as watch {
+        progress: Progress,
+        /// The serial of its last packet of interest. The flow is up until that is handed back.
+        needed: u32,
+        /// The bytes that still go up after a hit, as the rest of the signature may be in them.
+        keep: u16,
+        /// How much of the tail is filled, from its end.
+        tail_length: u8,
+        flags: u8,
+    }
+}
+
+shared_struct! {
+    /// One flow. User space writes `hand_back`, `inspected` and the scopes; the kernel, the rest.
+    struct Flow as flow {
+        key: FlowKey,
+        /// Numbers the packets that go up. It goes on counting from one flow of a place to the next.
+        serial: u32,
+        /// That of this flow's first packet.
+        first_serial: u32,
+        /// The signatures' generation, above the serial of the last packet that user space has
+        /// seen and after which it can do without the flow. With 0, it cannot.
+        hand_back: u64,
+        /// When a packet last went up, in ticks.
+        last_shown: u32,
+        /// The serial of the last packet that user space has seen.
+        inspected: u32,
+
+        sides: [Watch; 2],
+
+        scopes: [Scope; 2],
+        /// A digest of what user space derived the scopes from.
+        scopes_digest: u64,
+        unused: [u64; 3],
+
+        tails: [[u64; TAIL_BYTES / 8]; 2],
+    }
+}
+
+shared_struct! {
+    /// Flows, behind one cache line that tells which is where.
+    struct FlowBucket as flow_bucket {
+        /// For each flow some bits of its hash, above the tick at which it expires.
+        labels: [u64; FLOW_WAYS],
+        flows: [Flow; FLOW_WAYS],
+    }
+}

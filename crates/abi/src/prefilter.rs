@@ -1,0 +1,133 @@
+//! The tables of the IDS's kernel stage. They fill one page.
+//!
+//! TCP and UDP each have a *section* with three searches:
+//!
+//! - *Grams.* Every second 4 bytes of a payload are hashed and looked up in a Bloom filter.
+//! - *Pairs.* Every 2 bytes index a table. Only flows that shorter patterns apply to pay for it.
+//! - *Heads.* Each of the payload's first bytes, and some header fields, pick a word from their own
+//!   row. A bit that is set in all those words is a group of signatures that may match.
+//!
+//! A gram or a pair leads through a slot to some [`Candidate`]s, and each of those to a [`Pattern`].
+
+shared_constants! {
+    /// Set in a gram before it is hashed, which puts its letters in lower case.
+    GRAM_FOLD: u32 = 0x2020_2020;
+    /// A gram's hash is its product with this.
+    GRAM_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    /// The hash, shifted down by this, is the offset of 8 bytes that must have all its bits clear.
+    GRAM_SHIFT: u32 = 48;
+    /// The hash of a gram or a pair, shifted down by this, is its slot.
+    SLOT_SHIFT: u32 = 50;
+    /// The most of a content that the kernel compares.
+    PATTERN_BYTES: usize = 16;
+    /// The most candidates in a slot.
+    MAX_SLOT_CANDIDATES: usize = 64;
+    /// The candidates of both sections. The first is never used.
+    MAX_CANDIDATES: usize = 1 << 16;
+    /// Their patterns.
+    MAX_PATTERNS: usize = 1 << 14;
+    /// The bytes that go up after a hit.
+    KEEP_BYTES: u16 = 4096;
+
+    /// The payload's bytes that have a row of their own.
+    HEAD_BYTES: usize = 32;
+    /// The row of the payload's length, or 255 if it is longer.
+    ROW_LENGTH: usize = HEAD_BYTES;
+    /// The row of an eighth of that length, likewise.
+    ROW_LENGTH_EIGHTHS: usize = HEAD_BYTES + 1;
+    /// The row of the TCP flags.
+    ROW_FLAGS: usize = HEAD_BYTES + 2;
+    /// The row of the time to live.
+    ROW_TTL: usize = HEAD_BYTES + 3;
+    /// The row of the TCP window's low byte.
+    ROW_WINDOW: usize = HEAD_BYTES + 4;
+    /// The row of the low byte of the TCP acknowledgment number.
+    ROW_ACKNOWLEDGMENT: usize = HEAD_BYTES + 5;
+    /// All rows.
+    HEAD_ROWS: usize = HEAD_BYTES + 6;
+
+    /// TCP's section is at the start of the page, and UDP's this far in.
+    SECTION_BYTES: usize = 256 << 10;
+    /// Where a section has its Bloom filter.
+    GRAMS_OFFSET: usize = 4 << 10;
+    /// Where it has a byte for each pair.
+    PAIRS_OFFSET: usize = 72 << 10;
+    /// Where it has the 16-bit number of each slot's first candidate.
+    SLOTS_OFFSET: usize = 136 << 10;
+    /// Where it has the rows.
+    HEADS_OFFSET: usize = 168 << 10;
+    /// Where the page has the candidates.
+    CANDIDATES_OFFSET: usize = 2 * SECTION_BYTES;
+    /// Where it has the patterns.
+    PATTERNS_OFFSET: usize = 4 * SECTION_BYTES;
+
+    /// In [`Scope::classes`]: the flow is searched for pairs.
+    SCOPE_PAIRS: u64 = 1 << 63;
+}
+
+const _: () = assert!(HEADS_OFFSET + HEAD_ROWS * 256 * size_of::<u64>() <= SECTION_BYTES);
+const _: () =
+    assert!(PATTERNS_OFFSET + MAX_PATTERNS * size_of::<Pattern>() <= crate::tables::PAGE_BYTES);
+
+/// The hash of a folded gram, or of a pair.
+pub const fn gram_hash(gram: u32) -> u64 {
+    (gram as u64).wrapping_mul(GRAM_MULTIPLIER)
+}
+
+shared_struct! {
+    /// The start of the page.
+    struct Prefilter as prefilter {
+        /// Never 0.
+        generation: u32,
+        /// Not 0 if every packet is of interest.
+        everything: u32,
+        /// A bit for each IP protocol that some signature applies to.
+        protocols: [u64; 4],
+        /// For each section, the head groups whose signatures may go on in the next segment.
+        lasting_heads: [u64; 2],
+    }
+}
+
+shared_struct! {
+    /// The signatures that can apply to one direction of a flow, as user space has found.
+    struct Scope as scope {
+        /// A bit for each [`Pattern::class`], and [`SCOPE_PAIRS`].
+        classes: u64,
+        /// A bit for each head group.
+        heads: u64,
+    }
+}
+
+shared_struct! {
+    /// A pattern that has some gram or pair in it.
+    struct Candidate as candidate {
+        /// The folded gram, or the pair.
+        key: u32,
+        pattern: u16,
+        /// From the pattern's start to the byte after the key's first, which may be a wildcard.
+        lead: u8,
+        ends_slot: u8,
+    }
+}
+
+shared_struct! {
+    /// A piece of a content, and the conditions under which it counts.
+    struct Pattern as pattern {
+        bytes: [u64; 2],
+        masks: [u64; 2],
+        /// The lowest and the highest, here and in the next two.
+        src_ports: [u16; 2],
+        dst_ports: [u16; 2],
+        payload_lengths: [u16; 2],
+        /// The most payload before it.
+        max_before: u16,
+        /// The most payload after it.
+        max_after: u16,
+        length: u8,
+        /// Its bit in [`Scope::classes`].
+        class: u8,
+        /// Not 0 if its signature may go on in the next segment.
+        lasts: u8,
+        padding: [u8; 13],
+    }
+}

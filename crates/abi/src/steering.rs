@@ -1,0 +1,153 @@
+//! How packets get from the kernel to user space.
+
+use crate::flows::{Progress, TAIL_BYTES};
+
+shared_constants! {
+    /// Interfaces with a [`Port`].
+    MAX_PORTS: usize = 1024;
+    /// AF_XDP sockets on all interfaces together.
+    MAX_LANES: usize = 1024;
+    /// Ring buffers.
+    MAX_RINGS: usize = 16;
+    /// The longest frame that goes up: the longest IP packet, behind two VLAN tags.
+    MAX_SHOWN_BYTES: usize = 0xffff + 40 + 22;
+    /// What a socket's buffer holds at least, whatever room the kernel keeps around it.
+    BUFFER_BYTES: usize = 3456;
+    /// The EtherType of the header in front of a frame that returns in generic mode.
+    ETHERTYPE_RETURNED: u16 = 0x88b5;
+
+    /// In [`Port::flags`]: an offloaded packet that cannot go up passes.
+    PORT_OFFLOAD_FAILS_OPEN: u32 = 1;
+    /// In [`Port::flags`]: a packet of interest that cannot go up is dropped.
+    PORT_INLINE_FAILS_CLOSED: u32 = 2;
+    /// In [`Port::flags`]: flows in different VLANs are different flows. A host's two directions
+    /// would differ in their tags wherever a NIC adds or strips them.
+    PORT_SEPARATES_VLANS: u32 = 4;
+
+    /// In [`Hint::flags`]: the IDS is to see it.
+    HINT_INSPECT: u8 = 1;
+    /// In [`Hint::flags`]: a rule offloaded it.
+    HINT_OFFLOADED: u8 = 2;
+    /// In [`Hint::flags`]: it goes no further unless user space returns it.
+    HINT_HELD: u8 = 4;
+    /// In [`Hint::flags`]: its sender is the flow's second side.
+    HINT_SECOND_SIDE: u8 = 8;
+    /// In [`Hint::flags`]: the host sent it.
+    HINT_SENT: u8 = 16;
+}
+
+named_enum! {
+    /// Where the IDS sits on an interface.
+    enum Placement as placement, "PLACEMENT" {
+        /// It does not look.
+        Off = "off",
+        /// It gets copies.
+        Host = "host",
+        /// Packets of interest wait for its verdict.
+        Inline = "inline",
+        /// Nothing goes on to the host.
+        Mirror = "mirror",
+    }
+}
+
+named_enum! {
+    /// Why the kernel stage wants user space to see a packet.
+    enum Interest as interest, "INTEREST" {
+        /// It does not.
+        None = "none",
+        /// The payload holds a signature's pattern.
+        Pattern = "pattern",
+        /// The headers or the first bytes fit a signature.
+        Header = "header",
+        /// It follows a hit.
+        AfterHit = "after_hit",
+        /// User space has not handed the flow back.
+        FlowUp = "flow_up",
+        /// It opens or closes a flow, or shows that one is alive.
+        Control = "control",
+        /// A fragment, a segment out of order, or a payload with too many near misses.
+        Doubt = "doubt",
+        /// The flow table has no room for it.
+        NoRoom = "no_room",
+        /// The prefilter is off, or a rule offloaded it.
+        Forced = "forced",
+    }
+}
+
+shared_struct! {
+    /// The program's global variables.
+    struct Switches as switches {
+        /// A packet is timed when its CPU's phase is below this: 0 for none, 2^32 for all.
+        sampling_threshold: u64,
+        /// Keeps a sender from choosing its flows' buckets.
+        seeds: [u64; 6],
+        /// What user space puts in front of the frames that it returns. No sender can know it.
+        token: [u64; 2],
+        /// Not 0 while there are signatures.
+        inspecting: u32,
+        flow_buckets: u32,
+        rings: u32,
+        padding: u32,
+    }
+}
+
+shared_struct! {
+    /// What happens on one interface.
+    struct Port as port {
+        /// A [`Placement`].
+        placement: u32,
+        flags: u32,
+        /// The lane of its first receive queue.
+        first_lane: u32,
+        lanes: u32,
+        /// The most buffers in a frame.
+        max_buffers: u32,
+        /// For a TAP device of ours, the interface whose frames it returns.
+        returns_to: u32,
+    }
+}
+
+shared_struct! {
+    /// The room in one socket. A full socket drops a frame after the program has ended, so the
+    /// program has to know beforehand.
+    struct Lane as lane {
+        /// Buffers that the kernel has filled.
+        used: u64,
+        /// What `allowed` was when the worker was last seen to keep up, and that tick.
+        last_allowed: u64,
+        last_moving: u64,
+        padding: [u64; 5],
+        /// How far `used` may go. User space raises it as it frees buffers.
+        allowed: u64,
+        /// How far that is ahead of `used` while the socket is empty.
+        capacity: u64,
+        more_padding: [u64; 6],
+    }
+}
+
+shared_struct! {
+    /// What the kernel puts in front of each frame that goes up.
+    struct Hint as hint {
+        /// The sequence numbers and payload counts are from before this packet.
+        sender: Progress,
+        receiver: Progress,
+        interface: u32,
+        /// That of the signatures which it met.
+        generation: u32,
+        /// Its flow's number, or [`crate::flows::NO_FLOW`]: then only the interface, the generation,
+        /// the owner and the hint's own flags count.
+        flow: u32,
+        serial: u32,
+        first_serial: u32,
+        /// A hash of its two addresses, in either order.
+        owner: u32,
+        flags: u8,
+        /// The [`crate::flows::Watch::flags`] of each side, from before this packet.
+        sender_flags: u8,
+        receiver_flags: u8,
+        tail_length: u8,
+        padding: u32,
+        /// The end of what the sender had sent before.
+        tail: [u64; TAIL_BYTES / 8],
+    }
+}

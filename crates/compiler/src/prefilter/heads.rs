@@ -1,0 +1,126 @@
+//! Merges what signatures ask of a packet's head into as many groups as a word has bits.
+
+use rustc_hash::FxHashMap;
+use sanitizer_abi::Shared;
+use sanitizer_abi::prefilter::{HEAD_ROWS, HEADS_OFFSET, ROW_LENGTH};
+use sanitizer_signatures::Signature;
+
+use super::scopes::{ScopeBuilder, exposure};
+
+const GROUPS: usize = u64::BITS as usize;
+
+/// A bit for each value of a byte.
+type Values = [u64; 4];
+const ALL: Values = [u64::MAX; 4];
+
+/// The values that are allowed in each row.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Head {
+    rows: [Values; HEAD_ROWS],
+    /// A bit for each row that may not allow all.
+    narrowed: u64,
+    /// Whether a signature may go on in the next segment.
+    lasts: bool,
+}
+
+impl Head {
+    pub fn any(lasts: bool) -> Self {
+        Self { rows: [ALL; HEAD_ROWS], narrowed: 0, lasts }
+    }
+
+    pub fn narrow(&mut self, row: usize, allows: impl Fn(u8) -> bool) {
+        for value in (0..=u8::MAX).filter(|&value| !allows(value)) {
+            self.rows[row][usize::from(value / 64)] &= !(1 << (value % 64));
+            self.narrowed |= 1 << row;
+        }
+    }
+
+    /// The share of random packets that this head or the other allows, once they are merged.
+    fn odds_with(&self, other: &Self) -> f64 {
+        // The two rows of the length say much the same.
+        let mut rows = self.narrowed & other.narrowed & !(1 << ROW_LENGTH);
+        let mut odds = 1.0;
+        while rows != 0 {
+            let row = rows.trailing_zeros() as usize;
+            let either = self.rows[row].iter().zip(&other.rows[row]);
+            odds *= f64::from(either.map(|(a, b)| (a | b).count_ones()).sum::<u32>()) / 256.0;
+            rows &= rows - 1;
+        }
+        odds
+    }
+}
+
+struct Group<'a> {
+    head: Head,
+    signatures: Vec<&'a Signature>,
+    /// A guess at the share of flows that one of them applies to.
+    exposure: f64,
+    /// The share of packets that it sends up.
+    cost: f64,
+}
+
+impl<'a> Group<'a> {
+    fn new(head: Head, signatures: Vec<&'a Signature>) -> Self {
+        let exposure = signatures.iter().map(|it| exposure(it)).sum::<f64>().min(1.0);
+        Self { cost: exposure * head.odds_with(&head), head, signatures, exposure }
+    }
+
+    fn loss_with(&self, other: &Self) -> f64 {
+        let exposure = (self.exposure + other.exposure).min(1.0);
+        exposure * self.head.odds_with(&other.head) - self.cost - other.cost
+    }
+
+    fn absorb(&mut self, other: Self) {
+        let words = self.head.rows.as_flattened_mut().iter_mut();
+        words.zip(other.head.rows.as_flattened()).for_each(|(word, more)| *word |= more);
+        self.head.narrowed &= other.head.narrowed;
+        self.head.lasts |= other.head.lasts;
+        self.signatures.extend(other.signatures);
+        self.exposure = (self.exposure + other.exposure).min(1.0);
+        self.cost = self.exposure * self.head.odds_with(&self.head);
+    }
+}
+
+/// Writes a section's rows. Returns the groups that last.
+pub fn put(heads: Vec<(&Signature, Head)>, section: &mut [u8], scopes: &mut ScopeBuilder) -> u64 {
+    let mut alike: FxHashMap<Head, Vec<&Signature>> = FxHashMap::default();
+    for (signature, head) in heads {
+        alike.entry(head).or_default().push(signature);
+    }
+    let mut waiting: Vec<_> = alike.into_iter().map(|(head, all)| Group::new(head, all)).collect();
+    // Heads of one shape merge best, so they are let in together.
+    waiting.sort_by_key(|group| (group.head.narrowed, group.head.rows));
+    let mut groups = Vec::new();
+    for group in waiting {
+        groups.push(group);
+        if groups.len() > GROUPS {
+            merge_closest(&mut groups);
+        }
+    }
+
+    let mut rows = vec![[0u64; 256]; HEAD_ROWS];
+    let mut lasting = 0;
+    for (bit, group) in groups.iter().enumerate() {
+        for (words, allowed) in rows.iter_mut().zip(&group.head.rows) {
+            for (value, word) in words.iter_mut().enumerate() {
+                *word |= (allowed[value / 64] >> (value % 64) & 1) << bit;
+            }
+        }
+        lasting |= u64::from(group.head.lasts) << bit;
+        group.signatures.iter().for_each(|signature| scopes.add_head(signature, bit));
+    }
+    for (index, word) in rows.as_flattened().iter().enumerate() {
+        word.write(&mut section[HEADS_OFFSET + index * u64::SIZE..]);
+    }
+    lasting
+}
+
+fn merge_closest(groups: &mut Vec<Group>) {
+    let pairs = (0..groups.len()).flat_map(|later| (0..later).map(move |earlier| (earlier, later)));
+    let losses =
+        pairs.map(|(earlier, later)| (groups[earlier].loss_with(&groups[later]), earlier, later));
+    if let Some((_, earlier, later)) = losses.min_by(|one, other| one.0.total_cmp(&other.0)) {
+        let absorbed = groups.swap_remove(later);
+        groups[earlier].absorb(absorbed);
+    }
+}

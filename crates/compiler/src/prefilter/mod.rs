@@ -1,0 +1,150 @@
+//! Compiles signatures to the tables of the IDS's kernel stage.
+//!
+//! Each signature on raw packets yields a *clue* (`clue`): a piece of a content to search for
+//! (`patterns`), or what the headers and first bytes must be (`heads`). Whom it applies to is
+//! worked out once for each flow, in user space (`scopes`). Everything errs towards a hit.
+
+mod clue;
+mod heads;
+mod patterns;
+mod scopes;
+
+use sanitizer_abi::Shared;
+use sanitizer_abi::prefilter::{self as abi, SECTION_BYTES};
+use sanitizer_abi::tables::PAGE_BYTES;
+use sanitizer_signatures::{
+    AppCondition, HeaderCondition, HeaderField, Numbers, Signature, StateTest,
+};
+
+pub use scopes::{FlowFacts, Scopes};
+
+use clue::Clue;
+use patterns::Patterns;
+use scopes::ScopeBuilder;
+
+/// The protocols with a section, in the order of the sections.
+const TRANSPORTS: [u8; 2] = [TCP, 17];
+const TCP: u8 = 6;
+/// IPv4, IPv6 and GRE, which carry packets that any signature may apply to.
+const TUNNELS: [u8; 3] = [4, 41, 47];
+const FIN_SYN_OR_RST: u8 = 0x07;
+
+/// The tables for one set of signatures.
+pub struct Prefilter {
+    header: abi::Prefilter,
+    page: Vec<u8>,
+    pub scopes: Scopes,
+}
+
+impl Prefilter {
+    /// Signatures that outgrow the tables get [`Self::everything`].
+    pub fn compile(signatures: &[Signature]) -> Self {
+        let mut page = vec![0; PAGE_BYTES];
+        let mut header = abi::Prefilter::default();
+        let (mut patterns, mut scopes) = (Patterns::default(), Scopes::default());
+        let on_packets: Vec<_> = signatures.iter().filter(|it| is_on_packets(it)).collect();
+
+        for (section, protocol) in TRANSPORTS.into_iter().enumerate() {
+            let (mut windows, mut heads) = (Vec::new(), Vec::new());
+            let applying = on_packets.iter().filter(|it| covers(it, protocol));
+            for &signature in applying.filter(|it| !goes_up_anyway(it, protocol)) {
+                match Clue::of(signature, protocol == TCP) {
+                    Clue::Window(window) => windows.push((signature, window)),
+                    Clue::Heads(any_of) => {
+                        heads.extend(any_of.into_iter().map(|it| (signature, it)))
+                    }
+                }
+            }
+            let bytes = &mut page[section * SECTION_BYTES..][..SECTION_BYTES];
+            let mut builder = ScopeBuilder::default();
+            header.lasting_heads[section] = heads::put(heads, bytes, &mut builder);
+            if patterns.put_section(&windows, bytes, &mut builder).is_none() {
+                return Self::everything();
+            }
+            scopes.add_section(builder);
+        }
+        patterns.put_shared(&mut page);
+
+        let is_wanted = |protocol: &u8| {
+            TUNNELS.contains(protocol) || on_packets.iter().any(|it| covers(it, *protocol))
+        };
+        for protocol in (0..=u8::MAX).filter(is_wanted) {
+            header.protocols[usize::from(protocol / 64)] |= 1 << (protocol % 64);
+        }
+        Self { header, page, scopes }
+    }
+
+    /// Tables that send every IP packet up.
+    pub fn everything() -> Self {
+        Self {
+            header: abi::Prefilter { everything: 1, ..Default::default() },
+            page: vec![0; abi::Prefilter::SIZE],
+            scopes: Scopes::default(),
+        }
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.header.everything != 0
+    }
+
+    /// The bytes of the page, marked with a generation.
+    pub fn page(&mut self, generation: u32) -> &[u8] {
+        abi::Prefilter { generation, ..self.header }.write(&mut self.page);
+        &self.page
+    }
+}
+
+/// The others need a protocol's parser, and user space keeps the flows that it parses.
+fn is_on_packets(signature: &Signature) -> bool {
+    signature.inspections.iter().all(|inspection| inspection.buffer.application().is_none())
+        && signature.app_conditions.iter().all(|it| matches!(it, AppCondition::Protocol { .. }))
+}
+
+fn covers(signature: &Signature, protocol: u8) -> bool {
+    [false, true].into_iter().any(|is_ipv6| signature.protocol.covers(protocol, is_ipv6))
+        && numbers(signature, HeaderField::IpProtocol).all(|it| it.contains(protocol.into()))
+}
+
+fn numbers(signature: &Signature, field: HeaderField) -> impl Iterator<Item = Numbers> {
+    signature.header_conditions.iter().filter_map(move |condition| match condition {
+        HeaderCondition::Number(tested, numbers) if *tested == field => Some(*numbers),
+        _ => None,
+    })
+}
+
+/// Whether the kernel sends up whatever can match, without knowing of this signature.
+fn goes_up_anyway(signature: &Signature, protocol: u8) -> bool {
+    let keeps_flow_up = |test: &StateTest| {
+        matches!(
+            test,
+            StateTest::FlowBits { set: true, .. }
+                | StateTest::FlowIntIsSet { set: true, .. }
+                | StateTest::FlowInt { .. }
+        )
+    };
+    let fits_no_plain_packet = |condition: &HeaderCondition| match *condition {
+        HeaderCondition::TcpFlags(bits) => {
+            protocol != TCP
+                || !(0..=u8::MAX).any(|flags| flags & FIN_SYN_OR_RST == 0 && bits.matches(flags))
+        }
+        HeaderCondition::FragmentBits(bits) => ![0, 2].into_iter().any(|flags| bits.matches(flags)),
+        HeaderCondition::IpOption(_) => true,
+        HeaderCondition::Number(field, numbers) => match field {
+            HeaderField::FragmentOffset => !numbers.contains(0),
+            HeaderField::TcpSequence
+            | HeaderField::TcpAcknowledgement
+            | HeaderField::TcpWindow
+            | HeaderField::TcpMss => protocol != TCP,
+            HeaderField::IcmpType
+            | HeaderField::IcmpCode
+            | HeaderField::IcmpId
+            | HeaderField::IcmpSequence
+            | HeaderField::Icmpv6Mtu => true,
+            _ => false,
+        },
+        HeaderCondition::SameIp => false,
+    };
+    signature.flow.defragmented == Some(true)
+        || signature.state_tests.iter().any(keeps_flow_up)
+        || signature.header_conditions.iter().any(fits_no_plain_packet)
+}

@@ -1,0 +1,241 @@
+//! Works out which patterns and heads can apply to a flow.
+//!
+//! Addresses, direction and application protocol stay the same for a flow's life. So user space
+//! tests them once, when it hands the flow back, and the kernel only tests a bit.
+
+use std::cmp::Reverse;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use sanitizer_abi::prefilter::{SCOPE_PAIRS, Scope};
+use sanitizer_signatures::{
+    AddressSet, AppProtocol, Direction, Endpoint, HeaderCondition, PortSet, Signature, StreamSide,
+};
+
+use super::TRANSPORTS;
+
+/// The commonest classes have a bit each, and the rest share these.
+const OWN_CLASS_BITS: usize = 47;
+const SHARED_CLASS_BITS: usize = 16;
+
+/// What decides the signatures that can still apply to a flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FlowFacts {
+    pub protocol: u8,
+    pub client: SocketAddr,
+    pub server: SocketAddr,
+    pub application: Option<AppProtocol>,
+    /// No signature looks at its payload any more.
+    pub ignores_payload: bool,
+    /// At least this much payload has gone each way, by [`Direction::index`].
+    pub sent: [u32; 2],
+}
+
+/// The scopes for one set of signatures.
+#[derive(Default)]
+pub struct Scopes {
+    sections: Vec<Vec<(Reach, Scope)>>,
+    /// The sizes at which a stream leaves some signature behind, in rising order.
+    thresholds: Vec<u32>,
+}
+
+/// The flows that a signature can apply to.
+#[derive(Clone)]
+struct Reach {
+    ends: [Endpoint; 2],
+    terms: Terms,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Terms {
+    bidirectional: bool,
+    same_address: bool,
+    reads_payload: bool,
+    direction: Option<Direction>,
+    application: Option<AppProtocol>,
+    services: Vec<AppProtocol>,
+    max_sent: [u32; 2],
+}
+
+/// Tells reaches apart by their terms, and by which shared sets they have.
+type Identity = (Terms, [(*const AddressSet, *const PortSet); 2]);
+
+impl Reach {
+    fn of(signature: &Signature) -> Self {
+        let mut max_sent = [u32::MAX; 2];
+        for condition in signature.stream_sizes.iter().filter(|it| !it.size.negated) {
+            let directions = match condition.side {
+                StreamSide::Client => &[Direction::ToServer][..],
+                StreamSide::Server => &[Direction::ToClient],
+                StreamSide::Both => &Direction::BOTH,
+                StreamSide::Either => &[],
+            };
+            for direction in directions {
+                let max = &mut max_sent[direction.index()];
+                *max = condition.size.max.min((*max).into()) as u32;
+            }
+        }
+        let terms = Terms {
+            bidirectional: signature.bidirectional,
+            same_address: signature.header_conditions.contains(&HeaderCondition::SameIp),
+            reads_payload: signature.payload().is_some(),
+            direction: signature.flow.direction,
+            application: signature.application,
+            services: signature.services.clone(),
+            max_sent,
+        };
+        Self { ends: [signature.source.clone(), signature.destination.clone()], terms }
+    }
+
+    fn identity(&self) -> Identity {
+        let sets = |end: &Endpoint| (Arc::as_ptr(&end.addresses), Arc::as_ptr(&end.ports));
+        (self.terms.clone(), self.ends.each_ref().map(sets))
+    }
+
+    fn covers(&self, facts: &FlowFacts, direction: Direction) -> bool {
+        let Self { ends: [source, destination], terms } = self;
+        let (from, to) = match direction {
+            Direction::ToServer => (facts.client, facts.server),
+            Direction::ToClient => (facts.server, facts.client),
+        };
+        let any_port = facts.application.is_some_and(|spoken| terms.services.contains(&spoken));
+        let joins = |from: SocketAddr, to: SocketAddr| {
+            (any_port
+                || destination.ports.contains(to.port()) && source.ports.contains(from.port()))
+                && source.addresses.contains(from.ip())
+                && destination.addresses.contains(to.ip())
+        };
+        terms.direction.is_none_or(|only| only == direction)
+            && terms.application.is_none_or(|only| facts.application == Some(only))
+            && !(terms.reads_payload && facts.ignores_payload)
+            && (!terms.same_address || from.ip() == to.ip())
+            && facts.sent.iter().zip(terms.max_sent).all(|(sent, max)| *sent <= max)
+            && (joins(from, to) || terms.bidirectional && joins(to, from))
+    }
+}
+
+/// A guess at the share of flows that a signature applies to.
+pub fn exposure(signature: &Signature) -> f64 {
+    let of_ports = |ports: &PortSet| match ports {
+        _ if ports.contains(50_000) => 1.0,
+        _ if ports.contains(80) || ports.contains(443) => 0.3,
+        _ => 0.01,
+    };
+    let of_addresses = |set: &AddressSet| {
+        let is_a_list = set.v4.ranges().iter().all(|(first, last)| last - first < 1 << 12);
+        if is_a_list && set.v6.is_empty() { 1e-5 } else { 1.0 }
+    };
+    let ends = [&signature.source, &signature.destination];
+    let share: f64 =
+        ends.iter().map(|end| of_ports(&end.ports) * of_addresses(&end.addresses)).product();
+    if signature.application.is_some() { share * 0.1 } else { share }
+}
+
+/// Collects the reaches of one section.
+#[derive(Default)]
+pub struct ScopeBuilder {
+    reaches: Vec<(Reach, Scope)>,
+    known: FxHashMap<Identity, usize>,
+}
+
+impl ScopeBuilder {
+    fn scope(&mut self, reach: Reach) -> &mut Scope {
+        let index = *self.known.entry(reach.identity()).or_insert_with(|| {
+            self.reaches.push((reach, Scope::default()));
+            self.reaches.len() - 1
+        });
+        &mut self.reaches[index].1
+    }
+
+    pub fn add_head(&mut self, signature: &Signature, bit: usize) {
+        self.scope(Reach::of(signature)).heads |= 1 << bit;
+    }
+
+    pub fn add_pairs(&mut self, signature: &Signature) {
+        self.scope(Reach::of(signature)).classes |= SCOPE_PAIRS;
+    }
+
+    /// The class of each signature with a pattern. Ports are left to the pattern where it can test them.
+    pub fn classify<'a>(&mut self, signatures: impl Iterator<Item = &'a Signature>) -> Vec<u8> {
+        let any_port = Arc::new(PortSet::any());
+        let reach_of = |signature: &Signature| {
+            let mut reach = Reach::of(signature);
+            for end in &mut reach.ends {
+                if !signature.bidirectional
+                    && signature.services.is_empty()
+                    && end.ports.ranges().len() == 1
+                {
+                    end.ports = any_port.clone();
+                }
+            }
+            reach
+        };
+        let reaches: Vec<_> = signatures.map(reach_of).collect();
+        let mut members: FxHashMap<Identity, Vec<usize>> = FxHashMap::default();
+        for (index, reach) in reaches.iter().enumerate() {
+            members.entry(reach.identity()).or_default().push(index);
+        }
+        let mut members: Vec<_> = members.into_values().collect();
+        members.sort_by_key(|members| (Reverse(members.len()), members[0]));
+
+        let mut classes = vec![0; reaches.len()];
+        for (rank, members) in members.iter().enumerate() {
+            let class = rank.min(OWN_CLASS_BITS + rank % SHARED_CLASS_BITS);
+            self.scope(reaches[members[0]].clone()).classes |= 1 << class;
+            members.iter().for_each(|&index| classes[index] = class as u8);
+        }
+        classes
+    }
+}
+
+/// Joins the reaches that differ only in one end's addresses, as hundreds of blocklist rules do.
+fn join_lists(reaches: Vec<(Reach, Scope)>, end: usize) -> Vec<(Reach, Scope)> {
+    let mut alike: FxHashMap<_, Vec<Reach>> = FxHashMap::default();
+    for (reach, scope) in reaches {
+        let mut identity = reach.identity();
+        identity.1[end].0 = std::ptr::null();
+        alike.entry((identity, scope)).or_default().push(reach);
+    }
+    let join = |((_, scope), all): ((Identity, Scope), Vec<Reach>)| {
+        let (mut joined, sets) = (all[0].clone(), all.iter().map(|it| &it.ends[end].addresses));
+        if all.len() > 1 {
+            joined.ends[end].addresses = Arc::new(AddressSet {
+                v4: sets.clone().flat_map(|set| set.v4.ranges()).copied().collect(),
+                v6: sets.flat_map(|set| set.v6.ranges()).copied().collect(),
+            });
+        }
+        (joined, scope)
+    };
+    alike.into_iter().map(join).collect()
+}
+
+impl Scopes {
+    pub(super) fn add_section(&mut self, builder: ScopeBuilder) {
+        let limits = builder.reaches.iter().flat_map(|(reach, _)| reach.terms.max_sent);
+        self.thresholds.extend(limits.filter_map(|max| max.checked_add(1)));
+        self.thresholds.sort_unstable();
+        self.thresholds.dedup();
+        self.sections.push(join_lists(join_lists(builder.reaches, 0), 1));
+    }
+
+    /// The least size that has the same scopes, so that a flow's facts seldom change.
+    pub fn rounded(&self, sent: u32) -> u32 {
+        let passed = &self.thresholds[..self.thresholds.partition_point(|&size| size <= sent)];
+        passed.last().copied().unwrap_or(0)
+    }
+
+    pub fn of(&self, facts: &FlowFacts, direction: Direction) -> Scope {
+        let mut sections = TRANSPORTS.iter().zip(&self.sections);
+        let section = sections.find(|(protocol, _)| **protocol == facts.protocol);
+        let mut scope = Scope::default();
+        for (reach, bits) in section.iter().flat_map(|(_, reaches)| reaches.iter()) {
+            let is_news = bits.classes & !scope.classes != 0 || bits.heads & !scope.heads != 0;
+            if is_news && reach.covers(facts, direction) {
+                scope.classes |= bits.classes;
+                scope.heads |= bits.heads;
+            }
+        }
+        scope
+    }
+}

@@ -1,0 +1,99 @@
+//! What decides which packets go to user space: the interfaces' ports, and the prefilter.
+
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::Release;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use sanitizer_abi::Shared;
+use sanitizer_abi::steering::{Placement, Port, Switches};
+
+use crate::error::{Doing, Error};
+use crate::flows::Flows;
+use crate::mapped::{self, Memory};
+use crate::pages::new_page;
+use crate::traffic_control::Programs;
+
+/// The maps that steering uses.
+pub(crate) struct Maps {
+    pub switches: MapHandle,
+    pub counters: MapHandle,
+    pub ports: MapHandle,
+    pub prefilter: MapHandle,
+    pub flows: MapHandle,
+    pub scratches: MapHandle,
+    pub rings: MapHandle,
+    pub sockets: MapHandle,
+    pub lanes: MapHandle,
+}
+
+/// It is independent of the policy's generations, and any thread may use it.
+pub struct Steering {
+    pub(crate) maps: Maps,
+    pub(crate) switches: Memory,
+    pub(crate) lanes: Memory,
+    pub(crate) token: [u64; 2],
+    flows: Mutex<Option<Arc<Flows>>>,
+    pub(crate) traffic_control: OnceLock<Programs>,
+}
+
+/// A prefilter in the kernel that no packet sees yet.
+pub struct PrefilterTables(MapHandle);
+
+impl PrefilterTables {
+    pub fn new(page: &[u8]) -> Result<Self, Error> {
+        new_page(page).map(Self)
+    }
+}
+
+impl Steering {
+    pub(crate) fn new(maps: Maps) -> Result<Self, Error> {
+        let (switches, token) = (Memory::of(&maps.switches)?, rand::random());
+        let seeds = std::array::from_fn(|_| rand::random::<u64>() | 1);
+        switches.write(0, &Switches { seeds, token, ..Default::default() });
+        Ok(Self {
+            lanes: Memory::of(&maps.lanes)?,
+            maps,
+            switches,
+            token,
+            flows: Mutex::default(),
+            traffic_control: OnceLock::new(),
+        })
+    }
+
+    /// Says what happens on the interface with this index. With `None`, nothing does.
+    pub fn set_port(&self, interface: u32, port: Option<Port>) -> Result<(), Error> {
+        let (ports, key) = (&self.maps.ports, interface.to_ne_bytes());
+        match port {
+            Some(port) => ports
+                .update(&key, &port.to_bytes(), MapFlags::ANY)
+                .doing("steer an interface's packets")?,
+            None => drop(ports.delete(&key)),
+        }
+        let mut all = ports.keys().filter_map(|key| ports.lookup(&key, MapFlags::ANY).ok()?);
+        let inspecting = all.any(|port| Port::read(&port).placement != Placement::Off as u32);
+        self.switches.half_word(offset_of!(Switches, inspecting)).store(inspecting.into(), Release);
+        Ok(())
+    }
+
+    /// Puts a prefilter in force for every packet from now on. With none, nothing is of interest.
+    pub fn select(&self, tables: Option<&PrefilterTables>) -> Result<(), Error> {
+        match tables {
+            Some(PrefilterTables(page)) => {
+                mapped::insert(&self.maps.prefilter, 0, page).doing("swap the prefilter")
+            }
+            None => {
+                _ = self.maps.prefilter.delete(&0u32.to_ne_bytes());
+                Ok(())
+            }
+        }
+    }
+
+    /// The flow table. The first call makes it, with room for this many flows.
+    pub fn flows(&self, max_flows: usize) -> Result<Arc<Flows>, Error> {
+        match &mut *self.flows.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(flows) => Ok(flows.clone()),
+            none => Ok(none.insert(Arc::new(Flows::create(self, max_flows)?)).clone()),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Builds both sides of a flow, and captures of such frames.
+
+use crate::packet::{ACK, FIN, Packet, SYN, TCP};
+
+pub const CLIENT: usize = 0;
+pub const SERVER: usize = 1;
+
+/// A TCP connection or a UDP exchange.
+pub struct Conversation {
+    /// The next packet of each side.
+    sides: [Packet; 2],
+    pub frames: Vec<Vec<u8>>,
+}
+
+impl Conversation {
+    /// `first` has the client's headers. For TCP, this begins with the handshake.
+    pub fn open(first: Packet) -> Self {
+        let answer = Packet {
+            src: first.dst,
+            dst: first.src,
+            ports: (first.ports.1, first.ports.0),
+            sequence: first.acknowledgment,
+            ..first.clone()
+        };
+        let mut conversation = Self { sides: [first, answer], frames: Vec::new() };
+        if conversation.sides[CLIENT].protocol == TCP {
+            for (side, flags) in [(CLIENT, SYN), (SERVER, SYN | ACK), (CLIENT, ACK)] {
+                conversation.add(side, flags, &[]);
+            }
+        }
+        conversation
+    }
+
+    /// Adds one packet.
+    pub fn send(&mut self, side: usize, payload: &[u8]) {
+        self.add(side, ACK, payload);
+    }
+
+    pub fn close(mut self) -> Vec<Vec<u8>> {
+        if self.sides[CLIENT].protocol == TCP {
+            for (side, flags) in [(CLIENT, FIN | ACK), (SERVER, FIN | ACK), (CLIENT, ACK)] {
+                self.add(side, flags, &[]);
+            }
+        }
+        self.frames
+    }
+
+    fn add(&mut self, side: usize, flags: u16, payload: &[u8]) {
+        let acknowledgment = if flags & ACK == 0 { 0 } else { self.sides[1 - side].sequence };
+        let sender = &mut self.sides[side];
+        let packet = Packet {
+            flags,
+            acknowledgment,
+            window: u16::MAX,
+            payload: payload.into(),
+            ..sender.clone()
+        };
+        self.frames.push(packet.frame());
+        let taken = payload.len() as u32 + u32::from(flags & (SYN | FIN) != 0);
+        sender.sequence = sender.sequence.wrapping_add(taken);
+    }
+}
+
+/// A pcap file of Ethernet frames, 10 microseconds apart.
+pub fn capture(frames: &[Vec<u8>]) -> Vec<u8> {
+    let mut file = [0xa1b2_c3d4u32, 4 << 16 | 2, 0, 0, 262_144, 1].map(u32::to_le_bytes).concat();
+    for (index, frame) in (0u32..).zip(frames) {
+        let (time, length) = (10 * index, frame.len() as u32);
+        let header = [1_700_000_000 + time / 1_000_000, time % 1_000_000, length, length];
+        file.extend(header.map(u32::to_le_bytes).as_flattened());
+        file.extend(frame);
+    }
+    file
+}
