@@ -1,5 +1,6 @@
 //! What Sanitizer's tests and benchmarks share: packets, policies, test data and test hosts.
 
+pub mod capture;
 pub mod classbench;
 pub mod conversation;
 pub mod daemon;
@@ -8,5 +9,6 @@ pub mod hosts;
 pub mod kernel;
 pub mod packet;
 pub mod program;
+pub mod provoke;
 pub mod random;
 pub mod replay;

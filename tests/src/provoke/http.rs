@@ -1,0 +1,158 @@
+//! An HTTP request and its response.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use sanitizer_signatures::Buffer::{self, *};
+use sanitizer_signatures::Direction::{self, ToClient, ToServer};
+
+use super::{Buffers, Messages};
+
+const HEADERS: [(Buffer, &str); 12] = [
+    (HttpHost, "Host"),
+    (HttpHostRaw, "Host"),
+    (HttpUserAgent, "User-Agent"),
+    (HttpAccept, "Accept"),
+    (HttpAcceptLanguage, "Accept-Language"),
+    (HttpAcceptEncoding, "Accept-Encoding"),
+    (HttpReferer, "Referer"),
+    (HttpServer, "Server"),
+    (HttpLocation, "Location"),
+    (HttpContentType, "Content-Type"),
+    (HttpContentLength, "Content-Length"),
+    (HttpConnection, "Connection"),
+];
+
+/// `payload` goes in the body.
+pub fn messages(direction: Direction, buffers: Buffers, payload: &[u8], seed: u32) -> Messages {
+    let message = |way| match way == direction {
+        true => Message { direction, buffers: buffers.clone(), seed }.write(payload),
+        false => Message { direction: way, buffers: Buffers::new(), seed }.write(&[]),
+    };
+    Direction::BOTH.map(|way| (way, message(way))).into()
+}
+
+struct Message {
+    direction: Direction,
+    buffers: Buffers,
+    seed: u32,
+}
+
+impl Message {
+    fn take(&mut self, buffers: &[Buffer]) -> Option<Vec<u8>> {
+        buffers.iter().find_map(|buffer| self.buffers.remove(buffer)).filter(|it| !it.is_empty())
+    }
+
+    fn write(mut self, payload: &[u8]) -> Vec<u8> {
+        let body = self.take(&[HttpRequestBody, HttpResponseBody, FileData]).unwrap_or_default();
+        let mut body = [&body, payload].concat();
+        let start = self.take(&[HttpStart]).unwrap_or_default();
+        let mut start = lines(&start);
+        let given = self.take(&[HttpRequestLine, HttpResponseLine]).or_else(|| start.next());
+        let line = self.first_line(given, !body.is_empty());
+        let mut headers = self.headers(start.collect());
+        let is_free = payload.is_empty() && !body.is_empty() && self.direction == ToClient;
+        if let Some(length) = value(&headers, b"Content-Length") {
+            let length = String::from_utf8_lossy(length).trim().parse().unwrap_or(body.len());
+            body.resize(length.min(20_000), b' ');
+        } else if is_free && self.seed.is_multiple_of(2) {
+            headers.extend(["Content-Encoding: gzip", "Transfer-Encoding: chunked"].map(Vec::from));
+            body = chunked(&gzip(&body));
+        } else if !body.is_empty() || self.direction == ToClient {
+            headers.push(format!("Content-Length: {}", body.len()).into());
+        }
+        [vec![line], headers, vec![Vec::new(), body]].concat().join(&b"\r\n"[..])
+    }
+
+    fn first_line(&mut self, given: Option<Vec<u8>>, has_body: bool) -> Vec<u8> {
+        let protocol = self.take(&[HttpProtocol]).unwrap_or("HTTP/1.1".into());
+        if self.direction == ToClient {
+            let code = self.take(&[HttpStatusCode]).unwrap_or("200".into());
+            let reason = self.take(&[HttpStatusMessage]).unwrap_or("OK".into());
+            let usual = [protocol, code, reason].join(&b' ');
+            return given.filter(|line| line.starts_with(b"HTTP/1.")).unwrap_or(usual);
+        }
+        let method =
+            self.take(&[HttpMethod]).unwrap_or(if has_body { "POST" } else { "GET" }.into());
+        let normalized = self.take(&[HttpUri]).map(|uri| self.escaped(&uri));
+        let target = self.take(&[HttpUriRaw]).or(normalized).unwrap_or_default();
+        let mut words = [method, target, protocol];
+        for word in given.iter().flat_map(|line| line.split(|&byte| byte == b' ')) {
+            match word {
+                [] => {}
+                b"GET" | b"POST" | b"PUT" | b"HEAD" => words[0] = word.into(),
+                b"HTTP/1.0" | b"HTTP/1.1" => words[2] = word.into(),
+                _ if word.starts_with(b"HTTP") => {}
+                _ => words[1] = word.into(),
+            }
+        }
+        if !words[1].starts_with(b"/") {
+            words[1].insert(0, b'/');
+        }
+        words.join(&b' ')
+    }
+
+    /// Escapes what has to be, and in some targets every `e` as well.
+    fn escaped(&self, uri: &[u8]) -> Vec<u8> {
+        let escape = |&byte: &u8| match byte {
+            b'e' if self.seed.is_multiple_of(3) => b"%65".into(),
+            b'%' | ..=b' ' | 0x7f.. => format!("%{byte:02X}").into_bytes(),
+            _ => vec![byte],
+        };
+        uri.iter().flat_map(escape).collect()
+    }
+
+    fn headers(&mut self, mut headers: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+        for buffer in [HttpHeader, HttpHeaderRaw, HttpRequestHeader, HttpResponseHeader] {
+            headers.extend(lines(&self.take(&[buffer]).unwrap_or_default()));
+        }
+        for line in headers.iter_mut().filter(|line| !line.contains(&b':')) {
+            line.splice(..0, *b"X-Note: ");
+        }
+        let cookie = (HttpCookie, if self.direction == ToServer { "Cookie" } else { "Set-Cookie" });
+        for (buffer, name) in HEADERS.into_iter().chain([cookie]) {
+            headers.extend(self.take(&[buffer]).map(|value| header(name.as_bytes(), &value)));
+        }
+        let names = self.take(&[HttpHeaderNames]).unwrap_or_default();
+        let mut ordered = Vec::new();
+        for name in lines(&names) {
+            match headers.iter().position(|line| value_of(line, &name).is_some()) {
+                Some(position) => ordered.push(headers.remove(position)),
+                None => ordered.push(header(&name, b"40")),
+            }
+        }
+        ordered.append(&mut headers);
+        if self.direction == ToServer && names.is_empty() && value(&ordered, b"Host").is_none() {
+            ordered.push("Host: example.org".into());
+        }
+        ordered
+    }
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    text.split(|byte| matches!(byte, b'\r' | b'\n')).filter(|it| !it.is_empty()).map(Vec::from)
+}
+
+fn header(name: &[u8], value: &[u8]) -> Vec<u8> {
+    [name, b": ", value].concat()
+}
+
+fn value_of<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    line.strip_prefix(name)?.strip_prefix(b":")
+}
+
+fn value<'a>(headers: &'a [Vec<u8>], name: &[u8]) -> Option<&'a [u8]> {
+    headers.iter().find_map(|line| value_of(line, name))
+}
+
+fn gzip(data: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(data).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn chunked(data: &[u8]) -> Vec<u8> {
+    let chunk = |data: &[u8]| [format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat();
+    data.chunks(50).chain([&[][..]]).flat_map(chunk).collect()
+}

@@ -1,0 +1,143 @@
+//! Odd messages must give the same buffers as in Suricata, to the byte.
+//!
+//! Each buffer that the parsers fill becomes a rule that asks for exactly its bytes, and each that
+//! they leave absent a rule that asks for any. Suricata must match the first kind only.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddrV4;
+
+use sanitizer_ids::app::{Context, Endpoints, Transport};
+use sanitizer_signatures::Direction::{self, ToServer};
+use sanitizer_signatures::{AppProtocol, Buffer};
+use sanitizer_tests::capture::{Capture, Conversation};
+
+use crate::trial::{Trial, sid};
+
+const GET: &str = "GET /file HTTP/1.1\r\nHost: example.org\r\n\r\n";
+const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+
+const TARGETS: &[&str] = &[
+    "/a/./b//c\\d%5ce%2f/f/.",
+    "/a/b/../",
+    "/a/%2e%2E/../../etc/...",
+    "../a",
+    "/a%00b%2561%zz%4",
+    "/%u0041%U0041%uff0e%u2215x%u4e00%u12",
+    "/%c3%a9%c0%af%ff%e2%82x%c4%81%f0%9f%98%80%c3",
+    "/a?/../%2f//%u0041+%00%2541#%41+%u0041",
+    "/a\tb;c=%41?",
+    "/a b c",
+    "*",
+    "http://user:secret@Real.Example.:81/a?b",
+    "http:///a",
+];
+
+const HEADERS: &[&str] = &[
+    "Host:  Example.ORG. ",
+    "Host: example.org:8080",
+    "Host: [::1]:80",
+    "Host: a\r\nHOST: b",
+    "User-Agent:",
+    "User-Agent : spaced\nAccept:a\nAccept-Encoding: b\r\nAccept-Language: c\r\nReferer: d",
+    "User-Agent: folded\r\n  over\r\n\tlines",
+    "Server:\r\n late",
+    "A: b\r\nCookie: a=1\r\nSet-Cookie: b=2\r\ncookie: c=3\r\nset-cookie: d=4\r\nConnection: e",
+    "Cookie: alone",
+    "no colon\r\nLocation: /there\r\nContent-Type: a/b; c",
+    "Content-Length: 0\r\nContent-Length: 0",
+];
+
+const EXCHANGES: &[[&str; 2]] = &[
+    ["GET  /a  HTTP/1.1 \r\n\r\n", "HTTP/1.1  404  Not  here \r\nContent-Length: 0\r\n\r\n"],
+    ["\r\nget\t/a\tHTTP/1.0\r\nA: b\r\n\r\n", "HTTP/1.0 200\r\nA: b\r\n\r\nuntil the end"],
+    ["GET /a\r\nUser-Agent: no protocol\r\n\r\n", OK],
+    ["POST /a.php?b HTTP/1.1\r\nContent-Length: 3\r\n\r\na=b", OK],
+    ["POST /a HTTP/1.1\r\nHost: h\r\n\r\nno=length\r\n", OK],
+    ["GET /a HTTP/1.1\r\nContent-Length: 4\r\n\r\nbody", OK],
+    ["PUT /a HTTP/1.1\r\nTransfer-Encoding: Chunked\r\n\r\n1;x\r\na\r\n02\r\nbc\r\n0\r\n\r\n", OK],
+    ["HEAD /a HTTP/1.1\r\nA: b\r\n\r\n", "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"],
+    [GET, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\ncut short"],
+    [GET, "HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\n<html>not compressed</html>"],
+    [GET, "HTTP/1.1 200 OK\r\nContent-Disposition: attachment; filename=\"a b.exe\"\r\n\r\nMZ"],
+    [
+        "POST /up HTTP/1.1\r\nContent-Type: multipart/form-data; boundary=edge\r\n\
+        Content-Length: 146\r\n\r\n--edge\r\nContent-Disposition: form-data; name=a\r\n\r\nb\r\n\
+        --edge\r\nContent-Disposition: form-data; name=f; filename=\"a.php\"\r\n\r\n<?php echo 1;\r\n--edge--\r\n",
+        OK,
+    ],
+];
+
+fn cases() -> Vec<(AppProtocol, [String; 2])> {
+    let targets =
+        TARGETS.iter().map(|it| [format!("GET {it} HTTP/1.1\r\nA: b\r\n\r\n"), OK.into()]);
+    let headers = HEADERS.iter().map(|header| {
+        ["GET / HTTP/1.1", "HTTP/1.1 200 OK"].map(|line| format!("{line}\r\n{header}\r\n\r\n"))
+    });
+    let http = targets.chain(headers).chain(EXCHANGES.iter().map(|it| it.map(String::from)));
+    let banners = ["SSH-2.0-a-b_1\n", "SSH-1.99-OpenSSH_9.2p1 Debian-2\r\n"].map(String::from);
+    http.map(|it| (AppProtocol::Http, it)).chain([(AppProtocol::Ssh, banners)]).collect()
+}
+
+/// The conditions of rules, and whether each should hold.
+fn claims(protocol: AppProtocol, conversation: &Conversation) -> Vec<(String, bool)> {
+    let (client, server) = (conversation.client.into(), conversation.server.into());
+    let endpoints = Endpoints { transport: Transport::Tcp, client, server };
+    let mut context = Context::default();
+    let mut parser = context.parser(protocol, &endpoints, false).unwrap();
+    conversation.messages.iter().for_each(|(way, bytes)| parser.feed(*way, bytes, &mut context));
+    Direction::BOTH.into_iter().for_each(|direction| parser.close(direction, &mut context));
+    let transaction = parser.transaction(0).unwrap();
+
+    let mut claims = Vec::new();
+    for &buffer in Buffer::ALL.iter().filter(|it| it.application() == Some(protocol)) {
+        for direction in buffer.direction().map_or(Direction::BOTH.into(), |only| vec![only]) {
+            let flow = if direction == ToServer { "to_server" } else { "to_client" };
+            let claim =
+                |pattern| format!(r#"flow:{flow}; {}; pcre:"/{pattern}/s";"#, buffer.name());
+            let values: Vec<_> =
+                (0..).map_while(|n| transaction.buffer(buffer, direction, n)).collect();
+            claims.extend(values.is_empty().then(|| (claim("^.".into()), false)));
+            claims.extend(values.iter().map(|value| (claim(exactly(value)), true)));
+        }
+    }
+    claims
+}
+
+fn exactly(bytes: &[u8]) -> String {
+    let spell = |byte: &u8| match byte.is_ascii_alphanumeric() {
+        true => char::from(*byte).into(),
+        false => format!(r"\x{byte:02x}"),
+    };
+    format!(r"^{}\z", bytes.iter().map(spell).collect::<String>())
+}
+
+#[test]
+fn buffers_hold_the_same_bytes_as_in_suricata() {
+    let (mut capture, mut rules, mut expected) = (Capture::default(), Vec::new(), BTreeSet::new());
+    for (port, (protocol, texts)) in (10_000..).zip(cases()) {
+        let conversation = Conversation {
+            client: SocketAddrV4::new([10, 0, 0, 1].into(), 40_000),
+            server: SocketAddrV4::new([10, 0, 0, 2].into(), port),
+            is_tcp: true,
+            messages: Direction::BOTH.into_iter().zip(texts.map(Vec::from)).collect(),
+        };
+        capture.add(&conversation);
+        for (claim, holds) in claims(protocol, &conversation) {
+            let (name, sid) = (protocol.name(), rules.len() as u32 + 1);
+            let ends = if claim.starts_with("flow:to_server") {
+                format!("any -> any {port}")
+            } else {
+                format!("{port} -> any any")
+            };
+            rules.push(format!("alert {name} any {ends} ({claim} sid:{sid};)\n"));
+            expected.extend(holds.then_some(sid));
+        }
+    }
+    let trial = Trial::new(&capture, &rules.concat());
+    for (who, alerts) in [("Suricata", trial.suricata()), ("Sanitizer", trial.sanitizer(&[]))] {
+        let fired = alerts.iter().map(sid).collect();
+        let wrong = expected.symmetric_difference(&fired).map(|&sid| &rules[sid as usize - 1][..]);
+        let wrong: String = wrong.collect();
+        assert!(wrong.is_empty(), "{who} disagrees with the parsers on:\n{wrong}");
+    }
+}

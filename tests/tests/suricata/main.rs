@@ -1,0 +1,5 @@
+//! Holds Sanitizer's alerts to those of a real Suricata, which only ever reads a capture here.
+
+mod buffers;
+mod et_open;
+mod trial;
