@@ -106,25 +106,30 @@ impl Head {
     /// Takes in trailers, or the headers of a message that was cut short.
     pub fn end_with(&mut self, unfinished_line: &[u8]) {
         self.raw.extend_from_slice(unfinished_line);
-        if self.raw.len() > self.parsed || self.start.is_empty() {
-            self.parse();
+        if self.start.is_empty() {
+            return self.parse();
         }
+        // Trailers join the headers only in the two forms that are not final by now.
+        let trailers = merged_fields(&self.raw[self.parsed..], 0);
+        if !trailers.is_empty() {
+            let start = self.text.len();
+            self.text.extend_from_within(self.without_cookies.clone());
+            trailers.iter().for_each(|(name, value)| write_field(&mut self.text, name, value));
+            self.without_cookies = start..self.text.len();
+        }
+        self.parsed = self.raw.len();
     }
 
-    /// Makes the normalized forms from the lines so far.
+    /// Makes the normalized forms from the lines so far. It is called once.
     pub fn parse(&mut self) {
         let fields = merged_fields(&self.raw, self.raw_lines);
         let text = &mut self.text;
-        text.truncate(self.line_length);
         text.reserve(2 * self.raw.len() + 16);
         text.extend_from_slice(b"\r\n");
-        self.fields.clear();
         self.fields.reserve(fields.len());
         for (name, value) in &fields {
             let start = text.len();
-            for part in [name, &b": "[..], value, b"\r\n"] {
-                text.extend_from_slice(part);
-            }
+            write_field(text, name, value);
             self.fields.push(Field { whole: start..text.len() - 2, name_length: name.len() });
             if let Some(header) = Header::named(name) {
                 self.known[header as usize] = self.fields.len() as u16;
@@ -211,6 +216,12 @@ impl Head {
 
     pub fn memory(&self) -> usize {
         self.raw.capacity() + self.text.capacity() + self.fields.capacity() * size_of::<Field>()
+    }
+}
+
+fn write_field(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    for part in [name, b": ", value, b"\r\n"] {
+        text.extend_from_slice(part);
     }
 }
 
