@@ -55,7 +55,7 @@ fn certificate(serial: &[u8], [issuer, subject]: [&[u8]; 2], key: &[u8]) -> Vec<
     let serial = hex::decode(String::from_utf8_lossy(serial).replace(':', ""));
     let serial = serial.ok().filter(|bytes| !bytes.is_empty()).unwrap_or(vec![1]);
     let algorithm = der(SEQUENCE, &der(OBJECT_ID, b"\x2a\x86\x48\x86\xf7\x0d\x01\x01\x0b"));
-    let bits = |bytes| der(BIT_STRING, &[&[0], bytes].concat());
+    let bits = |bytes: &[u8]| der(BIT_STRING, &[&[0], bytes].concat());
     let signed = [
         der(INTEGER, &serial),
         algorithm.clone(),
