@@ -11,6 +11,7 @@ use tonic::{Request, Status};
 use crate::parts;
 use crate::v1::alert_service_client::AlertServiceClient;
 use crate::v1::daemon_service_client::DaemonServiceClient;
+use crate::v1::offload_service_client::OffloadServiceClient;
 use crate::v1::policy_service_client::PolicyServiceClient;
 use crate::v1::signature_service_client::SignatureServiceClient;
 use crate::v1::stats_service_client::StatsServiceClient;
@@ -100,6 +101,10 @@ impl Client {
 
     pub fn daemon(&self) -> DaemonServiceClient<Transport> {
         DaemonServiceClient::new(self.transport())
+    }
+
+    pub fn offload(&self) -> OffloadServiceClient<Transport> {
+        OffloadServiceClient::new(self.transport())
     }
 
     pub fn policy(&self) -> PolicyServiceClient<Transport> {

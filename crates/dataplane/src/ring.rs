@@ -41,7 +41,7 @@ impl Steering {
 impl Ring {
     /// Which of `count` rings takes a packet.
     pub fn index_for(hint: &Hint, count: usize) -> usize {
-        (u64::from(hint.owner) * count as u64 >> 32) as usize
+        ((u64::from(hint.owner) * count as u64) >> 32) as usize
     }
 
     /// A function that gives one batch of frames to `take`, and returns their number.

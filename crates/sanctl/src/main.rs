@@ -4,6 +4,7 @@ mod alerts;
 mod check;
 mod connection;
 mod history;
+mod offload;
 mod output;
 mod policy;
 mod rule;
@@ -85,6 +86,9 @@ enum Command {
     Signatures(signatures::Command),
     /// Print the intrusion detector's alerts; as JSON, a line of EVE each
     Alerts(alerts::Alerts),
+    /// Hand packets to user space, and see what becomes of them
+    #[command(subcommand)]
+    Offload(offload::Command),
     /// Show counters and latencies
     Stats(stats::Stats),
     /// Set how many packets are timed
@@ -122,6 +126,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Interface(command) => command.run(context).await,
         Command::Signatures(command) => command.run(context).await,
         Command::Alerts(alerts) => alerts.run(context).await,
+        Command::Offload(command) => command.run(context).await,
         Command::Stats(stats) => stats.run(context).await,
         Command::Sampling(sampling) => sampling.run(context).await,
         Command::Trace(trace) => trace.run(context).await,

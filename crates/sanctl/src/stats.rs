@@ -97,7 +97,7 @@ fn for_people(stats: &v1::Stats) -> String {
         });
     let counts = |heading, counts: &BTreeMap<String, u64>| {
         let counted = counts.iter().filter(|(_, count)| **count > 0);
-        table([heading, "PACKETS"], counted.map(|(name, count)| [name.clone(), count.to_string()]))
+        table(heading, counted.map(|(name, count)| [name.clone(), count.to_string()]))
     };
     let rules = stats.rules.iter().map(|rule| {
         [
@@ -110,6 +110,7 @@ fn for_people(stats: &v1::Stats) -> String {
     });
     let note =
         |count: u64, what: &str| if count == 0 { String::new() } else { format!("{count} {what}") };
+    let ids = stats.ids.clone().unwrap_or_default();
     sections([
         table(
             [
@@ -125,9 +126,20 @@ fn for_people(stats: &v1::Stats) -> String {
             ],
             protocols,
         ),
-        counts("DROP REASON", &stats.drops),
-        counts("OPERATOR", &stats.operators),
+        counts(["DROP REASON", "PACKETS"], &stats.drops),
+        counts(["OPERATOR", "PACKETS"], &stats.operators),
         note(stats.signed_segments, "signed segments were left alone"),
+        note(stats.offload_bypassed, "offloaded packets passed without reaching user space"),
+        counts(["IDS INTEREST", "PACKETS"], &ids.interests),
+        note(ids.uninspected, "packets of interest were not inspected"),
+        counts(
+            ["IDS IN USER SPACE", "COUNT"],
+            &ids.counters.into_iter().chain(ids.gauges).collect(),
+        ),
+        note(
+            ids.alerts.map_or(0, |it| it.lost_queue_full + it.lost_write_failed),
+            "alerts were lost",
+        ),
         table(["RULE", "OWNER", "PACKETS", "BYTES", LATENCY], rules),
         note(stats.rules_omitted.into(), "quieter rules are not shown; see --rules"),
     ])

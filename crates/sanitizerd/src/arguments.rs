@@ -25,7 +25,7 @@ pub struct Arguments {
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run a capture through the kernel program, touching no interface
-    Replay(crate::replay::Arguments),
+    Replay(Box<crate::replay::Arguments>),
     /// Take the program off the interfaces where a stopped daemon left it
     Detach {
         /// The daemon's --pin-dir
@@ -56,6 +56,8 @@ pub struct Serve {
     pub ephemeral: bool,
     #[command(flatten)]
     pub signatures: crate::signatures::Arguments,
+    #[command(flatten)]
+    pub inspection: crate::inspection::Arguments,
     #[command(flatten)]
     pub api: Api,
 }

@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::alerts::Alerts;
 use crate::engine::{Engine, Kernel, Shared, State};
+use crate::inspection::Inspection;
 use crate::signatures::Catalog;
 
 pub struct Daemon {
@@ -19,6 +20,7 @@ pub struct Daemon {
     pub start_time: SystemTime,
     pub catalog: Catalog,
     pub alerts: Alerts,
+    pub inspection: Arc<Inspection>,
 }
 
 impl Daemon {
@@ -26,6 +28,7 @@ impl Daemon {
         Self {
             shared: engine.shared().clone(),
             reading: Arc::new(Mutex::new(engine.shared().clone())),
+            inspection: engine.inspection().clone(),
             engine: Arc::new(Mutex::new(engine)),
             stopping: watch::Sender::new(false),
             start_time: SystemTime::now(),
@@ -66,6 +69,7 @@ impl Daemon {
     pub fn problems(&self) -> Vec<String> {
         let mut problems: Vec<_> = self.shared.problems.borrow().values().cloned().collect();
         problems.extend(self.catalog.problem().into_iter().chain(self.alerts.problem()));
+        problems.extend(self.inspection.problems());
         problems
     }
 

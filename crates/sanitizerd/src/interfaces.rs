@@ -152,6 +152,14 @@ impl Interfaces {
         self.wanted.keys().filter_map(|name| self.describe(name)).collect()
     }
 
+    /// Those that the program is on.
+    pub fn attached(&self, snapshot: &Snapshot) -> Vec<(Interface, Mode)> {
+        let attached = |name: &String| {
+            Some((snapshot.interface(name).ok()?.clone(), self.attachment(name)?.mode))
+        };
+        self.wanted.keys().filter_map(attached).collect()
+    }
+
     fn attachment(&self, name: &str) -> Option<&Attachment> {
         self.wanted.get(name)?.attachment.as_ref().ok()
     }

@@ -3,8 +3,10 @@
 mod access;
 mod alerts;
 mod arguments;
+mod capture;
 mod daemon;
 mod engine;
+mod inspection;
 mod interfaces;
 mod listen;
 mod policy_file;
@@ -17,6 +19,7 @@ mod store;
 use std::io::IsTerminal;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::Parser;
 use sanitizer_dataplane::Pins;
@@ -46,6 +49,11 @@ fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+/// No state is left half-changed under a lock, so one thread's panic need not take the others along.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn detach(directory: &Path) -> anyhow::Result<()> {

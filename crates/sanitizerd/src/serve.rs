@@ -16,8 +16,9 @@ use crate::alerts::Alerts;
 use crate::arguments::{DEFAULT_PIN_DIR, Serve};
 use crate::daemon::Daemon;
 use crate::engine::Engine;
+use crate::inspection::Inspection;
 use crate::listen::Plan;
-use crate::signatures::{Catalog, Hook};
+use crate::signatures::Catalog;
 use crate::store::Store;
 use crate::{policy_file, services};
 
@@ -52,18 +53,31 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let plan = Plan::new(&arguments.api)?;
     let changes = Changes::subscribe()?;
     let snapshot = Snapshot::take()?;
-    arguments.interfaces.iter().try_for_each(|name| snapshot.interface(name).map(drop))?;
+    let named = arguments.interfaces.iter().map(|name| snapshot.interface(name));
+    let named = named.collect::<Result<Vec<_>, _>>()?;
+    arguments.inspection.check(&named)?;
     Error::missing_capabilities().map_or(Ok(()), Err)?;
     let store = Store::open(arguments.state_directory())?;
     let alerts = Alerts::start(arguments.signatures.eve.as_deref())?;
+    let dataplane = load_dataplane(arguments)?;
+    let inspection = Arc::new(Inspection::new(
+        &arguments.inspection,
+        arguments.state_directory().map(Path::to_owned),
+        store.clone(),
+        dataplane.steering().clone(),
+        alerts.clone(),
+        &named,
+    )?);
     let mut engine =
-        Engine::new(store.clone(), load_dataplane(arguments)?, arguments.xdp_mode.required())?;
+        Engine::new(store.clone(), dataplane, inspection.clone(), arguments.xdp_mode.required())?;
     ensure!(
         arguments.policy.is_some() || !engine.would_lose_a_running_policy()?,
         "a filter is running, and this store is new, so starting would let everything through; \
          correct --state-dir, give --policy, or run `sanitizerd detach` first"
     );
-    let catalog = Catalog::open(&arguments.signatures, store, Vec::new(), keep_detector())?;
+    let (home, hooked) = (inspection.home.borrow().clone(), inspection.clone());
+    let hook = Box::new(move |detector| hooked.prepare(detector));
+    let catalog = Catalog::open(&arguments.signatures, store, home, hook)?;
     let (listeners, _socket_files) = plan.bind().await?;
 
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
@@ -80,6 +94,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let daemon = Arc::new(Daemon::new(engine, catalog, alerts));
     let servers = services::serve(&daemon, plan.gate(), listeners).await?;
     tokio::spawn(follow_host(daemon.clone(), changes));
+    tokio::spawn(follow_home(daemon.clone()));
     tokio::spawn(follow_deadlines(daemon.clone()));
     tokio::spawn(release_memory_when_idle(daemon.clone()));
     tracing::info!("ready");
@@ -94,6 +109,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     }
     daemon.stop().await;
     _ = tokio::time::timeout(GRACE, servers.join_all()).await;
+    inspection.stop();
     daemon.alerts.flush(GRACE);
     if is_pinned {
         tracing::info!("stopped; filtering goes on until `sanitizerd detach`");
@@ -114,14 +130,6 @@ fn load_dataplane(arguments: &Serve) -> Result<Dataplane> {
         }
         pins => Ok(Dataplane::load_pinned(pins?)?),
     }
-}
-
-fn keep_detector() -> Hook {
-    let kept = tokio::sync::watch::Sender::new(None);
-    Box::new(move |detector| {
-        let kept = kept.clone();
-        Ok(Box::new(move || drop(kept.send_replace(detector))))
-    })
 }
 
 async fn reload(daemon: Arc<Daemon>, policy: Option<PathBuf>) {
@@ -164,6 +172,18 @@ async fn follow_host(daemon: Arc<Daemon>, changes: Changes) {
         } else {
             _ = tokio::time::timeout(RETRY, changed.notified()).await;
         }
+    }
+}
+
+/// Keeps the host's addresses in the default `HOME_NET` current.
+async fn follow_home(daemon: Arc<Daemon>) {
+    let mut addresses = daemon.inspection.home.subscribe();
+    loop {
+        let home = addresses.borrow_and_update().clone();
+        if let Err(failure) = daemon.catalog.set_home(home).await {
+            tracing::error!("HOME_NET lags behind the host's addresses: {failure}");
+        }
+        _ = addresses.changed().await;
     }
 }
 

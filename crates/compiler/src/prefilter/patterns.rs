@@ -1,6 +1,6 @@
 //! Lays out the searches for grams and pairs, and the patterns that they lead to.
 
-use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 use sanitizer_abi::Shared;
@@ -49,10 +49,10 @@ impl Patterns {
         let (mut keys, mut has_pairs) = (Keys::default(), FxHashMap::default());
         for ((signature, window), class) in windows {
             let pattern = pattern(signature, window, class);
-            if !has_pairs.contains_key(&pattern) {
+            if let Entry::Vacant(new) = has_pairs.entry(pattern) {
                 let number = self.patterns.len();
                 (number < MAX_PATTERNS).then(|| self.patterns.push(pattern))?;
-                has_pairs.insert(pattern, keys.add(window, number as u16));
+                new.insert(keys.add(window, number as u16));
             }
             if has_pairs[&pattern] {
                 scopes.add_pairs(signature);
@@ -181,7 +181,7 @@ impl Keys {
 
     fn add_pair(&mut self, window: &Window, pattern: u16) {
         let pairs = window.bytes.windows(2).enumerate();
-        let Some((start, pair)) = pairs.min_by_key(|(_, pair)| Reverse(rarity(pair))) else {
+        let Some((start, pair)) = pairs.max_by_key(|(_, pair)| rarity(pair)) else {
             return;
         };
         let spellings = |byte: u8| {

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// Changes when a file is written to or replaced.
 type Stamp = Option<(u64, u64, i64, i64)>;
@@ -24,7 +24,7 @@ impl<T> Reloading<T> {
 
     /// While the files are bad, as between writing a certificate and its key, the last good value stays.
     pub fn get(&self) -> Arc<T> {
-        let (seen, value) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let (seen, value) = &mut *crate::locked(&self.current);
         let now = stamps(&self.files);
         if now != *seen {
             *seen = now;

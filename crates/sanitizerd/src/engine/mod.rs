@@ -5,7 +5,7 @@ mod edit;
 mod state;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
@@ -19,6 +19,7 @@ pub use commit::{Change, Receipt, Write};
 pub use edit::{no_such_rule, record};
 pub use state::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS, Owner, State};
 
+use crate::inspection::Inspection;
 use crate::interfaces::Interfaces;
 use crate::store::{Edit, Setting, Store};
 
@@ -59,7 +60,7 @@ pub struct Shared {
 impl Shared {
     /// Nobody holds this while compiling or writing to disk.
     pub fn kernel(&self) -> MutexGuard<'_, Kernel> {
-        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::locked(&self.kernel)
     }
 
     pub fn set_problem(&self, kind: Problem, problem: Option<String>) {
@@ -73,6 +74,7 @@ impl Shared {
 pub struct Engine {
     store: Store,
     shared: Arc<Shared>,
+    inspection: Arc<Inspection>,
 }
 
 impl Engine {
@@ -80,6 +82,7 @@ impl Engine {
     pub fn new(
         store: Store,
         dataplane: Dataplane,
+        inspection: Arc<Inspection>,
         default_mode: Option<Mode>,
     ) -> Result<Self, Failure> {
         let stored_rate = store.setting(Setting::LatencyOneIn)?.and_then(|text| text.parse().ok());
@@ -94,6 +97,7 @@ impl Engine {
         let state = watch::Sender::new(Arc::new(State::load(&store)?));
         Ok(Self {
             store,
+            inspection,
             shared: Arc::new(Shared {
                 state,
                 problems: watch::Sender::default(),
@@ -112,8 +116,22 @@ impl Engine {
             self.store.save(&[Edit::Set(Setting::Used, "yes")])?;
         }
         let stored = self.store.interfaces()?;
-        let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-        interfaces.start(dataplane, &snapshot, named, stored).map_err(kernel_failure)
+        {
+            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
+            interfaces.start(dataplane, &snapshot, named, stored).map_err(kernel_failure)?;
+        }
+        self.follow_attachments(&snapshot);
+        Ok(())
+    }
+
+    /// Has user space take packets from the attached interfaces. Returns whether it can.
+    fn follow_attachments(&self, snapshot: &Snapshot) -> bool {
+        let attached = self.shared.kernel().interfaces.attached(snapshot);
+        self.inspection.follow(attached)
+    }
+
+    pub fn inspection(&self) -> &Arc<Inspection> {
+        &self.inspection
     }
 
     /// Whether the pinned filter runs a policy that cannot have come from this store.
@@ -162,9 +180,12 @@ impl Engine {
         });
         self.shared.set_problem(Problem::Host, problem);
 
-        let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-        let all_attached = interfaces.follow(dataplane, &snapshot);
-        outcome.map(|()| all_attached)
+        let all_attached = {
+            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
+            interfaces.follow(dataplane, &snapshot)
+        };
+        let all_inspected = self.follow_attachments(&snapshot);
+        outcome.map(|()| all_attached && all_inspected)
     }
 
     pub fn attach(
@@ -187,13 +208,14 @@ impl Engine {
             was_wanted
         };
         let saved = self.store.save(&[Edit::Attach(name, request.mode())]);
-        let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
         if saved.is_err() && !was_wanted {
+            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
             interfaces.remove(dataplane, name).map_err(kernel_failure)?;
         }
         saved?;
         tracing::info!(author, interface = name, "attach");
-        Ok(interfaces.describe(name).unwrap_or_default())
+        self.follow_attachments(&snapshot);
+        Ok(self.shared.kernel().interfaces.describe(name).unwrap_or_default())
     }
 
     pub fn detach(
@@ -210,9 +232,13 @@ impl Engine {
             return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "name", cause));
         }
         if !request.validate_only {
+            let snapshot = Snapshot::take().map_err(kernel_failure)?;
             self.store.save(&[Edit::Detach(name)])?;
-            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            interfaces.remove(dataplane, name).map_err(kernel_failure)?;
+            {
+                let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
+                interfaces.remove(dataplane, name).map_err(kernel_failure)?;
+            }
+            self.follow_attachments(&snapshot);
             tracing::info!(author, interface = name, "detach");
         }
         Ok(())

@@ -1,31 +1,37 @@
 //! Runs a capture through a private instance of the kernel program.
 
+mod ids;
 mod link;
-mod reader;
-mod writer;
 
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use ipnet::IpNet;
-use sanitizer_dataplane::{Bench, MAX_BENCH_FRAME};
+use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Placement};
+use sanitizer_dataplane::{Arrival, Bench, MAX_BENCH_FRAME};
+use sanitizer_ids::Packet;
 use sanitizer_policy::text::printable;
-use sanitizer_policy::{DEFAULT_OWNER, Host, Named, Policy, Ruleset, json};
+use sanitizer_policy::{DEFAULT_OWNER, DropReason, Host, Named, Policy, Ruleset, json};
 use serde::Serialize;
 
+use crate::alerts::EveFile;
+use crate::capture::{Reader, Record, Writer};
+use ids::Ids;
 use link::Link;
-use reader::{Reader, Record};
-use writer::Writer;
 
 /// The index that the capture's interface is given.
 const INTERFACE: u32 = 1;
+/// The reason that a drop by the IDS is counted under.
+const BY_SIGNATURE: &str = "signature";
 
 #[derive(clap::Args)]
+#[group(id = "replay")]
 pub struct Arguments {
     /// A pcap or pcapng file: Ethernet, raw IP, Linux cooked or BSD loopback
     capture: PathBuf,
@@ -44,6 +50,10 @@ pub struct Arguments {
     /// The host's own addresses, which `@self` means; packets from them count as sent, and pass
     #[arg(long, value_name = "CIDR", value_parser = prefix)]
     local: Vec<IpNet>,
+    #[command(flatten)]
+    signatures: crate::signatures::Arguments,
+    #[command(flatten)]
+    ids: ids::Arguments,
 }
 
 fn prefix(text: &str) -> Result<IpNet, &'static str> {
@@ -57,8 +67,9 @@ struct Summary {
     passed: u64,
     dropped: u64,
     modified: u64,
-    /// Packets that reached user space. No action sends any there.
+    /// Packets that reached the IDS in user space.
     inspected: u64,
+    alerts: u64,
     drops: BTreeMap<&'static str, u64>,
     operators: BTreeMap<&'static str, u64>,
     rules: BTreeMap<String, u64>,
@@ -66,7 +77,8 @@ struct Summary {
 
 struct Replay<'a> {
     bench: Bench,
-    local: &'a [IpNet],
+    ids: Option<Ids>,
+    arguments: &'a Arguments,
     summary: Summary,
     /// Packets of which the capture holds only the start.
     snapped: u64,
@@ -87,18 +99,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     let in_capture = || arguments.capture.display().to_string();
     let mut reader = Reader::open(&arguments.capture).with_context(in_capture)?;
-    let mut replay = Replay {
-        bench: Bench::load()?,
-        local: &arguments.local,
-        summary: Summary::default(),
-        snapped: 0,
-    };
+    let detector = arguments.signatures.load(&arguments.local)?;
+    let (eve, output) = (arguments.signatures.eve.as_deref(), arguments.output.as_deref());
+    eve.into_iter().chain(output).try_for_each(|path| spare_capture(path, &arguments.capture))?;
+    let (bench, eve) = (Bench::load()?, eve.map(EveFile::create).transpose()?);
+    let ids = detector.map(|it| Ids::start(&arguments.ids, it, bench.dataplane().steering(), eve));
+    let mut replay =
+        Replay { ids: ids.transpose()?, bench, arguments, summary: Summary::default(), snapped: 0 };
     replay.bench.enforce(&ruleset, compiled.tables)?;
-    let mut writer = arguments
-        .output
-        .as_deref()
-        .map(|path| create_output(path, &arguments.capture))
-        .transpose()?;
+    let mut writer = output.map(Writer::create).transpose()?;
 
     // What comes before a fault in the capture is still written and reported.
     let fault = loop {
@@ -115,6 +124,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
     };
     writer.map(|writer| writer.finish(reader.first_format())).transpose()?;
+    replay.summary.alerts = replay.ids.take().map_or(Ok(0), Ids::finish)?;
 
     let counts = replay.bench.dataplane().rule_stats();
     let names = ruleset.rules.iter().map(|owned| owned.rule.name.clone());
@@ -123,13 +133,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     fault.map(|_| ())
 }
 
-fn create_output(path: &Path, capture: &Path) -> Result<Writer> {
+fn spare_capture(path: &Path, capture: &Path) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     ensure!(
         identity(path) != identity(capture),
-        "--output would overwrite the capture; name another file"
+        "writing {} would overwrite the capture; name another file",
+        path.display()
     );
-    Writer::create(path)
+    Ok(())
 }
 
 impl Replay<'_> {
@@ -141,15 +152,7 @@ impl Replay<'_> {
         frame.resize((captured + missing).min(MAX_BENCH_FRAME).max(captured), 0);
         self.snapped += u64::from(missing > 0);
 
-        let verdict = if self.is_sent(&frame) {
-            Ok(frame.clone())
-        } else {
-            let outcome = self.bench.run(INTERFACE, &frame)?;
-            for operator in outcome.operators {
-                *self.summary.operators.entry(operator.name()).or_default() += 1;
-            }
-            outcome.verdict
-        };
+        let verdict = self.judge(&frame, record.time)?;
         self.summary.packets += 1;
         match verdict {
             Ok(mut passed) => {
@@ -164,10 +167,42 @@ impl Replay<'_> {
             }
             Err(reason) => {
                 self.summary.dropped += 1;
-                *self.summary.drops.entry(reason.name()).or_default() += 1;
+                *self.summary.drops.entry(reason).or_default() += 1;
                 Ok(None)
             }
         }
+    }
+
+    /// The frame as it goes on, or the name of the reason that it does not.
+    fn judge(&mut self, frame: &[u8], time: Duration) -> Result<Result<Vec<u8>, &'static str>> {
+        let (number, placement) = (self.summary.packets + 1, self.arguments.ids.placement());
+        self.ids.iter_mut().for_each(|ids| ids.answer(number));
+        let sent = self.is_sent(frame) && placement != Placement::Mirror;
+        let (outcome, hint) =
+            self.bench.run_as(Arrival { time, interface: INTERFACE, sent }, frame)?;
+        for operator in outcome.operators {
+            *self.summary.operators.entry(operator.name()).or_default() += 1;
+        }
+        let (Ok(frame), Some(ids), Some(hint)) = (&outcome.verdict, &mut self.ids, hint) else {
+            return Ok(outcome.verdict.map_err(DropReason::name));
+        };
+        if hint.flags & HINT_INSPECT != 0 {
+            self.summary.inspected += 1;
+            let packet = Packet {
+                time,
+                frame,
+                interface: self.arguments.interface_name.as_deref().unwrap_or_default(),
+                number: Some(number),
+                inline: hint.flags & HINT_HELD != 0,
+                ..Default::default()
+            };
+            if ids.inspect(&hint, packet) {
+                return Ok(Err(BY_SIGNATURE));
+            }
+        }
+        let goes_on =
+            |frame| (placement != Placement::Mirror).then_some(frame).ok_or(DropReason::Mirror);
+        Ok(outcome.verdict.and_then(goes_on).map_err(DropReason::name))
     }
 
     fn is_sent(&self, frame: &[u8]) -> bool {
@@ -176,9 +211,9 @@ impl Replay<'_> {
             LaxNetSlice::Ipv6(ip) => Some(IpAddr::from(ip.header().source())),
             LaxNetSlice::Arp(_) => None,
         };
-        !self.local.is_empty()
-            && source()
-                .is_some_and(|source| self.local.iter().any(|prefix| prefix.contains(&source)))
+        let local = &self.arguments.local;
+        !local.is_empty()
+            && source().is_some_and(|source| local.iter().any(|prefix| prefix.contains(&source)))
     }
 
     fn report(&self, as_json: bool) -> Result<()> {
@@ -198,6 +233,13 @@ impl Replay<'_> {
             out,
             "{packets} packets: {passed} passed ({modified} of them modified), {dropped} dropped"
         )?;
+        if !self.arguments.signatures.paths.is_empty() {
+            writeln!(
+                out,
+                "{} inspected in user space, {} alerts",
+                summary.inspected, summary.alerts
+            )?;
+        }
         let rules = summary
             .rules
             .iter()

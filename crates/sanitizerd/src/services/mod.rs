@@ -2,6 +2,7 @@
 
 mod alerts;
 mod daemon;
+mod offload;
 mod paging;
 mod policy;
 mod signatures;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use sanitizer_api::schema;
 use sanitizer_api::v1::alert_service_server::AlertServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
+use sanitizer_api::v1::offload_service_server::OffloadServiceServer;
 use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
 use sanitizer_api::v1::signature_service_server::SignatureServiceServer;
 use sanitizer_api::v1::stats_service_server::StatsServiceServer;
@@ -126,6 +128,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
         SignatureServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
     )
     .add_service(AlertServiceServer::new(services.clone()))
+    .add_service(OffloadServiceServer::new(services.clone()))
     .add_service(StatsServiceServer::new(services.clone()))
     .add_service(TraceServiceServer::new(services))
     .add_service(health)

@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
+use sanitizer_abi::steering::Interest;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::stats_service_server::StatsService;
 use sanitizer_api::v1::*;
 use sanitizer_dataplane::{Error, Histogram, Verdicts};
+use sanitizer_ids::{Counter, CounterKind};
 use sanitizer_policy::{DropReason, Named, Operator, ProtocolClass};
 use tokio::time::MissedTickBehavior;
 use tonic::Request;
@@ -14,6 +16,7 @@ use tonic::Request;
 use super::streams::Stream;
 use super::{Reply, Services, reply};
 use crate::access::Caller;
+use crate::daemon::Daemon;
 use crate::engine::{Kernel, kernel_failure};
 
 const DEFAULT_RULE_LIMIT: u32 = 1000;
@@ -27,7 +30,7 @@ impl StatsService for Services {
 
     async fn get_stats(&self, request: Request<GetStatsRequest>) -> Reply<GetStatsResponse> {
         let (caller, request) = Caller::of(request);
-        let sampler = sampler(&caller, request.rules)?;
+        let sampler = sampler(&self.daemon, &caller, request.rules)?;
         reply(GetStatsResponse { stats: Some(self.daemon.read_kernel(sampler).await?) })
     }
 
@@ -42,7 +45,7 @@ impl StatsService for Services {
         let interval = interval.ok_or_else(|| {
             Failure::invalid("interval", "it must be from 10 milliseconds to a day")
         })?;
-        let sampler = sampler(&caller, request.rules)?;
+        let sampler = sampler(&self.daemon, &caller, request.rules)?;
 
         let daemon = self.daemon.clone();
         self.stream(caller, |outlet| async move {
@@ -81,12 +84,23 @@ impl StatsService for Services {
 
 /// A function that takes one sample.
 fn sampler(
+    daemon: &Daemon,
     caller: &Caller,
     rules: Option<RuleSelection>,
 ) -> Result<impl Fn(&Kernel) -> Result<Stats, Failure> + Clone + Send + use<>, Failure> {
     let RuleSelection { owner, limit } = rules.unwrap_or_default();
     let (is_chosen, limit) = (caller.owners(&owner)?, limit.unwrap_or(DEFAULT_RULE_LIMIT) as usize);
-    Ok(move |kernel: &Kernel| sample(kernel, &is_chosen, limit).map_err(kernel_failure))
+    let (inspection, alerts) = (daemon.inspection.clone(), daemon.alerts.clone());
+    Ok(move |kernel: &Kernel| {
+        let mut stats = sample(kernel, &is_chosen, limit).map_err(kernel_failure)?;
+        let ids = stats.ids.get_or_insert_default();
+        for Counter { name, kind, value, .. } in inspection.counters().iter() {
+            let map = if kind == CounterKind::Total { &mut ids.counters } else { &mut ids.gauges };
+            map.insert(name.into(), value);
+        }
+        ids.alerts = Some(alerts.counts());
+        Ok(stats)
+    })
 }
 
 fn sample(kernel: &Kernel, is_chosen: impl Fn(&str) -> bool, limit: usize) -> Result<Stats, Error> {
@@ -140,6 +154,15 @@ fn sample(kernel: &Kernel, is_chosen: impl Fn(&str) -> bool, limit: usize) -> Re
         rules: ranks.iter().map(rule_stats).collect(),
         rules_omitted,
         latency_one_in: kernel.latency_one_in,
+        ids: Some(IdsStats {
+            interests: Interest::ALL
+                .iter()
+                .map(|&it| (it.to_string(), counters.interest(it)))
+                .collect(),
+            uninspected: counters.uninspected(),
+            ..Default::default()
+        }),
+        offload_bypassed: counters.offload_bypassed(),
     })
 }
 

@@ -6,7 +6,7 @@ mod signatures;
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use prost::Message;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
@@ -40,6 +40,7 @@ sanitizer_abi::named_enum! {
         /// The etag of the policy file when it was last applied.
         PolicyFile = "policy_file",
         LatencyOneIn = "latency_one_in",
+        Offloads = "offloads",
     }
 }
 
@@ -159,7 +160,7 @@ impl Store {
     }
 
     /// Makes all the edits or none, and returns once they are on disk.
-    pub fn save(&mut self, edits: &[Edit]) -> Result<(), Error> {
+    pub fn save(&self, edits: &[Edit]) -> Result<(), Error> {
         self.run(|db| {
             let transaction = db.unchecked_transaction()?;
             edits.iter().try_for_each(|edit| apply(&transaction, edit).map(drop))?;
@@ -231,7 +232,7 @@ impl Store {
     }
 
     fn run<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, Error> {
-        let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let connection = crate::locked(&self.connection);
         work(&connection).map_err(|error| explain(&self.path, error))
     }
 

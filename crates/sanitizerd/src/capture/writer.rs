@@ -56,11 +56,15 @@ impl Writer {
         if self.formats.is_empty() {
             self.declare(format)?;
         }
+        self.flush()
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
         self.file.flush().with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     /// The number of the interface with this link type, which is described first if it is new.
-    fn declare(&mut self, format: Format) -> Result<usize> {
+    pub fn declare(&mut self, format: Format) -> Result<usize> {
         if let Some(known) =
             self.formats.iter().position(|known| known.link_type == format.link_type)
         {

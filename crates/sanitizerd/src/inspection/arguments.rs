@@ -1,0 +1,95 @@
+//! The IDS's part of the command line.
+
+use std::net::IpAddr;
+
+use anyhow::{Result, ensure};
+use sanitizer_abi::Named;
+use sanitizer_abi::steering::Placement;
+use sanitizer_dataplane::DEFAULT_MAX_FLOWS;
+use sanitizer_dataplane::host::Interface;
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "IDS")]
+#[group(id = "inspection")]
+pub struct Arguments {
+    /// Where the IDS sits, on one interface or on all; may be repeated [default: host]
+    #[arg(long = "ids", value_name = "[IF=]host|inline|mirror|off", value_parser = placement)]
+    placements: Vec<(Option<String>, Placement)>,
+    /// Inline, drop the packets of interest that cannot be inspected, also while the daemon is away
+    #[arg(long)]
+    pub fail_closed: bool,
+    /// Allow `--ids mirror` on an interface with a global address, which cuts that address off
+    #[arg(long)]
+    force_mirror: bool,
+    #[command(flatten)]
+    pub tracking: Tracking,
+}
+
+/// What the daemon and `replay` have in common.
+#[derive(clap::Args, Clone)]
+pub struct Tracking {
+    /// Pick up TCP connections whose handshake was not seen
+    #[arg(long)]
+    pub midstream: bool,
+    /// The most flows that are tracked
+    #[arg(long, value_name = "COUNT", default_value_t = DEFAULT_MAX_FLOWS as u32, value_parser = clap::value_parser!(u32).range(8..=1 << 23))]
+    pub max_flows: u32,
+}
+
+fn placement(text: &str) -> Result<(Option<String>, Placement), &'static str> {
+    let (interface, name) =
+        text.rsplit_once('=').map_or((None, text), |(a, b)| (Some(a.into()), b));
+    let known = Placement::ALL.iter().find(|known| known.name().eq_ignore_ascii_case(name));
+    Ok((interface, *known.ok_or("expected host, inline, mirror or off")?))
+}
+
+impl Arguments {
+    /// The last that names the interface, or else the last that names none.
+    pub fn placement(&self, interface: &str) -> Placement {
+        let last = |name| self.placements.iter().rfind(|(named, _)| named.as_deref() == name);
+        last(Some(interface)).or(last(None)).map_or(Placement::Host, |(_, placement)| *placement)
+    }
+
+    /// Checks the placements against the interfaces that `--interface` names.
+    pub fn check(&self, interfaces: &[&Interface]) -> Result<()> {
+        for name in self.placements.iter().filter_map(|(name, _)| name.as_deref()) {
+            ensure!(
+                interfaces.iter().any(|interface| interface.name == name),
+                "--ids names {}, which no --interface does",
+                sanitizer_policy::text::quoted(name)
+            );
+        }
+        interfaces.iter().try_for_each(|interface| self.check_mirror(interface))
+    }
+
+    pub fn check_mirror(&self, interface: &Interface) -> Result<()> {
+        let is_global = |address: &&IpAddr| match address {
+            IpAddr::V4(address) => !address.is_link_local(),
+            IpAddr::V6(address) => !address.is_unicast_link_local(),
+        };
+        let (name, global) = (&interface.name, interface.addresses.iter().find(is_global));
+        if let Some(address) = global.filter(|_| self.placement(name) == Placement::Mirror) {
+            ensure!(
+                self.force_mirror,
+                "{name} has the address {address}, and as a mirror it would drop all that it \
+                 receives; use `--ids {name}=host`, or --force-mirror"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Tracking {
+    /// The settings of one of `count` engines, which share the caps.
+    pub fn settings(&self, count: usize) -> sanitizer_ids::Settings {
+        let whole = sanitizer_ids::Settings::default();
+        sanitizer_ids::Settings {
+            midstream: self.midstream,
+            max_flows: (self.max_flows as usize).div_ceil(count),
+            stream_memory: whole.stream_memory / count,
+            fragment_memory: whole.fragment_memory / count,
+            app_memory: whole.app_memory / count,
+            ..whole
+        }
+    }
+}

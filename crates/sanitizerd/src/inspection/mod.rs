@@ -1,0 +1,263 @@
+//! Everything that takes packets in user space: the IDS's second stage, and offload.
+
+mod arguments;
+mod exchange;
+mod inspector;
+mod offload;
+mod order;
+mod pipeline;
+mod recording;
+mod route;
+mod station;
+mod stations;
+mod worker;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context;
+use ipnet::IpNet;
+use sanitizer_abi::steering::Placement;
+use sanitizer_api::Failure;
+use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_compiler::prefilter::Prefilter;
+use sanitizer_dataplane::host::Interface;
+use sanitizer_dataplane::{Mode, Steering};
+use sanitizer_ids::{Counters, Detector};
+use sanitizer_policy::text::quoted;
+use tokio::sync::watch;
+
+pub use arguments::{Arguments, Tracking};
+pub use exchange::Exchange;
+pub use inspector::{Generation, inspect};
+
+use crate::alerts::Alerts;
+use crate::engine::kernel_failure;
+use crate::locked;
+use crate::signatures::Activation;
+use crate::store::{Edit, Setting, Store};
+use offload::Offload;
+use pipeline::Pipeline;
+use stations::Stations;
+
+/// Packets after which it is odd that none has touched `HOME_NET`.
+const ENOUGH_TO_JUDGE: u64 = 100;
+
+pub struct Inspection {
+    arguments: Arguments,
+    state_directory: Option<PathBuf>,
+    store: Store,
+    steering: Arc<Steering>,
+    pipeline: Arc<Pipeline>,
+    stations: Mutex<Stations>,
+    last_generation: AtomicU32,
+    /// The addresses that join the default `HOME_NET`.
+    pub home: watch::Sender<Vec<IpNet>>,
+    problems: Mutex<Vec<String>>,
+}
+
+impl Inspection {
+    /// Sets the ports of the interfaces that are about to be attached, and starts nothing yet.
+    pub fn new(
+        arguments: &Arguments,
+        state_directory: Option<PathBuf>,
+        store: Store,
+        steering: Arc<Steering>,
+        alerts: Alerts,
+        interfaces: &[&Interface],
+    ) -> anyhow::Result<Self> {
+        let pipeline = Arc::new(Pipeline::new(&arguments.tracking, alerts));
+        let mut stations = Stations::new(arguments.clone(), steering.clone(), pipeline.clone());
+        let stored = store.setting(Setting::Offloads)?.as_deref().map(offload::decode).transpose();
+        for (name, settings) in
+            stored.context("the stored offload settings are damaged")?.unwrap_or_default()
+        {
+            // A full disk must not keep the filter from starting.
+            let offload = Offload::new(&name, settings, state_directory.as_deref()).unwrap_or_else(
+                |failure| {
+                    tracing::error!("{failure}");
+                    Offload { settings, recording: None }
+                },
+            );
+            stations.offloads.insert(name, offload);
+        }
+        interfaces.iter().try_for_each(|interface| stations.prepare_port(interface))?;
+        Ok(Self {
+            home: watch::Sender::new(home_of(arguments, interfaces.iter().copied())),
+            problems: Mutex::default(),
+            arguments: arguments.clone(),
+            state_directory,
+            store,
+            steering,
+            pipeline,
+            stations: Mutex::new(stations),
+            last_generation: AtomicU32::new(0),
+        })
+    }
+
+    /// Follows the interfaces that are attached. Returns whether all is as it should be.
+    pub fn follow(&self, attached: Vec<(Interface, Mode)>) -> bool {
+        let home = home_of(&self.arguments, attached.iter().map(|(interface, _)| interface));
+        self.home.send_if_modified(|old| std::mem::replace(old, home) != *old);
+        let stations = &mut locked(&self.stations);
+        stations.attached = attached;
+        self.arrange(stations)
+    }
+
+    fn arrange(&self, stations: &mut Stations) -> bool {
+        stations.arrange();
+        let problems = stations.problems.iter().map(|(name, cause)| format!("{name}: {cause}"));
+        *locked(&self.problems) = problems.collect();
+        stations.problems.is_empty()
+    }
+
+    /// Readies both stages for new signatures. No packet meets them until the result is called.
+    pub fn prepare(
+        self: &Arc<Self>,
+        detector: Option<Arc<Detector>>,
+    ) -> Result<Activation, Failure> {
+        let prepare = |detector: Arc<Detector>| {
+            let flows = self.steering.flows(self.arguments.tracking.max_flows as usize)?;
+            self.pipeline.flows.get_or_init(|| flows);
+            locked(&self.stations).start_rings()?;
+            let prefilter = prefilter_for(&detector);
+            Generation::new(self.last_generation.fetch_add(1, Relaxed) + 1, detector, prefilter)
+                .map(Arc::new)
+        };
+        let (generation, this) =
+            (detector.map(prepare).transpose().map_err(kernel_failure)?, self.clone());
+        Ok(Box::new(move || {
+            let stations = &mut locked(&this.stations);
+            this.pipeline.announce(generation.clone());
+            if let Err(error) = this.steering.select(generation.as_ref().map(|it| &it.tables)) {
+                tracing::error!("{error}");
+            }
+            this.pipeline.tend();
+            stations.has_signatures = generation.is_some();
+            this.arrange(stations);
+        }))
+    }
+
+    pub fn start_offload(
+        &self,
+        author: &str,
+        request: v1::StartOffloadRequest,
+    ) -> Result<v1::OffloadStatus, Failure> {
+        let (name, settings) = (&request.interface, request.settings.unwrap_or_default());
+        let directory = self.state_directory.as_deref();
+        Offload::check(&settings, directory).map_err(|failure| failure.within("settings"))?;
+        let stations = &mut locked(&self.stations);
+        if stations.attached.iter().all(|(interface, _)| interface.name != *name) {
+            let cause = format!("the daemon is not attached to {}", quoted(name));
+            return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "interface", cause));
+        }
+        if !request.validate_only {
+            self.change_offload(stations, name, Some(Offload::new(name, settings, directory)?))?;
+            tracing::info!(author, interface = name, "start offload");
+        }
+        Ok(stations.describe(name))
+    }
+
+    pub fn stop_offload(
+        &self,
+        author: &str,
+        request: v1::StopOffloadRequest,
+    ) -> Result<(), Failure> {
+        let (name, stations) = (&request.interface, &mut locked(&self.stations));
+        if !stations.offloads.contains_key(name) {
+            let cause = format!("offloading is not started on {}", quoted(name));
+            return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "interface", cause));
+        }
+        if !request.validate_only {
+            self.change_offload(stations, name, None)?;
+            tracing::info!(author, interface = name, "stop offload");
+        }
+        Ok(())
+    }
+
+    /// If the kernel or the store refuses the change, it is undone.
+    fn change_offload(
+        &self,
+        stations: &mut Stations,
+        name: &str,
+        offload: Option<Offload>,
+    ) -> Result<(), Failure> {
+        let (before, starts) = (stations.offloads.clone(), offload.is_some());
+        stations.offloads.remove(name);
+        stations.offloads.extend(offload.map(|offload| (name.to_owned(), offload)));
+        self.arrange(stations);
+        let outcome = match stations.problems.get(name).filter(|_| starts) {
+            Some(cause) => Err(Failure::new(ErrorReason::KernelFailed, cause)),
+            None => self
+                .store
+                .save(&[Edit::Set(Setting::Offloads, &offload::encode(&stations.offloads))])
+                .map_err(Failure::from),
+        };
+        if outcome.is_err() {
+            stations.offloads = before;
+            self.arrange(stations);
+        }
+        outcome
+    }
+
+    /// What is not working as it should.
+    pub fn problems(&self) -> Vec<String> {
+        let warning = home_net_warning(&self.counters());
+        locked(&self.problems).iter().cloned().chain(warning).collect()
+    }
+
+    pub fn status(&self) -> Vec<v1::OffloadStatus> {
+        locked(&self.stations).describe_all()
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.pipeline.counters()
+    }
+
+    pub fn exchange(&self) -> &Exchange {
+        &self.pipeline.exchange
+    }
+
+    /// Finishes the packets that have come. The kernel goes on as it does without sockets.
+    pub fn stop(&self) {
+        locked(&self.stations).stop();
+    }
+}
+
+/// The kernel stage's tables for a detector's signatures.
+pub fn prefilter_for(detector: &Detector) -> Prefilter {
+    let prefilter = Prefilter::compile(detector.signatures());
+    if prefilter.is_everything() {
+        tracing::warn!(
+            "the signatures on raw payload outgrow the kernel's tables, so user space has to see \
+             every packet; load fewer of them"
+        );
+    }
+    prefilter
+}
+
+fn home_of<'a>(
+    arguments: &Arguments,
+    interfaces: impl Iterator<Item = &'a Interface>,
+) -> Vec<IpNet> {
+    let is_own = |interface: &&Interface| {
+        matches!(arguments.placement(&interface.name), Placement::Host | Placement::Inline)
+    };
+    let mut addresses: Vec<IpAddr> =
+        interfaces.filter(is_own).flat_map(|it| it.addresses.clone()).collect();
+    addresses.sort_unstable();
+    addresses.into_iter().map(IpNet::from).collect()
+}
+
+/// Most signatures are about `HOME_NET`, and are silent if it is wrong.
+pub fn home_net_warning(counters: &Counters) -> Option<String> {
+    let Counters { packets, home_net_packets, .. } = *counters;
+    (packets >= ENOUGH_TO_JUDGE && home_net_packets == 0).then(|| {
+        format!(
+            "none of the {packets} packets inspected was from or to HOME_NET, so most signatures \
+             cannot match; name your networks with --var HOME_NET=[CIDR,...]"
+        )
+    })
+}

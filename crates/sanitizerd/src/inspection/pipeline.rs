@@ -1,0 +1,217 @@
+//! What the workers do with a packet: put it in order, inspect it, and send it on its route.
+//!
+//! Flows are divided among shards by their addresses. Whichever worker has a packet does the work,
+//! under the lock of its flow's shard, so no packet has to change threads.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Hint, Placement};
+use sanitizer_dataplane::{Flows, Ring};
+use sanitizer_ids::{Counters, Engine, Packet};
+
+use super::arguments::Tracking;
+use super::exchange::Exchange;
+use super::inspector::{self, Generation};
+use super::order::{self, Waiting};
+use super::route::Route;
+use crate::alerts::Alerts;
+use crate::locked;
+
+/// More would divide the memory caps too finely.
+const MAX_SHARDS: usize = 8;
+
+pub struct Pipeline {
+    shards: Vec<Shard>,
+    /// Made with the first signatures.
+    pub flows: OnceLock<Arc<Flows>>,
+    newest: Mutex<Option<Arc<Generation>>>,
+    /// The number of `newest`, or 0.
+    newest_number: AtomicU32,
+    settings: sanitizer_ids::Settings,
+    shared: Arc<sanitizer_ids::Shared>,
+    alerts: Alerts,
+    pub exchange: Exchange,
+}
+
+#[derive(Default)]
+struct Shard {
+    state: Mutex<State>,
+    has_waiting: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    detection: Option<(Engine, Arc<Generation>)>,
+    /// The totals of engines that are gone.
+    past: Counters,
+    waiting: Waiting,
+    /// By the interface's index.
+    routes: HashMap<u32, Arc<Route>, rustc_hash::FxBuildHasher>,
+}
+
+fn wall_clock() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+impl Pipeline {
+    pub fn new(tracking: &Tracking, alerts: Alerts) -> Self {
+        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS);
+        Self {
+            shards: std::iter::repeat_with(Shard::default).take(count).collect(),
+            flows: OnceLock::new(),
+            newest: Mutex::default(),
+            newest_number: AtomicU32::new(0),
+            settings: tracking.settings(count),
+            shared: Arc::default(),
+            alerts,
+            exchange: Exchange::default(),
+        }
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    pub fn set_route(&self, interface: u32, route: Option<&Arc<Route>>) {
+        for shard in &self.shards {
+            let routes = &mut locked(&shard.state).routes;
+            routes.remove(&interface);
+            routes.extend(route.map(|route| (interface, route.clone())));
+        }
+    }
+
+    /// Comes before the kernel's swap. A shard changes over with the first packet that has met the
+    /// new tables, or when it is next tended.
+    pub fn announce(&self, generation: Option<Arc<Generation>>) {
+        let number = generation.as_ref().map_or(0, |generation| generation.number);
+        *locked(&self.newest) = generation;
+        self.newest_number.store(number, Relaxed);
+    }
+
+    /// Whether some packet waits for others, so that [`Self::tend`] is needed soon.
+    pub fn has_waiting(&self) -> bool {
+        self.shards.iter().any(|shard| shard.has_waiting.load(Relaxed))
+    }
+
+    pub fn take(&self, hint: &Hint, frame: &[u8]) {
+        let shard = &self.shards[Ring::index_for(hint, self.shards.len())];
+        let state = &mut *locked(&shard.state);
+        let flow = self.flows.get().and_then(|flows| flows.of(hint));
+        if flow.is_some_and(|flow| order::is_early(hint, flow.inspected())) {
+            let now = Instant::now();
+            if let Some((hint, frame)) = state.waiting.add(hint, frame, now) {
+                self.process(state, &hint, &frame);
+            }
+            self.process_overdue(state, now);
+            shard.has_waiting.store(true, Relaxed);
+        } else {
+            self.process_run(state, hint, frame);
+        }
+    }
+
+    /// Does what depends on time alone.
+    pub fn tend(&self) {
+        for shard in &self.shards {
+            let state = &mut *locked(&shard.state);
+            self.process_overdue(state, Instant::now());
+            shard.has_waiting.store(!state.waiting.is_empty(), Relaxed);
+            self.change_over(state);
+            if let Some((engine, _)) = &mut state.detection {
+                engine.expire(wall_clock(), &mut |alert| self.alerts.publish(alert));
+            }
+            state.routes.values().for_each(|route| route.flush());
+        }
+        self.exchange.give_up(Instant::now());
+    }
+
+    /// The engines' counters, summed.
+    pub fn counters(&self) -> Counters {
+        let mut sum = Counters::default();
+        for shard in &self.shards {
+            let state = locked(&shard.state);
+            sum += state.past;
+            sum +=
+                state.detection.as_ref().map(|(engine, _)| engine.counters()).unwrap_or_default();
+        }
+        sum
+    }
+
+    fn process_overdue(&self, state: &mut State, now: Instant) {
+        while let Some((hint, frame)) = state.waiting.overdue(now) {
+            self.process_run(state, &hint, &frame);
+        }
+    }
+
+    /// Processes a packet, and those that waited for it.
+    fn process_run(&self, state: &mut State, hint: &Hint, frame: &[u8]) {
+        self.process(state, hint, frame);
+        let mut last = *hint;
+        while let Some((hint, frame)) = state.waiting.after(&last) {
+            self.process(state, &hint, &frame);
+            last = hint;
+        }
+    }
+
+    fn change_over(&self, state: &mut State) {
+        let own = state.detection.as_ref().map_or(0, |(_, generation)| generation.number);
+        if own == self.newest_number.load(Relaxed) {
+            return;
+        }
+        let newest = locked(&self.newest).clone();
+        state.detection = match (state.detection.take(), newest) {
+            (Some((mut engine, _)), Some(newest)) => {
+                engine.set_detector(newest.detector.clone());
+                Some((engine, newest))
+            }
+            (None, Some(newest)) => {
+                let (detector, shared) = (newest.detector.clone(), self.shared.clone());
+                Some((Engine::new(detector, shared, self.settings.clone()), newest))
+            }
+            (Some((mut engine, _)), None) => {
+                engine.finish(&mut |alert| self.alerts.publish(alert));
+                state.past += engine.counters();
+                None
+            }
+            (None, None) => None,
+        };
+    }
+
+    fn process(&self, state: &mut State, hint: &Hint, frame: &[u8]) {
+        if state.detection.as_ref().is_none_or(|(_, own)| own.number != hint.generation) {
+            self.change_over(state);
+        }
+        let Some(route) = state.routes.get(&hint.interface) else { return };
+        let (time, by_rule) = (wall_clock(), route.offloads_to_ids(hint));
+        let mut drop = false;
+        if let Some((engine, generation)) = &mut state.detection
+            && (by_rule || hint.flags & HINT_INSPECT != 0)
+        {
+            let packet = Packet {
+                time,
+                frame,
+                interface: &route.interface,
+                inline: hint.flags & HINT_HELD != 0
+                    && (by_rule || route.placement == Placement::Inline),
+                separate_vlans: route.placement == Placement::Mirror,
+                ..Default::default()
+            };
+            let outcome =
+                inspector::inspect(engine, hint, packet, &mut |alert| self.alerts.publish(alert));
+            drop = outcome.drop;
+            if let Some(flows) = self.flows.get() {
+                generation.answer(flows, hint, outcome.release);
+            }
+        }
+        if let Some(flow) = self.flows.get().and_then(|flows| flows.of(hint))
+            && (hint.serial == hint.first_serial
+                || hint.serial.wrapping_sub(flow.inspected()) as i32 > 0)
+        {
+            flow.set_inspected(hint.serial);
+        }
+        route.finish(hint, frame, time, drop, &self.exchange);
+    }
+}

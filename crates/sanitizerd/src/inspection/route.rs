@@ -1,0 +1,107 @@
+//! Where an interface's packets go once the IDS has seen them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use sanitizer_abi::steering::{HINT_HELD, HINT_OFFLOADED, Hint, Placement};
+use sanitizer_abi::{Named, named_enum};
+use sanitizer_api::v1::{Consumer, OffloadedPacket};
+use sanitizer_dataplane::Tap;
+
+use super::exchange::Exchange;
+use super::recording::Recording;
+
+named_enum! {
+    /// What became of a packet that waited in user space.
+    enum Fate {
+        Passed = "passed",
+        Replaced = "replaced",
+        Dropped = "dropped",
+        FailedOpen = "failed_open",
+        FailedClosed = "failed_closed",
+        NotReturned = "not_returned",
+        NotCopied = "not_copied",
+    }
+}
+
+#[derive(Default)]
+pub struct Fates([AtomicU64; Fate::ALL.len()]);
+
+impl Fates {
+    pub fn by_name(&self) -> BTreeMap<String, u64> {
+        Fate::ALL
+            .iter()
+            .zip(&self.0)
+            .map(|(fate, count)| (fate.to_string(), count.load(Relaxed)))
+            .collect()
+    }
+}
+
+pub struct Route {
+    pub interface: String,
+    pub placement: Placement,
+    pub consumer: Consumer,
+    pub fail_open: bool,
+    pub recording: Option<Arc<Recording>>,
+    /// There is one wherever packets are held.
+    pub tap: Option<Arc<Tap>>,
+    pub fates: Arc<Fates>,
+}
+
+impl Route {
+    pub fn offloads_to_ids(&self, hint: &Hint) -> bool {
+        hint.flags & HINT_OFFLOADED != 0 && self.consumer == Consumer::Ids
+    }
+
+    /// `drop` is the IDS's verdict.
+    pub fn finish(
+        self: &Arc<Self>,
+        hint: &Hint,
+        frame: &[u8],
+        time: Duration,
+        drop: bool,
+        exchange: &Exchange,
+    ) {
+        let is_held = hint.flags & HINT_HELD != 0;
+        if hint.flags & HINT_OFFLOADED != 0 {
+            let packet = || OffloadedPacket {
+                time: Some((SystemTime::UNIX_EPOCH + time).into()),
+                interface: self.interface.clone(),
+                frame: frame.to_vec(),
+            };
+            exchange.show(packet);
+            if self.recording.as_ref().is_some_and(|recording| !recording.add(time, frame)) {
+                self.count(Fate::NotCopied);
+            }
+            if self.consumer == Consumer::Stream && !drop {
+                return exchange.ask(self, packet());
+            }
+        }
+        if is_held {
+            self.settle(if drop { Fate::Dropped } else { Fate::Passed }, frame);
+        }
+    }
+
+    /// For a packet that its consumer could not be asked about, or did not answer for.
+    pub fn fail(&self, frame: &[u8]) {
+        self.settle(if self.fail_open { Fate::FailedOpen } else { Fate::FailedClosed }, frame);
+    }
+
+    pub fn settle(&self, fate: Fate, frame: &[u8]) {
+        let goes_on = matches!(fate, Fate::Passed | Fate::Replaced | Fate::FailedOpen);
+        if goes_on && self.tap.as_ref().is_some_and(|tap| tap.send(frame).is_err()) {
+            self.count(Fate::NotReturned);
+        }
+        self.count(fate);
+    }
+
+    pub fn flush(&self) {
+        self.recording.iter().for_each(|recording| recording.flush());
+    }
+
+    fn count(&self, fate: Fate) {
+        self.fates.0[fate as usize].fetch_add(1, Relaxed);
+    }
+}

@@ -1,0 +1,149 @@
+//! The threads that read the sockets and the rings. They sleep while there is nothing to read.
+
+use std::io::{PipeReader, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use sanitizer_dataplane::{Error, Ring, Socket};
+
+use super::pipeline::Pipeline;
+
+/// How often the pipeline is tended: as a rule, and while packets wait for others.
+const TEND_MILLISECONDS: u16 = 1000;
+const HURRIED_MILLISECONDS: u16 = 25;
+/// Waking a thread costs more than a packet does. Where no packet waits for a verdict, a worker
+/// that has read everything lets the next batch gather for this long.
+const NAP: Duration = Duration::from_micros(500);
+/// How long a worker that is told to stop goes on reading what has come.
+const DRAINING: Duration = Duration::from_millis(200);
+
+/// Dropping it stops the thread.
+pub struct Worker {
+    /// Closing it wakes the thread.
+    stop: Option<PipeWriter>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// What a worker reads.
+trait Source {
+    fn descriptor(&self) -> BorrowedFd<'_>;
+    /// Reads one batch. Returns whether there was any.
+    fn read(&mut self) -> bool;
+    /// `idle` says that nothing has come for a whole interval.
+    fn tend(&mut self, _idle: bool) {}
+}
+
+struct SocketSource(Socket, Arc<Pipeline>);
+
+impl Source for SocketSource {
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    fn read(&mut self) -> bool {
+        self.0.read(|hint, frame| self.1.take(hint, frame)) > 0
+    }
+
+    fn tend(&mut self, idle: bool) {
+        self.0.take_stock();
+        if idle {
+            self.0.allow_whole_ring();
+        }
+    }
+}
+
+struct RingSource<F>(Ring, F);
+
+impl<F: FnMut() -> usize> Source for RingSource<F> {
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    fn read(&mut self) -> bool {
+        self.1() > 0
+    }
+}
+
+impl Worker {
+    /// While `urgent` is set, packets wait for the workers, which then take no naps.
+    pub fn on_socket(
+        socket: Socket,
+        pipeline: &Arc<Pipeline>,
+        urgent: &Arc<AtomicBool>,
+    ) -> Result<Self, Error> {
+        Self::spawn("socket", SocketSource(socket, pipeline.clone()), pipeline, urgent)
+    }
+
+    pub fn on_ring(
+        ring: Ring,
+        pipeline: &Arc<Pipeline>,
+        urgent: &Arc<AtomicBool>,
+    ) -> Result<Self, Error> {
+        let taker = pipeline.clone();
+        let reader = ring.reader(move |hint, frame| taker.take(hint, frame))?;
+        Self::spawn("ring", RingSource(ring, reader), pipeline, urgent)
+    }
+
+    fn spawn(
+        name: &str,
+        source: impl Source + Send + 'static,
+        pipeline: &Arc<Pipeline>,
+        urgent: &Arc<AtomicBool>,
+    ) -> Result<Self, Error> {
+        let (pipeline, urgent) = (pipeline.clone(), urgent.clone());
+        let started = std::io::pipe().and_then(|(stopped, stop)| {
+            let work = move || run(source, &pipeline, &urgent, &stopped);
+            let thread = std::thread::Builder::new().name(format!("{name} worker")).spawn(work)?;
+            Ok(Self { stop: Some(stop), thread: Some(thread) })
+        });
+        started.map_err(|cause| Error::System {
+            doing: "start a worker".into(),
+            cause: cause.to_string(),
+        })
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.stop = None;
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn run(mut source: impl Source, pipeline: &Pipeline, urgent: &AtomicBool, stopped: &PipeReader) {
+    let mut tended = Instant::now();
+    loop {
+        let interval =
+            if pipeline.has_waiting() { HURRIED_MILLISECONDS } else { TEND_MILLISECONDS };
+        let mut both =
+            [source.descriptor(), stopped.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
+        let idle = poll(&mut both, interval) == Ok(0);
+        let is_stopped = both[1].any() == Some(true);
+
+        let slice =
+            if is_stopped { DRAINING } else { Duration::from_millis(HURRIED_MILLISECONDS.into()) };
+        let end = Instant::now() + slice;
+        let emptied = loop {
+            if !source.read() {
+                break true;
+            } else if Instant::now() >= end {
+                break false;
+            }
+        };
+        if is_stopped {
+            return pipeline.tend();
+        }
+        if idle || tended.elapsed() >= Duration::from_millis(interval.into()) {
+            source.tend(idle);
+            pipeline.tend();
+            tended = Instant::now();
+        }
+        if emptied && !idle && !urgent.load(Relaxed) {
+            std::thread::sleep(NAP);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The IDS's second stage in a replay. It runs between packets, so nothing is lost or overtaken.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use anyhow::Result;
+use sanitizer_abi::steering::{Hint, PORT_SEPARATES_VLANS, Placement, Port};
+use sanitizer_compiler::prefilter::Prefilter;
+use sanitizer_dataplane::{Flows, Steering};
+use sanitizer_ids::{Alert, Detector, Engine, Packet, Release};
+
+use super::INTERFACE;
+use crate::alerts::EveFile;
+use crate::inspection::{Generation, Tracking, inspect, prefilter_for};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "IDS")]
+#[group(id = "ids_options")]
+pub struct Arguments {
+    /// With inline, drop signatures drop; with mirror, nothing passes [default: only alert]
+    #[arg(long, value_name = "mirror|inline", ignore_case = true, hide_possible_values = true)]
+    ids: Option<Place>,
+    /// Show user space every packet, without the kernel stage's choice
+    #[arg(long)]
+    no_prefilter: bool,
+    /// Let the kernel stage have each answer this many packets late, as from a busy worker
+    #[arg(long, value_name = "PACKETS", default_value_t = 0)]
+    answer_delay: u16,
+    #[command(flatten)]
+    tracking: Tracking,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Place {
+    Host,
+    Inline,
+    Mirror,
+}
+
+impl Arguments {
+    pub fn placement(&self) -> Placement {
+        match self.ids {
+            None | Some(Place::Host) => Placement::Host,
+            Some(Place::Inline) => Placement::Inline,
+            Some(Place::Mirror) => Placement::Mirror,
+        }
+    }
+}
+
+pub struct Ids {
+    engine: Engine,
+    generation: Generation,
+    flows: Arc<Flows>,
+    /// Each with the number of the packet from which on the kernel has it.
+    answers: VecDeque<(u64, Hint, Option<Release>)>,
+    delay: u64,
+    log: Log,
+}
+
+struct Log {
+    /// Or why it could not be written.
+    file: Result<Option<EveFile>>,
+    alerts: u64,
+}
+
+impl Log {
+    fn add(&mut self, alert: &Alert) {
+        self.alerts += 1;
+        if let Ok(Some(file)) = &mut self.file
+            && let Err(error) = file.write(alert)
+        {
+            self.file = Err(error);
+        }
+    }
+}
+
+impl Ids {
+    pub fn start(
+        arguments: &Arguments,
+        detector: Arc<Detector>,
+        steering: &Steering,
+        file: Option<EveFile>,
+    ) -> Result<Self> {
+        let prefilter =
+            if arguments.no_prefilter { Prefilter::everything() } else { prefilter_for(&detector) };
+        let generation = Generation::new(1, detector.clone(), prefilter)?;
+        let flows = steering.flows(arguments.tracking.max_flows as usize)?;
+        steering.select(Some(&generation.tables))?;
+        let placement = arguments.placement() as u32;
+        steering.set_port(
+            INTERFACE,
+            Some(Port { placement, flags: PORT_SEPARATES_VLANS, ..Default::default() }),
+        )?;
+        Ok(Self {
+            engine: Engine::new(detector, Arc::default(), arguments.tracking.settings(1)),
+            generation,
+            flows,
+            answers: VecDeque::new(),
+            delay: arguments.answer_delay.into(),
+            log: Log { file: Ok(file), alerts: 0 },
+        })
+    }
+
+    /// Gives the kernel the answers that are due before the packet with this number.
+    pub fn answer(&mut self, number: u64) {
+        while self.answers.front().is_some_and(|(due, ..)| *due <= number)
+            && let Some((_, hint, release)) = self.answers.pop_front()
+        {
+            self.generation.answer(&self.flows, &hint, release);
+        }
+    }
+
+    /// Returns whether the packet is dropped.
+    pub fn inspect(&mut self, hint: &Hint, packet: Packet) -> bool {
+        let due = packet.number.unwrap_or(0) + 1 + self.delay;
+        let packet = Packet { separate_vlans: true, ..packet };
+        let outcome = inspect(&mut self.engine, hint, packet, &mut |alert| self.log.add(alert));
+        self.answers.push_back((due, *hint, outcome.release));
+        outcome.drop
+    }
+
+    /// Ends the flows. Returns the number of alerts.
+    pub fn finish(mut self) -> Result<u64> {
+        self.engine.finish(&mut |alert| self.log.add(alert));
+        if let Some(warning) = crate::inspection::home_net_warning(&self.engine.counters()) {
+            eprintln!("warning: {warning}");
+        }
+        self.log.file?.map(EveFile::finish).transpose()?;
+        Ok(self.log.alerts)
+    }
+}
