@@ -1,0 +1,213 @@
+//! The IDS in each placement, on a veth pair with two queues.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER};
+use sanitizer_tests::daemon::Daemon;
+use sanitizer_tests::hosts::Host;
+use sanitizer_tests::packet::{Packet, TCP};
+use sanitizer_tests::program::{PATIENCE, eventually};
+use sanitizer_tests::replay::{read_eve, sid};
+use serde_json::Value;
+
+const MODES: [&str; 2] = ["native", "generic"];
+const RULES: &str = r#"
+    drop tcp any any -> $HOME_NET any (msg:"inbound"; content:"evil payload"; sid:1;)
+    alert tcp $HOME_NET any -> any any (msg:"outbound"; content:"stolen secret"; sid:2;)
+    drop udp any any -> any any (content:"evil payload"; sid:3;)"#;
+
+fn start(arguments: &str, server_setup: &str) -> (Daemon, Host) {
+    let (client, server) = Host::pair();
+    for host in [&client, &server] {
+        host.shell("ethtool -L eth0 rx 2 tx 2");
+    }
+    server.shell(server_setup);
+    let mut daemon = Daemon::on(&server);
+    daemon.write("test.rules", RULES);
+    daemon.start(&format!("--interface eth0 --signatures test.rules --eve eve.json {arguments}"));
+    (daemon, client)
+}
+
+fn alert(daemon: &Daemon, wanted: u64) -> Value {
+    let find = || read_eve(&daemon.path("eve.json")).into_iter().find(|alert| sid(alert) == wanted);
+    eventually(&format!("sid {wanted} has alerted"), || find().is_some());
+    find().unwrap()
+}
+
+/// Both ends of a connection that has carried enough to be handed back.
+fn connection(client: &Host, server: &Host) -> (TcpStream, TcpStream) {
+    let listener = server.enter(|| TcpListener::bind("192.0.2.2:0").unwrap());
+    let address = listener.local_addr().unwrap();
+    let mut near = client.enter(|| TcpStream::connect_timeout(&address, PATIENCE).unwrap());
+    let (mut far, _) = listener.accept().unwrap();
+    for end in [&near, &far] {
+        end.set_nodelay(true).and(end.set_read_timeout(Some(PATIENCE))).unwrap();
+    }
+    for _ in 0..100 {
+        deliver(&mut near, &mut far, &[0xaa; 1000]);
+        deliver(&mut far, &mut near, &[0xbb; 1000]);
+    }
+    (near, far)
+}
+
+fn deliver(from: &mut TcpStream, to: &mut TcpStream, bytes: &[u8]) {
+    let mut received = vec![0; bytes.len()];
+    from.write_all(bytes).and_then(|()| to.read_exact(&mut received)).unwrap();
+    assert_eq!(received, bytes);
+}
+
+fn assert_counts_add_up(daemon: &Daemon) {
+    let total = &daemon.stats()["total"];
+    let fates = ["passed", "dropped", "offloaded"].map(|name| total[name].as_u64().unwrap());
+    assert_eq!(total["packets"], fates.iter().sum::<u64>());
+}
+
+#[test]
+fn host_alerts_on_both_directions_and_changes_nothing() {
+    for mode in MODES {
+        let (daemon, client) = start(&format!("--xdp-mode {mode}"), "");
+        let (mut near, mut far) = connection(&client, &daemon.host);
+        deliver(&mut near, &mut far, b"here comes an evil pa");
+        deliver(&mut near, &mut far, b"yload");
+        deliver(&mut far, &mut near, b"a stolen secret");
+        assert_eq!(alert(&daemon, 1)["alert"]["action"], "allowed");
+        assert_eq!(alert(&daemon, 2)["in_iface"], "eth0");
+
+        client.echo(&daemon.host, "2001:db8::2", 100_000_000);
+        let interests = &daemon.stats()["ids"]["interests"];
+        assert!(interests["none"].as_u64() > interests["flow_up"].as_u64(), "{mode}: {interests}");
+        assert_eq!(daemon.stats()["total"]["offloaded"], 0);
+    }
+}
+
+#[test]
+fn inline_keeps_a_payload_from_the_server_and_lets_the_rest_through() {
+    for mode in MODES {
+        let (daemon, client) = start(&format!("--ids inline --xdp-mode {mode}"), "");
+        client.echo(&daemon.host, "192.0.2.2", 100_000_000);
+        client.echo(&daemon.host, "2001:db8::2", 1_000_000);
+
+        let (mut near, mut far) = connection(&client, &daemon.host);
+        deliver(&mut far, &mut near, b"a stolen secret");
+        deliver(&mut near, &mut far, b"here comes an evil pa");
+        near.write_all(b"yload").unwrap();
+        assert_eq!(alert(&daemon, 1)["alert"]["action"], "blocked");
+        assert_eq!(alert(&daemon, 2)["alert"]["action"], "allowed");
+        // Time for several retransmissions.
+        far.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+        assert_eq!(
+            far.read(&mut [0; 10]).map_err(|error| error.kind()),
+            Err(ErrorKind::WouldBlock)
+        );
+
+        let status = &daemon.sanctl("offload status -o json").json()["interfaces"][0];
+        assert_eq!(
+            (&status["placement"], status["sockets"].as_array().unwrap().len()),
+            (&"inline".into(), 2)
+        );
+        assert!(status["fates"]["dropped"].as_u64() > Some(1), "{mode}: {status}");
+        assert_eq!(status["fates"]["not_returned"], 0);
+        assert_counts_add_up(&daemon);
+    }
+}
+
+#[test]
+fn inline_forwards_what_a_sender_left_to_be_cut_and_summed() {
+    for mode in MODES {
+        let (daemon, client) =
+            start(&format!("--ids inline --xdp-mode {mode}"), "sysctl -q net.ipv4.ip_forward=1");
+        let behind = Host::create();
+        daemon.host.connect("eth1", &behind, "eth0");
+        daemon.host.shell("ip address add 198.51.100.1/24 dev eth1; ethtool -K eth1 tx off");
+        behind.shell(
+            "ip address add 198.51.100.2/24 dev eth0; ip route add default via 198.51.100.1",
+        );
+        client.shell("ip route add default via 192.0.2.2");
+        daemon.apply(r#""rules": [{"protocol": "tcp", "action": "offload_af_xdp"}]"#);
+        client.echo(&behind, "198.51.100.2", 3_000_000);
+        assert_eq!(behind.shell("nstat -asz TcpInCsumErrors").split_whitespace().nth(2), Some("0"));
+    }
+}
+
+#[test]
+fn mirror_alerts_and_lets_nothing_in() {
+    for mode in MODES {
+        let (daemon, client) = start(
+            &format!("--ids eth0=mirror --xdp-mode {mode} --var HOME_NET=192.0.2.2"),
+            "ip address flush dev eth0",
+        );
+        let (wire, mut sent) = (client.wire("eth0"), 0);
+        for port in 40_000..40_016 {
+            let mut flow = Conversation::open(Packet { ports: (port, 5000), ..Packet::v4(TCP) });
+            flow.send(CLIENT, b"an evil payload");
+            flow.send(SERVER, b"a stolen secret");
+            flow.close().iter().for_each(|frame| (wire.send(frame), sent += 1).0);
+        }
+        eventually("every flow has alerted", || read_eve(&daemon.path("eve.json")).len() == 32);
+        assert_eq!(alert(&daemon, 1)["alert"]["action"], "allowed");
+        let tcp = &daemon.stats()["protocols"]["tcp"];
+        assert_eq!((&tcp["packets"], &tcp["passed"]), (&sent.into(), &0.into()));
+        assert_counts_add_up(&daemon);
+    }
+}
+
+#[test]
+fn mirror_is_refused_where_it_would_cut_the_host_off() {
+    let daemon = Daemon::on(&Host::pair().1.clone());
+    daemon.host.shell("ip link add eth9 type veth; ip address add 203.0.113.9/24 dev eth9");
+    daemon.attempt("--interface eth9 --ids mirror").fails_with("203.0.113.9");
+    daemon.attempt("--interface eth9 --ids eht9=inline").fails_with("eht9");
+    assert!(!daemon.host.has_xdp("eth9"));
+}
+
+/// Whether a datagram of a new flow, which is of interest, gets to the server.
+fn gets_through(client: &Host, server: &Host, payload: &[u8]) -> bool {
+    let listener = server.enter(|| UdpSocket::bind("192.0.2.2:0").unwrap());
+    listener.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
+    let sender = client.enter(|| UdpSocket::bind("192.0.2.1:0").unwrap());
+    sender.send_to(payload, listener.local_addr().unwrap()).unwrap();
+    listener.recv(&mut [0; 100]).is_ok()
+}
+
+#[test]
+fn inline_fails_open_when_the_daemon_is_stuck_or_gone_unless_told_otherwise() {
+    for (flag, is_open) in [("", true), ("--fail-closed", false)] {
+        let (mut daemon, client) = start(&format!("--ids inline {flag}"), "");
+        let server = daemon.host.clone();
+        eventually("a harmless datagram passes", || gets_through(&client, &server, b"hello"));
+        assert!(!gets_through(&client, &server, b"evil payload"));
+
+        daemon.signal(Signal::SIGSTOP);
+        eventually("the worker is given up on", || {
+            gets_through(&client, &server, b"hello") == is_open
+        });
+        daemon.signal(Signal::SIGCONT);
+        if is_open {
+            assert!(daemon.stats()["ids"]["uninspected"].as_u64() > Some(0));
+        }
+        daemon.stop(Signal::SIGKILL);
+        eventually("the sockets are missed", || {
+            gets_through(&client, &server, b"hello") == is_open
+        });
+
+        daemon.start("--interface eth0 --signatures test.rules --ids inline");
+        eventually("a harmless datagram passes", || gets_through(&client, &server, b"hello"));
+        assert!(!gets_through(&client, &server, b"evil payload"));
+    }
+}
+
+#[test]
+fn new_signatures_reach_flows_that_were_handed_back() {
+    let (daemon, client) = start("", "");
+    let (mut near, mut far) = connection(&client, &daemon.host);
+    daemon.write(
+        "test.rules",
+        format!("{RULES}\nalert tcp any any -> any any (content:\"fresh threat\"; sid:9;)"),
+    );
+    daemon.sanctl("signatures reload").ok();
+    deliver(&mut near, &mut far, b"a fresh threat");
+    alert(&daemon, 9);
+}

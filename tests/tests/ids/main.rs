@@ -1,0 +1,5 @@
+//! Both stages of the IDS, through `sanitizerd replay`.
+
+mod cases;
+mod planted;
+mod steering;
