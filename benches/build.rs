@@ -9,11 +9,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=../bpf");
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("abi.h"), sanitizer_abi::c_header())?;
-    libbpf_cargo::SkeletonBuilder::new()
-        .source("bpf/baseline.bpf.c")
-        .clang(env::var("CLANG").unwrap_or("clang".into()))
-        .clang_args(["-Wall", "-Werror", &format!("-I{}", out.display())])
-        .obj(out.join("baseline.bpf.o"))
-        .build()?;
+    for object in ["baseline", "payloads"] {
+        libbpf_cargo::SkeletonBuilder::new()
+            .source(format!("bpf/{object}.bpf.c"))
+            .clang(env::var("CLANG").unwrap_or("clang".into()))
+            .clang_args(["-Wall", "-Werror", &format!("-I{}", out.display())])
+            .obj(out.join(format!("{object}.bpf.o")))
+            .build()?;
+    }
     Ok(())
 }

@@ -78,7 +78,7 @@ static __always_inline bool within(__u32 value, const __u32 range[2])
 
 /* The usual XDP firewall: the entries of an array, tried in turn. */
 SEC("xdp.frags")
-int linear(struct xdp_md *ctx)
+int baseline(struct xdp_md *ctx)
 {
 	const struct ipv4_header *ip = frame_direct(ctx, IP_OFFSET, sizeof(*ip));
 	const struct ports *ports;

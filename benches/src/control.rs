@@ -84,7 +84,7 @@ async fn measure(name: &str, policy: &Policy) -> Result<Vec<String>> {
             milliseconds(changes[changes.len() - 1])
         ),
         milliseconds(syncs[syncs.len() / 2]),
-        format!("{:.1}", resident_bytes(&daemon)? / 1e6),
+        format!("{:.1}", memory_bytes(&daemon, "VmRSS")? / 1e6),
     ])
 }
 
@@ -121,9 +121,10 @@ fn new_rule(index: u32) -> Result<v1::CreateRuleRequest> {
     })
 }
 
-fn resident_bytes(daemon: &Daemon) -> Result<f64> {
+/// A line of the daemon's status in /proc.
+pub fn memory_bytes(daemon: &Daemon, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.pid()))?;
     let kibibytes =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
-    Ok(kibibytes.context("no VmRSS")?.parse::<f64>()? * 1024.0)
+        status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+    Ok(kibibytes.with_context(|| format!("no {field}"))?.parse::<f64>()? * 1024.0)
 }

@@ -1,4 +1,4 @@
-//! Times XDP programs on varied frames, beside an empty program and the linear scan.
+//! Times XDP programs on varied frames, beside an empty program and a baseline.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
@@ -16,12 +16,28 @@ pub const LONG_FRAME: usize = 80;
 const ROUNDS: usize = 15;
 const PACKETS_PER_ROUND: u32 = 300_000;
 
-pub struct Driver(Object);
+pub struct Driver {
+    object: Object,
+    packets_per_round: u32,
+}
 
 impl Driver {
+    fn open(object: &[u8], packets_per_round: u32) -> Result<Self> {
+        Ok(Self {
+            object: ObjectBuilder::default().open_memory(object)?.load()?,
+            packets_per_round,
+        })
+    }
+
+    /// For long payloads, with an automaton as the baseline.
+    pub fn for_payloads(packets_per_round: u32) -> Result<Self> {
+        Self::open(include_bytes!(concat!(env!("OUT_DIR"), "/payloads.bpf.o")), packets_per_round)
+    }
+
+    /// For headers, with the linear scan as the baseline.
     pub fn load() -> Result<Self> {
         let object = include_bytes!(concat!(env!("OUT_DIR"), "/baseline.bpf.o"));
-        let driver = Self(ObjectBuilder::default().open_memory(object)?.load()?);
+        let driver = Self::open(object, PACKETS_PER_ROUND)?;
         // Every rule fails at its first comparison: the cheapest full scan, so the hardest to beat.
         for index in 0..64 {
             let host = 0xc612_0000 + index;
@@ -31,8 +47,7 @@ impl Driver {
         Ok(driver)
     }
 
-    /// Nanoseconds a packet above the empty program, for the scan and for each subject: the best
-    /// of several rounds in which the programs take turns.
+    /// Races the subjects on these frames.
     pub fn measure<const N: usize>(
         &self,
         subjects: [BorrowedFd; N],
@@ -48,35 +63,50 @@ impl Driver {
         }
 
         let length = if longest <= SHORT_FRAME { SHORT_FRAME } else { LONG_FRAME };
-        let (empty, linear) = (self.program("empty")?, self.program("linear")?);
-        let programs = [&[empty.as_fd(), linear.as_fd()][..], &subjects].concat();
+        self.race(subjects, &vec![0; length])
+    }
+
+    /// Nanoseconds a packet above the empty program, for the baseline and for each subject: the
+    /// best of several rounds in which the programs take turns. The driver varies `frame`.
+    pub fn race<const N: usize>(
+        &self,
+        subjects: [BorrowedFd; N],
+        frame: &[u8],
+    ) -> Result<(f64, [f64; N])> {
+        let (empty, baseline) = (self.program("empty")?, self.program("baseline")?);
+        let programs = [&[empty.as_fd(), baseline.as_fd()][..], &subjects].concat();
         let mut best = vec![f64::INFINITY; programs.len()];
         for _ in 0..ROUNDS {
             for (best, &program) in best.iter_mut().zip(&programs) {
-                *best = best.min(self.time(program, length)?);
+                *best = best.min(self.drive(program, frame, self.packets_per_round)?.1);
             }
         }
         Ok((best[1] - best[0], std::array::from_fn(|index| best[2 + index] - best[0])))
     }
 
-    fn time(&self, program: BorrowedFd, frame_length: usize) -> Result<f64> {
-        self.put("subject", 0, &program.as_raw_fd().to_ne_bytes())?;
-        let (driver, frame) = (self.program("driver")?, vec![0; frame_length]);
-        let input =
-            ProgramInput { data_in: Some(&frame), repeat: PACKETS_PER_ROUND, ..Default::default() };
-        let output = driver.test_run(input)?;
-        ensure!(output.return_value != XDP_ABORTED, "the driver did not reach its subject");
-        Ok(output.duration.as_nanos() as f64)
+    /// The program's verdict.
+    pub fn run_once(&self, program: BorrowedFd, frame: &[u8]) -> Result<u32> {
+        Ok(self.drive(program, frame, 1)?.0)
     }
 
-    fn program(&self, name: &str) -> Result<ProgramMut<'_>> {
-        let found = self.0.progs_mut().find(|program| program.name() == name);
+    /// The last verdict, and the nanoseconds a packet.
+    fn drive(&self, program: BorrowedFd, frame: &[u8], repeat: u32) -> Result<(u32, f64)> {
+        self.put("subject", 0, &program.as_raw_fd().to_ne_bytes())?;
+        let driver = self.program("driver")?;
+        let input = ProgramInput { data_in: Some(frame), repeat, ..Default::default() };
+        let output = driver.test_run(input)?;
+        ensure!(output.return_value != XDP_ABORTED, "the driver did not reach its subject");
+        Ok((output.return_value, output.duration.as_nanos() as f64))
+    }
+
+    pub fn program(&self, name: &str) -> Result<ProgramMut<'_>> {
+        let found = self.object.progs_mut().find(|program| program.name() == name);
         found.with_context(|| format!("no program {name}"))
     }
 
-    fn put(&self, map: &str, index: u32, value: &[u8]) -> Result<()> {
+    pub fn put(&self, map: &str, index: u32, value: &[u8]) -> Result<()> {
         let found = self
-            .0
+            .object
             .maps()
             .find(|known| known.name() == map)
             .with_context(|| format!("no map {map}"))?;

@@ -2,7 +2,9 @@
 
 mod control;
 mod driver;
+mod inspection;
 mod packets;
+mod payloads;
 mod workloads;
 
 use anyhow::Result;
@@ -11,7 +13,7 @@ use clap::Parser;
 /// Sanitizer's benchmarks. They touch no interface of this machine.
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these: "sampling", "control", or the name of a policy in the first table
+    /// Run only these: "sampling", "control", "payloads", "delivery", "loading", or the name of a policy in the first table
     only: Vec<String>,
 }
 
@@ -25,6 +27,15 @@ fn main() -> Result<()> {
     }
     if is_wanted("control") {
         control::run()?;
+    }
+    if is_wanted("payloads") {
+        payloads::run()?;
+    }
+    if is_wanted("delivery") {
+        inspection::delivery()?;
+    }
+    if is_wanted("loading") {
+        inspection::loading()?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use crate::print_table;
 use crate::workloads::{self, Workload};
 
 /// An instance that enforces the ruleset, and the bytes of its tables.
-fn enforcing(ruleset: &Ruleset) -> Result<(Dataplane, usize)> {
+pub fn enforcing(ruleset: &Ruleset) -> Result<(Dataplane, usize)> {
     let mut dataplane = Dataplane::load()?;
     let generation = dataplane
         .prepare(ruleset, sanitizer_compiler::compile(ruleset, &Host::default())?.tables)?;

@@ -1,7 +1,10 @@
-//! The policies that are measured, and the frames that each is measured on.
+//! The policies and signatures that are measured, and the frames that each is measured on.
+
+use std::path::PathBuf;
 
 use rand::RngExt;
 use sanitizer_policy::{Policy, json};
+use sanitizer_signatures::{Signature, Variables, files, load};
 use sanitizer_tests::random::Random;
 use sanitizer_tests::{classbench, data};
 
@@ -37,6 +40,16 @@ pub fn all() -> anyhow::Result<Vec<Workload>> {
     }
     workloads.sort_by_key(|workload| (workload.policy.rules.len().ilog10(), workload.name.len()));
     Ok(workloads)
+}
+
+/// The folder of a public set of signatures, if it is there.
+pub fn rule_folder(name: &str) -> Option<PathBuf> {
+    data::public("rules").into_iter().find(|path| path.ends_with(name))
+}
+
+pub fn signatures(name: &str) -> anyhow::Result<Option<Vec<Signature>>> {
+    let sources = rule_folder(name).map(|folder| files::read(&[folder])).transpose()?;
+    Ok(sources.map(|sources| load(&sources, &Variables::default()).signatures))
 }
 
 /// Frames aimed at rules chosen at random; for near misses, with one bit flipped.
