@@ -1,5 +1,155 @@
 //! What the engines of one daemon count and remember together: thresholds and `xbits`.
 
+use std::hash::Hash;
+use std::net::IpAddr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use hashlink::LinkedHashMap;
+use sanitizer_signatures::{BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
+
+use crate::Counters;
+use crate::facts::Facts;
+use crate::flow::name_key;
+
 /// State that outlives flows and reloads.
-#[derive(Default)]
-pub struct Shared {}
+pub struct Shared {
+    /// By signature.
+    periods: Mutex<Recent<(u64, Subject), Period>>,
+    /// By name: when each bit that is set runs out.
+    bits: Mutex<Recent<(u64, Subject), Duration>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Subject {
+    Host(IpAddr),
+    Pair(IpAddr, IpAddr),
+    Flow(u64),
+    Everyone,
+}
+
+struct Period {
+    start: Duration,
+    matches: u32,
+}
+
+/// What a threshold makes of a match.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Admission {
+    Alert,
+    /// No alert, but the signature's action is taken.
+    Silent,
+    /// As if it had not matched.
+    Ignored,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self::with_capacity(131_072)
+    }
+}
+
+impl Shared {
+    /// Keeps this many threshold counts, and as many bits, forgetting the least recently used.
+    pub fn with_capacity(entries: usize) -> Self {
+        Self { periods: Recent::new(entries), bits: Recent::new(entries) }
+    }
+
+    pub(crate) fn admit(
+        &self,
+        signature: u64,
+        Threshold { kind, track, rate }: Threshold,
+        facts: &Facts<'_>,
+        counters: &mut Counters,
+    ) -> Admission {
+        let subject = match (track, facts.flow) {
+            (Track::Source, _) => Subject::of(HostKey::Source, facts),
+            (Track::Destination, _) => Subject::of(HostKey::Destination, facts),
+            (Track::Flow, Some(flow)) => Subject::Flow(flow.summary.id),
+            (Track::Pair | Track::Flow, _) => Subject::of(HostKey::Pair, facts),
+            (Track::Rule, _) => Subject::Everyone,
+        };
+        let fresh = || Period { start: facts.time, matches: 0 };
+        let mut periods = lock(&self.periods);
+        let (period, evicted) = periods.touch((signature, subject), fresh());
+        let length = Duration::from_secs(rate.seconds.into());
+        if facts.time.saturating_sub(period.start) > length {
+            *period = fresh();
+        }
+        counters.tracker_cap_hits += u64::from(evicted);
+        period.matches = period.matches.saturating_add(1);
+        match kind {
+            ThresholdKind::Limit if period.matches <= rate.count => Admission::Alert,
+            ThresholdKind::Limit => Admission::Silent,
+            ThresholdKind::Threshold if period.matches >= rate.count => {
+                period.matches = 0;
+                Admission::Alert
+            }
+            ThresholdKind::Both if period.matches == rate.count => Admission::Alert,
+            ThresholdKind::Both if period.matches > rate.count => Admission::Silent,
+            ThresholdKind::DetectionFilter if period.matches > rate.count => Admission::Alert,
+            _ => Admission::Ignored,
+        }
+    }
+
+    pub(crate) fn is_set(&self, bit: &HostBit, facts: &Facts<'_>) -> bool {
+        let key = (name_key(&bit.name), Subject::of(bit.key, facts));
+        lock(&self.bits).entries.get(&key).is_some_and(|&end| facts.time <= end)
+    }
+
+    pub(crate) fn change(
+        &self,
+        bit: &HostBit,
+        change: BitChange,
+        seconds: u32,
+        facts: &Facts<'_>,
+        counters: &mut Counters,
+    ) {
+        let key = (name_key(&bit.name), Subject::of(bit.key, facts));
+        let mut bits = lock(&self.bits);
+        let was_set = bits.entries.remove(&key).is_some_and(|end| facts.time <= end);
+        if change == BitChange::Set || (change == BitChange::Toggle && !was_set) {
+            let end = facts.time.saturating_add(Duration::from_secs(seconds.into()));
+            let (_, evicted) = bits.touch(key, end);
+            counters.tracker_cap_hits += u64::from(evicted);
+        }
+    }
+}
+
+impl Subject {
+    fn of(key: HostKey, facts: &Facts<'_>) -> Self {
+        let (source, destination) = (facts.source.ip(), facts.destination.ip());
+        match key {
+            HostKey::Source => Self::Host(source),
+            HostKey::Destination => Self::Host(destination),
+            HostKey::Pair => Self::Pair(source.min(destination), source.max(destination)),
+        }
+    }
+}
+
+/// A map of bounded size.
+struct Recent<K, V> {
+    /// Least recently used first.
+    entries: LinkedHashMap<K, V>,
+    capacity: usize,
+}
+
+impl<K: Hash + Eq, V> Recent<K, V> {
+    fn new(capacity: usize) -> Mutex<Self> {
+        Mutex::new(Self { entries: LinkedHashMap::new(), capacity })
+    }
+
+    /// The key's value, which is `fresh` if it had none, and whether another had to make room.
+    fn touch(&mut self, key: K, fresh: V) -> (&mut V, bool) {
+        let is_full = self.entries.len() >= self.capacity && !self.entries.contains_key(&key);
+        if is_full {
+            self.entries.pop_front();
+        }
+        (self.entries.entry(key).or_insert(fresh), is_full)
+    }
+}
+
+/// No update can be left half done, so a panic in another worker spoils nothing here.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,34 +1,169 @@
-//! Signatures, indexed for matching.
+//! Signatures, indexed so that a packet meets only the few that it might match.
 
-use sanitizer_signatures::{AddressSet, Signature, ThresholdConfig};
+mod endpoints;
+mod patterns;
+mod rule;
 
-/// What a signature is tried on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    /// The first packet of each side of a flow, and every packet that has no flow.
-    FirstPackets,
-    /// Every packet, alone.
-    Packet,
-}
+use std::collections::BTreeMap;
 
-impl Scope {
-    pub fn of(_signature: &Signature) -> Self {
-        Self::Packet
-    }
-}
+use rustc_hash::{FxHashMap, FxHashSet};
+use sanitizer_signatures::{
+    AddressSet, AppProtocol, Buffer, Direction, Protocol, Signature, StateTest, ThresholdConfig,
+    Transform,
+};
+
+use self::endpoints::EndpointIndex;
+pub use self::patterns::{Hits, Matcher};
+pub use self::rule::{Anchor, Rule, RuleId, Scope};
+use crate::decode::TCP;
+use crate::facts::Facts;
+use crate::flow::name_key;
+use crate::matching::Regexes;
 
 /// A set of signatures, ready for use by any number of engines.
 pub struct Detector {
     signatures: Vec<Signature>,
+    /// By [`RuleId`].
+    rules: Vec<Rule>,
+    thresholds: ThresholdConfig,
+    pub(crate) home_net: AddressSet,
+    pub(crate) regexes: Regexes,
+    /// The flow bits and counters without which some rule cannot match.
+    pub(crate) required_variables: FxHashSet<u64>,
+
+    pub(crate) first_packet_rules: EndpointIndex,
+    /// The other rules that need neither a payload nor a transaction.
+    pub(crate) header_rules: EndpointIndex,
+    /// The rules on the raw payload that have no pattern worth searching for.
+    pub(crate) patternless_rules: EndpointIndex,
+    /// For TCP to the server, TCP to the client, and the other protocols.
+    payload_matchers: [Matcher; 3],
+    /// For each direction.
+    applications: BTreeMap<AppProtocol, [ApplicationRules; 2]>,
+}
+
+/// The rules for one direction of one application protocol.
+#[derive(Default)]
+pub(crate) struct ApplicationRules {
+    /// In the order of the buffers.
+    pub buffers: Vec<BufferRules>,
+    pub patternless: Vec<RuleId>,
+}
+
+/// The rules whose pattern is in one buffer, after the same transforms.
+pub(crate) struct BufferRules {
+    pub buffer: Buffer,
+    pub transforms: Vec<Transform>,
+    pub matcher: Matcher,
 }
 
 impl Detector {
-    pub fn new(signatures: Vec<Signature>, _: &ThresholdConfig, _home_net: AddressSet) -> Self {
-        Self { signatures }
+    pub fn new(
+        mut signatures: Vec<Signature>,
+        thresholds: &ThresholdConfig,
+        home_net: AddressSet,
+    ) -> Self {
+        signatures.shrink_to_fit();
+        let mut order: Vec<_> = (0..signatures.len()).collect();
+        order.sort_by_cached_key(|&position| rule::rank(&signatures[position]));
+        let rules: Vec<_> =
+            order.iter().map(|&it| Rule::new(it, &signatures[it], thresholds)).collect();
+
+        let [mut first_packet, mut header, mut patternless] = [const { Vec::new() }; 3];
+        let mut in_payload = [const { Vec::new() }; 3];
+        let mut in_buffers: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        let mut applications: BTreeMap<_, [ApplicationRules; 2]> = BTreeMap::new();
+        for (id, rule) in (0..).map(RuleId).zip(&rules) {
+            let signature = &signatures[rule.signature as usize];
+            match (rule::pattern(signature), rule.scope, signature.application) {
+                (Some((inspection, pattern)), ..) => match inspection.buffer.application() {
+                    Some(protocol) => rule.directions().for_each(|direction| {
+                        let key = (protocol, direction, inspection.buffer, &inspection.transforms);
+                        in_buffers.entry(key).or_default().push((pattern.clone(), id));
+                    }),
+                    None => payload_matchers_of(rule, signature.protocol)
+                        .for_each(|matcher| in_payload[matcher].push((pattern.clone(), id))),
+                },
+                (None, Scope::Transaction, Some(protocol)) => {
+                    let both = applications.entry(protocol).or_default();
+                    rule.directions().for_each(|it| both[it.index()].patternless.push(id));
+                }
+                (None, Scope::FirstPackets, _) => first_packet.push((signature, id)),
+                (None, ..) if rule.has_payload => patternless.push((signature, id)),
+                (None, ..) => header.push((signature, id)),
+            }
+        }
+        let mut regexes = Regexes::new(&signatures);
+        for ((protocol, direction, buffer, transforms), patterns) in in_buffers {
+            let buffers = &mut applications.entry(protocol).or_default()[direction.index()].buffers;
+            let (transforms, matcher) = (transforms.clone(), Matcher::new(patterns));
+            regexes.add_transforms(&transforms);
+            let place = buffers.partition_point(|other| other.buffer < buffer);
+            buffers.insert(place, BufferRules { buffer, transforms, matcher });
+        }
+
+        Self {
+            rules,
+            thresholds: thresholds.clone(),
+            home_net,
+            regexes,
+            required_variables: required_variables(&signatures),
+            first_packet_rules: EndpointIndex::new(first_packet),
+            header_rules: EndpointIndex::new(header),
+            patternless_rules: EndpointIndex::new(patternless),
+            payload_matchers: in_payload.map(Matcher::new),
+            applications,
+            signatures,
+        }
     }
 
     /// In the order given.
     pub fn signatures(&self) -> &[Signature] {
         &self.signatures
     }
+
+    pub(crate) fn rule(&self, id: RuleId) -> (&Rule, &Signature) {
+        let rule = &self.rules[id.0 as usize];
+        (rule, &self.signatures[rule.signature as usize])
+    }
+
+    pub(crate) fn payload_matcher(&self, facts: &Facts<'_>) -> &Matcher {
+        let direction = facts.direction().filter(|_| facts.protocol == TCP);
+        &self.payload_matchers[direction.map_or(NOT_TCP, Direction::index)]
+    }
+
+    pub(crate) fn application_rules(
+        &self,
+        protocol: AppProtocol,
+        direction: Direction,
+    ) -> Option<&ApplicationRules> {
+        self.applications.get(&protocol).map(|both| &both[direction.index()])
+    }
+
+    pub(crate) fn suppresses(&self, signature: &Signature, facts: &Facts<'_>) -> bool {
+        self.thresholds.suppressions(signature.gid, signature.sid).any(|suppression| {
+            suppression.sources.contains(facts.source.ip())
+                || suppression.destinations.contains(facts.destination.ip())
+        })
+    }
+}
+
+const NOT_TCP: usize = 2;
+
+fn payload_matchers_of(rule: &Rule, protocol: Protocol) -> impl Iterator<Item = usize> {
+    let covers_tcp = protocol.covers(TCP, false) || protocol.covers(TCP, true);
+    let for_tcp = rule.directions().filter(move |_| covers_tcp).map(Direction::index);
+    for_tcp.chain((protocol != Protocol::Tcp).then_some(NOT_TCP))
+}
+
+fn required_variables(signatures: &[Signature]) -> FxHashSet<u64> {
+    let tests = signatures.iter().flat_map(|signature| &signature.state_tests);
+    let names = tests.flat_map(|test| match test {
+        StateTest::FlowBits { any_of, set: true } => any_of.as_slice(),
+        StateTest::FlowIntIsSet { name, set: true } | StateTest::FlowInt { name, .. } => {
+            std::slice::from_ref(name)
+        }
+        _ => &[],
+    });
+    names.map(|name| name_key(name)).collect()
 }

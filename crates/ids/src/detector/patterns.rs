@@ -1,0 +1,330 @@
+//! Searches a buffer for thousands of patterns at once.
+//!
+//! Each pattern is filed under a few of its *grams*, short runs of bytes, in a hash table behind a
+//! bit filter. A pattern with four grams in a row is met by looking at every fourth position only.
+//! Unlike an automaton's steps, the look-ups do not wait for each other, the filters fit in the
+//! cache, and building them takes milliseconds.
+
+use std::ops::RangeInclusive;
+
+use rustc_hash::FxHashMap;
+
+use super::RuleId;
+use crate::matching::{equal, find};
+
+/// The width of the grams and the distance between look-ups, for ever shorter patterns.
+const TIERS: [(usize, usize); 3] = [(8, 4), (4, 2), (3, 1)];
+
+/// Shorter patterns have no gram, and are searched for one by one.
+pub const SHORTEST_GRAM: usize = 3;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pattern<'a> {
+    pub bytes: &'a [u8],
+    pub nocase: bool,
+    /// The only places where it can start. It is then looked for nowhere else.
+    pub starts: Option<RangeInclusive<u16>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Hit {
+    pub rule: RuleId,
+    /// Where the rule's pattern was first found.
+    pub start: usize,
+}
+
+/// The results of searches, and what a search needs to report each pattern only once.
+#[derive(Default)]
+pub struct Hits {
+    pub found: Vec<Hit>,
+    /// For each pattern, the last search that found it.
+    found_in: Vec<u64>,
+    search: u64,
+}
+
+struct Stored {
+    bytes: Box<[u8]>,
+    nocase: bool,
+    rules: Box<[RuleId]>,
+}
+
+#[derive(Default)]
+pub struct Matcher {
+    patterns: Vec<Stored>,
+    tiers: [Table; TIERS.len()],
+    gramless: Vec<u32>,
+    /// The patterns with known starts, by position and first byte.
+    placed: Table,
+    /// Those positions, in order.
+    positions: Vec<u16>,
+    longest: usize,
+}
+
+impl Matcher {
+    pub fn new<'a>(patterns: impl IntoIterator<Item = (Pattern<'a>, RuleId)>) -> Self {
+        let mut rules: FxHashMap<Pattern<'a>, Vec<RuleId>> = FxHashMap::default();
+        for (pattern, rule) in patterns {
+            rules.entry(pattern).or_default().push(rule);
+        }
+        let mut matcher = Self::default();
+        let mut tiers = TIERS.map(|_| Vec::new());
+        let mut placed = Vec::new();
+        for (id, (Pattern { bytes, nocase, starts }, rules)) in (0..).zip(rules) {
+            let tier = TIERS.iter().position(|(width, stride)| bytes.len() >= width + stride - 1);
+            match (starts, tier) {
+                (Some(starts), _) => {
+                    placed.extend(starts.clone().map(|at| (placed_hash(at, bytes[0]), id, 0)));
+                    matcher.positions.extend(starts);
+                }
+                (None, Some(tier)) => tiers[tier].push((id, bytes)),
+                (None, None) => matcher.gramless.push(id),
+            }
+            matcher.longest = matcher.longest.max(bytes.len());
+            matcher.patterns.push(Stored { bytes: bytes.into(), nocase, rules: rules.into() });
+        }
+        matcher.positions.sort_unstable();
+        matcher.positions.dedup();
+        matcher.placed = Table::new(placed);
+        matcher.tiers = std::array::from_fn(|tier| Table::of_grams(&tiers[tier], TIERS[tier]));
+        matcher
+    }
+
+    /// Finds the patterns that can be anywhere, and that end after the first `known` bytes.
+    pub fn search(&self, haystack: &[u8], known: usize, hits: &mut Hits) {
+        let mut search = Search::new(self, haystack, known, hits);
+        search.tier::<{ TIERS[0].0 }, { TIERS[0].1 }>(&self.tiers[0]);
+        search.tier::<{ TIERS[1].0 }, { TIERS[1].1 }>(&self.tiers[1]);
+        search.tier::<{ TIERS[2].0 }, { TIERS[2].1 }>(&self.tiers[2]);
+        for &id in &self.gramless {
+            let Stored { bytes, nocase, .. } = &self.patterns[id as usize];
+            let from = (known + 1).saturating_sub(bytes.len());
+            if let Some(found) = haystack.get(from..).and_then(|rest| find(rest, bytes, *nocase)) {
+                search.report(id, from + found);
+            }
+        }
+    }
+
+    /// Does the same for the patterns that have a place, counted from the start of `haystack`.
+    pub fn search_places(&self, haystack: &[u8], known: usize, hits: &mut Hits) {
+        let mut search = Search::new(self, haystack, known, hits);
+        for &position in &self.positions {
+            let Some(&byte) = haystack.get(usize::from(position)) else { break };
+            let hash = placed_hash(position, byte);
+            if Table::may_hold(&self.placed.filter, hash) {
+                search.verify(&self.placed, hash, position.into());
+            }
+        }
+    }
+}
+
+struct Search<'a> {
+    matcher: &'a Matcher,
+    haystack: &'a [u8],
+    known: usize,
+    hits: &'a mut Hits,
+}
+
+impl<'a> Search<'a> {
+    fn new(matcher: &'a Matcher, haystack: &'a [u8], known: usize, hits: &'a mut Hits) -> Self {
+        hits.search += 1;
+        if hits.found_in.len() < matcher.patterns.len() {
+            hits.found_in.resize(matcher.patterns.len(), 0);
+        }
+        Self { matcher, haystack, known, hits }
+    }
+
+    fn tier<const WIDTH: usize, const STRIDE: usize>(&mut self, table: &Table) {
+        /// Look-ups in one turn of the loop, which then needs only one bounds check.
+        const UNROLLED: usize = 8;
+        let (haystack, filter) = (self.haystack, &*table.filter);
+        if filter.is_empty() {
+            return;
+        }
+        let mut at = (self.known + 1).saturating_sub(self.matcher.longest);
+        while let Some(block) = haystack.get(at..at + UNROLLED * STRIDE + 8) {
+            for step in 0..UNROLLED {
+                let word = block[step * STRIDE..].first_chunk().map_or(0, |&b| u64::from_le_bytes(b));
+                let hash = word_hash(word & (u64::MAX >> (64 - 8 * WIDTH)));
+                if Table::may_hold(filter, hash) {
+                    self.verify(table, hash, at + step * STRIDE);
+                }
+            }
+            at += UNROLLED * STRIDE;
+        }
+        while let Some(gram) = haystack.get(at..at + WIDTH) {
+            let hash = gram_hash(gram);
+            if Table::may_hold(filter, hash) {
+                self.verify(table, hash, at);
+            }
+            at += STRIDE;
+        }
+    }
+
+    #[inline(never)]
+    fn verify(&mut self, table: &Table, hash: u64, at: usize) {
+        for entry in table.bucket(hash).iter().filter(|entry| entry.tag == tag(hash)) {
+            let Some(start) = at.checked_sub(entry.lead as usize) else { continue };
+            if self.hits.found_in[entry.pattern as usize] == self.hits.search {
+                continue;
+            }
+            let Stored { bytes, nocase, .. } = &self.matcher.patterns[entry.pattern as usize];
+            let end = start + bytes.len();
+            let text = self.haystack.get(start..end).filter(|_| end > self.known);
+            if text.is_some_and(|text| equal(text, bytes, *nocase)) {
+                self.report(entry.pattern, start);
+            }
+        }
+    }
+
+    fn report(&mut self, pattern: u32, start: usize) {
+        self.hits.found_in[pattern as usize] = self.hits.search;
+        let rules = &self.matcher.patterns[pattern as usize].rules;
+        self.hits.found.extend(rules.iter().map(|&rule| Hit { rule, start }));
+    }
+}
+
+struct Entry {
+    tag: u32,
+    pattern: u32,
+    /// The bytes of the pattern before the gram.
+    lead: u32,
+}
+
+#[derive(Default)]
+struct Table {
+    /// A word for each bucket, with a bit set for each of its entries.
+    filter: Box<[u64]>,
+    /// Where each bucket's entries begin, and where the last one's end.
+    bounds: Box<[u32]>,
+    entries: Box<[Entry]>,
+}
+
+impl Table {
+    /// Takes the hash, pattern and lead of each entry.
+    fn new(mut entries: Vec<(u64, u32, usize)>) -> Self {
+        if entries.is_empty() {
+            return Self::default();
+        }
+        let buckets = entries.len().next_power_of_two().clamp(64, 1 << 18);
+        entries.sort_unstable_by_key(|&(hash, ..)| bucket(hash, buckets));
+        let (mut filter, mut bounds) = (vec![0; buckets], vec![0; buckets + 1]);
+        for &(hash, ..) in &entries {
+            filter[bucket(hash, buckets)] |= 1 << (hash >> 58);
+            bounds[bucket(hash, buckets) + 1] += 1;
+        }
+        for index in 0..buckets {
+            bounds[index + 1] += bounds[index];
+        }
+        let entry = |(hash, pattern, lead)| Entry { tag: tag(hash), pattern, lead: lead as u32 };
+        let entries = entries.into_iter().map(entry).collect();
+        Self { filter: filter.into(), bounds: bounds.into(), entries }
+    }
+
+    /// Files each pattern under its rarest grams. The patterns are the best sample of the traffic
+    /// that there is: what many of them hold, such as `.com` or `HTTP`, is common on the wire too.
+    fn of_grams(patterns: &[(u32, &[u8])], (width, stride): (usize, usize)) -> Self {
+        let mut uses: FxHashMap<u64, usize> = FxHashMap::default();
+        for gram in patterns.iter().flat_map(|(_, bytes)| bytes.windows(width)) {
+            *uses.entry(gram_hash(gram)).or_default() += 1;
+        }
+        let mut entries = Vec::with_capacity(patterns.len() * stride);
+        let mut costs = Vec::new();
+        for &(id, bytes) in patterns {
+            costs.clear();
+            costs.extend(bytes.windows(width).map(|gram| uses[&gram_hash(gram)] * dullness(gram)));
+            let runs = costs.windows(stride).map(|run| run.iter().sum::<usize>());
+            let (_, first) = runs.zip(0..).min().unwrap_or_default();
+            let leads = first..first + stride;
+            entries.extend(leads.map(|lead| (gram_hash(&bytes[lead..][..width]), id, lead)));
+        }
+        Self::new(entries)
+    }
+
+    #[inline(always)]
+    fn may_hold(filter: &[u64], hash: u64) -> bool {
+        !filter.is_empty() && filter[bucket(hash, filter.len())] & (1 << (hash >> 58)) != 0
+    }
+
+    fn bucket(&self, hash: u64) -> &[Entry] {
+        let bucket = bucket(hash, self.filter.len());
+        &self.entries[self.bounds[bucket] as usize..self.bounds[bucket + 1] as usize]
+    }
+}
+
+/// Grows with how often a gram is likely to occur: padding is worst, then plain words.
+fn dullness(gram: &[u8]) -> usize {
+    let repeats = gram.windows(2).filter(|pair| pair[0] == pair[1]).count();
+    let plain = gram.iter().filter(|byte| matches!(byte, 0 | b' ' | b'a'..=b'z')).count();
+    1 + plain + 4 * repeats * repeats
+}
+
+/// Hashes both cases of a letter alike, so one table serves patterns with and without `nocase`.
+#[inline(always)]
+fn word_hash(word: u64) -> u64 {
+    (word & 0xdfdf_dfdf_dfdf_dfdf).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+#[inline(always)]
+fn gram_hash(gram: &[u8]) -> u64 {
+    word_hash(gram.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+}
+
+fn placed_hash(position: u16, byte: u8) -> u64 {
+    // Each hexadecimal digit gets a byte, where the folding of case leaves it alone.
+    let digits = u64::from(position & 0x0f0f) | u64::from(position >> 4 & 0x0f0f) << 16;
+    word_hash(digits << 8 | u64::from(byte))
+}
+
+#[inline(always)]
+fn bucket(hash: u64, buckets: usize) -> usize {
+    (hash >> 40) as usize & (buckets - 1)
+}
+
+fn tag(hash: u64) -> u32 {
+    (hash >> 26) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    #[test]
+    fn finds_exactly_what_a_plain_search_finds() {
+        let mut random = ChaCha8Rng::seed_from_u64(1);
+        let text = |random: &mut ChaCha8Rng, length| -> Vec<u8> {
+            (0..length).map(|_| b"aAb\0 "[random.random_range(0..5)]).collect()
+        };
+        let mut hits = Hits::default();
+        for length in 20..300 {
+            let (haystack, other) = (text(&mut random, length), text(&mut random, length));
+            let patterns: Vec<_> = (0..60)
+                .map(|_| {
+                    let length = random.random_range(1..=20);
+                    let start = random.random_range(0..=haystack.len() - length);
+                    let source = if random.random() { &haystack } else { &other };
+                    let starts = random.random_bool(0.2).then(|| start as u16..=start as u16 + 2);
+                    Pattern { bytes: &source[start..][..length], nocase: random.random(), starts }
+                })
+                .collect();
+            let known = random.random_range(0..length);
+            let matcher = Matcher::new(patterns.iter().cloned().zip((0..).map(RuleId)));
+            matcher.search(&haystack, known, &mut hits);
+            matcher.search_places(&haystack, known, &mut hits);
+            let mut found: Vec<_> = hits.found.drain(..).map(|hit| hit.rule.0 as usize).collect();
+            found.sort_unstable();
+
+            let occurs = |Pattern { bytes, nocase, starts }: &Pattern<'_>| {
+                haystack.windows(bytes.len()).enumerate().any(|(start, text)| {
+                    start + bytes.len() > known
+                        && starts.as_ref().is_none_or(|starts| starts.contains(&(start as u16)))
+                        && (text == *bytes || *nocase && text.eq_ignore_ascii_case(bytes))
+                })
+            };
+            let expected: Vec<_> = (0..patterns.len()).filter(|&n| occurs(&patterns[n])).collect();
+            assert_eq!(found, expected);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Numbers in a buffer, for `byte_test` and its kin.
+
+use sanitizer_signatures::{Encoding, MathOperator};
+
+/// As C's `isspace`, which unlike Rust's counts the vertical tab.
+pub fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r')
+}
+
+/// The number in some bytes, and how many of them it takes up.
+pub fn decode(bytes: &[u8], encoding: Encoding) -> Option<(u64, usize)> {
+    let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
+    match encoding {
+        _ if bytes.is_empty() => Some((0, 0)),
+        Encoding::BigEndian => Some((bytes.iter().fold(0, append), bytes.len())),
+        Encoding::LittleEndian => Some((bytes.iter().rev().fold(0, append), bytes.len())),
+        Encoding::Text { radix } => parse(bytes, radix.into()),
+    }
+}
+
+/// As `strtoull`, but no digits or too many are a failure.
+fn parse(text: &[u8], radix: u32) -> Option<(u64, usize)> {
+    let spaces = text.iter().take_while(|&&byte| is_space(byte)).count();
+    let (is_negative, unsigned) = match &text[spaces..] {
+        [sign @ (b'+' | b'-'), rest @ ..] => (*sign == b'-', rest),
+        rest => (false, rest),
+    };
+    let (radix, digits) = match (radix, unsigned) {
+        (0 | 16, [b'0', b'x' | b'X', first, ..]) if first.is_ascii_hexdigit() => (16, &unsigned[2..]),
+        (0, [b'0', ..]) => (8, unsigned),
+        (0, _) => (10, unsigned),
+        _ => (radix, unsigned),
+    };
+    let (mut number, mut count) = (0u64, 0);
+    for digit in digits.iter().map_while(|&byte| char::from(byte).to_digit(radix)) {
+        number = number.checked_mul(radix.into())?.checked_add(digit.into())?;
+        count += 1;
+    }
+    let number = if is_negative { number.wrapping_neg() } else { number };
+    (count > 0).then_some((number, text.len() - digits.len() + count))
+}
+
+pub fn mask(number: u64, bitmask: Option<u64>) -> u64 {
+    bitmask.map_or(number, |bitmask| (number & bitmask) >> bitmask.trailing_zeros())
+}
+
+/// `None` for a division by zero.
+pub fn calculate(left: u64, operator: MathOperator, right: u64) -> Option<u64> {
+    let shift = u32::try_from(right).unwrap_or(u32::MAX);
+    Some(match operator {
+        MathOperator::Add => left.wrapping_add(right),
+        MathOperator::Subtract => left.wrapping_sub(right),
+        MathOperator::Multiply => left.wrapping_mul(right),
+        MathOperator::Divide => left.checked_div(right)?,
+        MathOperator::ShiftLeft => left.unbounded_shl(shift),
+        MathOperator::ShiftRight => left.unbounded_shr(shift),
+    })
+}
