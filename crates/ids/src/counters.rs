@@ -91,6 +91,16 @@ counters! {
     app_memory: Gauge,
     /// Flows no longer parsed for lack of memory.
     app_cap_hits: Total,
+    /// HTTP exchanges, DNS messages, and TLS and SSH handshakes begun.
+    app_transactions: Total,
+    /// Messages that broke their protocol too badly to parse.
+    app_errors: Total,
+    /// Lines, headers, messages or queues of requests that were cut at their limit.
+    app_limit_hits: Total,
+    /// Bodies that were inspected only up to their limit.
+    body_limit_hits: Total,
+    /// Compressed bodies that were not expanded to their end, because of a limit.
+    decompression_limit_hits: Total,
     /// Threshold and xbits entries forgotten for lack of room.
     tracker_cap_hits: Total,
     /// Regular expressions that ran into the match limit or did not compile.

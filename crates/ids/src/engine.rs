@@ -1,33 +1,242 @@
 //! The engine: packets in, alerts and verdicts out.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Counters, Detector, Outcome, Packet, Settings, Shared, Sink};
+use crate::decode::{Datagram, Layer, Malformed, Vlans};
+use crate::defrag::Defragmenter;
+use crate::flow::{Flow, FlowKey, FlowTable, Pool};
+use crate::inspect::{Inspector, Scratch};
+use crate::{Counters, Detector, Outcome, Packet, Settings, Shared, Sink, app};
+
+/// The most tunnels and fragmentations around a packet.
+const MOST_LAYERS: u8 = 6;
+
+/// After this long without data, a message counts as over.
+const SILENCE: Duration = Duration::from_secs(1);
+
+/// How often, on the packets' clock, the engine looks for what has timed out.
+const TICK: Duration = Duration::from_millis(250);
 
 /// Inspects the flows of one worker.
 pub struct Engine {
     detector: Arc<Detector>,
+    /// Counts the detectors before this one.
+    generation: u32,
+    shared: Arc<Shared>,
+    settings: Settings,
+    counters: Counters,
+    flows: FlowTable,
+    /// The flows to look at again if they fall silent, and when.
+    waiting: VecDeque<(Duration, FlowKey)>,
+    fragments: Defragmenter,
+    parsers: app::Context,
+    scratch: Scratch,
+    now: Duration,
+    last_tick: Duration,
 }
 
 impl Engine {
-    pub fn new(detector: Arc<Detector>, _shared: Arc<Shared>, _settings: Settings) -> Self {
-        Self { detector }
+    pub fn new(detector: Arc<Detector>, shared: Arc<Shared>, settings: Settings) -> Self {
+        Self {
+            detector,
+            generation: 0,
+            shared,
+            counters: Counters::default(),
+            flows: FlowTable::default(),
+            waiting: VecDeque::new(),
+            fragments: Defragmenter::new(settings.fragment_memory),
+            parsers: app::Context::default(),
+            scratch: Scratch::default(),
+            now: Duration::ZERO,
+            last_tick: Duration::ZERO,
+            settings,
+        }
     }
 
+    /// Changes the signatures. Flows keep their streams, parsers, bits and verdicts.
     pub fn set_detector(&mut self, detector: Arc<Detector>) {
-        self.detector = detector;
+        if !Arc::ptr_eq(&self.detector, &detector) {
+            self.detector = detector;
+            self.generation = self.generation.wrapping_add(1);
+        }
     }
 
-    pub fn inspect(&mut self, _packet: &Packet<'_>, _sink: Sink<'_>) -> Outcome {
-        Outcome::default()
+    pub fn inspect(&mut self, packet: &Packet<'_>, sink: Sink<'_>) -> Outcome {
+        self.now = packet.time;
+        if packet.time.abs_diff(self.last_tick) >= TICK {
+            self.expire(packet.time, sink);
+        }
+        self.counters.packets += 1;
+        self.counters.bytes += packet.frame.len() as u64;
+        let mut outcome = self.inspect_layer(packet, Layer::frame(packet.frame), 0, sink);
+        outcome.drop &= packet.inline;
+        self.counters.dropped_packets += u64::from(outcome.drop);
+        self.enforce_caps();
+        outcome
     }
 
-    pub fn expire(&mut self, _now: Duration, _sink: Sink<'_>) {}
+    /// Ends what has timed out. [`Engine::inspect`] does so too: this is for when no packets come.
+    pub fn expire(&mut self, now: Duration, sink: Sink<'_>) {
+        (self.now, self.last_tick) = (now, now);
+        self.fragments.expire(now);
+        // Those that are put back are not looked at again in this round.
+        for _ in 0..self.waiting.len() {
+            if self.waiting.front().is_some_and(|&(since, _)| now.abs_diff(since) >= SILENCE) {
+                self.visit_next_waiting(false, sink);
+            }
+        }
+        while let Some(flow) = self.flows.take_expired(now) {
+            self.end(flow, sink);
+        }
+        self.enforce_caps();
+    }
 
-    pub fn finish(&mut self, _sink: Sink<'_>) {}
+    /// Ends every flow, as at the end of a capture.
+    pub fn finish(&mut self, sink: Sink<'_>) {
+        while let Some(flow) = self.flows.take_weakest() {
+            self.end(flow, sink);
+        }
+        self.waiting.clear();
+        self.fragments.expire(Duration::MAX);
+    }
 
     pub fn counters(&self) -> Counters {
-        Counters::default()
+        let parsers = &self.parsers.counters;
+        Counters {
+            flows: self.flows.len() as u64,
+            stream_memory: self.flows.memory(Pool::Streams) as u64,
+            app_memory: self.flows.memory(Pool::Parsers) as u64,
+            fragment_memory: self.fragments.memory() as u64,
+            app_transactions: parsers.transactions,
+            app_errors: parsers.errors,
+            app_limit_hits: parsers.limit_hits,
+            body_limit_hits: parsers.body_limit_hits,
+            decompression_limit_hits: parsers.decompression_limit_hits,
+            ..self.counters
+        }
+    }
+
+    /// Inspects a packet, and then the one that it carries or completes.
+    fn inspect_layer(&mut self, packet: &Packet<'_>, layer: Layer<'_>, layers: u8, sink: Sink<'_>) -> Outcome {
+        if layers > MOST_LAYERS {
+            self.counters.tunnel_depth_hits += 1;
+            return Outcome::default();
+        }
+        let datagram = match layer.decode() {
+            Ok(Some(datagram)) => datagram,
+            Ok(None) => return Outcome::default(),
+            Err(Malformed) => {
+                self.counters.malformed_packets += 1;
+                return Outcome::default();
+            }
+        };
+        let ends = [datagram.source, datagram.destination];
+        let is_home = ends.iter().any(|end| self.detector.home_net.contains(end.ip()));
+        self.counters.home_net_packets += u64::from(is_home);
+        self.counters.malformed_packets += u64::from(datagram.is_malformed);
+
+        let vlans = if packet.separate_vlans { datagram.context.vlans } else { Vlans::default() };
+        let outcome = match datagram.belongs_to_flow() {
+            true => self.inspect_in_flow(packet, &datagram, vlans, sink),
+            false => Outcome { drop: self.inspector(sink).lone_packet(packet, &datagram), release: None },
+        };
+        // What the kernel knows of this packet's flow says nothing of the one inside.
+        let inner_packet = Packet { progress: None, ..*packet };
+        let drop_inner = if datagram.is_fragment() {
+            self.counters.fragments += 1;
+            self.fragments.add(&datagram, vlans, packet.time, &mut self.counters).is_some_and(|whole| {
+                self.inspect_layer(&inner_packet, whole.layer(), layers + 1, sink).drop || whole.has_conflict
+            })
+        } else if let Some(inner) = datagram.tunnelled() {
+            self.counters.tunnel_packets += 1;
+            self.inspect_layer(&inner_packet, inner, layers + 1, sink).drop
+        } else {
+            return outcome;
+        };
+        Outcome { drop: outcome.drop || drop_inner, release: None }
+    }
+
+    fn inspect_in_flow(&mut self, packet: &Packet<'_>, datagram: &Datagram<'_>, vlans: Vlans, sink: Sink<'_>) -> Outcome {
+        let (key, sender) = FlowKey::of(datagram, vlans);
+        let segment = datagram.segment();
+        let mut after_syn = false;
+        let mut flow = match self.flows.take(&key) {
+            Some(flow) if !segment.is_some_and(|it| flow.is_superseded(sender, &it)) => flow,
+            old => {
+                after_syn = old.is_some();
+                let is_full = !after_syn && self.flows.len() >= self.settings.max_flows;
+                self.counters.flow_cap_hits += u64::from(is_full);
+                if let Some(old) = if is_full { self.flows.take_weakest() } else { old } {
+                    self.end(old, sink);
+                }
+                self.counters.flows_created += 1;
+                Box::new(Flow::new(key, sender, packet, datagram))
+            }
+        };
+        self.update_generation(&mut flow);
+        flow.count(sender, packet, datagram);
+        let mut inspector = self.inspector(sink);
+        if let Some(segment) = segment.filter(|_| flow.connection.is_none()) {
+            inspector.open(&mut flow, sender, &segment, after_syn);
+        }
+        let drop = inspector.packet(&mut flow, sender, packet, datagram);
+        let release = flow.release(sender, &self.detector.required_variables);
+        self.put_back(flow);
+        if self.waiting.len() > self.settings.max_flows {
+            self.visit_next_waiting(true, sink);
+        }
+        Outcome { drop, release }
+    }
+
+    fn put_back(&mut self, mut flow: Box<Flow>) {
+        if !flow.is_scheduled && flow.is_waiting() {
+            flow.is_scheduled = true;
+            self.waiting.push_back((self.now, flow.key));
+        }
+        self.flows.put(flow);
+    }
+
+    /// Decides what the first waiting flow waits for, if it has been silent, or in any case.
+    fn visit_next_waiting(&mut self, in_any_case: bool, sink: Sink<'_>) {
+        let key = self.waiting.pop_front().map(|(_, key)| key);
+        let Some(mut flow) = key.and_then(|key| self.flows.take(&key)) else { return };
+        let now = self.now;
+        flow.is_scheduled = false;
+        if in_any_case || now.abs_diff(flow.last_active) >= SILENCE {
+            self.update_generation(&mut flow);
+            self.inspector(sink).silence(&mut flow, now);
+        }
+        self.put_back(flow);
+    }
+
+    fn end(&mut self, mut flow: Box<Flow>, sink: Sink<'_>) {
+        let last_seen = flow.last_seen;
+        self.update_generation(&mut flow);
+        self.inspector(sink).finish(&mut flow, last_seen);
+    }
+
+    fn update_generation(&self, flow: &mut Flow) {
+        if std::mem::replace(&mut flow.generation, self.generation) != self.generation {
+            flow.forget_rules();
+        }
+    }
+
+    fn enforce_caps(&mut self) {
+        self.counters.stream_cap_hits += self.flows.enforce(Pool::Streams, self.settings.stream_memory);
+        self.counters.app_cap_hits += self.flows.enforce(Pool::Parsers, self.settings.app_memory);
+    }
+
+    fn inspector<'a>(&'a mut self, sink: Sink<'a>) -> Inspector<'a> {
+        Inspector {
+            detector: &self.detector,
+            shared: &self.shared,
+            settings: &self.settings,
+            counters: &mut self.counters,
+            parsers: &mut self.parsers,
+            scratch: &mut self.scratch,
+            sink,
+        }
     }
 }

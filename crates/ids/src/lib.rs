@@ -6,9 +6,16 @@
 mod alert;
 pub mod app;
 mod counters;
+mod decode;
+mod defrag;
 mod detector;
 mod engine;
+mod facts;
+mod flow;
+mod inspect;
+mod matching;
 mod packet;
+mod pieces;
 mod settings;
 mod shared;
 

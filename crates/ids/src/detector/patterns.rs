@@ -106,6 +106,9 @@ impl Matcher {
 
     /// Does the same for the patterns that have a place, counted from the start of `haystack`.
     pub fn search_places(&self, haystack: &[u8], known: usize, hits: &mut Hits) {
+        if self.positions.last().is_none_or(|&last| known >= usize::from(last) + self.longest) {
+            return;
+        }
         let mut search = Search::new(self, haystack, known, hits);
         for &position in &self.positions {
             let Some(&byte) = haystack.get(usize::from(position)) else { break };

@@ -186,6 +186,10 @@ impl Rule {
         }
     }
 
+    pub fn is_anchored(&self) -> bool {
+        self.anchor != Anchor::None
+    }
+
     pub fn directions(&self) -> impl Iterator<Item = Direction> + use<> {
         let only = self.direction;
         Direction::BOTH.into_iter().filter(move |&it| only.is_none_or(|only| only == it))

@@ -7,14 +7,18 @@ pub fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t'..=b'\r')
 }
 
-/// The number in some bytes, and how many of them it takes up.
-pub fn decode(bytes: &[u8], encoding: Encoding) -> Option<(u64, usize)> {
+/// The number in the first `length` bytes, and how many of them it takes up.
+pub fn decode(bytes: &[u8], length: usize, encoding: Encoding) -> Option<(u64, usize)> {
+    const LONGEST_TEXT: usize = 23;
+    let field = |longest| bytes.get(..length).filter(|_| length <= longest);
     let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
     match encoding {
-        _ if bytes.is_empty() => Some((0, 0)),
-        Encoding::BigEndian => Some((bytes.iter().fold(0, append), bytes.len())),
-        Encoding::LittleEndian => Some((bytes.iter().rev().fold(0, append), bytes.len())),
-        Encoding::Text { radix } => parse(bytes, radix.into()),
+        Encoding::BigEndian => Some((field(8)?.iter().fold(0, append), length)),
+        Encoding::LittleEndian => Some((field(8)?.iter().rev().fold(0, append), length)),
+        Encoding::Text { radix } if length == 0 => {
+            parse(&bytes[..bytes.len().min(LONGEST_TEXT)], radix.into())
+        }
+        Encoding::Text { radix } => parse(field(LONGEST_TEXT)?, radix.into()),
     }
 }
 

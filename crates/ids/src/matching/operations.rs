@@ -158,8 +158,8 @@ impl<'a> Evaluator<'a> {
                 test(found.is_none(), negated.relative)
             }
             &Operation::IsDataAt { position, relative, negated } => {
-                let index = self.value(position).saturating_add(origin(relative) as i64);
-                test((index < buffer.len() as i64) != negated, relative)
+                let needed = self.value(position).saturating_add(if relative { cursor as i64 } else { 1 });
+                test((needed <= buffer.len() as i64) != negated, relative)
             }
             &Operation::Length { length, relative } => {
                 test(length.contains((buffer.len() - origin(relative)) as u64), relative)
@@ -205,8 +205,8 @@ impl<'a> Evaluator<'a> {
         let origin = if read.relative { cursor as i64 } else { 0 };
         let number = || {
             let start = usize::try_from(origin.checked_add(self.value(read.offset))?).ok()?;
-            let bytes = buffer.get(start..)?.get(..read.length.into())?;
-            let (number, length) = numbers::decode(bytes, read.encoding)?;
+            let length = usize::try_from(self.value(read.length)).ok()?;
+            let (number, length) = numbers::decode(buffer.get(start..)?, length, read.encoding)?;
             Some((numbers::mask(number, read.bitmask), start + length))
         };
         number().ok_or(Miss::of_test(read.relative))

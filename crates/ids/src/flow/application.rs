@@ -1,0 +1,291 @@
+//! Recognises what a flow speaks, and feeds its parser.
+
+use sanitizer_signatures::{AppProtocol, Buffer, Direction};
+
+use super::Parties;
+use crate::app::{Context, DETECTION_BYTES, Detection, Parser, Status, Transport};
+use crate::detector::RuleId;
+use crate::facts::Recognition;
+
+/// The most bytes of one side that are kept while the other may still tell the protocol.
+const OPENING_BYTES: usize = 4_096;
+
+#[derive(Default)]
+pub struct Application {
+    pub recognition: Recognition,
+    /// The end that has not yet answered the bytes by which the protocol was recognised.
+    pub unconfirmed_by: Option<usize>,
+    pub is_encrypted: bool,
+    stage: Stage,
+}
+
+enum Stage {
+    /// By end.
+    Detecting([Opening; 2]),
+    Parsing(Parsing),
+    Over,
+}
+
+impl Default for Stage {
+    fn default() -> Self {
+        Self::Detecting(Default::default())
+    }
+}
+
+/// The first bytes of one side.
+#[derive(Default)]
+struct Opening {
+    bytes: Vec<u8>,
+    is_unknown: bool,
+    /// How many bytes after these were lost, or not kept because of a loss.
+    lost: u64,
+}
+
+pub struct Parsing {
+    pub protocol: AppProtocol,
+    pub parser: Box<dyn Parser>,
+    /// One for each of the parser's transactions, in its order.
+    pub reviews: Vec<(u64, [Review; 2])>,
+    /// By direction.
+    closed: [bool; 2],
+}
+
+/// How far one direction of one transaction has been inspected.
+#[derive(Default)]
+pub struct Review {
+    pub revision: u32,
+    pub is_done: bool,
+    /// A bit for each buffer that is final and has been searched.
+    pub searched: u64,
+    /// For each buffer that is growing: the position and length of its last value when searched.
+    pub grown: Vec<(Buffer, usize, usize)>,
+    /// The rules that may yet match, in order.
+    pub pending: Vec<Pending>,
+    /// The keys of the rules that have matched.
+    pub matched: Vec<u64>,
+}
+
+pub struct Pending {
+    pub rule: RuleId,
+    /// It has not been tried since its pattern last turned up.
+    pub is_new: bool,
+    /// Its inspection of the raw payload has not matched yet.
+    pub lacks_payload: bool,
+}
+
+impl Application {
+    pub fn parsing(&mut self) -> Option<&mut Parsing> {
+        match &mut self.stage {
+            Stage::Parsing(parsing) => Some(parsing),
+            _ => None,
+        }
+    }
+
+    pub fn parser(&self) -> Option<&dyn Parser> {
+        match &self.stage {
+            Stage::Parsing(parsing) => Some(&*parsing.parser),
+            _ => None,
+        }
+    }
+
+    /// Whether there is a parser that expects more bytes.
+    pub fn is_open(&self) -> bool {
+        matches!(&self.stage, Stage::Parsing(parsing) if parsing.closed != [true; 2])
+    }
+
+    /// Whether it has to see every byte.
+    pub fn wants_bytes(&self, transport: Transport) -> bool {
+        match self.stage {
+            Stage::Detecting(_) => transport == Transport::Tcp,
+            Stage::Parsing(_) => true,
+            Stage::Over => false,
+        }
+    }
+
+    /// Takes a datagram, or the next bytes of a stream after `lost` others.
+    /// Returns whether that has changed what is known of the protocol.
+    pub fn feed(
+        &mut self,
+        parties: &mut Parties,
+        end: usize,
+        (lost, data): (u64, &[u8]),
+        context: &mut Context,
+    ) -> bool {
+        let direction = parties.direction(end);
+        if self.parsing().is_some_and(|parsing| parsing.closed[direction.index()]) {
+            // The end of the stream was forged, and the parser has believed it.
+            self.stage = Stage::default();
+        }
+        match &mut self.stage {
+            Stage::Detecting(_) => return self.detect(parties, end, (lost, data), context),
+            Stage::Parsing(parsing) => parsing.feed(direction, lost, data, context),
+            Stage::Over => {}
+        }
+        false
+    }
+
+    fn detect(
+        &mut self,
+        parties: &mut Parties,
+        end: usize,
+        (lost, data): (u64, &[u8]),
+        context: &mut Context,
+    ) -> bool {
+        let Stage::Detecting(openings) = &mut self.stage else { return false };
+        let (opening, before) = (&mut openings[end], self.recognition);
+        let is_stream = parties.transport == Some(Transport::Tcp);
+        let detection = match opening.is_unknown || lost > 0 {
+            true => Detection::Unknown,
+            false => opening.detect(parties, end, data, context),
+        };
+        match detection {
+            Detection::Found { protocol, reversed } if !reversed || parties.is_guess => {
+                if reversed {
+                    parties.client = 1 - parties.client;
+                }
+                parties.is_guess = false;
+                let openings = std::mem::take(openings);
+                self.recognition = Recognition::Found(protocol);
+                self.unconfirmed_by = is_stream.then_some(1 - end);
+                self.stage = Stage::Over;
+                let parser = context.parser(protocol, &parties.endpoints(), parties.is_inline);
+                let Some(parser) = parser else { return true };
+                let mut parsing = Parsing { protocol, parser, reviews: Vec::new(), closed: [false; 2] };
+                for earlier in [1 - end, end] {
+                    let (direction, opening) = (parties.direction(earlier), &openings[earlier]);
+                    parsing.feed(direction, 0, &opening.bytes, context);
+                    parsing.feed(direction, opening.lost, &[], context);
+                }
+                parsing.feed(parties.direction(end), 0, data, context);
+                self.stage = Stage::Parsing(parsing);
+                return true;
+            }
+            Detection::NotYet => {}
+            _ => opening.is_unknown = true,
+        }
+        let is_too_long = is_stream && !opening.keep(lost, data);
+        if is_too_long || openings.iter().all(|opening| opening.is_unknown) {
+            self.stage = Stage::Over;
+        }
+        if !is_stream || matches!(self.stage, Stage::Over) {
+            self.recognition = Recognition::Failed;
+        }
+        self.recognition != before
+    }
+
+    /// Returns whether the parser had not been told before.
+    pub fn close(&mut self, direction: Direction, context: &mut Context) -> bool {
+        let parsing = self.parsing().filter(|parsing| !parsing.closed[direction.index()]);
+        let Some(Parsing { parser, closed, .. }) = parsing else { return false };
+        closed[direction.index()] = true;
+        parser.close(direction, context);
+        true
+    }
+
+    /// Frees what has been inspected, and follows the parser's wishes.
+    pub fn tidy(&mut self) {
+        let Some(Parsing { parser, reviews, .. }) = self.parsing() else { return };
+        reviews.retain(|(id, both)| {
+            let is_done = both.iter().all(|review| review.is_done);
+            if is_done {
+                parser.release(*id);
+            }
+            !is_done
+        });
+        match parser.status() {
+            Status::Parsing => {}
+            Status::Switched => self.stage = Stage::default(),
+            Status::Done => self.abandon(),
+            Status::Encrypted => {
+                self.is_encrypted = true;
+                self.abandon();
+            }
+        }
+    }
+
+    pub fn abandon(&mut self) {
+        self.stage = Stage::Over;
+    }
+
+    pub fn forget_rules(&mut self) {
+        let reviews = self.parsing().into_iter().flat_map(|parsing| &mut parsing.reviews);
+        for review in reviews.flat_map(|(_, both)| both).filter(|review| !review.is_done) {
+            *review = Review { matched: std::mem::take(&mut review.matched), ..Review::default() };
+        }
+    }
+
+    pub fn memory(&self) -> usize {
+        match &self.stage {
+            Stage::Detecting(openings) => openings.iter().map(|it| it.bytes.capacity()).sum(),
+            Stage::Parsing(Parsing { parser, reviews, .. }) => {
+                let lists = reviews.iter().flat_map(|(_, both)| both).map(|review| {
+                    review.pending.capacity() * size_of::<Pending>()
+                        + review.matched.capacity() * size_of::<u64>()
+                });
+                parser.memory()
+                    + reviews.capacity() * size_of::<(u64, [Review; 2])>()
+                    + lists.sum::<usize>()
+            }
+            Stage::Over => 0,
+        }
+    }
+}
+
+impl Opening {
+    fn detect(&self, parties: &Parties, end: usize, data: &[u8], context: &Context) -> Detection {
+        let detect = |bytes: &[u8]| context.detect(&parties.endpoints(), parties.direction(end), bytes);
+        if self.bytes.is_empty() {
+            return detect(data);
+        }
+        detect(&[&self.bytes, &data[..data.len().min(DETECTION_BYTES)]].concat())
+    }
+
+    /// Returns whether there was room.
+    fn keep(&mut self, lost: u64, data: &[u8]) -> bool {
+        let length = self.bytes.len() as u64 + self.lost + lost + data.len() as u64;
+        if self.lost + lost > 0 {
+            self.lost += lost + data.len() as u64;
+        } else if length <= OPENING_BYTES as u64 {
+            self.bytes.extend_from_slice(data);
+        }
+        length <= OPENING_BYTES as u64
+    }
+}
+
+impl Parsing {
+    fn feed(&mut self, direction: Direction, lost: u64, data: &[u8], context: &mut Context) {
+        if lost > 0 {
+            self.parser.gap(direction, lost, context);
+        }
+        if !data.is_empty() {
+            self.parser.feed(direction, data, context);
+        }
+    }
+
+    /// Gives each of the parser's transactions its review.
+    pub fn align_reviews(&mut self) {
+        let mut position = 0;
+        while let Some(id) = self.parser.transaction(position).map(|it| it.id()) {
+            while self.reviews.get(position).is_some_and(|(known, _)| *known < id) {
+                self.reviews.remove(position);
+            }
+            if self.reviews.get(position).is_none_or(|(known, _)| *known != id) {
+                self.reviews.reserve_exact(usize::from(self.reviews.is_empty()));
+                self.reviews.insert(position, (id, Default::default()));
+            }
+            position += 1;
+        }
+        self.reviews.truncate(position);
+    }
+
+    pub fn has_news(&self, direction: Direction) -> bool {
+        self.reviews.iter().enumerate().any(|(position, (_, both))| {
+            let review = &both[direction.index()];
+            !review.is_done
+                && self.parser.transaction(position).is_some_and(|transaction| {
+                    transaction.revision(direction) != review.revision
+                        || transaction.is_complete(direction)
+                })
+        })
+    }
+}

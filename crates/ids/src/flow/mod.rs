@@ -1,0 +1,320 @@
+//! What the engine remembers of a conversation.
+
+mod application;
+mod connection;
+mod stream;
+mod table;
+mod variables;
+mod watch;
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use sanitizer_signatures::Direction;
+
+pub use self::application::{Application, Parsing, Pending, Review};
+pub use self::connection::{Connection, Half};
+pub use self::stream::{Arrival, Placement, Stream};
+pub use self::table::{FlowTable, Pool};
+pub use self::variables::{Variables, name_key};
+pub use self::watch::{CHUNK, WINDOW, Watch, Watched};
+use crate::alert::FlowSummary;
+use crate::app::{Endpoints, Transport};
+use crate::decode::{Context, Datagram, Segment, TCP, UDP, Vlans};
+use crate::facts::{Facts, FlowFacts, Recognition};
+use crate::{Packet, Release};
+
+/// The same for both directions. The lower address and port is *end* 0, and the other end 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FlowKey {
+    ends: [(IpAddr, u16); 2],
+    protocol: u8,
+    depth: u8,
+    vlans: Vlans,
+}
+
+impl FlowKey {
+    /// The key, and the end that sent the datagram.
+    pub fn of(datagram: &Datagram<'_>, vlans: Vlans) -> (Self, usize) {
+        let mut ends = [datagram.source, datagram.destination].map(|end| (end.ip(), end.port()));
+        let sender = usize::from(ends[0] > ends[1]);
+        ends.swap(0, sender);
+        (Self { ends, protocol: datagram.protocol, depth: datagram.context.depth, vlans }, sender)
+    }
+}
+
+/// In three large steps, where the derived one would take a dozen small ones.
+impl Hash for FlowKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let mut rest = u128::from(self.protocol) << 8 | u128::from(self.depth);
+        for (address, port) in self.ends {
+            state.write_u128(match address {
+                IpAddr::V4(address) => address.to_bits().into(),
+                IpAddr::V6(address) => address.to_bits(),
+            });
+            rest = rest << 16 | u128::from(port);
+        }
+        state.write_u128(self.vlans.ids().iter().fold(rest, |all, &id| all << 16 | u128::from(id)));
+    }
+}
+
+/// Who is who in a flow.
+pub struct Parties {
+    pub ends: [SocketAddr; 2],
+    pub client: usize,
+    /// No handshake or protocol has shown which end is the client.
+    pub is_guess: bool,
+    /// Present if the flow can have an application protocol.
+    pub transport: Option<Transport>,
+    /// Some packet of the flow could be dropped.
+    pub is_inline: bool,
+}
+
+impl Parties {
+    pub fn direction(&self, sender: usize) -> Direction {
+        if sender == self.client { Direction::ToServer } else { Direction::ToClient }
+    }
+
+    /// Puts the client's element first.
+    fn in_order<T: Copy>(&self, by_end: [T; 2]) -> [T; 2] {
+        [by_end[self.client], by_end[1 - self.client]]
+    }
+
+    fn endpoints(&self) -> Endpoints {
+        let [client, server] = self.in_order(self.ends);
+        Endpoints { transport: self.transport.unwrap_or(Transport::Udp), client, server }
+    }
+}
+
+/// What a rule has decided for a whole flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Open,
+    Pass,
+    Drop,
+    /// A rule would have dropped it, were it inline.
+    WouldDrop,
+}
+
+pub struct Flow {
+    pub key: FlowKey,
+    id: u64,
+    start: Duration,
+    pub last_seen: Duration,
+    pub parties: Parties,
+    context: Context,
+    has_ports: bool,
+    /// Where its first packet came, for alerts between packets.
+    pub interface: Box<str>,
+    /// By end, as are the next three.
+    pub packets: [u64; 2],
+    bytes: [u64; 2],
+    /// The rules on addresses alone have had a packet.
+    pub was_introduced: [bool; 2],
+    /// The rules on the application protocol alone have had a packet.
+    pub was_recognised: [bool; 2],
+    pub verdict: Verdict,
+    pub variables: Variables,
+    /// Absent for TCP whose handshake was missed.
+    pub connection: Option<Box<Connection>>,
+    pub application: Application,
+    /// Counts the detectors that the engine had had when the flow was last inspected.
+    pub generation: u32,
+    /// When it last had data, or was reset.
+    pub last_active: Duration,
+    /// The engine will look at it again shortly.
+    pub is_scheduled: bool,
+    /// Its memory as the table has counted it, by [`Pool`].
+    charged: [usize; 2],
+}
+
+impl Flow {
+    pub fn new(key: FlowKey, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) -> Self {
+        let transport = match datagram.protocol {
+            TCP => Some(Transport::Tcp),
+            UDP => Some(Transport::Udp),
+            _ => None,
+        };
+        let is_answer = datagram.segment().is_some_and(|it| it.syn && it.acknowledgement.is_some());
+        Self {
+            key,
+            // Readers of JSON hold numbers in 53 bits.
+            id: FxBuildHasher.hash_one((key, packet.time)) >> 13,
+            start: packet.time,
+            last_seen: packet.time,
+            parties: Parties {
+                ends: key.ends.map(SocketAddr::from),
+                client: if is_answer { 1 - sender } else { sender },
+                is_guess: true,
+                transport,
+                is_inline: false,
+            },
+            context: datagram.context,
+            has_ports: datagram.has_ports(),
+            interface: packet.interface.into(),
+            packets: [0; 2],
+            bytes: [0; 2],
+            was_introduced: [false; 2],
+            was_recognised: [false; 2],
+            verdict: Verdict::Open,
+            variables: Variables::default(),
+            connection: None,
+            application: Application::default(),
+            generation: 0,
+            last_active: packet.time,
+            is_scheduled: false,
+            charged: [0; 2],
+        }
+    }
+
+    /// Whether a packet begins another conversation under the same key. A dropped flow stays
+    /// dropped, or a forged SYN would let its retransmissions through.
+    pub fn is_superseded(&self, sender: usize, segment: &Segment<'_>) -> bool {
+        self.verdict != Verdict::Drop
+            && match &self.connection {
+                Some(connection) => connection.is_superseded(sender, segment),
+                None => segment.syn && !segment.fin && !segment.rst && segment.acknowledgement.is_none(),
+            }
+    }
+
+    pub fn count(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) {
+        self.last_seen = packet.time;
+        self.parties.is_inline |= packet.inline;
+        self.packets[sender] += 1;
+        self.bytes[sender] += datagram.length as u64;
+        let Some(progress) = &packet.progress else { return };
+        for (end, side) in [(sender, progress.sender), (1 - sender, progress.receiver)] {
+            self.packets[end] = self.packets[end].max(side.packets);
+            self.bytes[end] = self.bytes[end].max(side.bytes);
+        }
+    }
+
+    pub fn is_inspected(&self) -> bool {
+        match self.verdict {
+            Verdict::Open => true,
+            Verdict::WouldDrop => self.parties.is_inline,
+            Verdict::Pass | Verdict::Drop => false,
+        }
+    }
+
+    pub fn ignores_payload(&self) -> bool {
+        self.application.is_encrypted || !self.is_inspected()
+    }
+
+    pub fn is_two_sided(&self) -> bool {
+        !self.packets.contains(&0)
+    }
+
+    fn is_established(&self) -> bool {
+        match self.parties.transport {
+            Some(Transport::Tcp) => self.connection.as_ref().is_some_and(|it| it.is_established()),
+            _ => self.is_two_sided(),
+        }
+    }
+
+    fn is_lasting(&self) -> bool {
+        self.is_established() && !self.connection.as_ref().is_some_and(|it| it.is_closed())
+    }
+
+    fn is_recognition_confirmed(&self) -> bool {
+        self.application.unconfirmed_by.is_none() || self.parties.is_inline || !self.is_two_sided()
+    }
+
+    /// Whether something is to be decided if the flow falls silent.
+    pub fn is_waiting(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| {
+            connection.halves.iter().any(|half| half.watch.is_undecided())
+                || (connection.is_reset && self.application.is_open())
+        })
+    }
+
+    /// Present if the kernel can watch the flow on its own.
+    pub fn release(&self, sender: usize, required: &FxHashSet<u64>) -> Option<Release> {
+        let is_needed = || {
+            let wants_bytes = match (&self.connection, self.parties.transport) {
+                (Some(connection), _) => {
+                    let is_open = |half: &Half| half.stream.has_hole() || half.watch.is_undecided();
+                    !connection.is_established()
+                        || connection.halves.iter().any(is_open)
+                        || self.application.wants_bytes(Transport::Tcp)
+                        || !self.is_recognition_confirmed()
+                }
+                (None, Some(Transport::Udp)) => self.application.wants_bytes(Transport::Udp),
+                (None, _) => false,
+            };
+            wants_bytes || self.variables.keys().any(|key| required.contains(key))
+        };
+        let is_held = self.verdict == Verdict::Drop || (self.is_inspected() && is_needed());
+        (!is_held).then(|| Release {
+            sender_is_client: sender == self.parties.client,
+            app_protocol: self.application.recognition.protocol(),
+            ignores_payload: self.ignores_payload(),
+        })
+    }
+
+    /// What signatures can know of what `sender` has sent.
+    pub fn facts<'a>(
+        &self,
+        sender: usize,
+        time: Duration,
+        packet: Option<(&'a Packet<'a>, &'a Datagram<'a>)>,
+    ) -> Facts<'a> {
+        let Self { parties, application, .. } = self;
+        let connection = self.connection.as_deref();
+        let sizes = |it: &Connection| it.halves.each_ref().map(|half| half.stream.size());
+        let summary = FlowSummary {
+            id: self.id,
+            start: self.start,
+            direction: parties.direction(sender),
+            app_protocol: match application.recognition {
+                Recognition::Pending => None,
+                Recognition::Failed => Some("failed"),
+                Recognition::Found(protocol) => Some(protocol.name()),
+            },
+            packets: parties.in_order(self.packets),
+            bytes: parties.in_order(self.bytes),
+        };
+        let between_packets = Context { origin: "stream (detect/log)", ..self.context };
+        Facts {
+            time,
+            source: parties.ends[sender],
+            destination: parties.ends[1 - sender],
+            protocol: self.key.protocol,
+            has_ports: self.has_ports,
+            context: packet.map_or(between_packets, |(_, datagram)| datagram.context),
+            packet,
+            inline: packet.is_some_and(|(packet, _)| packet.inline),
+            flow: Some(FlowFacts {
+                summary,
+                established: self.is_established(),
+                verified: connection.is_some_and(|it| it.is_verified) && self.key.depth == 0,
+                stream_sizes: connection.map(|it| parties.in_order(sizes(it))),
+                recognition: application.recognition,
+                recognition_confirmed: self.is_recognition_confirmed(),
+            }),
+        }
+    }
+
+    /// Lets go of what names rules by their place in a detector, or depends on who the client is.
+    pub fn forget_rules(&mut self) {
+        let halves = self.connection.iter_mut().flat_map(|connection| &mut connection.halves);
+        halves.for_each(|half| half.watch.forget_rules());
+        self.application.forget_rules();
+    }
+
+    fn memory(&self, pool: Pool) -> usize {
+        match pool {
+            Pool::Streams => self.connection.as_ref().map_or(0, |connection| connection.memory()),
+            Pool::Parsers => self.application.memory(),
+        }
+    }
+
+    pub fn free(&mut self, pool: Pool) {
+        match pool {
+            Pool::Streams => self.connection.iter_mut().for_each(|connection| connection.free()),
+            Pool::Parsers => self.application.abandon(),
+        }
+    }
+}

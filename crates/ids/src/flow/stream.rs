@@ -1,0 +1,224 @@
+//! One direction of a TCP connection: puts its bytes in order, and keeps the latest of them.
+//!
+//! Positions are *offsets*: they count bytes from the start of the stream, and do not wrap.
+
+use crate::pieces::Pieces;
+
+/// The largest window that TCP can advertise. Nothing further from the next byte is valid.
+const LARGEST_WINDOW: i64 = 1 << 30;
+
+/// Where a segment went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placement {
+    /// Nowhere: it has no data, or does not fit the connection.
+    #[default]
+    Outside,
+    /// It made the stream longer.
+    Appended,
+    /// It waits behind a hole.
+    Queued,
+    /// It would have had to wait, and there is no room.
+    Refused,
+    /// The stream already has bytes for all of it.
+    Repeated,
+    /// It repeats bytes that are no longer kept, or were never seen.
+    Late,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    pub placement: Placement,
+    /// The offset of its first byte.
+    pub start: u64,
+    /// It starts before the stream's end.
+    pub overlaps: bool,
+    /// It differs from bytes that came before it.
+    pub conflicts: bool,
+}
+
+#[derive(Default)]
+pub struct Stream {
+    /// The sequence number of offset 0.
+    base: Option<u32>,
+    /// The offset of the first byte that is still missing.
+    next: u64,
+    /// The bytes just before `next`.
+    history: Vec<u8>,
+    queue: Pieces,
+    /// What the receiver last acknowledged.
+    acknowledged: u64,
+    /// How far the kernel has seen it go.
+    hinted: u64,
+    fin: Option<u64>,
+    /// Bytes that had waited in the queue differed from the ones that were used.
+    pub had_hidden_conflict: bool,
+}
+
+impl Stream {
+    pub fn starting_at(sequence: u32) -> Self {
+        Self { base: Some(sequence), ..Self::default() }
+    }
+
+    pub fn base(&self) -> Option<u32> {
+        self.base
+    }
+
+    pub fn next(&self) -> u64 {
+        self.next
+    }
+
+    /// The offset of the oldest byte that is kept.
+    pub fn start(&self) -> u64 {
+        self.next - self.history.len() as u64
+    }
+
+    /// What is kept of the bytes from an offset on.
+    pub fn since(&self, offset: u64) -> &[u8] {
+        &self.history[(offset.clamp(self.start(), self.next) - self.start()) as usize..]
+    }
+
+    /// For `stream_size`, in which the SYN counts.
+    pub fn size(&self) -> u64 {
+        self.base.map_or(0, |_| self.next.max(self.hinted) + 1)
+    }
+
+    pub fn has_hole(&self) -> bool {
+        self.queue.first_start().is_some()
+    }
+
+    pub fn has_sent_fin(&self) -> bool {
+        self.fin.is_some()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.fin == Some(self.next)
+    }
+
+    pub fn memory(&self) -> usize {
+        self.history.capacity() + self.queue.memory()
+    }
+
+    /// The offset of a sequence number, unless it is before the start or outside every window.
+    pub fn offset(&self, sequence: u32) -> Option<u64> {
+        let reached = self.next.max(self.hinted);
+        let ahead = i64::from(sequence.wrapping_sub(self.base?).wrapping_sub(reached as u32) as i32);
+        reached.checked_add_signed(ahead).filter(|_| ahead.abs() <= LARGEST_WINDOW)
+    }
+
+    /// Whether a receiver would believe a RST with this sequence number.
+    pub fn is_next(&self, sequence: u32) -> bool {
+        let reached = self.next.max(self.hinted);
+        let after_fin = self.fin.map(|fin| fin + 1);
+        self.offset(sequence).is_some_and(|offset| offset == reached || Some(offset) == after_fin)
+    }
+
+    pub fn acknowledge(&mut self, sequence: u32) {
+        self.acknowledged = self.offset(sequence).unwrap_or(self.acknowledged);
+    }
+
+    pub fn finish_at(&mut self, offset: u64) {
+        if offset >= self.next && !self.is_finished() {
+            self.fin = Some(offset);
+        }
+    }
+
+    /// Takes a segment's data. The queue may hold up to `room` bytes.
+    pub fn receive(&mut self, start: u64, data: &[u8], room: usize) -> Arrival {
+        let mut arrival = Arrival { start, overlaps: start < self.next, ..Arrival::default() };
+        if start > self.next {
+            arrival.placement = match self.queue.duplicate(start, data.len()) {
+                Some(earlier) => {
+                    arrival.conflicts = earlier != data;
+                    Placement::Repeated
+                }
+                None if self.queue.memory() + data.len() > room => Placement::Refused,
+                None => {
+                    self.queue.insert(start, data);
+                    Placement::Queued
+                }
+            };
+            return arrival;
+        }
+        // The one byte of a keep-alive probe may be anything.
+        let is_probe = data.len() == 1 && start + 1 == self.next;
+        arrival.conflicts = !is_probe && self.contradicts(start, data);
+        arrival.placement = if start + data.len() as u64 > self.next {
+            self.append(start, data);
+            self.drain();
+            Placement::Appended
+        } else if is_probe || start >= self.start() {
+            Placement::Repeated
+        } else {
+            Placement::Late
+        };
+        arrival
+    }
+
+    fn contradicts(&self, start: u64, data: &[u8]) -> bool {
+        let forgotten = self.start().saturating_sub(start).min(data.len() as u64) as usize;
+        let (kept, data) = (self.since(start), &data[forgotten..]);
+        let common = kept.len().min(data.len());
+        kept[..common] != data[..common]
+    }
+
+    /// Adds what is new of some bytes that start no later than `next`.
+    fn append(&mut self, start: u64, data: &[u8]) {
+        let new = data.get((self.next - start) as usize..).unwrap_or_default();
+        self.history.extend_from_slice(new);
+        self.next += new.len() as u64;
+        // The receiver cannot have believed a FIN that more data follows.
+        self.fin = self.fin.filter(|&fin| fin >= self.next);
+    }
+
+    fn drain(&mut self) {
+        while let Some((start, data)) = self.queue.pop(self.next) {
+            self.had_hidden_conflict |= self.contradicts(start, &data);
+            self.append(start, &data);
+        }
+    }
+
+    /// Where the stream goes on if its first hole is given up: as far as the receiver has
+    /// acknowledged it, or with `entirely` all of it.
+    pub fn end_of_hole(&self, entirely: bool) -> Option<u64> {
+        let end = self.queue.first_start().or(self.fin)?;
+        Some(if entirely { end } else { end.min(self.acknowledged) }).filter(|&end| end > self.next)
+    }
+
+    /// Goes on at a later offset, of whose past only `tail` is known.
+    pub fn skip_to(&mut self, offset: u64, tail: &[u8]) {
+        let tail = &tail[tail.len() - offset.min(tail.len() as u64) as usize..];
+        let start = offset - tail.len() as u64;
+        if start > self.next {
+            self.history.clear();
+            self.next = start;
+        }
+        self.append(start, tail);
+        self.drain();
+    }
+
+    /// Learns the next sequence number from the kernel, and gives its offset.
+    pub fn hint(&mut self, sequence: u32) -> Option<u64> {
+        /// The kernel can be behind by what waited in the queue; ahead, by gigabytes.
+        const MOST_BEHIND: u32 = 1 << 26;
+        let reached = self.next.max(self.hinted);
+        let ahead = sequence.wrapping_sub(self.base?).wrapping_sub(reached as u32);
+        if ahead > u32::MAX - MOST_BEHIND {
+            return self.offset(sequence);
+        }
+        self.hinted = reached + u64::from(ahead);
+        Some(self.hinted)
+    }
+
+    /// Lets go of the bytes before an offset, once there are enough of them to be worth a copy.
+    pub fn forget_before(&mut self, offset: u64) {
+        let kept = self.since(offset).len();
+        if self.history.len() > 2 * kept {
+            self.history.drain(..self.history.len() - kept);
+            self.history.shrink_to(4 * kept);
+        }
+    }
+
+    pub fn free(&mut self) {
+        (self.history, self.queue) = Default::default();
+    }
+}

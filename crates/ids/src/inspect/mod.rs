@@ -1,0 +1,169 @@
+//! Brings a flow up to date with a packet, and tries the signatures on what is new.
+
+mod payload;
+mod report;
+mod segment;
+mod state;
+mod transactions;
+
+use std::time::Duration;
+
+use sanitizer_signatures::AppProtocol;
+
+use self::payload::{Occasion, StreamView};
+use self::report::Match;
+use crate::app::{self, Transport};
+use crate::decode::Datagram;
+use crate::detector::{Hits, RuleId};
+use crate::facts::{Facts, Recognition};
+use crate::flow::{Arrival, Flow, Half, Pool, Verdict, WINDOW};
+use crate::matching::Evaluator;
+use crate::{Counters, Detector, Packet, Settings, Shared, Sink};
+
+/// Lists that are used afresh for each packet.
+#[derive(Default)]
+pub struct Scratch {
+    hits: Hits,
+    candidates: Vec<RuleId>,
+    patternless: Vec<RuleId>,
+    /// The rules on transactions whose pattern is in the raw payload.
+    transaction_candidates: Vec<RuleId>,
+    matches: Vec<Match>,
+}
+
+pub struct Inspector<'a> {
+    pub detector: &'a Detector,
+    pub shared: &'a Shared,
+    pub settings: &'a Settings,
+    pub counters: &'a mut Counters,
+    pub parsers: &'a mut app::Context,
+    pub scratch: &'a mut Scratch,
+    pub sink: Sink<'a>,
+}
+
+/// A reason to look at what one end has sent.
+#[derive(Clone, Copy, Default)]
+struct Event<'a> {
+    time: Duration,
+    packet: Option<(&'a Packet<'a>, &'a Datagram<'a>)>,
+    arrival: Arrival,
+    /// The message under way will get no longer.
+    settles: bool,
+    /// Nor will there be another.
+    closes: bool,
+}
+
+impl Event<'_> {
+    fn at(time: Duration) -> Self {
+        Self { time, ..Self::default() }
+    }
+}
+
+impl Inspector<'_> {
+    /// Inspects a packet that has no flow. Returns whether to drop it, as does the next.
+    pub fn lone_packet(&mut self, packet: &Packet<'_>, datagram: &Datagram<'_>) -> bool {
+        let facts = Facts::of(packet, datagram);
+        let occasion = Occasion { is_first: true, is_recognition: false, reads_payload: true };
+        self.match_payload(&facts, occasion, None, None);
+        self.report(&facts, None)
+    }
+
+    pub fn packet(
+        &mut self,
+        flow: &mut Flow,
+        sender: usize,
+        packet: &Packet<'_>,
+        datagram: &Datagram<'_>,
+    ) -> bool {
+        let event = Event { packet: Some((packet, datagram)), ..Event::at(packet.time) };
+        let drop = match datagram.segment() {
+            _ if flow.verdict == Verdict::Drop => true,
+            Some(segment) => self.segment(flow, sender, &segment, event),
+            None => self.step(flow, sender, event),
+        };
+        packet.inline && (drop || flow.verdict == Verdict::Drop)
+    }
+
+    /// Parses and inspects what has come from `sender`.
+    fn step(&mut self, flow: &mut Flow, sender: usize, event: Event<'_>) -> bool {
+        if !flow.is_inspected() {
+            return false;
+        }
+        let is_recognised = self.parse(flow, sender, &event);
+        let back = flow.parties.direction(1 - sender);
+        let has_news_of_peer = flow.application.parsing().is_some_and(|parsing| {
+            parsing.align_reviews();
+            parsing.has_news(back)
+        });
+        if has_news_of_peer || (is_recognised && flow.connection.is_some()) {
+            self.detect(flow, 1 - sender, Event::at(event.time));
+        }
+        let drop = flow.is_inspected() && self.detect(flow, sender, event);
+        flow.application.tidy();
+        if flow.ignores_payload() {
+            flow.free(Pool::Streams);
+        }
+        if matches!(flow.verdict, Verdict::Pass | Verdict::Drop) {
+            flow.free(Pool::Parsers);
+        }
+        drop
+    }
+
+    /// Returns whether the flow's protocol has just become known.
+    fn parse(&mut self, flow: &mut Flow, sender: usize, event: &Event<'_>) -> bool {
+        let Flow { parties, application, connection, .. } = flow;
+        let client = parties.client;
+        let (lost, data) = match (connection, event.packet) {
+            (Some(connection), _) => {
+                let Half { stream, watch } = &connection.halves[sender];
+                (stream.start().saturating_sub(watch.delivered), stream.since(watch.delivered))
+            }
+            (None, Some((_, datagram))) if parties.transport == Some(Transport::Udp) => (0, datagram.rest),
+            (None, _) => return false,
+        };
+        let is_recognised = (lost > 0 || !data.is_empty())
+            && application.feed(parties, sender, (lost, data), self.parsers);
+        if event.closes {
+            application.close(parties.direction(sender), self.parsers);
+        }
+        if parties.client != client {
+            flow.forget_rules();
+        }
+        is_recognised
+    }
+
+    fn detect(&mut self, flow: &mut Flow, sender: usize, event: Event<'_>) -> bool {
+        let facts = flow.facts(sender, event.time, event.packet);
+        let is_known = facts.flow.is_some_and(|flow| {
+            flow.recognition != Recognition::Pending && flow.recognition_confirmed
+        });
+        let once = |done: &mut bool| event.packet.is_some() && !std::mem::replace(done, true);
+        let occasion = Occasion {
+            is_first: once(&mut flow.was_introduced[sender]),
+            is_recognition: is_known && once(&mut flow.was_recognised[sender]),
+            reads_payload: !flow.ignores_payload(),
+        };
+        let direction = flow.parties.direction(sender);
+        let mut parsing = flow.application.parsing();
+        let ends_message = parsing.as_ref().is_some_and(|it| it.parser.is_between_messages(direction));
+        let mut view = flow.connection.as_mut().map(|connection| {
+            let settles = event.settles || event.closes || ends_message;
+            StreamView::new(&mut connection.halves[sender], &event, settles)
+        });
+
+        self.match_payload(&facts, occasion, Some(&mut flow.variables), view.as_mut());
+        if let Some(parsing) = &mut parsing {
+            self.match_transactions(&facts, parsing, &mut flow.variables, view.as_ref());
+        }
+        if let Some(view) = view {
+            // A rule on a certificate may look for the start of a long handshake as well.
+            let is_handshake = parsing.is_some_and(|parsing| parsing.protocol == AppProtocol::Tls);
+            view.conclude(ends_message, if is_handshake { 4 * WINDOW } else { WINDOW });
+        }
+        self.report(&facts, Some(flow))
+    }
+
+    fn evaluator(&mut self, variables: u8) -> Evaluator<'_> {
+        Evaluator::new(variables, &self.detector.regexes, self.counters)
+    }
+}

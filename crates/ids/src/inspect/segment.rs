@@ -1,0 +1,178 @@
+//! Takes a TCP connection through a packet, a silence, and its end.
+
+use std::time::Duration;
+
+use super::{Event, Inspector};
+use crate::Progress;
+use crate::decode::Segment;
+use crate::flow::{Application, Connection, Flow, Half, Placement, Stream, Verdict};
+
+impl Inspector<'_> {
+    /// Starts to follow the connection, if the packet can begin one.
+    pub fn open(&mut self, flow: &mut Flow, sender: usize, segment: &Segment<'_>, after_syn: bool) {
+        if let Some((connection, client)) = Connection::open(sender, segment, after_syn, self.settings) {
+            flow.parties.client = client;
+            flow.parties.is_guess = connection.is_picked_up;
+            flow.connection = Some(connection.into());
+        }
+    }
+
+    pub(super) fn segment(
+        &mut self,
+        flow: &mut Flow,
+        sender: usize,
+        segment: &Segment<'_>,
+        mut event: Event<'_>,
+    ) -> bool {
+        let Some((packet, datagram)) = event.packet else { return false };
+        // What the kernel says of a tunnel's flow is not about the flows inside.
+        if let Some(progress) = packet.progress.filter(|_| datagram.context.depth == 0) {
+            self.catch_up(flow, sender, &progress, event.time);
+        }
+        let Some(connection) = &mut flow.connection else { return self.step(flow, sender, event) };
+        let start = connection.follow(sender, segment, self.settings);
+        if segment.rst || !segment.data.is_empty() {
+            flow.last_active = event.time;
+        }
+        if !segment.syn && flow.application.unconfirmed_by == Some(sender) {
+            flow.application.unconfirmed_by = None;
+        }
+        let Some(start) = start else {
+            self.counters.stream_strays += u64::from(!segment.data.is_empty());
+            return self.step(flow, sender, event);
+        };
+
+        self.skip_holes(flow, 1 - sender, event.time, false);
+        let mut is_unsafe = false;
+        if !segment.data.is_empty() {
+            self.receive(flow, sender, start, segment.data, &mut event);
+            is_unsafe = event.arrival.conflicts || event.arrival.placement == Placement::Refused;
+        }
+        if let Some(Half { stream, .. }) = half(flow, sender) {
+            if segment.fin {
+                stream.finish_at(start + segment.data.len() as u64);
+            }
+            event.closes = stream.is_finished();
+            if std::mem::take(&mut stream.had_hidden_conflict) {
+                self.counters.stream_conflicts += 1;
+                // The receiver has both versions, and either may be the one that it uses.
+                if packet.inline && flow.is_inspected() {
+                    flow.verdict = Verdict::Drop;
+                }
+            }
+        }
+        let drop = self.step(flow, sender, event);
+        self.skip_holes(flow, sender, event.time, false);
+        drop || is_unsafe
+    }
+
+    fn receive(&mut self, flow: &mut Flow, sender: usize, start: u64, data: &[u8], event: &mut Event<'_>) {
+        let (end, room) = (start + data.len() as u64, self.settings.out_of_order_memory);
+        if flow.ignores_payload() {
+            return half(flow, sender).into_iter().for_each(|half| pass_over(half, end));
+        }
+        if half(flow, sender).is_some_and(|half| end > half.stream.next()) {
+            self.take_turn(flow, sender, event.time);
+        }
+        let Some(connection) = &mut flow.connection else { return };
+        event.arrival = connection.halves[sender].stream.receive(start, data, room);
+        if event.arrival.conflicts && std::mem::take(&mut connection.refused_syn_data) {
+            let half = &mut connection.halves[sender];
+            let stream = half.stream.base().map(Stream::starting_at).unwrap_or_default();
+            *half = Half { stream, ..Half::default() };
+            flow.application = Application::default();
+            event.arrival = half.stream.receive(start, data, room);
+        }
+        connection.refused_syn_data &= event.arrival.overlaps;
+        self.counters.stream_conflicts += u64::from(event.arrival.conflicts);
+        if event.arrival.placement != Placement::Refused {
+            return;
+        }
+        self.counters.stream_cap_hits += 1;
+        // Without acknowledgements, nothing else will ever show that a hole is lost for good.
+        if !flow.is_two_sided() && !flow.parties.is_inline {
+            self.skip_holes(flow, sender, event.time, true);
+            if let Some(half) = half(flow, sender) {
+                event.arrival = half.stream.receive(start, data, room);
+            }
+        }
+    }
+
+    /// Begins a message of `sender`, and so ends the peer's, unless one is under way.
+    fn take_turn(&mut self, flow: &mut Flow, sender: usize, time: Duration) {
+        let Some(connection) = &mut flow.connection else { return };
+        if connection.speaker.replace(sender) != Some(sender) {
+            let Half { stream, watch } = &mut connection.halves[sender];
+            watch.begin_message(stream.next());
+            self.settle(flow, 1 - sender, time);
+        }
+    }
+
+    /// Accounts for the packets that the kernel has passed unseen.
+    fn catch_up(&mut self, flow: &mut Flow, sender: usize, progress: &Progress<'_>, time: Duration) {
+        if let Some((half, sequence)) = half(flow, 1 - sender).zip(progress.receiver.next_sequence) {
+            half.stream.hint(sequence);
+        }
+        let Some((resumed, sequence)) = progress.resumed.zip(progress.sender.next_sequence) else { return };
+        let Some(Half { stream, .. }) = half(flow, sender) else { return };
+        let Some(offset) = stream.hint(sequence).filter(|&offset| offset > stream.next()) else { return };
+        self.settle(flow, sender, time);
+        self.take_turn(flow, sender, time);
+        let ignores_payload = flow.ignores_payload();
+        match half(flow, sender) {
+            Some(half) if ignores_payload => pass_over(half, offset),
+            Some(half) => half.stream.skip_to(offset, resumed.tail),
+            None => {}
+        }
+    }
+
+    /// Decides the matches that more bytes might have undone.
+    fn settle(&mut self, flow: &mut Flow, sender: usize, time: Duration) {
+        if half(flow, sender).is_some_and(|half| half.watch.is_undecided()) {
+            self.step(flow, sender, Event { settles: true, ..Event::at(time) });
+        }
+    }
+
+    /// Gives up the holes that the receiver has acknowledged, or with `all` every one.
+    fn skip_holes(&mut self, flow: &mut Flow, sender: usize, time: Duration, all: bool) {
+        while let Some(offset) = half(flow, sender).and_then(|half| half.stream.end_of_hole(all)) {
+            self.settle(flow, sender, time);
+            let Some(Half { stream, .. }) = half(flow, sender) else { return };
+            stream.skip_to(offset, &[]);
+            let closes = stream.is_finished();
+            self.counters.stream_gaps += 1;
+            self.step(flow, sender, Event { closes, ..Event::at(time) });
+        }
+    }
+
+    /// Decides what was waiting for a flow's next bytes, which have not come.
+    pub fn silence(&mut self, flow: &mut Flow, time: Duration) {
+        if flow.connection.as_ref().is_some_and(|connection| connection.is_reset) {
+            return self.finish(flow, time);
+        }
+        for sender in [flow.parties.client, 1 - flow.parties.client] {
+            self.settle(flow, sender, time);
+        }
+    }
+
+    /// Inspects all that is left of a flow.
+    pub fn finish(&mut self, flow: &mut Flow, time: Duration) {
+        for sender in [flow.parties.client, 1 - flow.parties.client] {
+            self.skip_holes(flow, sender, time, true);
+            self.settle(flow, sender, time);
+            if flow.application.close(flow.parties.direction(sender), self.parsers) {
+                self.step(flow, sender, Event { closes: true, ..Event::at(time) });
+            }
+        }
+    }
+}
+
+fn half(flow: &mut Flow, sender: usize) -> Option<&mut Half> {
+    Some(&mut flow.connection.as_mut()?.halves[sender])
+}
+
+/// Counts the bytes up to an offset, and keeps none.
+fn pass_over(Half { stream, watch }: &mut Half, offset: u64) {
+    stream.skip_to(offset.max(stream.next()), &[]);
+    watch.delivered = stream.next();
+}

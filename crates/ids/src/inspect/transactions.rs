@@ -1,0 +1,207 @@
+//! Tries the signatures on what a protocol's parser has found.
+//!
+//! A rule becomes *pending* for one direction of a transaction when its pattern turns up, and is
+//! tried at each revision until it has matched, or no longer can.
+
+use sanitizer_signatures::{AppCondition, Buffer, Direction, Inspection, Signature};
+
+use super::Inspector;
+use super::payload::StreamView;
+use super::report::Match;
+use crate::app::{Readiness, Transaction};
+use crate::detector::{ApplicationRules, Rule, RuleId};
+use crate::facts::Facts;
+use crate::flow::{Parsing, Pending, Review, Variables};
+use crate::matching::{fits_endpoints, fits_flow, fits_packet, header_buffer, transform};
+
+const _: () = assert!(Buffer::ALL.len() <= 64, "Review::searched has a bit for each buffer");
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    Matched,
+    Later,
+    Never,
+}
+
+/// One direction of one transaction.
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    transaction: &'a dyn Transaction,
+    direction: Direction,
+    facts: &'a Facts<'a>,
+    view: Option<&'a StreamView<'a>>,
+}
+
+impl<'a> Subject<'a> {
+    fn values(self, buffer: Buffer, from: usize) -> impl Iterator<Item = &'a [u8]> {
+        (from..).map_while(move |position| self.transaction.buffer(buffer, self.direction, position))
+    }
+}
+
+impl Inspector<'_> {
+    pub(super) fn match_transactions(
+        &mut self,
+        facts: &Facts<'_>,
+        Parsing { protocol, parser, reviews, .. }: &mut Parsing,
+        variables: &mut Variables,
+        view: Option<&StreamView<'_>>,
+    ) {
+        let Some(direction) = facts.direction() else { return };
+        let rules = self.detector.application_rules(*protocol, direction);
+        let has_fresh_bytes = view.is_some_and(StreamView::has_fresh_bytes);
+        for (position, (_, both)) in reviews.iter_mut().enumerate() {
+            let review = &mut both[direction.index()];
+            let Some(transaction) = parser.transaction(position).filter(|_| !review.is_done) else {
+                continue;
+            };
+            let subject = Subject { transaction, direction, facts, view };
+            let (revision, is_complete) = (transaction.revision(direction), transaction.is_complete(direction));
+            if revision > 0 {
+                let mut has_news = revision != review.revision || is_complete;
+                if let Some(rules) = rules.filter(|_| has_news) {
+                    has_news = self.search_buffers(rules, subject, review) || is_complete;
+                }
+                for index in 0..self.scratch.transaction_candidates.len() {
+                    self.nominate(self.scratch.transaction_candidates[index], facts, review);
+                }
+                review.pending.retain_mut(|pending| {
+                    let is_new = std::mem::take(&mut pending.is_new);
+                    if !(has_news || is_new || (has_fresh_bytes && pending.lacks_payload)) {
+                        return true;
+                    }
+                    let attempt = self.attempt(pending, subject, variables);
+                    if attempt == Attempt::Matched {
+                        let (rule, signature) = self.detector.rule(pending.rule);
+                        self.change_state(signature, facts, Some(variables));
+                        self.scratch.matches.push(Match::of_transaction(pending.rule, position));
+                        review.matched.push(rule.key);
+                    }
+                    attempt == Attempt::Later
+                });
+            }
+            review.revision = revision;
+            if is_complete {
+                *review = Review { is_done: true, ..Review::default() };
+            }
+        }
+    }
+
+    /// Nominates the rules whose pattern is in the new parts of the buffers. Returns whether the
+    /// rules that were pending before should be tried again.
+    fn search_buffers(&mut self, rules: &ApplicationRules, subject: Subject<'_>, review: &mut Review) -> bool {
+        let (mut has_grown_a_little, mut has_changed_much) = (false, false);
+        for groups in rules.buffers.chunk_by(|left, right| left.buffer == right.buffer) {
+            let (buffer, bit) = (groups[0].buffer, 1 << groups[0].buffer as u32);
+            if review.searched & bit != 0 {
+                continue;
+            }
+            let readiness = subject.transaction.readiness(buffer, subject.direction);
+            if readiness == Readiness::Pending {
+                continue;
+            }
+            let earlier = review.grown.iter().position(|grown| grown.0 == buffer);
+            let (_, first, mut known) = earlier.map_or((buffer, 0, 0), |it| review.grown.swap_remove(it));
+            let mut values = subject.values(buffer, first).zip(first..).peekable();
+            while let Some((value, position)) = values.next() {
+                let is_growing = readiness == Readiness::Growing && values.peek().is_none();
+                // Going over a long body again each time that it has doubled takes linear time.
+                let is_little = is_growing && known > 0 && known.leading_zeros() == value.len().leading_zeros();
+                has_grown_a_little |= is_little;
+                has_changed_much |= !is_little;
+                for group in groups.iter().filter(|group| group.transforms.is_empty() || !is_little) {
+                    let known = if group.transforms.is_empty() { known } else { 0 };
+                    let value = transform(value, &group.transforms, &self.detector.regexes);
+                    group.matcher.search(&value, known, &mut self.scratch.hits);
+                    group.matcher.search_places(&value, known, &mut self.scratch.hits);
+                }
+                if is_growing {
+                    review.grown.push((buffer, position, value.len()));
+                }
+                known = 0;
+            }
+            if readiness == Readiness::Final {
+                review.searched |= bit;
+            }
+        }
+        while let Some(hit) = self.scratch.hits.found.pop() {
+            self.nominate(hit.rule, subject.facts, review);
+        }
+        if review.revision == 0 {
+            rules.patternless.iter().for_each(|&id| self.nominate(id, subject.facts, review));
+        }
+        has_changed_much || !has_grown_a_little || subject.facts.inline
+    }
+
+    fn nominate(&self, id: RuleId, facts: &Facts<'_>, review: &mut Review) {
+        let (rule, signature) = self.detector.rule(id);
+        if review.matched.contains(&rule.key) || !fits_endpoints(rule, signature, facts) {
+            return;
+        }
+        match review.pending.binary_search_by_key(&id, |pending| pending.rule) {
+            Ok(place) => review.pending[place].is_new = true,
+            Err(place) => {
+                let pending = Pending { rule: id, is_new: true, lacks_payload: rule.has_payload };
+                review.pending.insert(place, pending);
+            }
+        }
+    }
+
+    fn attempt(&mut self, pending: &mut Pending, subject: Subject<'_>, variables: &Variables) -> Attempt {
+        let (rule, signature) = self.detector.rule(pending.rule);
+        let Subject { transaction, direction, facts, .. } = subject;
+        let satisfies = |condition: &AppCondition| {
+            matches!(condition, AppCondition::Protocol { .. }) || transaction.satisfies(condition, direction)
+        };
+        if !fits_flow(rule, signature, facts, subject.view.is_some())
+            || !fits_packet(signature, facts)
+            || !self.state_allows(signature, facts, Some(variables))
+            || !signature.app_conditions.iter().all(satisfies)
+        {
+            return Attempt::Later;
+        }
+        let attempt = self.try_buffers(rule, signature, subject, !pending.lacks_payload);
+        // A match in the raw stream is noted now, since its bytes may be gone when the buffers are ready.
+        if attempt == Attempt::Later && pending.lacks_payload && !rule.is_provisional && signature.variables == 0 {
+            let mut evaluator = self.evaluator(0);
+            let mut raw = signature.inspections.iter().filter(|it| it.buffer == Buffer::Payload);
+            pending.lacks_payload = !raw.all(|inspection| {
+                payloads(rule, subject).any(|payload| evaluator.matches(inspection, payload))
+            });
+        }
+        attempt
+    }
+
+    fn try_buffers(&mut self, rule: &Rule, signature: &Signature, subject: Subject<'_>, skips_payload: bool) -> Attempt {
+        let mut evaluator = self.evaluator(signature.variables);
+        let mut attempt = |inspection: &Inspection| {
+            let mut matches = |value: &[u8]| evaluator.matches(inspection, value);
+            let (is_match, is_final) = match inspection.buffer {
+                Buffer::Payload => (skips_payload || payloads(rule, subject).any(matches), false),
+                header if header.application().is_none() => {
+                    let header = subject.facts.datagram().and_then(|it| header_buffer(header, it));
+                    (header.is_some_and(matches), false)
+                }
+                buffer => {
+                    let readiness = subject.transaction.readiness(buffer, subject.direction);
+                    let is_match = readiness != Readiness::Pending && subject.values(buffer, 0).any(&mut matches);
+                    (is_match, readiness == Readiness::Final)
+                }
+            };
+            match (is_match, is_final) {
+                (true, _) => Attempt::Matched,
+                (false, true) => Attempt::Never,
+                (false, false) => Attempt::Later,
+            }
+        };
+        let mut attempts = signature.inspections.iter().map(&mut attempt);
+        attempts.find(|&attempt| attempt != Attempt::Matched).unwrap_or(Attempt::Matched)
+    }
+}
+
+/// The raw bytes that a rule on a transaction may search: the message, and the packet alone.
+fn payloads<'a>(rule: &Rule, subject: Subject<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let message = subject.view.and_then(|view| view.message(rule.anchor));
+    let packet = subject.facts.payload();
+    let is_tried_alone = message.is_none_or(|message| rule.is_anchored() && message.len() != packet.len());
+    message.into_iter().chain(is_tried_alone.then_some(packet)).filter(|bytes| !bytes.is_empty())
+}
