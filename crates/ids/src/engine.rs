@@ -119,7 +119,13 @@ impl Engine {
     }
 
     /// Inspects a packet, and then the one that it carries or completes.
-    fn inspect_layer(&mut self, packet: &Packet<'_>, layer: Layer<'_>, layers: u8, sink: Sink<'_>) -> Outcome {
+    fn inspect_layer(
+        &mut self,
+        packet: &Packet<'_>,
+        layer: Layer<'_>,
+        layers: u8,
+        sink: Sink<'_>,
+    ) -> Outcome {
         if layers > MOST_LAYERS {
             self.counters.tunnel_depth_hits += 1;
             return Outcome::default();
@@ -140,15 +146,20 @@ impl Engine {
         let vlans = if packet.separate_vlans { datagram.context.vlans } else { Vlans::default() };
         let outcome = match datagram.belongs_to_flow() {
             true => self.inspect_in_flow(packet, &datagram, vlans, sink),
-            false => Outcome { drop: self.inspector(sink).lone_packet(packet, &datagram), release: None },
+            false => {
+                Outcome { drop: self.inspector(sink).lone_packet(packet, &datagram), release: None }
+            }
         };
         // What the kernel knows of this packet's flow says nothing of the one inside.
         let inner_packet = Packet { progress: None, ..*packet };
         let drop_inner = if datagram.is_fragment() {
             self.counters.fragments += 1;
-            self.fragments.add(&datagram, vlans, packet.time, &mut self.counters).is_some_and(|whole| {
-                self.inspect_layer(&inner_packet, whole.layer(), layers + 1, sink).drop || whole.has_conflict
-            })
+            self.fragments.add(&datagram, vlans, packet.time, &mut self.counters).is_some_and(
+                |whole| {
+                    self.inspect_layer(&inner_packet, whole.layer(), layers + 1, sink).drop
+                        || whole.has_conflict
+                },
+            )
         } else if let Some(inner) = datagram.tunnelled() {
             self.counters.tunnel_packets += 1;
             self.inspect_layer(&inner_packet, inner, layers + 1, sink).drop
@@ -158,7 +169,13 @@ impl Engine {
         Outcome { drop: outcome.drop || drop_inner, release: None }
     }
 
-    fn inspect_in_flow(&mut self, packet: &Packet<'_>, datagram: &Datagram<'_>, vlans: Vlans, sink: Sink<'_>) -> Outcome {
+    fn inspect_in_flow(
+        &mut self,
+        packet: &Packet<'_>,
+        datagram: &Datagram<'_>,
+        vlans: Vlans,
+        sink: Sink<'_>,
+    ) -> Outcome {
         let (key, sender) = FlowKey::of(datagram, vlans);
         let segment = datagram.segment();
         let mut after_syn = false;
@@ -224,7 +241,8 @@ impl Engine {
     }
 
     fn enforce_caps(&mut self) {
-        self.counters.stream_cap_hits += self.flows.enforce(Pool::Streams, self.settings.stream_memory);
+        self.counters.stream_cap_hits +=
+            self.flows.enforce(Pool::Streams, self.settings.stream_memory);
         self.counters.app_cap_hits += self.flows.enforce(Pool::Parsers, self.settings.app_memory);
     }
 

@@ -173,6 +173,11 @@ pub trait Parser: Send {
     /// Frees a transaction that is complete in both directions, and has been inspected.
     fn release(&mut self, id: u64);
 
+    /// Whether a direction's last byte ended a message, past which raw signatures should not look.
+    fn is_between_messages(&self, _direction: Direction) -> bool {
+        false
+    }
+
     fn status(&self) -> Status;
 
     /// The bytes that it holds, transactions included. Cheap enough to ask after every call.

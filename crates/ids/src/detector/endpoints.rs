@@ -23,18 +23,23 @@ impl EndpointIndex {
         let mut groups = FxHashMap::default();
         let mut shares = FxHashMap::default();
         for (signature, rule) in rules {
-            let sets = [&signature.source, &signature.destination].into_iter().enumerate().flat_map(
-                |(side, Endpoint { addresses, ports })| {
+            let sets = [&signature.source, &signature.destination]
+                .into_iter()
+                .enumerate()
+                .flat_map(|(side, Endpoint { addresses, ports })| {
                     // On a flow of one of its services, a rule's ports do not matter.
                     let ports = signature.services.is_empty().then_some((side, Set::Ports(ports)));
                     ports.into_iter().chain([(side, Set::Addresses(addresses))])
-                },
-            );
-            let mut share = |set: Set<'_>| *shares.entry(set.identity()).or_insert_with(|| set.share());
-            let narrowest = sets.min_by(|(_, left), (_, right)| share(*left).total_cmp(&share(*right)));
+                });
+            let mut share =
+                |set: Set<'_>| *shares.entry(set.identity()).or_insert_with(|| set.share());
+            let narrowest =
+                sets.min_by(|(_, left), (_, right)| share(*left).total_cmp(&share(*right)));
             let Some((side, set)) = narrowest else { continue };
-            for side in [side, 1 - side].into_iter().take(1 + usize::from(signature.bidirectional)) {
-                let group = *groups.entry((side, set.identity())).or_insert_with(|| index.add(side, set));
+            for side in [side, 1 - side].into_iter().take(1 + usize::from(signature.bidirectional))
+            {
+                let group =
+                    *groups.entry((side, set.identity())).or_insert_with(|| index.add(side, set));
                 index.groups[group as usize].push(rule);
             }
         }
@@ -93,7 +98,8 @@ impl Set<'_> {
     fn share(self) -> f64 {
         match self {
             Self::Ports(ports) => {
-                let sizes = ports.ranges().iter().map(|(first, last)| f64::from(last - first) + 1.0);
+                let sizes =
+                    ports.ranges().iter().map(|(first, last)| f64::from(last - first) + 1.0);
                 sizes.sum::<f64>() / 65_536.0
             }
             Self::Addresses(AddressSet { v4, v6 }) => {

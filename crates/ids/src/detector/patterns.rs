@@ -146,7 +146,8 @@ impl<'a> Search<'a> {
         let mut at = (self.known + 1).saturating_sub(self.matcher.longest);
         while let Some(block) = haystack.get(at..at + UNROLLED * STRIDE + 8) {
             for step in 0..UNROLLED {
-                let word = block[step * STRIDE..].first_chunk().map_or(0, |&b| u64::from_le_bytes(b));
+                let word =
+                    block[step * STRIDE..].first_chunk().map_or(0, |&b| u64::from_le_bytes(b));
                 let hash = word_hash(word & (u64::MAX >> (64 - 8 * WIDTH)));
                 if Table::may_hold(filter, hash) {
                     self.verify(table, hash, at + step * STRIDE);

@@ -92,9 +92,12 @@ fn anchor(inspection: &Inspection) -> Anchor {
         let from_start = |relative: bool| !(relative && has_moved);
         let fixed_if = |is_fixed| if is_fixed { Anchor::Fixed } else { Anchor::None };
         let (anchor, moves) = match operation {
-            Operation::Content(content) if !from_start(content.is_relative()) => (Anchor::None, true),
+            Operation::Content(content) if !from_start(content.is_relative()) => {
+                (Anchor::None, true)
+            }
             Operation::Content(content) => {
-                let skips = content.offset.or(content.distance).is_some_and(|it| it != Value::Number(0));
+                let skips =
+                    content.offset.or(content.distance).is_some_and(|it| it != Value::Number(0));
                 let anchor = if skips { Anchor::Skips } else { Anchor::None };
                 (anchor.max(fixed_if(content.depth.or(content.within).is_some())), !content.negated)
             }

@@ -150,7 +150,8 @@ impl Application {
                 self.stage = Stage::Over;
                 let parser = context.parser(protocol, &parties.endpoints(), parties.is_inline);
                 let Some(parser) = parser else { return true };
-                let mut parsing = Parsing { protocol, parser, reviews: Vec::new(), closed: [false; 2] };
+                let mut parsing =
+                    Parsing { protocol, parser, reviews: Vec::new(), closed: [false; 2] };
                 for earlier in [1 - end, end] {
                     let (direction, opening) = (parties.direction(earlier), &openings[earlier]);
                     parsing.feed(direction, 0, &opening.bytes, context);
@@ -233,7 +234,8 @@ impl Application {
 
 impl Opening {
     fn detect(&self, parties: &Parties, end: usize, data: &[u8], context: &Context) -> Detection {
-        let detect = |bytes: &[u8]| context.detect(&parties.endpoints(), parties.direction(end), bytes);
+        let detect =
+            |bytes: &[u8]| context.detect(&parties.endpoints(), parties.direction(end), bytes);
         if self.bytes.is_empty() {
             return detect(data);
         }

@@ -55,7 +55,9 @@ impl Connection {
         halves[end].stream = Stream::starting_at(segment.sequence.wrapping_add(segment.syn.into()));
         let picks_up_answers = after_syn || settings.midstream || settings.async_oneside;
         let (phase, client) = match (segment.syn, segment.acknowledgement) {
-            _ if segment.rst || (segment.fin && (segment.syn || segment.data.is_empty())) => return None,
+            _ if segment.rst || (segment.fin && (segment.syn || segment.data.is_empty())) => {
+                return None;
+            }
             (true, None) => (Phase::SynSent, end),
             (true, Some(acknowledgement)) if picks_up_answers => {
                 halves[1 - end].stream = Stream::starting_at(acknowledgement);
@@ -110,7 +112,12 @@ impl Connection {
     }
 
     /// Takes note of a packet's flags, and gives the offset of its data if the stream should have it.
-    pub fn follow(&mut self, end: usize, segment: &Segment<'_>, settings: &Settings) -> Option<u64> {
+    pub fn follow(
+        &mut self,
+        end: usize,
+        segment: &Segment<'_>,
+        settings: &Settings,
+    ) -> Option<u64> {
         if segment.rst {
             let own = &self.halves[end].stream;
             self.is_reset |= own.base().is_none() || own.is_next(segment.sequence);
@@ -143,7 +150,8 @@ impl Connection {
             self.has_rival |= known != Some(base);
             return (known == Some(base)).then_some(0);
         };
-        let is_late_answer = known.is_none() && self.halves[1 - end].stream.base() == Some(acknowledgement);
+        let is_late_answer =
+            known.is_none() && self.halves[1 - end].stream.base() == Some(acknowledgement);
         if self.answers_syn(end, acknowledgement) {
             let peer = &self.halves[1 - end].stream;
             self.refused_syn_data = peer.offset(acknowledgement) < Some(peer.next());
@@ -171,7 +179,8 @@ impl Connection {
         if own.base().is_some() {
             own.offset(sequence)?;
         }
-        let acknowledged = peer.offset(acknowledgement).filter(|&it| it <= peer.next() + FIRST_FLIGHT);
+        let acknowledged =
+            peer.offset(acknowledgement).filter(|&it| it <= peer.next() + FIRST_FLIGHT);
         match self.phase {
             Phase::Answered(server) if server != end => {
                 self.is_verified = acknowledged? <= peer.next() && self.saw_syn;

@@ -175,7 +175,9 @@ impl Flow {
         self.verdict != Verdict::Drop
             && match &self.connection {
                 Some(connection) => connection.is_superseded(sender, segment),
-                None => segment.syn && !segment.fin && !segment.rst && segment.acknowledgement.is_none(),
+                None => {
+                    segment.syn && !segment.fin && !segment.rst && segment.acknowledgement.is_none()
+                }
             }
     }
 

@@ -101,7 +101,8 @@ impl Stream {
     /// The offset of a sequence number, unless it is before the start or outside every window.
     pub fn offset(&self, sequence: u32) -> Option<u64> {
         let reached = self.next.max(self.hinted);
-        let ahead = i64::from(sequence.wrapping_sub(self.base?).wrapping_sub(reached as u32) as i32);
+        let ahead =
+            i64::from(sequence.wrapping_sub(self.base?).wrapping_sub(reached as u32) as i32);
         reached.checked_add_signed(ahead).filter(|_| ahead.abs() <= LARGEST_WINDOW)
     }
 

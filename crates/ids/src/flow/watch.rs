@@ -106,7 +106,9 @@ impl Watch {
             None => Mark { key, consumed: 0, reported: None },
         };
         let is_first = mark.reported.is_none_or(|(offset, time)| {
-            offset <= self.fence || offset + CHUNK <= fresh || now.saturating_sub(time) >= QUIET_TIME
+            offset <= self.fence
+                || offset + CHUNK <= fresh
+                || now.saturating_sub(time) >= QUIET_TIME
         });
         if is_first {
             mark.reported = Some((end, now));

@@ -118,7 +118,9 @@ impl Inspector<'_> {
                 let Half { stream, watch } = &connection.halves[sender];
                 (stream.start().saturating_sub(watch.delivered), stream.since(watch.delivered))
             }
-            (None, Some((_, datagram))) if parties.transport == Some(Transport::Udp) => (0, datagram.rest),
+            (None, Some((_, datagram))) if parties.transport == Some(Transport::Udp) => {
+                (0, datagram.rest)
+            }
             (None, _) => return false,
         };
         let is_recognised = (lost > 0 || !data.is_empty())
@@ -145,7 +147,8 @@ impl Inspector<'_> {
         };
         let direction = flow.parties.direction(sender);
         let mut parsing = flow.application.parsing();
-        let ends_message = parsing.as_ref().is_some_and(|it| it.parser.is_between_messages(direction));
+        let ends_message =
+            parsing.as_ref().is_some_and(|it| it.parser.is_between_messages(direction));
         let mut view = flow.connection.as_mut().map(|connection| {
             let settles = event.settles || event.closes || ends_message;
             StreamView::new(&mut connection.halves[sender], &event, settles)

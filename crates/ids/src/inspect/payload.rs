@@ -34,7 +34,8 @@ pub struct StreamView<'a> {
 impl<'a> StreamView<'a> {
     pub fn new(Half { stream, watch }: &'a mut Half, event: &Event<'_>, settles: bool) -> Self {
         let fresh = watch.delivered.max(stream.start());
-        let is_due = fresh < stream.next() || event.packet.is_none() || (settles && watch.is_undecided());
+        let is_due =
+            fresh < stream.next() || event.packet.is_none() || (settles && watch.is_undecided());
         if fresh < stream.next() {
             watch.slide(fresh);
         }
@@ -48,7 +49,8 @@ impl<'a> StreamView<'a> {
     /// All that is kept of the message under way, or for a rule with `Anchor::Fixed` nothing
     /// unless that is the whole message.
     pub fn message(&self, anchor: Anchor) -> Option<&[u8]> {
-        let start = if anchor == Anchor::None { self.watch.fence } else { self.watch.message_start };
+        let start =
+            if anchor == Anchor::None { self.watch.fence } else { self.watch.message_start };
         (anchor != Anchor::Fixed || start >= self.stream.start()).then(|| self.stream.since(start))
     }
 
@@ -153,7 +155,8 @@ impl Inspector<'_> {
             let found = match (&mut view, rule.scope) {
                 (Some(view), Scope::Anchored | Scope::Stream) => self.try_stream(id, facts, view),
                 _ => {
-                    let is_allowed = signature.flow.stream != Some(true) || (in_stream && !rule.has_payload);
+                    let is_allowed =
+                        signature.flow.stream != Some(true) || (in_stream && !rule.has_payload);
                     (is_allowed && self.try_packet(signature, facts)).then(|| Match::of_packet(id))
                 }
             };
@@ -177,7 +180,8 @@ impl Inspector<'_> {
         if let Some(view) = view.filter(|view| view.is_due) {
             if view.has_fresh_bytes() || view.watch.is_stale {
                 self.search_stream(facts, view, candidates);
-                is_searched = view.arrival.placement == Placement::Appended && !view.arrival.overlaps;
+                is_searched =
+                    view.arrival.placement == Placement::Appended && !view.arrival.overlaps;
                 are_places_searched = is_searched && view.arrival.start == view.watch.message_start;
             }
             candidates.extend(view.watch.watched.iter().map(|watched| watched.rule));
@@ -197,7 +201,12 @@ impl Inspector<'_> {
     }
 
     /// Searches a stream's new bytes, and watches the rules that turn up.
-    fn search_stream(&mut self, facts: &Facts<'_>, view: &mut StreamView<'_>, candidates: &mut Vec<RuleId>) {
+    fn search_stream(
+        &mut self,
+        facts: &Facts<'_>,
+        view: &mut StreamView<'_>,
+        candidates: &mut Vec<RuleId>,
+    ) {
         let (detector, hits) = (self.detector, &mut self.scratch.hits);
         let matcher = detector.payload_matcher(facts);
         let (start, next) = (view.window_start(), view.stream.next());
@@ -215,7 +224,13 @@ impl Inspector<'_> {
             } else {
                 let ends_with_message = rule.is_anchored();
                 let undecided_since = None;
-                view.watch.add(Watched { rule: id, first, last: next, ends_with_message, undecided_since });
+                view.watch.add(Watched {
+                    rule: id,
+                    first,
+                    last: next,
+                    ends_with_message,
+                    undecided_since,
+                });
             }
         };
 
@@ -243,7 +258,12 @@ impl Inspector<'_> {
         })
     }
 
-    fn try_stream(&mut self, id: RuleId, facts: &Facts<'_>, view: &mut StreamView<'_>) -> Option<Match> {
+    fn try_stream(
+        &mut self,
+        id: RuleId,
+        facts: &Facts<'_>,
+        view: &mut StreamView<'_>,
+    ) -> Option<Match> {
         let (rule, signature) = self.detector.rule(id);
         let (Arrival { placement, start, .. }, next) = (view.arrival, view.stream.next());
         let end = start + facts.payload().len() as u64;

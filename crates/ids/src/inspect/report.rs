@@ -50,13 +50,16 @@ impl Inspector<'_> {
                 Some(threshold) => self.shared.admit(rule.key, threshold, facts, self.counters),
                 None => Admission::Alert,
             };
-            let is_wanted = !signature.no_alert && found.is_news && signature.action != Action::Pass;
-            self.counters.alerts_suppressed += u64::from(is_wanted && admission != Admission::Alert);
+            let is_wanted =
+                !signature.no_alert && found.is_news && signature.action != Action::Pass;
+            self.counters.alerts_suppressed +=
+                u64::from(is_wanted && admission != Admission::Alert);
             if admission == Admission::Ignored {
                 continue;
             }
             // Between packets there is nothing to drop but the flow's future.
-            let can_drop = facts.inline || (facts.packet.is_none() && flow.as_ref().is_some_and(|it| it.parties.is_inline));
+            let can_drop = facts.inline
+                || (facts.packet.is_none() && flow.as_ref().is_some_and(|it| it.parties.is_inline));
             let blocked = signature.action == Action::Drop && can_drop;
             drop |= blocked;
             if let Some(flow) = flow.as_mut().filter(|_| rule.acts_on_flow || found.is_in_stream) {
@@ -83,7 +86,9 @@ impl Inspector<'_> {
         let transaction = parser.and_then(|parser| match found.transaction {
             Some(position) => parser.transaction(position),
             // With only one, there is no doubt which transaction the bytes belong to.
-            None => parser.transaction(0).filter(|_| found.is_in_stream && parser.transaction(1).is_none()),
+            None => parser
+                .transaction(0)
+                .filter(|_| found.is_in_stream && parser.transaction(1).is_none()),
         });
         let packet = facts.packet.map(|(packet, _)| packet);
         let icmp = facts.datagram().and_then(|datagram| datagram.icmp_header());
@@ -96,7 +101,10 @@ impl Inspector<'_> {
             protocol: facts.protocol,
             blocked,
             established_tcp: facts.flow.is_some_and(|flow| flow.verified),
-            interface: packet.map(|it| it.interface).or(flow.map(|it| &*it.interface)).unwrap_or_default(),
+            interface: packet
+                .map(|it| it.interface)
+                .or(flow.map(|it| &*it.interface))
+                .unwrap_or_default(),
             payload: facts.payload(),
             details: Details {
                 packet_number: packet.and_then(|packet| packet.number),

@@ -10,7 +10,9 @@ use crate::flow::{Application, Connection, Flow, Half, Placement, Stream, Verdic
 impl Inspector<'_> {
     /// Starts to follow the connection, if the packet can begin one.
     pub fn open(&mut self, flow: &mut Flow, sender: usize, segment: &Segment<'_>, after_syn: bool) {
-        if let Some((connection, client)) = Connection::open(sender, segment, after_syn, self.settings) {
+        if let Some((connection, client)) =
+            Connection::open(sender, segment, after_syn, self.settings)
+        {
             flow.parties.client = client;
             flow.parties.is_guess = connection.is_picked_up;
             flow.connection = Some(connection.into());
@@ -66,7 +68,14 @@ impl Inspector<'_> {
         drop || is_unsafe
     }
 
-    fn receive(&mut self, flow: &mut Flow, sender: usize, start: u64, data: &[u8], event: &mut Event<'_>) {
+    fn receive(
+        &mut self,
+        flow: &mut Flow,
+        sender: usize,
+        start: u64,
+        data: &[u8],
+        event: &mut Event<'_>,
+    ) {
         let (end, room) = (start + data.len() as u64, self.settings.out_of_order_memory);
         if flow.ignores_payload() {
             return half(flow, sender).into_iter().for_each(|half| pass_over(half, end));
@@ -109,13 +118,24 @@ impl Inspector<'_> {
     }
 
     /// Accounts for the packets that the kernel has passed unseen.
-    fn catch_up(&mut self, flow: &mut Flow, sender: usize, progress: &Progress<'_>, time: Duration) {
-        if let Some((half, sequence)) = half(flow, 1 - sender).zip(progress.receiver.next_sequence) {
+    fn catch_up(
+        &mut self,
+        flow: &mut Flow,
+        sender: usize,
+        progress: &Progress<'_>,
+        time: Duration,
+    ) {
+        if let Some((half, sequence)) = half(flow, 1 - sender).zip(progress.receiver.next_sequence)
+        {
             half.stream.hint(sequence);
         }
-        let Some((resumed, sequence)) = progress.resumed.zip(progress.sender.next_sequence) else { return };
+        let Some((resumed, sequence)) = progress.resumed.zip(progress.sender.next_sequence) else {
+            return;
+        };
         let Some(Half { stream, .. }) = half(flow, sender) else { return };
-        let Some(offset) = stream.hint(sequence).filter(|&offset| offset > stream.next()) else { return };
+        let Some(offset) = stream.hint(sequence).filter(|&offset| offset > stream.next()) else {
+            return;
+        };
         self.settle(flow, sender, time);
         self.take_turn(flow, sender, time);
         let ignores_payload = flow.ignores_payload();

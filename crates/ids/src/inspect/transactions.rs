@@ -34,7 +34,8 @@ struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     fn values(self, buffer: Buffer, from: usize) -> impl Iterator<Item = &'a [u8]> {
-        (from..).map_while(move |position| self.transaction.buffer(buffer, self.direction, position))
+        (from..)
+            .map_while(move |position| self.transaction.buffer(buffer, self.direction, position))
     }
 }
 
@@ -55,7 +56,8 @@ impl Inspector<'_> {
                 continue;
             };
             let subject = Subject { transaction, direction, facts, view };
-            let (revision, is_complete) = (transaction.revision(direction), transaction.is_complete(direction));
+            let (revision, is_complete) =
+                (transaction.revision(direction), transaction.is_complete(direction));
             if revision > 0 {
                 let mut has_news = revision != review.revision || is_complete;
                 if let Some(rules) = rules.filter(|_| has_news) {
@@ -88,7 +90,12 @@ impl Inspector<'_> {
 
     /// Nominates the rules whose pattern is in the new parts of the buffers. Returns whether the
     /// rules that were pending before should be tried again.
-    fn search_buffers(&mut self, rules: &ApplicationRules, subject: Subject<'_>, review: &mut Review) -> bool {
+    fn search_buffers(
+        &mut self,
+        rules: &ApplicationRules,
+        subject: Subject<'_>,
+        review: &mut Review,
+    ) -> bool {
         let (mut has_grown_a_little, mut has_changed_much) = (false, false);
         for groups in rules.buffers.chunk_by(|left, right| left.buffer == right.buffer) {
             let (buffer, bit) = (groups[0].buffer, 1 << groups[0].buffer as u32);
@@ -100,15 +107,18 @@ impl Inspector<'_> {
                 continue;
             }
             let earlier = review.grown.iter().position(|grown| grown.0 == buffer);
-            let (_, first, mut known) = earlier.map_or((buffer, 0, 0), |it| review.grown.swap_remove(it));
+            let (_, first, mut known) =
+                earlier.map_or((buffer, 0, 0), |it| review.grown.swap_remove(it));
             let mut values = subject.values(buffer, first).zip(first..).peekable();
             while let Some((value, position)) = values.next() {
                 let is_growing = readiness == Readiness::Growing && values.peek().is_none();
                 // Going over a long body again each time that it has doubled takes linear time.
-                let is_little = is_growing && known > 0 && known.leading_zeros() == value.len().leading_zeros();
+                let is_little =
+                    is_growing && known > 0 && known.leading_zeros() == value.len().leading_zeros();
                 has_grown_a_little |= is_little;
                 has_changed_much |= !is_little;
-                for group in groups.iter().filter(|group| group.transforms.is_empty() || !is_little) {
+                for group in groups.iter().filter(|group| group.transforms.is_empty() || !is_little)
+                {
                     let known = if group.transforms.is_empty() { known } else { 0 };
                     let value = transform(value, &group.transforms, &self.detector.regexes);
                     group.matcher.search(&value, known, &mut self.scratch.hits);
@@ -146,11 +156,17 @@ impl Inspector<'_> {
         }
     }
 
-    fn attempt(&mut self, pending: &mut Pending, subject: Subject<'_>, variables: &Variables) -> Attempt {
+    fn attempt(
+        &mut self,
+        pending: &mut Pending,
+        subject: Subject<'_>,
+        variables: &Variables,
+    ) -> Attempt {
         let (rule, signature) = self.detector.rule(pending.rule);
         let Subject { transaction, direction, facts, .. } = subject;
         let satisfies = |condition: &AppCondition| {
-            matches!(condition, AppCondition::Protocol { .. }) || transaction.satisfies(condition, direction)
+            matches!(condition, AppCondition::Protocol { .. })
+                || transaction.satisfies(condition, direction)
         };
         if !fits_flow(rule, signature, facts, subject.view.is_some())
             || !fits_packet(signature, facts)
@@ -161,7 +177,11 @@ impl Inspector<'_> {
         }
         let attempt = self.try_buffers(rule, signature, subject, !pending.lacks_payload);
         // A match in the raw stream is noted now, since its bytes may be gone when the buffers are ready.
-        if attempt == Attempt::Later && pending.lacks_payload && !rule.is_provisional && signature.variables == 0 {
+        if attempt == Attempt::Later
+            && pending.lacks_payload
+            && !rule.is_provisional
+            && signature.variables == 0
+        {
             let mut evaluator = self.evaluator(0);
             let mut raw = signature.inspections.iter().filter(|it| it.buffer == Buffer::Payload);
             pending.lacks_payload = !raw.all(|inspection| {
@@ -171,7 +191,13 @@ impl Inspector<'_> {
         attempt
     }
 
-    fn try_buffers(&mut self, rule: &Rule, signature: &Signature, subject: Subject<'_>, skips_payload: bool) -> Attempt {
+    fn try_buffers(
+        &mut self,
+        rule: &Rule,
+        signature: &Signature,
+        subject: Subject<'_>,
+        skips_payload: bool,
+    ) -> Attempt {
         let mut evaluator = self.evaluator(signature.variables);
         let mut attempt = |inspection: &Inspection| {
             let mut matches = |value: &[u8]| evaluator.matches(inspection, value);
@@ -183,7 +209,8 @@ impl Inspector<'_> {
                 }
                 buffer => {
                     let readiness = subject.transaction.readiness(buffer, subject.direction);
-                    let is_match = readiness != Readiness::Pending && subject.values(buffer, 0).any(&mut matches);
+                    let is_match = readiness != Readiness::Pending
+                        && subject.values(buffer, 0).any(&mut matches);
                     (is_match, readiness == Readiness::Final)
                 }
             };
@@ -202,6 +229,7 @@ impl Inspector<'_> {
 fn payloads<'a>(rule: &Rule, subject: Subject<'a>) -> impl Iterator<Item = &'a [u8]> {
     let message = subject.view.and_then(|view| view.message(rule.anchor));
     let packet = subject.facts.payload();
-    let is_tried_alone = message.is_none_or(|message| rule.is_anchored() && message.len() != packet.len());
+    let is_tried_alone =
+        message.is_none_or(|message| rule.is_anchored() && message.len() != packet.len());
     message.into_iter().chain(is_tried_alone.then_some(packet)).filter(|bytes| !bytes.is_empty())
 }

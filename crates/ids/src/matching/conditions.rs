@@ -17,7 +17,8 @@ pub fn fits_endpoints(rule: &Rule, signature: &Signature, facts: &Facts<'_>) -> 
     {
         return false;
     }
-    let is_service = facts.recognition().protocol().is_some_and(|it| signature.services.contains(&it));
+    let is_service =
+        facts.recognition().protocol().is_some_and(|it| signature.services.contains(&it));
     let fits = |Endpoint { addresses, ports }: &Endpoint, end: SocketAddr| {
         (is_service || ports.is_any() || (facts.has_ports && ports.contains(end.port())))
             && addresses.contains(end.ip())
@@ -93,7 +94,9 @@ fn number(field: HeaderField, datagram: &Datagram<'_>) -> Option<u32> {
     };
     Some(match field {
         HeaderField::PayloadSize => datagram.payload()?.len() as u32,
-        HeaderField::Ttl => datagram.ip_header[if datagram.source.is_ipv4() { 8 } else { 7 }].into(),
+        HeaderField::Ttl => {
+            datagram.ip_header[if datagram.source.is_ipv4() { 8 } else { 7 }].into()
+        }
         HeaderField::Tos => ipv4()?[1].into(),
         HeaderField::IpId => be16(ipv4()?, 4)?.into(),
         HeaderField::IpProtocol => datagram.protocol.into(),

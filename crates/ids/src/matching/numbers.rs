@@ -30,7 +30,9 @@ fn parse(text: &[u8], radix: u32) -> Option<(u64, usize)> {
         rest => (false, rest),
     };
     let (radix, digits) = match (radix, unsigned) {
-        (0 | 16, [b'0', b'x' | b'X', first, ..]) if first.is_ascii_hexdigit() => (16, &unsigned[2..]),
+        (0 | 16, [b'0', b'x' | b'X', first, ..]) if first.is_ascii_hexdigit() => {
+            (16, &unsigned[2..])
+        }
         (0, [b'0', ..]) => (8, unsigned),
         (0, _) => (10, unsigned),
         _ => (radix, unsigned),

@@ -56,7 +56,9 @@ impl<'a> Evaluator<'a> {
     fn run(&mut self, operations: &[Operation], buffer: &[u8], cursor: usize) -> Result<(), Miss> {
         let Some((operation, rest)) = operations.split_first() else { return Ok(()) };
         let result = match operation {
-            Operation::Content(content) if !content.negated => self.content(content, rest, buffer, cursor),
+            Operation::Content(content) if !content.negated => {
+                self.content(content, rest, buffer, cursor)
+            }
             Operation::Regex(regex) if !regex.negated => self.regex(regex, rest, buffer, cursor),
             _ => match self.step(operation, buffer, cursor) {
                 Ok(moved) if moves_cursor(operation) => {
@@ -158,7 +160,8 @@ impl<'a> Evaluator<'a> {
                 test(found.is_none(), negated.relative)
             }
             &Operation::IsDataAt { position, relative, negated } => {
-                let needed = self.value(position).saturating_add(if relative { cursor as i64 } else { 1 });
+                let needed =
+                    self.value(position).saturating_add(if relative { cursor as i64 } else { 1 });
                 test((needed <= buffer.len() as i64) != negated, relative)
             }
             &Operation::Length { length, relative } => {
@@ -238,7 +241,8 @@ fn landing(jump: &ByteJump, number: u64, after: usize, length: usize) -> Option<
         JumpOrigin::BufferStart => 0,
         JumpOrigin::BufferEnd => length,
     };
-    let target = distance.checked_add(origin as u64)?.saturating_add_signed(jump.post_offset.into());
+    let target =
+        distance.checked_add(origin as u64)?.saturating_add_signed(jump.post_offset.into());
     usize::try_from(target).ok().filter(|&target| target <= length)
 }
 

@@ -8,7 +8,11 @@ use sha2::Digest;
 use super::Regexes;
 use super::numbers::is_space;
 
-pub fn transform<'a>(bytes: &'a [u8], transforms: &[Transform], regexes: &Regexes) -> Cow<'a, [u8]> {
+pub fn transform<'a>(
+    bytes: &'a [u8],
+    transforms: &[Transform],
+    regexes: &Regexes,
+) -> Cow<'a, [u8]> {
     let step = |bytes: Cow<'a, [u8]>, transform| apply(&bytes, transform, regexes).into();
     transforms.iter().fold(bytes.into(), step)
 }

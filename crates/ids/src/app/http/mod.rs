@@ -307,6 +307,15 @@ impl Parser for Http {
         }
     }
 
+    fn is_between_messages(&self, direction: Direction) -> bool {
+        let stream = &self.streams[direction.index()];
+        let is_over = |id| {
+            let exchange = self.exchanges.get(self.position(id)).filter(|it| it.id == id);
+            exchange.is_none_or(|exchange| exchange.is_complete(direction))
+        };
+        !stream.is_lost && stream.line.begun().is_empty() && stream.current.is_some_and(is_over)
+    }
+
     fn status(&self) -> Status {
         self.status
     }

@@ -1,0 +1,3 @@
+//! The engine, driven through its public interface.
+
+mod corpus;
