@@ -27,8 +27,8 @@ pub enum Problem {
     NoRules,
     #[error("with it the files are larger than the limit of {FILE_BYTES} bytes")]
     TooLarge,
-    #[error("it is not text; if it is an archive, unpack it first")]
-    Binary,
+    #[error("line {line} has a NUL byte, so this is not text; if it is an archive, unpack it")]
+    Binary { line: usize },
     #[error(transparent)]
     NotText(#[from] Undecodable),
 }
@@ -87,5 +87,8 @@ fn text(path: &Path, room: &mut u64) -> Result<String, Problem> {
 /// The text of a file's bytes.
 pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
     let text = decode_mixed(bytes)?;
-    if text.contains('\0') { Err(Problem::Binary) } else { Ok(text.into_owned()) }
+    match text.find('\0') {
+        Some(index) => Err(Problem::Binary { line: text[..index].split('\n').count() }),
+        None => Ok(text.into_owned()),
+    }
 }

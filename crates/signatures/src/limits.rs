@@ -6,6 +6,8 @@ pub const FILE_BYTES: u64 = 256 << 20;
 pub const STATEMENTS: usize = 500_000;
 /// Of one statement, with its continuation lines.
 pub const STATEMENT_BYTES: usize = 65_535;
+/// Of the end of a source's name that each refusal repeats.
+pub const NAME_CHARACTERS: usize = 255;
 /// In one rule.
 pub const OPTIONS: usize = 512;
 /// Names that one rule's `byte_extract` and `byte_math` define.

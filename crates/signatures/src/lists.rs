@@ -111,8 +111,8 @@ impl<'a, S: Set> Lists<'a, S> {
         self.expanding.push(reference.into());
         let list = self.list(value, depth);
         self.expanding.pop();
-        self.known.insert(reference.into(), list.clone());
-        list
+        // A failure is not remembered: it may come from how deep this one use is.
+        list.inspect(|list| drop(self.known.insert(reference.into(), Ok(list.clone()))))
     }
 }
 

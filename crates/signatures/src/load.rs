@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use crate::dialect::Dialect;
-use crate::limits::{STATEMENT_BYTES, STATEMENTS};
+use crate::limits::{NAME_CHARACTERS, STATEMENT_BYTES, STATEMENTS};
 use crate::options::find_sid;
 use crate::rule::Parser;
 use crate::statements::{Statement, statements};
@@ -24,6 +24,11 @@ pub struct Source {
 }
 
 impl Source {
+    fn shown_name(&self) -> &str {
+        let start = self.name.char_indices().nth_back(NAME_CHARACTERS - 1);
+        &self.name[start.map_or(0, |(index, _)| index)..]
+    }
+
     fn file_name(&self) -> &str {
         self.name.rsplit(['/', '\\']).next().unwrap_or_default()
     }
@@ -80,7 +85,12 @@ pub(crate) struct Place<'a> {
 
 impl<'a> Place<'a> {
     pub fn of(index: usize, source: &'a Source, statement: &Statement) -> Self {
-        Self { source: index, file: &source.name, line: statement.line, offset: statement.offset }
+        Self {
+            source: index,
+            file: source.shown_name(),
+            line: statement.line,
+            offset: statement.offset,
+        }
     }
 }
 
@@ -103,6 +113,7 @@ impl<'a> Loader<'a> {
 
     fn read(&mut self, index: usize, source: &'a Source) {
         let dialect = LazyCell::new(|| Dialect::of_file(&source.text));
+        let file_name = source.file_name();
         for statement in statements(&source.text) {
             let place = Place::of(index, source, &statement);
             let text = &*statement.text;
@@ -111,7 +122,7 @@ impl<'a> Loader<'a> {
                 return self.refuse(place, None, Reason::Limit { what, limit: STATEMENTS });
             }
             self.statements += 1;
-            let outcome = check_length(text).and_then(|()| match source.file_name() {
+            let outcome = check_length(text).and_then(|()| match file_name {
                 CLASSIFICATION_FILE => {
                     self.parser.classes.define(text).map_err(Reason::invalid("classification"))
                 }

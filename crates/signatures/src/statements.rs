@@ -54,7 +54,7 @@ fn join<'a>(first: &'a str, lines: &mut Peekable<Lines<'a>>) -> Cow<'a, str> {
         if escaped && text.len() <= STATEMENT_BYTES {
             text.to_mut().pop();
         }
-        while lines.next_if(|(_, line)| !escaped && is_blank_or_comment(line)).is_some() {}
+        while lines.next_if(|(_, line)| is_blank_or_comment(line)).is_some() {}
         let begins_rule = |line: &str| begins_with_action(line) && line.contains('(');
         let continues = |line| if escaped { !begins_rule(line) } else { !begins_with_action(line) };
         let Some((_, next)) = lines.next_if(|&(_, line)| continues(line)) else { return text };

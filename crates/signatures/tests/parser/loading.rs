@@ -11,6 +11,7 @@ fn a_bad_rule_spoils_only_itself_whatever_ends_the_lines() {
         "",
         "alert http (content:\"a\\",
         " b\"; \\ ",
+        "# lua:a; \\",
         "  sid:3;)",
         "alert http (sid:4; \\",
         "alert http (lua:a; sid:5;)",
@@ -22,8 +23,8 @@ fn a_bad_rule_spoils_only_itself_whatever_ends_the_lines() {
         assert_eq!(loaded.signatures[1].fast_pattern().unwrap().1.bytes, b"a b");
         let expected = [
             r#"test.rules:3: sid 2: the rule does not end with ")""#,
-            r#"test.rules:8: sid 4: the rule does not end with ")""#,
-            r#"test.rules:9: sid 5: the keyword "lua" is not supported"#,
+            r#"test.rules:9: sid 4: the rule does not end with ")""#,
+            r#"test.rules:10: sid 5: the keyword "lua" is not supported"#,
         ];
         assert_eq!(refusals(&loaded), expected);
     }
@@ -78,6 +79,19 @@ fn reading_stops_at_the_most_statements() {
     let loaded = load_text(&"x\n".repeat(limits::STATEMENTS + 10));
     assert_eq!(loaded.refused.len(), limits::STATEMENTS + 1);
     assert!(matches!(loaded.refused[limits::STATEMENTS].reason, Reason::Limit { .. }));
+}
+
+#[test]
+fn refusals_do_not_multiply_an_endless_name() {
+    let loaded = load_files(&[(&("é".repeat(100_000) + "/a.rules"), "x")]);
+    assert_eq!(loaded.refused[0].file, "é".repeat(limits::NAME_CHARACTERS - 8) + "/a.rules");
+}
+
+#[test]
+fn a_rule_that_nests_too_deep_does_not_spoil_its_variable() {
+    let deep = format!("{}$HOME_NET{}", "[".repeat(limits::NESTING), "]".repeat(limits::NESTING));
+    let rule = |from, sid| format!("alert ip {from} any -> any any (sid:{sid};)\n");
+    assert_eq!(sids(&load_text(&(rule(&*deep, 1) + &rule("$HOME_NET", 2)))), [2]);
 }
 
 #[test]
