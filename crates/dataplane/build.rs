@@ -1,4 +1,4 @@
-//! Compiles the kernel programs, and embeds them in skeletons.
+//! Compiles the kernel programs, which the crate embeds.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -15,16 +15,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Left to merge the ends of the fast path's branches, clang passes their values on the stack.
     let keep_branches_apart = ["-mllvm", "-simplifycfg-sink-common=false"];
     let include = format!("-I{}", out.display());
-    for object in ["sanitizer", "traffic_control"] {
-        libbpf_cargo::SkeletonBuilder::new()
-        .source(format!("{SOURCES}/{object}.bpf.c"))
-        .clang(env::var("CLANG").unwrap_or("clang".into()))
-        .clang_args(["-mcpu=v3", "-Wall", &include].into_iter().chain(keep_branches_apart))
-        .build_and_generate(out.join(format!("{object}.skel.rs")))
-        .map_err(|error| {
-            eprintln!("{error:#}");
-            "cannot compile the kernel program; it needs clang 14 or later, as `clang` or in $CLANG"
-        })?;
-    }
+    let builder = |object| {
+        let mut builder = libbpf_cargo::SkeletonBuilder::new();
+        builder
+            .source(format!("{SOURCES}/{object}.bpf.c"))
+            .obj(out.join(format!("{object}.o")))
+            .clang(env::var("CLANG").unwrap_or("clang".into()))
+            .clang_args(["-mcpu=v3", "-Wall", &include].into_iter().chain(keep_branches_apart));
+        builder
+    };
+    let built = builder("sanitizer").build_and_generate(out.join("sanitizer.skel.rs"));
+    built.and_then(|()| builder("traffic_control").build()).map_err(|error| {
+        eprintln!("{error:#}");
+        "cannot compile the kernel program; it needs clang 14 or later, as `clang` or in $CLANG"
+    })?;
     Ok(())
 }

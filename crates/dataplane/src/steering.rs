@@ -27,6 +27,17 @@ pub(crate) struct Maps {
     pub lanes: MapHandle,
 }
 
+impl Maps {
+    /// The map that stands in for another object's map of this name.
+    pub fn named(&self, name: &str) -> Option<&MapHandle> {
+        if name.ends_with(".bss") {
+            return Some(&self.switches);
+        }
+        let shared = [&self.counters, &self.ports, &self.prefilter, &self.flows, &self.scratches, &self.rings];
+        shared.into_iter().find(|map| map.name() == name)
+    }
+}
+
 /// It is independent of the policy's generations, and any thread may use it.
 pub struct Steering {
     pub(crate) maps: Maps,

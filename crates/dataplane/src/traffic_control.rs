@@ -1,21 +1,17 @@
 //! The tc programs, and their hooks.
 
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use libbpf_rs::libbpf_sys::BPF_TCX_EGRESS;
-use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{TC_EGRESS, TC_INGRESS, TcAttachPoint, TcHook};
+use libbpf_rs::{ObjectBuilder, TC_EGRESS, TC_INGRESS, TcAttachPoint, TcHook};
 
 use crate::error::{Doing, Error};
 use crate::host::Interface;
 use crate::link::Link;
 use crate::steering::Steering;
 
-#[allow(clippy::undocumented_unsafe_blocks)]
-mod skeleton {
-    include!(concat!(env!("OUT_DIR"), "/traffic_control.skel.rs"));
-}
+const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/traffic_control.o"));
 
 /// What our classic filters go by, so that a later daemon finds one that was left.
 const HANDLE: u32 = 0x5341;
@@ -35,24 +31,19 @@ pub struct Hook {
 
 impl Programs {
     fn load(steering: &Steering) -> Result<Self, libbpf_rs::Error> {
-        let (mut storage, maps) = (MaybeUninit::uninit(), &steering.maps);
-        let mut open = skeleton::TrafficControlSkelBuilder::default().open(&mut storage)?;
-        for (map, shared) in [
-            (&mut open.maps.bss, &maps.switches),
-            (&mut open.maps.counters, &maps.counters),
-            (&mut open.maps.ports, &maps.ports),
-            (&mut open.maps.prefilter, &maps.prefilter),
-            (&mut open.maps.flows, &maps.flows),
-            (&mut open.maps.scratches, &maps.scratches),
-            (&mut open.maps.rings, &maps.rings),
-        ] {
-            map.reuse_fd(shared.as_fd())?;
+        // A skeleton would not know its own variables once they have the shared map's name.
+        let mut open = ObjectBuilder::default().open_memory(OBJECT)?;
+        for mut map in open.maps_mut() {
+            if let Some(shared) = steering.maps.named(&map.name().to_string_lossy()) {
+                map.reuse_fd(shared.as_fd())?;
+            }
         }
         let loaded = open.load()?;
-        Ok(Self {
-            sent: loaded.progs.sanitizer_sent.as_fd().try_clone_to_owned()?,
-            back: loaded.progs.sanitizer_back.as_fd().try_clone_to_owned()?,
-        })
+        let program = |name: &str| {
+            let found = loaded.progs().find(|program| program.name() == name);
+            found.ok_or(io::ErrorKind::NotFound.into()).and_then(|it| it.as_fd().try_clone_to_owned())
+        };
+        Ok(Self { sent: program("sanitizer_sent")?, back: program("sanitizer_back")? })
     }
 }
 
