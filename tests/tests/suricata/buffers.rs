@@ -56,6 +56,18 @@ const EXCHANGES: &[[&str; 2]] = &[
     ["GET /a HTTP/1.1\r\nContent-Length: 4\r\n\r\nbody", OK],
     ["PUT /a HTTP/1.1\r\nTransfer-Encoding: Chunked\r\n\r\n1;x\r\na\r\n02\r\nbc\r\n0\r\n\r\n", OK],
     ["HEAD /a HTTP/1.1\r\nA: b\r\n\r\n", "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"],
+    [GET, "HTTP/1.1 100 Continue\r\nA: b\r\n\r\nHTTP/1.1 200 OK\r\nC: d\r\n\r\nok"],
+    [GET, "no status line\r\nat all\r\n"],
+    [GET, "\r\nhttp/1.1 200OK\r\nContent-Length: +2 bytes\r\n\r\nok"],
+    [GET, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n<not chunked>\r\nat all"],
+    [
+        GET,
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: a, chunked\r\nContent-Length: 1\r\n\r\n 2 \nok\n0\n\n",
+    ],
+    [GET, "HTTP/1.1 206 Part\r\nContent-Range: bytes 5-6/9\r\nContent-Length: 2\r\n\r\nok"],
+    [GET, "HTTP/1.1 200 OK\r\nContent-Disposition: inline; filename=a.exe; b=c\r\n\r\nMZ"],
+    ["CONNECT Example.org:443 HTTP/1.1\r\nHost: other\r\n\r\n", "HTTP/1.1 403 No\r\nA: b\r\n\r\n"],
+    ["PATCH /a HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}", "HTTP/1.1 204 None\r\nA: b\r\n\r\n"],
     [GET, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\ncut short"],
     [GET, "HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\n<html>not compressed</html>"],
     [GET, "HTTP/1.1 200 OK\r\nContent-Disposition: attachment; filename=\"a b.exe\"\r\n\r\nMZ"],
@@ -134,10 +146,12 @@ fn buffers_hold_the_same_bytes_as_in_suricata() {
         }
     }
     let trial = Trial::new(&capture, &rules.concat());
-    for (who, alerts) in [("Suricata", trial.suricata()), ("Sanitizer", trial.sanitizer(&[]))] {
+    let check = |who: &str, alerts: Vec<_>| {
         let fired = alerts.iter().map(sid).collect();
         let wrong = expected.symmetric_difference(&fired).map(|&sid| &rules[sid as usize - 1][..]);
         let wrong: String = wrong.collect();
         assert!(wrong.is_empty(), "{who} disagrees with the parsers on:\n{wrong}");
-    }
+    };
+    check("Suricata", trial.suricata());
+    check("The engine", trial.sanitizer(&[]));
 }

@@ -87,9 +87,10 @@ impl Peer {
         }
     }
 
-    /// The protocol's version, then the software with any comment.
+    /// The protocol's version, then the software. A comment may follow them, after a space.
     fn banner_part(&self, position: usize) -> Option<&[u8]> {
-        self.banner.as_ref()?.splitn(2, |&byte| byte == b'-').nth(position)
+        let versions = self.banner.as_ref()?.split(|&byte| byte == b' ').next()?;
+        versions.splitn(2, |&byte| byte == b'-').nth(position)
     }
 }
 

@@ -203,7 +203,7 @@ impl Head {
     }
 
     pub fn start(&self) -> Option<&[u8]> {
-        self.part(&self.start)
+        self.part(&self.start).filter(|_| !self.fields.is_empty())
     }
 
     pub fn without_cookies(&self) -> Option<&[u8]> {

@@ -80,10 +80,10 @@ impl Message {
         }
         while let Some(line) = self.line.read(data, counters) {
             let is_blank = matches!(*line, [b'\n'] | [b'\r', b'\n']);
+            self.head.add_line(&line, counters);
             if is_blank && self.stage == Stage::Trailers {
                 return self.finish();
             }
-            self.head.add_line(&line, counters);
             if is_blank {
                 self.head.parse();
                 self.stage = Stage::HeadEnded;
