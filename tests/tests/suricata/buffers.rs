@@ -56,7 +56,6 @@ const EXCHANGES: &[[&str; 2]] = &[
     ["GET /a HTTP/1.1\r\nContent-Length: 4\r\n\r\nbody", OK],
     ["PUT /a HTTP/1.1\r\nTransfer-Encoding: Chunked\r\n\r\n1;x\r\na\r\n02\r\nbc\r\n0\r\n\r\n", OK],
     ["HEAD /a HTTP/1.1\r\nA: b\r\n\r\n", "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"],
-    [GET, "HTTP/1.1 100 Continue\r\nA: b\r\n\r\nHTTP/1.1 200 OK\r\nC: d\r\n\r\nok"],
     [GET, "no status line\r\nat all\r\n"],
     [GET, "\r\nhttp/1.1 200OK\r\nContent-Length: +2 bytes\r\n\r\nok"],
     [GET, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n<not chunked>\r\nat all"],

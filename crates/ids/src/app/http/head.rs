@@ -137,7 +137,7 @@ impl Head {
         }
         let all = self.line_length + 2..text.len();
         text.extend_from_slice(b"\r\n");
-        self.start = 0..text.len();
+        self.start = 0..if fields.is_empty() { all.end } else { text.len() };
 
         let names_start = text.len() - 2;
         for (name, _) in &fields {
@@ -203,7 +203,7 @@ impl Head {
     }
 
     pub fn start(&self) -> Option<&[u8]> {
-        self.part(&self.start).filter(|_| !self.fields.is_empty())
+        self.part(&self.start)
     }
 
     pub fn without_cookies(&self) -> Option<&[u8]> {
