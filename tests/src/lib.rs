@@ -1,6 +1,5 @@
 //! What Sanitizer's tests and benchmarks share: packets, policies, test data and test hosts.
 
-pub mod capture;
 pub mod classbench;
 pub mod conversation;
 pub mod daemon;

@@ -7,6 +7,7 @@ mod buffer;
 mod dns;
 mod http;
 mod regex;
+mod script;
 mod tls;
 
 use std::collections::HashMap;
@@ -17,7 +18,7 @@ use sanitizer_signatures::{
     AppProtocol, BitChange, Buffer, Endpoint, Protocol, Signature, StateChange, StateTest,
 };
 
-use crate::capture::Conversation;
+pub use self::script::Script;
 
 /// The most times that a conversation is held, to get over a threshold.
 const REPEAT_LIMIT: u32 = 12;
@@ -57,18 +58,18 @@ impl<'a> Provoker<'a> {
     }
 
     /// None for a signature that is not about TCP or UDP over IPv4.
-    pub fn conversations(&mut self, signature: &Signature) -> Vec<Conversation> {
-        let Some(first) = self.conversation(signature) else { return Vec::new() };
+    pub fn scripts(&mut self, signature: &Signature) -> Vec<Script> {
+        let Some(first) = self.script(signature) else { return Vec::new() };
         let count = signature.threshold.map_or(0, |threshold| threshold.rate.count);
         let again = |turn| {
-            let mut conversation = first.clone();
-            conversation.client.set_port(first.client.port().wrapping_add(turn as u16));
-            conversation
+            let mut script = first.clone();
+            script.client.set_port(first.client.port().wrapping_add(turn as u16));
+            script
         };
         (0..REPEAT_LIMIT.min(count + 1)).map(again).collect()
     }
 
-    fn conversation(&mut self, signature: &Signature) -> Option<Conversation> {
+    fn script(&mut self, signature: &Signature) -> Option<Script> {
         let is_tcp = match signature.protocol {
             Protocol::Tcp => true,
             Protocol::Udp => false,
@@ -95,7 +96,7 @@ impl<'a> Provoker<'a> {
         self.serial += 2;
         let client = choose(client, self.serial, 20_000 + (self.serial % 30_000) as u16)?;
         let server = choose(server, self.serial + 1, service)?;
-        Some(Conversation { client, server, is_tcp, messages })
+        Some(Script { client, server, is_tcp, messages })
     }
 }
 

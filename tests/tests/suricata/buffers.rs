@@ -9,9 +9,11 @@ use std::net::SocketAddrV4;
 use sanitizer_ids::app::{Context, Endpoints, Transport};
 use sanitizer_signatures::Direction::{self, ToServer};
 use sanitizer_signatures::{AppProtocol, Buffer};
-use sanitizer_tests::capture::{Capture, Conversation};
+use sanitizer_tests::conversation::capture;
+use sanitizer_tests::provoke::Script;
+use sanitizer_tests::replay::sid;
 
-use crate::trial::{Trial, sid};
+use crate::trial::Trial;
 
 const GET: &str = "GET /file HTTP/1.1\r\nHost: example.org\r\n\r\n";
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
@@ -90,12 +92,12 @@ fn cases() -> Vec<(AppProtocol, [String; 2])> {
 }
 
 /// The conditions of rules, and whether each should hold.
-fn claims(protocol: AppProtocol, conversation: &Conversation) -> Vec<(String, bool)> {
-    let (client, server) = (conversation.client.into(), conversation.server.into());
+fn claims(protocol: AppProtocol, script: &Script) -> Vec<(String, bool)> {
+    let (client, server) = (script.client.into(), script.server.into());
     let endpoints = Endpoints { transport: Transport::Tcp, client, server };
     let mut context = Context::default();
     let mut parser = context.parser(protocol, &endpoints, false).unwrap();
-    conversation.messages.iter().for_each(|(way, bytes)| parser.feed(*way, bytes, &mut context));
+    script.messages.iter().for_each(|(way, bytes)| parser.feed(*way, bytes, &mut context));
     Direction::BOTH.into_iter().for_each(|direction| parser.close(direction, &mut context));
     let transaction = parser.transaction(0).unwrap();
 
@@ -124,17 +126,17 @@ fn exactly(bytes: &[u8]) -> String {
 
 #[test]
 fn buffers_hold_the_same_bytes_as_in_suricata() {
-    let (mut capture, mut rules, mut expected) = (Capture::default(), Vec::new(), BTreeSet::new());
+    let (mut frames, mut rules, mut expected) = (Vec::new(), Vec::new(), BTreeSet::new());
     for (port, (protocol, texts)) in (10_000..).zip(cases()) {
-        let conversation = Conversation {
+        let script = Script {
             client: SocketAddrV4::new([10, 0, 0, 1].into(), 40_000),
             server: SocketAddrV4::new([10, 0, 0, 2].into(), port),
             is_tcp: true,
             messages: Direction::BOTH.into_iter().zip(texts.map(Vec::from)).collect(),
         };
-        capture.add(&conversation);
-        for (claim, holds) in claims(protocol, &conversation) {
-            let (name, sid) = (protocol.name(), rules.len() as u32 + 1);
+        frames.extend(script.frames());
+        for (claim, holds) in claims(protocol, &script) {
+            let (name, sid) = (protocol.name(), rules.len() as u64 + 1);
             let ends = if claim.starts_with("flow:to_server") {
                 format!("any -> any {port}")
             } else {
@@ -144,7 +146,7 @@ fn buffers_hold_the_same_bytes_as_in_suricata() {
             expected.extend(holds.then_some(sid));
         }
     }
-    let trial = Trial::new(&capture, &rules.concat());
+    let trial = Trial::new(&capture(&frames), &rules.concat());
     let check = |who: &str, alerts: Vec<_>| {
         let fired = alerts.iter().map(sid).collect();
         let wrong = expected.symmetric_difference(&fired).map(|&sid| &rules[sid as usize - 1][..]);
@@ -152,5 +154,5 @@ fn buffers_hold_the_same_bytes_as_in_suricata() {
         assert!(wrong.is_empty(), "{who} disagrees with the parsers on:\n{wrong}");
     };
     check("Suricata", trial.suricata());
-    check("The engine", trial.sanitizer(&[]));
+    check("The engine", trial.sanitizer(""));
 }

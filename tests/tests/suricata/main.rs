@@ -1,5 +1,7 @@
 //! Holds Sanitizer's alerts to those of a real Suricata, which only ever reads a capture here.
 
+mod alerts;
 mod buffers;
+mod captures;
 mod et_open;
 mod trial;

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use sanitizer_tests::capture::Capture;
-use sanitizer_tests::program::{built, run};
+use sanitizer_tests::program::run;
+use sanitizer_tests::replay::Replayed;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -13,9 +13,9 @@ use tempfile::TempDir;
 pub struct Trial(TempDir);
 
 impl Trial {
-    pub fn new(capture: &Capture, rules: &str) -> Self {
+    pub fn new(capture: &[u8], rules: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("input.pcap"), &capture.bytes).unwrap();
+        fs::write(folder.path().join("input.pcap"), capture).unwrap();
         fs::write(folder.path().join("test.rules"), rules).unwrap();
         Self(folder)
     }
@@ -37,22 +37,16 @@ impl Trial {
         ];
         let mut command = Command::new(&program);
         command.current_dir(self.0.path()).arg("-c").arg(shipped.join("suricata.yaml"));
-        command.args("-r input.pcap -S test.rules -l . --runmode single".split(' '));
+        command.args("-r input.pcap -S test.rules -l . -k none --runmode single".split(' '));
         run(command.args(settings.iter().flat_map(|setting| ["--set", setting]))).ok();
-        self.alerts("eve.json")
-    }
-
-    pub fn sanitizer(&self, more: &[&str]) -> Vec<Value> {
-        let mut command = Command::new(built("sanitizerd"));
-        command.args("replay input.pcap --signatures test.rules --eve ours.json".split(' '));
-        run(command.current_dir(self.0.path()).args(more)).ok();
-        self.alerts("ours.json")
-    }
-
-    fn alerts(&self, file: &str) -> Vec<Value> {
-        let text = fs::read_to_string(self.0.path().join(file)).unwrap();
+        let text = fs::read_to_string(self.0.path().join("eve.json")).unwrap();
         let alerts = text.lines().filter(|line| line.contains(r#""event_type":"alert""#));
         alerts.map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn sanitizer(&self, arguments: &str) -> Vec<Value> {
+        let [capture, rules] = ["input.pcap", "test.rules"].map(|name| self.0.path().join(name));
+        Replayed::files(&capture, &rules, arguments).alerts
     }
 }
 
@@ -60,7 +54,10 @@ impl Drop for Trial {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.0.disable_cleanup(true);
-            eprintln!("the capture, the rules and the alerts are in {}", self.0.path().display());
+            eprintln!(
+                "the capture, the rules and Suricata's alerts are in {}",
+                self.0.path().display()
+            );
         }
     }
 }
@@ -69,8 +66,4 @@ fn find_suricata() -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let found = std::env::split_paths(&path).find_map(|it| it.join("suricata").canonicalize().ok());
     found.expect("suricata is not on PATH; use tests/run")
-}
-
-pub fn sid(alert: &Value) -> u32 {
-    alert["alert"]["signature_id"].as_u64().unwrap() as u32
 }

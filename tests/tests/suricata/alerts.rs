@@ -1,0 +1,60 @@
+//! Compares two detectors' alerts.
+
+use std::collections::BTreeMap;
+
+use sanitizer_tests::replay::sid;
+use serde_json::Value;
+
+/// The signature, and the packet's addresses and ports.
+type Key = (u64, String);
+
+pub struct Alerts(BTreeMap<Key, Vec<Value>>);
+
+impl Alerts {
+    pub fn new(alerts: Vec<Value>) -> Self {
+        let mut grouped = BTreeMap::<_, Vec<_>>::new();
+        for alert in alerts {
+            grouped.entry((sid(&alert), ends(&alert))).or_default().push(alert);
+        }
+        Self(grouped)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.values().map(Vec::len).sum()
+    }
+
+    /// Those that the other lacks.
+    pub fn without(&self, other: &Self) -> Vec<&Key> {
+        let surplus = |(key, alerts): (_, &Vec<Value>)| {
+            vec![key; alerts.len().saturating_sub(other.0.get(key).map_or(0, Vec::len))]
+        };
+        self.0.iter().flat_map(surplus).collect()
+    }
+
+    /// Asserts that alerts which are surely the same agree on the request and the handshake.
+    /// Other facts depend on when an alert is raised.
+    pub fn check_facts(&self, other: &Self) {
+        const FACTS: &str = "/http/hostname /http/url /http/http_method /http/http_user_agent \
+            /dns/query/0/rrname /dns/query/0/rrtype /tls/sni /tls/subject /tls/issuerdn /tls/serial \
+            /tls/fingerprint /tls/notbefore /tls/notafter /tls/ja3 /tls/ja3s";
+        // The two escape bytes that are not text differently.
+        let is_text = |value: &&Value| value.to_string().bytes().all(|it| it < 0x7f && it != b'\\');
+        for (key, own) in &self.0 {
+            let ([own], Some([other])) = (&own[..], other.0.get(key).map(Vec::as_slice)) else {
+                continue;
+            };
+            for fact in FACTS.split(' ') {
+                if let Some(both) = own.pointer(fact).filter(is_text).zip(other.pointer(fact)) {
+                    assert_eq!(both.0, both.1, "{fact} of {other}");
+                }
+            }
+        }
+    }
+}
+
+fn ends(alert: &Value) -> String {
+    // Suricata does not shorten IPv6 addresses.
+    let address = |key: &str| alert[key].as_str().unwrap().parse::<std::net::IpAddr>().unwrap();
+    let (source, destination) = (address("src_ip"), address("dest_ip"));
+    format!("{source} {} -> {destination} {}", alert["src_port"], alert["dest_port"])
+}
