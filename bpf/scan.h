@@ -72,6 +72,14 @@ __verified_alone int search_heads(struct scratch *scratch, const struct page *ta
 	return 0;
 }
 
+/* `base + index`, in the index's register. Clang would copy the base, for a tenth of a gram's cost.
+ */
+static __always_inline const __u8 *add_base(__u64 index, const __u8 *base)
+{
+	asm("%0 += %1" : "+r"(index) : "r"(base));
+	return (const __u8 *)index;
+}
+
 static __always_inline __u32 gram_at(const __u8 *text)
 {
 	return *(const __u32 *)text | GRAM_FOLD;
@@ -94,7 +102,7 @@ __verified_alone __u32 next_gram(const struct scratch *scratch, const struct pag
 
 		if (offset % BLOCK_BYTES == 0 && offset >= opaque(left))
 			break;
-		if (unlikely(!(hash & *(const __u64 *)(filter + (hash >> GRAM_SHIFT)))))
+		if (unlikely(!(hash & *(const __u64 *)add_base(hash >> GRAM_SHIFT, filter))))
 			return offset;
 	}
 	return STRETCH_BYTES;
@@ -118,7 +126,7 @@ __verified_alone __u32 next_pair(const struct scratch *scratch, const struct pag
 			break;
 #pragma unroll
 		for (int offset = 0; offset < BLOCK_BYTES; offset++)
-			if (unlikely(pairs[*(const __u16 *)(start + offset)]))
+			if (unlikely(*add_base(*(const __u16 *)(start + offset), pairs)))
 				return block * BLOCK_BYTES + offset;
 	}
 	return STRETCH_BYTES;

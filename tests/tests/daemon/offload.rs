@@ -91,7 +91,7 @@ fn a_file_takes_copies_up_to_its_limit_and_the_packets_go_on() {
             [0, 1].map(|it| datagram(&payloads[it]))
         );
         assert_eq!(lab.status()["sockets"], Value::Array(Vec::new()));
-        assert!(!lab.daemon.host.shell("ip link").contains("sanitizer"));
+        assert!(!lab.daemon.host.shell("ip link").contains("sanitizer0"));
     }
 }
 

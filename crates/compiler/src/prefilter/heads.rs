@@ -55,19 +55,20 @@ struct Group<'a> {
     signatures: Vec<&'a Signature>,
     /// A guess at the share of flows that one of them applies to.
     exposure: f64,
-    /// The share of packets that it sends up.
-    cost: f64,
+    /// The share of their packets that it allows.
+    odds: f64,
 }
 
 impl<'a> Group<'a> {
     fn new(head: Head, signatures: Vec<&'a Signature>) -> Self {
         let exposure = signatures.iter().map(|it| exposure(it)).sum::<f64>().min(1.0);
-        Self { cost: exposure * head.odds_with(&head), head, signatures, exposure }
+        Self { odds: head.odds_with(&head), head, signatures, exposure }
     }
 
+    /// The share of packets that would go up in addition.
     fn loss_with(&self, other: &Self) -> f64 {
-        let exposure = (self.exposure + other.exposure).min(1.0);
-        exposure * self.head.odds_with(&other.head) - self.cost - other.cost
+        let odds = self.head.odds_with(&other.head);
+        self.exposure * (odds - self.odds) + other.exposure * (odds - other.odds)
     }
 
     fn absorb(&mut self, other: Self) {
@@ -77,7 +78,7 @@ impl<'a> Group<'a> {
         self.head.lasts |= other.head.lasts;
         self.signatures.extend(other.signatures);
         self.exposure = (self.exposure + other.exposure).min(1.0);
-        self.cost = self.exposure * self.head.odds_with(&self.head);
+        self.odds = self.head.odds_with(&self.head);
     }
 }
 
