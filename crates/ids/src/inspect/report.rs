@@ -66,8 +66,9 @@ impl Inspector<'_> {
                 flow.verdict = match signature.action {
                     Action::Pass => Verdict::Pass,
                     Action::Drop if blocked => Verdict::Drop,
-                    Action::Drop => Verdict::WouldDrop,
-                    Action::Alert | Action::Log => flow.verdict,
+                    Action::Drop if signature.inspections.is_empty() => Verdict::WouldDrop,
+                    // An attack that was not stopped is no reason to look away from its flow.
+                    Action::Drop | Action::Alert | Action::Log => flow.verdict,
                 };
             }
             if signature.action == Action::Pass {
