@@ -240,11 +240,12 @@ fn a_full_disk_refuses_an_upload_and_a_damaged_one_stops_the_start() {
     daemon.start("--interface eth0");
     daemon.sanctl("signatures upload feed rules").ok();
     daemon.write("rules/b.rules", "# A remark.\n".repeat(100_000) + &signatures(2..=2));
+    let mut stored = fs::read(daemon.path("state/store.sqlite")).unwrap();
     daemon.sanctl("signatures upload feed rules").fails_with("is full");
+    assert!(fs::read(daemon.path("state/store.sqlite")).unwrap() == stored);
     assert_eq!(in_force(&daemon), "1 alert");
 
     daemon.stop(Signal::SIGTERM);
-    let mut stored = fs::read(daemon.path("state/store.sqlite")).unwrap();
     let place = stored.windows(6).position(|window| window == b"sid:1;").unwrap();
     stored[place + 4] = b'7';
     daemon.write("state/store.sqlite", stored);

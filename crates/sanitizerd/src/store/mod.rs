@@ -161,11 +161,14 @@ impl Store {
 
     /// Makes all the edits or none, and returns once they are on disk.
     pub fn save(&self, edits: &[Edit]) -> Result<(), Error> {
-        self.run(|db| {
+        let saved = self.run(|db| {
             let transaction = db.unchecked_transaction()?;
             edits.iter().try_for_each(|edit| apply(&transaction, edit).map(drop))?;
             transaction.commit()
-        })
+        });
+        // SQLite undoes a large write that failed only at the next read. Until then it would keep
+        // the disk full, and a copy of the file would be no backup.
+        saved.inspect_err(|_| _ = self.setting(Setting::Used))
     }
 
     /// Every commit, oldest first, with the size of its policy.
