@@ -1,6 +1,7 @@
 //! The daemon and its clients, between test hosts.
 
 mod access;
+mod alerts;
 mod commits;
 mod controller;
 mod credentials;

@@ -1,5 +1,6 @@
 //! Rule text in, signatures and refusals out.
 
+mod entries;
 mod files;
 mod headers;
 mod loading;
