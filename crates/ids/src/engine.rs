@@ -147,7 +147,7 @@ impl Engine {
         let outcome = match datagram.belongs_to_flow() {
             true => self.inspect_in_flow(packet, &datagram, vlans, sink),
             false => {
-                Outcome { drop: self.inspector(sink).lone_packet(packet, &datagram), release: None }
+                Outcome { drop: self.inspect_alone(packet, &datagram, vlans, sink), release: None }
             }
         };
         // What the kernel knows of this packet's flow says nothing of the one inside.
@@ -167,6 +167,26 @@ impl Engine {
             return outcome;
         };
         Outcome { drop: outcome.drop || drop_inner, release: None }
+    }
+
+    /// Returns whether to drop the packet.
+    fn inspect_alone(
+        &mut self,
+        packet: &Packet<'_>,
+        datagram: &Datagram<'_>,
+        vlans: Vlans,
+        sink: Sink<'_>,
+    ) -> bool {
+        let related = FlowKey::reported_by(datagram, vlans);
+        let Some((mut flow, sender)) =
+            related.and_then(|(key, end)| Some((self.flows.take(&key)?, end)))
+        else {
+            return self.inspector(sink).lone_packet(packet, datagram);
+        };
+        let drop = self.inspector(sink).related_packet(&mut flow, sender, packet, datagram);
+        flow.last_seen = packet.time;
+        self.put_back(flow);
+        drop
     }
 
     fn inspect_in_flow(

@@ -8,7 +8,16 @@ use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
 use serde_json::Value;
 
 /// The cases that give other alerts, and why.
-const EXCEPTIONS: &[(&str, &str)] = &[];
+const EXCEPTIONS: &[(&str, &str)] = &[
+    (
+        "dns-tls/dns--task-7018-dns-ips-stream-rule",
+        "inline, Suricata reports a match again with each packet while it is in the window",
+    ),
+    (
+        "flow/eve-payload-03-tcp-exact-overlap-ips",
+        "inline, Suricata rewrites a contradicting segment and matches it again; here it is dropped",
+    ),
+];
 
 fn read(path: &Path) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()

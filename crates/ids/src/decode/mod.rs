@@ -285,6 +285,16 @@ impl<'a> Datagram<'a> {
         !(is_error || self.is_malformed || self.is_fragment())
     }
 
+    /// The start of the TCP or UDP packet that an ICMPv4 "destination unreachable" quotes.
+    pub fn unreachable(&self) -> Option<Self> {
+        self.header_of(ICMP).filter(|header| header[0] == 3)?;
+        let mut quoted = ipv4(self.rest).filter(|quoted| matches!(quoted.protocol, TCP | UDP))?;
+        quoted.context = self.context;
+        quoted.source.set_port(be16(quoted.rest, 0)?);
+        quoted.destination.set_port(be16(quoted.rest, 2)?);
+        Some(quoted)
+    }
+
     pub fn segment(&self) -> Option<Segment<'a>> {
         let header = self.header_of(TCP)?;
         let flag = |bit: u8| header[13] & bit != 0;

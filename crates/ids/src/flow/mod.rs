@@ -36,6 +36,15 @@ pub struct FlowKey {
 }
 
 impl FlowKey {
+    /// That of the flow whose packet one of its own ends calls undeliverable, and that end.
+    pub fn reported_by(datagram: &Datagram<'_>, vlans: Vlans) -> Option<(Self, usize)> {
+        let quoted = datagram.unreachable()?;
+        let (key, sender) = Self::of(&quoted, vlans);
+        let is_from_receiver = quoted.destination.ip() == datagram.source.ip()
+            && quoted.source.ip() == datagram.destination.ip();
+        is_from_receiver.then_some((key, 1 - sender))
+    }
+
     /// The key, and the end that sent the datagram.
     pub fn of(datagram: &Datagram<'_>, vlans: Vlans) -> (Self, usize) {
         let mut ends = [datagram.source, datagram.destination].map(|end| (end.ip(), end.port()));
@@ -221,7 +230,8 @@ impl Flow {
     }
 
     fn is_recognition_confirmed(&self) -> bool {
-        self.application.unconfirmed_by.is_none() || self.parties.is_inline || !self.is_two_sided()
+        let is_one_sided = self.is_established() && !self.is_two_sided();
+        self.application.unconfirmed_by.is_none() || self.parties.is_inline || is_one_sided
     }
 
     /// Whether something is to be decided if the flow falls silent.

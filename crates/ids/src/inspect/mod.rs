@@ -15,7 +15,7 @@ use self::report::Match;
 use crate::app::{self, Transport};
 use crate::decode::Datagram;
 use crate::detector::{Hits, RuleId};
-use crate::facts::{Facts, Recognition};
+use crate::facts::{Facts, FlowFacts, Recognition};
 use crate::flow::{Arrival, Flow, Half, Pool, Verdict, WINDOW};
 use crate::matching::Evaluator;
 use crate::{Counters, Detector, Packet, Settings, Shared, Sink};
@@ -47,6 +47,8 @@ struct Event<'a> {
     time: Duration,
     packet: Option<(&'a Packet<'a>, &'a Datagram<'a>)>,
     arrival: Arrival,
+    /// The packet has no data, and the handshake was not over before it.
+    is_in_handshake: bool,
     /// The message under way will get no longer.
     settles: bool,
     /// Nor will there be another.
@@ -65,6 +67,29 @@ impl Inspector<'_> {
         let facts = Facts::of(packet, datagram);
         let occasion = Occasion { is_first: true, is_recognition: false, reads_payload: true };
         self.match_payload(&facts, occasion, None, None);
+        self.report(&facts, None)
+    }
+
+    /// Inspects an ICMP error about a flow. It shares the flow's direction, bits and verdict.
+    pub fn related_packet(
+        &mut self,
+        flow: &mut Flow,
+        sender: usize,
+        packet: &Packet<'_>,
+        datagram: &Datagram<'_>,
+    ) -> bool {
+        if !flow.is_inspected() {
+            return flow.verdict == Verdict::Drop;
+        }
+        let mut facts = Facts::of(packet, datagram);
+        facts.flow = flow.facts(sender, packet.time, None).flow.map(|flow| FlowFacts {
+            verified: false,
+            recognition: Recognition::Pending,
+            ..flow
+        });
+        let is_first = !flow.was_introduced[sender];
+        let occasion = Occasion { is_first, is_recognition: false, reads_payload: true };
+        self.match_payload(&facts, occasion, Some(&mut flow.variables), None);
         self.report(&facts, None)
     }
 
@@ -135,7 +160,8 @@ impl Inspector<'_> {
     }
 
     fn detect(&mut self, flow: &mut Flow, sender: usize, event: Event<'_>) -> bool {
-        let facts = flow.facts(sender, event.time, event.packet);
+        let mut facts = flow.facts(sender, event.time, event.packet);
+        facts.flow.iter_mut().for_each(|flow| flow.established &= !event.is_in_handshake);
         let is_known = facts.flow.is_some_and(|flow| {
             flow.recognition != Recognition::Pending && flow.recognition_confirmed
         });

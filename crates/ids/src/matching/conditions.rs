@@ -74,6 +74,12 @@ fn holds(condition: HeaderCondition, facts: &Facts<'_>) -> Option<bool> {
     let ipv4 = || header_buffer(Buffer::Ipv4Header, facts.datagram()?);
     Some(match condition {
         HeaderCondition::Number(HeaderField::IpProtocol, it) => it.contains(facts.protocol.into()),
+        // As in Suricata, `dsize:!9` asks for some payload.
+        HeaderCondition::Number(HeaderField::PayloadSize, it)
+            if it.negated && facts.payload().is_empty() =>
+        {
+            false
+        }
         HeaderCondition::Number(field, it) => it.contains(number(field, facts.datagram()?)?.into()),
         HeaderCondition::TcpFlags(bits) => bits.matches(facts.datagram()?.header_of(TCP)?[13]),
         HeaderCondition::FragmentBits(bits) => bits.matches(ipv4()?[6] >> 5),

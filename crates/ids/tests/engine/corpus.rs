@@ -12,7 +12,16 @@ use sanitizer_signatures::{Variables, files, load};
 use serde_json::Value;
 
 /// The cases that do not give Suricata's alerts, and why.
-const EXCEPTIONS: &[(&str, &str)] = &[];
+const EXCEPTIONS: &[(&str, &str)] = &[
+    (
+        "dns-tls/dns--task-7018-dns-ips-stream-rule",
+        "inline, Suricata reports a match again with each packet while it is in the window",
+    ),
+    (
+        "flow/eve-payload-03-tcp-exact-overlap-ips",
+        "inline, Suricata rewrites a contradicting segment and matches it again; here it is dropped",
+    ),
+];
 
 /// The entries of a folder of public data. If it is missing there are none, and CI fails.
 fn public(folder: &str) -> Vec<PathBuf> {

@@ -1,3 +1,13 @@
 //! The engine, driven through its public interface.
 
+mod actions;
+mod caps;
 mod corpus;
+mod cutting;
+mod eve;
+mod keywords;
+mod rig;
+mod state;
+mod steering;
+mod tcp;
+mod tunnels;

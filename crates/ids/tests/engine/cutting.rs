@@ -1,0 +1,122 @@
+//! However a request is cut up, it alerts as the whole one does.
+
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::rig::*;
+
+const REQUEST: &[u8] =
+    b"POST /admin/../cgi-bin/%72un.sh?cmd=id HTTP/1.1\r\nHost: victim.example\r\n\
+    User-Agent: Evil Scanner\r\nContent-Length: 27\r\n\r\nsecret=root&secret=\x00\x04abcdOK";
+
+const MATCHING: [&str; 11] = [
+    r#"content:"Evil Scanner";"#,
+    r#"content:"secret=";"#,
+    r#"content:"POST /admin"; depth:11; content:"root"; distance:0;"#,
+    r#"content:"cmd="; content:"EVIL SCANNER"; nocase; fast_pattern; content:"&secret"; distance:0;"#,
+    r#"content:"&secret="; byte_jump:2,0,relative; content:"OK"; within:2; endswith;"#,
+    r#"content:"Host:"; content:!"Referer";"#,
+    r#"pcre:"/cmd=\w+ HTTP/";"#,
+    r#"http.uri; content:"/cgi-bin/run.sh"; startswith;"#,
+    r#"http.method; content:"POST"; http.request_body; content:"=root"; http.host; content:"victim";"#,
+    r#"content:"%72un"; fast_pattern; content:"abcd"; http_client_body;"#,
+    r#"http.user_agent; content:"Scanner"; pkt_data; content:"abcdOK";"#,
+];
+
+/// Each of these would match some beginning of the request.
+const NOT_MATCHING: [&str; 4] = [
+    r#"content:"Host:"; content:!"User-Agent";"#,
+    r#"content:"root"; endswith;"#,
+    r#"content:"cmd="; pcre:"/^i$/R";"#,
+    r#"http.uri; content:"run.sh"; endswith;"#,
+];
+
+fn check(seeds: u64, frames: impl Fn(&Talk, &mut ChaCha8Rng) -> Vec<Vec<u8>>) {
+    let rules = rules(&[&MATCHING[..], &NOT_MATCHING].concat()).replace("alert ip", "alert tcp");
+    let mut rig = Rig::new(&rules);
+    for seed in 0..seeds {
+        let talk = rig.connect(if seed % 2 == 0 { Talk::new() } else { Talk::v6() });
+        for frame in frames(&talk, &mut ChaCha8Rng::seed_from_u64(seed)) {
+            rig.send(&frame);
+        }
+        assert_eq!(rig.sids(), Vec::from_iter(1..=MATCHING.len() as u64), "seed {seed}");
+        assert_eq!(rig.finish(), NONE, "seed {seed}");
+    }
+}
+
+/// Ranges that cover `length` bytes in units, each reaching up to `overlap` units into the next.
+fn pieces(
+    length: usize,
+    unit: usize,
+    overlap: usize,
+    random: &mut ChaCha8Rng,
+) -> Vec<std::ops::Range<usize>> {
+    let (longest, mut start, mut pieces) = (random.random_range(1..=12), 0, Vec::new());
+    while start < length {
+        let end = start + unit * random.random_range(1..=longest);
+        pieces.push(start..length.min(end + unit * random.random_range(0..=overlap)));
+        start = end;
+    }
+    pieces
+}
+
+fn segments(talk: &Talk, pieces: Vec<std::ops::Range<usize>>) -> Vec<Vec<u8>> {
+    pieces.into_iter().map(|it| talk.at(CLIENT, it.start as i32, ACK, &REQUEST[it])).collect()
+}
+
+#[test]
+fn whole() {
+    check(2, |talk, _| vec![talk.at(CLIENT, 0, ACK, REQUEST)]);
+}
+
+#[test]
+fn in_two_at_every_place() {
+    for cut in 1..REQUEST.len() {
+        check(1, |talk, _| segments(talk, vec![0..cut, cut..REQUEST.len()]));
+    }
+}
+
+#[test]
+fn in_tiny_segments() {
+    check(60, |talk, random| segments(talk, pieces(REQUEST.len(), 1, 0, random)));
+}
+
+#[test]
+fn in_segments_that_are_reordered_repeated_and_overlap() {
+    check(300, |talk, random| {
+        let mut frames = segments(talk, pieces(REQUEST.len(), 1, 9, random));
+        frames.extend_from_within(..random.random_range(0..frames.len()));
+        frames.shuffle(random);
+        frames
+    });
+}
+
+#[test]
+fn in_fragments_that_are_reordered_and_overlap() {
+    check(200, |talk, random| {
+        let (whole, id) = (talk.at(CLIENT, 0, ACK, REQUEST), random.random());
+        let mut pieces = pieces(fragmentable(&whole), 8, 2, random);
+        pieces.shuffle(random);
+        pieces.into_iter().map(|piece| fragment(&whole, id, piece)).collect()
+    });
+}
+
+#[test]
+fn of_overlapping_fragments_the_one_that_starts_first_wins() {
+    let talk = Talk::new();
+    let (good, evil) = (
+        talk.udp(CLIENT, b"--------goodgood--------"),
+        talk.udp(CLIENT, b"--------evilevil--------"),
+    );
+    let rules = rules(&[r#"content:"goodgood";"#, r#"content:"evilevil";"#]);
+    for (pieces, sid) in [
+        ([(&good, 16..24), (&evil, 16..32), (&good, 0..16)], 1),
+        ([(&good, 16..24), (&evil, 8..32), (&good, 0..8)], 2),
+    ] {
+        let mut rig = Rig::inline(&rules);
+        let drops = pieces.map(|(frame, range)| rig.send(&fragment(frame, 1, range)).drop);
+        assert_eq!(rig.finish(), [sid]);
+        assert_eq!(drops, [false, false, true], "inline, the contradiction is not let through");
+    }
+}

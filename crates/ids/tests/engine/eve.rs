@@ -1,0 +1,86 @@
+//! What an alert says.
+
+use std::time::Duration;
+
+use sanitizer_ids::{Alert, Packet};
+use serde_json::json;
+
+use crate::rig::*;
+
+#[test]
+fn an_alert_has_suricatas_fields_in_suricatas_order() {
+    let mut rig = Rig::new(
+        r#"alert http any any -> any any (msg:"A \"test\""; http.uri; content:"/evil"; target:dest_ip;
+           classtype:unknown; metadata:tag one, tag two, created_at 2020_01_01; sid:7; rev:2;)"#
+            .replace('\n', "")
+            .as_str(),
+    );
+    let mut talk = rig.connect(Talk::new());
+    rig.time += Duration::from_micros(1_500);
+    rig.send(&talk.data(CLIENT, b"GET /evil HTTP/1.1\r\nHost: a\r\n\r\n"));
+    let alert = &rig.alerts[0];
+    assert_eq!(alert["http"]["url"], "/evil");
+    assert!(alert["flow_id"].as_u64().unwrap() < 1 << 53);
+    let expected = json!({
+        "timestamp": "2023-11-14T22:13:20.001500+0000",
+        "flow_id": alert["flow_id"],
+        "event_type": "alert",
+        "src_ip": "10.0.0.1", "src_port": 40_000, "dest_ip": "192.0.2.1", "dest_port": 80,
+        "proto": "TCP",
+        "pkt_src": "wire/pcap",
+        "tx_id": 0,
+        "alert": {
+            "action": "allowed", "gid": 1, "signature_id": 7, "rev": 2,
+            "signature": "A \"test\"", "category": "Unknown Traffic", "severity": 3,
+            "source": {"ip": "10.0.0.1", "port": 40_000},
+            "target": {"ip": "192.0.2.1", "port": 80},
+            "metadata": {"tag": ["one", "two"], "created_at": ["2020_01_01"]},
+        },
+        "http": alert["http"],
+        "app_proto": "http",
+        "direction": "to_server",
+        "flow": {
+            "pkts_toserver": 3, "pkts_toclient": 1, "bytes_toserver": 193, "bytes_toclient": 54,
+            "start": "2023-11-14T22:13:20.000000+0000",
+            "src_ip": "10.0.0.1", "dest_ip": "192.0.2.1", "src_port": 40_000, "dest_port": 80,
+        },
+    });
+    assert_eq!(alert.to_string(), expected.to_string());
+}
+
+#[test]
+fn only_a_whole_handshake_vouches_for_the_addresses() {
+    for (steps, guess, expected) in [
+        (&[(CLIENT, SYN), (SERVER, SYN | ACK)][..], 0, true),
+        (&[(CLIENT, SYN), (SERVER, SYN | ACK)], 1_000, false),
+        (&[(CLIENT, SYN)], 0, false),
+        (&[(SERVER, SYN | ACK)], 0, false),
+    ] {
+        let (mut rig, mut talk) = (Rig::new(&rules(&[r#"content:"evil";"#])), Talk::new());
+        for &(side, flags) in steps {
+            rig.send(&talk.next(side, flags, b""));
+        }
+        talk.skip(SERVER, guess);
+        let packet =
+            Packet { time: rig.time, frame: &talk.data(CLIENT, b"evil"), ..Packet::default() };
+        let mut found = Vec::new();
+        rig.engine.inspect(&packet, &mut |alert: &Alert<'_>| found.push(alert.established_tcp));
+        assert_eq!(found, [expected], "{steps:?}");
+    }
+}
+
+#[test]
+fn vlans_make_separate_flows_only_if_asked() {
+    for (separate_vlans, expected) in [(true, &[7, 8][..]), (false, &[7])] {
+        let (mut rig, frame) = (Rig::new(&rules(&[""])), Talk::new().udp(CLIENT, b""));
+        let mut found = Vec::new();
+        for vlan in [7, 8] {
+            let frame = &[&frame[..12], &[0x81, 0, 0, vlan], &frame[12..]].concat();
+            let packet = Packet { frame, separate_vlans, ..Packet::default() };
+            rig.engine.inspect(&packet, &mut |alert: &Alert<'_>| {
+                found.push(alert.to_eve()["vlan"][0].clone())
+            });
+        }
+        assert_eq!(found, expected);
+    }
+}

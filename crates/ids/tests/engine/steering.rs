@@ -1,0 +1,99 @@
+//! The contract with the kernel stage: which flows are handed back, and how they come up again.
+
+use sanitizer_ids::{Progress, Release, Resumed, Side};
+use sanitizer_signatures::AppProtocol;
+
+use crate::rig::*;
+
+/// A connection whose protocol is unknown, and that has been handed back.
+fn released(rules: &str) -> (Rig, Talk) {
+    let mut rig = Rig::new(rules);
+    let mut talk = Talk::new();
+    for (side, flags, text) in
+        [(CLIENT, SYN, ""), (SERVER, SYN | ACK, ""), (CLIENT, ACK, "\u{7f}~~~~~~~~~~~~~~~")]
+    {
+        assert_eq!(rig.send(&talk.next(side, flags, text.as_bytes())).release, None);
+    }
+    let release = Release { sender_is_client: false, app_protocol: None, ignores_payload: false };
+    assert_eq!(rig.send(&talk.data(SERVER, b"\x7f~~~~~~~~~~~~~~~")).release, Some(release));
+    (rig, talk)
+}
+
+/// Sends the client's next segment after `unseen` bytes that end with `tail`.
+fn resume(rig: &mut Rig, talk: &mut Talk, unseen: usize, tail: &[u8], data: &[u8]) {
+    talk.skip(CLIENT, unseen);
+    let [sender, receiver] =
+        talk.sequences.map(|next| Side { next_sequence: Some(next), packets: 900, bytes: 90_000 });
+    let resumed = Some(Resumed { tail, ..Resumed::default() });
+    let outcome =
+        rig.send_with(&talk.data(CLIENT, data), Some(Progress { sender, receiver, resumed }));
+    assert!(outcome.release.is_some());
+}
+
+#[test]
+fn a_pattern_may_begin_in_bytes_that_went_by_unseen() {
+    for unseen in [6, 1_000, 3_000_000_000] {
+        let (mut rig, mut talk) = released(&rules(&[r#"content:"evil payload";"#]));
+        resume(&mut rig, &mut talk, unseen, b"~~~evil p", b"ayload");
+        assert_eq!(rig.alerts[0]["flow"]["pkts_toclient"], 900);
+        assert_eq!((rig.finish(), rig.engine.counters().stream_gaps), (vec![1], 0));
+    }
+}
+
+#[test]
+fn bytes_before_and_after_unseen_ones_are_not_joined() {
+    let (mut rig, mut talk) = released(&rules(&[r#"content:"evil payload";"#]));
+    rig.send(&talk.data(CLIENT, b"evil p"));
+    resume(&mut rig, &mut talk, 500, b"", b"ayload");
+    assert_eq!(rig.finish(), NONE);
+}
+
+#[test]
+fn unseen_bytes_of_both_sides_count_in_stream_size() {
+    let rule = r#"content:"now"; stream_size:client,=,1020; stream_size:server,=,2017;"#;
+    let (mut rig, mut talk) = released(&rules(&[rule]));
+    talk.skip(SERVER, 2_000);
+    resume(&mut rig, &mut talk, 1_000, b"", b"now");
+    assert_eq!(rig.sids(), [1]);
+}
+
+#[test]
+fn a_flow_is_held_for_a_hole_and_for_a_bit_that_a_rule_requires() {
+    let (mut rig, mut talk) = released(&rules(&[
+        r#"content:"idle"; flowbits:set,idle; noalert;"#,
+        r#"content:"start"; flowbits:set,wanted; noalert;"#,
+        r#"content:"stop"; flowbits:isset,wanted; flowbits:isnotset,other; flowbits:unset,wanted;"#,
+    ]));
+    assert_eq!(rig.send(&talk.at(CLIENT, 2, ACK, b"le")).release, None);
+    for (text, is_released) in [("idle", true), ("start", false), ("more", false), ("stop", true)] {
+        assert_eq!(
+            rig.send(&talk.data(CLIENT, text.as_bytes())).release.is_some(),
+            is_released,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_flow_is_held_while_its_parser_wants_bytes() {
+    let mut rig = Rig::new("");
+    let mut talk = rig.connect(Talk::new());
+    for (side, text) in [
+        (CLIENT, "GET / HTTP/1.1\r\n\r\n"),
+        (SERVER, "HTTP/1.1 204 No Content\r\n\r\n"),
+        (CLIENT, "GET / HTTP/1.1\r\nUpgrade: websocket\r\n\r\n"),
+    ] {
+        assert_eq!(rig.send(&talk.data(side, text.as_bytes())).release, None);
+    }
+    let outcome = rig.send(&talk.data(SERVER, b"HTTP/1.1 101 Switching Protocols\r\n\r\n"));
+    assert_eq!(outcome.release.unwrap().app_protocol, Some(AppProtocol::Http));
+}
+
+#[test]
+fn a_side_that_talks_alone_is_not_held_for_long() {
+    let mut rig = Rig::new("");
+    let mut talk = rig.connect(Talk::new());
+    let released = [0; 5].map(|_| rig.send(&talk.data(CLIENT, &[0x7f; 1_000])).release.is_some());
+    assert_eq!(released, [false, false, false, false, true]);
+    assert!(rig.send(&Talk::new().udp(CLIENT, b"whatever")).release.is_some());
+}
