@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use etherparse::{PacketBuilder, PacketBuilderStep, TcpHeader};
+use etherparse::{IpNumber, PacketBuilder, PacketBuilderStep, TcpHeader};
 use sanitizer_ids::{Alert, Detector, Engine, Outcome, Packet, Progress, Settings};
 use sanitizer_signatures::{Source, Variables, load};
 use serde_json::Value;
@@ -173,7 +173,9 @@ impl Talk {
     /// A packet from the client of any IP protocol.
     pub fn raw(&self, protocol: u8, data: &[u8]) -> Vec<u8> {
         let mut frame = Vec::new();
-        self.ip(CLIENT).write(&mut frame, protocol.into(), data).unwrap();
+        self.ip(CLIENT).write(&mut frame, IpNumber::UDP, data).unwrap();
+        // Set afterwards, since the builder refuses an extension header that it has not made.
+        frame[if self.ends[CLIENT].is_ipv4() { 23 } else { 20 }] = protocol;
         frame
     }
 }

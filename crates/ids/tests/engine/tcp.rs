@@ -172,11 +172,12 @@ fn ports_can_be_used_again_even_if_the_close_was_missed() {
         for &(side, flags) in closing {
             rig.send(&talk.next(side, flags, b""));
         }
+        rig.wait(1);
         let mut talk = rig.connect(Talk { sequences: [1 << 31, 1 << 30], ..talk });
         for piece in ["evil p", "ayload"] {
             rig.send(&talk.data(CLIENT, piece.as_bytes()));
         }
-        assert_ne!(rig.alerts[0]["flow"], rig.alerts[1]["flow"]);
+        assert_ne!(rig.alerts[0]["flow_id"], rig.alerts[1]["flow_id"]);
         assert_eq!((rig.sids(), rig.engine.counters().flows_created), (vec![1, 1], 2));
     }
 }
