@@ -33,7 +33,14 @@ impl Maps {
         if name.ends_with(".bss") {
             return Some(&self.switches);
         }
-        let shared = [&self.counters, &self.ports, &self.prefilter, &self.flows, &self.scratches, &self.rings];
+        let shared = [
+            &self.counters,
+            &self.ports,
+            &self.prefilter,
+            &self.flows,
+            &self.scratches,
+            &self.rings,
+        ];
         shared.into_iter().find(|map| map.name() == name)
     }
 }

@@ -41,7 +41,9 @@ impl Programs {
         let loaded = open.load()?;
         let program = |name: &str| {
             let found = loaded.progs().find(|program| program.name() == name);
-            found.ok_or(io::ErrorKind::NotFound.into()).and_then(|it| it.as_fd().try_clone_to_owned())
+            found
+                .ok_or(io::ErrorKind::NotFound.into())
+                .and_then(|it| it.as_fd().try_clone_to_owned())
         };
         Ok(Self { sent: program("sanitizer_sent")?, back: program("sanitizer_back")? })
     }

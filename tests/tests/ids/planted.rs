@@ -151,7 +151,7 @@ fn no_split_or_spelling_hides_a_signature() {
                 replayed.alerts.iter().map(|it| (sid(it), client_port(it).unwrap())).collect();
             let odd: Vec<_> = found.symmetric_difference(&planted).collect();
             let rule = odd.first().and_then(|(sid, _)| rules.lines().nth(*sid as usize - 1));
-            assert!(odd.is_empty(), "seed {seed}, {mode:?}: {odd:?}\n{rule:?}");
+            assert!(odd.is_empty(), "seed {seed}, {mode:?}: {rule:?}\n{odd:?}");
             assert_eq!(
                 replayed.alerts.len(),
                 planted.len(),

@@ -126,9 +126,15 @@ impl Inspector<'_> {
         progress: &Progress<'_>,
         time: Duration,
     ) {
-        if let Some((half, sequence)) = half(flow, 1 - sender).zip(progress.receiver.next_sequence)
+        if let Some((connection, sequence)) =
+            flow.connection.as_mut().zip(progress.receiver.next_sequence)
         {
-            half.stream.hint(sequence);
+            let stream = &mut connection.halves[1 - sender].stream;
+            let known = stream.size();
+            stream.hint(sequence);
+            if stream.size() > known {
+                connection.speaker = Some(1 - sender);
+            }
         }
         let Some((resumed, sequence)) = progress.resumed.zip(progress.sender.next_sequence) else {
             return;
@@ -138,12 +144,19 @@ impl Inspector<'_> {
             return;
         };
         self.settle(flow, sender, time);
-        self.take_turn(flow, sender, time);
+        self.settle(flow, 1 - sender, time);
         let ignores_payload = flow.ignores_payload();
-        match half(flow, sender) {
-            Some(half) if ignores_payload => pass_over(half, offset),
-            Some(half) => half.stream.skip_to(offset, resumed.tail),
-            None => {}
+        let Some(connection) = &mut flow.connection else { return };
+        let half = &mut connection.halves[sender];
+        let message_start = offset.saturating_sub(resumed.message_bytes.into());
+        if message_start > half.watch.message_start {
+            half.watch.begin_message(message_start);
+        }
+        connection.speaker = Some(if resumed.message_bytes == 0 { 1 - sender } else { sender });
+        if ignores_payload {
+            pass_over(half, offset);
+        } else {
+            half.stream.skip_to(offset, resumed.tail);
         }
     }
 
