@@ -7,9 +7,9 @@
 /* A search is unrolled for a block, and returns to its caller after a stretch. */
 #define BLOCK_BYTES 32
 #define STRETCH_BYTES 512
-/* Near misses may cost about as much as the search itself. Past that the packet goes up. */
-#define BYTES_PER_CANDIDATE 16
-#define SPARE_CANDIDATES 48
+/* Near misses may cost about twice as much as the search itself. Past that the packet goes up. */
+#define BYTES_PER_CANDIDATE 32
+#define SPARE_CANDIDATES 24
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
@@ -121,12 +121,21 @@ __verified_alone __u32 next_pair(const struct scratch *scratch, const struct pag
 	left = scratch->scan.end - scratch->scan.place;
 	for_each_turn (block, STRETCH_BYTES / BLOCK_BYTES) {
 		const __u8 *start = text + block * BLOCK_BYTES;
+		__u32 found = 0;
 
 		if (block * BLOCK_BYTES >= opaque(left))
 			break;
 #pragma unroll
+		for (int offset = 0; offset < BLOCK_BYTES; offset++) {
+			found |= *add_base(*(const __u16 *)(start + offset), pairs);
+			barrier_var(found);
+		}
+		if (likely(!found))
+			continue;
+		barrier_var(start);
+#pragma unroll
 		for (int offset = 0; offset < BLOCK_BYTES; offset++)
-			if (unlikely(*add_base(*(const __u16 *)(start + offset), pairs)))
+			if (pairs[*(const __u16 *)(start + offset)])
 				return block * BLOCK_BYTES + offset;
 	}
 	return STRETCH_BYTES;

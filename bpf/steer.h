@@ -138,6 +138,10 @@ __verified_alone int steer(struct xdp_md *ctx, const struct packet *packet, bool
 
 	if (port->placement != PLACEMENT_OFF)
 		watch(ctx, packet, scratch, port);
+	if (offloaded && !hint->generation) {
+		describe_flow(packet, &scratch->search, 0, 0);
+		hint->owner = scratch->search.owner;
+	}
 	if (likely(!hint->flags))
 		return port->placement == PLACEMENT_MIRROR ? DROP_MIRROR : PROCEED;
 	return send_up(ctx, scratch, port);

@@ -78,6 +78,8 @@ impl Flow<'_> {
     pub fn set_scopes(self, digest: u64, scopes: impl FnOnce() -> [Scope; 2]) {
         let last = self.table.word(self.offset + offset_of!(abi::Flow, scopes_digest));
         if last.load(Relaxed) != digest {
+            // The kernel must not take new scopes for those of an earlier hand-back.
+            self.keep();
             self.table.write(self.offset + offset_of!(abi::Flow, scopes), &scopes());
             last.store(digest, Relaxed);
         }

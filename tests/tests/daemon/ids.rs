@@ -209,5 +209,6 @@ fn new_signatures_reach_flows_that_were_handed_back() {
     );
     daemon.sanctl("signatures reload").ok();
     deliver(&mut near, &mut far, b"a fresh threat");
-    alert(&daemon, 9);
+    deliver(&mut far, &mut near, b"a stolen secret");
+    assert_eq!([9, 2].map(|sid| alert(&daemon, sid)["src_ip"].clone()), ["192.0.2.1", "192.0.2.2"]);
 }

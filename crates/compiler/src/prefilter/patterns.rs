@@ -42,7 +42,7 @@ impl Patterns {
         section: &mut [u8],
         scopes: &mut ScopeBuilder,
     ) -> Option<()> {
-        let classes = scopes.classify(windows.iter().map(|(signature, _)| *signature));
+        let classes = scopes.classify(windows);
         let mut windows: Vec<_> = windows.iter().zip(classes).collect();
         windows.sort_by(|((one, _), _), ((other, _), _)| exposure(other).total_cmp(&exposure(one)));
 

@@ -3,7 +3,6 @@
 //! Addresses, direction and application protocol stay the same for a flow's life. So user space
 //! tests them once, when it hands the flow back, and the kernel only tests a bit.
 
-use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -14,8 +13,9 @@ use sanitizer_signatures::{
 };
 
 use super::TRANSPORTS;
+use super::clue::{Window, rarity};
 
-/// The commonest classes have a bit each, and the rest share these.
+/// The classes with the weakest patterns have a bit each, and the rest share these.
 const OWN_CLASS_BITS: usize = 47;
 const SHARED_CLASS_BITS: usize = 16;
 
@@ -157,7 +157,7 @@ impl ScopeBuilder {
     }
 
     /// The class of each signature with a pattern. Ports are left to the pattern where it can test them.
-    pub fn classify<'a>(&mut self, signatures: impl Iterator<Item = &'a Signature>) -> Vec<u8> {
+    pub fn classify(&mut self, windows: &[(&Signature, Window)]) -> Vec<u8> {
         let any_port = Arc::new(PortSet::any());
         let reach_of = |signature: &Signature| {
             let mut reach = Reach::of(signature);
@@ -171,13 +171,15 @@ impl ScopeBuilder {
             }
             reach
         };
-        let reaches: Vec<_> = signatures.map(reach_of).collect();
+        let reaches: Vec<_> = windows.iter().map(|(signature, _)| reach_of(signature)).collect();
         let mut members: FxHashMap<Identity, Vec<usize>> = FxHashMap::default();
         for (index, reach) in reaches.iter().enumerate() {
             members.entry(reach.identity()).or_default().push(index);
         }
         let mut members: Vec<_> = members.into_values().collect();
-        members.sort_by_key(|members| (Reverse(members.len()), members[0]));
+        let weakest =
+            |members: &[usize]| members.iter().map(|&it| rarity(windows[it].1.bytes)).min();
+        members.sort_by_cached_key(|members| (weakest(members), members[0]));
 
         let mut classes = vec![0; reaches.len()];
         for (rank, members) in members.iter().enumerate() {

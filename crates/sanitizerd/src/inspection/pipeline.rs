@@ -4,6 +4,7 @@
 //! under the lock of its flow's shard, so no packet has to change threads.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -53,6 +54,17 @@ struct State {
     routes: HashMap<u32, Arc<Route>, rustc_hash::FxBuildHasher>,
 }
 
+impl Shard {
+    /// A fault in the engine costs this shard its flows, and not the daemon its worker.
+    fn work(&self, work: impl FnOnce(&mut State)) {
+        let state = &mut *locked(&self.state);
+        if catch_unwind(AssertUnwindSafe(|| work(state))).is_err() {
+            tracing::error!("the IDS has a bug, and has forgotten some flows; please report it");
+            state.detection = None;
+        }
+    }
+}
+
 fn wall_clock() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
@@ -99,31 +111,33 @@ impl Pipeline {
 
     pub fn take(&self, hint: &Hint, frame: &[u8]) {
         let shard = &self.shards[Ring::index_for(hint, self.shards.len())];
-        let state = &mut *locked(&shard.state);
-        let flow = self.flows.get().and_then(|flows| flows.of(hint));
-        if flow.is_some_and(|flow| order::is_early(hint, flow.inspected())) {
-            let now = Instant::now();
-            if let Some((hint, frame)) = state.waiting.add(hint, frame, now) {
-                self.process(state, &hint, &frame);
+        shard.work(|state| {
+            let flow = self.flows.get().and_then(|flows| flows.of(hint));
+            if flow.is_some_and(|flow| order::is_early(hint, flow.inspected())) {
+                let now = Instant::now();
+                if let Some((hint, frame)) = state.waiting.add(hint, frame, now) {
+                    self.process(state, &hint, &frame);
+                }
+                self.process_overdue(state, now);
+                shard.has_waiting.store(true, Relaxed);
+            } else {
+                self.process_run(state, hint, frame);
             }
-            self.process_overdue(state, now);
-            shard.has_waiting.store(true, Relaxed);
-        } else {
-            self.process_run(state, hint, frame);
-        }
+        });
     }
 
     /// Does what depends on time alone.
     pub fn tend(&self) {
         for shard in &self.shards {
-            let state = &mut *locked(&shard.state);
-            self.process_overdue(state, Instant::now());
-            shard.has_waiting.store(!state.waiting.is_empty(), Relaxed);
-            self.change_over(state);
-            if let Some((engine, _)) = &mut state.detection {
-                engine.expire(wall_clock(), &mut |alert| self.alerts.publish(alert));
-            }
-            state.routes.values().for_each(|route| route.flush());
+            shard.work(|state| {
+                self.process_overdue(state, Instant::now());
+                shard.has_waiting.store(!state.waiting.is_empty(), Relaxed);
+                self.change_over(state);
+                if let Some((engine, _)) = &mut state.detection {
+                    engine.expire(wall_clock(), &mut |alert| self.alerts.publish(alert));
+                }
+                state.routes.values().for_each(|route| route.flush());
+            });
         }
         self.exchange.give_up(Instant::now());
     }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use ipnet::IpNet;
-use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Placement};
+use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Interest, Placement};
 use sanitizer_dataplane::{Arrival, Bench, MAX_BENCH_FRAME};
 use sanitizer_ids::Packet;
 use sanitizer_policy::text::printable;
@@ -71,6 +71,7 @@ struct Summary {
     inspected: u64,
     alerts: u64,
     drops: BTreeMap<&'static str, u64>,
+    interests: BTreeMap<&'static str, u64>,
     operators: BTreeMap<&'static str, u64>,
     rules: BTreeMap<String, u64>,
 }
@@ -126,6 +127,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     writer.map(|writer| writer.finish(reader.first_format())).transpose()?;
     replay.summary.alerts = replay.ids.take().map_or(Ok(0), Ids::finish)?;
 
+    let stats = replay.bench.dataplane().stats()?;
+    let interests =
+        Interest::ALL.iter().map(|&interest| (interest.name(), stats.interest(interest)));
+    replay.summary.interests = interests.filter(|(_, count)| *count > 0).collect();
     let counts = replay.bench.dataplane().rule_stats();
     let names = ruleset.rules.iter().map(|owned| owned.rule.name.clone());
     replay.summary.rules = names.zip(counts.iter().map(|tally| tally.packets)).collect();
