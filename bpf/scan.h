@@ -40,10 +40,11 @@ static __always_inline __u32 at_most(__u64 value, __u32 limit)
 /* Notes the head groups that the header's fields and the bytes from `start` on all allow. */
 __verified_alone int search_heads(struct scratch *scratch, const struct page *tables, __u32 start)
 {
+	const struct prefilter *header = (const void *)tables;
 	const __u64(*rows)[256];
 	struct scan *scan;
 	const __u8 *text;
-	__u64 groups;
+	__u64 groups, lasting;
 
 	if (!scratch || !tables)
 		return 0;
@@ -53,6 +54,8 @@ __verified_alone int search_heads(struct scratch *scratch, const struct page *ta
 	scan->fields[ROW_LENGTH - HEAD_BYTES] = at_most(scan->end - start, 255);
 	scan->fields[ROW_LENGTH_EIGHTHS - HEAD_BYTES] = at_most((scan->end - start) / 8, 255);
 	groups = scan->scope.heads;
+	lasting = header->lasting_heads[bounded(scan->section != 0, 1)];
+	scan->reads_stream = (scan->scope.classes | (groups & lasting)) != 0;
 #pragma unroll
 	for (int row = HEAD_BYTES; row < HEAD_ROWS; row++)
 		groups &= rows[row][scan->fields[row - HEAD_BYTES]];
@@ -63,11 +66,8 @@ __verified_alone int search_heads(struct scratch *scratch, const struct page *ta
 		groups &= rows[row][text[row]];
 	}
 	if (groups) {
-		const struct prefilter *header = (const void *)tables;
-
 		scan->interest = INTEREST_HEADER;
-		scan->lasts |=
-			(groups & header->lasting_heads[bounded(scan->section != 0, 1)]) != 0;
+		scan->lasts |= (groups & lasting) != 0;
 	}
 	return 0;
 }

@@ -24,6 +24,8 @@ struct scan {
 	/* What has been found, and whether the bytes after this segment must go up too. */
 	__u8 interest;
 	bool lasts;
+	/* Some signature in the scope looks at more than one segment. */
+	bool reads_stream;
 };
 
 /* What a TCP segment or a datagram carries. */

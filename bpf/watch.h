@@ -18,6 +18,12 @@ static __always_inline bool precedes(__u32 one, __u32 other)
 	return (__s32)(one - other) < 0;
 }
 
+/* Whether user space has handed the flow back under these signatures, if only too late. */
+static __always_inline bool has_scope(const struct scratch *scratch)
+{
+	return scratch->hand_back >> 32 == scratch->hint.generation;
+}
+
 static __always_inline __u32 lifetime_of(const struct flow *flow, const struct packet *packet)
 {
 	const struct watch *sides = flow->sides;
@@ -96,15 +102,25 @@ __verified_alone int open_watch(const struct packet *packet, struct scratch *scr
 	if (sender->tail_length)
 		copy_tail(hint->tail, flow->tails[side]);
 
-	/* A flow that is up is searched too: the hand-back may be on its way. */
 	scratch->hand_back = *(volatile __u64 *)&flow->hand_back;
 	scan->scope = flow->scopes[side];
-	if (scratch->hand_back >> 32 != hint->generation)
-		scan->scope = (struct scope){-1, -1};
 	scan->first = TAIL_BYTES - hint->tail_length;
 	scan->interest = INTEREST_NONE;
-	scan->lasts = false;
+	scan->lasts = scan->reads_stream = false;
 	return 0;
+}
+
+static __always_inline void search_packet(struct scratch *scratch, const struct page *tables)
+{
+	__u32 begun;
+
+	search_heads(scratch, tables, TAIL_BYTES);
+	if (!scratch->cargo.length)
+		return;
+	begun = scratch->hint.sender.message_bytes;
+	if (unlikely(begun && begun < HEAD_BYTES))
+		search_heads(scratch, tables, TAIL_BYTES - begun);
+	search_payload(scratch, tables);
 }
 
 /* Moves the sender's stream past the segment that has been searched. */
@@ -123,6 +139,9 @@ __verified_alone int advance_watch(struct scratch *scratch, struct flow *flow)
 			  (const __u64 *)text_at(scratch, scratch->cargo.length));
 	if (scratch->scan.lasts)
 		flow->sides[side].keep = KEEP_BYTES;
+	if (!scratch->scan.reads_stream &&
+	    (interest == INTEREST_HEADER || interest == INTEREST_AFTER_HIT))
+		interest = INTEREST_NONE;
 	if (scratch->scan.interest == INTEREST_NONE)
 		scratch->scan.interest = interest;
 	return 0;
@@ -148,7 +167,7 @@ __verified_alone int close_watch(struct scratch *scratch, struct flow *flow, boo
 		else if (sender->progress.packets == 1 ||
 			 (__s32)(scratch->search.tick - flow->last_shown) > HEARTBEAT)
 			interest = INTEREST_CONTROL;
-		else if (scratch->hand_back >> 32 != hint->generation ||
+		else if (!has_scope(scratch) ||
 			 precedes(scratch->hand_back, flow->sides[0].needed) ||
 			 precedes(scratch->hand_back, flow->sides[1].needed))
 			interest = INTEREST_FLOW_UP;
@@ -160,7 +179,7 @@ __verified_alone int close_watch(struct scratch *scratch, struct flow *flow, boo
 	hint->serial = __sync_fetch_and_add(&flow->serial, 1) + 1;
 	hint->first_serial = flow->first_serial;
 	hint->flags |= side * HINT_SECOND_SIDE;
-	if (interest != INTEREST_FLOW_UP)
+	if (interest != INTEREST_FLOW_UP || !has_scope(scratch))
 		sender->needed = hint->serial;
 	sender->flags &= ~WATCH_UNSEEN;
 	flow->last_shown = scratch->search.tick;
@@ -178,15 +197,11 @@ __verified_alone int watch_flow(context *ctx, const struct packet *packet, struc
 		return INTEREST_DOUBT;
 	open_watch(packet, scratch, place.flow);
 	if (likely(!key_get(packet, FIELD_FRAGMENT) && unload(ctx, packet, scratch))) {
-		__u32 begun;
-
-		search_heads(scratch, tables, TAIL_BYTES);
-		if (scratch->cargo.length) {
-			begun = scratch->hint.sender.message_bytes;
-			if (unlikely(begun && begun < HEAD_BYTES))
-				search_heads(scratch, tables, TAIL_BYTES - begun);
-			search_payload(scratch, tables);
-		}
+		/* Without a scope nothing can be ruled out, so the packet counts as a hit. */
+		if (has_scope(scratch))
+			search_packet(scratch, tables);
+		else
+			scratch->scan.lasts = scratch->cargo.length != 0;
 		if (packet->class == CLASS_TCP)
 			advance_watch(scratch, place.flow);
 	} else {
