@@ -1,6 +1,7 @@
 //! Signatures, indexed so that a packet meets only the few that it might match.
 
 mod endpoints;
+mod grams;
 mod patterns;
 mod rule;
 
@@ -78,7 +79,12 @@ impl Detector {
             match (rule::pattern(signature), rule.scope, signature.application) {
                 (Some((inspection, pattern)), ..) => match inspection.buffer.application() {
                     Some(protocol) => rule.directions().for_each(|direction| {
-                        let key = (protocol, direction, inspection.buffer, &inspection.transforms);
+                        // In a response the two are the same bytes, which are then searched once.
+                        let buffer = match inspection.buffer {
+                            Buffer::HttpResponseBody => Buffer::FileData,
+                            buffer => buffer,
+                        };
+                        let key = (protocol, direction, buffer, &inspection.transforms);
                         in_buffers.entry(key).or_default().push((pattern.clone(), id));
                     }),
                     None => payload_matchers_of(rule, signature.protocol)

@@ -10,13 +10,11 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 
 use super::RuleId;
+use super::grams::{Table, gram_hash, placed_hash, word_hash};
 use crate::matching::{equal, find};
 
 /// The width of the grams and the distance between look-ups, for ever shorter patterns.
-const TIERS: [(usize, usize); 3] = [(8, 4), (4, 2), (3, 1)];
-
-/// Shorter patterns have no gram, and are searched for one by one.
-pub const SHORTEST_GRAM: usize = 3;
+const TIERS: [(usize, usize); 4] = [(8, 4), (4, 2), (3, 1), (2, 1)];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern<'a> {
@@ -52,6 +50,7 @@ struct Stored {
 pub struct Matcher {
     patterns: Vec<Stored>,
     tiers: [Table; TIERS.len()],
+    /// The patterns of one byte, which are searched for one by one.
     gramless: Vec<u32>,
     /// The patterns with known starts, by position and first byte.
     placed: Table,
@@ -76,7 +75,7 @@ impl Matcher {
                     placed.extend(starts.clone().map(|at| (placed_hash(at, bytes[0]), id, 0)));
                     matcher.positions.extend(starts);
                 }
-                (None, Some(tier)) => tiers[tier].push((id, bytes)),
+                (None, Some(tier)) => tiers[tier].push((id, bytes, nocase)),
                 (None, None) => matcher.gramless.push(id),
             }
             matcher.longest = matcher.longest.max(bytes.len());
@@ -95,6 +94,7 @@ impl Matcher {
         search.tier::<{ TIERS[0].0 }, { TIERS[0].1 }>(&self.tiers[0]);
         search.tier::<{ TIERS[1].0 }, { TIERS[1].1 }>(&self.tiers[1]);
         search.tier::<{ TIERS[2].0 }, { TIERS[2].1 }>(&self.tiers[2]);
+        search.tier::<{ TIERS[3].0 }, { TIERS[3].1 }>(&self.tiers[3]);
         for &id in &self.gramless {
             let Stored { bytes, nocase, .. } = &self.patterns[id as usize];
             let from = (known + 1).saturating_sub(bytes.len());
@@ -139,11 +139,24 @@ impl<'a> Search<'a> {
     fn tier<const WIDTH: usize, const STRIDE: usize>(&mut self, table: &Table) {
         /// Look-ups in one turn of the loop, which then needs only one bounds check.
         const UNROLLED: usize = 8;
+        /// A vectorised search is slow to start, so it is not for a short text, or many hits.
+        const SHORT: usize = 48;
+        const MOST_RESTARTS: usize = 16;
         let (haystack, filter) = (self.haystack, &*table.filter);
         if filter.is_empty() {
             return;
         }
         let mut at = (self.known + 1).saturating_sub(self.matcher.longest);
+        if let Some(searcher) = &table.vectorised {
+            for _ in 0..MOST_RESTARTS {
+                let Some(rest) = haystack.get(at..).filter(|rest| rest.len() >= SHORT) else {
+                    break;
+                };
+                let Some(found) = searcher.find(rest) else { return };
+                self.verify(table, gram_hash(&rest[found.range()]), at + found.start());
+                at += found.start() + 1;
+            }
+        }
         while let Some(block) = haystack.get(at..at + UNROLLED * STRIDE + 8) {
             for step in 0..UNROLLED {
                 let word =
@@ -166,7 +179,7 @@ impl<'a> Search<'a> {
 
     #[inline(never)]
     fn verify(&mut self, table: &Table, hash: u64, at: usize) {
-        for entry in table.bucket(hash).iter().filter(|entry| entry.tag == tag(hash)) {
+        for entry in table.entries(hash) {
             let Some(start) = at.checked_sub(entry.lead as usize) else { continue };
             if self.hits.found_in[entry.pattern as usize] == self.hits.search {
                 continue;
@@ -185,107 +198,6 @@ impl<'a> Search<'a> {
         let rules = &self.matcher.patterns[pattern as usize].rules;
         self.hits.found.extend(rules.iter().map(|&rule| Hit { rule, start }));
     }
-}
-
-struct Entry {
-    tag: u32,
-    pattern: u32,
-    /// The bytes of the pattern before the gram.
-    lead: u32,
-}
-
-#[derive(Default)]
-struct Table {
-    /// A word for each bucket, with a bit set for each of its entries.
-    filter: Box<[u64]>,
-    /// Where each bucket's entries begin, and where the last one's end.
-    bounds: Box<[u32]>,
-    entries: Box<[Entry]>,
-}
-
-impl Table {
-    /// Takes the hash, pattern and lead of each entry.
-    fn new(mut entries: Vec<(u64, u32, usize)>) -> Self {
-        if entries.is_empty() {
-            return Self::default();
-        }
-        let buckets = entries.len().next_power_of_two().clamp(64, 1 << 18);
-        entries.sort_unstable_by_key(|&(hash, ..)| bucket(hash, buckets));
-        let (mut filter, mut bounds) = (vec![0; buckets], vec![0; buckets + 1]);
-        for &(hash, ..) in &entries {
-            filter[bucket(hash, buckets)] |= 1 << (hash >> 58);
-            bounds[bucket(hash, buckets) + 1] += 1;
-        }
-        for index in 0..buckets {
-            bounds[index + 1] += bounds[index];
-        }
-        let entry = |(hash, pattern, lead)| Entry { tag: tag(hash), pattern, lead: lead as u32 };
-        let entries = entries.into_iter().map(entry).collect();
-        Self { filter: filter.into(), bounds: bounds.into(), entries }
-    }
-
-    /// Files each pattern under its rarest grams. The patterns are the best sample of the traffic
-    /// that there is: what many of them hold, such as `.com` or `HTTP`, is common on the wire too.
-    fn of_grams(patterns: &[(u32, &[u8])], (width, stride): (usize, usize)) -> Self {
-        let mut uses: FxHashMap<u64, usize> = FxHashMap::default();
-        for gram in patterns.iter().flat_map(|(_, bytes)| bytes.windows(width)) {
-            *uses.entry(gram_hash(gram)).or_default() += 1;
-        }
-        let mut entries = Vec::with_capacity(patterns.len() * stride);
-        let mut costs = Vec::new();
-        for &(id, bytes) in patterns {
-            costs.clear();
-            costs.extend(bytes.windows(width).map(|gram| uses[&gram_hash(gram)] * dullness(gram)));
-            let runs = costs.windows(stride).map(|run| run.iter().sum::<usize>());
-            let (_, first) = runs.zip(0..).min().unwrap_or_default();
-            let leads = first..first + stride;
-            entries.extend(leads.map(|lead| (gram_hash(&bytes[lead..][..width]), id, lead)));
-        }
-        Self::new(entries)
-    }
-
-    #[inline(always)]
-    fn may_hold(filter: &[u64], hash: u64) -> bool {
-        !filter.is_empty() && filter[bucket(hash, filter.len())] & (1 << (hash >> 58)) != 0
-    }
-
-    fn bucket(&self, hash: u64) -> &[Entry] {
-        let bucket = bucket(hash, self.filter.len());
-        &self.entries[self.bounds[bucket] as usize..self.bounds[bucket + 1] as usize]
-    }
-}
-
-/// Grows with how often a gram is likely to occur: padding is worst, then plain words.
-fn dullness(gram: &[u8]) -> usize {
-    let repeats = gram.windows(2).filter(|pair| pair[0] == pair[1]).count();
-    let plain = gram.iter().filter(|byte| matches!(byte, 0 | b' ' | b'a'..=b'z')).count();
-    1 + plain + 4 * repeats * repeats
-}
-
-/// Hashes both cases of a letter alike, so one table serves patterns with and without `nocase`.
-#[inline(always)]
-fn word_hash(word: u64) -> u64 {
-    (word & 0xdfdf_dfdf_dfdf_dfdf).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-#[inline(always)]
-fn gram_hash(gram: &[u8]) -> u64 {
-    word_hash(gram.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
-}
-
-fn placed_hash(position: u16, byte: u8) -> u64 {
-    // Each hexadecimal digit gets a byte, where the folding of case leaves it alone.
-    let digits = u64::from(position & 0x0f0f) | u64::from(position >> 4 & 0x0f0f) << 16;
-    word_hash(digits << 8 | u64::from(byte))
-}
-
-#[inline(always)]
-fn bucket(hash: u64, buckets: usize) -> usize {
-    (hash >> 40) as usize & (buckets - 1)
-}
-
-fn tag(hash: u64) -> u32 {
-    (hash >> 26) as u32
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use sanitizer_signatures::{
     Threshold, ThresholdConfig, Value,
 };
 
-use super::patterns::{Pattern, SHORTEST_GRAM};
+use super::patterns::Pattern;
 
 /// What a signature is tried on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -235,10 +235,11 @@ pub fn pattern(signature: &Signature) -> Option<(&Inspection, Pattern<'_>)> {
     [(preferred, content)].into_iter().chain(others).find_map(|(inspection, content)| {
         let pattern = improve(inspection, content);
         let is_usable = match inspection.buffer {
-            // A byte or two occur in nearly every packet.
             Buffer::Payload => {
-                inspection.transforms.is_empty()
-                    && (pattern.bytes.len() >= SHORTEST_GRAM || pattern.starts.is_some())
+                // One byte, or a run of one, turns up in nearly every packet.
+                let is_common =
+                    matches!(pattern.bytes, [_]) || matches!(pattern.bytes, [a, b] if a == b);
+                inspection.transforms.is_empty() && (!is_common || pattern.starts.is_some())
             }
             buffer => buffer.application().is_some(),
         };

@@ -1,0 +1,125 @@
+//! A hash table of *grams*, short runs of a pattern's bytes, behind a bit filter.
+
+use aho_corasick::packed;
+use rustc_hash::FxHashMap;
+
+pub struct Entry {
+    tag: u32,
+    pub pattern: u32,
+    /// The bytes of the pattern before the gram.
+    pub lead: u32,
+}
+
+#[derive(Default)]
+pub struct Table {
+    /// A word for each bucket, with a bit set for each of its entries.
+    pub filter: Box<[u64]>,
+    /// Where each bucket's entries begin, and where the last one's end.
+    bounds: Box<[u32]>,
+    entries: Box<[Entry]>,
+    /// A vectorised search for the grams, if they are short and few, and the processor has one.
+    pub vectorised: Option<packed::Searcher>,
+}
+
+impl Table {
+    /// Takes the hash, pattern and lead of each entry.
+    pub fn new(mut entries: Vec<(u64, u32, usize)>) -> Self {
+        if entries.is_empty() {
+            return Self::default();
+        }
+        let buckets = entries.len().next_power_of_two().clamp(64, 1 << 18);
+        entries.sort_unstable_by_key(|&(hash, ..)| bucket(hash, buckets));
+        let (mut filter, mut bounds) = (vec![0; buckets], vec![0; buckets + 1]);
+        for &(hash, ..) in &entries {
+            filter[bucket(hash, buckets)] |= 1 << (hash >> 58);
+            bounds[bucket(hash, buckets) + 1] += 1;
+        }
+        for index in 0..buckets {
+            bounds[index + 1] += bounds[index];
+        }
+        let entry = |(hash, pattern, lead)| Entry { tag: tag(hash), pattern, lead: lead as u32 };
+        let entries = entries.into_iter().map(entry).collect();
+        Self { filter: filter.into(), bounds: bounds.into(), entries, vectorised: None }
+    }
+
+    /// Takes the id and bytes of each pattern, and whether it ignores case.
+    ///
+    /// Files each pattern under its rarest grams. The patterns are the best sample of the traffic
+    /// that there is: what many of them hold, such as `.com` or `HTTP`, is common on the wire too.
+    pub fn of_grams(patterns: &[(u32, &[u8], bool)], (width, stride): (usize, usize)) -> Self {
+        let mut uses: FxHashMap<u64, usize> = FxHashMap::default();
+        for gram in patterns.iter().flat_map(|(_, bytes, _)| bytes.windows(width)) {
+            *uses.entry(gram_hash(gram)).or_default() += 1;
+        }
+        let mut entries = Vec::with_capacity(patterns.len() * stride);
+        let (mut costs, mut spellings) = (Vec::new(), Vec::new());
+        for &(id, bytes, nocase) in patterns {
+            costs.clear();
+            costs.extend(bytes.windows(width).map(|gram| uses[&gram_hash(gram)] * dullness(gram)));
+            let runs = costs.windows(stride).map(|run| run.iter().sum::<usize>());
+            let (_, first) = runs.zip(0..).min().unwrap_or_default();
+            let leads = first..first + stride;
+            entries.extend(leads.map(|lead| (gram_hash(&bytes[lead..][..width]), id, lead)));
+            if stride == 1 {
+                spellings.extend(spellings_of(&bytes[first..][..width], nocase));
+            }
+        }
+        spellings.sort_unstable();
+        spellings.dedup();
+        Self { vectorised: packed::Searcher::new(spellings), ..Self::new(entries) }
+    }
+
+    #[inline(always)]
+    pub fn may_hold(filter: &[u64], hash: u64) -> bool {
+        !filter.is_empty() && filter[bucket(hash, filter.len())] & (1 << (hash >> 58)) != 0
+    }
+
+    pub fn entries(&self, hash: u64) -> impl Iterator<Item = &Entry> {
+        let bucket = bucket(hash, self.filter.len());
+        let entries = &self.entries[self.bounds[bucket] as usize..self.bounds[bucket + 1] as usize];
+        entries.iter().filter(move |entry| entry.tag == tag(hash))
+    }
+}
+
+fn spellings_of(gram: &[u8], nocase: bool) -> impl Iterator<Item = Vec<u8>> {
+    (0..1 << gram.len()).map(move |flips: u32| {
+        let is_flipped =
+            |place: usize| nocase && flips >> place & 1 != 0 && gram[place].is_ascii_alphabetic();
+        (0..gram.len())
+            .map(|place| gram[place] ^ if is_flipped(place) { 0x20 } else { 0 })
+            .collect()
+    })
+}
+
+/// Grows with how often a gram is likely to occur: padding is worst, then plain words.
+fn dullness(gram: &[u8]) -> usize {
+    let repeats = gram.windows(2).filter(|pair| pair[0] == pair[1]).count();
+    let plain = gram.iter().filter(|byte| matches!(byte, 0 | b' ' | b'a'..=b'z')).count();
+    1 + plain + 4 * repeats * repeats
+}
+
+/// Hashes both cases of a letter alike, so one table serves patterns with and without `nocase`.
+#[inline(always)]
+pub fn word_hash(word: u64) -> u64 {
+    (word & 0xdfdf_dfdf_dfdf_dfdf).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+#[inline(always)]
+pub fn gram_hash(gram: &[u8]) -> u64 {
+    word_hash(gram.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+}
+
+pub fn placed_hash(position: u16, byte: u8) -> u64 {
+    // Each hexadecimal digit gets a byte, where the folding of case leaves it alone.
+    let digits = u64::from(position & 0x0f0f) | u64::from(position >> 4 & 0x0f0f) << 16;
+    word_hash(digits << 8 | u64::from(byte))
+}
+
+#[inline(always)]
+fn bucket(hash: u64, buckets: usize) -> usize {
+    (hash >> 40) as usize & (buckets - 1)
+}
+
+fn tag(hash: u64) -> u32 {
+    (hash >> 26) as u32
+}
