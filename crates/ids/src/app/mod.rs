@@ -178,6 +178,11 @@ pub trait Parser: Send {
         false
     }
 
+    /// Whether these bytes, were they fed next, would end a message that had no length of its own.
+    fn is_interrupted_by(&self, _direction: Direction, _data: &[u8]) -> bool {
+        false
+    }
+
     fn status(&self) -> Status;
 
     /// The bytes that it holds, transactions included. Cheap enough to ask after every call.

@@ -12,7 +12,7 @@ pub struct Entry {
 
 #[derive(Default)]
 pub struct Table {
-    /// A word for each bucket, with a bit set for each of its entries.
+    /// A word for each bucket, with two bits set for each of its entries.
     pub filter: Box<[u64]>,
     /// Where each bucket's entries begin, and where the last one's end.
     bounds: Box<[u32]>,
@@ -31,7 +31,7 @@ impl Table {
         entries.sort_unstable_by_key(|&(hash, ..)| bucket(hash, buckets));
         let (mut filter, mut bounds) = (vec![0; buckets], vec![0; buckets + 1]);
         for &(hash, ..) in &entries {
-            filter[bucket(hash, buckets)] |= 1 << (hash >> 58);
+            filter[bucket(hash, buckets)] |= first_bit(hash) | second_bit(hash);
             bounds[bucket(hash, buckets) + 1] += 1;
         }
         for index in 0..buckets {
@@ -71,7 +71,9 @@ impl Table {
 
     #[inline(always)]
     pub fn may_hold(filter: &[u64], hash: u64) -> bool {
-        !filter.is_empty() && filter[bucket(hash, filter.len())] & (1 << (hash >> 58)) != 0
+        let word = if filter.is_empty() { 0 } else { filter[bucket(hash, filter.len())] };
+        // Nearly every look-up ends at the first bit, and does not pay for the second.
+        word & first_bit(hash) != 0 && word & second_bit(hash) != 0
     }
 
     pub fn entries(&self, hash: u64) -> impl Iterator<Item = &Entry> {
@@ -118,6 +120,16 @@ pub fn placed_hash(position: u16, byte: u8) -> u64 {
 #[inline(always)]
 fn bucket(hash: u64, buckets: usize) -> usize {
     (hash >> 40) as usize & (buckets - 1)
+}
+
+#[inline(always)]
+fn first_bit(hash: u64) -> u64 {
+    1 << (hash >> 58)
+}
+
+#[inline(always)]
+fn second_bit(hash: u64) -> u64 {
+    1 << (hash >> 34 & 63)
 }
 
 fn tag(hash: u64) -> u32 {

@@ -84,6 +84,13 @@ impl Inspector<'_> {
         if half(flow, sender).is_some_and(|half| end > half.stream.next()) {
             self.take_turn(flow, sender, event.time);
         }
+        let (parser, direction) = (flow.application.parser(), flow.parties.direction(sender));
+        if parser.is_some_and(|parser| parser.is_interrupted_by(direction, data))
+            && half(flow, sender).is_some_and(|half| start == half.stream.next())
+        {
+            self.settle(flow, sender, event.time);
+            half(flow, sender).into_iter().for_each(|half| half.watch.set_fence(start));
+        }
         let Some(connection) = &mut flow.connection else { return };
         event.arrival = connection.halves[sender].stream.receive(start, data, room);
         if event.arrival.conflicts && std::mem::take(&mut connection.refused_syn_data) {

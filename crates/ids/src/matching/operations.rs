@@ -290,7 +290,9 @@ pub fn find(haystack: &[u8], needle: &[u8], nocase: bool) -> Option<usize> {
     if !nocase && starts > SHORT {
         return memchr::memmem::find(haystack, needle);
     }
-    let is_common = |byte: &u8| b"\0 etaoinsrETAOINSR".contains(byte);
+    let is_common = |byte: &u8| {
+        matches!(byte | 0x20, b' ' | b'e' | b't' | b'a' | b'o' | b'i' | b'n' | b's' | b'r')
+    };
     let rare = needle.iter().position(|byte| !is_common(byte)).unwrap_or(0);
     let (lower, upper) = (needle[rare].to_ascii_lowercase(), needle[rare].to_ascii_uppercase());
     memchr::memchr2_iter(lower, upper, &haystack[rare..][..starts]).find(is_at)

@@ -50,6 +50,21 @@ fn a_drop_that_cannot_take_effect_does_not_blind_an_inline_flow() {
 }
 
 #[test]
+fn where_nothing_is_dropped_only_a_rule_on_addresses_ends_a_flows_inspection() {
+    let later = r#"alert tcp any any -> any any (content:"later"; sid:2;)"#;
+    for (drop, expected) in
+        [(DROP, &[1, 2][..]), ("drop ip 10.0.0.1 any -> any any (sid:1;)", &[1])]
+    {
+        let mut rig = Rig::new(&format!("{drop}\n{later}"));
+        let mut talk = rig.connect(Talk::new());
+        for text in ["evil payload", "later"] {
+            assert!(!rig.send(&talk.data(CLIENT, text.as_bytes())).drop);
+        }
+        assert_eq!(rig.finish(), expected);
+    }
+}
+
+#[test]
 fn a_pass_silences_the_packet_and_its_flow() {
     let pass = r#"pass http any any -> any any (http.uri; content:"/trusted"; sid:2;)"#;
     let mut rig = Rig::inline(&format!("{DROP}\n{pass}"));

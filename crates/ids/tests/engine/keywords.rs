@@ -179,6 +179,18 @@ fn addresses_and_ports() {
 }
 
 #[test]
+fn an_icmp_error_belongs_to_the_flow_that_it_quotes() {
+    let mut rig = Rig::new(&rules(&["", "itype:3; flow:to_server;"]));
+    let talk = Talk::new();
+    let answer = talk.udp(SERVER, b"answer");
+    let error = talk.raw(1, &[b"\x03\x03\0\0\0\0\0\0", &answer[14..42]].concat());
+    for (frame, expected) in [(&error, 1), (&talk.udp(CLIENT, b"query"), 1), (&error, 2)] {
+        rig.send(frame);
+        assert_eq!(rig.sids(), [expected]);
+    }
+}
+
+#[test]
 fn endless_backtracking_is_cut_off_and_counted() {
     let mut rig = Rig::new(&rules(&[
         r#"content:"aaa"; content:"a"; within:500; content:"a"; within:500; content:"b"; within:1;"#,

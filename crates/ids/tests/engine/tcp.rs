@@ -107,6 +107,17 @@ fn raw_rules_do_not_mix_two_requests() {
 }
 
 #[test]
+fn an_upload_without_a_length_ends_at_the_next_request() {
+    let (mut rig, mut talk) = connected(&rules(&[r#"content:"/one"; content:"/two";"#]));
+    for request in ["POST /one HTTP/1.0\r\n\r\n", "POST /two HTTP/1.0\r\n\r\n"] {
+        rig.send(&talk.data(CLIENT, request.as_bytes()));
+    }
+    assert_eq!(rig.sids(), NONE);
+    rig.send(&talk.data(CLIENT, b"a body with /one in it"));
+    assert_eq!(rig.sids(), [1]);
+}
+
+#[test]
 fn anchors_count_from_a_segment_or_a_message() {
     let (mut rig, mut talk) = connected(&rules(&[r#"content:"MAGIC"; offset:2; depth:5;"#]));
     for (side, text, expected) in [

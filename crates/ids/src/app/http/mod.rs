@@ -316,6 +316,15 @@ impl Parser for Http {
         !stream.is_lost && stream.line.begun().is_empty() && stream.current.is_some_and(is_over)
     }
 
+    fn is_interrupted_by(&self, direction: Direction, data: &[u8]) -> bool {
+        let stream = &self.streams[direction.index()];
+        let exchange = stream.current.and_then(|id| self.exchanges.get(self.position(id)));
+        exchange.is_some_and(|exchange| exchange.message(direction).stage == Stage::Unframed)
+            && stream.line.begun().is_empty()
+            && direction == ToServer
+            && probe_request(data) == Probe::Sent(ToServer)
+    }
+
     fn status(&self) -> Status {
         self.status
     }
