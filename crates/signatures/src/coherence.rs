@@ -10,7 +10,8 @@ pub fn settle(signature: &mut Signature) -> Result<(), Reason> {
     signature.application = application(signature)?;
     check_direction(signature)?;
     let mut stored = 0;
-    for inspection in &signature.inspections {
+    for inspection in &mut signature.inspections {
+        ignore_case_of_digits(inspection);
         check_case(inspection)?;
         check_order(&inspection.operations, &mut stored)?;
     }
@@ -56,6 +57,19 @@ fn check_direction(signature: &Signature) -> Result<(), Reason> {
         }
     }
     Ok(())
+}
+
+/// Rules spell hexadecimal digits in either case, and Suricata converts them to the buffer's.
+fn ignore_case_of_digits(inspection: &mut Inspection) {
+    use Buffer::{Ja3Hash, Ja3sHash, TlsCertificateFingerprint, TlsCertificateSerial};
+    let buffers = [TlsCertificateSerial, TlsCertificateFingerprint, Ja3Hash, Ja3sHash];
+    if buffers.contains(&inspection.buffer) && inspection.transforms.is_empty() {
+        for operation in &mut inspection.operations {
+            if let Operation::Content(content) = operation {
+                content.nocase = true;
+            }
+        }
+    }
 }
 
 fn check_case(inspection: &Inspection) -> Result<(), Reason> {

@@ -5,7 +5,7 @@ use sanitizer_signatures::{
     Transform, Value,
 };
 
-const FILLER: u8 = b'q';
+pub const FILLER: u8 = b'q';
 const LENGTH_LIMIT: usize = 8000;
 
 pub fn satisfying(inspection: &Inspection) -> Vec<u8> {

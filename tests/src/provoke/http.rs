@@ -53,8 +53,12 @@ impl Message {
         let line = self.first_line(given, !body.is_empty());
         let mut headers = self.headers(start.collect());
         let is_free = payload.is_empty() && !body.is_empty() && self.direction == ToClient;
-        if let Some(length) = value(&headers, b"Content-Length") {
-            let length = String::from_utf8_lossy(length).trim().parse().unwrap_or(body.len());
+        // Suricata gives up on a message with broken framing, so there would be nothing to compare.
+        headers
+            .retain(|line| value_of(line, b"Content-Length").is_none_or(|it| number(it).is_some()));
+        if value(&headers, b"Transfer-Encoding").is_some() {
+            body = chunked(&body);
+        } else if let Some(length) = value(&headers, b"Content-Length").and_then(number) {
             body.resize(length.min(20_000), b' ');
         } else if is_free && self.seed.is_multiple_of(2) {
             headers.extend(["Content-Encoding: gzip", "Transfer-Encoding: chunked"].map(Vec::from));
@@ -139,7 +143,12 @@ fn header(name: &[u8], value: &[u8]) -> Vec<u8> {
 }
 
 fn value_of<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    line.strip_prefix(name)?.strip_prefix(b":")
+    let (start, rest) = line.split_at_checked(name.len())?;
+    rest.strip_prefix(b":").filter(|_| start.eq_ignore_ascii_case(name))
+}
+
+fn number(value: &[u8]) -> Option<usize> {
+    str::from_utf8(value).ok()?.trim().parse().ok()
 }
 
 fn value<'a>(headers: &'a [Vec<u8>], name: &[u8]) -> Option<&'a [u8]> {

@@ -81,7 +81,14 @@ impl<'a> Provoker<'a> {
         };
         let mut messages = Messages::new();
         for step in self.prerequisites(signature).into_iter().chain([signature]) {
-            messages.extend(self::messages(step, is_tcp));
+            let more = self::messages(step, is_tcp);
+            // A reply keeps two messages of one side from reading as one.
+            if let (Some((last, _)), Some((next, _))) = (messages.last(), more.first())
+                && last == next
+            {
+                messages.push((last.opposite(), "ok\n".into()));
+            }
+            messages.extend(more);
         }
         let (client, server) = match direction(signature) {
             ToServer => (&signature.source, &signature.destination),
@@ -121,7 +128,10 @@ fn messages(signature: &Signature, is_tcp: bool) -> Messages {
     for inspection in &signature.inspections {
         buffers.entry(inspection.buffer).or_default().extend(buffer::satisfying(inspection));
     }
-    let payload = buffers.remove(&Buffer::Payload).unwrap_or_default();
+    let mut payload = buffers.remove(&Buffer::Payload).unwrap_or_default();
+    if payload.starts_with(&[buffer::FILLER; 4]) && payload.get(5..8) == Some(b"SMB") {
+        payload = with_length(4, &payload[4..]);
+    }
     // The seed varies the framing from one signature to the next.
     let seed = signature.sid;
     match signature.application {

@@ -1,20 +1,22 @@
 //! Compares two detectors' alerts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sanitizer_tests::replay::sid;
 use serde_json::Value;
 
-/// The signature, and the packet's addresses and ports.
+/// The signature, and the packet's addresses and, unless it has a threshold, its ports.
 type Key = (u64, String);
 
 pub struct Alerts(BTreeMap<Key, Vec<Value>>);
 
 impl Alerts {
-    pub fn new(alerts: Vec<Value>) -> Self {
+    /// A threshold counts by address, so any of several connections may be the one that alerts.
+    pub fn new(alerts: Vec<Value>, thresholded: &BTreeSet<u64>) -> Self {
         let mut grouped = BTreeMap::<_, Vec<_>>::new();
         for alert in alerts {
-            grouped.entry((sid(&alert), ends(&alert))).or_default().push(alert);
+            let ends = ends(&alert, !thresholded.contains(&sid(&alert)));
+            grouped.entry((sid(&alert), ends)).or_default().push(alert);
         }
         Self(grouped)
     }
@@ -23,10 +25,14 @@ impl Alerts {
         self.0.values().map(Vec::len).sum()
     }
 
+    pub fn count(&self, key: &Key) -> usize {
+        self.0.get(key).map_or(0, Vec::len)
+    }
+
     /// Those that the other lacks.
     pub fn without(&self, other: &Self) -> Vec<&Key> {
         let surplus = |(key, alerts): (_, &Vec<Value>)| {
-            vec![key; alerts.len().saturating_sub(other.0.get(key).map_or(0, Vec::len))]
+            vec![key; alerts.len().saturating_sub(other.count(key))]
         };
         self.0.iter().flat_map(surplus).collect()
     }
@@ -52,9 +58,10 @@ impl Alerts {
     }
 }
 
-fn ends(alert: &Value) -> String {
+fn ends(alert: &Value, with_ports: bool) -> String {
     // Suricata does not shorten IPv6 addresses.
     let address = |key: &str| alert[key].as_str().unwrap().parse::<std::net::IpAddr>().unwrap();
     let (source, destination) = (address("src_ip"), address("dest_ip"));
-    format!("{source} {} -> {destination} {}", alert["src_port"], alert["dest_port"])
+    let port = |key: &str| if with_ports { &alert[key] } else { &Value::Null };
+    format!("{source} {} -> {destination} {}", port("src_port"), port("dest_port"))
 }

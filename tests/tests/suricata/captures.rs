@@ -1,8 +1,9 @@
 //! Real traffic must fill the same buffers as in Suricata.
 
+use std::collections::BTreeSet;
 use std::fs;
 
-use sanitizer_signatures::Buffer;
+use sanitizer_signatures::{Buffer, Direction};
 use sanitizer_tests::data;
 
 use crate::alerts::Alerts;
@@ -10,16 +11,18 @@ use crate::trial::Trial;
 
 /// For each buffer, one rule that matches any value and one that matches about half of them.
 fn rules() -> String {
-    let buffers = Buffer::ALL.iter().filter_map(|it| Some((it.application()?.name(), it.name())));
-    let conditions = buffers.flat_map(|(protocol, buffer)| {
-        [r"^.", r"^.{0,40}[a-f1-3]{2}"].map(|pattern| (protocol, buffer, pattern))
-    });
-    let rule = |(sid, (protocol, buffer, pattern))| {
-        format!(
-            "alert {protocol} any any -> any any ({buffer}; pcre:\"/{pattern}/s\"; sid:{sid};)\n"
-        )
-    };
-    (1..).zip(conditions).map(rule).collect()
+    let mut rules = Vec::new();
+    for (protocol, buffer) in Buffer::ALL.iter().filter_map(|it| Some((it.application()?, it))) {
+        for (direction, flow) in Direction::BOTH.into_iter().zip(["to_server", "to_client"]) {
+            let patterns = ["^.", "^.{0,40}[a-f1-3]{2}"].into_iter();
+            for pattern in patterns.filter(|_| buffer.direction() != Some(direction.opposite())) {
+                let (protocol, buffer, sid) = (protocol.name(), buffer.name(), rules.len() + 1);
+                let options = format!(r#"flow:{flow}; {buffer}; pcre:"/{pattern}/s"; sid:{sid};"#);
+                rules.push(format!("alert {protocol} any any -> any any ({options})\n"));
+            }
+        }
+    }
+    rules.concat()
 }
 
 #[test]
@@ -29,7 +32,8 @@ fn the_public_captures_fill_the_same_buffers() {
     files.retain(|path| path.extension().is_some_and(is_capture));
     for path in files {
         let trial = Trial::new(&fs::read(&path).unwrap(), &rules());
-        let (ours, theirs) = (Alerts::new(trial.sanitizer("")), Alerts::new(trial.suricata()));
+        let both = [trial.sanitizer(""), trial.suricata()];
+        let [ours, theirs] = both.map(|alerts| Alerts::new(alerts, &BTreeSet::new()));
         let (missing, extra) = (theirs.without(&ours), ours.without(&theirs));
         println!("{path:?}: {} of {} missing, {} extra", missing.len(), theirs.len(), extra.len());
         assert!(missing.is_empty() && extra.is_empty(), "missing {missing:?}, extra {extra:?}");

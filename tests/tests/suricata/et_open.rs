@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
+use sanitizer_ids::Scope;
 use sanitizer_signatures::{Signature, Source, Variables};
 use sanitizer_tests::conversation::capture;
 use sanitizer_tests::data;
@@ -12,6 +13,11 @@ use serde_json::Value;
 
 use crate::alerts::Alerts;
 use crate::trial::Trial;
+
+/// Rules that the traffic does satisfy. Suricata never matches `flow:only_stream` together with an
+/// HTTP buffer, as in the first two. The last has a `byte_test` of length 0, which Suricata matches
+/// when the rule is tried alone, but not among the others.
+const MISSED_BY_SURICATA: [u64; 3] = [2025432, 2025435, 2044239];
 
 /// Every 7th rule, or as `SANITIZER_TEST_RULE_STEP` says, and all that set flowbits.
 fn rules() -> String {
@@ -24,6 +30,10 @@ fn rules() -> String {
         number.is_multiple_of(step) || line.contains("flowbits:set")
     };
     enabled.enumerate().filter(is_chosen).map(|(_, line)| line).collect()
+}
+
+fn sids(signatures: &[Signature], is_wanted: impl Fn(&Signature) -> bool) -> BTreeSet<u64> {
+    signatures.iter().filter(|it| is_wanted(it)).map(|it| it.sid.into()).collect()
 }
 
 /// The comparison means little unless many rules of each kind fire.
@@ -54,14 +64,27 @@ fn the_alerts_are_those_of_suricata() {
     let trial = Trial::new(&capture(&frames), &rules);
     let theirs = trial.suricata();
     check_coverage(&signatures, &theirs);
-    let theirs = Alerts::new(theirs);
+    let thresholded = sids(&signatures, |signature| signature.threshold.is_some());
+    let anchored = sids(&signatures, |signature| Scope::of(signature) == Scope::Anchored);
+    let theirs = Alerts::new(theirs, &thresholded);
 
     for mode in PREFILTER_MODES {
-        let ours = Alerts::new(trial.sanitizer(mode));
-        let (missing, extra) = (theirs.without(&ours), ours.without(&theirs));
-        println!("{mode:?}: {} of {} missing, {} extra", missing.len(), theirs.len(), extra.len());
+        let ours = Alerts::new(trial.sanitizer(mode), &thresholded);
+        // Suricata reports a rule with `depth` or `offset` for the packet, and again for the stream.
+        let is_repeat =
+            |key: &&(u64, _)| anchored.contains(&key.0) && theirs.count(key) <= 2 * ours.count(key);
+        let (repeats, missing): (Vec<_>, Vec<_>) =
+            theirs.without(&ours).into_iter().partition(is_repeat);
+        let (explained, extra): (Vec<_>, Vec<_>) =
+            ours.without(&theirs).into_iter().partition(|key| MISSED_BY_SURICATA.contains(&key.0));
+        let (total, repeats) = (theirs.len() - repeats.len(), repeats.len());
+        println!(
+            "{mode:?}: of {total} alerts and {repeats} repeats, {} are missing: {missing:?}",
+            missing.len()
+        );
+        println!("{mode:?}: {} that Suricata misses: {explained:?}", explained.len());
         assert!(extra.is_empty(), "Suricata does not raise {extra:?}");
-        assert!(100 * missing.len() <= theirs.len(), "only Suricata raises {missing:?}");
+        assert!(100 * missing.len() <= total, "more than 1% are missing");
         ours.check_facts(&theirs);
     }
 }

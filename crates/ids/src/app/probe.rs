@@ -61,9 +61,9 @@ pub(super) fn smb(endpoints: &Endpoints, direction: Direction, data: &[u8]) -> P
         [0x81, 0, 0, ..] if endpoints.server.port() == NETBIOS_SESSION_PORT => {
             Probe::Sent(ToServer)
         }
-        [_, _, _, _, 0xff, b'S', b'M', b'B', ..] => by_reply_flag(data.get(13), 0x80),
-        [_, _, _, _, 0xfe, b'S', b'M', b'B', ..] => by_reply_flag(data.get(20), 0x01),
-        [_, _, _, _, 0xfd, b'S', b'M', b'B', ..] => Probe::Sent(direction),
+        [0, _, _, _, 0xff, b'S', b'M', b'B', ..] => by_reply_flag(data.get(13), 0x80),
+        [0, _, _, _, 0xfe, b'S', b'M', b'B', ..] => by_reply_flag(data.get(20), 0x01),
+        [0, _, _, _, 0xfd, b'S', b'M', b'B', ..] => Probe::Sent(direction),
         [0 | 0x81, ..] if data.len() < 8 => Probe::TooShort,
         _ => Probe::No,
     }

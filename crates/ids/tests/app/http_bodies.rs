@@ -79,6 +79,12 @@ fn bodies_are_expanded_whatever_their_label() {
 }
 
 #[test]
+fn what_only_starts_like_gzip_is_inspected_as_sent() {
+    let body = b"\x1f\x8b and then text";
+    assert_eq!(exchange("", response("gzip", body)).bytes(0, ToClient, FileData), [body]);
+}
+
+#[test]
 fn a_wrong_checksum_hides_nothing() {
     let mut body = gzip(PAGE.as_bytes());
     let checksum = body.len() - 8;

@@ -50,7 +50,7 @@ fn handshake(certificate: &[u8]) -> Script {
     let ciphers = [0x1a1a, 47, 53, 5, 10, 49161, 49162, 49171, 49172, 50, 56, 19, 4];
     let extensions = [
         (0xfafa, Vec::new()),
-        (0, vector(2, &[vec![0], vector(2, b"Example.org")].concat())),
+        (0, vector(2, &[vec![0], vector(2, b"Example.org\0hidden")].concat())),
         (10, vector(2, &words(&[0x0a0a, 23, 24, 25]))),
         (11, vec![1, 0]),
     ];

@@ -22,6 +22,8 @@ pub const KEYWORDS: Table = &[
     ("reference", Valued(reference)),
     ("rem", Valued(|_, value| text(value).map(drop))),
     ("prefilter", Flag(|_| Ok(()))),
+    // It asks to log the packets after an alert, which is the same without that.
+    ("tag", Valued(|_, _| Ok(()))),
 ];
 
 fn identifier(value: &str, least: u32) -> Parsed<u32> {

@@ -79,6 +79,16 @@ fn operations_find_their_buffer() {
 }
 
 #[test]
+fn hexadecimal_digits_match_in_either_case() {
+    let ignores_case = |buffer| {
+        let operations = operations(&format!(r#"{buffer}; content:"aB";"#));
+        matches!(&operations[..], [Operation::Content(content)] if content.nocase)
+    };
+    assert!(["tls.cert_serial", "tls.cert_fingerprint", "ja3.hash"].into_iter().all(ignores_case));
+    assert!(!ignores_case("tls.cert_subject"));
+}
+
+#[test]
 fn every_buffer_can_be_named() {
     for &buffer in Buffer::ALL {
         assert_eq!(layout(&with(&format!(r#"{}; content:"a";"#, buffer.name()))), [(buffer, 1)]);

@@ -4,7 +4,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 
 use super::body::append;
 
-/// Data without a header that fails within this many bytes, and yields none, is not compressed.
+/// Data that fails within this many bytes, and yields none, is not compressed.
 const TRIAL_BYTES: usize = 512;
 
 /// What zlib allocates for one stream: the window and its tables.
@@ -31,9 +31,7 @@ pub(super) struct Inflater {
 enum Format {
     #[default]
     Undecided,
-    /// gzip or zlib
-    Wrapped(Decompress),
-    Bare(Decompress),
+    Compressed(Decompress),
     Plain,
 }
 
@@ -53,8 +51,7 @@ impl Inflater {
         self.consumed = self.consumed.saturating_add(data.len());
         match &mut self.format {
             Format::Undecided | Format::Plain => append(output, data, limit),
-            Format::Wrapped(stream) => inflate(stream, data, output, limit),
-            Format::Bare(stream) => {
+            Format::Compressed(stream) => {
                 let progress = inflate(stream, data, output, limit);
                 let is_on_trial = stream.total_out() == 0 && stream.total_in() < TRIAL_BYTES as u64;
                 if progress != Progress::Broken || !is_on_trial {
@@ -72,20 +69,18 @@ impl Inflater {
     }
 
     pub fn memory(&self) -> usize {
-        let has_state = matches!(self.format, Format::Wrapped(_) | Format::Bare(_));
+        let has_state = matches!(self.format, Format::Compressed(_));
         size_of::<Self>() + self.start.capacity() + if has_state { STATE_BYTES } else { 0 }
     }
 }
 
 impl Format {
     fn starting_with(bytes: [u8; 2]) -> Self {
-        if bytes == [0x1f, 0x8b] {
-            Self::Wrapped(Decompress::new_gzip(15))
-        } else if bytes[0] & 0x8f == 0x08 && u16::from_be_bytes(bytes).is_multiple_of(31) {
-            Self::Wrapped(Decompress::new(true))
-        } else {
-            Self::Bare(Decompress::new(false))
-        }
+        let is_zlib = bytes[0] & 0x8f == 0x08 && u16::from_be_bytes(bytes).is_multiple_of(31);
+        Self::Compressed(match bytes {
+            [0x1f, 0x8b] => Decompress::new_gzip(15),
+            _ => Decompress::new(is_zlib),
+        })
     }
 }
 

@@ -222,14 +222,18 @@ impl Http {
         }
         let (method, response) = (exchange.request.head.word(0), &mut exchange.response);
         let upgrade = response.head.value(Header::Upgrade).unwrap_or_default();
+        let declared = Framing::declared(&response.head);
         let (framing, status) = match response.head.status() {
+            Some(101) if declared.is_some_and(|it| it != Framing::Length(0)) => {
+                (declared, Status::Parsing)
+            }
             Some(101) if probe::starts_with(upgrade, b"TLS/") => (None, Status::Switched),
             Some(101) => (None, Status::Done),
             Some(100..200) => return response.await_final_head(),
             Some(200..300) if method == Some(b"CONNECT") => (None, Status::Switched),
             Some(204 | 304) => (None, Status::Parsing),
             _ if method == Some(b"HEAD") => (None, Status::Parsing),
-            _ => (Framing::declared(&response.head).or(Some(Framing::UntilClose)), Status::Parsing),
+            _ => (declared.or(Some(Framing::UntilClose)), Status::Parsing),
         };
         response.expect_body(framing.unwrap_or(Framing::Length(0)));
         if status != Status::Parsing {

@@ -49,10 +49,12 @@ impl Hello {
 
         let mut names = extensions.list(SERVER_NAME, 2);
         let host_name = names.u8().filter(|&kind| kind == 0).and_then(|_| names.vector(2));
+        // Servers in C end a name at a zero byte, and so does Suricata.
+        let host_name = host_name.and_then(|name| name.0.split(|&byte| byte == 0).next());
         Some(Self {
             version: versions.u16s().find(|&it| !is_grease(it)).unwrap_or(legacy_version),
             random,
-            server_name: host_name.map(|name| name.0.to_vec()).filter(|name| !name.is_empty()),
+            server_name: host_name.filter(|name| !name.is_empty()).map(Vec::from),
             ja3_hash: hex::encode(Md5::digest(&ja3)),
             ja3,
         })
