@@ -4,9 +4,9 @@
 #include "generation.h"
 #include "scratch.h"
 
-/* A search is unrolled for a block, and returns to its caller after a stretch. */
+/* A search is unrolled for a block, which the CPU can keep decoded, and returns after a stretch. */
 #define BLOCK_BYTES 32
-#define STRETCH_BYTES 512
+#define STRETCH_BYTES 1024
 /* Near misses may cost about twice as much as the search itself. Past that the packet goes up. */
 #define BYTES_PER_CANDIDATE 32
 #define SPARE_CANDIDATES 24
@@ -72,8 +72,7 @@ __verified_alone int search_heads(struct scratch *scratch, const struct page *ta
 	return 0;
 }
 
-/* `base + index`, in the index's register. Clang would copy the base, for a tenth of a gram's cost.
- */
+/* `base + index`. Here and below, assembly keeps clang from copying a register at every step. */
 static __always_inline const __u8 *add_base(__u64 index, const __u8 *base)
 {
 	asm("%0 += %1" : "+r"(index) : "r"(base));
@@ -85,60 +84,59 @@ static __always_inline __u32 gram_at(const __u8 *text)
 	return *(const __u32 *)text | GRAM_FOLD;
 }
 
-/* How far from the scan's place the next likely gram is; STRETCH_BYTES if none is so near. */
-__verified_alone __u32 next_gram(const struct scratch *scratch, const struct page *tables)
+/* Whether the gram or the pair at `text` may be a pattern's. */
+static __always_inline bool is_likely(const __u8 *text, const __u8 *table, const bool is_pair,
+				      __u64 multiplier)
 {
-	const __u8 *text, *filter;
-	__u64 left;
+	__u64 hash;
 
-	if (!scratch || !tables)
-		return STRETCH_BYTES;
-	text = text_at(scratch, scratch->scan.place);
-	filter = section_at(tables, &scratch->scan, GRAMS_OFFSET);
-	left = scratch->scan.end - scratch->scan.place;
-#pragma unroll
-	for (int offset = 0; offset < STRETCH_BYTES; offset += 2) {
-		__u64 hash = gram_at(text + offset) * (__u64)GRAM_MULTIPLIER;
-
-		if (offset % BLOCK_BYTES == 0 && offset >= opaque(left))
-			break;
-		if (unlikely(!(hash & *(const __u64 *)add_base(hash >> GRAM_SHIFT, filter))))
-			return offset;
-	}
-	return STRETCH_BYTES;
+	if (is_pair)
+		return *add_base(*(const __u16 *)text, table);
+	hash = gram_at(text);
+	asm("%0 *= %1" : "+r"(hash) : "r"(multiplier));
+	return !(hash & *(const __u64 *)add_base(hash >> GRAM_SHIFT, table));
 }
 
-/* Likewise for the next pair. */
-__verified_alone __u32 next_pair(const struct scratch *scratch, const struct page *tables)
+/*
+ * How far from the scan's place the next likely gram or pair is; STRETCH_BYTES if none is so near.
+ * The loop only finds the block, which spares each step the loading of its own offset.
+ */
+static __always_inline __u32 next_likely(const struct scratch *scratch, const struct page *tables,
+					 const bool is_pair)
 {
-	const __u8 *text, *pairs;
-	__u64 left;
+	const __u8 *table =
+		section_at(tables, &scratch->scan, is_pair ? PAIRS_OFFSET : GRAMS_OFFSET);
+	const __u8 *text = text_at(scratch, scratch->scan.place);
+	__u64 left = scratch->scan.end - scratch->scan.place;
+	__u64 multiplier = opaque(GRAM_MULTIPLIER), block;
+	const int stride = is_pair ? 1 : 2;
 
-	if (!scratch || !tables)
-		return STRETCH_BYTES;
-	text = text_at(scratch, scratch->scan.place);
-	pairs = section_at(tables, &scratch->scan, PAIRS_OFFSET);
-	left = scratch->scan.end - scratch->scan.place;
-	for_each_turn (block, STRETCH_BYTES / BLOCK_BYTES) {
-		const __u8 *start = text + block * BLOCK_BYTES;
-		__u32 found = 0;
-
-		if (block * BLOCK_BYTES >= opaque(left))
+	for (block = 0; block < STRETCH_BYTES; block = opaque(block + BLOCK_BYTES)) {
+		if (block >= opaque(left))
 			break;
 #pragma unroll
-		for (int offset = 0; offset < BLOCK_BYTES; offset++) {
-			found |= *add_base(*(const __u16 *)(start + offset), pairs);
-			barrier_var(found);
-		}
-		if (likely(!found))
-			continue;
-		barrier_var(start);
-#pragma unroll
-		for (int offset = 0; offset < BLOCK_BYTES; offset++)
-			if (pairs[*(const __u16 *)(start + offset)])
-				return block * BLOCK_BYTES + offset;
+		for (int offset = 0; offset < BLOCK_BYTES; offset += stride)
+			if (unlikely(is_likely(text + block + offset, table, is_pair, multiplier)))
+				goto found;
 	}
 	return STRETCH_BYTES;
+found:
+	text += bounded(block, STRETCH_BYTES - 1);
+#pragma unroll
+	for (int offset = 0; offset < BLOCK_BYTES - stride; offset += stride)
+		if (is_likely(text + offset, table, is_pair, multiplier))
+			return block + offset;
+	return block + BLOCK_BYTES - stride;
+}
+
+__verified_alone __u32 next_gram(const struct scratch *scratch, const struct page *tables)
+{
+	return scratch && tables ? next_likely(scratch, tables, false) : STRETCH_BYTES;
+}
+
+__verified_alone __u32 next_pair(const struct scratch *scratch, const struct page *tables)
+{
+	return scratch && tables ? next_likely(scratch, tables, true) : STRETCH_BYTES;
 }
 
 static __always_inline bool is_within(__u32 value, const __u16 range[2])

@@ -4,7 +4,7 @@
 #include "flows.h"
 
 /* Searches read whole blocks, and may look this far past the payload. */
-#define SEARCH_SLACK 1024
+#define SEARCH_SLACK 1280
 
 /* A search of one payload. It lives in a map, so that the verifier follows none of its values. */
 struct scan {
