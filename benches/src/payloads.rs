@@ -23,7 +23,7 @@ use crate::{print_table, workloads};
 
 const PAYLOADS: u32 = 1024;
 const PAYLOAD_BYTES: usize = 1000;
-const PACKETS_PER_ROUND: u32 = 20_000;
+const PACKETS_PER_ROUND: u32 = 8192;
 const STATES: usize = 0x8000;
 const MATCHED: u16 = 0x8000;
 /// The interface that a test run names. Nothing is attached to it.
