@@ -84,17 +84,24 @@ static __always_inline __u32 gram_at(const __u8 *text)
 	return *(const __u32 *)text | GRAM_FOLD;
 }
 
+/* What a search keeps in registers. */
+struct sieve {
+	const __u8 *table;
+	__u64 multiplier;
+	__u64 mask;
+};
+
 /* Whether the gram or the pair at `text` may be a pattern's. */
-static __always_inline bool is_likely(const __u8 *text, const __u8 *table, const bool is_pair,
-				      __u64 multiplier)
+static __always_inline bool is_likely(const __u8 *text, const struct sieve sieve,
+				      const bool is_pair)
 {
 	__u64 hash;
 
 	if (is_pair)
-		return *add_base(*(const __u16 *)text, table);
+		return *add_base(*(const __u16 *)text, sieve.table);
 	hash = gram_at(text);
-	asm("%0 *= %1" : "+r"(hash) : "r"(multiplier));
-	return !(hash & *(const __u64 *)add_base(hash >> GRAM_SHIFT, table));
+	asm("%0 *= %1" : "+r"(hash) : "r"(sieve.multiplier));
+	return !(hash & *(const __u64 *)add_base(hash >> GRAM_SHIFT & sieve.mask, sieve.table));
 }
 
 /*
@@ -104,11 +111,15 @@ static __always_inline bool is_likely(const __u8 *text, const __u8 *table, const
 static __always_inline __u32 next_likely(const struct scratch *scratch, const struct page *tables,
 					 const bool is_pair)
 {
-	const __u8 *table =
-		section_at(tables, &scratch->scan, is_pair ? PAIRS_OFFSET : GRAMS_OFFSET);
+	const struct prefilter *header = (const void *)tables;
+	const struct sieve sieve = {
+		.table = section_at(tables, &scratch->scan, is_pair ? PAIRS_OFFSET : GRAMS_OFFSET),
+		.multiplier = opaque(GRAM_MULTIPLIER),
+		.mask = header->gram_masks[bounded(scratch->scan.section != 0, 1)],
+	};
 	const __u8 *text = text_at(scratch, scratch->scan.place);
 	__u64 left = scratch->scan.end - scratch->scan.place;
-	__u64 multiplier = opaque(GRAM_MULTIPLIER), block;
+	__u64 block;
 	const int stride = is_pair ? 1 : 2;
 
 	for (block = 0; block < STRETCH_BYTES; block = opaque(block + BLOCK_BYTES)) {
@@ -116,7 +127,7 @@ static __always_inline __u32 next_likely(const struct scratch *scratch, const st
 			break;
 #pragma unroll
 		for (int offset = 0; offset < BLOCK_BYTES; offset += stride)
-			if (unlikely(is_likely(text + block + offset, table, is_pair, multiplier)))
+			if (unlikely(is_likely(text + block + offset, sieve, is_pair)))
 				goto found;
 	}
 	return STRETCH_BYTES;
@@ -124,7 +135,7 @@ found:
 	text += bounded(block, STRETCH_BYTES - 1);
 #pragma unroll
 	for (int offset = 0; offset < BLOCK_BYTES - stride; offset += stride)
-		if (is_likely(text + offset, table, is_pair, multiplier))
+		if (is_likely(text + offset, sieve, is_pair))
 			return block + offset;
 	return block + BLOCK_BYTES - stride;
 }

@@ -14,7 +14,8 @@ shared_constants! {
     GRAM_FOLD: u32 = 0x2020_2020;
     /// A gram's hash is its product with this.
     GRAM_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
-    /// The hash, shifted down by this, is the offset of 8 bytes that must have all its bits clear.
+    /// The hash, shifted down by this, and masked, is the offset of 8 bytes in the Bloom filter.
+    /// For a gram of a pattern, they have all the hash's bits clear.
     GRAM_SHIFT: u32 = 48;
     /// The hash of a gram or a pair, shifted down by this, is its slot.
     SLOT_SHIFT: u32 = 50;
@@ -85,6 +86,8 @@ shared_struct! {
         protocols: [u64; 4],
         /// For each section, the head groups whose signatures may go on in the next segment.
         lasting_heads: [u64; 2],
+        /// For each section, the highest offset in its Bloom filter: a power of two, less one.
+        gram_masks: [u32; 2],
     }
 }
 

@@ -58,9 +58,10 @@ impl Prefilter {
             let bytes = &mut page[section * SECTION_BYTES..][..SECTION_BYTES];
             let mut builder = ScopeBuilder::default();
             header.lasting_heads[section] = heads::put(heads, bytes, &mut builder);
-            if patterns.put_section(&windows, bytes, &mut builder).is_none() {
+            let Some(mask) = patterns.put_section(&windows, bytes, &mut builder) else {
                 return Self::everything();
-            }
+            };
+            header.gram_masks[section] = mask;
             scopes.add_section(builder);
         }
         patterns.put_shared(&mut page);

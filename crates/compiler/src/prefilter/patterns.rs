@@ -21,6 +21,13 @@ const WILDCARD_GRAMS: usize = 128;
 /// The grams that a section spends on the wildcards around windows of 3 and 4 bytes. More would
 /// clog its Bloom filter, so further such windows are searched for as pairs.
 const MAX_WILDCARD_GRAMS: usize = 10_000;
+/// The same for signatures that apply to under this share of the flows, which alone pay for pairs.
+const MAX_RARE_WILDCARD_GRAMS: usize = 2000;
+const RARE_EXPOSURE: f64 = 0.02;
+/// A filter is as small as lets about one gram in 10,000 through, because one that fits the
+/// first-level cache is a third faster.
+const FILTER_BYTES_PER_GRAM: usize = 3;
+const FILTER_BYTES: (usize, usize) = (1 << 13, 1 << (u64::BITS - GRAM_SHIFT));
 
 /// What both sections share.
 pub struct Patterns {
@@ -35,13 +42,13 @@ impl Default for Patterns {
 }
 
 impl Patterns {
-    /// Writes a section's searches. Returns `None` if there is no room for its patterns.
+    /// Writes a section's searches. Returns its filter's mask, or `None` if there is no room.
     pub fn put_section(
         &mut self,
         windows: &[(&Signature, Window)],
         section: &mut [u8],
         scopes: &mut ScopeBuilder,
-    ) -> Option<()> {
+    ) -> Option<u32> {
         let classes = scopes.classify(windows);
         let mut windows: Vec<_> = windows.iter().zip(classes).collect();
         windows.sort_by(|((one, _), _), ((other, _), _)| exposure(other).total_cmp(&exposure(one)));
@@ -52,23 +59,25 @@ impl Patterns {
             if let Entry::Vacant(new) = has_pairs.entry(pattern) {
                 let number = self.patterns.len();
                 (number < MAX_PATTERNS).then(|| self.patterns.push(pattern))?;
-                new.insert(keys.add(window, number as u16));
+                new.insert(keys.add(window, number as u16, exposure(signature)));
             }
             if has_pairs[&pattern] {
                 scopes.add_pairs(signature);
             }
         }
 
+        let wanted = (keys.grams.len() * FILTER_BYTES_PER_GRAM).next_power_of_two();
+        let mask = wanted.clamp(FILTER_BYTES.0, FILTER_BYTES.1) - 1;
         section[GRAMS_OFFSET..PAIRS_OFFSET].fill(u8::MAX);
         for gram in &keys.grams {
             let hash = gram_hash(gram.key);
-            let word = &mut section[GRAMS_OFFSET + (hash >> GRAM_SHIFT) as usize..];
+            let word = &mut section[GRAMS_OFFSET + ((hash >> GRAM_SHIFT) as usize & mask)..];
             (u64::read(word) & !hash).write(word);
         }
         for pair in &keys.pairs {
             section[PAIRS_OFFSET + pair.key as usize] = 1;
         }
-        self.put_slots([keys.grams, keys.pairs].concat(), section)
+        self.put_slots([keys.grams, keys.pairs].concat(), section).map(|()| mask as u32)
     }
 
     fn put_slots(&mut self, mut candidates: Vec<Candidate>, section: &mut [u8]) -> Option<()> {
@@ -137,10 +146,13 @@ fn folded(gram: &[u8]) -> u32 {
 
 impl Keys {
     /// Returns whether the window has to be searched for as a pair.
-    fn add(&mut self, window: &Window, pattern: u16) -> bool {
+    fn add(&mut self, window: &Window, pattern: u16, exposure: f64) -> bool {
+        let limit =
+            if exposure < RARE_EXPOSURE { MAX_RARE_WILDCARD_GRAMS } else { MAX_WILDCARD_GRAMS };
         let bytes = window.bytes;
         let wildcard_grams = GRAM_SPAN.saturating_sub(bytes.len()) * WILDCARD_GRAMS;
-        if bytes.len() == 2 || self.wildcard_grams + wildcard_grams > MAX_WILDCARD_GRAMS {
+        if bytes.len() == 2 || (wildcard_grams > 0 && self.wildcard_grams + wildcard_grams > limit)
+        {
             self.add_pair(window, pattern);
             return true;
         }
