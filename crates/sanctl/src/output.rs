@@ -123,9 +123,22 @@ fn value_json(value: &prost_reflect::Value, kind: &Kind) -> Value {
             let sorted: std::collections::BTreeMap<_, _> = entries.iter().collect();
             sorted
                 .into_iter()
-                .map(|(key, value)| (key.as_str().unwrap_or_default(), value_json(value, kind)))
+                .map(|(key, value)| (key_json(key), value_json(value, kind)))
                 .collect()
         }
+    }
+}
+
+/// JSON has only text for keys.
+fn key_json(key: &prost_reflect::MapKey) -> String {
+    use prost_reflect::MapKey::*;
+    match key {
+        Bool(flag) => flag.to_string(),
+        I32(number) => number.to_string(),
+        I64(number) => number.to_string(),
+        U32(number) => number.to_string(),
+        U64(number) => number.to_string(),
+        String(text) => text.clone(),
     }
 }
 
