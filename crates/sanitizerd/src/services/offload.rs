@@ -54,8 +54,9 @@ impl OffloadService for Services {
 
     async fn get_offload_status(
         &self,
-        _: Request<GetOffloadStatusRequest>,
+        request: Request<GetOffloadStatusRequest>,
     ) -> Reply<GetOffloadStatusResponse> {
+        Caller::of(request).0.require_unlimited()?;
         let inspection = self.daemon.inspection.clone();
         reply(GetOffloadStatusResponse {
             interfaces: blocking(move || Ok(inspection.status())).await?,
