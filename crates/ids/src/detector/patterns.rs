@@ -158,15 +158,18 @@ impl<'a> Search<'a> {
             }
         }
         while let Some(block) = haystack.get(at..at + UNROLLED * STRIDE + 8) {
+            let mut has_hit = false;
             for step in 0..UNROLLED {
                 let word =
                     block[step * STRIDE..].first_chunk().map_or(0, |&b| u64::from_le_bytes(b));
                 let hash = word_hash(word & (u64::MAX >> (64 - 8 * WIDTH)));
                 if Table::may_hold(filter, hash) {
                     self.verify(table, hash, at + step * STRIDE);
+                    has_hit = true;
                 }
             }
-            at += UNROLLED * STRIDE;
+            let next = at + UNROLLED * STRIDE;
+            at = if has_hit { next.max(self.end_of_padding(at)) } else { next };
         }
         while let Some(gram) = haystack.get(at..at + WIDTH) {
             let hash = gram_hash(gram);
@@ -175,6 +178,18 @@ impl<'a> Search<'a> {
             }
             at += STRIDE;
         }
+    }
+
+    /// Deep in a run of one byte every look-up may hit, and finds what the one at `at` has found.
+    /// Gives the position from which that no longer holds.
+    #[cold]
+    fn end_of_padding(&self, at: usize) -> usize {
+        let longest = self.matcher.longest;
+        let Some(start) = at.checked_sub(longest).filter(|_| at >= self.known) else { return at };
+        let padding = [self.haystack[at]; 8];
+        let (words, _) = self.haystack[start..].as_chunks();
+        let run = 8 * words.iter().take_while(|&&word| word == padding).count();
+        (start + run).saturating_sub(longest)
     }
 
     #[inline(never)]
@@ -214,8 +229,10 @@ mod tests {
             (0..length).map(|_| b"aAb\0 "[random.random_range(0..5)]).collect()
         };
         let mut hits = Hits::default();
-        for length in 20..300 {
-            let (haystack, other) = (text(&mut random, length), text(&mut random, length));
+        for length in 20..900 {
+            let (mut haystack, other) = (text(&mut random, length), text(&mut random, length));
+            let (start, end) = (random.random_range(0..length), random.random_range(0..length));
+            haystack[start.min(end)..end].fill(0);
             let patterns: Vec<_> = (0..60)
                 .map(|_| {
                     let length = random.random_range(1..=20);
