@@ -1,5 +1,7 @@
 //! A hash table of *grams*, short runs of a pattern's bytes, behind a bit filter.
 
+use std::ops::Range;
+
 use aho_corasick::packed;
 use rustc_hash::FxHashMap;
 
@@ -7,7 +9,21 @@ pub struct Entry {
     tag: u32,
     pub pattern: u32,
     /// The bytes of the pattern before the gram.
-    pub lead: u32,
+    lead: u8,
+    length: u8,
+    /// The pattern's first and last byte, which rule out most places without fetching the rest.
+    ends: [u8; 2],
+}
+
+impl Entry {
+    /// Where the pattern would lie if its gram were at a position, unless it cannot be there.
+    #[inline(always)]
+    pub fn place(&self, haystack: &[u8], at: usize) -> Option<Range<usize>> {
+        let start = at.checked_sub(self.lead.into())?;
+        let end = start + usize::from(self.length);
+        let difference = (haystack.get(end - 1)? ^ self.ends[1]) | (haystack[start] ^ self.ends[0]);
+        (difference & !0x20 == 0).then_some(start..end)
+    }
 }
 
 #[derive(Default)]
@@ -22,8 +38,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// Takes the hash, pattern and lead of each entry.
-    pub fn new(mut entries: Vec<(u64, u32, usize)>) -> Self {
+    /// Takes the hash of each entry, the id and bytes of its pattern, and its lead.
+    pub fn new(mut entries: Vec<(u64, u32, &[u8], usize)>) -> Self {
         if entries.is_empty() {
             return Self::default();
         }
@@ -37,7 +53,13 @@ impl Table {
         for index in 0..buckets {
             bounds[index + 1] += bounds[index];
         }
-        let entry = |(hash, pattern, lead)| Entry { tag: tag(hash), pattern, lead: lead as u32 };
+        let entry = |(hash, pattern, bytes, lead): (_, _, &[u8], usize)| Entry {
+            tag: tag(hash),
+            pattern,
+            lead: lead as u8,
+            length: bytes.len() as u8,
+            ends: [bytes[0], bytes[bytes.len() - 1]],
+        };
         let entries = entries.into_iter().map(entry).collect();
         Self { filter: filter.into(), bounds: bounds.into(), entries, vectorised: None }
     }
@@ -59,7 +81,7 @@ impl Table {
             let runs = costs.windows(stride).map(|run| run.iter().sum::<usize>());
             let (_, first) = runs.zip(0..).min().unwrap_or_default();
             let leads = first..first + stride;
-            entries.extend(leads.map(|lead| (gram_hash(&bytes[lead..][..width]), id, lead)));
+            entries.extend(leads.map(|lead| (gram_hash(&bytes[lead..][..width]), id, bytes, lead)));
             if stride == 1 {
                 spellings.extend(spellings_of(&bytes[first..][..width], nocase));
             }
@@ -76,6 +98,7 @@ impl Table {
         word & first_bit(hash) != 0 && word & second_bit(hash) != 0
     }
 
+    #[inline(always)]
     pub fn entries(&self, hash: u64) -> impl Iterator<Item = &Entry> {
         let bucket = bucket(hash, self.filter.len());
         let entries = &self.entries[self.bounds[bucket] as usize..self.bounds[bucket + 1] as usize];

@@ -16,8 +16,12 @@ use crate::matching::{equal, find};
 /// The width of the grams and the distance between look-ups, for ever shorter patterns.
 const TIERS: [(usize, usize); 4] = [(8, 4), (4, 2), (3, 1), (2, 1)];
 
+/// Bounds how much of a stream is searched again with each segment.
+pub const LONGEST_PATTERN: usize = 64;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern<'a> {
+    /// From 1 to [`LONGEST_PATTERN`].
     pub bytes: &'a [u8],
     pub nocase: bool,
     /// The only places where it can start. It is then looked for nowhere else.
@@ -72,7 +76,8 @@ impl Matcher {
             let tier = TIERS.iter().position(|(width, stride)| bytes.len() >= width + stride - 1);
             match (starts, tier) {
                 (Some(starts), _) => {
-                    placed.extend(starts.clone().map(|at| (placed_hash(at, bytes[0]), id, 0)));
+                    placed
+                        .extend(starts.clone().map(|at| (placed_hash(at, bytes[0]), id, bytes, 0)));
                     matcher.positions.extend(starts);
                 }
                 (None, Some(tier)) => tiers[tier].push((id, bytes, nocase)),
@@ -195,15 +200,15 @@ impl<'a> Search<'a> {
     #[inline(never)]
     fn verify(&mut self, table: &Table, hash: u64, at: usize) {
         for entry in table.entries(hash) {
-            let Some(start) = at.checked_sub(entry.lead as usize) else { continue };
-            if self.hits.found_in[entry.pattern as usize] == self.hits.search {
+            let Some(place) = entry.place(self.haystack, at) else { continue };
+            if place.end <= self.known
+                || self.hits.found_in[entry.pattern as usize] == self.hits.search
+            {
                 continue;
             }
             let Stored { bytes, nocase, .. } = &self.matcher.patterns[entry.pattern as usize];
-            let end = start + bytes.len();
-            let text = self.haystack.get(start..end).filter(|_| end > self.known);
-            if text.is_some_and(|text| equal(text, bytes, *nocase)) {
-                self.report(entry.pattern, start);
+            if equal(&self.haystack[place.clone()], bytes, *nocase) {
+                self.report(entry.pattern, place.start);
             }
         }
     }

@@ -8,7 +8,7 @@ use sanitizer_signatures::{
     Threshold, ThresholdConfig, Value,
 };
 
-use super::patterns::Pattern;
+use super::patterns::{LONGEST_PATTERN, Pattern};
 
 /// What a signature is tried on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -250,10 +250,8 @@ pub fn pattern(signature: &Signature) -> Option<(&Inspection, Pattern<'_>)> {
 /// Takes the content as it is if it is long, else a longer one, else one that has a known place.
 fn improve<'a>(inspection: &'a Inspection, chosen: &'a Content) -> Pattern<'a> {
     const LONG_ENOUGH: usize = 5;
-    /// Bounds how much of a stream is searched again with each segment.
-    const LONGEST: usize = 64;
     let pattern = |bytes: &'a [u8], content: &Content| Pattern {
-        bytes: &bytes[..bytes.len().min(LONGEST)],
+        bytes: &bytes[..bytes.len().min(LONGEST_PATTERN)],
         nocase: content.nocase,
         starts: starts(content).filter(|_| bytes.len() < LONG_ENOUGH),
     };
