@@ -61,7 +61,26 @@ __verified_alone bool unload(context *ctx, const struct packet *packet, struct s
 						    bounded(cargo->length - 1, 0xffff) + 1));
 }
 
-/* Moves a side past a segment. Returns the interest that the segment has whatever is in it. */
+/* Whether one serial or sequence number comes before another. */
+static __always_inline bool precedes(__u32 one, __u32 other)
+{
+	return (__s32)(one - other) < 0;
+}
+
+/* Whether a segment's data is new, and could be taken by its receiver. */
+static __always_inline bool extends_stream(const struct watch *sender, const struct cargo *cargo)
+{
+	return (cargo->flags & (TCP_ACK | TCP_RST | TCP_SYN)) == TCP_ACK &&
+	       (!(sender->flags & WATCH_IN_SEQUENCE) ||
+		precedes(sender->progress.next_sequence, cargo->sequence + cargo->length));
+}
+
+/*
+ * Moves a side past a segment. Returns the interest that the segment has whatever is in it.
+ *
+ * A forged segment can lead this astray. But any that is not the next one goes up, and user space
+ * hands a flow back only when its own reassembly has come to the same place.
+ */
 __verified_alone int follow_segment(struct watch *sender, struct watch *receiver,
 				    const struct cargo *cargo)
 {
@@ -79,7 +98,9 @@ __verified_alone int follow_segment(struct watch *sender, struct watch *receiver
 		sender->keep = TAIL_BYTES;
 		return INTEREST_CONTROL;
 	}
-	if (cargo->length) {
+	if (cargo->length && unlikely(!extends_stream(sender, cargo))) {
+		interest = INTEREST_DOUBT;
+	} else if (cargo->length) {
 		if (likely(sender->flags & WATCH_IN_SEQUENCE &&
 			   cargo->sequence == progress->next_sequence)) {
 			/* A signature that is anchored to the message's start may end in it. */

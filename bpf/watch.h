@@ -4,6 +4,7 @@
 #include "cargo.h"
 #include "clock.h"
 #include "counters.h"
+#include "ethernet.h"
 
 /* In ticks. A flow that has expired starts again, and so starts up. */
 #define SHORT_LIFETIME 60
@@ -12,10 +13,25 @@
 /* User space hears of a busy flow this often, or else it would forget it. */
 #define HEARTBEAT 28
 
-/* Whether serial `one` came before `other`. */
-static __always_inline bool precedes(__u32 one, __u32 other)
+#define VXLAN_PORT 4789
+#define GENEVE_PORT 6081
+
+static __always_inline bool is_to_tunnel(const struct packet *packet)
 {
-	return (__s32)(one - other) < 0;
+	__u32 port = key_get(packet, FIELD_DST_PORT);
+
+	return packet->class == CLASS_UDP && (port == VXLAN_PORT || port == GENEVE_PORT);
+}
+
+/* Whether a frame that is not IP may have IP inside. */
+__verified_alone bool wraps_ip(context *ctx, __u32 ip_offset)
+{
+	__be16 spare;
+	const __be16 *type = frame_peek(ctx, GENERAL_PATH, ip_offset - sizeof(spare), &spare);
+
+	return type && (*type == bpf_htons(ETHERTYPE_MPLS) ||
+			*type == bpf_htons(ETHERTYPE_MPLS_MULTICAST) ||
+			*type == bpf_htons(ETHERTYPE_PPPOE));
 }
 
 /* Whether user space has handed the flow back under these signatures, if only too late. */
@@ -54,6 +70,8 @@ __verified_alone int locate(const struct packet *packet, struct scratch *scratch
 	hint->owner = scratch->search.owner;
 	hint->generation = header->generation;
 
+	if (unlikely(is_to_tunnel(packet)))
+		return INTEREST_DOUBT;
 	if (likely(key_get(packet, FIELD_HEADERS) & (HAS_TCP | HAS_UDP))) {
 		hint->flow = find_flow(&scratch->search);
 		if (unlikely(hint->flow == NO_FLOW))
@@ -127,14 +145,16 @@ static __always_inline void search_packet(struct scratch *scratch, const struct 
 __verified_alone int advance_watch(struct scratch *scratch, struct flow *flow)
 {
 	int interest;
+	__u32 before;
 	__u64 side;
 
 	if (!scratch || !flow)
 		return 0;
 	side = bounded(scratch->search.side, 1);
+	before = flow->sides[side].progress.next_sequence;
 	interest = follow_segment(&flow->sides[side], &flow->sides[bounded(side ^ 1, 1)],
 				  &scratch->cargo);
-	if (scratch->cargo.length)
+	if (flow->sides[side].progress.next_sequence != before)
 		copy_tail(flow->tails[side],
 			  (const __u64 *)text_at(scratch, scratch->cargo.length));
 	if (scratch->scan.lasts)
@@ -173,12 +193,16 @@ __verified_alone int close_watch(struct scratch *scratch, struct flow *flow, boo
 			interest = INTEREST_FLOW_UP;
 	}
 	if (likely(interest == INTEREST_NONE)) {
-		sender->flags |= WATCH_UNSEEN;
+		if (sender->progress.next_sequence != hint->sender.next_sequence)
+			sender->flags |= WATCH_UNSEEN;
 		return interest;
 	}
 	hint->serial = __sync_fetch_and_add(&flow->serial, 1) + 1;
 	hint->first_serial = flow->first_serial;
+	hint->sequence_after = sender->progress.next_sequence;
 	hint->flags |= side * HINT_SECOND_SIDE;
+	if (sender->flags & WATCH_IN_SEQUENCE)
+		hint->flags |= HINT_IN_SEQUENCE;
 	if (interest != INTEREST_FLOW_UP || !has_scope(scratch))
 		sender->needed = hint->serial;
 	sender->flags &= ~WATCH_UNSEEN;
@@ -220,9 +244,14 @@ static __always_inline void watch(context *ctx, const struct packet *packet,
 	struct counters *all;
 	__u64 interest;
 
-	if (!tables || packet->class == CLASS_NON_IP)
+	if (!tables)
 		return;
-	interest = (__u32)locate(packet, scratch, (const struct prefilter *)tables, port);
+	if (likely(packet->class != CLASS_NON_IP))
+		interest = (__u32)locate(packet, scratch, (const struct prefilter *)tables, port);
+	else if (wraps_ip(ctx, packet->ip_offset))
+		interest = INTEREST_DOUBT;
+	else
+		return;
 	if (likely(scratch->hint.flow != NO_FLOW))
 		interest = (__u32)watch_flow(ctx, packet, scratch, tables);
 	if (interest != INTEREST_NONE)
@@ -233,7 +262,8 @@ static __always_inline void watch(context *ctx, const struct packet *packet,
 		all->interests[interest]++;
 }
 
-/* Notes that a packet of interest could not be sent up, so that user space does not wait for it. */
+/* Counts a packet of interest that could not be sent up, and keeps user space from waiting for it.
+ */
 __verified_alone int note_uninspected(const struct hint *hint)
 {
 	struct counters *all = this_cpus_counters();
@@ -242,9 +272,7 @@ __verified_alone int note_uninspected(const struct hint *hint)
 	if (!hint || !all || !(hint->flags & HINT_INSPECT))
 		return 0;
 	all->uninspected++;
-	if (hint->flow != NO_FLOW && flow_at(hint->flow, &place)) {
+	if (hint->flow != NO_FLOW && flow_at(hint->flow, &place))
 		__sync_val_compare_and_swap(&place.flow->serial, hint->serial, hint->serial - 1);
-		place.flow->sides[bounded(hint->flags / HINT_SECOND_SIDE, 1)].flags |= WATCH_UNSEEN;
-	}
 	return 0;
 }

@@ -36,6 +36,11 @@ impl Conversation {
         self.add(side, ACK, payload);
     }
 
+    /// The headers that a side's next packet would have.
+    pub fn next(&self, side: usize) -> Packet {
+        Packet { acknowledgment: self.sides[1 - side].sequence, ..self.sides[side].clone() }
+    }
+
     pub fn close(mut self) -> Vec<Vec<u8>> {
         if self.sides[CLIENT].protocol == TCP {
             for (side, flags) in [(CLIENT, FIN | ACK), (SERVER, FIN | ACK), (CLIENT, ACK)] {

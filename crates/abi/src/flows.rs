@@ -21,7 +21,7 @@ shared_constants! {
 
     /// In [`Watch::flags`]: its next sequence number is known.
     WATCH_IN_SEQUENCE: u8 = 1;
-    /// In [`Watch::flags`]: it has sent packets that user space has not heard of.
+    /// In [`Watch::flags`]: it has sent data that user space has not heard of.
     WATCH_UNSEEN: u8 = 2;
     /// In [`Watch::flags`]: it has sent a FIN or a RST.
     WATCH_CLOSING: u8 = 4;

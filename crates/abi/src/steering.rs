@@ -34,6 +34,8 @@ shared_constants! {
     HINT_SECOND_SIDE: u8 = 8;
     /// In [`Hint::flags`]: the host sent it.
     HINT_SENT: u8 = 16;
+    /// In [`Hint::flags`]: [`Hint::sequence_after`] is known.
+    HINT_IN_SEQUENCE: u8 = 32;
 }
 
 named_enum! {
@@ -65,7 +67,7 @@ named_enum! {
         FlowUp = "flow_up",
         /// It opens or closes a flow, or shows that one is alive.
         Control = "control",
-        /// A fragment, a segment out of order, or a payload with too many near misses.
+        /// A fragment, a tunnel's packet, a segment out of order, or a payload with too many near misses.
         Doubt = "doubt",
         /// The flow table has no room for it.
         NoRoom = "no_room",
@@ -139,14 +141,15 @@ shared_struct! {
         flow: u32,
         serial: u32,
         first_serial: u32,
-        /// A hash of its two addresses, in either order.
+        /// A hash of its two addresses, in either order; 0 if it is not IP.
         owner: u32,
         flags: u8,
         /// The [`crate::flows::Watch::flags`] of each side, from before this packet.
         sender_flags: u8,
         receiver_flags: u8,
         tail_length: u8,
-        padding: u32,
+        /// Where the kernel expects the sender to go on after this packet.
+        sequence_after: u32,
         /// The end of what the sender had sent before.
         tail: [u64; TAIL_BYTES / 8],
     }

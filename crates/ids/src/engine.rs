@@ -1,10 +1,11 @@
 //! The engine: packets in, alerts and verdicts out.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::decode::{Datagram, Layer, Malformed, Vlans};
+use crate::decode::{Datagram, Layer, Malformed, Vlans, be16};
 use crate::defrag::Defragmenter;
 use crate::flow::{Flow, FlowKey, FlowTable, Pool};
 use crate::inspect::{Inspector, Scratch};
@@ -18,6 +19,17 @@ const SILENCE: Duration = Duration::from_secs(1);
 
 /// How often, on the packets' clock, the engine looks for what has timed out.
 const TICK: Duration = Duration::from_millis(250);
+
+/// The addresses of the innermost packet of a frame, the lower first, and whether that is in a
+/// tunnel. Packets that agree in them must go to one engine.
+pub fn innermost_addresses(frame: &[u8]) -> Option<([IpAddr; 2], bool)> {
+    let outermost = Layer::frame(frame).decode().ok()??;
+    let layers = std::iter::successors(Some(outermost), |it| it.tunnelled()?.decode().ok()?);
+    let innermost = layers.take(usize::from(MOST_LAYERS) + 1).last()?;
+    let mut addresses = [innermost.source.ip(), innermost.destination.ip()];
+    addresses.sort_unstable();
+    Some((addresses, innermost.context.depth > 0))
+}
 
 /// Inspects the flows of one worker.
 pub struct Engine {
@@ -154,6 +166,7 @@ impl Engine {
         let inner_packet = Packet { progress: None, ..*packet };
         let drop_inner = if datagram.is_fragment() {
             self.counters.fragments += 1;
+            self.catch_up_at_fragment(packet, &datagram, vlans, sink);
             self.fragments.add(&datagram, vlans, packet.time, &mut self.counters).is_some_and(
                 |whole| {
                     self.inspect_layer(&inner_packet, whole.layer(), layers + 1, sink).drop
@@ -167,6 +180,27 @@ impl Engine {
             return outcome;
         };
         Outcome { drop: outcome.drop || drop_inner, release: None }
+    }
+
+    /// What the kernel knows of a flow comes with the first fragment, and the whole will need it.
+    fn catch_up_at_fragment(
+        &mut self,
+        packet: &Packet<'_>,
+        first: &Datagram<'_>,
+        vlans: Vlans,
+        sink: Sink<'_>,
+    ) {
+        let ports = be16(first.rest, 0).zip(be16(first.rest, 2));
+        let Some((progress, ports)) = packet.progress.zip(ports) else { return };
+        let mut whole = *first;
+        whole.source.set_port(ports.0);
+        whole.destination.set_port(ports.1);
+        let (key, sender) = FlowKey::of(&whole, vlans);
+        if let Some(mut flow) = self.flows.take(&key) {
+            self.update_generation(&mut flow);
+            self.inspector(sink).catch_up(&mut flow, sender, &progress, packet.time);
+            self.put_back(flow);
+        }
     }
 
     /// Returns whether to drop the packet.

@@ -35,7 +35,7 @@ pub struct Progress<'a> {
 /// One end of a flow.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Side {
-    /// TCP: the next byte expected from this side, before this packet.
+    /// TCP: the end of the data that this side has sent unseen since its last packet shown, if any.
     pub next_sequence: Option<u32>,
     /// Sent by this side, this packet included.
     pub packets: u64,
@@ -63,6 +63,9 @@ pub struct Outcome {
 /// What the kernel needs in order to watch a flow on its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release {
+    /// TCP: where the sender and the receiver go on. If the kernel thinks otherwise, a forged
+    /// segment may have misled it, and the flow must stay up.
+    pub next_sequences: [Option<u32>; 2],
     pub sender_is_client: bool,
     /// What the flow speaks, if that was recognised.
     pub app_protocol: Option<AppProtocol>,

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER};
 use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::hosts::Host;
-use sanitizer_tests::packet::{Packet, TCP};
+use sanitizer_tests::packet::{Packet, TCP, UDP};
 use sanitizer_tests::program::{PATIENCE, eventually};
 use sanitizer_tests::replay::{read_eve, sid};
 use serde_json::Value;
@@ -152,6 +152,38 @@ fn mirror_alerts_and_lets_nothing_in() {
         assert_eq!((&tcp["packets"], &tcp["passed"]), (&sent.into(), &0.into()));
         assert_counts_add_up(&daemon);
     }
+}
+
+#[test]
+fn the_directions_of_a_flow_may_come_through_different_tunnels() {
+    let (daemon, client) = start("--ids mirror", "ip address flush dev eth0");
+    let rule = |options| format!("alert tcp any any -> any any ({options})\n");
+    let rules = [
+        r#"content:"ask"; flowbits:set,asked; flowbits:noalert; sid:1;"#,
+        r#"content:"tell"; flowbits:isset,asked; sid:2;"#,
+    ];
+    daemon.write("test.rules", rules.map(rule).concat());
+    daemon.sanctl("signatures reload").ok();
+
+    let (wire, mut sent) = (client.wire("eth0"), 0);
+    for host in 0..12 {
+        let mut flow = Conversation::open(Packet {
+            ports: (40_000 + u16::from(host), 5000),
+            ..Packet::v4(TCP)
+        });
+        flow.send(CLIENT, b"ask");
+        flow.send(SERVER, b"tell");
+        for frame in flow.frames {
+            let (source, payload) =
+                ([10, host, 0, frame[29]], [&[8, 0, 0, 0, 0, 0, 1, 0], &frame[..]].concat());
+            let outer = Packet::new(UDP, source.into(), [10, 0, 0, 99].into());
+            wire.send(&Packet { ports: (5555, 4789), payload, ..outer }.frame());
+            sent += 1;
+            // The two tunnels may take different queues, and nothing orders those.
+            daemon.expect_count("/ids/counters/tunnel_packets", sent);
+        }
+    }
+    eventually("every flow has alerted", || read_eve(&daemon.path("eve.json")).len() == 12);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER};
-use sanitizer_tests::packet::{ICMP, Packet, TCP, UDP};
+use sanitizer_tests::packet::{ACK, ICMP, Packet, RST, SYN, TCP, UDP};
 use sanitizer_tests::random::Random;
 use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
 
@@ -64,6 +64,95 @@ fn segments_that_are_reordered_or_repeated_hide_nothing() {
         flow.frames.extend(order.map(|index| pieces[index].clone()));
         assert_alerts(&flow.frames, EVIL, &[(1, 1)]);
     }
+}
+
+#[test]
+fn a_forged_segment_misleads_neither_stage() {
+    let far = [1_000_000, (1 << 30) + 1_000_000, u32::MAX - 5000];
+    let strays =
+        [(ACK, "z"), (SYN, ""), (RST, "z")].into_iter().flat_map(|it| far.map(|by| (it, by)));
+    let mut frames = Vec::new();
+    for (((flags, payload), ahead), port) in
+        strays.chain([((0, "no ack"), 0)]).zip((40_000..).step_by(2))
+    {
+        let fresh = Conversation::open(Packet { ports: (port + 1, 5000), ..Packet::v4(TCP) });
+        for mut flow in [settled(port), fresh] {
+            let next = flow.next(CLIENT);
+            let sequence = next.sequence.wrapping_add(ahead);
+            flow.frames.push(Packet { flags, sequence, payload: payload.into(), ..next }.frame());
+            [SERVER, CLIENT].into_iter().for_each(|side| flow.send(side, b""));
+            exchange(&mut flow, if ahead == 0 { 0 } else { 60 });
+            ["evil pa", "yload"].iter().for_each(|piece| flow.send(CLIENT, piece.as_bytes()));
+            frames.extend(flow.frames);
+        }
+    }
+    assert_alerts(&frames, EVIL, &[(1, 20)]);
+}
+
+#[test]
+fn a_flow_is_handed_back_again_after_retransmissions_which_do_not_make_it_longer() {
+    let mut flow = settled(40_000);
+    let again = flow.frames[flow.frames.len() - 20..].to_vec();
+    flow.frames.extend([&again[..]; 5].concat());
+    exchange(&mut flow, 20);
+    flow.send(CLIENT, b"an evil payload");
+    let rule = EVIL.replace("sid", "stream_size:client,<,80000; sid");
+    assert_alerts(&flow.frames, &rule, &[(1, 1)]);
+    assert!(Replayed::frames(&flow.frames, &rule, "").count("inspected") < 130);
+}
+
+#[test]
+fn a_segment_in_fragments_joins_those_that_went_by_unseen() {
+    let mut flow = settled(40_000);
+    flow.send(CLIENT, b"an evil pa");
+    let whole = Packet { payload: [&b"yload"[..], &[b'.'; 100]].concat(), ..flow.next(CLIENT) };
+    let rest = whole.frame().split_off(14 + 20 + 64);
+    let mut second =
+        Packet { protocol: 253, fragment: Some((8, false)), payload: rest, ..whole.clone() }
+            .frame();
+    second[14 + 9] = TCP;
+    flow.frames
+        .extend([Packet { fragment: Some((0, true)), cut: Some(64), ..whole }.frame(), second]);
+    assert_alerts(&flow.frames, EVIL, &[(1, 1)]);
+    assert_eq!(Replayed::frames(&flow.frames, EVIL, "--ids inline").count("dropped"), 1);
+}
+
+#[test]
+fn a_place_in_a_message_counts_the_bytes_that_went_by_unseen() {
+    let mut flow = settled(40_000);
+    flow.send(CLIENT, &[b'.'; 400]);
+    flow.send(CLIENT, &[&[b'.'; 200][..], b"evil payload"].concat());
+    let places = [
+        "offset:600; depth:12;",
+        "offset:500;",
+        "isdataat:550;",
+        "offset:601;",
+        "offset:300; depth:311;",
+    ];
+    let rule = |(sid, place)| {
+        format!("alert tcp any any -> any any (content:\"evil payload\"; {place} sid:{sid};)\n")
+    };
+    assert_alerts(
+        &flow.frames,
+        &(1..).zip(places).map(rule).collect::<String>(),
+        &[(1, 1), (2, 1), (3, 1)],
+    );
+}
+
+#[test]
+fn what_is_wrapped_in_a_tunnel_or_a_label_always_goes_up() {
+    let vxlan = |payload| Packet { ports: (5555, 4789), payload, ..Packet::v6(UDP) }.frame();
+    let in_vxlan = |frame: &Vec<u8>| vxlan([&[8, 0, 0, 0, 0, 0, 1, 0], &frame[..]].concat());
+    let in_mpls =
+        |frame: &Vec<u8>| [&frame[..12], &[0x88, 0x47, 0, 1, 1, 64], &frame[14..]].concat();
+    let [first, second] = [40_000, 40_001].map(|port| {
+        let mut flow = settled(port);
+        ["evil pa", "yload"].iter().for_each(|piece| flow.send(CLIENT, piece.as_bytes()));
+        flow.frames
+    });
+    let mut frames = vec![vxlan(b"not a tunnel".into()); 100];
+    frames.extend(first.iter().map(in_vxlan).chain(second.iter().map(in_mpls)));
+    assert_alerts(&frames, EVIL, &[(1, 2)]);
 }
 
 #[test]

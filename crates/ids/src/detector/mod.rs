@@ -15,7 +15,7 @@ use sanitizer_signatures::{
 
 use self::endpoints::EndpointIndex;
 pub use self::patterns::{Hits, Matcher};
-pub use self::rule::{Anchor, Rule, RuleId, Scope};
+pub use self::rule::{Anchor, Rule, RuleId, STAND_IN, Scope};
 use crate::decode::TCP;
 use crate::facts::Facts;
 use crate::flow::name_key;

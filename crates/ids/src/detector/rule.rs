@@ -133,6 +133,21 @@ fn starts_anchored(regex: &Regex) -> bool {
     regex.flags.anchored || has_caret || rest.starts_with(r"\A")
 }
 
+/// Takes the place of a byte that the kernel has passed unseen.
+pub const STAND_IN: u8 = 0xa5;
+
+/// Whether an operation cannot be satisfied by stand-ins where it would not be by the real bytes.
+fn needs_real_bytes(operation: &Operation) -> bool {
+    match operation {
+        Operation::Content(content) => {
+            let edges = [content.bytes.first(), content.bytes.last()];
+            !content.negated && !edges.contains(&Some(&STAND_IN))
+        }
+        Operation::IsDataAt { .. } | Operation::Length { .. } => true,
+        _ => false,
+    }
+}
+
 /// Whether more bytes at the end of the buffer can undo a match.
 fn is_provisional(operation: &Operation) -> bool {
     match operation {
@@ -164,6 +179,9 @@ pub struct Rule {
     /// Of its inspection of the raw payload, as is the next.
     pub anchor: Anchor,
     pub is_provisional: bool,
+    /// It counts from a message's start, and cannot match [`STAND_IN`]s. So the bytes before its
+    /// contents need not be known, only their number.
+    pub only_counts_bytes: bool,
     /// A `pass` or `drop` holds for the whole flow, even if a lone packet matched.
     pub acts_on_flow: bool,
     pub threshold: Option<Threshold>,
@@ -184,6 +202,9 @@ impl Rule {
             has_payload: payload.is_some(),
             anchor: payload.map_or(Anchor::None, anchor),
             is_provisional: payload.is_some_and(|it| it.operations.iter().any(is_provisional)),
+            only_counts_bytes: payload.is_some_and(|it| {
+                anchor(it) != Anchor::None && it.operations.iter().all(needs_real_bytes)
+            }),
             acts_on_flow: is_about_flow || matches!(scope, Scope::Recognition | Scope::Transaction),
             threshold: thresholds.threshold(signature.gid, signature.sid, signature.threshold),
         }

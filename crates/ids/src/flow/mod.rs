@@ -259,7 +259,10 @@ impl Flow {
             wants_bytes || self.variables.keys().any(|key| required.contains(key))
         };
         let is_held = self.verdict == Verdict::Drop || (self.is_inspected() && is_needed());
+        let connection = self.connection.as_ref().filter(|_| !self.ignores_payload());
+        let next_sequence = |end: usize| connection?.halves[end].stream.next_sequence();
         (!is_held).then(|| Release {
+            next_sequences: [sender, 1 - sender].map(next_sequence),
             sender_is_client: sender == self.parties.client,
             app_protocol: self.application.recognition.protocol(),
             ignores_payload: self.ignores_payload(),

@@ -67,6 +67,11 @@ impl Stream {
         self.next
     }
 
+    /// The sequence number that is due, counting what the kernel has passed unseen.
+    pub fn next_sequence(&self) -> Option<u32> {
+        Some(self.base?.wrapping_add(self.next.max(self.hinted) as u32))
+    }
+
     /// The offset of the oldest byte that is kept.
     pub fn start(&self) -> u64 {
         self.next - self.history.len() as u64

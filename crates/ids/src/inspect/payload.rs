@@ -1,14 +1,15 @@
 //! Tries the signatures on a packet's headers, its payload, and the stream that it belongs to.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use sanitizer_signatures::{Action, Buffer, Signature};
 
 use super::report::Match;
 use super::{Event, Inspector};
-use crate::detector::{Anchor, Rule, RuleId, Scope};
+use crate::detector::{Anchor, Rule, RuleId, STAND_IN, Scope};
 use crate::facts::Facts;
-use crate::flow::{Arrival, CHUNK, Half, Placement, Stream, Variables, Watch, Watched};
+use crate::flow::{Arrival, CHUNK, Half, Placement, Stream, Variables, WINDOW, Watch, Watched};
 use crate::matching::{fits_endpoints, fits_flow, fits_packet, header_buffer};
 
 /// Which kinds of rule have their turn.
@@ -61,7 +62,9 @@ impl<'a> StreamView<'a> {
     /// Where a watched rule starts to read, if it can.
     fn floor(&self, rule: &Rule, pattern_start: u64) -> Option<u64> {
         let Watch { message_start, fence, .. } = *self.watch;
-        let earliest = self.window_start().max(self.watch.consumed(rule.key));
+        let window_start =
+            if rule.only_counts_bytes { self.watch.window_start } else { self.window_start() };
+        let earliest = window_start.max(self.watch.consumed(rule.key));
         let start = match rule.anchor {
             Anchor::Fixed => return Some(message_start).filter(|&start| start >= earliest),
             Anchor::Skips => message_start,
@@ -70,6 +73,14 @@ impl<'a> StreamView<'a> {
             Anchor::None => fence.min(pattern_start),
         };
         Some(start.max(earliest))
+    }
+
+    /// The stream from an offset on, with a stand-in for each byte that went by unseen.
+    fn bytes_from(&self, floor: u64) -> Cow<'_, [u8]> {
+        match self.stream.start().saturating_sub(floor).min(2 * WINDOW) as usize {
+            0 => self.stream.since(floor).into(),
+            unseen => [&vec![STAND_IN; unseen], self.stream.since(floor)].concat().into(),
+        }
     }
 
     /// Whether a rule should be tried on the packet alone, besides the stream.
@@ -283,8 +294,8 @@ impl Inspector<'_> {
             return None;
         }
         let mut evaluator = self.evaluator(signature.variables);
-        let bytes = view.stream.since(floor);
-        if !signature.inspections.iter().all(|inspection| evaluator.matches(inspection, bytes)) {
+        let bytes = view.bytes_from(floor);
+        if !signature.inspections.iter().all(|inspection| evaluator.matches(inspection, &bytes)) {
             return None;
         }
         // A `pass` must be in time to silence the rules that match with it.

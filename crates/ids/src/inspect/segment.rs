@@ -126,7 +126,7 @@ impl Inspector<'_> {
     }
 
     /// Accounts for the packets that the kernel has passed unseen.
-    fn catch_up(
+    pub fn catch_up(
         &mut self,
         flow: &mut Flow,
         sender: usize,

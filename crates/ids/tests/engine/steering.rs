@@ -14,8 +14,14 @@ fn released(rules: &str) -> (Rig, Talk) {
     {
         assert_eq!(rig.send(&talk.next(side, flags, text.as_bytes())).release, None);
     }
-    let release = Release { sender_is_client: false, app_protocol: None, ignores_payload: false };
-    assert_eq!(rig.send(&talk.data(SERVER, b"\x7f~~~~~~~~~~~~~~~")).release, Some(release));
+    let release = rig.send(&talk.data(SERVER, b"\x7f~~~~~~~~~~~~~~~")).release;
+    let expected = Release {
+        next_sequences: [SERVER, CLIENT].map(|side| Some(talk.sequences[side])),
+        sender_is_client: false,
+        app_protocol: None,
+        ignores_payload: false,
+    };
+    assert_eq!(release, Some(expected));
     (rig, talk)
 }
 

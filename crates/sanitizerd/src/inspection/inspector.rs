@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sanitizer_abi::Shared as _;
 use sanitizer_abi::flows::{self, NO_FLOW, TAIL_BYTES, WATCH_IN_SEQUENCE, WATCH_UNSEEN};
-use sanitizer_abi::steering::{HINT_SECOND_SIDE, Hint};
+use sanitizer_abi::steering::{HINT_IN_SEQUENCE, HINT_SECOND_SIDE, Hint};
 use sanitizer_compiler::prefilter::{FlowFacts, Prefilter, Scopes};
 use sanitizer_dataplane::{Error, Flows, PrefilterTables};
 use sanitizer_ids::{Alert, Detector, Engine, Outcome, Packet, Progress, Release, Resumed, Side};
@@ -32,7 +32,7 @@ impl Generation {
     /// Hands a packet's flow back to the kernel, or keeps it.
     pub fn answer(&self, flows: &Flows, hint: &Hint, release: Option<Release>) {
         let Some(flow) = flows.of(hint) else { return };
-        let Some(release) = release else { return flow.keep() };
+        let Some(release) = release.filter(|it| is_in_step(hint, it)) else { return flow.keep() };
 
         let sender = usize::from(hint.flags & HINT_SECOND_SIDE != 0);
         let client = if release.sender_is_client { sender } else { 1 - sender };
@@ -59,7 +59,17 @@ impl Generation {
     }
 }
 
-fn digest(value: impl Hash) -> u64 {
+/// Whether both stages expect the same bytes next, wherever both expect any.
+fn is_in_step(hint: &Hint, release: &Release) -> bool {
+    let expected = [
+        Some(hint.sequence_after).filter(|_| hint.flags & HINT_IN_SEQUENCE != 0),
+        Some(hint.receiver.next_sequence).filter(|_| hint.receiver_flags & WATCH_IN_SEQUENCE != 0),
+    ];
+    let mut both = expected.into_iter().zip(release.next_sequences);
+    both.all(|(kernel, engine)| kernel.zip(engine).is_none_or(|(kernel, engine)| kernel == engine))
+}
+
+pub fn digest(value: impl Hash) -> u64 {
     std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().hash_one(value)
 }
 
@@ -71,7 +81,7 @@ pub fn inspect(
     sink: &mut impl FnMut(&Alert),
 ) -> Outcome {
     let side = |progress: flows::Progress, flags: u8| Side {
-        next_sequence: (flags & WATCH_IN_SEQUENCE != 0).then_some(progress.next_sequence),
+        next_sequence: (flags & WATCH_UNSEEN != 0).then_some(progress.next_sequence),
         packets: progress.packets.into(),
         bytes: progress.bytes,
     };

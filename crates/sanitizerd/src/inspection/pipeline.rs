@@ -10,9 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
+use sanitizer_abi::flows::NO_FLOW;
 use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Hint, Placement};
 use sanitizer_dataplane::{Flows, Ring};
-use sanitizer_ids::{Counters, Engine, Packet};
+use sanitizer_ids::{Counters, Engine, Packet, innermost_addresses};
 
 use super::arguments::Tracking;
 use super::exchange::Exchange;
@@ -109,8 +110,18 @@ impl Pipeline {
         self.shards.iter().any(|shard| shard.has_waiting.load(Relaxed))
     }
 
+    /// The kernel knows only the outer addresses, and the two directions of a mirrored flow may
+    /// come through different tunnels.
+    fn shard_of(&self, hint: &Hint, frame: &[u8]) -> &Shard {
+        let inner = (hint.flow == NO_FLOW).then(|| innermost_addresses(frame)).flatten();
+        &self.shards[match inner.filter(|(_, is_tunnelled)| *is_tunnelled || hint.owner == 0) {
+            Some((addresses, _)) => inspector::digest(addresses) as usize % self.shards.len(),
+            None => Ring::index_for(hint, self.shards.len()),
+        }]
+    }
+
     pub fn take(&self, hint: &Hint, frame: &[u8]) {
-        let shard = &self.shards[Ring::index_for(hint, self.shards.len())];
+        let shard = self.shard_of(hint, frame);
         shard.work(|state| {
             let flow = self.flows.get().and_then(|flows| flows.of(hint));
             if flow.is_some_and(|flow| order::is_early(hint, flow.inspected())) {
