@@ -2,7 +2,6 @@
 
 mod actions;
 mod caps;
-mod corpus;
 mod cutting;
 mod eve;
 mod keywords;
