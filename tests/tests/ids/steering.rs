@@ -44,6 +44,24 @@ fn a_clean_flow_stays_in_the_kernel_before_and_after_a_hit() {
 }
 
 #[test]
+fn a_stray_segment_far_ahead_does_not_derail_a_parser() {
+    let rule = r#"alert http any any -> any any (http.uri; content:"/one/two/three"; sid:1;)"#;
+    for (flags, payload) in [(SYN | ACK, &b""[..]), (ACK, b"x")] {
+        let first = Packet::v4(TCP);
+        let stray =
+            Packet { flags, sequence: 1_500_000_000, payload: payload.into(), ..first.clone() };
+        let mut flow = Conversation::open(first);
+        flow.send(CLIENT, b"GET /one");
+        flow.frames.push(stray.frame());
+        for piece in ["/two", "/three", " HTTP/1.1\r\n\r\n"] {
+            flow.send(SERVER, &[]);
+            flow.send(CLIENT, piece.as_bytes());
+        }
+        assert_alerts(&flow.close(), rule, &[(1, 1)]);
+    }
+}
+
+#[test]
 fn a_signature_goes_on_in_the_segments_after_its_pattern() {
     let mut flow = settled(40_000);
     flow.send(CLIENT, b"the opening words");
