@@ -19,7 +19,10 @@ fn rules() -> String {
     let buffers = Buffer::ALL.iter().filter(|buffer| !buffer.name().starts_with("tls.random"));
     for (protocol, buffer) in buffers.filter_map(|it| Some((it.application()?, it))) {
         for (direction, flow) in Direction::BOTH.into_iter().zip(["to_server", "to_client"]) {
-            let patterns = ["^.", "^.{0,40}[a-f1-3]{2}"].into_iter();
+            // Suricata slides a window over a long body, and `^` matches wherever that starts.
+            let is_body = matches!(buffer, Buffer::HttpResponseBody | Buffer::FileData);
+            let patterns =
+                ["^.", if is_body { "<[a-f]" } else { "^.{0,40}[a-f1-3]{2}" }].into_iter();
             for pattern in patterns.filter(|_| buffer.direction() != Some(direction.opposite())) {
                 let (protocol, buffer, sid) = (protocol.name(), buffer.name(), rules.len() + 1);
                 let options = format!(r#"flow:{flow}; {buffer}; pcre:"/{pattern}/s"; sid:{sid};"#);

@@ -31,6 +31,8 @@ impl Trial {
             "unix-command.enabled=no".into(),
             // By default it reports only 15 alerts for one packet.
             "packet-alert-max=250".into(),
+            "stream.reassembly.randomize-chunk-size=no".into(),
+            "app-layer.protocols.http.libhtp.default-config.randomize-inspection-sizes=no".into(),
             // Hyperscan takes longer to compile the rules than it saves.
             "mpm-algo=ac".into(),
             "spm-algo=bm".into(),
