@@ -13,8 +13,8 @@ use crate::error::{Doing, Error};
 use crate::mapped;
 use crate::steering::Steering;
 
-/// About 70 ms of full-size frames at 100,000 a second.
-const RING_BYTES: u32 = 8 << 20;
+/// About 100 ms of full-size frames at 100,000 a second.
+const RING_BYTES: u32 = 16 << 20;
 /// The most frames in one batch.
 const BATCH: usize = 256;
 

@@ -3,13 +3,36 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use rustc_hash::FxHashMap;
-use sanitizer_signatures::{AddressSet, Endpoint, PortSet, Signature};
+use sanitizer_signatures::{AddressSet, Endpoint, PortSet, Protocol, Signature};
 
 use super::RuleId;
+use crate::decode::{TCP, UDP};
+use crate::facts::Facts;
+
+/// The rules for TCP, those for UDP, and those for any other protocol.
+pub struct EndpointIndex([Shelf; 3]);
+
+impl EndpointIndex {
+    pub fn new(rules: &[(&Signature, RuleId)]) -> Self {
+        let shelf = |is_for: &dyn Fn(Protocol) -> bool| {
+            Shelf::new(rules.iter().copied().filter(|(signature, _)| is_for(signature.protocol)))
+        };
+        let covering =
+            |number| move |it: Protocol| it.covers(number, false) || it.covers(number, true);
+        let others = shelf(&|protocol| !matches!(protocol, Protocol::Tcp | Protocol::Udp));
+        Self([shelf(&covering(TCP)), shelf(&covering(UDP)), others])
+    }
+
+    /// Adds every rule that can apply, and some that do not, perhaps more than once.
+    pub fn find(&self, facts: &Facts<'_>, found: &mut Vec<RuleId>) {
+        let shelf = [TCP, UDP].into_iter().position(|it| it == facts.protocol).unwrap_or(2);
+        self.0[shelf].find([facts.source, facts.destination], found);
+    }
+}
 
 /// Each rule is filed under the narrowest of its four sets.
 #[derive(Default)]
-pub struct EndpointIndex {
+struct Shelf {
     /// For the source, then for the destination.
     addresses: [Intervals<u128>; 2],
     ports: [Intervals<u16>; 2],
@@ -17,8 +40,8 @@ pub struct EndpointIndex {
     groups: Vec<Vec<RuleId>>,
 }
 
-impl EndpointIndex {
-    pub fn new<'a>(rules: impl IntoIterator<Item = (&'a Signature, RuleId)>) -> Self {
+impl Shelf {
+    fn new<'a>(rules: impl IntoIterator<Item = (&'a Signature, RuleId)>) -> Self {
         let mut index = Self::default();
         let mut groups = FxHashMap::default();
         let mut shares = FxHashMap::default();
@@ -62,8 +85,7 @@ impl EndpointIndex {
         group
     }
 
-    /// Adds every rule that can apply, and some that do not, perhaps more than once.
-    pub fn find(&self, ends: [SocketAddr; 2], found: &mut Vec<RuleId>) {
+    fn find(&self, ends: [SocketAddr; 2], found: &mut Vec<RuleId>) {
         let mut add = |group: u32| found.extend(&self.groups[group as usize]);
         for (side, end) in ends.into_iter().enumerate() {
             stab(&self.addresses[side].0, number(end.ip()), &mut add);

@@ -127,12 +127,11 @@ impl Inspector<'_> {
         mut view: Option<&mut StreamView<'_>>,
     ) {
         let mut candidates = std::mem::take(&mut self.scratch.candidates);
-        let ends = [facts.source, facts.destination];
         if facts.packet.is_some() {
-            self.detector.header_rules.find(ends, &mut candidates);
+            self.detector.header_rules.find(facts, &mut candidates);
         }
         if occasion.is_first {
-            self.detector.first_packet_rules.find(ends, &mut candidates);
+            self.detector.first_packet_rules.find(facts, &mut candidates);
         }
         if occasion.reads_payload {
             self.search_payload(facts, view.as_deref_mut(), &mut candidates);
@@ -203,7 +202,7 @@ impl Inspector<'_> {
         let hits = &mut self.scratch.hits;
         if !is_searched {
             matcher.search(payload, 0, hits);
-            self.detector.patternless_rules.find([facts.source, facts.destination], candidates);
+            self.detector.patternless_rules.find(facts, candidates);
         }
         if !are_places_searched {
             matcher.search_places(payload, 0, hits);
@@ -253,7 +252,7 @@ impl Inspector<'_> {
             hits.found.drain(..).for_each(|hit| watch(hit.rule, message_start));
         }
         let patternless = &mut self.scratch.patternless;
-        detector.patternless_rules.find([facts.source, facts.destination], patternless);
+        detector.patternless_rules.find(facts, patternless);
         patternless.drain(..).for_each(|id| watch(id, known));
     }
 
