@@ -18,6 +18,9 @@ const HURRIED_MILLISECONDS: u16 = 25;
 /// Waking a thread costs more than a packet does. Where no packet waits for a verdict, a worker
 /// that has read everything lets the next batch gather for this long.
 const NAP: Duration = Duration::from_micros(500);
+/// Where packets do wait, it naps only after so many batches in a row, and for this long.
+const BUSY_BATCHES: u32 = 4;
+const SHORT_NAP: Duration = Duration::from_micros(50);
 /// How long a worker that is told to stop goes on reading what has come.
 const DRAINING: Duration = Duration::from_millis(200);
 
@@ -69,7 +72,7 @@ impl<F: FnMut() -> usize> Source for RingSource<F> {
 }
 
 impl Worker {
-    /// While `urgent` is set, packets wait for the workers, which then take no naps.
+    /// While `urgent` is set, packets wait for the workers, which then hardly nap.
     pub fn on_socket(
         socket: Socket,
         pipeline: &Arc<Pipeline>,
@@ -127,10 +130,13 @@ fn run(mut source: impl Source, pipeline: &Pipeline, urgent: &AtomicBool, stoppe
         let slice =
             if is_stopped { DRAINING } else { Duration::from_millis(HURRIED_MILLISECONDS.into()) };
         let end = Instant::now() + slice;
+        let mut batches = 0;
         let emptied = loop {
             if !source.read() {
                 break true;
-            } else if Instant::now() >= end {
+            }
+            batches += 1;
+            if Instant::now() >= end {
                 break false;
             }
         };
@@ -142,8 +148,11 @@ fn run(mut source: impl Source, pipeline: &Pipeline, urgent: &AtomicBool, stoppe
             pipeline.tend();
             tended = Instant::now();
         }
-        if emptied && !idle && !urgent.load(Relaxed) {
-            std::thread::sleep(NAP);
+        match urgent.load(Relaxed) {
+            _ if idle || !emptied => {}
+            false => std::thread::sleep(NAP),
+            true if batches >= BUSY_BATCHES => std::thread::sleep(SHORT_NAP),
+            true => {}
         }
     }
 }
