@@ -105,6 +105,12 @@ static long take_more_steps(__u32 index, struct long_walk *rest)
 	return bounded(!take_steps(rest->first, rest->packet, &rest->walk), 1);
 }
 
+static __always_inline void finish_walk(struct long_walk *rest)
+{
+	if (take_steps(rest->first, rest->packet, &rest->walk))
+		bpf_loop(MAX_STEPS / GENERAL_STEPS, take_more_steps, rest, 0);
+}
+
 /* Walks from `walk->link` on. It ends at LINK_END, unless the tables are unsound. */
 static __always_inline void classify(const struct page *first, const struct packet *packet,
 				     struct walk *walk)
@@ -118,7 +124,6 @@ static __always_inline void classify(const struct page *first, const struct pack
 		return;
 
 	rest = (struct long_walk){first, packet, *walk};
-	if (take_steps(first, packet, &rest.walk))
-		bpf_loop(MAX_STEPS / GENERAL_STEPS, take_more_steps, &rest, 0);
+	finish_walk(&rest);
 	*walk = rest.walk;
 }

@@ -3,6 +3,7 @@
 
 #include "generation.h"
 #include "packet.h"
+#include "sets.h"
 
 /* Enough to search a page full of spans. */
 #define MAX_HALVINGS 17
@@ -63,7 +64,8 @@ __verified_alone int conditions_hold(const struct page *first, __u32 link,
 			page_at(page, link_offset(link) + index * sizeof(*term), sizeof(*term));
 
 		if (!clause_holds)
-			clause_holds = term_holds(page, term, packet, &search);
+			clause_holds = term->set_test ? set_term_holds(first, term, packet)
+						      : term_holds(page, term, packet, &search);
 		if (term->ends_clause) {
 			if (!clause_holds || term->ends_conditions)
 				break;

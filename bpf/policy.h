@@ -2,6 +2,7 @@
 #pragma once
 
 #include "classify.h"
+#include "guard.h"
 #include "tcp_normalize.h"
 
 static __always_inline int normalize(struct xdp_md *ctx, struct packet *packet,
@@ -48,6 +49,14 @@ static __always_inline int enforce(struct xdp_md *ctx, const struct page *first,
 
 	if (walk->action == ACTION_PASS)
 		return PROCEED;
+	if (unlikely(header->syn_cookies) && walk->action == ACTION_DROP &&
+	    admit_for_cookie(ctx, first, packet, walk))
+		return PROCEED;
+	if (unlikely(walk->action & ACTION_GUARDED)) {
+		status = pass_guard(ctx, first, packet, walk);
+		if (status != PROCEED || walk->action == ACTION_PASS)
+			return status;
+	}
 	if (walk->action == ACTION_DROP)
 		return walk->rank == NO_RANK ? DROP_DEFAULT_ACTION : DROP_RULE;
 	page = page_of(first, walk->action);

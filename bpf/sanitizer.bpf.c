@@ -61,6 +61,8 @@ int sanitizer(struct xdp_md *ctx)
 	report_to_bench(&packet, status, walk.rank);
 	if (status == PROCEED)
 		return XDP_PASS;
+	if (unlikely(status == DROP_SYN_COOKIE))
+		return XDP_TX;
 	return unlikely(status == HELD_IN_SOCKET) ? XDP_REDIRECT : XDP_DROP;
 }
 

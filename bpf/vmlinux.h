@@ -46,6 +46,19 @@ enum {
 	BPF_F_INGRESS = 1
 };
 
+enum {
+	BPF_F_CURRENT_NETNS = -1
+};
+
+enum {
+	BPF_TCP_LISTEN = 10
+};
+
+struct bpf_sock {
+	__u32 before_state[18];
+	__u32 state;
+};
+
 enum xdp_action {
 	XDP_ABORTED = 0,
 	XDP_DROP = 1,

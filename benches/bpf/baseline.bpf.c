@@ -1,6 +1,7 @@
-/* A driver that feeds varied frames to any XDP program, and two programs to compare with. */
+/* A driver that feeds varied frames to any XDP program, and programs to compare with. */
 
 #include "../../bpf/ipv4.h"
+#include "../../bpf/ipv6.h"
 #include "../../bpf/transport.h"
 
 #define FRAMES 8192
@@ -109,6 +110,40 @@ int baseline(struct xdp_md *ctx)
 			return XDP_DROP;
 	}
 	return XDP_PASS;
+}
+
+#define BPF_MAP_TYPE_LPM_TRIE 11
+
+#define TRIE(name, address_bytes)                                \
+	struct {                                                 \
+		__uint(type, BPF_MAP_TYPE_LPM_TRIE);             \
+		__uint(map_flags, BPF_F_NO_PREALLOC);            \
+		__uint(max_entries, MAX_LIST_ENTRIES);           \
+		__uint(key_size, sizeof(__u32) + address_bytes); \
+		__uint(value_size, 1);                           \
+	} name SEC(".maps")
+
+TRIE(ipv4_trie, 4);
+TRIE(ipv6_trie, 16);
+
+/* The usual XDP blocklist: the kernel's trie of prefixes. It checks and counts nothing. */
+SEC("xdp.frags")
+int trie(struct xdp_md *ctx)
+{
+	const struct ipv6_header *ipv6 = frame_direct(ctx, IP_OFFSET, sizeof(*ipv6));
+	const struct ipv4_header *ipv4 = (const void *)ipv6;
+	__u32 key[5];
+
+	if (!ipv6)
+		return XDP_PASS;
+	if (ipv4->version_and_words == IPV4_WITHOUT_OPTIONS) {
+		key[0] = 32;
+		key[1] = ipv4->src;
+		return bpf_map_lookup_elem(&ipv4_trie, key) ? XDP_DROP : XDP_PASS;
+	}
+	key[0] = 128;
+	__builtin_memcpy(&key[1], ipv6->addresses, 16);
+	return bpf_map_lookup_elem(&ipv6_trie, key) ? XDP_DROP : XDP_PASS;
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

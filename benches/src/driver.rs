@@ -105,11 +105,15 @@ impl Driver {
     }
 
     pub fn put(&self, map: &str, index: u32, value: &[u8]) -> Result<()> {
+        self.put_under(map, &index.to_ne_bytes(), value)
+    }
+
+    pub fn put_under(&self, map: &str, key: &[u8], value: &[u8]) -> Result<()> {
         let found = self
             .object
             .maps()
             .find(|known| known.name() == map)
             .with_context(|| format!("no map {map}"))?;
-        Ok(found.update(&index.to_ne_bytes(), value, MapFlags::ANY)?)
+        Ok(found.update(key, value, MapFlags::ANY)?)
     }
 }

@@ -5,6 +5,7 @@ mod driver;
 mod inspection;
 mod packets;
 mod payloads;
+mod sets;
 mod workloads;
 
 use anyhow::Result;
@@ -13,7 +14,7 @@ use clap::Parser;
 /// Sanitizer's benchmarks. They touch no interface of this machine.
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these: "sampling", "control", "payloads", "delivery", "loading", or the name of a policy in the first table
+    /// Run only these: "sampling", "control", "sets", "payloads", "delivery", "loading", or the name of a policy in the first table
     only: Vec<String>,
 }
 
@@ -27,6 +28,9 @@ fn main() -> Result<()> {
     }
     if is_wanted("control") {
         control::run()?;
+    }
+    if is_wanted("sets") {
+        sets::run(&driver)?;
     }
     if is_wanted("payloads") {
         payloads::run()?;

@@ -5,7 +5,9 @@ use sanitizer_policy::interpreter::{Outcome, interpret};
 use sanitizer_policy::{DropReason, Host, Policy, Ruleset, json};
 
 /// The reasons that no policy and frame alone lead to.
-pub const NOT_BY_POLICY: [DropReason; 4] = [
+pub const NOT_BY_POLICY: [DropReason; 6] = [
+    DropReason::RateLimit,
+    DropReason::SynCookie,
     DropReason::Mirror,
     DropReason::OffloadUnavailable,
     DropReason::OffloadFull,

@@ -1,5 +1,7 @@
 //! What is read back equals what was written.
 
+use prost::Message;
+use sanitizer_api::convert;
 use sanitizer_policy::{DEFAULT_OWNER, json};
 use sanitizer_tests::random::Random;
 
@@ -14,6 +16,9 @@ fn random_policies_read_back_the_same() {
             policy.metadata.insert(text.clone(), format!("\u{202e}{text}"));
         }
         assert_eq!(json::read_policy(&json::write_policy(&policy)).as_ref(), Ok(&policy), "{seed}");
+        let message = convert::policy_to_api(&policy);
+        assert_eq!(convert::encode_policy(&policy), message.encode_to_vec(), "{seed}");
+        assert_eq!(convert::policy_from_api(message).as_ref(), Ok(&policy), "{seed}");
         for rule in &policy.rules {
             assert_eq!(json::read_rule(&json::write_rule(rule)).as_ref(), Ok(&**rule), "{seed}");
         }

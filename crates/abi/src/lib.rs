@@ -11,9 +11,11 @@ pub mod counters;
 pub mod flows;
 pub mod key;
 pub mod latency;
+pub mod limiter;
 pub mod limits;
 mod names;
 pub mod prefilter;
+pub mod sets;
 pub mod steering;
 pub mod tables;
 
@@ -32,6 +34,8 @@ pub fn counters_layout() -> String {
         counters::Counters::c_definition(),
         latency::c_constants(),
         latency::Histogram::c_definition(),
+        // Bans outlive programs too.
+        sets::Member::c_definition(),
     ];
     sections.join("\n")
 }
@@ -53,6 +57,14 @@ pub fn c_header() -> String {
         tables::Ipv6Tail::c_definition(),
         tables::Term::c_definition(),
         tables::Span::c_definition(),
+        sets::c_constants(),
+        sets::Forest::c_definition(),
+        sets::SetHeader::c_definition(),
+        sets::SetPlace::c_definition(),
+        limiter::c_constants(),
+        limiter::Guard::c_definition(),
+        limiter::Bucket::c_definition(),
+        limiter::BucketLine::c_definition(),
         prefilter::c_constants(),
         prefilter::Prefilter::c_definition(),
         prefilter::Scope::c_definition(),

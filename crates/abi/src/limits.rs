@@ -13,6 +13,21 @@ shared_constants! {
     MAX_STEPS: u32 = 20_000;
     /// Values with a mask in one list of a rule.
     MAX_MASKS: usize = 16;
-    /// Terms in one rule's conditions: the masks of three lists, and one term for each field.
-    MAX_TERMS: usize = 3 * MAX_MASKS + 16;
+    /// Terms in one rule's conditions: the masks of three lists, its sets, and one for each field.
+    MAX_TERMS: usize = 3 * MAX_MASKS + MAX_RULE_SETS + 18;
+
+    /// Sets of all owners together.
+    MAX_SETS: usize = 1024;
+    /// Sets that one rule matches on.
+    MAX_RULE_SETS: usize = 16;
+    /// Entries in the files of one set, or in one load.
+    MAX_LIST_ENTRIES: usize = 4_000_000;
+    /// Entries in the lists of all sets together.
+    MAX_LISTED_ENTRIES: usize = 8_000_000;
+    /// Prefixes added to all sets at run time.
+    MAX_ADDED: usize = 250_000;
+    /// Those, and room for the host's own addresses and its gateways.
+    ADDED_ROOM: usize = 1 << 18;
+    /// Automatic bans in all sets.
+    MAX_BANS: usize = 1 << 17;
 }

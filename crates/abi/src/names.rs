@@ -45,6 +45,10 @@ named_enum! {
         InvalidTcpFlags = "invalid_tcp_flags",
         /// `strip_syn_data` met a SYN that is a fragment, or too long to sum.
         UnstrippableSyn = "unstrippable_syn",
+        /// The packet is over its rule's limit.
+        RateLimit = "rate_limit",
+        /// The packet is a SYN, and has been answered with a cookie.
+        SynCookie = "syn_cookie",
         /// The interface is a mirror, and the IDS has no use for the packet or no room.
         Mirror = "mirror",
         /// The packet had to wait for user space, and its queue has no socket.

@@ -29,7 +29,8 @@ shared_constants! {
     /// The link that ends a walk.
     LINK_END: u32 = 0;
 
-    /// An action: pass. Any action but this and the next is a link to a [`Normalization`].
+    /// An action: pass. Any action but this and the next is a link to a [`Normalization`],
+    /// or to a [`crate::limiter::Guard`].
     ACTION_PASS: u32 = 0;
     /// An action: drop.
     ACTION_DROP: u32 = 1;
@@ -73,6 +74,8 @@ shared_struct! {
         essentials: u32,
         /// A bit for each [`crate::ProtocolClass`] whose header the policy looks at.
         inspected: u32,
+        /// Not 0 if a rule answers SYNs with cookies.
+        syn_cookies: u32,
         scrub: Normalization,
     }
 }
@@ -155,8 +158,10 @@ shared_struct! {
         /// Where the high half and the low half are in the key, in bytes.
         offsets: [u16; 2],
         ends_clause: u16,
-        ends_conditions: u16,
-        /// The byte offset of the first span, in the term's own page.
+        ends_conditions: u8,
+        /// The `TEST_` bits of [`crate::sets`], or 0 for a term with spans.
+        set_test: u8,
+        /// The byte offset of the first span, in the term's own page; or of the set's place.
         spans: u32,
         span_count: u32,
         masks: [u64; 2],

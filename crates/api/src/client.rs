@@ -1,7 +1,9 @@
 //! A connection to a daemon.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use sanitizer_policy::sets::List;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -13,10 +15,14 @@ use crate::v1::alert_service_client::AlertServiceClient;
 use crate::v1::daemon_service_client::DaemonServiceClient;
 use crate::v1::offload_service_client::OffloadServiceClient;
 use crate::v1::policy_service_client::PolicyServiceClient;
+use crate::v1::set_service_client::SetServiceClient;
 use crate::v1::signature_service_client::SignatureServiceClient;
 use crate::v1::stats_service_client::StatsServiceClient;
 use crate::v1::trace_service_client::TraceServiceClient;
-use crate::v1::{self, upload_policy_request::Start};
+use crate::v1::{
+    self,
+    upload_policy_request::{FileEntries, Start},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A daemon that stops answering pings this long is taken for lost, as after a lock-out.
@@ -49,6 +55,18 @@ pub enum ConnectError {
     TokenInPlainText,
     #[error(transparent)]
     Transport(#[from] tonic::transport::Error),
+}
+
+/// The messages of an upload, each made when it is due. With the bare iterator in it, the compiler
+/// cannot prove a caller's future to be `Send`.
+struct Messages<M>(Box<dyn Iterator<Item = M> + Send>);
+
+impl<M> Iterator for Messages<M> {
+    type Item = M;
+
+    fn next(&mut self) -> Option<M> {
+        self.0.next()
+    }
 }
 
 /// What the services' clients run over.
@@ -153,18 +171,56 @@ impl Client {
         Ok(response.into_inner().result.unwrap_or_default())
     }
 
+    pub fn sets(&self) -> SetServiceClient<Transport> {
+        SetServiceClient::new(self.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    /// Replaces a set's list, whatever its size.
+    pub async fn load_set(
+        &self,
+        start: v1::load_set_request::Start,
+        entries: impl Iterator<Item = String> + Send + 'static,
+    ) -> Result<v1::LoadSetResponse, Status> {
+        let first = v1::LoadSetRequest { start: Some(start), entries: Vec::new() };
+        let rest = parts::runs(entries).map(|entries| v1::LoadSetRequest { start: None, entries });
+        let messages = Messages(Box::new([first].into_iter().chain(rest)));
+        Ok(self.sets().load_set(tokio_stream::iter(messages)).await?.into_inner())
+    }
+
     /// Replaces an owner's policy, whatever its size.
     pub async fn apply(
         &self,
+        policy: v1::Policy,
+        options: v1::WriteOptions,
+    ) -> Result<v1::WriteResult, Status> {
+        self.apply_with_files(policy, Vec::new(), options).await
+    }
+
+    /// Likewise, with the entries of its sets' files, by the name of the set.
+    #[doc(hidden)]
+    pub async fn apply_with_files(
+        &self,
         mut policy: v1::Policy,
+        files: Vec<(String, Arc<List>)>,
         options: v1::WriteOptions,
     ) -> Result<v1::WriteResult, Status> {
         let rules = std::mem::take(&mut policy.rules);
-        let start =
-            Start { policy: Some(policy), rule_count: rules.len() as u32, options: Some(options) };
-        let first = v1::UploadPolicyRequest { start: Some(start), rules: Vec::new() };
-        let rest = parts::runs(rules).map(|rules| v1::UploadPolicyRequest { start: None, rules });
-        let messages: Vec<_> = [first].into_iter().chain(rest).collect();
+        let start = Start {
+            policy: Some(policy),
+            rule_count: rules.len() as u32,
+            options: Some(options),
+            file_entry_count: files.iter().map(|(_, list)| list.len() as u32).sum(),
+        };
+        let first = v1::UploadPolicyRequest { start: Some(start), ..Default::default() };
+        let rules =
+            parts::runs(rules).map(|rules| v1::UploadPolicyRequest { rules, ..Default::default() });
+        let entries = files.into_iter().flat_map(|(set, list)| {
+            parts::runs(list.shared_iter().map(|entry| entry.to_string())).map(move |entries| {
+                let file_entries = Some(FileEntries { set: set.clone(), entries });
+                v1::UploadPolicyRequest { file_entries, ..Default::default() }
+            })
+        });
+        let messages = Messages(Box::new([first].into_iter().chain(rules).chain(entries)));
         let response = self.policy().upload_policy(tokio_stream::iter(messages)).await?;
         Ok(response.into_inner().result.unwrap_or_default())
     }

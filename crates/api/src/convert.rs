@@ -5,11 +5,11 @@ use std::sync::Arc;
 use prost::Message;
 use sanitizer_policy::{
     Action, AddressField, DEFAULT_OWNER, Invalid, Match, Named, Normalization, NumberField,
-    Numbers, Operator, Parameter, Policy, Rule, Settings, Verdict, Warning,
+    Numbers, Operator, Parameter, Per, Policy, Rule, Settings, Verdict, Warning,
 };
 
 use crate::v1::number::Form;
-use crate::{Failure, v1};
+use crate::{Failure, floods, v1};
 
 /// A model's enum whose variants have twins of the same names in the API.
 pub trait Twin: Named {
@@ -27,9 +27,9 @@ macro_rules! twins {
         }
     )*};
 }
-twins!(Action: "ACTION_", Verdict: "VERDICT_", Operator: "OPERATOR_");
+twins!(Per: "PER_", Action: "ACTION_", Verdict: "VERDICT_", Operator: "OPERATOR_");
 
-fn twin<T: Twin>(field: &str, number: i32) -> Result<T, Failure> {
+pub(crate) fn twin<T: Twin>(field: &str, number: i32) -> Result<T, Failure> {
     T::ALL.iter().copied().find(|variant| variant.number() == number).ok_or_else(|| match number {
         0 => Failure::invalid(field, "it must be specified"),
         _ => Failure::invalid(field, format!("this daemon does not know the value {number}")),
@@ -90,6 +90,12 @@ pub fn head_to_api(policy: &Policy) -> v1::Policy {
         metadata: policy.metadata.clone(),
         settings: unless_empty(settings),
         rules: Vec::new(),
+        sets: policy
+            .sets
+            .iter()
+            .map(|(name, set)| (name.clone(), floods::set_to_api(set)))
+            .collect(),
+        alert_bans: policy.alert_bans.iter().map(floods::alert_ban_to_api).collect(),
     }
 }
 
@@ -102,12 +108,18 @@ pub fn policy_to_api(policy: &Policy) -> v1::Policy {
 
 /// The encoding of [`policy_to_api`], made a rule at a time to save memory.
 pub fn encode_policy(policy: &Policy) -> Vec<u8> {
-    let mut bytes = head_to_api(policy).encode_to_vec();
+    // Fields are encoded in the order of their numbers, and these two come after the rules.
+    let mut head = head_to_api(policy);
+    let (sets, alert_bans) = (std::mem::take(&mut head.sets), std::mem::take(&mut head.alert_bans));
+    let mut bytes = head.encode_to_vec();
     for rule in &policy.rules {
         // Joined encodings are the encoding of the merged messages.
         let part = v1::Policy { rules: vec![rule_to_api(rule)], ..Default::default() };
         part.encode(&mut bytes).expect("a vector grows");
     }
+    v1::Policy { sets, alert_bans, ..Default::default() }
+        .encode(&mut bytes)
+        .expect("a vector grows");
     bytes
 }
 
@@ -136,6 +148,7 @@ pub fn rule_to_api(rule: &Rule) -> v1::Rule {
         priority: rule.priority,
         enabled: rule.enabled,
         r#match: unless_empty(matches),
+        limit: rule.limit.as_deref().map(floods::limit_to_api),
         action: rule.action.number(),
         normalization: normalization_to_api(&rule.normalization),
     }
@@ -176,6 +189,8 @@ pub fn policy_from_api(message: v1::Policy) -> Result<Policy, Failure> {
         metadata: message.metadata,
         settings: settings(message.settings.unwrap_or_default())
             .map_err(|failure| failure.within("settings"))?,
+        sets: floods::sets_from_api(message.sets)?,
+        alert_bans: message.alert_bans.into_iter().map(floods::alert_ban_from_api).collect(),
         rules: rules.collect::<Result<_, _>>()?,
     };
     policy.validate().map_err(failure)?;
@@ -205,6 +220,7 @@ fn unchecked_rule(message: v1::Rule) -> Result<Rule, Failure> {
         priority: message.priority,
         enabled: message.enabled,
         matches: matches(message.r#match.unwrap_or_default())?,
+        limit: message.limit.map(floods::limit_from_api).transpose()?,
         action: twin("action", message.action)?,
         normalization: normalization(
             "normalization.operators",
@@ -258,7 +274,7 @@ fn normalization(path: &str, mut message: v1::Normalization) -> Result<Normaliza
 }
 
 /// Turns a place in the JSON format into a path in the API.
-fn failure(invalid: Invalid) -> Failure {
+pub fn failure(invalid: Invalid) -> Failure {
     fn is<T: Named>(name: &str) -> bool {
         T::ALL.iter().any(|variant| variant.name() == name)
     }

@@ -66,6 +66,8 @@ impl Failure {
             InvalidField | UnknownField | RequestIdReused => Code::InvalidArgument,
             RuleNotFound | RevisionNotFound | InterfaceNotFound => Code::NotFound,
             SignatureNotFound | SourceNotFound => Code::NotFound,
+            SetNotFound => Code::NotFound,
+            SetInUse => Code::FailedPrecondition,
             RuleExists => Code::AlreadyExists,
             EtagMismatch => Code::Aborted,
             ConfirmationPending | NothingToConfirm | CannotAttach => Code::FailedPrecondition,

@@ -21,6 +21,7 @@ pub mod convert;
 #[doc(hidden)]
 pub mod etag;
 mod failure;
+mod floods;
 #[doc(hidden)]
 pub mod parts;
 #[doc(hidden)]

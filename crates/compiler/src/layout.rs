@@ -4,6 +4,8 @@ use std::mem::offset_of;
 
 use rustc_hash::FxHashMap;
 use sanitizer_abi::key::{Field, Key, RANGE_GUARDS, WORD_ADDRESSES, WORD_TRAITS};
+use sanitizer_abi::limiter::{ACTION_GUARDED, Guard};
+use sanitizer_abi::sets::{NO_SLOT, SetPlace, TEST_DESTINATION, TEST_NEGATED, TEST_SET};
 use sanitizer_abi::tables::{
     self, ACTION_DROP, ACTION_PASS, HashStep, Header, Ipv6Tail, LINE_BYTES, LINK_END, LINK_TO_HASH,
     MAX_PAGES, PAGE_BYTES, Span, Step, Term, TestStep, link_to,
@@ -14,7 +16,9 @@ use sanitizer_policy::{Action, Normalization, Parameter, Ruleset};
 use crate::Error;
 use crate::entry::{Entries, Entry};
 use crate::graph::{Graph, Kind};
+use crate::guard::guard;
 use crate::region::{Constraint, Family};
+use crate::values::SetTest;
 
 const _: () = assert!(
     HashStep::SIZE == LINE_BYTES && TestStep::SIZE == LINE_BYTES && Header::SIZE <= LINE_BYTES
@@ -25,6 +29,8 @@ pub struct Tables {
     image: Vec<u8>,
     /// Where the test steps are.
     tests: Vec<usize>,
+    /// Where the places of the sets begin.
+    sets: usize,
 }
 
 impl Tables {
@@ -36,6 +42,19 @@ impl Tables {
             counters[Step::read(test).rank as usize]
                 .write(&mut test[offset_of!(TestStep, counter)..]);
         }
+    }
+
+    /// Fills in the slot of each of the ruleset's sets.
+    pub fn bind_sets(&mut self, ruleset: &Ruleset, slots: &[u32]) {
+        for (index, (set, &slot)) in ruleset.sets.iter().zip(slots).enumerate() {
+            let never_ban =
+                ruleset.never_ban(&set.owner).map(|set| set.map_or(NO_SLOT, |set| slots[set]));
+            self.put(self.set_place(index), SetPlace { slot, never_ban, padding: 0 });
+        }
+    }
+
+    fn set_place(&self, index: usize) -> usize {
+        self.sets + index * SetPlace::SIZE
     }
 
     /// The bytes in use of each page.
@@ -80,22 +99,43 @@ impl Tables {
                 *links.entry(normalization).or_insert(link_to(offset))
             });
         }
+        self.put_guards(ruleset, &mut actions)?;
         Ok(actions)
+    }
+
+    /// Puts a guard in front of the action of each rule that needs one.
+    fn put_guards(&mut self, ruleset: &Ruleset, actions: &mut [u32]) -> Result<(), Error> {
+        for (owned, action) in ruleset.rules.iter().zip(actions) {
+            let index = |name: &str| {
+                ruleset.set_index(&owned.owner, name).expect("a policy declares its sets")
+            };
+            if let Some(guard) = guard(owned, *action, |name| self.set_place(index(name)) as u32) {
+                let offset = self.allocate(Guard::SIZE)?;
+                self.put(offset, guard);
+                *action = link_to(offset) | ACTION_GUARDED;
+            }
+        }
+        Ok(())
     }
 
     /// Writes one clause for each constraint, then the spans of all their terms.
     fn put_conditions(&mut self, rule: &str, constraints: &[&Constraint]) -> Result<u32, Error> {
         let mut terms = Vec::new();
         for (field, values) in constraints {
-            let clause_end =
-                terms.len() + values.patterns.len() + usize::from(!values.spans.is_empty());
+            let clause_end = terms.len()
+                + values.patterns.len()
+                + values.sets.len()
+                + usize::from(!values.spans.is_empty());
             let patterns = values
                 .patterns
                 .iter()
                 .map(|pattern| (pattern.mask, vec![(pattern.value, pattern.value)]));
             let spans = (!values.spans.is_empty()).then(|| (field.highest(), values.spans.clone()));
             for (mask, spans) in spans.into_iter().chain(patterns) {
-                terms.push((*field, mask, spans, terms.len() + 1 == clause_end));
+                terms.push((*field, mask, spans, terms.len() + 1 == clause_end, None));
+            }
+            for &test in &values.sets {
+                terms.push((*field, 0, Vec::new(), terms.len() + 1 == clause_end, Some(test)));
             }
         }
         let values = terms.iter().map(|term| term.2.len()).sum();
@@ -106,14 +146,15 @@ impl Tables {
 
         let start = self.allocate(terms.len() * Term::SIZE + values * Span::SIZE)?;
         let mut next_span = start + terms.len() * Term::SIZE;
-        for (index, (field, mask, spans, ends_clause)) in terms.iter().enumerate() {
+        for (index, (field, mask, spans, ends_clause, set)) in terms.iter().enumerate() {
             let word = field.place().word;
             let words = if field.place().bits > 64 { [word, word + 1] } else { [word, word] };
             let term = Term {
                 offsets: words.map(|word| (word * u64::SIZE) as u16),
                 ends_clause: (*ends_clause).into(),
                 ends_conditions: (index + 1 == terms.len()).into(),
-                spans: (next_span % PAGE_BYTES) as u32,
+                set_test: set.map_or(0, |test| set_test(*field, test)),
+                spans: set.map_or(next_span % PAGE_BYTES, |test| self.set_place(test.index)) as u32,
                 span_count: spans.len() as u32,
                 masks: halves(*field, *mask),
             };
@@ -167,7 +208,8 @@ impl Tables {
 }
 
 pub fn lay_out(ruleset: &Ruleset, entries: &Entries, graph: &Graph) -> Result<Tables, Error> {
-    let mut tables = Tables { image: vec![0; LINE_BYTES], tests: Vec::new() };
+    let mut tables = Tables { image: vec![0; LINE_BYTES], tests: Vec::new(), sets: 0 };
+    tables.sets = tables.allocate(ruleset.sets.len() * SetPlace::SIZE)?;
     let actions = tables.put_actions(ruleset)?;
     let offsets = tables.place_nodes(graph, &entries.all)?;
     let conditions = entries.conditions.iter().map(|(rank, constraints)| {
@@ -217,8 +259,14 @@ fn header(ruleset: &Ruleset, roots: [u32; 2]) -> Header {
         non_ip_action: action(settings.drops_non_ip()),
         essentials: settings.passes_essentials().into(),
         inspected: inspected.fold(0, |bits, class| bits | class.bit()),
+        syn_cookies: ruleset.has_syn_cookies().into(),
         scrub: normalization(&settings.scrub),
     }
+}
+
+fn set_test(field: Field, test: SetTest) -> u8 {
+    let side = if matches!(field, Field::Dst4 | Field::Dst6) { TEST_DESTINATION } else { 0 };
+    TEST_SET | side | if test.negated { TEST_NEGATED } else { 0 }
 }
 
 fn action(drops: bool) -> u32 {

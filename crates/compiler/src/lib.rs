@@ -9,20 +9,24 @@
 mod cube;
 mod entry;
 mod graph;
+mod guard;
 mod layout;
 mod mask;
 mod piece;
 pub mod prefilter;
 mod region;
+mod set_table;
 mod shadow;
 mod values;
 
-use sanitizer_abi::limits::{MAX_RULES, MAX_STEPS};
+use sanitizer_abi::limits::{MAX_RULES, MAX_SETS, MAX_STEPS};
 use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Host, Ruleset};
 
+pub use guard::{member, prefix_of, source_sizes};
 pub use layout::Tables;
 pub use region::Unmatchable;
+pub use set_table::set_table;
 
 /// Ranges in all lists of all rules, once `@self` is filled in.
 const MAX_RANGES: usize = 4_000_000;
@@ -44,6 +48,8 @@ pub struct Compiled {
 pub enum Error {
     #[error("all owners together have {0} rules, more than the limit of {MAX_RULES}")]
     TooManyRules(usize),
+    #[error("all owners together have {0} sets, more than the limit of {MAX_SETS}")]
+    TooManySets(usize),
     #[error("the rules' lists hold more than the limit of {MAX_RANGES} values")]
     TooManyValues,
     #[error(
@@ -68,9 +74,13 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
     if ruleset.rules.len() > MAX_RULES {
         return Err(Error::TooManyRules(ruleset.rules.len()));
     }
+    if ruleset.sets.len() > MAX_SETS {
+        return Err(Error::TooManySets(ruleset.sets.len()));
+    }
     let (mut regions, mut unmatchable, mut ranges) = (Vec::new(), Vec::new(), 0);
     for (rank, rule) in ruleset.enabled() {
-        match region::regions(rank as u32, &rule.matches, host) {
+        let sets = |name: &str| ruleset.set_index(&ruleset.rules[rank].owner, name);
+        match region::regions(rank as u32, &rule.matches, host, &sets) {
             Ok(found) => {
                 ranges += found.iter().map(region::Region::value_count).sum::<usize>();
                 regions.extend(found);

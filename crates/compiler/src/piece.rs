@@ -47,6 +47,9 @@ impl Pieces {
     /// As many pieces as tell the values best.
     pub fn fine(field: Field, values: &Values) -> Self {
         let (highest, comparison) = (field.highest(), Comparison::of(field));
+        if !values.sets.is_empty() {
+            return Self { pieces: vec![Piece::around((0, highest), highest)], exact: false };
+        }
         let mut exact = match comparison {
             Comparison::Range => values.patterns.is_empty(),
             Comparison::Mask => true,

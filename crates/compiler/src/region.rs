@@ -8,7 +8,7 @@ use sanitizer_policy::names::{AH, protocol_of};
 use sanitizer_policy::text::quoted;
 use sanitizer_policy::{AddressField, Host, Match, NumberField, Numbers, Ruleset};
 
-use crate::values::{Pattern, Values};
+use crate::values::{Pattern, SetTest, Values};
 
 /// An IP version. Each has its own graph of steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +43,10 @@ impl Family {
     }
 }
 
-/// The values that one field may have.
+/// Finds a set of the rule's owner by its name.
+pub type Sets<'a> = dyn Fn(&str) -> Option<usize> + 'a;
+
+/// The values that one field may have. Of several for one field, the last is the one that is hashed.
 pub type Constraint = (Field, Values);
 
 /// The packets of one family that meet all of some constraints. A rule matches any of its regions.
@@ -112,7 +115,12 @@ impl Region {
 }
 
 /// The regions of a rule. It may have none on this host, yet be able to match on another.
-pub fn regions(rank: u32, matches: &Match, host: &Host) -> Result<Vec<Region>, Unmatchable> {
+pub fn regions(
+    rank: u32,
+    matches: &Match,
+    host: &Host,
+    sets: &Sets,
+) -> Result<Vec<Region>, Unmatchable> {
     let transports = matches.transports();
     if transports.as_ref().is_some_and(Vec::is_empty) {
         return Err(Unmatchable::Headers);
@@ -125,7 +133,7 @@ pub fn regions(rank: u32, matches: &Match, host: &Host) -> Result<Vec<Region>, U
     let common = common_constraints(matches, transports.as_deref(), host);
     let mut regions = Vec::new();
     for (family, protocols) in Family::ALL.into_iter().zip(protocols) {
-        let addresses = addresses(family, matches, host);
+        let addresses = addresses(family, matches, host, sets);
         if addresses.iter().any(|(_, values)| values.is_empty()) {
             continue;
         }
@@ -170,7 +178,7 @@ fn protocols(
     by_number.into_iter().chain(by_header.then(|| (Field::Authenticated, Values::one(1)))).collect()
 }
 
-fn addresses(family: Family, matches: &Match, host: &Host) -> [Constraint; 2] {
+fn addresses(family: Family, matches: &Match, host: &Host, sets: &Sets) -> Vec<Constraint> {
     let listed = |field: AddressField| {
         let ranges =
             matches.addresses.get(&field)?.iter().flat_map(|item| item.ranges(&host.addresses));
@@ -178,18 +186,28 @@ fn addresses(family: Family, matches: &Match, host: &Host) -> [Constraint; 2] {
             ranges.filter_map(|(first, last)| family.number(first).zip(family.number(last))),
         ))
     };
-    let constraint = |field, wanted, unwanted| {
-        let wanted = listed(wanted).unwrap_or_else(|| everything(field));
-        match listed(unwanted) {
-            Some(unwanted) => (field, wanted.without(&unwanted)),
-            None => (field, wanted),
+    let tests = |field, negated| {
+        matches.sets_in(field).filter_map(sets).map(move |index| SetTest { index, negated })
+    };
+    let constraints = |field, wanted, unwanted| {
+        let mut plain = listed(wanted).unwrap_or_else(|| everything(field));
+        let (sets, mut clauses) = (tests(wanted, false).collect::<Vec<_>>(), Vec::new());
+        if !sets.is_empty() {
+            clauses.push(Values { sets, ..std::mem::replace(&mut plain, everything(field)) });
         }
+        clauses.extend(
+            tests(unwanted, true).map(|test| Values { sets: vec![test], ..Values::default() }),
+        );
+        clauses.push(match listed(unwanted) {
+            Some(unwanted) => plain.without(&unwanted),
+            None => plain,
+        });
+        clauses.into_iter().map(move |values| (field, values))
     };
     let [src, dst] = family.address_fields();
-    [
-        constraint(src, AddressField::Src, AddressField::NotSrc),
-        constraint(dst, AddressField::Dst, AddressField::NotDst),
-    ]
+    constraints(src, AddressField::Src, AddressField::NotSrc)
+        .chain(constraints(dst, AddressField::Dst, AddressField::NotDst))
+        .collect()
 }
 
 /// The constraints that are the same for both families.
@@ -212,7 +230,7 @@ fn common_constraints(
             _ => HAS_PORTS,
         });
         let patterns = vec![Pattern { value: bits, mask: bits }];
-        constraints.push((Field::Headers, Values { spans: Vec::new(), patterns }));
+        constraints.push((Field::Headers, Values { patterns, ..Values::default() }));
     }
     if let Some(names) = &matches.interfaces {
         let indexes = names.iter().filter_map(|name| host.interfaces.get(name));

@@ -27,12 +27,20 @@ impl Pattern {
     }
 }
 
-/// The values that lie in any of the spans or fit any of the patterns.
+/// The addresses that one of the ruleset's sets holds, or those that it does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SetTest {
+    pub index: usize,
+    pub negated: bool,
+}
+
+/// The values that lie in any of the spans, fit any of the patterns or pass any of the set tests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Values {
     /// Sorted, with gaps between them.
     pub spans: Vec<Span>,
     pub patterns: Vec<Pattern>,
+    pub sets: Vec<SetTest>,
 }
 
 impl Values {
@@ -46,7 +54,7 @@ impl Values {
             }
             touches
         });
-        Self { spans, patterns: Vec::new() }
+        Self { spans, ..Self::default() }
     }
 
     pub fn one(value: u128) -> Self {
@@ -54,7 +62,7 @@ impl Values {
     }
 
     pub fn len(&self) -> usize {
-        self.spans.len() + self.patterns.len()
+        self.spans.len() + self.patterns.len() + self.sets.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -81,7 +89,7 @@ impl Values {
             }
             spans.extend(from.filter(|&from| from <= last).map(|from| (from, last)));
         }
-        Self { spans, patterns: Vec::new() }
+        Self { spans, ..Self::default() }
     }
 
     /// Whether each span and pattern of `other` lies within one of these.
@@ -91,7 +99,8 @@ impl Values {
             candidate.is_some_and(|own| own.0 <= span.0)
                 || self.patterns.iter().any(|own| own.covers(pattern))
         };
-        other.spans.iter().all(|&span| holds(span, Pattern::around(span, highest)))
+        other.sets.iter().all(|test| self.sets.contains(test))
+            && other.spans.iter().all(|&span| holds(span, Pattern::around(span, highest)))
             && other.patterns.iter().all(|&pattern| holds(pattern.span(highest), pattern))
     }
 }

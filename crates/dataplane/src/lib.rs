@@ -9,6 +9,7 @@ mod attach;
 mod bench;
 mod error;
 mod flows;
+mod gateways;
 pub mod heap;
 pub mod host;
 mod latency;
@@ -19,6 +20,7 @@ mod pins;
 mod program;
 mod ring;
 mod rule_counters;
+mod sets;
 mod socket;
 mod stats;
 mod steering;
@@ -36,12 +38,14 @@ pub use attach::{Attachment, Mode};
 pub use bench::{Arrival, Bench, MAX_BENCH_FRAME};
 pub use error::Error;
 pub use flows::{DEFAULT_MAX_FLOWS, Flow, Flows};
+pub use gateways::gateways;
 pub use latency::DEFAULT_SAMPLING;
 pub use pages::Generation;
 pub use pins::Pins;
 pub use ring::Ring;
 pub use sanitizer_abi::counters::Tally;
 pub use sanitizer_abi::latency::Histogram;
+pub use sets::{Members, monotonic_time};
 pub use socket::{Socket, SocketDrops, SocketMeter, SocketOptions};
 pub use stats::{Stats, Verdicts};
 pub use steering::{PrefilterTables, Steering};
@@ -104,14 +108,20 @@ impl Dataplane {
     }
 
     /// Fills the maps of a new generation. Packets see nothing of it until it is committed.
-    pub fn prepare(&mut self, ruleset: &Ruleset, tables: Tables) -> Result<Generation, Error> {
-        self.pages.prepare(tables, self.rule_counters.assign(ruleset)?)
+    pub fn prepare(&mut self, ruleset: &Ruleset, mut tables: Tables) -> Result<Generation, Error> {
+        let set_slots = self.program.sets.prepare(ruleset)?;
+        tables.bind_sets(ruleset, &set_slots);
+        let mut generation = self.pages.prepare(tables, self.rule_counters.assign(ruleset)?)?;
+        (generation.set_bytes, generation.set_slots) =
+            (self.program.sets.bytes(&set_slots), set_slots);
+        Ok(generation)
     }
 
     /// Puts the generation that was prepared last in force, for every packet from now on.
     pub fn commit(&mut self, generation: Generation) -> Result<(), Error> {
         self.pages.select(&generation)?;
         self.rule_counters.commit(generation.counters);
+        self.program.sets.commit(generation.set_slots);
         Ok(())
     }
 
@@ -128,6 +138,11 @@ impl Dataplane {
     /// What decides which packets go to user space, and takes them there.
     pub fn steering(&self) -> &Arc<Steering> {
         &self.program.steering
+    }
+
+    /// The entries of sets that come and go between generations.
+    pub fn members(&self) -> &Arc<Members> {
+        &self.program.sets.members
     }
 
     /// The XDP program.

@@ -56,6 +56,10 @@ impl Memory {
         map(array, array.value_size() as usize * array.max_entries() as usize).map(Self)
     }
 
+    pub fn start_of(array: &MapHandle, bytes: usize) -> Result<Self, Error> {
+        map(array, bytes).map(Self)
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -14,12 +14,15 @@ pub struct Generation {
     page_count: usize,
     /// Each rule's counter, by rank.
     pub(crate) counters: Vec<u32>,
+    /// The slot of each set's table, and what those take together.
+    pub(crate) set_slots: Vec<u32>,
+    pub(crate) set_bytes: usize,
 }
 
 impl Generation {
     /// The kernel memory that it takes.
     pub fn bytes(&self) -> usize {
-        self.page_count * PAGE_VALUE_BYTES
+        self.page_count * PAGE_VALUE_BYTES + self.set_bytes
     }
 }
 
@@ -44,7 +47,14 @@ impl Pages {
         for (slot, bytes) in (bank + 1..).zip(pages) {
             mapped::insert(&self.slots, slot, &new_page(bytes)?).doing("add a page of tables")?;
         }
-        Ok(Generation { first_page, bank, page_count, counters })
+        Ok(Generation {
+            first_page,
+            bank,
+            page_count,
+            counters,
+            set_slots: Vec::new(),
+            set_bytes: 0,
+        })
     }
 
     /// The commit point: one store, after which every new packet finds this generation.

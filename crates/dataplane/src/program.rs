@@ -10,6 +10,7 @@ use libbpf_rs::{Map, MapHandle, PrintLevel};
 
 use crate::error::{Doing, Error};
 use crate::rule_counters;
+use crate::sets::{self, SetTables};
 use crate::steering::{Maps, Steering};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
@@ -27,6 +28,7 @@ pub struct Program {
     pub latencies: MapHandle,
     pub bench_control: MapHandle,
     pub steering: Arc<Steering>,
+    pub sets: SetTables,
 }
 
 impl Program {
@@ -53,9 +55,12 @@ impl Program {
         open.maps.scratches.set_max_entries(cpus).doing("size the scratch space")?;
         if let Some(directory) = pinned {
             std::fs::create_dir_all(directory).doing("pin the counters")?;
-            for map in
-                [&mut open.maps.counters, &mut open.maps.rule_counters, &mut open.maps.latencies]
-            {
+            for map in [
+                &mut open.maps.counters,
+                &mut open.maps.rule_counters,
+                &mut open.maps.latencies,
+                &mut open.maps.bans,
+            ] {
                 let path = directory.join(map.name());
                 map.set_pin_path(path).doing("pin the counters")?;
             }
@@ -82,6 +87,12 @@ impl Program {
                 sockets: keep(&loaded.maps.sockets)?,
                 lanes: keep(&loaded.maps.lanes)?,
             })?),
+            sets: SetTables::new(sets::Maps {
+                tables: keep(&loaded.maps.set_tables)?,
+                added: keep(&loaded.maps.added)?,
+                bans: keep(&loaded.maps.bans)?,
+                buckets: keep(&loaded.maps.buckets)?,
+            })?,
             bench_control: keep(&loaded.maps.bench_control)?,
         })
     }

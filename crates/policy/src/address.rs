@@ -3,13 +3,14 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
 use crate::text::quoted;
 
-/// Some addresses of one family, or the host's own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Some addresses of one family, or a name for some.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
     One(IpAddr),
     /// Bits below the prefix are kept as written, and ignored.
@@ -18,37 +19,37 @@ pub enum Address {
     Range(IpAddr, IpAddr),
     /// `@self`.
     Own,
+    /// `@name`: one of the same owner's sets.
+    Set(Arc<str>),
 }
 
 impl Address {
-    /// Its first and last addresses; for `@self`, those of each of `own`.
-    pub fn ranges(self, own: &[IpNet]) -> Vec<(IpAddr, IpAddr)> {
+    /// Its first and last addresses; for `@self`, those of each of `own`; for a set, none.
+    pub fn ranges(&self, own: &[IpNet]) -> Vec<(IpAddr, IpAddr)> {
         let ends = |prefix: &IpNet| (prefix.network(), prefix.broadcast());
-        match self {
+        match *self {
             Self::One(address) => vec![(address, address)],
             Self::Prefix(prefix) => vec![ends(&prefix)],
             Self::Range(first, last) => vec![(first, last)],
             Self::Own => own.iter().map(ends).collect(),
+            Self::Set(_) => Vec::new(),
         }
     }
-}
 
-impl FromStr for Address {
-    type Err = String;
+    pub fn set_name(&self) -> Option<&str> {
+        if let Self::Set(name) = self { Some(name) } else { None }
+    }
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    /// Reads any but a name. `forms` are those beside a plain address, for the message.
+    pub(crate) fn literal(text: &str, forms: &str) -> Result<Self, String> {
         let trimmed = text.trim();
         let problem = |what: &str| format!("{} {what}", quoted(text));
         let address = |part: &str| {
-            part.trim().parse::<IpAddr>().map_err(|_| {
-                problem("is not an address, a prefix such as 192.0.2.0/24, a range or @self")
-            })
+            part.trim()
+                .parse::<IpAddr>()
+                .map_err(|_| problem(&format!("is not an address, {forms}")))
         };
-        if trimmed.eq_ignore_ascii_case("@self") {
-            Ok(Self::Own)
-        } else if trimmed.starts_with('@') {
-            Err(problem("names a set, and sets are not supported by this version"))
-        } else if let Some((network, length)) = trimmed.split_once('/') {
+        if let Some((network, length)) = trimmed.split_once('/') {
             let network = address(network)?;
             let longest = if network.is_ipv4() { 32 } else { 128 };
             let prefix =
@@ -70,6 +71,18 @@ impl FromStr for Address {
     }
 }
 
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().strip_prefix('@') {
+            Some(name) if name.eq_ignore_ascii_case("self") => Ok(Self::Own),
+            Some(name) => crate::sets::validate_name(name).map(|()| Self::Set(name.into())),
+            None => Self::literal(text, "a prefix such as 192.0.2.0/24, a range, @self or a set"),
+        }
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -77,6 +90,7 @@ impl fmt::Display for Address {
             Self::Prefix(prefix) => prefix.fmt(f),
             Self::Range(first, last) => write!(f, "{first}-{last}"),
             Self::Own => f.write_str("@self"),
+            Self::Set(name) => write!(f, "@{name}"),
         }
     }
 }

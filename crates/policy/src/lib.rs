@@ -5,15 +5,18 @@
 mod address;
 pub mod interpreter;
 pub mod json;
+mod limit;
 mod matching;
 mod model;
 pub mod names;
 mod ruleset;
+pub mod sets;
 pub mod text;
 mod validate;
 mod warnings;
 
 pub use address::Address;
+pub use limit::{AlertBan, Ban, Limit, Per, Unit};
 pub use matching::{AddressField, Match, NumberField, Numbers};
 pub use model::{
     Action, DEFAULT_OWNER, Normalization, Parameter, Policy, Rule, RuleChanges, Settings, Verdict,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use sanitizer_abi::{Operator, named_enum};
 
-use crate::{Match, json};
+use crate::sets::Set;
+use crate::{AlertBan, Limit, Match, json};
 
 /// The owner of a policy that names none, and of the host-wide settings.
 pub const DEFAULT_OWNER: &str = "default";
@@ -17,6 +18,8 @@ pub struct Policy {
     /// Free text that has no effect on packets.
     pub metadata: BTreeMap<String, String>,
     pub settings: Settings,
+    pub sets: BTreeMap<String, Arc<Set>>,
+    pub alert_bans: Vec<AlertBan>,
     pub rules: Vec<Arc<Rule>>,
 }
 
@@ -27,6 +30,8 @@ impl Policy {
             owner: owner.to_owned(),
             metadata: BTreeMap::new(),
             settings: Settings::default(),
+            sets: BTreeMap::new(),
+            alert_bans: Vec::new(),
             rules: Vec::new(),
         }
     }
@@ -110,6 +115,7 @@ pub struct Rule {
     pub priority: Option<u32>,
     pub enabled: Option<bool>,
     pub matches: Match,
+    pub limit: Option<Box<Limit>>,
     pub action: Action,
     pub normalization: Normalization,
 }
@@ -125,6 +131,7 @@ impl Rule {
             priority: None,
             enabled: None,
             matches,
+            limit: None,
             action,
             normalization: Normalization::default(),
         }
@@ -140,6 +147,7 @@ impl Rule {
 
     fn name_from_content(&self) -> String {
         let essence = Self {
+            limit: self.limit.clone(),
             normalization: self.normalization.clone(),
             ..Self::new(self.matches.clone(), self.action)
         };
@@ -157,6 +165,8 @@ named_enum! {
         Drop = "drop",
         /// Normalize it, then hand it to user space.
         OffloadAfXdp = "offload_af_xdp",
+        /// Pass it, but answer a SYN with a cookie while its listener is flooded.
+        SynCookie = "syn_cookie",
     }
 }
 

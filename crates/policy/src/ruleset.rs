@@ -7,7 +7,8 @@ use ipnet::IpNet;
 use sanitizer_abi::ProtocolClass;
 
 use crate::names::{AH, protocol_of};
-use crate::{DEFAULT_OWNER, Policy, Rule, Settings};
+use crate::sets::{NEVER_BAN, OwnedSet};
+use crate::{Action, AlertBan, DEFAULT_OWNER, Policy, Rule, Settings};
 
 /// What is enforced.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +16,10 @@ pub struct Ruleset {
     pub settings: Settings,
     /// In the order that they are tried, disabled ones included. A rule's index is its *rank*.
     pub rules: Vec<OwnedRule>,
+    /// By owner, then by name.
+    pub sets: Vec<OwnedSet>,
+    /// Each with its owner.
+    pub alert_bans: Vec<(Arc<str>, AlertBan)>,
 }
 
 /// A rule and whose it is.
@@ -33,6 +38,12 @@ impl Ruleset {
                 ruleset.settings = policy.settings.clone();
             }
             let owner = Arc::<str>::from(policy.owner.as_str());
+            ruleset
+                .sets
+                .extend(policy.sets.iter().map(|(name, set)| OwnedSet::new(&owner, name, set)));
+            ruleset
+                .alert_bans
+                .extend(policy.alert_bans.iter().map(|ban| (owner.clone(), ban.clone())));
             ruleset.rules.extend(
                 policy
                     .rules
@@ -41,7 +52,27 @@ impl Ruleset {
             );
         }
         ruleset.rules.sort_by(|left, right| left.order().cmp(&right.order()));
+        ruleset.sets.sort_by(|left, right| left.owner.cmp(&right.owner));
         ruleset
+    }
+
+    pub fn set_index(&self, owner: &str, name: &str) -> Option<usize> {
+        self.sets.binary_search_by(|set| (&*set.owner, &*set.name).cmp(&(owner, name))).ok()
+    }
+
+    /// The indexes of the sets whose members are spared an owner's bans.
+    pub fn never_ban(&self, owner: &str) -> [Option<usize>; 2] {
+        let own = self.set_index(owner, NEVER_BAN).filter(|_| owner != DEFAULT_OWNER);
+        [self.set_index(DEFAULT_OWNER, NEVER_BAN), own]
+    }
+
+    /// Whether anything bans by itself.
+    pub fn bans(&self) -> bool {
+        !self.alert_bans.is_empty() || self.enabled().any(|(_, rule)| rule.ban().is_some())
+    }
+
+    pub fn has_syn_cookies(&self) -> bool {
+        self.enabled().any(|(_, rule)| rule.action == Action::SynCookie)
     }
 
     /// The enabled rules, with their ranks.

@@ -60,6 +60,7 @@ impl Policy {
         validate_owner(&self.owner)?;
         self.validate_metadata()?;
         self.validate_settings()?;
+        self.validate_sets()?;
         if self.rules.len() > MAX_RULES {
             let cause =
                 format!("{} rules are more than the limit of {MAX_RULES}", self.rules.len());
@@ -67,7 +68,8 @@ impl Policy {
         }
         let mut names = HashSet::new();
         for (index, rule) in self.rules.iter().enumerate() {
-            rule.validate().map_err(|invalid| invalid.in_rule(index))?;
+            let checked = rule.validate().and_then(|()| self.validate_sets_of(rule));
+            checked.map_err(|invalid| invalid.in_rule(index))?;
             if !rule.name.is_empty() && !names.insert(&rule.name) {
                 return Err(Invalid::new("name", "an earlier rule has this name").in_rule(index));
             }
@@ -124,6 +126,8 @@ impl Rule {
         within_length("name", &self.name, MAX_NAME_BYTES)?;
         within_length("description", &self.description, MAX_TEXT_BYTES)?;
         self.matches.validate()?;
+        self.matches.validate_set_count()?;
+        self.validate_limit()?;
         if !self.action.normalizes() && !self.normalization.operators.is_empty() {
             let cause = format!("the action \"{}\" does not normalize; use \"apply\"", self.action);
             return Err(Invalid::new("normalize", cause));

@@ -50,6 +50,7 @@ fn of_rule(rule: &Rule) -> Vec<String> {
         messages
             .push("its operators have no effect: they work on TCP, and it matches no TCP".into());
     }
+    messages.extend(rule.limit_warning());
     for address in matches.addresses.values().flatten() {
         if let Address::Prefix(prefix) = address
             && prefix.trunc() != *prefix

@@ -115,14 +115,10 @@ fn errors_in_a_rule() {
 #[test]
 fn what_this_version_lacks_is_refused_by_name() {
     for (text, name) in [
-        (document(r#""sets": {}"#), "sets"),
         (document(r#""audit": true"#), "audit"),
         (document(r#""scrub": {"audit": true}"#), "audit"),
         (one_rule(r#""audit": true"#), "audit"),
         (one_rule(r#""state": "new""#), "state"),
-        (one_rule(r#""limit": {"packets_per_second": 1}"#), "limit"),
-        (one_rule(r#""action": "syn_cookie""#), "syn_cookie"),
-        (one_rule(r#""src": "@blocked""#), "@blocked"),
     ] {
         let cause = read_policy(&text).unwrap_err().cause;
         assert!(

@@ -8,6 +8,7 @@ mod offload;
 mod output;
 mod policy;
 mod rule;
+mod set;
 mod signatures;
 mod stats;
 mod status;
@@ -39,7 +40,7 @@ struct Context {
     /// Tables for people, or JSON for programs
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "table")]
     output: Format,
-    /// Whose policy [default: "default"; for history, stats and watch, everyone's]
+    /// Whose policy [default: "default"; for history, set list, stats and watch, everyone's]
     #[arg(long, global = true, env = "SANCTL_OWNER")]
     owner: Option<String>,
     #[command(flatten)]
@@ -78,6 +79,9 @@ enum Command {
     /// Read and change single rules
     #[command(subcommand)]
     Rule(rule::Command),
+    /// Read and change sets of addresses
+    #[command(subcommand)]
+    Set(set::Command),
     /// Choose the interfaces that are filtered
     #[command(subcommand)]
     Interface(status::Interface),
@@ -113,6 +117,7 @@ async fn main() -> ExitCode {
 async fn run(context: &Context, command: Command) -> Result<ExitCode> {
     match command {
         Command::Diff(file) => return policy::diff(context, &file).await,
+        Command::Set(command) => return command.run(context).await,
         Command::Status => status::status(context).await,
         Command::Info => status::info(context).await,
         Command::Get(get) => get.run(context).await,

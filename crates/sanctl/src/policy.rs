@@ -38,6 +38,11 @@ impl File {
                 policy.owner.clone_from(owner);
                 policy.validate()?;
             }
+            let folder = self.file.parent().unwrap_or(Path::new(""));
+            policy
+                .read_set_files(|path| std::fs::File::open(folder.join(path)))?
+                .iter()
+                .for_each(write::warn);
             Ok(policy)
         };
         read().with_context(|| self.file.display().to_string())
@@ -75,8 +80,14 @@ pub struct Apply {
 
 impl Apply {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let policy = convert::policy_to_api(&self.file.read(context)?);
-        let result = context.connection.open().await?.apply(policy, self.options.for_api()).await?;
+        let policy = self.file.read(context)?;
+        let files = policy
+            .sets
+            .iter()
+            .filter_map(|(name, set)| Some((name.clone(), set.filed_list()?.clone())));
+        let (client, message) = (context.connection.open().await?, convert::policy_to_api(&policy));
+        let result =
+            client.apply_with_files(message, files.collect(), self.options.for_api()).await?;
         self.options.report(context, Some(result))
     }
 }
@@ -84,9 +95,7 @@ impl Apply {
 pub async fn diff(context: &Context, file: &File) -> Result<ExitCode> {
     let wanted = file.read(context)?;
     let current = download(context, &wanted.owner, 0).await?;
-    // Without the commas between lines, appending a rule does not change the one before it.
-    let [old, new] =
-        [&current, &wanted].map(|policy| json::write_policy(policy).replace(",\n", "\n"));
+    let [old, new] = [&current, &wanted].map(comparable);
     let lines = similar::TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new);
     let text = lines.unified_diff().context_radius(1).header("in force", "file").to_string();
 
@@ -98,6 +107,14 @@ pub async fn diff(context: &Context, file: &File) -> Result<ExitCode> {
         .show_value(value, || text.clone())
         .or_else(|error| error.downcast().map(|output::Closed| ()))?;
     Ok(if old == new { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn comparable(policy: &Policy) -> String {
+    let files = policy.sets.iter().filter_map(|(name, set)| {
+        Some(format!("the files of @{name} have the digest {}\n", set.filed.as_ref()?.digest))
+    });
+    // Without the commas between lines, appending a rule does not change the one before it.
+    json::write_policy(policy).replace(",\n", "\n") + &files.collect::<String>()
 }
 
 pub fn check(context: &Context, path: &Path) -> Result<Findings> {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sanitizer_api::v1;
+use sanitizer_policy::DEFAULT_OWNER;
 use sanitizer_policy::text::printable;
-use sanitizer_policy::{DEFAULT_OWNER, Warning};
 
 use crate::Context;
 use crate::output::time;
@@ -83,7 +83,7 @@ impl Options {
     }
 }
 
-pub fn warn(warning: &Warning) {
+pub fn warn(warning: &impl ToString) {
     eprintln!("warning: {}", printable(&warning.to_string()));
 }
 

@@ -13,6 +13,7 @@ mod policy_file;
 mod replay;
 mod serve;
 mod services;
+mod sets;
 mod signatures;
 mod store;
 

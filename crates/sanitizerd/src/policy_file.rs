@@ -12,7 +12,14 @@ use crate::engine::{Change, Engine, Problem, Write};
 use crate::store::Setting;
 
 pub fn read(path: &Path) -> Result<Policy> {
-    let read = || json::read_file(File::open(path)?);
+    let read = || {
+        let (mut policy, folder) =
+            (json::read_file(File::open(path)?)?, path.parent().unwrap_or(path));
+        for note in policy.read_set_files(|file| File::open(folder.join(file)))? {
+            tracing::warn!("{note}");
+        }
+        anyhow::Ok(policy)
+    };
     read().with_context(|| path.display().to_string())
 }
 

@@ -26,6 +26,8 @@ use crate::{policy_file, services};
 const GRACE: Duration = Duration::from_secs(2);
 /// The wait before a rollback or an attachment that failed is tried again.
 const RETRY: Duration = Duration::from_secs(2);
+/// How often expired entries and bans are cleared away, and the gateways looked up.
+const TIDY: Duration = Duration::from_secs(2);
 /// Freed memory is given back each time that this passes without a commit.
 const IDLE: Duration = Duration::from_secs(2);
 
@@ -77,6 +79,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     );
     let (home, hooked) = (inspection.home.borrow().clone(), inspection.clone());
     let hook = Box::new(move |detector| hooked.prepare(detector));
+    alerts.ban_with(engine.shared().alert_bans.clone());
     let catalog = Catalog::open(&arguments.signatures, store, home, hook)?;
     let (listeners, _socket_files) = plan.bind().await?;
 
@@ -96,6 +99,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     tokio::spawn(follow_host(daemon.clone(), changes));
     tokio::spawn(follow_home(daemon.clone()));
     tokio::spawn(follow_deadlines(daemon.clone()));
+    tokio::spawn(tidy_sets(daemon.clone()));
     tokio::spawn(release_memory_when_idle(daemon.clone()));
     tracing::info!("ready");
 
@@ -201,6 +205,18 @@ async fn follow_deadlines(daemon: Arc<Daemon>) {
             tracing::error!("{failure}");
             tokio::time::sleep(RETRY).await;
         }
+    }
+}
+
+async fn tidy_sets(daemon: Arc<Daemon>) {
+    let mut was_failing = false;
+    loop {
+        tokio::time::sleep(TIDY).await;
+        let outcome = daemon.with_engine(Engine::tidy_sets).await;
+        if let (Err(failure), false) = (&outcome, was_failing) {
+            tracing::warn!("cannot clear expired entries away: {failure}");
+        }
+        was_failing = outcome.is_err();
     }
 }
 

@@ -42,7 +42,7 @@ impl Random {
     }
 
     /// Mostly near a few others, at any distance in bits.
-    fn address(&mut self, ipv6: bool) -> IpAddr {
+    pub fn address(&mut self, ipv6: bool) -> IpAddr {
         let (width, base) = if ipv6 { (128, 0x2001_0db8 << 96) } else { (32, 0xc000_0200) };
         let all = u128::MAX >> (128 - width);
         let bits = match self.below(10) {
@@ -55,11 +55,11 @@ impl Random {
     }
 }
 
-fn address_from(bits: u128, ipv6: bool) -> IpAddr {
+pub fn address_from(bits: u128, ipv6: bool) -> IpAddr {
     if ipv6 { Ipv6Addr::from_bits(bits).into() } else { Ipv4Addr::from_bits(bits as u32).into() }
 }
 
-fn bits_of(address: IpAddr) -> u128 {
+pub fn bits_of(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),

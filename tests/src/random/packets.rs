@@ -65,6 +65,9 @@ impl Random {
         for field in [AddressField::Src, AddressField::Dst] {
             let Some(list) = matches.addresses.get(&field) else { continue };
             let ranges = self.pick(list).ranges(&crate::kernel::host().addresses);
+            if ranges.is_empty() {
+                continue;
+            }
             let (first, last) = self.pick(&ranges);
             let address =
                 address_from(self.0.random_range(bits_of(first)..=bits_of(last)), first.is_ipv6());

@@ -4,12 +4,16 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use rand::RngExt;
+use sanitizer_policy::sets::Set;
 use sanitizer_policy::{
     Action, Address, AddressField, DEFAULT_OWNER, Match, Named, Normalization, NumberField,
     Numbers, Operator, Parameter, Policy, Rule, Settings, Verdict,
 };
 
 use super::Random;
+
+/// The sets that every policy declares.
+pub const SETS: [&str; 3] = ["a", "b", "c"];
 
 impl Random {
     /// A valid policy. The more rules it has, the narrower they are, so that late ones match too.
@@ -23,6 +27,7 @@ impl Random {
                 scrub: self.maybe(2, Self::normalization).unwrap_or_default(),
             };
         }
+        policy.sets = SETS.map(|name| (name.to_owned(), Arc::new(self.set()))).into();
         let fewest_fields = (rules + 1).ilog2() as usize / 3;
         policy.rules = (0..rules).map(|_| Arc::new(self.rule(fewest_fields))).collect();
         policy.name_rules();
@@ -47,6 +52,15 @@ impl Random {
             }
         }
         normalization
+    }
+
+    pub fn set(&mut self) -> Set {
+        let length = self.pick(&[0, 1, 5, 40]);
+        let entries = (0..length).map(|_| {
+            let ipv6 = self.one_in(2);
+            self.literal_addresses(ipv6)
+        });
+        Set { entries: Some(entries.collect()), ..Set::default() }
     }
 
     fn rule(&mut self, fewest_fields: usize) -> Rule {
@@ -84,7 +98,13 @@ impl Random {
                         let other_family = random.one_in(8);
                         random.addresses(ipv6 != other_family)
                     });
-                    matches.addresses.insert(field, list);
+                    let sets = (0..self.pick(&[0, 0, 0, 1, 2]))
+                        .map(|_| Address::Set(self.pick(&SETS).into()));
+                    let mut items: Vec<_> = sets.collect();
+                    if items.is_empty() || self.one_in(2) {
+                        items.extend(list);
+                    }
+                    matches.addresses.insert(field, items);
                 }
                 _ => {
                     let field = self.pick(NumberField::ALL);
@@ -96,11 +116,14 @@ impl Random {
     }
 
     fn addresses(&mut self, ipv6: bool) -> Address {
+        if self.one_in(12) { Address::Own } else { self.literal_addresses(ipv6) }
+    }
+
+    pub fn literal_addresses(&mut self, ipv6: bool) -> Address {
         let (one, other) = (self.address(ipv6), self.address(ipv6));
         let width = if ipv6 { 128 } else { 32 };
         match self.below(12) {
-            0 => Address::Own,
-            1..3 => Address::Range(one.min(other), one.max(other)),
+            0..3 => Address::Range(one.min(other), one.max(other)),
             3..5 => Address::Prefix(IpNet::new(one, self.0.random_range(0..=width)).unwrap()),
             5..8 => Address::Prefix(IpNet::new(one, width - self.below(6) as u8).unwrap()),
             _ => Address::One(one),

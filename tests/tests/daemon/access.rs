@@ -16,7 +16,9 @@ use crate::support::{BLOCK_PORT_9, call, create, refusal, rule};
 /// by the annotation that the daemon goes by.
 fn every_rpc() -> Vec<(String, bool)> {
     let reads = |name: &str| {
-        ["Get", "List", "Watch", "Download", "Trace"].iter().any(|verb| name.starts_with(verb))
+        ["Get", "List", "Watch", "Download", "Trace", "Test"]
+            .iter()
+            .any(|verb| name.starts_with(verb))
     };
     let own =
         schema::methods().into_iter().map(|method| (schema::path(&method), !reads(method.name())));
@@ -93,13 +95,14 @@ fn a_client_limited_to_an_owner_sees_and_changes_no_other() {
             "GetStatus",
             "ListOwners",
             "ListCommits",
+            "ListSets",
             "WatchPolicy",
             "GetStats",
             "WatchStats",
         ];
         for method in schema::methods()
             .iter()
-            .filter(|method| !["ApplyPolicy", "UploadPolicy"].contains(&method.name()))
+            .filter(|method| !["ApplyPolicy", "UploadPolicy", "LoadSet"].contains(&method.name()))
         {
             let denied = call(&client, &schema::path(method), ())
                 .await
@@ -242,9 +245,12 @@ fn an_upload_that_outlasts_its_credentials_is_refused() {
         let upload = service.upload_policy(tokio_stream::wrappers::ReceiverStream::new(receiver));
         let feed = async {
             let policy = Some(v1::Policy { rules: vec![rule("late", 1)], ..Default::default() });
-            let start =
-                Some(v1::upload_policy_request::Start { policy, rule_count: 1, options: None });
-            sender.send(v1::UploadPolicyRequest { start, rules: Vec::new() }).await.unwrap();
+            let start = Some(v1::upload_policy_request::Start {
+                policy,
+                rule_count: 1,
+                ..Default::default()
+            });
+            sender.send(v1::UploadPolicyRequest { start, ..Default::default() }).await.unwrap();
             // A later call on the same connection has been admitted, so the upload has been too.
             client.daemon().get_status(v1::GetStatusRequest {}).await.unwrap();
             daemon.write("access.json", r#"{"clients": []}"#);

@@ -20,8 +20,10 @@ impl Authority {
 
     /// A certificate and its key.
     pub fn issue(&self, name: &str) -> (Vec<u8>, Vec<u8>) {
-        let (mut parameters, key) =
-            (CertificateParams::new(["127.0.0.1".into()]).unwrap(), KeyPair::generate().unwrap());
+        let (mut parameters, key) = (
+            CertificateParams::new(["127.0.0.1".into(), "192.0.2.2".into()]).unwrap(),
+            KeyPair::generate().unwrap(),
+        );
         parameters.distinguished_name.push(DnType::CommonName, name);
         (parameters.signed_by(&key, &self.0).unwrap().pem().into(), key.serialize_pem().into())
     }
@@ -62,6 +64,7 @@ pub fn secured_daemon() -> (Daemon, Authority) {
         {"name": "admin", "role": "admin", "certificate": "admin"},
         {"name": "viewer", "role": "read_only", "certificate": "viewer"},
         {"name": "controller", "role": "admin", "certificate": "controller", "owners": ["controller"]},
+        {"name": "banner", "role": "admin", "certificate": "banner", "sets": ["blocked"]},
         {"name": "script", "role": "admin", "token_sha256": hash("admin-token")},
         {"name": "dashboard", "role": "read_only", "token_sha256": hash("viewer-token")},
     ]);

@@ -171,9 +171,10 @@ async fn a_large_policy_is_streamed_and_paged_and_a_short_upload_changes_nothing
     let start = v1::upload_policy_request::Start {
         policy: Some(Default::default()),
         rule_count: 3,
-        options: None,
+        ..Default::default()
     };
-    let short = v1::UploadPolicyRequest { start: Some(start), rules: many_rules(2) };
+    let short =
+        v1::UploadPolicyRequest { start: Some(start), rules: many_rules(2), ..Default::default() };
     assert_eq!(
         refusal(api.policy().upload_policy(tokio_stream::once(short)).await),
         (InvalidField, "start.rule_count".into())

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use sanitizer_tests::packet::Packet;
+use sanitizer_tests::packet::{Packet, UDP};
 
 /// How a case differs from a plain packet.
 pub type Edit = fn(&mut Packet);
@@ -24,4 +24,9 @@ pub fn ip(text: &str) -> IpAddr {
 /// A frame with this EtherType, and zeros in it.
 pub fn ethernet(ethertype: u16) -> Vec<u8> {
     [&[2; 12][..], &ethertype.to_be_bytes(), &[0; 46]].concat()
+}
+
+/// A UDP frame from this address.
+pub fn datagram_from(src: IpAddr) -> Vec<u8> {
+    Packet { src, ..both_families(UDP)[usize::from(src.is_ipv6())].clone() }.frame()
 }

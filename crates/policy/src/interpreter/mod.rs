@@ -2,6 +2,7 @@
 //!
 //! The product always runs the kernel program. Tests hold that program to this module.
 
+mod floods;
 mod operators;
 mod packet;
 mod rules;
@@ -11,6 +12,7 @@ use std::collections::BTreeSet;
 use sanitizer_abi::{DropReason, Operator, ProtocolClass};
 
 use crate::{Action, Host, Normalization, Ruleset};
+pub use floods::Floods;
 use packet::Packet;
 
 /// What became of a frame.
@@ -27,6 +29,8 @@ pub struct Outcome {
 }
 
 /// Runs a frame that came by the interface with the index `interface` through the policy.
+///
+/// It is within every limit, and meets no listener. [`Floods`] remembers the frames before.
 pub fn interpret(ruleset: &Ruleset, host: &Host, interface: u32, frame: &[u8]) -> Outcome {
     let mut run = Run { frame: frame.to_vec(), rule: None, operators: BTreeSet::new() };
     let verdict = run.enforce(ruleset, host, interface).map(|()| run.frame);
@@ -64,7 +68,7 @@ impl Run {
         let packet = Packet::parse(&self.frame)?;
         let first = ruleset
             .enabled()
-            .find(|(_, rule)| rules::matches(&rule.matches, host, interface, &packet));
+            .find(|&(rank, _)| rules::matches(ruleset, rank, host, interface, &packet));
         let Some((rank, rule)) = first else {
             return drop_if(settings.drops_by_default(), DropReason::DefaultAction);
         };

@@ -6,9 +6,17 @@ use sanitizer_abi::ProtocolClass;
 
 use super::packet::Packet;
 use crate::names::AH;
-use crate::{AddressField, Host, Match, NumberField};
+use crate::{Address, AddressField, Host, NumberField, OwnedRule, Ruleset};
 
-pub fn matches(matches: &Match, host: &Host, interface: u32, packet: &Packet) -> bool {
+pub fn matches(
+    ruleset: &Ruleset,
+    rank: usize,
+    host: &Host,
+    interface: u32,
+    packet: &Packet,
+) -> bool {
+    let OwnedRule { owner, rule } = &ruleset.rules[rank];
+    let matches = &rule.matches;
     let on_interface = matches
         .interfaces
         .as_ref()
@@ -17,7 +25,10 @@ pub fn matches(matches: &Match, host: &Host, interface: u32, packet: &Packet) ->
         matches.addresses.iter().all(|(field, list)| {
             let listed = |address: IpAddr| {
                 let mut ranges = list.iter().flat_map(|item| item.ranges(&host.addresses));
+                let names = list.iter().filter_map(Address::set_name);
+                let mut sets = names.filter_map(|name| ruleset.set_index(owner, name));
                 ranges.any(|(first, last)| (first..=last).contains(&address))
+                    || sets.any(|index| ruleset.sets[index].lists_plainly(address))
             };
             match field {
                 AddressField::Src => listed(packet.src),

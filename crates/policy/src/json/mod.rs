@@ -1,6 +1,7 @@
 //! The JSON form of a policy. Reading is strict, and an error says where it is.
 
 mod file;
+mod floods;
 mod node;
 mod read;
 mod values;

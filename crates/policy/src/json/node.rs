@@ -69,6 +69,14 @@ impl<'a> Node<'a> {
         self.decode().ok_or_else(|| self.expected("a whole number from 0 to 4294967295"))
     }
 
+    pub fn large_number(self) -> Result<u64, Error> {
+        self.decode().ok_or_else(|| self.expected("a whole number"))
+    }
+
+    pub fn fraction(self) -> Result<f64, Error> {
+        self.decode().ok_or_else(|| self.expected("a number"))
+    }
+
     /// Reads a string with `parse`, whose error is the cause.
     pub fn parse_string<T>(self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Error> {
         parse(&self.string()?).map_err(|cause| self.error(cause))

@@ -7,7 +7,7 @@ use sanitizer_abi::limits::MAX_RULES;
 
 use super::node::{Member, Node};
 use super::values::{self, any_of, unsupported, variant};
-use super::{Error, VERSION};
+use super::{Error, VERSION, floods};
 use crate::names::{PROTOCOLS, look_up};
 use crate::text::quoted;
 use crate::{
@@ -32,11 +32,13 @@ impl Keys {
             "non_ip",
             "essentials",
             "scrub",
+            "sets",
+            "alert_bans",
             "rules",
             "tcp_rules",
             "udp_rules",
         ];
-        Self { known: known.into(), unsupported: &["sets", "audit"] }
+        Self { known: known.into(), unsupported: &["audit"] }
     }
 
     fn of_scrub() -> Self {
@@ -45,10 +47,19 @@ impl Keys {
     }
 
     fn of_rule() -> Self {
-        let own = ["name", "description", "priority", "enabled", "interface", "fragment", "action"];
+        let own = [
+            "name",
+            "description",
+            "priority",
+            "enabled",
+            "interface",
+            "fragment",
+            "limit",
+            "action",
+        ];
         let mut known = Self::of_scrub().known;
         known.extend(names::<AddressField>().chain(names::<NumberField>()).chain(own));
-        Self { known, unsupported: &["state", "limit", "audit"] }
+        Self { known, unsupported: &["state", "audit"] }
     }
 
     /// The members of `node`, if all their keys are known.
@@ -134,6 +145,8 @@ fn read_setting(policy: &mut Policy, member: &Member) -> Result<(), Error> {
         "default_action" => settings.default_action = Some(variant("verdict", node)?),
         "non_ip" => settings.non_ip = Some(variant("verdict", node)?),
         "essentials" => settings.essentials = Some(node.boolean()?),
+        "sets" => policy.sets = floods::read_sets(node)?,
+        "alert_bans" => policy.alert_bans = any_of(node, floods::read_alert_ban)?,
         "scrub" => {
             for inner in Keys::of_scrub().members(node)? {
                 read_normalization(&mut settings.scrub, &inner)
@@ -174,7 +187,8 @@ fn read_rule_member(rule: &mut Rule, member: &Member) -> Result<(), Error> {
         "description" => rule.description = node.string()?,
         "priority" => rule.priority = Some(node.number()?),
         "enabled" => rule.enabled = Some(node.boolean()?),
-        "action" => rule.action = values::action(node)?,
+        "limit" => rule.limit = Some(Box::new(floods::read_limit(node)?)),
+        "action" => rule.action = variant("action", node)?,
         "interface" => matches.interfaces = Some(any_of(node, Node::string)?),
         "fragment" => matches.fragment = Some(node.boolean()?),
         name => {
@@ -202,7 +216,11 @@ fn read_normalization(normalization: &mut Normalization, member: &Member) -> Res
 
 /// Finds the place of a validation error in the object that it is about.
 fn locate(invalid: &Invalid, object: Node) -> Error {
-    let value = invalid.field.split('.').fold(object, |node, key| node.get(key).unwrap_or(node));
+    let steps = invalid.field.split(['.', '[']);
+    let value = steps.fold(object, |node, step| {
+        let index = step.strip_suffix(']').and_then(|index| index.parse::<usize>().ok());
+        index.map_or(node.get(step), |index| node.items().get(index).copied()).unwrap_or(node)
+    });
     let item = invalid.item.and_then(|index| value.items().get(index).copied());
     item.unwrap_or(value).error(invalid.to_string())
 }

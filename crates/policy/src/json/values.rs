@@ -6,10 +6,7 @@ use super::Error;
 use super::node::Node;
 use crate::names::{self, PROTOCOLS, TCP_FLAGS};
 use crate::text::quoted;
-use crate::{Action, NumberField, Numbers};
-
-/// Actions of the format that this version does not carry out.
-const UNSUPPORTED_ACTIONS: &[&str] = &["syn_cookie"];
+use crate::{NumberField, Numbers};
 
 pub fn unsupported(name: &str) -> String {
     format!("{} is not supported by this version", quoted(name))
@@ -25,15 +22,6 @@ pub fn any_of<'a, T>(
 
 pub fn variant<T: Named>(what: &str, node: Node) -> Result<T, Error> {
     node.parse_string(|name| names::variant(what, name))
-}
-
-pub fn action(node: Node) -> Result<Action, Error> {
-    node.parse_string(|name| {
-        match UNSUPPORTED_ACTIONS.iter().find(|known| names::same(known, name)) {
-            Some(known) => Err(unsupported(known)),
-            None => names::variant("action", name),
-        }
-    })
 }
 
 pub fn operators(node: Node) -> Result<Vec<Operator>, Error> {

@@ -7,17 +7,17 @@ use serde::Serialize;
 use serde_json::ser::Formatter;
 use serde_json::{Map, Value, json};
 
-use super::VERSION;
+use super::{VERSION, floods};
 use crate::names::{PROTOCOLS, TCP_FLAGS};
 use crate::text::is_unprintable;
 use crate::{DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Policy, Rule};
 
 /// An object under construction, which leaves out what is `None`.
 #[derive(Default)]
-struct Object(Map<String, Value>);
+pub(super) struct Object(pub Map<String, Value>);
 
 impl Object {
-    fn put(&mut self, key: &str, value: Option<impl Into<Value>>) {
+    pub fn put(&mut self, key: &str, value: Option<impl Into<Value>>) {
         self.0.extend(value.map(|value| (key.to_owned(), value.into())));
     }
 
@@ -93,6 +93,7 @@ pub fn rule_value(rule: &Rule) -> Value {
     object.put("priority", rule.priority);
     object.put("enabled", rule.enabled);
     object.put_match(&rule.matches);
+    object.put("limit", rule.limit.as_deref().map(floods::limit_value));
     object.put_text("action", rule.action.name());
     object.put_normalization(&rule.normalization);
     object.0.into()
@@ -117,10 +118,27 @@ pub fn write_policy(policy: &Policy) -> String {
 
     let head: String =
         head.0.iter().map(|(key, value)| format!("  \"{key}\": {},\n", one_line(value))).collect();
-    let rules: Vec<_> =
-        policy.rules.iter().map(|rule| format!("\n    {}", write_rule(rule))).collect();
-    let end = if rules.is_empty() { "" } else { "\n  " };
-    format!("{{\n{head}  \"rules\": [{}{end}]\n}}\n", rules.join(","))
+    let mut text = format!("{{\n{head}");
+    if !policy.sets.is_empty() {
+        let set = |(name, set): (_, &std::sync::Arc<_>)| {
+            format!("\"{name}\": {}", one_line(&floods::set_value(set)))
+        };
+        text += &format!("  \"sets\": {{{}}},\n", lines(policy.sets.iter().map(set)));
+    }
+    if !policy.alert_bans.is_empty() {
+        let bans = policy.alert_bans.iter().map(|ban| one_line(&floods::alert_ban_value(ban)));
+        text += &format!("  \"alert_bans\": [{}],\n", lines(bans));
+    }
+    format!(
+        "{text}  \"rules\": [{}]\n}}\n",
+        lines(policy.rules.iter().map(|rule| write_rule(rule)))
+    )
+}
+
+/// What stands between the brackets of a list with an item a line.
+fn lines(items: impl Iterator<Item = String>) -> String {
+    let lines: Vec<_> = items.map(|item| format!("\n    {item}")).collect();
+    lines.join(",") + if lines.is_empty() { "" } else { "\n  " }
 }
 
 /// Any value on one line, spaced for reading and safe to show in a terminal.

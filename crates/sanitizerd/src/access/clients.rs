@@ -24,6 +24,8 @@ pub struct Client {
     pub role: Role,
     /// The only owners that it may see and act for.
     pub owners: Option<Vec<String>>,
+    /// The only sets that it may see and change. It may then do nothing else.
+    pub sets: Option<Vec<String>>,
     /// The common name of its certificate, or a DNS or URI name in it.
     certificate: Option<String>,
     /// In hexadecimal. The file holds no secret, and comparing hashes leaks nothing through timing.
@@ -32,7 +34,14 @@ pub struct Client {
 
 impl Client {
     pub fn unlimited(name: String) -> Self {
-        Self { name, role: Role::Admin, owners: None, certificate: None, token_sha256: None }
+        Self {
+            name,
+            role: Role::Admin,
+            owners: None,
+            sets: None,
+            certificate: None,
+            token_sha256: None,
+        }
     }
 
     fn check(&self) -> Result<()> {
@@ -56,6 +65,15 @@ impl Client {
                 r#"the list of owners is empty; leave "owners" out to allow all"#
             );
             owners.iter().try_for_each(|owner| sanitizer_policy::validate_owner(owner))?;
+        }
+        if let Some(sets) = &self.sets {
+            ensure!(
+                !sets.is_empty(),
+                r#"the list of sets is empty; leave "sets" out to allow all"#
+            );
+            sets.iter()
+                .try_for_each(|set| sanitizer_policy::sets::validate_name(set))
+                .map_err(anyhow::Error::msg)?;
         }
         Ok(())
     }

@@ -36,6 +36,7 @@ pub fn connection_slots() -> Arc<Semaphore> {
 #[derive(Clone, Default)]
 pub struct Peer {
     pub(super) certificate: Option<Proof>,
+    pub(super) address: Option<std::net::IpAddr>,
     pub(super) admitted: Arc<AtomicBool>,
 }
 
@@ -81,7 +82,8 @@ impl Connection {
         slot: OwnedSemaphorePermit,
     ) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        let mut peer = Peer::default();
+        let mut peer =
+            Peer { address: Some(stream.peer_addr()?.ip().to_canonical()), ..Peer::default() };
         let socket: Box<dyn Socket> = match tls {
             None => Box::new(stream),
             Some(tls) => {

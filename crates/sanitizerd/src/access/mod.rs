@@ -6,6 +6,7 @@ mod reloading;
 mod tls;
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +21,12 @@ use connections::Peer;
 pub use connections::{accept, connection_slots};
 use reloading::Reloading;
 pub use tls::Tls;
+
+use crate::sets::SetName;
+
+/// How the paths begin that a client may call although it is limited to some sets.
+const OPEN_TO_SET_CLIENTS: [&str; 3] =
+    ["/sanitizer.v1.SetService/", "/sanitizer.v1.DaemonService/GetInfo", "/grpc."];
 
 /// The path of a call, which tonic does not show to an interceptor.
 #[derive(Clone)]
@@ -46,21 +53,28 @@ impl Gate {
 
     /// Lets a call in, with its [`Caller`] attached.
     pub fn admit(self: &Arc<Self>, mut request: Request<()>) -> Result<Request<()>, Failure> {
-        let caller = self.identify(&request)?;
+        let mut caller = self.identify(&request)?;
         if let Some(peer) = request.extensions().get::<Peer>() {
             peer.admitted.store(true, Relaxed);
+            caller.address = peer.address;
         }
         let is_write =
             request.extensions().get::<CallPath>().is_none_or(|path| self.writes.contains(&path.0));
         if is_write && caller.client.role != Role::Admin {
             return Err(caller.refuse("is read-only"));
         }
+        let is_open =
+            |path: &CallPath| OPEN_TO_SET_CLIENTS.iter().any(|start| path.0.starts_with(start));
+        if caller.client.sets.is_some() && !request.extensions().get().is_some_and(is_open) {
+            return Err(caller.refuse("is limited to some sets"));
+        }
         request.extensions_mut().insert(caller);
         Ok(request)
     }
 
     fn identify(self: &Arc<Self>, request: &Request<()>) -> Result<Caller, Failure> {
-        let trusted = |name| Caller { client: Arc::new(Client::unlimited(name)), proof: None };
+        let trusted =
+            |name| Caller { client: Arc::new(Client::unlimited(name)), proof: None, address: None };
         if let Some(unix) = request.extensions().get::<UdsConnectInfo>() {
             return Ok(trusted(
                 unix.peer_cred.map_or("local user".into(), |peer| format!("uid {}", peer.uid())),
@@ -80,7 +94,11 @@ impl Gate {
                 "the call needs a client certificate or a token",
             )
         })?;
-        Ok(Caller { client: clients.get().find(&proof)?, proof: Some((self.clone(), proof)) })
+        Ok(Caller {
+            client: clients.get().find(&proof)?,
+            proof: Some((self.clone(), proof)),
+            address: None,
+        })
     }
 }
 
@@ -89,6 +107,7 @@ impl Gate {
 pub struct Caller {
     client: Arc<Client>,
     proof: Option<(Arc<Gate>, Proof)>,
+    address: Option<IpAddr>,
 }
 
 impl Caller {
@@ -125,6 +144,26 @@ impl Caller {
         Ok(move |owner: &str| {
             only.as_ref().map_or_else(|| caller.sees(owner), |only| only == owner)
         })
+    }
+
+    /// Where it calls from, unless that is a Unix socket.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.address
+    }
+
+    pub fn sees_set(&self, name: &str) -> bool {
+        self.client.sets.as_ref().is_none_or(|sets| sets.iter().any(|own| own == name))
+    }
+
+    /// The set that an `owner` and a `name` field mean, if the caller may use it.
+    pub fn set(&self, owner: &str, name: &str) -> Result<SetName, Failure> {
+        let (owner, name) = (self.owner(owner)?, name.strip_prefix('@').unwrap_or(name));
+        sanitizer_policy::sets::validate_name(name)
+            .map_err(|cause| Failure::invalid("name", cause))?;
+        if !self.sees_set(name) {
+            return Err(self.refuse(&format!("may not use the set \"{name}\"")));
+        }
+        Ok(SetName { owner, name: name.to_owned() })
     }
 
     /// For what concerns the whole host.

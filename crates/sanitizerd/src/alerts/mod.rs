@@ -8,10 +8,10 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -23,6 +23,8 @@ use tokio::sync::watch;
 pub use eve::EveFile;
 use file::LogFile;
 use recent::Recent;
+
+use crate::sets::AlertBans;
 
 /// How much may wait for the writer. Further alerts are lost.
 const QUEUE_BYTES: usize = 16 << 20;
@@ -42,6 +44,7 @@ struct Shared {
     lost_queue_full: AtomicU64,
     lost_write_failed: AtomicU64,
     queued_bytes: AtomicUsize,
+    bans: OnceLock<AlertBans>,
     recent: watch::Sender<Recent>,
     problem: watch::Sender<Option<String>>,
 }
@@ -59,6 +62,7 @@ impl Alerts {
             lost_queue_full: AtomicU64::new(0),
             lost_write_failed: AtomicU64::new(0),
             queued_bytes: AtomicUsize::new(0),
+            bans: OnceLock::new(),
             recent: watch::Sender::default(),
             problem: watch::Sender::default(),
         });
@@ -69,8 +73,14 @@ impl Alerts {
         Ok(Self { queue, shared })
     }
 
+    /// Has each later alert ban its source, where a policy says so.
+    pub fn ban_with(&self, bans: AlertBans) {
+        _ = self.shared.bans.set(bans);
+    }
+
     /// Never waits: with the queue full, the alert is only counted.
     pub fn publish(&self, alert: &Alert) {
+        self.shared.bans.get().inspect(|bans| bans.consider(alert));
         self.enqueue(alert.signature.priority, || eve::to_api(alert));
     }
 

@@ -1,5 +1,6 @@
 //! Writes to policies, their confirmation and their rollback.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -13,8 +14,9 @@ use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Host, Policy, Ruleset, Warning};
 
 use super::edit::{Draft, record};
+use super::sets::{filed_lists, keep_lists, listed_lockouts};
 use super::{Engine, MAX_OWNERS, Owner, Problem, State, compile, kernel_failure};
-use crate::store::{Edit, Setting};
+use crate::store::{Edit, SetEdit, Setting};
 
 const MAX_WARNINGS: usize = 100;
 const MAX_REQUEST_ID_BYTES: usize = 128;
@@ -27,6 +29,8 @@ pub type Receipt = v1::CreateRuleResponse;
 #[allow(clippy::large_enum_variant, reason = "there is one for each call")]
 pub enum Change {
     Replace(Policy),
+    /// The policy with a set declared or deleted, and that operation.
+    Sets(Policy, String),
     Rule(rule_write::Write),
     Batch(Vec<v1::RuleWrite>),
     /// To a revision, or with 0 to the one before the last.
@@ -36,6 +40,8 @@ pub enum Change {
 pub struct Write {
     pub owner: String,
     pub author: String,
+    /// Where the author calls from.
+    pub address: Option<IpAddr>,
     pub change: Change,
     pub options: v1::WriteOptions,
     /// Tells a retry from another request with the same id.
@@ -50,6 +56,7 @@ impl Write {
         Self {
             owner,
             author,
+            address: None,
             change,
             options: Default::default(),
             request_hash: String::new(),
@@ -67,15 +74,19 @@ struct Planned {
 
 impl Engine {
     pub fn write(&mut self, write: Write) -> Result<Receipt, Failure> {
-        // Or this write would put a commit whose time is up in force again.
+        self.catch_up().and_then(|()| self.commit(write))
+    }
+
+    /// Comes before a write, which would otherwise put a commit whose time is up in force again.
+    pub(super) fn catch_up(&mut self) -> Result<(), Failure> {
         match self.roll_back_unconfirmed() {
             Err(failure) if failure.reason != ErrorReason::LimitExceeded => Err(failure),
-            _ => self.commit(write),
+            _ => Ok(()),
         }
     }
 
     fn commit(&mut self, write: Write) -> Result<Receipt, Failure> {
-        let Write { owner: name, author, change, options, request_hash, setting } = write;
+        let Write { owner: name, author, address, change, options, request_hash, setting } = write;
         let wait = check_options(&options).map_err(|failure| failure.within("options"))?;
         if let Some(receipt) = self.earlier_answer(&name, &options, &request_hash)? {
             return Ok(receipt);
@@ -86,12 +97,13 @@ impl Engine {
 
         let Planned { policy, operation, record } = self.plan(&owner, change)?;
         check_room(&state, &owner, &policy, wait.is_some())?;
-        let (ruleset, host) = (Ruleset::new(state.policies_with(&policy)), current_host()?);
+        let (mut ruleset, host) = (Ruleset::new(state.policies_with(&policy)), current_host()?);
+        self.layers.fill(&mut ruleset)?;
         let compiled = compile(&ruleset, &host)?;
         let stored = convert::encode_policy(&policy);
         let mut result = v1::WriteResult {
             policy_etag: etag_of_bytes(&stored),
-            ..warnings(&policy, &ruleset, &compiled, &host)
+            ..warnings(&policy, &ruleset, &compiled, &host, address)
         };
         let now = SystemTime::now();
         result.commit = (result.policy_etag != owner.etag).then(|| v1::Commit {
@@ -126,11 +138,16 @@ impl Engine {
             return Ok(receipt);
         };
 
+        let lists = filed_lists(&policy, &owner.policy);
+        let new_lists = lists.iter().filter(|(_, is_new)| *is_new);
+        let bytes = stored.len() + new_lists.map(|(list, _)| list.byte_count()).sum::<usize>();
+        let mut abandoned = self.layers.abandoned(&name, &[&policy, &owner.policy]);
         let settled = owner.settle();
         edits.extend(settled.iter().map(Edit::AmendCommit));
-        edits.extend(
-            owner.advance(policy, &commit, stored.len()).into_iter().map(Edit::ForgetCommit),
-        );
+        edits.extend(lists.iter().map(|(list, is_new)| {
+            Edit::Sets(SetEdit::Keep { revision: commit.revision, list, is_new: *is_new })
+        }));
+        edits.extend(owner.advance(policy, &commit, bytes).into_iter().map(Edit::ForgetCommit));
         edits.push(Edit::AddCommit { commit: &commit, policy: &stored });
         state.revision = commit.revision;
         state.owners.insert(name.clone(), Arc::new(owner));
@@ -138,8 +155,11 @@ impl Engine {
         if let Some(owner) = &forgotten {
             edits.extend(owner.commits().map(|commit| Edit::ForgetCommit(commit.revision)));
             edits.push(Edit::ForgetReceipts { owner: &owner.policy.owner });
+            abandoned.extend(self.layers.abandoned(&owner.policy.owner, &[]));
         }
+        edits.extend(abandoned.iter().map(|set| Edit::Sets(SetEdit::Forget(set))));
         self.enforce(commit.revision, ruleset, &host, compiled.tables, &edits)?;
+        abandoned.iter().for_each(|set| self.layers.forget(set));
         self.shared.state.send_replace(Arc::new(state));
         tracing::info!(author, owner = name, revision = commit.revision, "{operation}");
         Ok(receipt)
@@ -229,7 +249,8 @@ impl Engine {
         let name = &owner.policy.owner;
         let planned = |policy, operation| Planned { policy, operation, record: None };
         Ok(match change {
-            Change::Replace(policy) => planned(policy, "apply".into()),
+            Change::Replace(policy) => planned(keep_lists(policy, &owner.policy)?, "apply".into()),
+            Change::Sets(policy, operation) => planned(policy, operation),
             Change::Rule(write) => {
                 let verb = match &write {
                     rule_write::Write::Create(_) => "create rule".into(),
@@ -270,7 +291,7 @@ impl Engine {
     }
 }
 
-fn current_host() -> Result<Host, Failure> {
+pub(super) fn current_host() -> Result<Host, Failure> {
     Ok(Snapshot::take().map_err(kernel_failure)?.host())
 }
 
@@ -355,6 +376,7 @@ fn warnings(
     ruleset: &Ruleset,
     compiled: &Compiled,
     host: &Host,
+    caller: Option<IpAddr>,
 ) -> v1::WriteResult {
     let absent = policy.rules.iter().flat_map(|rule| {
         let names = rule
@@ -368,9 +390,9 @@ fn warnings(
             message: format!("this host has no interface {} at present", quoted(name)),
         })
     });
-    let mut all = policy
-        .warnings()
+    let mut all = listed_lockouts(policy, ruleset, host, caller)
         .into_iter()
+        .chain(policy.warnings())
         .chain(compiled.warnings(ruleset, &policy.owner))
         .chain(absent);
     let listed = all.by_ref().take(MAX_WARNINGS);

@@ -31,12 +31,14 @@ impl<'a> Draft<'a> {
     }
 
     pub fn finish(self) -> Policy {
-        let Policy { owner, metadata, settings, .. } = self.base;
+        let Policy { owner, metadata, settings, sets, alert_bans, .. } = self.base;
         let rules = self.rules.into_iter().flatten().collect();
         let mut policy = Policy {
             owner: owner.clone(),
             metadata: metadata.clone(),
             settings: settings.clone(),
+            sets: sets.clone(),
+            alert_bans: alert_bans.clone(),
             rules,
         };
         policy.name_rules();
@@ -74,7 +76,7 @@ impl<'a> Draft<'a> {
     }
 
     fn create(&mut self, create: rule_write::Create) -> Result<usize, Failure> {
-        let rule = validated(create.rule.unwrap_or_default())?;
+        let rule = self.validated(create.rule.unwrap_or_default())?;
         let position = self.rules.len();
         if !rule.name.is_empty() && self.positions.insert(rule.name.clone(), position).is_some() {
             let cause = format!("there is already a rule {}", quoted(&rule.name));
@@ -106,8 +108,16 @@ impl<'a> Draft<'a> {
                 merged.transcode_to().expect("it is a rule")
             }
         };
-        self.rules[position] = Some(validated(new)?);
+        self.rules[position] = Some(self.validated(new)?);
         Ok(position)
+    }
+
+    fn validated(&self, rule: v1::Rule) -> Result<Arc<Rule>, Failure> {
+        let checked = convert::rule_from_api(rule).and_then(|rule| {
+            self.base.validate_sets_of(&rule).map_err(convert::failure)?;
+            Ok(Arc::new(rule))
+        });
+        checked.map_err(|failure| failure.within("rule"))
     }
 
     fn find(
@@ -137,10 +147,6 @@ pub fn no_such_rule(field: &str, owner: &str, name: &str) -> Failure {
         field,
         format!("the owner \"{owner}\" has no rule {}", quoted(name)),
     )
-}
-
-fn validated(rule: v1::Rule) -> Result<Arc<Rule>, Failure> {
-    convert::rule_from_api(rule).map(Arc::new).map_err(|failure| failure.within("rule"))
 }
 
 /// Makes the field at a dotted path in `to` what it is in `from`, set or unset.

@@ -2,6 +2,8 @@
 
 mod commit;
 mod edit;
+mod entries;
+mod sets;
 mod state;
 
 use std::collections::BTreeMap;
@@ -17,10 +19,12 @@ use tokio::sync::watch;
 
 pub use commit::{Change, Receipt, Write};
 pub use edit::{no_such_rule, record};
+pub use sets::Writer;
 pub use state::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS, Owner, State};
 
 use crate::inspection::Inspection;
 use crate::interfaces::Interfaces;
+use crate::sets::{AlertBans, View};
 use crate::store::{Edit, Setting, Store};
 
 /// What is in force.
@@ -30,6 +34,15 @@ pub struct Kernel {
     /// `None` only while the daemon starts.
     pub enforced: Option<Arc<Enforced>>,
     pub latency_one_in: u32,
+}
+
+impl Kernel {
+    pub fn sets(&self) -> View {
+        View {
+            enforced: self.enforced.clone().unwrap_or_default(),
+            members: self.dataplane.members().clone(),
+        }
+    }
 }
 
 /// What the generation in force was made from.
@@ -48,12 +61,14 @@ pub enum Problem {
     PolicyFile,
     Rollback,
     Host,
+    Bans,
 }
 
 /// What readers see of the engine.
 pub struct Shared {
     pub state: watch::Sender<Arc<State>>,
     pub problems: watch::Sender<BTreeMap<Problem, String>>,
+    pub alert_bans: AlertBans,
     kernel: Mutex<Kernel>,
 }
 
@@ -61,6 +76,10 @@ impl Shared {
     /// Nobody holds this while compiling or writing to disk.
     pub fn kernel(&self) -> MutexGuard<'_, Kernel> {
         crate::locked(&self.kernel)
+    }
+
+    pub fn sets(&self) -> View {
+        self.kernel().sets()
     }
 
     pub fn set_problem(&self, kind: Problem, problem: Option<String>) {
@@ -73,6 +92,7 @@ impl Shared {
 
 pub struct Engine {
     store: Store,
+    layers: sets::Layers,
     shared: Arc<Shared>,
     inspection: Arc<Inspection>,
 }
@@ -88,6 +108,7 @@ impl Engine {
         let stored_rate = store.setting(Setting::LatencyOneIn)?.and_then(|text| text.parse().ok());
         let latency_one_in = stored_rate.unwrap_or(DEFAULT_SAMPLING);
         dataplane.set_sampling(latency_one_in);
+        let layers = sets::Layers::load(&store, dataplane.members().clone())?;
         let kernel = Kernel {
             dataplane,
             interfaces: Interfaces::new(default_mode),
@@ -97,10 +118,12 @@ impl Engine {
         let state = watch::Sender::new(Arc::new(State::load(&store)?));
         Ok(Self {
             store,
+            layers,
             inspection,
             shared: Arc::new(Shared {
                 state,
                 problems: watch::Sender::default(),
+                alert_bans: AlertBans::default(),
                 kernel: Mutex::new(kernel),
             }),
         })
@@ -171,7 +194,7 @@ impl Engine {
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
         let (host, enforced) =
             (snapshot.host(), self.shared.kernel().enforced.clone().unwrap_or_default());
-        let mut outcome = Ok(());
+        let mut outcome = self.describe_host(&enforced.ruleset, &host);
         if enforced.ruleset.relevant_part(&host) != enforced.host {
             outcome = self.enforce_unstored(enforced.ruleset.clone(), &host);
         }
@@ -262,11 +285,13 @@ impl Engine {
     fn enforce(
         &mut self,
         revision: u64,
-        ruleset: Ruleset,
+        mut ruleset: Ruleset,
         host: &Host,
         tables: Tables,
         edits: &[Edit],
     ) -> Result<(), Failure> {
+        self.layers.fill(&mut ruleset)?;
+        self.describe_host(&ruleset, host)?;
         let generation =
             self.shared.kernel().dataplane.prepare(&ruleset, tables).map_err(kernel_failure)?;
         let enforced = Enforced {
@@ -286,6 +311,7 @@ impl Engine {
             std::process::exit(1);
         }
         kernel.enforced = Some(Arc::new(enforced));
+        self.shared.alert_bans.follow(kernel.sets());
         Ok(())
     }
 }

@@ -107,6 +107,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let ids = detector.map(|it| Ids::start(&arguments.ids, it, bench.dataplane().steering(), eve));
     let mut replay =
         Replay { ids: ids.transpose()?, bench, arguments, summary: Summary::default(), snapped: 0 };
+    replay.bench.dataplane().members().set_host(&arguments.local, &[])?;
     replay.bench.enforce(&ruleset, compiled.tables)?;
     let mut writer = output.map(Writer::create).transpose()?;
 

@@ -1,5 +1,6 @@
 //! `DaemonService`.
 
+use sanitizer_abi::limits::{MAX_ADDED, MAX_BANS, MAX_LISTED_ENTRIES, MAX_RULES, MAX_SETS};
 use sanitizer_api::Failure;
 use sanitizer_api::v1::daemon_service_server::DaemonService;
 use sanitizer_api::v1::*;
@@ -17,7 +18,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 impl DaemonService for Services {
     async fn get_info(&self, _: Request<GetInfoRequest>) -> Reply<GetInfoResponse> {
         let limits = Limits {
-            rules: sanitizer_abi::limits::MAX_RULES as u32,
+            rules: MAX_RULES as u32,
             owners: MAX_OWNERS as u32,
             message_bytes: MAX_MESSAGE_BYTES as u32,
             upload_bytes: MAX_UPLOAD_BYTES as u32,
@@ -26,6 +27,10 @@ impl DaemonService for Services {
             request_ids: crate::store::MAX_RECEIPTS,
             page_size: MAX_PAGE_SIZE as u32,
             streams: MAX_STREAMS as u32,
+            sets: MAX_SETS as u32,
+            listed_entries: MAX_LISTED_ENTRIES as u32,
+            added_entries: MAX_ADDED as u32,
+            bans: MAX_BANS as u32,
         };
         reply(GetInfoResponse { version: VERSION.into(), limits: Some(limits) })
     }

@@ -5,10 +5,12 @@ mod daemon;
 mod offload;
 mod paging;
 mod policy;
+mod sets;
 mod signatures;
 mod stats;
 mod streams;
 mod trace;
+mod upload;
 mod watch;
 
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use sanitizer_api::v1::alert_service_server::AlertServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
 use sanitizer_api::v1::offload_service_server::OffloadServiceServer;
 use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
+use sanitizer_api::v1::set_service_server::SetServiceServer;
 use sanitizer_api::v1::signature_service_server::SignatureServiceServer;
 use sanitizer_api::v1::stats_service_server::StatsServiceServer;
 use sanitizer_api::v1::trace_service_server::TraceServiceServer;
@@ -40,6 +43,7 @@ const MAX_UPLOAD_BYTES: usize = 64 << 20;
 /// Further uploads wait for their turn.
 const MAX_UPLOADS: usize = 16;
 const MAX_SIGNATURE_UPLOADS: usize = 4;
+const MAX_SET_UPLOADS: usize = 4;
 const MAX_STREAMS: usize = 256;
 const DEFAULT_PAGE_SIZE: usize = 500;
 const MAX_PAGE_SIZE: usize = 10_000;
@@ -56,6 +60,7 @@ struct Services {
     uploads: Arc<Semaphore>,
     /// Apart from the others, so that a policy never waits for signatures to load.
     signature_uploads: Arc<Semaphore>,
+    set_uploads: Arc<Semaphore>,
     /// One trace at a time, since each compiles the policy.
     tracer: Arc<Mutex<trace::Tracer>>,
 }
@@ -107,6 +112,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
         streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         uploads: Arc::new(Semaphore::new(MAX_UPLOADS)),
         signature_uploads: Arc::new(Semaphore::new(MAX_SIGNATURE_UPLOADS)),
+        set_uploads: Arc::new(Semaphore::new(MAX_SET_UPLOADS)),
         tracer: Arc::default(),
     };
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -129,6 +135,9 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
     )
     .add_service(AlertServiceServer::new(services.clone()))
     .add_service(OffloadServiceServer::new(services.clone()))
+    .add_service(
+        SetServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
+    )
     .add_service(StatsServiceServer::new(services.clone()))
     .add_service(TraceServiceServer::new(services))
     .add_service(health)

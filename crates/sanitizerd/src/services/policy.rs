@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use prost::{Message, Name};
-use sanitizer_abi::limits::MAX_RULES;
 use sanitizer_api::etag::{etag, policy_etag};
 use sanitizer_api::v1::policy_service_server::PolicyService;
 use sanitizer_api::v1::*;
 use sanitizer_api::{Failure, convert};
-use tonic::{Request, Status, Streaming};
+use tonic::{Request, Streaming};
 
 use super::paging::{Page, bad_token, page, page_of};
-use super::streams::{Stream, next_of_upload};
-use super::{MAX_UPLOAD_BYTES, Reply, Services, reply, watch};
+use super::streams::Stream;
+use super::upload::{self, Files};
+use super::{Reply, Services, reply, watch};
 use crate::access::Caller;
 use crate::daemon::blocking;
 use crate::engine::{self, Change, Receipt};
@@ -38,7 +38,12 @@ impl Services {
         change: Change,
     ) -> Result<Receipt, Failure> {
         let write = engine::Write::new(&caller.owner(owner)?, caller.name(), change);
-        let write = engine::Write { options: options.unwrap_or_default(), request_hash, ..write };
+        let write = engine::Write {
+            options: options.unwrap_or_default(),
+            request_hash,
+            address: caller.address(),
+            ..write
+        };
         let caller = caller.clone();
         self.daemon
             .with_engine(move |engine| caller.check_unchanged().and_then(|()| engine.write(write)))
@@ -48,17 +53,20 @@ impl Services {
     async fn replace(
         &self,
         caller: &Caller,
-        request: ApplyPolicyRequest,
+        mut request: ApplyPolicyRequest,
+        files: Files,
     ) -> Result<Option<WriteResult>, Failure> {
         let read = move || {
+            let lists = files.finish(&mut request);
             let hash = hash(&request);
             let policy =
                 request.policy.ok_or_else(|| Failure::invalid("policy", "it is required"))?;
-            Ok((
-                hash,
-                request.options,
-                convert::policy_from_api(policy).map_err(|failure| failure.within("policy"))?,
-            ))
+            let mut policy =
+                convert::policy_from_api(policy).map_err(|failure| failure.within("policy"))?;
+            for (name, filed) in lists {
+                policy.sets.entry(name).and_modify(|set| Arc::make_mut(set).filed = Some(filed));
+            }
+            Ok((hash, request.options, policy))
         };
         let (hash, options, policy) = blocking(read).await?;
         Ok(self
@@ -123,7 +131,9 @@ impl PolicyService for Services {
         request: Request<ApplyPolicyRequest>,
     ) -> Reply<ApplyPolicyResponse> {
         let (caller, request) = Caller::of(request);
-        reply(ApplyPolicyResponse { result: self.replace(&caller, request).await? })
+        reply(ApplyPolicyResponse {
+            result: self.replace(&caller, request, Files::default()).await?,
+        })
     }
 
     async fn upload_policy(
@@ -132,8 +142,8 @@ impl PolicyService for Services {
     ) -> Reply<UploadPolicyResponse> {
         let (caller, messages) = Caller::of(request);
         let _turn = self.uploads.acquire().await;
-        let request = receive_upload(&caller, messages).await?;
-        reply(UploadPolicyResponse { result: self.replace(&caller, request).await? })
+        let (request, files) = upload::receive(&caller, messages).await?;
+        reply(UploadPolicyResponse { result: self.replace(&caller, request, files).await? })
     }
 
     async fn watch_policy(
@@ -248,50 +258,4 @@ impl PolicyService for Services {
                 .result,
         })
     }
-}
-
-/// Joins the messages of an upload. A client that dies can look like one that has finished, so the
-/// rules are counted.
-async fn receive_upload(
-    caller: &Caller,
-    mut messages: Streaming<UploadPolicyRequest>,
-) -> Result<ApplyPolicyRequest, Status> {
-    let first = next_of_upload(&mut messages).await?.unwrap_or_default();
-    let mut bytes = first.encoded_len();
-    let start =
-        first.start.ok_or_else(|| Failure::invalid("start", "the first message must have it"))?;
-    let mut policy =
-        start.policy.ok_or_else(|| Failure::invalid("start.policy", "it is required"))?;
-    caller.owner(&policy.owner)?;
-    let expected = start.rule_count as usize;
-    if expected > MAX_RULES {
-        let cause = format!("{expected} rules are more than the limit of {MAX_RULES}");
-        return Err(Failure::of_field(ErrorReason::LimitExceeded, "start.rule_count", cause).into());
-    }
-
-    policy.rules.extend(first.rules);
-    while policy.rules.len() <= expected
-        && let Some(message) = next_of_upload(&mut messages).await?
-    {
-        bytes += message.encoded_len();
-        if bytes > MAX_UPLOAD_BYTES {
-            return Err(Failure::new(
-                ErrorReason::LimitExceeded,
-                format!("the upload is larger than the limit of {MAX_UPLOAD_BYTES} bytes"),
-            )
-            .into());
-        }
-        if message.start.is_some() {
-            return Err(Failure::invalid("start", "only the first message may have it").into());
-        }
-        policy.rules.extend(message.rules);
-    }
-    if policy.rules.len() != expected {
-        return Err(Failure::invalid(
-            "start.rule_count",
-            format!("it says {expected}, but {} rules came", policy.rules.len()),
-        )
-        .into());
-    }
-    Ok(ApplyPolicyRequest { policy: Some(policy), options: start.options })
 }

@@ -2,6 +2,7 @@
 //!
 //! Policies, commits and receipts are stored as the API's messages, which never change incompatibly.
 
+mod sets;
 mod signatures;
 
 use std::fs::{self, File, TryLockError};
@@ -14,6 +15,8 @@ use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Failure, convert};
 use sanitizer_policy::{Named, Policy};
+
+pub use sets::SetEdit;
 
 use crate::engine::Receipt;
 use crate::signatures::{Bundle, Overrides};
@@ -74,6 +77,7 @@ impl From<Error> for Failure {
 }
 
 /// One change to the store.
+#[derive(Clone, Copy)]
 pub enum Edit<'a> {
     AddCommit { commit: &'a v1::Commit, policy: &'a [u8] },
     AmendCommit(&'a v1::Commit),
@@ -83,6 +87,7 @@ pub enum Edit<'a> {
     Attach(&'a str, v1::XdpMode),
     Detach(&'a str),
     Set(Setting, &'a str),
+    Sets(SetEdit<'a>),
     PutSignatureSource(&'a Bundle),
     ForgetSignatureSource(&'a str),
     PutSignatureOverrides(&'a Overrides),
@@ -137,6 +142,7 @@ impl Store {
         // A rollback journal leaves the one file whole between commits, so a copy of it is a backup.
         store.run(|db| db.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA cache_size = -512"))?;
         store.run(|db| db.execute_batch(signatures::SCHEMA))?;
+        store.run(|db| db.execute_batch(sets::SCHEMA))?;
         Ok(store)
     }
 
@@ -171,10 +177,12 @@ impl Store {
         saved.inspect_err(|_| _ = self.setting(Setting::Used))
     }
 
-    /// Every commit, oldest first, with the size of its policy.
+    /// Every commit, oldest first, with the size of its policy and of the lists that it brought.
     pub fn commits(&self) -> Result<Vec<(v1::Commit, usize)>, Error> {
-        let rows: Vec<(Vec<u8>, u32)> =
-            self.rows("SELECT summary, length(policy) FROM commits ORDER BY revision")?;
+        let lists = "SELECT coalesce(sum(new_bytes), 0) FROM commit_lists WHERE revision = commits.revision";
+        let rows: Vec<(Vec<u8>, u32)> = self.rows(&format!(
+            "SELECT summary, length(policy) + ({lists}) FROM commits ORDER BY revision"
+        ))?;
         rows.iter().map(|(summary, bytes)| Ok((self.decode(summary)?, *bytes as usize))).collect()
     }
 
@@ -189,11 +197,12 @@ impl Store {
         let bytes = bytes
             .filter(|bytes| etag_of_bytes(bytes) == commit.policy_etag)
             .ok_or_else(|| damaged(&"its checksum is wrong"))?;
-        let policy =
+        let mut policy =
             convert::policy_from_api(self.decode(&bytes)?).map_err(|failure| damaged(&failure))?;
         if policy.owner != commit.owner {
             return Err(damaged(&"it is another owner's"));
         }
+        self.attach_lists(&mut policy)?;
         Ok(policy)
     }
 
@@ -253,7 +262,11 @@ fn create(path: &Path) -> rusqlite::Result<Connection> {
     let marks = format!(
         "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
     );
-    connection.execute_batch(&format!("BEGIN; {marks} {SCHEMA} {} COMMIT;", signatures::SCHEMA))?;
+    connection.execute_batch(&format!(
+        "BEGIN; {marks} {SCHEMA} {} {} COMMIT;",
+        signatures::SCHEMA,
+        sets::SCHEMA
+    ))?;
     Ok(connection)
 }
 
@@ -268,6 +281,7 @@ fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
             params![commit.encode_to_vec(), commit.revision as i64],
         ),
         Edit::ForgetCommit(revision) => {
+            sets::forget_lists_of(db, revision)?;
             db.execute("DELETE FROM commits WHERE revision = ?", [revision as i64])
         }
         Edit::AddReceipt { owner, request_id, request_hash, receipt } => {
@@ -292,6 +306,7 @@ fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
         Edit::Set(setting, value) => {
             db.execute("REPLACE INTO settings VALUES (?, ?)", [setting.name(), value])
         }
+        Edit::Sets(edit) => sets::apply(db, &edit),
         Edit::PutSignatureSource(bundle) => signatures::put_source(db, bundle),
         Edit::ForgetSignatureSource(name) => signatures::forget_source(db, name),
         Edit::PutSignatureOverrides(overrides) => signatures::put_overrides(db, overrides),

@@ -2,8 +2,10 @@
 
 mod frames;
 
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
+use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use sanitizer_api::Failure;
 use sanitizer_api::convert::Twin;
 use sanitizer_api::v1::trace_packet_request::Packet;
@@ -18,6 +20,7 @@ use super::{Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
 use crate::engine::{Enforced, Kernel, compile, kernel_failure};
+use crate::sets::View;
 
 /// A private instance of the kernel program, loaded by the first trace.
 #[derive(Default)]
@@ -28,23 +31,52 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    fn run(
-        &mut self,
-        enforced: &Arc<Enforced>,
-        interface: u32,
-        frame: &[u8],
-    ) -> Result<Outcome, Failure> {
+    fn run(&mut self, view: &View, interface: u32, frame: &[u8]) -> Result<Outcome, Failure> {
+        let enforced = &view.enforced;
         let bench = match &mut self.bench {
             Some(bench) => bench,
             none => none.insert(Bench::load().map_err(kernel_failure)?),
         };
         if !self.loaded.ptr_eq(&Arc::downgrade(enforced)) {
-            let tables = compile(&enforced.ruleset, &enforced.host)?.tables;
-            bench.enforce(&enforced.ruleset, tables).map_err(kernel_failure)?;
+            // A traced packet is within every limit, however often it is traced.
+            let mut ruleset = enforced.ruleset.clone();
+            for owned in ruleset.rules.iter_mut().filter(|owned| owned.rule.limit.is_some()) {
+                Arc::make_mut(&mut owned.rule).limit = None;
+            }
+            let tables = compile(&ruleset, &enforced.host)?.tables;
+            bench.enforce(&ruleset, tables).map_err(kernel_failure)?;
             self.loaded = Arc::downgrade(enforced);
         }
-        bench.run(interface, frame).map_err(kernel_failure)
+        run_with_members(bench, view, interface, frame).map_err(kernel_failure)
     }
+}
+
+/// A bench has the lists of sets. For one run, it learns of the entries beside them that matter.
+fn run_with_members(
+    bench: &mut Bench,
+    view: &View,
+    interface: u32,
+    frame: &[u8],
+) -> Result<Outcome, sanitizer_dataplane::Error> {
+    let addresses: Vec<IpAddr> =
+        match LaxSlicedPacket::from_ethernet(frame).ok().and_then(|packet| packet.net) {
+            Some(LaxNetSlice::Ipv4(ip)) => {
+                vec![ip.header().source().into(), ip.header().destination().into()]
+            }
+            Some(LaxNetSlice::Ipv6(ip)) => {
+                vec![ip.header().source().into(), ip.header().destination().into()]
+            }
+            _ => Vec::new(),
+        };
+    let (members, mut held) = (bench.dataplane().members().clone(), Vec::new());
+    for set in &view.enforced.ruleset.sets {
+        for &address in &addresses {
+            held.extend(view.find(set, address)?.map(|_| (set.id(), address.into())));
+        }
+    }
+    let added = held.iter().try_for_each(|&(set, prefix)| members.add(set, prefix, None));
+    let outcome = added.and_then(|()| bench.run(interface, frame));
+    held.iter().try_for_each(|&(set, prefix)| members.remove(set, prefix)).and(outcome)
 }
 
 #[tonic::async_trait]
@@ -68,10 +100,8 @@ impl TraceService for Services {
                 .into());
             }
         };
-        let read = |kernel: &Kernel| {
-            Ok((kernel.enforced.clone().unwrap_or_default(), kernel.interfaces.describe_all()))
-        };
-        let (enforced, filtered) = self.daemon.read_kernel(read).await?;
+        let read = |kernel: &Kernel| Ok((kernel.sets(), kernel.interfaces.describe_all()));
+        let (view, filtered) = self.daemon.read_kernel(read).await?;
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
         let interface = match request.interface.as_str() {
             "" => filtered
@@ -83,8 +113,9 @@ impl TraceService for Services {
 
         let mut tracer = self.tracer.clone().lock_owned().await;
         let trace = move || {
+            let enforced = &view.enforced;
             let Outcome { verdict, rule, operators, offloaded } =
-                tracer.run(&enforced, interface, &frame)?;
+                tracer.run(&view, interface, &frame)?;
             let rule = rule.map(|rank| &enforced.ruleset.rules[rank]);
             Ok(TracePacketResponse {
                 verdict: if verdict.is_ok() { Verdict::Pass } else { Verdict::Drop }.into(),

@@ -1,0 +1,148 @@
+/* Rate limits, and the bans that follow from them. All CPUs share a limit's one bucket. */
+#pragma once
+
+#include "flows.h"
+#include "sets.h"
+
+#define NANOSECONDS 1000000000ULL
+
+/* Made when first needed. */
+struct bucket_table {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, BUCKET_LINES);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct bucket_line));
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__array(values, struct bucket_table);
+} buckets SEC(".maps");
+
+static __always_inline struct bucket_line *bucket_line_at(__u32 index)
+{
+	__u32 zero = 0;
+	void *table = bpf_map_lookup_elem(&buckets, &zero);
+
+	return likely(table) ? bpf_map_lookup_elem(table, &index) : NULL;
+}
+
+/* How long it will take until the packets so far are paid for. */
+static __always_inline __u64 debt_of(__u64 paid_at, __u64 time)
+{
+	return paid_at && paid_at - time < MAX_DEBT ? paid_at - time : 0;
+}
+
+/*
+ * The way that has this tag, or else the one that owes least. A bucket that owes nothing is as good
+ * as none, and a flood of forged sources pushes out its own before one that keeps sending.
+ */
+__verified_alone int choose_way(const struct bucket_line *line, __u64 tag, __u64 time)
+{
+	__u64 least = MAX_DEBT;
+	int chosen = 0;
+
+	if (!line)
+		return 0;
+#pragma unroll
+	for (int way = 0; way < BUCKET_WAYS; way++)
+		if (line->ways[way].tag == tag)
+			return way;
+#pragma unroll
+	for (int way = 0; way < BUCKET_WAYS; way++) {
+		__u64 debt = debt_of(line->ways[way].paid_at, time);
+
+		if (debt < least) {
+			least = debt;
+			chosen = way;
+		}
+	}
+	return chosen;
+}
+
+/* A packet over the limit writes nothing, so a flood does not send the line from CPU to CPU. */
+static __always_inline bool charge(struct bucket *bucket, __u64 cost, __u64 depth, __u64 time)
+{
+	__u64 paid_at = *(volatile __u64 *)&bucket->paid_at, debt = debt_of(paid_at, time);
+
+	if (debt && debt + cost > depth)
+		return false;
+	if (debt || __sync_val_compare_and_swap(&bucket->paid_at, paid_at, time + cost) != paid_at)
+		__sync_fetch_and_add(&bucket->paid_at, cost);
+	return true;
+}
+
+static __always_inline struct member source_of(const struct guard *guard, __u64 id,
+					       const struct address *source)
+{
+	return source->ipv6 ? member_of(id, guard->ipv6_part, guard->sizes[1], source)
+			    : member_of(id, PART_IPV4, guard->sizes[0], source);
+}
+
+/* A ban that is running is not made longer. With the map full, the limit alone holds. */
+__verified_alone int ban_source(const struct page *first, const struct guard *guard,
+				const struct address *source, __u64 time)
+{
+	const struct set_header *header;
+	const struct set_place *set;
+	const __u64 *leaves_at;
+	struct member member;
+	void *table;
+
+	if (!first || !guard || !source)
+		return 0;
+	set = set_at(first, guard->ban_set);
+	table = table_in(set->slot);
+	header = table ? block_at(table, 0) : NULL;
+	if (!header)
+		return 0;
+	member = source_of(guard, header->id, source);
+	leaves_at = bpf_map_lookup_elem(&bans, &member);
+	if ((leaves_at && *leaves_at > time) || is_spared(set, source))
+		return 0;
+	time += guard->ban_seconds * NANOSECONDS;
+	bpf_map_update_elem(&bans, &member, &time, 0);
+	return 0;
+}
+
+/* `counter` is the rule's. */
+__verified_alone int apply_limit(const struct page *first, const struct guard *guard,
+				 const struct packet *packet, __u32 counter)
+{
+	__u64 time = now(), tag, way, cost;
+	struct bucket_line *line;
+	struct address source;
+	struct bucket *bucket;
+
+	if (!guard || !packet)
+		return DROP_INTERNAL_ERROR;
+	source = address_in(packet, false);
+	tag = guard->identity;
+	if (guard->flags & GUARD_PER_SOURCE) {
+		struct member member = source_of(guard, 0, &source);
+
+		tag = mix(tag ^ member.set, switches.seeds[5], switches.seeds[0]);
+		tag = mix(tag, member.address[0], switches.seeds[1]);
+		tag = mix(tag, member.address[1], switches.seeds[2]) * switches.seeds[3];
+		line = bucket_line_at(scale(tag >> 32, SOURCE_LINES));
+		way = choose_way(line, tag, time << TIME_SHIFT);
+	} else {
+		line = bucket_line_at(SOURCE_LINES + counter / BUCKET_WAYS);
+		way = counter;
+	}
+	if (unlikely(!line))
+		return DROP_INTERNAL_ERROR;
+	bucket = &line->ways[bounded(way, BUCKET_WAYS - 1)];
+	if (unlikely(bucket->tag != tag))
+		*bucket = (struct bucket){.tag = tag};
+
+	cost = guard->price * (guard->flags & GUARD_COUNTS_BYTES ? packet->frame_length : 1);
+	if (charge(bucket, cost >> PRICE_SHIFT, guard->depth, time << TIME_SHIFT))
+		return PROCEED;
+	if (guard->ban_seconds)
+		ban_source(first, guard, &source, time);
+	return DROP_RATE_LIMIT;
+}

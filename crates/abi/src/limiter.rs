@@ -1,0 +1,75 @@
+//! Rate limits, and what else may stand between a rule's match and its action.
+//!
+//! A limit's whole state is one time: that at which the packets so far will have been paid for.
+//! A packet passes if this is no further ahead than a burst, and moves it on by its own cost.
+
+use crate::counters::{BLOCK_COUNTERS, MAX_BLOCKS};
+
+shared_constants! {
+    /// Set in an action that is a link to a [`Guard`].
+    ACTION_GUARDED: u32 = 2;
+    /// Times are in 2^-4 nanoseconds, since a short frame at 100 Gbit/s costs only a few whole ones.
+    TIME_SHIFT: u32 = 4;
+    /// Further bits of a price's fraction.
+    PRICE_SHIFT: u32 = 12;
+    /// Times wrap. One that is further ahead than this lies in the past.
+    MAX_DEBT: u64 = 1 << 56;
+
+    /// Buckets in a line.
+    BUCKET_WAYS: usize = 4;
+    /// Lines that sources are hashed into; a power of two.
+    SOURCE_LINES: usize = 1 << 16;
+    /// Behind those, each rule counter has a bucket for its rule as a whole.
+    BUCKET_LINES: usize = SOURCE_LINES + MAX_BLOCKS * BLOCK_COUNTERS / BUCKET_WAYS;
+
+    /// In [`Guard::flags`]: there is a limit.
+    GUARD_LIMITS: u8 = 1;
+    /// Likewise: it counts bytes.
+    GUARD_COUNTS_BYTES: u8 = 2;
+    /// Likewise: each source has its own.
+    GUARD_PER_SOURCE: u8 = 4;
+    /// Likewise: SYNs are answered with cookies.
+    GUARD_SYN_COOKIE: u8 = 8;
+}
+
+shared_struct! {
+    /// A rule's limit and its SYN cookies.
+    struct Guard as guard {
+        /// A hash of the rule's owner, name and limit, by which it knows its buckets.
+        identity: u64,
+        /// The time that a packet or a byte uses up.
+        price: u64,
+        /// The time that a burst uses up.
+        depth: u64,
+        /// The last bit of a source that counts, as in [`crate::sets::Member::size`]: for IPv4, and
+        /// for IPv6.
+        sizes: [u64; 2],
+        /// The action for the packets that go on.
+        then: u32,
+        /// The byte offset of the [`crate::sets::SetPlace`] to ban into.
+        ban_set: u32,
+        /// 0 for no ban.
+        ban_seconds: u32,
+        /// The part of the size for IPv6.
+        ipv6_part: u16,
+        flags: u8,
+        padding: u8,
+    }
+}
+
+shared_struct! {
+    /// The state of one limit.
+    struct Bucket as bucket {
+        /// Whose it is.
+        tag: u64,
+        /// 0 until a packet has passed.
+        paid_at: u64,
+    }
+}
+
+shared_struct! {
+    /// Buckets that share a cache line.
+    struct BucketLine as bucket_line {
+        ways: [Bucket; BUCKET_WAYS],
+    }
+}

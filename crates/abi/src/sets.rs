@@ -1,0 +1,101 @@
+//! Sets of addresses.
+//!
+//! A set's list is a *table* of its own, which generations share: a [`SetHeader`], then search
+//! trees. Their keys are the addresses behind which membership changes, so an address is listed if
+//! an odd number of keys are below it. An address's high bits choose its tree, and where a list is
+//! spread evenly most trees are a single node.
+//!
+//! Entries that come and go are prefixes in hash maps, which are asked once for each size in use.
+
+shared_constants! {
+    /// The size of a table's elements: the header, one IPv6 node, or four IPv4 nodes.
+    SET_BLOCK_BYTES: usize = 256;
+    /// Words in a node: its sorted keys, padded with the highest number, and then its link.
+    NODE_WORDS: usize = 16;
+    /// In a link: the node is a leaf, and the lowest bit counts as a further key below any address.
+    /// Any other link is the number of the node's first child.
+    NODE_IS_LEAF: u32 = 1 << 31;
+    /// Enough levels for all the keys of the largest set.
+    MAX_TREE_DEPTH: usize = 6;
+
+    /// The slot of the host's own addresses, and their id.
+    SLOT_OWN: u32 = 0;
+    /// Likewise for those and the gateways, which are never banned.
+    SLOT_SPARED: u32 = 1;
+    /// Those two, and the tables of two generations.
+    SET_SLOTS: usize = 2 + 2 * crate::limits::MAX_SETS;
+    /// In place of a slot.
+    NO_SLOT: u32 = u32::MAX;
+
+    /// A prefix's *part* says in which word its last bit lies: in an IPv4 address, ...
+    PART_IPV4: usize = 0;
+    /// ... in the high half of an IPv6 address, ...
+    PART_HIGH: usize = 1;
+    /// ... or in the low half.
+    PART_LOW: usize = 2;
+    /// The bits of a [`Member::set`] that hold the part.
+    PART_MASK: u64 = 3;
+
+    /// In [`crate::tables::Term::set_test`]: the term asks a set.
+    TEST_SET: u8 = 1;
+    /// Likewise: it holds for an address that is not in the set.
+    TEST_NEGATED: u8 = 2;
+    /// Likewise: it asks about the destination.
+    TEST_DESTINATION: u8 = 4;
+}
+
+shared_struct! {
+    /// Chooses among the trees of one family, by an IPv4 address or the high half of an IPv6 one.
+    struct Forest as forest {
+        /// The first tree begins here, and also takes what lies below.
+        base: u64,
+        /// The number of the first root. Nodes are numbered from the table's start, in their own size.
+        first: u32,
+        /// The last tree, which also takes what lies above.
+        last: u32,
+        /// Each tree takes 2^shift numbers.
+        shift: u64,
+    }
+}
+
+impl Forest {
+    /// The tree for a number, from 0.
+    pub fn tree_of(&self, number: u64) -> u32 {
+        (number.saturating_sub(self.base) >> self.shift).min(self.last.into()) as u32
+    }
+}
+
+shared_struct! {
+    /// The start of a table.
+    struct SetHeader as set_header {
+        id: u64,
+        /// For each part, the sum of the different sizes that added entries have.
+        added_sizes: [u64; 3],
+        /// Likewise for bans.
+        banned_sizes: [u64; 3],
+        /// For IPv4, and for IPv6.
+        forests: [Forest; 2],
+    }
+}
+
+shared_struct! {
+    /// Where a generation finds one of its sets. These lie in its first page.
+    struct SetPlace as set_place {
+        slot: u32,
+        /// The slots of the sets whose members are spared its bans, or [`NO_SLOT`].
+        never_ban: [u32; 2],
+        padding: u32,
+    }
+}
+
+shared_struct! {
+    /// A prefix in a set: the key to the time at which it leaves.
+    struct Member as member {
+        /// The set's id, and the part.
+        set: u64,
+        /// The prefix's last bit, as a number in the part's word.
+        size: u64,
+        /// The high half first. An IPv4 address is all in that.
+        address: [u64; 2],
+    }
+}

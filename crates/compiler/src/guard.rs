@@ -1,0 +1,70 @@
+//! What the tables say of sets, limits and SYN cookies.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use sanitizer_abi::limiter::{
+    GUARD_COUNTS_BYTES, GUARD_LIMITS, GUARD_PER_SOURCE, GUARD_SYN_COOKIE, Guard,
+};
+use sanitizer_abi::sets::{Member, PART_HIGH, PART_IPV4, PART_LOW, PART_MASK};
+use sanitizer_policy::sets::SetId;
+use sanitizer_policy::{Action, OwnedRule, Unit};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// A prefix of length 1 or more, as the kernel keeps it in a set.
+pub fn member(set: SetId, prefix: IpNet) -> Member {
+    let spare_bits = u32::from(prefix.max_prefix_len() - prefix.prefix_len());
+    let (part, address) = match prefix.network() {
+        IpAddr::V4(address) => (PART_IPV4, [address.to_bits().into(), 0]),
+        IpAddr::V6(address) => (
+            if spare_bits < 64 { PART_LOW } else { PART_HIGH },
+            [(address.to_bits() >> 64) as u64, address.to_bits() as u64],
+        ),
+    };
+    Member { set: set.0 | part as u64, size: 1 << (spare_bits % 64), address }
+}
+
+/// The reverse of [`member`].
+pub fn prefix_of(member: &Member) -> Option<(SetId, IpNet)> {
+    let ([high, low], spare_bits) = (member.address, member.size.trailing_zeros() as u8);
+    let v6 = Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low)).into();
+    let (address, end): (IpAddr, u8) = match (member.set & PART_MASK) as usize {
+        PART_IPV4 => (Ipv4Addr::from_bits(high as u32).into(), 32),
+        PART_HIGH => (v6, 64),
+        _ => (v6, 128),
+    };
+    Some((SetId(member.set & !PART_MASK), IpNet::new(address, end.checked_sub(spare_bits)?).ok()?))
+}
+
+/// For IPv4 and for IPv6, a prefix of the size that a rule's limit takes for one source.
+pub fn source_sizes(set: SetId, limit: &sanitizer_policy::Limit) -> [Member; 2] {
+    let any = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    any.map(|address| member(set, limit.source_prefix(address)))
+}
+
+/// A rule's guard, if it needs one. `place_of` gives the offset of a set by its name.
+pub(crate) fn guard(owned: &OwnedRule, then: u32, place_of: impl Fn(&str) -> u32) -> Option<Guard> {
+    let (rule, flag) = (&owned.rule, |flag: u8, is_set: bool| flag * u8::from(is_set));
+    let cookie = flag(GUARD_SYN_COOKIE, rule.action == Action::SynCookie);
+    let Some(limit) = &rule.limit else {
+        return (cookie != 0).then_some(Guard { then, flags: cookie, ..Guard::default() });
+    };
+    let [v4, v6] = source_sizes(SetId(0), limit);
+    let (price, depth) = (limit.price(), limit.cost(limit.effective_burst()));
+    let identity = format!("{} {price} {depth} {}", owned.owner, rule.name);
+    Some(Guard {
+        identity: xxh3_64(identity.as_bytes()),
+        price,
+        depth,
+        sizes: [v4.size, v6.size],
+        then,
+        ban_set: rule.ban().map_or(0, |ban| place_of(&ban.set)),
+        ban_seconds: rule.ban().map_or(0, |ban| ban.seconds),
+        ipv6_part: v6.set as u16,
+        flags: cookie
+            | GUARD_LIMITS
+            | flag(GUARD_COUNTS_BYTES, limit.unit == Unit::Bytes)
+            | flag(GUARD_PER_SOURCE, limit.is_per_source()),
+        padding: 0,
+    })
+}

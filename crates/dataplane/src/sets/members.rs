@@ -1,0 +1,265 @@
+//! The entries of sets that come and go without a new generation: those added, and bans.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem::offset_of;
+use std::net::IpAddr;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle};
+use nix::time::{ClockId, clock_gettime};
+use sanitizer_abi::Shared;
+use sanitizer_abi::limits::{ADDED_ROOM, MAX_ADDED, MAX_BANS};
+use sanitizer_abi::sets::{Member, PART_MASK, SLOT_OWN, SLOT_SPARED, SetHeader};
+use sanitizer_compiler::{member, prefix_of, source_sizes};
+use sanitizer_policy::Ruleset;
+use sanitizer_policy::sets::SetId;
+
+use crate::error::{Doing, Error};
+use crate::mapped::Memory;
+
+const FOREVER: Duration = Duration::from_nanos(u64::MAX);
+
+/// The time on the clock by which entries leave. A bench has its own.
+pub fn monotonic_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).expect("every Linux has this clock").into()
+}
+
+/// The id of one of the sets that describe the host.
+pub(super) fn host_set(slot: u32) -> SetId {
+    SetId(u64::from(slot) * (PART_MASK + 1))
+}
+
+/// Any thread may use it.
+pub struct Members {
+    added: MapHandle,
+    bans: MapHandle,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// How many added entries there are of each set, part and size.
+    added_sizes: BTreeMap<(u64, u64), usize>,
+    /// The sizes that bans may have, for each set and part. The kernel bans without telling.
+    banned_sizes: HashMap<u64, u64>,
+    /// The start of each table, by slot.
+    headers: BTreeMap<u32, (SetId, Memory)>,
+    /// What the sets that describe the host hold.
+    host: BTreeSet<(u32, IpNet)>,
+}
+
+impl State {
+    /// Tells a set's tables which sizes to ask about.
+    fn publish(&self, set: u64) {
+        let id = SetId(set & !PART_MASK);
+        let parts = [0, 1, 2].map(|part| id.0 | part);
+        let added = parts.map(|part| {
+            self.added_sizes
+                .range((part, 0)..=(part, u64::MAX))
+                .map(|((_, size), _)| size)
+                .sum::<u64>()
+        });
+        let banned = parts.map(|part| self.banned_sizes.get(&part).copied().unwrap_or(0));
+        for (_, header) in self.headers.values().filter(|(own, _)| *own == id) {
+            header.write(offset_of!(SetHeader, added_sizes), &added);
+            header.write(offset_of!(SetHeader, banned_sizes), &banned);
+        }
+    }
+
+    fn expect_ban(&mut self, like: &Member) {
+        let sizes = self.banned_sizes.entry(like.set).or_default();
+        if *sizes & like.size == 0 {
+            *sizes |= like.size;
+            self.publish(like.set);
+        }
+    }
+}
+
+impl Members {
+    /// The bans may be those of an earlier program.
+    pub(super) fn new(added: MapHandle, bans: MapHandle) -> Result<Self, Error> {
+        let members = Self { added, bans, state: Mutex::default() };
+        members.all_bans()?.iter().for_each(|(ban, _)| members.state().expect_ban(ban));
+        Ok(members)
+    }
+
+    /// Adds a prefix of length 1 or more until a time, or for good; or changes its time.
+    pub fn add(&self, set: SetId, prefix: IpNet, until: Option<Duration>) -> Result<(), Error> {
+        let (member, mut state) = (member(set, prefix), self.state());
+        let is_new = leaves_at(&self.added, &member)?.is_none();
+        put(&self.added, &member, until.unwrap_or(FOREVER)).doing("add an entry to a set")?;
+        let count = state.added_sizes.entry((member.set, member.size)).or_default();
+        *count += usize::from(is_new);
+        if *count == 1 {
+            state.publish(member.set);
+        }
+        Ok(())
+    }
+
+    pub fn remove(&self, set: SetId, prefix: IpNet) -> Result<(), Error> {
+        let (member, mut state) = (member(set, prefix), self.state());
+        let size = (member.set, member.size);
+        if take(&self.added, &member)?.is_some()
+            && let Some(count) = state.added_sizes.get_mut(&size)
+        {
+            *count -= 1;
+            if *count == 0 {
+                state.added_sizes.remove(&size);
+                state.publish(member.set);
+            }
+        }
+        Ok(())
+    }
+
+    /// Says which addresses are the host's. Bans spare them, and the gateways.
+    pub fn set_host(&self, own: &[IpNet], gateways: &[IpAddr]) -> Result<(), Error> {
+        // No member is all of a family, but its halves are.
+        let own = own.iter().flat_map(|net| net.subnets(net.prefix_len().max(1))).flatten();
+        let spared = own.clone().chain(gateways.iter().map(|&gateway| gateway.into()));
+        let own = own.map(|net| (SLOT_OWN, net));
+        let new: BTreeSet<_> =
+            spared.map(|net| (SLOT_SPARED, net)).chain(own).take(ADDED_ROOM - MAX_ADDED).collect();
+        let old = self.state().host.clone();
+        old.difference(&new).try_for_each(|&(slot, net)| self.remove(host_set(slot), net))?;
+        new.difference(&old).try_for_each(|&(slot, net)| self.add(host_set(slot), net, None))?;
+        self.state().host = new;
+        Ok(())
+    }
+
+    /// Whether it is the host's own address, or a gateway's.
+    pub fn is_spared(&self, address: IpAddr) -> Result<bool, Error> {
+        Ok(self.added_entry(host_set(SLOT_SPARED), address, Duration::ZERO)?.is_some())
+    }
+
+    /// The longest added prefix that holds an address at a time, and its end if it has one.
+    pub fn added_entry(
+        &self,
+        set: SetId,
+        address: IpAddr,
+        now: Duration,
+    ) -> Result<Option<(IpNet, Option<Duration>)>, Error> {
+        let state = self.state();
+        let is_in_use =
+            |member: &Member| state.added_sizes.contains_key(&(member.set, member.size));
+        let found = search(&self.added, set, address, now, is_in_use)?;
+        Ok(found.map(|(prefix, end)| (prefix, (end < FOREVER).then_some(end))))
+    }
+
+    /// Likewise for bans, with its end. This does not ask whether the address is spared.
+    pub fn ban_on(
+        &self,
+        set: SetId,
+        address: IpAddr,
+        now: Duration,
+    ) -> Result<Option<(IpNet, Duration)>, Error> {
+        let state = self.state();
+        let sizes = |member: &Member| state.banned_sizes.get(&member.set).copied().unwrap_or(0);
+        search(&self.bans, set, address, now, |member| sizes(member) & member.size != 0)
+    }
+
+    /// Bans an address until a time.
+    pub fn ban(&self, set: SetId, address: IpAddr, until: Duration) -> Result<(), Error> {
+        let member = member(set, address.into());
+        self.state().expect_ban(&member);
+        put(&self.bans, &member, until).doing("ban an address")
+    }
+
+    /// The bans that are running at a time, each with its end.
+    pub fn bans(&self, now: Duration) -> Result<Vec<(SetId, IpNet, Duration)>, Error> {
+        let running = self.all_bans()?.into_iter().filter(|(_, end)| *end > now);
+        let described = running
+            .filter_map(|(ban, end)| prefix_of(&ban).map(|(set, prefix)| (set, prefix, end)));
+        Ok(described.collect())
+    }
+
+    pub fn lift_ban(&self, set: SetId, prefix: IpNet) -> Result<(), Error> {
+        take(&self.bans, &member(set, prefix)).map(drop)
+    }
+
+    /// Frees the room of the bans that have ended. Returns whether there was none left.
+    pub fn sweep_bans(&self, now: Duration) -> Result<bool, Error> {
+        let all = self.all_bans()?;
+        for (ban, _) in all.iter().filter(|(_, end)| *end <= now) {
+            // The kernel may have banned the source again meanwhile.
+            if let Some(end) = take(&self.bans, ban)?.filter(|&end| end > now) {
+                _ = put(&self.bans, ban, end);
+            }
+        }
+        Ok(all.len() >= MAX_BANS)
+    }
+
+    pub(super) fn expect_bans(&self, ruleset: &Ruleset) {
+        for owned in &ruleset.rules {
+            if let Some((limit, ban)) = owned.rule.limit.as_ref().zip(owned.rule.ban()) {
+                let sizes = source_sizes(SetId::of(&owned.owner, &ban.set), limit);
+                sizes.iter().for_each(|like| self.state().expect_ban(like));
+            }
+        }
+    }
+
+    pub(super) fn add_header(&self, slot: u32, set: SetId, header: Memory) {
+        let mut state = self.state();
+        state.headers.insert(slot, (set, header));
+        state.publish(set.0);
+    }
+
+    pub(super) fn remove_header(&self, slot: u32) {
+        self.state().headers.remove(&slot);
+    }
+
+    fn all_bans(&self) -> Result<Vec<(Member, Duration)>, Error> {
+        // One batch for all: libbpf-rs takes a short one for the last, which in a hash map it need not be.
+        const BATCH: u32 = (MAX_BANS + MAX_BANS / 8) as u32;
+        if self.bans.keys().next().is_none() {
+            return Ok(Vec::new());
+        }
+        let all =
+            self.bans.lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY).doing("list the bans")?;
+        Ok(all.map(|(key, end)| (Member::read(&key), time_in(end))).collect())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn search(
+    map: &MapHandle,
+    set: SetId,
+    address: IpAddr,
+    now: Duration,
+    is_in_use: impl Fn(&Member) -> bool,
+) -> Result<Option<(IpNet, Duration)>, Error> {
+    for length in (1..=IpNet::from(address).prefix_len()).rev() {
+        let prefix = IpNet::new_assert(address, length).trunc();
+        let member = member(set, prefix);
+        if is_in_use(&member)
+            && let Some(end) = leaves_at(map, &member)?.filter(|&end| end > now)
+        {
+            return Ok(Some((prefix, end)));
+        }
+    }
+    Ok(None)
+}
+
+fn time_in(value: Vec<u8>) -> Duration {
+    Duration::from_nanos(u64::read(&value))
+}
+
+fn leaves_at(map: &MapHandle, member: &Member) -> Result<Option<Duration>, Error> {
+    Ok(map.lookup(&member.to_bytes(), MapFlags::ANY).doing("look into a set")?.map(time_in))
+}
+
+fn put(map: &MapHandle, member: &Member, until: Duration) -> libbpf_rs::Result<()> {
+    let until = u64::try_from(until.as_nanos()).unwrap_or(u64::MAX);
+    map.update(&member.to_bytes(), &until.to_ne_bytes(), MapFlags::ANY)
+}
+
+fn take(map: &MapHandle, member: &Member) -> Result<Option<Duration>, Error> {
+    match map.lookup_and_delete(&member.to_bytes()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        taken => Ok(taken.doing("take an entry out of a set")?.map(time_in)),
+    }
+}

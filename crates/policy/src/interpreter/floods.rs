@@ -1,0 +1,121 @@
+//! What depends on the packets before: limits, and the entries that come and go in sets.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use sanitizer_abi::DropReason;
+use sanitizer_abi::limiter::TIME_SHIFT;
+
+use super::packet::Packet;
+use super::{Outcome, interpret};
+use crate::sets::{Entry, List, SetId};
+use crate::{Action, Host, Limit, Normalization, OwnedRule, Ruleset, Unit};
+
+/// Interprets frames one after another, under one ruleset. Its tables are never full.
+#[derive(Default)]
+pub struct Floods {
+    /// When each added entry leaves its set.
+    pub added: HashMap<(SetId, IpNet), Duration>,
+    /// When each ban ends.
+    pub bans: HashMap<(SetId, IpNet), Duration>,
+    /// The host's addresses and its gateways'.
+    pub spared: Vec<IpNet>,
+    /// When the packets so far are paid for, by rank and source.
+    paid_at: HashMap<(usize, Option<IpNet>), u128>,
+}
+
+impl Floods {
+    /// Like [`interpret`], at a time.
+    pub fn run(
+        &mut self,
+        ruleset: &Ruleset,
+        host: &Host,
+        time: Duration,
+        interface: u32,
+        frame: &[u8],
+    ) -> Outcome {
+        let mut current = self.sets_at(ruleset, time);
+        let outcome = interpret(&current, host, interface, frame);
+        let (Some(rank), Ok(packet)) = (outcome.rule, Packet::parse(frame)) else { return outcome };
+        let owned = &ruleset.rules[rank];
+        let Some(limit) = &owned.rule.limit else { return outcome };
+        if self.charge(rank, limit, packet.src, frame.len(), time) {
+            return outcome;
+        }
+        self.ban(&current, owned, limit, packet.src, time);
+
+        // The limit comes before the rule's operators.
+        let rule = Arc::make_mut(&mut current.rules[rank].rule);
+        (rule.action, rule.normalization) = (Action::Drop, Normalization::default());
+        Outcome {
+            verdict: Err(DropReason::RateLimit),
+            ..interpret(&current, host, interface, frame)
+        }
+    }
+
+    /// The ruleset, with all that its sets hold at a time in their lists.
+    fn sets_at(&self, ruleset: &Ruleset, time: Duration) -> Ruleset {
+        let running = |members: &HashMap<(SetId, IpNet), Duration>, id| -> List {
+            let own = members.iter().filter(|((set, _), end)| *set == id && **end > time);
+            own.map(|((_, prefix), _)| Entry::from(*prefix)).collect()
+        };
+        let mut current = ruleset.clone();
+        for set in &mut current.sets {
+            set.lists.push(Arc::new(running(&self.added, set.id())));
+        }
+        for index in 0..current.sets.len() {
+            let set = &current.sets[index];
+            let bans = running(&self.bans, set.id()).without(&self.spared(&current, &set.owner));
+            current.sets[index].lists.push(Arc::new(bans));
+        }
+        current
+    }
+
+    fn spared(&self, ruleset: &Ruleset, owner: &str) -> List {
+        let sets = ruleset.never_ban(owner).into_iter().flatten();
+        let listed = sets.flat_map(|index| &ruleset.sets[index].lists).flat_map(|list| list.iter());
+        listed.chain(self.spared.iter().map(|&prefix| prefix.into())).collect()
+    }
+
+    /// Whether the packet is within the limit. If nothing is owed, it is, whatever its size.
+    fn charge(
+        &mut self,
+        rank: usize,
+        limit: &Limit,
+        src: IpAddr,
+        bytes: usize,
+        time: Duration,
+    ) -> bool {
+        let source = limit.is_per_source().then(|| limit.source_prefix(src));
+        let (paid_at, now) =
+            (self.paid_at.entry((rank, source)).or_default(), time.as_nanos() << TIME_SHIFT);
+        let cost = u128::from(limit.cost(if limit.unit == Unit::Bytes { bytes as u64 } else { 1 }));
+        let debt = paid_at.saturating_sub(now);
+        let is_within = debt == 0 || debt + cost <= limit.cost(limit.effective_burst()).into();
+        if is_within {
+            *paid_at = now + debt + cost;
+        }
+        is_within
+    }
+
+    fn ban(
+        &mut self,
+        current: &Ruleset,
+        owned: &OwnedRule,
+        limit: &Limit,
+        src: IpAddr,
+        time: Duration,
+    ) {
+        let is_spared = self.spared(current, &owned.owner).find(src.into()).is_some();
+        if let Some(ban) = limit.ban.as_ref().filter(|_| !is_spared) {
+            let member = (SetId::of(&owned.owner, &ban.set), limit.source_prefix(src));
+            let end = self.bans.entry(member).or_default();
+            if *end <= time {
+                *end = time + Duration::from_secs(ban.seconds.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Reads and writes sets, limits and bans.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sanitizer_abi::Named;
+use serde_json::{Value, json};
+
+use super::Error;
+use super::node::Node;
+use super::values::{any_of, variant};
+use super::write::Object;
+use crate::sets::Set;
+use crate::{Address, AlertBan, Ban, Limit, Unit};
+
+/// An object whose keys are all known.
+struct Fields<'a>(Node<'a>);
+
+impl<'a> Fields<'a> {
+    fn of(node: Node<'a>, known: &[&str]) -> Result<Self, Error> {
+        match node.members()?.iter().find(|member| !known.contains(&member.name.as_str())) {
+            Some(member) => Err(member.unknown(known.iter().copied())),
+            None => Ok(Self(node)),
+        }
+    }
+
+    fn optional<T>(
+        &self,
+        key: &str,
+        read: impl Fn(Node<'a>) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        let blame = |error: Error| Error { cause: format!("{key}: {}", error.cause), ..error };
+        self.0.get(key).map(read).transpose().map_err(blame)
+    }
+
+    fn required<T>(
+        &self,
+        key: &str,
+        read: impl Fn(Node<'a>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.optional(key, read)?
+            .ok_or_else(|| self.0.error(format!("the key \"{key}\" is missing")))
+    }
+
+    fn ban(&self) -> Result<Ban, Error> {
+        let set = self.required("set", Node::string)?;
+        Ok(Ban {
+            set: set.strip_prefix('@').unwrap_or(&set).to_owned(),
+            seconds: self.required("seconds", Node::number)?,
+            even_if_forged: self.optional("even_if_forged", Node::boolean)?.unwrap_or_default(),
+        })
+    }
+}
+
+pub fn read_sets(node: Node) -> Result<BTreeMap<String, Arc<Set>>, Error> {
+    let read = |node: Node| {
+        let fields = Fields::of(node, &["entries", "files", "skip_bad_lines"])?;
+        let entries = |list| any_of(list, |item| item.parse_string(str::parse::<Address>));
+        let files = |list: Node| match any_of(list, Node::string)? {
+            files if files.is_empty() => Err(list.error("the list is empty; leave the key out")),
+            files => Ok(files),
+        };
+        Ok(Arc::new(Set {
+            entries: fields.optional("entries", entries)?,
+            files: fields.optional("files", files)?.unwrap_or_default(),
+            skip_bad_lines: fields.optional("skip_bad_lines", Node::boolean)?.unwrap_or_default(),
+            filed: None,
+        }))
+    };
+    let members = node.members()?.into_iter();
+    members.map(|member| Ok((member.name, read(member.value)?))).collect()
+}
+
+pub fn read_limit(node: Node) -> Result<Limit, Error> {
+    let [packets, bytes] = [Unit::Packets, Unit::Bytes].map(Named::name);
+    let known = [packets, bytes, "burst", "per", "ipv4_prefix", "ipv6_prefix", "ban"];
+    let fields = Fields::of(node, &known)?;
+    let (unit, rate) = match [packets, bytes].map(|key| fields.optional(key, Node::fraction)) {
+        [Err(error), _] | [_, Err(error)] => return Err(error),
+        [Ok(Some(rate)), Ok(None)] => (Unit::Packets, rate),
+        [Ok(None), Ok(Some(rate))] => (Unit::Bytes, rate),
+        _ => return Err(node.error(format!("it needs either \"{packets}\" or \"{bytes}\""))),
+    };
+    let ban = |node| Fields::of(node, &["set", "seconds", "even_if_forged"])?.ban();
+    Ok(Limit {
+        unit,
+        rate,
+        burst: fields.optional("burst", Node::large_number)?,
+        per: fields.optional("per", |node| variant("scope", node))?,
+        ipv4_prefix: fields.optional("ipv4_prefix", Node::number)?,
+        ipv6_prefix: fields.optional("ipv6_prefix", Node::number)?,
+        ban: fields.optional("ban", ban)?,
+    })
+}
+
+pub fn read_alert_ban(node: Node) -> Result<AlertBan, Error> {
+    let fields = Fields::of(node, &["sids", "set", "seconds", "even_if_forged"])?;
+    let sids = fields.required("sids", |list| any_of(list, Node::number))?;
+    Ok(AlertBan { sids, ban: fields.ban()? })
+}
+
+pub fn set_value(set: &Set) -> Value {
+    let mut object = Object::default();
+    let entries = set.entries.as_ref();
+    object
+        .put("entries", entries.map(|all| all.iter().map(ToString::to_string).collect::<Value>()));
+    object.put("files", Some(set.files.clone()).filter(|files| !files.is_empty()));
+    object.put("skip_bad_lines", set.skip_bad_lines.then_some(true));
+    object.0.into()
+}
+
+pub fn limit_value(limit: &Limit) -> Value {
+    let mut object = Object::default();
+    let rate = if limit.rate.fract() == 0.0 { json!(limit.rate as u64) } else { json!(limit.rate) };
+    object.put(limit.unit.name(), Some(rate));
+    object.put("burst", limit.burst);
+    object.put("per", limit.per.map(Named::name));
+    object.put("ipv4_prefix", limit.ipv4_prefix);
+    object.put("ipv6_prefix", limit.ipv6_prefix);
+    object.put("ban", limit.ban.as_ref().map(|ban| with_ban(Object::default(), ban)));
+    object.0.into()
+}
+
+pub fn alert_ban_value(alert_ban: &AlertBan) -> Value {
+    let mut object = Object::default();
+    object.put("sids", Some(alert_ban.sids.clone()));
+    with_ban(object, &alert_ban.ban)
+}
+
+fn with_ban(mut object: Object, ban: &Ban) -> Value {
+    object.put("set", Some(ban.set.as_str()));
+    object.put("seconds", Some(ban.seconds));
+    object.put("even_if_forged", ban.even_if_forged.then_some(true));
+    object.0.into()
+}

@@ -1,0 +1,144 @@
+//! Lists of addresses, in each form in which they are published.
+
+use std::io::Write;
+
+use sanitizer_policy::sets::Entries;
+use sanitizer_policy::sets::published::{self, Error};
+
+fn read(bytes: impl AsRef<[u8]>, skip_bad: bool) -> Result<String, Error> {
+    let mut entries = Entries::default();
+    published::read(bytes.as_ref(), skip_bad, &mut entries)?;
+    Ok(entries.finish().iter().map(|entry| entry.to_string()).collect::<Vec<_>>().join(" "))
+}
+
+#[track_caller]
+fn assert_reads(bytes: impl AsRef<[u8]>, expected: &str) {
+    assert_eq!(read(bytes, false).unwrap(), expected);
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    packer.write_all(text.as_bytes()).unwrap();
+    packer.finish().unwrap()
+}
+
+#[test]
+fn an_entry_a_line_with_comments() {
+    assert_reads(
+        "#\n# A netset\n\n192.0.2.0/24\n 198.51.100.7 # one\n2001:DB8::/32",
+        "192.0.2.0/24 198.51.100.7 2001:db8::/32",
+    );
+    assert_reads(
+        "; A \"list\n192.0.2.0/24 ; SBL1\n203.0.113.0/25;SBL2\n",
+        "192.0.2.0/24 203.0.113.0/25",
+    );
+}
+
+#[test]
+fn json_lines_with_a_closing_record() {
+    let text = r#"{"cidr":"192.0.2.0/24","sblid":"SBL1; #1","rir":"x"}
+        {"cidr":"2001:db8::/32"}
+        {"type":"metadata","timestamp":1,"records":2}"#;
+    assert_reads(text, "192.0.2.0/24 2001:db8::/32");
+}
+
+#[test]
+fn an_address_with_further_columns() {
+    assert_reads(
+        "# IP\tlists\n192.0.2.1\t10\n192.0.2.9  3 - seen 1.1.1.1\n192.0.2.20 - a scanner",
+        "192.0.2.1 192.0.2.9 192.0.2.20",
+    );
+    assert_reads(
+        "192.0.2.0\t192.0.2.255\t24\n10.0.0.0 255.0.0.0\n1.1.1.1,9.9.9.9",
+        "1.1.1.1 10.0.0.0/8 192.0.2.0/24",
+    );
+}
+
+#[test]
+fn csv_with_a_header_or_a_banner() {
+    let rows =
+        "\"2026-01-01 10:00:00\",\"a, b; #c\",\"192.0.2.1\",443\n\"x\",\"\",\"2001:db8::1\",80\n";
+    for start in [
+        "",
+        "#####\n# Feed\n#####\n",
+        "\"seen\",\"note\",\"dst_ip\",\"port\"\n",
+        "A feed, v2.1\nseen,note,ip,port\n",
+    ] {
+        assert_reads(format!("{start}{rows}"), "192.0.2.1 2001:db8::1");
+    }
+    assert_reads("ip_address\n192.0.2.1\n", "192.0.2.1");
+    assert_reads("ip;score\n192.0.2.1;3\n", "192.0.2.1");
+    assert_reads("start_ip,end_ip,country\n192.0.2.1,192.0.2.9,ZZ\n", "192.0.2.1-192.0.2.9");
+}
+
+#[test]
+fn ranges_duplicates_overlaps_and_host_bits() {
+    assert_reads(
+        "192.0.2.1-192.0.2.9\n192.0.2.5 - 192.0.2.20 x\n192.0.2.3\n10.1.2.3/8\n10.0.0.0/8\n::1-::2",
+        "10.0.0.0/8 192.0.2.1-192.0.2.9 192.0.2.5-192.0.2.20 ::1-::2",
+    );
+}
+
+#[test]
+fn the_output_of_ipset_save() {
+    let text = "create bad hash:net family inet hashsize 1024 maxelem 65536\n\
+        add bad 192.0.2.0/24\nadd bad 198.51.100.7 timeout 60 comment \"a nomatch b\"\n";
+    assert_reads(text, "192.0.2.0/24 198.51.100.7");
+}
+
+#[test]
+fn gzip_and_what_editors_make_of_a_file() {
+    assert_reads([gzip("192.0.2.1\n"), gzip("192.0.2.3\n")].concat(), "192.0.2.1 192.0.2.3");
+    let utf16: Vec<_> =
+        "\u{feff}192.0.2.1\r\n192.0.2.3".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [
+        &utf16[..],
+        b"\xef\xbb\xbf192.0.2.1\r192.0.2.3\r",
+        b"# Z\xfcrich\n192.0.2.1\n\xef\xbb\xbf192.0.2.3",
+    ] {
+        assert_reads(bytes, "192.0.2.1 192.0.2.3");
+    }
+}
+
+#[test]
+fn a_line_that_cannot_be_read_is_named_or_skipped() {
+    for (bad, good) in [
+        ("192.0.2.256", "10.0.0.1"),
+        ("192.0.2.0/33", "10.0.0.1"),
+        ("192.0.2.9-192.0.2.1", "10.0.0.1"),
+        ("192.0.2.1 - 192.0.2.300", "10.0.0.1"),
+        ("192.0.2.1:443", "10.0.0.1"),
+        ("example.org", "10.0.0.1"),
+        ("@self", "10.0.0.1"),
+        ("192.0.2.256,192.0.2.1", "10.0.0.1,a"),
+        ("192.0.2.256,a", "10.0.0.1,a"),
+        (r#"{"cidr":"192.0."#, r#"{"cidr":"10.0.0.1"}"#),
+        (r#"{"error":"rate limited"}"#, r#"{"cidr":"10.0.0.1"}"#),
+        ("add bad 192.0.2.0/24 nomatch", "add bad 10.0.0.1"),
+        ("add bad 192.0.2.1,tcp:80", "add bad 10.0.0.1"),
+    ] {
+        for (text, line) in
+            [(format!("# x\n{bad}\n{good}"), 2), (format!("{good}\r\n\r\n{bad}"), 3)]
+        {
+            let error = read(&text, false).unwrap_err().to_string();
+            assert!(error.starts_with(&format!("line {line}: ")), "{text}: {error}");
+            assert_eq!(read(&text, true).unwrap(), "10.0.0.1", "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_failed_download_is_never_a_list() {
+    let packed = gzip(&"192.0.2.1\n".repeat(100));
+    for (bytes, words) in [
+        (&b""[..], "no entries"),
+        (b"# only a banner\n", "no entries"),
+        (br#"{"type":"metadata"}"#, "no entries"),
+        (b"\n<!DOCTYPE html>\n<p>Your address is\n192.0.2.1\n", "web page"),
+        (b"Too Many Requests", "line 1"),
+        (&packed[..packed.len() - 4], "cut short"),
+    ] {
+        let error = read(bytes, true).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}

@@ -1,0 +1,245 @@
+//! The entries of sets that come and go one by one. They make no commit and no new generation.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use ipnet::IpNet;
+use sanitizer_abi::limits::{MAX_ADDED, MAX_BANS};
+use sanitizer_api::Failure;
+use sanitizer_api::v1::{self, ErrorReason, SetEntryKind};
+use sanitizer_dataplane::monotonic_time;
+use sanitizer_policy::sets::{Entry, List};
+
+use super::commit::current_host;
+use super::{Engine, Problem, Writer, kernel_failure};
+use crate::sets::{Held, SetName};
+use crate::store::{Edit, SetEdit};
+
+/// Added entries that are named in the log, and warnings about deleted ones.
+const MAX_NAMED: usize = 10;
+
+/// The prefixes that an entry is kept as. The kernel has none of length 0.
+fn prefixes(entry: Entry) -> impl Iterator<Item = IpNet> {
+    entry.prefixes().flat_map(|prefix| prefix.subnets(prefix.prefix_len().max(1))).flatten()
+}
+
+fn named(entries: &[Entry]) -> String {
+    let first: Vec<_> = entries.iter().take(MAX_NAMED).map(Entry::to_string).collect();
+    match entries.len() - first.len() {
+        0 => first.join(" "),
+        rest => format!("{} and {rest} more", first.join(" ")),
+    }
+}
+
+impl Engine {
+    pub fn add_entries(
+        &mut self,
+        writer: &Writer,
+        set: &SetName,
+        entries: &[Entry],
+        ttl: Option<Duration>,
+    ) -> Result<v1::AddSetEntriesResponse, Failure> {
+        self.shared.sets().set(set)?;
+        let mut wanted = BTreeSet::new();
+        for prefix in entries.iter().copied().flat_map(prefixes) {
+            if wanted.insert(prefix) && wanted.len() > MAX_ADDED {
+                break;
+            }
+        }
+        let (wanted, expires) = (Vec::from_iter(wanted), ttl.map(|ttl| SystemTime::now() + ttl));
+        let added_count = self.make_room(set, &wanted)? as u32;
+        if !writer.validate_only {
+            self.add_prefixes(set, &wanted, expires)?;
+            tracing::info!(
+                author = writer.author,
+                owner = set.owner,
+                ?ttl,
+                "add to {set}: {}",
+                named(entries)
+            );
+        }
+        // The entries are in force by now, and a warning is not worth failing the call for.
+        let warnings =
+            self.lockouts(writer, set, &entries.iter().copied().collect()).unwrap_or_default();
+        Ok(v1::AddSetEntriesResponse {
+            added_count,
+            expire_time: expires.map(Into::into),
+            warnings,
+        })
+    }
+
+    /// Returns how many of the prefixes are new.
+    fn make_room(&mut self, set: &SetName, wanted: &[IpNet]) -> Result<usize, Failure> {
+        let counts = |engine: &Self| {
+            let (all, own) = (&engine.layers.added, engine.layers.added.get(set));
+            let new = wanted
+                .iter()
+                .filter(|prefix| own.is_none_or(|own| !own.contains_key(prefix)))
+                .count();
+            (new, new + all.values().map(BTreeMap::len).sum::<usize>())
+        };
+        if counts(self).1 > MAX_ADDED {
+            self.expire_entries()?;
+        }
+        match counts(self) {
+            (new, ..=MAX_ADDED) => Ok(new),
+            _ => {
+                let cause = format!(
+                    "all sets together can have {MAX_ADDED} added entries; load a list instead"
+                );
+                Err(Failure::new(ErrorReason::LimitExceeded, cause))
+            }
+        }
+    }
+
+    /// The kernel comes first, so that a ban does not wait for the disk.
+    fn add_prefixes(
+        &mut self,
+        set: &SetName,
+        wanted: &[IpNet],
+        expires: Option<SystemTime>,
+    ) -> Result<(), Failure> {
+        let layers = &mut self.layers;
+        let outcome = wanted.iter().try_for_each(|&prefix| layers.put(set, prefix, expires));
+        let store = |()| Ok(self.store.save(&[Edit::Sets(SetEdit::Add(set, wanted, expires))])?);
+        if let Err(failure) = outcome.and_then(store) {
+            for prefix in wanted {
+                match layers.added.get(set).and_then(|own| own.get(prefix)) {
+                    Some(&before) => layers.put(set, *prefix, before)?,
+                    None => layers.members.remove(set.id(), *prefix).map_err(kernel_failure)?,
+                }
+            }
+            return Err(failure);
+        }
+        layers
+            .added
+            .entry(set.clone())
+            .or_default()
+            .extend(wanted.iter().map(|&prefix| (prefix, expires)));
+        Ok(())
+    }
+
+    pub fn delete_entries(
+        &mut self,
+        writer: &Writer,
+        set: &SetName,
+        entries: &[Entry],
+    ) -> Result<v1::DeleteSetEntriesResponse, Failure> {
+        let view = self.shared.sets();
+        let (enforced, all): (_, List) = (view.set(set)?, entries.iter().copied().collect());
+        let mut bans = self.bans_in(set)?;
+        bans.retain(|(prefix, _)| all.find((*prefix).into()).is_some());
+        let banned: List = bans.iter().map(|&(prefix, _)| prefix.into()).collect();
+        let loaded = self.layers.loaded.get(set).filter(|_| enforced.is_open).cloned();
+
+        let own = self.layers.added.get(set);
+        let (mut added, mut holes, mut deleted_count) = (Vec::new(), Vec::new(), 0);
+        for &entry in entries.iter().collect::<BTreeSet<_>>() {
+            let before = added.len();
+            added.extend(
+                prefixes(entry).filter(|prefix| own.is_some_and(|own| own.contains_key(prefix))),
+            );
+            // Lifting a ban must not also take its address off a blocklist.
+            let was_temporary = added.len() > before || banned.find(entry).is_some();
+            let is_hole =
+                !was_temporary && loaded.as_ref().is_some_and(|list| list.find(entry).is_some());
+            holes.extend(is_hole.then_some(entry));
+            deleted_count += u32::from(was_temporary || is_hole);
+        }
+        if writer.validate_only {
+            return Ok(v1::DeleteSetEntriesResponse { deleted_count, warnings: Vec::new() });
+        }
+
+        let edits = [Edit::Sets(SetEdit::Remove(set, &added))];
+        match loaded.filter(|_| !holes.is_empty()) {
+            Some(list) => self.replace_loaded(
+                set,
+                Arc::new(list.without(&holes.into_iter().collect())),
+                &edits,
+            )?,
+            None => self.store.save(&edits)?,
+        }
+        self.drop_added(set, &added)?;
+        bans.iter()
+            .try_for_each(|&(prefix, _)| view.members.lift_ban(set.id(), prefix))
+            .map_err(kernel_failure)?;
+        tracing::info!(
+            author = writer.author,
+            owner = set.owner,
+            "delete from {set}: {}",
+            named(entries)
+        );
+        Ok(v1::DeleteSetEntriesResponse { deleted_count, warnings: self.still_held(set, entries)? })
+    }
+
+    fn still_held(&self, set: &SetName, entries: &[Entry]) -> Result<Vec<String>, Failure> {
+        let view = self.shared.sets();
+        let enforced = view.set(set)?;
+        let describe = |entry: &Entry| {
+            let held = view.find(enforced, entry.first()).ok()??;
+            let advice = match held.kind {
+                SetEntryKind::Listed if enforced.is_open => "which was loaded; delete it once more",
+                SetEntryKind::Listed => "which the policy gives; change it there",
+                _ => "which must be deleted as a whole",
+            };
+            Some(format!("{entry} is still in the set by the entry {}, {advice}", held.entry))
+        };
+        Ok(entries.iter().filter_map(describe).take(MAX_NAMED).collect())
+    }
+
+    /// A set's added entries that have not expired.
+    pub fn added_to(&self, set: &SetName) -> impl Iterator<Item = Held> {
+        let (all, now) = (self.layers.added.get(set).into_iter().flatten(), SystemTime::now());
+        all.filter(move |(_, expires)| expires.is_none_or(|time| time > now)).map(
+            |(&prefix, &expires)| Held { entry: prefix.into(), kind: SetEntryKind::Added, expires },
+        )
+    }
+
+    /// A set's bans in order, each with its end on the kernel's clock.
+    pub fn bans_in(&self, set: &SetName) -> Result<Vec<(IpNet, Duration)>, Failure> {
+        let all = self.layers.members.bans(monotonic_time()).map_err(kernel_failure)?;
+        let mut own: Vec<_> =
+            all.into_iter().filter(|ban| ban.0 == set.id()).map(|ban| (ban.1, ban.2)).collect();
+        own.sort_unstable();
+        Ok(own)
+    }
+
+    /// Frees the room of what has expired, which the kernel already ignores; and follows the routes.
+    pub fn tidy_sets(&mut self) -> Result<(), Failure> {
+        let view = self.shared.sets();
+        if view.enforced.ruleset.bans() {
+            self.describe_host(&view.enforced.ruleset, &current_host()?)?;
+        }
+        let was_full = view.members.sweep_bans(monotonic_time()).map_err(kernel_failure)?;
+        let problem = was_full.then(|| {
+            format!(
+                "{MAX_BANS} sources are banned, which is the limit; further ones are only limited"
+            )
+        });
+        self.shared.set_problem(Problem::Bans, problem);
+        self.expire_entries()
+    }
+
+    fn expire_entries(&mut self) -> Result<(), Failure> {
+        let now = SystemTime::now();
+        let of_set = |(set, own): (&SetName, &BTreeMap<IpNet, Option<SystemTime>>)| {
+            let expired = own.iter().filter(|(_, expires)| expires.is_some_and(|time| time <= now));
+            let expired: Vec<_> = expired.map(|(&prefix, _)| prefix).collect();
+            (!expired.is_empty()).then(|| (set.clone(), expired))
+        };
+        let expired: Vec<_> = self.layers.added.iter().filter_map(of_set).collect();
+        if !expired.is_empty() {
+            self.store.save(&[Edit::Sets(SetEdit::Expire(now))])?;
+        }
+        expired.iter().try_for_each(|(set, prefixes)| self.drop_added(set, prefixes))
+    }
+
+    fn drop_added(&mut self, set: &SetName, prefixes: &[IpNet]) -> Result<(), Failure> {
+        for prefix in prefixes {
+            self.layers.members.remove(set.id(), *prefix).map_err(kernel_failure)?;
+            self.layers.added.get_mut(set).map(|own| own.remove(prefix));
+        }
+        Ok(())
+    }
+}

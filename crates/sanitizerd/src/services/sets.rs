@@ -1,0 +1,253 @@
+//! `SetService`.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use sanitizer_abi::limits::MAX_LIST_ENTRIES;
+use sanitizer_api::v1::set_service_server::SetService;
+use sanitizer_api::v1::*;
+use sanitizer_api::{Failure, parts};
+use sanitizer_dataplane::monotonic_time;
+use sanitizer_policy::sets::{Entries, Entry, List, OwnedSet, SetId, TooMany};
+use sanitizer_policy::text::quoted;
+use tonic::{Request, Status, Streaming};
+
+use super::streams::{Stream, next_of_upload};
+use super::{Reply, Services, reply};
+use crate::access::Caller;
+use crate::daemon::blocking;
+use crate::engine::{Engine, Writer, kernel_failure};
+use crate::sets::{Held, SetName};
+
+const MAX_TESTED: usize = 10_000;
+const MAX_TTL: Duration = Duration::from_secs(3653 * 24 * 60 * 60);
+
+impl Services {
+    async fn write_set<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        validate_only: bool,
+        write: impl FnOnce(&mut Engine, &Writer) -> Result<T, Failure> + Send + 'static,
+    ) -> Reply<T> {
+        let writer =
+            Writer { author: caller.name().to_owned(), address: caller.address(), validate_only };
+        let checked = move |engine: &mut Engine| {
+            caller.check_unchanged().and_then(|()| write(engine, &writer))
+        };
+        reply(self.daemon.with_engine(checked).await?)
+    }
+}
+
+#[tonic::async_trait]
+impl SetService for Services {
+    type DownloadSetStream = Stream<DownloadSetResponse>;
+
+    async fn list_sets(&self, request: Request<ListSetsRequest>) -> Reply<ListSetsResponse> {
+        let (caller, request) = Caller::of(request);
+        let is_listed = caller.owners(&request.owner)?;
+        let list = move |engine: &mut Engine| {
+            let view = engine.shared().sets();
+            let mut bans = HashMap::<SetId, u32>::new();
+            for (set, ..) in view.members.bans(monotonic_time()).map_err(kernel_failure)? {
+                *bans.entry(set).or_default() += 1;
+            }
+            let summary = |set: &OwnedSet| {
+                let policy = engine.state().owner(&set.owner).policy.clone();
+                SetSummary {
+                    owner: set.owner.to_string(),
+                    name: set.name.clone(),
+                    from_policy: !set.is_open,
+                    listed_count: set.entry_count() as u32,
+                    added_count: engine.added_to(&SetName::of(set)).count() as u32,
+                    banned_count: bans.get(&set.id()).copied().unwrap_or(0),
+                    rule_count: policy.rules.iter().filter(|rule| rule.uses_set(&set.name)).count()
+                        as u32,
+                }
+            };
+            let all = view.enforced.ruleset.sets.iter();
+            Ok(all
+                .filter(|set| is_listed(&set.owner) && caller.sees_set(&set.name))
+                .map(summary)
+                .collect())
+        };
+        reply(ListSetsResponse { sets: self.daemon.with_engine(list).await? })
+    }
+
+    async fn download_set(
+        &self,
+        request: Request<DownloadSetRequest>,
+    ) -> Reply<Self::DownloadSetStream> {
+        let (caller, request) = Caller::of(request);
+        let set = caller.set(&request.owner, &request.name)?;
+        let read = move |engine: &mut Engine| {
+            let lists = engine.shared().sets().set(&set)?.lists.clone();
+            let ban = |(prefix, end): (ipnet::IpNet, _)| {
+                Held::until(prefix.into(), SetEntryKind::Banned, Some(end))
+            };
+            let bans = engine.bans_in(&set)?.into_iter().map(ban);
+            Ok((lists, engine.added_to(&set).chain(bans).collect::<Vec<_>>()))
+        };
+        let (lists, others) = self.daemon.with_engine(read).await?;
+        let listed = lists.into_iter().flat_map(List::shared_iter).map(Held::listed);
+        let runs: Box<dyn Iterator<Item = _> + Send> =
+            Box::new(parts::runs(listed.chain(others).map(Held::to_api)));
+        self.stream(caller, |outlet| async move {
+            for entries in runs {
+                outlet.send(DownloadSetResponse { entries }).await?;
+            }
+            Ok(())
+        })
+    }
+
+    async fn test_set(&self, request: Request<TestSetRequest>) -> Reply<TestSetResponse> {
+        let (caller, request) = Caller::of(request);
+        let set = caller.set(&request.owner, &request.name)?;
+        if request.addresses.len() > MAX_TESTED {
+            return Err(Failure::invalid(
+                "addresses",
+                format!("more than the limit of {MAX_TESTED}"),
+            )
+            .into());
+        }
+        let view = self.daemon.read_kernel(|kernel| Ok(kernel.sets())).await?;
+        let test = move || {
+            let set = view.set(&set)?;
+            let test = |(index, address): (usize, String)| {
+                let bad = |_| {
+                    Failure::invalid(
+                        format!("addresses[{index}]"),
+                        format!("{} is not an address", quoted(&address)),
+                    )
+                };
+                let found = view.find(set, address.trim().parse::<IpAddr>().map_err(bad)?);
+                Ok(test_set_response::Result {
+                    found: found.map_err(kernel_failure)?.map(Held::to_api),
+                    address,
+                })
+            };
+            request.addresses.into_iter().enumerate().map(test).collect()
+        };
+        reply(TestSetResponse { results: blocking(test).await? })
+    }
+
+    async fn load_set(
+        &self,
+        request: Request<Streaming<LoadSetRequest>>,
+    ) -> Reply<LoadSetResponse> {
+        let (caller, mut messages) = Caller::of(request);
+        let _turn = self.set_uploads.acquire().await;
+        let first = next_of_upload(&mut messages).await?.unwrap_or_default();
+        let start = first
+            .start
+            .ok_or_else(|| Failure::invalid("start", "the first message must have it"))?;
+        let set =
+            caller.set(&start.owner, &start.name).map_err(|failure| failure.within("start"))?;
+        let entries = receive_entries(&start, &first.entries, messages).await?;
+        let list = blocking(|| Ok(entries.finish())).await?;
+        self.write_set(caller, start.validate_only, move |engine, writer| {
+            engine.load_set(writer, &set, list)
+        })
+        .await
+    }
+
+    async fn add_set_entries(
+        &self,
+        request: Request<AddSetEntriesRequest>,
+    ) -> Reply<AddSetEntriesResponse> {
+        let (caller, request) = Caller::of(request);
+        let (set, entries) =
+            (caller.set(&request.owner, &request.name)?, parse_all(&request.entries)?);
+        let checked = |ttl| {
+            let sound =
+                Duration::try_from(ttl).ok().filter(|ttl| !ttl.is_zero() && *ttl <= MAX_TTL);
+            sound.ok_or_else(|| {
+                Failure::invalid("ttl", "it must be above zero, and at most ten years")
+            })
+        };
+        let ttl = request.ttl.map(checked).transpose()?;
+        let add = move |engine: &mut Engine, writer: &Writer| {
+            engine.add_entries(writer, &set, &entries, ttl)
+        };
+        self.write_set(caller, request.validate_only, add).await
+    }
+
+    async fn delete_set_entries(
+        &self,
+        request: Request<DeleteSetEntriesRequest>,
+    ) -> Reply<DeleteSetEntriesResponse> {
+        let (caller, request) = Caller::of(request);
+        let (set, entries) =
+            (caller.set(&request.owner, &request.name)?, parse_all(&request.entries)?);
+        let delete = move |engine: &mut Engine, writer: &Writer| {
+            engine.delete_entries(writer, &set, &entries)
+        };
+        self.write_set(caller, request.validate_only, delete).await
+    }
+
+    async fn delete_set(&self, request: Request<DeleteSetRequest>) -> Reply<DeleteSetResponse> {
+        let (caller, request) = Caller::of(request);
+        let set = caller.set(&request.owner, &request.name)?;
+        self.write_set(caller, request.validate_only, move |engine, writer| {
+            engine.delete_set(writer, &set)
+        })
+        .await
+    }
+}
+
+fn parse(index: usize, text: &str) -> Result<Entry, Failure> {
+    text.parse().map_err(|cause: String| Failure::invalid(format!("entries[{index}]"), cause))
+}
+
+fn parse_all(texts: &[String]) -> Result<Vec<Entry>, Failure> {
+    if texts.is_empty() {
+        return Err(Failure::invalid("entries", "the list is empty"));
+    }
+    texts.iter().enumerate().map(|(index, text)| parse(index, text)).collect()
+}
+
+/// Takes the entries of one message of an upload. An error counts from the upload's start.
+pub(super) fn append(entries: &mut Entries, texts: &[String]) -> Result<(), Failure> {
+    texts.iter().try_for_each(|text| {
+        let too_many = |error: TooMany| Failure::new(ErrorReason::LimitExceeded, error.to_string());
+        entries.push(parse(entries.len(), text)?).map_err(too_many)
+    })
+}
+
+/// A client that dies can look like one that has finished, so the entries are counted.
+async fn receive_entries(
+    start: &load_set_request::Start,
+    first: &[String],
+    mut messages: Streaming<LoadSetRequest>,
+) -> Result<Entries, Status> {
+    let (expected, mut entries) = (start.entry_count as usize, Entries::default());
+    let wrong =
+        |reason, cause: String| Status::from(Failure::of_field(reason, "start.entry_count", cause));
+    if expected > MAX_LIST_ENTRIES {
+        return Err(wrong(
+            ErrorReason::LimitExceeded,
+            format!("more than the limit of {MAX_LIST_ENTRIES}"),
+        ));
+    }
+    if expected == 0 && !start.allow_empty {
+        return Err(wrong(ErrorReason::InvalidField, "to empty a set, say allow_empty".into()));
+    }
+    append(&mut entries, first)?;
+    while entries.len() <= expected
+        && let Some(message) = next_of_upload(&mut messages).await?
+    {
+        if message.start.is_some() || message.entries.is_empty() {
+            return Err(
+                Failure::invalid("entries", "later messages must have them, and no start").into()
+            );
+        }
+        append(&mut entries, &message.entries)?;
+    }
+    if entries.len() != expected {
+        return Err(wrong(
+            ErrorReason::InvalidField,
+            format!("it says {expected}, but {} entries came", entries.len()),
+        ));
+    }
+    Ok(entries)
+}

@@ -1,0 +1,124 @@
+//! What the sets in force hold. Only the engine changes them, but for bans.
+
+mod alert_bans;
+mod lockout;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use sanitizer_api::Failure;
+use sanitizer_api::v1::{self, ErrorReason, SetEntryKind};
+use sanitizer_dataplane::{Error, Members, monotonic_time};
+use sanitizer_policy::sets::{Entry, OwnedSet, SetId};
+
+pub use alert_bans::AlertBans;
+pub use lockout::lockouts;
+
+use crate::engine::Enforced;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SetName {
+    pub owner: String,
+    pub name: String,
+}
+
+impl SetName {
+    pub fn of(set: &OwnedSet) -> Self {
+        Self { owner: set.owner.to_string(), name: set.name.clone() }
+    }
+
+    pub fn id(&self) -> SetId {
+        SetId::of(&self.owner, &self.name)
+    }
+
+    pub fn not_found(&self) -> Failure {
+        let cause = format!(
+            "the owner \"{}\" has no set \"{}\"; declare it in the policy, or load a list into it",
+            self.owner, self.name
+        );
+        Failure::of_field(ErrorReason::SetNotFound, "name", cause)
+    }
+}
+
+impl fmt::Display for SetName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "set \"{}\"", self.name)
+    }
+}
+
+/// An entry of a set, and how it came there.
+#[derive(Clone, Copy)]
+pub struct Held {
+    pub entry: Entry,
+    pub kind: SetEntryKind,
+    pub expires: Option<SystemTime>,
+}
+
+impl Held {
+    pub fn listed(entry: Entry) -> Self {
+        Self { entry, kind: SetEntryKind::Listed, expires: None }
+    }
+
+    /// `end` is on the kernel's clock.
+    pub fn until(entry: Entry, kind: SetEntryKind, end: Option<Duration>) -> Self {
+        let expires = end.map(|end| SystemTime::now() + end.saturating_sub(monotonic_time()));
+        Self { entry, kind, expires }
+    }
+
+    pub fn to_api(self) -> v1::SetEntry {
+        v1::SetEntry {
+            entry: self.entry.to_string(),
+            kind: self.kind.into(),
+            expire_time: self.expires.map(Into::into),
+        }
+    }
+}
+
+/// Answers as the kernel program would.
+#[derive(Clone)]
+pub struct View {
+    pub enforced: Arc<Enforced>,
+    pub members: Arc<Members>,
+}
+
+impl View {
+    pub fn set(&self, name: &SetName) -> Result<&OwnedSet, Failure> {
+        let ruleset = &self.enforced.ruleset;
+        let index = ruleset.set_index(&name.owner, &name.name).ok_or_else(|| name.not_found())?;
+        Ok(&ruleset.sets[index])
+    }
+
+    /// An entry that holds the address.
+    pub fn find(&self, set: &OwnedSet, address: IpAddr) -> Result<Option<Held>, Error> {
+        if let Some(held) = self.find_unbanned(set, address)? {
+            return Ok(Some(held));
+        }
+        Ok(match self.members.ban_on(set.id(), address, monotonic_time())? {
+            Some(_) if self.spares(&set.owner, address)? => None,
+            ban => {
+                ban.map(|(prefix, end)| Held::until(prefix.into(), SetEntryKind::Banned, Some(end)))
+            }
+        })
+    }
+
+    /// Whether no ban into one of this owner's sets holds for the address.
+    fn spares(&self, owner: &str, address: IpAddr) -> Result<bool, Error> {
+        let ruleset = &self.enforced.ruleset;
+        for index in ruleset.never_ban(owner).into_iter().flatten() {
+            if self.find_unbanned(&ruleset.sets[index], address)?.is_some() {
+                return Ok(true);
+            }
+        }
+        self.members.is_spared(address)
+    }
+
+    fn find_unbanned(&self, set: &OwnedSet, address: IpAddr) -> Result<Option<Held>, Error> {
+        if let Some(entry) = set.find(address) {
+            return Ok(Some(Held::listed(entry)));
+        }
+        let added = self.members.added_entry(set.id(), address, monotonic_time())?;
+        Ok(added.map(|(prefix, end)| Held::until(prefix.into(), SetEntryKind::Added, end)))
+    }
+}

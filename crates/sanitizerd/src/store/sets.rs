@@ -1,0 +1,139 @@
+//! The lists of sets, and their added entries. A list is stored once, whatever refers to it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use ipnet::IpNet;
+use rusqlite::{Connection, OptionalExtension, params};
+use sanitizer_policy::Policy;
+use sanitizer_policy::sets::{Digest, List};
+
+use super::{Error, Store};
+use crate::sets::SetName;
+
+pub const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS lists (digest TEXT PRIMARY KEY, entries BLOB NOT NULL);
+    CREATE TABLE IF NOT EXISTS commit_lists (
+        revision INTEGER NOT NULL, digest TEXT NOT NULL, new_bytes INTEGER NOT NULL,
+        PRIMARY KEY (revision, digest));
+    CREATE TABLE IF NOT EXISTS loads (
+        owner TEXT NOT NULL, name TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (owner, name));
+    CREATE TABLE IF NOT EXISTS added (
+        owner TEXT NOT NULL, name TEXT NOT NULL, prefix TEXT NOT NULL, expires_ms INTEGER,
+        PRIMARY KEY (owner, name, prefix)) WITHOUT ROWID;";
+
+#[derive(Clone, Copy)]
+pub enum SetEdit<'a> {
+    /// A commit's policy has this list. If it is new, it counts towards the size of the history.
+    Keep {
+        revision: u64,
+        list: &'a List,
+        is_new: bool,
+    },
+    Load(&'a SetName, &'a List),
+    Add(&'a SetName, &'a [IpNet], Option<SystemTime>),
+    Remove(&'a SetName, &'a [IpNet]),
+    Expire(SystemTime),
+    Forget(&'a SetName),
+}
+
+impl Store {
+    /// Gives a stored policy the entries of its sets' files.
+    pub(super) fn attach_lists(&self, policy: &mut Policy) -> Result<(), Error> {
+        for set in policy.sets.values_mut().filter(|set| set.filed.is_some()) {
+            if let Some(filed) = &mut Arc::make_mut(set).filed {
+                filed.list = Some(self.list(&filed.digest.to_string())?);
+            }
+        }
+        Ok(())
+    }
+
+    /// What was last loaded into each set.
+    pub fn loads(&self) -> Result<Vec<(SetName, Arc<List>)>, Error> {
+        let rows: Vec<(String, String, String)> = self.rows("SELECT * FROM loads")?;
+        let read = |(owner, name, digest): (_, _, String)| {
+            Ok((SetName { owner, name }, self.list(&digest)?))
+        };
+        rows.into_iter().map(read).collect()
+    }
+
+    pub fn added_entries(&self) -> Result<Vec<(SetName, IpNet, Option<SystemTime>)>, Error> {
+        let rows: Vec<(String, String, String, Option<i64>)> = self.rows("SELECT * FROM added")?;
+        let read = |(owner, name, prefix, expires): (_, _, String, Option<i64>)| {
+            let sound = prefix.parse().ok().filter(|prefix: &IpNet| prefix.prefix_len() > 0);
+            let prefix =
+                sound.ok_or_else(|| self.damaged(&format!("a set has the entry {prefix:?}")))?;
+            let time = |ms: i64| SystemTime::UNIX_EPOCH + Duration::from_millis(ms.max(0) as u64);
+            Ok((SetName { owner, name }, prefix, expires.map(time)))
+        };
+        rows.into_iter().map(read).collect()
+    }
+
+    fn list(&self, digest: &str) -> Result<Arc<List>, Error> {
+        let query = "SELECT entries FROM lists WHERE digest = ?";
+        let bytes: Option<Vec<u8>> =
+            self.run(|db| db.query_row(query, [digest], |row| row.get(0)).optional())?;
+        let sound = bytes.zip(digest.parse::<Digest>().ok());
+        let list = sound.and_then(|(bytes, digest)| List::from_bytes(&bytes, digest));
+        list.map(Arc::new).ok_or_else(|| self.damaged("the checksum of a set's list is wrong"))
+    }
+}
+
+pub fn apply(db: &Connection, edit: &SetEdit) -> rusqlite::Result<usize> {
+    match *edit {
+        SetEdit::Keep { revision, list, is_new } => {
+            let bytes = if is_new { list.byte_count() as i64 } else { 0 };
+            let values = params![revision as i64, put_list(db, list)?, bytes];
+            db.execute("INSERT OR IGNORE INTO commit_lists VALUES (?, ?, ?)", values)
+        }
+        SetEdit::Load(SetName { owner, name }, list) => {
+            db.execute("REPLACE INTO loads VALUES (?, ?, ?)", [owner, name, &put_list(db, list)?])?;
+            forget_unused_lists(db)
+        }
+        SetEdit::Add(SetName { owner, name }, prefixes, expires) => {
+            let mut insert = db.prepare("REPLACE INTO added VALUES (?, ?, ?, ?)")?;
+            let expires = expires.map(milliseconds);
+            let add =
+                |prefix: &IpNet| insert.execute(params![owner, name, prefix.to_string(), expires]);
+            prefixes.iter().map(add).sum()
+        }
+        SetEdit::Remove(SetName { owner, name }, prefixes) => {
+            let mut delete =
+                db.prepare("DELETE FROM added WHERE owner = ? AND name = ? AND prefix = ?")?;
+            prefixes.iter().map(|prefix| delete.execute([owner, name, &prefix.to_string()])).sum()
+        }
+        SetEdit::Expire(now) => {
+            db.execute("DELETE FROM added WHERE expires_ms <= ?", [milliseconds(now)])
+        }
+        SetEdit::Forget(SetName { owner, name }) => {
+            db.execute("DELETE FROM added WHERE owner = ? AND name = ?", [owner, name])?;
+            db.execute("DELETE FROM loads WHERE owner = ? AND name = ?", [owner, name])?;
+            forget_unused_lists(db)
+        }
+    }
+}
+
+pub fn forget_lists_of(db: &Connection, revision: u64) -> rusqlite::Result<usize> {
+    match db.execute("DELETE FROM commit_lists WHERE revision = ?", [revision as i64])? {
+        0 => Ok(0),
+        _ => forget_unused_lists(db),
+    }
+}
+
+/// Returns its digest.
+fn put_list(db: &Connection, list: &List) -> rusqlite::Result<String> {
+    let digest = list.digest().to_string();
+    if !db.prepare("SELECT 1 FROM lists WHERE digest = ?")?.exists([&digest])? {
+        db.execute("INSERT INTO lists VALUES (?, ?)", params![digest, list.to_bytes()])?;
+    }
+    Ok(digest)
+}
+
+fn forget_unused_lists(db: &Connection) -> rusqlite::Result<usize> {
+    let used = "SELECT digest FROM commit_lists UNION SELECT digest FROM loads";
+    db.execute(&format!("DELETE FROM lists WHERE digest NOT IN ({used})"), [])
+}
+
+fn milliseconds(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+}

@@ -1,0 +1,145 @@
+//! Limits, bans and added entries, on the bench's clock.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use sanitizer_abi::limits::MAX_BANS;
+use sanitizer_dataplane::{Arrival, Members};
+use sanitizer_policy::interpreter::{Floods, Outcome};
+use sanitizer_policy::sets::SetId;
+use sanitizer_policy::{DEFAULT_OWNER, DropReason, Ruleset};
+use sanitizer_tests::kernel::{Kernel, host, policy};
+use sanitizer_tests::packet::{Packet, TCP};
+use sanitizer_tests::random::Random;
+
+use crate::cases::{datagram_from, ip};
+
+/// A time such as captures have, at which the limiter's own clock has wrapped.
+const START: Duration = Duration::from_secs(1_800_000_000);
+
+fn run_at(kernel: &mut Kernel, time: Duration, frame: &[u8]) -> Outcome {
+    kernel.bench.run_as(Arrival { time, interface: 1, ..Default::default() }, frame).unwrap().0
+}
+
+fn members(kernel: &Kernel) -> Arc<Members> {
+    kernel.bench.dataplane().members().clone()
+}
+
+fn banning(limit: &str, seconds: u32) -> String {
+    format!(
+        r#""sets": {{"banned": {{}}, "never_ban": {{"entries": ["192.0.2.8/30", "2001:db8::8/126"]}}}},
+        "rules": [
+            {{"src": "@banned", "action": "drop"}},
+            {{"limit": {{{limit}, "per": "src", "ban": {{"set": "banned", "seconds": {seconds}, "even_if_forged": true}}}},
+              "action": "apply", "normalize": "clear_ecn"}}]"#
+    )
+}
+
+#[test]
+fn random_limits_bans_and_added_entries_equal_the_interpreter() {
+    let mut seen = std::collections::BTreeMap::<_, u32>::new();
+    for seed in 0..16 {
+        let mut random = Random::new(seed);
+        let rate = random.pick(&[
+            r#""packets_per_second": 0.7"#,
+            r#""packets_per_second": 3, "burst": 2"#,
+            r#""bytes_per_second": 900, "burst": 700"#,
+        ]);
+        let (v4, v6) = (random.pick(&[32, 30, 1]), random.pick(&[128, 126, 65, 64, 63, 1]));
+        let text = match seed % 4 {
+            0 => format!(
+                r#""sets": {{"banned": {{}}}}, "rules": [{{"not_src": "@banned", "limit": {{{rate}}}}}]"#
+            ),
+            _ => banning(&format!(r#"{rate}, "ipv4_prefix": {v4}, "ipv6_prefix": {v6}"#), 2),
+        };
+        let (mut kernel, ruleset, mut floods) =
+            (Kernel::with(&text), Ruleset::new([&policy(&text)]), Floods::default());
+        floods.spared = [host().addresses, vec![ip("192.0.2.5").into()]].concat();
+        members(&kernel).set_host(&host().addresses, &[ip("192.0.2.5")]).unwrap();
+
+        let mut time = START;
+        for _ in 0..1500 {
+            time += Duration::from_micros(random.pick(&[0, 1, 500, 30_000]));
+            let ipv6 = random.one_in(2);
+            let src = random.address(ipv6);
+            if random.one_in(40) {
+                let longest = IpNet::from(src).prefix_len();
+                let length =
+                    if random.one_in(4) { 1 + random.below(longest.into()) as u8 } else { longest };
+                let prefix = IpNet::new_assert(src, length).trunc();
+                let set = SetId::of(DEFAULT_OWNER, random.pick(&["banned", "never_ban"]));
+                let end = time + Duration::from_millis(random.pick(&[20, 1000]));
+                members(&kernel).add(set, prefix, Some(end)).unwrap();
+                floods.added.insert((set, prefix), end);
+            }
+            if let Some(&(set, prefix)) = floods.added.keys().min().filter(|_| random.one_in(60)) {
+                members(&kernel).remove(set, prefix).unwrap();
+                floods.added.remove(&(set, prefix));
+            }
+            let plain = if ipv6 { Packet::v6(TCP) } else { Packet::v4(TCP) };
+            let payload = vec![0; random.pick(&[0, 300, 1400])];
+            let frame = Packet { src, flags: 0x50, payload, ..plain }.frame();
+            let outcome = run_at(&mut kernel, time, &frame);
+            assert_eq!(
+                outcome,
+                floods.run(&ruleset, &host(), time, 1, &frame),
+                "seed {seed}: {src}"
+            );
+            *seen.entry(outcome.verdict.err()).or_default() += 1;
+        }
+    }
+    assert!(seen.len() == 3 && seen.values().all(|&count| count > 1000), "{seen:?}");
+}
+
+#[test]
+fn a_burst_passes_and_then_the_rate_even_across_commits() {
+    let frame = datagram_from(ip("192.0.2.1"));
+    let bytes = |packets| packets * frame.len();
+    for limit in [
+        r#""packets_per_second": 1000, "burst": 50"#.into(),
+        format!(r#""bytes_per_second": {}, "burst": {}"#, bytes(1000), bytes(50) + 1),
+    ] {
+        let text = format!(r#""rules": [{{"limit": {{{limit}}}}}]"#);
+        let (mut kernel, mut passed) = (Kernel::with(&text), 0);
+        for step in 0..10_000 {
+            if step % 1000 == 0 {
+                kernel.enforce(&[policy(&text)]);
+            }
+            passed += u32::from(
+                run_at(&mut kernel, START + Duration::from_micros(100) * step, &frame)
+                    .verdict
+                    .is_ok(),
+            );
+        }
+        assert_eq!(passed, 1049, "{limit}");
+    }
+}
+
+#[test]
+fn a_flood_of_forged_sources_lifts_no_ban_and_no_limit() {
+    let mut kernel = Kernel::with(&banning(r#""packets_per_second": 1, "burst": 1"#, 60));
+    let (members, set) = (members(&kernel), SetId::of(DEFAULT_OWNER, "banned"));
+    let mut verdict =
+        |src: IpAddr, time| run_at(&mut kernel, time, &datagram_from(src)).verdict.err();
+    let (first, late, added) = (ip("198.51.100.1"), ip("198.51.100.2"), ip("198.51.100.3"));
+    let verdicts = [(); 3].map(|()| verdict(first, START));
+    assert_eq!(verdicts, [None, Some(DropReason::RateLimit), Some(DropReason::Rule)]);
+
+    for forged in (0..MAX_BANS as u32 * 5 / 4).map(|index| Ipv4Addr::from_bits(0x0a00_0000 + index))
+    {
+        _ = [(); 2].map(|()| verdict(forged.into(), START));
+    }
+    assert_eq!(members.bans(START).unwrap().len(), MAX_BANS);
+    let verdicts = [(); 3].map(|()| verdict(late, START));
+    assert_eq!(verdicts, [None, Some(DropReason::RateLimit), Some(DropReason::RateLimit)]);
+    members.add(set, added.into(), None).unwrap();
+    assert_eq!(verdict(added, START), Some(DropReason::Rule));
+
+    let end = START + Duration::from_secs(60);
+    assert_eq!(verdict(first, end - Duration::from_nanos(1)), Some(DropReason::Rule));
+    assert_eq!(verdict(first, end), None);
+    assert!(members.sweep_bans(end).unwrap());
+    assert!(!members.sweep_bans(end).unwrap());
+}
