@@ -149,7 +149,9 @@ __verified_alone int has_member(const struct address *address, __u64 set, __u64 
 	if (!address)
 		return false;
 	member = member_of(set, set & PART_MASK, 1, address);
-	for_each_turn (turn, 64) {
+	/* Linux 6.1 refuses the way that clang 14 lays this out as a loop. */
+#pragma unroll 64
+	for (int turn = 0; turn < 64; turn++) {
 		const __u64 *leaves_at;
 
 		if (!sizes)
@@ -162,7 +164,7 @@ __verified_alone int has_member(const struct address *address, __u64 set, __u64 
 				   : bpf_map_lookup_elem(&added, &member);
 		if (leaves_at && *leaves_at > now())
 			return true;
-		sizes &= sizes - 1;
+		sizes = opaque(sizes ^ member.size);
 	}
 	return false;
 }
