@@ -68,6 +68,7 @@ fn csv_with_a_header_or_a_banner() {
     }
     assert_reads("ip_address\n192.0.2.1\n", "192.0.2.1");
     assert_reads("ip;score\n192.0.2.1;3\n", "192.0.2.1");
+    assert_reads("seen;ip\ntoday;192.0.2.1\n;;\n,,\n", "192.0.2.1");
     assert_reads("start_ip,end_ip,country\n192.0.2.1,192.0.2.9,ZZ\n", "192.0.2.1-192.0.2.9");
 }
 

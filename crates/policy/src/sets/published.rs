@@ -17,6 +17,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_NAMED: usize = 10;
 /// Lines of banner and header in front of a table.
 const MAX_PREAMBLE: usize = 50;
+const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 /// Headers of a table with one column.
 const HEADINGS: [&str; 7] = ["ip", "addr", "cidr", "net", "prefix", "range", "host"];
 const RANGE_HEADINGS: [&str; 4] = ["start", "first", "from", "begin"];
@@ -79,7 +80,7 @@ pub fn read(file: impl Read, skip_bad: bool, entries: &mut Entries) -> Result<Sk
     }
 
     let lines = text.lines().flat_map(|line| line.split('\r')).map(content).zip(1..);
-    let lines = lines.filter(|(line, _)| !line.is_empty());
+    let lines = lines.filter(|(line, _)| !line.trim_start_matches(SEPARATORS).is_empty());
     let layout = Layout::of(lines.clone().map(|(line, _)| line));
     let (mut skipped, before) = (Skipped::default(), entries.len());
     for (text, line) in lines.skip(layout.preamble) {
@@ -114,10 +115,12 @@ fn content(line: &str) -> &str {
     if line.starts_with('{') {
         return line;
     }
-    let mut in_quotes = false;
+    let (mut in_quotes, mut before) = (false, b' ');
     let end = line.bytes().position(|byte| {
         in_quotes ^= byte == b'"';
-        !in_quotes && matches!(byte, b'#' | b';')
+        // A semicolon right behind a word parts columns.
+        let follows_space = std::mem::replace(&mut before, byte).is_ascii_whitespace();
+        !in_quotes && (byte == b'#' || (byte == b';' && follows_space))
     });
     line[..end.unwrap_or(line.len())].trim_end()
 }
@@ -127,7 +130,7 @@ fn cells(line: &str) -> impl Iterator<Item = &str> {
     let mut in_quotes = false;
     let cells = line.split(move |character| {
         in_quotes ^= character == '"';
-        !in_quotes && matches!(character, ',' | '\t' | '|')
+        !in_quotes && SEPARATORS.contains(&character)
     });
     cells.map(|cell| cell.trim().trim_matches('"'))
 }
