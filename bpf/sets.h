@@ -101,8 +101,11 @@ static __always_inline bool lists_ipv4(void *table, const struct set_header *hea
 		node += bounded(link, NODES_IN_BLOCK - 1);
 		/* A binary search with no branch to guess wrong: a lower key borrows. */
 #pragma unroll
-		for (int step = NODE_WORDS / 2; step; step /= 2)
-			below += opaque(node->words[below + step - 1] - address) >> 32 & step;
+		for (int step = NODE_WORDS / 2; step; step /= 2) {
+			__u32 key = node->words[bounded(below + step - 1, NODE_WORDS - 1)];
+
+			below += opaque(key - address) >> 32 & step;
+		}
 		link = node->words[NODE_KEYS] + below;
 		if (likely(link & NODE_IS_LEAF))
 			return link & 1;
