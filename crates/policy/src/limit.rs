@@ -8,7 +8,7 @@ use sanitizer_abi::limiter::{PRICE_SHIFT, TIME_SHIFT};
 use sanitizer_abi::named_enum;
 
 use crate::sets::NEVER_BAN;
-use crate::{Action, Invalid, Match, Rule};
+use crate::{Action, Invalid, Rule};
 
 /// The longest ban, and the longest that a burst may take to build up again.
 const MAX_SECONDS: u32 = 30 * 24 * 60 * 60;
@@ -93,7 +93,7 @@ impl Limit {
         ((u128::from(units) * u128::from(self.price())) >> PRICE_SHIFT) as u64
     }
 
-    fn validate(&self, matches: &Match) -> Result<(), Invalid> {
+    fn validate(&self) -> Result<(), Invalid> {
         // Lower or higher, a packet's cost would overflow or vanish.
         let rates = if self.unit == Unit::Packets { 0.0001..=1e8 } else { 10.0..=MAX_RATE };
         within(&self.unit.to_string(), self.rate, rates)?;
@@ -112,20 +112,12 @@ impl Limit {
         }
         let Some(ban) = &self.ban else { return Ok(()) };
         needs_source("ban")?;
-        if !ban.even_if_forged && !matches.proves_source() {
-            let cause = "outside established TCP anyone can forge a source, and so have it banned; \
-                         match \"protocol\": \"tcp\" with \"state\": \"established\", or accept that \
+        if !ban.even_if_forged {
+            let cause = "anyone can forge a source, and so have it banned; accept that \
                          with \"even_if_forged\": true";
             return Err(Invalid::new("ban", cause));
         }
         ban.validate().map_err(|invalid| invalid.within("ban"))
-    }
-}
-
-impl Match {
-    /// Whether a packet that it matches must have come from where it says.
-    fn proves_source(&self) -> bool {
-        false
     }
 }
 
@@ -135,7 +127,7 @@ impl Rule {
     }
 
     pub(crate) fn validate_limit(&self) -> Result<(), Invalid> {
-        let checked = self.limit.as_ref().map_or(Ok(()), |limit| limit.validate(&self.matches));
+        let checked = self.limit.as_deref().map_or(Ok(()), Limit::validate);
         checked.map_err(|invalid| invalid.within("limit"))
     }
 

@@ -143,3 +143,23 @@ fn a_failed_download_is_never_a_list() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn an_error_that_names_an_address_is_no_list() {
+    let page = "HTTP/1.1 403 Forbidden\r\n\r\n<html>\n<body>Denied, 203.0.113.5\n";
+    assert!(matches!(read(page, true), Err(Error::WebPage)));
+    assert!(read("Too many requests from your address, 203.0.113.5", false).is_err());
+}
+
+#[test]
+fn a_range_or_a_mask_is_neither_guessed_nor_dropped() {
+    assert_reads("first_seen_ip,reporter\n192.0.2.1,203.0.113.2", "192.0.2.1");
+    for text in [
+        "start,end\n192.0.2.9,192.0.2.1",
+        "start,end\n192.0.2.1,192.0.2.999",
+        "192.0.2.0 /24",
+        "192.0.2.0 255.0.255.0",
+    ] {
+        assert!(matches!(read(text, false), Err(Error::Line(_))), "{text}");
+    }
+}

@@ -17,7 +17,8 @@ use crate::support::{signature, signatures};
 
 struct Watched {
     daemon: Daemon,
-    client: Host,
+    sender: UdpSocket,
+    _client: Host,
     _disk: Mount,
     /// Without it the server would answer with ICMP errors, which quote the datagram.
     _listener: UdpSocket,
@@ -31,12 +32,12 @@ impl Watched {
         daemon.write("test.rules", rules);
         daemon.start("--interface eth0 --signatures test.rules --eve logs/eve.json");
         let _listener = server.enter(|| UdpSocket::bind("0.0.0.0:9").unwrap());
-        Self { daemon, client, _disk, _listener }
+        let sender = client.enter(|| UdpSocket::bind("192.0.2.1:4000").unwrap());
+        Self { daemon, sender, _client: client, _disk, _listener }
     }
 
     fn send(&self, sid: u32) {
-        let socket = self.client.enter(|| UdpSocket::bind("192.0.2.1:4000").unwrap());
-        socket.send_to(format!("attack-{sid}.").as_bytes(), "192.0.2.2:9").unwrap();
+        self.sender.send_to(format!("attack-{sid}.").as_bytes(), "192.0.2.2:9").unwrap();
     }
 
     /// Returns once the alert is in the streams, which it reaches after the file.

@@ -121,6 +121,7 @@ fn check_needs_no_daemon_and_every_example_passes_it_without_a_warning() {
         examples.extend(blocks.filter(|block| block.contains("\"version\"")).map(str::to_owned));
     }
     assert!(examples.len() > 1);
+    daemon.write("drop.txt", "203.0.113.0/24\n");
     for example in examples {
         daemon.write("example.json", &example);
         assert_eq!(

@@ -20,7 +20,8 @@ const MAX_PREAMBLE: usize = 50;
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 /// Headers of a table with one column.
 const HEADINGS: [&str; 7] = ["ip", "addr", "cidr", "net", "prefix", "range", "host"];
-const RANGE_HEADINGS: [&str; 4] = ["start", "first", "from", "begin"];
+const START_HEADINGS: [&str; 4] = ["start", "first", "from", "begin"];
+const END_HEADINGS: [&str; 4] = ["end", "last", "to", "stop"];
 
 /// Why a file is not a list.
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +76,8 @@ pub fn read(file: impl Read, skip_bad: bool, entries: &mut Entries) -> Result<Sk
         bytes = read_all(MultiGzDecoder::new(&bytes[..]), Error::Gzip)?;
     }
     let text = decode_mixed(&bytes)?;
-    if text.trim_start().starts_with('<') {
+    let is_markup = |line: &str| ["<", "HTTP/"].iter().any(|it| line.trim_start().starts_with(it));
+    if text.trim_start().lines().take(MAX_PREAMBLE).any(is_markup) {
         return Err(Error::WebPage);
     }
 
@@ -166,8 +168,18 @@ impl Layout {
             let preamble = before.iter().take_while(is_prose).count();
             // Without a header, a broken first cell cannot be told from a column of something else.
             let is_broken = cells(line).take(column).any(resembles_an_address) && preamble == 0;
-            let column = if is_broken { 0 } else { column };
-            return Self { preamble, column, has_ranges: is_one_of(&RANGE_HEADINGS) };
+            let is_sentence = preamble == 0
+                && cells(line).take(column).any(|it| it.split_whitespace().count() > 3);
+            let next = before
+                .last()
+                .and_then(|&line| cells(line).nth(column + 1))
+                .unwrap_or_default()
+                .to_lowercase();
+            let ends_range = next.split([' ', '_', '-']).any(|word| {
+                END_HEADINGS.iter().any(|it| word.starts_with(it) || word == format!("ip{it}"))
+            });
+            let column = if is_broken || is_sentence { 0 } else { column };
+            return Self { preamble, column, has_ranges: is_one_of(&START_HEADINGS) && ends_range };
         }
         Self::default()
     }
@@ -196,9 +208,18 @@ impl Layout {
             let end = rest.split_whitespace().next().unwrap_or_default();
             return format!("{start}-{end}").parse().map(Some);
         }
-        let entry = first.parse()?;
-        let next = second.or_else(|| cells.next()).and_then(|next| next.parse().ok());
-        Ok(Some(next.and_then(|next| self.widened(entry, next)).unwrap_or(entry)))
+        let entry: Entry = first.parse()?;
+        let next = second.or_else(|| cells.next()).unwrap_or_default();
+        let is_mask = second.is_some_and(|it| {
+            it.strip_prefix('/').is_some_and(|length| length.parse::<u8>().is_ok())
+                || it.starts_with("255.")
+        });
+        match next.parse().ok().and_then(|next| self.widened(entry, next)) {
+            None if is_mask || (self.has_ranges && !next.is_empty()) => {
+                Err(format!("{} is no mask or end for {entry}", quoted(next)))
+            }
+            widened => Ok(Some(widened.unwrap_or(entry))),
+        }
     }
 
     /// What an address means with another behind it: a netmask, or the end of a range.

@@ -25,11 +25,12 @@ const PROBATION: Duration = Duration::from_secs(30);
 /// The wait after a failed accept.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// Room for the connections of all TCP listeners. It leaves half of the descriptors to the daemon,
-/// which needs some to roll a commit back.
+/// Room for the connections of all TCP listeners. It leaves half of the free descriptors to the
+/// daemon, which needs some to roll a commit back.
 pub fn connection_slots() -> Arc<Semaphore> {
     let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-    Arc::new(Semaphore::new(MAX_CONNECTIONS.min(descriptors / 2) as usize))
+    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
+    Arc::new(Semaphore::new(MAX_CONNECTIONS.min(descriptors.saturating_sub(open) / 2) as usize))
 }
 
 /// What the gate knows of the other end.
