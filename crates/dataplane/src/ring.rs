@@ -13,8 +13,8 @@ use crate::error::{Doing, Error};
 use crate::mapped;
 use crate::steering::Steering;
 
-/// About 100 ms of full-size frames at 100,000 a second.
-const RING_BYTES: u32 = 16 << 20;
+/// For all rings together. Half of it holds 100 ms of full-size frames at 100,000 a second.
+const TOTAL_BYTES: u32 = 32 << 20;
 /// The most frames in one batch.
 const BATCH: usize = 256;
 
@@ -26,9 +26,9 @@ impl Steering {
     pub fn rings(&self, count: usize) -> Result<Vec<Ring>, Error> {
         let options =
             bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as _, ..Default::default() };
+        let bytes = TOTAL_BYTES / (count as u32).max(2).next_power_of_two();
         let create = |index| {
-            let ring =
-                MapHandle::create(MapType::RingBuf, Some("ring"), 0, 0, RING_BYTES, &options)?;
+            let ring = MapHandle::create(MapType::RingBuf, Some("ring"), 0, 0, bytes, &options)?;
             mapped::insert(&self.maps.rings, index, &ring).map(|()| Ring(ring))
         };
         let rings =
