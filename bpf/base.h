@@ -54,6 +54,17 @@ static __always_inline __u64 bounded(__u64 value, __u64 mask)
 	return opaque(value) & mask;
 }
 
+static __always_inline __u32 at_most(__u64 value, __u32 limit)
+{
+	return value < limit ? value : limit;
+}
+
+/* Whether `one` comes before `other`, among numbers that wrap around. */
+static __always_inline bool precedes(__u32 one, __u32 other)
+{
+	return (__s32)(one - other) < 0;
+}
+
 /*
  * A loop of at most `limit` turns. Its counter stays 64 bits wide and in plain sight: Linux 6.1
  * forgets a narrower one that the compiler spills to the stack, and then sees no end to the loop.

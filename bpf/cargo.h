@@ -61,12 +61,6 @@ __verified_alone bool unload(context *ctx, const struct packet *packet, struct s
 						    bounded(cargo->length - 1, 0xffff) + 1));
 }
 
-/* Whether one serial or sequence number comes before another. */
-static __always_inline bool precedes(__u32 one, __u32 other)
-{
-	return (__s32)(one - other) < 0;
-}
-
 /* Whether a segment's data is new, and could be taken by its receiver. */
 static __always_inline bool extends_stream(const struct watch *sender, const struct cargo *cargo)
 {

@@ -57,13 +57,12 @@ static __always_inline void count_rule(__u32 counter, const struct packet *packe
 		add_to(&row->rules[bounded(counter, BLOCK_COUNTERS - 1)], packet);
 }
 
-static __always_inline void count_operators(struct counters *all, __u32 operators)
+static __always_inline void count_operators(__u64 counts[OPERATOR_SLOTS], __u64 operators)
 {
 	for_each_turn (turn, OPERATOR_COUNT) {
-		__u32 lowest = operators & -operators;
+		__u64 lowest = operators & -operators;
 
-		all->operators[bounded(lowest * BIT_SPREADER >> BIT_SPREADER_SHIFT,
-				       OPERATOR_SLOTS - 1)]++;
+		counts[bounded(lowest * BIT_SPREADER >> BIT_SPREADER_SHIFT, OPERATOR_SLOTS - 1)]++;
 		operators ^= lowest;
 		if (!operators)
 			break;
@@ -86,7 +85,7 @@ static __always_inline void count_packet(struct counters *all, const struct pack
 	}
 	if (packet->operators) {
 		outcome |= OUTCOME_MODIFIED;
-		count_operators(all, packet->operators);
+		count_operators(all->operators, packet->operators);
 	}
 	if (unlikely(packet->spared))
 		all->signed_segments++;

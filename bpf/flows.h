@@ -58,14 +58,12 @@ static __always_inline __u32 scale(__u32 hash, __u32 count)
 }
 
 /* Sets up the search for a packet's flow. */
-__verified_alone int describe_flow(const struct packet *packet, struct flow_search *search,
-				   __u32 vlan, __u32 tick)
+static __always_inline void fill_search(const struct packet *packet, struct flow_search *search,
+					__u32 vlan, __u32 tick)
 {
 	__u64 src[2], dst[2], src_port, dst_port, hash;
 	bool swapped;
 
-	if (!packet || !search)
-		return 0;
 	src_port = key_get(packet, FIELD_SRC_PORT);
 	dst_port = key_get(packet, FIELD_DST_PORT);
 	if (packet->ipv6) {
@@ -99,6 +97,13 @@ __verified_alone int describe_flow(const struct packet *packet, struct flow_sear
 	search->buckets[1] = scale(hash, switches.flow_buckets);
 	search->tag = (__u32)(hash >> 12) | 1;
 	search->tick = tick;
+}
+
+__verified_alone int describe_flow(const struct packet *packet, struct flow_search *search,
+				   __u32 vlan, __u32 tick)
+{
+	if (packet && search)
+		fill_search(packet, search, vlan, tick);
 	return 0;
 }
 
@@ -131,10 +136,14 @@ static __always_inline bool has_expired(__u64 label, const struct flow_search *s
 	return (__u32)label <= search->tick;
 }
 
-/* The flow lives for this many ticks from now. */
+/* The flow lives for this many ticks from now, or for as long as its connection does. */
 static __always_inline void refresh_flow(const struct flow_place *place,
 					 const struct flow_search *search, __u32 lifetime)
 {
+	__u32 tracked_until = place->flow->connection.expires;
+
+	if (tracked_until > search->tick + lifetime)
+		lifetime = tracked_until - search->tick;
 	if (*place->label != label_of(search, lifetime))
 		*place->label = label_of(search, lifetime);
 }
@@ -206,6 +215,7 @@ __verified_alone bool claim_place(const struct flow_search *search, __u32 number
 	flow->key = search->key;
 	flow->first_serial = flow->serial + 1;
 	flow->hand_back = 0;
+	flow->connection.expires = 0;
 	flow->sides[0] = flow->sides[1] = (struct watch){.needed = flow->first_serial};
 	/* An exchange, so that no CPU sees the label before the flow. */
 	__sync_lock_test_and_set(place.label, label_of(search, NEW_FLOW_LIFETIME));

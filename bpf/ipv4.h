@@ -5,6 +5,7 @@
 
 #define IPV4_WITHOUT_OPTIONS 0x45
 #define IPV4_RESERVED_FLAG 0x8000
+#define IPV4_DONT_FRAGMENT 0x4000
 #define IPV4_MORE_FRAGMENTS 0x2000
 #define IPV4_FRAGMENT_OFFSET 0x1fff
 
@@ -35,8 +36,8 @@ static __always_inline int parse_ipv4(context *ctx, const enum code_path path,
 
 	if (unlikely(!ip))
 		return DROP_TRUNCATED_IP_HEADER;
-	if (path == FAST_PATH &&
-	    unlikely(ip->version_and_words != IPV4_WITHOUT_OPTIONS || is_fragment(ip)))
+	if (path == FAST_PATH && unlikely(ip->version_and_words != IPV4_WITHOUT_OPTIONS ||
+					  ip->fragment & bpf_htons(0xffff & ~IPV4_DONT_FRAGMENT)))
 		return NOT_PLAIN;
 	if (unlikely(ip->version_and_words >> 4 != 4))
 		return DROP_BAD_IP_VERSION;
@@ -53,7 +54,7 @@ static __always_inline int parse_ipv4(context *ctx, const enum code_path path,
 	key_set(packet, FIELD_PROTOCOL, ip->protocol);
 	key_set(packet, FIELD_TTL, ip->ttl);
 	key_set(packet, FIELD_DSCP, ip->traffic_class >> 2);
-	if (unlikely(is_fragment(ip))) {
+	if (path == GENERAL_PATH && unlikely(is_fragment(ip))) {
 		key_set(packet, FIELD_FRAGMENT, true);
 		packet->later_fragment = ip->fragment & bpf_htons(IPV4_FRAGMENT_OFFSET);
 	}

@@ -5,6 +5,8 @@
 
 #define IPV6_MORE_FRAGMENTS 0x0001
 #define IPV6_FRAGMENT_OFFSET 0xfff8
+#define IPV6_ROUTING_TYPE 0xff00
+#define IPV6_SEGMENTS_LEFT 0x00ff
 
 struct ipv6_header {
 	__be32 version_class_and_label;
@@ -19,7 +21,8 @@ struct ipv6_header {
 struct ipv6_extension {
 	__u8 next_header;
 	__u8 length;
-	/* In a fragment header: the offset and the flags. */
+	/* In a fragment header: the offset and the flags. In a routing header: the type, and the
+	 * segments that are left. */
 	__be16 fragment;
 	__be32 rest;
 };
@@ -47,14 +50,22 @@ __verified_alone int skip_extension(context *ctx, struct packet *packet)
 	switch (key_get(packet, FIELD_PROTOCOL)) {
 	case PROTOCOL_FRAGMENT:
 		length = sizeof(*header);
-		if (header->fragment & bpf_htons(IPV6_MORE_FRAGMENTS | IPV6_FRAGMENT_OFFSET))
+		if (header->fragment & bpf_htons(IPV6_MORE_FRAGMENTS | IPV6_FRAGMENT_OFFSET)) {
 			key_set(packet, FIELD_FRAGMENT, true);
+			packet->fragment_header = packet->transport_offset;
+		}
 		packet->later_fragment = header->fragment & bpf_htons(IPV6_FRAGMENT_OFFSET);
 		break;
 	case PROTOCOL_AH:
 		length = (header->length + 2) * 4;
 		key_set(packet, FIELD_AUTHENTICATED, true);
 		break;
+	case PROTOCOL_ROUTING:
+		if (!(header->fragment & bpf_htons(IPV6_ROUTING_TYPE)))
+			packet->route |= ROUTE_BY_SOURCE;
+		if (header->fragment & bpf_htons(IPV6_SEGMENTS_LEFT))
+			packet->route |= ROUTE_UNFINISHED;
+		/* Falls through. */
 	default:
 		length = (header->length + 1) * 8;
 	}

@@ -8,6 +8,11 @@ struct field {
 	__u8 word, shift, bits;
 };
 
+/* In a route: the sender has chosen the path. */
+#define ROUTE_BY_SOURCE 1
+/* In a route: the destination address may not be the last. */
+#define ROUTE_UNFINISHED 2
+
 struct packet {
 	__u64 key[KEY_WORDS];
 	/* Bytes as received. Padding that goes on past the first buffer may be left out. */
@@ -17,7 +22,9 @@ struct packet {
 	/* Where the IP packet ends and any padding begins. */
 	__u32 ip_end;
 	/* A bit for each operator that has changed or dropped it. */
-	__u32 operators;
+	__u64 operators;
+	/* Where an IPv6 fragment's header is. */
+	__u16 fragment_header;
 	__u8 class;
 	bool ipv6;
 	/* It keeps the host on the network. */
@@ -28,6 +35,16 @@ struct packet {
 	bool tiny_fragment;
 	/* It is signed, and operators have left it alone. */
 	bool spared;
+	/* The fast path has parsed it. */
+	bool plain;
+	/* The ROUTE_ bits of its IPv6 routing headers. */
+	__u8 route;
+	/* A fragment that covers bytes of its datagram which have passed. */
+	bool overlaps;
+	/* The status that a later fragment takes from its first, or 0. */
+	__u8 inherited;
+	/* What `enforce_wscale` has lowered the scale to. */
+	__u8 window_scale;
 };
 
 static __always_inline __u64 field_mask(const struct field field)

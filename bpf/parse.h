@@ -79,6 +79,7 @@ static __always_inline bool parse_plain_as(context *ctx, struct packet *packet, 
 		.frame_length = ctx->data_end - ctx->data,
 		.ip_offset = ETHERNET_HEADER_BYTES,
 		.class = class,
+		.plain = true,
 	};
 
 	key_set(&plain, FIELD_INTERFACE, interface);

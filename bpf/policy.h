@@ -1,16 +1,21 @@
 /* The path of a parsed packet through the policy: scrub, first matching rule, its action. */
 #pragma once
 
+#include "audit.h"
 #include "classify.h"
 #include "guard.h"
+#include "ip_normalize.h"
 #include "tcp_normalize.h"
+#include "track_received.h"
 
 static __always_inline int normalize(struct xdp_md *ctx, struct packet *packet,
 				     const struct normalization *normalization,
 				     const bool before_rules)
 {
-	if (!(key_get(packet, FIELD_HEADERS) & HAS_TCP))
-		return PROCEED;
+	int status = normalize_ip(ctx, packet, normalization);
+
+	if (unlikely(status != PROCEED) || !concerns_tcp(packet, normalization))
+		return status;
 	return normalize_tcp(ctx, packet, normalization, before_rules);
 }
 
@@ -41,15 +46,23 @@ static __always_inline int enforce(struct xdp_md *ctx, const struct page *first,
 			return status;
 	}
 
+	if (unlikely(packet->inherited)) {
+		if (header->stages & STAGE_AUDIT)
+			audit(ctx, first, packet, 0);
+		return packet->inherited;
+	}
+
 	walk->action = header->default_action;
 	walk->link = packet->ipv6 ? header->roots[1] : header->roots[0];
 	classify(first, packet, walk);
 	if (unlikely(walk->link != LINK_END))
 		return DROP_INTERNAL_ERROR;
+	if (unlikely(header->stages & STAGE_AUDIT))
+		audit(ctx, first, packet, walk->rank);
 
 	if (walk->action == ACTION_PASS)
 		return PROCEED;
-	if (unlikely(header->syn_cookies) && walk->action == ACTION_DROP &&
+	if (unlikely(header->stages & STAGE_SYN_COOKIES) && walk->action == ACTION_DROP &&
 	    admit_for_cookie(ctx, first, packet, walk))
 		return PROCEED;
 	if (unlikely(walk->action & ACTION_GUARDED)) {
@@ -65,4 +78,20 @@ static __always_inline int enforce(struct xdp_md *ctx, const struct page *first,
 	action = line_at(page, walk->action);
 	status = normalize(ctx, packet, action, false);
 	return unlikely(action->offload) && status == PROCEED ? OFFLOAD : status;
+}
+
+/* Likewise, with the tracker on both sides of it if the policy has a use for that. */
+static __always_inline int track_and_enforce(struct xdp_md *ctx, const struct page *first,
+					     struct packet *packet, struct walk *walk)
+{
+	/* Read twice, or the verifier would check all between for both of its values. */
+	const volatile __u32 *stages = &header_of(first)->stages;
+	int status;
+
+	if (*stages & STAGE_FRAGMENTS)
+		recognize(ctx, packet, *stages);
+	status = enforce(ctx, first, packet, walk);
+	if (*stages & STAGE_FRAGMENTS)
+		conclude(packet, status);
+	return status;
 }

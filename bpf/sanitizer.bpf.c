@@ -8,6 +8,7 @@
 #include "returned.h"
 #include "sent.h"
 #include "steer.h"
+#include "track_sent.h"
 
 static __always_inline int decide(struct xdp_md *ctx, struct packet *packet, struct walk *walk)
 {
@@ -21,13 +22,12 @@ static __always_inline int decide(struct xdp_md *ctx, struct packet *packet, str
 		if (unlikely(unwrap_returned(ctx)))
 			return RETURNED;
 		status = parse_any(ctx, packet, interface);
-		if (status != PROCEED)
-			return status;
-		status = first ? decide_early(header_of(first), packet) : NOT_PLAIN;
+		if (status == PROCEED)
+			status = first ? decide_early(header_of(first), packet) : NOT_PLAIN;
 		if (status != NOT_PLAIN)
-			return status;
+			return excuse(first, status);
 	}
-	return likely(first) ? enforce(ctx, first, packet, walk) : DROP_INTERNAL_ERROR;
+	return likely(first) ? track_and_enforce(ctx, first, packet, walk) : DROP_INTERNAL_ERROR;
 }
 
 SEC("xdp.frags")
@@ -66,10 +66,11 @@ int sanitizer(struct xdp_md *ctx)
 	return unlikely(status == HELD_IN_SOCKET) ? XDP_REDIRECT : XDP_DROP;
 }
 
-/* Stands in for the tc hook on a bench, where a tc test run would refuse long frames. */
+/* Stands in for the tc hooks on a bench, where a tc test run would refuse long frames. */
 SEC("xdp.frags")
 int sent_on_bench(struct xdp_md *ctx)
 {
+	track_sent(ctx);
 	watch_sent(ctx, receiving_interface(ctx));
 	return XDP_PASS;
 }

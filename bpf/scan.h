@@ -32,11 +32,6 @@ static __always_inline const void *section_at(const struct page *tables, const s
 	return &tables->bytes[bounded(scan->section, SECTION_BYTES) + offset];
 }
 
-static __always_inline __u32 at_most(__u64 value, __u32 limit)
-{
-	return value < limit ? value : limit;
-}
-
 /* Notes the head groups that the header's fields and the bytes from `start` on all allow. */
 __verified_alone int search_heads(struct scratch *scratch, const struct page *tables, __u32 start)
 {

@@ -8,12 +8,11 @@
 #include "ipv4.h"
 #include "ipv6.h"
 #include "sets.h"
-#include "tcp_options.h"
+#include "tcp_normalize.h"
 
 #define HANDSHAKE_FLAGS (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)
 #define MAX_TCP_HEADER_BYTES 60
 #define REPLY_TTL 64
-#define IPV4_DONT_FRAGMENT 0x4000
 #define GROUP_ADDRESS_BIT 1
 
 /* Copies of a segment's headers, which the kernel's helpers want whole. */
@@ -45,10 +44,11 @@ __verified_alone int is_for_this_host(const struct packet *packet)
 /* Only the stack can sign an answer. */
 static __always_inline bool is_signed(struct xdp_md *ctx, const struct packet *packet, __u32 length)
 {
-	struct options options = {.next = packet->transport_offset + sizeof(struct tcp_header),
-				  .end = packet->transport_offset + length};
+	struct draft *draft = this_cpus_draft();
 
-	return survey_options(ctx, &options) & SURVEY_SIGNED;
+	if (draft)
+		survey_options(ctx, packet, length / 4 << 12, &draft->survey);
+	return !draft || draft->survey.is_signed;
 }
 
 /* Returns the length of the TCP header, or 0. */

@@ -29,6 +29,20 @@ static __always_inline __u32 tcp_header_length(__u16 control)
 	return (control >> 12) * 4;
 }
 
+static __always_inline bool is_pure_syn(__u16 control)
+{
+	return (control & (TCP_SYN | TCP_ACK)) == TCP_SYN;
+}
+
+static __always_inline bool flags_are_invalid(__u16 control)
+{
+	if (control & TCP_SYN)
+		return control & (TCP_FIN | TCP_RST);
+	if (control & TCP_ACK)
+		return false;
+	return (control & (TCP_RST | TCP_FIN | TCP_URG)) != TCP_RST;
+}
+
 static __always_inline int parse_tcp(context *ctx, const enum code_path path, struct packet *packet)
 {
 	struct tcp_header spare;

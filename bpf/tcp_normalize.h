@@ -4,21 +4,14 @@
 #include "tcp_options.h"
 #include "tcp_strip.h"
 
+#define TCP_OPERATORS OPERATOR_RUN(CLEAR_SYN_FIN, STRIP_RST_DATA)
+
 static __always_inline __u16 control_of(const struct tcp_header *tcp)
 {
 	return bpf_ntohs(tcp->control);
 }
 
-static __always_inline bool flags_are_invalid(__u16 control)
-{
-	if (control & TCP_SYN)
-		return control & (TCP_FIN | TCP_RST);
-	if (control & TCP_ACK)
-		return false;
-	return (control & (TCP_RST | TCP_FIN | TCP_URG)) != TCP_RST;
-}
-
-static __always_inline void clear_bits(struct edits *edits, enum tcp_operator which,
+static __always_inline void clear_bits(struct edits *edits, enum operator_id which,
 				       struct tcp_header *tcp, __u16 bits)
 {
 	edit(edits, which, &tcp->control, control_of(tcp) & ~bits);
@@ -30,6 +23,8 @@ static __always_inline void edit_header(const struct normalization *normalizatio
 {
 	if (wants(normalization, OPERATOR_CLEAR_RESERVED))
 		clear_bits(edits, OPERATOR_CLEAR_RESERVED, tcp, TCP_RESERVED);
+	if (wants(normalization, OPERATOR_REMOVE_ECN) && is_pure_syn(control_of(tcp)))
+		clear_bits(edits, OPERATOR_REMOVE_ECN, tcp, TCP_ECN_FLAGS);
 	if (wants(normalization, OPERATOR_CLEAR_ECN))
 		clear_bits(edits, OPERATOR_CLEAR_ECN, tcp, TCP_ECN_FLAGS);
 	if (wants(normalization, OPERATOR_FIX_URGENT)) {
@@ -61,19 +56,21 @@ static __always_inline bool check_flags(const struct normalization *normalizatio
 	       !flags_are_invalid(control_of(tcp));
 }
 
-static __always_inline bool strips(const struct normalization *normalization,
-				   const struct packet *packet, const struct tcp_header *tcp)
+/* The operator that cuts the segment's data off, or OPERATOR_COUNT. */
+static __always_inline __u32 stripper_of(const struct normalization *normalization,
+					 const struct packet *packet, const struct tcp_header *tcp)
 {
-	return wants(normalization, OPERATOR_STRIP_SYN_DATA) && control_of(tcp) & TCP_SYN &&
-	       (key_get(packet, FIELD_FRAGMENT) ||
-		transport_length(packet) > tcp_header_length(control_of(tcp)));
-}
+	__u16 control = control_of(tcp);
 
-static __always_inline int drop_for(struct packet *packet, enum tcp_operator which,
-				    enum drop_reason reason)
-{
-	packet->operators |= BIT(which);
-	return reason;
+	if (likely(!(control & (TCP_SYN | TCP_RST))) ||
+	    (!key_get(packet, FIELD_FRAGMENT) &&
+	     transport_length(packet) == tcp_header_length(control)))
+		return OPERATOR_COUNT;
+	if (wants(normalization, OPERATOR_STRIP_SYN_DATA) && control & TCP_SYN)
+		return OPERATOR_STRIP_SYN_DATA;
+	if (wants(normalization, OPERATOR_STRIP_RST_DATA) && control & TCP_RST)
+		return OPERATOR_STRIP_RST_DATA;
+	return OPERATOR_COUNT;
 }
 
 /* Lets the rules see what `scrub` has done. */
@@ -83,53 +80,110 @@ static __always_inline void update_key(struct packet *packet, const struct tcp_h
 	key_replace(packet, FIELD_EXTENT, bpf_ntohs(tcp->window));
 }
 
-/* Normalizes a copy of the fixed header, which may lie across buffers, and the options in place. */
-__verified_alone int normalize_any_segment(struct xdp_md *ctx, struct packet *packet,
-					   const struct normalization *normalization,
-					   struct tcp_header *tcp)
+__verified_alone int edit_any_header(const struct normalization *normalization,
+				     struct tcp_header *tcp, struct edits *edits)
 {
-	struct options options = {};
-	__u32 start, survey;
-	__u16 checksum;
+	if (normalization && tcp && edits)
+		edit_header(normalization, tcp, edits);
+	return 0;
+}
 
-	if (!packet || !normalization || !tcp)
-		return DROP_INTERNAL_ERROR;
-	start = packet->transport_offset;
-	if (!frame_load(ctx, start, tcp))
-		return DROP_INTERNAL_ERROR;
-	options.edits = no_edits(normalization);
-	options.next = start + sizeof(*tcp);
-	options.end = start + tcp_header_length(control_of(tcp));
-	survey = survey_options(ctx, &options);
-	packet->spared = survey & SURVEY_SIGNED || key_get(packet, FIELD_AUTHENTICATED);
+/* A copy of the fixed header, which may lie across buffers. The stack has no room for it. */
+struct draft {
+	struct tcp_header tcp;
+	struct survey survey;
+};
 
-	if (!check_flags(normalization, tcp, &options.edits, packet->spared))
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct draft);
+} drafts SEC(".maps");
+
+static __always_inline struct draft *this_cpus_draft(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&drafts, &zero);
+}
+
+/* Drops the segment, or leaves its data to be stripped, if an operator wants either. */
+static __always_inline int plan_stripping(struct packet *packet,
+					  const struct normalization *normalization,
+					  struct draft *draft)
+{
+	__u32 stripper = stripper_of(normalization, packet, &draft->tcp);
+
+	if (stripper == OPERATOR_COUNT)
+		return PROCEED;
+	if (key_get(packet, FIELD_FRAGMENT) || packet->ip_end > MAX_SUMMED_BYTES)
+		return drop_for(packet, stripper,
+				stripper == OPERATOR_STRIP_SYN_DATA ? DROP_UNSTRIPPABLE_SYN
+								    : DROP_UNSTRIPPABLE_RST);
+	draft->survey.options.edits.acted |= 1ULL << stripper;
+	key_replace(packet, FIELD_IP_LENGTH, draft->survey.options.end - packet->ip_offset);
+	return PROCEED;
+}
+
+/* Normalizes the options in place, and the rest in the draft. Returns PROCEED or a drop reason. */
+__verified_alone int draft_segment(struct xdp_md *ctx, struct packet *packet,
+				   const struct normalization *normalization, struct draft *draft)
+{
+	struct tcp_header *tcp;
+	struct edits *edits;
+	int status;
+
+	if (!packet || !normalization || !draft ||
+	    !frame_load(ctx, packet->transport_offset, &draft->tcp))
+		return DROP_INTERNAL_ERROR;
+	tcp = &draft->tcp;
+	edits = &draft->survey.options.edits;
+	survey_options(ctx, packet, control_of(tcp), &draft->survey);
+	packet->spared = draft->survey.is_signed;
+	if (!check_flags(normalization, tcp, edits, packet->spared))
 		return drop_for(packet, OPERATOR_SANITIZE_FLAGS, DROP_INVALID_TCP_FLAGS);
+	if (wants(normalization, OPERATOR_DROP_BAD_OPTIONS) && draft->survey.has_bad_length)
+		return drop_for(packet, OPERATOR_DROP_BAD_OPTIONS, DROP_BAD_TCP_OPTION);
 	if (packet->spared)
 		return PROCEED;
-	edit_header(normalization, tcp, &options.edits);
-	if (survey & normalization->operators) {
-		options.next = start + sizeof(*tcp);
-		rewrite_options(ctx, &options, normalization);
-	}
-	if (strips(normalization, packet, tcp)) {
-		if (key_get(packet, FIELD_FRAGMENT) || packet->ip_end > MAX_SUMMED_BYTES)
-			return drop_for(packet, OPERATOR_STRIP_SYN_DATA, DROP_UNSTRIPPABLE_SYN);
-		options.edits.acted |= BIT(OPERATOR_STRIP_SYN_DATA);
-	}
-	if (!options.edits.acted)
-		return PROCEED;
 
-	packet->operators |= options.edits.acted;
+	edit_any_header(normalization, tcp, edits);
+	if (normalization->operators & concerned_by(&draft->survey, control_of(tcp)))
+		rewrite_options(ctx, &draft->survey, normalization, control_of(tcp),
+				packet->transport_offset + sizeof(*tcp));
+	status = plan_stripping(packet, normalization, draft);
+	if (status != PROCEED)
+		return status;
+	packet->operators |= edits->acted;
+	if (edits->acted & OPERATOR_BIT(ENFORCE_WSCALE))
+		packet->window_scale = normalization->window_scale_max;
 	update_key(packet, tcp);
-	frame_store(ctx, start, tcp);
-	checksum = bpf_ntohs(tcp->checksum);
-	if (options.edits.acted & BIT(OPERATOR_STRIP_SYN_DATA))
-		return strip_data(ctx, packet, options.end, checksum, options.edits.changes);
-	if (!checksum_is_partial(ctx, packet, checksum, options.edits.changes))
-		frame_store16(ctx, start + offsetof(struct tcp_header, checksum),
-			      checksum_after(checksum, options.edits.changes));
 	return PROCEED;
+}
+
+/* Its calls follow each other, since nested they would need more stack than Linux 6.1 allows. */
+static __always_inline int normalize_any_segment(struct xdp_md *ctx, struct packet *packet,
+						 const struct normalization *normalization)
+{
+	struct draft *draft = this_cpus_draft();
+	int status = draft_segment(ctx, packet, normalization, draft);
+	const struct edits *edits;
+
+	if (!draft || status != PROCEED || !draft->survey.options.edits.acted)
+		return status;
+	edits = &draft->survey.options.edits;
+	frame_store_bytes(ctx, packet->transport_offset, &draft->tcp, sizeof(draft->tcp));
+	if (edits->acted & OPERATOR_RUN(STRIP_SYN_DATA, STRIP_RST_DATA))
+		return strip_data(ctx, packet, draft->survey.options.end,
+				  bpf_ntohs(draft->tcp.checksum), edits->changes);
+	return mend_checksum(ctx, packet, bpf_ntohs(draft->tcp.checksum), edits->changes);
+}
+
+static __always_inline bool concerns_tcp(const struct packet *packet,
+					 const struct normalization *normalization)
+{
+	return key_get(packet, FIELD_HEADERS) & HAS_TCP && normalization->operators & TCP_OPERATORS;
 }
 
 /* Returns PROCEED or a drop reason. The packet has a whole TCP header. */
@@ -142,11 +196,9 @@ static __always_inline int normalize_tcp(struct xdp_md *ctx, struct packet *pack
 	__u16 checksum;
 
 	if (unlikely(!tcp || !options_are_plain(ctx, tcp, normalization) ||
-		     key_get(packet, FIELD_AUTHENTICATED) || strips(normalization, packet, tcp))) {
-		struct tcp_header copy = {};
-
-		return normalize_any_segment(ctx, packet, normalization, &copy);
-	}
+		     key_get(packet, FIELD_AUTHENTICATED) ||
+		     stripper_of(normalization, packet, tcp) != OPERATOR_COUNT))
+		return normalize_any_segment(ctx, packet, normalization);
 
 	if (unlikely(!check_flags(normalization, tcp, &edits, false)))
 		return drop_for(packet, OPERATOR_SANITIZE_FLAGS, DROP_INVALID_TCP_FLAGS);
@@ -158,7 +210,8 @@ static __always_inline int normalize_tcp(struct xdp_md *ctx, struct packet *pack
 	if (before_rules)
 		update_key(packet, tcp);
 	checksum = bpf_ntohs(tcp->checksum);
-	if (!checksum_is_partial(ctx, packet, checksum, edits.changes))
-		tcp->checksum = bpf_htons(checksum_after(checksum, edits.changes));
+	if (unlikely(checksum == pseudo_header_sum(packet)))
+		return mend_checksum(ctx, packet, checksum, edits.changes);
+	tcp->checksum = bpf_htons(checksum_after(checksum, edits.changes));
 	return PROCEED;
 }

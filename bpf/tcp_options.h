@@ -1,135 +1,130 @@
 /* The operators on TCP options. */
 #pragma once
 
-#include "segment.h"
+#include "tcp_survey.h"
 
-#define MAX_OPTION_BYTES 40
 #define TIMESTAMP_WORDS 4
+/* What tells Fast Open from the other experiments that share its kind. */
+#define FAST_OPEN_MAGIC 0xf989
 
-/* An option's kind and length, as the big-endian word that begins it. */
-#define OPTION(kind, length) ((kind) << 8 | (length))
-#define OPTION_MSS OPTION(2, 4)
-#define OPTION_WINDOW_SCALE OPTION(3, 3)
-#define OPTION_TIMESTAMPS OPTION(8, 10)
-#define OPTION_MD5 OPTION(19, 18)
-#define KIND_END 0
-#define KIND_NOP 1
-#define KIND_AO 29
-#define MIN_AO_BYTES 4
+#define SYN_OPTION_REMOVERS OPERATOR_RUN(REMOVE_TIMESTAMPS, REMOVE_MPTCP)
 
-/* In a survey, beside the bits of the operators that have an option to look at. */
-#define SURVEY_SIGNED BIT(OPERATOR_COUNT)
-
-/*
- * A cursor over the options. It is volatile, behind a global function's argument: held in
- * registers, Linux 6.1 would verify the loops once for every offset that they can reach.
- */
-struct options {
-	__u32 next;
-	__u32 end;
-	struct edits edits;
-};
-
-static __always_inline __u16 read16(struct xdp_md *ctx, __u32 offset)
+static __always_inline bool is_unlisted(const struct normalization *normalization, __u8 kind)
 {
-	__be16 spare;
-	const __be16 *word = frame_peek(ctx, GENERAL_PATH, offset, &spare);
-
-	return likely(word) ? bpf_ntohs(*word) : 0;
+	return wants(normalization, OPERATOR_REMOVE_UNLISTED_OPTIONS) &&
+	       !(normalization->allowed_options[bounded(kind / 64, 3)] >> kind % 64 & 1);
 }
 
-/*
- * Steps over one option, and returns its first word; or 0 where a receiver stops reading, at the
- * end or at an impossible length.
- */
-static __always_inline __u16 next_option(struct xdp_md *ctx, volatile struct options *options)
+/* The operator that takes this option off a pure SYN, or OPERATOR_COUNT. */
+static __always_inline __u32 syn_remover_of(struct xdp_md *ctx, __u16 option, __u32 start)
 {
-	__u32 offset = options->next, left = options->end - offset;
-	__u16 option;
-	__u8 kind, length;
-
-	if (left < 2)
-		return 0;
-	option = read16(ctx, offset);
-	kind = option >> 8;
-	length = option;
-	if (kind == KIND_NOP)
-		length = 1;
-	else if (kind == KIND_END || length < 2 || length > left)
-		return 0;
-	options->next = offset + length;
-	return option;
-}
-
-/* Looks through the options before any is changed, since a signature may come last. */
-__verified_alone int survey_options(struct xdp_md *ctx, volatile struct options *options)
-{
-	__u32 found = 0;
-
-	if (!options)
-		return 0;
-	for_each_turn (turn, MAX_OPTION_BYTES) {
-		__u16 option = next_option(ctx, options);
-
-		if (!option)
-			break;
-		if (option == OPTION_MSS)
-			found |= BIT(OPERATOR_CLAMP_MSS);
-		else if (option == OPTION_WINDOW_SCALE)
-			found |= BIT(OPERATOR_ENFORCE_WSCALE);
-		else if (option == OPTION_TIMESTAMPS)
-			found |= BIT(OPERATOR_ZERO_TIMESTAMPS);
-		else if (option == OPTION_MD5 ||
-			 (option >> 8 == KIND_AO && (option & 0xff) >= MIN_AO_BYTES))
-			return SURVEY_SIGNED;
+	switch (option >> 8) {
+	case KIND_TIMESTAMPS:
+		return OPERATOR_REMOVE_TIMESTAMPS;
+	case KIND_WINDOW_SCALE:
+		return OPERATOR_REMOVE_WSCALE;
+	case KIND_SACK_PERMITTED:
+		return OPERATOR_REMOVE_SACK;
+	case KIND_MPTCP:
+		return OPERATOR_REMOVE_MPTCP;
+	case KIND_FAST_OPEN:
+		return OPERATOR_REMOVE_FAST_OPEN;
+	case KIND_EXPERIMENT:
+		if ((option & 0xff) >= 4 && read16(ctx, start + 2) == FAST_OPEN_MAGIC)
+			return OPERATOR_REMOVE_FAST_OPEN;
 	}
-	return found;
+	return OPERATOR_COUNT;
 }
 
-/* Lowers the word at `offset` to `limit`. */
-static __always_inline void lower(struct xdp_md *ctx, volatile struct options *options,
-				  enum tcp_operator which, __u32 offset, __u16 limit)
+/* The first of the listed operators to remove the option at `start`, or OPERATOR_COUNT. */
+__verified_alone int remover_of(struct xdp_md *ctx, const struct normalization *normalization,
+				__u32 control, __u32 option, __u32 start)
+{
+	__u32 which = is_pure_syn(control) ? syn_remover_of(ctx, option, start) : OPERATOR_COUNT;
+
+	if (!normalization || option >> 8 == KIND_NOP)
+		return OPERATOR_COUNT;
+	if (wants(normalization, which))
+		return which;
+	if (is_unlisted(normalization, option >> 8))
+		return OPERATOR_REMOVE_UNLISTED_OPTIONS;
+	if (wants(normalization, OPERATOR_REMOVE_MISPLACED_OPTIONS) && !(control & TCP_SYN) &&
+	    is_for_syns(option >> 8))
+		return OPERATOR_REMOVE_MISPLACED_OPTIONS;
+	return OPERATOR_COUNT;
+}
+
+/* Has an operator lower the word at `offset` to `limit`. */
+__verified_alone int lower(struct xdp_md *ctx, volatile struct options *options, __u32 which,
+			   __u32 offset, __u32 limit)
 {
 	__u16 word = read16(ctx, offset);
 
-	if (word <= limit)
-		return;
-	frame_store16(ctx, offset, limit);
+	if (!options || word <= limit)
+		return 0;
+	if (options->writes)
+		frame_store16(ctx, offset, limit);
 	/* At an odd offset, a word's bytes trade places in the sum. */
 	options->edits.changes += change(word, limit) << (offset & 1) * 8;
-	options->edits.acted |= BIT(which);
+	options->edits.acted |= 1ULL << which % 64;
+	return 0;
 }
 
 /* Rewrites the next option if an operator wants to. Returns whether more may follow. */
 __verified_alone int rewrite_option(struct xdp_md *ctx, volatile struct options *options,
-				    const struct normalization *normalization)
+				    const struct normalization *normalization, __u32 control)
 {
-	__u32 start;
+	__u32 start, remover;
 	__u16 option;
 
 	if (!options || !normalization)
 		return false;
 	start = options->next;
 	option = next_option(ctx, options);
+	if (!option)
+		return false;
 
-	if (option == OPTION_MSS && wants(normalization, OPERATOR_CLAMP_MSS))
+	remover = remover_of(ctx, normalization, control, option, start);
+	if (remover != OPERATOR_COUNT)
+		fill(ctx, options, remover, start, KIND_NOP);
+	else if (option == OPTION_MSS && wants(normalization, OPERATOR_CLAMP_MSS))
 		lower(ctx, options, OPERATOR_CLAMP_MSS, start + 2, normalization->mss_clamp);
 	/* The scale is one byte: take it as the low half of a word that begins with the length. */
-	if (option == OPTION_WINDOW_SCALE && wants(normalization, OPERATOR_ENFORCE_WSCALE))
+	else if (option == OPTION_WINDOW_SCALE && wants(normalization, OPERATOR_ENFORCE_WSCALE))
 		lower(ctx, options, OPERATOR_ENFORCE_WSCALE, start + 1,
 		      (option & 0xff) << 8 | normalization->window_scale_max);
-	if (option == OPTION_TIMESTAMPS && wants(normalization, OPERATOR_ZERO_TIMESTAMPS))
+	else if (option == OPTION_TIMESTAMPS && wants(normalization, OPERATOR_ZERO_TIMESTAMPS))
 		for (int word = 1; word <= TIMESTAMP_WORDS; word++)
 			lower(ctx, options, OPERATOR_ZERO_TIMESTAMPS, start + 2 * word, 0);
-	return option && options->next < options->end;
+	return true;
 }
 
-__verified_alone int rewrite_options(struct xdp_md *ctx, volatile struct options *options,
-				     const struct normalization *normalization)
+/* The operators that may have work to do on what a survey has found. */
+static __always_inline __u64 concerned_by(const volatile struct survey *survey, __u16 control)
 {
+	__u64 concerned = OPERATOR_BIT(REMOVE_UNLISTED_OPTIONS) |
+			  OPERATOR_RUN(CLAMP_MSS, ZERO_TIMESTAMPS) |
+			  (__u64)survey->has_end << OPERATOR_CLEAR_OPTION_PADDING;
+
+	if (control & TCP_SYN)
+		return concerned | SYN_OPTION_REMOVERS;
+	return concerned | (__u64)survey->negotiates << OPERATOR_REMOVE_MISPLACED_OPTIONS;
+}
+
+/* Runs the operators on the options that begin at `start`. */
+__verified_alone int rewrite_options(struct xdp_md *ctx, volatile struct survey *survey,
+				     const struct normalization *normalization, __u32 control,
+				     __u32 start)
+{
+	if (!survey || !normalization)
+		return 0;
+	survey->options.next = start;
+	survey->options.writes = writes(normalization);
 	for_each_turn (turn, MAX_OPTION_BYTES)
-		if (!rewrite_option(ctx, options, normalization))
+		if (!rewrite_option(ctx, &survey->options, normalization, control))
 			break;
+	if (survey->has_end && wants(normalization, OPERATOR_CLEAR_OPTION_PADDING))
+		clear_rest(ctx, &survey->options, OPERATOR_CLEAR_OPTION_PADDING);
 	return 0;
 }
 
@@ -141,7 +136,10 @@ static __always_inline bool options_are_plain(struct xdp_md *ctx, const struct t
 	const __be32 *start = (const void *)(tcp + 1);
 	__u32 length = tcp_header_length(bpf_ntohs(tcp->control)) - sizeof(*tcp);
 
-	return !length || (length == 12 && (void *)(start + 1) <= (void *)(long)ctx->data_end &&
-			   *start == bpf_htonl(padded_timestamps) &&
-			   !wants(normalization, OPERATOR_ZERO_TIMESTAMPS));
+	return !length ||
+	       (length == 12 && (void *)(start + 1) <= (void *)(long)ctx->data_end &&
+		*start == bpf_htonl(padded_timestamps) && !(tcp->control & bpf_htons(TCP_SYN)) &&
+		!wants(normalization, OPERATOR_ZERO_TIMESTAMPS) &&
+		!(wants(normalization, OPERATOR_REMOVE_UNLISTED_OPTIONS) &&
+		  !(normalization->allowed_options[0] & BIT(KIND_TIMESTAMPS))));
 }

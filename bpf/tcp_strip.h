@@ -43,7 +43,6 @@ __verified_alone int strip_data(struct xdp_md *ctx, struct packet *packet, __u32
 	if (bpf_xdp_adjust_tail(ctx, end - bpf_xdp_get_buff_len(ctx)))
 		return DROP_INTERNAL_ERROR;
 	packet->ip_end = end;
-	key_replace(packet, FIELD_IP_LENGTH, end - packet->ip_offset);
 	frame_store16(ctx, packet->transport_offset + offsetof(struct tcp_header, checksum),
 		      partial ? pseudo_header_sum(packet) : checksum_after(checksum, changes));
 	return rewrite_ip_length(ctx, packet);

@@ -51,6 +51,7 @@ enum {
 };
 
 enum {
+	BPF_TCP_CLOSE = 7,
 	BPF_TCP_LISTEN = 10
 };
 
@@ -79,6 +80,22 @@ struct xdp_md {
 	__u32 ingress_ifindex;
 	__u32 rx_queue_index;
 	__u32 egress_ifindex;
+};
+
+/* The source's address comes first. */
+struct bpf_sock_tuple {
+	union {
+		struct {
+			__be32 addresses[2];
+			__be16 src_port;
+			__be16 dst_port;
+		} ipv4;
+		struct {
+			__be32 addresses[8];
+			__be16 src_port;
+			__be16 dst_port;
+		} ipv6;
+	};
 };
 
 struct __sk_buff {

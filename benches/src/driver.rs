@@ -53,6 +53,20 @@ impl Driver {
         subjects: [BorrowedFd; N],
         frames: &[Vec<u8>],
     ) -> Result<(f64, [f64; N])> {
+        self.race(subjects, &vec![0; self.put_frames(frames)?])
+    }
+
+    /// Has a program see each frame, in order.
+    pub fn feed(&self, program: BorrowedFd, frames: &[Vec<u8>]) -> Result<()> {
+        frames.chunks(FRAMES).try_for_each(|some| {
+            let frame = vec![0; self.put_frames(some)?];
+            // The driver goes on from where it last stopped, so one of two rounds is whole.
+            self.drive(program, &frame, 2 * FRAMES as u32).map(drop)
+        })
+    }
+
+    /// Returns the length that the frames are padded to.
+    fn put_frames(&self, frames: &[Vec<u8>]) -> Result<usize> {
         let longest = frames.iter().map(Vec::len).max().context("no frames")?;
         ensure!(longest <= LONG_FRAME, "a frame of {longest} bytes is too long for the driver");
         for (index, frame) in (0..FRAMES as u32).zip(frames.iter().cycle()) {
@@ -62,8 +76,7 @@ impl Driver {
             self.put("tails", index, &padded[SHORT_FRAME..])?;
         }
 
-        let length = if longest <= SHORT_FRAME { SHORT_FRAME } else { LONG_FRAME };
-        self.race(subjects, &vec![0; length])
+        Ok(if longest <= SHORT_FRAME { SHORT_FRAME } else { LONG_FRAME })
     }
 
     /// Nanoseconds a packet above the empty program, for the baseline and for each subject: the

@@ -1,5 +1,6 @@
 //! Sanitizer's benchmarks.
 
+mod connections;
 mod control;
 mod driver;
 mod inspection;
@@ -14,7 +15,7 @@ use clap::Parser;
 /// Sanitizer's benchmarks. They touch no interface of this machine.
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these: "sampling", "control", "sets", "payloads", "delivery", "loading", or the name of a policy in the first table
+    /// Run only these: "sampling", "connections", "control", "sets", "payloads", "delivery", "loading", or the name of a policy in the first table
     only: Vec<String>,
 }
 
@@ -25,6 +26,9 @@ fn main() -> Result<()> {
     packets::costs(&driver, workloads::all()?.iter().filter(|workload| is_wanted(&workload.name)))?;
     if is_wanted("sampling") {
         packets::sampling(&driver)?;
+    }
+    if is_wanted("connections") {
+        connections::run(&driver)?;
     }
     if is_wanted("control") {
         control::run()?;

@@ -25,9 +25,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         builder
     };
     let built = builder("sanitizer").build_and_generate(out.join("sanitizer.skel.rs"));
-    built.and_then(|()| builder("traffic_control").build()).map_err(|error| {
-        eprintln!("{error:#}");
-        "cannot compile the kernel program; it needs clang 14 or later, as `clang` or in $CLANG"
-    })?;
+    let others = ["tracking", "traffic_control"];
+    built
+        .and_then(|()| others.into_iter().try_for_each(|object| builder(object).build()))
+        .map_err(|error| {
+            eprintln!("{error:#}");
+            "cannot compile the kernel program; it needs clang 14 or later, as `clang` or in $CLANG"
+        })?;
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The kernel program and the interpreter side by side.
 
 use sanitizer_dataplane::Bench;
-use sanitizer_policy::interpreter::{Outcome, interpret};
+use sanitizer_policy::interpreter::{Arrival, Interpreter, Outcome};
 use sanitizer_policy::{DropReason, Host, Policy, Ruleset, json};
 
 /// The reasons that no policy and frame alone lead to.
@@ -14,9 +14,13 @@ pub const NOT_BY_POLICY: [DropReason; 6] = [
     DropReason::InternalError,
 ];
 
+/// The size of its flow table.
+pub const MAX_FLOWS: usize = 16_384;
+
 /// A private instance of the kernel program, whose every answer is checked against the interpreter.
 pub struct Kernel {
     pub bench: Bench,
+    interpreter: Interpreter,
     ruleset: Ruleset,
     host: Host,
 }
@@ -41,15 +45,25 @@ pub fn policy(members: &str) -> Policy {
 impl Kernel {
     /// With a policy in force, given as for [`policy`].
     pub fn with(members: &str) -> Self {
-        let bench = Bench::load().unwrap_or_else(|error| panic!("{error}"));
-        let mut kernel = Self { bench, ruleset: Ruleset::default(), host: host() };
+        let mut bench = Bench::load().unwrap_or_else(|error| panic!("{error}"));
+        bench.size_flow_table(MAX_FLOWS);
+        let mut kernel = Self {
+            bench,
+            interpreter: Interpreter::default(),
+            ruleset: Ruleset::default(),
+            host: host(),
+        };
         kernel.enforce(&[policy(members)]);
         kernel
     }
 
     /// Returns the pages that the tables take.
     pub fn enforce(&mut self, policies: &[Policy]) -> usize {
+        let was_tracking = self.ruleset.tracks_connections();
         self.ruleset = Ruleset::new(policies);
+        if was_tracking && !self.ruleset.tracks_connections() {
+            self.interpreter = Interpreter::default();
+        }
         let tables = sanitizer_compiler::compile(&self.ruleset, &self.host).unwrap().tables;
         let pages = tables.pages().len();
         self.bench.enforce(&self.ruleset, tables).unwrap();
@@ -62,21 +76,25 @@ impl Kernel {
     }
 
     pub fn run_on(&mut self, interface: u32, frame: &[u8]) -> Outcome {
-        let actual = self.bench.run(interface, frame).unwrap();
-        let expected = interpret(&self.ruleset, &self.host, interface, frame);
+        self.run_as(Arrival { interface, random: 0x5eed, ..Arrival::default() }, frame)
+    }
+
+    pub fn run_as(&mut self, arrival: Arrival, frame: &[u8]) -> Outcome {
+        let actual = self.bench.run_as(arrival, frame).unwrap().0;
+        let expected = self.interpreter.run(&self.ruleset, &self.host, arrival, frame);
         let start =
             |frame: &[u8]| format!("{} bytes {:02x?}", frame.len(), &frame[..frame.len().min(200)]);
-        let describe = |Outcome { verdict, rule, operators, offloaded }: &Outcome| {
+        let describe = |Outcome { verdict, rule, operators, offloaded, state, audit }: &Outcome| {
             let rule = rule.map(|rank| json::write_rule(&self.ruleset.rules[rank].rule));
             format!(
-                "{:?} {operators:?} offloaded: {offloaded} {}",
+                "{:?} {operators:?} offloaded: {offloaded} {state:?} {audit:?} {}",
                 verdict.as_deref().map(start),
                 rule.unwrap_or_default()
             )
         };
         assert!(
             actual == expected,
-            "frame: {}\nkernel: {}\ninterpreter: {}\n{:?}",
+            "{arrival:?}\nframe: {}\nkernel: {}\ninterpreter: {}\n{:?}",
             start(frame),
             describe(&actual),
             describe(&expected),

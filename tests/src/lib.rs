@@ -11,3 +11,4 @@ pub mod program;
 pub mod provoke;
 pub mod random;
 pub mod replay;
+pub mod transfer;

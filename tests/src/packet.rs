@@ -12,7 +12,7 @@ pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
 pub const SCTP: u8 = 132;
 
-/// What goes into the checksum field of TCP and UDP.
+/// What goes into the checksum field of TCP, UDP and ICMP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Checksum {
     Valid,
@@ -29,7 +29,14 @@ pub struct Packet {
     pub dst: IpAddr,
     pub ttl: u8,
     pub dscp: u8,
+    pub ecn: u8,
+    /// Of IPv4 or a fragment, and of an ICMP query.
+    pub id: u16,
+    /// IPv4's reserved flag and Don't Fragment, in their places in the word.
+    pub ipv4_flags: u16,
     pub ipv4_options: Vec<u8>,
+    /// The type and the segments left of any IPv6 routing header.
+    pub route: [u8; 2],
     /// IPv6 extension headers: the number, and the length in bytes.
     pub extensions: Vec<(u8, usize)>,
     /// The offset in units of 8 bytes, and whether more follow.
@@ -60,6 +67,10 @@ impl Packet {
             dst,
             ttl: 64,
             dscp: 0,
+            ecn: 0,
+            id: 1,
+            ipv4_flags: 0,
+            route: [0; 2],
             ipv4_options: Vec::new(),
             extensions: Vec::new(),
             fragment: None,
@@ -87,6 +98,29 @@ impl Packet {
     pub fn v6(protocol: u8) -> Self {
         let address = |host| IpAddr::from([0x2001, 0xdb8, 0, 0, 0, 0, 0, host]);
         Self::new(protocol, address(1), address(2))
+    }
+
+    /// The same headers, for the other direction.
+    pub fn reversed(&self) -> Self {
+        Self {
+            src: self.dst,
+            dst: self.src,
+            ports: (self.ports.1, self.ports.0),
+            sequence: self.acknowledgment,
+            acknowledgment: self.sequence,
+            ..self.clone()
+        }
+    }
+
+    /// An ICMP error that quotes this packet, from a router to its sender.
+    pub fn too_big(&self) -> Self {
+        let (error, ports) = match self.src {
+            IpAddr::V4(_) => (Self::new(ICMP, [198, 51, 100, 9].into(), self.src), (3, 4)),
+            IpAddr::V6(_) => {
+                (Self::new(ICMPV6, [0x2001, 0xdb8, 9, 0, 0, 0, 0, 9].into(), self.src), (2, 0))
+            }
+        };
+        Self { ports, payload: self.frame().into_iter().skip(14).take(56).collect(), ..error }
     }
 
     pub fn frame(&self) -> Vec<u8> {
@@ -117,11 +151,13 @@ impl Packet {
 
     fn ipv4_header(&self, payload: usize) -> Vec<u8> {
         let options = whole_words(&self.ipv4_options);
-        let mut header = vec![0x45 + options.len() as u8 / 4, self.dscp << 2];
+        let mut header = vec![0x45 + options.len() as u8 / 4, self.dscp << 2 | self.ecn];
         header.extend(length_field(20 + options.len() + payload));
-        header.extend([0, 1]);
+        header.extend(self.id.to_be_bytes());
         header.extend(
-            self.fragment.map_or(0, |(offset, more)| offset | u16::from(more) << 13).to_be_bytes(),
+            (self.ipv4_flags
+                | self.fragment.map_or(0, |(offset, more)| offset | u16::from(more) << 13))
+            .to_be_bytes(),
         );
         header.extend(
             [self.ttl, self.protocol, 0, 0].into_iter().chain(self.addresses()).chain(options),
@@ -135,15 +171,18 @@ impl Packet {
         let (mut next, mut chain) = (self.protocol, Vec::new());
         if let Some((offset, more)) = self.fragment {
             let [high, low] = (offset << 3 | u16::from(more)).to_be_bytes();
-            (next, chain) = (44, vec![next, 0, high, low, 0, 0, 0, 1]);
+            (next, chain) =
+                (44, [&[next, 0, high, low, 0, 0][..], &self.id.to_be_bytes()].concat());
         }
         for &(number, bytes) in self.extensions.iter().rev() {
             let mut header =
                 vec![next, if number == 51 { bytes / 4 - 2 } else { bytes / 8 - 1 } as u8];
+            header.extend(if number == 43 { self.route } else { [0; 2] });
             header.resize(bytes, 0);
             (next, chain) = (number, [header, chain].concat());
         }
-        let mut header = (6 << 28 | u32::from(self.dscp) << 22).to_be_bytes().to_vec();
+        let mut header =
+            (6 << 28 | u32::from(self.dscp << 2 | self.ecn) << 20).to_be_bytes().to_vec();
         header.extend(length_field(chain.len() + payload));
         header.extend([next, self.ttl].into_iter().chain(self.addresses()).chain(chain));
         header
@@ -160,7 +199,10 @@ impl Packet {
                 ([ports, numbers, rest, options].concat(), Some(16))
             }
             UDP => ([&ports[..], &length_field(8 + self.payload.len()), &[0, 0]].concat(), Some(6)),
-            ICMP | ICMPV6 => (vec![self.ports.0 as u8, self.ports.1 as u8, 0, 0, 0, 0, 0, 0], None),
+            ICMP | ICMPV6 => {
+                let start = [self.ports.0 as u8, self.ports.1 as u8, 0, 0];
+                ([&start[..], &self.id.to_be_bytes(), &[0, 0]].concat(), Some(2))
+            }
             SCTP => ([ports, vec![0; 8]].concat(), None),
             _ => (Vec::new(), None),
         };
@@ -169,6 +211,7 @@ impl Packet {
             let pseudo =
                 [&self.addresses()[..], &[0, self.protocol], &(bytes.len() as u32).to_be_bytes()]
                     .concat();
+            let pseudo = if self.protocol == ICMP { Vec::new() } else { pseudo };
             let value = match self.checksum {
                 Checksum::Valid => checksum(&[&pseudo[..], &bytes].concat()),
                 Checksum::Partial => !checksum(&pseudo),

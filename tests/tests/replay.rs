@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use sanitizer_tests::conversation::{Conversation, capture};
 use sanitizer_tests::data::{self, frames, in_repository};
-use sanitizer_tests::packet::{Packet, SYN, TCP, UDP};
+use sanitizer_tests::packet::{Packet, RST, SYN, TCP, UDP};
 use sanitizer_tests::program::{Finished, built, run};
 use serde_json::json;
 use tempfile::TempDir;
@@ -98,6 +99,31 @@ fn ordinary_captures_pass_unchanged_under_an_empty_policy() {
             assert!(frames(&desk.path(output)) == frames(&capture), "{}", capture.display());
         }
     }
+}
+
+#[test]
+fn the_safe_profile_drops_nothing_in_the_public_captures() {
+    let desk = Desk::with_policy(r#""scrub": {"profile": "safe"}"#);
+    for capture in
+        data::public("captures").iter().filter(|path| path.to_string_lossy().contains(".pcap"))
+    {
+        assert_eq!(desk.replay(capture, "").json()["drops"], json!({}), "{}", capture.display());
+    }
+}
+
+#[test]
+fn connections_are_tracked_both_ways_and_an_audit_is_summed_up() {
+    let desk = Desk::with_policy(
+        r#""audit": true, "default_action": "drop", "rules": [{"state": "established", "action": "pass"}]"#,
+    );
+    let mut frames = Conversation::open(Packet::v4(TCP)).close();
+    frames.insert(3, Packet { flags: RST, sequence: 1 << 30, ..Packet::v4(TCP) }.frame());
+    let summary = desk.replay_bytes(&capture(&frames), "--local 192.0.2.1").json();
+    assert_eq!(summary["states"], json!({"established": 2}));
+
+    let summary = desk.replay_bytes(&capture(&frames), "").json();
+    assert_eq!(summary["states"], json!({"new": 1, "established": 5, "invalid": 1}));
+    assert_eq!((&summary["dropped"], &summary["audit"]["dropped"]), (&json!(0), &json!(2)));
 }
 
 #[test]

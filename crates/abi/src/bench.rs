@@ -1,5 +1,6 @@
 //! The control block of a private instance, which is run on a bench and never attached.
 
+use crate::audit::Findings;
 use crate::steering::Hint;
 
 shared_struct! {
@@ -9,12 +10,24 @@ shared_struct! {
         time: u64,
         /// In: the index of the interface that the frame is said to have come by.
         interface: u32,
+        /// In: what stands for a random number.
+        random: u16,
+        /// In: not 0 if the host is said to have a connected socket for the frame.
+        has_socket: u16,
+        /// In: one more than the state that the frame is said to have, or 0 to have it judged.
+        assumed_state: u16,
+        /// In: not 0 if the tracker is to take no note of the frame.
+        leaves_no_trace: u16,
+        /// Out: one more than its state, or 0 if it was not judged.
+        state: u32,
         /// Out: the rank of the rule that matched.
         rank: u32,
         /// Out: why the frame was dropped, if it was.
         drop_reason: u32,
         /// Out: a bit for each operator that changed or dropped it.
-        operators: u32,
+        operators: u64,
+        /// Out: what audited rules and settings would have done.
+        findings: Findings,
         /// Out: what would have gone up with it. Nothing would if it has no flags.
         hint: Hint,
     }

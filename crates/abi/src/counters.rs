@@ -1,5 +1,6 @@
 //! What each CPU counts.
 
+use crate::connections::State;
 use crate::limits::MAX_RULES;
 use crate::steering::Interest;
 use crate::{DropReason, Named, Operator, ProtocolClass};
@@ -18,11 +19,11 @@ shared_constants! {
 
     /// A de Bruijn sequence: times any one bit, it has a different number at the top. BPF has no
     /// instruction that finds a bit's position.
-    BIT_SPREADER: u32 = 0x077c_b531;
+    BIT_SPREADER: u64 = 0x03f7_9d71_b4cb_0a89;
     /// How far to shift that product down.
-    BIT_SPREADER_SHIFT: u32 = 27;
+    BIT_SPREADER_SHIFT: u32 = 58;
     /// The numbers that can come out.
-    OPERATOR_SLOTS: usize = 32;
+    OPERATOR_SLOTS: usize = 64;
 
     /// Rule counters in a block. Blocks are added as policies grow.
     BLOCK_COUNTERS: usize = 2048;
@@ -66,10 +67,20 @@ shared_struct! {
         /// A packet is counted in exactly one of these, so all totals derived from them add up.
         outcomes: [[Tally; OUTCOMES]; ProtocolClass::ALL.len()],
         drops: [u64; DropReason::ALL.len()],
-        /// How often each operator changed or dropped a segment, by [`operator_slot`].
+        /// How often each operator changed or dropped a packet, by [`operator_slot`].
         operators: [u64; OPERATOR_SLOTS],
         /// Segments that operators left alone because they are signed.
         signed_segments: u64,
+        /// What audited rules and settings would have dropped.
+        audited_drops: [u64; DropReason::ALL.len()],
+        /// How often each audited operator would have changed or dropped a packet.
+        audited_operators: [u64; OPERATOR_SLOTS],
+        /// The packets that they would have rewritten and passed.
+        audited_rewrites: u64,
+        /// The received packets that the tracker has judged.
+        states: [u64; State::ALL.len()],
+        /// Packets whose connection found no room in the flow table.
+        untracked: u64,
         /// The packets that the IDS's kernel stage has seen, received or sent.
         interests: [u64; Interest::ALL.len()],
         /// Packets of interest that could not be sent up.

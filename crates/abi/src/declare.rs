@@ -4,6 +4,8 @@
 pub trait Shared: Copy {
     /// Its size in bytes.
     const SIZE: usize = size_of::<Self>();
+    /// The value whose bytes are all zero.
+    const ZERO: Self;
 
     /// The C declaration of a struct member of this type.
     fn c_member(name: &str) -> String;
@@ -25,6 +27,8 @@ pub trait Shared: Copy {
 macro_rules! shared_integers {
     ($($integer:ident)*) => {$(
         impl Shared for $integer {
+            const ZERO: Self = 0;
+
             fn c_member(name: &str) -> String {
                 format!("__{} {name}", stringify!($integer))
             }
@@ -42,6 +46,8 @@ macro_rules! shared_integers {
 shared_integers!(u8 u16 u32 u64);
 
 impl<T: Shared, const N: usize> Shared for [T; N] {
+    const ZERO: Self = [T::ZERO; N];
+
     fn c_member(name: &str) -> String {
         T::c_member(&format!("{name}[{N}]"))
     }
@@ -64,9 +70,16 @@ macro_rules! shared_struct {
     }) => {
         $(#[$doc])*
         #[repr(C)]
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub struct $name {
             $($(#[$field_doc])* pub $field: $type,)*
+        }
+
+        // It cannot be derived where an array has more than 32 elements.
+        impl Default for $name {
+            fn default() -> Self {
+                $crate::Shared::ZERO
+            }
         }
 
         const _: () = assert!(size_of::<$name>() == 0 $(+ size_of::<$type>())*);
@@ -79,6 +92,8 @@ macro_rules! shared_struct {
         }
 
         impl $crate::Shared for $name {
+            const ZERO: Self = Self { $($field: $crate::Shared::ZERO,)* };
+
             fn c_member(name: &str) -> String {
                 format!("struct {} {name}", stringify!($c_name))
             }

@@ -1,5 +1,6 @@
 //! The flow table: buckets of eight flows. A flow lives in one of the two that its hash names.
 
+use crate::connections::Connection;
 use crate::prefilter::Scope;
 
 shared_constants! {
@@ -65,7 +66,8 @@ shared_struct! {
 }
 
 shared_struct! {
-    /// One flow. User space writes `hand_back`, `inspected` and the scopes; the kernel, the rest.
+    /// One flow. User space writes `hand_back`, `inspected` and the scopes, and may delete the
+    /// connection; the kernel writes the rest.
     struct Flow as flow {
         key: FlowKey,
         /// Numbers the packets that go up. It goes on counting from one flow of a place to the next.
@@ -79,6 +81,8 @@ shared_struct! {
         last_shown: u32,
         /// The serial of the last packet that user space has seen.
         inspected: u32,
+
+        connection: Connection,
 
         sides: [Watch; 2],
 

@@ -88,6 +88,8 @@ fields! {
     Authenticated as AUTHENTICATED = (WORD_TRAITS, 14, 1),
     /// The outer VLAN id with [`VLAN_TAGGED`], or 0.
     Vlan as VLAN = (WORD_TRAITS, 15, 13),
+    /// The packet's [`crate::connections::State`], if connections are tracked.
+    State as STATE = (WORD_TRAITS, 28, 2),
     /// The index of the receiving interface.
     Interface as INTERFACE = (WORD_TRAITS, 32, 32),
     /// The length of the IP packet with its header, or 65,535 if it is longer.

@@ -6,7 +6,9 @@
 #[macro_use]
 mod declare;
 
+pub mod audit;
 pub mod bench;
+pub mod connections;
 pub mod counters;
 pub mod flows;
 pub mod key;
@@ -29,6 +31,7 @@ pub fn counters_layout() -> String {
         Operator::c_enum(),
         ProtocolClass::c_enum(),
         steering::Interest::c_enum(),
+        connections::State::c_enum(),
         counters::c_constants(),
         counters::Tally::c_definition(),
         counters::Counters::c_definition(),
@@ -36,6 +39,25 @@ pub fn counters_layout() -> String {
         latency::Histogram::c_definition(),
         // Bans outlive programs too.
         sets::Member::c_definition(),
+    ];
+    sections.join("\n")
+}
+
+/// Likewise for the flow table.
+pub fn flows_layout() -> String {
+    let sections = [
+        connections::c_constants(),
+        connections::Phase::c_enum(),
+        connections::Party::c_definition(),
+        connections::Offer::c_definition(),
+        connections::Connection::c_definition(),
+        connections::Datagram::c_definition(),
+        flows::c_constants(),
+        flows::FlowKey::c_definition(),
+        flows::Progress::c_definition(),
+        flows::Watch::c_definition(),
+        flows::Flow::c_definition(),
+        flows::FlowBucket::c_definition(),
     ];
     sections.join("\n")
 }
@@ -50,6 +72,9 @@ pub fn c_header() -> String {
         key::c_constants(),
         tables::c_constants(),
         tables::Normalization::c_definition(),
+        audit::c_constants(),
+        audit::Audit::c_definition(),
+        audit::Findings::c_definition(),
         tables::Header::c_definition(),
         tables::Step::c_definition(),
         tables::HashStep::c_definition(),
@@ -70,12 +95,8 @@ pub fn c_header() -> String {
         prefilter::Scope::c_definition(),
         prefilter::Candidate::c_definition(),
         prefilter::Pattern::c_definition(),
-        flows::c_constants(),
-        flows::FlowKey::c_definition(),
-        flows::Progress::c_definition(),
-        flows::Watch::c_definition(),
-        flows::Flow::c_definition(),
-        flows::FlowBucket::c_definition(),
+        flows_layout(),
+        connections::Adoption::c_definition(),
         steering::c_constants(),
         steering::Placement::c_enum(),
         steering::Switches::c_definition(),

@@ -39,12 +39,31 @@ named_enum! {
         TruncatedIcmp = "truncated_icmp",
         /// The packet ends inside the SCTP common header.
         TruncatedSctp = "truncated_sctp",
-        /// A first fragment lacks part of a transport header that the policy looks at.
+        /// A first fragment lacks part of a transport header that the policy looks at, or
+        /// `drop_tiny_fragments` met a fragment of an impossible size.
         TinyFragment = "tiny_fragment",
         /// `sanitize_flags` met a combination of flags that no TCP sends.
         InvalidTcpFlags = "invalid_tcp_flags",
         /// `strip_syn_data` met a SYN that is a fragment, or too long to sum.
         UnstrippableSyn = "unstrippable_syn",
+        /// `strip_rst_data` met such a RST.
+        UnstrippableRst = "unstrippable_rst",
+        /// `drop_bad_options` met a TCP option of an impossible length.
+        BadTcpOption = "bad_tcp_option",
+        /// `verify_checksums` met a wrong one.
+        BadChecksum = "bad_checksum",
+        /// `drop_impossible_sources` met a source that no sender has.
+        ImpossibleSource = "impossible_source",
+        /// `drop_source_routes` met one.
+        SourceRoute = "source_route",
+        /// `drop_broadcast_echo` met an echo request to many hosts.
+        BroadcastEcho = "broadcast_echo",
+        /// `drop_oversized_fragments` met one that ends beyond the longest IP packet.
+        OversizedFragment = "oversized_fragment",
+        /// `drop_overlapping_fragments` met one that covers bytes which have passed.
+        OverlappingFragment = "overlapping_fragment",
+        /// The first fragment of its datagram was dropped.
+        FirstFragmentDropped = "first_fragment_dropped",
         /// The packet is over its rule's limit.
         RateLimit = "rate_limit",
         /// The packet is a SYN, and has been answered with a cookie.
@@ -61,20 +80,70 @@ named_enum! {
 }
 
 named_enum! {
-    /// A repair of a TCP segment. Operators run in this order.
-    enum Operator as tcp_operator, "OPERATOR" {
+    /// A repair or a check of a packet. Operators run in this order.
+    enum Operator as operator_id, "OPERATOR" {
+        /// Drops a packet with a wrong IPv4, TCP, UDP or ICMP checksum.
+        VerifyChecksums = "verify_checksums",
+        /// Drops a packet from a multicast, broadcast, loopback or unspecified address.
+        DropImpossibleSources = "drop_impossible_sources",
+        /// Drops IPv4 source routes and type 0 routing headers.
+        DropSourceRoutes = "drop_source_routes",
+        /// Drops an echo request to a broadcast or multicast address.
+        DropBroadcastEcho = "drop_broadcast_echo",
+        /// Drops fragments that are empty, misaligned, or cut a transport header.
+        DropTinyFragments = "drop_tiny_fragments",
+        /// Drops a fragment that ends beyond the longest IP packet.
+        DropOversizedFragments = "drop_oversized_fragments",
+        /// Drops a fragment that covers bytes which have passed.
+        DropOverlappingFragments = "drop_overlapping_fragments",
+        /// Raises the time to live, or the hop limit.
+        MinTtl = "min_ttl",
+        /// Sets the code point, and leaves ECN alone.
+        SetDscp = "set_dscp",
+        /// Clears IPv4's Don't Fragment flag.
+        ClearDf = "clear_df",
+        /// Gives an unfragmented IPv4 packet a random id.
+        RandomId = "random_id",
+        /// Clears IPv4's reserved flag.
+        ClearIpReserved = "clear_ip_reserved",
+        /// Blanks every IPv4 option but Router Alert.
+        StripIpOptions = "strip_ip_options",
+        /// Zeroes the code of an echo request or reply.
+        ZeroEchoCode = "zero_echo_code",
+        /// Cuts the frame after the IP packet, but not below Ethernet's minimum.
+        TrimPadding = "trim_padding",
         /// With SYN and FIN set, clears FIN.
         ClearSynFin = "clear_syn_fin",
         /// Drops combinations of flags that no TCP sends.
         SanitizeFlags = "sanitize_flags",
+        /// Drops a segment with an option of an impossible length.
+        DropBadOptions = "drop_bad_options",
         /// Zeroes the three reserved bits.
         ClearReserved = "clear_reserved",
+        /// Clears ECE, CWR and AE on a pure SYN.
+        RemoveEcn = "remove_ecn",
         /// Clears ECE, CWR and AE.
         ClearEcn = "clear_ecn",
         /// Zeroes a pointer without URG, and clears URG with a zero pointer.
         FixUrgent = "fix_urgent",
         /// With ACK set and number 0, sets the number to 1.
         EnforceAck = "enforce_ack",
+        /// Blanks the timestamps of a pure SYN.
+        RemoveTimestamps = "remove_timestamps",
+        /// Blanks the window scale of a pure SYN.
+        RemoveWscale = "remove_wscale",
+        /// Blanks the SACK-permitted option of a pure SYN.
+        RemoveSack = "remove_sack",
+        /// Blanks the Fast Open option of a pure SYN.
+        RemoveFastOpen = "remove_fast_open",
+        /// Blanks the MPTCP options of a pure SYN.
+        RemoveMptcp = "remove_mptcp",
+        /// Blanks the options that are not in an allow-list.
+        RemoveUnlistedOptions = "remove_unlisted_options",
+        /// Without SYN, blanks the options that only a SYN may have.
+        RemoveMisplacedOptions = "remove_misplaced_options",
+        /// Zeroes the bytes behind the end of the options.
+        ClearOptionPadding = "clear_option_padding",
         /// Lowers every MSS option.
         ClampMss = "clamp_mss",
         /// Lowers every window-scale option.
@@ -87,13 +156,22 @@ named_enum! {
         ForceWindow = "force_window",
         /// With SYN set, cuts the frame after the TCP header.
         StripSynData = "strip_syn_data",
+        /// With RST set, does the same.
+        StripRstData = "strip_rst_data",
+        /// Lowers the MSS of the SYNs that the host sends.
+        ClampSentMss = "clamp_sent_mss",
     }
 }
 
 impl Operator {
     /// This operator's bit in a set of operators.
-    pub const fn bit(self) -> u32 {
+    pub const fn bit(self) -> u64 {
         1 << self as u32
+    }
+
+    /// Whether it works on TCP alone.
+    pub fn is_for_tcp(self) -> bool {
+        self >= Self::ClearSynFin
     }
 }
 

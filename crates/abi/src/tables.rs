@@ -1,10 +1,12 @@
 //! The tables of one generation.
 //!
-//! A generation is one or more equal pages. Its first line is a [`Header`]; everything else
+//! A generation is one or more equal pages. It begins with a [`Header`]; everything else
 //! is reached by a *link*, which names a 64-byte line. Nothing crosses the end of a page.
 //!
 //! The classifier is a graph of steps. A [`HashStep`] sends a packet to the few rules that agree
 //! with it on some bits, a [`TestStep`] tries one of them, and every step says where to go on.
+
+use crate::audit::Audit;
 
 shared_constants! {
     /// A link's unit, and a cache line.
@@ -38,6 +40,17 @@ shared_constants! {
     NO_RANK: u32 = u32::MAX;
     /// Key words that one [`HashStep`] mixes.
     HASH_WORDS: usize = 3;
+
+    /// In [`Header::stages`]: the fragments of a datagram are remembered.
+    STAGE_FRAGMENTS: u32 = 1;
+    /// In [`Header::stages`], only with that: connections are tracked.
+    STAGE_TRACKING: u32 = 2;
+    /// In [`Header::stages`]: one direction of a connection may go by another path.
+    STAGE_LOOSE: u32 = 4;
+    /// In [`Header::stages`]: something is audited.
+    STAGE_AUDIT: u32 = 8;
+    /// In [`Header::stages`]: a rule answers SYNs with cookies.
+    STAGE_SYN_COOKIES: u32 = 16;
 }
 
 /// The link to the line at byte `offset` of a generation.
@@ -49,9 +62,9 @@ shared_struct! {
     /// Operators and their parameters.
     struct Normalization as normalization {
         /// A bit for each [`crate::Operator`].
-        operators: u32,
+        operators: u64,
         /// Always 0, which the verifier does not know.
-        zero: u32,
+        zero: u64,
         mss_clamp: u16,
         window_scale_max: u16,
         window_min: u16,
@@ -59,6 +72,12 @@ shared_struct! {
         window_value: u16,
         /// Not 0 if the packet then goes to user space.
         offload: u16,
+        /// The `AUDIT_` bits, or 0 if it is enforced.
+        audit: u16,
+        ttl_min: u8,
+        dscp_value: u8,
+        /// A bit for each kind of TCP option.
+        allowed_options: [u64; 4],
     }
 }
 
@@ -74,9 +93,10 @@ shared_struct! {
         essentials: u32,
         /// A bit for each [`crate::ProtocolClass`] whose header the policy looks at.
         inspected: u32,
-        /// Not 0 if a rule answers SYNs with cookies.
-        syn_cookies: u32,
+        /// The `STAGE_` bits.
+        stages: u32,
         scrub: Normalization,
+        audit: Audit,
     }
 }
 

@@ -13,6 +13,7 @@ use tonic::{Request, Status};
 use crate::parts;
 use crate::v1::alert_service_client::AlertServiceClient;
 use crate::v1::daemon_service_client::DaemonServiceClient;
+use crate::v1::flow_service_client::FlowServiceClient;
 use crate::v1::offload_service_client::OffloadServiceClient;
 use crate::v1::policy_service_client::PolicyServiceClient;
 use crate::v1::set_service_client::SetServiceClient;
@@ -119,6 +120,10 @@ impl Client {
 
     pub fn daemon(&self) -> DaemonServiceClient<Transport> {
         DaemonServiceClient::new(self.transport())
+    }
+
+    pub fn flows(&self) -> FlowServiceClient<Transport> {
+        FlowServiceClient::new(self.transport())
     }
 
     pub fn offload(&self) -> OffloadServiceClient<Transport> {

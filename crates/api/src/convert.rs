@@ -5,7 +5,8 @@ use std::sync::Arc;
 use prost::Message;
 use sanitizer_policy::{
     Action, AddressField, DEFAULT_OWNER, Invalid, Match, Named, Normalization, NumberField,
-    Numbers, Operator, Parameter, Per, Policy, Rule, Settings, Verdict, Warning,
+    Numbers, Operator, Parameter, Per, Policy, Profile, Rule, Settings, State as ConnectionState,
+    Tracking, Verdict, Warning,
 };
 
 use crate::v1::number::Form;
@@ -28,12 +29,18 @@ macro_rules! twins {
     )*};
 }
 twins!(Per: "PER_", Action: "ACTION_", Verdict: "VERDICT_", Operator: "OPERATOR_");
+twins!(Profile: "PROFILE_", Tracking: "TRACKING_", ConnectionState: "CONNECTION_STATE_");
 
 pub(crate) fn twin<T: Twin>(field: &str, number: i32) -> Result<T, Failure> {
     T::ALL.iter().copied().find(|variant| variant.number() == number).ok_or_else(|| match number {
         0 => Failure::invalid(field, "it must be specified"),
         _ => Failure::invalid(field, format!("this daemon does not know the value {number}")),
     })
+}
+
+/// The variant with this number, if a field has one.
+pub fn optional_twin<T: Twin>(field: &str, number: i32) -> Result<Option<T>, Failure> {
+    (number != 0).then(|| twin(field, number)).transpose()
 }
 
 fn address_slot(matches: &mut v1::Match, field: AddressField) -> &mut Option<v1::StringList> {
@@ -70,6 +77,8 @@ fn parameter_slot(normalization: &mut v1::Normalization, parameter: Parameter) -
         Parameter::ClampWindowMin => &mut normalization.clamp_window_min,
         Parameter::ClampWindowMax => &mut normalization.clamp_window_max,
         Parameter::WindowValue => &mut normalization.window_value,
+        Parameter::TtlMin => &mut normalization.ttl_min,
+        Parameter::DscpValue => &mut normalization.dscp_value,
     }
 }
 
@@ -84,10 +93,13 @@ pub fn head_to_api(policy: &Policy) -> v1::Policy {
         non_ip: policy.settings.non_ip.map_or(0, Twin::number),
         essentials: policy.settings.essentials,
         scrub: normalization_to_api(&policy.settings.scrub),
+        audit_scrub: policy.settings.audit_scrub,
+        tracking: policy.settings.tracking.map_or(0, Twin::number),
     };
     v1::Policy {
         owner: policy.owner.clone(),
         metadata: policy.metadata.clone(),
+        audit: policy.audit,
         settings: unless_empty(settings),
         rules: Vec::new(),
         sets: policy
@@ -108,16 +120,17 @@ pub fn policy_to_api(policy: &Policy) -> v1::Policy {
 
 /// The encoding of [`policy_to_api`], made a rule at a time to save memory.
 pub fn encode_policy(policy: &Policy) -> Vec<u8> {
-    // Fields are encoded in the order of their numbers, and these two come after the rules.
+    // Fields are encoded in the order of their numbers, and these three come after the rules.
     let mut head = head_to_api(policy);
     let (sets, alert_bans) = (std::mem::take(&mut head.sets), std::mem::take(&mut head.alert_bans));
+    let audit = head.audit.take();
     let mut bytes = head.encode_to_vec();
     for rule in &policy.rules {
         // Joined encodings are the encoding of the merged messages.
         let part = v1::Policy { rules: vec![rule_to_api(rule)], ..Default::default() };
         part.encode(&mut bytes).expect("a vector grows");
     }
-    v1::Policy { sets, alert_bans, ..Default::default() }
+    v1::Policy { sets, alert_bans, audit, ..Default::default() }
         .encode(&mut bytes)
         .expect("a vector grows");
     bytes
@@ -127,6 +140,9 @@ pub fn rule_to_api(rule: &Rule) -> v1::Rule {
     let mut matches = v1::Match {
         interface: rule.matches.interfaces.clone().map(|any_of| v1::StringList { any_of }),
         fragment: rule.matches.fragment,
+        state: rule.matches.states.as_ref().map(|states| v1::ConnectionStateList {
+            any_of: states.iter().copied().map(Twin::number).collect(),
+        }),
         ..Default::default()
     };
     for (&field, list) in &rule.matches.addresses {
@@ -147,6 +163,7 @@ pub fn rule_to_api(rule: &Rule) -> v1::Rule {
         description: rule.description.clone(),
         priority: rule.priority,
         enabled: rule.enabled,
+        audit: rule.audit,
         r#match: unless_empty(matches),
         limit: rule.limit.as_deref().map(floods::limit_to_api),
         action: rule.action.number(),
@@ -156,7 +173,12 @@ pub fn rule_to_api(rule: &Rule) -> v1::Rule {
 
 fn normalization_to_api(normalization: &Normalization) -> Option<v1::Normalization> {
     let operators = normalization.operators.iter().copied().map(Twin::number).collect();
-    let mut message = v1::Normalization { operators, ..Default::default() };
+    let mut message = v1::Normalization {
+        operators,
+        profile: normalization.profile.map_or(0, Twin::number),
+        allowed_options: normalization.allowed_options.clone().unwrap_or_default(),
+        ..Default::default()
+    };
     for (&parameter, &value) in &normalization.parameters {
         *parameter_slot(&mut message, parameter) = Some(value);
     }
@@ -187,6 +209,7 @@ pub fn policy_from_api(message: v1::Policy) -> Result<Policy, Failure> {
     let mut policy = Policy {
         owner: owner_from_api(&message.owner)?.to_owned(),
         metadata: message.metadata,
+        audit: message.audit,
         settings: settings(message.settings.unwrap_or_default())
             .map_err(|failure| failure.within("settings"))?,
         sets: floods::sets_from_api(message.sets)?,
@@ -204,12 +227,14 @@ pub fn rule_from_api(message: v1::Rule) -> Result<Rule, Failure> {
 }
 
 fn settings(message: v1::Settings) -> Result<Settings, Failure> {
-    let verdict = |field, number| (number != 0).then(|| twin(field, number)).transpose();
     Ok(Settings {
-        default_action: verdict("default_action", message.default_action)?,
-        non_ip: verdict("non_ip", message.non_ip)?,
+        default_action: optional_twin("default_action", message.default_action)?,
+        non_ip: optional_twin("non_ip", message.non_ip)?,
         essentials: message.essentials,
-        scrub: normalization("scrub.operators", message.scrub.unwrap_or_default())?,
+        scrub: normalization(message.scrub.unwrap_or_default())
+            .map_err(|failure| failure.within("scrub"))?,
+        audit_scrub: message.audit_scrub,
+        tracking: optional_twin("tracking", message.tracking)?,
     })
 }
 
@@ -219,13 +244,12 @@ fn unchecked_rule(message: v1::Rule) -> Result<Rule, Failure> {
         description: message.description,
         priority: message.priority,
         enabled: message.enabled,
+        audit: message.audit,
         matches: matches(message.r#match.unwrap_or_default())?,
         limit: message.limit.map(floods::limit_from_api).transpose()?,
         action: twin("action", message.action)?,
-        normalization: normalization(
-            "normalization.operators",
-            message.normalization.unwrap_or_default(),
-        )?,
+        normalization: normalization(message.normalization.unwrap_or_default())
+            .map_err(|failure| failure.within("normalization"))?,
     })
 }
 
@@ -251,6 +275,11 @@ fn matches(mut message: v1::Match) -> Result<Match, Failure> {
 
     let interfaces = message.interface.take().map(|names| names.any_of);
     let mut matches = Match { interfaces, fragment: message.fragment, ..Match::default() };
+    if let Some(states) = message.state.take() {
+        let state = |(index, &number)| twin(&format!("match.state.any_of[{index}]"), number);
+        matches.states =
+            Some(states.any_of.iter().enumerate().map(state).collect::<Result<_, _>>()?);
+    }
     for &field in AddressField::ALL {
         if let Some(given) = address_slot(&mut message, field).take() {
             matches.addresses.insert(field, list(field, given.any_of, |text| text.parse())?);
@@ -264,13 +293,21 @@ fn matches(mut message: v1::Match) -> Result<Match, Failure> {
     Ok(matches)
 }
 
-fn normalization(path: &str, mut message: v1::Normalization) -> Result<Normalization, Failure> {
-    let operators =
-        message.operators.iter().map(|&number| twin(path, number)).collect::<Result<_, _>>()?;
+fn normalization(mut message: v1::Normalization) -> Result<Normalization, Failure> {
+    let operators = message
+        .operators
+        .iter()
+        .map(|&number| twin("operators", number))
+        .collect::<Result<_, _>>()?;
     let given = Parameter::ALL
         .iter()
         .filter_map(|&parameter| Some((parameter, (*parameter_slot(&mut message, parameter))?)));
-    Ok(Normalization { operators, parameters: given.collect() })
+    Ok(Normalization {
+        operators,
+        parameters: given.collect(),
+        profile: optional_twin("profile", message.profile)?,
+        allowed_options: Some(message.allowed_options).filter(|kinds| !kinds.is_empty()),
+    })
 }
 
 /// Turns a place in the JSON format into a path in the API.
@@ -281,11 +318,17 @@ pub fn failure(invalid: Invalid) -> Failure {
     let item = invalid.item.map(|index| format!("[{index}]")).unwrap_or_default();
     let field = invalid.field.replace("normalize", "operators");
     let path = match field.split('.').next().unwrap_or_default() {
-        "scrub" | "default_action" | "non_ip" | "essentials" => format!("settings.{field}{item}"),
-        name if name == "operators" || is::<Parameter>(name) => {
+        "scrub" | "default_action" | "non_ip" | "essentials" | "tracking" => {
+            format!("settings.{field}{item}")
+        }
+        name if name == "operators" || name == "allowed_options" || is::<Parameter>(name) => {
             format!("normalization.{field}{item}")
         }
-        name if name == "interface" || is::<AddressField>(name) || is::<NumberField>(name) => {
+        name if name == "interface"
+            || name == "state"
+            || is::<AddressField>(name)
+            || is::<NumberField>(name) =>
+        {
             format!("match.{field}.any_of{item}")
         }
         _ => field,

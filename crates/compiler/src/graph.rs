@@ -63,7 +63,17 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// A graph in which a walk finds the best match.
     pub fn new(entries: &[Entry]) -> Self {
+        Self::build(entries, MAX_HIDERS)
+    }
+
+    /// One in which it can go on to find every other.
+    pub fn exhaustive(entries: &[Entry]) -> Self {
+        Self::build(entries, 0)
+    }
+
+    fn build(entries: &[Entry], max_hiders: usize) -> Self {
         let mut nodes =
             vec![Node { kind: Kind::End, rank: 0, next: END, skip: END, worst_steps: 0 }];
         let roots = Family::ALL.map(|family| {
@@ -72,6 +82,7 @@ impl Graph {
                 .collect();
             let mut builder = Builder {
                 entries,
+                max_hiders,
                 nodes: &mut nodes,
                 chooser: Chooser::new(family, members.len()),
                 spare_copies: members.len().min(MAX_COPIES) + 2048,
@@ -125,6 +136,7 @@ struct Builder<'a> {
     chooser: Chooser,
     /// The test of each entry that leads on to each node. Copies of an entry share these.
     tests: FxHashMap<(u32, NodeId), NodeId>,
+    max_hiders: usize,
     max_open_bits: u32,
     spare_copies: usize,
     spare_sorts: usize,
@@ -218,7 +230,10 @@ impl Builder<'_> {
         let entry = |member: u32| &self.entries[member as usize];
         let mut visible: Vec<u32> = Vec::with_capacity(members.len());
         for &member in members {
-            if !visible.iter().take(MAX_HIDERS).any(|&earlier| entry(earlier).covers(entry(member)))
+            if !visible
+                .iter()
+                .take(self.max_hiders)
+                .any(|&earlier| entry(earlier).covers(entry(member)))
             {
                 visible.push(member);
             }

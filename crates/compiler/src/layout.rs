@@ -3,25 +3,28 @@
 use std::mem::offset_of;
 
 use rustc_hash::FxHashMap;
+use sanitizer_abi::Shared;
 use sanitizer_abi::key::{Field, Key, RANGE_GUARDS, WORD_ADDRESSES, WORD_TRAITS};
 use sanitizer_abi::limiter::{ACTION_GUARDED, Guard};
 use sanitizer_abi::sets::{NO_SLOT, SetPlace, TEST_DESTINATION, TEST_NEGATED, TEST_SET};
 use sanitizer_abi::tables::{
-    self, ACTION_DROP, ACTION_PASS, HashStep, Header, Ipv6Tail, LINE_BYTES, LINK_END, LINK_TO_HASH,
-    MAX_PAGES, PAGE_BYTES, Span, Step, Term, TestStep, link_to,
+    self, HashStep, Header, Ipv6Tail, LINE_BYTES, LINK_END, LINK_TO_HASH, MAX_PAGES, PAGE_BYTES,
+    Span, Step, Term, TestStep, link_to,
 };
-use sanitizer_abi::{Named, ProtocolClass, Shared};
-use sanitizer_policy::{Action, Normalization, Parameter, Ruleset};
+use sanitizer_policy::{Action, Ruleset};
 
 use crate::Error;
 use crate::entry::{Entries, Entry};
 use crate::graph::{Graph, Kind};
 use crate::guard::guard;
+use crate::header::{action, audit_bits, header, normalization};
 use crate::region::{Constraint, Family};
 use crate::values::SetTest;
 
 const _: () = assert!(
-    HashStep::SIZE == LINE_BYTES && TestStep::SIZE == LINE_BYTES && Header::SIZE <= LINE_BYTES
+    HashStep::SIZE == LINE_BYTES
+        && TestStep::SIZE == LINE_BYTES
+        && tables::Normalization::SIZE <= LINE_BYTES
 );
 
 /// The bytes of a generation.
@@ -87,17 +90,21 @@ impl Tables {
         for owned in &ruleset.rules {
             let normalization = tables::Normalization {
                 offload: (owned.rule.action == Action::OffloadAfXdp).into(),
+                audit: audit_bits(owned),
                 ..normalization(&owned.rule.normalization)
             };
-            actions.push(if normalization.operators == 0 && normalization.offload == 0 {
-                action(owned.rule.action == Action::Drop)
-            } else if let Some(&link) = links.get(&normalization) {
-                link
-            } else {
-                let offset = self.allocate(tables::Normalization::SIZE)?;
-                self.put(offset, normalization);
-                *links.entry(normalization).or_insert(link_to(offset))
-            });
+            actions.push(
+                if normalization.operators == 0 && normalization.offload == 0 && !owned.is_audited()
+                {
+                    action(owned.rule.action == Action::Drop)
+                } else if let Some(&link) = links.get(&normalization) {
+                    link
+                } else {
+                    let offset = self.allocate(tables::Normalization::SIZE)?;
+                    self.put(offset, normalization);
+                    *links.entry(normalization).or_insert(link_to(offset))
+                },
+            );
         }
         self.put_guards(ruleset, &mut actions)?;
         Ok(actions)
@@ -105,7 +112,8 @@ impl Tables {
 
     /// Puts a guard in front of the action of each rule that needs one.
     fn put_guards(&mut self, ruleset: &Ruleset, actions: &mut [u32]) -> Result<(), Error> {
-        for (owned, action) in ruleset.rules.iter().zip(actions) {
+        for (owned, action) in ruleset.rules.iter().zip(actions).filter(|(it, _)| !it.is_audited())
+        {
             let index = |name: &str| {
                 ruleset.set_index(&owned.owner, name).expect("a policy declares its sets")
             };
@@ -207,10 +215,26 @@ impl Tables {
     }
 }
 
-pub fn lay_out(ruleset: &Ruleset, entries: &Entries, graph: &Graph) -> Result<Tables, Error> {
-    let mut tables = Tables { image: vec![0; LINE_BYTES], tests: Vec::new(), sets: 0 };
+/// Takes the graph of the enforced rules, and that of the audited.
+pub fn lay_out(ruleset: &Ruleset, graphs: [(&Entries, &Graph); 2]) -> Result<Tables, Error> {
+    let mut tables = Tables { image: Vec::new(), tests: Vec::new(), sets: 0 };
+    tables.allocate(Header::SIZE)?;
     tables.sets = tables.allocate(ruleset.sets.len() * SetPlace::SIZE)?;
     let actions = tables.put_actions(ruleset)?;
+    let [enforced, audited] =
+        graphs.map(|(entries, graph)| put_graph(&mut tables, ruleset, &actions, entries, graph));
+    tables.put(0, header(ruleset, enforced?, audited?));
+    Ok(tables)
+}
+
+/// Returns the links to its roots.
+fn put_graph(
+    tables: &mut Tables,
+    ruleset: &Ruleset,
+    actions: &[u32],
+    entries: &Entries,
+    graph: &Graph,
+) -> Result<[u32; 2], Error> {
     let offsets = tables.place_nodes(graph, &entries.all)?;
     let conditions = entries.conditions.iter().map(|(rank, constraints)| {
         tables.put_conditions(&ruleset.rules[*rank as usize].rule.name, constraints)
@@ -245,44 +269,12 @@ pub fn lay_out(ruleset: &Ruleset, entries: &Entries, graph: &Graph) -> Result<Ta
             }
         }
     }
-    tables.put(0, header(ruleset, graph.roots.map(link)));
-    Ok(tables)
-}
-
-fn header(ruleset: &Ruleset, roots: [u32; 2]) -> Header {
-    let settings = &ruleset.settings;
-    let inspected = ProtocolClass::ALL.iter().filter(|&&class| ruleset.inspects(class));
-    Header {
-        roots,
-        bank: 0,
-        default_action: action(settings.drops_by_default()),
-        non_ip_action: action(settings.drops_non_ip()),
-        essentials: settings.passes_essentials().into(),
-        inspected: inspected.fold(0, |bits, class| bits | class.bit()),
-        syn_cookies: ruleset.has_syn_cookies().into(),
-        scrub: normalization(&settings.scrub),
-    }
+    Ok(graph.roots.map(link))
 }
 
 fn set_test(field: Field, test: SetTest) -> u8 {
     let side = if matches!(field, Field::Dst4 | Field::Dst6) { TEST_DESTINATION } else { 0 };
     TEST_SET | side | if test.negated { TEST_NEGATED } else { 0 }
-}
-
-fn action(drops: bool) -> u32 {
-    if drops { ACTION_DROP } else { ACTION_PASS }
-}
-
-fn normalization(normalization: &Normalization) -> tables::Normalization {
-    tables::Normalization {
-        operators: normalization.operators.iter().fold(0, |bits, operator| bits | operator.bit()),
-        mss_clamp: normalization.parameter(Parameter::MssClamp),
-        window_scale_max: normalization.parameter(Parameter::WindowScaleMax),
-        window_min: normalization.parameter(Parameter::ClampWindowMin),
-        window_max: normalization.parameter(Parameter::ClampWindowMax),
-        window_value: normalization.parameter(Parameter::WindowValue),
-        ..Default::default()
-    }
 }
 
 /// A field's value as a term sees it: in its place in the key, as a high and a low half.

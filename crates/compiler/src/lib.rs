@@ -10,6 +10,7 @@ mod cube;
 mod entry;
 mod graph;
 mod guard;
+mod header;
 mod layout;
 mod mask;
 mod piece;
@@ -92,6 +93,10 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
         }
     }
 
+    let (audited, mut regions): (Vec<_>, Vec<_>) =
+        regions.into_iter().partition(|region| ruleset.rules[region.rank as usize].is_audited());
+    let audited_entries = entry::Entries::new(&audited);
+    let audited_graph = graph::Graph::exhaustive(&audited_entries.all);
     let mut entries = entry::Entries::new(&regions);
     let mut graph = graph::Graph::new(&entries.all);
     let hidden = shadow::shadowed(ruleset, host, &regions, &entries.all, &graph);
@@ -103,13 +108,14 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
         entries = entry::Entries::new(&regions);
         graph = graph::Graph::new(&entries.all);
     }
-    let worst_steps = graph.worst_steps();
+    let worst_steps = graph.worst_steps() + audited_graph.worst_steps();
     if worst_steps > MAX_STEPS {
         return Err(Error::TooSlow(worst_steps));
     }
     unmatchable.extend(hidden);
     unmatchable.sort_by_key(|(rank, _)| *rank);
-    let tables = layout::lay_out(ruleset, &entries, &graph)?;
+    let tables =
+        layout::lay_out(ruleset, [(&entries, &graph), (&audited_entries, &audited_graph)])?;
     Ok(Compiled { tables, worst_steps, unmatchable })
 }
 

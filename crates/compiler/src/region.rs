@@ -237,6 +237,10 @@ fn common_constraints(
         let indexes = Values::from_spans(indexes.map(|&index| (index.into(), index.into())));
         constraints.push((Field::Interface, indexes));
     }
+    if let Some(states) = &matches.states {
+        let spans = states.iter().map(|&state| (state as u128, state as u128));
+        constraints.push((Field::State, Values::from_spans(spans)));
+    }
     constraints
         .extend(matches.fragment.map(|wanted| (Field::Fragment, Values::one(wanted.into()))));
     constraints

@@ -9,6 +9,7 @@ use crate::Dataplane;
 use crate::error::{Doing, Error};
 use crate::host::Interface;
 use crate::link::Link;
+use crate::tracking::SharedHook;
 
 named_enum! {
     /// Where the program runs.
@@ -23,6 +24,7 @@ named_enum! {
 /// The program on one interface. Unless it is pinned, dropping this detaches the program.
 pub struct Attachment {
     link: Link,
+    hook: SharedHook,
     pub mode: Mode,
     /// Why it is in generic mode, if that was not asked for.
     pub fallback: Option<String>,
@@ -38,7 +40,7 @@ impl Dataplane {
                     .doing(&format!("replace the program on {name}"))?;
                 let unasked = mode.is_none() && found == Mode::Generic;
                 let fallback = unasked.then(|| "it was taken over in generic mode".into());
-                return Ok(Attachment { link, mode: found, fallback });
+                return Ok(Attachment { link, hook: self.hook(interface)?, mode: found, fallback });
             }
             other => other.map(|(_, found)| found),
         };
@@ -55,9 +57,11 @@ impl Dataplane {
     }
 
     fn attach_anew(&self, interface: &Interface, mode: Option<Mode>) -> Result<Attachment, Error> {
+        let hook = self.hook(interface)?;
         let attach = |mode, fallback| {
             Ok(Attachment {
                 link: Link::create(self.program(), interface.index, mode)?,
+                hook: hook.clone(),
                 mode,
                 fallback,
             })
@@ -84,6 +88,7 @@ impl Dataplane {
 
     /// Makes an attachment outlive this process, if there is a pin directory.
     pub fn pin(&self, name: &str, attachment: &Attachment) -> Result<(), Error> {
+        self.pins.as_ref().map(|pins| attachment.hook.pin(pins)).transpose()?;
         match self.pins.as_ref().map(|pins| pins.link(name)) {
             Some(path) if !path.exists() => {
                 attachment.link.pin(&path).doing(&format!("pin {}", path.display()))
@@ -94,6 +99,7 @@ impl Dataplane {
 
     pub fn detach(&self, name: &str, attachment: &Attachment) -> Result<(), Error> {
         attachment.link.detach().doing(&format!("detach from {name}"))?;
+        attachment.hook.remove()?;
         self.pins.as_ref().map_or(Ok(()), |pins| pins.detach(name))
     }
 

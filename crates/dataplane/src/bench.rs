@@ -1,15 +1,15 @@
 //! A private instance of the kernel program, run on frames from memory.
 
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::time::Duration;
 
 use libbpf_rs::libbpf_sys::{XDP_PASS, bpf_prog_test_run_opts, bpf_test_run_opts};
+use sanitizer_abi::audit;
 use sanitizer_abi::steering::{HINT_OFFLOADED, Hint};
 use sanitizer_abi::tables::NO_RANK;
 use sanitizer_abi::{DropReason, Named, Operator, bench};
 use sanitizer_compiler::Tables;
-use sanitizer_policy::Ruleset;
-use sanitizer_policy::interpreter::Outcome;
+use sanitizer_policy::interpreter::{Arrival, Findings, Outcome};
+use sanitizer_policy::{Ruleset, State};
 
 use crate::Dataplane;
 use crate::error::{Doing, Error, checked};
@@ -26,20 +26,15 @@ pub struct Bench {
     control: Memory,
 }
 
-/// How a frame is said to have reached the program.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Arrival {
-    pub time: Duration,
-    /// The interface's index.
-    pub interface: u32,
-    /// Whether the host has sent it.
-    pub sent: bool,
-}
-
 impl Bench {
     pub fn load() -> Result<Self, Error> {
         let dataplane = Dataplane::new(true, None)?;
         Ok(Self { control: Memory::of(&dataplane.program.bench_control)?, dataplane })
+    }
+
+    /// Sets the size of the flow table, before anything has made one.
+    pub fn size_flow_table(&mut self, max_flows: usize) {
+        self.dataplane.size_flow_table(max_flows);
     }
 
     /// Puts a ruleset's tables in force.
@@ -64,6 +59,28 @@ impl Bench {
         arrival: Arrival,
         frame: &[u8],
     ) -> Result<(Outcome, Option<Hint>), Error> {
+        self.run_told(arrival, bench::Bench::default(), frame)
+    }
+
+    /// Runs a received frame of which the tracker takes no note, in the state given if one is.
+    pub fn trace(
+        &mut self,
+        interface: u32,
+        state: Option<State>,
+        frame: &[u8],
+    ) -> Result<Outcome, Error> {
+        let assumed_state = state.map_or(0, |state| 1 + state as u16);
+        let told = bench::Bench { assumed_state, leaves_no_trace: 1, ..Default::default() };
+        let arrival = Arrival { interface, random: rand::random(), ..Default::default() };
+        Ok(self.run_told(arrival, told, frame)?.0)
+    }
+
+    fn run_told(
+        &mut self,
+        arrival: Arrival,
+        told: bench::Bench,
+        frame: &[u8],
+    ) -> Result<(Outcome, Option<Hint>), Error> {
         if frame.len() > MAX_BENCH_FRAME {
             return Err(Error::FrameTooLong(frame.len()));
         }
@@ -74,8 +91,11 @@ impl Bench {
         let told = bench::Bench {
             time: arrival.time.as_nanos() as u64,
             interface: arrival.interface,
+            random: arrival.random,
+            has_socket: arrival.has_socket.into(),
             rank: NO_RANK,
-            ..Default::default()
+            findings: audit::Findings { drop_reason: u32::MAX, ..Default::default() },
+            ..told
         };
         let programs = &self.dataplane.program;
         let program =
@@ -85,7 +105,10 @@ impl Bench {
         let (output, passed) = output.doing("run a frame through the kernel program")?;
         let report: bench::Bench = self.control.read(0);
 
-        let acted = Operator::ALL.iter().filter(|operator| report.operators & operator.bit() != 0);
+        let operators = |bits: u64| {
+            Operator::ALL.iter().copied().filter(|operator| bits & operator.bit() != 0).collect()
+        };
+        let ranks = report.findings.ranks.iter().take(report.findings.rules as usize);
         let outcome = Outcome {
             verdict: match DropReason::ALL.get(report.drop_reason as usize) {
                 _ if passed || report.hint.flags != 0 => {
@@ -94,7 +117,13 @@ impl Bench {
                 reason => Err(*reason.unwrap_or(&DropReason::InternalError)),
             },
             rule: (report.rank != NO_RANK).then_some(report.rank as usize),
-            operators: acted.copied().collect(),
+            operators: operators(report.operators),
+            state: report.state.checked_sub(1).map(|index| State::ALL[index as usize]),
+            audit: Findings {
+                drop: DropReason::ALL.get(report.findings.drop_reason as usize).copied(),
+                rules: ranks.map(|&rank| rank as usize).collect(),
+                operators: operators(report.findings.operators),
+            },
             offloaded: report.hint.flags & HINT_OFFLOADED != 0,
         };
         Ok((outcome, (report.hint.flags != 0).then_some(report.hint)))
@@ -102,7 +131,7 @@ impl Bench {
 }
 
 /// The frame as it leaves the program, and whether it is passed.
-fn test_run(program: &OwnedFd, frame: &[u8]) -> std::io::Result<(Vec<u8>, bool)> {
+pub(crate) fn test_run(program: &OwnedFd, frame: &[u8]) -> std::io::Result<(Vec<u8>, bool)> {
     let mut output = vec![0; frame.len()];
     let mut options = bpf_test_run_opts {
         sz: size_of::<bpf_test_run_opts>() as _,

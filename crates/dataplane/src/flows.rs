@@ -2,9 +2,12 @@
 
 use std::mem::offset_of;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use libbpf_rs::libbpf_sys::BPF_F_INNER_MAP;
+use libbpf_rs::{MapCore, MapHandle};
 use sanitizer_abi::Shared;
 use sanitizer_abi::flows::{self as abi, FLOW_WAYS, FlowBucket, FlowKey};
 use sanitizer_abi::prefilter::Scope;
@@ -17,36 +20,90 @@ use crate::steering::Steering;
 /// Unless the user chooses otherwise.
 pub const DEFAULT_MAX_FLOWS: usize = 131_072;
 
-pub struct Flows(Memory);
+/// What the flows' hashes depend on. A table keeps its own, in a bucket behind the last.
+type Seeds = [u64; 6];
+
+pub struct Flows {
+    map: MapHandle,
+    memory: Memory,
+    buckets: usize,
+}
 
 /// One flow of the table.
 #[derive(Clone, Copy)]
 pub struct Flow<'a> {
-    table: &'a Memory,
-    offset: usize,
+    pub(crate) table: &'a Memory,
+    pub(crate) offset: usize,
+}
+
+/// With a quarter to spare, hardly any flow finds both of its buckets full.
+fn buckets_for(max_flows: usize) -> usize {
+    (max_flows + max_flows / 4).div_ceil(FLOW_WAYS)
 }
 
 impl Flows {
     pub(crate) fn create(steering: &Steering, max_flows: usize) -> Result<Self, Error> {
-        // With a quarter to spare, hardly any flow finds both of its buckets full.
-        let buckets = (max_flows + max_flows / 4).div_ceil(FLOW_WAYS);
-        let table = mapped::create_with(BPF_F_INNER_MAP, "flows", FlowBucket::SIZE, buckets)?;
-        steering
-            .switches
-            .half_word(offset_of!(Switches, flow_buckets))
-            .store(buckets as u32, Release);
-        mapped::insert(&steering.maps.flows, 0, &table).doing("add the flow table")?;
-        Memory::of(&table).map(Self)
+        let buckets = buckets_for(max_flows);
+        let map = mapped::create_with(BPF_F_INNER_MAP, "flows", FlowBucket::SIZE, buckets + 1)?;
+        let flows = Self { memory: Memory::of(&map)?, map, buckets };
+        let seeds: Seeds = steering.switches.read(offset_of!(Switches, seeds));
+        flows.memory.write(buckets * FlowBucket::SIZE, &seeds);
+        flows.install(steering)
+    }
+
+    /// Takes over the table that an earlier daemon has pinned, if it is of the size wanted.
+    pub(crate) fn open(steering: &Steering, path: &Path, max_flows: usize) -> Option<Self> {
+        let (map, buckets) = (MapHandle::from_pinned_path(path).ok()?, buckets_for(max_flows));
+        if (map.value_size() as usize, map.max_entries() as usize)
+            != (FlowBucket::SIZE, buckets + 1)
+        {
+            return None;
+        }
+        let flows = Self { memory: Memory::of(&map).ok()?, map, buckets };
+        // What that daemon's IDS knew of a flow has gone with it.
+        for flow in (0..flows.places()).map(|number| flows.at(number)) {
+            flow.keep();
+            flow.table.word(flow.offset + offset_of!(abi::Flow, scopes_digest)).store(0, Relaxed);
+            flow.set_inspected(
+                flow.table.half_word(flow.offset + offset_of!(abi::Flow, serial)).load(Relaxed),
+            );
+        }
+        flows.install(steering).ok()
+    }
+
+    fn install(self, steering: &Steering) -> Result<Self, Error> {
+        let (switches, buckets) = (&steering.switches, self.buckets);
+        let seeds: Seeds = self.memory.read(buckets * FlowBucket::SIZE);
+        switches.write(offset_of!(Switches, seeds), &seeds);
+        switches.half_word(offset_of!(Switches, flow_buckets)).store(buckets as u32, Release);
+        mapped::insert(&steering.maps.flows, 0, &self.map).doing("add the flow table")?;
+        Ok(self)
+    }
+
+    pub(crate) fn pin(&self, path: &Path) -> Result<(), Error> {
+        let pinned = MapHandle::try_from(&self.map).and_then(|mut map| map.pin(path));
+        pinned.doing("pin the flow table")
+    }
+
+    /// Flows are numbered up to this.
+    pub(crate) fn places(&self) -> usize {
+        self.buckets * FLOW_WAYS
+    }
+
+    pub(crate) fn at(&self, number: usize) -> Flow<'_> {
+        let bucket = number / FLOW_WAYS * FlowBucket::SIZE + offset_of!(FlowBucket, flows);
+        Flow { table: &self.memory, offset: bucket + number % FLOW_WAYS * abi::Flow::SIZE }
+    }
+
+    pub(crate) fn label(&self, number: usize) -> &AtomicU64 {
+        self.memory.word(number / FLOW_WAYS * FlowBucket::SIZE + number % FLOW_WAYS * u64::SIZE)
     }
 
     /// A packet's flow, unless it has none or another has taken its place.
     pub fn of(&self, hint: &Hint) -> Option<Flow<'_>> {
-        let (bucket, way) = (hint.flow as usize / FLOW_WAYS, hint.flow as usize % FLOW_WAYS);
-        let offset =
-            bucket * FlowBucket::SIZE + offset_of!(FlowBucket, flows) + way * abi::Flow::SIZE;
-        let first_serial = || self.0.half_word(offset + offset_of!(abi::Flow, first_serial));
-        (offset < self.0.len() && first_serial().load(Relaxed) == hint.first_serial)
-            .then_some(Flow { table: &self.0, offset })
+        let flow = ((hint.flow as usize) < self.places()).then(|| self.at(hint.flow as usize))?;
+        let first_serial = flow.table.half_word(flow.offset + offset_of!(abi::Flow, first_serial));
+        (first_serial.load(Relaxed) == hint.first_serial).then_some(flow)
     }
 }
 

@@ -7,6 +7,8 @@
 
 mod attach;
 mod bench;
+mod connections;
+mod conntrack;
 mod error;
 mod flows;
 mod gateways;
@@ -25,6 +27,7 @@ mod socket;
 mod stats;
 mod steering;
 mod tap;
+mod tracking;
 mod traffic_control;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -35,7 +38,8 @@ use sanitizer_compiler::Tables;
 use sanitizer_policy::Ruleset;
 
 pub use attach::{Attachment, Mode};
-pub use bench::{Arrival, Bench, MAX_BENCH_FRAME};
+pub use bench::{Bench, MAX_BENCH_FRAME};
+pub use connections::Connection;
 pub use error::Error;
 pub use flows::{DEFAULT_MAX_FLOWS, Flow, Flows};
 pub use gateways::gateways;
@@ -45,6 +49,7 @@ pub use pins::Pins;
 pub use ring::Ring;
 pub use sanitizer_abi::counters::Tally;
 pub use sanitizer_abi::latency::Histogram;
+pub use sanitizer_policy::interpreter::Arrival;
 pub use sets::{Members, monotonic_time};
 pub use socket::{Socket, SocketDrops, SocketMeter, SocketOptions};
 pub use stats::{Stats, Verdicts};
@@ -56,6 +61,7 @@ use error::Doing;
 use pages::Pages;
 use program::Program;
 use rule_counters::RuleCounters;
+use tracking::{Needs, Tracking};
 
 /// The kernel program with its maps. It drops every packet until a generation is committed.
 pub struct Dataplane {
@@ -63,6 +69,7 @@ pub struct Dataplane {
     pages: Pages,
     rule_counters: RuleCounters,
     pins: Option<Pins>,
+    tracking: Tracking,
 }
 
 impl Dataplane {
@@ -102,6 +109,7 @@ impl Dataplane {
             rule_counters: RuleCounters::new(&program, pinned)?,
             program,
             pins: None,
+            tracking: Tracking::new(on_bench),
         };
         dataplane.set_sampling(DEFAULT_SAMPLING);
         Ok(dataplane)
@@ -109,6 +117,7 @@ impl Dataplane {
 
     /// Fills the maps of a new generation. Packets see nothing of it until it is committed.
     pub fn prepare(&mut self, ruleset: &Ruleset, mut tables: Tables) -> Result<Generation, Error> {
+        self.prepare_tracking(Needs::of(ruleset))?;
         let set_slots = self.program.sets.prepare(ruleset)?;
         tables.bind_sets(ruleset, &set_slots);
         let mut generation = self.pages.prepare(tables, self.rule_counters.assign(ruleset)?)?;
@@ -122,6 +131,7 @@ impl Dataplane {
         self.pages.select(&generation)?;
         self.rule_counters.commit(generation.counters);
         self.program.sets.commit(generation.set_slots);
+        self.commit_tracking();
         Ok(())
     }
 

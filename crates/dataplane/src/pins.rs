@@ -3,6 +3,7 @@
 //! `links/` has a link for each interface. A link holds its program, and that its tables, so
 //! neither is pinned: a new daemon brings its own and puts them into the link in one step.
 //! `counters-HASH/` has the maps that outlive programs, under a hash of their layout.
+//! While a policy needs them, `hooks/` has the tracker's tc links and `flows-HASH` the flow table.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -11,8 +12,11 @@ use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use crate::error::{Doing, Error};
 use crate::link::Link;
+use crate::traffic_control::Filter;
 
 const LINKS: &str = "links";
+const HOOKS: &str = "hooks";
+const FLOWS: &str = "flows-";
 const COUNTERS: &str = "counters-";
 
 /// The directory, which one process at a time can have.
@@ -37,6 +41,7 @@ impl Pins {
             other => other.doing(&doing)?,
         }
         fs::create_dir_all(directory.join(LINKS)).doing(&doing)?;
+        fs::create_dir_all(directory.join(HOOKS)).doing(&doing)?;
         Ok(Self { directory: directory.to_owned(), _lock: lock })
     }
 
@@ -55,16 +60,20 @@ impl Pins {
             link.detach().doing(&format!("detach from {interface}"))?;
         }
         if let Ok(index) = nix::net::if_::if_nametoindex(interface) {
-            crate::traffic_control::remove_filter(index);
+            crate::traffic_control::remove_filter(index, Filter::Watching);
+            crate::traffic_control::remove_filter(index, Filter::Tracking);
         }
+        remove(&self.hook(interface))?;
         remove(&path)
     }
 
-    /// Detaches from every interface and deletes the counters. Returns the interfaces.
+    /// Detaches from every interface and deletes the counters and flows. Returns the interfaces.
     pub fn clear(self) -> Result<Vec<String>, Error> {
         let interfaces = self.interfaces()?;
         interfaces.iter().try_for_each(|interface| self.detach(interface))?;
         self.remove_counters(|_| true)?;
+        self.remove_flows(|_| true)?;
+        remove(&self.directory.join(HOOKS))?;
         remove(&self.directory.join(LINKS))?;
         // It stays if it is a mount point, or if others keep something in it.
         _ = fs::remove_dir(&self.directory);
@@ -76,6 +85,16 @@ impl Pins {
         self.directory.join(LINKS).join(interface.replace('.', ":"))
     }
 
+    pub(crate) fn hook(&self, interface: &str) -> PathBuf {
+        self.directory.join(HOOKS).join(interface.replace('.', ":"))
+    }
+
+    /// The place for a flow table of this version's layout.
+    pub(crate) fn flows(&self) -> PathBuf {
+        let layout = xxhash_rust::xxh3::xxh3_64(sanitizer_abi::flows_layout().as_bytes());
+        self.directory.join(format!("{FLOWS}{layout:016x}"))
+    }
+
     /// The directory for counters of this version's layout.
     pub(crate) fn counters(&self) -> PathBuf {
         let layout = xxhash_rust::xxh3::xxh3_64(sanitizer_abi::counters_layout().as_bytes());
@@ -83,8 +102,15 @@ impl Pins {
     }
 
     pub(crate) fn remove_counters(&self, chosen: impl Fn(&Path) -> bool) -> Result<(), Error> {
-        let names =
-            names_in(&self.directory)?.into_iter().filter(|name| name.starts_with(COUNTERS));
+        self.remove_all(COUNTERS, chosen)
+    }
+
+    pub(crate) fn remove_flows(&self, chosen: impl Fn(&Path) -> bool) -> Result<(), Error> {
+        self.remove_all(FLOWS, chosen)
+    }
+
+    fn remove_all(&self, prefix: &str, chosen: impl Fn(&Path) -> bool) -> Result<(), Error> {
+        let names = names_in(&self.directory)?.into_iter().filter(|name| name.starts_with(prefix));
         names
             .map(|name| self.directory.join(name))
             .filter(|path| chosen(path))
@@ -100,7 +126,7 @@ fn names_in(directory: &Path) -> Result<Vec<String>, Error> {
     names.doing(&format!("list {}", directory.display()))
 }
 
-fn remove(path: &Path) -> Result<(), Error> {
+pub(crate) fn remove(path: &Path) -> Result<(), Error> {
     match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
         other => other.doing(&format!("remove {}", path.display())),

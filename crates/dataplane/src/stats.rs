@@ -1,6 +1,7 @@
 //! Sums the CPUs' counters.
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use sanitizer_abi::connections::State;
 use sanitizer_abi::counters::{
     Counters, OUTCOME_DROPPED, OUTCOME_HELD, OUTCOME_MATCHED, OUTCOME_MODIFIED, Tally,
     operator_slot,
@@ -55,6 +56,31 @@ impl Stats {
     /// The segments that operators left alone because they are signed.
     pub fn signed_segments(&self) -> u64 {
         self.0.iter().map(|cpu| cpu.signed_segments).sum()
+    }
+
+    /// The packets that audited rules and settings would have dropped for this reason.
+    pub fn audited_drops(&self, reason: DropReason) -> u64 {
+        self.0.iter().map(|cpu| cpu.audited_drops[reason as usize]).sum()
+    }
+
+    /// The packets that this operator would have changed or dropped, where it is audited.
+    pub fn audited_operator(&self, operator: Operator) -> u64 {
+        self.0.iter().map(|cpu| cpu.audited_operators[operator_slot(operator)]).sum()
+    }
+
+    /// The received packets that audited operators would have rewritten and passed.
+    pub fn audited_rewrites(&self) -> u64 {
+        self.0.iter().map(|cpu| cpu.audited_rewrites).sum()
+    }
+
+    /// The received packets that have had this state.
+    pub fn state(&self, state: State) -> u64 {
+        self.0.iter().map(|cpu| cpu.states[state as usize]).sum()
+    }
+
+    /// The packets whose connection found no room in the flow table.
+    pub fn untracked(&self) -> u64 {
+        self.0.iter().map(|cpu| cpu.untracked).sum()
     }
 
     /// The packets in which the IDS's kernel stage has taken this interest.

@@ -51,7 +51,7 @@ pub struct Steering {
     pub(crate) switches: Memory,
     pub(crate) lanes: Memory,
     pub(crate) token: [u64; 2],
-    flows: Mutex<Option<Arc<Flows>>>,
+    pub(crate) flows: Mutex<Option<Arc<Flows>>>,
     pub(crate) traffic_control: OnceLock<Programs>,
 }
 

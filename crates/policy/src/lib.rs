@@ -9,6 +9,7 @@ mod limit;
 mod matching;
 mod model;
 pub mod names;
+mod normalization;
 mod ruleset;
 pub mod sets;
 pub mod text;
@@ -18,10 +19,10 @@ mod warnings;
 pub use address::Address;
 pub use limit::{AlertBan, Ban, Limit, Per, Unit};
 pub use matching::{AddressField, Match, NumberField, Numbers};
-pub use model::{
-    Action, DEFAULT_OWNER, Normalization, Parameter, Policy, Rule, RuleChanges, Settings, Verdict,
-};
+pub use model::{Action, DEFAULT_OWNER, Policy, Rule, RuleChanges, Settings, Tracking, Verdict};
+pub use normalization::{Normalization, Parameter, Profile};
 pub use ruleset::{Host, OwnedRule, Ruleset};
+pub use sanitizer_abi::connections::State;
 pub use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass};
 pub use validate::{Invalid, validate_owner};
 pub use warnings::Warning;

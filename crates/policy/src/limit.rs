@@ -7,8 +7,9 @@ use ipnet::IpNet;
 use sanitizer_abi::limiter::{PRICE_SHIFT, TIME_SHIFT};
 use sanitizer_abi::named_enum;
 
+use crate::names::protocol_of;
 use crate::sets::NEVER_BAN;
-use crate::{Action, Invalid, Rule};
+use crate::{Action, Invalid, Match, ProtocolClass, Rule, State};
 
 /// The longest ban, and the longest that a burst may take to build up again.
 const MAX_SECONDS: u32 = 30 * 24 * 60 * 60;
@@ -118,6 +119,17 @@ impl Limit {
             return Err(Invalid::new("ban", cause));
         }
         ban.validate().map_err(|invalid| invalid.within("ban"))
+    }
+}
+
+impl Match {
+    /// Whether a packet that it matches must have come from where it says.
+    fn proves_source(&self) -> bool {
+        let is_tcp = |protocol| Some(protocol) == protocol_of(ProtocolClass::Tcp);
+        let only_tcp = self.transports() == Some(vec![ProtocolClass::Tcp])
+            || (0..=u8::MAX).all(|protocol| is_tcp(protocol) || !self.allows_protocol(protocol));
+        let is_established = |state: &State| *state == State::Established;
+        only_tcp && self.states.as_ref().is_some_and(|states| states.iter().all(is_established))
     }
 }
 

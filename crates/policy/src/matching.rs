@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sanitizer_abi::{Named, ProtocolClass, named_enum};
 
-use crate::Address;
+use crate::{Address, State};
 
 /// A packet matches when every field here does. A list means any of its values.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,6 +13,7 @@ pub struct Match {
     pub addresses: BTreeMap<AddressField, Vec<Address>>,
     pub numbers: BTreeMap<NumberField, Vec<Numbers>>,
     pub fragment: Option<bool>,
+    pub states: Option<Vec<State>>,
 }
 
 impl Match {

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use sanitizer_abi::{Operator, named_enum};
+use sanitizer_abi::named_enum;
 
 use crate::sets::Set;
-use crate::{AlertBan, Limit, Match, json};
+use crate::{AlertBan, Limit, Match, Normalization, json};
 
 /// The owner of a policy that names none, and of the host-wide settings.
 pub const DEFAULT_OWNER: &str = "default";
@@ -17,6 +17,8 @@ pub struct Policy {
     pub owner: String,
     /// Free text that has no effect on packets.
     pub metadata: BTreeMap<String, String>,
+    /// Whether all of it is only counted, and not enforced.
+    pub audit: Option<bool>,
     pub settings: Settings,
     pub sets: BTreeMap<String, Arc<Set>>,
     pub alert_bans: Vec<AlertBan>,
@@ -29,6 +31,7 @@ impl Policy {
         Self {
             owner: owner.to_owned(),
             metadata: BTreeMap::new(),
+            audit: None,
             settings: Settings::default(),
             sets: BTreeMap::new(),
             alert_bans: Vec::new(),
@@ -90,6 +93,10 @@ pub struct Settings {
     pub essentials: Option<bool>,
     /// Runs on every packet, before the rules.
     pub scrub: Normalization,
+    /// Whether that is only counted.
+    pub audit_scrub: Option<bool>,
+    /// If given, connections are tracked even though no rule names a state.
+    pub tracking: Option<Tracking>,
 }
 
 impl Settings {
@@ -114,6 +121,8 @@ pub struct Rule {
     pub description: String,
     pub priority: Option<u32>,
     pub enabled: Option<bool>,
+    /// Whether it is only counted, and the search goes on.
+    pub audit: Option<bool>,
     pub matches: Match,
     pub limit: Option<Box<Limit>>,
     pub action: Action,
@@ -130,6 +139,7 @@ impl Rule {
             description: String::new(),
             priority: None,
             enabled: None,
+            audit: None,
             matches,
             limit: None,
             action,
@@ -184,58 +194,12 @@ named_enum! {
     }
 }
 
-/// Operators and their parameters.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Normalization {
-    /// As listed. They run in the order of [`Operator`].
-    pub operators: Vec<Operator>,
-    pub parameters: BTreeMap<Parameter, u32>,
-}
-
-impl Normalization {
-    pub fn has(&self, operator: Operator) -> bool {
-        self.operators.contains(&operator)
-    }
-
-    /// A parameter's value. One that is left out imposes no bound.
-    pub fn parameter(&self, parameter: Parameter) -> u16 {
-        let unbounded = match parameter {
-            Parameter::ClampWindowMin => 0,
-            _ => u16::MAX,
-        };
-        let given = self.parameters.get(&parameter);
-        given.map_or(unbounded, |&value| value as u16)
-    }
-}
-
 named_enum! {
-    /// A number that an operator needs.
-    enum Parameter {
-        MssClamp = "mss_clamp",
-        WindowScaleMax = "window_scale_max",
-        ClampWindowMin = "clamp_window_min",
-        ClampWindowMax = "clamp_window_max",
-        WindowValue = "window_value",
-    }
-}
-
-impl Parameter {
-    /// The operator that reads it.
-    pub fn operator(self) -> Operator {
-        match self {
-            Self::MssClamp => Operator::ClampMss,
-            Self::WindowScaleMax => Operator::EnforceWscale,
-            Self::ClampWindowMin | Self::ClampWindowMax => Operator::ClampWindow,
-            Self::WindowValue => Operator::ForceWindow,
-        }
-    }
-
-    /// The values that it can have.
-    pub fn bounds(self) -> std::ops::RangeInclusive<u32> {
-        match self {
-            Self::MssClamp => 1..=0xffff,
-            Self::WindowScaleMax => 0..=14,
-            _ => 0..=0xffff,
-        }
+    /// How much of a connection the tracker expects to see.
+    enum Tracking {
+        /// Both directions, so it checks sequence numbers.
+        Strict = "strict",
+        /// Perhaps only one.
+        Loose = "loose",
     }
 }

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use sanitizer_abi::ProtocolClass;
+use sanitizer_abi::{DropReason, Operator, ProtocolClass};
 
 use crate::names::{AH, protocol_of};
 use crate::sets::{NEVER_BAN, OwnedSet};
-use crate::{Action, AlertBan, DEFAULT_OWNER, Policy, Rule, Settings};
+use crate::{Action, AlertBan, DEFAULT_OWNER, Normalization, Policy, Rule, Settings};
 
 /// What is enforced.
 #[derive(Clone, Debug, Default)]
 pub struct Ruleset {
     pub settings: Settings,
+    /// Whether the policy that has the settings is audited.
+    pub audits_settings: bool,
     /// In the order that they are tried, disabled ones included. A rule's index is its *rank*.
     pub rules: Vec<OwnedRule>,
     /// By owner, then by name.
@@ -27,6 +29,7 @@ pub struct Ruleset {
 pub struct OwnedRule {
     pub owner: Arc<str>,
     pub rule: Arc<Rule>,
+    pub in_audited_policy: bool,
 }
 
 impl Ruleset {
@@ -34,22 +37,27 @@ impl Ruleset {
     pub fn new<'a>(policies: impl IntoIterator<Item = &'a Policy>) -> Self {
         let mut ruleset = Self::default();
         for policy in policies {
+            let in_audited_policy = policy.audit == Some(true);
             if policy.owner == DEFAULT_OWNER {
+                ruleset.audits_settings = in_audited_policy;
                 ruleset.settings = policy.settings.clone();
             }
             let owner = Arc::<str>::from(policy.owner.as_str());
             ruleset
                 .sets
                 .extend(policy.sets.iter().map(|(name, set)| OwnedSet::new(&owner, name, set)));
-            ruleset
-                .alert_bans
-                .extend(policy.alert_bans.iter().map(|ban| (owner.clone(), ban.clone())));
-            ruleset.rules.extend(
+            ruleset.alert_bans.extend(
                 policy
-                    .rules
+                    .alert_bans
                     .iter()
-                    .map(|rule| OwnedRule { owner: owner.clone(), rule: rule.clone() }),
+                    .filter(|_| !in_audited_policy)
+                    .map(|ban| (owner.clone(), ban.clone())),
             );
+            ruleset.rules.extend(policy.rules.iter().map(|rule| OwnedRule {
+                owner: owner.clone(),
+                rule: rule.clone(),
+                in_audited_policy,
+            }));
         }
         ruleset.rules.sort_by(|left, right| left.order().cmp(&right.order()));
         ruleset.sets.sort_by(|left, right| left.owner.cmp(&right.owner));
@@ -68,11 +76,11 @@ impl Ruleset {
 
     /// Whether anything bans by itself.
     pub fn bans(&self) -> bool {
-        !self.alert_bans.is_empty() || self.enabled().any(|(_, rule)| rule.ban().is_some())
+        !self.alert_bans.is_empty() || self.enforced().any(|(_, rule)| rule.ban().is_some())
     }
 
     pub fn has_syn_cookies(&self) -> bool {
-        self.enabled().any(|(_, rule)| rule.action == Action::SynCookie)
+        self.enforced().any(|(_, rule)| rule.action == Action::SynCookie)
     }
 
     /// The enabled rules, with their ranks.
@@ -81,21 +89,57 @@ impl Ruleset {
         rules.filter(|(_, rule)| rule.is_enabled())
     }
 
-    /// Whether any rule or operator looks at the header of this transport.
+    /// Those of them that decide a packet's fate.
+    pub fn enforced(&self) -> impl Iterator<Item = (usize, &Rule)> {
+        self.enabled().filter(|(rank, _)| !self.rules[*rank].is_audited())
+    }
+
+    /// Those of them that are only counted.
+    pub fn audited(&self) -> impl Iterator<Item = (usize, &Rule)> {
+        self.enabled().filter(|(rank, _)| self.rules[*rank].is_audited())
+    }
+
+    /// `scrub` as it is enforced, and as it is audited. One of the two is idle.
+    pub fn scrubs(&self) -> [Normalization; 2] {
+        let mut scrubs = [self.settings.scrub.clone(), Normalization::default()];
+        if self.audits_settings || self.settings.audit_scrub == Some(true) {
+            scrubs.reverse();
+        }
+        scrubs
+    }
+
+    /// Whether a frame that would be dropped before `scrub` for this reason passes, and is counted.
+    pub fn excuses(&self, reason: DropReason) -> bool {
+        // A malformed packet must not slip past another owner's rules.
+        self.audits_settings && (reason == DropReason::NonIp || self.enforced().next().is_none())
+    }
+
+    pub fn tracks_connections(&self) -> bool {
+        self.settings.tracking.is_some()
+            || self.enabled().any(|(_, rule)| rule.matches.states.is_some())
+    }
+
+    /// Whether it needs the flow table.
+    pub fn remembers_fragments(&self) -> bool {
+        let overlaps = Operator::DropOverlappingFragments;
+        self.tracks_connections()
+            || self.settings.scrub.has(overlaps)
+            || self.enabled().any(|(_, rule)| rule.normalization.has(overlaps))
+    }
+
+    /// Whether it has to see what the host sends.
+    pub fn watches_sent_packets(&self) -> bool {
+        self.tracks_connections() || self.settings.scrub.has(Operator::ClampSentMss)
+    }
+
+    /// Whether any enforced rule or operator looks at the header of this transport.
     pub fn inspects(&self, class: ProtocolClass) -> bool {
-        let Some(protocol) = protocol_of(class) else {
-            return false;
-        };
-        let is_tcp = class == ProtocolClass::Tcp;
-        let rule_inspects = |rule: &Rule| {
-            let looks = match rule.matches.transports() {
-                Some(transports) => transports.contains(&class),
-                None => is_tcp && !rule.normalization.operators.is_empty(),
-            };
-            looks && [protocol, AH].into_iter().any(|number| rule.matches.allows_protocol(number))
-        };
-        (is_tcp && !self.settings.scrub.operators.is_empty())
-            || self.enabled().any(|(_, rule)| rule_inspects(rule))
+        looks_at(class, &self.scrubs()[0], self.enforced())
+    }
+
+    /// Whether any audited one does.
+    pub fn audit_inspects(&self, class: ProtocolClass) -> bool {
+        looks_at(class, &self.scrubs()[1], self.audited())
     }
 
     /// The part of `host` that these rules refer to. While it stays the same, so do their tables.
@@ -115,7 +159,43 @@ impl Ruleset {
     }
 }
 
+fn looks_at<'a>(
+    class: ProtocolClass,
+    scrub: &Normalization,
+    mut rules: impl Iterator<Item = (usize, &'a Rule)>,
+) -> bool {
+    let Some(protocol) = protocol_of(class) else {
+        return false;
+    };
+    let reads = |normalization: &Normalization| {
+        normalization.running().any(|operator| match operator {
+            Operator::ZeroEchoCode | Operator::DropBroadcastEcho => {
+                matches!(class, ProtocolClass::Icmp | ProtocolClass::Icmpv6)
+            }
+            Operator::ClampSentMss => false,
+            _ => operator.is_for_tcp() && class == ProtocolClass::Tcp,
+        })
+    };
+    reads(scrub)
+        || rules.any(|(_, rule)| {
+            let looks = match rule.matches.transports() {
+                Some(transports) => transports.contains(&class),
+                None => rule.matches.states.is_some() || reads(&rule.normalization),
+            };
+            looks && [protocol, AH].into_iter().any(|number| rule.matches.allows_protocol(number))
+        })
+}
+
 impl OwnedRule {
+    pub fn is_audited(&self) -> bool {
+        self.in_audited_policy || self.rule.audit == Some(true)
+    }
+
+    /// Whether it ends the search among the audited rules, as it would if its policy were enforced.
+    pub fn ends_audit(&self) -> bool {
+        self.rule.audit != Some(true)
+    }
+
     fn order(&self) -> (u32, &str) {
         (self.rule.effective_priority(), &self.owner)
     }

@@ -7,7 +7,9 @@ use sanitizer_abi::Named;
 use sanitizer_abi::limits::{MAX_MASKS, MAX_RULES};
 
 use crate::text::quoted;
-use crate::{DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule};
+use crate::{
+    DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Operator, Parameter, Policy, Rule,
+};
 
 const MAX_OWNER_BYTES: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
@@ -94,7 +96,8 @@ impl Policy {
             ("default_action", settings.default_action.is_some()),
             ("non_ip", settings.non_ip.is_some()),
             ("essentials", settings.essentials.is_some()),
-            ("scrub", settings.scrub != Normalization::default()),
+            ("scrub", settings.scrub != Normalization::default() || settings.audit_scrub.is_some()),
+            ("tracking", settings.tracking.is_some()),
         ];
         if let Some((field, _)) = given.iter().find(|(_, given)| *given)
             && self.owner != DEFAULT_OWNER
@@ -128,9 +131,15 @@ impl Rule {
         self.matches.validate()?;
         self.matches.validate_set_count()?;
         self.validate_limit()?;
-        if !self.action.normalizes() && !self.normalization.operators.is_empty() {
+        if !self.action.normalizes() && !self.normalization.is_idle() {
             let cause = format!("the action \"{}\" does not normalize; use \"apply\"", self.action);
             return Err(Invalid::new("normalize", cause));
+        }
+        let operators = &self.normalization.operators;
+        if let Some(index) = operators.iter().position(|&listed| listed == Operator::ClampSentMss) {
+            let cause =
+                "clamp_sent_mss belongs in \"scrub\", since rules see only what is received";
+            return Err(Invalid::new("normalize", cause).at_item(index));
         }
         self.normalization.validate()
     }
@@ -140,6 +149,9 @@ impl Match {
     fn validate(&self) -> Checked {
         if let Some(names) = &self.interfaces {
             each_item("interface", names, |name| check_interface(name))?;
+        }
+        if let Some(states) = &self.states {
+            each_item("state", states, |_| Ok(()))?;
         }
         for (field, list) in &self.addresses {
             each_item(field.name(), list, |_| Ok(()))?;
@@ -167,12 +179,24 @@ impl Normalization {
             }
         }
         for (index, &operator) in self.operators.iter().enumerate() {
-            let own = Parameter::ALL.iter().filter(|parameter| parameter.operator() == operator);
+            let own =
+                Parameter::ALL.iter().filter(|parameter| parameter.operators().contains(&operator));
             let names: Vec<_> = own.clone().map(|parameter| format!("\"{parameter}\"")).collect();
             if !names.is_empty() && !own.into_iter().any(|own| self.parameters.contains_key(own)) {
                 let cause = format!("{operator} needs {}", names.join(" or "));
                 return Err(Invalid::new("normalize", cause).at_item(index));
             }
+        }
+        let allowed = self.allowed_options.as_deref();
+        if allowed.is_some_and(<[u32]>::is_empty) {
+            let cause = "the list is empty; give [1] to leave no option, or leave the key out";
+            return Err(Invalid::new("allowed_options", cause));
+        }
+        if let Some((index, kind)) =
+            allowed.into_iter().flatten().enumerate().find(|(_, kind)| **kind > 255)
+        {
+            let cause = format!("{kind} is not from 0 to 255");
+            return Err(Invalid::new("allowed_options", cause).at_item(index));
         }
         let [lowest, highest] = [Parameter::ClampWindowMin, Parameter::ClampWindowMax]
             .map(|bound| self.parameter(bound));

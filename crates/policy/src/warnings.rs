@@ -6,7 +6,9 @@ use sanitizer_abi::{Named, Operator, ProtocolClass};
 
 use crate::names::{flag, protocol_of};
 use crate::text::quoted;
-use crate::{Address, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule};
+use crate::{
+    Address, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule, Ruleset,
+};
 
 /// Something that the author of a policy should know.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,10 +30,11 @@ impl fmt::Display for Warning {
 impl Policy {
     /// What can be said of each rule by itself. The compiler finds those that never match.
     pub fn warnings(&self) -> Vec<Warning> {
-        let scrub = of_operators(&self.settings.scrub, &Match::default());
+        let is_tracked = Ruleset::new([self]).tracks_connections();
+        let scrub = of_operators(&self.settings.scrub, &Match::default(), is_tracked);
         let scrub = scrub.into_iter().map(|message| Warning { rule: None, message });
         let rules = self.rules.iter().filter(|rule| rule.is_enabled()).flat_map(|rule| {
-            of_rule(rule)
+            of_rule(rule, is_tracked)
                 .into_iter()
                 .map(|message| Warning { rule: Some(rule.name.clone()), message })
         });
@@ -39,14 +42,17 @@ impl Policy {
     }
 }
 
-fn of_rule(rule: &Rule) -> Vec<String> {
+fn of_rule(rule: &Rule, is_tracked: bool) -> Vec<String> {
     let matches = &rule.matches;
-    let mut messages = of_operators(&rule.normalization, matches);
+    let mut messages = of_operators(&rule.normalization, matches, is_tracked);
 
     let tcp = ProtocolClass::Tcp;
     let meets_tcp = protocol_of(tcp).is_some_and(|protocol| matches.allows_protocol(protocol))
         && matches.transports().is_none_or(|transports| transports.contains(&tcp));
-    if !meets_tcp && !rule.normalization.operators.is_empty() {
+    if !meets_tcp
+        && !rule.normalization.is_idle()
+        && rule.normalization.running().all(Operator::is_for_tcp)
+    {
         messages
             .push("its operators have no effect: they work on TCP, and it matches no TCP".into());
     }
@@ -64,16 +70,19 @@ fn of_rule(rule: &Rule) -> Vec<String> {
     messages
 }
 
-fn of_operators(normalization: &Normalization, matches: &Match) -> Vec<String> {
-    let listed = Operator::ALL.iter().filter(|&&operator| normalization.has(operator));
-    let harms = listed.filter_map(|&operator| {
-        harm(operator, normalization, matches).map(|harm| format!("{operator} {harm}"))
+fn of_operators(normalization: &Normalization, matches: &Match, is_tracked: bool) -> Vec<String> {
+    let harms = normalization.running().filter_map(|operator| {
+        harm(operator, normalization, matches, is_tracked).map(|harm| format!("{operator} {harm}"))
     });
     let parameters = normalization.parameters.keys();
-    let unused = parameters.filter(|parameter| !normalization.has(parameter.operator()));
-    let unused = unused.map(|parameter| {
-        format!("{parameter} has no effect without {} in \"normalize\"", parameter.operator())
-    });
+    let parameters = parameters.map(|parameter| (parameter.name(), parameter.operators()));
+    let list = ("allowed_options", &[Operator::RemoveUnlistedOptions][..]);
+    let unused = parameters
+        .chain(normalization.allowed_options.is_some().then_some(list))
+        .filter(|(_, readers)| !readers.iter().any(|&reader| normalization.has(reader)))
+        .map(|(name, readers)| {
+            format!("{name} has no effect without {} in \"normalize\"", readers[0])
+        });
     harms.chain(unused).collect()
 }
 
@@ -82,23 +91,36 @@ fn harm(
     operator: Operator,
     normalization: &Normalization,
     matches: &Match,
+    is_tracked: bool,
 ) -> Option<&'static str> {
     match operator {
         Operator::ClearEcn if !only_pure_syns(matches) => Some(
-            "hides congestion from live connections and slows them; the safe form is a rule for \
-             pure SYNs alone: \"tcp_flags\": {\"set\": [\"syn\"], \"clear\": [\"ack\"]}",
+            "hides congestion from live connections and slows them; the safe form is remove_ecn",
         ),
+        Operator::ClearDf if !normalization.has(Operator::RandomId) => Some(
+            "lets packets with one and the same id be fragmented, and then put together wrongly; \
+             the safe form has random_id beside it",
+        ),
+        Operator::RemoveUnlistedOptions
+            if !only_pure_syns(matches)
+                && [3, 8, 30].iter().any(|kind| !normalization.options_left().contains(kind)) =>
+        {
+            Some(
+                "can stall connections that have agreed on window scale (3), timestamps (8) or \
+                 MPTCP (30); the safe way is to allow those, and to add remove_wscale, \
+                 remove_timestamps or remove_mptcp",
+            )
+        }
         Operator::EnforceAck => Some(
             "hangs a connection whose true acknowledgment number is 0; it has no safe form, so \
              leave it out on live traffic",
         ),
-        Operator::EnforceWscale => Some(
+        Operator::EnforceWscale if !is_tracked => Some(
             "slows or stalls live connections, whose ends then disagree on the scale; the safe way \
-             is to remove the option from a pure SYN, or to cap the window with clamp_window_max",
+             is to add \"tracking\": \"strict\", which rescales their windows, or to use remove_wscale",
         ),
         Operator::ZeroTimestamps => Some(
-            "stalls open connections and fails under SYN cookies; the safe way is to remove the \
-             option from a pure SYN, or to set net.ipv4.tcp_timestamps to 0",
+            "stalls open connections and fails under SYN cookies; the safe form is remove_timestamps",
         ),
         Operator::ClampWindow if normalization.parameter(Parameter::ClampWindowMin) > 0 => Some(
             "with a minimum overruns a slow reader, which causes retransmissions and time-outs; \

@@ -68,3 +68,16 @@ fn errors_say_what_and_where() {
         );
     }
 }
+
+#[test]
+fn only_established_tcp_may_ban_without_consent() {
+    let accepts = |fields: &str| {
+        let limit = r#"{"packets_per_second": 1, "per": "src", "ban": {"set": "x", "seconds": 1}}"#;
+        let rule = format!(r#"{{{fields}, "limit": {limit}}}"#);
+        let text = format!(r#"{{"version": "1", "sets": {{"x": {{}}}}, "rules": [{rule}]}}"#);
+        read_policy(&text).is_ok()
+    };
+    assert!(accepts(r#""protocol": "tcp", "state": "established""#));
+    assert!(!accepts(r#""protocol": ["tcp", "udp"], "state": "established""#));
+    assert!(!accepts(r#""protocol": "tcp", "state": ["new", "established"]"#));
+}

@@ -113,22 +113,6 @@ fn errors_in_a_rule() {
 }
 
 #[test]
-fn what_this_version_lacks_is_refused_by_name() {
-    for (text, name) in [
-        (document(r#""audit": true"#), "audit"),
-        (document(r#""scrub": {"audit": true}"#), "audit"),
-        (one_rule(r#""audit": true"#), "audit"),
-        (one_rule(r#""state": "new""#), "state"),
-    ] {
-        let cause = read_policy(&text).unwrap_err().cause;
-        assert!(
-            cause.contains(name) && cause.ends_with("not supported by this version"),
-            "{cause}"
-        );
-    }
-}
-
-#[test]
 fn names_ignore_case_hyphens_and_underscores() {
     let plain = r#""default_action": "drop", "rules": [{"protocol": ["tcp", "icmpv6"],
         "tcp_flags": {"set": ["syn"]}, "action": "apply", "normalize": ["clear_syn_fin", "fix_urgent"]}]"#;

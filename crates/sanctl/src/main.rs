@@ -3,6 +3,7 @@
 mod alerts;
 mod check;
 mod connection;
+mod flow;
 mod history;
 mod offload;
 mod output;
@@ -93,6 +94,9 @@ enum Command {
     /// Hand packets to user space, and see what becomes of them
     #[command(subcommand)]
     Offload(offload::Command),
+    /// List and delete tracked connections
+    #[command(subcommand)]
+    Flow(flow::Command),
     /// Show counters and latencies
     Stats(stats::Stats),
     /// Set how many packets are timed
@@ -132,6 +136,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Signatures(command) => command.run(context).await,
         Command::Alerts(alerts) => alerts.run(context).await,
         Command::Offload(command) => command.run(context).await,
+        Command::Flow(command) => command.run(context).await,
         Command::Stats(stats) => stats.run(context).await,
         Command::Sampling(sampling) => sampling.run(context).await,
         Command::Trace(trace) => trace.run(context).await,

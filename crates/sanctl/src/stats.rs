@@ -111,6 +111,7 @@ fn for_people(stats: &v1::Stats) -> String {
     let note =
         |count: u64, what: &str| if count == 0 { String::new() } else { format!("{count} {what}") };
     let ids = stats.ids.clone().unwrap_or_default();
+    let audit = stats.audit.clone().unwrap_or_default();
     sections([
         table(
             [
@@ -140,6 +141,10 @@ fn for_people(stats: &v1::Stats) -> String {
             ids.alerts.map_or(0, |it| it.lost_queue_full + it.lost_write_failed),
             "alerts were lost",
         ),
+        counts(["STATE", "PACKETS"], &stats.states),
+        note(stats.untracked, "packets found no room in the flow table; see --max-flows"),
+        counts(["AUDIT: WOULD DROP", "PACKETS"], &audit.drops),
+        counts(["AUDIT: OPERATOR", "PACKETS"], &audit.operators),
         table(["RULE", "OWNER", "PACKETS", "BYTES", LATENCY], rules),
         note(stats.rules_omitted.into(), "quieter rules are not shown; see --rules"),
     ])

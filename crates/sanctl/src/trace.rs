@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use sanitizer_api::convert::Twin;
 use sanitizer_api::v1::{self, trace_packet_request::Packet};
-use sanitizer_policy::names::{PROTOCOLS, TCP_FLAGS, look_up};
+use sanitizer_policy::State;
+use sanitizer_policy::names::{PROTOCOLS, TCP_FLAGS, look_up, variant};
 use sanitizer_policy::text::{printable, quoted};
 
 use crate::Context;
@@ -53,6 +55,9 @@ pub struct Trace {
     icmp_code: u32,
     #[arg(long, value_name = "BYTES", default_value_t = 0)]
     payload_bytes: u32,
+    /// new, established, related or invalid [default: as of no known connection]
+    #[arg(long, value_parser = |name: &str| variant::<State>("state", name))]
+    state: Option<State>,
     /// A whole Ethernet frame, in place of a description
     #[arg(long, value_name = "HEX", value_parser = frame, conflicts_with_all = ["src", "dst"])]
     frame: Option<Frame>,
@@ -65,7 +70,7 @@ fn frame(text: &str) -> Result<Frame, hex::FromHexError> {
     hex::decode(text.split_whitespace().collect::<String>()).map(Frame)
 }
 
-fn protocol(text: &str) -> Result<u32, String> {
+pub fn protocol(text: &str) -> Result<u32, String> {
     text.parse().or_else(|_| look_up("protocol", text, PROTOCOLS))
 }
 
@@ -101,6 +106,7 @@ impl Trace {
         let request = v1::TracePacketRequest {
             interface: self.interface.unwrap_or_default(),
             packet: Some(packet),
+            state: self.state.map_or(0, Twin::number),
         };
         let response = context.connection.open().await?.trace().trace_packet(request).await?;
         context.output.show(response.get_ref(), for_people)
@@ -123,6 +129,20 @@ fn for_people(trace: &v1::TracePacketResponse) -> String {
     lines.extend(trace.rewrites.iter().map(|rewrite| {
         format!("rewrite   {}: {} -> {}", rewrite.field, rewrite.before, rewrite.after)
     }));
+    let audit = trace.audit.clone().unwrap_or_default();
+    let audited = named["audit"]["operators"].as_array().into_iter().flatten();
+    if trace.state() != v1::ConnectionState::Unspecified {
+        lines.insert(0, format!("state     {}", named["state"].as_str().unwrap_or("unknown")));
+    }
+    lines.extend(audit.rules.iter().map(|rule| {
+        format!("audit     rule {} of the owner {}", quoted(&rule.name), quoted(&rule.owner))
+    }));
+    lines.extend(
+        audited.map(|name| format!("audit     would run {}", name.as_str().unwrap_or("unknown"))),
+    );
+    if !audit.drop_reason.is_empty() {
+        lines.push(format!("audit     would drop ({})", audit.drop_reason));
+    }
     lines.push(match trace.verdict() {
         v1::Verdict::Drop => format!("verdict   drop ({})", trace.drop_reason),
         _ if trace.offloaded => "verdict   offload".into(),

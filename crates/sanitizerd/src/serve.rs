@@ -61,7 +61,8 @@ async fn serve(arguments: &Serve) -> Result<()> {
     Error::missing_capabilities().map_or(Ok(()), Err)?;
     let store = Store::open(arguments.state_directory())?;
     let alerts = Alerts::start(arguments.signatures.eve.as_deref())?;
-    let dataplane = load_dataplane(arguments)?;
+    let mut dataplane = load_dataplane(arguments)?;
+    dataplane.size_flow_table(arguments.inspection.tracking.max_flows as usize);
     let inspection = Arc::new(Inspection::new(
         &arguments.inspection,
         arguments.state_directory().map(Path::to_owned),

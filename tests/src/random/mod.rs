@@ -1,7 +1,10 @@
 //! Seeded generators of policies and packets.
 
+mod connections;
 mod packets;
 mod policies;
+
+pub use connections::Exchange;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

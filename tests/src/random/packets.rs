@@ -7,7 +7,7 @@ use sanitizer_policy::names::protocol_of;
 use sanitizer_policy::{AddressField, Match, NumberField, Numbers, ProtocolClass};
 
 use super::{Random, address_from, bits_of};
-use crate::packet::{ACK, Checksum, ICMP, ICMPV6, Packet, SCTP, SYN, TCP, UDP};
+use crate::packet::{ACK, Checksum, ICMP, ICMPV6, Packet, RST, SCTP, SYN, TCP, UDP};
 
 impl Random {
     /// A plain packet with random addresses and ports.
@@ -29,7 +29,7 @@ impl Random {
             .collect();
         packet.acknowledgment = self.pick(&[0, 0, 1, 0x1_0000, u32::MAX]);
         let any_flags = self.number(0xfff) as u16;
-        packet.flags = self.pick(&[SYN, ACK, any_flags, any_flags, any_flags | SYN]);
+        packet.flags = self.pick(&[SYN, ACK, any_flags, any_flags, any_flags | SYN, RST | ACK]);
         packet.options = self.tcp_options();
         packet.checksum = self.pick(&[
             Checksum::Valid,
@@ -45,11 +45,25 @@ impl Random {
         packet.payload = self.bytes(payload);
         packet.padding = self.pick(&[0, 0, 0, 1, 6]);
         if self.one_in(5) {
-            packet.ipv4_options = vec![1; self.below(41)];
+            packet.ipv4_options = self.ipv4_options();
+            packet.route = [self.pick(&[0, 4]), self.pick(&[0, 1])];
             packet.extensions = self.extensions();
         }
+        (packet.ecn, packet.ipv4_flags) =
+            (self.below(4) as u8, self.pick(&[0, 0, 0x4000, 0x4000, 0x8000]));
         if self.one_in(8) {
-            packet.fragment = Some((self.pick(&[0, 0, 0, 1, 185]), !self.one_in(4)));
+            packet.fragment = Some((self.pick(&[0, 0, 0, 1, 185, 8185]), !self.one_in(4)));
+        }
+        if matches!(packet.protocol, ICMP | ICMPV6) && self.one_in(2) {
+            packet.ports.0 = self.pick(if ipv6 { &[128, 129] } else { &[8, 0] });
+            packet.protocol = if ipv6 { ICMPV6 } else { ICMP };
+            if self.one_in(3) {
+                packet.dst = if ipv6 { "ff02::1" } else { "224.0.0.1" }.parse().unwrap();
+            }
+        }
+        if self.one_in(8) {
+            *(if self.one_in(2) { &mut packet.src } else { &mut packet.dst }) =
+                self.special_address(ipv6);
         }
         if self.one_in(if packet.fragment.is_some() { 3 } else { 20 }) {
             packet.cut = Some(self.below(30));
@@ -143,17 +157,61 @@ impl Random {
         (0..count).map(|_| (self.pick(&[0, 43, 60, 60, 60, 51]), self.pick(&[8, 8, 24]))).collect()
     }
 
-    fn tcp_options(&mut self) -> Vec<u8> {
+    fn special_address(&mut self, ipv6: bool) -> IpAddr {
+        let v4 = ["0.0.0.0", "0.1.2.3", "127.0.0.1", "169.254.1.1", "224.0.0.1", "240.0.0.1"];
+        let v6 = ["::", "::1", "::2", "::ffff:1.2.3.4", "fe80::1", "ff02::1"];
+        self.pick(if ipv6 { &v6 } else { &v4 }).parse().unwrap()
+    }
+
+    fn ipv4_options(&mut self) -> Vec<u8> {
+        let kinds: [&[u8]; 8] = [
+            &[1],
+            &[1; 9],
+            &[148, 4, 0, 0],
+            &[7, 7, 4, 1, 2, 3, 4],
+            &[131, 3, 4],
+            &[137, 3, 4],
+            &[0, 9],
+            &[68, 1],
+        ];
+        (0..self.below(6)).flat_map(|_| self.pick(&kinds)).copied().take(40).collect()
+    }
+
+    pub(super) fn tcp_options(&mut self) -> Vec<u8> {
         let mut options = Vec::new();
         for _ in 0..self.pick(&[0, 0, 1, 2, 4, 8, 20]) {
-            let usual = [(1, 1), (1, 1), (2, 4), (3, 3), (8, 10), (4, 2)];
-            let rare =
-                [(0, 1), (19, 18), (29, 4), (29, 3), (19, 4), (2, 5), (3, 0), (8, 1), (30, 41)];
+            let usual = [
+                (1, 1),
+                (1, 1),
+                (2, 4),
+                (3, 3),
+                (8, 10),
+                (4, 2),
+                (5, 10),
+                (30, 4),
+                (34, 2),
+                (254, 4),
+            ];
+            let rare = [
+                (0, 1),
+                (19, 18),
+                (29, 4),
+                (29, 3),
+                (19, 4),
+                (2, 5),
+                (3, 0),
+                (8, 1),
+                (30, 41),
+                (5, 4),
+                (4, 3),
+            ];
             let (kind, length) = if self.one_in(10) { self.pick(&rare) } else { self.pick(&usual) };
             options.push(kind);
             if kind > 1 {
                 options.push(length);
-                options.extend((2..length).map(|_| self.number(0xff) as u8));
+                let magic = if kind == 254 && self.one_in(2) { &[0xf9, 0x89][..] } else { &[] };
+                options.extend(magic);
+                options.extend((2 + magic.len() as u8..length).map(|_| self.number(0xff) as u8));
             }
         }
         options.truncate(40);

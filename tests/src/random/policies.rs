@@ -7,7 +7,7 @@ use rand::RngExt;
 use sanitizer_policy::sets::Set;
 use sanitizer_policy::{
     Action, Address, AddressField, DEFAULT_OWNER, Match, Named, Normalization, NumberField,
-    Numbers, Operator, Parameter, Policy, Rule, Settings, Verdict,
+    Numbers, Operator, Parameter, Policy, Profile, Rule, Settings, State, Tracking, Verdict,
 };
 
 use super::Random;
@@ -19,12 +19,15 @@ impl Random {
     /// A valid policy. The more rules it has, the narrower they are, so that late ones match too.
     pub fn policy(&mut self, owner: &str, rules: usize) -> Policy {
         let mut policy = Policy::empty(owner);
+        policy.audit = self.maybe(5, |random| random.one_in(2));
         if owner == DEFAULT_OWNER {
             policy.settings = Settings {
                 default_action: self.maybe(2, |random| random.pick(Verdict::ALL)),
                 non_ip: self.maybe(2, |random| random.pick(Verdict::ALL)),
                 essentials: self.maybe(2, |random| random.one_in(2)),
                 scrub: self.maybe(2, Self::normalization).unwrap_or_default(),
+                audit_scrub: self.maybe(4, |random| random.one_in(2)),
+                tracking: self.maybe(6, |random| random.pick(Tracking::ALL)),
             };
         }
         policy.sets = SETS.map(|name| (name.to_owned(), Arc::new(self.set()))).into();
@@ -38,6 +41,9 @@ impl Random {
     pub fn normalization(&mut self) -> Normalization {
         let operators: Vec<_> = (0..=self.below(8)).map(|_| self.pick(Operator::ALL)).collect();
         let mut normalization = Normalization { operators, ..Normalization::default() };
+        normalization.profile = self.maybe(8, |random| random.pick(Profile::ALL));
+        normalization.allowed_options =
+            self.maybe(3, |random| random.list(|random| random.pick(&[2, 3, 4, 8, 30, 34, 254])));
         let mut floor = 0;
         for &parameter in Parameter::ALL {
             let bounds = parameter.bounds();
@@ -47,7 +53,7 @@ impl Random {
                 Parameter::ClampWindowMax => value = value.max(floor),
                 _ => {}
             }
-            if normalization.has(parameter.operator()) {
+            if parameter.operators().iter().any(|&reader| normalization.has(reader)) {
                 normalization.parameters.insert(parameter, value);
             }
         }
@@ -68,8 +74,11 @@ impl Random {
         Rule {
             priority: self.maybe(4, |random| 999 + random.below(3) as u32),
             enabled: self.maybe(10, |random| random.one_in(2)),
+            audit: self.maybe(5, |random| random.one_in(2)),
             normalization: if action.normalizes() {
-                self.normalization()
+                let mut normalization = self.normalization();
+                normalization.operators.retain(|&operator| operator != Operator::ClampSentMss);
+                normalization
             } else {
                 Normalization::default()
             },
@@ -85,6 +94,9 @@ impl Random {
                 0 => {
                     matches.interfaces =
                         Some(self.list(|random| format!("eth{}", 1 + random.below(4))))
+                }
+                1 if self.one_in(4) => {
+                    matches.states = Some(self.list(|random| random.pick(State::ALL)))
                 }
                 1 => matches.fragment = Some(self.one_in(2)),
                 2..6 => {

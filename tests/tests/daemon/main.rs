@@ -3,6 +3,7 @@
 mod access;
 mod alerts;
 mod commits;
+mod connections;
 mod controller;
 mod credentials;
 mod floods;

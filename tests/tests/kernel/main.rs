@@ -1,9 +1,14 @@
 //! The kernel program on a bench: no interface, no daemon.
 
+mod audit;
 mod cases;
+mod connections;
 mod counters;
 mod essentials;
 mod fields;
+mod flow_table;
+mod fragments;
+mod ip_operators;
 mod limits;
 mod malformed;
 mod operators;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use sanitizer_policy::Operator::{self, *};
+use sanitizer_policy::interpreter::Arrival;
 use sanitizer_policy::{DropReason, Named};
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;
@@ -10,7 +11,7 @@ use sanitizer_tests::packet::*;
 use crate::cases::{Edit, both_families, edited};
 
 const PARAMETERS: &str = r#""mss_clamp": 1400, "window_scale_max": 7, "window_value": 4096,
-    "clamp_window_min": 1000, "clamp_window_max": 20000"#;
+    "clamp_window_min": 1000, "clamp_window_max": 20000, "allowed_options": [2, 30, 254]"#;
 
 const RESERVED: u16 = 0xe00;
 const MSS_1460: &[u8] = &[2, 4, 0x05, 0xb4];
@@ -64,6 +65,32 @@ const REWRITES: &[(Operator, Edit, Edit)] = &[
                    |p| (p.payload, p.padding) = (Vec::new(), 0)),
     (StripSynData, |p| (p.flags, p.payload) = (SYN, Vec::new()), UNCHANGED),
     (StripSynData, |p| p.payload = vec![7; 33], UNCHANGED),
+    (StripRstData, |p| (p.flags, p.payload) = (RST | ACK, vec![7; 33]),
+                   |p| (p.payload, p.padding) = (Vec::new(), 0)),
+    (StripRstData, |p| (p.flags, p.payload) = (SYN, vec![7; 33]), UNCHANGED),
+    (DropBadOptions, |p| p.options = [MSS_1460, NOP, STAMPS, &[99, 3, 0]].concat(), UNCHANGED),
+    (RemoveEcn, |p| p.flags = SYN | ECE | CWR | AE, |p| p.flags = SYN),
+    (RemoveEcn, |p| p.flags = SYN | ACK | ECE, UNCHANGED),
+    (RemoveTimestamps, |p| (p.flags, p.options) = (SYN, [NOP, NOP, STAMPS].concat()),
+                       |p| p.options = NOP.repeat(12)),
+    (RemoveTimestamps, |p| (p.flags, p.options) = (SYN | ACK, STAMPS.into()), UNCHANGED),
+    (RemoveWscale, |p| (p.flags, p.options) = (SYN, [NOP, &[3, 3, 7], MSS_536].concat()),
+                   |p| p.options = [&NOP.repeat(4), MSS_536].concat()),
+    (RemoveSack, |p| (p.flags, p.options) = (SYN, vec![4, 2, 3, 3, 7]),
+                 |p| p.options = vec![1, 1, 3, 3, 7]),
+    (RemoveFastOpen, |p| (p.flags, p.options) = (SYN, vec![34, 2, 254, 4, 0xf9, 0x89, 254, 4, 1, 2]),
+                     |p| p.options = vec![1, 1, 1, 1, 1, 1, 254, 4, 1, 2]),
+    (RemoveMptcp, |p| (p.flags, p.options) = (SYN, vec![30, 4, 1, 1]), |p| p.options = vec![1; 4]),
+    (RemoveMptcp, |p| p.options = vec![30, 4, 1, 1], UNCHANGED),
+    (RemoveUnlistedOptions, |p| p.options = [NOP, NOP, STAMPS].concat(), |p| p.options = vec![1; 12]),
+    (RemoveUnlistedOptions, |p| p.options = [&[99, 3, 5], MSS_536, &[254, 2]].concat(),
+                            |p| p.options = [&[1, 1, 1], MSS_536, &[254, 2]].concat()),
+    (RemoveMisplacedOptions, |p| p.options = [&[3, 3, 7, 4, 2], MSS_536, STAMPS].concat(),
+                             |p| p.options = [&NOP.repeat(9), STAMPS].concat()),
+    (RemoveMisplacedOptions, |p| (p.flags, p.options) = (SYN | ACK, MSS_536.into()), UNCHANGED),
+    (ClearOptionPadding, |p| p.options = [MSS_536, &[0, 7, 8, 9]].concat(),
+                         |p| p.options = [MSS_536, &[0; 4]].concat()),
+    (ClearOptionPadding, |p| p.options = vec![99, 0, 8, 9], UNCHANGED),
 ];
 
 /// Whatever surrounds a segment, an operator does the same to it.
@@ -120,7 +147,46 @@ fn checksum_of(packet: &Packet) -> u16 {
 #[test]
 fn every_operator_has_a_case() {
     let covered: BTreeSet<_> = REWRITES.iter().map(|case| case.0).collect();
-    assert_eq!(Vec::from_iter(covered), Operator::ALL);
+    assert_eq!(Vec::from_iter(covered), tcp_operators());
+}
+
+fn tcp_operators() -> Vec<Operator> {
+    Operator::ALL.iter().copied().filter(|&it| it.is_for_tcp() && it != ClampSentMss).collect()
+}
+
+#[test]
+fn impossible_option_lengths_are_dropped_even_if_signed() {
+    let mut kernel = Kernel::with(&policies(&[DropBadOptions])[0]);
+    let bad: [&[u8]; 8] =
+        [&[99, 0], &[99, 1], &[99, 41], &[1, 99], &[2, 3, 0], &[3, 2], &[5, 2], &[8, 4, 0, 0]];
+    for (options, plain) in bad.into_iter().zip(both_families(TCP).iter().cycle()) {
+        for before in [&[1, 1], MD5] {
+            let frame = edited(plain, |p| p.options = [before, options].concat()).frame();
+            assert_eq!(kernel.run(&frame).verdict, Err(DropReason::BadTcpOption), "{options:?}");
+        }
+    }
+}
+
+#[test]
+fn clamp_sent_mss_changes_only_the_syns_that_the_host_sends() {
+    let mut kernel = Kernel::with(&policies(&[ClampSentMss])[0]);
+    let sent = Arrival { sent: true, ..Arrival::default() };
+    for (plain, checksum) in
+        both_families(TCP).into_iter().zip([Checksum::Valid, Checksum::Partial])
+    {
+        for (flags, before) in [(SYN, &[][..]), (SYN | ACK, NOP)] {
+            let [input, output] = [MSS_1460, MSS_1400].map(|mss| Packet {
+                flags,
+                checksum,
+                options: [before, mss].concat(),
+                ..plain.clone()
+            });
+            assert_eq!(kernel.run_as(sent, &input.frame()).verdict, Ok(output.frame()));
+            assert_becomes(&mut kernel, &input, &input);
+            let signed = edited(&input, |p| p.options.extend(MD5)).frame();
+            assert_eq!(kernel.run_as(sent, &signed).verdict, Ok(signed));
+        }
+    }
 }
 
 #[test]
@@ -166,10 +232,13 @@ fn a_valid_checksum_that_looks_partial_stays_valid() {
 
 #[test]
 fn a_signed_segment_is_never_rewritten() {
-    each_rewrite(|kernel, _, input, _| {
+    each_rewrite(|kernel, operator, input, _| {
         // A second timestamp leaves no room for a signature.
         for signature in [MD5, AO].into_iter().filter(|_| input.options.len() <= 20) {
-            let signed = edited(&input, |p| p.options.extend(signature));
+            let signed = edited(&input, |p| match operator {
+                ClearOptionPadding => p.options = [signature, &p.options].concat(),
+                _ => p.options.extend(signature),
+            });
             assert_becomes(kernel, &signed, &signed);
         }
     });
@@ -210,7 +279,8 @@ fn sanitize_flags_judges_every_combination() {
 
 #[test]
 fn operators_run_in_their_own_order_and_on_tcp_alone() {
-    let backwards: Vec<_> = Operator::ALL.iter().rev().copied().collect();
+    let backwards = tcp_operators().into_iter().rev().filter(|&it| it != RemoveUnlistedOptions);
+    let backwards: Vec<_> = backwards.collect();
     for members in policies(&backwards) {
         let mut kernel = Kernel::with(&members);
         for plain in both_families(TCP) {

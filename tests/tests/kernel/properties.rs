@@ -1,11 +1,19 @@
 //! The kernel program equals the interpreter, in verdict, rule and bytes. `Kernel::run` asserts it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use sanitizer_policy::{DEFAULT_OWNER, DropReason, Named, NumberField, Operator, Policy, Ruleset};
+use sanitizer_policy::interpreter::Arrival;
+use sanitizer_policy::{
+    DEFAULT_OWNER, DropReason, Named, NumberField, Operator, Parameter, Policy, Ruleset, Settings,
+    State, Tracking,
+};
 use sanitizer_tests::kernel::{Kernel, NOT_BY_POLICY};
 use sanitizer_tests::random::Random;
 use sanitizer_tests::{classbench, data};
+
+const NEED_EARLIER_FRAGMENTS: [DropReason; 2] =
+    [DropReason::OverlappingFragment, DropReason::FirstFragmentDropped];
 
 /// Seeds to try. `SANITIZER_TEST_SEEDS` asks for more, or under emulation for fewer.
 fn seeds() -> std::ops::Range<u64> {
@@ -53,6 +61,8 @@ fn random_policies_on_valid_and_broken_packets() {
 
     // A new reason, operator or field fails here until the generators reach it.
     reasons.extend(NOT_BY_POLICY);
+    reasons.extend(NEED_EARLIER_FRAGMENTS);
+    operators.insert(Operator::ClampSentMss);
     assert_eq!(Vec::from_iter(reasons), DropReason::ALL);
     assert_eq!(Vec::from_iter(operators), Operator::ALL);
     assert_eq!(Vec::from_iter(fields), NumberField::ALL);
@@ -82,4 +92,42 @@ fn classbench_sets_in_both_families() {
             assert!(rules_reached(&mut kernel, &policy, 600) > 200, "{}", path.display());
         }
     }
+}
+
+#[test]
+fn random_policies_on_random_connections() {
+    let (mut kernel, mut time) = (Kernel::with(""), Duration::ZERO);
+    let (mut states, mut reasons, mut operators) =
+        (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    for seed in seeds().step_by(4) {
+        println!("seed {seed}");
+        let mut random = Random::new(seed);
+        let mut policy = random.policy(DEFAULT_OWNER, 3);
+        let Settings { tracking, default_action, scrub, .. } = &mut policy.settings;
+        *tracking = Some(random.pick(&[Tracking::Strict, Tracking::Strict, Tracking::Loose]));
+        *default_action = None;
+        if random.one_in(2) {
+            scrub.operators.extend([Operator::EnforceWscale, Operator::ClampSentMss]);
+            scrub.parameters.extend([(Parameter::WindowScaleMax, 4), (Parameter::MssClamp, 1400)]);
+        }
+        kernel.enforce(&[policy]);
+
+        let mut exchanges = [(); 4].map(|()| random.exchange());
+        for _ in 0..400 {
+            let exchange = &mut exchanges[random.below(4)];
+            let (packet, sent) = random.next_of(exchange);
+            if random.one_in(30) {
+                time += Duration::from_secs(random.pick(&[1, 29, 31, 61, 181, 901]));
+            }
+            let arrival =
+                Arrival { time, sent, has_socket: random.one_in(10), ..Arrival::default() };
+            let outcome = kernel.run_as(arrival, &packet.frame());
+            states.extend(outcome.state);
+            reasons.extend(outcome.verdict.err());
+            operators.extend(outcome.operators);
+        }
+    }
+    assert_eq!(Vec::from_iter(states), State::ALL);
+    assert!(reasons.is_superset(&NEED_EARLIER_FRAGMENTS.into()), "{reasons:?}");
+    assert!(operators.contains(&Operator::ClampSentMss));
 }

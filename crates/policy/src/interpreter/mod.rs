@@ -2,18 +2,47 @@
 //!
 //! The product always runs the kernel program. Tests hold that program to this module.
 
+mod audit;
+mod checksum;
+mod connection;
 mod floods;
-mod operators;
+mod fragments;
+mod ip_operators;
+mod options;
 mod packet;
 mod rules;
+mod tcp_operators;
+mod tracker;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use sanitizer_abi::flows::TICK_SHIFT;
 use sanitizer_abi::{DropReason, Operator, ProtocolClass};
 
-use crate::{Action, Host, Normalization, Ruleset};
+use crate::names::flag::SYN;
+use crate::{Action, Host, Normalization, NumberField, Parameter, Ruleset, State, Tracking};
+pub use audit::Findings;
+use connection::Role;
 pub use floods::Floods;
+use fragments::{Datagrams, Fate, Fragment};
+use ip_operators::Circumstances;
 use packet::Packet;
+use tracker::Connections;
+
+/// How a frame is said to have reached the program.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    pub time: Duration,
+    /// The interface's index.
+    pub interface: u32,
+    /// Whether the host has sent it.
+    pub sent: bool,
+    /// Whether the host has a connected socket for it.
+    pub has_socket: bool,
+    /// What stands for a random number.
+    pub random: u16,
+}
 
 /// What became of a frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,62 +55,230 @@ pub struct Outcome {
     pub operators: BTreeSet<Operator>,
     /// Whether it goes on to user space, and not to the host.
     pub offloaded: bool,
+    /// Its state, if it was received and has met the tracker.
+    pub state: Option<State>,
+    pub audit: Findings,
 }
 
-/// Runs a frame that came by the interface with the index `interface` through the policy.
+/// What is remembered from one frame to the next, under any policy.
+#[derive(Default)]
+pub struct Interpreter {
+    connections: Connections,
+    datagrams: Datagrams,
+}
+
+/// Runs a first frame, which came by the interface with the index `interface`, through the policy.
 ///
 /// It is within every limit, and meets no listener. [`Floods`] remembers the frames before.
 pub fn interpret(ruleset: &Ruleset, host: &Host, interface: u32, frame: &[u8]) -> Outcome {
-    let mut run = Run { frame: frame.to_vec(), rule: None, operators: BTreeSet::new() };
-    let verdict = run.enforce(ruleset, host, interface).map(|()| run.frame);
-    let offloads = |rank: usize| ruleset.rules[rank].rule.action == Action::OffloadAfXdp;
-    let offloaded = verdict.is_ok() && run.rule.is_some_and(offloads);
-    Outcome { verdict, rule: run.rule, operators: run.operators, offloaded }
+    Interpreter::default().run(ruleset, host, Arrival { interface, ..Arrival::default() }, frame)
 }
 
-struct Run {
-    frame: Vec<u8>,
-    rule: Option<usize>,
-    operators: BTreeSet<Operator>,
-}
-
-impl Run {
-    fn enforce(
+impl Interpreter {
+    pub fn run(
         &mut self,
         ruleset: &Ruleset,
         host: &Host,
-        interface: u32,
-    ) -> Result<(), DropReason> {
-        let settings = &ruleset.settings;
-        let drop_if = |condition, reason| if condition { Err(reason) } else { Ok(()) };
-
-        let packet = Packet::parse(&self.frame)?;
-        if settings.passes_essentials() && rules::is_essential(&packet) {
-            return Ok(());
-        }
-        if packet.class == ProtocolClass::NonIp {
-            return drop_if(settings.drops_non_ip(), DropReason::NonIp);
-        }
-        drop_if(packet.tiny_fragment && ruleset.inspects(packet.class), DropReason::TinyFragment)?;
-        self.normalize(&settings.scrub)?;
-
-        let packet = Packet::parse(&self.frame)?;
-        let first = ruleset
-            .enabled()
-            .find(|&(rank, _)| rules::matches(ruleset, rank, host, interface, &packet));
-        let Some((rank, rule)) = first else {
-            return drop_if(settings.drops_by_default(), DropReason::DefaultAction);
+        arrival: Arrival,
+        frame: &[u8],
+    ) -> Outcome {
+        let tick = (arrival.time.as_nanos() >> TICK_SHIFT) as u32;
+        self.connections.expire(tick);
+        self.datagrams.expire(tick);
+        let mut run = Run {
+            ruleset,
+            host,
+            arrival,
+            tick,
+            frame: frame.to_vec(),
+            overlaps: false,
+            scale_limit: None,
+            rule: None,
+            operators: BTreeSet::new(),
+            state: None,
+            audit: Findings::default(),
         };
-        self.rule = Some(rank);
-        drop_if(rule.action == Action::Drop, DropReason::Rule)?;
-        self.normalize(&rule.normalization)
+        let fate = if arrival.sent { Ok(run.send(self)) } else { run.receive(self) };
+        let Run { frame, rule, operators, state, audit, .. } = run;
+        let offloaded = fate == Ok(Fate::Offloaded);
+        Outcome { verdict: fate.map(|_| frame), rule, operators, offloaded, state, audit }
+    }
+}
+
+struct Run<'a> {
+    ruleset: &'a Ruleset,
+    host: &'a Host,
+    arrival: Arrival,
+    tick: u32,
+    frame: Vec<u8>,
+    overlaps: bool,
+    /// The lowest `window_scale_max` that has been enforced.
+    scale_limit: Option<u8>,
+    rule: Option<usize>,
+    operators: BTreeSet<Operator>,
+    state: Option<State>,
+    audit: Findings,
+}
+
+type Decided = Result<Fate, DropReason>;
+
+fn drop_if(condition: bool, reason: DropReason) -> Decided {
+    if condition { Err(reason) } else { Ok(Fate::Passed) }
+}
+
+impl Run<'_> {
+    fn receive(&mut self, memory: &mut Interpreter) -> Decided {
+        let early = match Packet::parse(&self.frame) {
+            Ok(packet) if self.passes_as_essential(&packet) => Ok(Fate::Passed),
+            Ok(packet) if packet.class == ProtocolClass::NonIp => {
+                drop_if(self.ruleset.settings.drops_non_ip(), DropReason::NonIp)
+            }
+            Ok(packet) if packet.tiny_fragment && self.ruleset.inspects(packet.class) => {
+                Err(DropReason::TinyFragment)
+            }
+            Ok(packet) => return self.track_and_enforce(memory, &packet),
+            Err(reason) => Err(reason),
+        };
+        self.audit.drop = early.err().filter(|&reason| self.ruleset.excuses(reason));
+        if self.audit.drop.is_some() { Ok(Fate::Passed) } else { early }
     }
 
-    fn normalize(&mut self, normalization: &Normalization) -> Result<(), DropReason> {
-        operators::run(normalization, &mut self.frame, &mut self.operators)
+    fn track_and_enforce(&mut self, memory: &mut Interpreter, packet: &Packet) -> Decided {
+        let Interpreter { connections, datagrams } = memory;
+        let fragment = Fragment::of(packet, &self.frame);
+        let fragment = fragment.filter(|_| self.ruleset.remembers_fragments());
+        self.overlaps = fragment.is_some_and(|fragment| datagrams.overlaps(fragment));
+
+        let (mut inherited, mut judged) = (None, None);
+        if self.ruleset.tracks_connections() && packet.later_fragment {
+            let follower = fragment.filter(|_| !self.overlaps);
+            inherited = follower.and_then(|fragment| datagrams.fate_of_first(fragment));
+            self.state = Some(match inherited {
+                Some(Fate::Passed | Fate::Offloaded) => State::Established,
+                None if !self.overlaps => State::New,
+                _ => State::Invalid,
+            });
+        } else if self.ruleset.tracks_connections() {
+            let (state, message) =
+                connections.judge(packet, &self.frame, self.arrival, self.is_loose());
+            (self.state, judged) = (Some(state), message.map(|message| (message, state)));
+        }
+        if let Some((message, State::Established)) = judged
+            && let Some(window) = connections.rescaled_window(message)
+            && tcp_operators::set_word(packet, &mut self.frame, tcp_operators::WINDOW, window)
+        {
+            self.operators.insert(Operator::EnforceWscale);
+        }
+
+        let decided = self.enforce(inherited);
+        if let Some(fragment) = fragment {
+            let fate = decided.unwrap_or(Fate::Dropped);
+            datagrams.remember(fragment, packet.later_fragment, fate, self.tick);
+        }
+        if let Some((mut message, state)) = judged.filter(|_| decided.is_ok()) {
+            if let Role::Segment(syn) = &mut message.role
+                && let Some((scale, limit)) = syn.scale.zip(self.scale_limit)
+            {
+                syn.excess = scale.saturating_sub(limit);
+            }
+            connections.remember(message, state, self.tick);
+        }
+        decided
     }
+
+    fn enforce(&mut self, inherited: Option<Fate>) -> Decided {
+        let ruleset = self.ruleset;
+        self.apply(&ruleset.scrubs()[0])?;
+        let packet = Packet::parse(&self.frame)?;
+        if let Some(fate) = inherited {
+            self.audit = self.audit(&packet, Some(0));
+            return drop_if(fate == Fate::Dropped, DropReason::FirstFragmentDropped).and(Ok(fate));
+        }
+
+        let first = ruleset.enforced().find(|(rank, _)| self.matches(*rank, &packet));
+        self.rule = first.map(|(rank, _)| rank);
+        self.audit = self.audit(&packet, self.rule);
+        let Some((_, rule)) = first else {
+            let drops = ruleset.settings.drops_by_default() && !ruleset.audits_settings;
+            return drop_if(drops, DropReason::DefaultAction);
+        };
+        drop_if(rule.action == Action::Drop, DropReason::Rule)?;
+        self.apply(&rule.normalization)?;
+        Ok(if rule.action == Action::OffloadAfXdp { Fate::Offloaded } else { Fate::Passed })
+    }
+
+    /// What the host sends always passes.
+    fn send(&mut self, Interpreter { connections, .. }: &mut Interpreter) -> Fate {
+        let is_seen = |packet: &Packet| {
+            packet.class != ProtocolClass::NonIp
+                && !packet.later_fragment
+                && !self.passes_as_essential(packet)
+        };
+        let Some(packet) = Packet::parse(&self.frame).ok().filter(is_seen) else {
+            return Fate::Passed;
+        };
+        let [scrub, audited] = self.ruleset.scrubs();
+        self.operators.extend(clamp_sent_mss(&scrub, &packet, &mut self.frame));
+        self.audit.operators.extend(clamp_sent_mss(&audited, &packet, &mut self.frame.clone()));
+        if self.ruleset.tracks_connections()
+            && let (state, Some(message)) =
+                connections.judge(&packet, &self.frame, self.arrival, self.is_loose())
+        {
+            connections.remember(message, state, self.tick);
+        }
+        Fate::Passed
+    }
+
+    fn is_loose(&self) -> bool {
+        self.ruleset.settings.tracking == Some(Tracking::Loose)
+    }
+
+    fn passes_as_essential(&self, packet: &Packet) -> bool {
+        self.ruleset.settings.passes_essentials() && rules::is_essential(packet)
+    }
+
+    fn matches(&self, rank: usize, packet: &Packet) -> bool {
+        rules::matches(self.ruleset, rank, self.host, self.arrival.interface, packet, self.state)
+    }
+
+    /// Runs operators on the frame itself.
+    fn apply(&mut self, normalization: &Normalization) -> Result<(), DropReason> {
+        let (mut frame, mut acted) = (std::mem::take(&mut self.frame), BTreeSet::new());
+        let result = self.normalize(normalization, &mut frame, &mut acted);
+        if acted.contains(&Operator::EnforceWscale) {
+            self.scale_limit = Some(normalization.parameter(Parameter::WindowScaleMax) as u8);
+        }
+        self.frame = frame;
+        self.operators.extend(acted);
+        result
+    }
+
+    fn normalize(
+        &self,
+        normalization: &Normalization,
+        frame: &mut Vec<u8>,
+        acted: &mut BTreeSet<Operator>,
+    ) -> Result<(), DropReason> {
+        let circumstances = Circumstances { random: self.arrival.random, overlaps: self.overlaps };
+        ip_operators::run(normalization, circumstances, frame, acted)?;
+        tcp_operators::run(normalization, frame, acted)
+    }
+}
+
+/// Lowers the MSS option that a receiver goes by. Returns the operator if it has acted.
+fn clamp_sent_mss(scrub: &Normalization, packet: &Packet, frame: &mut [u8]) -> Option<Operator> {
+    let is_syn = packet.get(NumberField::TcpFlags)? & u32::from(SYN) != 0;
+    let tcp = &frame[packet.transport.clone()];
+    let at = tcp_operators::last_option(tcp, [2, 4])?;
+    let mss = be16(tcp, at).min(scrub.parameter(Parameter::MssClamp));
+    (is_syn && scrub.has(Operator::ClampSentMss) && tcp_operators::set_word(packet, frame, at, mss))
+        .then_some(Operator::ClampSentMss)
 }
 
 fn be16(bytes: &[u8], offset: usize) -> u16 {
     u16::from_be_bytes([bytes[offset], bytes[offset + 1]])
+}
+
+fn be32(bytes: &[u8], offset: usize) -> u32 {
+    u32::from(be16(bytes, offset)) << 16 | u32::from(be16(bytes, offset + 2))
 }

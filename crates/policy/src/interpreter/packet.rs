@@ -13,7 +13,7 @@ use crate::names::AH;
 
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
+pub const FRAGMENT: u8 = 44;
 const DESTINATION_OPTIONS: u8 = 60;
 
 /// What a well-formed frame says.
@@ -31,6 +31,10 @@ pub struct Packet {
     pub tiny_fragment: bool,
     /// It has an IPv6 Authentication Header.
     pub authenticated: bool,
+    /// Where its IPv6 fragment header is.
+    pub fragment_header: usize,
+    /// The type and the segments left of each IPv6 routing header.
+    pub routes: Vec<(u8, u8)>,
     pub ip_offset: usize,
     /// From the transport header to the end of the IP packet.
     pub transport: Range<usize>,
@@ -61,6 +65,8 @@ impl Packet {
             later_fragment: false,
             tiny_fragment: false,
             authenticated: false,
+            fragment_header: 0,
+            routes: Vec::new(),
             ip_offset: 14,
             transport: 0..0,
         };
@@ -150,9 +156,12 @@ impl Packet {
             };
             require(header.len() >= length, DropReason::TruncatedExtensionHeader)?;
             if self.protocol == FRAGMENT {
-                self.fragment |= be16(header, 2) & 0xfff9 != 0;
+                if be16(header, 2) & 0xfff9 != 0 {
+                    (self.fragment, self.fragment_header) = (true, self.transport.start);
+                }
                 self.later_fragment = be16(header, 2) & 0xfff8 != 0;
             }
+            self.routes.extend((self.protocol == ROUTING).then_some((header[2], header[3])));
             self.authenticated |= self.protocol == AH;
             self.protocol = header[0];
             self.transport.start += length;

@@ -6,7 +6,7 @@ use sanitizer_abi::ProtocolClass;
 
 use super::packet::Packet;
 use crate::names::AH;
-use crate::{Address, AddressField, Host, NumberField, OwnedRule, Ruleset};
+use crate::{Address, AddressField, Host, NumberField, OwnedRule, Ruleset, State};
 
 pub fn matches(
     ruleset: &Ruleset,
@@ -14,8 +14,9 @@ pub fn matches(
     host: &Host,
     interface: u32,
     packet: &Packet,
+    state: Option<State>,
 ) -> bool {
-    let OwnedRule { owner, rule } = &ruleset.rules[rank];
+    let OwnedRule { owner, rule, .. } = &ruleset.rules[rank];
     let matches = &rule.matches;
     let on_interface = matches
         .interfaces
@@ -46,6 +47,7 @@ pub fn matches(
     on_interface
         && numbers
         && matches.fragment.is_none_or(|wanted| wanted == packet.fragment)
+        && matches.states.as_ref().is_none_or(|wanted| state.is_some_and(|is| wanted.contains(&is)))
         && addresses()
 }
 

@@ -6,7 +6,7 @@ use sanitizer_abi::Named;
 use sanitizer_abi::limits::MAX_RULES;
 
 use super::node::{Member, Node};
-use super::values::{self, any_of, unsupported, variant};
+use super::values::{self, any_of, variant};
 use super::{Error, VERSION, floods};
 use crate::names::{PROTOCOLS, look_up};
 use crate::text::quoted;
@@ -16,11 +16,7 @@ use crate::{
 };
 
 /// The keys of one kind of object.
-struct Keys {
-    known: Vec<&'static str>,
-    /// Keys of the format that this version does not carry out.
-    unsupported: &'static [&'static str],
-}
+struct Keys(Vec<&'static str>);
 
 impl Keys {
     fn of_policy() -> Self {
@@ -31,6 +27,8 @@ impl Keys {
             "default_action",
             "non_ip",
             "essentials",
+            "audit",
+            "tracking",
             "scrub",
             "sets",
             "alert_bans",
@@ -38,12 +36,14 @@ impl Keys {
             "tcp_rules",
             "udp_rules",
         ];
-        Self { known: known.into(), unsupported: &["audit"] }
+        Self(known.into())
     }
 
     fn of_scrub() -> Self {
-        let known = names::<Parameter>().chain(["normalize"]).collect();
-        Self { known, unsupported: &["audit", "profile"] }
+        let known = names::<Parameter>()
+            .chain(["normalize", "profile", "allowed_options", "audit"])
+            .collect();
+        Self(known)
     }
 
     fn of_rule() -> Self {
@@ -55,21 +55,19 @@ impl Keys {
             "interface",
             "fragment",
             "limit",
+            "state",
             "action",
         ];
-        let mut known = Self::of_scrub().known;
+        let mut known = Self::of_scrub().0;
         known.extend(names::<AddressField>().chain(names::<NumberField>()).chain(own));
-        Self { known, unsupported: &["state", "audit"] }
+        Self(known)
     }
 
     /// The members of `node`, if all their keys are known.
     fn members<'a>(&self, node: Node<'a>) -> Result<Vec<Member<'a>>, Error> {
         let members = node.members()?;
-        match members.iter().find(|member| !self.known.contains(&member.name.as_str())) {
-            Some(member) if self.unsupported.contains(&member.name.as_str()) => {
-                Err(member.key.error(unsupported(&member.name)))
-            }
-            Some(member) => Err(member.unknown(self.known.iter().copied())),
+        match members.iter().find(|member| !self.0.contains(&member.name.as_str())) {
+            Some(member) => Err(member.unknown(self.0.iter().copied())),
             None => Ok(members),
         }
     }
@@ -147,10 +145,15 @@ fn read_setting(policy: &mut Policy, member: &Member) -> Result<(), Error> {
         "essentials" => settings.essentials = Some(node.boolean()?),
         "sets" => policy.sets = floods::read_sets(node)?,
         "alert_bans" => policy.alert_bans = any_of(node, floods::read_alert_ban)?,
+        "audit" => policy.audit = Some(node.boolean()?),
+        "tracking" => settings.tracking = Some(variant("kind of tracking", node)?),
         "scrub" => {
             for inner in Keys::of_scrub().members(node)? {
-                read_normalization(&mut settings.scrub, &inner)
-                    .map_err(|error| inner.blame(error))?;
+                match inner.name.as_str() {
+                    "audit" => inner.value.boolean().map(|is| settings.audit_scrub = Some(is)),
+                    _ => read_normalization(&mut settings.scrub, &inner),
+                }
+                .map_err(|error| inner.blame(error))?;
             }
         }
         _ => {}
@@ -189,6 +192,8 @@ fn read_rule_member(rule: &mut Rule, member: &Member) -> Result<(), Error> {
         "enabled" => rule.enabled = Some(node.boolean()?),
         "limit" => rule.limit = Some(Box::new(floods::read_limit(node)?)),
         "action" => rule.action = variant("action", node)?,
+        "audit" => rule.audit = Some(node.boolean()?),
+        "state" => matches.states = Some(any_of(node, |item| variant("state", item))?),
         "interface" => matches.interfaces = Some(any_of(node, Node::string)?),
         "fragment" => matches.fragment = Some(node.boolean()?),
         name => {
@@ -209,6 +214,12 @@ fn read_rule_member(rule: &mut Rule, member: &Member) -> Result<(), Error> {
 fn read_normalization(normalization: &mut Normalization, member: &Member) -> Result<(), Error> {
     match called(&member.name) {
         Some(parameter) => _ = normalization.parameters.insert(parameter, member.value.number()?),
+        None if member.name == "profile" => {
+            normalization.profile = Some(variant("profile", member.value)?)
+        }
+        None if member.name == "allowed_options" => {
+            normalization.allowed_options = Some(any_of(member.value, Node::number)?)
+        }
         None => normalization.operators = values::operators(member.value)?,
     }
     Ok(())

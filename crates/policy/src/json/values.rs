@@ -5,12 +5,7 @@ use sanitizer_abi::{Named, Operator};
 use super::Error;
 use super::node::Node;
 use crate::names::{self, PROTOCOLS, TCP_FLAGS};
-use crate::text::quoted;
 use crate::{NumberField, Numbers};
-
-pub fn unsupported(name: &str) -> String {
-    format!("{} is not supported by this version", quoted(name))
-}
 
 /// Reads one value, or a list of them.
 pub fn any_of<'a, T>(

@@ -45,6 +45,9 @@ impl Object {
         }
         self.put_numbers(inner);
         self.put("fragment", matches.fragment);
+        if let Some(states) = &matches.states {
+            self.put_any_of("state", states, |state| json!(state.name()));
+        }
     }
 
     fn put_numbers(&mut self, fields: Vec<(&NumberField, &Vec<Numbers>)>) {
@@ -56,10 +59,12 @@ impl Object {
     fn put_normalization(&mut self, normalization: &Normalization) {
         let operators: Vec<_> =
             normalization.operators.iter().map(|operator| operator.name()).collect();
+        self.put("profile", normalization.profile.map(Named::name));
         self.put("normalize", Some(operators).filter(|names| !names.is_empty()));
         for (parameter, &value) in &normalization.parameters {
             self.put(parameter.name(), Some(value));
         }
+        self.put("allowed_options", normalization.allowed_options.clone());
     }
 }
 
@@ -92,6 +97,7 @@ pub fn rule_value(rule: &Rule) -> Value {
     object.put_text("description", &rule.description);
     object.put("priority", rule.priority);
     object.put("enabled", rule.enabled);
+    object.put("audit", rule.audit);
     object.put_match(&rule.matches);
     object.put("limit", rule.limit.as_deref().map(floods::limit_value));
     object.put_text("action", rule.action.name());
@@ -110,9 +116,12 @@ pub fn write_policy(policy: &Policy) -> String {
     head.put_text("version", VERSION);
     head.put("owner", Some(policy.owner.as_str()).filter(|owner| *owner != DEFAULT_OWNER));
     head.put("metadata", (!policy.metadata.is_empty()).then(|| json!(policy.metadata)));
+    head.put("audit", policy.audit);
     head.put("default_action", settings.default_action.map(Named::name));
     head.put("non_ip", settings.non_ip.map(Named::name));
     head.put("essentials", settings.essentials);
+    head.put("tracking", settings.tracking.map(Named::name));
+    scrub.put("audit", settings.audit_scrub);
     scrub.put_normalization(&settings.scrub);
     head.put("scrub", Some(scrub.0).filter(|scrub| !scrub.is_empty()));
 

@@ -31,11 +31,12 @@ impl<'a> Draft<'a> {
     }
 
     pub fn finish(self) -> Policy {
-        let Policy { owner, metadata, settings, sets, alert_bans, .. } = self.base;
+        let Policy { owner, metadata, audit, settings, sets, alert_bans, .. } = self.base;
         let rules = self.rules.into_iter().flatten().collect();
         let mut policy = Policy {
             owner: owner.clone(),
             metadata: metadata.clone(),
+            audit: *audit,
             settings: settings.clone(),
             sets: sets.clone(),
             alert_bans: alert_bans.clone(),

@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PACKETS", default_value_t = 0)]
     answer_delay: u16,
     #[command(flatten)]
-    tracking: Tracking,
+    pub tracking: Tracking,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

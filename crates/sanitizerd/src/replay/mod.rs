@@ -16,6 +16,7 @@ use ipnet::IpNet;
 use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Interest, Placement};
 use sanitizer_dataplane::{Arrival, Bench, MAX_BENCH_FRAME};
 use sanitizer_ids::Packet;
+use sanitizer_policy::interpreter::{Findings, Outcome};
 use sanitizer_policy::text::printable;
 use sanitizer_policy::{DEFAULT_OWNER, DropReason, Host, Named, Policy, Ruleset, json};
 use serde::Serialize;
@@ -74,6 +75,32 @@ struct Summary {
     interests: BTreeMap<&'static str, u64>,
     operators: BTreeMap<&'static str, u64>,
     rules: BTreeMap<String, u64>,
+    states: BTreeMap<&'static str, u64>,
+    audit: Audit,
+}
+
+/// What audited rules and settings would have done.
+#[derive(Default, Serialize)]
+struct Audit {
+    dropped: u64,
+    modified: u64,
+    drops: BTreeMap<&'static str, u64>,
+    operators: BTreeMap<&'static str, u64>,
+}
+
+impl Summary {
+    fn count(&mut self, outcome: &Outcome) {
+        fn add<T: Named>(counts: &mut BTreeMap<&str, u64>, seen: impl IntoIterator<Item = T>) {
+            seen.into_iter().for_each(|variant| *counts.entry(variant.name()).or_default() += 1);
+        }
+        let Findings { drop, operators, .. } = &outcome.audit;
+        add(&mut self.operators, outcome.operators.iter().copied());
+        add(&mut self.states, outcome.state);
+        add(&mut self.audit.drops, *drop);
+        add(&mut self.audit.operators, operators.iter().copied());
+        self.audit.dropped += u64::from(drop.is_some());
+        self.audit.modified += u64::from(drop.is_none() && !operators.is_empty());
+    }
 }
 
 struct Replay<'a> {
@@ -103,7 +130,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let detector = arguments.signatures.load(&arguments.local)?;
     let (eve, output) = (arguments.signatures.eve.as_deref(), arguments.output.as_deref());
     eve.into_iter().chain(output).try_for_each(|path| spare_capture(path, &arguments.capture))?;
-    let (bench, eve) = (Bench::load()?, eve.map(EveFile::create).transpose()?);
+    let (mut bench, eve) = (Bench::load()?, eve.map(EveFile::create).transpose()?);
+    bench.size_flow_table(arguments.ids.tracking.max_flows as usize);
     let ids = detector.map(|it| Ids::start(&arguments.ids, it, bench.dataplane().steering(), eve));
     let mut replay =
         Replay { ids: ids.transpose()?, bench, arguments, summary: Summary::default(), snapped: 0 };
@@ -184,11 +212,11 @@ impl Replay<'_> {
         let (number, placement) = (self.summary.packets + 1, self.arguments.ids.placement());
         self.ids.iter_mut().for_each(|ids| ids.answer(number));
         let sent = self.is_sent(frame) && placement != Placement::Mirror;
-        let (outcome, hint) =
-            self.bench.run_as(Arrival { time, interface: INTERFACE, sent }, frame)?;
-        for operator in outcome.operators {
-            *self.summary.operators.entry(operator.name()).or_default() += 1;
-        }
+        // The same capture gives the same output each time.
+        let random = xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes()) as u16;
+        let arrival = Arrival { time, interface: INTERFACE, sent, random, has_socket: false };
+        let (outcome, hint) = self.bench.run_as(arrival, frame)?;
+        self.summary.count(&outcome);
         let (Ok(frame), Some(ids), Some(hint)) = (&outcome.verdict, &mut self.ids, hint) else {
             return Ok(outcome.verdict.map_err(DropReason::name));
         };
@@ -251,10 +279,18 @@ impl Replay<'_> {
             .iter()
             .filter(|(_, count)| **count > 0)
             .map(|(name, count)| ("rule", name.as_str(), count));
-        let drops = summary.drops.iter().map(|(name, count)| ("drop", *name, count));
-        let operators = summary.operators.iter().map(|(name, count)| ("operator", *name, count));
-        for (kind, name, count) in drops.chain(operators).chain(rules) {
-            writeln!(out, "{count:>10}  {kind:<8}  {}", printable(name))?;
+        let kinds = [
+            ("drop", &summary.drops),
+            ("operator", &summary.operators),
+            ("state", &summary.states),
+            ("would drop", &summary.audit.drops),
+            ("would run", &summary.audit.operators),
+        ];
+        let counts = kinds.into_iter().flat_map(|(kind, counts)| {
+            counts.iter().map(move |(name, count)| (kind, *name, count))
+        });
+        for (kind, name, count) in counts.chain(rules) {
+            writeln!(out, "{count:>10}  {kind:<10}  {}", printable(name))?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod daemon;
+mod flows;
 mod offload;
 mod paging;
 mod policy;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use sanitizer_api::schema;
 use sanitizer_api::v1::alert_service_server::AlertServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
+use sanitizer_api::v1::flow_service_server::FlowServiceServer;
 use sanitizer_api::v1::offload_service_server::OffloadServiceServer;
 use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
 use sanitizer_api::v1::set_service_server::SetServiceServer;
@@ -138,6 +140,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
     .add_service(
         SetServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
     )
+    .add_service(FlowServiceServer::new(services.clone()))
     .add_service(StatsServiceServer::new(services.clone()))
     .add_service(TraceServiceServer::new(services))
     .add_service(health)

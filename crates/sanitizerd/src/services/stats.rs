@@ -1,6 +1,7 @@
 //! `StatsService`.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use sanitizer_abi::steering::Interest;
@@ -9,7 +10,7 @@ use sanitizer_api::v1::stats_service_server::StatsService;
 use sanitizer_api::v1::*;
 use sanitizer_dataplane::{Error, Histogram, Verdicts};
 use sanitizer_ids::{Counter, CounterKind};
-use sanitizer_policy::{DropReason, Named, Operator, ProtocolClass};
+use sanitizer_policy::{DropReason, Named, Operator, ProtocolClass, State};
 use tokio::time::MissedTickBehavior;
 use tonic::Request;
 
@@ -142,17 +143,19 @@ fn sample(kernel: &Kernel, is_chosen: impl Fn(&str) -> bool, limit: usize) -> Re
                 (class.to_string(), traffic(counters.protocol(class), histogram))
             })
             .collect(),
-        drops: DropReason::ALL
-            .iter()
-            .map(|&reason| (reason.to_string(), counters.drops(reason)))
-            .collect(),
-        operators: Operator::ALL
-            .iter()
-            .map(|&operator| (operator.to_string(), counters.operator(operator)))
-            .collect(),
+        drops: by_name(|reason| counters.drops(reason)),
+        operators: by_name(|operator| counters.operator(operator)),
         signed_segments: counters.signed_segments(),
         rules: ranks.iter().map(rule_stats).collect(),
         rules_omitted,
+        audit: Some(Audit {
+            dropped: DropReason::ALL.iter().map(|&reason| counters.audited_drops(reason)).sum(),
+            modified: counters.audited_rewrites(),
+            drops: by_name(|reason| counters.audited_drops(reason)),
+            operators: by_name(|operator: Operator| counters.audited_operator(operator)),
+        }),
+        states: by_name(|state: State| counters.state(state)),
+        untracked: counters.untracked(),
         latency_one_in: kernel.latency_one_in,
         ids: Some(IdsStats {
             interests: Interest::ALL
@@ -164,6 +167,10 @@ fn sample(kernel: &Kernel, is_chosen: impl Fn(&str) -> bool, limit: usize) -> Re
         }),
         offload_bypassed: counters.offload_bypassed(),
     })
+}
+
+fn by_name<T: Named>(count: impl Fn(T) -> u64) -> BTreeMap<String, u64> {
+    T::ALL.iter().map(|&variant| (variant.name().to_owned(), count(variant))).collect()
 }
 
 fn traffic(verdicts: Verdicts, histogram: &Histogram) -> Traffic {

@@ -78,8 +78,8 @@ pub async fn feed(
 /// `None` if deleting, replacing and appending cannot lead there, or not in one message.
 fn rule_changes(old: &Policy, owner: &Owner) -> Option<RuleChanges> {
     let new = &owner.policy;
-    if (&old.metadata, &old.settings, &old.sets, &old.alert_bans)
-        != (&new.metadata, &new.settings, &new.sets, &new.alert_bans)
+    if (&old.metadata, old.audit, &old.settings, &old.sets, &old.alert_bans)
+        != (&new.metadata, new.audit, &new.settings, &new.sets, &new.alert_bans)
     {
         return None;
     }

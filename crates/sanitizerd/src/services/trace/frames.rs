@@ -1,10 +1,11 @@
 //! Builds the frame that a trace describes, and describes what operators did to it.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use etherparse::{
-    IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, LaxSlicedPacket, PacketBuilder, TcpHeader,
-    TcpHeaderSlice, TcpOptionElement,
+    IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, LaxNetSlice, LaxSlicedPacket,
+    PacketBuilder, TcpHeader, TcpHeaderSlice, TcpOptionElement, TransportSlice,
 };
 use sanitizer_api::Failure;
 use sanitizer_api::v1::PacketDescription;
@@ -114,17 +115,46 @@ fn tcp_header(packet: &PacketDescription, [src, dst]: [u16; 2]) -> Result<TcpHea
 
 /// The fields that differ between a frame and its rewritten self.
 pub fn rewrites(before: &[u8], after: &[u8]) -> Vec<Rewrite> {
-    let pairs =
-        tcp_fields(before).into_iter().flatten().zip(tcp_fields(after).into_iter().flatten());
-    let differing = pairs.filter(|(before, after)| before != after);
-    differing
-        .map(|((field, before), (_, after))| Rewrite { field: field.into(), before, after })
-        .collect()
+    let fields = |frame| [ip_fields(frame), tcp_fields(frame)].into_iter().flatten().flatten();
+    let rewrite = |(field, before): (&str, String)| {
+        let now = fields(after).find(|(name, _)| *name == field);
+        let after = now.map_or("removed".into(), |(_, value)| value);
+        (before != after).then(|| Rewrite { field: field.into(), before, after })
+    };
+    let mut seen = HashSet::new();
+    fields(before).filter(|(name, _)| seen.insert(*name)).filter_map(rewrite).collect()
 }
 
-/// All that operators can change.
+/// What the IP and ICMP operators can change.
+fn ip_fields(frame: &[u8]) -> Option<Vec<(&'static str, String)>> {
+    let packet = LaxSlicedPacket::from_ethernet(frame).ok()?;
+    let mut fields = match packet.net? {
+        LaxNetSlice::Ipv4(ip) => vec![
+            ("ttl", ip.header().ttl().to_string()),
+            ("dscp", ip.header().dcp().value().to_string()),
+            ("ip_id", ip.header().identification().to_string()),
+            ("ip_flags", format!("{:03b}", ip.header().slice()[6] >> 5)),
+            ("ip_options", format!("{:?}", ip.header().options())),
+        ],
+        LaxNetSlice::Ipv6(ip) => vec![
+            ("ttl", ip.header().hop_limit().to_string()),
+            ("dscp", (ip.header().traffic_class() >> 2).to_string()),
+        ],
+        LaxNetSlice::Arp(_) => return None,
+    };
+    fields.extend(match packet.transport {
+        Some(TransportSlice::Icmpv4(icmp)) => Some(("icmp_code", icmp.code_u8().to_string())),
+        Some(TransportSlice::Icmpv6(icmp)) => Some(("icmp_code", icmp.code_u8().to_string())),
+        _ => None,
+    });
+    Some(fields)
+}
+
+/// What the TCP operators can change.
 fn tcp_fields(frame: &[u8]) -> Option<Vec<(&'static str, String)>> {
-    let segment = LaxSlicedPacket::from_ethernet(frame).ok()?.ip_payload()?.payload;
+    let packet = LaxSlicedPacket::from_ethernet(frame).ok()?;
+    let segment =
+        packet.ip_payload().filter(|ip| ip.ip_number == etherparse::IpNumber::TCP)?.payload;
     let tcp = TcpHeaderSlice::from_slice(segment).ok()?;
     let control = u32::from(u16::from_be_bytes([segment[12], segment[13]]));
     let flags: Vec<_> =
@@ -140,6 +170,7 @@ fn tcp_fields(frame: &[u8]) -> Option<Vec<(&'static str, String)>> {
     fields.extend(tcp.options_iterator().flatten().filter_map(|option| match option {
         TcpOptionElement::MaximumSegmentSize(mss) => Some(("mss", mss.to_string())),
         TcpOptionElement::WindowScale(scale) => Some(("window_scale", scale.to_string())),
+        TcpOptionElement::SelectiveAcknowledgementPermitted => Some(("sack", "permitted".into())),
         TcpOptionElement::Timestamp(value, echo) => Some(("timestamps", format!("{value},{echo}"))),
         _ => None,
     }));

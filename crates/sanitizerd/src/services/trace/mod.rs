@@ -7,12 +7,14 @@ use std::sync::{Arc, Weak};
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use sanitizer_api::Failure;
-use sanitizer_api::convert::Twin;
+use sanitizer_api::convert::{Twin, optional_twin};
 use sanitizer_api::v1::trace_packet_request::Packet;
+use sanitizer_api::v1::trace_packet_response::{Audit, AuditedRule};
 use sanitizer_api::v1::trace_service_server::TraceService;
 use sanitizer_api::v1::{TracePacketRequest, TracePacketResponse, Verdict};
 use sanitizer_dataplane::Bench;
 use sanitizer_dataplane::host::Snapshot;
+use sanitizer_policy::State;
 use sanitizer_policy::interpreter::Outcome;
 use tonic::Request;
 
@@ -31,12 +33,20 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    fn run(&mut self, view: &View, interface: u32, frame: &[u8]) -> Result<Outcome, Failure> {
+    fn run(
+        &mut self,
+        view: &View,
+        interface: u32,
+        state: Option<State>,
+        frame: &[u8],
+    ) -> Result<Outcome, Failure> {
         let enforced = &view.enforced;
         let bench = match &mut self.bench {
             Some(bench) => bench,
             none => none.insert(Bench::load().map_err(kernel_failure)?),
         };
+        // It never holds a flow.
+        bench.size_flow_table(1);
         if !self.loaded.ptr_eq(&Arc::downgrade(enforced)) {
             // A traced packet is within every limit, however often it is traced.
             let mut ruleset = enforced.ruleset.clone();
@@ -47,7 +57,7 @@ impl Tracer {
             bench.enforce(&ruleset, tables).map_err(kernel_failure)?;
             self.loaded = Arc::downgrade(enforced);
         }
-        run_with_members(bench, view, interface, frame).map_err(kernel_failure)
+        run_with_members(bench, view, interface, state, frame).map_err(kernel_failure)
     }
 }
 
@@ -56,6 +66,7 @@ fn run_with_members(
     bench: &mut Bench,
     view: &View,
     interface: u32,
+    state: Option<State>,
     frame: &[u8],
 ) -> Result<Outcome, sanitizer_dataplane::Error> {
     let addresses: Vec<IpAddr> =
@@ -75,7 +86,7 @@ fn run_with_members(
         }
     }
     let added = held.iter().try_for_each(|&(set, prefix)| members.add(set, prefix, None));
-    let outcome = added.and_then(|()| bench.run(interface, frame));
+    let outcome = added.and_then(|()| bench.trace(interface, state, frame));
     held.iter().try_for_each(|&(set, prefix)| members.remove(set, prefix)).and(outcome)
 }
 
@@ -87,6 +98,7 @@ impl TraceService for Services {
     ) -> Reply<TracePacketResponse> {
         let (caller, request) = Caller::of(request);
         caller.require_unlimited()?;
+        let state = optional_twin("state", request.state)?;
         let frame = match request.packet {
             Some(Packet::Frame(frame)) => frame,
             Some(Packet::Description(description)) => {
@@ -114,8 +126,19 @@ impl TraceService for Services {
         let mut tracer = self.tracer.clone().lock_owned().await;
         let trace = move || {
             let enforced = &view.enforced;
-            let Outcome { verdict, rule, operators, offloaded } =
-                tracer.run(&view, interface, &frame)?;
+            let Outcome { verdict, rule, operators, offloaded, state, audit } =
+                tracer.run(&view, interface, state, &frame)?;
+            let audited = audit.rules.iter().map(|&rank| &enforced.ruleset.rules[rank]);
+            let audit = Audit {
+                drop_reason: audit.drop.map(|reason| reason.to_string()).unwrap_or_default(),
+                rules: audited
+                    .map(|owned| AuditedRule {
+                        owner: owned.owner.to_string(),
+                        name: owned.rule.name.clone(),
+                    })
+                    .collect(),
+                operators: audit.operators.into_iter().map(Twin::number).collect(),
+            };
             let rule = rule.map(|rank| &enforced.ruleset.rules[rank]);
             Ok(TracePacketResponse {
                 verdict: if verdict.is_ok() { Verdict::Pass } else { Verdict::Drop }.into(),
@@ -130,6 +153,8 @@ impl TraceService for Services {
                 frame: verdict.unwrap_or_default(),
                 revision: enforced.revision,
                 offloaded,
+                state: state.map_or(0, Twin::number),
+                audit: Some(audit),
             })
         };
         reply(blocking(trace).await?)

@@ -1,13 +1,14 @@
-//! The TCP operators. Checksums are summed from scratch here, unlike in the kernel.
+//! The TCP operators.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::ops::Range;
 
 use sanitizer_abi::limits::MAX_SUMMED_BYTES;
-use sanitizer_abi::{DropReason, Named, Operator};
+use sanitizer_abi::{DropReason, Operator};
 
 use super::be16;
+use super::checksum::{checksum_for, pseudo_header, put16, restore, sum};
+use super::options::{self, END, NOP};
 use super::packet::Packet;
 use crate::names::flag::{ACK, AE, CWR, ECE, FIN, PSH, RST, SYN, URG};
 use crate::{Normalization, NumberField, Parameter};
@@ -15,7 +16,7 @@ use crate::{Normalization, NumberField, Parameter};
 // Offsets in the TCP header.
 const ACKNOWLEDGMENT: Range<usize> = 8..12;
 const CONTROL: usize = 12;
-const WINDOW: usize = 14;
+pub const WINDOW: usize = 14;
 const CHECKSUM: usize = 16;
 const URGENT: usize = 18;
 
@@ -30,21 +31,22 @@ pub fn run(
         return Ok(());
     }
     let original = frame[packet.transport.clone()].to_vec();
-    let is_signature = |option: &[u8]| matches!(option, [19, 18, ..] | [29, 4..=255, ..]);
-    let signed = packet.authenticated
-        || options(&original).into_iter().any(|at| is_signature(&original[at]));
+    let signed = is_signed(&packet, &original);
+    let unstrippable = (packet.fragment || is_huge(&packet)) && !signed;
 
     let (mut segment, mut changed_by) = (original.clone(), Vec::new());
-    for &operator in Operator::ALL.iter().filter(|&&operator| normalization.has(operator)) {
+    for operator in normalization.running() {
         let control = be16(&segment, CONTROL);
         let dropped = match operator {
             Operator::SanitizeFlags if !flags_are_valid(control) => {
                 Some(DropReason::InvalidTcpFlags)
             }
-            Operator::StripSynData
-                if control & SYN != 0 && (packet.fragment || is_huge(&packet)) && !signed =>
-            {
+            Operator::DropBadOptions if has_bad_option(&segment) => Some(DropReason::BadTcpOption),
+            Operator::StripSynData if control & SYN != 0 && unstrippable => {
                 Some(DropReason::UnstrippableSyn)
+            }
+            Operator::StripRstData if control & RST != 0 && unstrippable => {
+                Some(DropReason::UnstrippableRst)
             }
             _ => None,
         };
@@ -66,11 +68,28 @@ pub fn run(
     Ok(())
 }
 
-fn is_huge(packet: &Packet) -> bool {
+/// Sets one word of a segment, unless it is signed. Returns whether that has changed it.
+pub fn set_word(packet: &Packet, frame: &mut [u8], offset: usize, value: u16) -> bool {
+    let segment = &mut frame[packet.transport.clone()];
+    let changes = be16(segment, offset) != value && !is_signed(packet, segment);
+    if changes {
+        let original = segment.to_vec();
+        put16(segment, offset, value);
+        mend_checksum(packet, &original, segment);
+    }
+    changes
+}
+
+fn is_signed(packet: &Packet, tcp: &[u8]) -> bool {
+    let is_signature = |option: &[u8]| matches!(option, [19, 18, ..] | [29, 4..=255, ..]);
+    packet.authenticated || options(tcp).into_iter().any(|at| is_signature(&tcp[at]))
+}
+
+pub fn is_huge(packet: &Packet) -> bool {
     packet.transport.end > MAX_SUMMED_BYTES
 }
 
-fn flags_are_valid(control: u16) -> bool {
+pub fn flags_are_valid(control: u16) -> bool {
     let flags = control & (FIN | SYN | RST | PSH | ACK | URG);
     if flags & SYN != 0 && flags & (FIN | RST) != 0 {
         return false;
@@ -81,14 +100,35 @@ fn flags_are_valid(control: u16) -> bool {
 fn rewrite(operator: Operator, normalization: &Normalization, tcp: &mut Vec<u8>) {
     let [control, window, urgent] = [CONTROL, WINDOW, URGENT].map(|offset| be16(tcp, offset));
     let parameter = |parameter| normalization.parameter(parameter);
+    let is_pure_syn = control & (SYN | ACK) == SYN;
     match operator {
         Operator::ClearSynFin if control & SYN != 0 => put16(tcp, CONTROL, control & !FIN),
         Operator::ClearReserved => tcp[CONTROL] &= !0x0e,
+        Operator::RemoveEcn if is_pure_syn => put16(tcp, CONTROL, control & !(ECE | CWR | AE)),
         Operator::ClearEcn => put16(tcp, CONTROL, control & !(ECE | CWR | AE)),
         Operator::FixUrgent if control & URG == 0 => put16(tcp, URGENT, 0),
         Operator::FixUrgent if urgent == 0 => put16(tcp, CONTROL, control & !URG),
         Operator::EnforceAck if control & ACK != 0 && tcp[ACKNOWLEDGMENT] == [0; 4] => {
             tcp[ACKNOWLEDGMENT].copy_from_slice(&1u32.to_be_bytes());
+        }
+        Operator::RemoveTimestamps if is_pure_syn => remove(tcp, |option| option[0] == 8),
+        Operator::RemoveWscale if is_pure_syn => remove(tcp, |option| option[0] == 3),
+        Operator::RemoveSack if is_pure_syn => remove(tcp, |option| option[0] == 4),
+        Operator::RemoveFastOpen if is_pure_syn => {
+            remove(tcp, |option| matches!(option, [34, ..] | [254, _, 0xf9, 0x89, ..]))
+        }
+        Operator::RemoveMptcp if is_pure_syn => remove(tcp, |option| option[0] == 30),
+        Operator::RemoveUnlistedOptions => {
+            remove(tcp, |option| !normalization.options_left().contains(&option[0].into()))
+        }
+        Operator::RemoveMisplacedOptions if control & SYN == 0 => {
+            remove(tcp, |option| matches!(option[0], 2..=4 | 34))
+        }
+        Operator::ClearOptionPadding => {
+            let (_, rest) = options::list(tcp, 20..header_length(tcp));
+            if let [END, padding @ ..] = &mut tcp[rest] {
+                padding.fill(0);
+            }
         }
         Operator::ClampMss => each_option(tcp, [2, 4], |mss| {
             put16(mss, 0, be16(mss, 0).min(parameter(Parameter::MssClamp)));
@@ -103,25 +143,45 @@ fn rewrite(operator: Operator, normalization: &Normalization, tcp: &mut Vec<u8>)
         }
         Operator::ForceWindow => put16(tcp, WINDOW, parameter(Parameter::WindowValue)),
         Operator::StripSynData if control & SYN != 0 => tcp.truncate(header_length(tcp)),
+        Operator::StripRstData if control & RST != 0 => tcp.truncate(header_length(tcp)),
         _ => {}
     }
 }
 
-fn header_length(tcp: &[u8]) -> usize {
+pub fn header_length(tcp: &[u8]) -> usize {
     usize::from(tcp[CONTROL] >> 4) * 4
 }
 
-/// Where the options are. As in a receiver, an impossible length ends them.
 fn options(tcp: &[u8]) -> Vec<Range<usize>> {
-    let (mut found, mut at, end) = (Vec::new(), 20, header_length(tcp));
-    loop {
-        match tcp[at..end] {
-            [1, ..] => at += 1,
-            [2..=255, length @ 2..=255, ..] if at + usize::from(length) <= end => {
-                found.push(at..at + usize::from(length));
-                at += usize::from(length);
-            }
-            _ => return found,
+    options::list(tcp, 20..header_length(tcp)).0
+}
+
+/// Where the last option with this kind and length has its data.
+pub fn last_option(tcp: &[u8], kind_and_length: [u8; 2]) -> Option<usize> {
+    let found = options(tcp).into_iter().rfind(|at| tcp[at.clone()].starts_with(&kind_and_length));
+    found.map(|at| at.start + 2)
+}
+
+fn has_bad_option(tcp: &[u8]) -> bool {
+    let (found, rest) = options::list(tcp, 20..header_length(tcp));
+    let has_wrong_length = |at: Range<usize>| match (tcp[at.start], at.len()) {
+        (2, length) => length != 4,
+        (3, length) => length != 3,
+        (4, length) => length != 2,
+        (5, length) => ![10, 18, 26, 34].contains(&length),
+        (8, length) => length != 10,
+        (19, length) => length != 18,
+        (29, length) => length < 4,
+        _ => false,
+    };
+    tcp[rest].first().is_some_and(|&kind| kind != END) || found.into_iter().any(has_wrong_length)
+}
+
+/// Overwrites the options that `unwanted` picks.
+fn remove(tcp: &mut [u8], unwanted: impl Fn(&[u8]) -> bool) {
+    for at in options(tcp) {
+        if unwanted(&tcp[at.clone()]) {
+            tcp[at].fill(NOP);
         }
     }
 }
@@ -138,14 +198,7 @@ fn each_option(tcp: &mut [u8], kind_and_length: [u8; 2], edit: impl Fn(&mut [u8]
 
 /// Keeps a partial checksum partial, and any other exactly as right or wrong as it was.
 fn mend_checksum(packet: &Packet, original: &[u8], segment: &mut [u8]) {
-    let pseudo = |segment: &[u8]| {
-        let octets = |address| match address {
-            IpAddr::V4(address) => address.octets().to_vec(),
-            IpAddr::V6(address) => address.octets().to_vec(),
-        };
-        let length = (segment.len() as u32).to_be_bytes();
-        sum(&[&octets(packet.src), &octets(packet.dst), &[0, packet.protocol], &length])
-    };
+    let pseudo = |segment: &[u8]| pseudo_header(packet, segment.len());
     let total = |segment: &[u8]| sum(&[&pseudo(segment).to_be_bytes(), segment]);
 
     let partial = be16(original, CHECKSUM) == pseudo(original)
@@ -173,26 +226,6 @@ fn put_back(packet: &Packet, segment: &[u8], frame: &mut Vec<u8>) {
     } else {
         let before = sum(&[header]);
         put16(header, 2, length);
-        put16(header, 10, 0);
-        put16(header, 10, checksum_for(before, sum(&[header])));
+        restore(header, 10, before);
     }
-}
-
-/// The checksum that brings a sum taken without it to `wanted`.
-fn checksum_for(wanted: u16, without: u16) -> u16 {
-    ((u32::from(wanted) + 0xffff - u32::from(without)) % 0xffff) as u16
-}
-
-/// The one's complement sum of the parts, of which only the last may have an odd length.
-fn sum(parts: &[&[u8]]) -> u16 {
-    let words = parts.iter().flat_map(|part| part.chunks(2));
-    words.fold(0, |sum: u16, word| {
-        let (sum, carry) =
-            sum.overflowing_add(u16::from_be_bytes([word[0], *word.get(1).unwrap_or(&0)]));
-        sum + u16::from(carry)
-    })
-}
-
-fn put16(bytes: &mut [u8], offset: usize, value: u16) {
-    bytes[offset..offset + 2].copy_from_slice(&value.to_be_bytes());
 }

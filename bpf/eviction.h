@@ -1,0 +1,69 @@
+/* Finds room for a tracked flow in a full table. No established connection ever makes way. */
+#pragma once
+
+#include "flows.h"
+
+#define NEVER_EVICTED (~0ULL)
+
+static __always_inline bool is_tracked(const struct flow *flow, const struct flow_search *search)
+{
+	return flow->connection.expires > search->tick;
+}
+
+/* The lowest goes first: a stranger's flow before one that the host began, then the oldest. */
+__verified_alone __u64 claim_to_stay(const struct flow_search *search, __u32 number)
+{
+	const struct connection *connection;
+	struct flow_place place;
+
+	if (!search || !flow_at(number, &place))
+		return NEVER_EVICTED;
+	connection = &place.flow->connection;
+	if (!is_tracked(place.flow, search))
+		return (__u32)*place.label;
+	if (connection->phase == PHASE_OPEN || connection->phase == PHASE_CLOSING)
+		return NEVER_EVICTED;
+	if (connection->phase <= PHASE_ANSWERED && connection->flags & CONNECTION_BY_HOST)
+		return 1ULL << 32 | connection->expires;
+	return connection->expires;
+}
+
+struct victim {
+	__u64 standing;
+	__u32 number;
+};
+
+__verified_alone int consider(const struct flow_search *search, __u32 number, struct victim *victim)
+{
+	__u64 standing = claim_to_stay(search, number);
+
+	if (victim && standing < victim->standing)
+		*victim = (struct victim){standing, number};
+	return 0;
+}
+
+/* The number of a new flow, or NO_FLOW. */
+__verified_alone __u32 add_flow_by_force(const struct flow_search *search)
+{
+	__u32 number = add_flow(search);
+	struct victim victim = {NEVER_EVICTED, number};
+	struct flow_place place;
+
+	if (!search || likely(number != NO_FLOW))
+		return number;
+	for (int choice = 0; choice < 2 && victim.standing >> 32; choice++)
+#pragma unroll
+		for (int way = 0; way < FLOW_WAYS; way++)
+			consider(search, search->buckets[choice] * FLOW_WAYS + way, &victim);
+	if (victim.number == NO_FLOW || !flow_at(victim.number, &place))
+		return NO_FLOW;
+	*place.label = 0;
+	return claim_place(search, victim.number) ? victim.number : NO_FLOW;
+}
+
+/* The place of a flow that was looked up a moment ago, unless another CPU has since evicted it. */
+static __always_inline bool is_still_there(const struct flow_search *search, __u32 number,
+					   struct flow_place *place)
+{
+	return number != NO_FLOW && flow_at(number, place) && *place->label >> 32 == search->tag;
+}

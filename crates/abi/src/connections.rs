@@ -1,0 +1,151 @@
+//! What the tracker keeps in a flow: a connection, or a datagram that comes in fragments.
+
+use crate::flows::TICK_SHIFT;
+use crate::key::Key;
+
+/// At least so many seconds, in ticks.
+pub const fn ticks(seconds: u64) -> u32 {
+    (seconds * 1_000_000_000).div_ceil(1 << TICK_SHIFT) as u32
+}
+
+shared_constants! {
+    /// How long a connection may be idle until both sides are known to take part.
+    OPENING_TICKS: u32 = ticks(60);
+    /// How long an open TCP connection may be idle.
+    OPEN_TCP_TICKS: u32 = ticks(24 * 60 * 60);
+    /// How long any other open connection may be idle.
+    OPEN_DATAGRAM_TICKS: u32 = ticks(180);
+    /// How long a connection may be idle after one FIN.
+    CLOSING_TICKS: u32 = ticks(15 * 60);
+    /// How long a connection is remembered after both FINs, or a RST.
+    CLOSED_TICKS: u32 = ticks(30);
+    /// How long the fragments of a datagram may take.
+    FRAGMENT_TICKS: u32 = ticks(30);
+
+    /// The highest window scale, which is assumed where the handshake was not seen.
+    MAX_SCALE: u8 = 14;
+    /// The scale of a SYN without that option.
+    NO_SCALE: u8 = 0xff;
+    /// Runs of adjoining fragments that are remembered of a datagram.
+    DATAGRAM_RUNS: usize = 13;
+
+    /// In [`Connection::flags`]: the host sent its first packet.
+    CONNECTION_BY_HOST: u8 = 1;
+    /// In [`Connection::flags`]: its beginning was not seen.
+    CONNECTION_PICKED_UP: u8 = 2;
+    /// In [`Connection::flags`]: the host sent the SYN of its offer.
+    CONNECTION_OFFER_SENT: u8 = 4;
+}
+
+named_enum! {
+    /// What a packet is to the tracked connections. The two that most rules pass share a bit.
+    enum State as state, "STATE" {
+        /// It begins a connection, or belongs to one that has had no answer.
+        New = "new",
+        /// It fits no connection, and can begin none.
+        Invalid = "invalid",
+        /// It belongs to a connection that has been answered, or is the answer.
+        Established = "established",
+        /// It is an ICMP error about a connection.
+        Related = "related",
+    }
+}
+
+named_enum! {
+    /// How far a connection has come.
+    enum Phase as phase, "PHASE" {
+        /// It has only just been given its place.
+        None = "none",
+        /// One side has spoken.
+        Opening = "opening",
+        /// The other has answered.
+        Answered = "answered",
+        /// The first has taken up that answer.
+        Open = "open",
+        /// One side has sent a FIN.
+        Closing = "closing",
+        /// Both have, or one a RST.
+        Closed = "closed",
+        /// An operator has ended it.
+        Deleted = "deleted",
+        /// This is no connection, but a [`Datagram`].
+        Fragments = "fragments",
+    }
+}
+
+shared_struct! {
+    /// What one side of a TCP connection has said.
+    struct Party as party {
+        /// The sequence number behind the last that it has sent.
+        end: u32,
+        acknowledged: u32,
+        /// The largest that it has offered, in bytes.
+        window: u32,
+        scale: u8,
+        /// How much lower a scale the other side was told.
+        excess: u8,
+        /// Not 0 once the numbers are filled in.
+        is_known: u8,
+        has_finished: u8,
+    }
+}
+
+shared_struct! {
+    /// A SYN that waits for its answer. Until then it changes nothing else, since anyone can send one.
+    struct Offer as offer {
+        /// The lowest number that acknowledges it, and the highest.
+        first: u32,
+        end: u32,
+        window: u16,
+        scale: u8,
+        excess: u8,
+    }
+}
+
+shared_struct! {
+    /// One cache line of a flow.
+    struct Connection as connection {
+        /// In ticks. The flow may live on for the IDS, but never ends sooner.
+        expires: u32,
+        phase: u8,
+        /// The side that began it.
+        opener: u8,
+        flags: u8,
+        /// One more than the side that has made the offer, or 0.
+        offered_by: u8,
+        offer: Offer,
+        /// In ticks.
+        started: u32,
+        parties: [Party; 2],
+        padding: u64,
+    }
+}
+
+shared_struct! {
+    /// Lies over a [`Connection`], and begins as that does. Units are of 8 bytes.
+    struct Datagram as datagram {
+        expires: u32,
+        phase: u8,
+        /// The status that later fragments inherit, or 0 until the first has come.
+        verdict: u8,
+        run_count: u16,
+        /// Its length, or 0 until the last fragment has come.
+        units: u16,
+        units_seen: u16,
+        /// The first unit of each run, and the one behind its last.
+        runs: [[u16; 2]; DATAGRAM_RUNS],
+    }
+}
+
+shared_struct! {
+    /// A connection that was open before tracking began, in place of a frame.
+    struct Adoption as adoption {
+        /// Stands where a test run expects an Ethernet header.
+        padding: [u64; 2],
+        /// That of a packet from the end that began it.
+        key: Key,
+        ipv6: u32,
+        /// In ticks.
+        lifetime: u32,
+    }
+}

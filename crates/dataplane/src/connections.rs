@@ -1,0 +1,117 @@
+//! The tracked connections in the flow table, as user space lists, adds and deletes them.
+
+use std::mem::offset_of;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use nix::time::ClockId;
+use sanitizer_abi::connections::{self as abi, CONNECTION_PICKED_UP, Phase};
+use sanitizer_abi::flows::{Flow, TICK_SHIFT};
+use sanitizer_abi::key::Field;
+use sanitizer_abi::{Named, Shared};
+
+use crate::bench::test_run;
+use crate::error::{Doing, Error};
+use crate::{Flows, conntrack};
+
+/// A connection, as it was at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Connection {
+    /// Its place in the table.
+    pub number: usize,
+    pub protocol: u8,
+    /// The end that began it.
+    pub src: SocketAddr,
+    pub dst: SocketAddr,
+    pub phase: Phase,
+    pub picked_up: bool,
+    pub age: Duration,
+    pub expires_in: Duration,
+}
+
+fn duration_of(ticks: u32) -> Duration {
+    Duration::from_nanos(u64::from(ticks) << TICK_SHIFT)
+}
+
+impl Flows {
+    /// The time by the clock of an attached program.
+    pub fn now() -> Duration {
+        ClockId::CLOCK_MONOTONIC_COARSE.now().map(Duration::from).unwrap_or_default()
+    }
+
+    /// The connections that are alive at `now`, from the place `start` on.
+    pub fn connections(&self, now: Duration, start: usize) -> impl Iterator<Item = Connection> {
+        let tick = (now.as_nanos() >> TICK_SHIFT) as u32;
+        let is_alive = move |&number: &usize| self.label(number).load(Relaxed) as u32 > tick;
+        (start..self.places()).filter(is_alive).filter_map(move |number| {
+            let flow = self.at(number);
+            let tracked: abi::Connection = flow.table.read(self.connection_offset(number));
+            let phase = *Phase::ALL.get(usize::from(tracked.phase))?;
+            let ((protocol, ends), opener) = (flow.endpoints(), usize::from(tracked.opener & 1));
+            let is_listed = (Phase::Opening..=Phase::Closed).contains(&phase);
+            (is_listed && tracked.expires > tick).then(|| Connection {
+                number,
+                protocol,
+                src: ends[opener],
+                dst: ends[1 - opener],
+                phase,
+                picked_up: tracked.flags & CONNECTION_PICKED_UP != 0,
+                age: duration_of(tick.saturating_sub(tracked.started)),
+                expires_in: duration_of(tracked.expires - tick),
+            })
+        })
+    }
+
+    /// It keeps its place, or else the host's socket would bring it back at once.
+    pub fn delete(&self, connection: &Connection) {
+        let offset = self.connection_offset(connection.number) + offset_of!(abi::Connection, phase);
+        // The three bytes behind the phase mean nothing to a deleted connection.
+        let word = u32::from_ne_bytes([Phase::Deleted as u8, 0, 0, 0]);
+        self.at(connection.number).table.half_word(offset).store(word, Relaxed);
+    }
+
+    /// Frees the place of every tracked flow, since nothing keeps them current any more.
+    pub(crate) fn forget_connections(&self) {
+        for number in (0..self.places()).filter(|&number| self.label(number).load(Relaxed) != 0) {
+            let offset = self.connection_offset(number) + offset_of!(abi::Connection, expires);
+            if self.at(number).table.half_word(offset).swap(0, Relaxed) != 0 {
+                self.label(number).store(0, Relaxed);
+            }
+        }
+    }
+
+    fn connection_offset(&self, number: usize) -> usize {
+        self.at(number).offset + offset_of!(Flow, connection)
+    }
+}
+
+/// Has the kernel program `adopt` track what netfilter knows, or as much of it as the table is for.
+pub(crate) fn adopt_connections(adopt: &OwnedFd, max_flows: usize) -> Result<(), Error> {
+    let mut count = 0;
+    let visit = |known: conntrack::Known| {
+        count += 1;
+        let is_run = |ends| test_run(adopt, &adoption(&known, ends).to_bytes()).is_ok();
+        known.ends.into_iter().filter(|[src, _]| !src.ip().is_loopback()).all(is_run)
+            && count < max_flows
+    };
+    conntrack::each_connection(visit).doing("take over the connections that this host forwards")
+}
+
+fn adoption(known: &conntrack::Known, [src, dst]: [SocketAddr; 2]) -> abi::Adoption {
+    let lifetime = abi::ticks(known.expires_in.as_secs());
+    let mut adoption = abi::Adoption { ipv6: src.is_ipv6().into(), lifetime, ..Default::default() };
+    Field::Protocol.put(&mut adoption.key, known.protocol.into());
+    for (end, port, ipv4, ipv6) in [
+        (src, Field::SrcPort, Field::Src4, Field::Src6),
+        (dst, Field::DstPort, Field::Dst4, Field::Dst6),
+    ] {
+        port.put(&mut adoption.key, end.port().into());
+        match end.ip() {
+            IpAddr::V4(address) => ipv4.put(&mut adoption.key, address.to_bits().into()),
+            IpAddr::V6(address) => ipv6.put(&mut adoption.key, address.to_bits()),
+        }
+    }
+    adoption
+}

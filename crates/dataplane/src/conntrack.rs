@@ -1,0 +1,101 @@
+//! Reads netfilter's connections. A router has no sockets by which to know those that it forwards.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+
+const HEADER_BYTES: usize = 16;
+/// The header, then the family and the version.
+const MESSAGE_START: usize = HEADER_BYTES + 4;
+const GET_CONNECTIONS: u16 = 0x0101;
+const DUMP_REQUEST: u16 = 0x0301;
+const FAILED: u16 = 2;
+const DONE: u16 = 3;
+const SEEN_REPLY: u32 = 2;
+
+// The attributes of a connection.
+const ORIGINAL: u16 = 1;
+const REPLY: u16 = 2;
+const STATUS: u16 = 3;
+const TIMEOUT: u16 = 7;
+
+/// A connection that has been answered.
+pub struct Known {
+    pub protocol: u8,
+    /// The end that began it and the other, before address translation and after.
+    pub ends: [[SocketAddr; 2]; 2],
+    pub expires_in: Duration,
+}
+
+/// Shows `visit` each connection with ports, for as long as it returns true.
+pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
+    // Asking would load the modules on a host that does without them.
+    let count = std::fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count");
+    if !count.is_ok_and(|count| count.trim() != "0") {
+        return Ok(());
+    }
+    let (flags, protocol) = (SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkNetFilter);
+    let netlink = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
+    let mut request = (MESSAGE_START as u32).to_ne_bytes().to_vec();
+    request.extend([GET_CONNECTIONS, DUMP_REQUEST].map(u16::to_ne_bytes).as_flattened());
+    request.resize(MESSAGE_START, 0);
+    socket::send(netlink.as_raw_fd(), &request, MsgFlags::empty())?;
+
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        let length = socket::recv(netlink.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
+        let mut rest = &buffer[..length];
+        while let Some(&[a, b, c, d, e, f]) = rest.first_chunk() {
+            let length = (u32::from_ne_bytes([a, b, c, d]) as usize).max(HEADER_BYTES);
+            let known = match u16::from_ne_bytes([e, f]) {
+                DONE => return Ok(()),
+                FAILED => return Err(io::Error::other("netfilter refuses to list them")),
+                _ => rest.get(MESSAGE_START..length).and_then(connection),
+            };
+            if known.is_some_and(|known| !visit(known)) {
+                return Ok(());
+            }
+            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        }
+    }
+}
+
+fn attribute(mut list: &[u8], wanted: u16) -> Option<&[u8]> {
+    const KIND: u16 = 0x3fff;
+    loop {
+        let &[a, b, c, d] = list.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let value = list.get(4..length)?;
+        if u16::from_ne_bytes([c, d]) & KIND == wanted {
+            return Some(value);
+        }
+        list = list.get(length.next_multiple_of(4)..)?;
+    }
+}
+
+fn array<const N: usize>(list: &[u8], wanted: u16) -> Option<[u8; N]> {
+    attribute(list, wanted)?.try_into().ok()
+}
+
+/// The protocol, the source and the destination.
+fn tuple(list: &[u8]) -> Option<(u8, [SocketAddr; 2])> {
+    let (addresses, transport) = (attribute(list, 1)?, attribute(list, 2)?);
+    let end = |which: u16| {
+        let ipv4 = array::<4>(addresses, 1 + which).map(IpAddr::from);
+        let address = ipv4.or_else(|| array::<16>(addresses, 3 + which).map(IpAddr::from))?;
+        Some(SocketAddr::new(address, u16::from_be_bytes(array(transport, 2 + which)?)))
+    };
+    Some((u8::from_be_bytes(array(transport, 1)?), [end(0)?, end(1)?]))
+}
+
+fn connection(list: &[u8]) -> Option<Known> {
+    let number = |which| array(list, which).map(u32::from_be_bytes);
+    let (protocol, original) = tuple(attribute(list, ORIGINAL)?)?;
+    let (_, [replier, asker]) = tuple(attribute(list, REPLY)?)?;
+    let expires_in = Duration::from_secs(number(TIMEOUT)?.into());
+    let ends = [original, [asker, replier]];
+    (number(STATUS)? & SEEN_REPLY != 0).then_some(Known { protocol, ends, expires_in })
+}

@@ -1,0 +1,55 @@
+//! What audited rules and settings would do.
+
+use std::collections::BTreeSet;
+
+use sanitizer_abi::audit::MAX_AUDITED_MATCHES;
+use sanitizer_abi::{DropReason, Operator};
+
+use super::Run;
+use super::packet::Packet;
+use crate::Action;
+
+/// What would have become of a frame.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Findings {
+    /// The first reason to drop it.
+    pub drop: Option<DropReason>,
+    /// The ranks of the audited rules that matched.
+    pub rules: Vec<usize>,
+    /// The operators that would have changed or dropped it.
+    pub operators: BTreeSet<Operator>,
+}
+
+impl Run<'_> {
+    /// Tries the audited rules in front of the rank `decider`; with none, the default action too.
+    pub(super) fn audit(&self, packet: &Packet, decider: Option<usize>) -> Findings {
+        let (ruleset, mut findings) = (self.ruleset, Findings::default());
+        if packet.tiny_fragment && ruleset.audit_inspects(packet.class) {
+            return Findings { drop: Some(DropReason::TinyFragment), ..findings };
+        }
+        let mut frame = self.frame.clone();
+        let scrubbed = self.normalize(&ruleset.scrubs()[1], &mut frame, &mut findings.operators);
+        let packet = match scrubbed.and_then(|()| Packet::parse(&frame)) {
+            Ok(packet) => packet,
+            Err(reason) => return Findings { drop: Some(reason), ..findings },
+        };
+
+        let earlier = ruleset.audited().filter(|(rank, _)| decider.is_none_or(|end| *rank < end));
+        for (rank, rule) in earlier.filter(|(rank, _)| self.matches(*rank, &packet)) {
+            let (mut frame, operators) = (self.frame.clone(), &mut findings.operators);
+            let drop = match rule.action {
+                Action::Drop => Some(DropReason::Rule),
+                _ => self.normalize(&rule.normalization, &mut frame, operators).err(),
+            };
+            findings.drop = findings.drop.or(drop);
+            findings.rules.push(rank);
+            if ruleset.rules[rank].ends_audit() || findings.rules.len() == MAX_AUDITED_MATCHES {
+                return findings;
+            }
+        }
+        if decider.is_none() && ruleset.audits_settings && ruleset.settings.drops_by_default() {
+            findings.drop.get_or_insert(DropReason::DefaultAction);
+        }
+        findings
+    }
+}

@@ -1,0 +1,109 @@
+//! Audited rules and settings count what they would do, and do nothing.
+
+use sanitizer_policy::{DropReason, Operator, Policy};
+use sanitizer_tests::kernel::{Kernel, policy};
+use sanitizer_tests::packet::*;
+use sanitizer_tests::random::Random;
+
+use crate::cases::ethernet;
+
+fn to_port(port: u16) -> Vec<u8> {
+    Packet { ports: (40_000, port), urgent: 5, ..Packet::v4(TCP) }.frame()
+}
+
+#[test]
+fn an_audited_rule_is_counted_and_the_search_goes_on() {
+    let mut kernel = Kernel::with(
+        r#""rules": [{"dst_port": "20-30", "action": "drop", "audit": true},
+                     {"dst_port": 22, "normalize": "fix_urgent", "audit": true},
+                     {"dst_port": 22, "action": "pass"},
+                     {"action": "pass", "audit": true},
+                     {"action": "drop"}]"#,
+    );
+    let outcome = kernel.run(&to_port(22));
+    assert_eq!((outcome.verdict, outcome.rule), (Ok(to_port(22)), Some(2)));
+    assert_eq!((outcome.audit.drop, outcome.audit.rules), (Some(DropReason::Rule), vec![0, 1]));
+    assert_eq!(kernel.run(&to_port(80)).verdict, Err(DropReason::Rule));
+
+    let (stats, rules) =
+        (kernel.bench.dataplane().stats().unwrap(), kernel.bench.dataplane().rule_stats());
+    assert_eq!(Vec::from_iter(rules.iter().map(|tally| tally.packets)), [1; 5]);
+    assert_eq!((stats.audited_drops(DropReason::Rule), stats.drops(DropReason::Rule)), (1, 1));
+    assert_eq!(
+        (stats.audited_operator(Operator::FixUrgent), stats.operator(Operator::FixUrgent)),
+        (1, 0)
+    );
+}
+
+#[test]
+fn an_audited_scrub_leaves_the_rules_in_force() {
+    let mut kernel = Kernel::with(
+        r#""scrub": {"profile": "safe", "audit": true}, "rules": [{"dst_port": 23, "action": "drop"}]"#,
+    );
+    let outcome = kernel.run(&to_port(22));
+    assert_eq!(
+        (outcome.verdict, outcome.audit.operators),
+        (Ok(to_port(22)), [Operator::FixUrgent].into())
+    );
+    assert_eq!(kernel.bench.dataplane().stats().unwrap().audited_rewrites(), 1);
+    assert_eq!(kernel.run(&to_port(23)).verdict, Err(DropReason::Rule));
+}
+
+#[test]
+fn auditing_one_owner_leaves_the_others_in_force() {
+    let mut kernel = Kernel::with("");
+    kernel.enforce(&[
+        policy(r#""audit": true, "default_action": "drop", "non_ip": "drop", "rules": [{"priority": 1, "dst_port": 23, "action": "pass"}]"#),
+        policy(r#""owner": "other", "rules": [{"dst_port": 23, "action": "drop"}]"#),
+    ]);
+    assert_eq!(kernel.run(&to_port(23)).verdict, Err(DropReason::Rule));
+    assert_eq!(kernel.run(&to_port(23)[..40]).verdict, Err(DropReason::TruncatedIpPacket));
+    for (frame, reason) in
+        [(to_port(80), DropReason::DefaultAction), (ethernet(0x88cc), DropReason::NonIp)]
+    {
+        let outcome = kernel.run(&frame);
+        assert_eq!((outcome.verdict, outcome.audit.drop), (Ok(frame), Some(reason)));
+    }
+}
+
+#[test]
+fn an_audited_policy_changes_nothing_and_foretells_what_it_will_drop() {
+    let (mut enforcing, mut auditing, mut drops) = (Kernel::with(""), Kernel::with(""), 0);
+    for seed in 0..30 {
+        let mut random = Random::new(seed);
+        let mut policy = Policy { audit: None, ..random.policy("default", 10) };
+        policy.settings.audit_scrub = None;
+        policy.rules.retain(|rule| rule.audit != Some(true));
+        // An audited rule's operators do not see what an audited `scrub` would have repaired.
+        if seed % 2 == 0 {
+            policy.settings.scrub = Default::default();
+        } else {
+            policy.rules.retain(|rule| rule.normalization.is_idle());
+        }
+        enforcing.enforce(std::slice::from_ref(&policy));
+        auditing.enforce(&[Policy { audit: Some(true), ..policy }]);
+        for id in 0..100 {
+            let frame = Packet { id: seed as u16 * 100 + id, ..random.odd_packet() }.frame();
+            let (real, tried) = (enforcing.run(&frame), auditing.run(&frame));
+            assert!(tried.verdict == Ok(frame) && tried.operators.is_empty() && !tried.offloaded);
+            // What passes only under audit goes on to open connections.
+            if real.state == tried.state {
+                assert_eq!(tried.audit.drop, real.verdict.err(), "seed {seed}");
+                assert_eq!(tried.audit.rules, Vec::from_iter(real.rule), "seed {seed}");
+                drops += u32::from(tried.audit.drop.is_some());
+            }
+        }
+    }
+    assert!(drops > 500, "{drops}");
+}
+
+#[test]
+fn an_audited_rule_limits_nothing() {
+    let mut kernel = Kernel::with(
+        r#""rules": [{"limit": {"packets_per_second": 1, "burst": 1}, "audit": true}]"#,
+    );
+    for _ in 0..3 {
+        let outcome = kernel.run(&to_port(80));
+        assert_eq!((outcome.verdict, outcome.audit.rules), (Ok(to_port(80)), vec![0]));
+    }
+}
