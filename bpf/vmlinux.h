@@ -27,6 +27,7 @@ enum bpf_map_type {
 	BPF_MAP_TYPE_ARRAY = 2,
 	BPF_MAP_TYPE_PROG_ARRAY = 3,
 	BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+	BPF_MAP_TYPE_LRU_HASH = 9,
 	BPF_MAP_TYPE_ARRAY_OF_MAPS = 12,
 	BPF_MAP_TYPE_XSKMAP = 17,
 	BPF_MAP_TYPE_RINGBUF = 27,
@@ -39,7 +40,12 @@ enum {
 };
 
 enum {
-	BPF_NOEXIST = 1
+	BPF_ANY = 0,
+	BPF_NOEXIST = 1,
+};
+
+enum {
+	BPF_HDR_START_NET = 1
 };
 
 enum {
@@ -106,4 +112,6 @@ struct __sk_buff {
 	__u32 before_data[8];
 	__u32 data;
 	__u32 data_end;
+	__u32 before_sk[21];
+	struct bpf_sock *sk;
 };

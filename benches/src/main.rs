@@ -7,6 +7,7 @@ mod inspection;
 mod packets;
 mod payloads;
 mod sets;
+mod sockets;
 mod workloads;
 
 use anyhow::Result;
@@ -15,7 +16,7 @@ use clap::Parser;
 /// Sanitizer's benchmarks. They touch no interface of this machine.
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these: "sampling", "connections", "control", "sets", "payloads", "delivery", "loading", or the name of a policy in the first table
+    /// Run only these: "sampling", "connections", "control", "sets", "payloads", "delivery", "loading", "sansock", or the name of a policy in the first table
     only: Vec<String>,
 }
 
@@ -44,6 +45,9 @@ fn main() -> Result<()> {
     }
     if is_wanted("loading") {
         inspection::loading()?;
+    }
+    if is_wanted("sansock") {
+        sockets::run()?;
     }
     Ok(())
 }

@@ -12,3 +12,4 @@ pub mod provoke;
 pub mod random;
 pub mod replay;
 pub mod transfer;
+pub mod sansock;

@@ -18,6 +18,7 @@ pub mod limits;
 mod names;
 pub mod prefilter;
 pub mod sets;
+pub mod socket_filter;
 pub mod steering;
 pub mod tables;
 
@@ -104,6 +105,7 @@ pub fn c_header() -> String {
         steering::Lane::c_definition(),
         steering::Hint::c_definition(),
         bench::Bench::c_definition(),
+        socket_filter::layout(),
     ];
     sections.join("\n")
 }

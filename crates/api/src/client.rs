@@ -18,6 +18,7 @@ use crate::v1::offload_service_client::OffloadServiceClient;
 use crate::v1::policy_service_client::PolicyServiceClient;
 use crate::v1::set_service_client::SetServiceClient;
 use crate::v1::signature_service_client::SignatureServiceClient;
+use crate::v1::socket_filter_service_client::SocketFilterServiceClient;
 use crate::v1::stats_service_client::StatsServiceClient;
 use crate::v1::trace_service_client::TraceServiceClient;
 use crate::v1::{
@@ -136,6 +137,10 @@ impl Client {
 
     pub fn stats(&self) -> StatsServiceClient<Transport> {
         StatsServiceClient::new(self.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub fn socket_filters(&self) -> SocketFilterServiceClient<Transport> {
+        SocketFilterServiceClient::new(self.transport())
     }
 
     pub fn trace(&self) -> TraceServiceClient<Transport> {

@@ -24,6 +24,7 @@ mod ring;
 mod rule_counters;
 mod sets;
 mod socket;
+pub mod socket_filter;
 mod stats;
 mod steering;
 mod tap;

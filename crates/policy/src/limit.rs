@@ -94,7 +94,7 @@ impl Limit {
         ((u128::from(units) * u128::from(self.price())) >> PRICE_SHIFT) as u64
     }
 
-    fn validate(&self) -> Result<(), Invalid> {
+    fn validate(&self, matches: &Match) -> Result<(), Invalid> {
         // Lower or higher, a packet's cost would overflow or vanish.
         let rates = if self.unit == Unit::Packets { 0.0001..=1e8 } else { 10.0..=MAX_RATE };
         within(&self.unit.to_string(), self.rate, rates)?;
@@ -113,8 +113,9 @@ impl Limit {
         }
         let Some(ban) = &self.ban else { return Ok(()) };
         needs_source("ban")?;
-        if !ban.even_if_forged {
-            let cause = "anyone can forge a source, and so have it banned; accept that \
+        if !ban.even_if_forged && !matches.proves_source() {
+            let cause = "outside established TCP anyone can forge a source, and so have it banned; \
+                         match \"protocol\": \"tcp\" with \"state\": \"established\", or accept that \
                          with \"even_if_forged\": true";
             return Err(Invalid::new("ban", cause));
         }
@@ -139,7 +140,7 @@ impl Rule {
     }
 
     pub(crate) fn validate_limit(&self) -> Result<(), Invalid> {
-        let checked = self.limit.as_deref().map_or(Ok(()), Limit::validate);
+        let checked = self.limit.as_ref().map_or(Ok(()), |limit| limit.validate(&self.matches));
         checked.map_err(|invalid| invalid.within("limit"))
     }
 

@@ -11,6 +11,7 @@ mod policy;
 mod rule;
 mod set;
 mod signatures;
+mod sockets;
 mod stats;
 mod status;
 mod trace;
@@ -97,6 +98,8 @@ enum Command {
     /// List and delete tracked connections
     #[command(subcommand)]
     Flow(flow::Command),
+    /// List the sockets that the daemon has filtered for sansock, with their counters
+    Sockets,
     /// Show counters and latencies
     Stats(stats::Stats),
     /// Set how many packets are timed
@@ -137,6 +140,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Alerts(alerts) => alerts.run(context).await,
         Command::Offload(command) => command.run(context).await,
         Command::Flow(command) => command.run(context).await,
+        Command::Sockets => sockets::list(context).await,
         Command::Stats(stats) => stats.run(context).await,
         Command::Sampling(sampling) => sampling.run(context).await,
         Command::Trace(trace) => trace.run(context).await,

@@ -60,6 +60,8 @@ pub struct Serve {
     pub inspection: crate::inspection::Arguments,
     #[command(flatten)]
     pub api: Api,
+    #[command(flatten)]
+    pub sansock: crate::sansock::Arguments,
 }
 
 #[derive(clap::Args)]

@@ -21,6 +21,7 @@ pub struct Daemon {
     pub catalog: Catalog,
     pub alerts: Alerts,
     pub inspection: Arc<Inspection>,
+    pub socket_filters: Arc<crate::sansock::Registry>,
 }
 
 impl Daemon {
@@ -32,6 +33,7 @@ impl Daemon {
             engine: Arc::new(Mutex::new(engine)),
             stopping: watch::Sender::new(false),
             start_time: SystemTime::now(),
+            socket_filters: Arc::default(),
             catalog,
             alerts,
         }

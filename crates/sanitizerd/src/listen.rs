@@ -37,7 +37,7 @@ pub enum Listener {
 }
 
 /// Removes a socket's file when dropped.
-pub struct SocketFile(PathBuf);
+pub struct SocketFile(pub PathBuf);
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
@@ -108,12 +108,12 @@ impl Plan {
     }
 }
 
-fn group_id(group: &str) -> Result<u32> {
+pub fn group_id(group: &str) -> Result<u32> {
     let named = nix::unistd::Group::from_name(group)?.map(|group| group.gid.as_raw());
     named.or(group.parse().ok()).with_context(|| format!("there is no group {group:?}"))
 }
 
-fn bind_unix(path: &Path, group: Option<u32>) -> Result<UnixListener> {
+pub fn bind_unix(path: &Path, group: Option<u32>) -> Result<UnixListener> {
     if let Some(parent) =
         path.parent().filter(|parent| !parent.as_os_str().is_empty() && !parent.exists())
     {

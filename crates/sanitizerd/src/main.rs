@@ -11,6 +11,7 @@ mod interfaces;
 mod listen;
 mod policy_file;
 mod replay;
+mod sansock;
 mod serve;
 mod services;
 mod sets;

@@ -83,6 +83,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     alerts.ban_with(engine.shared().alert_bans.clone());
     let catalog = Catalog::open(&arguments.signatures, store, home, hook)?;
     let (listeners, _socket_files) = plan.bind().await?;
+    let sansock = crate::sansock::Service::bind(&arguments.sansock)?;
 
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
     if let Some(path) = &arguments.policy {
@@ -97,6 +98,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let is_pinned = engine.shared().kernel().dataplane.pins().is_some();
     let daemon = Arc::new(Daemon::new(engine, catalog, alerts));
     let servers = services::serve(&daemon, plan.gate(), listeners).await?;
+    let _sansock_file = sansock.map(|service| service.serve(daemon.socket_filters.clone()));
     tokio::spawn(follow_host(daemon.clone(), changes));
     tokio::spawn(follow_home(daemon.clone()));
     tokio::spawn(follow_deadlines(daemon.clone()));

@@ -8,6 +8,7 @@ mod paging;
 mod policy;
 mod sets;
 mod signatures;
+mod socket_filters;
 mod stats;
 mod streams;
 mod trace;
@@ -25,6 +26,7 @@ use sanitizer_api::v1::offload_service_server::OffloadServiceServer;
 use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
 use sanitizer_api::v1::set_service_server::SetServiceServer;
 use sanitizer_api::v1::signature_service_server::SignatureServiceServer;
+use sanitizer_api::v1::socket_filter_service_server::SocketFilterServiceServer;
 use sanitizer_api::v1::stats_service_server::StatsServiceServer;
 use sanitizer_api::v1::trace_service_server::TraceServiceServer;
 use tokio::sync::{Mutex, Semaphore};
@@ -141,6 +143,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
         SetServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
     )
     .add_service(FlowServiceServer::new(services.clone()))
+    .add_service(SocketFilterServiceServer::new(services.clone()))
     .add_service(StatsServiceServer::new(services.clone()))
     .add_service(TraceServiceServer::new(services))
     .add_service(health)

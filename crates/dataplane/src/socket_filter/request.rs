@@ -1,0 +1,109 @@
+//! How `sansock` asks the daemon for filters.
+//!
+//! It sends a version with the sockets attached, and then a plan for each. A plan is only tables:
+//! no code crosses. The daemon answers with [`GRANTED`], or else with a sentence that says why not.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::net::{Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use sanitizer_abi::Shared;
+use sanitizer_abi::socket_filter::{
+    self, MAX_SOURCE_CHECKS, MAX_SOURCE_RANGES, SocketSettings, SourceRange,
+};
+
+use super::plan::bytes_of;
+use super::{Plan, Table, Transport};
+
+pub const DEFAULT_PATH: &str = "/run/sanitizer/sansock.sock";
+pub const GRANTED: &str = "granted";
+/// The most descriptors that Linux passes in a message. With room for all, none arrives unseen.
+pub const MAX_SOCKETS: usize = 253;
+/// Raise this when the order or meaning of what is sent changes.
+const FORMAT: u64 = 1;
+
+fn version() -> [u8; 8] {
+    xxhash_rust::xxh3::xxh3_64_with_seed(socket_filter::layout().as_bytes(), FORMAT).to_ne_bytes()
+}
+
+fn invalid(why: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why)
+}
+
+pub fn send_sockets(stream: &UnixStream, sockets: &[BorrowedFd]) -> io::Result<()> {
+    let sockets: Vec<_> = sockets.iter().map(AsRawFd::as_raw_fd).collect();
+    let (version, rights) = (version(), [ControlMessage::ScmRights(&sockets)]);
+    let flags = MsgFlags::MSG_NOSIGNAL;
+    sendmsg::<()>(stream.as_raw_fd(), &[IoSlice::new(&version)], &rights, flags, None)?;
+    Ok(())
+}
+
+pub fn receive_sockets(stream: &UnixStream) -> io::Result<Vec<OwnedFd>> {
+    let (mut theirs, mut space) = ([0; 8], nix::cmsg_space!([RawFd; MAX_SOCKETS]));
+    let mut buffers = [IoSliceMut::new(&mut theirs)];
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = recvmsg::<()>(stream.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
+    let mut sockets = Vec::new();
+    for control in message.cmsgs()? {
+        if let ControlMessageOwned::ScmRights(received) = control {
+            // SAFETY: the kernel has just made these descriptors, and nothing else has them.
+            sockets.extend(received.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }));
+        }
+    }
+    if theirs != version() {
+        return Err(invalid("this is not a request of this release's sansock; use that one"));
+    }
+    Ok(sockets)
+}
+
+pub fn write_plan(mut stream: impl Write, plan: &Plan) -> io::Result<()> {
+    let address = match plan.address {
+        SocketAddr::V4(address) => address.ip().to_ipv6_mapped(),
+        SocketAddr::V6(address) => *address.ip(),
+    };
+    let parts = [
+        address.octets().to_vec(),
+        plan.address.port().to_bytes(),
+        plan.settings().to_bytes(),
+        (plan.table.checks.len() as u32).to_bytes(),
+        bytes_of(&plan.table.ranges),
+        bytes_of(&plan.table.checks),
+    ];
+    stream.write_all(&parts.concat())
+}
+
+/// Reads a plan from a stranger. The transport is the socket's own, whatever the plan says.
+pub fn read_plan(mut stream: impl Read, transport: Transport) -> io::Result<Plan> {
+    let address = Ipv6Addr::from(read::<[u8; 16]>(&mut stream, 1)?[0]).to_canonical();
+    let port = read::<u16>(&mut stream, 1)?[0];
+    let settings = read::<SocketSettings>(&mut stream, 1)?[0];
+    let check_count = read::<u32>(&mut stream, 1)?[0] as usize;
+    let range_count = settings.range_count as usize;
+    if !(1..=MAX_SOURCE_RANGES).contains(&range_count)
+        || !(1..=MAX_SOURCE_CHECKS).contains(&check_count)
+    {
+        return Err(invalid("a table is empty or too large"));
+    }
+    let ranges = read::<SourceRange>(&mut stream, range_count)?;
+    if ranges.iter().any(|range| range.first_check >= check_count as u64) {
+        return Err(invalid("a range points outside its table"));
+    }
+    Ok(Plan {
+        transport,
+        address: SocketAddr::new(address, port),
+        table: Table { ranges, checks: read(&mut stream, check_count)? },
+        knocks: settings.knocks,
+        knock: settings.knock,
+        knock_within: Duration::from_nanos(settings.knock_within),
+        open_for: Duration::from_nanos(settings.open_for),
+    })
+}
+
+fn read<T: Shared>(stream: &mut impl Read, count: usize) -> io::Result<Vec<T>> {
+    let mut bytes = vec![0; count * T::SIZE];
+    stream.read_exact(&mut bytes)?;
+    Ok(bytes.chunks(T::SIZE).map(T::read).collect())
+}

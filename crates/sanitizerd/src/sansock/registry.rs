@@ -1,0 +1,40 @@
+//! The filters that this daemon has attached.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+use std::time::SystemTime;
+
+use sanitizer_dataplane::socket_filter::{Filter, Transport};
+
+use crate::locked;
+
+pub struct Entry {
+    pub filter: Filter,
+    pub uid: u32,
+    pub pid: u32,
+    pub transport: Transport,
+    pub address: SocketAddr,
+    pub hears_knock: bool,
+    pub attach_time: SystemTime,
+}
+
+#[derive(Default)]
+pub struct Registry {
+    entries: Mutex<BTreeMap<u64, Entry>>,
+    next_serial: AtomicU64,
+}
+
+impl Registry {
+    pub fn add(&self, entry: Entry) {
+        locked(&self.entries).insert(self.next_serial.fetch_add(1, Relaxed), entry);
+    }
+
+    /// Those that a socket still has, by serial number.
+    pub fn alive(&self) -> MutexGuard<'_, BTreeMap<u64, Entry>> {
+        let mut entries = locked(&self.entries);
+        entries.retain(|_, entry| entry.filter.is_alive());
+        entries
+    }
+}
