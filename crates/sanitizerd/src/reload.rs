@@ -1,0 +1,127 @@
+//! Reads `--policy` and `--signatures` again: on SIGHUP, or with `--watch` when their files change.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::Signal;
+use tokio::sync::Notify;
+
+use crate::arguments::Serve;
+use crate::daemon::Daemon;
+use crate::engine::Engine;
+use crate::stamp::{Stamp, stamps};
+use crate::{policy_file, supervisor};
+
+/// The time between looks at the files. A change counts once two looks agree, so that a file is
+/// not read while it is being written.
+const LOOK: Duration = Duration::from_millis(500);
+
+/// The files as they were before the daemon first read them.
+pub struct Watch {
+    files: Files,
+    loaded: Vec<Stamp>,
+}
+
+impl Watch {
+    /// `None` without `--watch`.
+    pub fn new(arguments: &Serve) -> Option<Self> {
+        arguments.watch.then(|| {
+            let mut files = Files {
+                policy: arguments.policy.clone(),
+                signatures: arguments.signatures.paths.clone(),
+                ..Files::default()
+            };
+            Self { loaded: files.look(), files }
+        })
+    }
+
+    /// Polls, because inotify follows neither a chain of symbolic links, which is how Kubernetes
+    /// swaps a ConfigMap, nor a network file system.
+    fn run(mut self, changed: &Notify) {
+        let mut last = self.loaded.clone();
+        loop {
+            std::thread::sleep(LOOK);
+            let now = self.files.look();
+            if now == last && now != self.loaded {
+                self.loaded.clone_from(&now);
+                changed.notify_one();
+            }
+            last = now;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Files {
+    policy: Option<PathBuf>,
+    signatures: Vec<PathBuf>,
+    /// Those that the policy named when it had `policy_stamp`.
+    sets: Vec<PathBuf>,
+    policy_stamp: Vec<Stamp>,
+}
+
+impl Files {
+    fn look(&mut self) -> Vec<Stamp> {
+        let policy_stamp = stamps(self.policy.as_slice());
+        if policy_stamp != self.policy_stamp {
+            self.sets = self.policy.iter().flat_map(|path| policy_file::set_files(path)).collect();
+            self.policy_stamp = policy_stamp;
+        }
+        let signatures: Vec<_> =
+            self.signatures.iter().flat_map(|path| signature_files(path)).collect();
+        [self.policy_stamp.clone(), stamps(&self.sets), stamps(&signatures)].concat()
+    }
+}
+
+/// A path that is not a folder, or else the rules and their configuration in it.
+fn signature_files(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = path.read_dir() else { return vec![path.to_owned()] };
+    let is_read = |file: &PathBuf| {
+        let ending = file.extension().unwrap_or_default();
+        ending.eq_ignore_ascii_case("rules") || ending == "config"
+    };
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_read).collect();
+    files.sort();
+    files
+}
+
+/// Runs one reload at a time. Whatever asks for another meanwhile is served by the next.
+pub async fn follow_files(
+    daemon: Arc<Daemon>,
+    policy: Option<PathBuf>,
+    mut hangup: Signal,
+    watch: Option<Watch>,
+) {
+    let changed = Arc::new(Notify::new());
+    if let Some(watch) = watch {
+        let changed = changed.clone();
+        std::thread::spawn(move || watch.run(&changed));
+    }
+    loop {
+        let author = tokio::select! {
+            _ = hangup.recv() => "SIGHUP",
+            () = changed.notified() => "--watch",
+        };
+        supervisor::reloading();
+        reload(&daemon, policy.clone(), author).await;
+        supervisor::ready(&daemon).await;
+    }
+}
+
+async fn reload(daemon: &Daemon, policy: Option<PathBuf>, author: &str) {
+    let has_signatures = daemon.catalog.listing().inputs.has_paths();
+    if let Some(path) = policy {
+        let reload = move |engine: &mut Engine| {
+            let outcome = policy_file::apply(engine, &path);
+            policy_file::report(engine, outcome);
+            Ok(())
+        };
+        _ = daemon.with_engine(reload).await;
+    } else if !has_signatures {
+        tracing::warn!("SIGHUP has nothing to reload: neither --policy nor --signatures was given");
+    }
+    if has_signatures {
+        daemon.catalog.reload(author).await;
+    }
+}

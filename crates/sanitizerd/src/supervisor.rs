@@ -1,0 +1,62 @@
+//! Tells systemd how the daemon is. Without `NOTIFY_SOCKET`, nothing is sent.
+
+use std::sync::Arc;
+
+use sanitizer_api::v1::XdpMode;
+use sanitizer_policy::text::printable;
+use sd_notify::NotifyState;
+
+use crate::daemon::{Daemon, blocking};
+use crate::engine::Engine;
+
+/// In each of the watchdog's periods, so that one long commit uses up little of it.
+const CHECKS: u32 = 8;
+/// systemd ignores a message of over 4,096 bytes, and the readiness in it.
+const MAX_STATUS_CHARACTERS: usize = 500;
+
+pub async fn ready(daemon: &Arc<Daemon>) {
+    if let Some(status) = examine(daemon).await {
+        notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
+    }
+}
+
+pub fn reloading() {
+    let now = NotifyState::monotonic_usec_now();
+    notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+}
+
+pub fn stopping() {
+    notify(&[NotifyState::Stopping]);
+}
+
+/// Answers the watchdog for as long as the daemon passes its examination.
+pub async fn feed_watchdog(daemon: Arc<Daemon>) {
+    let Some(period) = sd_notify::watchdog_enabled() else { return };
+    loop {
+        if let Some(status) = examine(&daemon).await {
+            notify(&[NotifyState::Watchdog, NotifyState::Status(&status)]);
+        }
+        tokio::time::sleep(period / CHECKS).await;
+    }
+}
+
+/// Takes a turn at the engine, the kernel's state and each shard of the IDS, so it returns only if
+/// none of them is stuck. The result is a line for `systemctl status`.
+async fn examine(daemon: &Arc<Daemon>) -> Option<String> {
+    let read = |engine: &mut Engine| Ok(engine.shared().kernel().interfaces.describe_all());
+    let (interfaces, asked) = (daemon.with_engine(read).await.ok()?, daemon.clone());
+    let problems = blocking(move || Ok(asked.problems())).await.ok()?;
+
+    let interfaces = interfaces.iter().map(|interface| match interface.mode() {
+        XdpMode::Unspecified => format!("{} is not filtered: {}", interface.name, interface.note),
+        _ => format!("filtering {}", interface.name),
+    });
+    let revision = format!("revision {}", daemon.state().revision);
+    let parts: Vec<_> = [revision].into_iter().chain(interfaces).chain(problems).collect();
+    Some(printable(&parts.join("; ")).chars().take(MAX_STATUS_CHARACTERS).collect())
+}
+
+fn notify(states: &[NotifyState]) {
+    sd_notify::notify(states)
+        .unwrap_or_else(|error| tracing::warn!("cannot notify the service manager: {error}"));
+}
