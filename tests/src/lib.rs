@@ -11,5 +11,5 @@ pub mod program;
 pub mod provoke;
 pub mod random;
 pub mod replay;
-pub mod transfer;
 pub mod sansock;
+pub mod transfer;

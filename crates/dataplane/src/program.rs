@@ -35,7 +35,7 @@ impl Program {
     /// With `pinned`, the counters are those in that directory, or else are made and put there.
     pub fn load(on_bench: bool, pinned: Option<&Path>) -> Result<Self, Error> {
         libbpf_rs::set_print(Some((PrintLevel::Warn, |_, message| {
-            tracing::debug!("{}", message.trim_end())
+            message.lines().for_each(|line| tracing::debug!("{line}"))
         })));
         let refused = |cause| Error::missing_capabilities().unwrap_or(Error::Load(cause));
 

@@ -110,7 +110,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Arguments { context, command } = Arguments::parse();
+    let Arguments { context, command } = sanitizer_cli::parse();
     run(&context, command).await.unwrap_or_else(|error| {
         // A reader such as `head` has had enough.
         if error.downcast_ref::<output::Closed>().is_some() {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use sanitizer_api::DEFAULT_SERVER;
+use sanitizer_cli::{Config, Logging};
 use sanitizer_dataplane::Mode;
 
 use crate::listen::Address;
@@ -17,7 +18,11 @@ pub const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/sanitizer";
 #[command(version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 pub struct Arguments {
     #[command(flatten)]
+    config: Config,
+    #[command(flatten)]
     pub serve: Serve,
+    #[command(flatten)]
+    pub logging: Logging,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -31,6 +36,8 @@ pub enum Command {
         /// The daemon's --pin-dir
         #[arg(long, value_name = "DIR", default_value = DEFAULT_PIN_DIR)]
         pin_dir: PathBuf,
+        #[command(flatten)]
+        config: Config,
     },
 }
 
@@ -42,6 +49,12 @@ pub struct Serve {
     /// A policy to apply at start and on SIGHUP, whenever it has changed
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
+    /// Reload the policy, its sets' files and the signatures when they change, without SIGHUP
+    #[arg(long)]
+    pub watch: bool,
+    /// Start although an interface or an address to listen on is missing, and take it up when it comes
+    #[arg(long)]
+    pub before_network: bool,
     /// Where the program runs; auto falls back to generic if the driver refuses native
     #[arg(long, value_name = "MODE", default_value = "auto")]
     pub xdp_mode: XdpMode,

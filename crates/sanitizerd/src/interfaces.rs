@@ -27,13 +27,13 @@ impl Interfaces {
         Self { wanted: BTreeMap::new(), default_mode }
     }
 
-    /// Attaches to all that are `named`, or to no new one. Those `stored` may come later.
+    /// Attaches to all that are `named`, or to no new one. Those `awaited` may come later.
     pub fn start(
         &mut self,
         dataplane: &Dataplane,
         snapshot: &Snapshot,
         named: &[String],
-        stored: Vec<(String, XdpMode)>,
+        awaited: Vec<(String, XdpMode)>,
     ) -> Result<(), Error> {
         let named = named
             .iter()
@@ -49,7 +49,7 @@ impl Interfaces {
             let attachment = Ok(keep(dataplane, &name, attachment)?);
             self.wanted.insert(name, Wanted { mode: self.default_mode, attachment });
         }
-        for (name, mode) in stored {
+        for (name, mode) in awaited {
             let mode = self.mode(mode);
             self.wanted.entry(name).or_insert(Wanted { mode, attachment: Err(String::new()) });
         }
@@ -57,7 +57,7 @@ impl Interfaces {
 
         if let Some(pins) = dataplane.pins() {
             for name in pins.interfaces()?.iter().filter(|name| !self.wanted.contains_key(*name)) {
-                tracing::warn!("detaching from {name}, which is no longer named");
+                tracing::warn!(interface = name, "detaching from {name}, which is no longer named");
                 pins.detach(name)?;
             }
         }
@@ -87,7 +87,7 @@ impl Interfaces {
                 Err(_) => Err(GONE.to_owned()),
             };
             if let Some(cause) = outcome.as_ref().err().filter(|cause| *cause != earlier) {
-                tracing::warn!("{name} is not filtered: {cause}");
+                tracing::warn!(interface = name, "{name} is not filtered: {cause}");
             }
             wanted.attachment = outcome;
         }
@@ -176,9 +176,12 @@ impl Interfaces {
 /// Pins a new attachment, and says so.
 fn keep(dataplane: &Dataplane, name: &str, attachment: Attachment) -> Result<Attachment, Error> {
     dataplane.pin(name, &attachment)?;
+    let mode = attachment.mode;
     match &attachment.fallback {
-        Some(cause) => tracing::warn!("filtering {name} in generic mode, which is slower: {cause}"),
-        None => tracing::info!("filtering {name} in {} mode", attachment.mode),
+        Some(cause) => {
+            tracing::warn!(interface = name, %mode, "filtering {name} in generic mode, which is slower: {cause}")
+        }
+        None => tracing::info!(interface = name, %mode, "filtering {name} in {mode} mode"),
     }
     Ok(attachment)
 }

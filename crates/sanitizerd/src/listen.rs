@@ -1,6 +1,7 @@
 //! The sockets that the API is served on.
 
 use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
@@ -8,10 +9,13 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::net::{TcpListener, UnixListener};
+use nix::sys::socket::{setsockopt, sockopt};
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
 
 use crate::access::{Gate, Tls};
 use crate::arguments::Api;
+
+const BACKLOG: u32 = 1024;
 
 #[derive(Clone)]
 pub enum Address {
@@ -84,7 +88,7 @@ impl Plan {
         self.gate.clone()
     }
 
-    pub async fn bind(&self) -> Result<(Vec<Listener>, Vec<SocketFile>)> {
+    pub async fn bind(&self, before_network: bool) -> Result<(Vec<Listener>, Vec<SocketFile>)> {
         let (mut listeners, mut files) = (Vec::new(), Vec::new());
         for address in &self.addresses {
             match address {
@@ -96,8 +100,7 @@ impl Plan {
                     tracing::info!("listening on unix:{}", path.display());
                 }
                 Address::Tcp(address) => {
-                    let listener = TcpListener::bind(address)
-                        .await
+                    let listener = bind_tcp(*address, before_network)
                         .with_context(|| format!("cannot listen on {address}"))?;
                     tracing::info!("listening on {}", listener.local_addr()?);
                     listeners.push(Listener::Tcp(listener, self.tls.clone()));
@@ -106,6 +109,20 @@ impl Plan {
         }
         Ok((listeners, files))
     }
+}
+
+fn bind_tcp(address: SocketAddr, before_network: bool) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    match socket.bind(address) {
+        Err(error) if before_network && error.kind() == ErrorKind::AddrNotAvailable => {
+            tracing::warn!(%address, "the host does not have this address yet; calls are taken once it does");
+            setsockopt(&socket, sockopt::IpFreebind, &true)?;
+            socket.bind(address)?;
+        }
+        outcome => outcome?,
+    }
+    socket.listen(BACKLOG)
 }
 
 pub fn group_id(group: &str) -> Result<u32> {
@@ -132,7 +149,9 @@ pub fn bind_unix(path: &Path, group: Option<u32>) -> Result<UnixListener> {
     }
     let listener = UnixListener::bind(path)?;
     if group.is_some() {
-        chown(path, None, group)?;
+        chown(path, None, group).context(
+            "cannot give the socket to the group; make the daemon's user a member of it",
+        )?;
     }
     fs::set_permissions(path, Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }))?;
     Ok(listener)

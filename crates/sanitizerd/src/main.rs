@@ -10,43 +10,37 @@ mod inspection;
 mod interfaces;
 mod listen;
 mod policy_file;
+mod reload;
 mod replay;
 mod sansock;
 mod serve;
 mod services;
 mod sets;
 mod signatures;
+mod stamp;
 mod store;
+mod supervisor;
 
-use std::io::IsTerminal;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use clap::Parser;
 use sanitizer_dataplane::Pins;
-use tracing_subscriber::EnvFilter;
 
 use arguments::{Arguments, Command};
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("SANITIZER_LOG").unwrap_or_else(|_| "info".into()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    let arguments: Arguments = sanitizer_cli::parse();
+    arguments.logging.start();
 
     let result = match &arguments.command {
         None => serve::run(&arguments.serve),
         Some(Command::Replay(replay)) => replay::run(replay),
-        Some(Command::Detach { pin_dir }) => detach(pin_dir),
+        Some(Command::Detach { pin_dir, .. }) => detach(pin_dir),
     };
     result.map_or_else(
         |error| {
-            eprintln!("sanitizerd: {error:#}");
+            arguments.logging.last_words("sanitizerd", &format!("{error:#}"));
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

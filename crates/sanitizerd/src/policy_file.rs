@@ -1,7 +1,7 @@
 //! The file that `--policy` names.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use sanitizer_api::convert;
@@ -16,11 +16,18 @@ pub fn read(path: &Path) -> Result<Policy> {
         let (mut policy, folder) =
             (json::read_file(File::open(path)?)?, path.parent().unwrap_or(path));
         for note in policy.read_set_files(|file| File::open(folder.join(file)))? {
-            tracing::warn!("{note}");
+            tracing::warn!(file = %path.display(), "{note}");
         }
         anyhow::Ok(policy)
     };
     read().with_context(|| path.display().to_string())
+}
+
+/// The files that the policy's sets are read from. A bad policy has none.
+pub fn set_files(path: &Path) -> Vec<PathBuf> {
+    let policy = File::open(path).ok().and_then(|file| json::read_file(file).ok());
+    let files = policy.iter().flat_map(|policy| policy.sets.values()).flat_map(|set| &set.files);
+    files.map(|file| path.parent().unwrap_or(path).join(file)).collect()
 }
 
 /// Applies the file if it has changed. An unchanged one does not undo what was since done by API.
@@ -28,7 +35,7 @@ pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
     let policy = read(path)?;
     let content = policy_etag(&policy);
     if engine.setting(Setting::PolicyFile)?.as_ref() == Some(&content) {
-        tracing::info!("{} has not changed since it was last applied", path.display());
+        tracing::info!(file = %path.display(), "the policy has not changed since it was last applied");
         return Ok(());
     }
     let author = format!("file {}", path.display());
@@ -38,7 +45,7 @@ pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
     };
     let receipt = engine.write(write).with_context(|| path.display().to_string())?;
     for warning in receipt.result.unwrap_or_default().warnings {
-        tracing::warn!("{}", convert::warning_from_api(warning));
+        tracing::warn!(file = %path.display(), "{}", convert::warning_from_api(warning));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Starts the daemon, keeps it in step with the host, and stops it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,9 +18,10 @@ use crate::daemon::Daemon;
 use crate::engine::Engine;
 use crate::inspection::Inspection;
 use crate::listen::Plan;
+use crate::reload::{Watch, follow_files};
 use crate::signatures::Catalog;
 use crate::store::Store;
-use crate::{policy_file, services};
+use crate::{policy_file, services, supervisor};
 
 /// How long calls in progress may take to finish once the daemon is told to stop.
 const GRACE: Duration = Duration::from_secs(2);
@@ -46,7 +47,7 @@ pub fn run(arguments: &Serve) -> Result<()> {
 }
 
 async fn serve(arguments: &Serve) -> Result<()> {
-    let mut hangup = signal(SignalKind::hangup())?;
+    let hangup = signal(SignalKind::hangup())?;
     let mut rotate = signal(SignalKind::user_defined1())?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -56,8 +57,10 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let changes = Changes::subscribe()?;
     let snapshot = Snapshot::take()?;
     let named = arguments.interfaces.iter().map(|name| snapshot.interface(name));
+    let named = named.filter(|found| found.is_ok() || !arguments.before_network);
     let named = named.collect::<Result<Vec<_>, _>>()?;
-    arguments.inspection.check(&named)?;
+    arguments.inspection.check(&arguments.interfaces, &named)?;
+    let watch = Watch::new(arguments);
     Error::missing_capabilities().map_or(Ok(()), Err)?;
     let store = Store::open(arguments.state_directory())?;
     let alerts = Alerts::start(arguments.signatures.eve.as_deref())?;
@@ -82,7 +85,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let hook = Box::new(move |detector| hooked.prepare(detector));
     alerts.ban_with(engine.shared().alert_bans.clone());
     let catalog = Catalog::open(&arguments.signatures, store, home, hook)?;
-    let (listeners, _socket_files) = plan.bind().await?;
+    let (listeners, _socket_files) = plan.bind(arguments.before_network).await?;
     let sansock = crate::sansock::Service::bind(&arguments.sansock)?;
 
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
@@ -93,7 +96,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
             outcome => policy_file::report(&engine, outcome),
         }
     }
-    engine.start(&arguments.interfaces)?;
+    engine.start(&arguments.interfaces, arguments.before_network)?;
 
     let is_pinned = engine.shared().kernel().dataplane.pins().is_some();
     let daemon = Arc::new(Daemon::new(engine, catalog, alerts));
@@ -105,15 +108,18 @@ async fn serve(arguments: &Serve) -> Result<()> {
     tokio::spawn(tidy_sets(daemon.clone()));
     tokio::spawn(release_memory_when_idle(daemon.clone()));
     tracing::info!("ready");
+    supervisor::ready(&daemon).await;
+    tokio::spawn(supervisor::feed_watchdog(daemon.clone()));
+    tokio::spawn(follow_files(daemon.clone(), arguments.policy.clone(), hangup, watch));
 
     loop {
         tokio::select! {
-            _ = hangup.recv() => drop(tokio::spawn(reload(daemon.clone(), arguments.policy.clone()))),
             _ = rotate.recv() => daemon.alerts.reopen(),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
+    supervisor::stopping();
     daemon.stop().await;
     _ = tokio::time::timeout(GRACE, servers.join_all()).await;
     inspection.stop();
@@ -136,23 +142,6 @@ fn load_dataplane(arguments: &Serve) -> Result<Dataplane> {
             Ok(Dataplane::load()?)
         }
         pins => Ok(Dataplane::load_pinned(pins?)?),
-    }
-}
-
-async fn reload(daemon: Arc<Daemon>, policy: Option<PathBuf>) {
-    let has_signatures = daemon.catalog.listing().inputs.has_paths();
-    if let Some(path) = policy {
-        let reload = move |engine: &mut Engine| {
-            let outcome = policy_file::apply(engine, &path);
-            policy_file::report(engine, outcome);
-            Ok(())
-        };
-        _ = daemon.with_engine(reload).await;
-    } else if !has_signatures {
-        tracing::warn!("SIGHUP has nothing to reload: neither --policy nor --signatures was given");
-    }
-    if has_signatures {
-        daemon.catalog.reload().await;
     }
 }
 

@@ -16,7 +16,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use sanitizer_dataplane::socket_filter::{attach_object, is_locked};
 use sanitizer_policy::text::printable;
 
@@ -26,7 +26,7 @@ use rules::Rules;
 use sockets::Socket;
 
 fn main() -> ExitCode {
-    let Arguments { start: arguments, command } = Arguments::parse();
+    let Arguments { start: arguments, command } = sanitizer_cli::parse();
     let outcome = match command {
         Some(Command::Knock(client)) => client.run(),
         None => start(&arguments).map(|never| match never {}),

@@ -58,8 +58,9 @@ pub fn insert(program: &Command, words: &mut Vec<OsString>) -> Result<Option<Pat
     };
     let mut program = program.clone();
     program.build();
-    let chosen =
-        matches.subcommand().and_then(|(name, given)| Some((program.find_subcommand(name)?, given)));
+    let chosen = matches
+        .subcommand()
+        .and_then(|(name, given)| Some((program.find_subcommand(name)?, given)));
     let (command, given) = chosen.unwrap_or((&program, &matches));
     let Ok(Some(path)) = given.try_get_one::<PathBuf>(CONFIG) else { return Ok(None) };
 

@@ -47,7 +47,7 @@ impl Loader {
 
     fn try_load(&mut self, plan: &Plan) -> libbpf_rs::Result<Loaded> {
         libbpf_rs::set_print(Some((PrintLevel::Warn, |_, message| {
-            tracing::debug!("{}", message.trim_end())
+            message.lines().for_each(|line| tracing::debug!("{line}"))
         })));
         let Table { ranges, checks } = &plan.table;
         let mut open = ObjectBuilder::default().open_memory(OBJECT)?;

@@ -68,7 +68,7 @@ pub fn accept(
             tokio::spawn(async move {
                 match Connection::open(stream, tls.as_deref(), slot).await {
                     Ok(connection) => _ = sender.send(Ok(connection)).await,
-                    Err(error) => tracing::info!("the handshake with {address} failed: {error}"),
+                    Err(error) => tracing::info!(peer = %address, "the handshake failed: {error}"),
                 }
             });
         }

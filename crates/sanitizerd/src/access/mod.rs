@@ -192,7 +192,7 @@ impl Caller {
 
     fn refuse(&self, why: &str) -> Failure {
         let message = format!("the client {:?} {why}", self.name());
-        tracing::warn!("refused a call: {message}");
+        tracing::warn!(author = self.name(), "refused a call: {message}");
         Failure::new(ErrorReason::NotAllowed, message)
     }
 }

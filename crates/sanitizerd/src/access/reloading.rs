@@ -1,11 +1,9 @@
 //! A value made from files, and made again when they change.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-/// Changes when a file is written to or replaced.
-type Stamp = Option<(u64, u64, i64, i64)>;
+use crate::stamp::{Stamp, stamps};
 
 pub struct Reloading<T> {
     files: Vec<PathBuf>,
@@ -38,10 +36,4 @@ impl<T> Reloading<T> {
         }
         value.clone()
     }
-}
-
-fn stamps(files: &[PathBuf]) -> Vec<Stamp> {
-    let stamp =
-        |file: std::fs::Metadata| (file.ino(), file.size(), file.ctime(), file.ctime_nsec());
-    files.iter().map(|path| path.metadata().ok().map(stamp)).collect()
 }

@@ -130,7 +130,7 @@ impl Engine {
     }
 
     /// Puts the policies in force, and only then the program on the interfaces.
-    pub fn start(&mut self, named: &[String]) -> Result<(), Failure> {
+    pub fn start(&mut self, named: &[String], may_be_missing: bool) -> Result<(), Failure> {
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
         if self.shared.kernel().enforced.is_none() {
             self.enforce_unstored(Ruleset::new(self.state().policies()), &snapshot.host())?;
@@ -138,10 +138,15 @@ impl Engine {
         if self.store.setting(Setting::Used)?.is_none() {
             self.store.save(&[Edit::Set(Setting::Used, "yes")])?;
         }
-        let stored = self.store.interfaces()?;
+        let (named, missing): (Vec<_>, Vec<_>) = named
+            .iter()
+            .cloned()
+            .partition(|name| !may_be_missing || snapshot.interface(name).is_ok());
+        let missing = missing.into_iter().map(|name| (name, v1::XdpMode::Unspecified));
+        let awaited = missing.chain(self.store.interfaces()?).collect();
         {
             let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            interfaces.start(dataplane, &snapshot, named, stored).map_err(kernel_failure)?;
+            interfaces.start(dataplane, &snapshot, &named, awaited).map_err(kernel_failure)?;
         }
         self.follow_attachments(&snapshot);
         Ok(())

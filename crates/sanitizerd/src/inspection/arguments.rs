@@ -50,11 +50,11 @@ impl Arguments {
         last(Some(interface)).or(last(None)).map_or(Placement::Host, |(_, placement)| *placement)
     }
 
-    /// Checks the placements against the interfaces that `--interface` names.
-    pub fn check(&self, interfaces: &[&Interface]) -> Result<()> {
+    /// Checks the placements against the names that `--interface` gives, and those that exist.
+    pub fn check(&self, names: &[String], interfaces: &[&Interface]) -> Result<()> {
         for name in self.placements.iter().filter_map(|(name, _)| name.as_deref()) {
             ensure!(
-                interfaces.iter().any(|interface| interface.name == name),
+                names.iter().any(|named| named == name),
                 "--ids names {}, which no --interface does",
                 sanitizer_policy::text::quoted(name)
             );

@@ -102,7 +102,7 @@ impl Stations {
             if let Err(error) = self.arrange_one(plan) {
                 let cause = format!("{error:#}");
                 if earlier.get(name) != Some(&cause) {
-                    tracing::warn!("{name}: {cause}");
+                    tracing::warn!(interface = name, "{name}: {cause}");
                 }
                 self.problems.insert(name.clone(), cause);
             }

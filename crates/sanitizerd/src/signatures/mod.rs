@@ -105,8 +105,8 @@ impl Catalog {
     }
 
     /// Reads the files again. A failure is logged, and shown in the status.
-    pub async fn reload(&self) {
-        _ = self.write(Write::of("SIGHUP", Change::Reload), || Ok(())).await;
+    pub async fn reload(&self, author: &str) {
+        _ = self.write(Write::of(author, Change::Reload), || Ok(())).await;
     }
 
     /// Loads again, without reading the files, if these addresses change `HOME_NET`.
