@@ -8,6 +8,7 @@ mod settings;
 use std::ffi::OsString;
 use std::process::exit;
 
+use clap::error::ErrorKind::{ArgumentConflict, MissingRequiredArgument};
 use sanitizer_policy::text::printable;
 
 pub use logging::Logging;
@@ -31,7 +32,7 @@ pub fn parse<T: clap::Parser>() -> T {
     let file = settings::insert(&command, &mut words)
         .unwrap_or_else(|error| fail(WRONG_USAGE, error.to_string()));
     let matches = command.try_get_matches_from_mut(words).unwrap_or_else(|error| {
-        if let Some(file) = file.filter(|_| error.use_stderr()) {
+        if let (Some(file), ArgumentConflict | MissingRequiredArgument) = (file, error.kind()) {
             let file = printable(&file.to_string_lossy());
             eprintln!("{name}: with the settings in {file}, which count as flags:");
         }

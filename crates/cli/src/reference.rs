@@ -18,7 +18,9 @@ pub fn add_subcommands(command: Command) -> Command {
             .value_parser(value_parser!(PathBuf))
             .value_hint(ValueHint::DirPath),
     );
-    command.subcommands([completions, manual]).subcommand_negates_reqs(true)
+    // Neither needs the flags that a program's own work does.
+    let works_alone = !command.is_subcommand_required_set();
+    command.subcommands([completions, manual]).subcommand_negates_reqs(works_alone)
 }
 
 /// `None` if neither subcommand was given.
