@@ -8,6 +8,7 @@ mod dns;
 mod http;
 mod regex;
 mod script;
+mod smb;
 mod tls;
 
 use std::collections::HashMap;
@@ -79,14 +80,22 @@ impl<'a> Provoker<'a> {
             }
             _ => return None,
         };
-        let mut messages = Messages::new();
+        // Until it knows the protocol, Suricata sets a flowbit only when the flow ends.
+        let mut messages = match signature.application {
+            Some(AppProtocol::Smb) => Direction::BOTH.map(|way| (way, smb::echo(way))).into(),
+            _ => Messages::new(),
+        };
         for step in self.prerequisites(signature).into_iter().chain([signature]) {
             let more = self::messages(step, is_tcp);
             // A reply keeps two messages of one side from reading as one.
             if let (Some((last, _)), Some((next, _))) = (messages.last(), more.first())
                 && last == next
             {
-                messages.push((last.opposite(), "ok\n".into()));
+                let reply = match step.application {
+                    Some(AppProtocol::Smb) => smb::echo(last.opposite()),
+                    _ => "ok\n".into(),
+                };
+                messages.push((last.opposite(), reply));
             }
             messages.extend(more);
         }
@@ -128,10 +137,7 @@ fn messages(signature: &Signature, is_tcp: bool) -> Messages {
     for inspection in &signature.inspections {
         buffers.entry(inspection.buffer).or_default().extend(buffer::satisfying(inspection));
     }
-    let mut payload = buffers.remove(&Buffer::Payload).unwrap_or_default();
-    if payload.starts_with(&[buffer::FILLER; 4]) && payload.get(5..8) == Some(b"SMB") {
-        payload = with_length(4, &payload[4..]);
-    }
+    let payload = smb::framed(buffers.remove(&Buffer::Payload).unwrap_or_default());
     // The seed varies the framing from one signature to the next.
     let seed = signature.sid;
     match signature.application {
@@ -143,6 +149,7 @@ fn messages(signature: &Signature, is_tcp: bool) -> Messages {
                 Some(AppProtocol::Smtp) => b"EHLO client\r\n",
                 Some(AppProtocol::Ftp) => b"USER client\r\n",
                 Some(AppProtocol::Ssh) => b"SSH-2.0-client\r\n",
+                Some(AppProtocol::Smb) => b"",
                 _ if direction == ToClient => b"hello\n",
                 _ => b"",
             };

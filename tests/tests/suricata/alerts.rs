@@ -51,7 +51,12 @@ impl Alerts {
             };
             for fact in FACTS.split(' ') {
                 if let Some(both) = own.pointer(fact).filter(is_text).zip(other.pointer(fact)) {
-                    assert_eq!(both.0, both.1, "{fact} of {other}");
+                    // Suricata keeps the case of a host that has a port.
+                    let folded = |value: &Value| match fact {
+                        "/http/hostname" => value.to_string().to_lowercase(),
+                        _ => value.to_string(),
+                    };
+                    assert_eq!(folded(both.0), folded(both.1), "{fact} of {other}");
                 }
             }
         }

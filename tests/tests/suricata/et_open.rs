@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use sanitizer_ids::Scope;
-use sanitizer_signatures::{Signature, Source, Variables};
+use sanitizer_signatures::{Operation, Signature, Source, Variables};
 use sanitizer_tests::conversation::capture;
 use sanitizer_tests::data;
 use sanitizer_tests::provoke::Provoker;
@@ -14,10 +13,23 @@ use serde_json::Value;
 use crate::alerts::Alerts;
 use crate::trial::Trial;
 
-/// Rules that the traffic does satisfy. Suricata never matches `flow:only_stream` together with an
-/// HTTP buffer, as in the first two. The last has a `byte_test` of length 0, which Suricata matches
-/// when the rule is tried alone, but not among the others.
-const MISSED_BY_SURICATA: [u64; 3] = [2025432, 2025435, 2044239];
+fn load(rules: &str) -> Vec<Signature> {
+    let source = Source { name: "test.rules".into(), text: rules.into() };
+    sanitizer_signatures::load(&[source], &Variables::default()).signatures
+}
+
+/// Whether Suricata 7 is no judge of this signature.
+fn is_beyond_suricata(signature: &Signature) -> bool {
+    // It reads a number of length 0 on past its buffer's end, so the result varies between runs.
+    let has_no_length = |operation: &Operation| match operation {
+        Operation::ByteTest(test) => test.read.length.number() == Some(0),
+        Operation::ByteJump(jump) => jump.read.length.number() == Some(0),
+        Operation::ByteExtract(extract) => extract.read.length.number() == Some(0),
+        _ => false,
+    };
+    let never_matches = signature.flow.stream == Some(true) && signature.needs_parser();
+    never_matches || signature.inspections.iter().flat_map(|it| &it.operations).any(has_no_length)
+}
 
 /// Every 7th rule, or as `SANITIZER_TEST_RULE_STEP` says, and all that set flowbits.
 fn rules() -> String {
@@ -27,7 +39,8 @@ fn rules() -> String {
     let text: String = files.map(|path| fs::read_to_string(path).unwrap() + "\n").collect();
     let enabled = text.split_inclusive('\n').filter(|line| line.starts_with("alert"));
     let is_chosen = |(number, line): &(usize, &str)| {
-        number.is_multiple_of(step) || line.contains("flowbits:set")
+        (number.is_multiple_of(step) || line.contains("flowbits:set"))
+            && !load(line).iter().any(is_beyond_suricata)
     };
     enabled.enumerate().filter(is_chosen).map(|(_, line)| line).collect()
 }
@@ -56,8 +69,7 @@ fn the_alerts_are_those_of_suricata() {
     if rules.is_empty() {
         return;
     }
-    let source = Source { name: "test.rules".into(), text: rules.clone() };
-    let signatures = sanitizer_signatures::load(&[source], &Variables::default()).signatures;
+    let signatures = load(&rules);
     let mut provoker = Provoker::new(&signatures);
     let scripts = signatures.iter().flat_map(|signature| provoker.scripts(signature));
     let frames: Vec<_> = scripts.flat_map(|script| script.frames()).collect();
@@ -65,24 +77,22 @@ fn the_alerts_are_those_of_suricata() {
     let theirs = trial.suricata();
     check_coverage(&signatures, &theirs);
     let thresholded = sids(&signatures, |signature| signature.threshold.is_some());
-    let anchored = sids(&signatures, |signature| Scope::of(signature) == Scope::Anchored);
+    let raw = sids(&signatures, |signature| !signature.needs_parser());
     let theirs = Alerts::new(theirs, &thresholded);
 
     for mode in PREFILTER_MODES {
         let ours = Alerts::new(trial.sanitizer(mode), &thresholded);
-        // Suricata reports a rule with `depth` or `offset` for the packet, and again for the stream.
+        // Suricata reports some rules on raw payload for the packet, and again for the stream.
         let is_repeat =
-            |key: &&(u64, _)| anchored.contains(&key.0) && theirs.count(key) <= 2 * ours.count(key);
+            |key: &&(u64, _)| raw.contains(&key.0) && theirs.count(key) <= 2 * ours.count(key);
         let (repeats, missing): (Vec<_>, Vec<_>) =
             theirs.without(&ours).into_iter().partition(is_repeat);
-        let (explained, extra): (Vec<_>, Vec<_>) =
-            ours.without(&theirs).into_iter().partition(|key| MISSED_BY_SURICATA.contains(&key.0));
+        let extra = ours.without(&theirs);
         let (total, repeats) = (theirs.len() - repeats.len(), repeats.len());
         println!(
             "{mode:?}: of {total} alerts and {repeats} repeats, {} are missing: {missing:?}",
             missing.len()
         );
-        println!("{mode:?}: {} that Suricata misses: {explained:?}", explained.len());
         assert!(extra.is_empty(), "Suricata does not raise {extra:?}");
         assert!(100 * missing.len() <= total, "more than 1% are missing");
         ours.check_facts(&theirs);

@@ -12,9 +12,7 @@ mod scopes;
 use sanitizer_abi::Shared;
 use sanitizer_abi::prefilter::{self as abi, SECTION_BYTES};
 use sanitizer_abi::tables::PAGE_BYTES;
-use sanitizer_signatures::{
-    AppCondition, HeaderCondition, HeaderField, Numbers, Signature, StateTest,
-};
+use sanitizer_signatures::{HeaderCondition, HeaderField, Numbers, Signature, StateTest};
 
 pub use scopes::{FlowFacts, Scopes};
 
@@ -42,7 +40,7 @@ impl Prefilter {
         let mut page = vec![0; PAGE_BYTES];
         let mut header = abi::Prefilter::default();
         let (mut patterns, mut scopes) = (Patterns::default(), Scopes::default());
-        let on_packets: Vec<_> = signatures.iter().filter(|it| is_on_packets(it)).collect();
+        let on_packets: Vec<_> = signatures.iter().filter(|it| !it.needs_parser()).collect();
 
         for (section, protocol) in TRANSPORTS.into_iter().enumerate() {
             let (mut windows, mut heads) = (Vec::new(), Vec::new());
@@ -93,12 +91,6 @@ impl Prefilter {
         abi::Prefilter { generation, ..self.header }.write(&mut self.page);
         &self.page
     }
-}
-
-/// The others need a protocol's parser, and user space keeps the flows that it parses.
-fn is_on_packets(signature: &Signature) -> bool {
-    signature.inspections.iter().all(|inspection| inspection.buffer.application().is_none())
-        && signature.app_conditions.iter().all(|it| matches!(it, AppCondition::Protocol { .. }))
 }
 
 fn covers(signature: &Signature, protocol: u8) -> bool {

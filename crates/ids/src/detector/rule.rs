@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use sanitizer_signatures::{
-    Action, AppCondition, BitChange, Buffer, Content, Direction, FlowConditions, HeaderCondition,
-    HeaderField, Inspection, JumpOrigin, Operation, Regex, Signature, StateChange, StateTest,
-    Threshold, ThresholdConfig, Value,
+    Action, BitChange, Buffer, Content, Direction, FlowConditions, HeaderCondition, HeaderField,
+    Inspection, JumpOrigin, Operation, Regex, Signature, StateChange, StateTest, Threshold,
+    ThresholdConfig, Value,
 };
 
 use super::patterns::{LONGEST_PATTERN, Pattern};
@@ -30,10 +30,7 @@ pub enum Scope {
 impl Scope {
     pub fn of(signature: &Signature) -> Self {
         let buffers = || signature.inspections.iter().map(|inspection| inspection.buffer);
-        let is_protocol = |condition: &_| matches!(condition, AppCondition::Protocol { .. });
-        if buffers().any(|buffer| buffer.application().is_some())
-            || !signature.app_conditions.iter().all(is_protocol)
-        {
+        if signature.needs_parser() {
             return Self::Transaction;
         }
         if signature.flow.stream == Some(false)

@@ -23,7 +23,7 @@ fn protocols_are_found_on_any_port_however_slowly_they_start() {
         (Smtp, ToServer, b"ehlo mail"),
         (Ftp, ToServer, b"USER me"),
         (Ftp, ToClient, b"220 (vsFTPd)"),
-        (Smb, ToServer, b"\0\0\0\x45\xffSMBr\0\0\0\0\x18"),
+        (Smb, ToServer, b"\0\0\0\x45\xffSMBr\0\0\0\0\x18 the rest of a header."),
         (Dns, ToServer, &framed(&query(&["example.org"]))),
     ];
     for (protocol, direction, data) in cases {

@@ -85,6 +85,12 @@ impl Signature {
     pub fn payload(&self) -> Option<&Inspection> {
         self.inspections.iter().find(|inspection| inspection.buffer == Buffer::Payload)
     }
+
+    /// Whether only a protocol's parser can tell if it matches.
+    pub fn needs_parser(&self) -> bool {
+        self.inspections.iter().any(|inspection| inspection.buffer.application().is_some())
+            || self.app_conditions.iter().any(|it| !matches!(it, AppCondition::Protocol { .. }))
+    }
 }
 
 /// `reject` and its kin, `block` and `sdrop` are read as [`Action::Drop`]: nothing is ever sent.
