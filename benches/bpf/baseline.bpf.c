@@ -7,6 +7,7 @@
 #define FRAMES 8192
 #define LINEAR_RULES 64
 #define IP_OFFSET 14
+#define DROP_MARK 0xdd
 
 /* 64 bytes are enough for IPv4; only IPv6 runs copy the rest. */
 struct frame {
@@ -70,6 +71,21 @@ SEC("xdp.frags")
 int empty(struct xdp_md *ctx)
 {
 	return XDP_PASS;
+}
+
+SEC("xdp.frags")
+int drop_all(struct xdp_md *ctx)
+{
+	return XDP_DROP;
+}
+
+/* Gives each frame the verdict that its sender has written into its source address. */
+SEC("xdp.frags")
+int obey(struct xdp_md *ctx)
+{
+	const __u8 *addresses = frame_direct(ctx, 0, 12);
+
+	return addresses && addresses[11] == DROP_MARK ? XDP_DROP : XDP_PASS;
 }
 
 static __always_inline bool within(__u32 value, const __u32 range[2])

@@ -6,6 +6,7 @@ mod driver;
 mod inspection;
 mod packets;
 mod payloads;
+mod peers;
 mod sets;
 mod sockets;
 mod workloads;
@@ -16,7 +17,9 @@ use clap::Parser;
 /// Sanitizer's benchmarks. They touch no interface of this machine.
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these: "sampling", "connections", "control", "sets", "payloads", "delivery", "loading", "sansock", or the name of a policy in the first table
+    /// Run only these: sampling, connections, control, sets, payloads, delivery, loading, sansock;
+    /// peers, or of those window, flat, blocklist, classbench, suricata, growth; or a policy of the
+    /// first table
     only: Vec<String>,
 }
 
@@ -49,7 +52,7 @@ fn main() -> Result<()> {
     if is_wanted("sansock") {
         sockets::run()?;
     }
-    Ok(())
+    peers::run(&driver, is_wanted)
 }
 
 /// Prints a table in Markdown, unless it has no rows.

@@ -1,6 +1,7 @@
 //! Builds both sides of a flow, and captures of such frames.
 
 use crate::packet::{ACK, FIN, Packet, SYN, TCP};
+use crate::pcap;
 
 pub const CLIENT: usize = 0;
 pub const SERVER: usize = 1;
@@ -68,12 +69,7 @@ impl Conversation {
 
 /// A pcap file of Ethernet frames, 10 microseconds apart.
 pub fn capture(frames: &[Vec<u8>]) -> Vec<u8> {
-    let mut file = [0xa1b2_c3d4u32, 4 << 16 | 2, 0, 0, 262_144, 1].map(u32::to_le_bytes).concat();
-    for (index, frame) in (0u32..).zip(frames) {
-        let (time, length) = (10 * index, frame.len() as u32);
-        let header = [1_700_000_000 + time / 1_000_000, time % 1_000_000, length, length];
-        file.extend(header.map(u32::to_le_bytes).as_flattened());
-        file.extend(frame);
-    }
-    file
+    let mut writer = pcap::Writer::new(Vec::new(), 100_000).unwrap();
+    frames.iter().for_each(|frame| writer.add(frame).unwrap());
+    writer.into_inner()
 }

@@ -1,6 +1,7 @@
 //! Finds test data. Public data is not in the repository, because its licences differ.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use pcap_parser::{Block, PcapBlockOwned, PcapError};
@@ -30,7 +31,11 @@ pub fn public(folder: &str) -> Vec<PathBuf> {
 
 /// The frames of a pcap or pcapng file.
 pub fn frames(capture: &Path) -> Vec<Vec<u8>> {
-    let mut reader = pcap_parser::create_reader(1 << 20, File::open(capture).unwrap()).unwrap();
+    frames_in(File::open(capture).unwrap())
+}
+
+pub fn frames_in(capture: impl Read + Send) -> Vec<Vec<u8>> {
+    let mut reader = pcap_parser::create_reader(1 << 20, capture).unwrap();
     let mut frames = Vec::new();
     loop {
         match reader.next() {
@@ -46,7 +51,7 @@ pub fn frames(capture: &Path) -> Vec<Vec<u8>> {
             }
             Err(PcapError::Incomplete(_)) => reader.refill().unwrap(),
             Err(PcapError::Eof) => return frames,
-            Err(error) => panic!("{}: {error:?}", capture.display()),
+            Err(error) => panic!("a capture is damaged: {error:?}"),
         }
     }
 }

@@ -47,9 +47,22 @@ impl Host {
 
     /// Joins two hosts by a veth pair.
     pub fn connect(&self, interface: &str, peer: &Self, peer_interface: &str) {
+        self.connect_with_queues(interface, peer, peer_interface, None);
+    }
+
+    /// Without a count, each end uses one queue and has room for more.
+    pub fn connect_with_queues(
+        &self,
+        interface: &str,
+        peer: &Self,
+        peer_interface: &str,
+        queues: Option<u32>,
+    ) {
+        let queues =
+            queues.map_or(String::new(), |it| format!("numtxqueues {it} numrxqueues {it}"));
         let namespace = format!("/proc/{}/fd/{}", std::process::id(), peer.0.as_raw_fd());
         self.shell(&format!(
-            "ip link add {interface} up type veth peer name {peer_interface} netns {namespace}"
+            "ip link add {interface} up {queues} type veth peer name {peer_interface} {queues} netns {namespace}"
         ));
         peer.shell(&format!("ip link set {peer_interface} up"));
     }

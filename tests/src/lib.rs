@@ -7,6 +7,7 @@ pub mod data;
 pub mod hosts;
 pub mod kernel;
 pub mod packet;
+pub mod pcap;
 pub mod program;
 pub mod provoke;
 pub mod random;

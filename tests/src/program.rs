@@ -19,6 +19,14 @@ pub fn built(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not built; use tests/run"))
 }
 
+/// The folder of settings that the Suricata on the path has come with.
+pub fn suricata_settings() -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).find_map(|it| it.join("suricata").canonicalize().ok());
+    let program = found.expect("suricata is not on PATH; use tests/run or benches/run");
+    program.ancestors().nth(3).unwrap().join("etc/suricata")
+}
+
 /// What a program did.
 #[derive(Debug)]
 pub struct Finished {

@@ -1,10 +1,9 @@
 //! Runs both detectors on one capture and one file of rules.
 
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
-use sanitizer_tests::program::run;
+use sanitizer_tests::program::{run, suricata_settings};
 use sanitizer_tests::replay::Replayed;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -22,8 +21,7 @@ impl Trial {
 
     /// With the configuration that Suricata ships.
     pub fn suricata(&self) -> Vec<Value> {
-        let program = find_suricata();
-        let shipped = program.ancestors().nth(3).unwrap().join("etc/suricata");
+        let shipped = suricata_settings();
         let settings = [
             format!("classification-file={}", shipped.join("classification.config").display()),
             format!("reference-config-file={}", shipped.join("reference.config").display()),
@@ -37,7 +35,7 @@ impl Trial {
             "mpm-algo=ac".into(),
             "spm-algo=bm".into(),
         ];
-        let mut command = Command::new(&program);
+        let mut command = Command::new("suricata");
         command.current_dir(self.0.path()).arg("-c").arg(shipped.join("suricata.yaml"));
         command.args("-r input.pcap -S test.rules -l . -k none --runmode single".split(' '));
         run(command.args(settings.iter().flat_map(|setting| ["--set", setting]))).ok();
@@ -62,10 +60,4 @@ impl Drop for Trial {
             );
         }
     }
-}
-
-fn find_suricata() -> PathBuf {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).find_map(|it| it.join("suricata").canonicalize().ok());
-    found.expect("suricata is not on PATH; use tests/run")
 }

@@ -1,0 +1,113 @@
+//! Sanitizer and Suricata on a mirror port, and what each has seen.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Seek};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use sanitizer_benches::traffic::Frame;
+use sanitizer_tests::program::suricata_settings;
+use sanitizer_tests::replay::sid;
+use serde_json::Value;
+
+use super::lane::{INTERFACE, Lane, lossless_rate};
+
+/// Suricata's threads publish their counters every three seconds.
+const SURICATA_DELAY: Duration = Duration::from_millis(4500);
+const SANITIZER_DELAY: Duration = Duration::from_millis(1200);
+
+#[derive(Clone, Copy)]
+pub enum Capture {
+    AfPacket,
+    AfXdp,
+}
+
+pub struct Detector {
+    pub lane: Lane,
+    is_sanitizer: bool,
+    /// The packets seen and shown when it was last asked, and how much of its log had been read.
+    totals: [u64; 2],
+    log_offset: u64,
+}
+
+/// What a detector has done since it was last asked.
+pub struct Work {
+    /// Packets that were inspected as far as they needed to be.
+    pub seen: u64,
+    /// Packets that reached user space.
+    pub shown: u64,
+    pub alerts: BTreeMap<u64, u64>,
+}
+
+impl Detector {
+    pub fn sanitizer(rules: &Path, queues: u32) -> Result<Self> {
+        let mut lane = Lane::new("Sanitizer", queues)?;
+        let rules = rules.display();
+        lane.start_sanitizer(&format!(
+            "--ids mirror --force-mirror --signatures {rules} --eve eve.json"
+        ));
+        Ok(Self { lane, is_sanitizer: true, totals: [0; 2], log_offset: 0 })
+    }
+
+    pub fn suricata(mut lane: Lane, rules: &Path, capture: Capture) -> Result<Self> {
+        let files = fs::read_dir(rules)?.flatten().map(|entry| entry.path());
+        let files = files.filter(|path| path.extension().is_some_and(|it| it == "rules"));
+        lane.daemon
+            .write("all.rules", files.map(fs::read).collect::<Result<Vec<_>, _>>()?.join(&b'\n'));
+        // Its variables are those that it ships with.
+        let shipped = fs::read_to_string(suricata_settings().join("suricata.yaml"))?;
+        let variables =
+            &shipped[..shipped.find("\ndefault-log-dir").context("odd suricata.yaml")?];
+        let own = include_str!("../../suricata.yaml").replace("INTERFACE", INTERFACE);
+        lane.daemon.write("suricata.yaml", format!("{variables}\n{own}"));
+        for name in ["classification.config", "reference.config"] {
+            fs::copy(suricata_settings().join(name), lane.path(name))?;
+        }
+        let method = match capture {
+            Capture::AfPacket => "af-packet",
+            Capture::AfXdp => "af-xdp",
+        };
+        let command =
+            format!("suricata -c suricata.yaml -S all.rules -l . -k none --{method}={INTERFACE}");
+        lane.start_peer(&command, "Engine started")?;
+        Ok(Self { lane, is_sanitizer: false, totals: [0; 2], log_offset: 0 })
+    }
+
+    pub fn work(&mut self) -> Result<Work> {
+        std::thread::sleep(if self.is_sanitizer { SANITIZER_DELAY } else { SURICATA_DELAY });
+        let mut log = BufReader::new(File::open(self.lane.path("eve.json"))?);
+        log.seek_relative(self.log_offset as i64)?;
+        let (mut alerts, mut totals) = (BTreeMap::new(), self.totals);
+        for line in (&mut log).lines() {
+            // The last line may be in the writing.
+            let Ok(event) = serde_json::from_str::<Value>(&line?) else { continue };
+            match event["stats"]["decoder"]["pkts"].as_u64() {
+                Some(packets) => totals = [packets; 2],
+                None => *alerts.entry(sid(&event)).or_default() += 1,
+            }
+        }
+        self.log_offset = log.stream_position()?;
+        if self.is_sanitizer {
+            let stats = self.lane.daemon.stats();
+            let count = |pointer| stats.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
+            let shown = count("/ids/counters/packets");
+            totals = [count("/ids/interests/none") + shown, shown];
+        }
+        let before = std::mem::replace(&mut self.totals, totals);
+        Ok(Work { seen: totals[0] - before[0], shown: totals[1] - before[1], alerts })
+    }
+
+    /// As [`lossless_rate`], on new flows for each attempt.
+    pub fn lossless_rate(
+        &mut self,
+        mut traffic: impl FnMut() -> Vec<Frame>,
+    ) -> Result<(f64, bool)> {
+        lossless_rate(|rate| {
+            let frames = traffic();
+            let reached = self.lane.offer(&frames.iter().collect::<Vec<_>>(), rate)?;
+            Ok((reached, (1.0 - self.work()?.seen as f64 / frames.len() as f64).max(0.0)))
+        })
+    }
+}
