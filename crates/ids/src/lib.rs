@@ -10,6 +10,7 @@ mod decode;
 mod defrag;
 mod detector;
 mod engine;
+mod eve;
 mod facts;
 mod flow;
 mod inspect;

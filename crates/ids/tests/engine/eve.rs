@@ -78,7 +78,7 @@ fn vlans_make_separate_flows_only_if_asked() {
             let frame = &[&frame[..12], &[0x81, 0, 0, vlan], &frame[12..]].concat();
             let packet = Packet { frame, separate_vlans, ..Packet::default() };
             rig.engine.inspect(&packet, &mut |alert: &Alert<'_>| {
-                found.push(alert.to_eve()["vlan"][0].clone())
+                found.push(serde_json::json!(alert)["vlan"][0].clone())
             });
         }
         assert_eq!(found, expected);

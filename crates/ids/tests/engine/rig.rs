@@ -66,7 +66,8 @@ impl Rig {
     pub fn send_with(&mut self, frame: &[u8], progress: Option<Progress<'_>>) -> Outcome {
         let Self { time, inline, .. } = *self;
         let packet = Packet { time, frame, inline, progress, ..Packet::default() };
-        self.engine.inspect(&packet, &mut |alert: &Alert<'_>| self.alerts.push(alert.to_eve()))
+        self.engine
+            .inspect(&packet, &mut |alert: &Alert<'_>| self.alerts.push(serde_json::json!(alert)))
     }
 
     pub fn connect(&mut self, mut talk: Talk) -> Talk {
@@ -78,7 +79,8 @@ impl Rig {
 
     pub fn wait(&mut self, seconds: u64) {
         self.time += Duration::from_secs(seconds);
-        self.engine.expire(self.time, &mut |alert: &Alert<'_>| self.alerts.push(alert.to_eve()));
+        self.engine
+            .expire(self.time, &mut |alert: &Alert<'_>| self.alerts.push(serde_json::json!(alert)));
     }
 
     /// The sids of the alerts since the last call, in rising order.
@@ -90,7 +92,7 @@ impl Rig {
     }
 
     pub fn finish(&mut self) -> Vec<u64> {
-        self.engine.finish(&mut |alert: &Alert<'_>| self.alerts.push(alert.to_eve()));
+        self.engine.finish(&mut |alert: &Alert<'_>| self.alerts.push(serde_json::json!(alert)));
         self.sids()
     }
 }

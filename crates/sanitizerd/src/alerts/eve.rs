@@ -16,7 +16,7 @@ use sanitizer_policy::text::is_unprintable;
 const PROTOCOLS_WITH_PORTS: [u8; 3] = [6, 17, 132];
 
 pub fn to_api(alert: &Alert) -> v1::Alert {
-    let (signature, event) = (alert.signature, alert.to_eve());
+    let signature = alert.signature;
     let port =
         |end: SocketAddr| PROTOCOLS_WITH_PORTS.contains(&alert.protocol).then(|| end.port().into());
     v1::Alert {
@@ -28,7 +28,7 @@ pub fn to_api(alert: &Alert) -> v1::Alert {
         src_port: port(alert.source),
         dst: alert.destination.ip().to_string(),
         dst_port: port(alert.destination),
-        app_protocol: event["app_proto"].as_str().unwrap_or_default().to_owned(),
+        app_protocol: alert.app_protocol().unwrap_or_default().to_owned(),
         gid: signature.gid,
         sid: signature.sid,
         rev: signature.rev,
@@ -40,14 +40,18 @@ pub fn to_api(alert: &Alert) -> v1::Alert {
             .unwrap_or_default(),
         severity: signature.priority.into(),
         blocked: alert.blocked,
-        eve_json: line(&event),
+        eve_json: line(alert),
     }
 }
 
 /// JSON may hold some characters raw that a terminal acts on. These are escaped too.
-fn line(event: &serde_json::Value) -> String {
-    let json = serde_json::to_string(event).expect("a value can be written to memory");
-    if !json.contains(is_unprintable) {
+fn line(event: &impl serde::Serialize) -> String {
+    const USUAL_BYTES: usize = 1024;
+    let mut json = Vec::with_capacity(USUAL_BYTES);
+    serde_json::to_writer(&mut json, event).expect("an alert can be written to memory");
+    json.shrink_to_fit();
+    let json = String::from_utf8(json).expect("JSON is UTF-8");
+    if json.is_ascii() && !json.contains('\x7f') {
         return json;
     }
     json.chars().fold(String::new(), |mut line, character| {
@@ -74,7 +78,7 @@ impl EveFile {
     }
 
     pub fn write(&mut self, alert: &Alert) -> Result<()> {
-        let written = writeln!(self.file, "{}", line(&alert.to_eve()));
+        let written = writeln!(self.file, "{}", line(alert));
         written.with_context(|| self.path.display().to_string())
     }
 

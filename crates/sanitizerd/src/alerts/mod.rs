@@ -30,6 +30,8 @@ use crate::sets::AlertBans;
 const QUEUE_BYTES: usize = 16 << 20;
 /// Alerts that share one write.
 const BATCH_LENGTH: usize = 256;
+/// Waking the writer costs more than an alert does, so after a write it lets others gather.
+const GATHERING: Duration = Duration::from_millis(10);
 
 /// Clones share one queue.
 #[derive(Clone)]
@@ -167,8 +169,12 @@ impl Shared {
                 self.write(file, &batch);
             }
             self.queued_bytes.fetch_sub(batch.iter().map(Message::encoded_len).sum(), Relaxed);
+            let is_last = batch.len() < BATCH_LENGTH;
             self.recent
                 .send_modify(|recent| batch.into_iter().for_each(|alert| recent.push(alert)));
+            if is_last {
+                std::thread::sleep(GATHERING);
+            }
         }
     }
 

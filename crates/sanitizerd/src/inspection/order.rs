@@ -24,6 +24,11 @@ pub fn is_early(hint: &Hint, inspected: u32) -> bool {
     hint.serial != hint.first_serial && hint.serial.wrapping_sub(inspected) as i32 > 1
 }
 
+/// Whether this packet comes after `inspected`, and was not given up on.
+pub fn is_latest(hint: &Hint, inspected: u32) -> bool {
+    hint.serial == hint.first_serial || hint.serial.wrapping_sub(inspected) as i32 > 0
+}
+
 #[derive(Default)]
 pub struct Waiting {
     packets: BTreeMap<Key, (Hint, Vec<u8>)>,

@@ -232,8 +232,7 @@ impl Pipeline {
             }
         }
         if let Some(flow) = self.flows.get().and_then(|flows| flows.of(hint))
-            && (hint.serial == hint.first_serial
-                || hint.serial.wrapping_sub(flow.inspected()) as i32 > 0)
+            && order::is_latest(hint, flow.inspected())
         {
             flow.set_inspected(hint.serial);
         }
