@@ -145,6 +145,44 @@ __verified_alone __u32 next_pair(const struct scratch *scratch, const struct pag
 	return scratch && tables ? next_likely(scratch, tables, true) : STRETCH_BYTES;
 }
 
+/* The top bit of a byte is set where the pair begins. Above the first, others may be set too. */
+static __always_inline __u64 pair_places(const __u8 *text, const __u64 pair[2], __u64 ones)
+{
+	__u64 differences =
+		(*(const __u64 *)text ^ pair[0]) | (*(const __u64 *)(text + 1) ^ pair[1]);
+
+	return (differences - ones) & ~differences;
+}
+
+/* How far the block with the next main pair is. The table of pairs is too large for the cache. */
+__verified_alone __u32 next_main_pair(const struct scratch *scratch, const struct page *tables)
+{
+	const struct prefilter *header = (const void *)tables;
+	const __u64 ones = opaque(0x0101010101010101);
+	const __u8 *text, *bytes;
+	__u64 pair[2], left;
+
+	if (!scratch || !tables)
+		return STRETCH_BYTES;
+	bytes = (const __u8 *)&header->main_pairs[bounded(scratch->scan.section != 0, 1)];
+	pair[0] = bytes[0] * ones;
+	pair[1] = bytes[1] * ones;
+	text = text_at(scratch, scratch->scan.place);
+	left = scratch->scan.end - scratch->scan.place;
+	for (__u64 block = 0; block < STRETCH_BYTES; block = opaque(block + BLOCK_BYTES)) {
+		__u64 places = 0;
+
+		if (block >= opaque(left))
+			break;
+#pragma unroll
+		for (int offset = 0; offset < BLOCK_BYTES; offset += sizeof(places))
+			places = opaque(places | pair_places(text + block + offset, pair, ones));
+		if (unlikely(places >> 7 & ones))
+			return block;
+	}
+	return STRETCH_BYTES;
+}
+
 static __always_inline bool is_within(__u32 value, const __u16 range[2])
 {
 	return value >= range[0] && value <= range[1];
@@ -226,9 +264,16 @@ static __always_inline bool search_on(const struct scanning *scanning, const boo
 {
 	struct scratch *scratch = scanning->scratch;
 	struct scan *scan = &scratch->scan;
-	__u32 distance = (for_pairs ? next_pair : next_gram)(scratch, scanning->tables);
 	const __u8 *text;
+	__u32 distance;
 
+	if (for_pairs && !(scan->scope.classes & SCOPE_PAIRS)) {
+		distance = next_main_pair(scratch, scanning->tables);
+		scan->place += distance;
+		if (scan->place >= scan->end || distance == STRETCH_BYTES)
+			return scan->place >= scan->end;
+	}
+	distance = (for_pairs ? next_pair : next_gram)(scratch, scanning->tables);
 	scan->place += distance;
 	if (scan->place >= scan->end)
 		return true;
@@ -270,7 +315,7 @@ __verified_alone int search_payload(struct scratch *scratch, const struct page *
 		scan->place = start;
 		bpf_loop(scan->end, search_grams, &scanning, 0);
 	}
-	if (scan->scope.classes & SCOPE_PAIRS && !scan->lasts) {
+	if (scan->scope.classes & (SCOPE_PAIRS | SCOPE_MAIN_PAIR) && !scan->lasts) {
 		scan->place = start;
 		bpf_loop(scan->end, search_pairs, &scanning, 0);
 	}

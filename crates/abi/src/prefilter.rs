@@ -4,6 +4,7 @@
 //!
 //! - *Grams.* Every second 4 bytes of a payload are hashed and looked up in a Bloom filter.
 //! - *Pairs.* Every 2 bytes index a table. Only flows that shorter patterns apply to pay for it.
+//!   Where only the section's *main pair* applies, it is compared with 8 places at a time instead.
 //! - *Heads.* Each of the payload's first bytes, and some header fields, pick a word from their own
 //!   row. A bit that is set in all those words is a group of signatures that may match.
 //!
@@ -64,6 +65,8 @@ shared_constants! {
 
     /// In [`Scope::classes`]: the flow is searched for pairs.
     SCOPE_PAIRS: u64 = 1 << 63;
+    /// Likewise, for the main pair.
+    SCOPE_MAIN_PAIR: u64 = 1 << 62;
 }
 
 const _: () = assert!(HEADS_OFFSET + HEAD_ROWS * 256 * size_of::<u64>() <= SECTION_BYTES);
@@ -88,13 +91,15 @@ shared_struct! {
         lasting_heads: [u64; 2],
         /// For each section, the highest offset in its Bloom filter: a power of two, less one.
         gram_masks: [u32; 2],
+        /// For each section, the two bytes of the pair that applies to the most flows.
+        main_pairs: [u32; 2],
     }
 }
 
 shared_struct! {
     /// The signatures that can apply to one direction of a flow, as user space has found.
     struct Scope as scope {
-        /// A bit for each [`Pattern::class`], and [`SCOPE_PAIRS`].
+        /// A bit for each [`Pattern::class`], [`SCOPE_PAIRS`] and [`SCOPE_MAIN_PAIR`].
         classes: u64,
         /// A bit for each head group.
         heads: u64,

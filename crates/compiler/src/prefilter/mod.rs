@@ -56,10 +56,11 @@ impl Prefilter {
             let bytes = &mut page[section * SECTION_BYTES..][..SECTION_BYTES];
             let mut builder = ScopeBuilder::default();
             header.lasting_heads[section] = heads::put(heads, bytes, &mut builder);
-            let Some(mask) = patterns.put_section(&windows, bytes, &mut builder) else {
+            let Some(searches) = patterns.put_section(&windows, bytes, &mut builder) else {
                 return Self::everything();
             };
-            header.gram_masks[section] = mask;
+            header.gram_masks[section] = searches.gram_mask;
+            header.main_pairs[section] = searches.main_pair;
             scopes.add_section(builder);
         }
         patterns.put_shared(&mut page);

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use sanitizer_abi::Shared;
 use sanitizer_abi::prefilter::{
     CANDIDATES_OFFSET, Candidate, GRAM_FOLD, GRAM_SHIFT, GRAMS_OFFSET, MAX_CANDIDATES,
-    MAX_PATTERNS, PAIRS_OFFSET, PATTERN_BYTES, PATTERNS_OFFSET, Pattern, SLOT_SHIFT, SLOTS_OFFSET,
-    gram_hash,
+    MAX_PATTERNS, PAIRS_OFFSET, PATTERN_BYTES, PATTERNS_OFFSET, Pattern, SCOPE_MAIN_PAIR,
+    SCOPE_PAIRS, SLOT_SHIFT, SLOTS_OFFSET, gram_hash,
 };
 use sanitizer_signatures::{PortSet, Signature};
 
@@ -41,28 +41,34 @@ impl Default for Patterns {
     }
 }
 
+/// What the page's header says of a section.
+pub struct Searches {
+    pub gram_mask: u32,
+    pub main_pair: u32,
+}
+
 impl Patterns {
-    /// Writes a section's searches. Returns its filter's mask, or `None` if there is no room.
+    /// Writes a section's searches. Returns `None` if there is no room.
     pub fn put_section(
         &mut self,
         windows: &[(&Signature, Window)],
         section: &mut [u8],
         scopes: &mut ScopeBuilder,
-    ) -> Option<u32> {
+    ) -> Option<Searches> {
         let classes = scopes.classify(windows);
         let mut windows: Vec<_> = windows.iter().zip(classes).collect();
         windows.sort_by(|((one, _), _), ((other, _), _)| exposure(other).total_cmp(&exposure(one)));
 
-        let (mut keys, mut has_pairs) = (Keys::default(), FxHashMap::default());
+        let (mut keys, mut pair_searches) = (Keys::default(), FxHashMap::default());
         for ((signature, window), class) in windows {
             let pattern = pattern(signature, window, class);
-            if let Entry::Vacant(new) = has_pairs.entry(pattern) {
+            if let Entry::Vacant(new) = pair_searches.entry(pattern) {
                 let number = self.patterns.len();
                 (number < MAX_PATTERNS).then(|| self.patterns.push(pattern))?;
                 new.insert(keys.add(window, number as u16, exposure(signature)));
             }
-            if has_pairs[&pattern] {
-                scopes.add_pairs(signature);
+            if let Some(search) = pair_searches[&pattern] {
+                scopes.add_pairs(signature, search);
             }
         }
 
@@ -77,7 +83,8 @@ impl Patterns {
         for pair in &keys.pairs {
             section[PAIRS_OFFSET + pair.key as usize] = 1;
         }
-        self.put_slots([keys.grams, keys.pairs].concat(), section).map(|()| mask as u32)
+        let searches = Searches { gram_mask: mask as u32, main_pair: keys.main_pair() };
+        self.put_slots([keys.grams, keys.pairs].concat(), section).map(|()| searches)
     }
 
     fn put_slots(&mut self, mut candidates: Vec<Candidate>, section: &mut [u8]) -> Option<()> {
@@ -145,16 +152,23 @@ fn folded(gram: &[u8]) -> u32 {
 }
 
 impl Keys {
-    /// Returns whether the window has to be searched for as a pair.
-    fn add(&mut self, window: &Window, pattern: u16, exposure: f64) -> bool {
+    /// Windows come in falling order of exposure.
+    fn main_pair(&self) -> u32 {
+        self.pairs.first().map_or(0, |pair| pair.key)
+    }
+
+    /// Returns the scope's bit for the search, if the window has to be searched for as a pair.
+    fn add(&mut self, window: &Window, pattern: u16, exposure: f64) -> Option<u64> {
         let limit =
             if exposure < RARE_EXPOSURE { MAX_RARE_WILDCARD_GRAMS } else { MAX_WILDCARD_GRAMS };
         let bytes = window.bytes;
         let wildcard_grams = GRAM_SPAN.saturating_sub(bytes.len()) * WILDCARD_GRAMS;
         if bytes.len() == 2 || (wildcard_grams > 0 && self.wildcard_grams + wildcard_grams > limit)
         {
+            let known = self.pairs.len();
             self.add_pair(window, pattern);
-            return true;
+            let is_main = self.pairs[known..].iter().all(|pair| pair.key == self.main_pair());
+            return Some(if is_main { SCOPE_MAIN_PAIR } else { SCOPE_PAIRS });
         }
         self.wildcard_grams += wildcard_grams;
         let wildcards = (0..=u8::MAX).filter(|byte| byte & CASE_BIT != 0);
@@ -174,7 +188,7 @@ impl Keys {
                 }
             }
         }
-        false
+        None
     }
 
     /// Where the two grams start that are rarest, in traffic and among the patterns so far.

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sanitizer_abi::prefilter::{SCOPE_PAIRS, Scope};
+use sanitizer_abi::prefilter::Scope;
 use sanitizer_signatures::{
     AddressSet, AppProtocol, Direction, Endpoint, HeaderCondition, PortSet, Signature, StreamSide,
 };
@@ -16,7 +16,7 @@ use super::TRANSPORTS;
 use super::clue::{Window, rarity};
 
 /// The classes with the weakest patterns have a bit each, and the rest share these.
-const OWN_CLASS_BITS: usize = 47;
+const OWN_CLASS_BITS: usize = 46;
 const SHARED_CLASS_BITS: usize = 16;
 
 /// What decides the signatures that can still apply to a flow.
@@ -152,8 +152,9 @@ impl ScopeBuilder {
         self.scope(Reach::of(signature)).heads |= 1 << bit;
     }
 
-    pub fn add_pairs(&mut self, signature: &Signature) {
-        self.scope(Reach::of(signature)).classes |= SCOPE_PAIRS;
+    /// Has the signature's flows searched for pairs, as `search` says.
+    pub fn add_pairs(&mut self, signature: &Signature, search: u64) {
+        self.scope(Reach::of(signature)).classes |= search;
     }
 
     /// The class of each signature with a pattern. Ports are left to the pattern where it can test them.
