@@ -6,6 +6,7 @@
 
 #include "classify.h"
 #include "counters.h"
+#include "guard.h"
 #include "ip_normalize.h"
 #include "tcp_normalize.h"
 
@@ -22,6 +23,8 @@ struct trial {
 	__u32 decider;
 	/* Those of the rules in the findings. */
 	__u32 actions[MAX_AUDITED_MATCHES];
+	__u32 counters[MAX_AUDITED_MATCHES];
+	bool is_over_limit[MAX_AUDITED_MATCHES];
 	/* No rule has ended the search, so it is for the default action. */
 	bool is_undecided;
 	struct findings findings;
@@ -41,10 +44,15 @@ static __always_inline struct trial *this_cpus_trial(void)
 	return bpf_map_lookup_elem(&trials, &zero);
 }
 
+/* A rule's action, behind any guard. */
 static __always_inline const struct normalization *action_at(const struct page *first, __u32 link)
 {
-	const struct page *page = page_of(first, link);
+	const struct guard *guard = link & ACTION_GUARDED ? guard_at(first, link) : NULL;
+	const struct page *page;
 
+	if (guard)
+		link = guard->then;
+	page = page_of(first, link);
 	return page ? line_at(page, link) : NULL;
 }
 
@@ -70,6 +78,7 @@ __verified_alone int end_walk(const struct page *first, struct trial *trial)
 	index = bounded(trial->findings.rules++, MAX_AUDITED_MATCHES - 1);
 	trial->findings.ranks[index] = trial->walk.rank;
 	trial->actions[index] = trial->walk.action;
+	trial->counters[index] = trial->walk.counter;
 	trial->floor = trial->walk.rank + 1;
 	count_rule(trial->walk.counter, &trial->scrubbed);
 	action = action_at(first, trial->walk.action);
@@ -179,6 +188,26 @@ __verified_alone int rehearse_scrub(struct xdp_md *ctx, const struct page *first
 	return 0;
 }
 
+/* Tries the limits of the rules that were found. An audited rule's guard has nothing else. */
+__verified_alone int rehearse_limits(const struct page *first)
+{
+	struct trial *trial = this_cpus_trial();
+
+	if (!first || !trial)
+		return 0;
+	for_each_turn (turn, MAX_AUDITED_MATCHES) {
+		__u64 index = bounded(turn, MAX_AUDITED_MATCHES - 1);
+
+		if (turn >= trial->findings.rules)
+			break;
+		trial->is_over_limit[index] =
+			trial->actions[index] & ACTION_GUARDED &&
+			apply_limit(guard_at(first, trial->actions[index]), &trial->scrubbed,
+				    trial->counters[index]) != PROCEED;
+	}
+	return 0;
+}
+
 /* Tries the actions of the rules that were found, and counts the whole trial. */
 __verified_alone int rehearse_actions(struct xdp_md *ctx, const struct page *first,
 				      const struct packet *packet)
@@ -188,12 +217,15 @@ __verified_alone int rehearse_actions(struct xdp_md *ctx, const struct page *fir
 	if (!first || !packet || !trial)
 		return 0;
 	for_each_turn (turn, MAX_AUDITED_MATCHES) {
+		__u64 index = bounded(turn, MAX_AUDITED_MATCHES - 1);
 		const struct normalization *action;
 
 		if (turn >= trial->findings.rules)
 			break;
-		action = action_at(first, trial->actions[bounded(turn, MAX_AUDITED_MATCHES - 1)]);
-		if (action && action->audit & AUDIT_DROPS)
+		action = action_at(first, trial->actions[index]);
+		if (trial->is_over_limit[index])
+			would_drop(trial, DROP_RATE_LIMIT);
+		else if (action && action->audit & AUDIT_DROPS)
 			would_drop(trial, DROP_RULE);
 		else if (action && action->operators)
 			rehearse(ctx, trial, &trial->normalized, packet, action);
@@ -205,13 +237,14 @@ __verified_alone int rehearse_actions(struct xdp_md *ctx, const struct page *fir
 
 /*
  * `decider` is the rank of the enforced rule that takes the packet. Nested in one function, the
- * three parts would be deeper than Linux 6.1 allows.
+ * parts would be deeper than Linux 6.1 allows.
  */
 static __always_inline void audit(struct xdp_md *ctx, const struct page *first,
 				  const struct packet *packet, __u32 decider)
 {
 	rehearse_scrub(ctx, first, packet);
 	find_audited_rules(first, decider);
+	rehearse_limits(first);
 	rehearse_actions(ctx, first, packet);
 }
 

@@ -43,6 +43,12 @@ struct message {
 	__u8 state;
 	bool sent;
 	bool loose;
+	/* What begins a connection is not expected to be seen on its way out. */
+	bool overheard;
+	/* Its flow is not tracked, but the host may know it. */
+	bool is_stranger;
+	/* Its connection has a handshake that no blind sender could have made. */
+	bool is_proven;
 };
 
 static __always_inline struct party *party_at(struct connection *connection, __u64 side)
@@ -68,14 +74,24 @@ static __always_inline bool acknowledges_offer(const struct connection *connecti
 	       number - offer->first <= offer->end - offer->first;
 }
 
-/* Whether this accepts or refuses the last SYN. Two forgeries must not end a live connection. */
+/*
+ * Whether what has begun a connection may be answered by this. One that was only received may have
+ * been forged in the host's name, to have the "answer" let in.
+ */
+static __always_inline bool may_answer(const struct connection *connection,
+				       const struct message *message)
+{
+	return connection->flags & CONNECTION_OFFER_SENT || message->sent ||
+	       (message->overheard && connection->phase == PHASE_OPENING);
+}
+
+/* Whether this accepts or refuses the last SYN. */
 static __always_inline bool answers_offer(const struct connection *connection,
 					  const struct message *message)
 {
 	return message->control & (TCP_SYN | TCP_RST) && message->control & TCP_ACK &&
 	       acknowledges_offer(connection, message->side ^ 1, message->acknowledgment) &&
-	       (connection->phase == PHASE_OPENING || connection->flags & CONNECTION_OFFER_SENT ||
-		message->sent);
+	       may_answer(connection, message);
 }
 
 /* Whether a sequence number of `side` may be in flight. */
@@ -109,6 +125,15 @@ static __always_inline bool is_in_window(struct connection *connection,
 	return is_in_flight(connection, message->side ^ 1, message->acknowledgment);
 }
 
+/* A handshake's last step has no slack, or a blind sender would soon guess it. */
+static __always_inline bool misses_answer(struct connection *connection,
+					  const struct message *message)
+{
+	return connection->phase == PHASE_ANSWERED && !(connection->flags & CONNECTION_PICKED_UP) &&
+	       message->side == connection->opener && !(message->control & TCP_RST) &&
+	       precedes(message->acknowledgment, party_at(connection, message->side)->acknowledged);
+}
+
 /* Whether a segment, which is no SYN, has a place in a connection that has seen only a SYN. */
 static __always_inline bool fits_opening(const struct connection *connection,
 					 const struct message *message)
@@ -117,7 +142,7 @@ static __always_inline bool fits_opening(const struct connection *connection,
 		return message->control & TCP_RST &&
 		       acknowledges_offer(connection, message->side, message->sequence);
 	/* A peer that remembers an earlier connection answers with a bare ACK, and wants a RST. */
-	return !message->length && !(message->control & TCP_RST);
+	return !message->length && !(message->control & TCP_RST) && may_answer(connection, message);
 }
 
 /* The state of a segment with valid flags, whose connection is alive. */
@@ -127,15 +152,17 @@ static __always_inline int judge_segment(struct connection *connection,
 	bool fits;
 
 	if (unlikely(is_pure_syn(message->control)))
-		return connection->phase == PHASE_OPENING && message->side != connection->opener
+		return connection->phase == PHASE_OPENING && message->side != connection->opener &&
+				       may_answer(connection, message)
 			       ? STATE_ESTABLISHED
 			       : STATE_NEW;
 	if (unlikely(connection->phase == PHASE_DELETED))
 		return STATE_INVALID;
 	if (message->loose || unlikely(answers_offer(connection, message)))
 		return STATE_ESTABLISHED;
-	fits = connection->phase == PHASE_OPENING ? fits_opening(connection, message)
-						  : is_in_window(connection, message);
+	fits = connection->phase == PHASE_OPENING
+		       ? fits_opening(connection, message)
+		       : is_in_window(connection, message) && !misses_answer(connection, message);
 	return fits ? STATE_ESTABLISHED : STATE_INVALID;
 }
 
@@ -143,7 +170,8 @@ static __always_inline int judge_segment(struct connection *connection,
 static __always_inline int judge_datagram(const struct connection *connection,
 					  const struct message *message)
 {
-	if (connection->phase == PHASE_DELETED)
+	if (connection->phase == PHASE_DELETED ||
+	    (connection->phase == PHASE_OPENING && !may_answer(connection, message)))
 		return message->role == ROLE_REPLY ? STATE_INVALID : STATE_NEW;
 	if (message->side != connection->opener)
 		return message->role == ROLE_REQUEST ? STATE_NEW : STATE_ESTABLISHED;
@@ -218,8 +246,10 @@ static __always_inline void follow_stream(struct connection *connection,
 	struct party *receiver = party_at(connection, message->side ^ 1);
 
 	/* The host has sent it, so it is the tracker that has lost its place. */
-	if (unlikely(message->state == STATE_INVALID))
+	if (unlikely(message->state == STATE_INVALID)) {
 		sender->is_known = receiver->is_known = false;
+		connection->flags |= CONNECTION_PICKED_UP;
+	}
 	if (likely(message->sent || receiver->is_known))
 		note_numbers(sender, message);
 	if (unlikely(message->control & TCP_FIN))
@@ -297,12 +327,27 @@ static __always_inline void advance_by_datagram(struct connection *connection,
 		connection->flags |= CONNECTION_PICKED_UP;
 	} else if (connection->phase == PHASE_NONE) {
 		connection->phase = PHASE_OPENING;
-	} else if (connection->phase == PHASE_OPENING && !is_opener &&
-		   message->role != ROLE_REQUEST) {
+	} else if (connection->phase == PHASE_OPENING && message->state == STATE_ESTABLISHED) {
 		connection->phase = PHASE_ANSWERED;
 	} else if (connection->phase == PHASE_ANSWERED && is_opener) {
 		connection->phase = PHASE_OPEN;
 	}
+	if (connection->phase == PHASE_OPENING && is_opener && message->sent)
+		connection->flags |= CONNECTION_OFFER_SENT;
+}
+
+/* Whether both sides have taken part, and it is not over. */
+static __always_inline bool is_established(__u8 phase)
+{
+	return phase == PHASE_OPEN || phase == PHASE_CLOSING;
+}
+
+/* Whether a blind sender could not have established it. */
+static __always_inline bool has_proof(const struct connection *connection,
+				      const struct message *message)
+{
+	return message->role == ROLE_SEGMENT && !message->loose &&
+	       !(connection->flags & CONNECTION_PICKED_UP);
 }
 
 static __always_inline __u32 connection_lifetime(const struct connection *connection,

@@ -1,9 +1,12 @@
 /* Finds room for a tracked flow in a full table. No established connection ever makes way. */
 #pragma once
 
+#include "connection.h"
 #include "flows.h"
 
 #define NEVER_EVICTED (~0ULL)
+/* The places of a bucket that no connection keeps for good if it may have been forged. */
+#define RESERVED_WAYS 2
 
 static __always_inline bool is_tracked(const struct flow *flow, const struct flow_search *search)
 {
@@ -21,11 +24,24 @@ __verified_alone __u64 claim_to_stay(const struct flow_search *search, __u32 num
 	connection = &place.flow->connection;
 	if (!is_tracked(place.flow, search))
 		return (__u32)*place.label;
-	if (connection->phase == PHASE_OPEN || connection->phase == PHASE_CLOSING)
+	if (is_established(connection->phase))
 		return NEVER_EVICTED;
 	if (connection->phase <= PHASE_ANSWERED && connection->flags & CONNECTION_BY_HOST)
 		return 1ULL << 32 | connection->expires;
 	return connection->expires;
+}
+
+/* Whether the bucket of a flow that has just been established still has places to give. */
+__verified_alone int leaves_room(const struct flow_search *search, __u32 number)
+{
+	__u32 bucket = number / FLOW_WAYS, evictable = 0;
+
+	if (likely(bucket_load(search, bucket) <= FLOW_WAYS - RESERVED_WAYS))
+		return true;
+#pragma unroll
+	for (int way = 0; way < FLOW_WAYS; way++)
+		evictable += claim_to_stay(search, bucket * FLOW_WAYS + way) != NEVER_EVICTED;
+	return evictable >= RESERVED_WAYS;
 }
 
 struct victim {
@@ -51,10 +67,14 @@ __verified_alone __u32 add_flow_by_force(const struct flow_search *search)
 
 	if (!search || likely(number != NO_FLOW))
 		return number;
+	/* In a fast flood all are of one age. From a fixed way on, the newest would always go. */
 	for (int choice = 0; choice < 2 && victim.standing >> 32; choice++)
 #pragma unroll
 		for (int way = 0; way < FLOW_WAYS; way++)
-			consider(search, search->buckets[choice] * FLOW_WAYS + way, &victim);
+			consider(search,
+				 search->buckets[choice] * FLOW_WAYS +
+					 (search->tag / 2 + way) % FLOW_WAYS,
+				 &victim);
 	if (victim.number == NO_FLOW || !flow_at(victim.number, &place))
 		return NO_FLOW;
 	*place.label = 0;

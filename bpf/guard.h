@@ -22,7 +22,9 @@ static __always_inline int pass_guard(struct xdp_md *ctx, const struct page *fir
 	if (unlikely(!guard))
 		return DROP_INTERNAL_ERROR;
 	if (guard->flags & GUARD_LIMITS)
-		status = apply_limit(first, guard, packet, walk->counter);
+		status = apply_limit(guard, packet, walk->counter);
+	if (status == DROP_RATE_LIMIT && guard->ban_seconds)
+		ban_source(first, guard, packet);
 	if (guard->flags & GUARD_SYN_COOKIE && status == PROCEED &&
 	    (key_get(packet, FIELD_TCP_FLAGS) & HANDSHAKE_FLAGS) == TCP_SYN &&
 	    is_for_this_host(packet))
@@ -52,6 +54,7 @@ static __always_inline bool admit_for_cookie(struct xdp_md *ctx, const struct pa
 	as_syn = (struct long_walk){
 		first, packet, {packet->ipv6 ? header->roots[1] : header->roots[0], NO_RANK}};
 	key_replace(packet, FIELD_TCP_FLAGS, TCP_SYN);
+	key_replace(packet, FIELD_STATE, STATE_NEW);
 	finish_walk(&as_syn);
 	packet->key[WORD_TRAITS] = traits;
 

@@ -1,29 +1,19 @@
-/* Asks the host about a connection that was open before it was tracked. */
+/* Asks the host about a connection that is not in the table: from before, or evicted. */
 #pragma once
 
 #include "bench.h"
+#include "syn_cookie.h"
 
-static __always_inline __u32 state_of(struct bpf_sock *socket)
+/* Whether the host has a connected socket for a received UDP packet. */
+__verified_alone int has_udp_socket(struct xdp_md *ctx, const struct packet *packet)
 {
-	__u32 state;
-
-	if (!socket)
-		return BPF_TCP_CLOSE;
-	state = socket->state;
-	bpf_sk_release(socket);
-	return state;
-}
-
-/* Whether the host has a connected socket for a received TCP or UDP packet. */
-__verified_alone int has_socket(context *ctx, const struct packet *packet)
-{
-	struct bench *control = bench();
 	struct bpf_sock_tuple tuple = {};
 	__u32 size = sizeof(tuple.ipv4), state;
+	struct bpf_sock *socket;
 	__be16 src, dst;
 
-	if (control || !packet)
-		return control && control->has_socket;
+	if (!packet)
+		return false;
 	src = bpf_htons(key_get(packet, FIELD_SRC_PORT));
 	dst = bpf_htons(key_get(packet, FIELD_DST_PORT));
 	if (packet->ipv6) {
@@ -41,12 +31,21 @@ __verified_alone int has_socket(context *ctx, const struct packet *packet)
 		tuple.ipv4.dst_port = dst;
 	}
 
-	if (packet->class == CLASS_TCP) {
-		state = state_of(bpf_skc_lookup_tcp(ctx, &tuple, size, BPF_F_CURRENT_NETNS, 0));
-		/* The two kinds of socket must not share the instruction that reads their state. */
-		barrier_var(state);
-	} else {
-		state = state_of(bpf_sk_lookup_udp(ctx, &tuple, size, BPF_F_CURRENT_NETNS, 0));
-	}
-	return state != BPF_TCP_LISTEN && state != BPF_TCP_CLOSE;
+	socket = bpf_sk_lookup_udp(ctx, &tuple, size, BPF_F_CURRENT_NETNS, 0);
+	if (!socket)
+		return false;
+	state = socket->state;
+	bpf_sk_release(socket);
+	return state != BPF_TCP_CLOSE;
+}
+
+/* In a SYN flood, all that the host has of a true handshake may be the cookie that comes back. */
+static __always_inline bool is_known_to_host(struct xdp_md *ctx, const struct packet *packet)
+{
+	struct bench *control = bench();
+
+	if (control)
+		return control->has_socket;
+	return packet->class == CLASS_TCP ? standing_of(ctx, packet) != UNKNOWN_TO_HOST
+					  : has_udp_socket(ctx, packet);
 }

@@ -82,26 +82,35 @@ static __always_inline struct member source_of(const struct guard *guard, __u64 
 			    : member_of(id, PART_IPV4, guard->sizes[0], source);
 }
 
+/* Whether the packet lacks a proof of its source that the limit's ban needs. */
+static __always_inline bool is_doubted(const struct guard *guard, const struct packet *packet)
+{
+	return guard->flags & GUARD_NEEDS_PROOF && !packet->proves_source;
+}
+
 /* A ban that is running is not made longer. With the map full, the limit alone holds. */
 __verified_alone int ban_source(const struct page *first, const struct guard *guard,
-				const struct address *source, __u64 time)
+				const struct packet *packet)
 {
 	const struct set_header *header;
 	const struct set_place *set;
 	const __u64 *leaves_at;
+	struct address source;
 	struct member member;
+	__u64 time = now();
 	void *table;
 
-	if (!first || !guard || !source)
+	if (!first || !guard || !packet || is_doubted(guard, packet))
 		return 0;
+	source = address_in(packet, false);
 	set = set_at(first, guard->ban_set);
 	table = table_in(set->slot);
 	header = table ? block_at(table, 0) : NULL;
 	if (!header)
 		return 0;
-	member = source_of(guard, header->id, source);
+	member = source_of(guard, header->id, &source);
 	leaves_at = bpf_map_lookup_elem(&bans, &member);
-	if ((leaves_at && *leaves_at > time) || is_spared(set, source))
+	if ((leaves_at && *leaves_at > time) || is_spared(set, &source))
 		return 0;
 	time += guard->ban_seconds * NANOSECONDS;
 	bpf_map_update_elem(&bans, &member, &time, 0);
@@ -109,8 +118,8 @@ __verified_alone int ban_source(const struct page *first, const struct guard *gu
 }
 
 /* `counter` is the rule's. */
-__verified_alone int apply_limit(const struct page *first, const struct guard *guard,
-				 const struct packet *packet, __u32 counter)
+__verified_alone int apply_limit(const struct guard *guard, const struct packet *packet,
+				 __u32 counter)
 {
 	__u64 time = now(), tag, way, cost;
 	struct bucket_line *line;
@@ -120,7 +129,8 @@ __verified_alone int apply_limit(const struct page *first, const struct guard *g
 	if (!guard || !packet)
 		return DROP_INTERNAL_ERROR;
 	source = address_in(packet, false);
-	tag = guard->identity;
+	/* What may be forged has a count of its own, or it would use up that of the true source. */
+	tag = is_doubted(guard, packet) ? ~guard->identity : guard->identity;
 	if (guard->flags & GUARD_PER_SOURCE) {
 		struct member member = source_of(guard, 0, &source);
 
@@ -142,7 +152,5 @@ __verified_alone int apply_limit(const struct page *first, const struct guard *g
 	cost = guard->price * (guard->flags & GUARD_COUNTS_BYTES ? packet->frame_length : 1);
 	if (charge(bucket, cost >> PRICE_SHIFT, guard->depth, time << TIME_SHIFT))
 		return PROCEED;
-	if (guard->ban_seconds)
-		ban_source(first, guard, &source, time);
 	return DROP_RATE_LIMIT;
 }

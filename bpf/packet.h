@@ -45,6 +45,8 @@ struct packet {
 	__u8 inherited;
 	/* What `enforce_wscale` has lowered the scale to. */
 	__u8 window_scale;
+	/* If it is established, it has come from where it says. */
+	bool proves_source;
 };
 
 static __always_inline __u64 field_mask(const struct field field)

@@ -5,6 +5,10 @@
 #include "tcp_strip.h"
 
 #define TCP_OPERATORS OPERATOR_RUN(CLEAR_SYN_FIN, STRIP_RST_DATA)
+/* Those that may change a fixed header in which nothing is amiss. */
+#define ON_SOUND_HEADERS                                                   \
+	(OPERATOR_RUN(REMOVE_ECN, CLEAR_ECN) | OPERATOR_BIT(ENFORCE_ACK) | \
+	 OPERATOR_RUN(CLAMP_WINDOW, FORCE_WINDOW))
 
 static __always_inline __u16 control_of(const struct tcp_header *tcp)
 {
@@ -44,6 +48,15 @@ static __always_inline void edit_header(const struct normalization *normalizatio
 	}
 	if (wants(normalization, OPERATOR_FORCE_WINDOW))
 		edit(edits, OPERATOR_FORCE_WINDOW, &tcp->window, normalization->window_value);
+}
+
+/* Whether `check_flags` and `edit_header` plainly have nothing to do. */
+static __always_inline bool header_is_left_alone(const struct normalization *normalization,
+						 const struct tcp_header *tcp)
+{
+	return !(normalization->operators & ON_SOUND_HEADERS) &&
+	       !((tcp->control & bpf_htons(TCP_RESERVED | TCP_URG)) | tcp->urgent) &&
+	       !flags_are_invalid(control_of(tcp));
 }
 
 /* Runs `clear_syn_fin` and `sanitize_flags`. Returns whether the segment may go on. */
@@ -200,6 +213,8 @@ static __always_inline int normalize_tcp(struct xdp_md *ctx, struct packet *pack
 		     stripper_of(normalization, packet, tcp) != OPERATOR_COUNT))
 		return normalize_any_segment(ctx, packet, normalization);
 
+	if (header_is_left_alone(normalization, tcp))
+		return PROCEED;
 	if (unlikely(!check_flags(normalization, tcp, &edits, false)))
 		return drop_for(packet, OPERATOR_SANITIZE_FLAGS, DROP_INVALID_TCP_FLAGS);
 	edit_header(normalization, tcp, &edits);

@@ -8,6 +8,13 @@
 #define FAST_OPEN_MAGIC 0xf989
 
 #define SYN_OPTION_REMOVERS OPERATOR_RUN(REMOVE_TIMESTAMPS, REMOVE_MPTCP)
+/* Those that may change well-formed MSS, window scale, SACK-permitted or timestamps on a SYN. */
+#define ON_USUAL_SYN_OPTIONS                                                                    \
+	(OPERATOR_RUN(REMOVE_TIMESTAMPS, REMOVE_SACK) | OPERATOR_BIT(REMOVE_UNLISTED_OPTIONS) | \
+	 OPERATOR_RUN(CLAMP_MSS, ZERO_TIMESTAMPS))
+#define USUAL_SYN_OPTIONS 4
+/* An option's kind and length, behind two no-operations. */
+#define PADDED(option) (KIND_NOP << 24 | KIND_NOP << 16 | (option))
 
 static __always_inline bool is_unlisted(const struct normalization *normalization, __u8 kind)
 {
@@ -128,18 +135,51 @@ __verified_alone int rewrite_options(struct xdp_md *ctx, volatile struct survey 
 	return 0;
 }
 
-/* Whether there are none, or just the padded timestamps of an open connection, to be left alone. */
+/* Whether options are those of a common stack's SYN, each padded to whole words. */
+static __always_inline bool are_usual_on_syn(const __be32 *word, const __be32 *end, __u32 length)
+{
+	__s64 left = length;
+
+#pragma unroll
+	for (int option = 0; option < USUAL_SYN_OPTIONS; option++) {
+		__u32 head;
+
+		if (word + 1 > end)
+			return false;
+		head = bpf_ntohl(*word);
+		if (head == (OPTION_SACK_PERMITTED << 16 | OPTION_TIMESTAMPS) ||
+		    head == PADDED(OPTION_TIMESTAMPS)) {
+			word += 3;
+			left -= 12;
+		} else if (head >> 16 == OPTION_MSS ||
+			   head >> 8 == (KIND_NOP << 16 | OPTION_WINDOW_SCALE) ||
+			   head == PADDED(OPTION_SACK_PERMITTED) ||
+			   (head == OPTION_SACK_PERMITTED << 16 && left == 4)) {
+			word += 1;
+			left -= 4;
+		} else {
+			return false;
+		}
+		if (left <= 0)
+			return !left;
+	}
+	return false;
+}
+
+/* Whether there are none, or just what nearly every segment has, to be left alone. */
 static __always_inline bool options_are_plain(struct xdp_md *ctx, const struct tcp_header *tcp,
 					      const struct normalization *normalization)
 {
-	const __u32 padded_timestamps = KIND_NOP << 24 | KIND_NOP << 16 | OPTION_TIMESTAMPS;
-	const __be32 *start = (const void *)(tcp + 1);
+	const __be32 *start = (const void *)(tcp + 1), *end = (void *)(long)ctx->data_end;
 	__u32 length = tcp_header_length(bpf_ntohs(tcp->control)) - sizeof(*tcp);
 
-	return !length ||
-	       (length == 12 && (void *)(start + 1) <= (void *)(long)ctx->data_end &&
-		*start == bpf_htonl(padded_timestamps) && !(tcp->control & bpf_htons(TCP_SYN)) &&
-		!wants(normalization, OPERATOR_ZERO_TIMESTAMPS) &&
-		!(wants(normalization, OPERATOR_REMOVE_UNLISTED_OPTIONS) &&
-		  !(normalization->allowed_options[0] & BIT(KIND_TIMESTAMPS))));
+	if (!length)
+		return true;
+	if (tcp->control & bpf_htons(TCP_SYN))
+		return !(normalization->operators & ON_USUAL_SYN_OPTIONS) &&
+		       are_usual_on_syn(start, end, length);
+	return length == 12 && start + 1 <= end && *start == bpf_htonl(PADDED(OPTION_TIMESTAMPS)) &&
+	       !wants(normalization, OPERATOR_ZERO_TIMESTAMPS) &&
+	       !(wants(normalization, OPERATOR_REMOVE_UNLISTED_OPTIONS) &&
+		 !(normalization->allowed_options[0] & BIT(KIND_TIMESTAMPS)));
 }

@@ -1,6 +1,7 @@
 /* The tracker's two parts in the path of a received packet: before the policy, and after it. */
 #pragma once
 
+#include "host_socket.h"
 #include "segment.h"
 #include "tracker.h"
 
@@ -24,44 +25,75 @@ static __always_inline void rescale(struct xdp_md *ctx, struct packet *packet,
 		      change(message->window, window));
 }
 
-/* Puts the packet's state into its key, and notes what a fragment inherits. */
-__verified_alone int recognize(struct xdp_md *ctx, struct packet *packet, __u32 stages)
+/* Counts the packet's state, and puts it into its key. */
+static __always_inline void settle(struct packet *packet, struct message *message, __u64 state)
 {
-	struct tracker *tracker = this_cpus_tracker();
 	struct counters *all = this_cpus_counters();
 	struct bench *control = bench();
-	struct message *message;
-	__u64 state;
 
-	if (!packet || !tracker || !all)
-		return 0;
-	message = &tracker->message;
-	*message = (struct message){.loose = stages & STAGE_LOOSE};
-	if (unlikely(key_get(packet, FIELD_FRAGMENT)))
-		look_up_fragment(ctx, packet, &tracker->piece, &tracker->subject, now_in_ticks());
-	if (!(stages & STAGE_TRACKING)) {
-		packet->inherited = 0;
-		return 0;
-	}
-
-	if (likely(!packet->later_fragment))
-		state = judge(ctx, packet, tracker);
-	else if (packet->inherited)
-		state = packet->inherited < DROP_COUNT ? STATE_INVALID : STATE_ESTABLISHED;
-	else
-		state = packet->overlaps ? STATE_INVALID : STATE_NEW;
 	if (control && control->assumed_state)
 		state = control->assumed_state - 1;
 	state = bounded(state, STATE_COUNT - 1);
 	message->state = state;
 	key_set(packet, FIELD_STATE, state);
-	all->states[state]++;
+	if (likely(all))
+		all->states[state]++;
 	if (control)
 		control->state = 1 + state;
-	if (unlikely(message->excess) && state == STATE_ESTABLISHED &&
+}
+
+/* Settles the packet's state, and notes what a fragment inherits; or returns that it is a stranger.
+ */
+__verified_alone int look_for_connection(struct xdp_md *ctx, struct packet *packet, __u32 stages)
+{
+	struct tracker *tracker = this_cpus_tracker();
+	struct bench *control = bench();
+	struct message *message;
+
+	if (!packet || !tracker)
+		return false;
+	message = &tracker->message;
+	*message = (struct message){.loose = stages & STAGE_LOOSE};
+	message->overheard = message->loose || (control && control->overhears);
+	if (unlikely(key_get(packet, FIELD_FRAGMENT)))
+		look_up_fragment(ctx, packet, &tracker->piece, &tracker->subject, now_in_ticks());
+	if (!(stages & STAGE_TRACKING)) {
+		packet->inherited = 0;
+		return false;
+	}
+
+	if (likely(!packet->later_fragment))
+		message->state = judge(ctx, packet, tracker);
+	else if (packet->inherited)
+		message->state = packet->inherited < DROP_COUNT ? STATE_INVALID : STATE_ESTABLISHED;
+	else
+		message->state = packet->overlaps ? STATE_INVALID : STATE_NEW;
+	if (unlikely(message->is_stranger))
+		return true;
+	settle(packet, message, message->state);
+	/* A RST need not acknowledge anything, and so has one number less to guess. */
+	packet->proves_source = message->is_proven & !(message->control & TCP_RST);
+	if (unlikely(message->excess) && message->state == STATE_ESTABLISHED &&
 	    !(message->control & TCP_SYN))
 		rescale(ctx, packet, tracker);
+	return false;
+}
+
+__verified_alone int settle_stranger(struct xdp_md *ctx, struct packet *packet)
+{
+	struct tracker *tracker = this_cpus_tracker();
+
+	if (packet && tracker)
+		settle(packet, &tracker->message,
+		       is_known_to_host(ctx, packet) ? STATE_ESTABLISHED : tracker->message.state);
 	return 0;
+}
+
+/* Gives the packet its state. Nested, the two calls would need more stack than Linux 6.1 allows. */
+static __always_inline void recognize(struct xdp_md *ctx, struct packet *packet, __u32 stages)
+{
+	if (unlikely(look_for_connection(ctx, packet, stages)))
+		settle_stranger(ctx, packet);
 }
 
 /* Takes note of what the policy has done with that packet. */

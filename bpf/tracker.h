@@ -5,7 +5,6 @@
 #include "connection.h"
 #include "counters.h"
 #include "datagram.h"
-#include "host_socket.h"
 #include "icmp.h"
 #include "tcp_survey.h"
 
@@ -56,11 +55,17 @@ static __always_inline enum role role_of_icmp(bool ipv6, __u8 type)
 	return type == ICMP_ECHO_REPLY || type == ICMP_TIMESTAMP_REPLY ? ROLE_REPLY : ROLE_ALONE;
 }
 
-/* A query's identifier is the port of whoever asks. */
-static __always_inline void set_query_ports(struct packet *subject, enum role role, __u16 id)
+/* A query's identifier is the port of whoever asks. The other keeps timestamps apart from echoes.
+ */
+static __always_inline void set_query_ports(struct packet *subject, enum role role, __u8 type,
+					    __u16 id)
 {
-	key_replace(subject, FIELD_SRC_PORT, role == ROLE_REQUEST ? id : 0);
-	key_replace(subject, FIELD_DST_PORT, role == ROLE_REQUEST ? 0 : id);
+	__u16 kind = type == ICMP_TIMESTAMP_REQUEST || type == ICMP_TIMESTAMP_REPLY
+			     ? ICMP_TIMESTAMP_REQUEST
+			     : 0;
+
+	key_replace(subject, FIELD_SRC_PORT, role == ROLE_REQUEST ? id : kind);
+	key_replace(subject, FIELD_DST_PORT, role == ROLE_REQUEST ? kind : id);
 }
 
 /* The first way whose label has the tag, or FLOW_WAYS. It has no branch to guess wrong. */
@@ -192,7 +197,7 @@ __verified_alone int is_related(context *ctx, const struct packet *packet, struc
 
 		if (role != ROLE_REQUEST && role != ROLE_REPLY)
 			return false;
-		set_query_ports(quote, role, bpf_ntohs(words[2]));
+		set_query_ports(quote, role, bpf_ntohs(words[0]) >> 8, bpf_ntohs(words[2]));
 	} else if (protocol == PROTOCOL_TCP || protocol == PROTOCOL_UDP ||
 		   protocol == PROTOCOL_SCTP) {
 		key_set(quote, FIELD_SRC_PORT, bpf_ntohs(words[0]));
@@ -224,7 +229,7 @@ __verified_alone int judge_icmp(context *ctx, const struct packet *packet, struc
 										  : STATE_INVALID;
 	tracker->message.role = role;
 	tracker->subject = *packet;
-	set_query_ports(&tracker->subject, role,
+	set_query_ports(&tracker->subject, role, key_get(packet, FIELD_ICMP_TYPE),
 			read16(ctx, packet->transport_offset + offsetof(struct icmp_header, rest)));
 	connection = look_up(tracker, &tracker->subject);
 	if (connection)
@@ -261,9 +266,8 @@ static __always_inline bool read_segment(context *ctx, const struct packet *pack
 	return !flags_are_invalid(control);
 }
 
-/* The state of a packet whose flow is not tracked. The host may know it from before. */
-static __always_inline int judge_stranger(context *ctx, const struct packet *packet,
-					  const struct message *message)
+/* The state of a packet whose flow is not tracked, unless the host knows it. */
+static __always_inline int judge_stranger(const struct packet *packet, struct message *message)
 {
 	bool is_tcp = message->role == ROLE_SEGMENT;
 
@@ -271,12 +275,11 @@ static __always_inline int judge_stranger(context *ctx, const struct packet *pac
 		return STATE_NEW;
 	if (is_tcp && message->control & TCP_RST)
 		return STATE_INVALID;
-	if (!message->sent && (is_tcp || packet->class == CLASS_UDP) && has_socket(ctx, packet))
-		return STATE_ESTABLISHED;
+	message->is_stranger = is_tcp || packet->class == CLASS_UDP;
 	return is_tcp && !message->loose ? STATE_INVALID : STATE_NEW;
 }
 
-/* The state of a packet that is no later fragment. The message has its `sent` and `loose`. */
+/* The state of a packet that is no later fragment. The message says how it is seen. */
 static __always_inline int judge(context *ctx, const struct packet *packet, struct tracker *tracker)
 {
 	struct connection *connection;
@@ -293,10 +296,11 @@ static __always_inline int judge(context *ctx, const struct packet *packet, stru
 	message->role = packet->class == CLASS_TCP ? ROLE_SEGMENT : ROLE_DATAGRAM;
 	connection = look_up_inline(tracker, packet);
 	if (unlikely(!connection))
-		return judge_stranger(ctx, packet, message);
+		return judge_stranger(packet, message);
 	if (message->role != ROLE_SEGMENT)
 		return judge_datagram(connection, message);
 	message->excess = party_at(connection, message->side)->excess;
+	message->is_proven = is_established(connection->phase) && has_proof(connection, message);
 	return judge_segment(connection, message);
 }
 
@@ -315,6 +319,7 @@ static __always_inline void remember(struct tracker *tracker)
 	const struct message *message;
 	struct connection *connection;
 	struct flow_place place;
+	__u8 phase;
 	bool opens;
 
 	if (!counts(&tracker->message))
@@ -339,10 +344,19 @@ static __always_inline void remember(struct tracker *tracker)
 	else if (unlikely(connection->phase == PHASE_DELETED))
 		return;
 
+	/* Kept as closed, a refused connection could be reopened by whoever forged its SYN. */
+	phase = connection->phase;
+	if (unlikely(message->control & TCP_RST) && phase <= PHASE_ANSWERED) {
+		connection->expires = 0;
+		return;
+	}
 	if (message->role == ROLE_SEGMENT)
 		advance(connection, message);
 	else
 		advance_by_datagram(connection, message);
+	if (unlikely(!is_established(phase)) && is_established(connection->phase) &&
+	    !has_proof(connection, message) && !leaves_room(&tracker->search, tracker->flow))
+		connection->phase = phase;
 	connection->expires = tracker->search.tick + connection_lifetime(connection, message);
 	refresh_flow(&place, &tracker->search, 0);
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use rand::RngExt;
 use sanitizer_dataplane::{Dataplane, Flows};
-use sanitizer_policy::{Ruleset, State};
+use sanitizer_policy::{Host, Ruleset, State};
 use sanitizer_tests::conversation::Conversation;
 use sanitizer_tests::kernel::policy;
 use sanitizer_tests::packet::{ACK, Packet, SYN, TCP};
@@ -87,11 +87,17 @@ fn profiles(driver: &Driver) -> Result<Vec<Vec<String>>> {
 }
 
 fn tracking(driver: &Driver) -> Result<Vec<Vec<String>>> {
-    let (dataplane, firsts) = (instance(STATEFUL)?, segments(FLOWS));
+    // Only loose tracking follows a handshake of which both directions are received.
+    let mut dataplane = instance(&format!(r#""tracking": "loose", {STATEFUL}"#))?;
+    let firsts = segments(FLOWS);
     for some in firsts.chunks(FRAMES / 3) {
         let handshakes = some.iter().flat_map(|first| Conversation::open(first.clone()).frames);
         driver.feed(dataplane.program(), &handshakes.collect::<Vec<_>>())?;
     }
+    let strict = Ruleset::new([&policy(STATEFUL)]);
+    let tables = sanitizer_compiler::compile(&strict, &Host::default())?.tables;
+    let generation = dataplane.prepare(&strict, tables)?;
+    dataplane.commit(generation)?;
     let tracked =
         dataplane.tracked_flows().map_or(0, |table| table.connections(Flows::now(), 0).count());
     ensure!(tracked == FLOWS, "only {tracked} flows are tracked");

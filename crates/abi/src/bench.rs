@@ -13,7 +13,9 @@ shared_struct! {
         /// In: what stands for a random number.
         random: u16,
         /// In: not 0 if the host is said to have a connected socket for the frame.
-        has_socket: u16,
+        has_socket: u8,
+        /// In: not 0 if both directions of a connection are received, as in a capture.
+        overhears: u8,
         /// In: one more than the state that the frame is said to have, or 0 to have it judged.
         assumed_state: u16,
         /// In: not 0 if the tracker is to take no note of the frame.

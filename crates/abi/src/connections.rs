@@ -31,9 +31,10 @@ shared_constants! {
 
     /// In [`Connection::flags`]: the host sent its first packet.
     CONNECTION_BY_HOST: u8 = 1;
-    /// In [`Connection::flags`]: its beginning was not seen.
+    /// In [`Connection::flags`]: its beginning was not seen, or the tracker has lost its place.
     CONNECTION_PICKED_UP: u8 = 2;
-    /// In [`Connection::flags`]: the host sent the SYN of its offer.
+    /// In [`Connection::flags`]: the host has sent the SYN of its offer, or the datagram
+    /// that waits for an answer.
     CONNECTION_OFFER_SENT: u8 = 4;
 }
 

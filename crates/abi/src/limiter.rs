@@ -30,6 +30,8 @@ shared_constants! {
     GUARD_PER_SOURCE: u8 = 4;
     /// Likewise: SYNs are answered with cookies.
     GUARD_SYN_COOKIE: u8 = 8;
+    /// Likewise: only packets that prove their source lead to a ban.
+    GUARD_NEEDS_PROOF: u8 = 16;
 }
 
 shared_struct! {

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use sanitizer_abi::limiter::{
-    GUARD_COUNTS_BYTES, GUARD_LIMITS, GUARD_PER_SOURCE, GUARD_SYN_COOKIE, Guard,
+    GUARD_COUNTS_BYTES, GUARD_LIMITS, GUARD_NEEDS_PROOF, GUARD_PER_SOURCE, GUARD_SYN_COOKIE, Guard,
 };
 use sanitizer_abi::sets::{Member, PART_HIGH, PART_IPV4, PART_LOW, PART_MASK};
 use sanitizer_policy::sets::SetId;
@@ -42,10 +42,12 @@ pub fn source_sizes(set: SetId, limit: &sanitizer_policy::Limit) -> [Member; 2] 
     any.map(|address| member(set, limit.source_prefix(address)))
 }
 
-/// A rule's guard, if it needs one. `place_of` gives the offset of a set by its name.
+/// A rule's guard, if it needs one; an audited rule's has only its limit. `place_of` gives the
+/// offset of a set by its name.
 pub(crate) fn guard(owned: &OwnedRule, then: u32, place_of: impl Fn(&str) -> u32) -> Option<Guard> {
     let (rule, flag) = (&owned.rule, |flag: u8, is_set: bool| flag * u8::from(is_set));
-    let cookie = flag(GUARD_SYN_COOKIE, rule.action == Action::SynCookie);
+    let cookie = flag(GUARD_SYN_COOKIE, rule.action == Action::SynCookie && !owned.is_audited());
+    let ban = rule.ban().filter(|_| !owned.is_audited());
     let Some(limit) = &rule.limit else {
         return (cookie != 0).then_some(Guard { then, flags: cookie, ..Guard::default() });
     };
@@ -58,11 +60,12 @@ pub(crate) fn guard(owned: &OwnedRule, then: u32, place_of: impl Fn(&str) -> u32
         depth,
         sizes: [v4.size, v6.size],
         then,
-        ban_set: rule.ban().map_or(0, |ban| place_of(&ban.set)),
-        ban_seconds: rule.ban().map_or(0, |ban| ban.seconds),
+        ban_set: ban.map_or(0, |ban| place_of(&ban.set)),
+        ban_seconds: ban.map_or(0, |ban| ban.seconds),
         ipv6_part: v6.set as u16,
         flags: cookie
             | GUARD_LIMITS
+            | flag(GUARD_NEEDS_PROOF, limit.needs_proof())
             | flag(GUARD_COUNTS_BYTES, limit.unit == Unit::Bytes)
             | flag(GUARD_PER_SOURCE, limit.is_per_source()),
         padding: 0,

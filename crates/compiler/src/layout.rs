@@ -112,8 +112,7 @@ impl Tables {
 
     /// Puts a guard in front of the action of each rule that needs one.
     fn put_guards(&mut self, ruleset: &Ruleset, actions: &mut [u32]) -> Result<(), Error> {
-        for (owned, action) in ruleset.rules.iter().zip(actions).filter(|(it, _)| !it.is_audited())
-        {
+        for (owned, action) in ruleset.rules.iter().zip(actions) {
             let index = |name: &str| {
                 ruleset.set_index(&owned.owner, name).expect("a policy declares its sets")
             };

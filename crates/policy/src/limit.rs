@@ -72,6 +72,11 @@ impl Limit {
         self.per == Some(Per::Src)
     }
 
+    /// Whether it bans, but only on packets that cannot have been forged.
+    pub fn needs_proof(&self) -> bool {
+        self.ban.as_ref().is_some_and(|ban| !ban.even_if_forged)
+    }
+
     /// If none is given, a tenth of a second's worth, and a few packets at least.
     pub fn effective_burst(&self) -> u64 {
         let least = if self.unit == Unit::Packets { 5 } else { 15_000 };
@@ -113,7 +118,7 @@ impl Limit {
         }
         let Some(ban) = &self.ban else { return Ok(()) };
         needs_source("ban")?;
-        if !ban.even_if_forged && !matches.proves_source() {
+        if self.needs_proof() && !matches.is_only_established_tcp() {
             let cause = "outside established TCP anyone can forge a source, and so have it banned; \
                          match \"protocol\": \"tcp\" with \"state\": \"established\", or accept that \
                          with \"even_if_forged\": true";
@@ -124,8 +129,8 @@ impl Limit {
 }
 
 impl Match {
-    /// Whether a packet that it matches must have come from where it says.
-    fn proves_source(&self) -> bool {
+    /// No other packet can prove its source. The tracker tells which of these do.
+    fn is_only_established_tcp(&self) -> bool {
         let is_tcp = |protocol| Some(protocol) == protocol_of(ProtocolClass::Tcp);
         let only_tcp = self.transports() == Some(vec![ProtocolClass::Tcp])
             || (0..=u8::MAX).all(|protocol| is_tcp(protocol) || !self.allows_protocol(protocol));

@@ -235,6 +235,7 @@ fn connect_through_a_syn_flood(mode: &str, members: &str) {
     assert_eq!(stack_count(&daemon.host, "SyncookiesRecv"), CLIENTS);
     // A SYN that passed just before the backlog filled may reach the stack just after.
     assert!(stack_count(&daemon.host, "SyncookiesSent") * 10 < count(&daemon, "/drops/syn_cookie"));
+    assert_eq!(count(&daemon, "/states/invalid"), 0, "a cookie makes its ACK established");
 
     if members.contains("default_action") {
         let before = count(&daemon, "/drops/default_action");
@@ -260,5 +261,14 @@ fn clients_connect_through_a_syn_flood_under_default_drop() {
     connect_through_a_syn_flood(
         "native",
         &format!(r#""default_action": "drop", "rules": [{syns}]"#),
+    );
+}
+
+#[test]
+fn clients_connect_through_a_syn_flood_under_a_stateful_policy() {
+    connect_through_a_syn_flood(
+        "native",
+        r#""default_action": "drop", "rules": [{"state": "established", "action": "pass"},
+            {"state": "new", "dst_port": 80, "action": "syn_cookie"}]"#,
     );
 }

@@ -1,11 +1,15 @@
 //! Audited rules and settings count what they would do, and do nothing.
 
+use std::time::Duration;
+
+use sanitizer_policy::interpreter::Arrival;
 use sanitizer_policy::{DropReason, Operator, Policy};
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;
 use sanitizer_tests::random::Random;
 
 use crate::cases::ethernet;
+use crate::forgeries::Limited;
 
 fn to_port(port: u16) -> Vec<u8> {
     Packet { ports: (40_000, port), urgent: 5, ..Packet::v4(TCP) }.frame()
@@ -98,12 +102,19 @@ fn an_audited_policy_changes_nothing_and_foretells_what_it_will_drop() {
 }
 
 #[test]
-fn an_audited_rule_limits_nothing() {
-    let mut kernel = Kernel::with(
-        r#""rules": [{"limit": {"packets_per_second": 1, "burst": 1}, "audit": true}]"#,
-    );
-    for _ in 0..3 {
-        let outcome = kernel.run(&to_port(80));
-        assert_eq!((outcome.verdict, outcome.audit.rules), (Ok(to_port(80)), vec![0]));
+fn an_audited_limit_counts_the_excess_and_bans_nobody() {
+    let ban = r#""per": "src", "ban": {"set": "banned", "seconds": 60, "even_if_forged": true}"#;
+    for per in [r#""per": "rule""#, ban] {
+        let mut host = Limited::with(&format!(
+            r#""sets": {{"banned": {{}}}}, "rules": [{{"src": "@banned", "action": "drop"}},
+            {{"limit": {{"packets_per_second": 1, "burst": 2, {per}}}, "normalize": "fix_urgent", "audit": true}}]"#
+        ));
+        let over = Some(DropReason::RateLimit);
+        for (seconds, expected) in [(0, None), (0, None), (0, over), (0, over), (1, None)] {
+            let time = Duration::from_secs(seconds);
+            let outcome = host.run(Arrival { time, ..Arrival::default() }, &to_port(80));
+            assert_eq!((outcome.verdict, outcome.audit.drop), (Ok(to_port(80)), expected));
+            assert_eq!(outcome.audit.operators.is_empty(), expected.is_some());
+        }
     }
 }

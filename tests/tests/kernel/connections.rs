@@ -50,11 +50,11 @@ impl Tracked {
 }
 
 /// The SYN that has come before a segment.
-fn opening(next: &Packet, flags: u16, options: &[u8]) -> Packet {
+pub fn opening(next: &Packet, flags: u16, options: &[u8]) -> Packet {
     Packet { flags, sequence: next.sequence - 1, options: options.into(), ..next.clone() }
 }
 
-fn moved(packet: &Packet, sequence: i32, acknowledgment: i32) -> Packet {
+pub fn moved(packet: &Packet, sequence: i32, acknowledgment: i32) -> Packet {
     edited(packet, |p| {
         p.sequence = p.sequence.wrapping_add_signed(sequence);
         p.acknowledgment = p.acknowledgment.wrapping_add_signed(acknowledgment);
@@ -150,6 +150,15 @@ fn an_echo_reply_needs_its_request() {
         assert_eq!(host.state(&Packet { id: 2, ..reply }), Invalid);
         assert_eq!(host.state(&Packet { ports: (request, 0), ..peer }), New);
     }
+}
+
+#[test]
+fn an_answered_echo_lets_no_other_query_in() {
+    let mut host = Tracked::with(r#""tracking": "strict""#);
+    let query = |kind| Packet { ports: (kind, 0), ..Packet::v4(ICMP) };
+    host.receive(&query(8));
+    host.send(&Packet { ports: (0, 0), ..query(8).reversed() });
+    assert_eq!([host.state(&query(8)), host.state(&query(13))], [Established, New]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use sanitizer_policy::interpreter::Arrival;
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;
 
-use crate::connections::{FIREWALL, Tracked};
+use crate::connections::{FIREWALL, Tracked, opening};
 
 const ROOM: usize = 256;
 
@@ -55,19 +55,59 @@ fn a_flood_evicts_no_established_connection_and_shuts_no_new_one_out() {
     assert_eq!(table.connections(Duration::ZERO, 0).count(), ROOM + ROOM / 4);
 }
 
+/// Has a peer speak, the host answer, and the peer go on.
+fn converse(kernel: &mut Kernel, next: &Packet) {
+    unchecked(kernel, false, &opening(next, SYN, &[]));
+    unchecked(kernel, true, &opening(&next.reversed(), SYN | ACK, &[]));
+    unchecked(kernel, false, next);
+}
+
+#[test]
+fn forged_conversations_evict_no_established_one_and_leave_room() {
+    for (tracking, protocol) in [("strict", UDP), ("loose", TCP)] {
+        let mut host = small_table();
+        host.kernel.enforce(&[policy(&format!(r#""tracking": "{tracking}", {FIREWALL}"#))]);
+        let kernel = &mut host.kernel;
+        (1..=4 * ROOM).for_each(|port| converse(kernel, &from_port(protocol, port)));
+        for packet in (1..=ROOM / 8).map(|port| from_port(protocol, port)) {
+            assert_eq!(unchecked(kernel, false, &packet), Some(Established));
+        }
+
+        let answer = Packet { ports: (53, 5353), ..Packet::v6(UDP) };
+        host.send(&answer.reversed());
+        host.accept(&Packet::v6(TCP), &[]);
+        assert_eq!(host.state(&answer), Established);
+        assert_eq!(host.kernel.bench.dataplane().stats().unwrap().untracked(), 0);
+    }
+}
+
+#[test]
+fn most_handshakes_outlast_a_flood_in_which_all_flows_are_of_one_age() {
+    let (kernel, mut ports) = (&mut small_table().kernel, 1000..);
+    let mut flood = |kernel: &mut Kernel, count| {
+        for port in ports.by_ref().take(count) {
+            unchecked(kernel, false, &from_port(UDP, port));
+        }
+    };
+    flood(kernel, 2 * ROOM);
+    let lasts = |&port: &usize| {
+        let peer = from_port(UDP, port);
+        unchecked(kernel, false, &peer);
+        // As many as there are buckets: one place in 8 changes hands.
+        flood(kernel, (ROOM + ROOM / 4) / 8);
+        unchecked(kernel, false, &peer.too_big()) == Some(Related)
+    };
+    let lasted = (1..=100).filter(lasts).count();
+    assert!(lasted > 65, "{lasted}");
+}
+
 #[test]
 fn a_table_full_of_established_connections_counts_what_it_cannot_hold() {
-    let mut host = small_table();
-    for peer in (1..=4 * ROOM).map(|port| from_port(UDP, port)) {
-        for (sent, packet) in [(false, &peer), (true, &peer.reversed()), (false, &peer)] {
-            unchecked(&mut host.kernel, sent, packet);
-        }
-    }
-    assert_eq!(
-        host.kernel.bench.dataplane().stats().unwrap().untracked() as usize,
-        3 * (4 * ROOM - (ROOM + ROOM / 4))
-    );
-    assert_eq!(unchecked(&mut host.kernel, false, &from_port(UDP, 1)), Some(Established));
+    let kernel = &mut small_table().kernel;
+    (1..=4 * ROOM).for_each(|port| converse(kernel, &from_port(TCP, port)));
+    let untracked = kernel.bench.dataplane().stats().unwrap().untracked();
+    assert_eq!(untracked as usize, 2 * (4 * ROOM - (ROOM + ROOM / 4)));
+    assert_eq!(unchecked(kernel, false, &from_port(TCP, 1)), Some(Established));
 }
 
 #[test]

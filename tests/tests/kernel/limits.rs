@@ -84,7 +84,12 @@ fn random_limits_bans_and_added_entries_equal_the_interpreter() {
             let outcome = run_at(&mut kernel, time, &frame);
             assert_eq!(
                 outcome,
-                floods.run(&ruleset, &host(), time, 1, &frame),
+                floods.run(
+                    &ruleset,
+                    &host(),
+                    Arrival { time, interface: 1, ..Default::default() },
+                    &frame
+                ),
                 "seed {seed}: {src}"
             );
             *seen.entry(outcome.verdict.err()).or_default() += 1;

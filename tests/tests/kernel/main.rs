@@ -7,6 +7,7 @@ mod counters;
 mod essentials;
 mod fields;
 mod flow_table;
+mod forgeries;
 mod fragments;
 mod ip_operators;
 mod limits;

@@ -168,6 +168,33 @@ fn impossible_option_lengths_are_dropped_even_if_signed() {
 }
 
 #[test]
+fn the_syns_of_common_stacks_are_judged_like_any_other() {
+    let (scale, sack): (&[u8], &[u8]) = (&[1, 3, 3, 8], &[4, 2]);
+    let linux = [MSS_1460, sack, STAMPS, scale].concat();
+    let windows = [MSS_1460, scale, NOP, NOP, sack].concat();
+    let apple = [MSS_1460, scale, NOP, NOP, STAMPS, sack, &[0, 0]].concat();
+    let mut kernel = Kernel::with(r#""scrub": {"profile": "safe"}"#);
+    let syn =
+        |options: &[u8]| Packet { flags: SYN, options: options.into(), ..Packet::v4(TCP) }.frame();
+    for options in [&linux, &windows, &apple] {
+        assert_eq!(kernel.run(&syn(options)).verdict, Ok(syn(options)));
+        // `run` holds each of these near misses to the interpreter.
+        for at in 0..options.len() {
+            kernel.run(&syn(&options[..at]));
+            kernel.run(&syn(&[&options[..], &options[at..]].concat()[..options.len() + 1]));
+            for byte in [0, 1, 3, 8, 19] {
+                kernel.run(&syn(&[&options[..at], &[byte], &options[at + 1..]].concat()));
+            }
+        }
+    }
+    for operator in tcp_operators() {
+        let [in_scrub, _] = policies(&[operator]);
+        kernel.enforce(&[policy(&in_scrub)]);
+        kernel.run(&syn(&linux));
+    }
+}
+
+#[test]
 fn clamp_sent_mss_changes_only_the_syns_that_the_host_sends() {
     let mut kernel = Kernel::with(&policies(&[ClampSentMss])[0]);
     let sent = Arrival { sent: true, ..Arrival::default() };

@@ -55,7 +55,7 @@ impl SetTables {
     /// Makes what a ruleset needs and the kernel lacks. Returns the slot of each of its sets.
     pub fn prepare(&mut self, ruleset: &Ruleset) -> Result<Vec<u32>, Error> {
         self.free_the_rest()?;
-        let has_limits = ruleset.enforced().any(|(_, rule)| rule.limit.is_some());
+        let has_limits = ruleset.enabled().any(|(_, rule)| rule.limit.is_some());
         if let Some(outer) = self.empty_buckets.as_ref().filter(|_| has_limits) {
             let table = mapped::create("buckets", BucketLine::SIZE, BUCKET_LINES)?;
             mapped::insert(outer, 0, &table).doing("add the table of limits")?;

@@ -22,7 +22,7 @@ pub struct Findings {
 
 impl Run<'_> {
     /// Tries the audited rules in front of the rank `decider`; with none, the default action too.
-    pub(super) fn audit(&self, packet: &Packet, decider: Option<usize>) -> Findings {
+    pub(super) fn audit(&mut self, packet: &Packet, decider: Option<usize>) -> Findings {
         let (ruleset, mut findings) = (self.ruleset, Findings::default());
         if packet.tiny_fragment && ruleset.audit_inspects(packet.class) {
             return Findings { drop: Some(DropReason::TinyFragment), ..findings };
@@ -35,9 +35,11 @@ impl Run<'_> {
         };
 
         let earlier = ruleset.audited().filter(|(rank, _)| decider.is_none_or(|end| *rank < end));
-        for (rank, rule) in earlier.filter(|(rank, _)| self.matches(*rank, &packet)) {
+        for (rank, rule) in Vec::from_iter(earlier.filter(|(rank, _)| self.matches(*rank, &packet)))
+        {
             let (mut frame, operators) = (self.frame.clone(), &mut findings.operators);
             let drop = match rule.action {
+                _ if self.exceeds_limit(rank, &packet) => Some(DropReason::RateLimit),
                 Action::Drop => Some(DropReason::Rule),
                 _ => self.normalize(&rule.normalization, &mut frame, operators).err(),
             };

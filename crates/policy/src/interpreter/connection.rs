@@ -57,6 +57,8 @@ pub struct Sighting {
     pub side: usize,
     pub sent: bool,
     pub loose: bool,
+    /// What begins a connection is not expected to be seen on its way out.
+    pub overheard: bool,
 }
 
 /// What one side has said.
@@ -76,7 +78,6 @@ struct Party {
 struct Offer {
     syn: Segment,
     side: usize,
-    sent: bool,
 }
 
 pub struct Connection {
@@ -84,6 +85,9 @@ pub struct Connection {
     pub phase: Phase,
     opener: usize,
     offer: Option<Offer>,
+    /// The host has sent the last SYN, or the datagram that waits for an answer.
+    offer_sent: bool,
+    picked_up: bool,
     parties: [Party; 2],
 }
 
@@ -95,7 +99,15 @@ impl Connection {
     pub fn begun_by(opener: usize) -> Self {
         let party =
             Party { numbers: None, window: 0, scale: MAX_SCALE, excess: 0, has_finished: false };
-        Self { expires: 0, phase: Phase::None, opener, offer: None, parties: [party; 2] }
+        Self {
+            expires: 0,
+            phase: Phase::None,
+            opener,
+            offer: None,
+            offer_sent: false,
+            picked_up: false,
+            parties: [party; 2],
+        }
     }
 
     /// How much lower a scale than it uses the other side was told.
@@ -103,18 +115,32 @@ impl Connection {
         self.parties[side].excess
     }
 
+    /// Whether a blind sender could not have made a segment that fits.
+    pub fn proves_source(&self, segment: Segment, seen: Sighting) -> bool {
+        matches!(self.phase, Phase::Open | Phase::Closing)
+            && !self.picked_up
+            && !seen.loose
+            && !segment.has(RST)
+    }
+
+    /// What was only received may have been forged in the host's name, to have an "answer" let in.
+    fn may_answer(&self, seen: Sighting) -> bool {
+        self.offer_sent || seen.sent || (seen.overheard && self.phase == Phase::Opening)
+    }
+
     pub fn judge(&self, role: Role, seen: Sighting) -> State {
         let (is_opener, is_opening) = (seen.side == self.opener, self.phase == Phase::Opening);
+        let is_unasked = is_opening && !self.may_answer(seen);
         match role {
-            Role::Segment(syn) if syn.is_pure_syn() && is_opening && !is_opener => {
+            Role::Segment(syn) if syn.is_pure_syn() && is_opening && !is_opener && !is_unasked => {
                 State::Established
             }
             Role::Segment(syn) if syn.is_pure_syn() => State::New,
             Role::Segment(segment) if self.admits(segment, seen) => State::Established,
             Role::Segment(_) => State::Invalid,
-            Role::Reply if is_opener => State::Invalid,
+            Role::Reply if is_opener || is_unasked => State::Invalid,
             Role::Request if !is_opener => State::New,
-            _ if is_opener && is_opening => State::New,
+            _ if (is_opener && is_opening) || is_unasked => State::New,
             _ => State::Established,
         }
     }
@@ -129,13 +155,25 @@ impl Connection {
         if seen.loose || self.offer_answered(segment, seen).is_some() {
             true
         } else if self.phase != Phase::Opening {
-            self.is_in_window(segment, 1 - seen.side)
+            self.is_in_window(segment, 1 - seen.side) && !self.misses_answer(segment, seen)
         } else if seen.side == self.opener {
             segment.has(RST) && self.offer_acknowledged(seen.side, segment.sequence).is_some()
         } else {
             // A peer that remembers an earlier connection answers a SYN with a bare ACK.
-            segment.length == 0 && !segment.has(RST)
+            segment.length == 0 && !segment.has(RST) && self.may_answer(seen)
         }
+    }
+
+    /// A handshake's last step has no slack, or a blind sender would soon guess it.
+    fn misses_answer(&self, segment: Segment, seen: Sighting) -> bool {
+        let is_last_step = self.phase == Phase::Answered
+            && !self.picked_up
+            && seen.side == self.opener
+            && !segment.has(RST);
+        let numbers = self.parties[seen.side].numbers.filter(|_| is_last_step);
+        numbers.is_some_and(|(_, answer)| {
+            later(segment.acknowledgment, answer) != segment.acknowledgment
+        })
     }
 
     fn is_in_window(&self, segment: Segment, receiver: usize) -> bool {
@@ -164,27 +202,30 @@ impl Connection {
         })
     }
 
-    /// The offer that a segment accepts or refuses. Two forgeries must not end a live connection.
+    /// The offer that a segment accepts or refuses.
     fn offer_answered(&self, segment: Segment, seen: Sighting) -> Option<Offer> {
-        self.offer_acknowledged(1 - seen.side, segment.acknowledgment).filter(|offer| {
-            segment.has(SYN | RST)
-                && segment.has(ACK)
-                && (self.phase == Phase::Opening || offer.sent || seen.sent)
-        })
+        self.offer_acknowledged(1 - seen.side, segment.acknowledgment)
+            .filter(|_| segment.has(SYN | RST) && segment.has(ACK) && self.may_answer(seen))
     }
 
     /// Moves on past a packet that has been judged to have this state.
     pub fn advance(&mut self, role: Role, seen: Sighting, state: State, tick: u32) {
         let is_opener = seen.side == self.opener;
         match (role, self.phase) {
+            // Kept as closed, a refused connection could be reopened by whoever forged its SYN.
+            (Role::Segment(segment), phase) if segment.has(RST) && phase <= Phase::Answered => {
+                self.expires = 0;
+                return;
+            }
             (Role::Segment(segment), _) => self.advance_by_segment(segment, seen, state),
             (_, Phase::None) if state == State::Established => self.pick_up(seen),
             (_, Phase::None) => self.phase = Phase::Opening,
-            (Role::Datagram | Role::Reply, Phase::Opening) if !is_opener => {
-                self.phase = Phase::Answered;
-            }
+            (_, Phase::Opening) if state == State::Established => self.phase = Phase::Answered,
             (_, Phase::Answered) if is_opener => self.phase = Phase::Open,
             _ => {}
+        }
+        if !matches!(role, Role::Segment(_)) && self.phase == Phase::Opening && is_opener {
+            self.offer_sent |= seen.sent;
         }
         let lifetime = match (self.phase, role) {
             (Phase::Open, Role::Segment(_)) => OPEN_TCP_TICKS,
@@ -198,7 +239,7 @@ impl Connection {
 
     /// It is open once the other side has spoken too.
     fn pick_up(&mut self, seen: Sighting) {
-        (self.phase, self.opener) = (Phase::Answered, 1 - seen.side);
+        (self.phase, self.opener, self.picked_up) = (Phase::Answered, 1 - seen.side, true);
     }
 
     fn advance_by_segment(&mut self, segment: Segment, seen: Sighting, state: State) {
@@ -231,7 +272,8 @@ impl Connection {
             let received = self
                 .offer
                 .filter(|offer| sent && offer.side == side && offer.syn.sequence == syn.sequence);
-            self.offer = Some(Offer { syn: received.map_or(syn, |offer| offer.syn), side, sent });
+            self.offer = Some(Offer { syn: received.map_or(syn, |offer| offer.syn), side });
+            self.offer_sent = sent;
         }
     }
 
@@ -247,12 +289,14 @@ impl Connection {
         self.parties[offer.side] = party(offer.syn, answer.sequence.wrapping_add(1));
         self.parties[1 - offer.side] = party(answer, answer.acknowledgment);
         (self.phase, self.opener, self.offer) = (Phase::Answered, offer.side, None);
+        self.picked_up = false;
     }
 
     fn follow_stream(&mut self, segment: Segment, seen: Sighting, state: State) {
         // The host has sent it, so it is the tracker that has lost its place.
         if state == State::Invalid {
             self.parties.iter_mut().for_each(|party| party.numbers = None);
+            self.picked_up = true;
         }
         let was_checked = self.parties[1 - seen.side].numbers.is_some();
         let sender = &mut self.parties[seen.side];

@@ -6,13 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use sanitizer_abi::DropReason;
 use sanitizer_abi::limiter::TIME_SHIFT;
 
-use super::packet::Packet;
-use super::{Outcome, interpret};
+use super::{Arrival, Interpreter, Outcome};
 use crate::sets::{Entry, List, SetId};
-use crate::{Action, Host, Limit, Normalization, OwnedRule, Ruleset, Unit};
+use crate::{Host, Limit, OwnedRule, Ruleset, Unit};
 
 /// Interprets frames one after another, under one ruleset. Its tables are never full.
 #[derive(Default)]
@@ -23,37 +21,39 @@ pub struct Floods {
     pub bans: HashMap<(SetId, IpNet), Duration>,
     /// The host's addresses and its gateways'.
     pub spared: Vec<IpNet>,
-    /// When the packets so far are paid for, by rank and source.
-    paid_at: HashMap<(usize, Option<IpNet>), u128>,
+    /// When the packets so far are paid for, by account and source.
+    paid_at: HashMap<(Account, Option<IpNet>), u128>,
+    interpreter: Interpreter,
 }
 
+/// A rule's rank, and whether the packets lack a proof that its ban needs. Those are counted apart,
+/// or forgeries would use up the true source's rate.
+type Account = (usize, bool);
+
 impl Floods {
-    /// Like [`interpret`], at a time.
+    /// Like [`Interpreter::run`], but with limits and bans.
     pub fn run(
         &mut self,
         ruleset: &Ruleset,
         host: &Host,
-        time: Duration,
-        interface: u32,
+        arrival: Arrival,
         frame: &[u8],
     ) -> Outcome {
-        let mut current = self.sets_at(ruleset, time);
-        let outcome = interpret(&current, host, interface, frame);
-        let (Some(rank), Ok(packet)) = (outcome.rule, Packet::parse(frame)) else { return outcome };
-        let owned = &ruleset.rules[rank];
-        let Some(limit) = &owned.rule.limit else { return outcome };
-        if self.charge(rank, limit, packet.src, frame.len(), time) {
-            return outcome;
-        }
-        self.ban(&current, owned, limit, packet.src, time);
-
-        // The limit comes before the rule's operators.
-        let rule = Arc::make_mut(&mut current.rules[rank].rule);
-        (rule.action, rule.normalization) = (Action::Drop, Normalization::default());
-        Outcome {
-            verdict: Err(DropReason::RateLimit),
-            ..interpret(&current, host, interface, frame)
-        }
+        let (current, time) = (self.sets_at(ruleset, arrival.time), arrival.time);
+        let mut interpreter = std::mem::take(&mut self.interpreter);
+        let mut is_within_limit = |rank: usize, src, is_proven: bool| {
+            let owned = &ruleset.rules[rank];
+            let Some(limit) = &owned.rule.limit else { return true };
+            let is_doubted = limit.needs_proof() && !is_proven;
+            let is_within = self.charge((rank, is_doubted), limit, src, frame.len(), time);
+            if !is_within && !is_doubted && !owned.is_audited() {
+                self.ban(&current, owned, limit, src, time);
+            }
+            is_within
+        };
+        let outcome = interpreter.run_limited(&current, host, arrival, frame, &mut is_within_limit);
+        self.interpreter = interpreter;
+        outcome
     }
 
     /// The ruleset, with all that its sets hold at a time in their lists.
@@ -83,7 +83,7 @@ impl Floods {
     /// Whether the packet is within the limit. If nothing is owed, it is, whatever its size.
     fn charge(
         &mut self,
-        rank: usize,
+        account: Account,
         limit: &Limit,
         src: IpAddr,
         bytes: usize,
@@ -91,7 +91,7 @@ impl Floods {
     ) -> bool {
         let source = limit.is_per_source().then(|| limit.source_prefix(src));
         let (paid_at, now) =
-            (self.paid_at.entry((rank, source)).or_default(), time.as_nanos() << TIME_SHIFT);
+            (self.paid_at.entry((account, source)).or_default(), time.as_nanos() << TIME_SHIFT);
         let cost = u128::from(limit.cost(if limit.unit == Unit::Bytes { bytes as u64 } else { 1 }));
         let debt = paid_at.saturating_sub(now);
         let is_within = debt == 0 || debt + cost <= limit.cost(limit.effective_burst()).into();

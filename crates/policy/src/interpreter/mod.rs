@@ -15,6 +15,7 @@ mod tcp_operators;
 mod tracker;
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use sanitizer_abi::flows::TICK_SHIFT;
@@ -38,6 +39,8 @@ pub struct Arrival {
     pub interface: u32,
     /// Whether the host has sent it.
     pub sent: bool,
+    /// Whether both directions of its connection are received, as in a capture.
+    pub overheard: bool,
     /// Whether the host has a connected socket for it.
     pub has_socket: bool,
     /// What stands for a random number.
@@ -74,13 +77,29 @@ pub fn interpret(ruleset: &Ruleset, host: &Host, interface: u32, frame: &[u8]) -
     Interpreter::default().run(ruleset, host, Arrival { interface, ..Arrival::default() }, frame)
 }
 
+/// Takes a rule's rank, a packet's source and whether that is proven. Returns whether the packet
+/// is within the rule's limit.
+type Limiter<'a> = &'a mut dyn FnMut(usize, IpAddr, bool) -> bool;
+
 impl Interpreter {
+    /// Runs a frame that is within every limit.
     pub fn run(
         &mut self,
         ruleset: &Ruleset,
         host: &Host,
         arrival: Arrival,
         frame: &[u8],
+    ) -> Outcome {
+        self.run_limited(ruleset, host, arrival, frame, &mut |_, _, _| true)
+    }
+
+    fn run_limited(
+        &mut self,
+        ruleset: &Ruleset,
+        host: &Host,
+        arrival: Arrival,
+        frame: &[u8],
+        is_within_limit: Limiter,
     ) -> Outcome {
         let tick = (arrival.time.as_nanos() >> TICK_SHIFT) as u32;
         self.connections.expire(tick);
@@ -91,6 +110,8 @@ impl Interpreter {
             arrival,
             tick,
             frame: frame.to_vec(),
+            is_within_limit,
+            proves_source: false,
             overlaps: false,
             scale_limit: None,
             rule: None,
@@ -111,6 +132,8 @@ struct Run<'a> {
     arrival: Arrival,
     tick: u32,
     frame: Vec<u8>,
+    is_within_limit: Limiter<'a>,
+    proves_source: bool,
     overlaps: bool,
     /// The lowest `window_scale_max` that has been enforced.
     scale_limit: Option<u8>,
@@ -162,6 +185,7 @@ impl Run<'_> {
             let (state, message) =
                 connections.judge(packet, &self.frame, self.arrival, self.is_loose());
             (self.state, judged) = (Some(state), message.map(|message| (message, state)));
+            self.proves_source = message.is_some_and(|it| connections.proves_source(it));
         }
         if let Some((message, State::Established)) = judged
             && let Some(window) = connections.rescaled_window(message)
@@ -198,10 +222,11 @@ impl Run<'_> {
         let first = ruleset.enforced().find(|(rank, _)| self.matches(*rank, &packet));
         self.rule = first.map(|(rank, _)| rank);
         self.audit = self.audit(&packet, self.rule);
-        let Some((_, rule)) = first else {
+        let Some((rank, rule)) = first else {
             let drops = ruleset.settings.drops_by_default() && !ruleset.audits_settings;
             return drop_if(drops, DropReason::DefaultAction);
         };
+        drop_if(self.exceeds_limit(rank, &packet), DropReason::RateLimit)?;
         drop_if(rule.action == Action::Drop, DropReason::Rule)?;
         self.apply(&rule.normalization)?;
         Ok(if rule.action == Action::OffloadAfXdp { Fate::Offloaded } else { Fate::Passed })
@@ -227,6 +252,10 @@ impl Run<'_> {
             connections.remember(message, state, self.tick);
         }
         Fate::Passed
+    }
+
+    fn exceeds_limit(&mut self, rank: usize, packet: &Packet) -> bool {
+        !(self.is_within_limit)(rank, packet.src, self.proves_source)
     }
 
     fn is_loose(&self) -> bool {

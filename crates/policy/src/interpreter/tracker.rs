@@ -38,8 +38,10 @@ fn is_error(icmp_type: u8, ipv6: bool) -> bool {
 /// The role and the ports of an ICMP query or its reply. The id is the port of whoever asks.
 fn query(icmp: &[u8], ipv6: bool) -> Option<(Role, [u16; 2])> {
     match (ipv6, icmp[0]) {
-        (false, 8 | 13) | (true, 128) => Some((Role::Request, [be16(icmp, 4), 0])),
-        (false, 0 | 14) | (true, 129) => Some((Role::Reply, [0, be16(icmp, 4)])),
+        (false, 8) | (true, 128) => Some((Role::Request, [be16(icmp, 4), 0])),
+        (false, 0) | (true, 129) => Some((Role::Reply, [0, be16(icmp, 4)])),
+        (false, 13) => Some((Role::Request, [be16(icmp, 4), 13])),
+        (false, 14) => Some((Role::Reply, [13, be16(icmp, 4)])),
         _ => None,
     }
 }
@@ -117,7 +119,8 @@ impl Connections {
         };
 
         let (flow, side) = flow_of(packet.protocol, (packet.src, ports[0]), (packet.dst, ports[1]));
-        let seen = Sighting { side, sent: arrival.sent, loose };
+        let seen =
+            Sighting { side, sent: arrival.sent, loose, overheard: loose || arrival.overheard };
         let has_socket = arrival.has_socket && !arrival.sent;
         let state = match (self.0.get(&flow), role) {
             (Some(connection), _) => connection.judge(role, seen),
@@ -145,6 +148,12 @@ impl Connections {
         let connection = self.0.get(&flow)?;
         let fits = protocol != 6 || loose || connection.may_have_sent(side, be32(transport, 4));
         Some(src == error.dst && fits)
+    }
+
+    /// Whether a packet, if it is established, has come from where it says.
+    pub fn proves_source(&self, Message { flow, role, seen }: Message) -> bool {
+        let Role::Segment(segment) = role else { return false };
+        self.0.get(&flow).is_some_and(|connection| connection.proves_source(segment, seen))
     }
 
     /// The window field that means to its receiver what a segment's sender meant.

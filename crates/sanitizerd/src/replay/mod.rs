@@ -214,7 +214,9 @@ impl Replay<'_> {
         let sent = self.is_sent(frame) && placement != Placement::Mirror;
         // The same capture gives the same output each time.
         let random = xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes()) as u16;
-        let arrival = Arrival { time, interface: INTERFACE, sent, random, has_socket: false };
+        let overheard = self.arguments.local.is_empty() || placement == Placement::Mirror;
+        let arrival =
+            Arrival { time, interface: INTERFACE, sent, overheard, random, has_socket: false };
         let (outcome, hint) = self.bench.run_as(arrival, frame)?;
         self.summary.count(&outcome);
         let (Ok(frame), Some(ids), Some(hint)) = (&outcome.verdict, &mut self.ids, hint) else {
