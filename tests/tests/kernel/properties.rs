@@ -15,9 +15,12 @@ use sanitizer_tests::{classbench, data};
 const NEED_EARLIER_FRAGMENTS: [DropReason; 2] =
     [DropReason::OverlappingFragment, DropReason::FirstFragmentDropped];
 
+/// So many reach every reason, operator and field.
+const USUAL_SEEDS: u64 = 400;
+
 /// Seeds to try. `SANITIZER_TEST_SEEDS` asks for more, or under emulation for fewer.
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("SANITIZER_TEST_SEEDS").map_or(400, |count| count.parse().unwrap())
+    0..std::env::var("SANITIZER_TEST_SEEDS").map_or(USUAL_SEEDS, |count| count.parse().unwrap())
 }
 
 #[test]
@@ -59,6 +62,9 @@ fn random_policies_on_valid_and_broken_packets() {
         }
     }
 
+    if seeds().end < USUAL_SEEDS {
+        return;
+    }
     // A new reason, operator or field fails here until the generators reach it.
     reasons.extend(NOT_BY_POLICY);
     reasons.extend(NEED_EARLIER_FRAGMENTS);
@@ -119,8 +125,13 @@ fn random_policies_on_random_connections() {
             if random.one_in(30) {
                 time += Duration::from_secs(random.pick(&[1, 29, 31, 61, 181, 901]));
             }
-            let arrival =
-                Arrival { time, sent, has_socket: random.one_in(10), ..Arrival::default() };
+            let arrival = Arrival {
+                time,
+                sent,
+                overheard: seed % 3 == 0,
+                has_socket: random.one_in(10),
+                ..Arrival::default()
+            };
             let outcome = kernel.run_as(arrival, &packet.frame());
             states.extend(outcome.state);
             reasons.extend(outcome.verdict.err());
