@@ -70,10 +70,9 @@ __verified_alone __u32 add_flow_by_force(const struct flow_search *search)
 	/* In a fast flood all are of one age. From a fixed way on, the newest would always go. */
 	for (int choice = 0; choice < 2 && victim.standing >> 32; choice++)
 #pragma unroll
-		for (int way = 0; way < FLOW_WAYS; way++)
+		for (int turn = 0; turn < FLOW_WAYS; turn++)
 			consider(search,
-				 search->buckets[choice] * FLOW_WAYS +
-					 (search->tag / 2 + way) % FLOW_WAYS,
+				 search->buckets[choice] * FLOW_WAYS + preferred_way(search, turn),
 				 &victim);
 	if (victim.number == NO_FLOW || !flow_at(victim.number, &place))
 		return NO_FLOW;

@@ -182,6 +182,12 @@ static __always_inline __u32 find_flow(const struct flow_search *search)
 	return likely(number != NO_FLOW) ? number : find_in_bucket(search, search->buckets[1]);
 }
 
+/* The ways of a bucket in the order in which a flow tries them. Most flows get their first. */
+static __always_inline __u64 preferred_way(const struct flow_search *search, __u32 turn)
+{
+	return bounded(search->tag / 2 + turn, FLOW_WAYS - 1);
+}
+
 /* How many flows live in a bucket. */
 __verified_alone __u32 bucket_load(const struct flow_search *search, __u32 index)
 {
@@ -238,8 +244,11 @@ __verified_alone __u32 add_flow(const struct flow_search *search)
 			return NO_FLOW;
 	}
 #pragma unroll
-	for (int way = 0; way < FLOW_WAYS; way++)
-		if (claim_place(search, index * FLOW_WAYS + way))
-			return index * FLOW_WAYS + way;
+	for (int turn = 0; turn < FLOW_WAYS; turn++) {
+		__u32 number = index * FLOW_WAYS + preferred_way(search, turn);
+
+		if (claim_place(search, number))
+			return number;
+	}
 	return NO_FLOW;
 }

@@ -82,11 +82,17 @@ static __always_inline __u64 way_with_tag(const struct flow_bucket *bucket,
 	return way;
 }
 
+/* Has both of a flow's lines on their way into the cache. */
+static __always_inline void fetch(const struct flow *flow)
+{
+	*(const volatile __u32 *)&flow->key;
+	*(const volatile __u32 *)&flow->connection;
+}
+
 static __always_inline bool holds_flow(const struct flow_bucket *bucket, __u64 way,
 				       const struct flow_search *search)
 {
-	/* Fetches the connection's line together with the key's. */
-	*(const volatile __u32 *)&bucket->flows[way].connection;
+	fetch(&bucket->flows[way]);
 	return !has_expired(bucket->labels[way], search) &&
 	       same_key(&bucket->flows[way].key, &search->key);
 }
@@ -122,6 +128,9 @@ static __always_inline struct connection *look_up_inline(struct tracker *tracker
 	fill_search(subject, &tracker->search, 0, now_in_ticks());
 	tracker->message.side = search->side;
 	bucket = bucket_at(search->buckets[0]);
+	/* The flow is most likely there, and then its miss of the cache overlaps the labels'. */
+	if (bucket)
+		fetch(&bucket->flows[preferred_way(search, 0)]);
 	way = bucket ? opaque(way_with_tag(bucket, search)) : FLOW_WAYS;
 	if (likely(way < FLOW_WAYS) && bucket && holds_flow(bucket, way, search)) {
 		tracker->flow = search->buckets[0] * FLOW_WAYS + way;
