@@ -6,6 +6,7 @@
 
 #define NODE_KEYS (NODE_WORDS - 1)
 #define NODES_IN_BLOCK (SET_BLOCK_BYTES / sizeof(struct ipv4_node))
+#define DISTRICTS_IN_BLOCK (SET_BLOCK_BYTES / sizeof(struct division))
 
 struct ipv4_node {
 	__u32 words[NODE_WORDS];
@@ -80,16 +81,25 @@ static __always_inline void *table_in(__u32 slot)
 	return bpf_map_lookup_elem(&set_tables, &slot);
 }
 
-static __always_inline __u32 root_for(const struct forest *forest, __u64 number)
+static __always_inline __u32 divide(const struct division *division, __u64 number)
 {
-	__u64 tree = number < forest->base ? 0 : (number - forest->base) >> forest->shift;
+	__u64 share = number < division->base ? 0 : (number - division->base) >> division->shift;
 
-	return forest->first + (tree < forest->last ? tree : forest->last);
+	return division->first + (share < division->last ? share : division->last);
+}
+
+/* In an unsound table, a number that no node has. */
+static __always_inline __u32 root_for(void *table, const struct division *districts, __u64 number)
+{
+	__u32 index = divide(districts, number);
+	const struct division *block = block_at(table, index / DISTRICTS_IN_BLOCK);
+
+	return likely(block) ? divide(block + bounded(index, DISTRICTS_IN_BLOCK - 1), number) : -1;
 }
 
 static __always_inline bool lists_ipv4(void *table, const struct set_header *header, __u64 address)
 {
-	__u32 link = root_for(&header->forests[0], address);
+	__u32 link = root_for(table, &header->districts[0], address);
 
 #pragma unroll
 	for (int depth = 0; depth < MAX_TREE_DEPTH; depth++) {
@@ -133,7 +143,7 @@ __verified_alone __u32 search_ipv6_node(const struct ipv6_node *node, __u64 high
 static __always_inline bool lists_ipv6(void *table, const struct set_header *header,
 				       const struct address *address)
 {
-	__u32 link = root_for(&header->forests[1], address->high);
+	__u32 link = root_for(table, &header->districts[1], address->high);
 
 #pragma unroll
 	for (int depth = 0; depth < MAX_TREE_DEPTH; depth++) {

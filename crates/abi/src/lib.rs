@@ -84,7 +84,7 @@ pub fn c_header() -> String {
         tables::Term::c_definition(),
         tables::Span::c_definition(),
         sets::c_constants(),
-        sets::Forest::c_definition(),
+        sets::Division::c_definition(),
         sets::SetHeader::c_definition(),
         sets::SetPlace::c_definition(),
         limiter::c_constants(),

@@ -2,13 +2,14 @@
 //!
 //! A set's list is a *table* of its own, which generations share: a [`SetHeader`], then search
 //! trees. Their keys are the addresses behind which membership changes, so an address is listed if
-//! an odd number of keys are below it. An address's high bits choose its tree, and where a list is
-//! spread evenly most trees are a single node.
+//! an odd number of keys are below it. Two [`Division`]s lead from an address to its tree: the first
+//! chooses a district, and the second fits the keys in that. So most trees are a single node, whether
+//! a list is spread evenly or crowds into some networks.
 //!
 //! Entries that come and go are prefixes in hash maps, which are asked once for each size in use.
 
 shared_constants! {
-    /// The size of a table's elements: the header, one IPv6 node, or four IPv4 nodes.
+    /// The size of a table's elements: the header, one IPv6 node, four IPv4 nodes or 16 districts.
     SET_BLOCK_BYTES: usize = 256;
     /// Words in a node: its sorted keys, padded with the highest number, and then its link.
     NODE_WORDS: usize = 16;
@@ -45,22 +46,23 @@ shared_constants! {
 }
 
 shared_struct! {
-    /// Chooses among the trees of one family, by an IPv4 address or the high half of an IPv6 one.
-    struct Forest as forest {
-        /// The first tree begins here, and also takes what lies below.
+    /// Chooses among districts or trees, by an IPv4 address or the high half of an IPv6 one.
+    struct Division as division {
+        /// The first share begins here, and also takes what lies below.
         base: u64,
-        /// The number of the first root. Nodes are numbered from the table's start, in their own size.
+        /// The first share's district or root. Each is numbered from the table's start, in its own size.
         first: u32,
-        /// The last tree, which also takes what lies above.
-        last: u32,
-        /// Each tree takes 2^shift numbers.
-        shift: u64,
+        /// The last share, which also takes what lies above.
+        last: u16,
+        /// Each share takes 2^shift numbers.
+        shift: u16,
     }
 }
 
-impl Forest {
-    /// The tree for a number, from 0.
-    pub fn tree_of(&self, number: u64) -> u32 {
+impl Division {
+    /// The share of a number, from 0.
+    #[inline]
+    pub fn share_of(&self, number: u64) -> u32 {
         (number.saturating_sub(self.base) >> self.shift).min(self.last.into()) as u32
     }
 }
@@ -73,8 +75,8 @@ shared_struct! {
         added_sizes: [u64; 3],
         /// Likewise for bans.
         banned_sizes: [u64; 3],
-        /// For IPv4, and for IPv6.
-        forests: [Forest; 2],
+        /// For IPv4, and for IPv6. A district is a [`Division`] into trees.
+        districts: [Division; 2],
     }
 }
 

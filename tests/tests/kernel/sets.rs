@@ -59,12 +59,25 @@ fn lists_of_any_length_and_spread_equal_the_interpreter() {
     }
 }
 
+#[test]
+fn crowded_networks_and_the_space_between_them() {
+    let (mut random, mut all) = (Random::new(0), Vec::new());
+    for (ipv6, spread) in [(false, 12), (true, 80)] {
+        (0..200).for_each(|_| all.extend(entries(&mut random, 200, ipv6, spread)));
+    }
+    // Districts with no key of their own lie inside these, and outside.
+    all.extend(["32.0.0.0/3", "4000::/3"].map(|wide| wide.parse::<Entry>().unwrap()));
+    assert_kernel_agrees(&all);
+}
+
 /// The interpreter would take too long, and the list's own binary search stands in for it.
 fn assert_kernel_agrees(all: &[Entry]) {
     let (mut kernel, mut random) = (Kernel::with(""), Random::new(0));
     let list: List = all.iter().copied().collect();
     block(&mut kernel, list.iter().collect());
-    for src in (0..5000).flat_map(|_| edges(random.pick(all))) {
+    let anywhere = (0..1000).map(|index| address_from(random.0.random(), index % 2 == 0));
+    let anywhere: Vec<_> = anywhere.collect();
+    for src in (0..5000).flat_map(|_| edges(random.pick(all))).chain(anywhere) {
         let verdict = kernel.bench.run(1, &datagram_from(src)).unwrap().verdict;
         assert_eq!(verdict.is_err(), list.find(src.into()).is_some(), "{src}");
     }
