@@ -36,13 +36,22 @@ static __always_inline __u64 debt_of(__u64 paid_at, __u64 time)
 	return paid_at && paid_at - time < MAX_DEBT ? paid_at - time : 0;
 }
 
+/* 1 or 0. It has no branch, which the verifier would follow both ways for each pair of tags. */
+static __always_inline __u64 share_a_rule(__u64 tag, __u64 other)
+{
+	return opaque(((tag ^ other) & TAG_RULE_BITS) - 1) >> 63;
+}
+
 /*
- * The way that has this tag, or else the one that owes least. A bucket that owes nothing is as good
- * as none, and a flood of forged sources pushes out its own before one that keeps sending.
+ * The way that has this tag, or else the one to give up. A bucket that owes nothing is as good as
+ * none. The debts of different rules say nothing of each other, so the rule with the most ways
+ * gives one, counting the newcomer's first. Within that rule it is the source that owes least. A
+ * flood of forged sources thus pushes out its own before one that keeps sending, and before another
+ * rule's.
  */
 __verified_alone int choose_way(const struct bucket_line *line, __u64 tag, __u64 time)
 {
-	__u64 least = MAX_DEBT;
+	__u64 least = -1;
 	int chosen = 0;
 
 	if (!line)
@@ -53,10 +62,18 @@ __verified_alone int choose_way(const struct bucket_line *line, __u64 tag, __u64
 			return way;
 #pragma unroll
 	for (int way = 0; way < BUCKET_WAYS; way++) {
-		__u64 debt = debt_of(line->ways[way].paid_at, time);
+		__u64 claim = debt_of(line->ways[way].paid_at, time), own = line->ways[way].tag;
+		/* Counts half ways: the newcomer takes two, and one to settle a tie. */
+		__u64 left = 2 * BUCKET_WAYS + 3 - 3 * share_a_rule(own, tag);
 
-		if (debt < least) {
-			least = debt;
+		if (!claim)
+			return way;
+#pragma unroll
+		for (int other = 0; other < BUCKET_WAYS; other++)
+			left -= 2 * share_a_rule(own, line->ways[other].tag);
+		claim += left * MAX_DEBT;
+		if (claim < least) {
+			least = claim;
 			chosen = way;
 		}
 	}
@@ -133,10 +150,12 @@ __verified_alone int apply_limit(const struct guard *guard, const struct packet 
 	tag = is_doubted(guard, packet) ? ~guard->identity : guard->identity;
 	if (guard->flags & GUARD_PER_SOURCE) {
 		struct member member = source_of(guard, 0, &source);
+		__u64 rule = tag & TAG_RULE_BITS;
 
 		tag = mix(tag ^ member.set, switches.seeds[5], switches.seeds[0]);
 		tag = mix(tag, member.address[0], switches.seeds[1]);
 		tag = mix(tag, member.address[1], switches.seeds[2]) * switches.seeds[3];
+		tag = (tag & ~TAG_RULE_BITS) | rule;
 		line = bucket_line_at(scale(tag >> 32, SOURCE_LINES));
 		way = choose_way(line, tag, time << TIME_SHIFT);
 	} else {

@@ -15,6 +15,8 @@ shared_constants! {
     /// Times wrap. One that is further ahead than this lies in the past.
     MAX_DEBT: u64 = 1 << 56;
 
+    /// The bits of a [`Bucket::tag`] that are those of its rule's identity.
+    TAG_RULE_BITS: u64 = 0xffff;
     /// Buckets in a line.
     BUCKET_WAYS: usize = 4;
     /// Lines that sources are hashed into; a power of two.

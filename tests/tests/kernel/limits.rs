@@ -148,3 +148,22 @@ fn a_flood_of_forged_sources_lifts_no_ban_and_no_limit() {
     assert!(members.sweep_bans(end).unwrap());
     assert!(!members.sweep_bans(end).unwrap());
 }
+
+#[test]
+fn a_flood_of_forged_sources_on_a_slow_rule_frees_no_offender_of_another() {
+    let mut kernel = Kernel::with(
+        r#""rules": [
+            {"src": "10.0.0.0/8", "limit": {"packets_per_second": 0.01, "burst": 1, "per": "src"}},
+            {"limit": {"packets_per_second": 1000, "burst": 1, "per": "src"}}]"#,
+    );
+    let mut passed = |first: u32, count: u32| {
+        let frames = (first..first + count).map(|bits| datagram_from(Ipv4Addr::from(bits).into()));
+        frames.filter(|frame| run_at(&mut kernel, START, frame).verdict.is_ok()).count()
+    };
+    let (offenders, forged) = (0xc612_0000, 0x0a00_0000);
+    assert_eq!(passed(offenders, 300), 300);
+    assert_eq!(passed(forged, 120_000), 120_000);
+    // A rule that has three ways of a line gives one up, and chance can bring that about.
+    let freed = passed(offenders, 300);
+    assert!(freed <= 3, "{freed}");
+}
