@@ -142,7 +142,7 @@ pub fn bind_unix(path: &Path, group: Option<u32>) -> Result<UnixListener> {
             bail!("a file that is not a socket is there; choose another path")
         }
         Ok(_) if std::os::unix::net::UnixStream::connect(path).is_ok() => {
-            bail!("another daemon is listening there; stop it, or choose another --listen")
+            bail!("another daemon is listening there; stop it, or choose another path")
         }
         Ok(_) => fs::remove_file(path)?,
         Err(_) => {}

@@ -63,6 +63,34 @@ fn each_user_has_a_quota_which_closed_sockets_give_back() {
 }
 
 #[test]
+fn all_users_share_a_bound_on_memory() {
+    let site = Site::with_daemon("--sansock-memory 1");
+    let sockets = |ports: std::ops::Range<u16>| {
+        ports.map(|port| format!("--listen udp:[::]:{port} ")).collect::<String>()
+            + "--attach daemon"
+    };
+    let another = format!("{} -- true", sockets(7100..7105));
+    let server = site.serve(NOBODY, &sockets(7000..7005));
+    site.run(GROUP + 1, &another).fails_with("have --sansock-memory raised");
+    drop(server);
+    site.run(GROUP + 1, &another).ok();
+}
+
+#[test]
+fn sockets_that_the_daemon_has_no_room_for_do_not_stay_open_in_it() {
+    let mut site = Site::create();
+    site.daemon.launcher = "prlimit --nofile=200";
+    site.start_daemon("");
+    let socket = site.daemon.host.enter(|| UdpSocket::bind("127.0.0.1:7000").unwrap());
+    let (mut stream, mut answer) =
+        (UnixStream::connect(site.daemon.path("service")).unwrap(), String::new());
+    request::send_sockets(&stream, &[socket.as_fd(); request::MAX_SOCKETS]).unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains("out of descriptors"), "{answer}");
+    site.run(NOBODY, "--listen tcp:[::]:7001 --attach daemon -- true").ok();
+}
+
+#[test]
 fn it_is_off_by_default_and_then_only_for_its_group() {
     let mut site = Site::create();
     let start = "--listen udp:[::]:7000 --knock 9000 -- echo started";

@@ -25,6 +25,15 @@ fn the_program_gets_named_sockets_and_no_other_descriptor() {
 }
 
 #[test]
+fn handed_sockets_come_first_and_keep_their_names() {
+    let site = Site::create();
+    let start = "--listen first=tcp:[::]:7000 --listen second=udp:[::]:7000 --attach classic --";
+    let relay = "./sansock --keep-locked --listen third=udp:[::]:7001 --";
+    let variables = site.run(ROOT, &format!("{start} {relay} printenv LISTEN_FDS LISTEN_FDNAMES"));
+    assert_eq!(variables.ok(), "3\nfirst:second:third\n");
+}
+
+#[test]
 fn what_makes_no_sense_on_a_socket_is_refused_by_name() {
     let site = Site::create();
     let refuses = |flags: &str, words| {
@@ -42,6 +51,11 @@ fn what_makes_no_sense_on_a_socket_is_refused_by_name() {
         (r#""rules": [{"protocol": "icmp"}]"#, r#""protocol" never"#),
         (r#""rules": [{"interface": "eth7"}]"#, r#"no interface "eth7""#),
         (r#""scrub": {"normalize": ["clear_reserved"]}"#, r#""scrub" cannot"#),
+        (r#""rules": [{"limit": {"packets_per_second": 1}}]"#, r#""limit" cannot"#),
+        (r#""rules": [{"state": "new"}]"#, r#""state" cannot"#),
+        (r#""rules": [{"audit": true, "action": "drop"}]"#, r#""audit" cannot"#),
+        (r#""audit": true"#, r#""audit" cannot"#),
+        (r#""sets": {"s": {}}, "rules": [{"src": "@s"}]"#, r#""sets" cannot"#),
         (r#""non_ip": "drop""#, r#""non_ip" cannot"#),
         (r#""rules": [}"#, "line 1"),
         (format!(r#""rules": [{}]"#, many.join(",")).as_str(), "more than 255 pairs"),

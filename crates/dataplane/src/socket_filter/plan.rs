@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use sanitizer_abi::socket_filter::{SocketSettings, SourceCheck, SourceRange};
+use sanitizer_abi::socket_filter::{MAX_KNOCKERS, SocketSettings, SourceCheck, SourceRange};
 use sanitizer_abi::{Shared, named_enum};
 
 named_enum! {
@@ -35,6 +35,16 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// About the kernel memory that its filter takes, and rather more than less.
+    pub fn kernel_bytes(&self) -> usize {
+        const PROGRAM_AND_COUNTERS: usize = 128 << 10;
+        /// In each of the two maps, with the kernel's own part.
+        const A_KNOCKER: usize = 96;
+        let knockers = if self.knocks > 0 { 2 * MAX_KNOCKERS * A_KNOCKER } else { 0 };
+        let Table { ranges, checks } = &self.table;
+        PROGRAM_AND_COUNTERS + knockers + size_of_val(&ranges[..]) + size_of_val(&checks[..])
+    }
+
     pub(super) fn settings(&self) -> SocketSettings {
         // The kernel adds these to its clock.
         let nanoseconds = |time: Duration| time.as_nanos().min(i64::MAX as u128) as u64;

@@ -3,13 +3,16 @@
 //! It sends a version with the sockets attached, and then a plan for each. A plan is only tables:
 //! no code crosses. The daemon answers with [`GRANTED`], or else with a sentence that says why not.
 
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
+use std::mem::offset_of;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use sanitizer_abi::Shared;
 use sanitizer_abi::socket_filter::{
     self, MAX_SOURCE_CHECKS, MAX_SOURCE_RANGES, SocketSettings, SourceRange,
@@ -20,7 +23,7 @@ use super::{Plan, Table, Transport};
 
 pub const DEFAULT_PATH: &str = "/run/sanitizer/sansock.sock";
 pub const GRANTED: &str = "granted";
-/// The most descriptors that Linux passes in a message. With room for all, none arrives unseen.
+/// The most descriptors that Linux passes in a message.
 pub const MAX_SOCKETS: usize = 253;
 /// Raise this when the order or meaning of what is sent changes.
 const FORMAT: u64 = 1;
@@ -41,17 +44,34 @@ pub fn send_sockets(stream: &UnixStream, sockets: &[BorrowedFd]) -> io::Result<(
     Ok(())
 }
 
+/// nix's `recvmsg` will not do: when only some of the descriptors fit, it leaves those open and unseen.
 pub fn receive_sockets(stream: &UnixStream) -> io::Result<Vec<OwnedFd>> {
-    let (mut theirs, mut space) = ([0; 8], nix::cmsg_space!([RawFd; MAX_SOCKETS]));
-    let mut buffers = [IoSliceMut::new(&mut theirs)];
-    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
-    let message = recvmsg::<()>(stream.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
-    let mut sockets = Vec::new();
-    for control in message.cmsgs()? {
-        if let ControlMessageOwned::ScmRights(received) = control {
-            // SAFETY: the kernel has just made these descriptors, and nothing else has them.
-            sockets.extend(received.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }));
-        }
+    /// The only kind of control message that a socket gets without asking.
+    #[repr(C)]
+    struct Rights {
+        header: libc::cmsghdr,
+        descriptors: [RawFd; MAX_SOCKETS],
+    }
+    let mut theirs = [0u8; 8];
+    let mut buffer = libc::iovec { iov_base: theirs.as_mut_ptr().cast(), iov_len: theirs.len() };
+    // SAFETY: all zeros is valid for both.
+    let (mut rights, mut message): (Rights, libc::msghdr) = unsafe { std::mem::zeroed() };
+    (message.msg_iov, message.msg_iovlen) = (&raw mut buffer, 1);
+    message.msg_control = (&raw mut rights).cast();
+    message.msg_controllen = size_of::<Rights>() as _;
+    // SAFETY: the message points to buffers of the lengths that it gives, which outlive the call.
+    Errno::result(unsafe {
+        libc::recvmsg(stream.as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC)
+    })?;
+    let has_rights =
+        (rights.header.cmsg_level, rights.header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+    let end: usize = if has_rights { rights.header.cmsg_len as _ } else { 0 };
+    let count = end.saturating_sub(offset_of!(Rights, descriptors)) / size_of::<RawFd>();
+    // SAFETY: the kernel has just made these descriptors, and nothing else has them.
+    let own = |&raw| unsafe { OwnedFd::from_raw_fd(raw) };
+    let sockets = rights.descriptors.iter().take(count).map(own).collect();
+    if message.msg_flags & libc::MSG_CTRUNC != 0 {
+        return Err(invalid("the daemon cannot take all the sockets; is it out of descriptors?"));
     }
     if theirs != version() {
         return Err(invalid("this is not a request of this release's sansock; use that one"));

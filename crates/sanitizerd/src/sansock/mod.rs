@@ -14,13 +14,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{getsockopt, sockopt};
 use sanitizer_dataplane::socket_filter::{Filter, request};
+use tokio::sync::Semaphore;
 
 use crate::listen::{SocketFile, bind_unix, group_id};
 pub use registry::{Entry, Registry};
-use session::Session;
+use session::{Limits, Session};
 
 /// One of them is served, and the others wait.
 const MAX_REQUESTS_PER_USER: usize = 16;
+/// Each takes a thread, and one person may have many user ids.
+const MAX_REQUESTS: usize = 256;
 /// The wait after a failure to accept, as for want of descriptors.
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -37,13 +40,16 @@ pub struct Arguments {
     /// The filtered sockets that one user may have at a time
     #[arg(long, value_name = "COUNT", default_value = "32", requires = "sansock_group")]
     sansock_quota: usize,
+    /// The kernel memory that all users' filters may take together
+    #[arg(long, value_name = "MIB", default_value = "1024", requires = "sansock_group")]
+    sansock_memory: u16,
 }
 
 /// Bound, and not yet answering.
 pub struct Service {
     listener: UnixListener,
     file: SocketFile,
-    quota: usize,
+    limits: Limits,
 }
 
 impl Service {
@@ -60,16 +66,18 @@ impl Service {
             .into_std()?;
         listener.set_nonblocking(false)?;
         tracing::info!("listening for sansock on {}", path.display());
-        Ok(Some(Self { listener, file: SocketFile(path.clone()), quota: arguments.sansock_quota }))
+        let memory = Arc::new(Semaphore::new(usize::from(arguments.sansock_memory) << 20));
+        let limits = Limits { quota: arguments.sansock_quota, memory };
+        Ok(Some(Self { listener, file: SocketFile(path.clone()), limits }))
     }
 
     /// Answers until the process ends.
     pub fn serve(self, registry: Arc<Registry>) -> SocketFile {
-        let Self { listener, file, quota } = self;
+        let Self { listener, file, limits } = self;
         std::thread::spawn(move || {
             let mut turns = Turns::default();
             for stream in listener.incoming() {
-                let begun = stream.and_then(|it| turns.begin(it, registry.clone(), quota));
+                let begun = stream.and_then(|it| turns.begin(it, registry.clone(), limits.clone()));
                 if let Err(error) = begun {
                     tracing::warn!("cannot take a request of sansock: {error}");
                     std::thread::sleep(RETRY);
@@ -89,17 +97,21 @@ impl Turns {
         &mut self,
         mut stream: UnixStream,
         registry: Arc<Registry>,
-        quota: usize,
+        limits: Limits,
     ) -> std::io::Result<()> {
         let peer = getsockopt(&stream, sockopt::PeerCredentials)?;
         self.0.retain(|_, turn| turn.strong_count() > 0);
+        if self.0.values().map(Weak::strong_count).sum::<usize>() >= MAX_REQUESTS {
+            _ = write!(stream, "{MAX_REQUESTS} requests are waiting; try again");
+            return Ok(());
+        }
         let turn = self.0.get(&peer.uid()).and_then(Weak::upgrade).unwrap_or_default();
         if Arc::strong_count(&turn) > MAX_REQUESTS_PER_USER {
             _ = write!(stream, "this user has {MAX_REQUESTS_PER_USER} requests waiting; try again");
             return Ok(());
         }
         self.0.insert(peer.uid(), Arc::downgrade(&turn));
-        let session = Session { stream, uid: peer.uid(), pid: peer.pid() as u32, registry, quota };
+        let session = Session { stream, uid: peer.uid(), pid: peer.pid() as u32, registry, limits };
         let answer = move || {
             let _turn = crate::locked(&turn);
             session.answer();

@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use sanitizer_dataplane::socket_filter::{Filter, Transport};
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::locked;
 
@@ -18,6 +19,8 @@ pub struct Entry {
     pub address: SocketAddr,
     pub hears_knock: bool,
     pub attach_time: SystemTime,
+    /// Its share of `--sansock-memory`, which goes back with it.
+    pub _memory: OwnedSemaphorePermit,
 }
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use sanitizer_dataplane::socket_filter::{Loader, is_locked, request, transport_of};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Entry, Registry};
 
@@ -17,12 +18,20 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const RELEASE_WAIT: Duration = Duration::from_secs(1);
 const RELEASE_POLL: Duration = Duration::from_millis(20);
 
+#[derive(Clone)]
+pub struct Limits {
+    /// The filters of one user.
+    pub quota: usize,
+    /// The bytes that are left for those of all. The kernel charges them to the daemon.
+    pub memory: Arc<Semaphore>,
+}
+
 pub struct Session {
     pub stream: UnixStream,
     pub uid: u32,
     pub pid: u32,
     pub registry: Arc<Registry>,
-    pub quota: usize,
+    pub limits: Limits,
 }
 
 impl Session {
@@ -39,64 +48,94 @@ impl Session {
     }
 
     fn attach(&self) -> Result<()> {
-        let mut stream = Timed { stream: &self.stream, deadline: Instant::now() + TIMEOUT };
+        let mut stream = Timed { stream: &self.stream, left: TIMEOUT };
         self.stream.set_read_timeout(Some(TIMEOUT))?;
         let sockets = request::receive_sockets(&self.stream)?;
         ensure!(!sockets.is_empty(), "the request holds no socket");
         self.check_quota(sockets.len())?;
 
-        let mut plans = Vec::new();
+        // One table at a time is in memory, and no socket gets a filter until all are loaded.
+        let (mut loader, mut ready) = (Loader::default(), Vec::new());
         for socket in &sockets {
             let transport = transport_of(socket.as_fd());
             let transport = transport.context("only TCP and UDP sockets can be filtered")?;
             ensure!(!is_locked(socket.as_fd()), "a socket has a locked filter already");
-            plans.push(request::read_plan(&mut stream, transport).context("bad request")?);
+            let plan = request::read_plan(&mut stream, transport).context("bad request")?;
+            let memory = self.reserve(plan.kernel_bytes())?;
+            ready.push((loader.load(&plan)?, memory, transport, plan.address, plan.knock != 0));
         }
-        let mut loader = Loader::default();
-        let loaded = plans.iter().map(|plan| loader.load(plan)).collect::<Result<Vec<_>, _>>()?;
-        for ((loaded, plan), socket) in loaded.into_iter().zip(plans).zip(&sockets) {
+        let (uid, pid) = (self.uid, self.pid);
+        for (socket, (loaded, _memory, transport, address, hears_knock)) in
+            sockets.iter().zip(ready)
+        {
+            let (filter, attach_time) = (loaded.attach(socket.as_fd())?, SystemTime::now());
             self.registry.add(Entry {
-                filter: loaded.attach(socket.as_fd())?,
-                uid: self.uid,
-                pid: self.pid,
-                transport: plan.transport,
-                address: plan.address,
-                hears_knock: plan.knock != 0,
-                attach_time: SystemTime::now(),
+                filter,
+                uid,
+                pid,
+                transport,
+                address,
+                hears_knock,
+                attach_time,
+                _memory,
             });
-            let (uid, pid) = (self.uid, self.pid);
-            tracing::info!(uid, pid, "filtered {}:{} for sansock", plan.transport, plan.address);
+            tracing::info!(uid, pid, "filtered {transport}:{address} for sansock");
         }
         Ok(())
     }
 
     fn check_quota(&self, asked: usize) -> Result<()> {
-        let (quota, start) = (self.quota, Instant::now());
-        loop {
+        let quota = self.limits.quota;
+        once_released(|| {
             let held = self.registry.alive().values().filter(|it| it.uid == self.uid).count();
-            if held + asked <= quota {
-                return Ok(());
-            }
             ensure!(
-                start.elapsed() < RELEASE_WAIT,
+                held + asked <= quota,
                 "this user has {held} filtered sockets and asks for {asked} more, and the quota is \
                  {quota}; close some, or have --sansock-quota raised"
             );
-            std::thread::sleep(RELEASE_POLL);
+            Ok(())
+        })
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let take = || self.limits.memory.clone().try_acquire_many_owned(bytes as u32).ok();
+        once_released(|| {
+            let after_pruning = || {
+                drop(self.registry.alive());
+                take()
+            };
+            take().or_else(after_pruning).context(
+                "the memory for all users' filters is used up; have --sansock-memory raised",
+            )
+        })
+    }
+}
+
+/// Tries for as long as the kernel may take to free the filters of closed sockets.
+fn once_released<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Err(_) if start.elapsed() < RELEASE_WAIT => std::thread::sleep(RELEASE_POLL),
+            outcome => return outcome,
         }
     }
 }
 
-/// A stream with one deadline for all reads, which a trickle of bytes does not put off.
+/// A stream with one allowance of time for all reads, which a trickle of bytes does not renew.
 struct Timed<'a> {
     stream: &'a UnixStream,
-    deadline: Instant,
+    left: Duration,
 }
 
 impl Read for Timed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let left = self.deadline.checked_duration_since(Instant::now());
-        self.stream.set_read_timeout(Some(left.ok_or(io::ErrorKind::TimedOut)?))?;
-        self.stream.read(buffer)
+        if self.left.is_zero() {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        self.stream.set_read_timeout(Some(self.left))?;
+        let (start, outcome) = (Instant::now(), self.stream.read(buffer));
+        self.left = self.left.saturating_sub(start.elapsed());
+        outcome
     }
 }
