@@ -202,3 +202,22 @@ fn the_interface_and_the_hosts_addresses_can_be_given() {
         assert_eq!(desk.replay_bytes(&capture, flags).json()["dropped"], dropped, "{flags}");
     }
 }
+
+#[test]
+fn alerts_ban_on_the_captures_clock() {
+    let desk = Desk::with_policy(
+        r#""sets": {"banned": {}}, "rules": [{"src": "@banned", "action": "drop"}],
+        "alert_bans": [{"sids": [7], "set": "banned", "seconds": 60, "even_if_forged": true}]"#,
+    );
+    let signature = r#"alert ip any any -> any any (content:"evil payload"; sid:7;)"#;
+    fs::write(desk.path("test.rules"), signature).unwrap();
+    let (plain, mut file) = (Packet::v4(UDP).frame(), pcap(1, &[]));
+    let evil = Packet { payload: b"evil payload".into(), ..Packet::v4(UDP) }.frame();
+    for (seconds, frame) in [(0, &plain), (1, &evil), (2, &plain), (60, &plain), (61, &plain)] {
+        let length = frame.len() as u32;
+        file.extend([1_700_000_000 + seconds, 0, length, length].map(u32::to_le_bytes).concat());
+        file.extend(frame);
+    }
+    let summary = desk.replay_bytes(&file, "--signatures test.rules").json();
+    assert_eq!((&summary["passed"], &summary["drops"]), (&json!(3), &json!({"rule": 2})));
+}

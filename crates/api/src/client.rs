@@ -191,8 +191,31 @@ impl Client {
         start: v1::load_set_request::Start,
         entries: impl Iterator<Item = String> + Send + 'static,
     ) -> Result<v1::LoadSetResponse, Status> {
-        let first = v1::LoadSetRequest { start: Some(start), entries: Vec::new() };
-        let rest = parts::runs(entries).map(|entries| v1::LoadSetRequest { start: None, entries });
+        let message = |entries| v1::LoadSetRequest { entries, ..Default::default() };
+        self.upload_set(start, parts::runs(entries).map(message)).await
+    }
+
+    /// Likewise, with a list that has been read. `progress` is told how many entries have gone.
+    #[doc(hidden)]
+    pub async fn load_list(
+        &self,
+        start: v1::load_set_request::Start,
+        list: Arc<List>,
+        progress: impl Fn(usize) + Send + 'static,
+    ) -> Result<v1::LoadSetResponse, Status> {
+        let message = move |(end, entries)| {
+            progress(end);
+            v1::LoadSetRequest { packed_entries: Some(entries), ..Default::default() }
+        };
+        self.upload_set(start, parts::packed(list).map(message)).await
+    }
+
+    async fn upload_set(
+        &self,
+        start: v1::load_set_request::Start,
+        rest: impl Iterator<Item = v1::LoadSetRequest> + Send + 'static,
+    ) -> Result<v1::LoadSetResponse, Status> {
+        let first = v1::LoadSetRequest { start: Some(start), ..Default::default() };
         let messages = Messages(Box::new([first].into_iter().chain(rest)));
         Ok(self.sets().load_set(tokio_stream::iter(messages)).await?.into_inner())
     }
@@ -225,8 +248,9 @@ impl Client {
         let rules =
             parts::runs(rules).map(|rules| v1::UploadPolicyRequest { rules, ..Default::default() });
         let entries = files.into_iter().flat_map(|(set, list)| {
-            parts::runs(list.shared_iter().map(|entry| entry.to_string())).map(move |entries| {
-                let file_entries = Some(FileEntries { set: set.clone(), entries });
+            parts::packed(list).map(move |(_, entries)| {
+                let (set, packed_entries) = (set.clone(), Some(entries));
+                let file_entries = Some(FileEntries { set, entries: Vec::new(), packed_entries });
                 v1::UploadPolicyRequest { file_entries, ..Default::default() }
             })
         });

@@ -1,6 +1,11 @@
 //! Cuts long lists into messages that every gRPC library accepts.
 
+use std::sync::Arc;
+
 use prost::Message;
+use sanitizer_policy::sets::{List, Packed};
+
+use crate::v1;
 
 /// A quarter of the usual limit on a message.
 pub const PART_BYTES: usize = 1 << 20;
@@ -17,5 +22,14 @@ pub fn runs<M: Message>(items: impl IntoIterator<Item = M>) -> impl Iterator<Ite
             run.push(item);
         }
         (!run.is_empty()).then_some(run)
+    })
+}
+
+/// A list in parts of [`PART_BYTES`] at most, each with the number of entries up to its end.
+pub(crate) fn packed(list: Arc<List>) -> impl Iterator<Item = (usize, v1::PackedEntries)> {
+    const ENTRIES: usize = PART_BYTES / size_of::<[u128; 2]>();
+    (0..list.len()).step_by(ENTRIES).map(move |start| {
+        let Packed { ipv4, ipv6 } = list.pack(start..start + ENTRIES);
+        (list.len().min(start + ENTRIES), v1::PackedEntries { ipv4, ipv6 })
     })
 }

@@ -2,18 +2,15 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+use nix::sys::socket::SockProtocol;
 
-const HEADER_BYTES: usize = 16;
-/// The header, then the family and the version.
-const MESSAGE_START: usize = HEADER_BYTES + 4;
+use crate::netlink::{attribute, dump};
+
+/// The family and the version come first.
+const MESSAGE_START: usize = 4;
 const GET_CONNECTIONS: u16 = 0x0101;
-const DUMP_REQUEST: u16 = 0x0301;
-const FAILED: u16 = 2;
-const DONE: u16 = 3;
 const SEEN_REPLY: u32 = 2;
 
 // The attributes of a connection.
@@ -37,43 +34,9 @@ pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
     if !count.is_ok_and(|count| count.trim() != "0") {
         return Ok(());
     }
-    let (flags, protocol) = (SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkNetFilter);
-    let netlink = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
-    let mut request = (MESSAGE_START as u32).to_ne_bytes().to_vec();
-    request.extend([GET_CONNECTIONS, DUMP_REQUEST].map(u16::to_ne_bytes).as_flattened());
-    request.resize(MESSAGE_START, 0);
-    socket::send(netlink.as_raw_fd(), &request, MsgFlags::empty())?;
-
-    let mut buffer = vec![0; 1 << 16];
-    loop {
-        let length = socket::recv(netlink.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
-        let mut rest = &buffer[..length];
-        while let Some(&[a, b, c, d, e, f]) = rest.first_chunk() {
-            let length = (u32::from_ne_bytes([a, b, c, d]) as usize).max(HEADER_BYTES);
-            let known = match u16::from_ne_bytes([e, f]) {
-                DONE => return Ok(()),
-                FAILED => return Err(io::Error::other("netfilter refuses to list them")),
-                _ => rest.get(MESSAGE_START..length).and_then(connection),
-            };
-            if known.is_some_and(|known| !visit(known)) {
-                return Ok(());
-            }
-            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
-        }
-    }
-}
-
-fn attribute(mut list: &[u8], wanted: u16) -> Option<&[u8]> {
-    const KIND: u16 = 0x3fff;
-    loop {
-        let &[a, b, c, d] = list.first_chunk()?;
-        let length = usize::from(u16::from_ne_bytes([a, b]));
-        let value = list.get(4..length)?;
-        if u16::from_ne_bytes([c, d]) & KIND == wanted {
-            return Some(value);
-        }
-        list = list.get(length.next_multiple_of(4)..)?;
-    }
+    dump(SockProtocol::NetlinkNetFilter, GET_CONNECTIONS, &[0; MESSAGE_START], |message| {
+        message.get(MESSAGE_START..).and_then(connection).is_none_or(&mut visit)
+    })
 }
 
 fn array<const N: usize>(list: &[u8], wanted: u16) -> Option<[u8; N]> {

@@ -17,6 +17,7 @@ pub mod host;
 mod latency;
 mod link;
 mod mapped;
+mod netlink;
 mod pages;
 mod pins;
 mod program;

@@ -43,6 +43,35 @@ fn json_lines_with_a_closing_record() {
 }
 
 #[test]
+fn a_closing_record_must_be_there_and_count_right() {
+    let record = "{\"cidr\":\"192.0.2.0/24\",\"sblid\":\"SBL1\"}\n";
+    let closed = |count| format!("{record}{{\"type\":\"metadata\",\"records\":{count}}}\n");
+    assert_reads(closed(1).repeat(2), "192.0.2.0/24");
+    for (text, words) in [
+        (closed(2), "line 2: it closes a list of 2 records, but 1 came"),
+        (format!("{record}{}", closed(1)), "line 3: it closes a list of 1 records, but 2 came"),
+        (format!("{}{record}", closed(1)), "line 3: no closing record"),
+    ] {
+        let error = read(&text, false).unwrap_err().to_string();
+        assert!(error.starts_with(words), "{error}");
+        assert_eq!(read(&text, true).unwrap(), "192.0.2.0/24");
+    }
+}
+
+#[test]
+fn banners_and_headers_are_named_and_comments_are_not() {
+    let text = "# A feed\nhost,score\n\nexample.org,5\n192.0.2.1,3\n";
+    let skipped = published::read(text.as_bytes(), false, &mut Entries::default()).unwrap();
+    assert_eq!(
+        skipped.notes().collect::<Vec<_>>(),
+        [
+            r#"skipped line 2: "host,score" is taken for a banner or a header"#,
+            r#"skipped line 4: "example.org,5" is taken for a banner or a header"#,
+        ]
+    );
+}
+
+#[test]
 fn an_address_with_further_columns() {
     assert_reads(
         "# IP\tlists\n192.0.2.1\t10\n192.0.2.9  3 - seen 1.1.1.1\n192.0.2.20 - a scanner",

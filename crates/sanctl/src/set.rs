@@ -1,12 +1,12 @@
 //! `set`.
 
-use std::io::Read;
+use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use sanitizer_api::v1::{self, SetEntryKind};
 use sanitizer_policy::sets::{Entries, List, published};
 use sanitizer_policy::text::printable;
@@ -14,8 +14,9 @@ use sanitizer_policy::text::printable;
 use crate::output::{self, Format, time};
 use crate::{Context, write};
 
-/// A shorter load is over before a bar could be read.
-const LONG_LOAD: usize = 100_000;
+/// A shorter file is loaded before a bar could be read.
+const LONG_FILE_BYTES: usize = 1 << 20;
+const NAMED_BANS: usize = 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -170,12 +171,13 @@ impl Target {
         let request = v1::DeleteSetEntriesRequest { owner, name, entries, validate_only };
         let response =
             context.connection.open().await?.sets().delete_set_entries(request).await?.into_inner();
-        self.report(
-            context,
-            &response,
-            &response.warnings,
-            format!("{} deleted", response.deleted_count),
-        )
+        let mut lines = vec![format!("{} deleted", response.deleted_count)];
+        let named = response.lifted_bans.iter().take(NAMED_BANS);
+        lines.extend(named.map(|ban| format!("lifted the ban on {}", printable(ban))));
+        if let rest @ 1.. = (response.lifted_ban_count as usize).saturating_sub(NAMED_BANS) {
+            lines.push(format!("lifted {rest} more bans"));
+        }
+        self.report(context, &response, &response.warnings, lines.join("\n"))
     }
 
     async fn delete(self, context: &Context) -> Result<()> {
@@ -205,7 +207,8 @@ impl Target {
 
 impl Load {
     async fn run(self, context: &Context) -> Result<()> {
-        let list = self.read()?;
+        let progress = Progress::new();
+        let list = self.read(&progress)?;
         let start = v1::load_set_request::Start {
             owner: context.owner(),
             name: self.target.name.clone(),
@@ -213,16 +216,11 @@ impl Load {
             allow_empty: self.allow_empty,
             validate_only: self.target.dry_run,
         };
-        let bar = progress_bar(list.len());
-        let sent = bar.clone();
-        let entries = Arc::new(list).shared_iter().enumerate().map(move |(index, entry)| {
-            if index % 4096 == 0 {
-                sent.set_position(index as u64);
-            }
-            entry.to_string()
-        });
-        let response = context.connection.open().await?.load_set(start, entries).await;
-        bar.finish_and_clear();
+        let (sent, all) = (progress.clone(), list.len());
+        let report =
+            move |done| sent.show(if done < all { "sending" } else { "applying" }, done, all);
+        let response = context.connection.open().await?.load_list(start, list.into(), report).await;
+        progress.0.finish_and_clear();
         let response = response?;
         let declared = response.commit.as_ref().map(|_| "; the policy now declares the set as {}");
         let text =
@@ -230,22 +228,30 @@ impl Load {
         self.target.report(context, &response, &response.warnings, text)
     }
 
-    fn read(&self) -> Result<List> {
+    fn read(&self, progress: &Progress) -> Result<List> {
         let mut entries = Entries::default();
+        let report = |done, all| {
+            progress.show("reading", done, all);
+            if all >= LONG_FILE_BYTES {
+                progress.reveal();
+            }
+        };
         for path in &self.files {
             let name = path.display().to_string();
             let file: Box<dyn Read> = match name.as_str() {
                 "-" => Box::new(std::io::stdin()),
                 _ => Box::new(std::fs::File::open(path).context(name.clone())?),
             };
-            let error = match published::read(file, self.skip_bad_lines, &mut entries) {
-                Ok(skipped) => {
-                    skipped.notes().for_each(|note| write::warn(&format!("{name}: {note}")));
-                    continue;
-                }
-                Err(published::Error::Empty) if self.allow_empty => continue,
-                Err(error) => error,
-            };
+            let error =
+                match published::read_watched(file, self.skip_bad_lines, &mut entries, &report) {
+                    Ok(skipped) => {
+                        let warn = |note| write::warn(&format!("{name}: {note}"));
+                        progress.0.suspend(|| skipped.notes().for_each(warn));
+                        continue;
+                    }
+                    Err(published::Error::Empty) if self.allow_empty => continue,
+                    Err(error) => error,
+                };
             let advice = match error {
                 published::Error::Line(_) if !self.skip_bad_lines => {
                     "; --skip-bad-lines leaves such lines out"
@@ -255,16 +261,34 @@ impl Load {
             };
             bail!("nothing was loaded: {name}: {error}{advice}");
         }
+        progress.show("sorting", 1, 1);
         Ok(entries.finish())
     }
 }
 
-/// It shows only on a terminal.
-fn progress_bar(entries: usize) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("loading {wide_bar} {human_pos} of {human_len} entries");
-    match style {
-        Ok(style) if entries >= LONG_LOAD => ProgressBar::new(entries as u64).with_style(style),
-        _ => ProgressBar::hidden(),
+/// The steps of a long load, on a terminal. It leaves no trace when the last clone is dropped.
+#[derive(Clone)]
+struct Progress(ProgressBar);
+
+impl Progress {
+    fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {msg:12} {wide_bar} {percent:>3}%");
+        let bar = ProgressBar::hidden().with_style(style.expect("the template is valid"));
+        Self(bar.with_finish(ProgressFinish::AndClear))
+    }
+
+    fn reveal(&self) {
+        if self.0.is_hidden() && std::io::stderr().is_terminal() {
+            self.0.set_draw_target(ProgressDrawTarget::stderr());
+            self.0.enable_steady_tick(Duration::from_millis(100));
+        }
+    }
+
+    fn show(&self, step: &'static str, done: usize, all: usize) {
+        self.0.update(|state| {
+            state.set_len(all as u64);
+            state.set_pos(done as u64);
+        });
+        self.0.set_message(step);
     }
 }

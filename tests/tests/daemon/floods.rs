@@ -118,6 +118,47 @@ fn a_ban_spares_whom_it_should_survives_a_restart_and_can_be_lifted() {
 }
 
 #[test]
+fn deleting_an_address_names_the_wider_ban_that_it_lifts() {
+    let by_prefix = banning(3600).replace(r#""per""#, r#""ipv4_prefix": 24, "per""#);
+    let (daemon, client) = start("", &by_prefix);
+    for src in ["203.0.113.1", "203.0.113.2", "198.51.100.1", "198.51.100.2"] {
+        client.wire("eth0").send(&from(src).frame());
+    }
+    daemon.expect_count("/drops/rate_limit", 2);
+    let planned = daemon.sanctl("set delete banned 0.0.0.0/0 --dry-run -o json").json();
+    assert_eq!(planned["lifted_bans"], serde_json::json!(["198.51.100.0/24", "203.0.113.0/24"]));
+    let answer = daemon.sanctl("set delete banned 203.0.113.77").ok();
+    assert_eq!(answer, "1 deleted\nlifted the ban on 203.0.113.0/24\n");
+    assert!(!is_banned(&daemon, "203.0.113.1") && is_banned(&daemon, "198.51.100.1"));
+}
+
+#[test]
+fn no_gateway_is_banned_however_its_route_names_it() {
+    let (daemon, client) = start("", "");
+    daemon.host.shell(
+        "ip route add 10.1.0.0/16 nexthop via 192.0.2.11 nexthop via 192.0.2.12
+        ip route add 10.2.0.0/16 via 192.0.2.13 table 1000
+        ip route add 10.3.0.0/16 via inet6 2001:db8::11
+        ip route add 2001:db8:1::/48 nexthop via 2001:db8::12 nexthop via 2001:db8::13
+        echo 0 >/proc/sys/net/ipv4/nexthop_compat_mode
+        ip nexthop add id 1 via 192.0.2.14 dev eth0; ip nexthop add id 2 via 2001:db8::14 dev eth0
+        ip route add 10.4.0.0/16 nhid 1; ip route add 2001:db8:2::/48 nhid 2",
+    );
+    daemon.apply(&banning(3600));
+    let wire = client.wire("eth0");
+    for end in 11..=15 {
+        let src = format!("2001:db8::{end}").parse().unwrap();
+        for packet in [from(&format!("192.0.2.{end}")), Packet { src, ..Packet::v6(UDP) }] {
+            (0..2).for_each(|_| wire.send(&packet.frame()));
+        }
+    }
+    daemon.expect_count("/drops/rate_limit", 10);
+    let listing = daemon.sanctl("set list banned").ok();
+    let banned: Vec<_> = listing.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert_eq!(banned, ["192.0.2.15", "2001:db8::15"]);
+}
+
+#[test]
 fn a_ban_expires_on_time_without_the_daemon() {
     let (mut daemon, client) = start("", &banning(2));
     let listener = daemon.host.enter(|| TcpListener::bind("192.0.2.2:0").unwrap());

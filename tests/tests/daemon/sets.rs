@@ -134,6 +134,16 @@ async fn the_api_takes_no_short_upload_no_path_and_no_unknown_set() {
         let outcome = api.load_set(start, std::iter::repeat_n("10.0.0.1".into(), sent)).await;
         assert_eq!(refusal(outcome), (ErrorReason::InvalidField, "start.entry_count".into()));
     }
+    let torn = v1::LoadSetRequest {
+        start: Some(v1::load_set_request::Start {
+            name: "blocked".into(),
+            entry_count: 1,
+            ..Default::default()
+        }),
+        packed_entries: Some(v1::PackedEntries { ipv4: vec![0; 9], ipv6: Vec::new() }),
+        ..Default::default()
+    };
+    assert_eq!(refusal(api.sets().load_set(tokio_stream::iter([torn])).await).1, "packed_entries");
     daemon.write("list", "10.0.0.1");
     let by_path = policy(&blocking(r#"{"files": ["list"]}"#));
     assert_eq!(
@@ -225,6 +235,22 @@ fn a_list_that_would_cut_the_host_off_is_warned_of() {
     );
     let spared = daemon.sanctl(r#"rule set block {"not_src":"@self"}"#).stderr;
     assert!(spared.contains("the gateway") && !spared.contains("host's address"), "{spared}");
+}
+
+#[test]
+fn added_entries_count_towards_the_warning_of_a_later_write() {
+    let (daemon, _client) = Daemon::with_client();
+    daemon.apply(r#""sets": {"blocked": {}, "friends": {}}"#);
+    assert_eq!(daemon.sanctl("set add blocked 192.0.2.0/28").stderr, "");
+    let rule = r#"{"src": "@blocked", "not_src": "@friends", "action": "drop"}"#;
+    let members = format!(r#""sets": {{"blocked": {{}}, "friends": {{}}}}, "rules": [{rule}]"#);
+    daemon.write_policy("policy.json", &members);
+    let warnings = daemon.sanctl("apply -f policy.json --dry-run").stderr;
+    assert!(warnings.contains("192.0.2.0/28 covers this host's address 192.0.2.2"), "{warnings}");
+
+    daemon.sanctl("set add friends 192.0.2.2").ok();
+    assert_eq!(daemon.sanctl("apply -f policy.json").stderr, "");
+    assert_eq!(daemon.sanctl("set add blocked 192.0.2.0/24").stderr, "");
 }
 
 #[test]

@@ -117,10 +117,9 @@ impl Members {
     pub fn set_host(&self, own: &[IpNet], gateways: &[IpAddr]) -> Result<(), Error> {
         // No member is all of a family, but its halves are.
         let own = own.iter().flat_map(|net| net.subnets(net.prefix_len().max(1))).flatten();
-        let spared = own.clone().chain(gateways.iter().map(|&gateway| gateway.into()));
-        let own = own.map(|net| (SLOT_OWN, net));
-        let new: BTreeSet<_> =
-            spared.map(|net| (SLOT_SPARED, net)).chain(own).take(ADDED_ROOM - MAX_ADDED).collect();
+        let own = own.flat_map(|net| [(SLOT_OWN, net), (SLOT_SPARED, net)]);
+        let gateways = gateways.iter().map(|&gateway| (SLOT_SPARED, gateway.into()));
+        let new: BTreeSet<_> = own.chain(gateways).take(ADDED_ROOM - MAX_ADDED).collect();
         let old = self.state().host.clone();
         old.difference(&new).try_for_each(|&(slot, net)| self.remove(host_set(slot), net))?;
         new.difference(&old).try_for_each(|&(slot, net)| self.add(host_set(slot), net, None))?;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 use sanitizer_abi::limits::MAX_LIST_ENTRIES;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use crate::Address;
 use crate::text::quoted;
@@ -39,6 +39,21 @@ impl Entry {
             Address::Prefix(prefix) => Some(prefix.into()),
             Address::Range(first, last) => Self::between(first, last),
             Address::Own | Address::Set(_) => None,
+        }
+    }
+
+    /// A bare address or prefix, as nearly all of a long list is.
+    pub(super) fn plain(text: &str) -> Option<Self> {
+        // A prefix length has three digits at most, and an IPv6 group four.
+        let from_end = text.bytes().rev().take(4).position(|byte| byte == b'/');
+        let (address, length) = text.split_at(text.len() - from_end.map_or(0, |count| count + 1));
+        let address: IpAddr = match address.bytes().take(5).any(|byte| byte == b':') {
+            true => IpAddr::V6(address.parse().ok()?),
+            false => IpAddr::V4(address.parse().ok()?),
+        };
+        match length.strip_prefix('/') {
+            Some(length) => IpNet::new(address, length.parse().ok()?).ok().map(Self::from),
+            None => Some(address.into()),
         }
     }
 
@@ -96,8 +111,8 @@ impl FromStr for Entry {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if let Ok(one) = text.parse::<IpAddr>() {
-            return Ok(one.into());
+        if let Some(entry) = Self::plain(text) {
+            return Ok(entry);
         }
         let entry = Self::of(&Address::literal(text, "a prefix such as 192.0.2.0/24 or a range")?);
         entry.ok_or_else(|| format!("{} is not an address, a prefix or a range", quoted(text)))
@@ -119,8 +134,8 @@ impl fmt::Display for Entry {
 /// Entries in any order, on their way to a [`List`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entries {
-    v4: Vec<[u32; 2]>,
-    v6: Vec<[u128; 2]>,
+    pub(super) v4: Vec<[u32; 2]>,
+    pub(super) v6: Vec<[u128; 2]>,
 }
 
 /// More entries than a list can hold.
@@ -154,15 +169,21 @@ impl Entries {
         }
         tidy(&mut self.v4);
         tidy(&mut self.v6);
-        List { digest: Digest(xxh3_128(&self.to_bytes())), entries: self }
+        let mut hash = Xxh3Default::new();
+        self.write(|bytes| hash.update(bytes));
+        List { digest: Digest(hash.digest128()), entries: self }
     }
 
-    fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.byte_count());
-        bytes.extend((self.v4.len() as u32).to_le_bytes());
-        self.v4.as_flattened().iter().for_each(|end| bytes.extend_from_slice(&end.to_le_bytes()));
-        self.v6.as_flattened().iter().for_each(|end| bytes.extend_from_slice(&end.to_le_bytes()));
-        bytes
+    /// Gives the bytes that are stored, in pieces that stay in the CPU's cache.
+    fn write(&self, mut take: impl FnMut(&[u8])) {
+        const PIECE: usize = 1024;
+        take(&(self.v4.len() as u32).to_le_bytes());
+        for ends in self.v4.as_flattened().chunks(PIECE) {
+            take(ends.iter().map(|end| end.to_le_bytes()).collect::<Vec<_>>().as_flattened());
+        }
+        for ends in self.v6.as_flattened().chunks(PIECE) {
+            take(ends.iter().map(|end| end.to_le_bytes()).collect::<Vec<_>>().as_flattened());
+        }
     }
 
     fn byte_count(&self) -> usize {
@@ -274,7 +295,9 @@ impl List {
 
     /// As it is stored. This form must not change, since digests are made from it.
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.entries.to_bytes()
+        let mut all = Vec::with_capacity(self.byte_count());
+        self.entries.write(|bytes| all.extend_from_slice(bytes));
+        all
     }
 
     /// The length of [`Self::to_bytes`].

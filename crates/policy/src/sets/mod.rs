@@ -1,6 +1,7 @@
 //! Named sets of addresses, which rules name as `@name`.
 
 mod list;
+mod packed;
 pub mod published;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use sanitizer_abi::limits::{MAX_RULE_SETS, MAX_SETS};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub use list::{Digest, Entries, Entry, List, TooMany};
+pub use packed::{BadPacking, Packed};
 
 use crate::text::quoted;
 use crate::{Action, Address, AddressField, Invalid, Match, Policy, Rule, names};

@@ -17,6 +17,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_NAMED: usize = 10;
 /// Lines of banner and header in front of a table.
 const MAX_PREAMBLE: usize = 50;
+const LINES_TO_A_REPORT: usize = 1 << 14;
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 /// Headers of a table with one column.
 const HEADINGS: [&str; 7] = ["ip", "addr", "cidr", "net", "prefix", "range", "host"];
@@ -67,40 +68,81 @@ impl Skipped {
         let named = self.named.iter().map(|bad| format!("skipped {bad}"));
         named.chain((rest > 0).then(|| format!("skipped {rest} more lines")))
     }
+
+    fn add(&mut self, line: usize, cause: String) {
+        self.named.extend((self.count < MAX_NAMED).then_some(BadLine { line, cause }));
+        self.count += 1;
+    }
 }
 
 /// Adds a file's entries to `entries`. A file that has none is an error.
 pub fn read(file: impl Read, skip_bad: bool, entries: &mut Entries) -> Result<Skipped, Error> {
+    read_watched(file, skip_bad, entries, &|_, _| ())
+}
+
+/// Likewise. Now and then it tells `progress` how many bytes of the text it has read, and of how many.
+pub fn read_watched(
+    file: impl Read,
+    skip_bad: bool,
+    entries: &mut Entries,
+    progress: &dyn Fn(usize, usize),
+) -> Result<Skipped, Error> {
     let mut bytes = read_all(file, Error::Unreadable)?;
     if bytes.starts_with(&GZIP_MAGIC) {
         bytes = read_all(MultiGzDecoder::new(&bytes[..]), Error::Gzip)?;
     }
-    let text = decode_mixed(&bytes)?;
+    read_text(&decode_mixed(&bytes)?, skip_bad, entries, progress)
+}
+
+fn read_text(
+    whole: &str,
+    skip_bad: bool,
+    entries: &mut Entries,
+    progress: &dyn Fn(usize, usize),
+) -> Result<Skipped, Error> {
     let is_markup = |line: &str| ["<", "HTTP/"].iter().any(|it| line.trim_start().starts_with(it));
-    if text.trim_start().lines().take(MAX_PREAMBLE).any(is_markup) {
+    if whole.trim_start().lines().take(MAX_PREAMBLE).any(is_markup) {
         return Err(Error::WebPage);
     }
-
-    let lines = text.lines().flat_map(|line| line.split('\r')).map(content).zip(1..);
-    let lines = lines.filter(|(line, _)| !line.trim_start_matches(SEPARATORS).is_empty());
-    let layout = Layout::of(lines.clone().map(|(line, _)| line));
+    let mut lines = whole.lines().flat_map(|line| line.split('\r')).zip(1..);
+    let layout = Layout::of(lines.clone().filter_map(|(text, _)| content(text)));
     let (mut skipped, before) = (Skipped::default(), entries.len());
-    for (text, line) in lines.skip(layout.preamble) {
-        match layout.entry(text) {
-            Ok(entry) => entry.map_or(Ok(()), |entry| entries.push(entry))?,
-            Err(cause) if skip_bad => {
-                skipped
-                    .named
-                    .extend((skipped.count < MAX_NAMED).then_some(BadLine { line, cause }));
-                skipped.count += 1;
-            }
-            Err(cause) => return Err(Error::Line(BadLine { line, cause })),
+    // A row with a host's name in it looks no different, so none goes unsaid.
+    let preamble = lines.by_ref().filter_map(|(text, line)| Some((content(text)?, line)));
+    for (text, line) in preamble.take(layout.preamble) {
+        skipped.add(line, format!("{} is taken for a banner or a header", quoted(text)));
+    }
+
+    let (mut records, mut first_bad) = (Records::default(), None);
+    let mut refuse = |line, cause: String| {
+        let bad = first_bad.get_or_insert_with(|| BadLine { line, cause: cause.clone() });
+        skipped.add(line, cause);
+        if skip_bad { Ok(()) } else { Err(Error::Line(bad.clone())) }
+    };
+    for (text, line) in lines {
+        if line % LINES_TO_A_REPORT == 0 {
+            progress(text.as_ptr().addr() - whole.as_ptr().addr(), whole.len());
         }
+        let entry = match Entry::plain(text).filter(|_| layout.column == 0) {
+            Some(entry) => Ok(Some(entry)),
+            None => match content(text) {
+                Some(text) if text.starts_with('{') => records.entry(text, line),
+                Some(text) => layout.entry(text),
+                None => Ok(None),
+            },
+        };
+        match entry {
+            Ok(entry) => entry.map_or(Ok(()), |entry| entries.push(entry))?,
+            Err(cause) => refuse(line, cause)?,
+        }
+    }
+    if let Some(line) = records.unclosed {
+        refuse(line, "no closing record follows it; was the download cut short?".into())?;
     }
     if entries.len() > before {
         return Ok(skipped);
     }
-    Err(skipped.named.into_iter().next().map_or(Error::Empty, Error::Line))
+    Err(first_bad.map_or(Error::Empty, Error::Line))
 }
 
 fn read_all(file: impl Read, failed: fn(std::io::Error) -> Error) -> Result<Vec<u8>, Error> {
@@ -111,11 +153,12 @@ fn read_all(file: impl Read, failed: fn(std::io::Error) -> Error) -> Result<Vec<
     Ok(bytes)
 }
 
-/// A line without its comment. Files that were joined have byte-order marks in the middle.
-fn content(line: &str) -> &str {
+/// A line without its comment, unless that leaves nothing.
+fn content(line: &str) -> Option<&str> {
+    // Files that were joined have byte-order marks in the middle.
     let line = line.trim_start_matches('\u{feff}').trim();
     if line.starts_with('{') {
-        return line;
+        return Some(line);
     }
     let (mut in_quotes, mut before) = (false, b' ');
     let end = line.bytes().position(|byte| {
@@ -124,7 +167,8 @@ fn content(line: &str) -> &str {
         let follows_space = std::mem::replace(&mut before, byte).is_ascii_whitespace();
         !in_quotes && (byte == b'#' || (byte == b';' && follows_space))
     });
-    line[..end.unwrap_or(line.len())].trim_end()
+    let line = line[..end.unwrap_or(line.len())].trim_end();
+    (!line.trim_start_matches(SEPARATORS).is_empty()).then_some(line)
 }
 
 /// The cells of a row in a table.
@@ -186,9 +230,6 @@ impl Layout {
 
     /// `None` for a line that belongs to the format and holds no entry.
     fn entry(&self, line: &str) -> Result<Option<Entry>, String> {
-        if line.starts_with('{') {
-            return json_entry(line);
-        }
         if line.starts_with("create ") || line.starts_with("flush ") {
             return Ok(None);
         }
@@ -241,13 +282,34 @@ fn resembles_an_address(text: &str) -> bool {
     is_v4 || count("::") > 0 || count(":") > 3
 }
 
-fn json_entry(line: &str) -> Result<Option<Entry>, String> {
-    let record: Value =
-        serde_json::from_str(line).map_err(|_| format!("{} is not a JSON record", quoted(line)))?;
-    match record["cidr"].as_str() {
-        Some(cidr) => cidr.parse().map(Some),
-        None if record["type"] == "metadata" => Ok(None),
-        None => Err(format!("{} has no \"cidr\"", quoted(line))),
+/// Lines of JSON. Spamhaus closes its own with a record that counts them.
+#[derive(Default)]
+struct Records {
+    /// Since the last closing record, for files may have been joined.
+    count: u64,
+    /// The last line among them that is one of Spamhaus's.
+    unclosed: Option<usize>,
+}
+
+impl Records {
+    fn entry(&mut self, text: &str, line: usize) -> Result<Option<Entry>, String> {
+        self.count += 1;
+        let record: Value = serde_json::from_str(text)
+            .map_err(|_| format!("{} is not a JSON record", quoted(text)))?;
+        if let Some(cidr) = record["cidr"].as_str() {
+            self.unclosed = record.get("sblid").map(|_| line).or(self.unclosed);
+            return cidr.parse().map(Some);
+        }
+        if record["type"] != "metadata" {
+            return Err(format!("{} has no \"cidr\"", quoted(text)));
+        }
+        let found = std::mem::take(self).count - 1;
+        match record["records"].as_u64() {
+            Some(stated) if stated != found => Err(format!(
+                "it closes a list of {stated} records, but {found} came; is the file damaged?"
+            )),
+            _ => Ok(None),
+        }
     }
 }
 

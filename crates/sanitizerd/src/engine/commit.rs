@@ -14,7 +14,7 @@ use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Host, Policy, Ruleset, Warning};
 
 use super::edit::{Draft, record};
-use super::sets::{filed_lists, keep_lists, listed_lockouts};
+use super::sets::{filed_lists, keep_lists};
 use super::{Engine, MAX_OWNERS, Owner, Problem, State, compile, kernel_failure};
 use crate::store::{Edit, SetEdit, Setting};
 
@@ -101,9 +101,10 @@ impl Engine {
         self.layers.fill(&mut ruleset)?;
         let compiled = compile(&ruleset, &host)?;
         let stored = convert::encode_policy(&policy);
+        let lockouts = self.layers.lockouts(&policy, &ruleset, &host, address);
         let mut result = v1::WriteResult {
             policy_etag: etag_of_bytes(&stored),
-            ..warnings(&policy, &ruleset, &compiled, &host, address)
+            ..warnings(&policy, &ruleset, &compiled, &host, lockouts)
         };
         let now = SystemTime::now();
         result.commit = (result.policy_etag != owner.etag).then(|| v1::Commit {
@@ -376,7 +377,7 @@ fn warnings(
     ruleset: &Ruleset,
     compiled: &Compiled,
     host: &Host,
-    caller: Option<IpAddr>,
+    lockouts: Vec<Warning>,
 ) -> v1::WriteResult {
     let absent = policy.rules.iter().flat_map(|rule| {
         let names = rule
@@ -390,7 +391,7 @@ fn warnings(
             message: format!("this host has no interface {} at present", quoted(name)),
         })
     });
-    let mut all = listed_lockouts(policy, ruleset, host, caller)
+    let mut all = lockouts
         .into_iter()
         .chain(policy.warnings())
         .chain(compiled.warnings(ruleset, &policy.owner))

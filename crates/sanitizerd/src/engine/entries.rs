@@ -18,6 +18,7 @@ use crate::store::{Edit, SetEdit};
 
 /// Added entries that are named in the log, and warnings about deleted ones.
 const MAX_NAMED: usize = 10;
+const MAX_NAMED_BANS: usize = 1000;
 
 /// The prefixes that an entry is kept as. The kernel has none of length 0.
 fn prefixes(entry: Entry) -> impl Iterator<Item = IpNet> {
@@ -147,8 +148,15 @@ impl Engine {
             holes.extend(is_hole.then_some(entry));
             deleted_count += u32::from(was_temporary || is_hole);
         }
+        let lifted: Vec<Entry> = bans.iter().map(|&(prefix, _)| prefix.into()).collect();
+        let response = v1::DeleteSetEntriesResponse {
+            deleted_count,
+            warnings: Vec::new(),
+            lifted_ban_count: lifted.len() as u32,
+            lifted_bans: lifted.iter().take(MAX_NAMED_BANS).map(Entry::to_string).collect(),
+        };
         if writer.validate_only {
-            return Ok(v1::DeleteSetEntriesResponse { deleted_count, warnings: Vec::new() });
+            return Ok(response);
         }
 
         let edits = [Edit::Sets(SetEdit::Remove(set, &added))];
@@ -167,17 +175,18 @@ impl Engine {
         tracing::info!(
             author = writer.author,
             owner = set.owner,
+            lifted_bans = (!lifted.is_empty()).then(|| named(&lifted)),
             "delete from {set}: {}",
             named(entries)
         );
-        Ok(v1::DeleteSetEntriesResponse { deleted_count, warnings: self.still_held(set, entries)? })
+        Ok(v1::DeleteSetEntriesResponse { warnings: self.still_held(set, entries)?, ..response })
     }
 
     fn still_held(&self, set: &SetName, entries: &[Entry]) -> Result<Vec<String>, Failure> {
         let view = self.shared.sets();
         let enforced = view.set(set)?;
         let describe = |entry: &Entry| {
-            let held = view.find(enforced, entry.first()).ok()??;
+            let held = view.contents().find(enforced, entry.first()).ok()??;
             let advice = match held.kind {
                 SetEntryKind::Listed if enforced.is_open => "which was loaded; delete it once more",
                 SetEntryKind::Listed => "which the policy gives; change it there",

@@ -16,7 +16,7 @@ use sanitizer_policy::{Host, Policy, Ruleset, Warning};
 
 use super::commit::current_host;
 use super::{Change, Engine, Write, compile, kernel_failure};
-use crate::sets::{SetName, lockouts};
+use crate::sets::{Contents, SetName, lockouts};
 use crate::store::{Edit, SetEdit, Store};
 
 const MAX_WARNINGS: usize = 20;
@@ -76,6 +76,18 @@ impl Layers {
         Err(Failure::new(ErrorReason::LimitExceeded, cause))
     }
 
+    /// Warnings about all that a policy's sets would hold. `ruleset` has been filled.
+    pub fn lockouts(
+        &self,
+        policy: &Policy,
+        ruleset: &Ruleset,
+        host: &Host,
+        caller: Option<IpAddr>,
+    ) -> Vec<Warning> {
+        let sets = Contents { ruleset, members: &self.members, now: monotonic_time() };
+        lockouts(policy, host, caller, |set, address| sets.entry_in(&policy.owner, set, address))
+    }
+
     /// The sets of an owner that hold something, and that none of these policies has.
     pub fn abandoned(&self, owner: &str, policies: &[&Policy]) -> Vec<SetName> {
         let own = self.loaded.keys().chain(self.added.keys()).filter(|set| set.owner == owner);
@@ -128,18 +140,6 @@ pub fn filed_lists(new: &Policy, old: &Policy) -> Vec<(Arc<List>, bool)> {
         .filter_map(|set| set.filed_list())
         .map(|list| (list.clone(), is_new(list)))
         .collect()
-}
-
-/// Warnings about a policy's lists. `ruleset` has been filled.
-pub fn listed_lockouts(
-    policy: &Policy,
-    ruleset: &Ruleset,
-    host: &Host,
-    caller: Option<IpAddr>,
-) -> Vec<Warning> {
-    lockouts(policy, host, caller, |name, address| {
-        ruleset.sets[ruleset.set_index(&policy.owner, name)?].find(address)
-    })
 }
 
 impl Engine {
@@ -239,7 +239,7 @@ impl Engine {
             if name == set.name {
                 return new.find(address.into());
             }
-            view.set(&SetName { name: name.to_owned(), ..set.clone() }).ok()?.find(address)
+            view.contents().entry_in(&set.owner, name, address)
         };
         let drops =
             policy.rules.iter().filter(|rule| rule.dropped_sets().any(|name| name == set.name));
@@ -250,7 +250,8 @@ impl Engine {
 
     /// Tells the kernel whom bans spare, and which addresses may answer with cookies.
     pub(super) fn describe_host(&self, ruleset: &Ruleset, host: &Host) -> Result<(), Failure> {
-        let gateways = if ruleset.bans() { sanitizer_dataplane::gateways() } else { Vec::new() };
+        let gateways = ruleset.bans().then(sanitizer_dataplane::gateways).transpose();
+        let gateways = gateways.map_err(kernel_failure)?.unwrap_or_default();
         self.layers.members.set_host(&host.addresses, &gateways).map_err(kernel_failure)
     }
 

@@ -111,10 +111,13 @@ impl Ids {
     }
 
     /// Returns whether the packet is dropped.
-    pub fn inspect(&mut self, hint: &Hint, packet: Packet) -> bool {
+    pub fn inspect(&mut self, hint: &Hint, packet: Packet, on_alert: impl Fn(&Alert)) -> bool {
         let due = packet.number.unwrap_or(0) + 1 + self.delay;
         let packet = Packet { separate_vlans: true, ..packet };
-        let outcome = inspect(&mut self.engine, hint, packet, &mut |alert| self.log.add(alert));
+        let outcome = inspect(&mut self.engine, hint, packet, &mut |alert| {
+            on_alert(alert);
+            self.log.add(alert);
+        });
         self.answers.push_back((due, *hint, outcome.release));
         outcome.drop
     }

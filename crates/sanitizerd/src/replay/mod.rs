@@ -23,6 +23,7 @@ use serde::Serialize;
 
 use crate::alerts::EveFile;
 use crate::capture::{Reader, Record, Writer};
+use crate::sets::{Contents, Orders};
 use ids::Ids;
 use link::Link;
 
@@ -106,6 +107,8 @@ impl Summary {
 struct Replay<'a> {
     bench: Bench,
     ids: Option<Ids>,
+    ruleset: &'a Ruleset,
+    alert_bans: Orders,
     arguments: &'a Arguments,
     summary: Summary,
     /// Packets of which the capture holds only the start.
@@ -133,8 +136,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (mut bench, eve) = (Bench::load()?, eve.map(EveFile::create).transpose()?);
     bench.size_flow_table(arguments.ids.tracking.max_flows as usize);
     let ids = detector.map(|it| Ids::start(&arguments.ids, it, bench.dataplane().steering(), eve));
-    let mut replay =
-        Replay { ids: ids.transpose()?, bench, arguments, summary: Summary::default(), snapped: 0 };
+    let mut replay = Replay {
+        ids: ids.transpose()?,
+        bench,
+        ruleset: &ruleset,
+        alert_bans: Orders::of(&ruleset),
+        arguments,
+        summary: Summary::default(),
+        snapped: 0,
+    };
     replay.bench.dataplane().members().set_host(&arguments.local, &[])?;
     replay.bench.enforce(&ruleset, compiled.tables)?;
     let mut writer = output.map(Writer::create).transpose()?;
@@ -232,7 +242,9 @@ impl Replay<'_> {
                 inline: hint.flags & HINT_HELD != 0,
                 ..Default::default()
             };
-            if ids.inspect(&hint, packet) {
+            let members = self.bench.dataplane().members();
+            let sets = Contents { ruleset: self.ruleset, members, now: time };
+            if ids.inspect(&hint, packet, |alert| self.alert_bans.carry_out(&sets, alert)) {
                 return Ok(Err(BY_SIGNATURE));
             }
         }

@@ -9,7 +9,7 @@ use sanitizer_api::v1::set_service_server::SetService;
 use sanitizer_api::v1::*;
 use sanitizer_api::{Failure, parts};
 use sanitizer_dataplane::monotonic_time;
-use sanitizer_policy::sets::{Entries, Entry, List, OwnedSet, SetId, TooMany};
+use sanitizer_policy::sets::{BadPacking, Entries, Entry, List, OwnedSet, Packed, SetId, TooMany};
 use sanitizer_policy::text::quoted;
 use tonic::{Request, Status, Streaming};
 
@@ -120,7 +120,8 @@ impl SetService for Services {
                         format!("{} is not an address", quoted(&address)),
                     )
                 };
-                let found = view.find(set, address.trim().parse::<IpAddr>().map_err(bad)?);
+                let found =
+                    view.contents().find(set, address.trim().parse::<IpAddr>().map_err(bad)?);
                 Ok(test_set_response::Result {
                     found: found.map_err(kernel_failure)?.map(Held::to_api),
                     address,
@@ -137,13 +138,14 @@ impl SetService for Services {
     ) -> Reply<LoadSetResponse> {
         let (caller, mut messages) = Caller::of(request);
         let _turn = self.set_uploads.acquire().await;
-        let first = next_of_upload(&mut messages).await?.unwrap_or_default();
+        let mut first = next_of_upload(&mut messages).await?.unwrap_or_default();
         let start = first
             .start
+            .take()
             .ok_or_else(|| Failure::invalid("start", "the first message must have it"))?;
         let set =
             caller.set(&start.owner, &start.name).map_err(|failure| failure.within("start"))?;
-        let entries = receive_entries(&start, &first.entries, messages).await?;
+        let entries = receive_entries(&start, first, messages).await?;
         let list = blocking(|| Ok(entries.finish())).await?;
         self.write_set(caller, start.validate_only, move |engine, writer| {
             engine.load_set(writer, &set, list)
@@ -207,17 +209,26 @@ fn parse_all(texts: &[String]) -> Result<Vec<Entry>, Failure> {
 }
 
 /// Takes the entries of one message of an upload. An error counts from the upload's start.
-pub(super) fn append(entries: &mut Entries, texts: &[String]) -> Result<(), Failure> {
-    texts.iter().try_for_each(|text| {
-        let too_many = |error: TooMany| Failure::new(ErrorReason::LimitExceeded, error.to_string());
-        entries.push(parse(entries.len(), text)?).map_err(too_many)
+pub(super) fn append(
+    entries: &mut Entries,
+    texts: &[String],
+    packed: Option<PackedEntries>,
+) -> Result<(), Failure> {
+    let too_many = |error: TooMany| Failure::new(ErrorReason::LimitExceeded, error.to_string());
+    for text in texts {
+        entries.push(parse(entries.len(), text)?).map_err(too_many)?;
+    }
+    let PackedEntries { ipv4, ipv6 } = packed.unwrap_or_default();
+    entries.unpack(&Packed { ipv4, ipv6 }).map_err(|error| match error {
+        BadPacking::TooMany(error) => too_many(error),
+        _ => Failure::invalid("packed_entries", error.to_string()),
     })
 }
 
 /// A client that dies can look like one that has finished, so the entries are counted.
 async fn receive_entries(
     start: &load_set_request::Start,
-    first: &[String],
+    first: LoadSetRequest,
     mut messages: Streaming<LoadSetRequest>,
 ) -> Result<Entries, Status> {
     let (expected, mut entries) = (start.entry_count as usize, Entries::default());
@@ -232,16 +243,17 @@ async fn receive_entries(
     if expected == 0 && !start.allow_empty {
         return Err(wrong(ErrorReason::InvalidField, "to empty a set, say allow_empty".into()));
     }
-    append(&mut entries, first)?;
+    append(&mut entries, &first.entries, first.packed_entries)?;
     while entries.len() <= expected
         && let Some(message) = next_of_upload(&mut messages).await?
     {
-        if message.start.is_some() || message.entries.is_empty() {
+        let before = entries.len();
+        append(&mut entries, &message.entries, message.packed_entries)?;
+        if message.start.is_some() || entries.len() == before {
             return Err(
                 Failure::invalid("entries", "later messages must have them, and no start").into()
             );
         }
-        append(&mut entries, &message.entries)?;
     }
     if entries.len() != expected {
         return Err(wrong(

@@ -37,7 +37,7 @@ impl Files {
         if !policy.sets.contains_key(&part.set) {
             return Err(Failure::invalid("set", "the policy has no such set"));
         }
-        super::sets::append(self.0.entry(part.set).or_default(), &part.entries)
+        super::sets::append(self.0.entry(part.set).or_default(), &part.entries, part.packed_entries)
     }
 }
 

@@ -16,8 +16,9 @@ pub fn lockouts(
     let vital = LazyCell::new(|| {
         let caller = caller.map(|address| (address, "your address"));
         let own = host.addresses.iter().map(|own| (own.addr(), "this host's address"));
-        let gateways =
-            sanitizer_dataplane::gateways().into_iter().map(|gateway| (gateway, "the gateway"));
+        // A warning is not worth failing the write for.
+        let gateways = sanitizer_dataplane::gateways().unwrap_or_default();
+        let gateways = gateways.into_iter().map(|gateway| (gateway, "the gateway"));
         let all = caller.into_iter().chain(own).chain(gateways);
         all.filter(|(address, _)| !address.is_loopback()).collect::<Vec<_>>()
     });

@@ -11,9 +11,10 @@ use std::time::{Duration, SystemTime};
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason, SetEntryKind};
 use sanitizer_dataplane::{Error, Members, monotonic_time};
+use sanitizer_policy::Ruleset;
 use sanitizer_policy::sets::{Entry, OwnedSet, SetId};
 
-pub use alert_bans::AlertBans;
+pub use alert_bans::{AlertBans, Orders};
 pub use lockout::lockouts;
 
 use crate::engine::Enforced;
@@ -76,7 +77,7 @@ impl Held {
     }
 }
 
-/// Answers as the kernel program would.
+/// The sets in force.
 #[derive(Clone)]
 pub struct View {
     pub enforced: Arc<Enforced>,
@@ -90,12 +91,26 @@ impl View {
         Ok(&ruleset.sets[index])
     }
 
+    pub fn contents(&self) -> Contents<'_> {
+        Contents { ruleset: &self.enforced.ruleset, members: &self.members, now: monotonic_time() }
+    }
+}
+
+/// What a ruleset's sets hold at one time, in all their layers. It need not be in force.
+pub struct Contents<'a> {
+    pub ruleset: &'a Ruleset,
+    pub members: &'a Members,
+    /// On the kernel program's clock.
+    pub now: Duration,
+}
+
+impl Contents<'_> {
     /// An entry that holds the address.
     pub fn find(&self, set: &OwnedSet, address: IpAddr) -> Result<Option<Held>, Error> {
         if let Some(held) = self.find_unbanned(set, address)? {
             return Ok(Some(held));
         }
-        Ok(match self.members.ban_on(set.id(), address, monotonic_time())? {
+        Ok(match self.members.ban_on(set.id(), address, self.now)? {
             Some(_) if self.spares(&set.owner, address)? => None,
             ban => {
                 ban.map(|(prefix, end)| Held::until(prefix.into(), SetEntryKind::Banned, Some(end)))
@@ -103,9 +118,15 @@ impl View {
         })
     }
 
+    /// Likewise, for a warning, which is not worth failing a write for.
+    pub fn entry_in(&self, owner: &str, set: &str, address: IpAddr) -> Option<Entry> {
+        let set = &self.ruleset.sets[self.ruleset.set_index(owner, set)?];
+        Some(self.find(set, address).ok()??.entry)
+    }
+
     /// Whether no ban into one of this owner's sets holds for the address.
     fn spares(&self, owner: &str, address: IpAddr) -> Result<bool, Error> {
-        let ruleset = &self.enforced.ruleset;
+        let ruleset = self.ruleset;
         for index in ruleset.never_ban(owner).into_iter().flatten() {
             if self.find_unbanned(&ruleset.sets[index], address)?.is_some() {
                 return Ok(true);
@@ -118,7 +139,7 @@ impl View {
         if let Some(entry) = set.find(address) {
             return Ok(Some(Held::listed(entry)));
         }
-        let added = self.members.added_entry(set.id(), address, monotonic_time())?;
+        let added = self.members.added_entry(set.id(), address, self.now)?;
         Ok(added.map(|(prefix, end)| Held::until(prefix.into(), SetEntryKind::Added, end)))
     }
 }

@@ -82,7 +82,7 @@ fn run_with_members(
     let (members, mut held) = (bench.dataplane().members().clone(), Vec::new());
     for set in &view.enforced.ruleset.sets {
         for &address in &addresses {
-            held.extend(view.find(set, address)?.map(|_| (set.id(), address.into())));
+            held.extend(view.contents().find(set, address)?.map(|_| (set.id(), address.into())));
         }
     }
     let added = held.iter().try_for_each(|&(set, prefix)| members.add(set, prefix, None));
