@@ -22,6 +22,12 @@ heading() {
 	printf '\n== %s\n' "$*"
 }
 
+# Usage: profile_directory PROFILE
+# Prints where Cargo puts what it builds with a profile.
+profile_directory() {
+	if [[ $1 == dev ]]; then echo "$target/debug"; else echo "$target/$1"; fi
+}
+
 # Prints the variables that a command run through sudo must keep, with commas between them.
 kept_variables() {
 	compgen -e | grep -E '^(PATH|CI|PYTHONDONTWRITEBYTECODE|RUST_BACKTRACE|SANITIZER_.*)$' | paste -sd,
@@ -95,6 +101,12 @@ need_go_tool() {
 		have go || need_packages golang-go ca-certificates
 		CGO_ENABLED=0 GOBIN=$tools/bin go install "$1@v$3"
 	fi
+}
+
+need_cargo_deb() {
+	have cargo-deb && return
+	echo "Installing cargo-deb in $target/tools" >&2
+	cargo install --quiet --locked --debug --no-default-features --root "$target/tools" cargo-deb@3.8.0
 }
 
 need_grpc_tools() {

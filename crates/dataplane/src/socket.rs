@@ -101,7 +101,7 @@ impl Socket {
             (options.mode == Mode::Native).then(|| chained_or_not(BindFlags::XDP_ZEROCOPY));
         let socket = match zero_copy {
             Some(Ok(socket)) => socket,
-            _ => chained_or_not(BindFlags::XDP_COPY).doing(&doing)?,
+            _ => chained_or_not(BindFlags::XDP_COPY).map_err(with_remedy).doing(&doing)?,
         };
 
         socket.lane(offset_of!(Lane, capacity)).store(options.ring_size.into(), Relaxed);
@@ -221,6 +221,16 @@ impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the queue keeps the descriptor open.
         unsafe { BorrowedFd::borrow_raw(self.received.fd().as_raw_fd()) }
+    }
+}
+
+fn with_remedy(error: io::Error) -> String {
+    match error.raw_os_error() {
+        Some(nix::libc::EPERM) => format!("{error}; AF_XDP takes CAP_NET_RAW"),
+        Some(nix::libc::ENOBUFS) => {
+            format!("{error}; AF_XDP takes CAP_IPC_LOCK, or a higher limit on locked memory")
+        }
+        _ => error.to_string(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Client, Failure, convert};
+use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::packet::{Packet, UDP};
 
 pub const BLOCK_PORT_9: &str =
@@ -81,4 +82,24 @@ pub fn signature(sid: u32, options: &str) -> String {
 
 pub fn signatures(sids: std::ops::RangeInclusive<u32>) -> String {
     sids.map(|sid| signature(sid, "")).collect()
+}
+
+/// The text of a file in `deploy/`.
+pub fn deployed(path: &str) -> String {
+    std::fs::read_to_string(format!("{}/../deploy/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// Gives a daemon's files to a user, and has it run as that user with only these capabilities.
+///
+/// It gets what systemd and udev give by default: 8 MiB of locked memory, and an open TUN device.
+pub fn confined(daemon: &mut Daemon, user: u32, group: u32, capabilities: &[String]) {
+    let name = |name: &String| format!(",+{}", name.trim_start_matches("CAP_").to_lowercase());
+    let only = format!("-all{}", capabilities.iter().map(name).collect::<String>());
+    let script = format!(
+        "mount -t tmpfs none /dev/net; mknod -m 666 /dev/net/tun c 10 200; chown -R {user} .
+        exec prlimit --memlock=8388608 setpriv --reuid={user} --regid={user} --groups={group} \
+            --no-new-privs --bounding-set={only} --inh-caps={only} --ambient-caps={only} \"$@\""
+    );
+    daemon.write("confine", script);
+    daemon.launcher = "unshare --mount --propagation private sh -e confine";
 }
