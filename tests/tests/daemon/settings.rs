@@ -123,7 +123,7 @@ fn every_program_writes_its_completions_and_manual_pages() {
             fs::write(folder.path().join(shell), script).unwrap();
         }
         let complete = format!(
-            "source bash; COMP_WORDS=({program} completions zs) COMP_CWORD=2
+            "source ./bash; COMP_WORDS=({program} completions zs) COMP_CWORD=2
             $(complete -p {program} | sed 's/.*-F //; s/ .*//') {program} zs completions
             echo $COMPREPLY"
         );
