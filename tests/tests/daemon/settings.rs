@@ -123,11 +123,11 @@ fn every_program_writes_its_completions_and_manual_pages() {
             fs::write(folder.path().join(shell), script).unwrap();
         }
         let complete = format!(
-            "source ./bash; COMP_WORDS=({program} completions zs) COMP_CWORD=2
-            $(complete -p {program} | sed 's/.*-F //; s/ .*//') {program} zs completions
+            "source ./bash; COMP_WORDS=({program} man) COMP_CWORD=1
+            $(complete -p {program} | sed 's/.*-F //; s/ .*//') {program} man {program}
             echo $COMPREPLY"
         );
         let offered = run(Command::new("bash").current_dir(&folder).args(["-c", &complete]));
-        assert_eq!(offered.ok(), "zsh\n", "{program}");
+        assert_eq!(offered.ok(), "manual\n", "{program}");
     }
 }
