@@ -115,6 +115,22 @@ need_grpc_tools() {
 	need_go_tool github.com/fullstorydev/grpcurl/cmd/grpcurl 1.9.3 1.8.9
 }
 
+# etcd's package would start a service, so it is unpacked among the tools.
+need_etcd() {
+	local home=$target/tools/etcd package
+	have etcd && have etcdctl && return
+	have apt-get || fail "etcd or etcdctl is missing; install version 3.4 or later"
+	echo "Installing etcd in $home" >&2
+	as_root apt-get -qq update || true
+	rm -rf "$home"
+	mkdir -p "$home" "$target/tools/bin"
+	(cd "$home" && apt-get -qq download etcd-server etcd-client)
+	for package in "$home"/*.deb; do
+		dpkg-deb --extract "$package" "$home"
+	done
+	ln -sf ../etcd/usr/bin/{etcd,etcdctl} "$target/tools/bin"
+}
+
 # Suricata is only ever run by hand or by a test. Its package would start a service, so it is
 # unpacked among the tools, and only the libraries that it needs are installed.
 need_suricata() {

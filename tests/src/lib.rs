@@ -4,6 +4,7 @@ pub mod classbench;
 pub mod conversation;
 pub mod daemon;
 pub mod data;
+pub mod etcd;
 pub mod hosts;
 pub mod kernel;
 pub mod packet;

@@ -3,6 +3,7 @@
 mod alerts;
 mod check;
 mod connection;
+mod fleet;
 mod flow;
 mod history;
 mod offload;
@@ -95,6 +96,9 @@ enum Command {
     /// Hand packets to user space, and see what becomes of them
     #[command(subcommand)]
     Offload(offload::Command),
+    /// Publish a policy to many hosts through etcd, and see which have it
+    #[command(subcommand)]
+    Fleet(Box<fleet::Command>),
     /// List and delete tracked connections
     #[command(subcommand)]
     Flow(flow::Command),
@@ -139,6 +143,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Signatures(command) => command.run(context).await,
         Command::Alerts(alerts) => alerts.run(context).await,
         Command::Offload(command) => command.run(context).await,
+        Command::Fleet(command) => command.run(context).await,
         Command::Flow(command) => command.run(context).await,
         Command::Sockets => sockets::list(context).await,
         Command::Stats(stats) => stats.run(context).await,

@@ -23,7 +23,7 @@ pub struct File {
 }
 
 impl File {
-    fn read(&self, context: &Context) -> Result<Policy> {
+    pub fn read(&self, context: &Context) -> Result<Policy> {
         let read = || {
             let mut policy = match self.file.to_str() {
                 Some("-") => json::read_file(std::io::stdin())?,

@@ -74,6 +74,8 @@ pub struct Serve {
     #[command(flatten)]
     pub api: Api,
     #[command(flatten)]
+    pub fleet: crate::fleet::Arguments,
+    #[command(flatten)]
     pub sansock: crate::sansock::Arguments,
 }
 

@@ -51,6 +51,10 @@ impl Daemon {
         blocking(move || work(&mut engine)).await
     }
 
+    pub fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
     pub fn state(&self) -> Arc<State> {
         self.shared.state.borrow().clone()
     }

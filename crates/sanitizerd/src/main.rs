@@ -6,6 +6,7 @@ mod arguments;
 mod capture;
 mod daemon;
 mod engine;
+mod fleet;
 mod inspection;
 mod interfaces;
 mod listen;

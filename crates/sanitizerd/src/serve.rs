@@ -54,6 +54,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
 
     // All that can be checked is checked before an interface is touched.
     let plan = Plan::new(&arguments.api)?;
+    let membership = arguments.fleet.check()?;
     let changes = Changes::subscribe()?;
     let snapshot = Snapshot::take()?;
     let named = arguments.interfaces.iter().map(|name| snapshot.interface(name));
@@ -88,6 +89,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let (listeners, _socket_files) = plan.bind(arguments.before_network).await?;
     let sansock = crate::sansock::Service::bind(&arguments.sansock)?;
 
+    membership.iter().for_each(|membership| engine.follow_fleet(&membership.owner));
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
     if let Some(path) = &arguments.policy {
         let nothing_stored = engine.state().revision == 0;
@@ -106,6 +108,9 @@ async fn serve(arguments: &Serve) -> Result<()> {
     tokio::spawn(follow_home(daemon.clone()));
     tokio::spawn(follow_deadlines(daemon.clone()));
     tokio::spawn(tidy_sets(daemon.clone()));
+    if let Some(membership) = membership {
+        tokio::spawn(crate::fleet::follow(daemon.clone(), membership));
+    }
     tokio::spawn(release_memory_when_idle(daemon.clone()));
     tracing::info!("ready");
     supervisor::ready(&daemon).await;

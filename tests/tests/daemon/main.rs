@@ -7,6 +7,7 @@ mod connections;
 mod containers;
 mod controller;
 mod credentials;
+mod fleet;
 mod floods;
 mod ids;
 mod interfaces;

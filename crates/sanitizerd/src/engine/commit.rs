@@ -20,7 +20,7 @@ use crate::store::{Edit, SetEdit, Setting};
 
 const MAX_WARNINGS: usize = 100;
 const MAX_REQUEST_ID_BYTES: usize = 128;
-const MAX_COMMENT_BYTES: usize = 1024;
+pub(super) const MAX_COMMENT_BYTES: usize = 1024;
 const MAX_CONFIRM_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The answer to any write: its result, and the rule that it left if it was about one.
@@ -74,6 +74,7 @@ struct Planned {
 
 impl Engine {
     pub fn write(&mut self, write: Write) -> Result<Receipt, Failure> {
+        self.check_not_followed(&write.owner)?;
         self.catch_up().and_then(|()| self.commit(write))
     }
 
@@ -85,7 +86,7 @@ impl Engine {
         }
     }
 
-    fn commit(&mut self, write: Write) -> Result<Receipt, Failure> {
+    pub(super) fn commit(&mut self, write: Write) -> Result<Receipt, Failure> {
         let Write { owner: name, author, address, change, options, request_hash, setting } = write;
         let wait = check_options(&options).map_err(|failure| failure.within("options"))?;
         if let Some(receipt) = self.earlier_answer(&name, &options, &request_hash)? {

@@ -3,6 +3,7 @@
 mod commit;
 mod edit;
 mod entries;
+mod following;
 mod sets;
 mod state;
 
@@ -19,6 +20,7 @@ use tokio::sync::watch;
 
 pub use commit::{Change, Receipt, Write};
 pub use edit::{no_such_rule, record};
+pub use following::Trial;
 pub use sets::Writer;
 pub use state::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS, Owner, State};
 
@@ -62,6 +64,9 @@ pub enum Problem {
     Rollback,
     Host,
     Bans,
+    FleetConnection,
+    FleetRevision,
+    FleetReport,
 }
 
 /// What readers see of the engine.
@@ -95,6 +100,7 @@ pub struct Engine {
     layers: sets::Layers,
     shared: Arc<Shared>,
     inspection: Arc<Inspection>,
+    followed_owner: Option<String>,
 }
 
 impl Engine {
@@ -120,6 +126,7 @@ impl Engine {
             store,
             layers,
             inspection,
+            followed_owner: None,
             shared: Arc::new(Shared {
                 state,
                 problems: watch::Sender::default(),

@@ -42,6 +42,8 @@ sanitizer_abi::named_enum! {
         Used = "used",
         /// The etag of the policy file when it was last applied.
         PolicyFile = "policy_file",
+        /// The last revision that was taken from a fleet.
+        FleetRevision = "fleet_revision",
         LatencyOneIn = "latency_one_in",
         Offloads = "offloads",
     }

@@ -1,0 +1,93 @@
+//! Whom to trust, and how to prove to etcd who is calling.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use sanitizer_policy::text::decode;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+
+use crate::etcd::root_cause;
+use crate::{Address, Error};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+/// The files are read for each connection, so that renewed ones need no restart.
+#[derive(Clone, Default)]
+pub struct Access {
+    /// The authority that signed etcd's certificates. With it, the connection is TLS.
+    pub ca: Option<PathBuf>,
+    /// A client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// Holds `USER:PASSWORD`.
+    pub user_file: Option<PathBuf>,
+}
+
+/// What the files hold.
+pub(crate) struct Secrets {
+    pub tls: Option<ClientTlsConfig>,
+    pub login: Option<(String, String)>,
+}
+
+impl Access {
+    /// Finds what is wrong with the files, without calling anyone.
+    pub fn check(&self, address: &Address) -> Result<(), Error> {
+        self.read(address).map(drop)
+    }
+
+    pub(crate) fn read(&self, address: &Address) -> Result<Secrets, Error> {
+        if self.user_file.is_some() && self.ca.is_none() && !address.is_loopback() {
+            return Err(Error::PasswordInPlainText);
+        }
+        Ok(Secrets {
+            tls: self.ca.as_deref().map(|ca| self.tls(ca)).transpose()?,
+            login: self.user_file.as_deref().map(login).transpose()?,
+        })
+    }
+
+    fn tls(&self, ca: &Path) -> Result<ClientTlsConfig, Error> {
+        let authority = Certificate::from_pem(pem(ca, "CERTIFICATE")?);
+        let config = usable(ClientTlsConfig::new().ca_certificate(authority), ca)?;
+        let Some((certificate, key)) = &self.identity else {
+            return Ok(config);
+        };
+        let identity =
+            Identity::from_pem(pem(certificate, "CERTIFICATE")?, pem(key, "PRIVATE KEY")?);
+        usable(config.identity(identity), key)
+    }
+}
+
+/// tonic looks at the keys only once it has an endpoint for them. This one is never called.
+fn usable(config: ClientTlsConfig, newest: &Path) -> Result<ClientTlsConfig, Error> {
+    match Endpoint::from_static("https://localhost").tls_config(config.clone()) {
+        Ok(_) => Ok(config),
+        Err(error) => Err(blame(newest, root_cause(&error))),
+    }
+}
+
+fn pem(path: &Path, kind: &str) -> Result<String, Error> {
+    let found = Some(text(path)?).filter(|text| text.contains(&format!("{kind}-----")));
+    found.ok_or_else(|| blame(path, format!("it holds no {} in PEM", kind.to_lowercase())))
+}
+
+fn login(path: &Path) -> Result<(String, String), Error> {
+    let text = text(path)?;
+    let line = Some(text.trim_end_matches(['\r', '\n'])).filter(|line| !line.contains('\n'));
+    match line.and_then(|line| line.split_once(':')) {
+        Some((user, password)) if !user.is_empty() => Ok((user.into(), password.into())),
+        _ => Err(blame(path, "it must hold one line, USER:PASSWORD")),
+    }
+}
+
+fn text(path: &Path) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+    if read.map_err(|error| blame(path, error))? as u64 == MAX_FILE_BYTES {
+        return Err(blame(path, "it is too large for a key, a certificate or a password"));
+    }
+    Ok(decode(&bytes).map_err(|error| blame(path, error))?.into_owned())
+}
+
+fn blame(path: &Path, cause: impl ToString) -> Error {
+    Error::File { path: path.to_owned(), cause: cause.to_string() }
+}

@@ -1,0 +1,54 @@
+//! What can go wrong.
+
+use std::path::PathBuf;
+
+use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
+use sanitizer_policy::json;
+use sanitizer_policy::text::quoted;
+
+use crate::content::MAX_REVISION_BYTES;
+use crate::manifest::FORMAT;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: String },
+    #[error("a password is not sent in plain text to another host; give --etcd-ca, for TLS")]
+    PasswordInPlainText,
+    #[error("cannot use etcd at {}", .0.join("; "))]
+    NoMember(Vec<String>),
+    /// A call that got no answer, or a refusal.
+    #[error("{0}")]
+    Call(String),
+    #[error("{0}; `sanctl fleet status` shows whether the revision was published")]
+    Undecided(Box<Self>),
+    #[error("someone else has published meanwhile, so this was not; see `sanctl fleet status`")]
+    Overtaken,
+    #[error("the fleet is at revision {found}, not {expected}, so nothing was published")]
+    OtherRevision { expected: u64, found: u64 },
+    #[error("{0}; --force replaces it")]
+    InTheWay(BadRevision),
+    #[error(transparent)]
+    Bad(#[from] BadRevision),
+}
+
+/// Why what etcd holds, or is to hold, is not a revision.
+#[derive(Debug, thiserror::Error)]
+pub enum BadRevision {
+    #[error("the manifest is not one of Sanitizer's: {0}")]
+    Manifest(String),
+    #[error("the manifest has format {0}, and this version reads only {FORMAT}")]
+    Format(u32),
+    #[error("the chunk {} is missing or damaged; publish the policy again", quoted(.0))]
+    Chunk(String),
+    #[error("the policy and its lists are larger than the limit of {MAX_REVISION_BYTES} bytes")]
+    TooLarge,
+    #[error("all sets together list more entries than the limit of {MAX_LISTED_ENTRIES}")]
+    TooManyEntries,
+    #[error("the policy: {0}")]
+    Policy(#[from] json::FileError),
+    #[error("the set {} must have both \"files\" and a list, or neither", quoted(.0))]
+    Unpaired(String),
+    #[error("the list of the set {}, line {line}: {cause}", quoted(set))]
+    List { set: String, line: usize, cause: String },
+}

@@ -1,0 +1,83 @@
+//! The one key whose change is a new revision.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::BadRevision;
+
+/// Rises when an older reader could misread a revision. Readers ignore keys that they do not know.
+pub(crate) const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub(crate) format: u32,
+    pub revision: u64,
+    #[serde(default)]
+    pub time: String,
+    #[serde(default)]
+    pub author: String,
+    #[serde(default)]
+    pub comment: String,
+    /// A host that cannot connect to etcd again within this time rolls the revision back.
+    pub confirm_within_seconds: Option<u32>,
+    /// The hashes of the chunks that make up the policy's JSON.
+    pub(crate) policy: Vec<String>,
+    /// Likewise for the entries of each set that has files.
+    #[serde(default)]
+    pub(crate) lists: BTreeMap<String, Vec<String>>,
+}
+
+/// Numbers begin again in a new cluster, and go back in a restored one, so only `id` identifies.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    #[serde(rename = "revision")]
+    pub number: u64,
+    /// The SHA-256 of the manifest's bytes.
+    pub id: String,
+}
+
+impl Manifest {
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self, BadRevision> {
+        #[derive(Deserialize)]
+        struct AnyFormat {
+            format: u32,
+        }
+        let garbled = |error: serde_json::Error| BadRevision::Manifest(crate::reports::cut(&error));
+        match serde_json::from_slice::<AnyFormat>(bytes).map_err(garbled)?.format {
+            FORMAT => serde_json::from_slice(bytes).map_err(garbled),
+            other => Err(BadRevision::Format(other)),
+        }
+    }
+
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("its keys are text")
+    }
+
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = &str> {
+        self.policy.iter().chain(self.lists.values().flatten()).map(String::as_str)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_stays_as_it_is() {
+        let stored = r#"{"format":1,"revision":7,"time":"2026-01-02T03:04:05Z","author":"ann","comment":"why","confirm_within_seconds":30,"policy":["aa"],"lists":{"blocked":["bb","cc"]}}"#;
+        let manifest = Manifest::from_bytes(stored.as_bytes()).unwrap();
+        assert_eq!(manifest.chunks().collect::<Vec<_>>(), ["aa", "bb", "cc"]);
+        assert_eq!(manifest.to_bytes(), stored.as_bytes());
+    }
+
+    #[test]
+    fn new_keys_are_ignored_and_a_new_format_is_not() {
+        let read = |text: &str| Manifest::from_bytes(text.as_bytes());
+        assert_eq!(read(r#"{"format":1,"revision":2,"policy":[],"new":0}"#).unwrap().revision, 2);
+        assert!(matches!(read(r#"{"format":2,"policy":{}}"#), Err(BadRevision::Format(2))));
+        for garbage in ["", "{}", r#"{"version":"1"}"#, r#"{"format":1,"revision":2}"#] {
+            assert!(matches!(read(garbage), Err(BadRevision::Manifest(_))), "{garbage}");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Publishes a revision: chunks first, then the manifest, then away with the chunks of the past.
+//!
+//! No lock is taken, so a publisher that dies holds nobody up. Instead:
+//!
+//! - Every write holds only while the manifest is the one that its writer knows.
+//! - A publisher relies on a stored chunk only if that manifest names it. Any other it writes anew.
+//! - A collector deletes only chunks that its manifest does not name, and that are older than it.
+//!
+//! So no chunk that a publisher relies on is deleted before its manifest is written or refused.
+
+use std::collections::BTreeSet;
+
+use crate::content::hash;
+use crate::etcd::{NOW, Wanted};
+use crate::manifest::FORMAT;
+use crate::{Content, Error, Fleet, Manifest};
+
+/// What is to be published, and on which terms.
+pub struct Proposal {
+    pub content: Content,
+    pub author: String,
+    pub comment: String,
+    pub confirm_within_seconds: Option<u32>,
+    /// The revision that the fleet must be at; 0 for none.
+    pub if_revision: Option<u64>,
+    /// Makes a revision even of the same content, or over a manifest that cannot be read.
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+pub struct Publication {
+    /// The new one; or the one that stays, if nothing has changed.
+    pub manifest: Manifest,
+    pub id: String,
+    pub is_changed: bool,
+    /// The chunks that etcd did not have.
+    pub chunks_written: usize,
+    pub bytes_written: usize,
+    /// Why old chunks are left for the next publisher.
+    pub not_collected: Option<Error>,
+}
+
+impl Fleet {
+    pub async fn publish(&self, proposal: &Proposal) -> Result<Publication, Error> {
+        let (content, published) = (&proposal.content, self.published(None).await?);
+        let old = match published.as_ref().map(|published| published.manifest()).transpose() {
+            Err(bad) if !proposal.force => return Err(Error::InTheWay(bad)),
+            old => old.unwrap_or_default(),
+        };
+        let found = old.as_ref().map_or(0, |old| old.revision);
+        if let Some(expected) = proposal.if_revision.filter(|&expected| expected != found) {
+            return Err(Error::OtherRevision { expected, found });
+        }
+
+        let lacking = self.lacking(content, old.as_ref()).await?;
+        let manifest = Manifest {
+            format: FORMAT,
+            revision: found.saturating_add(1),
+            time: crate::now(),
+            author: proposal.author.clone(),
+            comment: proposal.comment.clone(),
+            confirm_within_seconds: proposal.confirm_within_seconds,
+            policy: content.policy.clone(),
+            lists: content.lists.clone(),
+        };
+        let bytes = manifest.to_bytes();
+        let mut publication = Publication {
+            manifest,
+            id: hash(&bytes),
+            is_changed: true,
+            chunks_written: lacking.len(),
+            bytes_written: lacking.iter().map(|(_, chunk)| chunk.len()).sum(),
+            not_collected: None,
+        };
+        let written_at = published.as_ref().map_or(0, |published| published.written_at);
+        if let Some((old, published)) = old.zip(published)
+            && (&old.policy, &old.lists) == (&content.policy, &content.lists)
+            && lacking.is_empty()
+            && !proposal.force
+        {
+            return Ok(Publication {
+                manifest: old,
+                id: published.id,
+                is_changed: false,
+                ..publication
+            });
+        }
+        if !proposal.dry_run {
+            let written_at = self.write(written_at, &lacking, &bytes).await?;
+            publication.not_collected = self.collect(content, written_at).await.err();
+        }
+        Ok(publication)
+    }
+
+    /// The chunks to write. Those that stay are compared, so that publishing mends any damage.
+    async fn lacking<'a>(
+        &self,
+        content: &'a Content,
+        old: Option<&Manifest>,
+    ) -> Result<Vec<(String, &'a [u8])>, Error> {
+        let named: BTreeSet<_> = old.into_iter().flat_map(Manifest::chunks).collect();
+        let mut lacking = Vec::new();
+        for (hash, chunk) in &content.chunks {
+            let key = self.address.chunk_key(hash);
+            let stays = named.contains(hash.as_str()) && {
+                let (entry, _) = self.etcd.get(&key, Wanted::Values, NOW).await?;
+                entry.is_some_and(|entry| entry.value == *chunk)
+            };
+            lacking.extend((!stays).then_some((key, &chunk[..])));
+        }
+        Ok(lacking)
+    }
+
+    /// Returns etcd's revision of the new manifest.
+    async fn write(
+        &self,
+        old_written_at: i64,
+        chunks: &[(String, &[u8])],
+        manifest: &[u8],
+    ) -> Result<i64, Error> {
+        let manifest_key = self.address.manifest_key();
+        let unchanged = [(manifest_key.as_str(), old_written_at)];
+        for (key, chunk) in chunks {
+            self.etcd.write_if(&unchanged, key, Some(chunk)).await?.ok_or(Error::Overtaken)?;
+        }
+        let outcome = self.etcd.write_if(&unchanged, &manifest_key, Some(manifest)).await;
+        outcome.map_err(|error| Error::Undecided(error.into()))?.ok_or(Error::Overtaken)
+    }
+
+    async fn collect(&self, content: &Content, written_at: i64) -> Result<(), Error> {
+        let manifest_key = self.address.manifest_key();
+        for (hash, entry) in self.etcd.list(&self.address.chunk_key(""), Wanted::Keys).await? {
+            let is_chunk = hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+            if is_chunk && entry.mod_revision < written_at && !content.chunks.contains_key(&hash) {
+                let key = self.address.chunk_key(&hash);
+                let unchanged = [(&*manifest_key, written_at), (&*key, entry.mod_revision)];
+                self.etcd.write_if(&unchanged, &key, None).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Reads the revision that is published.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
+use sanitizer_policy::sets::{Filed, List};
+use sanitizer_policy::{Policy, json};
+
+use crate::content::{MAX_REVISION_BYTES, hash, read_list};
+use crate::etcd::{NOW, Wanted};
+use crate::{BadRevision, Error, Fleet, Manifest, Watch};
+
+/// What the manifest's key holds, sound or not.
+pub struct Published {
+    pub id: String,
+    bytes: Vec<u8>,
+    /// etcd's revisions at which the key was written, and at which it was read.
+    pub(crate) written_at: i64,
+    read_at: i64,
+}
+
+impl Published {
+    pub fn manifest(&self) -> Result<Manifest, BadRevision> {
+        Manifest::from_bytes(&self.bytes)
+    }
+}
+
+/// The lists of the last download, by their chunks. One that stays is not fetched again.
+#[derive(Default)]
+pub struct Lists(HashMap<Vec<String>, Arc<List>>);
+
+impl Fleet {
+    pub async fn watch(&self) -> Result<Watch, Error> {
+        self.etcd.watch(self.address.manifest_key()).await
+    }
+
+    /// `known` is this connection's last answer, which spares fetching the same bytes again.
+    pub async fn published(&self, known: Option<Published>) -> Result<Option<Published>, Error> {
+        let key = self.address.manifest_key();
+        if let Some(known) = known
+            && let (Some(entry), read_at) = self.etcd.get(&key, Wanted::Keys, NOW).await?
+            && entry.mod_revision == known.written_at
+        {
+            return Ok(Some(Published { read_at, ..known }));
+        }
+        let (entry, read_at) = self.etcd.get(&key, Wanted::Values, NOW).await?;
+        Ok(entry.map(|entry| Published {
+            id: hash(&entry.value),
+            bytes: entry.value,
+            written_at: entry.mod_revision,
+            read_at,
+        }))
+    }
+
+    /// The revision's policy, with its lists. [`Error::Bad`] blames the revision, and not etcd.
+    pub async fn download(
+        &self,
+        published: &Published,
+        known: &mut Lists,
+    ) -> Result<Policy, Error> {
+        let (manifest, mut room) = (published.manifest()?, MAX_REVISION_BYTES);
+        let text = self.join(&manifest.policy, published, &mut room).await?;
+        let mut policy = aside(move || Ok(json::read_file(&text[..])?)).await?;
+        let has_files = |name| policy.sets.get(name).is_some_and(|set| !set.files.is_empty());
+        let mut names = policy.sets.keys().chain(manifest.lists.keys());
+        if let Some(name) = names.find(|&name| has_files(name) != manifest.lists.contains_key(name))
+        {
+            return Err(BadRevision::Unpaired(name.clone()).into());
+        }
+
+        let (mut lists, mut entries) = (Lists::default(), 0);
+        for (name, set) in &mut policy.sets {
+            let Some(hashes) = manifest.lists.get(name) else { continue };
+            let list = match known.0.get(hashes) {
+                Some(list) => list.clone(),
+                None => {
+                    let (name, text) =
+                        (name.clone(), self.join(hashes, published, &mut room).await?);
+                    Arc::new(aside(move || read_list(&name, &text)).await?)
+                }
+            };
+            entries += list.len();
+            if entries > MAX_LISTED_ENTRIES {
+                return Err(BadRevision::TooManyEntries.into());
+            }
+            lists.0.insert(hashes.clone(), list.clone());
+            Arc::make_mut(set).filed = Some(Filed { digest: list.digest(), list: Some(list) });
+        }
+        *known = lists;
+        Ok(policy)
+    }
+
+    /// Reads the store as it was when the manifest was read, so that the next publisher may delete
+    /// these chunks meanwhile.
+    async fn join(
+        &self,
+        hashes: &[String],
+        published: &Published,
+        room: &mut usize,
+    ) -> Result<Vec<u8>, Error> {
+        let mut text = Vec::new();
+        for wanted in hashes {
+            let key = self.address.chunk_key(wanted);
+            let (entry, _) = self.etcd.get(&key, Wanted::Values, published.read_at).await?;
+            let chunk = entry.map(|entry| entry.value).filter(|chunk| hash(chunk) == *wanted);
+            let chunk = chunk.ok_or_else(|| BadRevision::Chunk(wanted.clone()))?;
+            *room = room.checked_sub(chunk.len()).ok_or(BadRevision::TooLarge)?;
+            text.extend_from_slice(&chunk);
+        }
+        Ok(text)
+    }
+}
+
+/// Parses off the threads that serve connections.
+async fn aside<T: Send + 'static>(
+    parse: impl FnOnce() -> Result<T, BadRevision> + Send + 'static,
+) -> Result<T, Error> {
+    Ok(tokio::task::spawn_blocking(parse)
+        .await
+        .map_err(|error| Error::Call(error.to_string()))??)
+}

@@ -1,0 +1,124 @@
+//! The owner whose policy comes from a fleet, and the commits that bring it.
+
+use std::time::Duration;
+
+use sanitizer_api::etag::policy_etag;
+use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_api::{Failure, convert};
+use sanitizer_fleet::{Manifest, Revision};
+use sanitizer_policy::Policy;
+use serde::{Deserialize, Serialize};
+
+use super::commit::MAX_COMMENT_BYTES;
+use super::{Change, Engine, Write};
+use crate::store::{Edit, Setting};
+
+const AUTHOR: &str = "fleet";
+
+/// The last revision that was taken, as it is stored.
+#[derive(Serialize, Deserialize)]
+struct Taken {
+    owner: String,
+    revision: Revision,
+    /// The owner's policy has another if it was changed while the daemon followed nothing.
+    etag: String,
+}
+
+/// A revision that is rolled back unless the host can still reach etcd.
+pub struct Trial {
+    commit: u64,
+    taken: Taken,
+}
+
+impl Trial {
+    pub fn revision(&self) -> &Revision {
+        &self.taken.revision
+    }
+}
+
+impl Engine {
+    /// Leaves this owner to a fleet, from its first revision on.
+    pub fn follow_fleet(&mut self, owner: &str) {
+        self.followed_owner = Some(owner.to_owned());
+    }
+
+    pub(super) fn check_not_followed(&self, owner: &str) -> Result<(), Failure> {
+        if self.followed_owner.as_deref() != Some(owner) || self.taken()?.is_none() {
+            return Ok(());
+        }
+        let cause = format!(
+            "the policy of \"{owner}\" follows a fleet; change it with `sanctl fleet apply`, or give this host's own rules another owner"
+        );
+        Err(Failure::new(ErrorReason::OwnerFollowsFleet, cause))
+    }
+
+    pub fn fleet_revision(&self) -> Result<Option<Revision>, Failure> {
+        let is_in_force = |taken: &Taken| self.state().owner(&taken.owner).etag == taken.etag;
+        Ok(self.taken()?.filter(is_in_force).map(|taken| taken.revision))
+    }
+
+    /// Puts a revision's policy and lists in force, in one commit.
+    pub fn take_revision(
+        &mut self,
+        revision: Revision,
+        manifest: &Manifest,
+        policy: Policy,
+    ) -> Result<Option<Trial>, Failure> {
+        self.catch_up()?;
+        let owner = policy.owner.clone();
+        // It has waited since before a restart, and nobody is left to confirm it.
+        if self.state().owner(&owner).deadline.is_some() {
+            self.commit(Write::new(&owner, AUTHOR, Change::Rollback(0)))?;
+        }
+
+        let taken = Taken { owner: owner.clone(), revision, etag: policy_etag(&policy) };
+        let is_change = taken.etag != self.state().owner(&owner).etag;
+        let wait = manifest.confirm_within_seconds.filter(|_| is_change);
+        let mut write = Write::new(&owner, AUTHOR, Change::Replace(policy));
+        write.options.comment = comment(manifest);
+        write.options.confirm_within =
+            wait.and_then(|seconds| Duration::from_secs(seconds.into()).try_into().ok());
+        write.setting = wait.is_none().then(|| (Setting::FleetRevision, taken.to_json()));
+        let result = self.commit(write)?.result.unwrap_or_default();
+        for warning in result.warnings {
+            tracing::warn!("{}", convert::warning_from_api(warning));
+        }
+        Ok(wait.and(result.commit).map(|commit| Trial { commit: commit.revision, taken }))
+    }
+
+    /// Keeps a revision, now that etcd has been reached under it. Returns false if that is too late.
+    pub fn end_trial(&mut self, Trial { commit, taken }: Trial) -> Result<bool, Failure> {
+        let request = v1::ConfirmCommitRequest { revision: commit, ..Default::default() };
+        match self.confirm(AUTHOR, &taken.owner, &request) {
+            Ok(_) => self.store.save(&[Edit::Set(Setting::FleetRevision, &taken.to_json())])?,
+            Err(failure) if failure.reason == ErrorReason::NothingToConfirm => {
+                return self.catch_up().map(|()| false);
+            }
+            Err(failure) => return Err(failure),
+        }
+        Ok(true)
+    }
+
+    fn taken(&self) -> Result<Option<Taken>, Failure> {
+        let stored = self.setting(Setting::FleetRevision)?;
+        let taken = stored.and_then(|text| serde_json::from_str::<Taken>(&text).ok());
+        Ok(taken.filter(|taken| Some(&taken.owner) == self.followed_owner.as_ref()))
+    }
+}
+
+impl Taken {
+    fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("its keys are text")
+    }
+}
+
+/// For the history.
+fn comment(Manifest { revision, author, comment, .. }: &Manifest) -> String {
+    let mut text = format!("fleet revision {revision}");
+    for (joint, part) in [(" by ", author), (": ", comment)] {
+        text.extend([joint, part].into_iter().filter(|_| !part.is_empty()));
+    }
+    let end = (0..=MAX_COMMENT_BYTES).rfind(|&end| text.is_char_boundary(end));
+    text.truncate(end.unwrap_or_default());
+    text
+}

@@ -1,0 +1,77 @@
+//! The flags that make the daemon one of a fleet.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use sanitizer_fleet::{Access, Address};
+use sanitizer_policy::text::quoted;
+use sanitizer_policy::{DEFAULT_OWNER, validate_owner};
+
+const MAX_NAME_BYTES: usize = 253;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fleet")]
+#[group(id = "fleet")]
+pub struct Arguments {
+    /// Apply each revision that `sanctl fleet apply` publishes there
+    #[arg(long, value_name = "etcd://HOST:PORT[,HOST:PORT]/PREFIX")]
+    follow: Option<Address>,
+    /// The owner whose policy that is [default: default]
+    #[arg(long, value_name = "OWNER", requires = "follow")]
+    follow_owner: Option<String>,
+    /// This host's name in `sanctl fleet status` [default: its hostname]
+    #[arg(long, value_name = "NAME", requires = "follow")]
+    follow_name: Option<String>,
+    /// Use TLS, and trust this authority for etcd's certificates; in PEM
+    #[arg(long, value_name = "FILE", requires = "follow")]
+    etcd_ca: Option<PathBuf>,
+    /// A client certificate for etcd, in PEM
+    #[arg(long, value_name = "FILE", requires_all = ["etcd_ca", "etcd_key"])]
+    etcd_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "etcd_cert")]
+    etcd_key: Option<PathBuf>,
+    /// A file that holds USER:PASSWORD for etcd
+    #[arg(long, value_name = "FILE", requires = "follow")]
+    etcd_user_file: Option<PathBuf>,
+}
+
+/// The flags, checked.
+pub struct Membership {
+    pub address: Address,
+    pub access: Access,
+    pub owner: String,
+    pub name: String,
+}
+
+impl Arguments {
+    /// Calls nobody, so that the daemon starts as quickly without etcd as with it.
+    pub fn check(&self) -> Result<Option<Membership>> {
+        let Some(address) = self.follow.clone() else {
+            return Ok(None);
+        };
+        let access = Access {
+            ca: self.etcd_ca.clone(),
+            identity: self.etcd_cert.clone().zip(self.etcd_key.clone()),
+            user_file: self.etcd_user_file.clone(),
+        };
+        access.check(&address)?;
+        if access.ca.is_none() && !address.is_loopback() {
+            tracing::warn!("without --etcd-ca, anyone on the way to etcd can change the policy");
+        }
+        let owner = self.follow_owner.clone().unwrap_or_else(|| DEFAULT_OWNER.into());
+        validate_owner(&owner)
+            .map_err(|invalid| anyhow::anyhow!("--follow-owner: {}", invalid.cause))?;
+        let name = match self.follow_name.clone() {
+            Some(name) => name,
+            None => nix::sys::utsname::uname()?.nodename().to_string_lossy().into_owned(),
+        };
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        ensure!(
+            (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_allowed),
+            "--follow-name must be 1 to {MAX_NAME_BYTES} letters, digits, dots, hyphens and underscores, which {} is not",
+            quoted(&name)
+        );
+        Ok(Some(Membership { address, access, owner, name }))
+    }
+}

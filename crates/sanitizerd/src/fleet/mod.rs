@@ -1,0 +1,87 @@
+//! Follows a fleet: stays connected to etcd, takes its revisions, and reports on them.
+
+mod arguments;
+mod reporter;
+mod revisions;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use sanitizer_fleet::Fleet;
+use sanitizer_policy::text::printable;
+use tokio::time::{sleep, timeout};
+
+pub use arguments::Arguments;
+use arguments::Membership;
+use revisions::Revisions;
+
+use crate::daemon::Daemon;
+use crate::engine::Problem;
+
+/// How often the lease is renewed, and the manifest read in case the watch has fallen silent.
+const BEAT: Duration = Duration::from_secs(5);
+/// The wait between connections doubles from the first to the second.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+
+/// Runs for as long as the daemon does.
+pub async fn follow(daemon: Arc<Daemon>, membership: Membership) {
+    let Membership { address, owner, name, .. } = &membership;
+    tracing::info!(owner, name, "following {address}");
+    let (mut revisions, mut pause) = (Revisions::new(&daemon, owner), SHORTEST_PAUSE);
+    loop {
+        let start = Instant::now();
+        let Err(error) = session(&daemon, &membership, &mut revisions).await else { continue };
+        let problem = format!("the fleet is out of reach, and the policy in force stays: {error}");
+        set_problem(&daemon, Problem::FleetConnection, Some(problem));
+        set_problem(&daemon, Problem::FleetReport, None);
+        pause = if start.elapsed() > BEAT { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+        // The hosts that etcd has lost at once should not return at once.
+        let share = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
+        sleep(pause.mul_f64(0.5 + share / 2.0)).await;
+    }
+}
+
+/// Lasts as long as one connection. Ends well when a revision on trial needs a new one.
+async fn session(
+    daemon: &Daemon,
+    membership: &Membership,
+    revisions: &mut Revisions<'_>,
+) -> Result<()> {
+    let fleet = Fleet::connect(&membership.address, &membership.access).await?;
+    revisions.resume().await?;
+    let reports = revisions.reports();
+    let take_each = async {
+        // The watch comes before the read, so that no change falls between them.
+        let (mut watch, mut published) = (fleet.watch().await?, None);
+        loop {
+            published = fleet.published(published).await?;
+            set_problem(daemon, Problem::FleetConnection, None);
+            revisions.take(&fleet, published.as_ref()).await?;
+            if revisions.has_trial() {
+                return anyhow::Ok(());
+            }
+            timeout(BEAT, watch.changed()).await.unwrap_or(Ok(()))?;
+        }
+    };
+    tokio::select! {
+        outcome = take_each => outcome,
+        never = reporter::run(daemon, &fleet, &membership.name, reports) => match never {},
+    }
+}
+
+/// Shows it in the status, and logs when it comes, changes or goes.
+fn set_problem(daemon: &Daemon, kind: Problem, problem: Option<String>) {
+    let shared = daemon.shared();
+    if shared.problems.borrow().get(&kind) == problem.as_ref() {
+        return;
+    }
+    match (&problem, kind) {
+        (Some(problem), _) => tracing::warn!("{}", printable(problem)),
+        (None, Problem::FleetConnection) => tracing::info!("the fleet is in reach again"),
+        (None, _) => {}
+    }
+    shared.set_problem(kind, problem);
+}
