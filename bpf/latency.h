@@ -1,7 +1,6 @@
-/* Times a sample of the packets. */
+/* Histograms of the time that sampled packets take. */
 #pragma once
 
-#include "clock.h"
 #include "packet.h"
 
 struct {
@@ -14,14 +13,6 @@ struct {
 
 /* Too large for the stack. */
 static const struct histogram no_samples;
-
-/* The start is kept in the map: in a register it would make the verifier check everything twice. */
-static __always_inline void maybe_start_timing(struct counters *all)
-{
-	all->sampling_phase += SAMPLING_STRIDE;
-	if (unlikely((__u32)all->sampling_phase < switches.sampling_threshold))
-		all->timing_since = now();
-}
 
 __verified_alone int add_sample(__u32 key, __u64 time)
 {
@@ -49,15 +40,9 @@ __verified_alone int add_sample(__u32 key, __u64 time)
 	return 0;
 }
 
-static __always_inline void finish_timing(struct counters *all, const struct packet *packet,
-					  bool matched, __u32 counter)
+static __always_inline void add_samples(const struct packet *packet, bool matched, __u32 counter,
+					__u64 time)
 {
-	__u64 time;
-
-	if (likely(!all->timing_since))
-		return;
-	time = now() - all->timing_since;
-	all->timing_since = 0;
 	add_sample(FIRST_CLASS_HISTOGRAM + packet->class, time);
 	if (matched)
 		add_sample(counter, time);

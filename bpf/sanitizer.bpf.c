@@ -2,7 +2,7 @@
 
 #include "bench.h"
 #include "counters.h"
-#include "latency.h"
+#include "observe.h"
 #include "parse.h"
 #include "policy.h"
 #include "returned.h"
@@ -41,7 +41,7 @@ int sanitizer(struct xdp_md *ctx)
 
 	if (unlikely(!all))
 		return XDP_DROP;
-	maybe_start_timing(all);
+	maybe_observe(ctx, all);
 	status = decide(ctx, &packet, &walk);
 	if (unlikely(status > PROCEED)) {
 		if (status == RETURNED) {
@@ -57,7 +57,7 @@ int sanitizer(struct xdp_md *ctx)
 	if (matched)
 		count_rule(walk.counter, &packet);
 	count_packet(all, &packet, status, matched);
-	finish_timing(all, &packet, matched, walk.counter);
+	finish_observing(ctx, all, &packet, status, matched, walk.counter);
 	report_to_bench(&packet, status, walk.rank);
 	if (status == PROCEED)
 		return XDP_PASS;

@@ -45,6 +45,10 @@ enum {
 };
 
 enum {
+	BPF_RB_NO_WAKEUP = 1
+};
+
+enum {
 	BPF_HDR_START_NET = 1
 };
 

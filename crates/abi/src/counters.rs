@@ -89,7 +89,7 @@ shared_struct! {
         offload_bypassed: u64,
         /// Advances with each packet, and decides which are timed.
         sampling_phase: u64,
-        /// When the packet in hand came, if it is being timed.
+        /// When the packet in hand came, if it is being timed. The top bit: it is being captured.
         timing_since: u64,
     }
 }

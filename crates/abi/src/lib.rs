@@ -8,6 +8,7 @@ mod declare;
 
 pub mod audit;
 pub mod bench;
+pub mod capture;
 pub mod connections;
 pub mod counters;
 pub mod flows;
@@ -104,6 +105,11 @@ pub fn c_header() -> String {
         steering::Port::c_definition(),
         steering::Lane::c_definition(),
         steering::Hint::c_definition(),
+        capture::c_constants(),
+        capture::CaptureFilter::c_definition(),
+        capture::CaptureControl::c_definition(),
+        capture::CaptureRecord::c_definition(),
+        capture::CaptureMisses::c_definition(),
         bench::Bench::c_definition(),
         socket_filter::layout(),
     ];

@@ -81,6 +81,8 @@ shared_struct! {
     struct Switches as switches {
         /// A packet is timed when its CPU's phase is below this: 0 for none, 2^32 for all.
         sampling_threshold: u64,
+        /// 2^32 while a capture runs, and else 0, so that one comparison serves both.
+        capturing: u64,
         /// Keeps a sender from choosing its flows' buckets.
         seeds: [u64; 6],
         /// What user space puts in front of the frames that it returns. No sender can know it.

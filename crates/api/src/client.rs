@@ -12,6 +12,7 @@ use tonic::{Request, Status};
 
 use crate::parts;
 use crate::v1::alert_service_client::AlertServiceClient;
+use crate::v1::capture_service_client::CaptureServiceClient;
 use crate::v1::daemon_service_client::DaemonServiceClient;
 use crate::v1::flow_service_client::FlowServiceClient;
 use crate::v1::offload_service_client::OffloadServiceClient;
@@ -117,6 +118,10 @@ impl Client {
     /// The connection itself, for other services such as health.
     pub fn transport(&self) -> Transport {
         self.0.clone()
+    }
+
+    pub fn capture(&self) -> CaptureServiceClient<Transport> {
+        CaptureServiceClient::new(self.transport())
     }
 
     pub fn daemon(&self) -> DaemonServiceClient<Transport> {

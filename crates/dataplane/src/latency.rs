@@ -15,6 +15,11 @@ use crate::error::{Doing, Error};
 /// Unless the user chooses otherwise, one packet in this many is timed.
 pub const DEFAULT_SAMPLING: u32 = 1024;
 
+/// The sampling phase is below this for one packet in so many.
+pub fn sampling_threshold(one_in: u32) -> u64 {
+    (1u64 << 32).checked_div(one_in.into()).unwrap_or(0)
+}
+
 fn class_key(class: ProtocolClass) -> u32 {
     FIRST_CLASS_HISTOGRAM + class as u32
 }
@@ -42,11 +47,10 @@ pub fn forget(map: &MapHandle, counter: u32) {
 impl Dataplane {
     /// Times one packet in this many; with 0, none.
     pub fn set_sampling(&self, one_in: u32) {
-        let threshold = (1u64 << 32).checked_div(one_in.into()).unwrap_or(0);
         self.steering()
             .switches
             .word(offset_of!(Switches, sampling_threshold))
-            .store(threshold, Relaxed);
+            .store(sampling_threshold(one_in), Relaxed);
     }
 
     pub fn protocol_latency(&self, class: ProtocolClass) -> Result<Histogram, Error> {

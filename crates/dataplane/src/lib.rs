@@ -7,6 +7,7 @@
 
 mod attach;
 mod bench;
+pub mod capture;
 mod connections;
 mod conntrack;
 mod error;

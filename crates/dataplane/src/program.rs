@@ -9,9 +9,9 @@ use libbpf_rs::skel::{OpenSkel, SkelBuilder};
 use libbpf_rs::{Map, MapHandle, PrintLevel};
 
 use crate::error::{Doing, Error};
-use crate::rule_counters;
 use crate::sets::{self, SetTables};
 use crate::steering::{Maps, Steering};
+use crate::{capture, rule_counters};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
 mod skeleton {
@@ -27,6 +27,7 @@ pub struct Program {
     pub rule_counters: MapHandle,
     pub latencies: MapHandle,
     pub bench_control: MapHandle,
+    pub capture: Arc<capture::Maps>,
     pub steering: Arc<Steering>,
     pub sets: SetTables,
 }
@@ -53,6 +54,7 @@ impl Program {
             .doing("size the rule counters")?;
         let cpus = rule_counters::cpus()? as u32;
         open.maps.scratches.set_max_entries(cpus).doing("size the scratch space")?;
+        open.maps.capture_desks.set_max_entries(cpus).doing("size the scratch space")?;
         if let Some(directory) = pinned {
             std::fs::create_dir_all(directory).doing("pin the counters")?;
             for map in [
@@ -76,6 +78,11 @@ impl Program {
             counters: keep(&loaded.maps.counters)?,
             rule_counters: keep(&loaded.maps.rule_counters)?,
             latencies: keep(&loaded.maps.latencies)?,
+            capture: Arc::new(capture::Maps {
+                control: keep(&loaded.maps.capture_control)?,
+                desks: keep(&loaded.maps.capture_desks)?,
+                ring: keep(&loaded.maps.capture_ring)?,
+            }),
             steering: Arc::new(Steering::new(Maps {
                 switches: keep(&loaded.maps.bss)?,
                 counters: keep(&loaded.maps.counters)?,

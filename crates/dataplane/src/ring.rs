@@ -21,18 +21,22 @@ const BATCH: usize = 256;
 /// One ring. It gets the packets whose [`Ring::index_for`] is its index.
 pub struct Ring(MapHandle);
 
+pub fn create(bytes: u32) -> libbpf_rs::Result<MapHandle> {
+    let options =
+        bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as _, ..Default::default() };
+    MapHandle::create(MapType::RingBuf, Some("ring"), 0, 0, bytes, &options)
+}
+
 impl Steering {
     /// Makes this many rings, in place of any earlier ones.
     pub fn rings(&self, count: usize) -> Result<Vec<Ring>, Error> {
-        let options =
-            bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as _, ..Default::default() };
         let bytes = TOTAL_BYTES / (count as u32).max(2).next_power_of_two();
-        let create = |index| {
-            let ring = MapHandle::create(MapType::RingBuf, Some("ring"), 0, 0, bytes, &options)?;
+        let add = |index| {
+            let ring = create(bytes)?;
             mapped::insert(&self.maps.rings, index, &ring).map(|()| Ring(ring))
         };
         let rings =
-            (0..count as u32).map(create).collect::<Result<_, _>>().doing("make a ring buffer")?;
+            (0..count as u32).map(add).collect::<Result<_, _>>().doing("make a ring buffer")?;
         self.switches.half_word(offset_of!(Switches, rings)).store(count as u32, Release);
         Ok(rings)
     }

@@ -24,7 +24,7 @@ const ROW_BYTES: usize = BLOCK_COUNTERS * Tally::SIZE;
 /// A hash of a rule's owner and name. All zeros marks a free counter.
 type Identity = [u64; 2];
 
-fn identity(owned: &OwnedRule) -> Identity {
+pub fn identity(owned: &OwnedRule) -> Identity {
     let hash = xxh3_128_with_seed(owned.rule.name.as_bytes(), xxh3_64(owned.owner.as_bytes()));
     [(hash >> 64) as u64, hash as u64 | 1]
 }

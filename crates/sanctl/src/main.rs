@@ -1,6 +1,7 @@
 //! The command-line client.
 
 mod alerts;
+mod capture;
 mod check;
 mod connection;
 mod fleet;
@@ -110,6 +111,8 @@ enum Command {
     Sampling(stats::Sampling),
     /// Say what would happen to a packet
     Trace(Box<trace::Trace>),
+    /// Show received packets with what became of them, or write them as pcapng
+    Capture(Box<capture::Capture>),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -148,6 +151,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Sockets => sockets::list(context).await,
         Command::Stats(stats) => stats.run(context).await,
         Command::Sampling(sampling) => sampling.run(context).await,
+        Command::Capture(capture) => capture.run(context).await,
         Command::Trace(trace) => trace.run(context).await,
     }
     .map(|()| ExitCode::SUCCESS)

@@ -1,10 +1,11 @@
 //! Writes pcap, or pcapng, which can hold several link types.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use sanitizer_pcapng::{Packet, write_interface, write_packet, write_section};
 
 use super::reader::{Format, Record};
 
@@ -12,13 +13,6 @@ const SNAP_LENGTH: u32 = 262_144;
 const PCAP_MICROSECONDS: u32 = 0xa1b2_c3d4;
 const PCAP_NANOSECONDS: u32 = 0xa1b2_3c4d;
 const PCAP_VERSION: u32 = 4 << 16 | 2;
-const SECTION_BLOCK: u32 = 0x0a0d_0d0a;
-const INTERFACE_BLOCK: u32 = 1;
-const PACKET_BLOCK: u32 = 6;
-/// The byte-order mark, version 1.0, and no stated length.
-const SECTION: [u32; 4] = [0x1a2b_3c4d, 1, u32::MAX, u32::MAX];
-/// The option `if_tsresol` with the value 9, and the end of options.
-const IN_NANOSECONDS: [u32; 3] = [1 << 16 | 9, 9, 0];
 
 pub struct Writer {
     path: PathBuf,
@@ -41,10 +35,14 @@ impl Writer {
         let interface = self.declare(record.format)?;
         let lengths = [record.bytes.len() as u32, record.length as u32];
         if self.pcapng {
-            let ticks = record.time.as_nanos() as u64;
-            let head =
-                [interface as u32, (ticks >> 32) as u32, ticks as u32, lengths[0], lengths[1]];
-            return self.put_block(PACKET_BLOCK, &head, &record.bytes);
+            let packet = Packet {
+                interface: interface as u32,
+                time: record.time,
+                length: lengths[1],
+                bytes: &record.bytes,
+                comment: "",
+            };
+            return self.with_file(|file| write_packet(file, &packet));
         }
         let fine = self.formats[0].is_finer_than_microseconds();
         let fraction = if fine { record.time.subsec_nanos() } else { record.time.subsec_micros() };
@@ -60,7 +58,7 @@ impl Writer {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.file.flush().with_context(|| format!("cannot write {}", self.path.display()))
+        self.with_file(Write::flush)
     }
 
     /// The number of the interface with this link type, which is described first if it is new.
@@ -72,13 +70,9 @@ impl Writer {
         }
         if self.pcapng {
             if self.formats.is_empty() {
-                self.put_block(SECTION_BLOCK, &SECTION, &[])?;
+                self.with_file(write_section)?;
             }
-            self.put_block(
-                INTERFACE_BLOCK,
-                &[&[format.link_type & 0xffff, 0][..], &IN_NANOSECONDS].concat(),
-                &[],
-            )?;
+            self.with_file(|file| write_interface(file, format.link_type as u16, ""))?;
         } else {
             ensure!(
                 self.formats.is_empty(),
@@ -95,19 +89,17 @@ impl Writer {
         Ok(self.formats.len() - 1)
     }
 
-    fn put_block(&mut self, kind: u32, head: &[u32], data: &[u8]) -> Result<()> {
-        let padded = data.len().next_multiple_of(4);
-        let length = (12 + 4 * head.len() + padded) as u32;
-        self.put(&[kind, length], &[])?;
-        self.put(head, data)?;
-        self.put(&[], &[0; 3][..padded - data.len()])?;
-        self.put(&[length], &[])
+    fn put(&mut self, words: &[u32], bytes: &[u8]) -> Result<()> {
+        self.with_file(|file| {
+            words.iter().try_for_each(|word| file.write_all(&word.to_le_bytes()))?;
+            file.write_all(bytes)
+        })
     }
 
-    fn put(&mut self, words: &[u32], bytes: &[u8]) -> Result<()> {
-        let written = words.iter().try_for_each(|word| self.file.write_all(&word.to_le_bytes()));
-        written
-            .and_then(|()| self.file.write_all(bytes))
-            .with_context(|| format!("cannot write {}", self.path.display()))
+    fn with_file(
+        &mut self,
+        write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+    ) -> Result<()> {
+        write(&mut self.file).with_context(|| format!("cannot write {}", self.path.display()))
     }
 }

@@ -1,6 +1,7 @@
 //! The gRPC services.
 
 mod alerts;
+mod capture;
 mod daemon;
 mod flows;
 mod offload;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use sanitizer_api::schema;
 use sanitizer_api::v1::alert_service_server::AlertServiceServer;
+use sanitizer_api::v1::capture_service_server::CaptureServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
 use sanitizer_api::v1::flow_service_server::FlowServiceServer;
 use sanitizer_api::v1::offload_service_server::OffloadServiceServer;
@@ -67,6 +69,8 @@ struct Services {
     set_uploads: Arc<Semaphore>,
     /// One trace at a time, since each compiles the policy.
     tracer: Arc<Mutex<trace::Tracer>>,
+    /// The right to run the one capture.
+    capture_seat: Arc<Mutex<()>>,
 }
 
 /// Serves on each listener until the daemon stops.
@@ -118,6 +122,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
         signature_uploads: Arc::new(Semaphore::new(MAX_SIGNATURE_UPLOADS)),
         set_uploads: Arc::new(Semaphore::new(MAX_SET_UPLOADS)),
         tracer: Arc::default(),
+        capture_seat: Arc::default(),
     };
     let (reporter, health) = tonic_health::server::health_reporter();
     for service in schema::POOL.services() {
@@ -142,6 +147,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
     .add_service(
         SetServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
     )
+    .add_service(CaptureServiceServer::new(services.clone()))
     .add_service(FlowServiceServer::new(services.clone()))
     .add_service(SocketFilterServiceServer::new(services.clone()))
     .add_service(StatsServiceServer::new(services.clone()))

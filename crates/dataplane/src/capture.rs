@@ -1,0 +1,278 @@
+//! Has the kernel program copy chosen packets into a ring buffer, and reads them.
+
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use libbpf_rs::{MapCore, MapHandle, RingBuffer, RingBufferBuilder};
+use sanitizer_abi::capture::{
+    CAPTURE_BURST, CaptureControl, CaptureFilter, CaptureMisses, CaptureRecord, FATE_OFFLOADED,
+    FATE_PASSED,
+};
+use sanitizer_abi::flows::TICK_SHIFT;
+use sanitizer_abi::steering::Switches;
+use sanitizer_abi::{DropReason, Named, Operator, Shared};
+
+use crate::error::{Doing, Error};
+use crate::mapped::{self, Memory};
+use crate::steering::Steering;
+use crate::{Dataplane, latency, ring, rule_counters};
+
+/// It holds 50 ms of full-size frames at 100,000 a second.
+const RING_BYTES: u32 = 8 << 20;
+/// Above every sampling phase.
+const EVERY_PACKET: u64 = 1 << 32;
+
+/// The maps that captures use.
+pub(crate) struct Maps {
+    pub control: MapHandle,
+    pub desks: MapHandle,
+    pub ring: MapHandle,
+}
+
+/// What became of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Dropped(DropReason),
+    Passed,
+    /// It was left to user space.
+    Offloaded,
+}
+
+impl Fate {
+    pub fn all() -> impl Iterator<Item = Self> {
+        DropReason::ALL.iter().copied().map(Self::Dropped).chain([Self::Passed, Self::Offloaded])
+    }
+
+    fn number(self) -> u32 {
+        match self {
+            Self::Dropped(reason) => reason as u32,
+            Self::Passed => FATE_PASSED,
+            Self::Offloaded => FATE_OFFLOADED,
+        }
+    }
+}
+
+/// Stands for an owner's rule of one name, through all commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RuleId(u64);
+
+impl RuleId {
+    pub fn of(rule: &sanitizer_policy::OwnedRule) -> Self {
+        Self(rule_counters::identity(rule)[1])
+    }
+}
+
+/// The packets that fit every field. An empty list fits any, and none may be over `MAX_CHOICES`.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub fates: Vec<Fate>,
+    pub interfaces: Vec<u32>,
+    pub rules: Vec<RuleId>,
+    /// Of either end.
+    pub address: Option<IpNet>,
+    pub port: Option<u16>,
+    /// An operator has changed or dropped the packet.
+    pub rewritten: bool,
+}
+
+impl Filter {
+    fn for_kernel(&self) -> CaptureFilter {
+        let halves = |bits: u128| [(bits >> 64) as u64, bits as u64];
+        let (ip_version, [address, mask]) = match self.address {
+            None => (0, [[0; 2]; 2]),
+            Some(IpNet::V4(net)) => {
+                (4, [net.addr(), net.netmask()].map(|part| [part.to_bits().into(), 0]))
+            }
+            Some(IpNet::V6(net)) => {
+                (6, [net.addr(), net.netmask()].map(|part| halves(part.to_bits())))
+            }
+        };
+        let fates = self.fates.iter().map(|fate| 1 << fate.number()).reduce(|all, bit| all | bit);
+        CaptureFilter {
+            fates: fates.unwrap_or(u64::MAX),
+            interfaces: std::array::from_fn(|at| {
+                self.interfaces.get(at).map_or(0, |&index| index.into())
+            }),
+            rules: std::array::from_fn(|at| self.rules.get(at).map_or(0, |rule| rule.0)),
+            address,
+            mask,
+            ip_version,
+            rewritten: self.rewritten.into(),
+            port: self.port.map_or(0, |port| u32::from(port) + 1),
+        }
+    }
+}
+
+/// How much is captured. None of these is 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    pub max_packets: u64,
+    pub packets_per_second: u32,
+    /// One packet in this many is looked at.
+    pub one_in: u32,
+    /// At most `MAX_SNAP_BYTES`.
+    pub snap_bytes: u32,
+}
+
+/// The start of a frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    pub bytes: Vec<u8>,
+    /// Of the whole frame.
+    pub length: u32,
+}
+
+/// A captured packet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Packet {
+    /// On the clock of [`crate::monotonic_time`].
+    pub time: Duration,
+    pub interface: u32,
+    pub fate: Fate,
+    pub rule: Option<RuleId>,
+    pub operators: Vec<Operator>,
+    pub received: Frame,
+    /// If operators changed it, and it was not dropped.
+    pub rewritten: Option<Frame>,
+}
+
+impl Packet {
+    fn read(bytes: &[u8]) -> Option<Self> {
+        let (head, frames) = bytes.split_at_checked(CaptureRecord::SIZE)?;
+        let record = CaptureRecord::read(head);
+        let (received, rewritten) = frames.split_at_checked(record.kept[0] as usize)?;
+        let frame = |bytes: &[u8], length| Frame { bytes: bytes.to_vec(), length };
+        let has_acted = |operator: &Operator| record.operators & operator.bit() != 0;
+        Some(Self {
+            time: Duration::from_nanos(record.time),
+            interface: record.interface,
+            fate: Fate::all().find(|fate| fate.number() == record.fate)?,
+            rule: (record.rule != 0).then_some(RuleId(record.rule)),
+            operators: Operator::ALL.iter().copied().filter(has_acted).collect(),
+            received: frame(received, record.lengths[0]),
+            rewritten: (record.lengths[1] != 0).then(|| frame(rewritten, record.lengths[1])),
+        })
+    }
+}
+
+/// A running capture. Dropping it turns it off.
+pub struct Capture {
+    maps: Arc<Maps>,
+    steering: Arc<Steering>,
+    control: Memory,
+    desks: Memory,
+}
+
+/// A capture's packets. What has been captured can still be read after its end.
+pub struct Reader {
+    ring: RingBuffer<'static>,
+    packets: mpsc::Receiver<Packet>,
+}
+
+impl Dataplane {
+    /// Starts a capture, which the kernel ends at `lease_end` unless it is renewed. An instance has
+    /// room for one: the last must have been dropped.
+    pub fn capture(
+        &self,
+        filter: &Filter,
+        bounds: Bounds,
+        lease_end: Duration,
+    ) -> Result<(Capture, Reader), Error> {
+        let maps = self.program.capture.clone();
+        let capture = Capture {
+            steering: self.steering().clone(),
+            control: Memory::of(&maps.control)?,
+            desks: Memory::of(&maps.desks)?,
+            maps,
+        };
+        let ring = ring::create(RING_BYTES).doing("make a ring buffer")?;
+        let reader = Reader::of(&ring).doing("read a ring buffer")?;
+        mapped::insert(&capture.maps.ring, 0, &ring).doing("start a capture")?;
+
+        capture.desk_places().for_each(|at| capture.desks.write(at, &CaptureMisses::ZERO));
+        let control = CaptureControl {
+            filter: filter.for_kernel(),
+            sampling_threshold: latency::sampling_threshold(bounds.one_in),
+            cost: CAPTURE_BURST / u64::from(bounds.packets_per_second),
+            max_packets: bounds.max_packets,
+            snap_bytes: bounds.snap_bytes,
+            identity_row: rule_counters::cpus()? as u32,
+            lease_end: tick(lease_end),
+            ..Default::default()
+        };
+        capture.control.write(0, &control);
+        capture.switch().store(EVERY_PACKET, Release);
+        Ok((capture, reader))
+    }
+}
+
+fn tick(time: Duration) -> u32 {
+    (time.as_nanos() >> TICK_SHIFT) as u32
+}
+
+impl Capture {
+    /// Moves the end of the lease. Returns false if the kernel has already turned the capture off.
+    pub fn renew(&self, lease_end: Duration) -> bool {
+        let place = self.control.half_word(offset_of!(CaptureControl, lease_end));
+        place.store(tick(lease_end), Release);
+        self.switch().load(Acquire) != 0
+    }
+
+    /// How many packets have gone into the ring. CPUs that race can take a few over the bound.
+    pub fn packets(&self) -> u64 {
+        self.control.word(offset_of!(CaptureControl, packets)).load(Relaxed)
+    }
+
+    pub fn misses(&self) -> CaptureMisses {
+        let by_cpu = self.desk_places().map(|at| self.desks.read::<CaptureMisses>(at));
+        by_cpu.fold(CaptureMisses::ZERO, |sum, own| CaptureMisses {
+            over_rate: sum.over_rate + own.over_rate,
+            lost: sum.lost + own.lost,
+        })
+    }
+
+    /// Turns it off, so that its counts are final.
+    pub fn stop(&self) {
+        self.switch().store(0, Release);
+        _ = self.maps.ring.delete(&0u32.to_ne_bytes());
+    }
+
+    fn switch(&self) -> &std::sync::atomic::AtomicU64 {
+        self.steering.switches.word(offset_of!(Switches, capturing))
+    }
+
+    /// Each CPU's desk begins with its misses.
+    fn desk_places(&self) -> impl Iterator<Item = usize> + use<> {
+        (0..self.desks.len()).step_by(self.maps.desks.value_size() as usize)
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Reader {
+    fn of(ring: &MapHandle) -> libbpf_rs::Result<Self> {
+        let (sender, packets) = mpsc::channel();
+        let mut builder = RingBufferBuilder::new();
+        builder.add(ring, move |record| {
+            _ = Packet::read(record).map(|packet| sender.send(packet));
+            0
+        })?;
+        Ok(Self { ring: builder.build()?, packets })
+    }
+
+    /// The oldest packets, up to this many. It does not wait for any.
+    pub fn take(&mut self, most: usize) -> Vec<Packet> {
+        // libbpf reads one record even if it is asked for none.
+        if most > 0 {
+            self.ring.consume_raw_n(most);
+        }
+        self.packets.try_iter().collect()
+    }
+}

@@ -1,0 +1,97 @@
+//! Puts names and the time of day in place of the kernel's numbers.
+
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use rustc_hash::FxHashMap;
+use sanitizer_api::convert::Twin;
+use sanitizer_api::{Failure, v1};
+use sanitizer_dataplane::capture::{Fate, Frame, Packet, RuleId};
+use sanitizer_dataplane::host::Snapshot;
+use sanitizer_dataplane::monotonic_time;
+use sanitizer_policy::OwnedRule;
+
+use crate::daemon::{Daemon, blocking};
+use crate::engine::{Enforced, kernel_failure};
+
+pub struct Names {
+    daemon: Arc<Daemon>,
+    /// When the kernel's clock read zero.
+    boot: SystemTime,
+    interfaces: FxHashMap<u32, String>,
+    /// The latest rules, then those before them, whose packets may still be in the ring.
+    rules: [FxHashMap<RuleId, OwnedRule>; 2],
+    latest: Weak<Enforced>,
+}
+
+impl Names {
+    pub fn new(daemon: Arc<Daemon>) -> Self {
+        Self {
+            daemon,
+            boot: SystemTime::now() - monotonic_time(),
+            interfaces: FxHashMap::default(),
+            rules: Default::default(),
+            latest: Weak::new(),
+        }
+    }
+
+    /// Learns the names that are in use now.
+    pub async fn refresh(&mut self) -> Result<(), Failure> {
+        let host = blocking(|| Ok(Snapshot::take().map_err(kernel_failure)?.host())).await?;
+        self.interfaces = host.interfaces.into_iter().map(|(name, index)| (index, name)).collect();
+        let enforced = self.daemon.read_kernel(|kernel| Ok(kernel.sets().enforced)).await?;
+        if !self.latest.ptr_eq(&Arc::downgrade(&enforced)) {
+            self.latest = Arc::downgrade(&enforced);
+            let entry = |rule: &OwnedRule| (RuleId::of(rule), rule.clone());
+            self.rules.reverse();
+            self.rules[0] =
+                blocking(move || Ok(enforced.ruleset.rules.iter().map(entry).collect())).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn describe(
+        &mut self,
+        packets: Vec<Packet>,
+    ) -> Result<Vec<v1::CapturedPacket>, Failure> {
+        let is_known = |packet: &Packet| {
+            self.interfaces.contains_key(&packet.interface)
+                && packet.rule.is_none_or(|id| self.rule(id).is_some())
+        };
+        if !packets.iter().all(is_known) {
+            self.refresh().await?;
+        }
+        Ok(packets.into_iter().map(|packet| self.to_api(packet)).collect())
+    }
+
+    fn rule(&self, id: RuleId) -> Option<&OwnedRule> {
+        self.rules.iter().find_map(|rules| rules.get(&id))
+    }
+
+    fn to_api(&self, packet: Packet) -> v1::CapturedPacket {
+        let rule = packet.rule.and_then(|id| self.rule(id));
+        let frame = |Frame { bytes, length }| v1::captured_packet::Frame { data: bytes, length };
+        v1::CapturedPacket {
+            time: Some((self.boot + packet.time).into()),
+            interface: self.interfaces.get(&packet.interface).cloned().unwrap_or_default(),
+            verdict: verdict(packet.fate).into(),
+            drop_reason: match packet.fate {
+                Fate::Dropped(reason) => reason.to_string(),
+                _ => String::new(),
+            },
+            owner: rule.map(|owned| owned.owner.to_string()).unwrap_or_default(),
+            rule: rule.map(|owned| owned.rule.name.clone()).unwrap_or_default(),
+            operators: packet.operators.into_iter().map(Twin::number).collect(),
+            received: Some(frame(packet.received)),
+            rewritten: packet.rewritten.map(frame),
+        }
+    }
+}
+
+pub fn verdict(fate: Fate) -> v1::PacketFate {
+    match fate {
+        Fate::Dropped(_) => v1::PacketFate::Drop,
+        Fate::Passed => v1::PacketFate::Pass,
+        Fate::Offloaded => v1::PacketFate::Offload,
+    }
+}
