@@ -70,7 +70,8 @@ impl Daemon {
         command.current_dir(self.directory.path()).args(arguments.split_whitespace());
         let own =
             [("--pin-dir", "bpf/pins"), ("--state-dir", "state"), ("--listen", "unix:socket")];
-        for (flag, path) in own.iter().take(if arguments == "detach" { 1 } else { 3 }) {
+        let is_serving = !["detach", "doctor"].iter().any(|word| arguments.starts_with(word));
+        for (flag, path) in own.iter().take(if is_serving { 3 } else { 1 }) {
             if !arguments.contains(flag) {
                 command.args([flag, path]);
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::sys::socket::SockProtocol;
 
-use crate::netlink::{attribute, dump};
+use crate::netlink::{array, attribute, dump};
 
 /// The family and the version come first.
 const MESSAGE_START: usize = 4;
@@ -37,10 +37,6 @@ pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
     dump(SockProtocol::NetlinkNetFilter, GET_CONNECTIONS, &[0; MESSAGE_START], |message| {
         message.get(MESSAGE_START..).and_then(connection).is_none_or(&mut visit)
     })
-}
-
-fn array<const N: usize>(list: &[u8], wanted: u16) -> Option<[u8; N]> {
-    attribute(list, wanted)?.try_into().ok()
 }
 
 /// The protocol, the source and the destination.

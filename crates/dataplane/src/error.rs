@@ -57,13 +57,18 @@ impl Error {
             ("CAP_PERFMON", 1 << 38 | SYS_ADMIN),
         ];
 
-        let status = std::fs::read_to_string("/proc/self/status").ok()?;
-        let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
-        let effective = u64::from_str_radix(effective.trim(), 16).ok()?;
-        let missing: Vec<_> =
-            needs.iter().filter(|(_, any)| effective & any == 0).map(|(name, _)| *name).collect();
+        let missing = lacking(&needs);
         (!missing.is_empty()).then_some(Self::MissingCapabilities(missing))
     }
+}
+
+/// The names of the needs for which this process has none of the capability bits.
+pub(crate) fn lacking(needs: &[(&'static str, u64)]) -> Vec<&'static str> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let effective = effective.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
+    let is_lacking = |any: u64| effective.is_some_and(|effective| effective & any == 0);
+    needs.iter().filter(|(_, any)| is_lacking(*any)).map(|(name, _)| *name).collect()
 }
 
 /// Says what was being done when a system call failed.

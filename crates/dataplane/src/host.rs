@@ -29,16 +29,8 @@ pub struct Interface {
 impl Interface {
     /// Its receive queues. A driver that does not say has one.
     pub fn queues(&self) -> u32 {
-        const GET_CHANNELS: u32 = 0x3c;
-        const RECEIVE_ONLY: usize = 5;
-        const COMBINED: usize = 8;
-
-        let mut channels = [GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
-        let mut request = request_about(&self.name);
-        request.ifr_ifru.ifru_data = channels.as_mut_ptr().cast();
-        // SAFETY: the request points to a `struct ethtool_channels`, which outlives the call.
-        _ = unsafe { control(nix::libc::SIOCETHTOOL, &mut request) };
-        (channels[RECEIVE_ONLY] + channels[COMBINED]).max(1)
+        let channels = crate::ethtool::channels(&self.name);
+        (channels.receive_only.in_use + channels.combined.in_use).max(1)
     }
 }
 

@@ -64,3 +64,7 @@ pub fn attribute(list: &[u8], wanted: u16) -> Option<&[u8]> {
     let is_wanted = |record: &&[u8]| u16::from_ne_bytes([record[2], record[3]]) & KIND == wanted;
     records(list).find(is_wanted).map(|record| &record[4..])
 }
+
+pub fn array<const N: usize>(list: &[u8], wanted: u16) -> Option<[u8; N]> {
+    attribute(list, wanted)?.try_into().ok()
+}

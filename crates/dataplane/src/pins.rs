@@ -28,9 +28,7 @@ pub struct Pins {
 impl Pins {
     /// Creates the directory if it is missing.
     pub fn open(directory: &Path) -> Result<Self, Error> {
-        let file_system =
-            directory.ancestors().find_map(|path| statfs(path).ok()).or_else(|| statfs(".").ok());
-        if file_system.is_none_or(|found| found.filesystem_type() != BPF_FS_MAGIC) {
+        if !is_on_bpf_file_system(directory) {
             return Err(Error::NotBpfFileSystem(directory.to_owned()));
         }
         let doing = format!("use the pin directory {}", directory.display());
@@ -80,9 +78,8 @@ impl Pins {
         Ok(interfaces)
     }
 
-    /// The file system allows no dot in a name, and an interface has no colon in its.
     pub(crate) fn link(&self, interface: &str) -> PathBuf {
-        self.directory.join(LINKS).join(interface.replace('.', ":"))
+        link_in(&self.directory, interface)
     }
 
     pub(crate) fn hook(&self, interface: &str) -> PathBuf {
@@ -116,6 +113,17 @@ impl Pins {
             .filter(|path| chosen(path))
             .try_for_each(|path| remove(&path))
     }
+}
+
+/// Whether it is, or would be once it is made.
+pub(crate) fn is_on_bpf_file_system(directory: &Path) -> bool {
+    let found = directory.ancestors().find_map(|path| statfs(path).ok());
+    found.or_else(|| statfs(".").ok()).is_some_and(|it| it.filesystem_type() == BPF_FS_MAGIC)
+}
+
+/// The file system allows no dot in a name, and an interface has no colon in its.
+pub(crate) fn link_in(directory: &Path, interface: &str) -> PathBuf {
+    directory.join(LINKS).join(interface.replace('.', ":"))
 }
 
 fn names_in(directory: &Path) -> Result<Vec<String>, Error> {

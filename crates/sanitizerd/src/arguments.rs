@@ -31,6 +31,8 @@ pub struct Arguments {
 pub enum Command {
     /// Run a capture through the kernel program, touching no interface
     Replay(Box<crate::replay::Arguments>),
+    /// Check the host and its interfaces, and say how to fix what is amiss; changes nothing
+    Doctor(crate::doctor::Arguments),
     /// Take the program off the interfaces where a stopped daemon left it
     Detach {
         /// The daemon's --pin-dir

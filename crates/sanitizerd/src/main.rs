@@ -5,6 +5,7 @@ mod alerts;
 mod arguments;
 mod capture;
 mod daemon;
+mod doctor;
 mod engine;
 mod fleet;
 mod inspection;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
         None => serve::run(&arguments.serve),
         Some(Command::Replay(replay)) => replay::run(replay),
         Some(Command::Detach { pin_dir, .. }) => detach(pin_dir),
+        Some(Command::Doctor(doctor)) => doctor::run(doctor),
     };
     result.map_or_else(
         |error| {

@@ -2,12 +2,14 @@
 
 mod access;
 mod alerts;
+mod capture;
 mod commits;
 mod connections;
 mod containers;
 mod controller;
 mod credentials;
 mod fleet;
+mod doctor;
 mod floods;
 mod ids;
 mod interfaces;

@@ -1,6 +1,7 @@
 //! The kernel program on a bench: no interface, no daemon.
 
 mod audit;
+mod capture;
 mod cases;
 mod connections;
 mod counters;

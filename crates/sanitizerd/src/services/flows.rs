@@ -76,12 +76,7 @@ struct End(Option<IpNet>, Option<u32>);
 
 impl End {
     fn new(fields: [&str; 2], address: Option<String>, port: Option<u32>) -> Result<Self, Failure> {
-        let prefix = |text: String| {
-            let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-            let cause = || format!("{} is neither an address nor a prefix", quoted(&text));
-            parsed.map_err(|_| Failure::invalid(fields[0], cause()))
-        };
-        Ok(Self(address.map(prefix).transpose()?, at_most(fields[1], port, 0xffff)?))
+        Ok(Self(prefix(fields[0], address.as_deref())?, at_most(fields[1], port, 0xffff)?))
     }
 
     /// Whether one of `ends` has the address, and one the port.
@@ -91,7 +86,16 @@ impl End {
     }
 }
 
-fn at_most(field: &str, number: Option<u32>, highest: u32) -> Result<Option<u32>, Failure> {
+pub fn prefix(field: &str, text: Option<&str>) -> Result<Option<IpNet>, Failure> {
+    let parse = |text: &str| {
+        let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        let cause = || format!("{} is neither an address nor a prefix", quoted(text));
+        parsed.map_err(|_| Failure::invalid(field, cause()))
+    };
+    text.map(parse).transpose()
+}
+
+pub fn at_most(field: &str, number: Option<u32>, highest: u32) -> Result<Option<u32>, Failure> {
     match number {
         Some(number) if number > highest => {
             Err(Failure::invalid(field, format!("{number} is not from 0 to {highest}")))

@@ -1,10 +1,8 @@
 //! Checks a request for a capture, and puts it in the kernel's terms.
 
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use ipnet::IpNet;
 use sanitizer_abi::DropReason;
 use sanitizer_abi::capture::{MAX_CHOICES, MAX_SNAP_BYTES};
 use sanitizer_api::v1::capture_filter::RuleName;
@@ -19,6 +17,7 @@ use sanitizer_policy::text::quoted;
 
 use super::names::verdict;
 use crate::engine::{Kernel, kernel_failure, no_such_rule};
+use crate::services::flows::{at_most, prefix};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10 * 60);
 const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
@@ -108,20 +107,12 @@ fn filter(
             Failure::of_field(ErrorReason::InterfaceNotFound, "interfaces", cause)
         })
     };
-    let address = |text: &String| {
-        text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
-            Failure::invalid("address", format!("{} is no address or prefix", quoted(text)))
-        })
-    };
-    let port = |number| {
-        u16::try_from(number).map_err(|_| Failure::invalid("port", "it must be at most 65535"))
-    };
     Ok(Filter {
         fates: fates(chosen)?,
         interfaces: chosen.interfaces.iter().map(interface).collect::<Result<_, _>>()?,
         rules: chosen.rules.iter().map(|name| rule(name, ruleset)).collect::<Result<_, _>>()?,
-        address: chosen.address.as_ref().map(address).transpose()?,
-        port: chosen.port.map(port).transpose()?,
+        address: prefix("address", chosen.address.as_deref())?,
+        port: at_most("port", chosen.port, 0xffff)?.map(|port| port as u16),
         rewritten: chosen.rewritten,
     })
 }
