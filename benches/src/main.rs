@@ -17,9 +17,9 @@ use clap::Parser;
 /// Sanitizer's benchmarks. They touch no interface of this machine.
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these: sampling, connections, control, sets, payloads, delivery, loading, sansock;
-    /// peers, or of those window, flat, blocklist, classbench, suricata, growth; or a policy of the
-    /// first table
+    /// Run only these: sampling, capture, connections, control, sets, payloads, delivery, loading,
+    /// sansock; peers, or of those window, flat, blocklist, classbench, suricata, growth; or a policy
+    /// of the first table
     only: Vec<String>,
 }
 
@@ -30,6 +30,9 @@ fn main() -> Result<()> {
     packets::costs(&driver, workloads::all()?.iter().filter(|workload| is_wanted(&workload.name)))?;
     if is_wanted("sampling") {
         packets::sampling(&driver)?;
+    }
+    if is_wanted("capture") {
+        packets::capture(&driver)?;
     }
     if is_wanted("connections") {
         connections::run(&driver)?;

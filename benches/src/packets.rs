@@ -1,7 +1,10 @@
 //! What a packet costs in the kernel.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane};
+use sanitizer_dataplane::capture::{Bounds, Fate, Filter};
+use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, monotonic_time};
 use sanitizer_policy::interpreter::interpret;
 use sanitizer_policy::{Host, Ruleset};
 
@@ -80,6 +83,39 @@ pub fn sampling(driver: &Driver) -> Result<()> {
         "Latency sampling, under the reference rules:",
         &["Packets timed", "ns", "Ratio"],
         timed.into_iter().zip(costs).map(row).collect(),
+    );
+    Ok(())
+}
+
+pub fn capture(driver: &Driver) -> Result<()> {
+    let policy = workloads::reference()?;
+    let instance = || anyhow::Ok(enforcing(&Ruleset::new([&policy]))?.0);
+    let instances = [instance()?, instance()?, instance()?, instance()?];
+    let start = |dataplane: &Dataplane, fates, one_in| {
+        let bounds =
+            Bounds { max_packets: u64::MAX, packets_per_second: 1000, one_in, snap_bytes: 9216 };
+        let lease_end = monotonic_time() + Duration::from_secs(3600);
+        dataplane.capture(&Filter { fates, ..Default::default() }, bounds, lease_end)
+    };
+    let running = [
+        start(&instances[1], vec![Fate::Offloaded], 1)?,
+        start(&instances[2], Vec::new(), 1)?,
+        start(&instances[3], Vec::new(), 100)?,
+    ];
+    let (_, costs) = driver.measure(
+        instances.each_ref().map(Dataplane::program),
+        &workloads::frames(&policy, false),
+    )?;
+    let [none, all, sample] = running.map(|(capture, _)| capture.packets());
+    ensure!(none == 0 && all > 0 && sample > 0, "the captures did not take what they chose");
+    let kinds = ["off", "choosing no packet", "choosing all", "choosing all of 1 in 100"];
+    let row = |(kind, cost): (&str, f64)| {
+        vec![kind.to_owned(), format!("{cost:.0}"), format!("{:.2}", cost / costs[0])]
+    };
+    print_table(
+        "A capture at the default rate, under the reference rules:",
+        &["Capture", "ns", "Ratio"],
+        kinds.into_iter().zip(costs).map(row).collect(),
     );
     Ok(())
 }
