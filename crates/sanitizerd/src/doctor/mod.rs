@@ -20,6 +20,8 @@ use finding::{Finding, Level};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    #[command(flatten)]
+    config: sanitizer_cli::Config,
     /// An interface to check; may be repeated [default: every port that is up]
     #[arg(long = "interface", value_name = "IF")]
     interfaces: Vec<String>,
