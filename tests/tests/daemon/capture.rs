@@ -103,7 +103,7 @@ fn tshark_reads_a_capture_and_shows_the_reasons() {
     let row = |packet: &Value| {
         let [time, interface, mss, comment] =
             fields.map(|field| packet["_source"]["layers"][field][0].as_str().unwrap_or("-"));
-        assert!((began - 1.0..now() + 1.0).contains(&time.parse().unwrap()), "{time}");
+        assert!((began - 1.0..now() + 1.0).contains(&time.parse::<f64>().unwrap()), "{time}");
         format!("{interface} {mss} {comment}")
     };
     let rows: Vec<_> = shown.as_array().unwrap().iter().map(row).collect();

@@ -101,7 +101,7 @@ fn a_rewritten_packet_comes_before_and_after_up_to_the_snap_length() {
             bytes: frame[..snap.min(frame.len())].into(),
             length: frame.len() as u32,
         };
-        let [packet] = reader.take(2).try_into().unwrap();
+        let packet = reader.take(1).remove(0);
         assert_eq!((packet.received, packet.rewritten), (kept(&before), Some(kept(&after))));
         assert_eq!(
             (packet.rule, packet.operators),
