@@ -261,7 +261,9 @@ impl Reader {
         let (sender, packets) = mpsc::channel();
         let mut builder = RingBufferBuilder::new();
         builder.add(ring, move |record| {
-            _ = Packet::read(record).map(|packet| sender.send(packet));
+            if let Some(packet) = Packet::read(record) {
+                _ = sender.send(packet);
+            }
             0
         })?;
         Ok(Self { ring: builder.build()?, packets })
