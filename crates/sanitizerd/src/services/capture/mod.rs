@@ -26,7 +26,7 @@ const LEASE: Duration = Duration::from_secs(10);
 /// How often it is renewed, and an empty ring looked at again.
 const POLL: Duration = Duration::from_millis(20);
 /// How long a capture waits for the last one, whose caller may have left a moment ago.
-const HANDOVER: Duration = Duration::from_secs(1);
+const HANDOVER: Duration = Duration::from_secs(3);
 /// With two whole frames each, they fit in a message of 4 MiB.
 const BATCH: u64 = 128;
 
