@@ -90,7 +90,8 @@ impl Filter {
                 (6, [net.addr(), net.netmask()].map(|part| halves(part.to_bits())))
             }
         };
-        let fates = self.fates.iter().map(|fate| 1u64 << fate.number()).reduce(|all, bit| all | bit);
+        let fates =
+            self.fates.iter().map(|fate| 1u64 << fate.number()).reduce(|all, bit| all | bit);
         CaptureFilter {
             fates: fates.unwrap_or(u64::MAX),
             interfaces: std::array::from_fn(|at| {

@@ -48,7 +48,8 @@ pub fn fate(packet: &CapturedPacket) -> String {
 pub fn line(packet: &CapturedPacket) -> String {
     let time = packet.time.and_then(|time| SystemTime::try_from(time).ok());
     let time = humantime::format_rfc3339_micros(time.unwrap_or(SystemTime::UNIX_EPOCH));
-    let (bytes, length) = packet.received.as_ref().map_or((&[][..], 0), |it| (&it.data[..], it.length));
+    let (bytes, length) =
+        packet.received.as_ref().map_or((&[][..], 0), |it| (&it.data[..], it.length));
     let interface = printable(&packet.interface);
     format!("{time}  {interface}  {}  {length} bytes  {}", ends(bytes), fate(packet))
 }
