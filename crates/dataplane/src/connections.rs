@@ -41,11 +41,19 @@ impl Flows {
         ClockId::CLOCK_MONOTONIC_COARSE.now().map(Duration::from).unwrap_or_default()
     }
 
+    /// How many flows of any kind are alive at `now`.
+    pub fn count(&self, now: Duration) -> usize {
+        self.alive((now.as_nanos() >> TICK_SHIFT) as u32, 0).count()
+    }
+
+    fn alive(&self, tick: u32, start: usize) -> impl Iterator<Item = usize> {
+        (start..self.places()).filter(move |&number| self.label(number).load(Relaxed) as u32 > tick)
+    }
+
     /// The connections that are alive at `now`, from the place `start` on.
     pub fn connections(&self, now: Duration, start: usize) -> impl Iterator<Item = Connection> {
         let tick = (now.as_nanos() >> TICK_SHIFT) as u32;
-        let is_alive = move |&number: &usize| self.label(number).load(Relaxed) as u32 > tick;
-        (start..self.places()).filter(is_alive).filter_map(move |number| {
+        self.alive(tick, start).filter_map(move |number| {
             let flow = self.at(number);
             let tracked: abi::Connection = flow.table.read(self.connection_offset(number));
             let phase = *Phase::ALL.get(usize::from(tracked.phase))?;

@@ -46,19 +46,19 @@ pub struct Socket {
     batch: Vec<FrameDesc>,
     /// The start of a frame that goes on in further buffers.
     joined: Vec<u8>,
-    steering: Arc<Steering>,
     options: SocketOptions,
     meter: Arc<SocketMeter>,
 }
 
 /// What other threads can learn of a socket.
-#[derive(Default)]
 pub struct SocketMeter {
     pub zero_copy: bool,
     /// The most buffers in a frame.
     pub max_buffers: u32,
     packets: AtomicU64,
     drops: std::sync::Mutex<SocketDrops>,
+    steering: Arc<Steering>,
+    lane: u32,
 }
 
 /// The kernel's counts of frames that it could not put into a socket.
@@ -73,6 +73,18 @@ pub struct SocketDrops {
 impl SocketMeter {
     pub fn packets(&self) -> u64 {
         self.packets.load(Relaxed)
+    }
+
+    /// The buffers that the kernel has filled, and the socket has not given back.
+    pub fn backlog(&self) -> u64 {
+        let [used, allowed, capacity] =
+            [offset_of!(Lane, used), offset_of!(Lane, allowed), offset_of!(Lane, capacity)]
+                .map(|field| self.lane(field).load(Relaxed));
+        capacity.saturating_sub(allowed.saturating_sub(used))
+    }
+
+    fn lane(&self, field: usize) -> &AtomicU64 {
+        self.steering.lanes.word(self.lane as usize * Lane::SIZE + field)
     }
 
     /// As of the last [`Socket::take_stock`].
@@ -151,9 +163,15 @@ impl Socket {
             memory,
             batch: all[..BATCH.min(all.len())].to_vec(),
             joined: Vec::new(),
-            steering: steering.clone(),
             options: options.clone(),
-            meter: Arc::new(SocketMeter { zero_copy, max_buffers, ..Default::default() }),
+            meter: Arc::new(SocketMeter {
+                zero_copy,
+                max_buffers,
+                packets: AtomicU64::new(0),
+                drops: Default::default(),
+                steering: steering.clone(),
+                lane: options.lane,
+            }),
         })
     }
 
@@ -212,7 +230,7 @@ impl Socket {
     }
 
     fn lane(&self, field: usize) -> &AtomicU64 {
-        self.steering.lanes.word(self.options.lane as usize * Lane::SIZE + field)
+        self.meter.lane(field)
     }
 }
 

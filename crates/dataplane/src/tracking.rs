@@ -95,9 +95,18 @@ impl Dataplane {
         *locked(&steering.flows) = pinned;
     }
 
+    pub fn max_flows(&self) -> usize {
+        self.tracking.max_flows
+    }
+
+    /// The flow table, once a policy or the IDS has needed one.
+    pub fn flow_table(&self) -> Option<Arc<Flows>> {
+        locked(&self.program.steering.flows).clone()
+    }
+
     /// The flow table, while the policy in force tracks connections.
     pub fn tracked_flows(&self) -> Option<Arc<Flows>> {
-        locked(&self.program.steering.flows).clone().filter(|_| self.tracking.in_force.connections)
+        self.flow_table().filter(|_| self.tracking.in_force.connections)
     }
 
     pub(crate) fn prepare_tracking(&mut self, needs: Needs) -> Result<(), Error> {

@@ -42,7 +42,11 @@ impl Stats {
         }
 
         let mut stream = service
-            .watch_stats(v1::WatchStatsRequest { rules, interval: Some(self.interval) })
+            .watch_stats(v1::WatchStatsRequest {
+                rules,
+                interval: Some(self.interval),
+                recent: false,
+            })
             .await?
             .into_inner();
         for _ in 0..self.count.unwrap_or(u64::MAX) {

@@ -90,6 +90,9 @@ pub struct Api {
     /// Open the Unix socket to this group too, with full rights
     #[arg(long, value_name = "GROUP")]
     pub socket_group: Option<String>,
+    /// Refuse this user every write on the Unix socket; may be repeated
+    #[arg(long, value_name = "USER")]
+    pub read_only_user: Vec<String>,
     /// The daemon's certificate chain for TCP, in PEM
     #[arg(long, value_name = "FILE", requires_all = ["tls_key", "access"])]
     pub tls_cert: Option<PathBuf>,

@@ -72,6 +72,7 @@ impl Plan {
                 );
             }
         }
+        let readers = api.read_only_user.iter().map(|user| user_id(user)).collect::<Result<_>>()?;
         Ok(Self {
             addresses: api.listen.clone(),
             group: api.socket_group.as_deref().map(group_id).transpose()?,
@@ -80,7 +81,7 @@ impl Plan {
                     Tls::load(chain, key, api.tls_client_ca.as_deref()).map(Arc::new)
                 })
                 .transpose()?,
-            gate: Arc::new(Gate::new(api.access.as_deref())?),
+            gate: Arc::new(Gate::new(api.access.as_deref(), readers)?),
         })
     }
 
@@ -123,6 +124,11 @@ fn bind_tcp(address: SocketAddr, before_network: bool) -> io::Result<TcpListener
         outcome => outcome?,
     }
     socket.listen(BACKLOG)
+}
+
+fn user_id(user: &str) -> Result<u32> {
+    let named = nix::unistd::User::from_name(user)?.map(|user| user.uid.as_raw());
+    named.or(user.parse().ok()).with_context(|| format!("there is no user {user:?}"))
 }
 
 pub fn group_id(group: &str) -> Result<u32> {

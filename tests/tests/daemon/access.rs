@@ -156,6 +156,7 @@ fn certificates_and_clients_reload_without_a_restart() {
     beside(&daemon, async {
         let client = connect(&old.with_token("viewer-token")).await.unwrap();
         let request = v1::WatchStatsRequest {
+            recent: false,
             interval: Some(prost_types::Duration { seconds: 0, nanos: 10_000_000 }),
             rules: None,
         };

@@ -35,8 +35,45 @@ fn latency_is_sampled_at_the_rate_that_is_set() {
     daemon.apply(BLOCK_PORT_9);
     assert_eq!(
         daemon.stats()["rules"][0],
-        json!({"owner": "default", "name": "blocked", "packets": 0, "bytes": 0, "latency": null})
+        json!({"owner": "default", "name": "blocked", "packets": 0, "bytes": 0, "latency": null,
+            "action": "drop", "audited": false, "recent_packets": null, "recent_bytes": null})
     );
+}
+
+#[tokio::test]
+async fn a_watch_of_recent_counts_prefers_the_rule_that_is_busy_now() {
+    let (daemon, client) = Daemon::with_client();
+    let (wire, old, new) = (
+        client.wire("eth0"),
+        r#"{"name": "old", "dst_port": 8}"#,
+        r#"{"name": "new", "dst_port": 9}"#,
+    );
+    daemon.apply(&format!(r#""rules": [{old}, {new}]"#));
+    (0..50).for_each(|_| wire.send(&datagram(8)));
+    daemon.expect_count("/rules/0/packets", 50);
+
+    let request = v1::WatchStatsRequest {
+        rules: Some(v1::RuleSelection { limit: Some(1), ..Default::default() }),
+        interval: Some(prost_types::Duration { seconds: 0, nanos: 10_000_000 }),
+        recent: true,
+    };
+    let mut stream = daemon.client().await.stats().watch_stats(request).await.unwrap().into_inner();
+    let mut busiest =
+        async || stream.message().await.unwrap().unwrap().stats.unwrap().rules.remove(0);
+    let first = busiest().await;
+    assert_eq!((first.name.as_str(), first.recent_packets), ("old", Some(0)));
+
+    // The old rule's counts must not look recent when a commit gives it another rank.
+    daemon.apply(&format!(r#""rules": [{new}, {old}]"#));
+    (0..3).for_each(|_| wire.send(&datagram(9)));
+    let (mut packets, start) = (0, std::time::Instant::now());
+    while packets < 3 {
+        let rule = busiest().await;
+        assert_eq!(rule.recent_packets > Some(0), rule.name == "new", "{rule:?}");
+        assert!(start.elapsed() < PATIENCE);
+        packets += rule.recent_packets.unwrap();
+    }
+    assert_eq!(packets, 3);
 }
 
 #[test]
@@ -66,6 +103,7 @@ async fn a_slow_reader_is_told_how_many_samples_it_missed() {
         .await
         .unwrap();
     let request = v1::WatchStatsRequest {
+        recent: false,
         rules: Some(v1::RuleSelection { limit: Some(u32::MAX), ..Default::default() }),
         interval: Some(prost_types::Duration { seconds: 0, nanos: 10_000_000 }),
     };

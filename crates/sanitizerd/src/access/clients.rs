@@ -33,15 +33,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn unlimited(name: String) -> Self {
-        Self {
-            name,
-            role: Role::Admin,
-            owners: None,
-            sets: None,
-            certificate: None,
-            token_sha256: None,
-        }
+    pub fn unlimited(name: String, role: Role) -> Self {
+        Self { name, role, owners: None, sets: None, certificate: None, token_sha256: None }
     }
 
     fn check(&self) -> Result<()> {

@@ -35,11 +35,13 @@ pub struct CallPath(pub String);
 pub struct Gate {
     /// Without them, TCP is plain, on loopback, and open to all.
     clients: Option<Reloading<Clients>>,
+    /// The ids of the users who may only read on a Unix socket.
+    readers: Vec<u32>,
     writes: HashSet<String>,
 }
 
 impl Gate {
-    pub fn new(access_file: Option<&Path>) -> anyhow::Result<Self> {
+    pub fn new(access_file: Option<&Path>, readers: Vec<u32>) -> anyhow::Result<Self> {
         let load = |path: &Path| {
             let file = path.to_owned();
             Reloading::new(vec![file.clone()], move || Clients::read(&file))
@@ -48,7 +50,7 @@ impl Gate {
             .into_iter()
             .filter(schema::is_write)
             .map(|method| schema::path(&method));
-        Ok(Self { clients: access_file.map(load).transpose()?, writes: writes.collect() })
+        Ok(Self { clients: access_file.map(load).transpose()?, readers, writes: writes.collect() })
     }
 
     /// Lets a call in, with its [`Caller`] attached.
@@ -73,15 +75,21 @@ impl Gate {
     }
 
     fn identify(self: &Arc<Self>, request: &Request<()>) -> Result<Caller, Failure> {
-        let trusted =
-            |name| Caller { client: Arc::new(Client::unlimited(name)), proof: None, address: None };
+        let local = |name, role| Caller {
+            client: Arc::new(Client::unlimited(name, role)),
+            proof: None,
+            address: None,
+        };
         if let Some(unix) = request.extensions().get::<UdsConnectInfo>() {
-            return Ok(trusted(
-                unix.peer_cred.map_or("local user".into(), |peer| format!("uid {}", peer.uid())),
+            let uid = unix.peer_cred.map(|peer| peer.uid());
+            let only_reads = self.readers.iter().any(|&reader| uid.is_none_or(|uid| uid == reader));
+            return Ok(local(
+                uid.map_or("local user".into(), |uid| format!("uid {uid}")),
+                if only_reads { Role::ReadOnly } else { Role::Admin },
             ));
         }
         let Some(clients) = &self.clients else {
-            return Ok(trusted("anonymous on loopback".into()));
+            return Ok(local("anonymous on loopback".into(), Role::Admin));
         };
         let token = request
             .metadata()

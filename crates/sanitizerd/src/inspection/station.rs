@@ -160,6 +160,7 @@ impl Station {
                 fill_ring_empty: drops.fill_ring_empty,
                 invalid_descriptors: drops.invalid_descriptors,
                 other_drops: drops.other,
+                ring_used: meter.backlog() as u32,
             }
         };
         let placement = match self.placement {

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use sanitizer_abi::Named;
 use sanitizer_abi::connections::Phase;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::flow_service_server::FlowService;
@@ -15,6 +16,7 @@ use super::paging::{bad_token, page};
 use super::{Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
+use crate::engine::Kernel;
 
 #[tonic::async_trait]
 impl FlowService for Services {
@@ -37,6 +39,30 @@ impl FlowService for Services {
             Ok(ListFlowsResponse { flows, next_page_token })
         };
         reply(blocking(list).await?)
+    }
+
+    async fn get_flow_summary(
+        &self,
+        request: Request<GetFlowSummaryRequest>,
+    ) -> Reply<GetFlowSummaryResponse> {
+        Caller::of(request).0.require_unlimited()?;
+        let read = |Kernel { dataplane, .. }: &Kernel| {
+            Ok((dataplane.flow_table(), dataplane.tracked_flows(), dataplane.max_flows()))
+        };
+        let (table, tracked, max_flows) = self.daemon.read_kernel(read).await?;
+        let summarize = move || {
+            let (now, mut counts) = (Flows::now(), [0; Phase::ALL.len()]);
+            for connection in tracked.iter().flat_map(|table| table.connections(now, 0)) {
+                counts[connection.phase as usize] += 1;
+            }
+            let listed = Phase::ALL.iter().filter(|&&it| phase(it) != FlowPhase::Unspecified);
+            Ok(GetFlowSummaryResponse {
+                flow_count: table.map_or(0, |table| table.count(now)) as u32,
+                max_flows: max_flows as u32,
+                connections: listed.map(|&it| (it.to_string(), counts[it as usize])).collect(),
+            })
+        };
+        reply(blocking(summarize).await?)
     }
 
     async fn delete_flows(
@@ -118,22 +144,25 @@ fn chooser(filter: Option<FlowFilter>) -> Result<impl Fn(&Connection) -> bool + 
     })
 }
 
-fn flow(connection: Connection) -> Flow {
-    let phase = match connection.phase {
+fn phase(phase: Phase) -> FlowPhase {
+    match phase {
         Phase::Opening => FlowPhase::Opening,
         Phase::Answered => FlowPhase::Answered,
         Phase::Open => FlowPhase::Open,
         Phase::Closing => FlowPhase::Closing,
         Phase::Closed => FlowPhase::Closed,
         Phase::None | Phase::Deleted | Phase::Fragments => FlowPhase::Unspecified,
-    };
+    }
+}
+
+fn flow(connection: Connection) -> Flow {
     Flow {
         protocol: connection.protocol.into(),
         src: connection.src.ip().to_string(),
         src_port: connection.src.port().into(),
         dst: connection.dst.ip().to_string(),
         dst_port: connection.dst.port().into(),
-        phase: phase.into(),
+        phase: phase(connection.phase).into(),
         picked_up: connection.picked_up,
         age_seconds: connection.age.as_secs() as u32,
         expires_in_seconds: connection.expires_in.as_secs() as u32,

@@ -1,18 +1,21 @@
 //! `StatsService`.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use sanitizer_abi::steering::Interest;
 use sanitizer_api::Failure;
+use sanitizer_api::convert::Twin;
 use sanitizer_api::v1::stats_service_server::StatsService;
 use sanitizer_api::v1::*;
-use sanitizer_dataplane::{Error, Histogram, Verdicts};
+use sanitizer_dataplane::{Error, Histogram, Tally, Verdicts};
 use sanitizer_ids::{Counter, CounterKind};
-use sanitizer_policy::{DropReason, Named, Operator, ProtocolClass, State};
+use sanitizer_policy::{DropReason, Named, Operator, OwnedRule, ProtocolClass, State};
 use tokio::time::MissedTickBehavior;
 use tonic::Request;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::streams::Stream;
 use super::{Reply, Services, reply};
@@ -31,7 +34,7 @@ impl StatsService for Services {
 
     async fn get_stats(&self, request: Request<GetStatsRequest>) -> Reply<GetStatsResponse> {
         let (caller, request) = Caller::of(request);
-        let sampler = sampler(&self.daemon, &caller, request.rules)?;
+        let sampler = sampler(&self.daemon, &caller, request.rules, None)?;
         reply(GetStatsResponse { stats: Some(self.daemon.read_kernel(sampler).await?) })
     }
 
@@ -46,7 +49,8 @@ impl StatsService for Services {
         let interval = interval.ok_or_else(|| {
             Failure::invalid("interval", "it must be from 10 milliseconds to a day")
         })?;
-        let sampler = sampler(&self.daemon, &caller, request.rules)?;
+        let earlier = request.recent.then(Arc::default);
+        let sampler = sampler(&self.daemon, &caller, request.rules, earlier)?;
 
         let daemon = self.daemon.clone();
         self.stream(caller, |outlet| async move {
@@ -83,17 +87,49 @@ impl StatsService for Services {
     }
 }
 
+/// The counts of the rules that had any at the last sample, if there was one. They go by a hash of
+/// owner and name, since a commit changes ranks.
+#[derive(Default)]
+struct Earlier(Option<HashMap<u64, Tally>>);
+
+impl Earlier {
+    /// What each rule has counted since the last call.
+    fn advance(&mut self, rules: &[OwnedRule], tallies: &[Tally]) -> Vec<Tally> {
+        let (mut recent, mut now) = (vec![Tally::default(); rules.len()], HashMap::new());
+        for (rank, (owned, &tally)) in rules.iter().zip(tallies).enumerate() {
+            if tally.packets == 0 {
+                continue;
+            }
+            let key =
+                xxh3_64_with_seed(owned.rule.name.as_bytes(), xxh3_64(owned.owner.as_bytes()));
+            now.insert(key, tally);
+            let Some(earlier) = &self.0 else { continue };
+            // A rule that was deleted and made again has started from zero.
+            let before = earlier.get(&key).filter(|before| before.packets <= tally.packets);
+            let before = before.copied().unwrap_or_default();
+            recent[rank] = Tally {
+                packets: tally.packets - before.packets,
+                bytes: tally.bytes.saturating_sub(before.bytes),
+            };
+        }
+        self.0 = Some(now);
+        recent
+    }
+}
+
 /// A function that takes one sample.
 fn sampler(
     daemon: &Daemon,
     caller: &Caller,
     rules: Option<RuleSelection>,
+    earlier: Option<Arc<Mutex<Earlier>>>,
 ) -> Result<impl Fn(&Kernel) -> Result<Stats, Failure> + Clone + Send + use<>, Failure> {
     let RuleSelection { owner, limit } = rules.unwrap_or_default();
     let (is_chosen, limit) = (caller.owners(&owner)?, limit.unwrap_or(DEFAULT_RULE_LIMIT) as usize);
     let (inspection, alerts) = (daemon.inspection.clone(), daemon.alerts.clone());
     Ok(move |kernel: &Kernel| {
-        let mut stats = sample(kernel, &is_chosen, limit).map_err(kernel_failure)?;
+        let mut stats =
+            sample(kernel, &is_chosen, limit, earlier.as_deref()).map_err(kernel_failure)?;
         let ids = stats.ids.get_or_insert_default();
         for Counter { name, kind, value, .. } in inspection.counters().iter() {
             let map = if kind == CounterKind::Total { &mut ids.counters } else { &mut ids.gauges };
@@ -104,16 +140,24 @@ fn sampler(
     })
 }
 
-fn sample(kernel: &Kernel, is_chosen: impl Fn(&str) -> bool, limit: usize) -> Result<Stats, Error> {
+fn sample(
+    kernel: &Kernel,
+    is_chosen: impl Fn(&str) -> bool,
+    limit: usize,
+    earlier: Option<&Mutex<Earlier>>,
+) -> Result<Stats, Error> {
     let (dataplane, enforced) = (&kernel.dataplane, kernel.enforced.clone().unwrap_or_default());
     let (counters, tallies, rules) =
         (dataplane.stats()?, dataplane.rule_stats(), &enforced.ruleset.rules);
+    let recent = earlier.map(|earlier| crate::locked(earlier).advance(rules, &tallies));
+    let recent = |rank: usize| recent.as_ref().map(|recent| recent[rank]);
 
     let mut ranks: Vec<_> =
         (0..rules.len()).filter(|&rank| is_chosen(&rules[rank].owner)).collect();
     let rules_omitted = ranks.len().saturating_sub(limit) as u32;
     if rules_omitted > 0 {
-        ranks.select_nth_unstable_by_key(limit, |&rank| (Reverse(tallies[rank].packets), rank));
+        let packets = |rank| (recent(rank).map(|it| it.packets), tallies[rank].packets);
+        ranks.select_nth_unstable_by_key(limit, |&rank| (Reverse(packets(rank)), rank));
         ranks.truncate(limit);
         ranks.sort_unstable();
     }
@@ -124,6 +168,10 @@ fn sample(kernel: &Kernel, is_chosen: impl Fn(&str) -> bool, limit: usize) -> Re
         packets: tallies[rank].packets,
         bytes: tallies[rank].bytes,
         latency: rule_latencies.get(&rank).and_then(latency),
+        action: rules[rank].rule.action.number(),
+        audited: rules[rank].is_audited(),
+        recent_packets: recent(rank).map(|it| it.packets),
+        recent_bytes: recent(rank).map(|it| it.bytes),
     };
 
     let histograms = ProtocolClass::ALL
