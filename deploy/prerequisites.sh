@@ -154,3 +154,19 @@ need_suricata() {
 	dpkg-deb --extract "$home"/*.deb "$home"
 	ln -sf ../suricata/usr/bin/suricata "$target/tools/bin"
 }
+
+# Likewise unpacked, since its package would start a service. It needs no library but libc.
+need_prometheus() {
+	local home=$target/tools/prometheus packages=(prometheus) archive
+	have prometheus && have promtool && return
+	have apt-get || fail "prometheus or promtool is missing; install Prometheus"
+	echo "Installing Prometheus in $home" >&2
+	as_root apt-get -qq update || true
+	# Later releases have it in a package of its own.
+	[[ -z $(apt-cache madison promtool) ]] || packages+=(promtool)
+	rm -rf "$home"
+	mkdir -p "$home" "$target/tools/bin"
+	(cd "$home" && apt-get -qq download "${packages[@]}")
+	for archive in "$home"/*.deb; do dpkg-deb --extract "$archive" "$home"; done
+	ln -sf ../prometheus/usr/bin/{prometheus,promtool} "$target/tools/bin"
+}

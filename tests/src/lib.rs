@@ -5,6 +5,7 @@ pub mod conversation;
 pub mod daemon;
 pub mod data;
 pub mod etcd;
+pub mod exporter;
 pub mod hosts;
 pub mod kernel;
 pub mod packet;

@@ -95,6 +95,15 @@ pub struct Client(Transport);
 impl Client {
     /// Connects to `unix:PATH`, `https://HOST:PORT` or `http://HOST:PORT`.
     pub async fn connect(server: &str, credentials: &Credentials) -> Result<Self, ConnectError> {
+        let (endpoint, bearer) = Self::prepare(server, credentials)?;
+        Ok(Self(InterceptedService::new(endpoint.connect().await?, bearer)))
+    }
+
+    /// All of connecting that needs no daemon.
+    pub(crate) fn prepare(
+        server: &str,
+        credentials: &Credentials,
+    ) -> Result<(Endpoint, Bearer), ConnectError> {
         let endpoint =
             || Endpoint::from_shared(server.to_owned()).map_err(|_| ConnectError::BadAddress);
         let endpoint = match server.split_once(':').map(|(scheme, _)| scheme) {
@@ -112,7 +121,7 @@ impl Client {
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(SILENCE)
             .keep_alive_timeout(SILENCE);
-        Ok(Self(InterceptedService::new(endpoint.connect().await?, bearer)))
+        Ok((endpoint, bearer))
     }
 
     /// The connection itself, for other services such as health.

@@ -73,11 +73,15 @@ fn row([time, severity, action, sid, protocol, from, to, message]: [&str; 8]) ->
     ))
 }
 
-fn for_people(alert: &v1::Alert) -> String {
-    let end = |address: &str, port: Option<u32>| match (address.parse::<IpAddr>(), port) {
+/// One end of an alert's packet.
+pub fn end(address: &str, port: Option<u32>) -> String {
+    match (address.parse::<IpAddr>(), port) {
         (Ok(address), Some(port)) => SocketAddr::new(address, port as u16).to_string(),
         _ => address.to_owned(),
-    };
+    }
+}
+
+fn for_people(alert: &v1::Alert) -> String {
     let protocol = match alert.protocol {
         _ if !["", "failed"].contains(&alert.app_protocol.as_str()) => alert.app_protocol.clone(),
         1 => "icmp".into(),

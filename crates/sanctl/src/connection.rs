@@ -1,10 +1,10 @@
 //! Reaching the daemon, and saying why that failed.
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
-use sanitizer_api::{Client, ConnectError, Credentials, DEFAULT_SERVER, Failure};
+use anyhow::Result;
+use sanitizer_api::dial::Dialer;
+use sanitizer_api::{Client, DEFAULT_SERVER, Failure};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -27,42 +27,20 @@ pub struct Connection {
 }
 
 impl Connection {
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
     pub async fn open(&self) -> Result<Client> {
-        Client::connect(&self.server, &self.credentials()?).await.map_err(|error| {
-            let advice = match (&error, io_kind(&error)) {
-                (ConnectError::NoAuthority, _) => "; give it with --ca",
-                (_, Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused)) => {
-                    "; is sanitizerd running, and is --server right?"
-                }
-                (_, Some(ErrorKind::PermissionDenied)) => {
-                    "; run as root, or as a member of the daemon's --socket-group"
-                }
-                _ => "",
-            };
-            anyhow!("cannot reach {}: {}{advice}", self.server, anyhow!(error).root_cause())
-        })
-    }
-
-    fn credentials(&self) -> Result<Credentials> {
-        let read = |path: &Path| std::fs::read(path).with_context(|| path.display().to_string());
-        let mut credentials = Credentials::default();
-        credentials.ca = self.ca.as_deref().map(read).transpose()?;
-        if let Some((cert, key)) = self.cert.as_deref().zip(self.key.as_deref()) {
-            credentials.identity = Some((read(cert)?, read(key)?));
-        }
-        let token = match &self.token_file {
-            Some(path) => Some(sanitizer_policy::text::decode(&read(path)?)?.into_owned()),
-            None => std::env::var("SANCTL_TOKEN").ok(),
+        let dialer = Dialer {
+            server: self.server.clone(),
+            ca: self.ca.clone(),
+            identity: self.cert.clone().zip(self.key.clone()),
+            token_file: self.token_file.clone(),
+            token: std::env::var("SANCTL_TOKEN").ok(),
         };
-        credentials.token =
-            token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-        Ok(credentials)
+        Ok(dialer.connect().await?)
     }
-}
-
-fn io_kind(error: &(dyn std::error::Error + 'static)) -> Option<ErrorKind> {
-    let mut causes = std::iter::successors(Some(error), |error| error.source());
-    causes.find_map(|cause| cause.downcast_ref::<std::io::Error>()).map(std::io::Error::kind)
 }
 
 /// One line, with a gRPC status put into words.

@@ -16,6 +16,7 @@ mod signatures;
 mod sockets;
 mod stats;
 mod status;
+mod top;
 mod trace;
 mod write;
 
@@ -44,7 +45,7 @@ struct Context {
     /// Tables for people, or JSON for programs
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "table")]
     output: Format,
-    /// Whose policy [default: "default"; for history, set list, stats and watch, everyone's]
+    /// Whose policy [default: "default"; for history, set list, stats, top and watch, everyone's]
     #[arg(long, global = true, env = "SANCTL_OWNER")]
     owner: Option<String>,
     #[command(flatten)]
@@ -107,6 +108,8 @@ enum Command {
     Sockets,
     /// Show counters and latencies
     Stats(stats::Stats),
+    /// Watch rates, the busiest rules, drop reasons and alerts, live
+    Top(top::Top),
     /// Set how many packets are timed
     Sampling(stats::Sampling),
     /// Say what would happen to a packet
@@ -150,6 +153,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Flow(command) => command.run(context).await,
         Command::Sockets => sockets::list(context).await,
         Command::Stats(stats) => stats.run(context).await,
+        Command::Top(top) => top.run(context).await,
         Command::Sampling(sampling) => sampling.run(context).await,
         Command::Capture(capture) => capture.run(context).await,
         Command::Trace(trace) => trace.run(context).await,

@@ -35,14 +35,17 @@ pub async fn status(context: &Context) -> Result<()> {
     })
 }
 
+pub fn mode(interface: &v1::Interface) -> &'static str {
+    match interface.mode() {
+        XdpMode::Native => "native",
+        XdpMode::Generic => "generic",
+        XdpMode::Unspecified => "not attached",
+    }
+}
+
 fn interfaces(interfaces: &[v1::Interface]) -> String {
     let row = |interface: &v1::Interface| {
-        let mode = match interface.mode() {
-            XdpMode::Native => "native",
-            XdpMode::Generic => "generic",
-            XdpMode::Unspecified => "not attached",
-        };
-        [interface.name.clone(), mode.into(), interface.note.clone()]
+        [interface.name.clone(), mode(interface).into(), interface.note.clone()]
     };
     table(["INTERFACE", "MODE", "NOTE"], interfaces.iter().map(row))
 }

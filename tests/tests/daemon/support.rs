@@ -8,9 +8,17 @@ use sanitizer_tests::packet::{Packet, UDP};
 pub const BLOCK_PORT_9: &str =
     r#""rules": [{"name": "blocked", "protocol": "udp", "dst_port": 9, "action": "drop"}]"#;
 
+/// A rule's name that would end a label or command a terminal: in JSON, and as it should be shown.
+pub const HOSTILE_NAME: (&str, &str) = (r#"a\"} 1\n\u001b[2J\u0000"#, r#"a"} 1\n\u{1b}[2J\u{0}"#);
+
 /// A broadcast frame, which any server's stack takes, to a UDP port.
 pub fn datagram(port: u16) -> Vec<u8> {
-    let mut frame = Packet { ports: (40_000, port), ..Packet::v4(UDP) }.frame();
+    datagram_with(port, b"")
+}
+
+pub fn datagram_with(port: u16, payload: &[u8]) -> Vec<u8> {
+    let mut frame =
+        Packet { ports: (40_000, port), payload: payload.into(), ..Packet::v4(UDP) }.frame();
     frame[..6].fill(0xff);
     frame
 }

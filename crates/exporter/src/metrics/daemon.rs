@@ -1,0 +1,132 @@
+//! Whether a daemon answers, and what it has in force.
+
+use sanitizer_api::v1::{GetStatusResponse, Limits, SetSummary, XdpMode};
+
+use super::{Metric, Value, counter, gauge, info};
+use crate::target::Reading;
+
+pub(super) const SCRAPE: &[Metric<Reading>] = &[
+    gauge("up", &[], "Whether the daemon has answered this scrape.", |reading, out| {
+        out.set(reading.status.is_some())
+    }),
+    gauge("scrape_duration_seconds", &[], "How long the daemon took to answer.", |reading, out| {
+        out.set(Value::Real(reading.duration.as_secs_f64()))
+    }),
+    gauge(
+        "scrape_collector_success",
+        &["collector"],
+        "Whether a daemon that is up has given this part of its metrics.",
+        |reading, out| {
+            if reading.status.is_some() {
+                out.add(&["limits"], reading.limits.is_some());
+                out.add(&["stats"], reading.stats.is_some());
+                out.add(&["sets"], reading.sets.is_some());
+                out.add(&["flows"], reading.flows.is_some());
+                out.add(&["offload"], reading.offload.is_some());
+                out.add(&["signatures"], reading.signatures.is_some());
+            }
+        },
+    ),
+];
+
+pub(super) const STATUS: &[Metric<GetStatusResponse>] = &[
+    info("build", &["version"], "The daemon's version.", |status, out| {
+        out.add(&[&status.version], true)
+    }),
+    gauge("start_time_seconds", &[], "When the daemon started, in Unix time.", |status, out| {
+        status.start_time.inspect(|time| out.set(Value::Real(time.seconds as f64)));
+    }),
+    gauge("pinned", &[], "Whether filtering goes on when the daemon stops.", |status, out| {
+        out.set(status.pinned)
+    }),
+    gauge("problems", &[], "Problems that the daemon's status reports.", |status, out| {
+        out.set(status.problems.len() as u64)
+    }),
+    gauge(
+        "interface_attached",
+        &["interface"],
+        "Whether an interface that should be filtered is.",
+        |status, out| {
+            for interface in &status.interfaces {
+                out.add(&[&interface.name], interface.mode != XdpMode::Unspecified as i32);
+            }
+        },
+    ),
+    info(
+        "interface",
+        &["interface", "mode"],
+        "An attached interface's XDP mode.",
+        |status, out| {
+            for interface in &status.interfaces {
+                match interface.mode() {
+                    XdpMode::Native => out.add(&[&interface.name, "native"], true),
+                    XdpMode::Generic => out.add(&[&interface.name, "generic"], true),
+                    XdpMode::Unspecified => {}
+                }
+            }
+        },
+    ),
+    gauge("rules", &["state"], "Rules of all owners.", |status, out| {
+        let (enforced, audited) = (status.enforced_rule_count, status.audited_rule_count);
+        out.add(&["enforced"], enforced);
+        out.add(&["audited"], audited);
+        out.add(&["disabled"], status.rule_count.saturating_sub(enforced).saturating_sub(audited));
+    }),
+    gauge(
+        "settings_audited",
+        &[],
+        "Whether the default owner's policy is only counted, and not enforced.",
+        |status, out| out.set(status.settings_audited),
+    ),
+    gauge("table_bytes", &[], "Kernel memory that rules and lists take.", |status, out| {
+        out.set(status.table_bytes)
+    }),
+    counter("commits", &[], "Commits of all owners, which is the revision.", |status, out| {
+        out.set(status.revision)
+    }),
+    gauge(
+        "last_commit_timestamp_seconds",
+        &["owner"],
+        "When an owner's policy last changed, in Unix time.",
+        |status, out| {
+            for last in &status.owners {
+                last.time.inspect(|it| out.add(&[&last.owner], Value::Real(it.seconds as f64)));
+            }
+        },
+    ),
+    gauge(
+        "last_commit_unconfirmed",
+        &["owner"],
+        "Whether an owner's last commit waits to be confirmed.",
+        |status, out| {
+            for last in &status.owners {
+                out.add(&[&last.owner], last.confirm_deadline.is_some());
+            }
+        },
+    ),
+];
+
+pub(super) const LIMITS: &[Metric<Limits>] = &[
+    gauge("rules_limit", &[], "The most rules that there can be.", |limits, out| {
+        out.set(limits.rules)
+    }),
+    gauge(
+        "set_entries_limit",
+        &["kind"],
+        "The most entries of all sets together.",
+        |limits, out| {
+            out.add(&["listed"], limits.listed_entries);
+            out.add(&["added"], limits.added_entries);
+            out.add(&["banned"], limits.bans);
+        },
+    ),
+];
+
+pub(super) const SETS: &[Metric<Vec<SetSummary>>] =
+    &[gauge("set_entries", &["owner", "set", "kind"], "Entries in a set.", |sets, out| {
+        for set in sets {
+            out.add(&[&set.owner, &set.name, "listed"], set.listed_count);
+            out.add(&[&set.owner, &set.name, "added"], set.added_count);
+            out.add(&[&set.owner, &set.name, "banned"], set.banned_count);
+        }
+    })];

@@ -1,0 +1,160 @@
+//! Each metric is declared once, with how to read it. Names and labels can never change.
+
+mod daemon;
+mod inspection;
+#[cfg(test)]
+mod tests;
+mod traffic;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::Registry;
+use sanitizer_policy::text::printable;
+
+use crate::target::Reading;
+
+/// A metric that is read from one part of a daemon's answers.
+struct Metric<Part> {
+    /// Without `sanitizer_` in front, and without the `_total` or `_info` that its type adds.
+    name: &'static str,
+    kind: MetricType,
+    /// Beside `daemon`.
+    labels: &'static [&'static str],
+    help: &'static str,
+    read: Read<Part>,
+}
+
+type Read<Part> = fn(&Part, &mut Series);
+
+macro_rules! constructors {
+    ($($function:ident: $kind:ident),*) => {$(
+        const fn $function<Part>(
+            name: &'static str,
+            labels: &'static [&'static str],
+            help: &'static str,
+            read: Read<Part>,
+        ) -> Metric<Part> {
+            Metric { name, kind: MetricType::$kind, labels, help, read }
+        }
+    )*};
+}
+
+constructors!(counter: Counter, gauge: Gauge, histogram: Histogram, info: Info);
+
+enum Value {
+    Whole(u64),
+    Real(f64),
+    /// Each bucket has its upper bound, and the samples that the one before does not hold.
+    Histogram {
+        sum: f64,
+        buckets: Vec<(f64, u64)>,
+    },
+}
+
+impl<T: Into<u64>> From<T> for Value {
+    fn from(number: T) -> Self {
+        Self::Whole(number.into())
+    }
+}
+
+/// One daemon's series of one metric: the values of the labels, and the value.
+#[derive(Default)]
+struct Series(Vec<(Vec<String>, Value)>);
+
+impl Series {
+    fn add(&mut self, labels: &[&str], value: impl Into<Value>) {
+        self.0.push((labels.iter().map(|label| plain(label)).collect(), value.into()));
+    }
+
+    /// For a metric without labels.
+    fn set(&mut self, value: impl Into<Value>) {
+        self.add(&[], value);
+    }
+
+    /// For a metric with one label.
+    fn each<T: Into<Value> + Copy>(&mut self, counts: &BTreeMap<String, T>) {
+        counts.iter().for_each(|(label, &count)| self.add(&[label], count));
+    }
+}
+
+/// The format would carry control characters as they are, to whatever shows them. Backslashes are
+/// doubled first, or two names could come out as one series.
+fn plain(text: &str) -> String {
+    printable(&text.replace('\\', r"\\"))
+}
+
+/// The answer to a scrape.
+pub fn encode(readings: Vec<Reading>) -> Result<String, fmt::Error> {
+    let (mut registry, mut text) = (Registry::with_prefix("sanitizer"), String::new());
+    let version = Info::new([("version", env!("CARGO_PKG_VERSION"))]);
+    registry.register("exporter_build", "The exporter's version", version);
+    registry.register_collector(Box::new(Scrape(readings)));
+    prometheus_text::encode(&mut text, &registry).map(|()| text)
+}
+
+#[derive(Debug)]
+struct Scrape(Vec<Reading>);
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let encoder = &mut encoder;
+        self.write(encoder, daemon::SCRAPE, |it| Some(it))?;
+        self.write(encoder, daemon::STATUS, |it| it.status.as_ref())?;
+        self.write(encoder, daemon::LIMITS, |it| it.limits.as_ref())?;
+        self.write(encoder, daemon::SETS, |it| it.sets.as_ref())?;
+        self.write(encoder, traffic::STATS, |it| it.stats.as_ref())?;
+        self.write(encoder, traffic::FLOWS, |it| it.flows.as_ref())?;
+        self.write(encoder, inspection::SIGNATURES, |it| it.signatures.as_ref())?;
+        self.write(encoder, inspection::IDS, |it| it.stats.as_ref()?.ids.as_ref())?;
+        self.write(encoder, inspection::OFFLOAD, |it| it.offload.as_ref())
+    }
+}
+
+impl Scrape {
+    fn write<Part>(
+        &self,
+        encoder: &mut DescriptorEncoder,
+        metrics: &[Metric<Part>],
+        part_of: fn(&Reading) -> Option<&Part>,
+    ) -> fmt::Result {
+        for metric in metrics {
+            let mut all = Vec::new();
+            for reading in &self.0 {
+                let mut series = Series::default();
+                part_of(reading).inspect(|part| (metric.read)(part, &mut series));
+                all.extend(series.0.into_iter().map(|(values, value)| {
+                    let own = metric.labels.iter().copied().zip(values);
+                    (
+                        Vec::from_iter([("daemon", plain(&reading.daemon))].into_iter().chain(own)),
+                        value,
+                    )
+                }));
+            }
+            if all.is_empty() {
+                continue;
+            }
+            let mut family =
+                encoder.encode_descriptor(metric.name, metric.help, None, metric.kind)?;
+            for (labels, value) in &all {
+                let mut series = family.encode_family(labels)?;
+                match (value, metric.kind) {
+                    (Value::Whole(count), MetricType::Counter) => {
+                        series.encode_counter::<NoLabelSet, _, u64>(count, None)
+                    }
+                    (Value::Whole(number), _) => series.encode_gauge(number),
+                    (Value::Real(number), _) => series.encode_gauge(number),
+                    (Value::Histogram { sum, buckets }, _) => {
+                        let count = buckets.iter().map(|(_, samples)| samples).sum();
+                        series.encode_histogram::<NoLabelSet>(*sum, count, buckets, None)
+                    }
+                }?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! Asking one daemon. Each scrape connects anew, so nothing stale outlives a restart or a renewal.
+
+use std::collections::HashSet;
+use std::error::Error;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use sanitizer_api::dial::{Dialer, root_cause};
+use sanitizer_api::{Client, v1};
+use sanitizer_policy::text::quoted;
+use tokio::time::{Instant, timeout_at};
+
+use crate::arguments::Arguments;
+
+pub struct Target {
+    name: String,
+    dialer: Dialer,
+    max_rules: u32,
+    /// What went wrong in the last scrape, so that the log tells only of changes.
+    trouble: Mutex<Option<String>>,
+}
+
+/// What a daemon answered in one scrape. One that is down has no part at all.
+#[derive(Debug, Default)]
+pub struct Reading {
+    pub daemon: String,
+    pub duration: Duration,
+    pub status: Option<v1::GetStatusResponse>,
+    pub limits: Option<v1::Limits>,
+    pub stats: Option<v1::Stats>,
+    pub sets: Option<Vec<v1::SetSummary>>,
+    pub flows: Option<v1::GetFlowSummaryResponse>,
+    pub offload: Option<Vec<v1::OffloadStatus>>,
+    pub signatures: Option<v1::SignatureSummary>,
+}
+
+impl Target {
+    pub fn all(arguments: &Arguments) -> Result<Vec<Arc<Self>>> {
+        let mut names = HashSet::new();
+        let target = |server: &String| {
+            // A path may hold an equals sign too, but only behind the scheme's colon.
+            let named = server.split_once('=').filter(|(name, _)| !name.contains(':'));
+            let (name, address) = named.unwrap_or((server, server));
+            ensure!(!name.is_empty(), "--server {} has an empty name", quoted(server));
+            ensure!(names.insert(name.to_owned()), "--server names {} twice", quoted(name));
+            let dialer = Dialer {
+                server: address.to_owned(),
+                ca: arguments.ca.clone(),
+                identity: arguments.cert.clone().zip(arguments.key.clone()),
+                token_file: arguments.token_file.clone(),
+                token: None,
+            };
+            dialer.check()?;
+            let (name, max_rules) = (name.to_owned(), arguments.max_rules);
+            Ok(Arc::new(Self { name, dialer, max_rules, trouble: Mutex::default() }))
+        };
+        arguments.servers.iter().map(target).collect()
+    }
+
+    /// Returns by the deadline, with whatever has come until then.
+    pub async fn read(&self, deadline: Instant) -> Reading {
+        let start = Instant::now();
+        let (reading, trouble) = match timeout_at(deadline, self.dialer.connect()).await {
+            Ok(Ok(client)) => self.ask(&client, deadline).await,
+            Ok(Err(error)) => (Reading::default(), Some(error.to_string())),
+            Err(_) => (Reading::default(), Some("no connection in time".into())),
+        };
+        self.log(trouble);
+        Reading { daemon: self.name.clone(), duration: start.elapsed(), ..reading }
+    }
+
+    /// The calls run side by side, so one that waits, as for a long commit, costs only its own part.
+    async fn ask(&self, client: &Client, deadline: Instant) -> (Reading, Option<String>) {
+        let rules = Some(v1::RuleSelection { limit: Some(self.max_rules), ..Default::default() });
+        let (status, info, stats, sets, flows, offload, signatures) = tokio::join!(
+            by(deadline, async { client.daemon().get_status(v1::GetStatusRequest {}).await }),
+            by(deadline, async { client.daemon().get_info(v1::GetInfoRequest {}).await }),
+            by(deadline, async { client.stats().get_stats(v1::GetStatsRequest { rules }).await }),
+            by(deadline, async { client.sets().list_sets(v1::ListSetsRequest::default()).await }),
+            by(deadline, async {
+                client.flows().get_flow_summary(v1::GetFlowSummaryRequest {}).await
+            }),
+            by(deadline, async {
+                client.offload().get_offload_status(v1::GetOffloadStatusRequest {}).await
+            }),
+            by(deadline, async {
+                client.signatures().get_signature_summary(v1::GetSignatureSummaryRequest {}).await
+            }),
+        );
+        let status = match status {
+            Ok(status) => status,
+            Err(trouble) => return (Reading::default(), Some(trouble)),
+        };
+        let mut troubles = Vec::new();
+        let reading = Reading {
+            status: Some(status),
+            limits: noted(&mut troubles, "limits", info).and_then(|it| it.limits),
+            stats: noted(&mut troubles, "stats", stats).and_then(|it| it.stats),
+            sets: noted(&mut troubles, "sets", sets).map(|it| it.sets),
+            flows: noted(&mut troubles, "flows", flows),
+            offload: noted(&mut troubles, "offload", offload).map(|it| it.interfaces),
+            signatures: noted(&mut troubles, "signatures", signatures).and_then(|it| it.summary),
+            ..Default::default()
+        };
+        (reading, (!troubles.is_empty()).then(|| troubles.join("; ")))
+    }
+
+    fn log(&self, trouble: Option<String>) {
+        let mut last = self.trouble.lock().unwrap_or_else(PoisonError::into_inner);
+        if *last != trouble {
+            match &trouble {
+                Some(trouble) => tracing::warn!(daemon = self.name, "{trouble}"),
+                None => tracing::info!(daemon = self.name, "it answers again"),
+            }
+            *last = trouble;
+        }
+    }
+}
+
+async fn by<T>(
+    deadline: Instant,
+    call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+) -> Result<T, String> {
+    match timeout_at(deadline, call).await {
+        Ok(Ok(response)) => Ok(response.into_inner()),
+        Ok(Err(status)) => Err(match status.source() {
+            Some(cause) => format!("the connection failed: {}", root_cause(cause)),
+            None if status.message().is_empty() => status.code().to_string(),
+            None => status.message().to_owned(),
+        }),
+        Err(_) => Err("no answer in time".into()),
+    }
+}
+
+fn noted<T>(troubles: &mut Vec<String>, part: &str, outcome: Result<T, String>) -> Option<T> {
+    outcome.map_err(|trouble| troubles.push(format!("{part}: {trouble}"))).ok()
+}

@@ -1,0 +1,126 @@
+groups:
+  - name: sanitizer-enforcement
+    rules:
+      - alert: SanitizerExporterDown
+        expr: up{job="sanitizer"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Sanitizer's exporter cannot be scraped
+          description: "{{ $labels.instance }} does not answer, so no other alert can fire for its daemons."
+
+      - alert: SanitizerDaemonDown
+        expr: sanitizer_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A Sanitizer daemon does not answer
+          description: >-
+            {{ $labels.instance }} gets no answer from {{ $labels.daemon }}; its log says why. A pinned
+            filter goes on without the daemon, but the IDS, offloading and commits do not.
+
+      - alert: SanitizerInterfaceNotFiltered
+        expr: sanitizer_interface_attached == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: An interface is not filtered
+          description: "{{ $labels.daemon }} is not attached to {{ $labels.interface }}; `sanctl status` says why."
+
+      - alert: SanitizerFiltersNothing
+        expr: sanitizer_up == 1 unless ignoring (interface) sanitizer_interface_attached
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A Sanitizer daemon has no interface
+          description: "Every interface of {{ $labels.daemon }} has been detached; see `sanctl interface attach`."
+
+      - alert: SanitizerProblem
+        expr: sanitizer_problems > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A Sanitizer daemon reports a problem
+          description: "{{ $labels.daemon }} has a problem, such as a policy file that was not applied; see `sanctl status`."
+
+      - alert: SanitizerMetricsIncomplete
+        expr: sanitizer_scrape_collector_success == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some of a daemon's metrics are missing
+          description: "{{ $labels.daemon }} does not give its {{ $labels.collector }}; the exporter's log says why."
+
+  - name: sanitizer-traffic
+    rules:
+      - alert: SanitizerDropsMostPackets
+        # A mirror drops all that it gets, and a quiet host may hear little but scans.
+        expr: >-
+          (sum without (reason) (rate(sanitizer_dropped_packets_total{reason!="mirror"}[5m])) > 1000)
+          / sum without (protocol, verdict) (rate(sanitizer_packets_total[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Most packets are dropped
+          description: >-
+            {{ $labels.daemon }} drops {{ $value | humanizePercentage }} of its packets. That is a flood
+            or a wrong rule; `sanctl top` shows which.
+
+      - alert: SanitizerDropsUnasked
+        expr: rate(sanitizer_dropped_packets_total{reason=~"internal_error|offload_full|offload_unavailable"}[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Packets are lost that no rule drops
+          description: "{{ $labels.daemon }} drops {{ $value | humanize }} packets a second as {{ $labels.reason }}."
+
+      - alert: SanitizerFlowTableFilling
+        expr: sanitizer_flows / sanitizer_flows_limit > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The flow table is nearly full
+          description: "{{ $labels.daemon }} uses {{ $value | humanizePercentage }} of --max-flows."
+
+      - alert: SanitizerConnectionsUntracked
+        expr: rate(sanitizer_untracked_packets_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Connections find no room in the flow table
+          description: "{{ $labels.daemon }} cannot track {{ $value | humanize }} packets a second; raise --max-flows."
+
+      - alert: SanitizerSetsFilling
+        expr: sum without (owner, set) (sanitizer_set_entries) / sanitizer_set_entries_limit > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The sets are nearly full
+          description: "{{ $labels.daemon }} uses {{ $value | humanizePercentage }} of its room for {{ $labels.kind }} entries."
+
+  - name: sanitizer-ids
+    rules:
+      - alert: SanitizerSevereIdsAlert
+        # The IDS's own severity would clash with this rule's label.
+        expr: sum without (severity) (increase(sanitizer_alerts_total{severity="1"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The IDS has raised an alert of severity 1
+          description: "See `sanctl alerts` on {{ $labels.daemon }}."
+
+      - alert: SanitizerPacketsUninspected
+        expr: >-
+          rate(sanitizer_ids_uninspected_packets_total[5m])
+          / sum without (interest) (rate(sanitizer_ids_prefilter_packets_total{interest!="none"}[5m])) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The IDS does not keep up
+          description: "{{ $labels.daemon }} misses {{ $value | humanizePercentage }} of the packets that it should inspect."
+
+      - alert: SanitizerIdsAlertsLost
+        expr: increase(sanitizer_alerts_lost_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Alerts are missing from the EVE file
+          description: "{{ $labels.daemon }} has lost alerts as {{ $labels.cause }}."
