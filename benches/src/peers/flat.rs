@@ -1,5 +1,7 @@
 //! Whether a packet's cost follows the number of rules, or the rate.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Context, Result, ensure};
 use sanitizer_benches::traffic::{self, Waiting};
 use sanitizer_policy::interpreter::interpret;
@@ -13,8 +15,9 @@ use crate::{print_table, workloads};
 
 const RULE_COUNTS: [usize; 3] = [1, 9, 18];
 const RATES: [u32; 4] = [1_000, 10_000, 100_000, 500_000];
-const ROUNDS: usize = 201;
-const TURNS_PER_SECOND: u32 = 100;
+const ROUNDS: usize = 701;
+/// Turns this short have all lanes suffer alike from the machine's neighbours.
+const TURN_PACKETS: RangeInclusive<u32> = 4..=128;
 
 /// The machine's idle noise would swamp a thousand packets a second. But all the work is done in the
 /// sender's system calls, so those are timed, with the CPU kept awake between them.
@@ -38,7 +41,7 @@ pub fn run(driver: &Driver) -> Result<()> {
 
     let (mut rows, mut medians, mut sent) = (Vec::new(), Vec::new(), 0);
     for rate in RATES {
-        let count = (rate / TURNS_PER_SECOND).min(1000) as usize;
+        let count = (rate / 1000).clamp(*TURN_PACKETS.start(), *TURN_PACKETS.end()) as usize;
         let time = |sender: &traffic::Sender| {
             let busy =
                 sender.send(std::iter::repeat_n(frame, count), Some((rate, Waiting::Spinning)))?;
@@ -61,7 +64,7 @@ pub fn run(driver: &Driver) -> Result<()> {
         ensure!(lane.daemon.stats()["total"]["modified"] == sent, "not every packet was rewritten");
     }
     let title = "Nanoseconds for a packet that the last of the reference rules rewrites:";
-    print_table(title, &["kpps", "1 rule", "9 rules", "18 rules"], rows);
+    print_table(title, &["kpps asked", "1 rule", "9 rules", "18 rules"], rows);
     let range = |costs: &[f64]| {
         costs.iter().copied().fold(0.0, f64::max) / costs.iter().copied().fold(f64::MAX, f64::min)
     };
