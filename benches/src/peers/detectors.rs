@@ -83,9 +83,10 @@ impl Detector {
         for line in (&mut log).lines() {
             // The last line may be in the writing.
             let Ok(event) = serde_json::from_str::<Value>(&line?) else { continue };
-            match event["stats"]["decoder"]["pkts"].as_u64() {
-                Some(packets) => totals = [packets; 2],
-                None => *alerts.entry(sid(&event)).or_default() += 1,
+            if let Some(packets) = event["stats"]["decoder"]["pkts"].as_u64() {
+                totals = [packets; 2];
+            } else if event["event_type"] == "alert" {
+                *alerts.entry(sid(&event)).or_default() += 1;
             }
         }
         self.log_offset = log.stream_position()?;
