@@ -101,8 +101,7 @@ groups:
   - name: sanitizer-ids
     rules:
       - alert: SanitizerSevereIdsAlert
-        # The IDS's own severity would clash with this rule's label.
-        expr: sum without (severity) (increase(sanitizer_alerts_total{severity="1"}[10m])) > 0
+        expr: sum without (ids_severity) (increase(sanitizer_alerts_total{ids_severity="1"}[10m])) > 0
         labels: {severity: warning}
         annotations:
           summary: The IDS has raised an alert of severity 1

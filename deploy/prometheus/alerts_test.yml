@@ -150,9 +150,9 @@ tests:
   - name: SanitizerSevereIdsAlert
     interval: 1m
     input_series:
-      - {series: 'sanitizer_alerts_total{daemon="ill", severity="1"}', values: 0 0 0 1x27}
-      - {series: 'sanitizer_alerts_total{daemon="well", severity="1"}', values: 7x30}
-      - {series: 'sanitizer_alerts_total{daemon="well", severity="2"}', values: 0+5x30}
+      - {series: 'sanitizer_alerts_total{daemon="ill", ids_severity="1"}', values: 0 0 0 1x27}
+      - {series: 'sanitizer_alerts_total{daemon="well", ids_severity="1"}', values: 7x30}
+      - {series: 'sanitizer_alerts_total{daemon="well", ids_severity="2"}', values: 0+5x30}
     promql_expr_test:
       - {eval_time: 2m, expr: *firing}
       - eval_time: 3m

@@ -26,6 +26,8 @@ pub struct Target {
 pub struct Reading {
     pub daemon: String,
     pub duration: Duration,
+    /// For each part that this client may read, whether it came.
+    pub parts: Vec<(&'static str, bool)>,
     pub status: Option<v1::GetStatusResponse>,
     pub limits: Option<v1::Limits>,
     pub stats: Option<v1::Stats>,
@@ -90,20 +92,21 @@ impl Target {
         );
         let status = match status {
             Ok(status) => status,
-            Err(trouble) => return (Reading::default(), Some(trouble)),
+            Err(trouble) => return (Reading::default(), Some(trouble.words)),
         };
-        let mut troubles = Vec::new();
+        let mut notes = Notes::default();
         let reading = Reading {
             status: Some(status),
-            limits: noted(&mut troubles, "limits", info).and_then(|it| it.limits),
-            stats: noted(&mut troubles, "stats", stats).and_then(|it| it.stats),
-            sets: noted(&mut troubles, "sets", sets).map(|it| it.sets),
-            flows: noted(&mut troubles, "flows", flows),
-            offload: noted(&mut troubles, "offload", offload).map(|it| it.interfaces),
-            signatures: noted(&mut troubles, "signatures", signatures).and_then(|it| it.summary),
+            limits: notes.take("limits", info).and_then(|it| it.limits),
+            stats: notes.take("stats", stats).and_then(|it| it.stats),
+            sets: notes.take("sets", sets).map(|it| it.sets),
+            flows: notes.take("flows", flows),
+            offload: notes.take("offload", offload).map(|it| it.interfaces),
+            signatures: notes.take("signatures", signatures).and_then(|it| it.summary),
+            parts: notes.parts,
             ..Default::default()
         };
-        (reading, (!troubles.is_empty()).then(|| troubles.join("; ")))
+        (reading, (!notes.troubles.is_empty()).then(|| notes.troubles.join("; ")))
     }
 
     fn log(&self, trouble: Option<String>) {
@@ -118,21 +121,41 @@ impl Target {
     }
 }
 
+struct Trouble {
+    words: String,
+    /// As for a client that is limited to some owners.
+    is_denial: bool,
+}
+
 async fn by<T>(
     deadline: Instant,
     call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
-) -> Result<T, String> {
+) -> Result<T, Trouble> {
     match timeout_at(deadline, call).await {
         Ok(Ok(response)) => Ok(response.into_inner()),
-        Ok(Err(status)) => Err(match status.source() {
-            Some(cause) => format!("the connection failed: {}", root_cause(cause)),
-            None if status.message().is_empty() => status.code().to_string(),
-            None => status.message().to_owned(),
+        Ok(Err(status)) => Err(Trouble {
+            words: match status.source() {
+                Some(cause) => format!("the connection failed: {}", root_cause(cause)),
+                None if status.message().is_empty() => status.code().to_string(),
+                None => status.message().to_owned(),
+            },
+            is_denial: status.code() == tonic::Code::PermissionDenied,
         }),
-        Err(_) => Err("no answer in time".into()),
+        Err(_) => Err(Trouble { words: "no answer in time".into(), is_denial: false }),
     }
 }
 
-fn noted<T>(troubles: &mut Vec<String>, part: &str, outcome: Result<T, String>) -> Option<T> {
-    outcome.map_err(|trouble| troubles.push(format!("{part}: {trouble}"))).ok()
+#[derive(Default)]
+struct Notes {
+    parts: Vec<(&'static str, bool)>,
+    troubles: Vec<String>,
+}
+
+impl Notes {
+    fn take<T>(&mut self, part: &'static str, outcome: Result<T, Trouble>) -> Option<T> {
+        if !outcome.as_ref().is_err_and(|trouble| trouble.is_denial) {
+            self.parts.push((part, outcome.is_ok()));
+        }
+        outcome.map_err(|trouble| self.troubles.push(format!("{part}: {}", trouble.words))).ok()
+    }
 }

@@ -19,6 +19,8 @@ fn every_rpc() -> Vec<(String, bool)> {
         ["Get", "List", "Watch", "Download", "Trace", "Test"]
             .iter()
             .any(|verb| name.starts_with(verb))
+            // Payloads are not for every reader.
+            && name != "WatchPackets"
     };
     let own =
         schema::methods().into_iter().map(|method| (schema::path(&method), !reads(method.name())));

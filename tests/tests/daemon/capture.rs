@@ -183,6 +183,28 @@ fn a_capture_ends_with_its_client_or_its_daemon_and_only_one_runs() {
 }
 
 #[test]
+fn a_signal_ends_a_capture_whose_reader_has_stalled() {
+    let (daemon, client) = Daemon::with_client();
+    let mut capture = Running::with_output(&daemon, "-w -", Stdio::piped());
+    let frame = Packet { payload: vec![0; 1400], ..Packet::v4(UDP) }.frame();
+    let _flood = client.wire("eth0").flood(frame);
+    let call = format!("/proc/{}/syscall", capture.1.id());
+    let is_writing = |call: String| call.starts_with(&format!("{} 0x1 ", nix::libc::SYS_write));
+    eventually("the pipe is full", || fs::read_to_string(&call).is_ok_and(is_writing));
+    kill(Pid::from_raw(capture.1.id() as i32), Signal::SIGTERM).unwrap();
+    assert!(capture.finish().0.is_some());
+}
+
+#[test]
+fn an_older_file_is_closed_to_other_users() {
+    let (daemon, _client) = Daemon::with_client();
+    daemon.write("older", "");
+    fs::set_permissions(daemon.path("older"), fs::Permissions::from_mode(0o644)).unwrap();
+    daemon.sanctl("capture -w older --duration 1ms").ok();
+    assert_eq!(fs::metadata(daemon.path("older")).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
 fn a_capture_that_cannot_work_is_refused_and_leaves_the_file_alone() {
     let (daemon, _client) = Daemon::with_client();
     daemon.apply(POLICY);

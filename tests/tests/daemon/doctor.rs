@@ -63,7 +63,7 @@ fn its_own_program_is_told_from_another_daemons_and_a_strangers() {
     let own = daemon.attempt("doctor --json");
     assert!(troubles(&own).is_empty() && own.stdout.contains("filters it in native mode"));
     let other = daemon.attempt("doctor --json --pin-dir bpf/other");
-    assert_eq!(troubles(&other), ["eth0 xdp_program warning"]);
+    assert_eq!(troubles(&other), ["eth0 xdp_program failure"]);
 
     daemon.write("pass.c", r#"__attribute__((section("xdp"))) int pass(void *c) { return 2; }"#);
     let [source, object] = ["pass.c", "pass.o"].map(|name| daemon.path(name));

@@ -43,7 +43,7 @@ fn the_metrics_are_the_daemons_counts() {
 
     eventually("user space has caught up", || {
         let scrape = Scrape::of(&server);
-        scrape.value(r#"alerts_total{daemon="a",severity="1"}"#) == Some(2.0)
+        scrape.value(r#"alerts_total{daemon="a",ids_severity="1"}"#) == Some(2.0)
             && scrape.value(r#"afxdp_packets_total{daemon="a",interface="eth0",queue="0"}"#)
                 == Some(3.0)
             && scrape.value(r#"connections{daemon="a",phase="closed"}"#) == Some(1.0)
@@ -71,7 +71,7 @@ fn the_metrics_are_the_daemons_counts() {
         set_entries{daemon="a",owner="default",set="bad",kind="added"} 1
         flows_limit{daemon="a"} 2048
         signatures{daemon="a",state="loaded"} 1
-        alerts_total{daemon="a",severity="2"} 0
+        alerts_total{daemon="a",ids_severity="2"} 0
         held_packets_total{daemon="a",interface="eth0",fate="passed"} 3
         afxdp_ring_buffers{daemon="a",interface="eth0",queue="0"} 0
         afxdp_ring_buffers_limit{daemon="a",interface="eth0",queue="0"} 64"#,

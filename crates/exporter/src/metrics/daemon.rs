@@ -16,16 +16,7 @@ pub(super) const SCRAPE: &[Metric<Reading>] = &[
         "scrape_collector_success",
         &["collector"],
         "Whether a daemon that is up has given this part of its metrics.",
-        |reading, out| {
-            if reading.status.is_some() {
-                out.add(&["limits"], reading.limits.is_some());
-                out.add(&["stats"], reading.stats.is_some());
-                out.add(&["sets"], reading.sets.is_some());
-                out.add(&["flows"], reading.flows.is_some());
-                out.add(&["offload"], reading.offload.is_some());
-                out.add(&["signatures"], reading.signatures.is_some());
-            }
-        },
+        |reading, out| reading.parts.iter().for_each(|&(part, came)| out.add(&[part], came)),
     ),
 ];
 

@@ -25,7 +25,7 @@ pub(super) const SIGNATURES: &[Metric<SignatureSummary>] = &[
 ];
 
 pub(super) const IDS: &[Metric<IdsStats>] = &[
-    counter("alerts", &["severity"], "Alerts raised; 1 is the most severe.", |ids, out| {
+    counter("alerts", &["ids_severity"], "Alerts raised; 1 is the most severe.", |ids, out| {
         let raised = ids.alerts.iter().flat_map(|alerts| alerts.by_severity.clone());
         let all = USUAL_SEVERITIES.map(|severity| (severity, 0)).into_iter().chain(raised);
         out.each::<u64>(&all.map(|(severity, count)| (severity.to_string(), count)).collect())

@@ -1,8 +1,8 @@
 //! Captured packets as pcapng.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -31,15 +31,26 @@ pub struct CaptureFile {
     frames: Frames,
 }
 
+fn create_private(path: &Path) -> io::Result<File> {
+    const PRIVATE: u32 = 0o600;
+    let file = File::options().write(true).create(true).truncate(true).mode(PRIVATE).open(path)?;
+    let found = file.metadata()?;
+    if found.is_file() && found.permissions().mode() & 0o777 != PRIVATE {
+        file.set_permissions(Permissions::from_mode(PRIVATE))?;
+    }
+    Ok(file)
+}
+
 impl CaptureFile {
-    /// `-` is standard output. A new file is closed to other users, as it holds payloads.
+    /// `-` is standard output. A file is closed to other users, as it holds payloads.
     pub fn create(path: &Path, interfaces: &[String], frames: Frames) -> Result<Self> {
         let output: Box<dyn Write> = if path == Path::new("-") {
             Box::new(io::stdout())
         } else {
-            let file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-            Box::new(file.with_context(|| format!("cannot create {}", path.display()))?)
+            Box::new(
+                create_private(path)
+                    .with_context(|| format!("cannot create {}", path.display()))?,
+            )
         };
         let output = BufWriter::new(output);
         let mut file = Self { path: path.to_owned(), output, interfaces: Vec::new(), frames };

@@ -142,6 +142,7 @@ impl Capture {
 
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        exit_if_stuck_after_signal()?;
         eprintln!("{}", printable(&words::announcement(&start)));
         let mut totals = Totals::default();
         let outcome = tokio::select! {
@@ -154,6 +155,24 @@ impl Capture {
         eprintln!("packets: {captured} captured, {over_rate} over the rate, {lost} lost");
         outcome
     }
+}
+
+/// A write to a reader that has stalled keeps this thread from seeing the signal.
+fn exit_if_stuck_after_signal() -> Result<()> {
+    const GRACE: std::time::Duration = std::time::Duration::from_secs(2);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let (mut interrupt, mut terminate) = {
+        let _inside = runtime.enter();
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        });
+        std::thread::sleep(GRACE);
+        std::process::exit(1)
+    });
+    Ok(())
 }
 
 async fn receive(

@@ -143,6 +143,12 @@ fn warnings(board: &Board, Sample { status, .. }: &Sample) -> Vec<String> {
     unattached
         .map(|interface| format!("{} is not filtered: {}", interface.name, interface.note))
         .chain(status.settings_audited.then(|| "The policy is audited, not enforced".into()))
+        .chain(
+            (status.audited_rule_count > 0
+                && status.enforced_rule_count == 0
+                && !status.settings_audited)
+                .then(|| "All rules are audited, and none is enforced".into()),
+        )
         .chain(losing("are not inspected", |it| it.ids.as_ref().map_or(0, |ids| ids.uninspected)))
         .chain(losing("find no room in the flow table", |stats| stats.untracked))
         .chain(status.problems.iter().cloned())

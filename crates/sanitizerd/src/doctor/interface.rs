@@ -33,9 +33,15 @@ const HALVING_DRIVERS: &[&str] = &["ena", "gve"];
 /// broadcast, balance-tlb and balance-alb.
 const GENERIC_BOND_MODES: [u8; 3] = [3, 5, 6];
 
-/// `named` are all the interfaces to be filtered, and `mode` is the one that is required, if any.
-pub fn judge(survey: &Survey, name: &str, named: &[String], mode: Option<Mode>) -> Vec<Finding> {
+/// `named` are all the interfaces to be filtered.
+pub fn judge(
+    survey: &Survey,
+    name: &str,
+    named: &[String],
+    arguments: &super::Arguments,
+) -> Vec<Finding> {
     const CHECK: &str = "interface";
+    let mode = arguments.xdp_mode.required();
     let Some(device) = survey.devices.iter().find(|device| device.name == name) else {
         let finding = Finding::failure(CHECK, "this network namespace has no such interface");
         return vec![finding.fix("`ip link` lists those that it has")];
@@ -53,7 +59,7 @@ pub fn judge(survey: &Survey, name: &str, named: &[String], mode: Option<Mode>) 
         let finding = Finding::note(CHECK, "it is down, and will be filtered once it is up");
         findings.push(finding.fix(format!("`ip link set dev {} up`", word(name))));
     }
-    findings.push(occupant(device));
+    findings.push(occupant(device, arguments.ephemeral));
     let may_be_native = mode != Some(Mode::Generic) && runs_natively(device) != Some(false);
     if mode != Some(Mode::Generic) {
         // What keeps it from native mode is fatal only if that mode is required.
@@ -75,7 +81,7 @@ pub fn judge(survey: &Survey, name: &str, named: &[String], mode: Option<Mode>) 
     findings
 }
 
-fn occupant(device: &Device) -> Finding {
+fn occupant(device: &Device, is_ephemeral: bool) -> Finding {
     const CHECK: &str = "xdp_program";
     let Some(occupant) = device.occupant else {
         return Finding::ok(CHECK, "the XDP hook is free");
@@ -86,7 +92,9 @@ fn occupant(device: &Device) -> Finding {
         Origin::OtherDaemon => {
             let message =
                 format!("a sanitizerd with other pins, or none, filters it in {mode} mode");
-            Finding::warning(CHECK, message).fix(
+            // Without pins there is no telling that daemon from the one that is asked about.
+            let level = if is_ephemeral { Level::Warning } else { Level::Failure };
+            Finding::at(level, CHECK, message).fix(
                 "to start another, stop that one, and run `sanitizerd detach` with its --pin-dir",
             )
         }

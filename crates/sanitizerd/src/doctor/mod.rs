@@ -75,7 +75,7 @@ fn judge(survey: &Survey, arguments: &Arguments) -> Vec<Finding> {
         findings.push(finding.fix("name the interface to check with --interface"));
     }
     for name in &named {
-        let own = interface::judge(survey, name, &named, arguments.xdp_mode.required());
+        let own = interface::judge(survey, name, &named, arguments);
         findings.extend(own.into_iter().map(|it| Finding { interface: Some(name.clone()), ..it }));
     }
     findings
