@@ -157,11 +157,12 @@ fn read_only_credentials_are_enough_and_are_read_again() {
     let (certificate, key) = authority.issue("controller");
     daemon.write("viewer.pem", certificate);
     daemon.write("viewer.key", key);
-    Scrape::of(&daemon.host).expect(
+    let scrape = Scrape::of(&daemon.host);
+    scrape.expect(
         r#"up{daemon="a"} 1
-        scrape_collector_success{daemon="a",collector="stats"} 1
-        scrape_collector_success{daemon="a",collector="flows"} 0"#,
+        scrape_collector_success{daemon="a",collector="stats"} 1"#,
     );
+    assert!(!scrape.0.contains(r#"collector="flows""#), "a part that is denied is no failure");
     assert!(exporter.log().contains("is limited to some owners"));
 }
 
