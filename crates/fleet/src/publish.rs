@@ -20,6 +20,7 @@ pub struct Proposal {
     pub content: Content,
     pub author: String,
     pub comment: String,
+    /// `None` keeps the last revision's, and 0 turns it off.
     pub confirm_within_seconds: Option<u32>,
     /// The revision that the fleet must be at; 0 for none.
     pub if_revision: Option<u64>,
@@ -53,13 +54,18 @@ impl Fleet {
         }
 
         let lacking = self.lacking(content, old.as_ref()).await?;
+        // Or else a revision that hosts have rolled back could return unguarded.
+        let inherited = old.as_ref().and_then(|old| old.confirm_within_seconds);
         let manifest = Manifest {
             format: FORMAT,
             revision: found.saturating_add(1),
             time: crate::now(),
             author: proposal.author.clone(),
             comment: proposal.comment.clone(),
-            confirm_within_seconds: proposal.confirm_within_seconds,
+            confirm_within_seconds: proposal
+                .confirm_within_seconds
+                .or(inherited)
+                .filter(|&seconds| seconds > 0),
             policy: content.policy.clone(),
             lists: content.lists.clone(),
         };

@@ -1,6 +1,6 @@
 //! The interfaces that should be filtered, known by name, and whether each is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason, XdpMode};
@@ -10,6 +10,7 @@ use sanitizer_dataplane::{Attachment, Dataplane, Error, Mode};
 use crate::engine::kernel_failure;
 
 const GONE: &str = "it does not exist; it will be attached when it appears";
+const SPARED: &str = "it is no longer named, but stays filtered while a named interface is missing";
 
 struct Wanted {
     mode: Option<Mode>,
@@ -20,20 +21,25 @@ struct Wanted {
 pub struct Interfaces {
     wanted: BTreeMap<String, Wanted>,
     default_mode: Option<Mode>,
+    /// Named, but not there at the start. One may be a misspelling of a `spared` one.
+    missing: Vec<String>,
+    /// Pinned and no longer named. They are wanted until all that were `missing` are attached.
+    spared: BTreeSet<String>,
 }
 
 impl Interfaces {
     pub fn new(default_mode: Option<Mode>) -> Self {
-        Self { wanted: BTreeMap::new(), default_mode }
+        Self { wanted: BTreeMap::new(), default_mode, missing: Vec::new(), spared: BTreeSet::new() }
     }
 
-    /// Attaches to all that are `named`, or to no new one. Those `awaited` may come later.
+    /// Attaches to all that are `named`, or to no new one. The others may come later.
     pub fn start(
         &mut self,
         dataplane: &Dataplane,
         snapshot: &Snapshot,
         named: &[String],
-        awaited: Vec<(String, XdpMode)>,
+        missing: Vec<String>,
+        stored: Vec<(String, XdpMode)>,
     ) -> Result<(), Error> {
         let named = named
             .iter()
@@ -49,10 +55,22 @@ impl Interfaces {
             let attachment = Ok(keep(dataplane, &name, attachment)?);
             self.wanted.insert(name, Wanted { mode: self.default_mode, attachment });
         }
-        for (name, mode) in awaited {
+        let awaited = missing.iter().map(|name| (name.clone(), XdpMode::Unspecified));
+        for (name, mode) in awaited.chain(stored) {
             let mode = self.mode(mode);
             self.wanted.entry(name).or_insert(Wanted { mode, attachment: Err(String::new()) });
         }
+        if let Some(pins) = dataplane.pins().filter(|_| !missing.is_empty()) {
+            for name in pins.interfaces()? {
+                if !self.wanted.contains_key(&name) && snapshot.interface(&name).is_ok() {
+                    tracing::warn!(interface = name, "{name}: {SPARED}");
+                    let wanted = Wanted { mode: self.default_mode, attachment: Err(String::new()) };
+                    self.wanted.insert(name.clone(), wanted);
+                    self.spared.insert(name);
+                }
+            }
+        }
+        self.missing = missing;
         self.follow(dataplane, snapshot);
 
         if let Some(pins) = dataplane.pins() {
@@ -90,6 +108,12 @@ impl Interfaces {
                 tracing::warn!(interface = name, "{name} is not filtered: {cause}");
             }
             wanted.attachment = outcome;
+        }
+        if self.missing.iter().all(|name| self.attachment(name).is_some()) {
+            for name in std::mem::take(&mut self.spared) {
+                tracing::warn!(interface = name, "detaching from {name}, which is no longer named");
+                self.remove(dataplane, &name).unwrap_or_else(|error| tracing::warn!("{error}"));
+            }
         }
         self.wanted
             .values()
@@ -129,17 +153,22 @@ impl Interfaces {
             let attachment = Ok(keep(dataplane, name, dataplane.attach(interface, mode)?)?);
             self.wanted.insert(name.clone(), Wanted { mode, attachment });
         }
+        self.spared.remove(&interface.name);
         Ok(())
     }
 
     pub fn remove(&mut self, dataplane: &Dataplane, name: &str) -> Result<(), Error> {
         self.attachment(name).map(|attachment| dataplane.detach(name, attachment)).transpose()?;
         self.wanted.remove(name);
+        self.spared.remove(name);
         Ok(())
     }
 
     pub fn describe(&self, name: &str) -> Option<v1::Interface> {
         let (mode, note) = match &self.wanted.get(name)?.attachment {
+            Ok(attachment) if self.spared.contains(name) => {
+                (api_mode(attachment.mode), SPARED.to_owned())
+            }
             Ok(attachment) => {
                 (api_mode(attachment.mode), attachment.fallback.clone().unwrap_or_default())
             }

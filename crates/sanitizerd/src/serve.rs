@@ -53,18 +53,24 @@ async fn serve(arguments: &Serve) -> Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     // All that can be checked is checked before an interface is touched.
-    let plan = Plan::new(&arguments.api)?;
-    let membership = arguments.fleet.check()?;
+    let plan = defer(arguments, Plan::new(&arguments.api))?;
+    let membership = defer(arguments, arguments.fleet.check())?;
     let changes = Changes::subscribe()?;
     let snapshot = Snapshot::take()?;
     let named = arguments.interfaces.iter().map(|name| snapshot.interface(name));
     let named = named.filter(|found| found.is_ok() || !arguments.before_network);
     let named = named.collect::<Result<Vec<_>, _>>()?;
-    arguments.inspection.check(&arguments.interfaces, &named)?;
+    // At boot, a mirror with an address falls back to `host` instead.
+    let checked = if arguments.before_network { &[][..] } else { &named[..] };
+    let placements = defer(arguments, arguments.inspection.check(&arguments.interfaces, checked))?;
     let watch = Watch::new(arguments);
     Error::missing_capabilities().map_or(Ok(()), Err)?;
     let store = Store::open(arguments.state_directory())?;
-    let alerts = Alerts::start(arguments.signatures.eve.as_deref())?;
+    let (alerts, eve) = match defer(arguments, Alerts::start(arguments.signatures.eve.as_deref()))?
+    {
+        Ok(alerts) => (alerts, Ok(())),
+        Err(error) => (Alerts::start(None)?, Err(error)),
+    };
     let mut dataplane = load_dataplane(arguments)?;
     dataplane.size_flow_table(arguments.inspection.tracking.max_flows as usize);
     let inspection = Arc::new(Inspection::new(
@@ -85,20 +91,33 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let (home, hooked) = (inspection.home.borrow().clone(), inspection.clone());
     let hook = Box::new(move |detector| hooked.prepare(detector));
     alerts.ban_with(engine.shared().alert_bans.clone());
-    let catalog = Catalog::open(&arguments.signatures, store, home, hook)?;
-    let (listeners, _socket_files) = plan.bind(arguments.before_network).await?;
-    let sansock = crate::sansock::Service::bind(&arguments.sansock)?;
+    let catalog = Catalog::open(&arguments.signatures, store, home, hook, arguments.before_network);
+    let catalog = defer(arguments, catalog)?;
+    let bound = match plan {
+        Ok(plan) => {
+            let sockets = plan.bind(arguments.before_network).await;
+            defer(arguments, sockets)?.map(|sockets| (plan, sockets))
+        }
+        Err(error) => Err(error),
+    };
+    let sansock = defer(arguments, crate::sansock::Service::bind(&arguments.sansock))?;
 
-    membership.iter().for_each(|membership| engine.follow_fleet(&membership.owner));
+    if let Ok(Some(membership)) = &membership {
+        engine.follow_fleet(&membership.owner);
+    }
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
-    if let Some(path) = &arguments.policy {
-        let nothing_stored = engine.state().revision == 0;
+    let nothing_stored = engine.state().revision == 0;
+    // What is stored may be the fleet's, which the file must not replace.
+    if let Some(path) = arguments.policy.as_ref().filter(|_| membership.is_ok() || nothing_stored) {
         match policy_file::apply(&mut engine, path) {
             Err(error) if nothing_stored => return Err(error),
             outcome => policy_file::report(&engine, outcome),
         }
     }
     engine.start(&arguments.interfaces, arguments.before_network)?;
+    placements.and(eve)?;
+    let (plan, (listeners, _socket_files)) = bound?;
+    let (membership, catalog, sansock) = (membership?, catalog?, sansock?);
 
     let is_pinned = engine.shared().kernel().dataplane.pins().is_some();
     let daemon = Arc::new(Daemon::new(engine, catalog, alerts));
@@ -135,6 +154,13 @@ async fn serve(arguments: &Serve) -> Result<()> {
         tracing::info!("stopped, and filtering with it");
     }
     Ok(())
+}
+
+/// Fails at once; or with `--before-network` hands the failure back, to be raised once the policy is
+/// in force, so that a booting host is not left without one.
+fn defer<T>(arguments: &Serve, outcome: Result<T, impl Into<anyhow::Error>>) -> Result<Result<T>> {
+    let outcome: Result<T> = outcome.map_err(Into::into);
+    if arguments.before_network { Ok(outcome) } else { outcome.map(Ok) }
 }
 
 fn load_dataplane(arguments: &Serve) -> Result<Dataplane> {

@@ -276,7 +276,24 @@ fn a_revision_that_cuts_a_host_off_is_rolled_back() {
     assert!(closing.stdout.contains("revision 2 was rolled back"), "{}", closing.stdout);
     assert_eq!(failure(&etcd, 1)["revision"], 1);
     assert_blocks(&etcd, 0, &daemon, 1);
-    publish(&etcd, 3, WAIT);
+
+    let again = etcd.fleet(&format!("apply -f closed.json --force {WAIT}"));
+    assert!(again.stdout.contains("revision 3 was rolled back"), "{again:?}");
+    assert_eq!(manifest(&etcd)["confirm_within_seconds"], 1);
+    publish(&etcd, 3, &format!("{WAIT} --confirm-within 0s"));
+    assert!(manifest(&etcd)["confirm_within_seconds"].is_null());
+}
+
+#[test]
+fn a_hostname_that_is_set_late_is_reported() {
+    let etcd = Etcd::running();
+    let mut daemon = Daemon::on(&etcd.neighbour(0));
+    daemon.launcher = "unshare --uts";
+    daemon.start(&format!("--interface eth0 --follow {FLEET}"));
+    let rename = format!("--target {} --uts hostname named-late", daemon.pid());
+    sanitizer_tests::program::run(Command::new("nsenter").args(rename.split(' '))).ok();
+    publish(&etcd, 1, "");
+    eventually("it has the new name", || etcd.fleet("status").stdout.contains("named-late"));
 }
 
 #[test]

@@ -171,3 +171,81 @@ fn it_reports_readiness_and_reloads_and_is_silent_while_its_engine_is_stuck() {
     daemon.signal(Signal::SIGTERM);
     until("STOPPING=1");
 }
+
+#[test]
+fn the_package_writes_the_policy_on_its_first_install_only() {
+    let root = tempfile::tempdir().unwrap();
+    let put = |path: &str, text: &str| {
+        let path = root.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    };
+    let policy_after = |script: &str, arguments: &[&str]| {
+        let text = deployed(&format!("debian/scripts/{script}"));
+        let mut shell = Command::new("sh");
+        run(shell.env("DPKG_ROOT", root.path()).args(["-c", &text, script]).args(arguments)).ok();
+        fs::read_to_string(root.path().join("etc/sanitizer/policy.json")).ok()
+    };
+    put("etc/sanitizer/sanitizerd.toml", "");
+    put("usr/lib/sysusers.d/sanitizer.conf", &deployed("debian/sysusers.conf"));
+    put("usr/share/sanitizer/policy.json", "first");
+    assert_eq!(policy_after("postinst", &["configure", ""]).unwrap(), "first");
+    put("usr/share/sanitizer/policy.json", "second");
+    assert_eq!(policy_after("postinst", &["configure", "1.0"]).unwrap(), "first");
+    assert_eq!(policy_after("postrm", &["remove"]).unwrap(), "first");
+    assert_eq!(policy_after("postrm", &["purge"]), None);
+}
+
+#[test]
+fn at_boot_a_mirror_that_gets_an_address_falls_back_to_host() {
+    let (client, server) = Host::pair();
+    server.shell("ip address flush dev eth0");
+    let mut daemon = Daemon::on(&server);
+    daemon.start("--before-network --interface eth0 --ids mirror");
+    server.shell("ip address add 192.0.2.2/24 dev eth0");
+    eventually("it says so", || format!("{:?}", problems(&daemon)).contains("falls back"));
+    client.echo(&server, "192.0.2.2", 1000);
+}
+
+#[test]
+fn at_boot_missing_signatures_wait_for_a_reload() {
+    let (_client, server) = Host::pair();
+    let mut daemon = Daemon::on(&server);
+    daemon.start("--before-network --interface eth0 --signatures late.rules");
+    assert!(server.has_xdp("eth0"));
+    assert!(format!("{:?}", problems(&daemon)).contains("late.rules"));
+    daemon.write("late.rules", signature(1, ""));
+    daemon.sanctl("signatures reload").ok();
+    eventually("all is in place", || problems(&daemon).is_empty());
+}
+
+#[test]
+fn at_boot_the_policy_is_attached_before_a_missing_file_ends_the_start() {
+    for flags in [
+        "--eve policy.json/absent",
+        "--listen 127.0.0.1:7443 --tls-cert absent --tls-key absent --access absent",
+    ] {
+        let (_client, server) = Host::pair();
+        let daemon = Daemon::on(&server);
+        daemon.write_policy("policy.json", BLOCK_PORT_9);
+        let flags = format!("--interface eth0 --policy policy.json {flags}");
+        daemon.attempt(&flags).fails_with("absent");
+        assert!(!server.has_xdp("eth0"));
+        daemon.attempt(&format!("--before-network {flags}")).fails_with("absent");
+        assert!(server.has_xdp("eth0"));
+    }
+}
+
+#[test]
+fn a_pinned_interface_stays_filtered_while_a_named_one_is_missing() {
+    let (mut daemon, client) = Daemon::with_client();
+    daemon.stop(Signal::SIGTERM);
+    daemon.start("--before-network --interface eht0");
+    assert!(daemon.sanctl("status").ok().contains("no longer named"));
+    daemon.apply(BLOCK_PORT_9);
+    client.wire("eth0").send(&crate::support::datagram(9));
+    daemon.expect_count("/drops/rule", 1);
+
+    daemon.host.shell("ip link add eht0 type veth");
+    eventually("it has moved", || daemon.host.has_xdp("eht0") && !daemon.host.has_xdp("eth0"));
+}

@@ -20,7 +20,8 @@ pub struct Apply {
     /// Check, compile and compare, but publish nothing
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
-    /// Have each host roll back unless it can connect to etcd again within this time, such as 30s
+    /// Have each host roll back unless it can connect to etcd again within this time, such as 30s;
+    /// 0s for never [default: the last revision's]
     #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
     confirm_within: Option<u32>,
     /// Fail unless the fleet is still at this revision; 0 for none
@@ -41,8 +42,8 @@ pub struct Apply {
 fn whole_seconds(text: &str) -> Result<u32> {
     let time = write::duration(text)?;
     ensure!(
-        (1..=MAX_CONFIRM_SECONDS).contains(&time.seconds) && time.nanos == 0,
-        "it must be whole seconds, from one to a day's"
+        (0..=MAX_CONFIRM_SECONDS).contains(&time.seconds) && time.nanos == 0,
+        "it must be whole seconds, from zero to a day's"
     );
     Ok(time.seconds as u32)
 }

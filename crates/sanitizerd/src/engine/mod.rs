@@ -149,11 +149,12 @@ impl Engine {
             .iter()
             .cloned()
             .partition(|name| !may_be_missing || snapshot.interface(name).is_ok());
-        let missing = missing.into_iter().map(|name| (name, v1::XdpMode::Unspecified));
-        let awaited = missing.chain(self.store.interfaces()?).collect();
+        let stored = self.store.interfaces()?;
         {
             let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            interfaces.start(dataplane, &snapshot, &named, awaited).map_err(kernel_failure)?;
+            interfaces
+                .start(dataplane, &snapshot, &named, missing, stored)
+                .map_err(kernel_failure)?;
         }
         self.follow_attachments(&snapshot);
         Ok(())

@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use sanitizer_fleet::{Access, Address};
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{DEFAULT_OWNER, validate_owner};
 
-const MAX_NAME_BYTES: usize = 253;
+use super::name::Name;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Fleet")]
@@ -41,7 +40,7 @@ pub struct Membership {
     pub address: Address,
     pub access: Access,
     pub owner: String,
-    pub name: String,
+    pub name: Name,
 }
 
 impl Arguments {
@@ -62,16 +61,7 @@ impl Arguments {
         let owner = self.follow_owner.clone().unwrap_or_else(|| DEFAULT_OWNER.into());
         validate_owner(&owner)
             .map_err(|invalid| anyhow::anyhow!("--follow-owner: {}", invalid.cause))?;
-        let name = match self.follow_name.clone() {
-            Some(name) => name,
-            None => nix::sys::utsname::uname()?.nodename().to_string_lossy().into_owned(),
-        };
-        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        ensure!(
-            (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_allowed),
-            "--follow-name must be 1 to {MAX_NAME_BYTES} letters, digits, dots, hyphens and underscores, which {} is not",
-            quoted(&name)
-        );
+        let name = Name::new(self.follow_name.clone())?;
         Ok(Some(Membership { address, access, owner, name }))
     }
 }

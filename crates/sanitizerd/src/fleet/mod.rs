@@ -1,6 +1,7 @@
 //! Follows a fleet: stays connected to etcd, takes its revisions, and reports on them.
 
 mod arguments;
+mod name;
 mod reporter;
 mod revisions;
 
@@ -29,7 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// Runs for as long as the daemon does.
 pub async fn follow(daemon: Arc<Daemon>, membership: Membership) {
     let Membership { address, owner, name, .. } = &membership;
-    tracing::info!(owner, name, "following {address}");
+    tracing::info!(owner, name = name.text, "following {address}");
     let (mut revisions, mut pause) = (Revisions::new(&daemon, owner), SHORTEST_PAUSE);
     loop {
         let start = Instant::now();

@@ -50,6 +50,11 @@ impl Arguments {
         last(Some(interface)).or(last(None)).map_or(Placement::Host, |(_, placement)| *placement)
     }
 
+    /// As [`Self::placement`], but `host` where a mirror would cut an address off.
+    pub fn safe_placement(&self, interface: &Interface) -> Placement {
+        self.check_mirror(interface).map_or(Placement::Host, |()| self.placement(&interface.name))
+    }
+
     /// Checks the placements against the names that `--interface` gives, and those that exist.
     pub fn check(&self, names: &[String], interfaces: &[&Interface]) -> Result<()> {
         for name in self.placements.iter().filter_map(|(name, _)| name.as_deref()) {

@@ -109,7 +109,15 @@ impl Inspection {
     fn arrange(&self, stations: &mut Stations) -> bool {
         stations.arrange();
         let problems = stations.problems.iter().map(|(name, cause)| format!("{name}: {cause}"));
-        *locked(&self.problems) = problems.collect();
+        let fallbacks: Vec<_> = (stations.attached.iter())
+            .filter_map(|(interface, _)| self.arguments.check_mirror(interface).err())
+            .map(|cause| format!("the IDS falls back to `host`: {cause}"))
+            .collect();
+        let mut shown = locked(&self.problems);
+        for fallback in fallbacks.iter().filter(|fallback| !shown.contains(*fallback)) {
+            tracing::warn!("{fallback}");
+        }
+        *shown = problems.chain(fallbacks).collect();
         stations.problems.is_empty()
     }
 
@@ -243,7 +251,7 @@ fn home_of<'a>(
     interfaces: impl Iterator<Item = &'a Interface>,
 ) -> Vec<IpNet> {
     let is_own = |interface: &&Interface| {
-        matches!(arguments.placement(&interface.name), Placement::Host | Placement::Inline)
+        matches!(arguments.safe_placement(interface), Placement::Host | Placement::Inline)
     };
     let mut addresses: Vec<IpAddr> =
         interfaces.filter(is_own).flat_map(|it| it.addresses.clone()).collect();

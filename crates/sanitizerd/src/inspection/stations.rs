@@ -52,7 +52,7 @@ impl Stations {
         interface: &'a Interface,
         mode: Mode,
     ) -> Plan<'a> {
-        let placement = match self.arguments.placement(&interface.name) {
+        let placement = match self.arguments.safe_placement(interface) {
             Placement::Host if !self.has_signatures => Placement::Off,
             placement => placement,
         };
@@ -111,9 +111,6 @@ impl Stations {
 
     fn arrange_one(&mut self, plan: &Plan) -> Result<()> {
         let key = (plan.interface.name.clone(), plan.interface.index);
-        if !self.stations.contains_key(&key) {
-            self.arguments.check_mirror(plan.interface)?;
-        }
         let own = self.stations.get(&key).map(Station::lanes).unwrap_or_default();
         let count = plan.queues();
         let lanes = if own.len() == count as usize { own } else { self.free_lanes(count)? };

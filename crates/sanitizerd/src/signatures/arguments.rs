@@ -29,17 +29,17 @@ pub struct Arguments {
 impl Arguments {
     /// Loads the files once. `home` joins the default `HOME_NET`. `None` if no signature loads.
     pub fn load(&self, home: &[IpNet]) -> Result<Option<Arc<Detector>>> {
-        let (listing, loaded) = Listing::load(self.read(home)?);
+        let mut inputs = self.unread(home)?;
+        inputs.read_paths().context("--signatures")?;
+        let (listing, loaded) = Listing::load(inputs);
         if !self.paths.is_empty() {
             listing.log();
         }
         Ok(loaded.compile())
     }
 
-    pub(super) fn read(&self, home: &[IpNet]) -> Result<Inputs> {
+    pub(super) fn unread(&self, home: &[IpNet]) -> Result<Inputs> {
         let variables = Variables::new(&self.variables).context("--var")?;
-        let mut inputs = Inputs::new(self.paths.clone(), variables, home.to_vec());
-        inputs.read_paths().context("--signatures")?;
-        Ok(inputs)
+        Ok(Inputs::new(self.paths.clone(), variables, home.to_vec()))
     }
 }

@@ -13,6 +13,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use ipnet::IpNet;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
@@ -62,13 +63,23 @@ struct Writer {
 
 impl Catalog {
     /// Puts the files and what is stored in force. `home` joins the default `HOME_NET`.
+    /// With `may_be_unreadable`, a path that cannot be read is a problem for a reload to mend.
     pub fn open(
         arguments: &Arguments,
         store: Store,
         home: Vec<IpNet>,
         mut hook: Hook,
+        may_be_unreadable: bool,
     ) -> anyhow::Result<Self> {
-        let mut inputs = arguments.read(&home)?;
+        let mut inputs = arguments.unread(&home)?;
+        let problem = match inputs.read_paths().context("--signatures") {
+            Ok(()) => None,
+            Err(error) if may_be_unreadable => {
+                Some(format!("signatures are missing until a reload succeeds: {error:#}"))
+            }
+            Err(error) => return Err(error),
+        };
+        problem.iter().for_each(|problem| tracing::error!("{}", printable(problem)));
         let uploads = store.signature_sources()?.into_iter();
         inputs.uploads = uploads.map(|bundle| (bundle.name().into(), Arc::new(bundle))).collect();
         inputs.overrides = store.signature_overrides()?;
@@ -78,7 +89,7 @@ impl Catalog {
             listing.log();
         }
         let (listings, listing) = watch::channel(Arc::new(listing));
-        let (problems, problem) = watch::channel(None);
+        let (problems, problem) = watch::channel(problem);
         let writer = Writer { store, hook, listing: listings, problem: problems };
         Ok(Self { writer: Arc::new(Mutex::new(Some(writer))), listing, problem })
     }
@@ -87,7 +98,7 @@ impl Catalog {
         self.listing.borrow().clone()
     }
 
-    /// Why the last reload failed, if it did.
+    /// Why the last reading of the files failed, if it did.
     pub fn problem(&self) -> Option<String> {
         self.problem.borrow().clone()
     }

@@ -34,7 +34,7 @@ impl Bench {
         });
         let (arguments, store) =
             (Arguments::from_arg_matches(&matches).unwrap(), Store::open(None).unwrap());
-        let catalog = Catalog::open(&arguments, store.clone(), Vec::new(), hook).unwrap();
+        let catalog = Catalog::open(&arguments, store.clone(), Vec::new(), hook, false).unwrap();
         Self { catalog, store, file, activated, refuses }
     }
 
