@@ -23,11 +23,6 @@ af-packet:
     ring-size: 32768
     block-size: 1048576
     checksum-checks: no
-# It has one thread. If asked for any number it starts none, as a veth reports no receive rings.
-af-xdp:
-  - interface: INTERFACE
-    enable-busy-poll: no
-    checksum-checks: no
 flow: {memcap: 512mb, hash-size: 131072, prealloc: 20000}
 stream:
   memcap: 512mb

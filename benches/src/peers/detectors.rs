@@ -13,16 +13,11 @@ use sanitizer_tests::replay::sid;
 use serde_json::Value;
 
 use super::lane::{INTERFACE, Lane, lossless_rate};
+use crate::driver::Driver;
 
 /// Suricata's threads publish their counters every three seconds.
 const SURICATA_DELAY: Duration = Duration::from_millis(4500);
 const SANITIZER_DELAY: Duration = Duration::from_millis(1200);
-
-#[derive(Clone, Copy)]
-pub enum Capture {
-    AfPacket,
-    AfXdp,
-}
 
 pub struct Detector {
     pub lane: Lane,
@@ -51,7 +46,9 @@ impl Detector {
         Ok(Self { lane, is_sanitizer: true, totals: [0; 2], log_offset: 0 })
     }
 
-    pub fn suricata(mut lane: Lane, rules: &Path, capture: Capture) -> Result<Self> {
+    /// On AF_PACKET. It starts no AF_XDP thread on a veth, which reports no receive rings.
+    pub fn suricata(driver: &Driver, rules: &Path) -> Result<Self> {
+        let mut lane = Lane::with_program("Suricata", driver, "empty")?;
         let files = fs::read_dir(rules)?.flatten().map(|entry| entry.path());
         let files = files.filter(|path| path.extension().is_some_and(|it| it == "rules"));
         lane.daemon
@@ -65,12 +62,8 @@ impl Detector {
         for name in ["classification.config", "reference.config"] {
             fs::copy(suricata_settings().join(name), lane.path(name))?;
         }
-        let method = match capture {
-            Capture::AfPacket => "af-packet",
-            Capture::AfXdp => "af-xdp",
-        };
         let command =
-            format!("suricata -c suricata.yaml -S all.rules -l . -k none --{method}={INTERFACE}");
+            format!("suricata -c suricata.yaml -S all.rules -l . -k none --af-packet={INTERFACE}");
         lane.start_peer(&command, "Engine started")?;
         Ok(Self { lane, is_sanitizer: false, totals: [0; 2], log_offset: 0 })
     }

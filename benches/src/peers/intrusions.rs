@@ -1,10 +1,12 @@
 //! The IDS on a mirror port under ET Open, beside Suricata.
 
+use std::hint::black_box;
+
 use anyhow::{Result, ensure};
 use sanitizer_benches::traffic::{ALERT_SIDS, Flows, Frame, Payloads};
 
 use super::captures::Captures;
-use super::detectors::{Capture, Detector};
+use super::detectors::Detector;
 use super::lane::Lane;
 use super::print_goal;
 use super::spread::{Spread, print_plot};
@@ -21,18 +23,7 @@ pub fn run(driver: &Driver) -> Result<()> {
     let Some(rules) = workloads::rule_folder("et-open") else { return Ok(()) };
     let mut race = Race { idle: idle(driver)?, seed: 0 };
     let mut own = Detector::sanitizer(&rules, 1)?;
-    let (on_packets, on_xdp) = ("Suricata, AF_PACKET", "Suricata, AF_XDP");
-    let mut suricatas = vec![
-        Detector::suricata(
-            Lane::with_program(on_packets, driver, "empty")?,
-            &rules,
-            Capture::AfPacket,
-        )?,
-        Detector::suricata(Lane::new(on_xdp, 1)?, &rules, Capture::AfXdp)?,
-    ];
-    let better = race.better_of(&mut suricatas)?;
-    let mut suricata = suricatas.swap_remove(better);
-    drop(suricatas);
+    let mut suricata = Detector::suricata(driver, &rules)?;
 
     let mut outcomes = Vec::new();
     for (payloads, name) in [(Payloads::Fixed, "1,000 bytes"), (Payloads::Mixed, "mixed")] {
@@ -59,7 +50,9 @@ pub fn idle(driver: &Driver) -> Result<Lane> {
 pub fn costs(idle: &Lane, lanes: &[&Lane], frames: &[Frame], rate: u32) -> Result<Vec<f64>> {
     let (frames, mut sums) = (frames.iter().collect::<Vec<_>>(), vec![0.0; lanes.len()]);
     for turn in frames.chunks(TURN_FRAMES) {
-        let base = idle.cost(turn, Some(rate))?;
+        // Or the first lane alone would fetch the frames from memory.
+        black_box(turn.iter().flat_map(|frame| frame.iter().step_by(64)).max());
+        let base = idle.cost(&turn[..turn.len().div_ceil(4)], Some(rate))?;
         for (lane, sum) in lanes.iter().zip(&mut sums) {
             *sum += (lane.cost(turn, Some(rate))? - base) * turn.len() as f64 / frames.len() as f64;
         }
@@ -92,20 +85,6 @@ impl Race {
     fn next_seed(&mut self) -> u64 {
         self.seed += 1;
         self.seed
-    }
-
-    /// The cheaper of the Suricatas, at a rate that both take.
-    fn better_of(&mut self, suricatas: &mut [Detector]) -> Result<usize> {
-        const RATE: u32 = 30_000;
-        let frames = Flows { count: 100, ..Flows::USUAL }.frames(self.next_seed());
-        let lanes: Vec<_> = suricatas.iter().map(|it| &it.lane).collect();
-        let (costs, mut rows) = (costs(&self.idle, &lanes, &frames, RATE)?, Vec::new());
-        for (suricata, cost) in suricatas.iter_mut().zip(&costs) {
-            let seen = format!("{} of {}", suricata.work()?.seen, frames.len());
-            rows.push(vec![suricata.lane.name.clone(), format!("{cost:.0}"), seen]);
-        }
-        print_table("Suricata's two ways to capture:", &["", "ns a packet", "Seen"], rows);
-        Ok(usize::from(costs[1] < costs[0]))
     }
 
     fn run(

@@ -134,7 +134,7 @@ pub fn lossless_rate(
         if lost == 0.0 {
             return Ok((reached, rate.is_none()));
         }
-        ensure!(reached > 1000.0, "packets are lost at any rate");
+        ensure!(reached > 1000.0 && lost < 1.0, "packets are lost at any rate");
         rate = Some((reached * (1.0 - lost).clamp(0.25, 0.9)) as u32);
     }
 }

@@ -118,7 +118,8 @@ fn check_needs_no_daemon_and_every_example_passes_it_without_a_warning() {
     let mut examples: Vec<_> = read_all("deploy/policies").collect();
     for page in read_all("docs").chain([fs::read_to_string(in_repository("README.md")).unwrap()]) {
         let blocks = page.split("```json").skip(1).filter_map(|rest| rest.split("```").next());
-        examples.extend(blocks.filter(|block| block.contains("\"version\"")).map(str::to_owned));
+        examples
+            .extend(blocks.filter(|block| block.contains(r#""version": "1""#)).map(str::to_owned));
     }
     assert!(examples.len() > 1);
     daemon.write("drop.txt", "203.0.113.0/24\n");

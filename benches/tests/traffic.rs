@@ -1,0 +1,61 @@
+//! The traffic generator's captures.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use sanitizer_benches::traffic::ALERT_SIDS;
+use sanitizer_tests::data;
+use sanitizer_tests::packet::TCP;
+use sanitizer_tests::program::{Finished, run};
+use sanitizer_tests::replay::Replayed;
+use tempfile::NamedTempFile;
+
+fn generator(arguments: &str) -> Finished {
+    run(Command::new(env!("CARGO_BIN_EXE_sanitizer-traffic")).args(arguments.split_whitespace()))
+}
+
+fn capture(arguments: &str) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    generator(&format!("{arguments} --output {}", file.path().display())).ok();
+    file
+}
+
+fn frames(arguments: &str) -> Vec<Vec<u8>> {
+    data::frames(capture(arguments).path())
+}
+
+#[test]
+fn a_scenario_ends_after_one_pass_a_count_or_a_time() {
+    let reference = data::frames(&data::in_repository("tests/reference/input.pcap"));
+    assert_eq!(frames("reference"), reference);
+    assert_eq!(frames("reference --count 38"), [&reference[..], &reference].concat());
+    assert_eq!(frames("reference --rate 1000 --duration 50ms").len(), 50);
+    assert_eq!(frames("ids --flows 1 --flow-bytes 1000 --count 100").len(), 100);
+}
+
+#[test]
+fn a_flood_has_many_sources_and_follows_its_seed() {
+    let flood = frames("syn-flood --count 1000");
+    let sources: BTreeSet<_> = flood.iter().map(|frame| &frame[26..30]).collect();
+    assert!(sources.len() > 980 && sources.iter().all(|it| it[0] == 198 && it[1] / 2 == 9));
+    assert_ne!(flood, frames("syn-flood --count 1000 --seed 2"));
+}
+
+#[test]
+fn it_sends_nowhere_unless_told_where() {
+    assert_eq!(generator("udp-flood").status, Some(2));
+}
+
+#[test]
+fn the_share_of_packets_that_was_asked_for_raises_alerts() {
+    let rules = data::public("rules").into_iter().find(|path| path.ends_with("et-open"));
+    let Some(rules) = rules else { return };
+    let capture = capture("ids --flows 100 --flow-bytes 20000 --payloads mixed --alert-percent 5");
+    let frames = data::frames(capture.path());
+    let share = |count: usize| (100.0 * count as f64 / frames.len() as f64).round();
+    assert_eq!(share(frames.iter().filter(|frame| frame[23] == TCP).count()), 93.0);
+
+    let replayed = Replayed::files(capture.path(), &rules, "--ids mirror");
+    assert!(replayed.by_sid().into_keys().eq(ALERT_SIDS));
+    assert_eq!(share(replayed.alerts.len()), 5.0);
+}
