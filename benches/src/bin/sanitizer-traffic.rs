@@ -19,7 +19,7 @@ const CAPTURE_RATE: u32 = 100_000;
 /// Frames go to 02:00:00:00:00:02, with private addresses or ones that are set aside for tests.
 /// With neither --count nor --duration, the scenario is played once.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "sanitizer-traffic", version)]
 struct Arguments {
     scenario: Scenario,
     #[command(flatten)]

@@ -26,7 +26,7 @@ pub enum Payloads {
 #[derive(Clone, Copy, clap::Args)]
 pub struct Flows {
     /// How many run at once
-    #[arg(long = "flows", default_value_t = Self::USUAL.count, value_parser = clap::value_parser!(u32).range(1..=50_000))]
+    #[arg(id = "flows", long, default_value_t = Self::USUAL.count, value_parser = clap::value_parser!(u32).range(1..=50_000))]
     pub count: u32,
     /// The least payload of each
     #[arg(long = "flow-bytes", default_value_t = Self::USUAL.bytes)]
