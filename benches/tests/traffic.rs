@@ -5,7 +5,7 @@ use std::process::Command;
 
 use sanitizer_benches::traffic::ALERT_SIDS;
 use sanitizer_tests::data;
-use sanitizer_tests::packet::TCP;
+use sanitizer_tests::packet::{SYN, TCP};
 use sanitizer_tests::program::{Finished, run};
 use sanitizer_tests::replay::Replayed;
 use tempfile::NamedTempFile;
@@ -52,10 +52,10 @@ fn the_share_of_packets_that_was_asked_for_raises_alerts() {
     let Some(rules) = rules else { return };
     let capture = capture("ids --flows 100 --flow-bytes 20000 --payloads mixed --alert-percent 5");
     let frames = data::frames(capture.path());
-    let share = |count: usize| (100.0 * count as f64 / frames.len() as f64).round();
-    assert_eq!(share(frames.iter().filter(|frame| frame[23] == TCP).count()), 93.0);
+    let syns = frames.iter().filter(|frame| frame[23] == TCP && u16::from(frame[47]) == SYN);
+    assert!(syns.count().abs_diff(90) <= 1, "nine flows in ten are TCP");
 
     let replayed = Replayed::files(capture.path(), &rules, "--ids mirror");
     assert!(replayed.by_sid().into_keys().eq(ALERT_SIDS));
-    assert_eq!(share(replayed.alerts.len()), 5.0);
+    assert_eq!((100.0 * replayed.alerts.len() as f64 / frames.len() as f64).round(), 5.0);
 }
