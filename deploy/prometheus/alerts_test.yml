@@ -77,11 +77,11 @@ tests:
     interval: 1m
     input_series:
       - {series: 'sanitizer_dropped_packets_total{daemon="ill", reason="rule"}', values: 0+120000x30}
-      - {series: 'sanitizer_packets_total{daemon="ill", protocol="tcp", verdict="dropped"}', values: 0+120000x30}
-      - {series: 'sanitizer_packets_total{daemon="ill", protocol="tcp", verdict="passed"}', values: 0+60000x30}
+      - {series: 'sanitizer_packets_total{daemon="ill", protocol="tcp", verdict="drop"}', values: 0+120000x30}
+      - {series: 'sanitizer_packets_total{daemon="ill", protocol="tcp", verdict="pass"}', values: 0+60000x30}
       - {series: 'sanitizer_dropped_packets_total{daemon="well", reason="rule"}', values: 0+70000x30}
       - {series: 'sanitizer_dropped_packets_total{daemon="well", reason="mirror"}', values: 0+900000x30}
-      - {series: 'sanitizer_packets_total{daemon="well", protocol="tcp", verdict="dropped"}', values: 0+970000x30}
+      - {series: 'sanitizer_packets_total{daemon="well", protocol="tcp", verdict="drop"}', values: 0+970000x30}
     promql_expr_test:
       - {eval_time: 12m, expr: *firing}
       - eval_time: 13m

@@ -115,10 +115,10 @@ impl Command {
                     service.watch_packets(v1::WatchPacketsRequest {}).await?.into_inner();
                 for _ in 0..count.unwrap_or(u64::MAX) {
                     let Some(copy) = stream.message().await? else { break };
-                    if copy.packets_omitted > 0 {
+                    if copy.packets_lost > 0 {
                         eprintln!(
                             "warning: {} packets were not read in time",
-                            copy.packets_omitted
+                            copy.packets_lost
                         );
                     }
                     context.output.show(&copy.packet.unwrap_or_default(), |packet| {

@@ -144,8 +144,8 @@ fn for_people(trace: &v1::TracePacketResponse) -> String {
         lines.push(format!("audit     would drop ({})", audit.drop_reason));
     }
     lines.push(match trace.verdict() {
-        v1::Verdict::Drop => format!("verdict   drop ({})", trace.drop_reason),
-        _ if trace.offloaded => "verdict   offload".into(),
+        v1::PacketVerdict::Drop => format!("verdict   drop ({})", trace.drop_reason),
+        v1::PacketVerdict::Offload => "verdict   offload".into(),
         _ => "verdict   pass".into(),
     });
     lines.iter().map(|line| printable(line) + "\n").collect()

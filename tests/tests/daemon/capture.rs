@@ -143,6 +143,8 @@ fn tcpdump_reads_a_capture_from_a_pipe_and_an_empty_one() {
 fn an_offloaded_packet_is_shown_as_its_consumer_gets_it() {
     let (daemon, client) = Daemon::with_client();
     daemon.apply(POLICY);
+    let trace = daemon.sanctl("trace --src ::1 --dst ::2 --dst-port 81 -o json").json();
+    assert_eq!(trace["verdict"], "offload");
     daemon.sanctl("offload start eth0 --consumer watch").ok();
     let mut capture = Running::start(&daemon, "--verdict offload --rule held -c 1 -o json");
     client.wire("eth0").send(&syn(81, 9000));

@@ -53,9 +53,9 @@ fn the_metrics_are_the_daemons_counts() {
         r#"up{daemon="a"} 1
         interface_attached{daemon="a",interface="eth0"} 1
         interface_info{daemon="a",interface="eth0",mode="native"} 1
-        packets_total{daemon="a",protocol="udp",verdict="dropped"} 5
-        packets_total{daemon="a",protocol="udp",verdict="offloaded"} 3
-        packets_total{daemon="a",protocol="udp",verdict="passed"} 2
+        packets_total{daemon="a",protocol="udp",verdict="drop"} 5
+        packets_total{daemon="a",protocol="udp",verdict="offload"} 3
+        packets_total{daemon="a",protocol="udp",verdict="pass"} 2
         packet_duration_seconds_count{daemon="a",protocol="udp"} 10
         packet_sampling_ratio{daemon="a"} 1
         dropped_packets_total{daemon="a",reason="rule"} 5

@@ -11,9 +11,9 @@ const BOUNDS_NS: [u32; 16] =
 pub(super) const STATS: &[Metric<Stats>] = &[
     counter("packets", &["protocol", "verdict"], "Received packets.", |stats, out| {
         for (protocol, traffic) in &stats.protocols {
-            out.add(&[protocol, "passed"], traffic.passed);
-            out.add(&[protocol, "dropped"], traffic.dropped);
-            out.add(&[protocol, "offloaded"], traffic.offloaded);
+            out.add(&[protocol, "pass"], traffic.passed);
+            out.add(&[protocol, "drop"], traffic.dropped);
+            out.add(&[protocol, "offload"], traffic.offloaded);
         }
     }),
     counter("received_bytes", &["protocol"], "Bytes in received packets.", |stats, out| {

@@ -87,9 +87,9 @@ enum Verdict {
 impl Filter {
     fn into_api(self, owner: &str) -> v1::CaptureFilter {
         let verdict = |verdict| match verdict {
-            Verdict::Pass => v1::PacketFate::Pass as i32,
-            Verdict::Drop => v1::PacketFate::Drop as i32,
-            Verdict::Offload => v1::PacketFate::Offload as i32,
+            Verdict::Pass => v1::PacketVerdict::Pass as i32,
+            Verdict::Drop => v1::PacketVerdict::Drop as i32,
+            Verdict::Offload => v1::PacketVerdict::Offload as i32,
         };
         let rule = |name| v1::capture_filter::RuleName { owner: owner.to_owned(), name };
         v1::CaptureFilter {

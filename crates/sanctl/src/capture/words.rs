@@ -31,7 +31,7 @@ pub fn fate(packet: &CapturedPacket) -> String {
         Ok(known) => short(known.as_str_name(), "OPERATOR_"),
         Err(_) => number.to_string(),
     };
-    let mut text = format!("verdict={}", short(packet.verdict().as_str_name(), "PACKET_FATE_"));
+    let mut text = format!("verdict={}", short(packet.verdict().as_str_name(), "PACKET_VERDICT_"));
     if !packet.drop_reason.is_empty() {
         text += &format!(" reason={}", packet.drop_reason);
     }

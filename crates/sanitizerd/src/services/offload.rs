@@ -71,16 +71,16 @@ impl OffloadService for Services {
         caller.require_unlimited()?;
         let mut copies = self.daemon.inspection.exchange().watch();
         self.stream(caller, |outlet| async move {
-            let mut omitted = 0;
+            let mut lost = 0;
             loop {
                 match copies.recv().await {
                     Ok(packet) => {
-                        let packets_omitted = std::mem::take(&mut omitted);
+                        let packets_lost = std::mem::take(&mut lost);
                         outlet
-                            .send(WatchPacketsResponse { packet: Some(packet), packets_omitted })
+                            .send(WatchPacketsResponse { packet: Some(packet), packets_lost })
                             .await?;
                     }
-                    Err(RecvError::Lagged(count)) => omitted += count,
+                    Err(RecvError::Lagged(count)) => lost += count,
                     Err(RecvError::Closed) => return Ok(()),
                 }
             }

@@ -88,10 +88,10 @@ impl Names {
     }
 }
 
-pub fn verdict(fate: Fate) -> v1::PacketFate {
+pub fn verdict(fate: Fate) -> v1::PacketVerdict {
     match fate {
-        Fate::Dropped(_) => v1::PacketFate::Drop,
-        Fate::Passed => v1::PacketFate::Pass,
-        Fate::Offloaded => v1::PacketFate::Offload,
+        Fate::Dropped(_) => v1::PacketVerdict::Drop,
+        Fate::Passed => v1::PacketVerdict::Pass,
+        Fate::Offloaded => v1::PacketVerdict::Offload,
     }
 }

@@ -118,7 +118,7 @@ fn filter(
 }
 
 fn fates(chosen: &v1::CaptureFilter) -> Result<Vec<Fate>, Failure> {
-    if chosen.verdicts.contains(&v1::PacketFate::Unspecified.into()) {
+    if chosen.verdicts.contains(&v1::PacketVerdict::Unspecified.into()) {
         return Err(Failure::invalid("verdicts", "each must be specified"));
     }
     let reason = |name: &String| variant::<DropReason>("drop reason", name).map(Fate::Dropped);

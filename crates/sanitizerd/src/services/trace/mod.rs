@@ -11,7 +11,7 @@ use sanitizer_api::convert::{Twin, optional_twin};
 use sanitizer_api::v1::trace_packet_request::Packet;
 use sanitizer_api::v1::trace_packet_response::{Audit, AuditedRule};
 use sanitizer_api::v1::trace_service_server::TraceService;
-use sanitizer_api::v1::{TracePacketRequest, TracePacketResponse, Verdict};
+use sanitizer_api::v1::{PacketVerdict, TracePacketRequest, TracePacketResponse};
 use sanitizer_dataplane::Bench;
 use sanitizer_dataplane::host::Snapshot;
 use sanitizer_policy::State;
@@ -140,8 +140,13 @@ impl TraceService for Services {
                 operators: audit.operators.into_iter().map(Twin::number).collect(),
             };
             let rule = rule.map(|rank| &enforced.ruleset.rules[rank]);
+            let named = match verdict {
+                Err(_) => PacketVerdict::Drop,
+                Ok(_) if offloaded => PacketVerdict::Offload,
+                Ok(_) => PacketVerdict::Pass,
+            };
             Ok(TracePacketResponse {
-                verdict: if verdict.is_ok() { Verdict::Pass } else { Verdict::Drop }.into(),
+                verdict: named.into(),
                 drop_reason: verdict.as_ref().err().map(ToString::to_string).unwrap_or_default(),
                 owner: rule.map(|owned| owned.owner.to_string()).unwrap_or_default(),
                 rule: rule.map(|owned| owned.rule.name.clone()).unwrap_or_default(),
@@ -152,7 +157,6 @@ impl TraceService for Services {
                     .unwrap_or_default(),
                 frame: verdict.unwrap_or_default(),
                 revision: enforced.revision,
-                offloaded,
                 state: state.map_or(0, Twin::number),
                 audit: Some(audit),
             })
