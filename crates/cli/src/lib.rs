@@ -1,9 +1,10 @@
 //! What all of Sanitizer's programs derive from their command line's definition: a settings file,
-//! shell completions and manual pages. And the log of those that keep one.
+//! shell completions and manual pages. And the log and the stop signals of those that run on.
 
 mod logging;
 mod reference;
 mod settings;
+mod stop;
 
 use std::ffi::OsString;
 use std::process::exit;
@@ -13,6 +14,7 @@ use sanitizer_policy::text::printable;
 
 pub use logging::Logging;
 pub use settings::Config;
+pub use stop::Stop;
 
 const FAILED: i32 = 1;
 const WRONG_USAGE: i32 = 2;

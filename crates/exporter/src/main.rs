@@ -8,8 +8,8 @@ mod target;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use sanitizer_cli::Stop;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 
 use arguments::Arguments;
 use target::Target;
@@ -29,15 +29,13 @@ async fn main() -> ExitCode {
 
 async fn run(arguments: &Arguments) -> Result<()> {
     let targets = Target::all(arguments)?;
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = Stop::listen()?;
     let listener = TcpListener::bind(&arguments.listen)
         .await
         .with_context(|| format!("cannot listen on {:?}", arguments.listen))?;
     tracing::info!("listening on http://{}/metrics", listener.local_addr()?);
     tokio::select! {
         outcome = http::serve(listener, targets, arguments.timeout) => outcome,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = stop.requested() => Ok(()),
     }
 }

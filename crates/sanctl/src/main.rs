@@ -135,6 +135,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
     match command {
         Command::Diff(file) => return policy::diff(context, &file).await,
         Command::Set(command) => return command.run(context).await,
+        Command::Capture(capture) => return capture.run(context).await,
         Command::Status => status::status(context).await,
         Command::Info => status::info(context).await,
         Command::Get(get) => get.run(context).await,
@@ -155,7 +156,6 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Stats(stats) => stats.run(context).await,
         Command::Top(top) => top.run(context).await,
         Command::Sampling(sampling) => sampling.run(context).await,
-        Command::Capture(capture) => capture.run(context).await,
         Command::Trace(trace) => trace.run(context).await,
     }
     .map(|()| ExitCode::SUCCESS)

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
+use sanitizer_cli::Stop;
 use sanitizer_dataplane::host::{Changes, Snapshot};
 use sanitizer_dataplane::{Dataplane, Error, Pins, heap};
 use tokio::signal::unix::{SignalKind, signal};
@@ -49,8 +50,7 @@ pub fn run(arguments: &Serve) -> Result<()> {
 async fn serve(arguments: &Serve) -> Result<()> {
     let hangup = signal(SignalKind::hangup())?;
     let mut rotate = signal(SignalKind::user_defined1())?;
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = Stop::listen()?;
 
     // All that can be checked is checked before an interface is touched.
     let plan = defer(arguments, Plan::new(&arguments.api))?;
@@ -139,8 +139,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     loop {
         tokio::select! {
             _ = rotate.recv() => daemon.alerts.reopen(),
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            () = stop.requested() => break,
         }
     }
     supervisor::stopping();

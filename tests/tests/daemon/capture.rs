@@ -190,9 +190,12 @@ fn a_signal_ends_a_capture_whose_reader_has_stalled() {
     let mut capture = Running::with_output(&daemon, "-w -", Stdio::piped());
     let frame = Packet { payload: vec![0; 1400], ..Packet::v4(UDP) }.frame();
     let _flood = client.wire("eth0").flood(frame);
-    let call = format!("/proc/{}/syscall", capture.1.id());
-    let is_writing = |call: String| call.starts_with(&format!("{} 0x1 ", nix::libc::SYS_write));
-    eventually("the pipe is full", || fs::read_to_string(&call).is_ok_and(is_writing));
+    let is_writing = |thread: fs::DirEntry| {
+        let call = fs::read_to_string(thread.path().join("syscall")).unwrap_or_default();
+        call.starts_with(&format!("{} 0x1 ", nix::libc::SYS_write))
+    };
+    let threads = format!("/proc/{}/task", capture.1.id());
+    eventually("the pipe is full", || fs::read_dir(&threads).unwrap().flatten().any(is_writing));
     kill(Pid::from_raw(capture.1.id() as i32), Signal::SIGTERM).unwrap();
     assert!(capture.finish().0.is_some());
 }

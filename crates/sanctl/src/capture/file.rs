@@ -25,7 +25,7 @@ pub enum Frames {
 
 pub struct CaptureFile {
     path: PathBuf,
-    output: BufWriter<Box<dyn Write>>,
+    output: BufWriter<Box<dyn Write + Send>>,
     /// In the order that the file describes them.
     interfaces: Vec<String>,
     frames: Frames,
@@ -44,7 +44,7 @@ fn create_private(path: &Path) -> io::Result<File> {
 impl CaptureFile {
     /// `-` is standard output. A file is closed to other users, as it holds payloads.
     pub fn create(path: &Path, interfaces: &[String], frames: Frames) -> Result<Self> {
-        let output: Box<dyn Write> = if path == Path::new("-") {
+        let output: Box<dyn Write + Send> = if path == Path::new("-") {
             Box::new(io::stdout())
         } else {
             Box::new(

@@ -5,16 +5,25 @@ mod words;
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
 use sanitizer_api::v1;
+use sanitizer_cli::Stop;
 use sanitizer_policy::text::printable;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
 use tonic::Streaming;
 
+use crate::output::Format;
 use crate::{Context, write};
 use file::{CaptureFile, Frames};
+
+/// How long the packets that have come may take to be written, after a signal.
+const GRACE: Duration = Duration::from_secs(2);
+
+type Batch = Vec<v1::CapturedPacket>;
 
 #[derive(clap::Args)]
 pub struct Capture {
@@ -124,7 +133,7 @@ struct Totals {
 }
 
 impl Capture {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, context: &Context) -> Result<ExitCode> {
         ensure!(
             self.write.as_deref() != Some(Path::new("-")) || !std::io::stdout().is_terminal(),
             "pcapng is not for a terminal; pipe it, as in `sanctl capture -w - | tcpdump -nr -`"
@@ -140,55 +149,66 @@ impl Capture {
         let create = |path| CaptureFile::create(path, &start.interfaces, self.frames);
         let file = self.write.as_deref().map(create).transpose()?;
 
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        exit_if_stuck_after_signal()?;
+        let mut stop = Stop::listen()?;
         eprintln!("{}", printable(&words::announcement(&start)));
+        let (batches, mut written) = write_on_a_thread(file, context.output);
         let mut totals = Totals::default();
-        let outcome = tokio::select! {
+        let copy = async {
+            let received = receive(stream, batches, &mut totals).await;
+            (&mut written).await?.and(received)
+        };
+        let finished = tokio::select! {
             biased;
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
-            outcome = receive(context, stream, file, &mut totals) => outcome,
+            () = stop.requested() => None,
+            outcome = copy => Some(outcome),
+        };
+        let outcome = match finished {
+            Some(outcome) => outcome,
+            None => match tokio::time::timeout(GRACE, written).await {
+                Ok(outcome) => outcome?,
+                // Nothing is said, since standard error may lead to the same reader.
+                Err(_) => return Ok(ExitCode::FAILURE),
+            },
         };
         let Totals { captured, lost, over_rate } = totals;
         eprintln!("packets: {captured} captured, {over_rate} over the rate, {lost} lost");
-        outcome
+        outcome.map(|()| ExitCode::SUCCESS)
     }
 }
 
-/// A write to a reader that has stalled keeps this thread from seeing the signal.
-fn exit_if_stuck_after_signal() -> Result<()> {
-    const GRACE: std::time::Duration = std::time::Duration::from_secs(2);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let (mut interrupt, mut terminate) = {
-        let _inside = runtime.enter();
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+/// A reader that stalls then holds up only that thread, and signals are still seen. The outcome
+/// comes once the sender is dropped and all is written, or with the first failure.
+fn write_on_a_thread(
+    mut file: Option<CaptureFile>,
+    format: Format,
+) -> (mpsc::Sender<Batch>, oneshot::Receiver<Result<()>>) {
+    let (batches, mut waiting) = mpsc::channel::<Batch>(1);
+    let (done, outcome) = oneshot::channel();
+    let write = move |batch: Batch| match &mut file {
+        Some(file) => file.add(&batch),
+        None => batch.iter().try_for_each(|packet| format.show(packet, words::line)),
     };
     std::thread::spawn(move || {
-        runtime.block_on(async {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        });
-        std::thread::sleep(GRACE);
-        std::process::exit(1)
+        _ = done.send(std::iter::from_fn(|| waiting.blocking_recv()).try_for_each(write));
     });
-    Ok(())
+    (batches, outcome)
 }
 
+/// Goes on until the stream or the writer ends.
 async fn receive(
-    context: &Context,
     mut stream: Streaming<v1::CapturePacketsResponse>,
-    mut file: Option<CaptureFile>,
+    batches: mpsc::Sender<Batch>,
     totals: &mut Totals,
 ) -> Result<()> {
-    while let Some(response) = stream.message().await? {
+    while let Ok(room) = batches.reserve().await {
+        let response = tokio::select! {
+            response = stream.message() => response?,
+            () = batches.closed() => None,
+        };
+        let Some(response) = response else { break };
         (totals.lost, totals.over_rate) = (response.packets_lost, response.packets_over_rate);
-        let show = |packet| context.output.show(packet, words::line);
-        match &mut file {
-            Some(file) => file.add(&response.packets)?,
-            None => response.packets.iter().try_for_each(show)?,
-        }
         totals.captured += response.packets.len();
+        room.send(response.packets);
     }
     Ok(())
 }

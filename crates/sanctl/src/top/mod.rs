@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use tokio::signal::unix::{SignalKind, signal};
+use sanitizer_cli::Stop;
 use tokio::sync::mpsc;
 
 use crate::output::Format;
@@ -38,14 +38,12 @@ impl Top {
         // What fails from the start is told as for any command, on the ordinary screen.
         let feed = Feed::open(context, Duration::try_from(self.interval)?).await?;
         let (outlet, news) = mpsc::channel(1);
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut stop = Stop::listen()?;
         let mut terminal = ratatui::try_init().context("cannot use the terminal")?;
         let outcome = tokio::select! {
             outcome = show(&mut terminal, Board::new(context.connection.server()), news) => outcome,
             () = feed.run(outlet) => Ok(()),
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
+            () = stop.requested() => Ok(()),
         };
         outcome.and(ratatui::try_restore().map_err(Into::into))
     }
