@@ -2,11 +2,12 @@
 
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Release;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::Shared;
 use sanitizer_abi::steering::{Placement, Port, Switches};
+use sanitizer_sync::locked;
 
 use crate::error::{Doing, Error};
 use crate::flows::Flows;
@@ -109,7 +110,7 @@ impl Steering {
 
     /// The flow table. The first call makes it, with room for this many flows.
     pub fn flows(&self, max_flows: usize) -> Result<Arc<Flows>, Error> {
-        match &mut *self.flows.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &mut *locked(&self.flows) {
             Some(flows) => Ok(flows.clone()),
             none => Ok(none.insert(Arc::new(Flows::create(self, max_flows)?)).clone()),
         }

@@ -2,11 +2,12 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use libbpf_rs::TC_EGRESS;
 use libbpf_rs::libbpf_sys::BPF_TCX_EGRESS;
 use sanitizer_policy::Ruleset;
+use sanitizer_sync::locked;
 
 use crate::connections::adopt_connections;
 use crate::error::{Doing, Error};
@@ -62,10 +63,6 @@ impl Tracking {
     fn hooks(&self) -> Vec<SharedHook> {
         locked(&self.hooks).iter().filter_map(Weak::upgrade).map(SharedHook).collect()
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Programs {

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::error::Error;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sanitizer_api::dial::{Dialer, root_cause};
 use sanitizer_api::{Client, v1};
 use sanitizer_policy::text::quoted;
+use sanitizer_sync::locked;
 use tokio::time::{Instant, timeout_at};
 
 use crate::arguments::Arguments;
@@ -110,7 +111,7 @@ impl Target {
     }
 
     fn log(&self, trouble: Option<String>) {
-        let mut last = self.trouble.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = locked(&self.trouble);
         if *last != trouble {
             match &trouble {
                 Some(trouble) => tracing::warn!(daemon = self.name, "{trouble}"),

@@ -2,10 +2,11 @@
 
 use std::hash::Hash;
 use std::net::IpAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
+use sanitizer_sync::locked;
 use sanitizer_signatures::{BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
 
 use crate::Counters;
@@ -70,7 +71,7 @@ impl Shared {
             (Track::Rule, _) => Subject::Everyone,
         };
         let fresh = || Period { start: facts.time, matches: 0 };
-        let mut periods = lock(&self.periods);
+        let mut periods = locked(&self.periods);
         let (period, evicted) = periods.touch((signature, subject), fresh());
         let length = Duration::from_secs(rate.seconds.into());
         if facts.time.saturating_sub(period.start) > length {
@@ -94,7 +95,7 @@ impl Shared {
 
     pub(crate) fn is_set(&self, bit: &HostBit, facts: &Facts<'_>) -> bool {
         let key = (name_key(&bit.name), Subject::of(bit.key, facts));
-        lock(&self.bits).entries.get(&key).is_some_and(|&end| facts.time <= end)
+        locked(&self.bits).entries.get(&key).is_some_and(|&end| facts.time <= end)
     }
 
     pub(crate) fn change(
@@ -106,7 +107,7 @@ impl Shared {
         counters: &mut Counters,
     ) {
         let key = (name_key(&bit.name), Subject::of(bit.key, facts));
-        let mut bits = lock(&self.bits);
+        let mut bits = locked(&self.bits);
         let was_set = bits.entries.remove(&key).is_some_and(|end| facts.time <= end);
         if change == BitChange::Set || (change == BitChange::Toggle && !was_set) {
             let end = facts.time.saturating_add(Duration::from_secs(seconds.into()));
@@ -147,9 +148,4 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         }
         (self.entries.entry(key).or_insert(fresh), is_full)
     }
-}
-
-/// No update can be left half done, so a panic in another worker spoils nothing here.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -25,9 +25,9 @@ mod supervisor;
 
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sanitizer_dataplane::Pins;
+use sanitizer_sync::locked;
 
 use arguments::{Arguments, Command};
 
@@ -48,11 +48,6 @@ fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
-}
-
-/// No state is left half-changed under a lock, so one thread's panic need not take the others along.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn detach(directory: &Path) -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::offset_of;
 use std::net::IpAddr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -15,6 +15,7 @@ use sanitizer_abi::sets::{Member, PART_MASK, SLOT_OWN, SLOT_SPARED, SetHeader};
 use sanitizer_compiler::{member, prefix_of, source_sizes};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::sets::SetId;
+use sanitizer_sync::locked;
 
 use crate::error::{Doing, Error};
 use crate::mapped::Memory;
@@ -220,7 +221,7 @@ impl Members {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 }
 
