@@ -86,3 +86,10 @@ impl<T, E: std::fmt::Display> Doing<T> for Result<T, E> {
 pub(crate) fn checked(result: i32) -> io::Result<i32> {
     if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }
 }
+
+/// Sends libbpf's own remarks to the debug log. It would print them, even of failures that are expected.
+pub(crate) fn log_libbpf() {
+    libbpf_rs::set_print(Some((libbpf_rs::PrintLevel::Warn, |_, message| {
+        message.lines().for_each(|line| tracing::debug!("{line}"))
+    })));
+}

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
-use crate::error::{Doing, Error};
+use crate::error::{Doing, Error, log_libbpf};
 use crate::link::Link;
 use crate::traffic_control::Filter;
 
@@ -28,6 +28,7 @@ pub struct Pins {
 impl Pins {
     /// Creates the directory if it is missing.
     pub fn open(directory: &Path) -> Result<Self, Error> {
+        log_libbpf();
         if !is_on_bpf_file_system(directory) {
             return Err(Error::NotBpfFileSystem(directory.to_owned()));
         }

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Map, MapHandle, PrintLevel};
+use libbpf_rs::{Map, MapHandle};
 
-use crate::error::{Doing, Error};
+use crate::error::{Doing, Error, log_libbpf};
 use crate::sets::{self, SetTables};
 use crate::steering::{Maps, Steering};
 use crate::{capture, rule_counters};
@@ -35,9 +35,7 @@ pub struct Program {
 impl Program {
     /// With `pinned`, the counters are those in that directory, or else are made and put there.
     pub fn load(on_bench: bool, pinned: Option<&Path>) -> Result<Self, Error> {
-        libbpf_rs::set_print(Some((PrintLevel::Warn, |_, message| {
-            message.lines().for_each(|line| tracing::debug!("{line}"))
-        })));
+        log_libbpf();
         let refused = |cause| Error::missing_capabilities().unwrap_or(Error::Load(cause));
 
         let mut storage = MaybeUninit::uninit();

@@ -76,7 +76,9 @@ fn filtering_goes_on_after_a_stop_until_detach() {
     daemon.attempt("detach").fails_with("a running sanitizerd has the pin directory");
     assert!(daemon.stop(Signal::SIGTERM));
     assert!(daemon.host.has_xdp("eth0") && !daemon.path("socket").exists());
-    daemon.attempt("detach").ok();
+    let detached = daemon.attempt("detach");
+    assert_eq!(detached.stderr, "detached from eth0\n");
+    detached.ok();
     assert!(!daemon.host.has_xdp("eth0") && !daemon.path("bpf/pins").exists());
     daemon.attempt("detach").ok();
 

@@ -10,11 +10,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use libbpf_rs::libbpf_sys::bpf_prog_get_fd_by_id;
-use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder, PrintLevel, ProgramType};
+use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder, ProgramType};
 use sanitizer_abi::Shared;
 use sanitizer_abi::socket_filter::{MAX_KNOCKERS, SocketCounters};
 
-use crate::error::{Doing, Error, checked};
+use crate::error::{Doing, Error, checked, log_libbpf};
 pub use options::{Instruction, attach_classic, is_locked, transport_of};
 pub use plan::{Plan, Table, Transport};
 
@@ -46,9 +46,7 @@ impl Loader {
     }
 
     fn try_load(&mut self, plan: &Plan) -> libbpf_rs::Result<Loaded> {
-        libbpf_rs::set_print(Some((PrintLevel::Warn, |_, message| {
-            message.lines().for_each(|line| tracing::debug!("{line}"))
-        })));
+        log_libbpf();
         let Table { ranges, checks } = &plan.table;
         let mut open = ObjectBuilder::default().open_memory(OBJECT)?;
         for mut map in open.maps_mut() {
