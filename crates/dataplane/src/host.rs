@@ -27,6 +27,14 @@ pub struct Interface {
 }
 
 impl Interface {
+    /// An address by which it can be reached from beyond its link.
+    pub fn global_address(&self) -> Option<IpAddr> {
+        self.addresses.iter().copied().find(|address| match address {
+            IpAddr::V4(address) => !address.is_link_local() && !address.is_loopback(),
+            IpAddr::V6(address) => !address.is_unicast_link_local() && !address.is_loopback(),
+        })
+    }
+
     /// Its receive queues. A driver that does not say has one.
     pub fn queues(&self) -> u32 {
         let channels = crate::ethtool::channels(&self.name);
@@ -97,6 +105,11 @@ impl Snapshot {
             name: name.to_owned(),
             known: self.interfaces.keys().take(20).cloned().collect(),
         })
+    }
+
+    /// By name.
+    pub fn interfaces(&self) -> impl Iterator<Item = &Interface> {
+        self.interfaces.values()
     }
 
     /// What a policy's names stand for here.

@@ -54,7 +54,7 @@ pub struct Serve {
     /// Reload the policy, its sets' files and the signatures when they change, without SIGHUP
     #[arg(long)]
     pub watch: bool,
-    /// Start although an interface or an address to listen on is missing, and take it up when it comes
+    /// For a start at boot: wait for missing interfaces and addresses, and attach before giving up on a missing file
     #[arg(long)]
     pub before_network: bool,
     /// Where the program runs; auto falls back to generic if the driver refuses native

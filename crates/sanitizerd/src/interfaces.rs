@@ -21,7 +21,7 @@ struct Wanted {
 pub struct Interfaces {
     wanted: BTreeMap<String, Wanted>,
     default_mode: Option<Mode>,
-    /// Named, but not there at the start. One may be a misspelling of a `spared` one.
+    /// Named, and not attached since the start. One may be a misspelling of a `spared` one.
     missing: Vec<String>,
     /// Pinned and no longer named. They are wanted until all that were `missing` are attached.
     spared: BTreeSet<String>,
@@ -109,7 +109,9 @@ impl Interfaces {
             }
             wanted.attachment = outcome;
         }
-        if self.missing.iter().all(|name| self.attachment(name).is_some()) {
+        let wanted = &self.wanted;
+        self.missing.retain(|name| wanted.get(name).is_some_and(|it| it.attachment.is_err()));
+        if self.missing.is_empty() {
             for name in std::mem::take(&mut self.spared) {
                 tracing::warn!(interface = name, "detaching from {name}, which is no longer named");
                 self.remove(dataplane, &name).unwrap_or_else(|error| tracing::warn!("{error}"));
@@ -118,6 +120,23 @@ impl Interfaces {
         self.wanted
             .values()
             .all(|wanted| wanted.attachment.as_ref().err().is_none_or(|why| why == GONE))
+    }
+
+    /// Speaks up if a named interface has never come, while one that is not named is in use.
+    pub fn suspected_misspelling(&self, snapshot: &Snapshot) -> Option<String> {
+        let absent = self.missing.iter().find(|name| snapshot.interface(name).is_err())?;
+        let is_named = |name| self.wanted.contains_key(name) && !self.spared.contains(name);
+        let other = snapshot.interfaces().find(|interface| {
+            interface.is_ethernet
+                && interface.global_address().is_some()
+                && !is_named(&interface.name)
+        })?;
+        let until = if self.spared.contains(&other.name) { "after a reboot" } else { "now" };
+        Some(format!(
+            "{absent} has not appeared, while {} has an address and is unfiltered {until}; \
+             if the name is misspelt, correct it and restart",
+            other.name
+        ))
     }
 
     /// Finds what would stop [`Self::add`], short of trying.
@@ -160,6 +179,7 @@ impl Interfaces {
     pub fn remove(&mut self, dataplane: &Dataplane, name: &str) -> Result<(), Error> {
         self.attachment(name).map(|attachment| dataplane.detach(name, attachment)).transpose()?;
         self.wanted.remove(name);
+        self.missing.retain(|missing| missing != name);
         self.spared.remove(name);
         Ok(())
     }

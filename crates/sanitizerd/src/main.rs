@@ -43,7 +43,9 @@ fn main() -> ExitCode {
     };
     result.map_or_else(
         |error| {
-            arguments.logging.last_words("sanitizerd", &format!("{error:#}"));
+            let cause = format!("{error:#}");
+            supervisor::failed(&cause);
+            arguments.logging.last_words("sanitizerd", &cause);
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

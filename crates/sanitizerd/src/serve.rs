@@ -33,6 +33,10 @@ const TIDY: Duration = Duration::from_secs(2);
 /// Freed memory is given back each time that this passes without a commit.
 const IDLE: Duration = Duration::from_secs(2);
 
+/// An empty policy in place of a bad one would look like a working filter, and be none.
+const NO_POLICY: &str =
+    "no interface was attached, since the policy file is bad and no earlier policy is stored";
+
 pub fn run(arguments: &Serve) -> Result<()> {
     // The store and the socket are closed to others from their first moment.
     umask(Mode::from_bits_truncate(0o077));
@@ -110,7 +114,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     // What is stored may be the fleet's, which the file must not replace.
     if let Some(path) = arguments.policy.as_ref().filter(|_| membership.is_ok() || nothing_stored) {
         match policy_file::apply(&mut engine, path) {
-            Err(error) if nothing_stored => return Err(error),
+            Err(error) if nothing_stored => return Err(error.context(NO_POLICY)),
             outcome => policy_file::report(&engine, outcome),
         }
     }

@@ -29,6 +29,11 @@ pub fn stopping() {
     notify(&[NotifyState::Stopping]);
 }
 
+/// Leaves the cause where `systemctl status` shows it.
+pub fn failed(cause: &str) {
+    notify(&[NotifyState::Status(&status_line(cause))]);
+}
+
 /// Answers the watchdog for as long as the daemon passes its examination.
 pub async fn feed_watchdog(daemon: Arc<Daemon>) {
     let Some(period) = sd_notify::watchdog_enabled() else { return };
@@ -53,7 +58,11 @@ async fn examine(daemon: &Arc<Daemon>) -> Option<String> {
     });
     let revision = format!("revision {}", daemon.state().revision);
     let parts: Vec<_> = [revision].into_iter().chain(interfaces).chain(problems).collect();
-    Some(printable(&parts.join("; ")).chars().take(MAX_STATUS_CHARACTERS).collect())
+    Some(status_line(&parts.join("; ")))
+}
+
+fn status_line(text: &str) -> String {
+    printable(text).chars().take(MAX_STATUS_CHARACTERS).collect()
 }
 
 fn notify(states: &[NotifyState]) {

@@ -237,11 +237,44 @@ fn at_boot_the_policy_is_attached_before_a_missing_file_ends_the_start() {
 }
 
 #[test]
+fn at_boot_a_bad_first_policy_ends_the_start_and_systemd_is_told_why() {
+    let (_client, server) = Host::pair();
+    let mut daemon = Daemon::on(&server);
+    let systemd = UnixDatagram::bind(daemon.path("notify")).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    daemon.launcher = format!("env NOTIFY_SOCKET={}", daemon.path("notify").display()).leak();
+    daemon.write("policy.json", "{");
+    daemon.spawn("--before-network --interface eth0 --policy policy.json");
+    let mut message = [0; 4096];
+    let length = systemd.recv(&mut message).unwrap();
+    let message = String::from_utf8_lossy(&message[..length]);
+    assert!(message.starts_with("STATUS=no interface was attached"), "{message}");
+    assert!(message.contains("policy.json: line 1") && !server.has_xdp("eth0"), "{message}");
+}
+
+#[test]
+fn at_boot_a_missing_interface_is_a_problem_once_another_is_in_use() {
+    let (_client, server) = Host::pair();
+    server.shell("ip address flush dev eth0");
+    let mut daemon = Daemon::on(&server);
+    daemon.start("--before-network --interface eht0");
+    assert!(problems(&daemon).is_empty());
+
+    server.shell("ip address add 192.0.2.2/24 dev eth0");
+    let words = "eht0 has not appeared, while eth0 has an address and is unfiltered now";
+    eventually("it says so", || format!("{:?}", problems(&daemon)).contains(words));
+    assert_eq!(daemon.log().matches(&format!("ERROR {words}")).count(), 1);
+    server.shell("ip link add eht0 type veth");
+    eventually("all is in place", || problems(&daemon).is_empty());
+}
+
+#[test]
 fn a_pinned_interface_stays_filtered_while_a_named_one_is_missing() {
     let (mut daemon, client) = Daemon::with_client();
     daemon.stop(Signal::SIGTERM);
     daemon.start("--before-network --interface eht0");
-    assert!(daemon.sanctl("status").ok().contains("no longer named"));
+    let status = daemon.sanctl("status").ok();
+    assert!(status.contains("no longer named") && status.contains("unfiltered after a reboot"));
     daemon.apply(BLOCK_PORT_9);
     client.wire("eth0").send(&crate::support::datagram(9));
     daemon.expect_count("/drops/rule", 1);

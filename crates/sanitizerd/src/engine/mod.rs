@@ -63,6 +63,7 @@ pub enum Problem {
     PolicyFile,
     Rollback,
     Host,
+    Misspelling,
     Bans,
     FleetConnection,
     FleetRevision,
@@ -162,6 +163,12 @@ impl Engine {
 
     /// Has user space take packets from the attached interfaces. Returns whether it can.
     fn follow_attachments(&self, snapshot: &Snapshot) -> bool {
+        let suspicion = self.shared.kernel().interfaces.suspected_misspelling(snapshot);
+        let is_new = self.shared.problems.borrow().get(&Problem::Misspelling) != suspicion.as_ref();
+        if is_new {
+            suspicion.iter().for_each(|suspicion| tracing::error!("{suspicion}"));
+            self.shared.set_problem(Problem::Misspelling, suspicion);
+        }
         let attached = self.shared.kernel().interfaces.attached(snapshot);
         self.inspection.follow(attached)
     }
