@@ -125,6 +125,10 @@ fn prometheus_scrapes_under_traffic_and_every_query_of_the_dashboard_has_data() 
         assert!(absent.is_empty(), "these are never served: {absent:?}");
     }
 
+    daemon.apply(r#""rules": [{"dst_port": 9, "action": "drop", "audit": true}]"#);
+    await_data("no, with all rules audited", &format!("{enforcing} == 0"));
+    daemon.apply("");
+    await_data("yes, with no rules", &format!("{enforcing} == 1"));
     daemon.sanctl("interface detach eth0").ok();
     await_data("no", &format!("{enforcing} == 0"));
 }
