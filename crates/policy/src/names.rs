@@ -87,14 +87,19 @@ pub fn variant<T: Named>(what: &str, name: &str) -> Result<T, String> {
     look_up(what, name, &table)
 }
 
-/// Says that `name` is unknown, and which of `known` is nearest.
+/// Says that `name` is unknown, and which of `known` is nearest; or all of a few, if none is near.
 pub fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    const FEW: usize = 6;
     let start: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
-    let likeness = |known: &str| {
-        strsim::normalized_damerau_levenshtein(&start, known) + strsim::jaro_winkler(&start, known)
+    let alike = |known: &str| strsim::normalized_damerau_levenshtein(&start, known);
+    let likeness = |known: &str| alike(known) + strsim::jaro_winkler(&start, known);
+    let known: Vec<_> = known.collect();
+    let hint = match known.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right))) {
+        None => String::new(),
+        Some(nearest) if (2..=FEW).contains(&known.len()) && alike(nearest) < 0.5 => {
+            format!("; the choices are \"{}\"", known.join("\", \""))
+        }
+        Some(nearest) => format!("; the nearest is \"{nearest}\""),
     };
-    match known.max_by(|left, right| likeness(left).total_cmp(&likeness(right))) {
-        Some(nearest) => format!("unknown {what} {}; the nearest is \"{nearest}\"", quoted(name)),
-        None => format!("unknown {what} {}", quoted(name)),
-    }
+    format!("unknown {what} {}{hint}", quoted(name))
 }

@@ -7,7 +7,7 @@ use sanitizer_abi::{Named, Operator, ProtocolClass};
 use crate::names::{flag, protocol_of};
 use crate::text::quoted;
 use crate::{
-    Address, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule, Ruleset,
+    Action, Address, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule, Ruleset,
 };
 
 /// Something that the author of a policy should know.
@@ -55,6 +55,17 @@ fn of_rule(rule: &Rule, is_tracked: bool) -> Vec<String> {
     {
         messages
             .push("its operators have no effect: they work on TCP, and it matches no TCP".into());
+    }
+    // An audited rule may be there only to count.
+    if rule.action == Action::Apply
+        && rule.normalization == Normalization::default()
+        && rule.limit.is_none()
+        && rule.audit != Some(true)
+    {
+        messages.push(
+            r#"it has no operators to apply, so it only passes; give it the "action" pass or drop"#
+                .into(),
+        );
     }
     messages.extend(rule.limit_warning());
     for address in matches.addresses.values().flatten() {

@@ -177,6 +177,8 @@ fn safe_forms_get_no_warning() {
         r#""normalize": ["clamp_window"], "clamp_window_max": 30000"#,
         r#""normalize": ["clear_ecn"], "tcp_flags": {"set": ["syn"], "clear": ["ack"]}"#,
         r#""normalize": ["enforce_ack"], "enabled": false"#,
+        r#""dst_port": 23, "audit": true"#,
+        r#""limit": {"packets_per_second": 10}"#,
     ] {
         assert_eq!(warnings(&one_rule(members)), [""; 0]);
     }
@@ -187,7 +189,11 @@ fn what_is_probably_not_meant_is_warned_of() {
     for (members, message) in [
         (r#""mss_clamp": 1400"#, r#"mss_clamp has no effect without clamp_mss in "normalize""#),
         (
-            r#""src": "10.1.2.3/8""#,
+            r#""dst_port": 23"#,
+            r#"it has no operators to apply, so it only passes; give it the "action" pass or drop"#,
+        ),
+        (
+            r#""src": "10.1.2.3/8", "action": "drop""#,
             "10.1.2.3/8 has bits below its prefix, and means all of 10.0.0.0/8",
         ),
         (
@@ -197,4 +203,11 @@ fn what_is_probably_not_meant_is_warned_of() {
     ] {
         assert_eq!(warnings(&one_rule(members)), [format!("rule \"r\": {message}")]);
     }
+}
+
+#[test]
+fn a_word_like_none_of_a_few_choices_gets_them_all() {
+    let error = read_policy(&one_rule(r#""action": "accept""#)).unwrap_err().to_string();
+    let choices = error.split_once(r#"unknown action "accept"; the choices are "#).expect(&error).1;
+    assert!(choices.contains(r#""pass""#) && choices.contains(r#""drop""#), "{error}");
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
-use sanitizer_api::v1;
+use sanitizer_api::{Client, v1};
 use sanitizer_policy::json;
 use sanitizer_policy::text::printable;
 
@@ -28,7 +28,8 @@ pub struct Alerts {
 
 impl Alerts {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let mut service = context.connection.open().await?.alerts();
+        let client = context.connection.open().await?;
+        let mut service = client.alerts();
         if self.counts {
             let response = service.get_alert_counts(v1::GetAlertCountsRequest {}).await?;
             return context.output.show(&response.into_inner().counts.unwrap_or_default(), counts);
@@ -41,6 +42,7 @@ impl Alerts {
         let request = v1::WatchAlertsRequest { last, follow: self.follow };
         let mut stream = service.watch_alerts(request).await?.into_inner();
         if context.output == Format::Table {
+            warn_without_signatures(&client).await?;
             print(&row([
                 "TIME",
                 "SEV",
@@ -64,6 +66,20 @@ impl Alerts {
         }
         Ok(())
     }
+}
+
+/// An empty table would look like a quiet network.
+async fn warn_without_signatures(client: &Client) -> Result<()> {
+    let response =
+        client.signatures().get_signature_summary(v1::GetSignatureSummaryRequest {}).await?;
+    let counts = response.into_inner().summary.and_then(|summary| summary.counts);
+    if counts.unwrap_or_default().loaded == 0 {
+        eprintln!(
+            "warning: no signatures are in force, so nothing alerts; give the daemon --signatures, \
+             or use `sanctl signatures upload`"
+        );
+    }
+    Ok(())
 }
 
 /// The widths are fixed, since rows are printed as they come.

@@ -256,7 +256,7 @@ impl Load {
                 published::Error::Line(_) if !self.skip_bad_lines => {
                     "; --skip-bad-lines leaves such lines out"
                 }
-                published::Error::Empty => "; --allow-empty empties the set",
+                published::Error::Empty => " If not, --allow-empty empties the set",
                 _ => "",
             };
             bail!("nothing was loaded: {name}: {error}{advice}");

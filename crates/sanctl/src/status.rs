@@ -124,7 +124,10 @@ impl Interface {
                     .unwrap_or_default();
                 context
                     .output
-                    .show(&interface, |interface| interfaces(std::slice::from_ref(interface)))
+                    .show(&interface, |interface| match dry_run {
+                        true => format!("{} can be attached", printable(&interface.name)),
+                        false => interfaces(std::slice::from_ref(interface)),
+                    })
             }
             Self::Detach { name, dry_run } => {
                 let done = format!(

@@ -8,7 +8,7 @@ use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::run;
 use serde_json::json;
 
-use crate::support::BLOCK_PORT_9;
+use crate::support::{BLOCK_PORT_9, signature};
 
 #[test]
 fn get_prints_what_applies_again_and_diff_tells_a_difference() {
@@ -104,7 +104,7 @@ fn check_needs_no_daemon_and_every_example_passes_it_without_a_warning() {
     daemon.sanctl("status").fails_with("is sanitizerd running");
     daemon.write_policy(
         "never.json",
-        r#""rules": [{"name": "all", "action": "drop"}, {"name": "late", "ttl": 1}]"#,
+        r#""rules": [{"name": "all", "action": "drop"}, {"name": "late", "action": "pass"}]"#,
     );
     let warning = json!({"rule": "late", "message": "it can never match: the earlier rule \"all\" takes its packets"});
     assert_eq!(daemon.sanctl("check -f never.json -o json").json()["warnings"], json!([warning]));
@@ -131,4 +131,19 @@ fn check_needs_no_daemon_and_every_example_passes_it_without_a_warning() {
             "{example}"
         );
     }
+}
+
+#[test]
+fn what_cannot_work_yet_is_pointed_out() {
+    let (daemon, _client) = Daemon::with_client();
+    let offload = r#"rule add {"dst_port":53,"action":"offload_af_xdp"} --dry-run"#;
+    assert!(daemon.sanctl(offload).stderr.contains("no interface offloads"));
+    daemon.sanctl("offload start eth0 --consumer watch").ok();
+    assert_eq!(daemon.sanctl(offload).stderr, "");
+
+    assert!(daemon.sanctl("alerts").stderr.contains("no signatures are in force"));
+    daemon.write("test.rules", signature(1, ""));
+    daemon.sanctl("signatures upload test test.rules").ok();
+    assert_eq!(daemon.sanctl("alerts").stderr, "");
+    assert_eq!(daemon.sanctl("interface attach lo --dry-run").ok(), "lo can be attached\n");
 }

@@ -8,17 +8,15 @@ use sanitizer_abi::limits::MAX_RULES;
 use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::v1::{self, ErrorReason, rule_write};
 use sanitizer_api::{Failure, convert};
-use sanitizer_compiler::Compiled;
 use sanitizer_dataplane::host::Snapshot;
 use sanitizer_policy::text::quoted;
-use sanitizer_policy::{Host, Policy, Ruleset, Warning};
+use sanitizer_policy::{Host, Policy, Ruleset};
 
 use super::edit::{Draft, record};
 use super::sets::{filed_lists, keep_lists};
-use super::{Engine, MAX_OWNERS, Owner, Problem, State, compile, kernel_failure};
+use super::{Engine, MAX_OWNERS, Owner, Problem, State, compile, kernel_failure, warnings};
 use crate::store::{Edit, SetEdit, Setting};
 
-const MAX_WARNINGS: usize = 100;
 const MAX_REQUEST_ID_BYTES: usize = 128;
 pub(super) const MAX_COMMENT_BYTES: usize = 1024;
 const MAX_CONFIRM_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -103,10 +101,13 @@ impl Engine {
         let compiled = compile(&ruleset, &host)?;
         let stored = convert::encode_policy(&policy);
         let lockouts = self.layers.lockouts(&policy, &ruleset, &host, address);
-        let mut result = v1::WriteResult {
-            policy_etag: etag_of_bytes(&stored),
-            ..warnings(&policy, &ruleset, &compiled, &host, lockouts)
-        };
+        let all = (lockouts.into_iter())
+            .chain(warnings::absent_consumer(&policy, &self.inspection))
+            .chain(policy.warnings())
+            .chain(compiled.warnings(&ruleset, &policy.owner))
+            .chain(warnings::absent_interfaces(&policy, &host));
+        let mut result =
+            v1::WriteResult { policy_etag: etag_of_bytes(&stored), ..warnings::listed(all) };
         let now = SystemTime::now();
         result.commit = (result.policy_etag != owner.etag).then(|| v1::Commit {
             revision: if options.validate_only { 0 } else { state.revision + 1 },
@@ -370,34 +371,4 @@ fn count_changes(old: &Policy, new: &Policy) -> v1::Commit {
         rule_count: new.rules.len() as u32,
         ..Default::default()
     }
-}
-
-/// A result with only its warnings filled in.
-fn warnings(
-    policy: &Policy,
-    ruleset: &Ruleset,
-    compiled: &Compiled,
-    host: &Host,
-    lockouts: Vec<Warning>,
-) -> v1::WriteResult {
-    let absent = policy.rules.iter().flat_map(|rule| {
-        let names = rule
-            .matches
-            .interfaces
-            .iter()
-            .flatten()
-            .filter(|name| !host.interfaces.contains_key(*name));
-        names.map(|name| Warning {
-            rule: Some(rule.name.clone()),
-            message: format!("this host has no interface {} at present", quoted(name)),
-        })
-    });
-    let mut all = lockouts
-        .into_iter()
-        .chain(policy.warnings())
-        .chain(compiled.warnings(ruleset, &policy.owner))
-        .chain(absent);
-    let listed = all.by_ref().take(MAX_WARNINGS);
-    let warnings = listed.map(convert::warning_to_api).collect();
-    v1::WriteResult { warnings, warnings_omitted: all.count() as u32, ..Default::default() }
 }

@@ -55,7 +55,7 @@ impl Engine {
             tracing::info!(
                 author = writer.author,
                 owner = set.owner,
-                ?ttl,
+                ttl_seconds = ttl.map(|ttl| ttl.as_secs_f64()),
                 "add to {set}: {}",
                 named(entries)
             );

@@ -6,6 +6,7 @@ mod entries;
 mod following;
 mod sets;
 mod state;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -1,0 +1,39 @@
+//! What a writer is told about a policy, beside its being accepted.
+
+use sanitizer_api::{convert, v1};
+use sanitizer_policy::text::quoted;
+use sanitizer_policy::{Action, Host, Policy, Warning};
+
+use crate::inspection::Inspection;
+
+const MAX_WARNINGS: usize = 100;
+
+/// A result with only its warnings filled in.
+pub fn listed(mut all: impl Iterator<Item = Warning>) -> v1::WriteResult {
+    let warnings = all.by_ref().take(MAX_WARNINGS).map(convert::warning_to_api).collect();
+    v1::WriteResult { warnings, warnings_omitted: all.count() as u32, ..Default::default() }
+}
+
+pub fn absent_interfaces(policy: &Policy, host: &Host) -> impl Iterator<Item = Warning> {
+    policy.rules.iter().flat_map(|rule| {
+        let names = rule.matches.interfaces.iter().flatten();
+        names.filter(|name| !host.interfaces.contains_key(*name)).map(|name| Warning {
+            rule: Some(rule.name.clone()),
+            message: format!("this host has no interface {} at present", quoted(name)),
+        })
+    })
+}
+
+/// About the first rule that offloads, if no interface would take its packets.
+pub fn absent_consumer(policy: &Policy, inspection: &Inspection) -> Option<Warning> {
+    let mut enabled = policy.rules.iter().filter(|rule| rule.is_enabled());
+    let rule = enabled.find(|rule| rule.action == Action::OffloadAfXdp)?;
+    // At the start no interface is attached yet, and nothing can be said.
+    let interfaces = inspection.status();
+    let is_idle = |it: &v1::OffloadStatus| it.settings.is_none() && it.sockets.is_empty();
+    (!interfaces.is_empty() && interfaces.iter().all(is_idle)).then(|| Warning {
+        rule: Some(rule.name.clone()),
+        message: "no interface offloads, so nothing takes its packets; see `sanctl offload start`"
+            .into(),
+    })
+}
