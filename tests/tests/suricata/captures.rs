@@ -12,16 +12,17 @@ use crate::trial::Trial;
 /// Alerts on TLS handshakes that break off, of which Suricata leaves the last segments unparsed.
 const ONLY_OURS: [(&str, usize); 2] = [("ndpi-KakaoTalk_chat.pcap", 3), ("ndpi-reddit.pcap", 28)];
 
-/// For each buffer, one rule that matches any value and but for bodies one that matches about half.
+/// For each buffer, one rule that matches any value and one that matches about half.
 fn rules() -> String {
     let mut rules = Vec::new();
     // Suricata matches these for the server before it has sent a hello.
     let buffers = Buffer::ALL.iter().filter(|buffer| !buffer.name().starts_with("tls.random"));
     for (protocol, buffer) in buffers.filter_map(|it| Some((it.application()?, it))) {
         for (direction, flow) in Direction::BOTH.into_iter().zip(["to_server", "to_client"]) {
-            // Suricata slides a window over a long body, so what else matches there varies.
+            // Suricata slides a window over a long body, so there `^` is not always its start.
             let is_body = matches!(buffer, Buffer::HttpResponseBody | Buffer::FileData);
-            let patterns = ["^."].into_iter().chain((!is_body).then_some("^.{0,40}[a-f1-3]{2}"));
+            let some = if is_body { "(?i)content|<html|IHDR|JFIF" } else { "^.{0,40}[a-f1-3]{2}" };
+            let patterns = ["^.", some].into_iter();
             for pattern in patterns.filter(|_| buffer.direction() != Some(direction.opposite())) {
                 let (protocol, buffer, sid) = (protocol.name(), buffer.name(), rules.len() + 1);
                 let options = format!(r#"flow:{flow}; {buffer}; pcre:"/{pattern}/s"; sid:{sid};"#);

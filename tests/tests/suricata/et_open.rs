@@ -1,9 +1,8 @@
 //! Traffic that is made to match ET Open.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 
-use sanitizer_signatures::{Operation, Signature, Source, Variables};
+use sanitizer_signatures::{Operation, Signature, Source, Variables, files};
 use sanitizer_tests::conversation::capture;
 use sanitizer_tests::data;
 use sanitizer_tests::provoke::Provoker;
@@ -34,9 +33,9 @@ fn is_beyond_suricata(signature: &Signature) -> bool {
 /// Every 7th rule, or as `SANITIZER_TEST_RULE_STEP` says, and all that set flowbits.
 fn rules() -> String {
     let step = std::env::var("SANITIZER_TEST_RULE_STEP").map_or(7, |text| text.parse().unwrap());
-    let files = data::public("rules/et-open").into_iter();
-    let files = files.filter(|path| path.extension().is_some_and(|it| it == "rules"));
-    let text: String = files.map(|path| fs::read_to_string(path).unwrap() + "\n").collect();
+    let mut folder = data::public("rules");
+    folder.retain(|path| path.ends_with("et-open"));
+    let text: String = files::read(&folder).unwrap().into_iter().map(|it| it.text + "\n").collect();
     let enabled = text.split_inclusive('\n').filter(|line| line.starts_with("alert"));
     let is_chosen = |(number, line): &(usize, &str)| {
         (number.is_multiple_of(step) || line.contains("flowbits:set"))
