@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
-use sanitizer_sync::locked;
 use sanitizer_signatures::{BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
+use sanitizer_sync::locked;
 
 use crate::Counters;
 use crate::facts::Facts;

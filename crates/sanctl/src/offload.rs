@@ -116,10 +116,7 @@ impl Command {
                 for _ in 0..count.unwrap_or(u64::MAX) {
                     let Some(copy) = stream.message().await? else { break };
                     if copy.packets_lost > 0 {
-                        eprintln!(
-                            "warning: {} packets were not read in time",
-                            copy.packets_lost
-                        );
+                        eprintln!("warning: {} packets were not read in time", copy.packets_lost);
                     }
                     context.output.show(&copy.packet.unwrap_or_default(), |packet| {
                         format!(

@@ -122,12 +122,10 @@ impl Interface {
                     .into_inner()
                     .interface
                     .unwrap_or_default();
-                context
-                    .output
-                    .show(&interface, |interface| match dry_run {
-                        true => format!("{} can be attached", printable(&interface.name)),
-                        false => interfaces(std::slice::from_ref(interface)),
-                    })
+                context.output.show(&interface, |interface| match dry_run {
+                    true => format!("{} can be attached", printable(&interface.name)),
+                    false => interfaces(std::slice::from_ref(interface)),
+                })
             }
             Self::Detach { name, dry_run } => {
                 let done = format!(
