@@ -13,6 +13,7 @@ mod fleet;
 mod floods;
 mod ids;
 mod interfaces;
+mod manual;
 mod metrics;
 mod offload;
 mod prometheus;
