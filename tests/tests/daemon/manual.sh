@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2317 # The examples call the functions.
 # The reader's host, as the manual's examples take it to be. manual.rs runs this in namespaces of its
 # own, then `before_PAGE`, then that page's examples.
 set -euo pipefail
@@ -18,7 +19,7 @@ until_it_says() {
 	local words=$1 log
 	log=$(mktemp log.XXXX)
 	"${@:2}" >"$log" 2>&1 &
-	until grep -qw "$words" "$log"; do
+	until grep -q "$words" "$log"; do
 		kill -0 $! || { cat "$log" >&2 && return 1; }
 		sleep 0.02
 	done
@@ -40,7 +41,7 @@ sanitizerd() {
 	case $1 in
 	replay | doctor) command sanitizerd "$@" ;;
 	*)
-		until_it_says ready env sanitizerd "$@" --ephemeral --state-dir state
+		until_it_says "INFO ready" env sanitizerd "$@" --ephemeral --state-dir state
 		echo $! >daemon.pid
 		;;
 	esac
@@ -87,7 +88,7 @@ before_connections() {
 	until_it_says listening python3 -uc 'import signal, socket
 server = socket.create_server(("", 22)); print("listening"); signal.pause()'
 	until_it_says connected client python3 -uc 'import signal, socket
-open = socket.create_connection(("192.0.2.2", 22), None, ("198.51.100.7", 0))
+held = socket.create_connection(("192.0.2.2", 22), None, ("198.51.100.7", 0))
 print("connected"); signal.pause()'
 	until [[ $(sanctl flow list) == *" open "* ]]; do sleep 0.02; done
 }
