@@ -52,7 +52,7 @@ sanctl() {
 	"alerts --follow") until_it_says TIME env sanctl "$@" ;;
 	capture*--count*) command sanctl "$@" ;;
 	capture*) command sanctl "$@" --count 1 ;;
-	top) TERM=xterm until_it_says TRAFFIC script -qefc "stty cols 80 rows 24; sanctl top" /dev/null ;;
+	top) TERM=xterm until_it_says TRAFFIC sh -c 'sleep 600 | script -qefc "stty cols 80 rows 24; sanctl top"' ;;
 	*) command sanctl "$@" ;;
 	esac
 }
