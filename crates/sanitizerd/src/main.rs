@@ -22,6 +22,7 @@ mod signatures;
 mod stamp;
 mod store;
 mod supervisor;
+mod upkeep;
 
 use std::path::Path;
 use std::process::ExitCode;

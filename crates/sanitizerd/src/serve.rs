@@ -1,4 +1,4 @@
-//! Starts the daemon, keeps it in step with the host, and stops it.
+//! Starts the daemon, and stops it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +11,6 @@ use sanitizer_cli::Stop;
 use sanitizer_dataplane::host::{Changes, Snapshot};
 use sanitizer_dataplane::{Dataplane, Error, Pins, heap};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Notify;
 
 use crate::alerts::Alerts;
 use crate::arguments::{DEFAULT_PIN_DIR, Serve};
@@ -22,16 +21,10 @@ use crate::listen::Plan;
 use crate::reload::{Watch, follow_files};
 use crate::signatures::Catalog;
 use crate::store::Store;
-use crate::{policy_file, services, supervisor};
+use crate::{policy_file, services, supervisor, upkeep};
 
 /// How long calls in progress may take to finish once the daemon is told to stop.
 const GRACE: Duration = Duration::from_secs(2);
-/// The wait before a rollback or an attachment that failed is tried again.
-const RETRY: Duration = Duration::from_secs(2);
-/// How often expired entries and bans are cleared away, and the gateways looked up.
-const TIDY: Duration = Duration::from_secs(2);
-/// Freed memory is given back each time that this passes without a commit.
-const IDLE: Duration = Duration::from_secs(2);
 
 /// An empty policy in place of a bad one would look like a working filter, and be none.
 const NO_POLICY: &str =
@@ -127,14 +120,10 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let daemon = Arc::new(Daemon::new(engine, catalog, alerts));
     let servers = services::serve(&daemon, plan.gate(), listeners).await?;
     let _sansock_file = sansock.map(|service| service.serve(daemon.socket_filters.clone()));
-    tokio::spawn(follow_host(daemon.clone(), changes));
-    tokio::spawn(follow_home(daemon.clone()));
-    tokio::spawn(follow_deadlines(daemon.clone()));
-    tokio::spawn(tidy_sets(daemon.clone()));
+    upkeep::start(&daemon, changes);
     if let Some(membership) = membership {
         tokio::spawn(crate::fleet::follow(daemon.clone(), membership));
     }
-    tokio::spawn(release_memory_when_idle(daemon.clone()));
     tracing::info!("ready");
     supervisor::ready(&daemon).await;
     tokio::spawn(supervisor::feed_watchdog(daemon.clone()));
@@ -176,81 +165,5 @@ fn load_dataplane(arguments: &Serve) -> Result<Dataplane> {
             Ok(Dataplane::load()?)
         }
         pins => Ok(Dataplane::load_pinned(pins?)?),
-    }
-}
-
-/// Keeps attachments, interface names and `@self` current.
-async fn follow_host(daemon: Arc<Daemon>, changes: Changes) {
-    let changed = Arc::new(Notify::new());
-    let notifier = changed.clone();
-    std::thread::spawn(move || {
-        loop {
-            match changes.wait() {
-                Ok(()) => notifier.notify_one(),
-                Err(error) => return tracing::error!("{error}"),
-            }
-        }
-    });
-    loop {
-        let has_caught_up =
-            daemon.with_engine(Engine::follow_host).await.unwrap_or_else(|failure| {
-                tracing::error!("cannot follow a change of interfaces or addresses: {failure}");
-                false
-            });
-        if has_caught_up {
-            changed.notified().await;
-        } else {
-            _ = tokio::time::timeout(RETRY, changed.notified()).await;
-        }
-    }
-}
-
-/// Keeps the host's addresses in the default `HOME_NET` current.
-async fn follow_home(daemon: Arc<Daemon>) {
-    let mut addresses = daemon.inspection.home.subscribe();
-    loop {
-        let home = addresses.borrow_and_update().clone();
-        if let Err(failure) = daemon.catalog.set_home(home).await {
-            tracing::error!("HOME_NET lags behind the host's addresses: {failure}");
-        }
-        _ = addresses.changed().await;
-    }
-}
-
-/// Rolls back commits that were not confirmed in time.
-async fn follow_deadlines(daemon: Arc<Daemon>) {
-    let mut states = daemon.watch();
-    loop {
-        let Some(deadline) = states.borrow_and_update().next_deadline() else {
-            _ = states.changed().await;
-            continue;
-        };
-        if tokio::time::timeout_at(deadline.into(), states.changed()).await.is_err()
-            && let Err(failure) = daemon.with_engine(Engine::roll_back_unconfirmed).await
-        {
-            tracing::error!("{failure}");
-            tokio::time::sleep(RETRY).await;
-        }
-    }
-}
-
-async fn tidy_sets(daemon: Arc<Daemon>) {
-    let mut was_failing = false;
-    loop {
-        tokio::time::sleep(TIDY).await;
-        let outcome = daemon.with_engine(Engine::tidy_sets).await;
-        if let (Err(failure), false) = (&outcome, was_failing) {
-            tracing::warn!("cannot clear expired entries away: {failure}");
-        }
-        was_failing = outcome.is_err();
-    }
-}
-
-async fn release_memory_when_idle(daemon: Arc<Daemon>) {
-    let mut states = daemon.watch();
-    loop {
-        if tokio::time::timeout(IDLE, states.changed()).await.is_err() {
-            _ = tokio::task::spawn_blocking(heap::release).await;
-        }
     }
 }
