@@ -1,14 +1,12 @@
 //! `alerts`.
 
-use std::net::{IpAddr, SocketAddr};
-
 use anyhow::Result;
 use sanitizer_api::{Client, v1};
 use sanitizer_policy::json;
 use sanitizer_policy::text::printable;
 
 use crate::Context;
-use crate::output::{Format, print, sections, table, time};
+use crate::output::{Format, end, print, protocol, sections, table, time};
 
 /// The alerts that a table shows unless more are asked for.
 const ALERTS_IN_A_TABLE: u32 = 50;
@@ -89,23 +87,10 @@ fn row([time, severity, action, sid, protocol, from, to, message]: [&str; 8]) ->
     ))
 }
 
-/// One end of an alert's packet.
-pub fn end(address: &str, port: Option<u32>) -> String {
-    match (address.parse::<IpAddr>(), port) {
-        (Ok(address), Some(port)) => SocketAddr::new(address, port as u16).to_string(),
-        _ => address.to_owned(),
-    }
-}
-
 fn for_people(alert: &v1::Alert) -> String {
-    let protocol = match alert.protocol {
-        _ if !["", "failed"].contains(&alert.app_protocol.as_str()) => alert.app_protocol.clone(),
-        1 => "icmp".into(),
-        6 => "tcp".into(),
-        17 => "udp".into(),
-        58 => "icmpv6".into(),
-        132 => "sctp".into(),
-        number => number.to_string(),
+    let protocol = match alert.app_protocol.as_str() {
+        "" | "failed" => protocol(alert.protocol),
+        known => known.to_owned(),
     };
     row([
         &time(alert.time),

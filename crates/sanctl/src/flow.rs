@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use sanitizer_api::v1;
-use sanitizer_policy::names::PROTOCOLS;
 
-use crate::output::table;
+use crate::output::{end, protocol, table};
 use crate::{Context, trace};
 
 const PAGE_SIZE: u32 = 10_000;
@@ -89,16 +88,11 @@ impl Command {
 }
 
 fn for_people(list: &v1::ListFlowsResponse) -> String {
-    let end = |address: &str, port| match port {
-        0 => address.to_owned(),
-        _ if address.contains(':') => format!("[{address}]:{port}"),
-        _ => format!("{address}:{port}"),
-    };
+    let end = |address: &str, port| end(address, (port != 0).then_some(port));
     let row = |flow: &v1::Flow| {
-        let protocol = PROTOCOLS.iter().find(|(_, number)| *number == flow.protocol);
         let phase = flow.phase().as_str_name().trim_start_matches("FLOW_PHASE_").to_lowercase();
         [
-            protocol.map_or(flow.protocol.to_string(), |(name, _)| (*name).to_owned()),
+            protocol(flow.protocol),
             end(&flow.src, flow.src_port),
             end(&flow.dst, flow.dst_port),
             if flow.picked_up { format!("{phase}, picked up") } else { phase },

@@ -1,6 +1,7 @@
 //! Standard output. Whatever text users or the daemon supplied is escaped on its way there.
 
 use std::io::{ErrorKind, Write};
+use std::net::{IpAddr, SocketAddr};
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -8,6 +9,7 @@ use prost::{Message, Name};
 use prost_reflect::{DynamicMessage, Kind, ReflectMessage};
 use sanitizer_api::schema;
 use sanitizer_policy::json;
+use sanitizer_policy::names::PROTOCOLS;
 use sanitizer_policy::text::printable;
 use serde_json::Value;
 
@@ -73,6 +75,20 @@ pub fn table<const N: usize>(
 /// The sections that are not empty, with a blank line between them.
 pub fn sections(sections: impl IntoIterator<Item = String>) -> String {
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// One end of a packet or a connection.
+pub fn end(address: &str, port: Option<u32>) -> String {
+    match (address.parse::<IpAddr>(), port) {
+        (Ok(address), Some(port)) => SocketAddr::new(address, port as u16).to_string(),
+        _ => address.to_owned(),
+    }
+}
+
+/// An IP protocol's name, or else its number.
+pub fn protocol(number: u32) -> String {
+    let named = PROTOCOLS.iter().find(|(_, known)| *known == number);
+    named.map_or(number.to_string(), |(name, _)| (*name).to_owned())
 }
 
 pub fn time(time: Option<prost_types::Timestamp>) -> String {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use sanitizer_api::convert;
-use sanitizer_policy::{DEFAULT_OWNER, Host, Policy, Ruleset, json};
+use sanitizer_policy::{DEFAULT_OWNER, Host, Policy, Ruleset, Warning, json};
 use serde_json::json;
 
 use crate::check::Findings;
@@ -117,14 +117,19 @@ fn comparable(policy: &Policy) -> String {
     json::write_policy(policy).replace(",\n", "\n") + &files.collect::<String>()
 }
 
-pub fn check(context: &Context, path: &Path) -> Result<Findings> {
-    let policy = File { file: path.to_owned() }.read(context)?;
-    let ruleset = Ruleset::new([&policy]);
+/// Compiles a policy for no host in particular, and prints its warnings. Returns those, and the most
+/// steps that a packet can take.
+pub fn try_out(policy: &Policy) -> Result<(Vec<Warning>, u32)> {
+    let ruleset = Ruleset::new([policy]);
     let compiled = sanitizer_compiler::compile(&ruleset, &Host::stand_in(&ruleset))?;
     let warnings = [policy.warnings(), compiled.warnings(&ruleset, &policy.owner)].concat();
     warnings.iter().for_each(write::warn);
+    Ok((warnings, compiled.worst_steps))
+}
 
-    let (rules, steps) = (policy.rules.len(), compiled.worst_steps);
+pub fn check(context: &Context, path: &Path) -> Result<Findings> {
+    let policy = File { file: path.to_owned() }.read(context)?;
+    let (rules, (warnings, steps)) = (policy.rules.len(), try_out(&policy)?);
     let listed = warnings.iter().map(|warning| json!({"rule": warning.rule.clone().unwrap_or_default(), "message": warning.message}));
     Ok(Findings {
         json: json!({"owner": policy.owner, "rules": rules, "worst_steps": steps, "warnings": listed.collect::<Vec<_>>()}),

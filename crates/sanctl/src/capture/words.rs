@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 use etherparse::{LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use sanitizer_api::v1::capture_packets_response::Start;
 use sanitizer_api::v1::{CapturedPacket, Operator};
-use sanitizer_policy::names::PROTOCOLS;
 use sanitizer_policy::text::printable;
+
+use crate::output;
 
 pub fn announcement(start: &Start) -> String {
     let bounds = start.bounds.unwrap_or_default();
@@ -79,9 +80,5 @@ fn ends(frame: &[u8]) -> String {
         Some(ports) => SocketAddr::new(addresses[end], ports[end]).to_string(),
         None => addresses[end].to_string(),
     });
-    let number = u32::from(protocol.ip_number.0);
-    match PROTOCOLS.iter().find(|(_, known)| *known == number) {
-        Some((name, _)) => format!("{name} {src} > {dst}"),
-        None => format!("protocol {number} {src} > {dst}"),
-    }
+    format!("{} {src} > {dst}", output::protocol(protocol.ip_number.0.into()))
 }

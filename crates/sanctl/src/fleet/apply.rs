@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use sanitizer_fleet::{Content, Proposal, Publication};
-use sanitizer_policy::{Host, Ruleset};
 use serde_json::{Value, json};
 
 use super::Etcd;
@@ -84,10 +83,7 @@ impl Apply {
     /// What no host could apply is refused here.
     fn proposal(&self, context: &Context) -> Result<Proposal> {
         let policy = self.file.read(context)?;
-        let ruleset = Ruleset::new([&policy]);
-        let compiled = sanitizer_compiler::compile(&ruleset, &Host::stand_in(&ruleset))?;
-        let warnings = [policy.warnings(), compiled.warnings(&ruleset, &policy.owner)].concat();
-        warnings.iter().for_each(write::warn);
+        policy::try_out(&policy)?;
         let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
         Ok(Proposal {
             content: Content::of(&policy)?,

@@ -13,8 +13,7 @@ use sanitizer_api::v1;
 use super::board::{Board, Counted, Step};
 use super::feed::Sample;
 use super::figures::{fitted, nanoseconds, rate, short};
-use crate::alerts::end;
-use crate::output::time;
+use crate::output::{end, time};
 use crate::signatures::show_id;
 
 const HEADING: Style = Style::new().reversed();

@@ -13,7 +13,7 @@ use sanitizer_policy::sets::{BadPacking, Entries, Entry, List, OwnedSet, Packed,
 use sanitizer_policy::text::quoted;
 use tonic::{Request, Status, Streaming};
 
-use super::streams::{Stream, next_of_upload};
+use super::streams::{Stream, next_of_upload, start_of_upload};
 use super::{Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
@@ -139,10 +139,7 @@ impl SetService for Services {
         let (caller, mut messages) = Caller::of(request);
         let _turn = self.set_uploads.acquire().await;
         let mut first = next_of_upload(&mut messages).await?.unwrap_or_default();
-        let start = first
-            .start
-            .take()
-            .ok_or_else(|| Failure::invalid("start", "the first message must have it"))?;
+        let start = start_of_upload(first.start.take())?;
         let set =
             caller.set(&start.owner, &start.name).map_err(|failure| failure.within("start"))?;
         let entries = receive_entries(&start, first, messages).await?;

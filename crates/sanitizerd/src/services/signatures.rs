@@ -6,7 +6,7 @@ use sanitizer_api::v1::*;
 use tonic::{Request, Status, Streaming};
 
 use super::paging::{Page, page_of};
-use super::streams::next_of_upload;
+use super::streams::{next_of_upload, start_of_upload};
 use super::{MAX_UPLOAD_BYTES, Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
@@ -145,7 +145,7 @@ async fn receive_upload(
 ) -> Result<(upload_signature_source_request::Start, Vec<u8>), Status> {
     let UploadSignatureSourceRequest { start, mut content } =
         next_of_upload(&mut messages).await?.unwrap_or_default();
-    let start = start.ok_or_else(|| Failure::invalid("start", "the first message must have it"))?;
+    let start = start_of_upload(start)?;
     let expected =
         check_upload(&start, MAX_UPLOAD_BYTES).map_err(|failure| failure.within("start"))?;
     while content.len() <= expected

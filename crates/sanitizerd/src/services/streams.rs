@@ -67,6 +67,11 @@ impl Services {
     }
 }
 
+/// The `start` of an upload's first message.
+pub fn start_of_upload<T>(start: Option<T>) -> Result<T, Failure> {
+    start.ok_or_else(|| Failure::invalid("start", "the first message must have it"))
+}
+
 /// The next message of an upload, unless its client has stalled.
 pub async fn next_of_upload<T>(messages: &mut Streaming<T>) -> Result<Option<T>, Status> {
     let stalled = |_| {

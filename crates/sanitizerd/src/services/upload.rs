@@ -11,7 +11,7 @@ use sanitizer_policy::sets::{Entries, Filed};
 use tonic::{Status, Streaming};
 
 use super::MAX_UPLOAD_BYTES;
-use super::streams::next_of_upload;
+use super::streams::{next_of_upload, start_of_upload};
 use crate::access::Caller;
 
 /// The entries of sets' files, by the name of the set.
@@ -47,10 +47,7 @@ pub async fn receive(
     mut messages: Streaming<UploadPolicyRequest>,
 ) -> Result<(ApplyPolicyRequest, Files), Status> {
     let mut first = next_of_upload(&mut messages).await?.unwrap_or_default();
-    let start = first
-        .start
-        .take()
-        .ok_or_else(|| Failure::invalid("start", "the first message must have it"))?;
+    let start = start_of_upload(first.start.take())?;
     let mut bytes = start.encoded_len();
     let mut policy =
         start.policy.ok_or_else(|| Failure::invalid("start.policy", "it is required"))?;
