@@ -109,6 +109,16 @@ need_cargo_deb() {
 	cargo install --quiet --locked --debug --no-default-features --root "$target/tools" cargo-deb@3.8.0
 }
 
+need_cargo_fuzz() {
+	have cargo-fuzz && return
+	echo "Installing cargo-fuzz in $target/tools" >&2
+	cargo install --quiet --locked --debug --root "$target/tools" cargo-fuzz@0.13.2
+}
+
+need_buf() {
+	need_go_tool github.com/bufbuild/buf/cmd/buf 1.66.0 1.66.0
+}
+
 need_grpc_tools() {
 	need_python_packages --requirement "$repository/deploy/controller/requirements.txt"
 	# The older one is for Debian 12's Go.

@@ -133,9 +133,12 @@ pub struct Wire(OwnedFd);
 impl Wire {
     /// A veth that has just come up, or whose ring is full, refuses frames for a moment.
     pub fn send(&self, frame: &[u8]) {
-        crate::program::eventually("the frame is sent", || {
-            socket::send(self.0.as_raw_fd(), frame, MsgFlags::empty()).is_ok()
-        });
+        crate::program::eventually("the frame is sent", || self.try_send(frame));
+    }
+
+    /// Returns whether the interface took it.
+    pub fn try_send(&self, frame: &[u8]) -> bool {
+        socket::send(self.0.as_raw_fd(), frame, MsgFlags::empty()).is_ok()
     }
 
     /// Sends a frame again and again, until the result is dropped or for five minutes.

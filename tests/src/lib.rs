@@ -6,6 +6,7 @@ pub mod daemon;
 pub mod data;
 pub mod etcd;
 pub mod exporter;
+pub mod fuzz;
 pub mod hosts;
 pub mod kernel;
 pub mod packet;

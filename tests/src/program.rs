@@ -66,10 +66,17 @@ impl Finished {
 }
 
 #[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    assert!(holds_within(PATIENCE, holds), "gave up waiting until {what}");
+}
+
+pub fn holds_within(time: Duration, mut holds: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        if start.elapsed() >= time {
+            return false;
+        }
         std::thread::sleep(Duration::from_millis(10));
     }
+    true
 }

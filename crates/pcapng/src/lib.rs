@@ -1,9 +1,14 @@
-//! Writes pcapng, a block at a time. A file is a section, then interfaces and their packets.
+//! Writes pcapng, a block at a time: a section, then interfaces and their packets. [`Reader`] reads
+//! it, and pcap.
 //!
 //! This crate is internal to Sanitizer and may change in any release.
 
+mod reader;
+
 use std::io::{Result, Write};
 use std::time::Duration;
+
+pub use reader::{Format, ReadError, Reader, Record};
 
 /// The link type of Ethernet frames.
 pub const ETHERNET: u16 = 1;

@@ -4,6 +4,7 @@ mod access;
 mod alerts;
 mod capture;
 mod commits;
+mod compatibility;
 mod connections;
 mod containers;
 mod controller;

@@ -10,6 +10,7 @@ mod fields;
 mod flow_table;
 mod forgeries;
 mod fragments;
+mod fuzz;
 mod ip_operators;
 mod limits;
 mod malformed;

@@ -1,7 +1,6 @@
 //! Capture files.
 
-mod reader;
 mod writer;
 
-pub use reader::{Format, Reader, Record};
+pub use sanitizer_pcapng::{Format, Reader, Record};
 pub use writer::Writer;

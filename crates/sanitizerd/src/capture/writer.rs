@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use sanitizer_pcapng::{Packet, write_interface, write_packet, write_section};
 
-use super::reader::{Format, Record};
+use super::{Format, Record};
 
 const SNAP_LENGTH: u32 = 262_144;
 const PCAP_MICROSECONDS: u32 = 0xa1b2_c3d4;

@@ -4,6 +4,7 @@ mod ids;
 mod link;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Write;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
@@ -129,7 +130,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     )?;
 
     let in_capture = || arguments.capture.display().to_string();
-    let mut reader = Reader::open(&arguments.capture).with_context(in_capture)?;
+    let capture = File::open(&arguments.capture).with_context(in_capture)?;
+    let mut reader = Reader::new(capture).with_context(in_capture)?;
     let detector = arguments.signatures.load(&arguments.local)?;
     let (eve, output) = (arguments.signatures.eve.as_deref(), arguments.output.as_deref());
     eve.into_iter().chain(output).try_for_each(|path| spare_capture(path, &arguments.capture))?;
@@ -151,7 +153,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     // What comes before a fault in the capture is still written and reported.
     let fault = loop {
-        let record = match reader.next() {
+        let record = match reader.next_record() {
             Ok(Some(record)) => record,
             end => break end.with_context(in_capture),
         };

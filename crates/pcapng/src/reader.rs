@@ -1,17 +1,47 @@
 //! Reads pcap and pcapng.
 
-use std::fs::File;
-use std::path::Path;
+use std::io::{Cursor, Read};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
 use pcap_parser::traits::PcapReaderIterator;
 use pcap_parser::{Block, PcapBlockOwned, PcapError};
 
 /// The longest record or block. Capture tools write none above 256 KiB.
 const MAX_BLOCK_BYTES: usize = 16 << 20;
+/// In one section of pcapng.
+const MAX_INTERFACES: usize = 65_536;
+/// The buffer's size until a block needs more. It has room for a file's header, with its options.
+const FIRST_BYTES: usize = 256 << 10;
 const MICROSECONDS: u64 = 1_000_000;
 const NANOSECONDS: u64 = 1_000_000_000;
+
+/// Why a capture cannot be read to its end. A number is that of the last whole packet.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("the file is empty")]
+    Empty,
+    #[error("it cannot be read as a file")]
+    Unreadable,
+    #[error("it is neither pcap nor pcapng; if it is compressed, unpack it first")]
+    NotACapture,
+    #[error("the capture is cut off inside its header; copy or record it again")]
+    CutOffInHeader,
+    #[error(
+        "the capture is cut off after packet {0}, and was replayed up to there; copy or record it \
+         again, or keep the whole packets with `editcap`"
+    )]
+    CutOff(u64),
+    #[error("it is damaged after packet {0}, and was replayed up to there; `pcapfix` may mend it")]
+    Damaged(u64),
+    #[error(
+        "it is damaged after packet {0}, where a record is longer than the limit of {limit} MiB, \
+         and was replayed up to there; `pcapfix` may mend it",
+        limit = MAX_BLOCK_BYTES >> 20
+    )]
+    TooLong(u64),
+    #[error("it is damaged after packet {0}: {1}")]
+    Impossible(u64, String),
+}
 
 /// How one interface's packets are recorded.
 #[derive(Clone, Copy)]
@@ -49,24 +79,29 @@ pub struct Record {
     pub bytes: Vec<u8>,
 }
 
-pub struct Reader {
-    blocks: Box<dyn PcapReaderIterator + Send>,
+pub struct Reader<'a> {
+    blocks: Box<dyn PcapReaderIterator + Send + 'a>,
     /// Of the current section's interfaces.
     formats: Vec<Format>,
     packets: u64,
 }
 
-impl Reader {
-    pub fn open(path: &Path) -> Result<Self> {
-        let blocks = match pcap_parser::create_reader(MAX_BLOCK_BYTES, File::open(path)?) {
-            Ok(blocks) => blocks,
-            Err(PcapError::Eof) => bail!("the file is empty"),
-            Err(PcapError::ReadError) => bail!("it cannot be read as a file"),
-            Err(PcapError::Incomplete(_)) => {
-                bail!("the capture is cut off inside its header; copy or record it again")
-            }
-            Err(_) => bail!("it is neither pcap nor pcapng; if it is compressed, unpack it first"),
-        };
+impl<'a> Reader<'a> {
+    pub fn new(mut capture: impl Read + Send + 'a) -> Result<Self, ReadError> {
+        // The parser wants the whole header from its first read, which a pipe does not promise.
+        let mut head = Vec::new();
+        capture
+            .by_ref()
+            .take(FIRST_BYTES as u64)
+            .read_to_end(&mut head)
+            .or(Err(ReadError::Unreadable))?;
+        let blocks = pcap_parser::create_reader(FIRST_BYTES, Cursor::new(head).chain(capture));
+        let blocks = blocks.map_err(|error| match error {
+            PcapError::Eof => ReadError::Empty,
+            PcapError::ReadError => ReadError::Unreadable,
+            PcapError::Incomplete(_) => ReadError::CutOffInHeader,
+            _ => ReadError::NotACapture,
+        })?;
         Ok(Self { blocks, formats: Vec::new(), packets: 0 })
     }
 
@@ -74,13 +109,13 @@ impl Reader {
         self.formats.first().copied().unwrap_or(Format::ETHERNET)
     }
 
-    pub fn next(&mut self) -> Result<Option<Record>> {
+    pub fn next_record(&mut self) -> Result<Option<Record>, ReadError> {
         let packets = self.packets;
         loop {
             match self.blocks.next() {
                 Ok((length, block)) => {
                     let record = record(&mut self.formats, block)
-                        .with_context(|| format!("it is damaged after packet {packets}"))?;
+                        .map_err(|cause| ReadError::Impossible(packets, cause))?;
                     self.blocks.consume_noshift(length);
                     if record.is_some() {
                         self.packets += 1;
@@ -89,22 +124,22 @@ impl Reader {
                 }
                 Err(PcapError::Eof) => return Ok(None),
                 Err(PcapError::Incomplete(_)) => {
-                    self.blocks.refill().ok().context("it cannot be read")?
+                    self.blocks.refill().or(Err(ReadError::Unreadable))?
                 }
-                Err(PcapError::UnexpectedEof) => bail!(
-                    "the capture is cut off after packet {packets}, and was replayed up to there; copy or \
-                     record it again, or keep the whole packets with `editcap`"
-                ),
-                Err(_) => bail!(
-                    "it is damaged after packet {packets}, and was replayed up to there; `pcapfix` may mend it"
-                ),
+                Err(PcapError::UnexpectedEof) => return Err(ReadError::CutOff(packets)),
+                Err(PcapError::BufferTooSmall) => {
+                    if !self.blocks.grow(MAX_BLOCK_BYTES) {
+                        return Err(ReadError::TooLong(packets));
+                    }
+                }
+                Err(_) => return Err(ReadError::Damaged(packets)),
             }
         }
     }
 }
 
 /// The packet in a block, if it has one. Other blocks may change the formats.
-fn record(formats: &mut Vec<Format>, block: PcapBlockOwned) -> Result<Option<Record>> {
+fn record(formats: &mut Vec<Format>, block: PcapBlockOwned) -> Result<Option<Record>, String> {
     let (interface, ticks, length, bytes) = match &block {
         PcapBlockOwned::LegacyHeader(header) => {
             let ticks_per_second =
@@ -121,11 +156,16 @@ fn record(formats: &mut Vec<Format>, block: PcapBlockOwned) -> Result<Option<Rec
             return Ok(None);
         }
         PcapBlockOwned::NG(Block::InterfaceDescription(interface)) => {
+            if formats.len() == MAX_INTERFACES {
+                return Err(format!(
+                    "it describes more interfaces than the limit of {MAX_INTERFACES}"
+                ));
+            }
             let resolution = interface.ts_resolution().filter(|&ticks| ticks > 0);
             formats.push(Format {
                 link_type: interface.linktype.0 as u32,
                 ticks_per_second: resolution
-                    .context("an interface has an impossible time resolution")?,
+                    .ok_or("an interface has an impossible time resolution")?,
                 offset_seconds: interface.ts_offset(),
             });
             return Ok(None);
@@ -151,7 +191,7 @@ fn record(formats: &mut Vec<Format>, block: PcapBlockOwned) -> Result<Option<Rec
     };
     let format = *formats
         .get(interface as usize)
-        .context("a packet names an interface that is not described")?;
+        .ok_or("a packet names an interface that is not described")?;
     Ok(Some(Record {
         format,
         time: format.time(ticks),
@@ -162,4 +202,24 @@ fn record(formats: &mut Vec<Format>, block: PcapBlockOwned) -> Result<Option<Rec
 
 fn unpadded(data: &[u8], length: u32) -> &[u8] {
     data.get(..length as usize).unwrap_or(data)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ETHERNET, Packet, write_interface, write_packet, write_section};
+
+    #[test]
+    fn records_of_any_length_up_to_the_limit_are_read_from_a_slow_pipe() {
+        let (lengths, mut file) = ([60, FIRST_BYTES - 100, 60, 4 * FIRST_BYTES, 60], Vec::new());
+        write_section(&mut file).and_then(|()| write_interface(&mut file, ETHERNET, "")).unwrap();
+        for length in lengths.into_iter().chain([MAX_BLOCK_BYTES]) {
+            let (bytes, time) = (&vec![7; length], Duration::ZERO);
+            write_packet(&mut file, &Packet { interface: 0, time, length: 0, bytes, comment: "" })
+                .unwrap();
+        }
+        let mut reader = Reader::new(file[..5].chain(&file[5..])).unwrap();
+        assert_eq!(lengths.map(|_| reader.next_record().unwrap().unwrap().bytes.len()), lengths);
+        assert!(matches!(reader.next_record(), Err(ReadError::TooLong(5))));
+    }
 }

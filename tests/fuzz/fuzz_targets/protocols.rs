@@ -1,0 +1,5 @@
+#![no_main]
+
+use sanitizer_tests::fuzz::PROTOCOLS;
+
+libfuzzer_sys::fuzz_target!(init: PROTOCOLS.sow(), |input: &[u8]| _ = (PROTOCOLS.check)(input));

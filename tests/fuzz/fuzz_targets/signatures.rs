@@ -1,0 +1,5 @@
+#![no_main]
+
+use sanitizer_tests::fuzz::SIGNATURES;
+
+libfuzzer_sys::fuzz_target!(init: SIGNATURES.sow(), |input: &[u8]| _ = (SIGNATURES.check)(input));
