@@ -52,6 +52,25 @@ static __always_inline bool passes_test(const struct test_step *step, const stru
 	return !misses;
 }
 
+static __always_inline void take_rule(const struct test_step *test, struct walk *walk)
+{
+	*walk = (struct walk){test->step.skip, test->step.rank, test->counter, test->action};
+}
+
+/* Ends the step of a rule whose one condition is a set. A blocklist's drop then needs no other. */
+static __always_inline void ask_lone_set(const struct page *first, const struct test_step *test,
+					 const struct packet *packet, struct walk *walk)
+{
+	const struct term *term = line_at(first, test->conditions);
+
+	if (link_page(test->conditions) || !term->set_test || !term->ends_conditions)
+		return;
+	if (set_term_holds(first, term, packet))
+		take_rule(test, walk);
+	else
+		walk->link = test->step.next;
+}
+
 /* Takes one step. Returns false at the end of the walk, or where this path cannot go on. */
 static __always_inline bool take_step(const enum code_path path, const struct page *first,
 				      const struct packet *packet, struct walk *walk)
@@ -71,13 +90,13 @@ static __always_inline bool take_step(const enum code_path path, const struct pa
 	} else if (!passes_test(test, packet)) {
 		walk->link = test->step.next;
 	} else if (path == FAST_PATH && unlikely(test->conditions != LINK_END)) {
+		ask_lone_set(first, test, packet, walk);
 		return false;
 	} else if (test->conditions != LINK_END &&
 		   !conditions_hold(first, test->conditions, packet)) {
 		walk->link = test->step.next;
 	} else {
-		*walk = (struct walk){test->step.skip, test->step.rank, test->counter,
-				      test->action};
+		take_rule(test, walk);
 	}
 	return true;
 }

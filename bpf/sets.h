@@ -198,7 +198,7 @@ enum membership {
 	BANNED
 };
 
-__verified_alone int membership(__u32 slot, const struct address *address)
+static __always_inline int find_membership(__u32 slot, const struct address *address)
 {
 	void *table = table_in(slot);
 	const struct set_header *header = table ? block_at(table, 0) : NULL;
@@ -211,6 +211,12 @@ __verified_alone int membership(__u32 slot, const struct address *address)
 	if (has_any_member(header, address, false))
 		return HELD;
 	return has_any_member(header, address, true) ? BANNED : NOT_HELD;
+}
+
+/* For callers off the hot path. */
+__verified_alone int membership(__u32 slot, const struct address *address)
+{
+	return find_membership(slot, address);
 }
 
 static __always_inline const struct set_place *set_at(const struct page *first, __u64 offset)
@@ -236,7 +242,7 @@ __verified_alone int set_term_holds(const struct page *first, const struct term 
 		return false;
 	set = set_at(first, term->spans);
 	address = address_in(packet, term->set_test & TEST_DESTINATION);
-	found = membership(set->slot, &address);
+	found = find_membership(set->slot, &address);
 	if (unlikely(found == BANNED) && is_spared(set, &address))
 		found = NOT_HELD;
 	return term->set_test & TEST_NEGATED ? !found : !!found;

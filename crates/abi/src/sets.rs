@@ -68,15 +68,15 @@ impl Division {
 }
 
 shared_struct! {
-    /// The start of a table.
+    /// The start of a table. What an IPv4 address needs is in its first cache line.
     struct SetHeader as set_header {
-        id: u64,
+        /// For IPv4, and for IPv6. A district is a [`Division`] into trees.
+        districts: [Division; 2],
         /// For each part, the sum of the different sizes that added entries have.
         added_sizes: [u64; 3],
         /// Likewise for bans.
         banned_sizes: [u64; 3],
-        /// For IPv4, and for IPv6. A district is a [`Division`] into trees.
-        districts: [Division; 2],
+        id: u64,
     }
 }
 
