@@ -157,6 +157,12 @@ static __always_inline bool same_key(const struct flow_key *one, const struct fl
 	return !difference;
 }
 
+/* The ways of a bucket in the order in which a flow tries them. Most flows get their first. */
+static __always_inline __u64 preferred_way(const struct flow_search *search, __u32 turn)
+{
+	return bounded(search->tag / 2 + turn, FLOW_WAYS - 1);
+}
+
 /* The number of the flow in this bucket, or NO_FLOW. */
 __verified_alone __u32 find_in_bucket(const struct flow_search *search, __u32 index)
 {
@@ -165,8 +171,8 @@ __verified_alone __u32 find_in_bucket(const struct flow_search *search, __u32 in
 	if (!search || !bucket)
 		return NO_FLOW;
 #pragma unroll
-	for (int way = 0; way < FLOW_WAYS; way++) {
-		__u64 label = bucket->labels[way];
+	for (int turn = 0; turn < FLOW_WAYS; turn++) {
+		__u64 way = preferred_way(search, turn), label = bucket->labels[way];
 
 		if (label >> 32 == search->tag && !has_expired(label, search) &&
 		    same_key(&bucket->flows[way].key, &search->key))
@@ -180,12 +186,6 @@ static __always_inline __u32 find_flow(const struct flow_search *search)
 	__u32 number = find_in_bucket(search, search->buckets[0]);
 
 	return likely(number != NO_FLOW) ? number : find_in_bucket(search, search->buckets[1]);
-}
-
-/* The ways of a bucket in the order in which a flow tries them. Most flows get their first. */
-static __always_inline __u64 preferred_way(const struct flow_search *search, __u32 turn)
-{
-	return bounded(search->tag / 2 + turn, FLOW_WAYS - 1);
 }
 
 /* How many flows live in a bucket. */

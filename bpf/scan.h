@@ -1,24 +1,41 @@
 /* Searches a payload for the signatures' patterns. The abi crate describes the tables. */
 #pragma once
 
-#include "generation.h"
 #include "scratch.h"
 
 /* A search is unrolled for a block, which the CPU can keep decoded, and returns after a stretch. */
-#define BLOCK_BYTES 32
-#define STRETCH_BYTES 1024
+#define BLOCK_BYTES 48
+#define STRETCH_BYTES (21 * BLOCK_BYTES)
+#define STRETCH_MASK 1023
+_Static_assert(BLOCK_BYTES % GRAM_STRIDE == 0 && BLOCK_BYTES % sizeof(__u64) == 0, "odd block");
+/* A pattern that ends in the payload begins no earlier than this, a whole number of strides back.
+ */
+#define EARLIEST_PLACE (TAIL_BYTES - PATTERN_BYTES + 1)
+_Static_assert((TAIL_BYTES - EARLIEST_PLACE) % GRAM_STRIDE == 0, "out of step with the payload");
 /* Near misses may cost about twice as much as the search itself. Past that the packet goes up. */
-#define BYTES_PER_CANDIDATE 32
-#define SPARE_CANDIDATES 24
+#define BYTES_PER_CANDIDATE 64
+#define SPARE_CANDIDATES 10
+
+struct search_tables {
+	__u8 bytes[PREFILTER_BYTES];
+};
+
+struct search_map {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct search_tables));
+};
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__array(values, struct page_map);
+	__array(values, struct search_map);
 } prefilter SEC(".maps");
 
-static __always_inline const struct page *prefilter_in_force(void)
+static __always_inline const struct search_tables *prefilter_in_force(void)
 {
 	__u32 zero = 0;
 	void *map = bpf_map_lookup_elem(&prefilter, &zero);
@@ -26,14 +43,15 @@ static __always_inline const struct page *prefilter_in_force(void)
 	return likely(map) ? bpf_map_lookup_elem(map, &zero) : NULL;
 }
 
-static __always_inline const void *section_at(const struct page *tables, const struct scan *scan,
-					      const __u32 offset)
+static __always_inline const void *section_at(const struct search_tables *tables,
+					      const struct scan *scan, const __u32 offset)
 {
 	return &tables->bytes[bounded(scan->section, SECTION_BYTES) + offset];
 }
 
 /* Notes the head groups that the header's fields and the bytes from `start` on all allow. */
-__verified_alone int search_heads(struct scratch *scratch, const struct page *tables, __u32 start)
+__verified_alone int search_heads(struct scratch *scratch, const struct search_tables *tables,
+				  __u32 start)
 {
 	const struct prefilter *header = (const void *)tables;
 	const __u64(*rows)[256];
@@ -81,68 +99,95 @@ static __always_inline __u32 gram_at(const __u8 *text)
 
 /* What a search keeps in registers. */
 struct sieve {
-	const __u8 *table;
+	const __u8 *filter;
 	__u64 multiplier;
 	__u64 mask;
 };
 
-/* Whether the gram or the pair at `text` may be a pattern's. */
-static __always_inline bool is_likely(const __u8 *text, const struct sieve sieve,
-				      const bool is_pair)
+/* Whether the gram at `text` may be a pattern's. */
+static __always_inline bool is_likely(const __u8 *text, const struct sieve sieve)
 {
-	__u64 hash;
+	__u64 hash = gram_at(text);
 
-	if (is_pair)
-		return *add_base(*(const __u16 *)text, sieve.table);
-	hash = gram_at(text);
 	asm("%0 *= %1" : "+r"(hash) : "r"(sieve.multiplier));
-	return !(hash & *(const __u64 *)add_base(hash >> GRAM_SHIFT & sieve.mask, sieve.table));
+	return !(hash & *(const __u64 *)add_base(hash >> GRAM_SHIFT & sieve.mask, sieve.filter));
 }
 
 /*
- * How far from the scan's place the next likely gram or pair is; STRETCH_BYTES if none is so near.
+ * How far from the scan's place the next likely gram is; STRETCH_BYTES if none is so near.
  * The loop only finds the block, which spares each step the loading of its own offset.
  */
-static __always_inline __u32 next_likely(const struct scratch *scratch, const struct page *tables,
-					 const bool is_pair)
+__verified_alone __u32 next_gram(const struct scratch *scratch, const struct search_tables *tables)
 {
 	const struct prefilter *header = (const void *)tables;
-	const struct sieve sieve = {
-		.table = section_at(tables, &scratch->scan, is_pair ? PAIRS_OFFSET : GRAMS_OFFSET),
-		.multiplier = opaque(GRAM_MULTIPLIER),
-		.mask = header->gram_masks[bounded(scratch->scan.section != 0, 1)],
-	};
-	const __u8 *text = text_at(scratch, scratch->scan.place);
-	__u64 left = scratch->scan.end - scratch->scan.place;
-	__u64 block;
-	const int stride = is_pair ? 1 : 2;
+	struct sieve sieve;
+	const __u8 *text;
+	__u64 left, block;
 
+	if (!scratch || !tables)
+		return STRETCH_BYTES;
+	sieve = (struct sieve){
+		.filter = section_at(tables, &scratch->scan, GRAMS_OFFSET),
+		.multiplier = opaque(GRAM_MULTIPLIER),
+		.mask = bounded(header->gram_masks[bounded(scratch->scan.section != 0, 1)],
+				-1ULL >> GRAM_SHIFT),
+	};
+	text = text_at(scratch, scratch->scan.place);
+	left = scratch->scan.end - scratch->scan.place;
 	for (block = 0; block < STRETCH_BYTES; block = opaque(block + BLOCK_BYTES)) {
 		if (block >= opaque(left))
 			break;
 #pragma unroll
-		for (int offset = 0; offset < BLOCK_BYTES; offset += stride)
-			if (unlikely(is_likely(text + block + offset, sieve, is_pair)))
+		for (int offset = 0; offset < BLOCK_BYTES; offset += GRAM_STRIDE)
+			if (unlikely(is_likely(text + block + offset, sieve)))
 				goto found;
 	}
 	return STRETCH_BYTES;
 found:
-	text += bounded(block, STRETCH_BYTES - 1);
+	text += bounded(block, STRETCH_MASK);
 #pragma unroll
-	for (int offset = 0; offset < BLOCK_BYTES - stride; offset += stride)
-		if (is_likely(text + offset, sieve, is_pair))
+	for (int offset = 0; offset < BLOCK_BYTES - GRAM_STRIDE; offset += GRAM_STRIDE)
+		if (is_likely(text + offset, sieve))
 			return block + offset;
-	return block + BLOCK_BYTES - stride;
+	return block + BLOCK_BYTES - GRAM_STRIDE;
 }
 
-__verified_alone __u32 next_gram(const struct scratch *scratch, const struct page *tables)
+static __always_inline __u64 groups_at(const __u8 *text, const __u8 *table)
 {
-	return scratch && tables ? next_likely(scratch, tables, false) : STRETCH_BYTES;
+	return *add_base(*(const __u16 *)text, table);
 }
 
-__verified_alone __u32 next_pair(const struct scratch *scratch, const struct page *tables)
+/* Likewise for the next pair of a group in the scope. */
+__verified_alone __u32 next_pair(const struct scratch *scratch, const struct search_tables *tables)
 {
-	return scratch && tables ? next_likely(scratch, tables, true) : STRETCH_BYTES;
+	const __u8 *text, *table;
+	__u64 wanted, left, block;
+
+	if (!scratch || !tables)
+		return STRETCH_BYTES;
+	table = section_at(tables, &scratch->scan, PAIRS_OFFSET);
+	wanted = scratch->scan.scope.pairs;
+	text = text_at(scratch, scratch->scan.place);
+	left = scratch->scan.end - scratch->scan.place;
+	for (block = 0; block < STRETCH_BYTES; block = opaque(block + BLOCK_BYTES)) {
+		__u64 groups = 0;
+
+		if (block >= opaque(left))
+			break;
+#pragma unroll
+		for (int offset = 0; offset < BLOCK_BYTES; offset++)
+			groups = opaque(groups | groups_at(text + block + offset, table));
+		if (unlikely(groups & wanted))
+			goto found;
+	}
+	return STRETCH_BYTES;
+found:
+	text += bounded(block, STRETCH_MASK);
+#pragma unroll
+	for (int offset = 0; offset < BLOCK_BYTES - 1; offset++)
+		if (groups_at(text + offset, table) & wanted)
+			return block + offset;
+	return block + BLOCK_BYTES - 1;
 }
 
 /* The top bit of a byte is set where the pair begins. Above the first, others may be set too. */
@@ -154,19 +199,17 @@ static __always_inline __u64 pair_places(const __u8 *text, const __u64 pair[2], 
 	return (differences - ones) & ~differences;
 }
 
-/* How far the block with the next main pair is. The table of pairs is too large for the cache. */
-__verified_alone __u32 next_main_pair(const struct scratch *scratch, const struct page *tables)
+/* How far the block with the scan's lone pair is. The table of pairs is too large for the cache. */
+__verified_alone __u32 next_lone_pair(const struct scratch *scratch)
 {
-	const struct prefilter *header = (const void *)tables;
 	const __u64 ones = opaque(0x0101010101010101);
-	const __u8 *text, *bytes;
+	const __u8 *text;
 	__u64 pair[2], left;
 
-	if (!scratch || !tables)
+	if (!scratch)
 		return STRETCH_BYTES;
-	bytes = (const __u8 *)&header->main_pairs[bounded(scratch->scan.section != 0, 1)];
-	pair[0] = bytes[0] * ones;
-	pair[1] = bytes[1] * ones;
+	pair[0] = scratch->scan.pair[0] * ones;
+	pair[1] = scratch->scan.pair[1] * ones;
 	text = text_at(scratch, scratch->scan.place);
 	left = scratch->scan.end - scratch->scan.place;
 	for (__u64 block = 0; block < STRETCH_BYTES; block = opaque(block + BLOCK_BYTES)) {
@@ -218,11 +261,12 @@ __verified_alone int try_pattern(struct scratch *scratch, const struct pattern *
 }
 
 /* Tries the patterns that have `key`, a gram or a pair, at the scan's place. */
-__verified_alone int try_candidates(struct scratch *scratch, const struct page *tables, __u32 key)
+__verified_alone int try_candidates(struct scratch *scratch, const struct search_tables *tables,
+				    __u32 key)
 {
 	const struct candidate *candidates;
 	const struct pattern *patterns;
-	const __u16 *slots;
+	const __u32 *slots;
 	struct scan *scan;
 	__u64 first;
 
@@ -254,9 +298,14 @@ __verified_alone int try_candidates(struct scratch *scratch, const struct page *
 	return 0;
 }
 
+static __always_inline bool has_only_lone_pairs(const struct scan *scan)
+{
+	return scan->scope.pairs < BIT(LONE_PAIRS);
+}
+
 struct scanning {
 	struct scratch *scratch;
-	const struct page *tables;
+	const struct search_tables *tables;
 };
 
 /* Goes on to the next likely gram or pair, or for a stretch. Returns whether the search is over. */
@@ -267,8 +316,8 @@ static __always_inline bool search_on(const struct scanning *scanning, const boo
 	const __u8 *text;
 	__u32 distance;
 
-	if (for_pairs && !(scan->scope.classes & SCOPE_PAIRS)) {
-		distance = next_main_pair(scratch, scanning->tables);
+	if (for_pairs && has_only_lone_pairs(scan)) {
+		distance = next_lone_pair(scratch);
 		scan->place += distance;
 		if (scan->place >= scan->end || distance == STRETCH_BYTES)
 			return scan->place >= scan->end;
@@ -281,7 +330,7 @@ static __always_inline bool search_on(const struct scanning *scanning, const boo
 		return false;
 	text = text_at(scratch, scan->place);
 	try_candidates(scratch, scanning->tables, for_pairs ? *(const __u16 *)text : gram_at(text));
-	scan->place += for_pairs ? 1 : 2;
+	scan->place += for_pairs ? 1 : GRAM_STRIDE;
 	if (unlikely(scan->budget < 0)) {
 		scan->interest = INTEREST_DOUBT;
 		scan->lasts = true;
@@ -299,25 +348,45 @@ static long search_pairs(__u32 turn, struct scanning *scanning)
 	return bounded(search_on(scanning, true), 1);
 }
 
-/* Searches the payload in the scratch, with the tail before it, as its scan says. */
-__verified_alone int search_payload(struct scratch *scratch, const struct page *tables)
+/*
+ * Searches the payload in the scratch, with the tail before it, as its scan says. Patterns that
+ * count from a message's start have only the grams that a search in step with that start meets, so
+ * one that has `begun` so many bytes ago may need a search of its own.
+ */
+__verified_alone int search_payload(struct scratch *scratch, const struct search_tables *tables,
+				    __u32 begun)
 {
+	const struct prefilter *header = (const void *)tables;
 	struct scanning scanning = {scratch, tables};
+	const __u32 *lone_pairs;
+	__u32 start, searches;
 	struct scan *scan;
-	__u32 start;
 
 	if (!scratch || !tables)
 		return 0;
 	scan = &scratch->scan;
-	start = scan->first < TAIL_BYTES ? TAIL_BYTES - PATTERN_BYTES : TAIL_BYTES;
+	start = scan->first < TAIL_BYTES ? EARLIEST_PLACE : TAIL_BYTES;
 	scan->budget = SPARE_CANDIDATES + (scan->end - TAIL_BYTES) / BYTES_PER_CANDIDATE;
 	if (scan->scope.classes && !scan->lasts) {
 		scan->place = start;
 		bpf_loop(scan->end, search_grams, &scanning, 0);
 	}
-	if (scan->scope.classes & (SCOPE_PAIRS | SCOPE_MAIN_PAIR) && !scan->lasts) {
-		scan->place = start;
-		bpf_loop(scan->end, search_pairs, &scanning, 0);
+	if (unlikely(begun < TAIL_BYTES && begun % GRAM_STRIDE) && !scan->lasts) {
+		scan->place = EARLIEST_PLACE - begun % GRAM_STRIDE;
+		bpf_loop(scan->end, search_grams, &scanning, 0);
+	}
+	if (!scan->scope.pairs)
+		return 0;
+	/* One search of the table, or else one for each lone pair. */
+	searches = has_only_lone_pairs(scan) ? scan->scope.pairs : 1;
+	lone_pairs = header->lone_pairs[bounded(scan->section != 0, 1)];
+#pragma unroll
+	for (int group = 0; group < LONE_PAIRS; group++) {
+		if (searches & BIT(group) && !scan->lasts) {
+			*(__u16 *)scan->pair = lone_pairs[group];
+			scan->place = start;
+			bpf_loop(scan->end, search_pairs, &scanning, 0);
+		}
 	}
 	return 0;
 }

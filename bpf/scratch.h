@@ -19,6 +19,8 @@ struct scan {
 	__s32 budget;
 	__u16 src_port;
 	__u16 dst_port;
+	/* The lone pair that is being searched for. */
+	__u8 pair[2];
 	/* The value that picks a word from each row after the payload's. */
 	__u8 fields[HEAD_ROWS - HEAD_BYTES];
 	/* What has been found, and whether the bytes after this segment must go up too. */

@@ -55,6 +55,24 @@ static __always_inline __u32 lifetime_of(const struct flow *flow, const struct p
  * chain of calls only 512 bytes of stack.
  */
 
+/* Starts to fetch all of the flow at once, from the place that it most likely has. */
+__verified_alone int fetch_flow(const struct flow_search *search)
+{
+	const volatile struct flow_bucket *bucket = search ? bucket_at(search->buckets[0]) : NULL;
+	const volatile struct flow *flow;
+
+	if (!bucket)
+		return 0;
+	flow = &bucket->flows[preferred_way(search, 0)];
+	(void)bucket->labels[0];
+	(void)flow->serial;
+	(void)flow->connection.expires;
+	(void)flow->sides[0].needed;
+	(void)flow->scopes_digest;
+	(void)flow->tails[bounded(search->side, 1)][0];
+	return 0;
+}
+
 /* Sets the hint's owner, generation and flow. Returns the interest of a packet that has no flow. */
 __verified_alone int locate(const struct packet *packet, struct scratch *scratch,
 			    const struct prefilter *header, const struct port *port)
@@ -73,6 +91,7 @@ __verified_alone int locate(const struct packet *packet, struct scratch *scratch
 	if (unlikely(is_to_tunnel(packet)))
 		return INTEREST_DOUBT;
 	if (likely(key_get(packet, FIELD_HEADERS) & (HAS_TCP | HAS_UDP))) {
+		fetch_flow(&scratch->search);
 		hint->flow = find_flow(&scratch->search);
 		if (unlikely(hint->flow == NO_FLOW))
 			hint->flow = add_flow(&scratch->search);
@@ -128,7 +147,8 @@ __verified_alone int open_watch(const struct packet *packet, struct scratch *scr
 	return 0;
 }
 
-static __always_inline void search_packet(struct scratch *scratch, const struct page *tables)
+static __always_inline void search_packet(struct scratch *scratch,
+					  const struct search_tables *tables)
 {
 	__u32 begun;
 
@@ -138,7 +158,7 @@ static __always_inline void search_packet(struct scratch *scratch, const struct 
 	begun = scratch->hint.sender.message_bytes;
 	if (unlikely(begun && begun < HEAD_BYTES))
 		search_heads(scratch, tables, TAIL_BYTES - begun);
-	search_payload(scratch, tables);
+	search_payload(scratch, tables, begun);
 }
 
 /* Moves the sender's stream past the segment that has been searched. */
@@ -212,7 +232,7 @@ __verified_alone int close_watch(struct scratch *scratch, struct flow *flow, boo
 
 /* Watches a packet of the flow that the hint names, and returns its interest. */
 __verified_alone int watch_flow(context *ctx, const struct packet *packet, struct scratch *scratch,
-				const struct page *tables)
+				const struct search_tables *tables)
 {
 	const struct prefilter *header = (const void *)tables;
 	struct flow_place place;
@@ -240,7 +260,7 @@ __verified_alone int watch_flow(context *ctx, const struct packet *packet, struc
 static __always_inline void watch(context *ctx, const struct packet *packet,
 				  struct scratch *scratch, const struct port *port)
 {
-	const struct page *tables = prefilter_in_force();
+	const struct search_tables *tables = prefilter_in_force();
 	struct counters *all;
 	__u64 interest;
 

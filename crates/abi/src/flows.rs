@@ -89,7 +89,7 @@ shared_struct! {
         scopes: [Scope; 2],
         /// A digest of what user space derived the scopes from.
         scopes_digest: u64,
-        unused: [u64; 3],
+        unused: u64,
 
         tails: [[u64; TAIL_BYTES / 8]; 2],
     }

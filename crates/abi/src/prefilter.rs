@@ -1,33 +1,36 @@
-//! The tables of the IDS's kernel stage. They fill one page.
+//! The tables of the IDS's kernel stage. They fill one map value.
 //!
 //! TCP and UDP each have a *section* with three searches:
 //!
-//! - *Grams.* Every second 4 bytes of a payload are hashed and looked up in a Bloom filter.
-//! - *Pairs.* Every 2 bytes index a table. Only flows that shorter patterns apply to pay for it.
-//!   Where only the section's *main pair* applies, it is compared with 8 places at a time instead.
+//! - *Grams.* At every third byte of a payload, 4 bytes are hashed and looked up in a Bloom filter.
+//! - *Pairs.* Every 2 bytes index a table, which has a bit for each of 8 groups of pairs. Only flows
+//!   that shorter patterns apply to pay for it. The pairs that apply to the most flows are *lone*:
+//!   each is a group, and where no others apply it is compared with 8 places at a time instead.
 //! - *Heads.* Each of the payload's first bytes, and some header fields, pick a word from their own
 //!   row. A bit that is set in all those words is a group of signatures that may match.
 //!
 //! A gram or a pair leads through a slot to some [`Candidate`]s, and each of those to a [`Pattern`].
 
 shared_constants! {
+    /// From one gram of a payload to the next.
+    GRAM_STRIDE: usize = 3;
     /// Set in a gram before it is hashed, which puts its letters in lower case.
     GRAM_FOLD: u32 = 0x2020_2020;
     /// A gram's hash is its product with this.
     GRAM_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
     /// The hash, shifted down by this, and masked, is the offset of 8 bytes in the Bloom filter.
     /// For a gram of a pattern, they have all the hash's bits clear.
-    GRAM_SHIFT: u32 = 48;
+    GRAM_SHIFT: u32 = 45;
     /// The hash of a gram or a pair, shifted down by this, is its slot.
-    SLOT_SHIFT: u32 = 50;
+    SLOT_SHIFT: u32 = 48;
     /// The most of a content that the kernel compares.
     PATTERN_BYTES: usize = 16;
     /// The most candidates in a slot.
     MAX_SLOT_CANDIDATES: usize = 64;
     /// The candidates of both sections. The first is never used.
-    MAX_CANDIDATES: usize = 1 << 16;
+    MAX_CANDIDATES: usize = 1 << 18;
     /// Their patterns.
-    MAX_PATTERNS: usize = 1 << 14;
+    MAX_PATTERNS: usize = 1 << 16;
     /// The bytes that go up after a hit.
     KEEP_BYTES: u16 = 4096;
 
@@ -48,30 +51,28 @@ shared_constants! {
     /// All rows.
     HEAD_ROWS: usize = HEAD_BYTES + 6;
 
-    /// TCP's section is at the start of the page, and UDP's this far in.
-    SECTION_BYTES: usize = 256 << 10;
+    /// TCP's section is at the start of the tables, and UDP's this far in.
+    SECTION_BYTES: usize = 1 << 20;
     /// Where a section has its Bloom filter.
     GRAMS_OFFSET: usize = 4 << 10;
     /// Where it has a byte for each pair.
-    PAIRS_OFFSET: usize = 72 << 10;
-    /// Where it has the 16-bit number of each slot's first candidate.
-    SLOTS_OFFSET: usize = 136 << 10;
+    PAIRS_OFFSET: usize = 520 << 10;
+    /// Where it has the 32-bit number of each slot's first candidate.
+    SLOTS_OFFSET: usize = 584 << 10;
     /// Where it has the rows.
-    HEADS_OFFSET: usize = 168 << 10;
-    /// Where the page has the candidates.
+    HEADS_OFFSET: usize = 840 << 10;
+    /// Where the candidates are.
     CANDIDATES_OFFSET: usize = 2 * SECTION_BYTES;
-    /// Where it has the patterns.
-    PATTERNS_OFFSET: usize = 4 * SECTION_BYTES;
+    /// Where the patterns are.
+    PATTERNS_OFFSET: usize = CANDIDATES_OFFSET + MAX_CANDIDATES * size_of::<Candidate>();
+    /// All of the tables.
+    PREFILTER_BYTES: usize = PATTERNS_OFFSET + MAX_PATTERNS * size_of::<Pattern>();
 
-    /// In [`Scope::classes`]: the flow is searched for pairs.
-    SCOPE_PAIRS: u64 = 1 << 63;
-    /// Likewise, for the main pair.
-    SCOPE_MAIN_PAIR: u64 = 1 << 62;
+    /// So many groups of pairs, the first ones, each have a lone pair.
+    LONE_PAIRS: usize = 3;
 }
 
 const _: () = assert!(HEADS_OFFSET + HEAD_ROWS * 256 * size_of::<u64>() <= SECTION_BYTES);
-const _: () =
-    assert!(PATTERNS_OFFSET + MAX_PATTERNS * size_of::<Pattern>() <= crate::tables::PAGE_BYTES);
 
 /// The hash of a folded gram, or of a pair.
 pub const fn gram_hash(gram: u32) -> u64 {
@@ -79,7 +80,7 @@ pub const fn gram_hash(gram: u32) -> u64 {
 }
 
 shared_struct! {
-    /// The start of the page.
+    /// The start of the tables.
     struct Prefilter as prefilter {
         /// Never 0.
         generation: u32,
@@ -91,18 +92,20 @@ shared_struct! {
         lasting_heads: [u64; 2],
         /// For each section, the highest offset in its Bloom filter: a power of two, less one.
         gram_masks: [u32; 2],
-        /// For each section, the two bytes of the pair that applies to the most flows.
-        main_pairs: [u32; 2],
+        /// For each section, its lone pairs.
+        lone_pairs: [[u32; LONE_PAIRS]; 2],
     }
 }
 
 shared_struct! {
     /// The signatures that can apply to one direction of a flow, as user space has found.
     struct Scope as scope {
-        /// A bit for each [`Pattern::class`], [`SCOPE_PAIRS`] and [`SCOPE_MAIN_PAIR`].
+        /// A bit for each [`Pattern::class`].
         classes: u64,
         /// A bit for each head group.
         heads: u64,
+        /// A bit for each group of pairs.
+        pairs: u64,
     }
 }
 

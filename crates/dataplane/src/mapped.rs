@@ -40,6 +40,15 @@ pub fn create_with(
     .doing(&format!("allocate {} bytes of kernel memory for {name}", value_bytes * entries))
 }
 
+/// Creates an array of one value, which begins with `bytes`.
+pub fn create_holding(name: &str, value_bytes: usize, bytes: &[u8]) -> Result<MapHandle, Error> {
+    let array = create(name, value_bytes, 1)?;
+    let memory = map(&array, bytes.len())?;
+    // SAFETY: the mapping is as long as `bytes`, and nothing else knows of this map yet.
+    unsafe { memory.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    Ok(array)
+}
+
 /// Maps the first `bytes` of an array.
 pub fn map(array: &MapHandle, bytes: usize) -> Result<MmapRaw, Error> {
     MmapOptions::new()

@@ -85,10 +85,6 @@ fn other_bank(bank: u32) -> u32 {
     MAX_PAGES as u32 - bank
 }
 
-pub fn new_page(bytes: &[u8]) -> Result<MapHandle, Error> {
-    let page = mapped::create("page", PAGE_VALUE_BYTES, 1)?;
-    let memory = mapped::map(&page, bytes.len())?;
-    // SAFETY: the mapping is as long as `bytes`, and nothing else knows of this map yet.
-    unsafe { memory.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-    Ok(page)
+fn new_page(bytes: &[u8]) -> Result<MapHandle, Error> {
+    mapped::create_holding("page", PAGE_VALUE_BYTES, bytes)
 }

@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::Shared;
+use sanitizer_abi::prefilter::PREFILTER_BYTES;
 use sanitizer_abi::steering::{Placement, Port, Switches};
 use sanitizer_sync::locked;
 
 use crate::error::{Doing, Error};
 use crate::flows::Flows;
 use crate::mapped::{self, Memory};
-use crate::pages::new_page;
 use crate::traffic_control::Programs;
 
 /// The maps that steering uses.
@@ -60,8 +60,8 @@ pub struct Steering {
 pub struct PrefilterTables(MapHandle);
 
 impl PrefilterTables {
-    pub fn new(page: &[u8]) -> Result<Self, Error> {
-        new_page(page).map(Self)
+    pub fn new(image: &[u8]) -> Result<Self, Error> {
+        mapped::create_holding("signatures", PREFILTER_BYTES, image).map(Self)
     }
 }
 
@@ -98,8 +98,8 @@ impl Steering {
     /// Puts a prefilter in force for every packet from now on. With none, nothing is of interest.
     pub fn select(&self, tables: Option<&PrefilterTables>) -> Result<(), Error> {
         match tables {
-            Some(PrefilterTables(page)) => {
-                mapped::insert(&self.maps.prefilter, 0, page).doing("swap the prefilter")
+            Some(PrefilterTables(map)) => {
+                mapped::insert(&self.maps.prefilter, 0, map).doing("swap the prefilter")
             }
             None => {
                 _ = self.maps.prefilter.delete(&0u32.to_ne_bytes());

@@ -18,8 +18,11 @@ const LEAD_IN: usize = 12;
 #[derive(Clone, Copy, Debug)]
 enum Place {
     Anywhere,
-    /// At this offset in a message.
-    At(usize),
+    /// At this offset in a message, or up to `slack` bytes later.
+    At {
+        offset: usize,
+        slack: usize,
+    },
     /// At the end of one.
     Last,
 }
@@ -43,12 +46,13 @@ impl Rule {
             true => random.0.random_range(b'a'..=b'z'),
             false => random.0.random_range(0..0xc0),
         };
-        let offset = random.pick(&[0, 1, 5, 30, 40]);
+        let (offset, slack) = (random.pick(&[0, 1, 5, 30, 40]), random.pick(&[0, 0, 1, 2, 4]));
+        let at = Place::At { offset, slack };
         Self {
             protocol: random.pick(&[TCP, TCP, TCP, UDP]),
             content: (0..length).map(|_| byte(random)).collect(),
             nocase: random.one_in(2),
-            place: random.pick(&[Place::Anywhere, Place::Anywhere, Place::At(offset), Place::Last]),
+            place: random.pick(&[Place::Anywhere, Place::Anywhere, at, Place::Last]),
             side: random.below(2),
         }
     }
@@ -56,7 +60,9 @@ impl Rule {
     fn text(&self, sid: u16) -> String {
         let place = match self.place {
             Place::Anywhere => String::new(),
-            Place::At(offset) => format!("offset:{offset}; depth:{};", self.content.len()),
+            Place::At { offset, slack } => {
+                format!("offset:{offset}; depth:{};", self.content.len() + slack)
+            }
             Place::Last => "isdataat:!1,relative;".into(),
         };
         let ends = ["any any".to_owned(), format!("any {}", port(sid))];
@@ -85,8 +91,10 @@ impl Rule {
         }
 
         let lengths = [0, 1, 2, 3, 511, 1000, 8000].map(|length| length + random.below(2));
-        let before =
-            if let Place::At(offset) = self.place { offset } else { random.pick(&lengths) };
+        let before = match self.place {
+            Place::At { offset, slack } => offset + random.below(slack + 1),
+            _ => random.pick(&lengths),
+        };
         let after = if let Place::Last = self.place { 0 } else { random.pick(&lengths) };
         let mut spelled = self.content.clone();
         for letter in spelled.iter_mut().filter(|byte| self.nocase && byte.is_ascii_alphabetic()) {

@@ -72,6 +72,21 @@ fn a_signature_goes_on_in_the_segments_after_its_pattern() {
 }
 
 #[test]
+fn so_does_one_that_counts_from_the_start_of_a_message_which_is_cut_anywhere() {
+    let rule = r#"alert tcp any any -> any any (content:"Opening Words"; offset:2; depth:13;
+        content:"end"; distance:500; sid:1;)"#;
+    let (start, mut frames) = (b"..Opening Words", Vec::new());
+    for cut in 1..start.len() {
+        let mut flow = settled(40_000 + cut as u16);
+        for piece in [&start[..cut], &[&start[cut..], &[b'.'; 1000]].concat(), b"end"] {
+            flow.send(CLIENT, piece);
+        }
+        frames.extend(flow.frames);
+    }
+    assert_alerts(&frames, &rule.replace('\n', ""), &[(1, start.len() as u64 - 1)]);
+}
+
+#[test]
 fn segments_that_are_reordered_or_repeated_hide_nothing() {
     for order in [[0, 2, 1, 1], [2, 1, 0, 0], [1, 0, 0, 2], [0, 1, 0, 2]] {
         let mut flow = settled(40_000);

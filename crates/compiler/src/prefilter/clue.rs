@@ -14,8 +14,8 @@ use super::numbers;
 
 /// Stands for no bound, as no payload is longer.
 const FAR: usize = u16::MAX as usize;
-/// Two grams that start a byte apart, of which a search at every second byte meets one.
-pub const GRAM_SPAN: usize = 5;
+/// A shorter window takes many entries in the tables, or a search of its own.
+const CHEAP_WINDOW_BYTES: usize = 5;
 /// The most places at which a content is tried as a head.
 const MAX_HEAD_PLACES: usize = 8;
 /// The places that a content without bounds has in an ordinary payload.
@@ -35,6 +35,8 @@ pub enum Clue<'a> {
 pub struct Window<'a> {
     pub bytes: &'a [u8],
     pub nocase: bool,
+    /// The least payload before it.
+    pub min_before: usize,
     /// The most payload before it, and after it.
     pub max_before: usize,
     pub max_after: usize,
@@ -108,10 +110,15 @@ impl<'a> Needle<'a> {
         let pieces = whole[..whole.len().min(TAIL_BYTES)].windows(whole.len().min(PATTERN_BYTES));
         let rarest = pieces.enumerate().max_by_key(|(_, piece)| rarity(piece));
         let (start, bytes) = rarest.expect("a content is never empty");
+        let room = match *payload_lengths.end() {
+            FAR => FAR,
+            longest => longest.saturating_sub(whole.len()),
+        };
         Window {
             bytes,
             nocase: self.content.nocase,
-            max_before: FAR.min(self.starts.end() + start),
+            min_before: self.starts.start() + start,
+            max_before: FAR.min(room.min(*self.starts.end()) + start),
             max_after: FAR.min(self.max_after + whole.len() - start - bytes.len()),
             payload_lengths,
             lasts,
@@ -122,11 +129,11 @@ impl<'a> Needle<'a> {
     fn worth(&self, window: &Window) -> i32 {
         let places = self.places().min(window.max_after + 1).min(USUAL_PLACES);
         let worth = rarity(window.bytes) - places.ilog2() as i32;
-        let worth = match window.bytes.windows(GRAM_SPAN).map(rarity).max() {
+        let worth = match window.bytes.windows(CHEAP_WINDOW_BYTES).map(rarity).max() {
             // A gram that is everywhere is tried everywhere.
             Some(gram) if gram < MAX_HEAD_WORTH => worth.min(gram),
             Some(_) => worth,
-            None => worth - 2 * (GRAM_SPAN - window.bytes.len()) as i32,
+            None => worth - 2 * (CHEAP_WINDOW_BYTES - window.bytes.len()) as i32,
         };
         worth.max(1)
     }

@@ -1,17 +1,17 @@
 //! Compiles signatures to the tables of the IDS's kernel stage.
 //!
 //! Each signature on raw packets yields a *clue* (`clue`): a piece of a content to search for
-//! (`patterns`), or what the headers and first bytes must be (`heads`). Whom it applies to is
+//! (`keys`, `patterns`), or what the headers and first bytes must be (`heads`). Whom it applies to is
 //! worked out once for each flow, in user space (`scopes`). Everything errs towards a hit.
 
 mod clue;
 mod heads;
+mod keys;
 mod patterns;
 mod scopes;
 
 use sanitizer_abi::Shared;
 use sanitizer_abi::prefilter::{self as abi, SECTION_BYTES};
-use sanitizer_abi::tables::PAGE_BYTES;
 use sanitizer_signatures::{HeaderCondition, HeaderField, Numbers, Signature, StateTest};
 
 pub use scopes::{FlowFacts, Scopes};
@@ -30,14 +30,14 @@ const FIN_SYN_OR_RST: u8 = 0x07;
 /// The tables for one set of signatures.
 pub struct Prefilter {
     header: abi::Prefilter,
-    page: Vec<u8>,
+    image: Vec<u8>,
     pub scopes: Scopes,
 }
 
 impl Prefilter {
     /// Signatures that outgrow the tables get [`Self::everything`].
     pub fn compile(signatures: &[Signature]) -> Self {
-        let mut page = vec![0; PAGE_BYTES];
+        let mut image = vec![0; TRANSPORTS.len() * SECTION_BYTES];
         let mut header = abi::Prefilter::default();
         let (mut patterns, mut scopes) = (Patterns::default(), Scopes::default());
         let on_packets: Vec<_> = signatures.iter().filter(|it| !it.needs_parser()).collect();
@@ -53,17 +53,17 @@ impl Prefilter {
                     }
                 }
             }
-            let bytes = &mut page[section * SECTION_BYTES..][..SECTION_BYTES];
+            let bytes = &mut image[section * SECTION_BYTES..][..SECTION_BYTES];
             let mut builder = ScopeBuilder::default();
             header.lasting_heads[section] = heads::put(heads, bytes, &mut builder);
             let Some(searches) = patterns.put_section(&windows, bytes, &mut builder) else {
                 return Self::everything();
             };
             header.gram_masks[section] = searches.gram_mask;
-            header.main_pairs[section] = searches.main_pair;
+            header.lone_pairs[section] = searches.lone_pairs;
             scopes.add_section(builder);
         }
-        patterns.put_shared(&mut page);
+        patterns.put_shared(&mut image);
 
         let is_wanted = |protocol: &u8| {
             TUNNELS.contains(protocol) || on_packets.iter().any(|it| covers(it, *protocol))
@@ -71,14 +71,14 @@ impl Prefilter {
         for protocol in (0..=u8::MAX).filter(is_wanted) {
             header.protocols[usize::from(protocol / 64)] |= 1 << (protocol % 64);
         }
-        Self { header, page, scopes }
+        Self { header, image, scopes }
     }
 
     /// Tables that send every IP packet up.
     pub fn everything() -> Self {
         Self {
             header: abi::Prefilter { everything: 1, ..Default::default() },
-            page: vec![0; abi::Prefilter::SIZE],
+            image: vec![0; abi::Prefilter::SIZE],
             scopes: Scopes::default(),
         }
     }
@@ -87,10 +87,10 @@ impl Prefilter {
         self.header.everything != 0
     }
 
-    /// The bytes of the page, marked with a generation.
-    pub fn page(&mut self, generation: u32) -> &[u8] {
-        abi::Prefilter { generation, ..self.header }.write(&mut self.page);
-        &self.page
+    /// The bytes in use, marked with a generation.
+    pub fn image(&mut self, generation: u32) -> &[u8] {
+        abi::Prefilter { generation, ..self.header }.write(&mut self.image);
+        &self.image
     }
 }
 

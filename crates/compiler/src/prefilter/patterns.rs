@@ -5,28 +5,19 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use sanitizer_abi::Shared;
 use sanitizer_abi::prefilter::{
-    CANDIDATES_OFFSET, Candidate, GRAM_FOLD, GRAM_SHIFT, GRAMS_OFFSET, MAX_CANDIDATES,
-    MAX_PATTERNS, PAIRS_OFFSET, PATTERN_BYTES, PATTERNS_OFFSET, Pattern, SCOPE_MAIN_PAIR,
-    SCOPE_PAIRS, SLOT_SHIFT, SLOTS_OFFSET, gram_hash,
+    CANDIDATES_OFFSET, Candidate, GRAM_SHIFT, GRAMS_OFFSET, LONE_PAIRS, MAX_CANDIDATES,
+    MAX_PATTERNS, PAIRS_OFFSET, PATTERN_BYTES, PATTERNS_OFFSET, Pattern, SLOT_SHIFT, SLOTS_OFFSET,
+    gram_hash,
 };
 use sanitizer_signatures::{PortSet, Signature};
 
-use super::clue::{GRAM_SPAN, Window, rarity};
+use super::clue::Window;
+use super::keys::{CASE_BIT, Keys};
 use super::scopes::{ScopeBuilder, exposure};
 
-const GRAM_BYTES: usize = 4;
-const CASE_BIT: u8 = 0x20;
-/// The values of a byte once it is folded.
-const WILDCARD_GRAMS: usize = 128;
-/// The grams that a section spends on the wildcards around windows of 3 and 4 bytes. More would
-/// clog its Bloom filter, so further such windows are searched for as pairs.
-const MAX_WILDCARD_GRAMS: usize = 10_000;
-/// The same for signatures that apply to under this share of the flows, which alone pay for pairs.
-const MAX_RARE_WILDCARD_GRAMS: usize = 2000;
-const RARE_EXPOSURE: f64 = 0.02;
-/// A filter is as small as lets about one gram in 10,000 through, because one that fits the
-/// first-level cache is a third faster.
-const FILTER_BYTES_PER_GRAM: usize = 3;
+/// With this much for each gram, a filter lets a few in 1,000 others through. Each costs as much as
+/// 30 that it stops, but what a larger filter saves there it loses to the cache.
+const FILTER_BYTES_PER_GRAM: usize = 8;
 const FILTER_BYTES: (usize, usize) = (1 << 13, 1 << (u64::BITS - GRAM_SHIFT));
 
 /// What both sections share.
@@ -41,10 +32,10 @@ impl Default for Patterns {
     }
 }
 
-/// What the page's header says of a section.
+/// What the tables' header says of a section.
 pub struct Searches {
     pub gram_mask: u32,
-    pub main_pair: u32,
+    pub lone_pairs: [u32; LONE_PAIRS],
 }
 
 impl Patterns {
@@ -59,31 +50,32 @@ impl Patterns {
         let mut windows: Vec<_> = windows.iter().zip(classes).collect();
         windows.sort_by(|((one, _), _), ((other, _), _)| exposure(other).total_cmp(&exposure(one)));
 
-        let (mut keys, mut pair_searches) = (Keys::default(), FxHashMap::default());
+        let (mut keys, mut pair_groups) = (Keys::default(), FxHashMap::default());
         for ((signature, window), class) in windows {
             let pattern = pattern(signature, window, class);
-            if let Entry::Vacant(new) = pair_searches.entry(pattern) {
+            let identity = (pattern, window.min_before);
+            if let Entry::Vacant(new) = pair_groups.entry(identity) {
                 let number = self.patterns.len();
                 (number < MAX_PATTERNS).then(|| self.patterns.push(pattern))?;
                 new.insert(keys.add(window, number as u16, exposure(signature)));
             }
-            if let Some(search) = pair_searches[&pattern] {
-                scopes.add_pairs(signature, search);
+            if let Some(group) = pair_groups[&identity] {
+                scopes.add_pairs(signature, group);
             }
         }
 
         let wanted = (keys.grams.len() * FILTER_BYTES_PER_GRAM).next_power_of_two();
         let mask = wanted.clamp(FILTER_BYTES.0, FILTER_BYTES.1) - 1;
-        section[GRAMS_OFFSET..PAIRS_OFFSET].fill(u8::MAX);
+        section[GRAMS_OFFSET..][..mask + u64::SIZE].fill(u8::MAX);
         for gram in &keys.grams {
             let hash = gram_hash(gram.key);
             let word = &mut section[GRAMS_OFFSET + ((hash >> GRAM_SHIFT) as usize & mask)..];
             (u64::read(word) & !hash).write(word);
         }
-        for pair in &keys.pairs {
-            section[PAIRS_OFFSET + pair.key as usize] = 1;
+        for (&pair, &groups) in &keys.groups {
+            section[PAIRS_OFFSET + pair as usize] = groups;
         }
-        let searches = Searches { gram_mask: mask as u32, main_pair: keys.main_pair() };
+        let searches = Searches { gram_mask: mask as u32, lone_pairs: keys.lone_pairs() };
         self.put_slots([keys.grams, keys.pairs].concat(), section).map(|()| searches)
     }
 
@@ -93,19 +85,20 @@ impl Patterns {
         candidates.sort_by_key(slot);
         for members in candidates.chunk_by_mut(|one, other| slot(one) == slot(other)) {
             members.last_mut()?.ends_slot = 1;
-            let first = self.candidates.len() as u16;
-            first.write(&mut section[SLOTS_OFFSET + slot(&members[0]) * u16::SIZE..]);
+            let first = self.candidates.len() as u32;
+            first.write(&mut section[SLOTS_OFFSET + slot(&members[0]) * u32::SIZE..]);
             self.candidates.extend_from_slice(members);
         }
         Some(())
     }
 
-    pub fn put_shared(&self, page: &mut [u8]) {
+    pub fn put_shared(&self, image: &mut Vec<u8>) {
+        image.resize(PATTERNS_OFFSET + self.patterns.len() * Pattern::SIZE, 0);
         for (index, candidate) in self.candidates.iter().enumerate() {
-            candidate.write(&mut page[CANDIDATES_OFFSET + index * Candidate::SIZE..]);
+            candidate.write(&mut image[CANDIDATES_OFFSET + index * Candidate::SIZE..]);
         }
         for (index, pattern) in self.patterns.iter().enumerate() {
-            pattern.write(&mut page[PATTERNS_OFFSET + index * Pattern::SIZE..]);
+            pattern.write(&mut image[PATTERNS_OFFSET + index * Pattern::SIZE..]);
         }
     }
 }
@@ -134,93 +127,5 @@ fn pattern(signature: &Signature, window: &Window, class: u8) -> Pattern {
         class,
         lasts: window.lasts.into(),
         padding: Default::default(),
-    }
-}
-
-/// A section's candidates.
-#[derive(Default)]
-struct Keys {
-    grams: Vec<Candidate>,
-    pairs: Vec<Candidate>,
-    /// How many candidates each gram has.
-    crowds: FxHashMap<u32, i32>,
-    wildcard_grams: usize,
-}
-
-fn folded(gram: &[u8]) -> u32 {
-    u32::read(gram) | GRAM_FOLD
-}
-
-impl Keys {
-    /// Windows come in falling order of exposure.
-    fn main_pair(&self) -> u32 {
-        self.pairs.first().map_or(0, |pair| pair.key)
-    }
-
-    /// Returns the scope's bit for the search, if the window has to be searched for as a pair.
-    fn add(&mut self, window: &Window, pattern: u16, exposure: f64) -> Option<u64> {
-        let limit =
-            if exposure < RARE_EXPOSURE { MAX_RARE_WILDCARD_GRAMS } else { MAX_WILDCARD_GRAMS };
-        let bytes = window.bytes;
-        let wildcard_grams = GRAM_SPAN.saturating_sub(bytes.len()) * WILDCARD_GRAMS;
-        if bytes.len() == 2 || (wildcard_grams > 0 && self.wildcard_grams + wildcard_grams > limit)
-        {
-            let known = self.pairs.len();
-            self.add_pair(window, pattern);
-            let is_main = self.pairs[known..].iter().all(|pair| pair.key == self.main_pair());
-            return Some(if is_main { SCOPE_MAIN_PAIR } else { SCOPE_PAIRS });
-        }
-        self.wildcard_grams += wildcard_grams;
-        let wildcards = (0..=u8::MAX).filter(|byte| byte & CASE_BIT != 0);
-        match *bytes {
-            [a, b, c] => wildcards.for_each(|any| {
-                self.add_gram(&[any, a, b, c], pattern, 0);
-                self.add_gram(&[a, b, c, any], pattern, 1);
-            }),
-            [a, b, c, _] => {
-                wildcards.for_each(|any| self.add_gram(&[any, a, b, c], pattern, 0));
-                self.add_gram(bytes, pattern, 1);
-            }
-            _ => {
-                let start = self.best_span(bytes);
-                for start in [start, start + 1] {
-                    self.add_gram(&bytes[start..], pattern, start + 1);
-                }
-            }
-        }
-        None
-    }
-
-    /// Where the two grams start that are rarest, in traffic and among the patterns so far.
-    fn best_span(&self, bytes: &[u8]) -> usize {
-        let worth = |gram: &[u8]| rarity(gram) - 2 * self.crowds.get(&folded(gram)).unwrap_or(&0);
-        let spans = bytes.windows(GRAM_SPAN).enumerate();
-        let best = spans.max_by_key(|(_, span)| span.windows(GRAM_BYTES).map(worth).min());
-        best.map_or(0, |(start, _)| start)
-    }
-
-    fn add_gram(&mut self, gram: &[u8], pattern: u16, lead: usize) {
-        let key = folded(gram);
-        *self.crowds.entry(key).or_default() += 1;
-        self.grams.push(Candidate { key, pattern, lead: lead as u8, ends_slot: 0 });
-    }
-
-    fn add_pair(&mut self, window: &Window, pattern: u16) {
-        let pairs = window.bytes.windows(2).enumerate();
-        let Some((start, pair)) = pairs.max_by_key(|(_, pair)| rarity(pair)) else {
-            return;
-        };
-        let spellings = |byte: u8| {
-            let has_two = window.nocase && byte.is_ascii_alphabetic();
-            std::iter::once(byte).chain(has_two.then_some(byte ^ CASE_BIT))
-        };
-        for first in spellings(pair[0]) {
-            self.pairs.extend(spellings(pair[1]).map(|second| Candidate {
-                key: u16::from_ne_bytes([first, second]).into(),
-                pattern,
-                lead: start as u8 + 1,
-                ends_slot: 0,
-            }));
-        }
     }
 }

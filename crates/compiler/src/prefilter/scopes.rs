@@ -10,13 +10,14 @@ use rustc_hash::FxHashMap;
 use sanitizer_abi::prefilter::Scope;
 use sanitizer_signatures::{
     AddressSet, AppProtocol, Direction, Endpoint, HeaderCondition, PortSet, Signature, StreamSide,
+    StreamSize,
 };
 
 use super::TRANSPORTS;
 use super::clue::{Window, rarity};
 
 /// The classes with the weakest patterns have a bit each, and the rest share these.
-const OWN_CLASS_BITS: usize = 46;
+const OWN_CLASS_BITS: usize = 48;
 const SHARED_CLASS_BITS: usize = 16;
 
 /// What decides the signatures that can still apply to a flow.
@@ -35,9 +36,34 @@ pub struct FlowFacts {
 /// The scopes for one set of signatures.
 #[derive(Default)]
 pub struct Scopes {
-    sections: Vec<Vec<(Reach, Scope)>>,
+    /// For each section and direction.
+    sections: Vec<[Vec<Choice>; 2]>,
     /// The sizes at which a stream leaves some signature behind, in rising order.
     thresholds: Vec<u32>,
+}
+
+/// What a reach adds to a scope, behind a quick test that follows no pointer.
+struct Choice {
+    bits: Scope,
+    /// The [`port_bit`]s of its source ports, and of its destination ports.
+    ports: [u64; 2],
+    reach: Arc<Reach>,
+}
+
+fn port_bit(port: u16) -> u64 {
+    1 << (port % 61)
+}
+
+impl Choice {
+    fn new(reach: &Arc<Reach>, bits: Scope) -> Self {
+        let ports_hold = !reach.terms.bidirectional && reach.terms.services.is_empty();
+        let bits_of = |end: &Endpoint| {
+            let ranges = end.ports.ranges().iter();
+            let ports = ranges.flat_map(|&(first, last)| (first..=last).take(u64::BITS as usize));
+            if ports_hold { ports.map(port_bit).fold(0, |all, bit| all | bit) } else { u64::MAX }
+        };
+        Self { bits, ports: reach.ends.each_ref().map(bits_of), reach: reach.clone() }
+    }
 }
 
 /// The flows that a signature can apply to.
@@ -93,12 +119,8 @@ impl Reach {
         (self.terms.clone(), self.ends.each_ref().map(sets))
     }
 
-    fn covers(&self, facts: &FlowFacts, direction: Direction) -> bool {
+    fn covers(&self, facts: &FlowFacts, [from, to]: [SocketAddr; 2]) -> bool {
         let Self { ends: [source, destination], terms } = self;
-        let (from, to) = match direction {
-            Direction::ToServer => (facts.client, facts.server),
-            Direction::ToClient => (facts.server, facts.client),
-        };
         let any_port = facts.application.is_some_and(|spoken| terms.services.contains(&spoken));
         let joins = |from: SocketAddr, to: SocketAddr| {
             (any_port
@@ -106,8 +128,7 @@ impl Reach {
                 && source.addresses.contains(from.ip())
                 && destination.addresses.contains(to.ip())
         };
-        terms.direction.is_none_or(|only| only == direction)
-            && terms.application.is_none_or(|only| facts.application == Some(only))
+        terms.application.is_none_or(|only| facts.application == Some(only))
             && !(terms.reads_payload && facts.ignores_payload)
             && (!terms.same_address || from.ip() == to.ip())
             && facts.sent.iter().zip(terms.max_sent).all(|(sent, max)| *sent <= max)
@@ -129,6 +150,8 @@ pub fn exposure(signature: &Signature) -> f64 {
     let ends = [&signature.source, &signature.destination];
     let share: f64 =
         ends.iter().map(|end| of_ports(&end.ports) * of_addresses(&end.addresses)).product();
+    let ends_early = |it: &StreamSize| !it.size.negated && it.size.max < u32::MAX.into();
+    let share = if signature.stream_sizes.iter().any(ends_early) { share * 0.25 } else { share };
     if signature.application.is_some() { share * 0.1 } else { share }
 }
 
@@ -152,9 +175,9 @@ impl ScopeBuilder {
         self.scope(Reach::of(signature)).heads |= 1 << bit;
     }
 
-    /// Has the signature's flows searched for pairs, as `search` says.
-    pub fn add_pairs(&mut self, signature: &Signature, search: u64) {
-        self.scope(Reach::of(signature)).classes |= search;
+    /// Has the signature's flows searched for the group of pairs that has this bit.
+    pub fn add_pairs(&mut self, signature: &Signature, group: u8) {
+        self.scope(Reach::of(signature)).pairs |= u64::from(group);
     }
 
     /// The class of each signature with a pattern. Ports are left to the pattern where it can test them.
@@ -219,7 +242,13 @@ impl Scopes {
         self.thresholds.extend(limits.filter_map(|max| max.checked_add(1)));
         self.thresholds.sort_unstable();
         self.thresholds.dedup();
-        self.sections.push(join_lists(join_lists(builder.reaches, 0), 1));
+        let joined = join_lists(join_lists(builder.reaches, 0), 1).into_iter();
+        let joined: Vec<_> = joined.map(|(reach, bits)| (Arc::new(reach), bits)).collect();
+        self.sections.push(Direction::BOTH.map(|direction| {
+            let all = joined.iter();
+            let own = all.filter(|(it, _)| it.terms.direction.is_none_or(|only| only == direction));
+            own.map(|(reach, bits)| Choice::new(reach, *bits)).collect()
+        }));
     }
 
     /// The least size that has the same scopes, so that a flow's facts seldom change.
@@ -232,11 +261,24 @@ impl Scopes {
         let mut sections = TRANSPORTS.iter().zip(&self.sections);
         let section = sections.find(|(protocol, _)| **protocol == facts.protocol);
         let mut scope = Scope::default();
-        for (reach, bits) in section.iter().flat_map(|(_, reaches)| reaches.iter()) {
-            let is_news = bits.classes & !scope.classes != 0 || bits.heads & !scope.heads != 0;
-            if is_news && reach.covers(facts, direction) {
-                scope.classes |= bits.classes;
-                scope.heads |= bits.heads;
+        let ends = match direction {
+            Direction::ToServer => [facts.client, facts.server],
+            Direction::ToClient => [facts.server, facts.client],
+        };
+        let [from, to] = ends.map(|end| port_bit(end.port()));
+        let choices = section.map_or(&[][..], |(_, both)| &both[direction.index()]);
+        for Choice { bits, ports, reach } in choices {
+            let wider = Scope {
+                classes: scope.classes | bits.classes,
+                heads: scope.heads | bits.heads,
+                pairs: scope.pairs | bits.pairs,
+            };
+            if ports[0] & from != 0
+                && ports[1] & to != 0
+                && wider != scope
+                && reach.covers(facts, ends)
+            {
+                scope = wider;
             }
         }
         scope

@@ -25,7 +25,7 @@ impl Generation {
         detector: Arc<Detector>,
         mut prefilter: Prefilter,
     ) -> Result<Self, Error> {
-        let tables = PrefilterTables::new(prefilter.page(number))?;
+        let tables = PrefilterTables::new(prefilter.image(number))?;
         Ok(Self { number, detector, tables, scopes: prefilter.scopes })
     }
 
