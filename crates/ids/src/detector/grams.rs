@@ -5,6 +5,9 @@ use std::ops::Range;
 use aho_corasick::packed;
 use rustc_hash::FxHashMap;
 
+/// The widest grams that a vectorised search is tried for.
+const VECTORISED_WIDTH: usize = 3;
+
 pub struct Entry {
     tag: u32,
     pub pattern: u32,
@@ -28,7 +31,7 @@ impl Entry {
 
 #[derive(Default)]
 pub struct Table {
-    /// A word for each bucket, with two bits set for each of its entries.
+    /// A word for each bucket, in which the bits of its entries' hashes are clear.
     pub filter: Box<[u64]>,
     /// Where each bucket's entries begin, and where the last one's end.
     bounds: Box<[u32]>,
@@ -43,11 +46,11 @@ impl Table {
         if entries.is_empty() {
             return Self::default();
         }
-        let buckets = entries.len().next_power_of_two().clamp(64, 1 << 18);
+        let buckets = (entries.len() * 3 / 2).next_power_of_two().clamp(64, 1 << 18);
         entries.sort_unstable_by_key(|&(hash, ..)| bucket(hash, buckets));
-        let (mut filter, mut bounds) = (vec![0; buckets], vec![0; buckets + 1]);
+        let (mut filter, mut bounds) = (vec![u64::MAX; buckets], vec![0; buckets + 1]);
         for &(hash, ..) in &entries {
-            filter[bucket(hash, buckets)] |= first_bit(hash) | second_bit(hash);
+            filter[bucket(hash, buckets)] &= !hash;
             bounds[bucket(hash, buckets) + 1] += 1;
         }
         for index in 0..buckets {
@@ -82,7 +85,7 @@ impl Table {
             let (_, first) = runs.zip(0..).min().unwrap_or_default();
             let leads = first..first + stride;
             entries.extend(leads.map(|lead| (gram_hash(&bytes[lead..][..width]), id, bytes, lead)));
-            if stride == 1 {
+            if width <= VECTORISED_WIDTH {
                 spellings.extend(spellings_of(&bytes[first..][..width], nocase));
             }
         }
@@ -93,9 +96,7 @@ impl Table {
 
     #[inline(always)]
     pub fn may_hold(filter: &[u64], hash: u64) -> bool {
-        let word = if filter.is_empty() { 0 } else { filter[bucket(hash, filter.len())] };
-        // Nearly every look-up ends at the first bit, and does not pay for the second.
-        word & first_bit(hash) != 0 && word & second_bit(hash) != 0
+        !filter.is_empty() && filter[bucket(hash, filter.len())] & hash == 0
     }
 
     #[inline(always)]
@@ -123,36 +124,28 @@ fn dullness(gram: &[u8]) -> usize {
     1 + plain + 4 * repeats * repeats
 }
 
-/// Hashes both cases of a letter alike, so one table serves patterns with and without `nocase`.
+/// Hashes a word's lowest bytes. Both cases of a letter hash alike, so one table serves patterns with
+/// and without `nocase`.
 #[inline(always)]
-pub fn word_hash(word: u64) -> u64 {
-    (word & 0xdfdf_dfdf_dfdf_dfdf).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+pub fn word_hash(word: u64, width: usize) -> u64 {
+    let ignored = 0x2020_2020_2020_2020 | !(u64::MAX >> (64 - 8 * width));
+    (word | ignored).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 #[inline(always)]
 pub fn gram_hash(gram: &[u8]) -> u64 {
-    word_hash(gram.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+    word_hash(gram.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)), gram.len())
 }
 
 pub fn placed_hash(position: u16, byte: u8) -> u64 {
     // Each hexadecimal digit gets a byte, where the folding of case leaves it alone.
     let digits = u64::from(position & 0x0f0f) | u64::from(position >> 4 & 0x0f0f) << 16;
-    word_hash(digits << 8 | u64::from(byte))
+    word_hash(digits << 8 | u64::from(byte), size_of::<u64>())
 }
 
 #[inline(always)]
 fn bucket(hash: u64, buckets: usize) -> usize {
     (hash >> 40) as usize & (buckets - 1)
-}
-
-#[inline(always)]
-fn first_bit(hash: u64) -> u64 {
-    1 << (hash >> 58)
-}
-
-#[inline(always)]
-fn second_bit(hash: u64) -> u64 {
-    1 << (hash >> 34 & 63)
 }
 
 fn tag(hash: u64) -> u32 {

@@ -14,7 +14,7 @@ use super::grams::{Table, gram_hash, placed_hash, word_hash};
 use crate::matching::{equal, find};
 
 /// The width of the grams and the distance between look-ups, for ever shorter patterns.
-const TIERS: [(usize, usize); 4] = [(8, 4), (4, 2), (3, 1), (2, 1)];
+const TIERS: [(usize, usize); 5] = [(8, 4), (4, 2), (3, 2), (3, 1), (2, 1)];
 
 /// Bounds how much of a stream is searched again with each segment.
 pub const LONGEST_PATTERN: usize = 64;
@@ -100,6 +100,7 @@ impl Matcher {
         search.tier::<{ TIERS[1].0 }, { TIERS[1].1 }>(&self.tiers[1]);
         search.tier::<{ TIERS[2].0 }, { TIERS[2].1 }>(&self.tiers[2]);
         search.tier::<{ TIERS[3].0 }, { TIERS[3].1 }>(&self.tiers[3]);
+        search.tier::<{ TIERS[4].0 }, { TIERS[4].1 }>(&self.tiers[4]);
         for &id in &self.gramless {
             let Stored { bytes, nocase, .. } = &self.patterns[id as usize];
             let from = (known + 1).saturating_sub(bytes.len());
@@ -167,7 +168,7 @@ impl<'a> Search<'a> {
             for step in 0..UNROLLED {
                 let word =
                     block[step * STRIDE..].first_chunk().map_or(0, |&b| u64::from_le_bytes(b));
-                let hash = word_hash(word & (u64::MAX >> (64 - 8 * WIDTH)));
+                let hash = word_hash(word, WIDTH);
                 if Table::may_hold(filter, hash) {
                     self.verify(table, hash, at + step * STRIDE);
                     has_hit = true;
