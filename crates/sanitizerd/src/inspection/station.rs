@@ -11,10 +11,14 @@ use sanitizer_api::v1::{self, Consumer};
 use sanitizer_dataplane::host::Interface;
 use sanitizer_dataplane::{Error, Hook, Mode, Socket, SocketMeter, SocketOptions, Steering, Tap};
 
-use super::offload::Offload;
+use super::offload::{DEFAULT_RING_SIZE, Offload};
 use super::pipeline::Pipeline;
 use super::route::{Fates, Route};
 use super::worker::Worker;
+
+/// A mirror port's queues share this many buffers. Nothing waits for its verdicts, so a long queue
+/// does no harm, and outlasts a burst of new flows.
+const MIRROR_BUFFERS: u32 = 32_768;
 
 /// What all stations use.
 pub struct Site {
@@ -47,6 +51,15 @@ impl Plan<'_> {
             Some(0) => self.interface.queues(),
             Some(first) => self.interface.queues().min(first),
             None => 0,
+        }
+    }
+
+    fn ring_size(&self) -> u32 {
+        let share = MIRROR_BUFFERS / self.queues().next_power_of_two();
+        match self.offload {
+            Some(offload) => offload.ring_size(),
+            None if self.placement == Placement::Mirror => share.max(DEFAULT_RING_SIZE),
+            None => DEFAULT_RING_SIZE,
         }
     }
 
@@ -88,7 +101,7 @@ impl Station {
     /// Changes what differs from the plan. After a failure the kernel does as it does without sockets.
     pub fn arrange(&mut self, site: &Site, plan: &Plan, lanes: Range<u32>) -> Result<(), Error> {
         let (steering, index) = (&site.steering, plan.interface.index);
-        let ring_size = plan.offload.map_or(super::offload::DEFAULT_RING_SIZE, Offload::ring_size);
+        let ring_size = plan.ring_size();
         let options = |(queue, lane)| SocketOptions {
             interface: plan.interface.name.clone(),
             mode: plan.mode,

@@ -18,6 +18,11 @@ const HURRIED_MILLISECONDS: u16 = 25;
 /// Waking a thread costs more than a packet does. Where no packet waits for a verdict, a worker
 /// that has read everything lets the next batch gather for this long.
 const NAP: Duration = Duration::from_micros(500);
+/// A few packets cost half as much again as each of many does, for the caches have gone cold. So
+/// while fewer than this wait, the worker takes longer naps, up to a limit.
+const WORTHWHILE_BACKLOG: u64 = 64;
+const LONG_NAP: Duration = Duration::from_millis(1);
+const MOST_LONG_NAPS: usize = 12;
 /// Where packets do wait, it naps only after so many batches in a row, and for this long.
 const BUSY_BATCHES: u32 = 4;
 const SHORT_NAP: Duration = Duration::from_micros(50);
@@ -36,6 +41,10 @@ trait Source {
     fn descriptor(&self) -> BorrowedFd<'_>;
     /// Reads one batch. Returns whether there was any.
     fn read(&mut self) -> bool;
+    /// Whether so little waits that it can be left for later.
+    fn is_nearly_empty(&self) -> bool {
+        false
+    }
     /// `idle` says that nothing has come for a whole interval.
     fn tend(&mut self, _idle: bool) {}
 }
@@ -49,6 +58,10 @@ impl Source for SocketSource {
 
     fn read(&mut self) -> bool {
         self.0.read(|hint, frame| self.1.take(hint, frame)) > 0
+    }
+
+    fn is_nearly_empty(&self) -> bool {
+        self.0.meter().backlog() < WORTHWHILE_BACKLOG
     }
 
     fn tend(&mut self, idle: bool) {
@@ -117,6 +130,13 @@ impl Drop for Worker {
     }
 }
 
+fn gather(source: &impl Source) {
+    std::thread::sleep(NAP);
+    for _ in (0..MOST_LONG_NAPS).take_while(|_| source.is_nearly_empty()) {
+        std::thread::sleep(LONG_NAP);
+    }
+}
+
 fn run(mut source: impl Source, pipeline: &Pipeline, urgent: &AtomicBool, stopped: &PipeReader) {
     let mut tended = Instant::now();
     loop {
@@ -150,7 +170,7 @@ fn run(mut source: impl Source, pipeline: &Pipeline, urgent: &AtomicBool, stoppe
         }
         match urgent.load(Relaxed) {
             _ if idle || !emptied => {}
-            false => std::thread::sleep(NAP),
+            false => gather(&source),
             true if batches >= BUSY_BATCHES => std::thread::sleep(SHORT_NAP),
             true => {}
         }
