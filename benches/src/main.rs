@@ -66,3 +66,9 @@ fn print_table(title: &str, header: &[&str], rows: Vec<Vec<String>>) {
         println!("{title}\n\n{table}\n");
     }
 }
+
+/// Says whether a ratio is within its bound.
+fn print_goal(what: &str, ratio: f64, most: f64) {
+    let verdict = if ratio <= most { "held" } else { "MISSED" };
+    println!("{what}: {ratio:.3}, of at most {most}: {verdict}\n");
+}

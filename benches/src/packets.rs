@@ -9,8 +9,8 @@ use sanitizer_policy::interpreter::interpret;
 use sanitizer_policy::{Host, Ruleset};
 
 use crate::driver::Driver;
-use crate::print_table;
 use crate::workloads::{self, Workload};
+use crate::{print_goal, print_table};
 
 /// An instance that enforces the ruleset, and the bytes of its tables.
 pub fn enforcing(ruleset: &Ruleset) -> Result<(Dataplane, usize)> {
@@ -23,6 +23,8 @@ pub fn enforcing(ruleset: &Ruleset) -> Result<(Dataplane, usize)> {
 }
 
 pub fn costs<'a>(driver: &Driver, workloads: impl Iterator<Item = &'a Workload>) -> Result<()> {
+    // The highest ratios of about 10,000 rules, and of about 100,000.
+    let mut dearest = [None; 2];
     let row = |Workload { name, policy }: &Workload| {
         let ruleset = Ruleset::new([policy]);
         let (dataplane, bytes) = enforcing(&ruleset)?;
@@ -35,6 +37,11 @@ pub fn costs<'a>(driver: &Driver, workloads: impl Iterator<Item = &'a Workload>)
             let frames = workloads::frames(policy, near_misses);
             let (scan, [cost]) = driver.measure([dataplane.program()], &frames)?;
             check_work_was_done(&dataplane, &ruleset, &frames)?;
+            if policy.rules.len() > 5000 {
+                let highest: &mut Option<f64> =
+                    &mut dearest[usize::from(policy.rules.len() > 50_000)];
+                *highest = Some(highest.unwrap_or(0.0).max(cost / scan));
+            }
             row.extend([format!("{cost:.0} / {scan:.0}"), format!("{:.2}", cost / scan)]);
         }
         Ok(row)
@@ -44,6 +51,10 @@ pub fn costs<'a>(driver: &Driver, workloads: impl Iterator<Item = &'a Workload>)
         &["Policy", "Rules", "Tables MB", "Hits / scan", "Ratio", "Near misses / scan", "Ratio"],
         workloads.map(row).collect::<Result<_>>()?,
     );
+    for (ratio, (rules, most)) in dearest.into_iter().zip([("10,000", 1.0), ("100,000", 2.0)]) {
+        ratio
+            .inspect(|&ratio| print_goal(&format!("Dearest of {rules} rules / scan"), ratio, most));
+    }
     Ok(())
 }
 

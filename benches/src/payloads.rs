@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use aho_corasick::automaton::Automaton;
 use aho_corasick::{Anchored, dfa::DFA};
@@ -12,18 +14,21 @@ use sanitizer_abi::prefilter::PATTERN_BYTES;
 use sanitizer_abi::steering::{Interest, Placement, Port};
 use sanitizer_compiler::prefilter::{FlowFacts, Prefilter};
 use sanitizer_dataplane::{Dataplane, PrefilterTables};
+use sanitizer_ids::{Detector, Engine};
 use sanitizer_policy::Ruleset;
 use sanitizer_signatures::{Buffer, Direction, Signature};
+use sanitizer_tests::conversation::{CLIENT, Conversation};
 use sanitizer_tests::packet::{Packet, TCP};
 use sanitizer_tests::random::Random;
 
 use crate::driver::Driver;
 use crate::packets::enforcing;
-use crate::{print_table, workloads};
+use crate::{print_goal, print_table, workloads};
 
 const PAYLOADS: u32 = 1024;
 const PAYLOAD_BYTES: usize = 1000;
 const PACKETS_PER_ROUND: u32 = 8192;
+const ENGINE_ROUNDS: usize = 7;
 const STATES: usize = 0x8000;
 const MATCHED: u16 = 0x8000;
 /// The interface that a test run names. Nothing is attached to it.
@@ -33,7 +38,7 @@ const HOME: &str = "10.0.0.7";
 
 pub fn run() -> Result<()> {
     let driver = Driver::for_payloads(PACKETS_PER_ROUND)?;
-    let mut rows = Vec::new();
+    let (mut rows, mut dearest) = (Vec::new(), None);
     for set in ["snort3-community", "et-open"] {
         let Some(signatures) = workloads::signatures(set)? else { continue };
         let patterns = raw_patterns(&signatures);
@@ -44,6 +49,9 @@ pub fn run() -> Result<()> {
         let outbound =
             Packet { ports: (50_000, 443), ..Packet::new(TCP, HOME.parse()?, OUTSIDE.parse()?) };
 
+        let detector =
+            Arc::new(Detector::new(signatures.clone(), &Default::default(), Default::default()));
+        let mut on_random = f64::NAN;
         for (name, headers, near_misses) in [
             ("inbound, random", &inbound, false),
             ("outbound, random", &outbound, false),
@@ -51,16 +59,19 @@ pub fn run() -> Result<()> {
         ] {
             let frame = Packet { payload: vec![0; PAYLOAD_BYTES], ..headers.clone() }.frame();
             check_baseline(&driver, &frame, &patterns)?;
-            for index in 0..PAYLOADS {
-                let payload = if near_misses {
-                    almost(&mut random, &patterns)
-                } else {
-                    random.bytes(PAYLOAD_BYTES)
-                };
-                driver.put("payloads", index, &payload)?;
-            }
+            let draw = || match near_misses {
+                true => almost(&mut random, &patterns),
+                false => random.bytes(PAYLOAD_BYTES),
+            };
+            let payloads: Vec<_> = std::iter::repeat_with(draw).take(PAYLOADS as usize).collect();
+            (0..).zip(&payloads).try_for_each(|(index, it)| driver.put("payloads", index, it))?;
             let dataplane = watching(&driver, &signatures, &frame)?;
             let (baseline, [cost]) = driver.race([dataplane.program()], &frame)?;
+            if near_misses {
+                dearest = Some(dearest.unwrap_or(0.0_f64).max(cost / on_random));
+            } else if headers.src == inbound.src {
+                on_random = cost;
+            }
             let stats = dataplane.stats()?;
             let watched: u64 = Interest::ALL.iter().map(|&interest| stats.interest(interest)).sum();
             ensure!(watched == stats.total().received.packets, "some packets were not watched");
@@ -72,6 +83,7 @@ pub fn run() -> Result<()> {
                 format!("{cost:.0} / {baseline:.0}"),
                 format!("{:.1}", baseline / cost),
                 format!("{:.1}%", 100.0 * up as f64 / watched as f64),
+                format!("{:.0}", in_user_space(&detector, headers, &payloads)?),
             ]);
         }
     }
@@ -84,10 +96,30 @@ pub fn run() -> Result<()> {
             "Kernel stage / automaton",
             "Times faster",
             "Of interest",
+            "In user space",
         ],
         rows,
     );
+    dearest.inspect(|&ratio| print_goal("Near misses / random, in the kernel", ratio, 3.0));
     Ok(())
+}
+
+/// The nanoseconds that the engine takes for each of these segments, if it is shown all of them.
+fn in_user_space(detector: &Arc<Detector>, headers: &Packet, payloads: &[Vec<u8>]) -> Result<f64> {
+    let mut conversation = Conversation::open(headers.clone());
+    payloads.iter().for_each(|payload| conversation.send(CLIENT, payload));
+    let mut best = Duration::MAX;
+    for _ in 0..ENGINE_ROUNDS {
+        let mut engine = Engine::new(detector.clone(), Arc::default(), Default::default());
+        let start = Instant::now();
+        for frame in &conversation.frames {
+            engine.inspect(&sanitizer_ids::Packet { frame, ..Default::default() }, &mut |_| {});
+        }
+        best = best.min(start.elapsed());
+        let counters = engine.counters();
+        ensure!(counters.flows_created == 1 && counters.stream_strays == 0, "the stream broke");
+    }
+    Ok(best.as_nanos() as f64 / payloads.len() as f64)
 }
 
 /// The fast patterns on raw payload, cut to what the kernel stage compares.
@@ -156,7 +188,7 @@ fn watching(driver: &Driver, signatures: &[Signature], frame: &[u8]) -> Result<D
     let (dataplane, _) = enforcing(&Ruleset::default())?;
     let (steering, mut prefilter) = (dataplane.steering(), Prefilter::compile(signatures));
     let flows = steering.flows(1024)?;
-    steering.select(Some(&PrefilterTables::new(prefilter.page(1))?))?;
+    steering.select(Some(&PrefilterTables::new(prefilter.image(1))?))?;
     steering.set_port(
         LOOPBACK,
         Some(Port { placement: Placement::Host as u32, ..Default::default() }),

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use sanitizer_benches::traffic::ALERT_SIDS;
+use sanitizer_benches::traffic::{ALERT_SIDS, Flows};
 use sanitizer_tests::data;
-use sanitizer_tests::packet::{SYN, TCP};
+use sanitizer_tests::packet::{SYN, TCP, checksum};
 use sanitizer_tests::program::{Finished, run};
 use sanitizer_tests::replay::Replayed;
 use tempfile::NamedTempFile;
@@ -39,6 +39,18 @@ fn a_flood_has_many_sources_and_follows_its_seed() {
     let sources: BTreeSet<_> = flood.iter().map(|frame| &frame[26..30]).collect();
     assert!(sources.len() > 980 && sources.iter().all(|it| it[0] == 198 && it[1] / 2 == 9));
     assert_ne!(flood, frames("syn-flood --count 1000 --seed 2"));
+}
+
+#[test]
+fn renumbered_flows_are_new_and_keep_their_checksums() {
+    let mut frames = Flows { count: 10, bytes: 1000, ..Flows::USUAL }.frames(1);
+    let mut seen = BTreeSet::new();
+    for _ in 0..256 {
+        assert!(seen.insert(frames[0][26..34].to_vec()));
+        Flows::renumber(&mut frames);
+        // The transports' checksums cover the same addresses.
+        assert!(frames.iter().all(|frame| checksum(&frame[14..34]) == 0));
+    }
 }
 
 #[test]

@@ -29,6 +29,13 @@ pub fn public(folder: &str) -> Vec<PathBuf> {
     files
 }
 
+/// The public captures of ordinary traffic.
+pub fn captures() -> Vec<PathBuf> {
+    let mut files = public("captures");
+    files.retain(|path| path.extension().is_some_and(|it| it == "pcap" || it == "pcapng"));
+    files
+}
+
 /// The frames of a pcap or pcapng file.
 pub fn frames(capture: &Path) -> Vec<Vec<u8>> {
     frames_in(File::open(capture).unwrap())

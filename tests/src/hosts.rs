@@ -113,19 +113,18 @@ impl Host {
 
     /// A packet socket that sends from an interface.
     pub fn wire(&self, interface: &str) -> Wire {
-        self.enter(|| {
-            let on_it = nix::ifaddrs::getifaddrs()
-                .unwrap()
-                .filter(|entry| entry.interface_name == interface);
-            let link =
-                on_it.filter_map(|entry| entry.address?.as_link_addr().copied()).next().unwrap();
-            let socket =
-                socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)
-                    .unwrap();
-            socket::bind(socket.as_raw_fd(), &link).unwrap();
-            Wire(socket)
-        })
+        Wire(self.enter(|| packet_socket(interface)).unwrap())
     }
+}
+
+/// A socket that sends frames from an interface of the calling thread's network namespace.
+pub fn packet_socket(interface: &str) -> nix::Result<OwnedFd> {
+    let on_it = nix::ifaddrs::getifaddrs()?.filter(|entry| entry.interface_name == interface);
+    let link = on_it.filter_map(|entry| entry.address?.as_link_addr().copied()).next();
+    let link = link.ok_or(nix::Error::ENODEV)?;
+    let socket =
+        socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
+    socket::bind(socket.as_raw_fd(), &link).map(|()| socket)
 }
 
 pub struct Wire(OwnedFd);

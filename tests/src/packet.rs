@@ -234,6 +234,7 @@ fn whole_words(bytes: &[u8]) -> Vec<u8> {
     words
 }
 
-fn checksum(bytes: &[u8]) -> u16 {
+/// The Internet checksum: 0 for bytes that hold their own.
+pub fn checksum(bytes: &[u8]) -> u16 {
     Sum16BitWords::new().add_slice(bytes).ones_complement().to_be()
 }

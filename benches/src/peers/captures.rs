@@ -19,14 +19,13 @@ pub struct Captures(Vec<Packet>);
 
 impl Captures {
     pub fn read() -> Self {
-        let mut files = data::public("captures");
-        files.retain(|path| path.extension().is_some_and(|it| it == "pcap" || it == "pcapng"));
-        let frames = files.iter().flat_map(|path| data::frames(path));
+        let frames = data::captures().into_iter().flat_map(|path| data::frames(&path));
         Self(frames.filter_map(|frame| parse(&frame)).flat_map(segments).collect())
     }
 
-    pub fn frames(&self, seed: u64) -> Vec<Frame> {
-        (seed * COPIES..).take(COPIES as usize).flat_map(|copy| self.copy(copy as u32)).collect()
+    /// Other passes have other hosts.
+    pub fn frames(&self, pass: u64) -> Vec<Frame> {
+        (pass * COPIES..).take(COPIES as usize).flat_map(|copy| self.copy(copy as u32)).collect()
     }
 
     fn copy(&self, copy: u32) -> impl Iterator<Item = Frame> {

@@ -2,26 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Seek};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sanitizer_benches::traffic::Frame;
+use sanitizer_benches::traffic::{Flows, Frame};
+use sanitizer_signatures::files;
 use sanitizer_tests::program::suricata_settings;
 use sanitizer_tests::replay::sid;
 use serde_json::Value;
 
+use super::captures::Captures;
 use super::lane::{INTERFACE, Lane, lossless_rate};
 use crate::driver::Driver;
 
 /// Suricata's threads publish their counters every three seconds.
 const SURICATA_DELAY: Duration = Duration::from_millis(4500);
-const SANITIZER_DELAY: Duration = Duration::from_millis(1200);
+const SANITIZER_DELAY: Duration = Duration::from_millis(500);
+
+enum Kind {
+    Sanitizer,
+    Suricata,
+}
 
 pub struct Detector {
     pub lane: Lane,
-    is_sanitizer: bool,
+    kind: Kind,
     /// The packets seen and shown when it was last asked, and how much of its log had been read.
     totals: [u64; 2],
     log_offset: u64,
@@ -40,19 +47,17 @@ impl Detector {
     pub fn sanitizer(rules: &Path, queues: u32) -> Result<Self> {
         let mut lane = Lane::new("Sanitizer", queues)?;
         let rules = rules.display();
-        lane.start_sanitizer(&format!(
+        lane.start_sanitizer_as_worker(&format!(
             "--ids mirror --force-mirror --signatures {rules} --eve eve.json"
         ));
-        Ok(Self { lane, is_sanitizer: true, totals: [0; 2], log_offset: 0 })
+        Ok(Self { lane, kind: Kind::Sanitizer, totals: [0; 2], log_offset: 0 })
     }
 
     /// On AF_PACKET. It starts no AF_XDP thread on a veth, which reports no receive rings.
     pub fn suricata(driver: &Driver, rules: &Path) -> Result<Self> {
         let mut lane = Lane::with_program("Suricata", driver, "empty")?;
-        let files = fs::read_dir(rules)?.flatten().map(|entry| entry.path());
-        let files = files.filter(|path| path.extension().is_some_and(|it| it == "rules"));
-        lane.daemon
-            .write("all.rules", files.map(fs::read).collect::<Result<Vec<_>, _>>()?.join(&b'\n'));
+        let sources = files::read(&[rules])?.into_iter().filter(|it| it.name.ends_with(".rules"));
+        lane.daemon.write("all.rules", sources.map(|it| it.text + "\n").collect::<String>());
         // Its variables are those that it ships with.
         let shipped = fs::read_to_string(suricata_settings().join("suricata.yaml"))?;
         let variables =
@@ -65,25 +70,24 @@ impl Detector {
         let command =
             format!("suricata -c suricata.yaml -S all.rules -l . -k none --af-packet={INTERFACE}");
         lane.start_peer(&command, "Engine started")?;
-        Ok(Self { lane, is_sanitizer: false, totals: [0; 2], log_offset: 0 })
+        Ok(Self { lane, kind: Kind::Suricata, totals: [0; 2], log_offset: 0 })
     }
 
     pub fn work(&mut self) -> Result<Work> {
-        std::thread::sleep(if self.is_sanitizer { SANITIZER_DELAY } else { SURICATA_DELAY });
-        let mut log = BufReader::new(File::open(self.lane.path("eve.json"))?);
-        log.seek_relative(self.log_offset as i64)?;
+        std::thread::sleep(match self.kind {
+            Kind::Sanitizer => SANITIZER_DELAY,
+            Kind::Suricata => SURICATA_DELAY,
+        });
         let (mut alerts, mut totals) = (BTreeMap::new(), self.totals);
-        for line in (&mut log).lines() {
-            // The last line may be in the writing.
-            let Ok(event) = serde_json::from_str::<Value>(&line?) else { continue };
+        for line in self.new_lines()?.lines() {
+            let event: Value = serde_json::from_str(line)?;
             if let Some(packets) = event["stats"]["decoder"]["pkts"].as_u64() {
                 totals = [packets; 2];
             } else if event["event_type"] == "alert" {
                 *alerts.entry(sid(&event)).or_default() += 1;
             }
         }
-        self.log_offset = log.stream_position()?;
-        if self.is_sanitizer {
+        if let Kind::Sanitizer = self.kind {
             let stats = self.lane.daemon.stats();
             let count = |pointer| stats.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
             let shown = count("/ids/counters/packets");
@@ -93,15 +97,48 @@ impl Detector {
         Ok(Work { seen: totals[0] - before[0], shown: totals[1] - before[1], alerts })
     }
 
+    /// What the log has gained, without a last line that is still being written.
+    fn new_lines(&mut self) -> Result<String> {
+        let (mut log, mut bytes) = (File::open(self.lane.path("eve.json"))?, Vec::new());
+        log.seek(SeekFrom::Start(self.log_offset))?;
+        log.read_to_end(&mut bytes)?;
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1));
+        self.log_offset += bytes.len() as u64;
+        Ok(String::from_utf8_lossy(&bytes).into())
+    }
+
     /// As [`lossless_rate`], on new flows for each attempt.
-    pub fn lossless_rate(
-        &mut self,
-        mut traffic: impl FnMut() -> Vec<Frame>,
-    ) -> Result<(f64, bool)> {
+    pub fn lossless_rate(&mut self, traffic: &mut Traffic) -> Result<(f64, bool)> {
         lossless_rate(|rate| {
-            let frames = traffic();
+            let frames = traffic.next_pass();
             let reached = self.lane.offer(&frames.iter().collect::<Vec<_>>(), rate)?;
             Ok((reached, (1.0 - self.work()?.seen as f64 / frames.len() as f64).max(0.0)))
         })
+    }
+}
+
+/// Frames that are played again and again, each time by other hosts.
+pub enum Traffic {
+    Generated(Vec<Frame>),
+    Captured { captures: Captures, passes: u64, frames: Vec<Frame> },
+}
+
+impl Traffic {
+    pub fn captured() -> Self {
+        Self::Captured { captures: Captures::read(), passes: 0, frames: Vec::new() }
+    }
+
+    pub fn next_pass(&mut self) -> &[Frame] {
+        match self {
+            Self::Generated(frames) => {
+                Flows::renumber(frames);
+                frames
+            }
+            Self::Captured { captures, passes, frames } => {
+                *passes += 1;
+                *frames = captures.frames(*passes);
+                frames
+            }
+        }
     }
 }

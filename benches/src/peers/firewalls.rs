@@ -14,10 +14,10 @@ use sanitizer_tests::random::Random;
 use sanitizer_tests::{classbench, data};
 
 use super::lane::{INTERFACE, Lane};
+use super::netfilter;
 use super::race::{Contender, mark_for_drop, probe, race};
-use super::{netfilter, print_goal};
 use crate::driver::{Driver, FRAMES};
-use crate::workloads;
+use crate::{print_goal, workloads};
 
 const WINDOW: u16 = 4321;
 const LISTED: usize = 10_000;

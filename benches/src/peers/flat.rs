@@ -1,6 +1,7 @@
 //! Whether a packet's cost follows the number of rules, or the rate.
 
 use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sanitizer_benches::traffic::{self, Waiting};
@@ -8,16 +9,16 @@ use sanitizer_policy::interpreter::interpret;
 use sanitizer_policy::{Host, Policy, Ruleset};
 
 use super::firewalls::{idle, sanitizer};
-use super::print_goal;
+use super::race::order_in_round;
 use super::spread::Spread;
 use crate::driver::Driver;
-use crate::{print_table, workloads};
+use crate::{print_goal, print_table, workloads};
 
 const RULE_COUNTS: [usize; 3] = [1, 9, 18];
 const RATES: [u32; 4] = [1_000, 10_000, 100_000, 500_000];
-const ROUNDS: usize = 701;
+const ROUNDS: usize = 801;
 /// Turns this short have all lanes suffer alike from the machine's neighbours.
-const TURN_PACKETS: RangeInclusive<u32> = 4..=128;
+const TURN_PACKETS: RangeInclusive<u32> = 6..=256;
 
 /// The machine's idle noise would swamp a thousand packets a second. But all the work is done in the
 /// sender's system calls, so those are timed, with the CPU kept awake between them.
@@ -39,37 +40,46 @@ pub fn run(driver: &Driver) -> Result<()> {
     let lanes =
         RULE_COUNTS.iter().map(|&count| sanitizer(&policy(count))).collect::<Result<Vec<_>>>()?;
 
+    let all: Vec<_> = [&idle].into_iter().chain(&lanes).collect();
     let (mut rows, mut medians, mut sent) = (Vec::new(), Vec::new(), 0);
     for rate in RATES {
         let count = (rate / 1000).clamp(*TURN_PACKETS.start(), *TURN_PACKETS.end()) as usize;
-        let time = |sender: &traffic::Sender| {
-            let busy =
-                sender.send(std::iter::repeat_n(frame, count), Some((rate, Waiting::Spinning)))?;
-            anyhow::Ok(busy.as_nanos() as f64 / count as f64)
-        };
-        let mut samples = RULE_COUNTS.map(|_| Vec::new());
-        for _ in 0..ROUNDS {
-            for (lane, samples) in lanes.iter().zip(&mut samples) {
-                samples.push(time(&lane.sender)? - time(&idle.sender)?);
+        let (mut samples, start) = (vec![Vec::new(); all.len()], Instant::now());
+        for round in 0..ROUNDS {
+            let mut times = vec![0.0; all.len()];
+            for index in order_in_round(round, all.len()) {
+                let send = || {
+                    let frames = std::iter::repeat_n(frame, count);
+                    all[index].sender.send(frames, Some((rate, Waiting::Spinning)))
+                };
+                // The first frames bring the lane back into the caches, and the next wait their turn.
+                send()?;
+                Waiting::Spinning.until(Instant::now() + Duration::from_secs(1) / rate);
+                times[index] = send()?.as_nanos() as f64 / count as f64;
             }
+            samples[0].push(times[0]);
+            (1..all.len()).for_each(|index| samples[index].push(times[index] - times[0]));
         }
-        sent += ROUNDS * count;
-        let costs = samples.map(Spread::of);
-        medians.push(costs.map(|cost| cost.median));
-        rows.push(
-            [(rate / 1000).to_string()].into_iter().chain(costs.map(|it| it.to_string())).collect(),
-        );
+        let sent_now = 2 * ROUNDS * count;
+        let reached = (sent_now * all.len()) as f64 / start.elapsed().as_secs_f64();
+        sent += sent_now;
+        let costs: Vec<_> = samples.into_iter().map(Spread::of).collect();
+        medians.push(costs[1..].iter().map(|cost| cost.median).collect::<Vec<_>>());
+        let rates = [f64::from(rate), reached].map(|it| format!("{:.0}", it / 1e3)).join(" / ");
+        rows.push([rates].into_iter().chain(costs.iter().map(Spread::to_string)).collect());
     }
     for lane in &lanes {
         ensure!(lane.daemon.stats()["total"]["modified"] == sent, "not every packet was rewritten");
     }
     let title = "Nanoseconds for a packet that the last of the reference rules rewrites:";
-    print_table(title, &["kpps asked", "1 rule", "9 rules", "18 rules"], rows);
+    let header =
+        ["kpps asked / sent", "The veth alone", "1 rule adds", "9 rules add", "18 rules add"];
+    print_table(title, &header, rows);
     let range = |costs: &[f64]| {
         costs.iter().copied().fold(0.0, f64::max) / costs.iter().copied().fold(f64::MAX, f64::min)
     };
     let by_rules = medians.iter().map(|costs| range(costs)).fold(0.0, f64::max);
     print_goal("Dearest / cheapest, at one rate", by_rules, 1.25);
-    print_goal("Dearest / cheapest, of all", range(medians.as_flattened()), 1.25);
+    print_goal("Dearest / cheapest, of all", range(&medians.concat()), 1.25);
     Ok(())
 }

@@ -15,9 +15,9 @@ use crate::driver::Driver;
 use crate::{print_table, workloads};
 
 const RATE: u32 = 100_000;
-const ROUNDS: u64 = 3;
+const ROUNDS: usize = 3;
 /// The same bytes are divided among any number of flows.
-const BYTES: u32 = 200_000_000;
+const BYTES: u32 = 250_000_000;
 
 pub fn run(driver: &Driver) -> Result<()> {
     let Some(et_open) = workloads::rule_folder("et-open") else { return Ok(()) };
@@ -38,8 +38,9 @@ pub fn run(driver: &Driver) -> Result<()> {
         let signatures = write_rules(&et_open, tenths, folder.path())?;
         let mut detector = Detector::sanitizer(folder.path(), queues)?;
         let (mut samples, mut shown) = (Vec::new(), 0.0);
-        for seed in 0..ROUNDS {
-            let frames = Flows { count, bytes: BYTES / count, ..Flows::USUAL }.frames(seed);
+        let mut frames = Flows { count, bytes: BYTES / count, ..Flows::USUAL }.frames(1);
+        for _ in 0..ROUNDS {
+            Flows::renumber(&mut frames);
             samples.extend(costs(&idle, &[&detector.lane], &frames, RATE)?);
             let work = detector.work()?;
             ensure!(work.seen >= frames.len() as u64, "packets were lost");

@@ -4,40 +4,33 @@ use std::collections::BTreeMap;
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
-use sanitizer_benches::traffic::{ALERT_SIDS, Flows, Frame, Payloads};
+use sanitizer_benches::traffic::{Flows, Frame, Payloads};
 
-use super::captures::Captures;
-use super::detectors::Detector;
+use super::detectors::{Detector, Traffic};
 use super::lane::Lane;
-use super::print_goal;
 use super::spread::{Spread, print_plot};
 use crate::driver::Driver;
-use crate::{print_table, workloads};
+use crate::{print_goal, print_table, workloads};
 
 const ROUNDS: usize = 3;
 /// The lanes take turns of this many frames.
 const TURN_FRAMES: usize = 10_000;
-/// Both get the same rate: this share of the most that Suricata takes.
+/// Both get the same rate: this share of the most that the slower one takes.
 const LOAD: f64 = 0.7;
 
 pub fn run(driver: &Driver) -> Result<()> {
     let Some(rules) = workloads::rule_folder("et-open") else { return Ok(()) };
-    let mut race = Race { idle: idle(driver)?, seed: 0 };
-    let mut own = Detector::sanitizer(&rules, 1)?;
-    let mut suricata = Detector::suricata(driver, &rules)?;
-
+    let idle = idle(driver)?;
+    let mut both = [Detector::sanitizer(&rules, 1)?, Detector::suricata(driver, &rules)?];
+    race("captures".into(), &idle, &mut both, Traffic::captured())?.print(1.0);
     for (payloads, name) in [(Payloads::Fixed, "1,000 bytes"), (Payloads::Mixed, "mixed")] {
         for alert_percent in [1, 5] {
-            let flows = Flows { payloads, alert_percent, ..Flows::USUAL };
+            let frames =
+                Flows { payloads, alert_percent, ..Flows::USUAL }.frames(alert_percent.into());
             let name = format!("{name}, {alert_percent}% alerts");
-            let outcome = race.run(name, [&mut own, &mut suricata], |seed| flows.frames(seed))?;
-            outcome.print(0.2);
+            race(name, &idle, &mut both, Traffic::Generated(frames))?.print(0.2);
         }
     }
-    let captures = Captures::read();
-    let outcome =
-        race.run("captures".into(), [&mut own, &mut suricata], |seed| captures.frames(seed))?;
-    outcome.print(1.0);
     Ok(())
 }
 
@@ -71,11 +64,6 @@ fn agree(own: &BTreeMap<u64, u64>, peer: &BTreeMap<u64, u64>) -> bool {
     !own.is_empty() && own.keys().eq(peer.keys()) && own.values().zip(peer.values()).all(is_near)
 }
 
-struct Race {
-    idle: Lane,
-    seed: u64,
-}
-
 /// Of Sanitizer, and of Suricata.
 struct Outcome {
     name: String,
@@ -86,41 +74,34 @@ struct Outcome {
     shown: Option<f64>,
 }
 
-impl Race {
-    fn next_seed(&mut self) -> u64 {
-        self.seed += 1;
-        self.seed
-    }
-
-    fn run(
-        &mut self,
-        name: String,
-        mut both: [&mut Detector; 2],
-        traffic: impl Fn(u64) -> Vec<Frame>,
-    ) -> Result<Outcome> {
-        let [own, peer] = both.each_mut().map(|it| it.lossless_rate(|| traffic(self.next_seed())));
-        let lossless = [own?, peer?];
-        let rate = (LOAD * lossless[0].0.min(lossless[1].0)) as u32;
-        let (mut samples, mut alerts, mut shown) = ([Vec::new(), Vec::new()], [0; 2], None);
-        for _ in 0..ROUNDS {
-            let frames = traffic(self.next_seed());
-            let costs = costs(&self.idle, &[&both[0].lane, &both[1].lane], &frames, rate)?;
-            samples.iter_mut().zip(costs).for_each(|(samples, cost)| samples.push(cost));
-            let [own, peer] = [both[0].work()?, both[1].work()?];
-            ensure!(own.seen.min(peer.seen) >= frames.len() as u64, "{name}: packets were lost");
-            ensure!(
-                agree(&own.alerts, &peer.alerts),
-                "{name}: Sanitizer raised {:?}, and Suricata {:?}",
-                own.alerts,
-                peer.alerts
-            );
-            alerts = [&own, &peer].map(|work| work.alerts.values().sum());
-            if own.alerts.contains_key(&ALERT_SIDS[0]) {
-                shown = Some(clean_share(&frames, own.shown).max(shown.unwrap_or(0.0)));
-            }
+fn race(
+    name: String,
+    idle: &Lane,
+    both: &mut [Detector; 2],
+    mut traffic: Traffic,
+) -> Result<Outcome> {
+    let lossless = [both[0].lossless_rate(&mut traffic)?, both[1].lossless_rate(&mut traffic)?];
+    let rate = (LOAD * lossless[0].0.min(lossless[1].0)) as u32;
+    let is_generated = matches!(traffic, Traffic::Generated(_));
+    let (mut samples, mut alerts, mut shown) = ([Vec::new(), Vec::new()], [0; 2], None);
+    for _ in 0..ROUNDS {
+        let frames = traffic.next_pass();
+        let costs = costs(idle, &[&both[0].lane, &both[1].lane], frames, rate)?;
+        samples.iter_mut().zip(costs).for_each(|(samples, cost)| samples.push(cost));
+        let [own, peer] = [both[0].work()?, both[1].work()?];
+        ensure!(own.seen.min(peer.seen) >= frames.len() as u64, "{name}: packets were lost");
+        ensure!(
+            agree(&own.alerts, &peer.alerts),
+            "{name}: Sanitizer raised {:?}, and Suricata {:?}",
+            own.alerts,
+            peer.alerts
+        );
+        alerts = [&own, &peer].map(|work| work.alerts.values().sum());
+        if is_generated {
+            shown = Some(clean_share(frames, own.shown).max(shown.unwrap_or(0.0)));
         }
-        Ok(Outcome { name, costs: samples.map(Spread::of), lossless, alerts, shown })
     }
+    Ok(Outcome { name, costs: samples.map(Spread::of), lossless, alerts, shown })
 }
 
 impl Outcome {

@@ -64,7 +64,12 @@ impl Lane {
 
     pub fn start_sanitizer(&mut self, arguments: &str) {
         self.daemon.start(&format!("--interface {INTERFACE} --xdp-mode native {arguments}"));
-        self.worker = arguments.contains("--ids").then(|| self.daemon.pid());
+    }
+
+    /// Likewise, for a daemon that packets go to, and that has to be waited for.
+    pub fn start_sanitizer_as_worker(&mut self, arguments: &str) {
+        self.start_sanitizer(arguments);
+        self.worker = Some(self.daemon.pid());
     }
 
     /// A script that runs in the lane's folder, and sees a sysfs, bpffs and `/run` of its own.

@@ -29,9 +29,3 @@ pub fn run(driver: &Driver, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
     let mut wanted = all.into_iter().filter(|(name, _)| is_wanted("peers") || is_wanted(name));
     wanted.try_for_each(|(_, benchmark)| benchmark(driver))
 }
-
-/// Says whether a ratio is within its bound.
-fn print_goal(what: &str, ratio: f64, most: f64) {
-    let verdict = if ratio <= most { "held" } else { "MISSED" };
-    println!("{what}: {ratio:.3}, of at most {most}: {verdict}\n");
-}

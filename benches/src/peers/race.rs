@@ -104,6 +104,16 @@ impl Contender {
     }
 }
 
+/// Over the rounds, each lane comes first as often, in one direction and the other.
+pub fn order_in_round(round: usize, lanes: usize) -> Vec<usize> {
+    let mut order: Vec<_> = (0..lanes).collect();
+    order.rotate_left(round / 2 % lanes);
+    if round % 2 == 1 {
+        order.reverse();
+    }
+    order
+}
+
 /// Prints, and returns, what each contender costs above `idle`, which only gives the verdicts.
 pub fn race<const N: usize>(
     title: &str,
@@ -118,13 +128,7 @@ pub fn race<const N: usize>(
     let mut samples = vec![Vec::new(); all.len()];
     for round in 0..ROUNDS {
         let mut costs = vec![0.0; all.len()];
-        // Each follows each other as often, in one direction and the other.
-        let mut order: Vec<_> = (0..all.len()).collect();
-        order.rotate_left(round / 2 % all.len());
-        if round % 2 == 1 {
-            order.reverse();
-        }
-        for index in order {
+        for index in order_in_round(round, all.len()) {
             // The first frames bring the contender back into the caches.
             let count = turns[index].max(32);
             all[index].cost(frames, count / 2)?;

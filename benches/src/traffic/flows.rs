@@ -52,6 +52,18 @@ impl Flows {
         frames
     }
 
+    /// Makes them other flows, far faster than making them anew, by moving each host at home.
+    pub fn renumber(frames: &mut [Frame]) {
+        for frame in frames {
+            let at = if frame[26] == home(0).octets()[0] { 26 } else { 30 };
+            let [_, subnet, high, low] = &mut frame[at..at + 4] else { unreachable!() };
+            // What one half of the address gains the other loses, so the checksums stay right.
+            let sum = u32::from(*subnet) + u32::from(u16::from_be_bytes([*high, *low])) + 0xffff;
+            *subnet = subnet.wrapping_add(1);
+            [*high, *low] = (((sum - u32::from(*subnet)) % 0xffff) as u16).to_be_bytes();
+        }
+    }
+
     /// Whether a frame belongs to a flow that raises no alert.
     pub fn is_clean(frame: &[u8]) -> bool {
         let port = |at: usize| u16::from_be_bytes([frame[at], frame[at + 1]]);

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
-use nix::sys::socket::{self, AddressFamily, MsgFlags, MultiHeaders, SockFlag, SockType};
+use nix::sys::socket::{self, MsgFlags, MultiHeaders};
+use sanitizer_tests::hosts::packet_socket;
 
 use super::Frame;
 
@@ -28,14 +29,9 @@ pub struct Sender(OwnedFd);
 impl Sender {
     /// On an interface of the calling thread's network namespace.
     pub fn open(interface: &str) -> Result<Self> {
-        let on_it = nix::ifaddrs::getifaddrs()?.filter(|entry| entry.interface_name == interface);
-        let link = on_it.filter_map(|entry| entry.address?.as_link_addr().copied()).next();
-        let link = link.with_context(|| format!("there is no interface {interface:?}"))?;
-        let flags = SockFlag::SOCK_CLOEXEC;
-        let socket = socket::socket(AddressFamily::Packet, SockType::Raw, flags, None)
-            .context("cannot open a packet socket, which needs root or CAP_NET_RAW")?;
-        socket::bind(socket.as_raw_fd(), &link)?;
-        Ok(Self(socket))
+        packet_socket(interface).map(Self).with_context(|| {
+            format!("cannot send from {interface:?}; it must exist, and this takes CAP_NET_RAW")
+        })
     }
 
     /// Sends at so many packets a second, or as fast as it can. Returns the time in system calls.
@@ -87,7 +83,7 @@ impl Sender {
 }
 
 impl Waiting {
-    fn until(self, due: Instant) {
+    pub fn until(self, due: Instant) {
         while let Some(left) = due.checked_duration_since(Instant::now()) {
             match self {
                 Self::Asleep => std::thread::sleep(left),

@@ -35,10 +35,7 @@ fn rules() -> String {
 
 #[test]
 fn the_public_captures_fill_the_same_buffers() {
-    let is_capture = |name: &std::ffi::OsStr| name == "pcap" || name == "pcapng";
-    let mut files = data::public("captures");
-    files.retain(|path| path.extension().is_some_and(is_capture));
-    for path in files {
+    for path in data::captures() {
         let trial = Trial::new(&fs::read(&path).unwrap(), &rules());
         let both = [trial.sanitizer(""), trial.suricata()];
         let [ours, theirs] = both.map(|alerts| Alerts::new(alerts, &BTreeSet::new()));
