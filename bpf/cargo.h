@@ -108,9 +108,12 @@ __verified_alone int follow_segment(struct watch *sender, struct watch *receiver
 			progress->stream_bytes =
 				at_most((__u64)progress->stream_bytes + cargo->length, -1);
 		} else {
-			/* It is followed from here, and goes up until it has a whole tail again. */
+			/*
+			 * It is followed from here. Its message's start is no longer known, so the
+			 * search may miss what counts from there, and it is taken for a hit.
+			 */
 			interest = INTEREST_DOUBT;
-			sender->keep = sender->keep > TAIL_BYTES ? sender->keep : TAIL_BYTES;
+			sender->keep = KEEP_BYTES + TAIL_BYTES;
 			sender->tail_length = at_most(cargo->length, TAIL_BYTES);
 			sender->flags |= WATCH_IN_SEQUENCE;
 		}

@@ -72,18 +72,26 @@ fn a_signature_goes_on_in_the_segments_after_its_pattern() {
 }
 
 #[test]
-fn so_does_one_that_counts_from_the_start_of_a_message_which_is_cut_anywhere() {
+fn so_does_one_that_counts_from_the_start_of_a_message_however_that_comes() {
     let rule = r#"alert tcp any any -> any any (content:"Opening Words"; offset:2; depth:13;
         content:"end"; distance:500; sid:1;)"#;
-    let (start, mut frames) = (b"..Opening Words", Vec::new());
-    for cut in 1..start.len() {
-        let mut flow = settled(40_000 + cut as u16);
-        for piece in [&start[..cut], &[&start[cut..], &[b'.'; 1000]].concat(), b"end"] {
-            flow.send(CLIENT, piece);
+    let message = [&b"..Opening Words"[..], &[b'.'; 1100], b"end"].concat();
+    let in_two = (1..15).map(|cut| vec![0..cut, cut..1015]);
+    let overlapping = (2..8).map(|cut| vec![0..1, 0..cut, cut..1015]);
+    let reordered = (1..4).map(|cut| vec![cut..1015, 0..cut]);
+    let (mut frames, mut flows) = (Vec::new(), 0);
+    for pieces in in_two.chain(overlapping).chain(reordered) {
+        let mut flow = settled(40_000 + flows);
+        let first = flow.next(CLIENT);
+        for piece in pieces.into_iter().chain([1015..1115, 1115..message.len()]) {
+            let sequence = first.sequence + piece.start as u32;
+            let payload = message[piece].into();
+            flow.frames.push(Packet { sequence, flags: ACK, payload, ..first.clone() }.frame());
         }
         frames.extend(flow.frames);
+        flows += 1;
     }
-    assert_alerts(&frames, &rule.replace('\n', ""), &[(1, start.len() as u64 - 1)]);
+    assert_alerts(&frames, &rule.replace('\n', ""), &[(1, flows.into())]);
 }
 
 #[test]
