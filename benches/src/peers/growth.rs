@@ -44,7 +44,10 @@ pub fn run(driver: &Driver) -> Result<()> {
             samples.extend(costs(&idle, &[&detector.lane], &frames, RATE)?);
             let work = detector.work()?;
             ensure!(work.seen >= frames.len() as u64, "packets were lost");
-            shown = clean_share(&frames, work.shown).max(shown);
+            let alerts: u64 = ALERT_SIDS.iter().filter_map(|sid| work.alerts.get(sid)).sum();
+            let due = frames.iter().filter(|frame| Flows::raises_alert(frame)).count() as u64;
+            ensure!(due > 0 && alerts == due, "{alerts} alerts were raised, of {due}");
+            shown = clean_share(&frames, work.shown)?.max(shown);
         }
         let (cost, shown) = (Spread::of(samples), format!("{:.1}%", 100.0 * shown));
         let sizes = [signatures, count as usize, queues as usize].map(|size| size.to_string());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hint::black_box;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use sanitizer_benches::traffic::{Flows, Frame, Payloads};
 
 use super::detectors::{Detector, Traffic};
@@ -14,7 +14,7 @@ use crate::{print_goal, print_table, workloads};
 
 const ROUNDS: usize = 3;
 /// The lanes take turns of this many frames.
-const TURN_FRAMES: usize = 10_000;
+const TURN_FRAMES: usize = 25_000;
 /// Both get the same rate: this share of the most that the slower one takes.
 const LOAD: f64 = 0.7;
 
@@ -52,10 +52,11 @@ pub fn costs(idle: &Lane, lanes: &[&Lane], frames: &[Frame], rate: u32) -> Resul
     Ok(sums)
 }
 
-/// The share of the clean flows' frames that has reached user space, if all others have.
-pub fn clean_share(frames: &[Frame], shown: u64) -> f64 {
+/// The share of the clean flows' frames that has reached user space, as all others must.
+pub fn clean_share(frames: &[Frame], shown: u64) -> Result<f64> {
     let clean = frames.iter().filter(|frame| Flows::is_clean(frame)).count();
-    (shown as f64 - (frames.len() - clean) as f64) / clean as f64
+    let of_clean = shown.checked_sub((frames.len() - clean) as u64);
+    Ok(of_clean.context("some alerting flows stayed in the kernel")? as f64 / clean as f64)
 }
 
 /// Suricata now and then raises more alerts than there were requests, so counts may differ by one in a thousand.
@@ -98,7 +99,7 @@ fn race(
         );
         alerts = [&own, &peer].map(|work| work.alerts.values().sum());
         if is_generated {
-            shown = Some(clean_share(frames, own.shown).max(shown.unwrap_or(0.0)));
+            shown = Some(clean_share(frames, own.shown)?.max(shown.unwrap_or(0.0)));
         }
     }
     Ok(Outcome { name, costs: samples.map(Spread::of), lossless, alerts, shown })

@@ -33,13 +33,14 @@ fn others() -> Result<Vec<(ClockId, Duration)>> {
     Ok(clocks.filter_map(|clock| Some((clock, read(clock).ok()?))).collect())
 }
 
-/// A running thread's clock moves only with the scheduler's tick, so rest must outlast one.
+/// Rest must outlast a tick of the scheduler, with which a running thread's clock moves, and the time
+/// for which a detector lets packets gather.
 pub fn wait_for_rest(process: Pid) -> Result<()> {
-    const TICK_STEPS: usize = 3;
+    const REST_STEPS: usize = 10;
     let (clock, mut readings) = (clock_getcpuclockid(process)?, Vec::new());
     while readings.len() < MOST_STEPS {
         readings.push(read(clock)?);
-        if let Some([first, .., last]) = readings.last_chunk::<{ TICK_STEPS + 1 }>()
+        if let Some([first, .., last]) = readings.last_chunk::<{ REST_STEPS + 1 }>()
             && *last - *first < STEP / 4
         {
             break;

@@ -70,6 +70,14 @@ impl Flows {
         [port(34), port(36)].iter().any(|port| SERVICES.contains(port))
     }
 
+    /// Whether it is one of the others' requests.
+    pub fn raises_alert(frame: &[u8]) -> bool {
+        let starts = [(54, REQUEST), (42, DATAGRAM)];
+        starts
+            .iter()
+            .any(|(at, text)| frame.get(*at..).is_some_and(|it| it.starts_with(text.as_bytes())))
+    }
+
     fn each(&self, seed: u64) -> Vec<Vec<Frame>> {
         let mut random = Random::new(seed);
         let (mut flows, mut packets, mut alerts) = (Vec::new(), 0, 0);
