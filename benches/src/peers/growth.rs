@@ -9,7 +9,7 @@ use sanitizer_signatures::files;
 use tempfile::TempDir;
 
 use super::detectors::Detector;
-use super::intrusions::{clean_share, costs, idle};
+use super::intrusions::{check_alerts, clean_share, costs, idle};
 use super::spread::{Spread, print_plot};
 use crate::driver::Driver;
 use crate::{print_table, workloads};
@@ -44,9 +44,7 @@ pub fn run(driver: &Driver) -> Result<()> {
             samples.extend(costs(&idle, &[&detector.lane], &frames, RATE)?);
             let work = detector.work()?;
             ensure!(work.seen >= frames.len() as u64, "packets were lost");
-            let alerts: u64 = ALERT_SIDS.iter().filter_map(|sid| work.alerts.get(sid)).sum();
-            let due = frames.iter().filter(|frame| Flows::raises_alert(frame)).count() as u64;
-            ensure!(due > 0 && alerts == due, "{alerts} alerts were raised, of {due}");
+            check_alerts(&frames, &work)?;
             shown = clean_share(&frames, work.shown)?.max(shown);
         }
         let (cost, shown) = (Spread::of(samples), format!("{:.1}%", 100.0 * shown));

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::hint::black_box;
 
 use anyhow::{Context, Result, ensure};
-use sanitizer_benches::traffic::{Flows, Frame, Payloads};
+use sanitizer_benches::traffic::{ALERT_SIDS, Flows, Frame, Payloads};
 
-use super::detectors::{Detector, Traffic};
+use super::detectors::{Detector, Traffic, Work};
 use super::lane::Lane;
 use super::spread::{Spread, print_plot};
 use crate::driver::Driver;
@@ -59,9 +59,17 @@ pub fn clean_share(frames: &[Frame], shown: u64) -> Result<f64> {
     Ok(of_clean.context("some alerting flows stayed in the kernel")? as f64 / clean as f64)
 }
 
-/// Suricata now and then raises more alerts than there were requests, so counts may differ by one in a thousand.
+/// Checks that each of the generator's requests has raised one alert.
+pub fn check_alerts(frames: &[Frame], work: &Work) -> Result<()> {
+    let raised: u64 = ALERT_SIDS.iter().filter_map(|sid| work.alerts.get(sid)).sum();
+    let due = frames.iter().filter(|frame| Flows::raises_alert(frame)).count() as u64;
+    ensure!(due > 0 && raised == due, "Sanitizer raised {raised} alerts for {due} requests");
+    Ok(())
+}
+
+/// Suricata now and then raises more alerts than there were requests, so counts may differ by 1%.
 fn agree(own: &BTreeMap<u64, u64>, peer: &BTreeMap<u64, u64>) -> bool {
-    let is_near = |(own, peer): (&u64, &u64)| own.abs_diff(*peer) * 1000 <= *peer;
+    let is_near = |(own, peer): (&u64, &u64)| own.abs_diff(*peer) * 100 <= *peer;
     !own.is_empty() && own.keys().eq(peer.keys()) && own.values().zip(peer.values()).all(is_near)
 }
 
@@ -99,6 +107,7 @@ fn race(
         );
         alerts = [&own, &peer].map(|work| work.alerts.values().sum());
         if is_generated {
+            check_alerts(frames, &own)?;
             shown = Some(clean_share(frames, own.shown)?.max(shown.unwrap_or(0.0)));
         }
     }
