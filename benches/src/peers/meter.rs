@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 
 const STEP: Duration = Duration::from_millis(2);
 /// A process that never rests, as one that polls, is waited for only so many steps.
-const MOST_STEPS: usize = 250;
+const MOST_STEPS: usize = 1000;
 
 /// What this thread spends on `work`, and all other processes and kernel threads meanwhile and until
 /// `worker` has come to rest.
