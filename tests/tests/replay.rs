@@ -179,6 +179,19 @@ fn what_is_not_a_usable_capture_is_named() {
 }
 
 #[test]
+fn a_capture_cannot_make_its_reader_grow() {
+    let (desk, frame) = (Desk::with_policy(""), Packet::v4(UDP).frame());
+    let words = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+    let giant = [whole(1, &frame), words(&[0, 0, u32::MAX, u32::MAX]), vec![0; 17 << 20]].concat();
+    desk.replay_bytes(&giant, "")
+        .fails_with("after packet 1, where a record is longer than the limit");
+
+    let section = words(&[0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, u32::MAX, u32::MAX, 28]);
+    let crowded = [section, words(&[1, 20, 1, 0, 20]).repeat(65_537)].concat();
+    desk.replay_bytes(&crowded, "").fails_with("more interfaces than the limit of 65536");
+}
+
+#[test]
 fn packets_cut_by_the_snap_length_are_not_taken_for_malformed() {
     let (desk, frame) =
         (Desk::with_policy(""), Packet { payload: vec![1; 900], ..Packet::v4(TCP) }.frame());

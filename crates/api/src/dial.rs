@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use sanitizer_policy::text;
+use sanitizer_files::{Pem, read_pem, read_text};
 
 use crate::{Client, ConnectError, Credentials};
 
@@ -45,19 +45,21 @@ impl Dialer {
 
     fn credentials(&self) -> Result<Credentials, DialError> {
         let bad = |path: &Path, cause| DialError::File { path: path.to_owned(), cause };
-        let read = |path: &Path| std::fs::read(path).map_err(|error| bad(path, error.into()));
+        let pem = |path: &Path, wanted| {
+            read_pem(path, wanted).map(String::into_bytes).map_err(|error| bad(path, error.into()))
+        };
         let token = match &self.token_file {
-            Some(path) => {
-                Some(text::decode(&read(path)?).map_err(|error| bad(path, error.into()))?.into())
-            }
+            Some(path) => Some(read_text(path).map_err(|error| bad(path, error.into()))?),
             None => self.token.clone(),
         };
         let identity = match &self.identity {
-            Some((certificate, key)) => Some((read(certificate)?, read(key)?)),
+            Some((certificate, key)) => {
+                Some((pem(certificate, Pem::Certificate)?, pem(key, Pem::PrivateKey)?))
+            }
             None => None,
         };
         Ok(Credentials {
-            ca: self.ca.as_deref().map(read).transpose()?,
+            ca: self.ca.as_deref().map(|ca| pem(ca, Pem::Certificate)).transpose()?,
             identity,
             token: token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()),
         })

@@ -1,16 +1,12 @@
 //! Whom to trust, and how to prove to etcd who is calling.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use sanitizer_policy::text::decode;
+use sanitizer_files::{Pem, read_pem, read_text};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use crate::etcd::root_cause;
 use crate::{Address, Error};
-
-const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// The files are read for each connection, so that renewed ones need no restart.
 #[derive(Clone, Default)]
@@ -46,13 +42,13 @@ impl Access {
     }
 
     fn tls(&self, ca: &Path) -> Result<ClientTlsConfig, Error> {
-        let authority = Certificate::from_pem(pem(ca, "CERTIFICATE")?);
+        let authority = Certificate::from_pem(pem(ca, Pem::Certificate)?);
         let config = usable(ClientTlsConfig::new().ca_certificate(authority), ca)?;
         let Some((certificate, key)) = &self.identity else {
             return Ok(config);
         };
         let identity =
-            Identity::from_pem(pem(certificate, "CERTIFICATE")?, pem(key, "PRIVATE KEY")?);
+            Identity::from_pem(pem(certificate, Pem::Certificate)?, pem(key, Pem::PrivateKey)?);
         usable(config.identity(identity), key)
     }
 }
@@ -65,27 +61,17 @@ fn usable(config: ClientTlsConfig, newest: &Path) -> Result<ClientTlsConfig, Err
     }
 }
 
-fn pem(path: &Path, kind: &str) -> Result<String, Error> {
-    let found = Some(text(path)?).filter(|text| text.contains(&format!("{kind}-----")));
-    found.ok_or_else(|| blame(path, format!("it holds no {} in PEM", kind.to_lowercase())))
+fn pem(path: &Path, wanted: Pem) -> Result<String, Error> {
+    read_pem(path, wanted).map_err(|error| blame(path, error))
 }
 
 fn login(path: &Path) -> Result<(String, String), Error> {
-    let text = text(path)?;
+    let text = read_text(path).map_err(|error| blame(path, error))?;
     let line = Some(text.trim_end_matches(['\r', '\n'])).filter(|line| !line.contains('\n'));
     match line.and_then(|line| line.split_once(':')) {
         Some((user, password)) if !user.is_empty() => Ok((user.into(), password.into())),
         _ => Err(blame(path, "it must hold one line, USER:PASSWORD")),
     }
-}
-
-fn text(path: &Path) -> Result<String, Error> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-    if read.map_err(|error| blame(path, error))? as u64 == MAX_FILE_BYTES {
-        return Err(blame(path, "it is too large for a key, a certificate or a password"));
-    }
-    Ok(decode(&bytes).map_err(|error| blame(path, error))?.into_owned())
 }
 
 fn blame(path: &Path, cause: impl ToString) -> Error {

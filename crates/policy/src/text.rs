@@ -1,6 +1,18 @@
 //! Users' text: reading it as editors save it, and showing it so that it stays text.
 
 use std::borrow::Cow;
+use std::io::Read;
+
+/// Why a file gives no text.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+    #[error("it is larger than the limit of {} MiB", .limit >> 20)]
+    TooLarge { limit: u64 },
+    #[error(transparent)]
+    NotText(#[from] Undecodable),
+}
 
 /// Bytes that are not text.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -9,25 +21,32 @@ pub enum Undecodable {
     NotUtf8 { line: usize },
     #[error("the file begins as UTF-16 but does not go on so; save it as UTF-8")]
     NotUtf16,
+    #[error(
+        "line {line} has a NUL byte, so this is not plain text; unpack it, or save it as text in UTF-8"
+    )]
+    Binary { line: usize },
+}
+
+/// Reads a file to its end, unless that lies beyond `limit` bytes.
+pub fn read_bytes(file: impl Read, limit: u64) -> Result<Vec<u8>, Error> {
+    let (mut file, mut bytes) = (file.take(limit), Vec::new());
+    file.read_to_end(&mut bytes)?;
+    file.set_limit(1);
+    if bytes.len() as u64 == limit && file.read_to_end(&mut Vec::new())? > 0 {
+        return Err(Error::TooLarge { limit });
+    }
+    Ok(bytes)
 }
 
 /// Decodes UTF-8 or UTF-16, with or without a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Undecodable> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit))
-            .collect::<Result<String, _>>()
-            .map(Cow::Owned)
-            .map_err(|_| Undecodable::NotUtf16),
-        _ => Err(Undecodable::NotUtf16),
-    };
     match bytes {
         [0xff, 0xfe, rest @ ..] | rest @ [1..=0x7f, 0, ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=0x7f, ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| {
-                let line = rest[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                Undecodable::NotUtf8 { line }
-            })
+            check_plain(rest)?;
+            let not_utf8 = |offset| Undecodable::NotUtf8 { line: line_of(rest, offset) };
+            str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| not_utf8(error.valid_up_to()))
         }
     }
 }
@@ -36,21 +55,57 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Undecodable> {
 /// are pieced together from many authors' lines, where one stray byte must not lose the rest.
 pub fn decode_mixed(bytes: &[u8]) -> Result<Cow<'_, str>, Undecodable> {
     const FROM_0X80: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
-    let legacy = |&byte: &u8| {
-        let special = byte.checked_sub(0x80).and_then(|index| FROM_0X80.chars().nth(index.into()));
-        special.unwrap_or(byte.into())
-    };
-    let line = |line| match str::from_utf8(line) {
-        Ok(line) => Cow::Borrowed(line),
-        Err(_) => line.iter().map(legacy).collect(),
-    };
     match decode(bytes) {
-        Err(Undecodable::NotUtf8 { .. }) => {
-            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-            Ok(Cow::Owned(bytes.split_inclusive(|&byte| byte == b'\n').map(line).collect()))
-        }
-        decoded => decoded,
+        Err(Undecodable::NotUtf8 { .. }) => {}
+        decoded => return decoded,
     }
+    let legacy: Vec<_> = ('\0'..'\u{80}').chain(FROM_0X80.chars()).chain('\u{a0}'..='ÿ').collect();
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let growth = 2 * bytes.iter().filter(|byte| !byte.is_ascii()).count();
+    let mut text = String::with_capacity(bytes.len() + growth);
+    for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+        match str::from_utf8(line) {
+            Ok(line) => text.push_str(line),
+            Err(_) => text.extend(line.iter().map(|&byte| legacy[usize::from(byte)])),
+        }
+    }
+    Ok(Cow::Owned(text))
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'_, str>, Undecodable> {
+    let (pairs, []) = bytes.as_chunks() else { return Err(Undecodable::NotUtf16) };
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    let text = text.map_err(|_| Undecodable::NotUtf16)?;
+    check_plain(text.as_bytes())?;
+    Ok(Cow::Owned(text))
+}
+
+/// Archives, spreadsheets, UTF-32, and UTF-16 that was appended to UTF-8 all have NUL bytes.
+fn check_plain(bytes: &[u8]) -> Result<(), Undecodable> {
+    match memchr::memchr(0, bytes) {
+        Some(offset) => Err(Undecodable::Binary { line: line_of(bytes, offset) }),
+        None => Ok(()),
+    }
+}
+
+/// The number of the line that an offset is in, from 1.
+pub fn line_of(bytes: &[u8], offset: usize) -> usize {
+    memchr::memchr_iter(b'\n', &bytes[..offset.min(bytes.len())]).count() + 1
+}
+
+/// If `rest` begins with what word processors and web pages put for a quote or a space, says so.
+/// A parser's own message would puzzle, since the text looks right.
+pub fn stray_character(rest: &str) -> Option<String> {
+    let character = rest.chars().next().filter(|character| !character.is_ascii())?;
+    let (what, remedy) = match character {
+        '‘'..='‟' => ("a curly quote", "type a straight one"),
+        '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+            ("an invisible character", "delete it")
+        }
+        _ if character.is_whitespace() => ("a special space", "type a plain one"),
+        _ => return None,
+    };
+    Some(format!("there is {what} (U+{:04X}); {remedy}", u32::from(character)))
 }
 
 /// Whether a terminal would act on this character, or reorder the text around it.
@@ -100,6 +155,12 @@ mod tests {
     #[test]
     fn a_legacy_encoding_is_refused_with_its_line() {
         assert_eq!(decode(b"{\n\"Z\xfcrich\""), Err(Undecodable::NotUtf8 { line: 2 }));
+    }
+
+    #[test]
+    fn a_file_may_be_as_long_as_its_limit_and_no_longer() {
+        assert_eq!(read_bytes(&b"abc"[..], 3).unwrap(), b"abc");
+        assert!(matches!(read_bytes(&b"abc"[..], 2), Err(Error::TooLarge { limit: 2 })));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! What a policy's JSON may say, and what its author is told.
 
 use sanitizer_policy::Policy;
-use sanitizer_policy::json::{read_policy, write_rule};
+use sanitizer_policy::json::{check_syntax, read_policy, write_rule};
 
 /// A document whose members begin on line 2, in column 1.
 fn document(members: &str) -> String {
@@ -40,8 +40,28 @@ fn errors_in_the_document() {
         line 1, column 17: JSON has no comments; use "description" or "metadata"
         {"version": "1"
         line 1, column 15: the document ends too early; is it cut off, or is a bracket missing?
+        {'version': '1'}
+        line 1, column 2: JSON has double quotes, not single ones
+        {"version": “1”}
+        line 1, column 13: there is a curly quote (U+201C); type a straight one
+        ```json
+        line 1, column 1: this is Markdown's fence; keep only what is inside it
     "#;
     assert_errors(str::to_owned, cases);
+    let spaced = "{\"version\":\u{a0}\"1\"}\nline 1, column 12: there is a special space (U+00A0); type a plain one";
+    assert_errors(str::to_owned, spaced);
+}
+
+#[test]
+fn the_limits_on_a_document_hold_exactly() {
+    let nested: fn(usize) -> String = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    let keys = |count| format!("{{{}}}", vec![r#""\\\":[":1"#; count].join(","));
+    let values = |count| format!("[{}1]", "1,".repeat(count - 2));
+    for (make, limit) in [(nested, 32), (keys, 10_000), (values, 8_000_000)] {
+        check_syntax(&make(limit)).unwrap();
+        let cause = read_policy(&make(limit + 1)).unwrap_err().cause;
+        assert!(cause.ends_with(&format!("than the limit of {limit}")), "{cause}");
+    }
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! Lists of addresses, in each form in which they are published.
 
 use std::io::Write;
+use std::net::Ipv4Addr;
 
+use sanitizer_abi::limits::MAX_LIST_ENTRIES;
+use sanitizer_policy::json::read_policy;
 use sanitizer_policy::sets::Entries;
 use sanitizer_policy::sets::published::{self, Error};
 
@@ -191,4 +194,61 @@ fn a_range_or_a_mask_is_neither_guessed_nor_dropped() {
     ] {
         assert!(matches!(read(text, false), Err(Error::Line(_))), "{text}");
     }
+}
+
+#[test]
+fn the_ends_of_a_range_may_be_in_any_columns() {
+    for text in [
+        "country,end_ip,start_ip\nZZ,192.0.2.9,192.0.2.1",
+        "First IP;Number;Last IP\n192.0.2.1;3221225985;192.0.2.9",
+    ] {
+        assert_reads(text, "192.0.2.1-192.0.2.9");
+    }
+    assert_reads("ip,from,to\n192.0.2.1,10.0.0.1,203.0.113.2", "192.0.2.1");
+    assert_reads("first_seen_ip,last_seen_ip\n192.0.2.1,203.0.113.2", "192.0.2.1");
+}
+
+#[test]
+fn what_is_not_an_entry_a_line_is_named_and_not_read_in_part() {
+    for (text, words) in [
+        (r#"["192.0.2.1", "192.0.2.5", "192.0.2.9"]"#, "a JSON list"),
+        ("[\n  {\"cidr\": \"192.0.2.1\"}\n]", "a JSON list"),
+        ("192.0.2.1, 192.0.2.5, 10.0.0.0/8", "several entries"),
+        ("192.0.2.1 192.0.2.5 192.0.2.9", "several entries"),
+        ("ip,note\n192.0.2.1,\"two\nlines\"", "a cell in quotes cannot go on"),
+        ("PK\x03\x04\x14\0\0\0", "unpack it"),
+    ] {
+        let error = read(text, false).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn lines_are_limited_in_length_and_number() {
+    let long = |bytes| format!("::1\r\n{}\n::3", "#".repeat(bytes));
+    assert_reads(long(65_536), "::1 ::3");
+    assert!(matches!(read(long(65_537), true), Err(Error::LongLine(2))));
+    for ending in ["\n", "\r"] {
+        assert!(matches!(read(ending.repeat(16_000_001), true), Err(Error::TooManyLines)));
+    }
+}
+
+#[test]
+fn a_full_list_takes_no_further_file() {
+    let mut entries = Entries::default();
+    let entry = "192.0.2.1".parse().unwrap();
+    (0..MAX_LIST_ENTRIES).for_each(|_| entries.push(entry).unwrap());
+    assert!(matches!(published::read(&b"::1"[..], true, &mut entries), Err(Error::TooMany(_))));
+}
+
+#[test]
+fn the_files_of_a_policy_are_read_no_further_than_a_daemon_can_hold() {
+    let addresses = (0..10_000).map(|index| format!("{}\n", Ipv4Addr::from_bits(index)));
+    let file: String = addresses.collect();
+    let sets: Vec<_> =
+        (0..1000).map(|index| format!(r#""s{index:03}": {{"files": "a"}}"#)).collect();
+    let mut policy =
+        read_policy(&format!(r#"{{"version": "1", "sets": {{{}}}}}"#, sets.join(","))).unwrap();
+    let error = policy.read_set_files(|_| Ok(file.as_bytes())).unwrap_err().to_string();
+    assert!(error.starts_with(r#"set "s800""#) && error.ends_with("limit of 8000000"), "{error}");
 }

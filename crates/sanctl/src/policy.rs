@@ -27,7 +27,7 @@ impl File {
         let read = || {
             let mut policy = match self.file.to_str() {
                 Some("-") => json::read_file(std::io::stdin())?,
-                _ => json::read_file(std::fs::File::open(&self.file)?)?,
+                _ => json::read_file(sanitizer_files::open(&self.file)?)?,
             };
             if let Some(owner) = context.owner.as_ref().filter(|owner| **owner != policy.owner) {
                 ensure!(
@@ -40,7 +40,7 @@ impl File {
             }
             let folder = self.file.parent().unwrap_or(Path::new(""));
             policy
-                .read_set_files(|path| std::fs::File::open(folder.join(path)))?
+                .read_set_files(|path| sanitizer_files::open(folder.join(path)))?
                 .iter()
                 .for_each(write::warn);
             Ok(policy)

@@ -240,7 +240,7 @@ impl Load {
             let name = path.display().to_string();
             let file: Box<dyn Read> = match name.as_str() {
                 "-" => Box::new(std::io::stdin()),
-                _ => Box::new(std::fs::File::open(path).context(name.clone())?),
+                _ => Box::new(sanitizer_files::open(path).context(name.clone())?),
             };
             let error =
                 match published::read_watched(file, self.skip_bad_lines, &mut entries, &report) {

@@ -1,11 +1,11 @@
 //! The file that `--policy` names.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use sanitizer_api::convert;
 use sanitizer_api::etag::policy_etag;
+use sanitizer_files::open;
 use sanitizer_policy::{Policy, json};
 
 use crate::engine::{Change, Engine, Problem, Write};
@@ -13,9 +13,8 @@ use crate::store::Setting;
 
 pub fn read(path: &Path) -> Result<Policy> {
     let read = || {
-        let (mut policy, folder) =
-            (json::read_file(File::open(path)?)?, path.parent().unwrap_or(path));
-        for note in policy.read_set_files(|file| File::open(folder.join(file)))? {
+        let (mut policy, folder) = (json::read_file(open(path)?)?, path.parent().unwrap_or(path));
+        for note in policy.read_set_files(|file| open(folder.join(file)))? {
             tracing::warn!(file = %path.display(), "{note}");
         }
         anyhow::Ok(policy)
@@ -25,7 +24,7 @@ pub fn read(path: &Path) -> Result<Policy> {
 
 /// The files that the policy's sets are read from. A bad policy has none.
 pub fn set_files(path: &Path) -> Vec<PathBuf> {
-    let policy = File::open(path).ok().and_then(|file| json::read_file(file).ok());
+    let policy = open(path).ok().and_then(|file| json::read_file(file).ok());
     let files = policy.iter().flat_map(|policy| policy.sets.values()).flat_map(|set| &set.files);
     files.map(|file| path.parent().unwrap_or(path).join(file)).collect()
 }

@@ -1,9 +1,10 @@
 //! Reads `--policy` and `--signatures` again: on SIGHUP, or with `--watch` when their files change.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sanitizer_signatures::files::meant_by;
 use tokio::signal::unix::Signal;
 use tokio::sync::Notify;
 
@@ -69,21 +70,9 @@ impl Files {
             self.policy_stamp = policy_stamp;
         }
         let signatures: Vec<_> =
-            self.signatures.iter().flat_map(|path| signature_files(path)).collect();
+            self.signatures.iter().flat_map(|path| meant_by(path).unwrap_or_default()).collect();
         [self.policy_stamp.clone(), stamps(&self.sets), stamps(&signatures)].concat()
     }
-}
-
-/// A path that is not a folder, or else the rules and their configuration in it.
-fn signature_files(path: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = path.read_dir() else { return vec![path.to_owned()] };
-    let is_read = |file: &PathBuf| {
-        let ending = file.extension().unwrap_or_default();
-        ending.eq_ignore_ascii_case("rules") || ending == "config"
-    };
-    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_read).collect();
-    files.sort();
-    files
 }
 
 /// Runs one reload at a time. Whatever asks for another meanwhile is served by the next.

@@ -1,6 +1,5 @@
 //! The part of the policy format that means something on a socket.
 
-use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -29,7 +28,7 @@ const RULE_FIELDS: &[&str] = &[
 
 /// Its rules in the order in which they are tried, and then its default.
 pub fn read(path: &Path) -> Result<Vec<Rule>> {
-    let mut policy = json::read_file(File::open(path)?)?;
+    let mut policy = json::read_file(sanitizer_files::open(path)?)?;
     let written = std::mem::take(&mut policy.rules);
     check_fields(&serde_json::from_str(&json::write_policy(&policy))?, POLICY_FIELDS)?;
 

@@ -73,7 +73,10 @@ impl Classes {
     pub fn define(&mut self, line: &str) -> Parsed {
         let malformed = || expected("config classification: NAME,DESCRIPTION,PRIORITY", line);
         let (directive, fields) = line.split_once(':').ok_or_else(malformed)?;
-        match (first_word(directive), &arguments(fields).collect::<Vec<_>>()[..]) {
+        match (
+            first_word(&directive.trim_end().to_ascii_lowercase()),
+            &arguments(fields).collect::<Vec<_>>()[..],
+        ) {
             (("config", "classification"), &[name, ref description @ .., priority])
                 if is_class_name(name) && !description.is_empty() =>
             {

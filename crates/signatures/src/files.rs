@@ -1,15 +1,14 @@
 //! Turns the paths that a user names into [`Source`]s.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use sanitizer_policy::text::{Undecodable, decode_mixed, printable};
+use sanitizer_policy::text::{self, Undecodable, printable};
 
 use crate::Source;
 use crate::limits::FILE_BYTES;
-use crate::load::{CLASSIFICATION_FILE, THRESHOLD_FILE};
+use crate::load::{CLASSIFICATION_FILE, Content};
 
 /// A file or folder that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -25,10 +24,8 @@ pub enum Problem {
     Unreadable(#[from] io::Error),
     #[error("the folder has no *.rules file")]
     NoRules,
-    #[error("with it the files are larger than the limit of {FILE_BYTES} bytes")]
+    #[error("with it the files are larger than the limit of {} MiB", FILE_BYTES >> 20)]
     TooLarge,
-    #[error("line {line} has a NUL byte, so this is not text; if it is an archive, unpack it")]
-    Binary { line: usize },
     #[error(transparent)]
     NotText(#[from] Undecodable),
 }
@@ -46,7 +43,8 @@ pub fn read(paths: &[impl AsRef<Path>]) -> Result<Vec<Source>, Error> {
             // A pipe has no canonical path.
             if seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
                 let name = file.to_string_lossy().into_owned();
-                let text = text(&file, &mut room).map_err(|problem| Error { path: file, problem });
+                let text =
+                    read_text(&file, &mut room).map_err(|problem| Error { path: file, problem });
                 sources.push(Source { name, text: text? });
             }
         }
@@ -54,7 +52,8 @@ pub fn read(paths: &[impl AsRef<Path>]) -> Result<Vec<Source>, Error> {
     Ok(sources)
 }
 
-fn meant_by(path: &Path) -> Result<Vec<PathBuf>, Problem> {
+/// The files that [`read`] takes a path to mean.
+pub fn meant_by(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     if !path.is_dir() {
         let classes = Some(path.with_file_name(CLASSIFICATION_FILE)).filter(|it| it.is_file());
         return Ok([path.into()].into_iter().chain(classes).collect());
@@ -63,32 +62,35 @@ fn meant_by(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     for entry in path.read_dir()? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
-        // Editors and archivers leave hidden files with the same ending.
-        if name.ends_with(".rules") && !name.starts_with('.') && !entry.path().is_dir() {
-            files.push(entry.path());
-        }
-    }
-    if files.is_empty() {
-        return Err(Problem::NoRules);
+        let content = Content::of(&name);
+        let is_meant = match content {
+            // Editors and archivers leave hidden files with the same ending.
+            Content::Rules => {
+                name.ends_with(".rules") && !name.starts_with('.') && !entry.path().is_dir()
+            }
+            Content::Classes | Content::Thresholds => entry.path().is_file(),
+        };
+        files.extend(is_meant.then(|| (content, entry.path())));
     }
     files.sort();
-    let configuration = [CLASSIFICATION_FILE, THRESHOLD_FILE].map(|name| path.join(name));
-    files.extend(configuration.into_iter().filter(|file| file.is_file()));
-    Ok(files)
+    match files.first() {
+        Some((Content::Rules, _)) => Ok(files.into_iter().map(|(_, file)| file).collect()),
+        _ => Err(Problem::NoRules),
+    }
 }
 
-fn text(path: &Path, room: &mut u64) -> Result<String, Problem> {
-    let mut bytes = Vec::new();
-    let length = File::open(path)?.take(*room + 1).read_to_end(&mut bytes)?;
-    *room = room.checked_sub(length as u64).ok_or(Problem::TooLarge)?;
+fn read_text(path: &Path, room: &mut u64) -> Result<String, Problem> {
+    let bytes =
+        text::read_bytes(sanitizer_files::open(path)?, *room).map_err(|error| match error {
+            text::Error::Unreadable(cause) => Problem::Unreadable(cause),
+            text::Error::TooLarge { .. } => Problem::TooLarge,
+            text::Error::NotText(cause) => Problem::NotText(cause),
+        })?;
+    *room -= bytes.len() as u64;
     decode(&bytes)
 }
 
 /// The text of a file's bytes.
 pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    let text = decode_mixed(bytes)?;
-    match text.find('\0') {
-        Some(index) => Err(Problem::Binary { line: text[..index].split('\n').count() }),
-        None => Ok(text.into_owned()),
-    }
+    Ok(text::decode_mixed(bytes)?.into_owned())
 }

@@ -13,10 +13,28 @@ use crate::statements::{Statement, statements};
 use crate::{Reason, Refused, Signature, ThresholdConfig, Variables, thresholds};
 
 pub(crate) const CLASSIFICATION_FILE: &str = "classification.config";
-pub(crate) const THRESHOLD_FILE: &str = "threshold.config";
+
+/// What a file holds, going by its name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Content {
+    Rules,
+    Classes,
+    Thresholds,
+}
+
+impl Content {
+    pub fn of(file_name: &str) -> Self {
+        match file_name.to_ascii_lowercase().as_str() {
+            CLASSIFICATION_FILE => Self::Classes,
+            // Suricata's name, and Snort's.
+            "threshold.config" | "threshold.conf" => Self::Thresholds,
+            _ => Self::Rules,
+        }
+    }
+}
 
 /// The text of a file. It holds rules, unless its name is, or is a path that ends in,
-/// `classification.config` or `threshold.config`.
+/// `classification.config`, `threshold.config` or `threshold.conf`, in any case.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub name: String,
@@ -29,12 +47,12 @@ impl Source {
         &self.name[start.map_or(0, |(index, _)| index)..]
     }
 
-    fn file_name(&self) -> &str {
-        self.name.rsplit(['/', '\\']).next().unwrap_or_default()
+    fn content(&self) -> Content {
+        Content::of(self.name.rsplit(['/', '\\']).next().unwrap_or_default())
     }
 
     pub(crate) fn holds_rules(&self) -> bool {
-        ![CLASSIFICATION_FILE, THRESHOLD_FILE].contains(&self.file_name())
+        self.content() == Content::Rules
     }
 }
 
@@ -104,7 +122,7 @@ impl<'a> Loader<'a> {
         };
         let numbered = sources.iter().enumerate();
         let (classes, others): (Vec<_>, Vec<_>) =
-            numbered.partition(|(_, source)| source.file_name() == CLASSIFICATION_FILE);
+            numbered.partition(|(_, source)| source.content() == Content::Classes);
         for (index, source) in classes.into_iter().chain(others) {
             loader.read(index, source);
         }
@@ -113,7 +131,7 @@ impl<'a> Loader<'a> {
 
     fn read(&mut self, index: usize, source: &'a Source) {
         let dialect = LazyCell::new(|| Dialect::of_file(&source.text));
-        let file_name = source.file_name();
+        let content = source.content();
         for statement in statements(&source.text) {
             let place = Place::of(index, source, &statement);
             let text = &*statement.text;
@@ -122,15 +140,17 @@ impl<'a> Loader<'a> {
                 return self.refuse(place, None, Reason::Limit { what, limit: STATEMENTS });
             }
             self.statements += 1;
-            let outcome = check_length(text).and_then(|()| match file_name {
-                CLASSIFICATION_FILE => {
+            let outcome = check_length(text).and_then(|()| match content {
+                Content::Classes => {
                     self.parser.classes.define(text).map_err(Reason::invalid("classification"))
                 }
-                THRESHOLD_FILE => {
+                Content::Thresholds => {
                     let addresses = &mut self.parser.headers.addresses;
                     thresholds::configure(&mut self.loaded.thresholds, text, addresses)
                 }
-                _ => self.parser.parse(text, || *dialect).map(|it| self.keep(it, place)),
+                Content::Rules => {
+                    self.parser.parse(text, || *dialect).map(|it| self.keep(it, place))
+                }
             });
             if let Err(reason) = outcome {
                 self.refuse(place, find_sid(text), reason);

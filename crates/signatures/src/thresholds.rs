@@ -63,7 +63,7 @@ pub fn configure(
     addresses: &mut Lists<AddressSet>,
 ) -> Result<(), Reason> {
     let (directive, text) = first_word(line.split('#').next().unwrap_or_default());
-    match directive {
+    match directive.to_ascii_lowercase().as_str() {
         "threshold" | "event_filter" => {
             config.thresholds.push(event_filter(text).map_err(Reason::invalid("threshold"))?);
         }

@@ -5,11 +5,12 @@ use std::net::{Shutdown, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
+use std::process::Command;
 
 use nix::sys::signal::Signal;
 use sanitizer_api::v1;
 use sanitizer_dataplane::socket_filter::{Plan, Table, Transport, is_locked, request};
-use sanitizer_tests::program::eventually;
+use sanitizer_tests::program::{eventually, run};
 use serde_json::{Value, json};
 
 use crate::support::{BOTH, GROUP, NOBODY, Site};
@@ -74,6 +75,20 @@ fn all_users_share_a_bound_on_memory() {
     site.run(GROUP + 1, &another).fails_with("have --sansock-memory raised");
     drop(server);
     site.run(GROUP + 1, &another).ok();
+}
+
+#[test]
+fn many_users_together_have_a_bound_on_their_requests() {
+    let site = Site::with_daemon("");
+    let mut crowd = Command::new("python3");
+    crowd.args(["-c", include_str!("crowd.py"), &GROUP.to_string()]);
+    let report = run(crowd.current_dir(site.daemon.path(""))).ok();
+    let (admitted, answer) = report.split_once(' ').unwrap();
+    // On a slow machine some have timed out by then, and made room.
+    assert!(admitted.parse::<usize>().unwrap() >= 256, "{report}");
+    assert_eq!(answer, "256 requests are waiting; try again\n");
+    let another = "--listen tcp:[::]:7001 --attach daemon -- true";
+    eventually("there is room again", || site.run(NOBODY, another).status == Some(0));
 }
 
 #[test]

@@ -7,18 +7,15 @@ mod value;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, Command};
 use sanitizer_policy::names::unknown;
-use sanitizer_policy::text::decode;
+use sanitizer_policy::text::{line_of, stray_character};
 use toml::de::DeTable;
 
 const CONFIG: &str = "config";
-const MAX_BYTES: u64 = 1 << 20;
 
 // A doc comment here would become the help of each command that has the flag.
 #[derive(clap::Args)]
@@ -83,25 +80,23 @@ fn find<'a>(command: &'a Command, wanted: &str) -> Option<&'a Arg> {
 
 fn read(program: &Command, path: &Path) -> Result<Vec<Setting>, Error> {
     let error = |line, cause| Error { path: path.to_owned(), line, cause };
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| error(None, cause.to_string()))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(error(None, format!("it is larger than the limit of {MAX_BYTES} bytes")));
-    }
-    let text = decode(&bytes).map_err(|cause| error(None, cause.to_string()))?;
-    parse(program, &text, path.parent().unwrap_or(path)).map_err(|Mistake { offset, cause }| {
-        let breaks = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        error(Some(breaks + 1), cause)
-    })
+    let text = sanitizer_files::read_text(path).map_err(|cause| error(None, cause.to_string()))?;
+    parse(program, &text, path.parent().unwrap_or(path))
+        .map_err(|Mistake { offset, cause }| error(Some(line_of(text.as_bytes(), offset)), cause))
+}
+
+fn not_toml(text: &str, error: &toml::de::Error) -> Mistake {
+    let offset = error.span().map_or(0, |span| span.start);
+    // The parser blames the whole word or key that such a character is in, or the one after it.
+    let line = text.split('\n').nth(line_of(text.as_bytes(), offset) - 1).unwrap_or_default();
+    // After a quote or in a comment, it may be meant.
+    let code = line.split(['#', '"', '\'']).next().unwrap_or_default();
+    let stray = code.char_indices().find_map(|(index, _)| stray_character(&code[index..]));
+    Mistake { offset, cause: format!("not TOML: {}", stray.as_deref().unwrap_or(error.message())) }
 }
 
 fn parse(program: &Command, text: &str, folder: &Path) -> Result<Vec<Setting>, Mistake> {
-    let table = DeTable::parse(text).map_err(|error| Mistake {
-        offset: error.span().map_or(0, |span| span.start),
-        cause: format!("not TOML: {}", error.message()),
-    })?;
+    let table = DeTable::parse(text).map_err(|error| not_toml(text, &error))?;
     let mut entries: Vec<_> = table.get_ref().iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
 

@@ -101,6 +101,8 @@ fn mistakes_have_their_line_even_where_a_flag_wins() {
         ("listen = []", "2: listen: the list is empty"),
         ("policy = ''", r#"2: policy: "" is not a valid value"#),
         ("policy = /etc/policy.json", "2: not TOML: "),
+        ("policy = “a.json”", "2: not TOML: there is a curly quote (U+201C)"),
+        ("policy =\u{a0}'a.json'", "2: not TOML: there is a special space (U+00A0)"),
         ("[api]\nlisten = 'a'", "2: settings have no sections"),
     ] {
         let error = with(format!("# Settings\n{text}"), "--max-flows 5").0.err().unwrap();

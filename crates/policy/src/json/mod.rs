@@ -4,6 +4,7 @@ mod file;
 mod floods;
 mod node;
 mod read;
+mod syntax;
 mod values;
 mod write;
 
@@ -11,6 +12,7 @@ use std::fmt;
 
 pub use file::{FileError, read_file};
 pub use read::{read_policy, read_rule};
+pub use syntax::check_syntax;
 pub use write::{one_line, rule_value, write_policy, write_rule};
 
 /// The only version of the format.

@@ -7,6 +7,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::Error;
+use super::syntax::{COMMENT, EMPTY, check_syntax, error_at};
 use crate::names;
 use crate::text::quoted;
 
@@ -27,9 +28,15 @@ pub struct Member<'a> {
 impl<'a> Node<'a> {
     /// Checks the syntax of a whole document.
     pub fn parse(document: &'a str) -> Result<Self, Error> {
-        serde_json::from_str::<&RawValue>(document)
-            .map(|root| Self { document, text: root.get() })
-            .map_err(|error| syntax_error(document, &error))
+        let text = check_syntax(document).map_err(|mut error| {
+            error.cause += match error.cause.as_str() {
+                EMPTY => r#"; the least is {"version": "1"}"#,
+                COMMENT => r#"; use "description" or "metadata""#,
+                _ => "",
+            };
+            error
+        })?;
+        Ok(Self { document, text })
     }
 
     /// An error that points here.
@@ -138,32 +145,6 @@ impl Member<'_> {
     pub fn blame(&self, error: Error) -> Error {
         Error { cause: format!("{}: {}", self.name, error.cause), ..error }
     }
-}
-
-fn error_at(document: &str, offset: usize, cause: String) -> Error {
-    let lines = document.as_bytes()[..offset].split(|&byte| byte == b'\n');
-    let last = lines.clone().next_back().unwrap_or_default();
-    let column = String::from_utf8_lossy(last).chars().count() + 1;
-    Error { line: lines.count(), column, rule: None, cause }
-}
-
-fn syntax_error(document: &str, error: &serde_json::Error) -> Error {
-    let earlier_lines = document.split_inclusive('\n').take(error.line().saturating_sub(1));
-    let offset = earlier_lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
-    let (before, after) = document.as_bytes().split_at(offset.min(document.len()));
-    let message = error.to_string();
-    let cause = match (before.trim_ascii_end().last(), after.first()) {
-        _ if document.trim().is_empty() => {
-            "the document is empty; the least is {\"version\": \"1\"}"
-        }
-        _ if error.is_eof() => {
-            "the document ends too early; is it cut off, or is a bracket missing?"
-        }
-        (_, Some(b'/' | b'#')) => "JSON has no comments; use \"description\" or \"metadata\"",
-        (Some(b','), Some(b']' | b'}')) => "JSON allows no comma before a closing bracket",
-        _ => message.split(" at line ").next().unwrap_or_default(),
-    };
-    error_at(document, before.len(), cause.to_owned())
 }
 
 /// An object's keys and values as they stand, repeats included.

@@ -1,5 +1,6 @@
 //! Named sets of addresses, which rules name as `@name`.
 
+mod layout;
 mod list;
 mod packed;
 pub mod published;
@@ -10,13 +11,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use sanitizer_abi::Named;
-use sanitizer_abi::limits::{MAX_RULE_SETS, MAX_SETS};
+use sanitizer_abi::limits::{MAX_LISTED_ENTRIES, MAX_RULE_SETS, MAX_SETS};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub use list::{Digest, Entries, Entry, List, TooMany};
 pub use packed::{BadPacking, Packed};
 
-use crate::text::quoted;
+use crate::text::{self, quoted};
 use crate::{Action, Address, AddressField, Invalid, Match, Policy, Rule, names};
 
 /// No automatic ban holds for an address in the set of this name.
@@ -205,11 +206,18 @@ impl Policy {
         &mut self,
         open: impl Fn(&str) -> std::io::Result<R>,
     ) -> Result<Vec<String>, FileError> {
-        let mut notes = Vec::new();
+        let (mut notes, mut listed) = (Vec::new(), 0);
         for (name, set) in self.sets.iter_mut().filter(|(_, set)| !set.files.is_empty()) {
             let mut entries = Entries::default();
             for path in &set.files {
-                let mut read = || published::read(open(path)?, set.skip_bad_lines, &mut entries);
+                let mut read = || {
+                    let file = open(path).map_err(text::Error::from)?;
+                    let skipped = published::read(file, set.skip_bad_lines, &mut entries)?;
+                    match listed + entries.len() {
+                        ..=MAX_LISTED_ENTRIES => Ok(skipped),
+                        _ => Err(published::Error::TooManyInAll),
+                    }
+                };
                 let skipped = read().map_err(|cause| FileError {
                     set: name.clone(),
                     path: path.clone(),
@@ -217,7 +225,9 @@ impl Policy {
                 })?;
                 notes.extend(skipped.notes().map(|note| format!("{}: {note}", quoted(path))));
             }
-            Arc::make_mut(set).filed = Some(entries.finish().into());
+            let list = entries.finish();
+            listed += list.len();
+            Arc::make_mut(set).filed = Some(list.into());
         }
         Ok(notes)
     }

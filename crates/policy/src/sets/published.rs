@@ -1,40 +1,40 @@
 //! Reads lists of addresses in the forms in which they are published.
 
 use std::io::Read;
-use std::net::IpAddr;
 
 use flate2::read::MultiGzDecoder;
-use ipnet::IpNet;
+use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
 use serde_json::Value;
 
+use super::layout::{Layout, MAX_PREAMBLE, SEPARATORS};
 use super::{Entries, Entry, TooMany};
-use crate::text::{Undecodable, decode_mixed, quoted};
+use crate::text::{self, quoted};
 
 /// Before and after unpacking.
 const MAX_BYTES: u64 = 512 << 20;
+/// With comments, and lines that are skipped.
+const MAX_LINES: usize = 16_000_000;
+const MAX_LINE_BYTES: usize = 64 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// Skipped lines that are named. The rest are counted.
 const MAX_NAMED: usize = 10;
-/// Lines of banner and header in front of a table.
-const MAX_PREAMBLE: usize = 50;
 const LINES_TO_A_REPORT: usize = 1 << 14;
-const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
-/// Headers of a table with one column.
-const HEADINGS: [&str; 7] = ["ip", "addr", "cidr", "net", "prefix", "range", "host"];
-const START_HEADINGS: [&str; 4] = ["start", "first", "from", "begin"];
-const END_HEADINGS: [&str; 4] = ["end", "last", "to", "stop"];
 
 /// Why a file is not a list.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Unreadable(#[from] std::io::Error),
-    #[error("it is larger than the limit of {MAX_BYTES} bytes")]
-    TooLarge,
+    Unreadable(#[from] text::Error),
+    #[error("it has more lines than the limit of {MAX_LINES}")]
+    TooManyLines,
+    #[error(
+        "line {0} is longer than the limit of {MAX_LINE_BYTES} bytes; put each entry on a line"
+    )]
+    LongLine(usize),
     #[error("it cannot be unpacked ({0}); was the download cut short?")]
     Gzip(std::io::Error),
-    #[error(transparent)]
-    NotText(#[from] Undecodable),
+    #[error("it is a JSON list; put each entry on a line, as `jq -cr '.[]'` does")]
+    JsonList,
     #[error("it is a web page, not a list; did the download fail?")]
     WebPage,
     #[error("it has no entries; did the download fail?")]
@@ -43,6 +43,8 @@ pub enum Error {
     Line(BadLine),
     #[error(transparent)]
     TooMany(#[from] TooMany),
+    #[error("with it the sets' files hold more entries than the limit of {MAX_LISTED_ENTRIES}")]
+    TooManyInAll,
 }
 
 /// A line that cannot be read.
@@ -87,11 +89,14 @@ pub fn read_watched(
     entries: &mut Entries,
     progress: &dyn Fn(usize, usize),
 ) -> Result<Skipped, Error> {
-    let mut bytes = read_all(file, Error::Unreadable)?;
+    let mut bytes = text::read_bytes(file, MAX_BYTES)?;
     if bytes.starts_with(&GZIP_MAGIC) {
-        bytes = read_all(MultiGzDecoder::new(&bytes[..]), Error::Gzip)?;
+        bytes = match text::read_bytes(MultiGzDecoder::new(&bytes[..]), MAX_BYTES) {
+            Err(text::Error::Unreadable(cause)) => return Err(Error::Gzip(cause)),
+            unpacked => unpacked?,
+        };
     }
-    read_text(&decode_mixed(&bytes)?, skip_bad, entries, progress)
+    read_text(&text::decode_mixed(&bytes).map_err(text::Error::from)?, skip_bad, entries, progress)
 }
 
 fn read_text(
@@ -100,10 +105,7 @@ fn read_text(
     entries: &mut Entries,
     progress: &dyn Fn(usize, usize),
 ) -> Result<Skipped, Error> {
-    let is_markup = |line: &str| ["<", "HTTP/"].iter().any(|it| line.trim_start().starts_with(it));
-    if whole.trim_start().lines().take(MAX_PREAMBLE).any(is_markup) {
-        return Err(Error::WebPage);
-    }
+    check_whole(whole)?;
     let mut lines = whole.lines().flat_map(|line| line.split('\r')).zip(1..);
     let layout = Layout::of(lines.clone().filter_map(|(text, _)| content(text)));
     let (mut skipped, before) = (Skipped::default(), entries.len());
@@ -119,11 +121,12 @@ fn read_text(
         skipped.add(line, cause);
         if skip_bad { Ok(()) } else { Err(Error::Line(bad.clone())) }
     };
+    let mut previous = "";
     for (text, line) in lines {
         if line % LINES_TO_A_REPORT == 0 {
             progress(text.as_ptr().addr() - whole.as_ptr().addr(), whole.len());
         }
-        let entry = match Entry::plain(text).filter(|_| layout.column == 0) {
+        let entry = match Entry::plain(text).filter(|_| layout.takes_bare_entries()) {
             Some(entry) => Ok(Some(entry)),
             None => match content(text) {
                 Some(text) if text.starts_with('{') => records.entry(text, line),
@@ -133,8 +136,17 @@ fn read_text(
         };
         match entry {
             Ok(entry) => entry.map_or(Ok(()), |entry| entries.push(entry))?,
+            Err(cause)
+                if content(previous).is_some_and(|row| row.matches('"').count() % 2 == 1) =>
+            {
+                refuse(
+                    line,
+                    format!("{cause}; a cell in quotes cannot go on from the line before"),
+                )?
+            }
             Err(cause) => refuse(line, cause)?,
         }
+        previous = text;
     }
     if let Some(line) = records.unclosed {
         refuse(line, "no closing record follows it; was the download cut short?".into())?;
@@ -145,12 +157,27 @@ fn read_text(
     Err(first_bad.map_or(Error::Empty, Error::Line))
 }
 
-fn read_all(file: impl Read, failed: fn(std::io::Error) -> Error) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    if file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(failed)? as u64 > MAX_BYTES {
-        return Err(Error::TooLarge);
+/// Finds what no skipping of lines can mend.
+fn check_whole(whole: &str) -> Result<(), Error> {
+    let bytes = whole.as_bytes();
+    if [b'\n', b'\r'].iter().any(|&end| memchr::memchr_iter(end, bytes).count() > MAX_LINES) {
+        return Err(Error::TooManyLines);
     }
-    Ok(bytes)
+    let is_markup = |line: &str| ["<", "HTTP/"].iter().any(|it| line.trim_start().starts_with(it));
+    if whole.trim_start().lines().take(MAX_PREAMBLE).any(is_markup) {
+        return Err(Error::WebPage);
+    }
+    let inside = whole.trim_start().strip_prefix('[').unwrap_or_default();
+    if inside.trim_start().starts_with(['"', '{']) {
+        return Err(Error::JsonList);
+    }
+    // Leaps to the last line break within reach, and so looks at few of a list's bytes.
+    let mut start = 0;
+    while let Some(reach) = bytes.get(start..=start + MAX_LINE_BYTES) {
+        let long = || Error::LongLine(text::line_of(bytes, start));
+        start += memchr::memrchr2(b'\n', b'\r', reach).ok_or_else(long)? + 1;
+    }
+    Ok(())
 }
 
 /// A line without its comment, unless that leaves nothing.
@@ -169,117 +196,6 @@ fn content(line: &str) -> Option<&str> {
     });
     let line = line[..end.unwrap_or(line.len())].trim_end();
     (!line.trim_start_matches(SEPARATORS).is_empty()).then_some(line)
-}
-
-/// The cells of a row in a table.
-fn cells(line: &str) -> impl Iterator<Item = &str> {
-    let mut in_quotes = false;
-    let cells = line.split(move |character| {
-        in_quotes ^= character == '"';
-        !in_quotes && SEPARATORS.contains(&character)
-    });
-    cells.map(|cell| cell.trim().trim_matches('"'))
-}
-
-/// Where a file has its entries. Its first entry decides, so that a broken address is never made
-/// up for by one from another column.
-#[derive(Default)]
-struct Layout {
-    /// Lines of banner and header.
-    preamble: usize,
-    column: usize,
-    /// Whether the header says that a range begins in the column, to end in the next.
-    has_ranges: bool,
-}
-
-impl Layout {
-    fn of<'a>(lines: impl Iterator<Item = &'a str>) -> Self {
-        let mut before = Vec::new();
-        for line in lines.take(MAX_PREAMBLE) {
-            let Some(column) = cells(line).position(|cell| cell.parse::<Entry>().is_ok()) else {
-                before.push(line);
-                continue;
-            };
-            let cell = |line| cells(line).nth(column).unwrap_or_default().to_lowercase();
-            let heading = before.last().map(|&line| cell(line)).unwrap_or_default();
-            let is_one_of = |words: &[&str]| words.iter().any(|word| heading.contains(word));
-            let is_table = cells(line).count() > 1
-                || (before.len() == 1 && is_one_of(&HEADINGS) && !heading.contains(' '));
-            let is_prose = |line: &&&'a str| {
-                let is_data = line.starts_with('{') || line.starts_with("add ");
-                is_table && !is_data && !resembles_an_address(&cell(line))
-            };
-            let preamble = before.iter().take_while(is_prose).count();
-            // Without a header, a broken first cell cannot be told from a column of something else.
-            let is_broken = cells(line).take(column).any(resembles_an_address) && preamble == 0;
-            let is_sentence = preamble == 0
-                && cells(line).take(column).any(|it| it.split_whitespace().count() > 3);
-            let next = before
-                .last()
-                .and_then(|&line| cells(line).nth(column + 1))
-                .unwrap_or_default()
-                .to_lowercase();
-            let ends_range = next.split([' ', '_', '-']).any(|word| {
-                END_HEADINGS.iter().any(|it| word.starts_with(it) || word == format!("ip{it}"))
-            });
-            let column = if is_broken || is_sentence { 0 } else { column };
-            return Self { preamble, column, has_ranges: is_one_of(&START_HEADINGS) && ends_range };
-        }
-        Self::default()
-    }
-
-    /// `None` for a line that belongs to the format and holds no entry.
-    fn entry(&self, line: &str) -> Result<Option<Entry>, String> {
-        if line.starts_with("create ") || line.starts_with("flush ") {
-            return Ok(None);
-        }
-        if let Some(rest) = line.strip_prefix("add ") {
-            return ipset_entry(rest).map(Some);
-        }
-        let mut cells = cells(line).skip(self.column);
-        let missing = || format!("{} has no column {}", quoted(line), self.column + 1);
-        let cell = cells.next().ok_or_else(missing)?;
-        let mut words = cell.split_whitespace();
-        let (first, second) = (words.next().unwrap_or_default(), words.next());
-        // A range may have spaces in it, but a dash may also set a remark apart.
-        if let Some((start, rest)) = cell.split_once('-')
-            && start.trim_end() == first.trim_end_matches('-')
-            && resembles_an_address(rest)
-        {
-            let end = rest.split_whitespace().next().unwrap_or_default();
-            return format!("{start}-{end}").parse().map(Some);
-        }
-        let entry: Entry = first.parse()?;
-        let next = second.or_else(|| cells.next()).unwrap_or_default();
-        let is_mask = second.is_some_and(|it| {
-            it.strip_prefix('/').is_some_and(|length| length.parse::<u8>().is_ok())
-                || it.starts_with("255.")
-        });
-        match next.parse().ok().and_then(|next| self.widened(entry, next)) {
-            None if is_mask || (self.has_ranges && !next.is_empty()) => {
-                Err(format!("{} is no mask or end for {entry}", quoted(next)))
-            }
-            widened => Ok(Some(widened.unwrap_or(entry))),
-        }
-    }
-
-    /// What an address means with another behind it: a netmask, or the end of a range.
-    fn widened(&self, entry: Entry, next: IpAddr) -> Option<Entry> {
-        let first = Some(entry.first()).filter(|&first| first == entry.last())?;
-        let is_mask = matches!(next, IpAddr::V4(mask) if mask.octets()[0] == 0xff);
-        match IpNet::with_netmask(first, next) {
-            Ok(prefix) if is_mask && first.is_ipv4() && !self.has_ranges => Some(prefix.into()),
-            _ => Entry::between(first, next)
-                .filter(|range| self.has_ranges || range.as_prefix().is_some()),
-        }
-    }
-}
-
-fn resembles_an_address(text: &str) -> bool {
-    let start = text.split_whitespace().next().unwrap_or_default();
-    let count = |wanted| start.matches(wanted).count();
-    let is_v4 = start.starts_with(|first: char| first.is_ascii_digit()) && count(".") >= 2;
-    is_v4 || count("::") > 0 || count(":") > 3
 }
 
 /// Lines of JSON. Spamhaus closes its own with a record that counts them.
@@ -311,14 +227,4 @@ impl Records {
             _ => Ok(None),
         }
     }
-}
-
-/// `words` are the set's name, the entry and its options.
-fn ipset_entry(words: &str) -> Result<Entry, String> {
-    let mut words = words.split_whitespace().skip(1);
-    let entry = words.next().unwrap_or_default().parse()?;
-    if words.take_while(|word| !word.starts_with('"')).any(|option| option == "nomatch") {
-        return Err(format!("{entry} is an exception (nomatch), which a set cannot hold"));
-    }
-    Ok(entry)
 }

@@ -119,8 +119,9 @@ impl Clients {
             clients: Vec<Client>,
         }
         let read = || {
-            let Document { clients } =
-                serde_json::from_str(&sanitizer_policy::text::decode(&std::fs::read(path)?)?)?;
+            let text = sanitizer_files::read_text(path)?;
+            sanitizer_policy::json::check_syntax(&text)?;
+            let Document { clients } = serde_json::from_str(&text)?;
             for client in &clients {
                 client.check().with_context(|| format!("client {:?}", client.name))?;
             }

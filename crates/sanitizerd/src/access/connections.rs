@@ -1,4 +1,4 @@
-//! Accepts TCP connections, within bounds that strangers cannot use up.
+//! Accepts connections, within bounds that strangers cannot use up.
 
 use std::io;
 use std::pin::Pin;
@@ -9,28 +9,38 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::server::Connected;
+use tonic::transport::server::{Connected, UdsConnectInfo};
 
 use super::Tls;
 use super::clients::Proof;
 
+/// Over TCP, and as many over Unix sockets.
 const MAX_CONNECTIONS: u64 = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// A connection is closed unless the gate admits a call on it within this time.
+/// A TCP connection is closed unless the gate admits a call on it within this time.
 const PROBATION: Duration = Duration::from_secs(30);
 /// The wait after a failed accept.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// Room for the connections of all TCP listeners. It leaves half of the free descriptors to the
-/// daemon, which needs some to roll a commit back.
-pub fn connection_slots() -> Arc<Semaphore> {
-    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
-    Arc::new(Semaphore::new(MAX_CONNECTIONS.min(descriptors.saturating_sub(open) / 2) as usize))
+/// Room for the connections of all listeners. Further ones wait in the listener's queue.
+pub struct Slots {
+    pub tcp: Arc<Semaphore>,
+    /// Apart, so that no crowd from the network keeps the host's administrator out.
+    pub unix: Arc<Semaphore>,
+}
+
+impl Slots {
+    /// Leaves half of the free descriptors to the daemon, which needs some to roll a commit back.
+    pub fn within_descriptors() -> Self {
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
+        let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
+        let each = (descriptors.saturating_sub(open) / 4).clamp(1, MAX_CONNECTIONS) as usize;
+        Self { tcp: Arc::new(Semaphore::new(each)), unix: Arc::new(Semaphore::new(each)) }
+    }
 }
 
 /// What the gate knows of the other end.
@@ -44,19 +54,20 @@ pub struct Peer {
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
-pub struct Connection {
+pub struct Connection<P> {
     socket: Box<dyn Socket>,
-    peer: Peer,
-    probation: Pin<Box<Sleep>>,
+    peer: P,
+    /// Whether a call was admitted, and the time for that.
+    probation: Option<(Arc<AtomicBool>, Pin<Box<Sleep>>)>,
     _slot: OwnedSemaphorePermit,
 }
 
 /// The connections whose handshake, if there is TLS, succeeds. A slow one holds up no other.
-pub fn accept(
+pub fn accept_tcp(
     listener: TcpListener,
     tls: Option<Arc<Tls>>,
     slots: Arc<Semaphore>,
-) -> ReceiverStream<io::Result<Connection>> {
+) -> ReceiverStream<io::Result<Connection<Peer>>> {
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
         while let Ok(slot) = slots.clone().acquire_owned().await {
@@ -76,7 +87,26 @@ pub fn accept(
     ReceiverStream::new(receiver)
 }
 
-impl Connection {
+/// The connections to a Unix socket, whose permissions have kept strangers out.
+pub fn accept_unix(
+    listener: UnixListener,
+    slots: Arc<Semaphore>,
+) -> ReceiverStream<io::Result<Connection<UdsConnectInfo>>> {
+    let (sender, receiver) = mpsc::channel(1);
+    tokio::spawn(async move {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            let (peer, socket) = (stream.connect_info(), Box::new(stream));
+            _ = sender.send(Ok(Connection { socket, peer, probation: None, _slot: slot })).await;
+        }
+    });
+    ReceiverStream::new(receiver)
+}
+
+impl Connection<Peer> {
     async fn open(
         stream: TcpStream,
         tls: Option<&Tls>,
@@ -94,27 +124,33 @@ impl Connection {
                 Box::new(secured)
             }
         };
-        Ok(Self { socket, peer, probation: Box::pin(sleep(PROBATION)), _slot: slot })
+        let probation = Some((peer.admitted.clone(), Box::pin(sleep(PROBATION))));
+        Ok(Self { socket, peer, probation, _slot: slot })
     }
+}
 
+impl<P> Connection<P> {
     /// The socket, unless the connection's time is up.
     fn socket(&mut self, context: &mut Context) -> io::Result<Pin<&mut dyn Socket>> {
-        if !self.peer.admitted.load(Relaxed) && self.probation.as_mut().poll(context).is_ready() {
+        if let Some((admitted, time)) = &mut self.probation
+            && !admitted.load(Relaxed)
+            && time.as_mut().poll(context).is_ready()
+        {
             return Err(io::ErrorKind::TimedOut.into());
         }
         Ok(Pin::new(&mut *self.socket))
     }
 }
 
-impl Connected for Connection {
-    type ConnectInfo = Peer;
+impl<P: Clone + Send + Sync + 'static> Connected for Connection<P> {
+    type ConnectInfo = P;
 
-    fn connect_info(&self) -> Peer {
+    fn connect_info(&self) -> P {
         self.peer.clone()
     }
 }
 
-impl AsyncRead for Connection {
+impl<P: Unpin> AsyncRead for Connection<P> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context,
@@ -124,7 +160,7 @@ impl AsyncRead for Connection {
     }
 }
 
-impl AsyncWrite for Connection {
+impl<P: Unpin> AsyncWrite for Connection<P> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context,

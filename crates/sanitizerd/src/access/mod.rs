@@ -18,7 +18,7 @@ use tonic::transport::server::UdsConnectInfo;
 
 use clients::{Client, Clients, Proof, Role};
 use connections::Peer;
-pub use connections::{accept, connection_slots};
+pub use connections::{Slots, accept_tcp, accept_unix};
 use reloading::Reloading;
 pub use tls::Tls;
 

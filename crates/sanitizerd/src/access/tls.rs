@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use sanitizer_files::{Pem, read_pem};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
@@ -49,8 +50,7 @@ fn configure(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Serve
                 .build()?
         }
     };
-    let private = PrivateKeyDer::from_pem_file(key)
-        .with_context(|| format!("{} holds no private key in PEM", key.display()))?;
+    let private = parse(key, Pem::PrivateKey, PrivateKeyDer::from_pem_slice)?;
     let config =
         ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let config =
@@ -62,9 +62,13 @@ fn configure(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Serve
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .with_context(|| path.display().to_string())?;
+    let all: Vec<_> =
+        parse(path, Pem::Certificate, |text| CertificateDer::pem_slice_iter(text).collect())?;
     anyhow::ensure!(!all.is_empty(), "{} holds no certificate in PEM", path.display());
     Ok(all)
+}
+
+fn parse<T>(path: &Path, wanted: Pem, parser: fn(&[u8]) -> Result<T, pem::Error>) -> Result<T> {
+    let parse = || anyhow::Ok(parser(read_pem(path, wanted)?.as_bytes())?);
+    parse().with_context(|| path.display().to_string())
 }

@@ -33,7 +33,6 @@ use sanitizer_api::v1::stats_service_server::StatsServiceServer;
 use sanitizer_api::v1::trace_service_server::TraceServiceServer;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
-use tokio_stream::wrappers::UnixListenerStream;
 use tonic::codegen::http;
 use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
@@ -51,6 +50,8 @@ const MAX_UPLOADS: usize = 16;
 const MAX_SIGNATURE_UPLOADS: usize = 4;
 const MAX_SET_UPLOADS: usize = 4;
 const MAX_STREAMS: usize = 256;
+/// On one connection. HTTP/2 has the client hold further ones back.
+const MAX_CALLS: u32 = 1024;
 const DEFAULT_PAGE_SIZE: usize = 500;
 const MAX_PAGE_SIZE: usize = 10_000;
 /// How often a connection is asked whether it is still there.
@@ -86,25 +87,26 @@ pub async fn serve(
         request
     };
     let mut server = Server::builder()
+        .max_concurrent_streams(MAX_CALLS)
         .http2_keepalive_interval(Some(KEEPALIVE))
         .layer(MapRequestLayer::new(note_path))
         .layer(InterceptorLayer::new(move |request| Ok(gate.admit(request)?)));
 
-    let (mut servers, slots) = (JoinSet::new(), access::connection_slots());
+    let (mut servers, slots) = (JoinSet::new(), access::Slots::within_descriptors());
     for listener in listeners {
-        let (router, daemon, slots) =
-            (server.add_routes(routes.clone()), daemon.clone(), slots.clone());
+        let (router, daemon) = (server.add_routes(routes.clone()), daemon.clone());
+        let (tcp, unix) = (slots.tcp.clone(), slots.unix.clone());
         servers.spawn(async move {
             let stopped = async { drop(daemon.stopped().await) };
             let outcome = match listener {
                 Listener::Unix(socket) => {
                     router
-                        .serve_with_incoming_shutdown(UnixListenerStream::new(socket), stopped)
+                        .serve_with_incoming_shutdown(access::accept_unix(socket, unix), stopped)
                         .await
                 }
                 Listener::Tcp(socket, tls) => {
                     router
-                        .serve_with_incoming_shutdown(access::accept(socket, tls, slots), stopped)
+                        .serve_with_incoming_shutdown(access::accept_tcp(socket, tls, tcp), stopped)
                         .await
                 }
             };

@@ -1,7 +1,7 @@
 use std::fs;
 
+use sanitizer_policy::text::Undecodable::Binary;
 use sanitizer_signatures::files::{Problem, read};
-use sanitizer_signatures::{Variables, load};
 
 #[test]
 fn a_folder_means_its_rules_and_its_configuration() {
@@ -18,23 +18,11 @@ fn a_folder_means_its_rules_and_its_configuration() {
 }
 
 #[test]
-fn rules_are_read_in_any_common_encoding() {
-    let text = "\u{feff}alert http (msg:\"é€\"; sid:1;)\r\n";
-    let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [text.into(), utf16, b"alert http (msg:\"\xe9\x80\"; sid:1;)".to_vec()] {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, bytes).unwrap();
-        let loaded = load(&read(&[&file]).unwrap(), &Variables::default());
-        assert_eq!(loaded.signatures[0].message, "é€");
-    }
-}
-
-#[test]
 fn what_cannot_hold_rules_is_an_error_that_names_it() {
     let folder = tempfile::tempdir().unwrap();
     let archive = folder.path().join("rules.tar.gz");
     assert!(read(&[&archive]).unwrap_err().to_string().contains("rules.tar.gz: No such file"));
     fs::write(&archive, b"\x1f\x8b\x08\0\0").unwrap();
-    assert!(matches!(read(&[archive]).unwrap_err().problem, Problem::Binary { line: 1 }));
+    assert!(matches!(read(&[archive]).unwrap_err().problem, Problem::NotText(Binary { line: 1 })));
     assert!(matches!(read(&[&folder]).unwrap_err().problem, Problem::NoRules));
 }
