@@ -54,6 +54,8 @@ pub struct Steering {
     pub(crate) token: [u64; 2],
     pub(crate) flows: Mutex<Option<Arc<Flows>>>,
     pub(crate) traffic_control: OnceLock<Programs>,
+    /// Held from the change of a port until the switch that sums up all ports is set.
+    port_changes: Mutex<()>,
 }
 
 /// A prefilter in the kernel that no packet sees yet.
@@ -77,11 +79,13 @@ impl Steering {
             token,
             flows: Mutex::default(),
             traffic_control: OnceLock::new(),
+            port_changes: Mutex::default(),
         })
     }
 
     /// Says what happens on the interface with this index. With `None`, nothing does.
     pub fn set_port(&self, interface: u32, port: Option<Port>) -> Result<(), Error> {
+        let _changing = locked(&self.port_changes);
         let (ports, key) = (&self.maps.ports, interface.to_ne_bytes());
         match port {
             Some(port) => ports

@@ -15,6 +15,7 @@ mod ip_operators;
 mod limits;
 mod malformed;
 mod operators;
+mod ports;
 mod properties;
 mod scale;
 mod sets;
