@@ -88,7 +88,9 @@ impl Dataplane {
         let (path, steering) = (pins.flows(), &self.program.steering);
         let pinned = Flows::open(steering, &path, max_flows).map(Arc::new);
         _ = pins.remove_flows(|other| other != path || pinned.is_none());
-        self.tracking.in_force.connections = pinned.is_some();
+        // A table that was pinned for fragments alone has yet to pick the connections up.
+        let has_connections = |flows: &Flows| flows.connections(Flows::now(), 0).next().is_some();
+        self.tracking.in_force.connections = pinned.as_deref().is_some_and(has_connections);
         *locked(&steering.flows) = pinned;
     }
 

@@ -266,6 +266,24 @@ fn a_masquerading_router_works_and_raises_each_alert_once() {
     }
 }
 
+#[test]
+fn forwarded_connections_are_picked_up_into_a_table_that_held_only_fragments() {
+    let network = Network::new();
+    network.router.shell(
+        "nft 'table inet nat { chain out { type nat hook postrouting priority 100; oifname eth1 masquerade; }; }'",
+    );
+    let (client, server) = network.outbound()[0];
+    let _earlier = Transfer::open(client, server, Feature::None);
+    let fragments = r#""scrub": {"normalize": "drop_overlapping_fragments"}"#;
+    let mut daemon = start(&network.router, fragments, "--interface eth1");
+    daemon.stop(Signal::SIGTERM);
+
+    daemon.write_policy("policy.json", &firewall(""));
+    daemon.start("--interface eth1 --policy policy.json");
+    let flows = daemon.sanctl("flow list --protocol tcp -o json").json();
+    assert_eq!(flows["flows"][0]["picked_up"], true, "{flows}");
+}
+
 #[tokio::test]
 async fn flows_are_listed_and_deleted() {
     let network = Network::new();
