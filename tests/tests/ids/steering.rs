@@ -184,16 +184,21 @@ fn a_place_in_a_message_counts_the_bytes_that_went_by_unseen() {
 fn what_is_wrapped_in_a_tunnel_or_a_label_always_goes_up() {
     let vxlan = |payload| Packet { ports: (5555, 4789), payload, ..Packet::v6(UDP) }.frame();
     let in_vxlan = |frame: &Vec<u8>| vxlan([&[8, 0, 0, 0, 0, 0, 1, 0], &frame[..]].concat());
+    let geneve = |payload| Packet { ports: (5555, 6081), payload, ..Packet::v6(UDP) }.frame();
+    let in_geneve =
+        |frame: &Vec<u8>| geneve([&[0, 0, 0x65, 0x58, 0, 0, 1, 0], &frame[..]].concat());
     let in_mpls =
         |frame: &Vec<u8>| [&frame[..12], &[0x88, 0x47, 0, 1, 1, 64], &frame[14..]].concat();
-    let [first, second] = [40_000, 40_001].map(|port| {
+    let [first, second, third] = [40_000, 40_001, 40_002].map(|port| {
         let mut flow = settled(port);
         ["evil pa", "yload"].iter().for_each(|piece| flow.send(CLIENT, piece.as_bytes()));
         flow.frames
     });
     let mut frames = vec![vxlan(b"not a tunnel".into()); 100];
     frames.extend(first.iter().map(in_vxlan).chain(second.iter().map(in_mpls)));
-    assert_alerts(&frames, EVIL, &[(1, 2)]);
+    frames.extend(vec![geneve(b"not a tunnel".into()); 100]);
+    frames.extend(third.iter().map(in_geneve));
+    assert_alerts(&frames, EVIL, &[(1, 3)]);
 }
 
 #[test]

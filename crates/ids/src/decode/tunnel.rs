@@ -2,6 +2,7 @@
 
 use super::{Context, Datagram, ETHERNET, IPV4, IPV6, Layer, UDP, be16};
 
+// The kernel stage has these ports too, in `bpf/watch.h`, to send up all that goes to them.
 const VXLAN_PORT: u16 = 4789;
 const GENEVE_PORT: u16 = 6081;
 const ERSPAN: u16 = 0x88be;
