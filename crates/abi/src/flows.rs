@@ -1,5 +1,7 @@
 //! The flow table: buckets of eight flows. A flow lives in one of the two that its hash names.
 
+use std::time::Duration;
+
 use crate::connections::Connection;
 use crate::prefilter::Scope;
 
@@ -26,6 +28,11 @@ shared_constants! {
     WATCH_UNSEEN: u8 = 2;
     /// In [`Watch::flags`]: it has sent a FIN or a RST.
     WATCH_CLOSING: u8 = 4;
+}
+
+/// The tick in which a time of the kernel program's clock lies.
+pub const fn tick_at(time: Duration) -> u32 {
+    (time.as_nanos() >> TICK_SHIFT) as u32
 }
 
 shared_struct! {

@@ -1,5 +1,7 @@
 //! Drop reasons, operators and protocol classes. Their names reach the API and the CLI from here.
 
+use crate::Named;
+
 named_enum! {
     /// Why a packet was dropped.
     enum DropReason as drop_reason, "DROP" {
@@ -167,6 +169,11 @@ impl Operator {
     /// This operator's bit in a set of operators.
     pub const fn bit(self) -> u64 {
         1 << self as u32
+    }
+
+    /// The operators of a set of bits, in their running order.
+    pub fn all_in(bits: u64) -> Vec<Self> {
+        Self::ALL.iter().copied().filter(|operator| bits & operator.bit() != 0).collect()
     }
 
     /// Whether it works on TCP alone.

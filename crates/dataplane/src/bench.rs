@@ -106,9 +106,6 @@ impl Bench {
         let (output, passed) = output.doing("run a frame through the kernel program")?;
         let report: bench::Bench = self.control.read(0);
 
-        let operators = |bits: u64| {
-            Operator::ALL.iter().copied().filter(|operator| bits & operator.bit() != 0).collect()
-        };
         let ranks = report.findings.ranks.iter().take(report.findings.rules as usize);
         let outcome = Outcome {
             verdict: match DropReason::ALL.get(report.drop_reason as usize) {
@@ -118,12 +115,12 @@ impl Bench {
                 reason => Err(*reason.unwrap_or(&DropReason::InternalError)),
             },
             rule: (report.rank != NO_RANK).then_some(report.rank as usize),
-            operators: operators(report.operators),
+            operators: Operator::all_in(report.operators),
             state: report.state.checked_sub(1).map(|index| State::ALL[index as usize]),
             audit: Findings {
                 drop: DropReason::ALL.get(report.findings.drop_reason as usize).copied(),
                 rules: ranks.map(|&rank| rank as usize).collect(),
-                operators: operators(report.findings.operators),
+                operators: Operator::all_in(report.findings.operators),
             },
             offloaded: report.hint.flags & HINT_OFFLOADED != 0,
         };

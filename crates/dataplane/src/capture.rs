@@ -11,7 +11,7 @@ use sanitizer_abi::capture::{
     CAPTURE_BURST, CaptureControl, CaptureFilter, CaptureMisses, CaptureRecord, FATE_OFFLOADED,
     FATE_PASSED,
 };
-use sanitizer_abi::flows::TICK_SHIFT;
+use sanitizer_abi::flows::tick_at;
 use sanitizer_abi::steering::Switches;
 use sanitizer_abi::{DropReason, Named, Operator, Shared};
 
@@ -146,13 +146,12 @@ impl Packet {
         let record = CaptureRecord::read(head);
         let (received, rewritten) = frames.split_at_checked(record.kept[0] as usize)?;
         let frame = |bytes: &[u8], length| Frame { bytes: bytes.to_vec(), length };
-        let has_acted = |operator: &Operator| record.operators & operator.bit() != 0;
         Some(Self {
             time: Duration::from_nanos(record.time),
             interface: record.interface,
             fate: Fate::all().find(|fate| fate.number() == record.fate)?,
             rule: (record.rule != 0).then_some(RuleId(record.rule)),
-            operators: Operator::ALL.iter().copied().filter(has_acted).collect(),
+            operators: Operator::all_in(record.operators),
             received: frame(received, record.lengths[0]),
             rewritten: (record.lengths[1] != 0).then(|| frame(rewritten, record.lengths[1])),
         })
@@ -201,7 +200,7 @@ impl Dataplane {
             max_packets: bounds.max_packets,
             snap_bytes: bounds.snap_bytes,
             identity_row: rule_counters::cpus()? as u32,
-            lease_end: tick(lease_end),
+            lease_end: tick_at(lease_end),
             ..Default::default()
         };
         capture.control.write(0, &control);
@@ -210,15 +209,11 @@ impl Dataplane {
     }
 }
 
-fn tick(time: Duration) -> u32 {
-    (time.as_nanos() >> TICK_SHIFT) as u32
-}
-
 impl Capture {
     /// Moves the end of the lease. Returns false if the kernel has already turned the capture off.
     pub fn renew(&self, lease_end: Duration) -> bool {
         let place = self.control.half_word(offset_of!(CaptureControl, lease_end));
-        place.store(tick(lease_end), Release);
+        place.store(tick_at(lease_end), Release);
         self.switch().load(Acquire) != 0
     }
 

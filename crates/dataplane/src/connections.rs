@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 use sanitizer_abi::connections::{self as abi, CONNECTION_PICKED_UP, Phase};
-use sanitizer_abi::flows::{Flow, TICK_SHIFT};
+use sanitizer_abi::flows::{Flow, TICK_SHIFT, tick_at};
 use sanitizer_abi::key::Field;
 use sanitizer_abi::{Named, Shared};
 
@@ -43,7 +43,7 @@ impl Flows {
 
     /// How many flows of any kind are alive at `now`.
     pub fn count(&self, now: Duration) -> usize {
-        self.alive((now.as_nanos() >> TICK_SHIFT) as u32, 0).count()
+        self.alive(tick_at(now), 0).count()
     }
 
     fn alive(&self, tick: u32, start: usize) -> impl Iterator<Item = usize> {
@@ -52,7 +52,7 @@ impl Flows {
 
     /// The connections that are alive at `now`, from the place `start` on.
     pub fn connections(&self, now: Duration, start: usize) -> impl Iterator<Item = Connection> {
-        let tick = (now.as_nanos() >> TICK_SHIFT) as u32;
+        let tick = tick_at(now);
         self.alive(tick, start).filter_map(move |number| {
             let flow = self.at(number);
             let tracked: abi::Connection = flow.table.read(self.connection_offset(number));
