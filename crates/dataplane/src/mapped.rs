@@ -42,7 +42,11 @@ pub fn create_with(
 
 /// Creates an array of one value, which begins with `bytes`.
 pub fn create_holding(name: &str, value_bytes: usize, bytes: &[u8]) -> Result<MapHandle, Error> {
-    let array = create(name, value_bytes, 1)?;
+    filled(create(name, value_bytes, 1)?, bytes)
+}
+
+/// Writes `bytes` to the start of an array that has just been created.
+pub fn filled(array: MapHandle, bytes: &[u8]) -> Result<MapHandle, Error> {
     let memory = map(&array, bytes.len())?;
     // SAFETY: the mapping is as long as `bytes`, and nothing else knows of this map yet.
     unsafe { memory.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use libbpf_rs::{MapCore, MapFlags};
 use sanitizer_abi::Shared;
 use sanitizer_abi::steering::{BUFFER_BYTES, Hint, Lane};
+use sanitizer_sync::locked;
 use xsk_rs::config::{BindFlags, FrameSize, LibxdpFlags, QueueSize, SocketConfig, UmemConfig};
 use xsk_rs::{FillQueue, FrameDesc, RxQueue, Umem};
 
@@ -89,7 +90,7 @@ impl SocketMeter {
 
     /// As of the last [`Socket::take_stock`].
     pub fn drops(&self) -> SocketDrops {
-        self.drops.lock().map(|drops| *drops).unwrap_or_default()
+        *locked(&self.drops)
     }
 }
 
@@ -209,10 +210,8 @@ impl Socket {
 
     /// Reads the kernel's drop counts into the meter.
     pub fn take_stock(&mut self) {
-        if let (Ok(counts), Ok(mut drops)) =
-            (self.received.fd().xdp_statistics(), self.meter.drops.lock())
-        {
-            *drops = SocketDrops {
+        if let Ok(counts) = self.received.fd().xdp_statistics() {
+            *locked(&self.meter.drops) = SocketDrops {
                 receive_ring_full: counts.rx_ring_full(),
                 fill_ring_empty: counts.rx_fill_ring_empty_descs(),
                 invalid_descriptors: counts.rx_invalid_descs(),

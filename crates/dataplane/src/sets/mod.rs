@@ -108,9 +108,7 @@ impl SetTables {
         let bytes = sanitizer_compiler::set_table(id, lists);
         let blocks = bytes.len() / SET_BLOCK_BYTES;
         let table = mapped::create_with(BPF_F_INNER_MAP, "set", SET_BLOCK_BYTES, blocks)?;
-        let memory = mapped::map(&table, bytes.len())?;
-        // SAFETY: the mapping is as long as `bytes`, and nothing else knows of this map yet.
-        unsafe { memory.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        let table = mapped::filled(table, &bytes)?;
         self.members.add_header(slot, id, Memory::start_of(&table, SET_BLOCK_BYTES)?);
         mapped::insert(&self.slots, slot, &table).doing("add the table of a set")?;
         Ok(bytes.len())

@@ -111,10 +111,7 @@ impl Filter {
         let mut sum = SocketCounters::default();
         for row in rows.doing("read a socket's counters")?.unwrap_or_default() {
             let row = SocketCounters::read(&row);
-            for (sum, tally) in [(&mut sum.passed, row.passed), (&mut sum.dropped, row.dropped)] {
-                sum.packets += tally.packets;
-                sum.bytes += tally.bytes;
-            }
+            (sum.passed, sum.dropped) = (sum.passed + row.passed, sum.dropped + row.dropped);
         }
         Ok(sum)
     }
