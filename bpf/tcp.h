@@ -6,7 +6,6 @@
 #define TCP_FIN 0x001
 #define TCP_SYN 0x002
 #define TCP_RST 0x004
-#define TCP_PSH 0x008
 #define TCP_ACK 0x010
 #define TCP_URG 0x020
 #define TCP_ECN_FLAGS 0x1c0
