@@ -172,8 +172,8 @@ impl Operator {
     }
 
     /// The operators of a set of bits, in their running order.
-    pub fn all_in(bits: u64) -> Vec<Self> {
-        Self::ALL.iter().copied().filter(|operator| bits & operator.bit() != 0).collect()
+    pub fn all_in(bits: u64) -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(move |operator| bits & operator.bit() != 0)
     }
 
     /// Whether it works on TCP alone.

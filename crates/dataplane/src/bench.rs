@@ -115,12 +115,12 @@ impl Bench {
                 reason => Err(*reason.unwrap_or(&DropReason::InternalError)),
             },
             rule: (report.rank != NO_RANK).then_some(report.rank as usize),
-            operators: Operator::all_in(report.operators),
+            operators: Operator::all_in(report.operators).collect(),
             state: report.state.checked_sub(1).map(|index| State::ALL[index as usize]),
             audit: Findings {
                 drop: DropReason::ALL.get(report.findings.drop_reason as usize).copied(),
                 rules: ranks.map(|&rank| rank as usize).collect(),
-                operators: Operator::all_in(report.findings.operators),
+                operators: Operator::all_in(report.findings.operators).collect(),
             },
             offloaded: report.hint.flags & HINT_OFFLOADED != 0,
         };

@@ -151,7 +151,7 @@ impl Packet {
             interface: record.interface,
             fate: Fate::all().find(|fate| fate.number() == record.fate)?,
             rule: (record.rule != 0).then_some(RuleId(record.rule)),
-            operators: Operator::all_in(record.operators),
+            operators: Operator::all_in(record.operators).collect(),
             received: frame(received, record.lengths[0]),
             rewritten: (record.lengths[1] != 0).then(|| frame(rewritten, record.lengths[1])),
         })
