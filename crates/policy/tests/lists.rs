@@ -81,7 +81,7 @@ fn an_address_with_further_columns() {
         "192.0.2.1 192.0.2.9 192.0.2.20",
     );
     assert_reads(
-        "192.0.2.0\t192.0.2.255\t24\n10.0.0.0 255.0.0.0\n1.1.1.1,9.9.9.9",
+        "192.0.2.0\t192.0.2.255\t24\n10.0.0.0 255.0.0.0\n1.1.1.1,seen,9.9.9.9",
         "1.1.1.1 10.0.0.0/8 192.0.2.0/24",
     );
 }
@@ -215,6 +215,11 @@ fn what_is_not_an_entry_a_line_is_named_and_not_read_in_part() {
         ("[\n  {\"cidr\": \"192.0.2.1\"}\n]", "a JSON list"),
         ("192.0.2.1, 192.0.2.5, 10.0.0.0/8", "several entries"),
         ("192.0.2.1 192.0.2.5 192.0.2.9", "several entries"),
+        ("192.0.2.2 192.0.2.3 192.0.2.9", "several entries"),
+        ("10.0.0.0/8 192.168.0.0/16", "several entries"),
+        ("192.0.2.1,192.0.2.9,ZZ", "several entries"),
+        ("192.0.2.1-192.0.2.3,192.0.2.7-192.0.2.9", "several entries"),
+        ("ip\n192.0.2.1\n192.0.2.5 192.0.2.9", "several entries"),
         ("ip,note\n192.0.2.1,\"two\nlines\"", "a cell in quotes cannot go on"),
         ("PK\x03\x04\x14\0\0\0", "unpack it"),
     ] {

@@ -101,14 +101,20 @@ impl Layout {
             it.strip_prefix('/').is_some_and(|length| length.parse::<u8>().is_ok())
                 || it.starts_with("255.")
         });
-        match next.parse().ok().and_then(|next| self.widened(entry, next)) {
+        let widened = next.parse().ok().and_then(|next| self.widened(entry, next));
+        // Only a header can tell a column of something else from a second entry or a range's end.
+        let has_second_entry = (self.preamble == 0 || second.is_some())
+            && resembles_an_address(next)
+            && next.parse::<Entry>().is_ok();
+        match widened {
             None if is_mask || (self.end_column.is_some() && !next.is_empty()) => {
                 Err(format!("{} is no mask or end for {entry}", quoted(next)))
             }
-            _ if self.preamble == 0 && Entry::plain(next).is_some() && is_enumeration(line) => {
-                Err(format!("{} has several entries; put each on a line", quoted(line)))
-            }
-            widened => Ok(Some(widened.unwrap_or(entry))),
+            _ if has_second_entry && (widened.is_none() || is_enumeration(line)) => Err(format!(
+                "{} has several entries; put each on a line, or head the columns, as with \"start,end\"",
+                quoted(line)
+            )),
+            _ => Ok(Some(widened.unwrap_or(entry))),
         }
     }
 
@@ -149,7 +155,7 @@ fn heads_an_end(heading: &str) -> bool {
     })
 }
 
-/// Two addresses may be a range or a pair of hosts, but of more, all but the first would be lost.
+/// Of three addresses or more, the first two make a prefix only by chance.
 fn is_enumeration(line: &str) -> bool {
     let mut words = cells(line).flat_map(str::split_whitespace);
     (0..3).all(|_| words.next().is_some_and(|word| Entry::plain(word).is_some()))
