@@ -8,12 +8,16 @@ use crate::names::{flag, protocol_of};
 use crate::text::quoted;
 use crate::{
     Action, Address, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule, Ruleset,
+    State,
 };
+
+/// Stand for the ports from which a host opens connections.
+const EPHEMERAL_PORTS: [u32; 2] = [50_000, 60_000];
 
 /// Something that the author of a policy should know.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
-    /// The rule's name; `None` for `scrub`.
+    /// The rule's name; `None` for a setting, with whose name the message then begins.
     pub rule: Option<String>,
     pub message: String,
 }
@@ -22,34 +26,66 @@ impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.rule {
             Some(name) => write!(f, "rule {}: {}", quoted(name), self.message),
-            None => write!(f, "scrub: {}", self.message),
+            None => f.write_str(&self.message),
         }
     }
 }
 
 impl Policy {
-    /// What can be said of each rule by itself. The compiler finds those that never match.
+    /// What can be said of the settings, and of each rule by itself. The compiler finds the rules
+    /// that never match.
     pub fn warnings(&self) -> Vec<Warning> {
         let is_tracked = Ruleset::new([self]).tracks_connections();
         let scrub = of_operators(&self.settings.scrub, &Match::default(), is_tracked);
-        let scrub = scrub.into_iter().map(|message| Warning { rule: None, message });
+        let scrub = scrub.into_iter().map(|message| format!("scrub: {message}"));
+        let settings = self.lockout_warning().into_iter().chain(scrub);
+        let settings = settings.map(|message| Warning { rule: None, message });
         let rules = self.rules.iter().filter(|rule| rule.is_enabled()).flat_map(|rule| {
             of_rule(rule, is_tracked)
                 .into_iter()
                 .map(|message| Warning { rule: Some(rule.name.clone()), message })
         });
-        scrub.chain(rules).collect()
+        settings.chain(rules).collect()
     }
+
+    fn lockout_warning(&self) -> Option<String> {
+        let is_closed = self.settings.drops_by_default()
+            && !self.rules.iter().any(|rule| may_pass_answers(rule));
+        is_closed.then(|| {
+            "default_action: no rule of this policy passes the answers to the host's own \
+             connections; add one with \"state\": [\"established\", \"related\"] and \"action\": \"pass\""
+                .into()
+        })
+    }
+}
+
+/// Whether it could pass what some TCP or UDP server sends back to the host.
+fn may_pass_answers(rule: &Rule) -> bool {
+    let matches = &rule.matches;
+    let has_ephemeral_ports = |list: &Vec<Numbers>| {
+        EPHEMERAL_PORTS.iter().all(|&port| list.iter().any(|item| item.contains(port)))
+    };
+    rule.is_enabled()
+        && rule.audit != Some(true)
+        && rule.action != Action::Drop
+        && (meets(matches, ProtocolClass::Tcp) || meets(matches, ProtocolClass::Udp))
+        && matches.states.as_ref().is_none_or(|states| states.contains(&State::Established))
+        && matches.numbers.get(&NumberField::DstPort).is_none_or(has_ephemeral_ports)
+        && matches.fragment != Some(true)
+        && !only_pure_syns(matches)
+}
+
+/// Whether a packet of this transport can match.
+fn meets(matches: &Match, class: ProtocolClass) -> bool {
+    protocol_of(class).is_some_and(|protocol| matches.allows_protocol(protocol))
+        && matches.transports().is_none_or(|transports| transports.contains(&class))
 }
 
 fn of_rule(rule: &Rule, is_tracked: bool) -> Vec<String> {
     let matches = &rule.matches;
     let mut messages = of_operators(&rule.normalization, matches, is_tracked);
 
-    let tcp = ProtocolClass::Tcp;
-    let meets_tcp = protocol_of(tcp).is_some_and(|protocol| matches.allows_protocol(protocol))
-        && matches.transports().is_none_or(|transports| transports.contains(&tcp));
-    if !meets_tcp
+    if !meets(matches, ProtocolClass::Tcp)
         && !rule.normalization.is_idle()
         && rule.normalization.running().all(Operator::is_for_tcp)
     {

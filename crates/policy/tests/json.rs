@@ -226,6 +226,28 @@ fn what_is_probably_not_meant_is_warned_of() {
 }
 
 #[test]
+fn a_default_drop_that_lets_no_answer_in_is_warned_of() {
+    for (members, is_closed) in [
+        (r#""dst_port": [22, 51820]"#, true),
+        (r#""protocol": ["icmp", "icmpv6"]"#, true),
+        (r#""state": "new""#, true),
+        (r#""fragment": true"#, true),
+        (r#""tcp_flags": {"set": "syn", "clear": "ack"}"#, true),
+        (r#""state": "established", "enabled": false"#, true),
+        (r#""state": "established", "audit": true"#, true),
+        (r#""state": ["established", "related"]"#, false),
+        (r#""dst_port": "32768-60999""#, false),
+        (r#""tcp_flags": {"set": "ack"}"#, false),
+        (r#""src": "192.0.2.0/24""#, false),
+    ] {
+        let rule = format!(r#"{{{members}, "action": "pass"}}"#);
+        let found = warnings(&document(&format!(r#""default_action": "drop", "rules": [{rule}]"#)));
+        assert_eq!(found.len(), usize::from(is_closed), "{members}");
+        assert!(found.iter().all(|warning| warning.starts_with("default_action: ")), "{found:?}");
+    }
+}
+
+#[test]
 fn a_word_like_none_of_a_few_choices_gets_them_all() {
     let error = read_policy(&one_rule(r#""action": "accept""#)).unwrap_err().to_string();
     let choices = error.split_once(r#"unknown action "accept"; the choices are "#).expect(&error).1;
