@@ -316,7 +316,11 @@ pub fn failure(invalid: Invalid) -> Failure {
         T::ALL.iter().any(|variant| variant.name() == name)
     }
     let item = invalid.item.map(|index| format!("[{index}]")).unwrap_or_default();
-    let field = invalid.field.replace("normalize", "operators");
+    let field = match invalid.field.as_str() {
+        "normalize" => "operators",
+        "scrub.normalize" => "scrub.operators",
+        other => other,
+    };
     let path = match field.split('.').next().unwrap_or_default() {
         "scrub" | "default_action" | "non_ip" | "essentials" | "tracking" => {
             format!("settings.{field}{item}")
@@ -331,11 +335,27 @@ pub fn failure(invalid: Invalid) -> Failure {
         {
             format!("match.{field}.any_of{item}")
         }
-        _ => field,
+        _ => field.to_owned(),
     };
     let failure = Failure::invalid(path, invalid.cause);
     match invalid.rule {
         Some(index) => failure.within(&format!("rules[{index}]")),
         None => failure,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_key_normalize_is_renamed_in_a_path() {
+        for (key, path) in [
+            ("normalize", "normalization.operators"),
+            ("scrub.normalize", "settings.scrub.operators"),
+            ("sets.normalized.files", "sets.normalized.files"),
+        ] {
+            assert_eq!(failure(Invalid::new(key, "")).field.as_deref(), Some(path));
+        }
     }
 }
