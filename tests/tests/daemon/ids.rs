@@ -191,6 +191,8 @@ fn mirror_is_refused_where_it_would_cut_the_host_off() {
     let daemon = Daemon::on(&Host::pair().1.clone());
     daemon.host.shell("ip link add eth9 type veth; ip address add 203.0.113.9/24 dev eth9");
     daemon.attempt("--interface eth9 --ids mirror").fails_with("203.0.113.9");
+    daemon.host.shell("ip link set lo up");
+    daemon.attempt("--interface lo --ids mirror").fails_with("127.0.0.1");
     daemon.attempt("--interface eth9 --ids eht9=inline").fails_with("eht9");
     assert!(!daemon.host.has_xdp("eth9"));
 }

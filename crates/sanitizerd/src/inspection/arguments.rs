@@ -1,7 +1,5 @@
 //! The IDS's part of the command line.
 
-use std::net::IpAddr;
-
 use anyhow::{Result, ensure};
 use sanitizer_abi::Named;
 use sanitizer_abi::steering::Placement;
@@ -68,12 +66,10 @@ impl Arguments {
     }
 
     pub fn check_mirror(&self, interface: &Interface) -> Result<()> {
-        let is_global = |address: &&IpAddr| match address {
-            IpAddr::V4(address) => !address.is_link_local(),
-            IpAddr::V6(address) => !address.is_unicast_link_local(),
-        };
-        let (name, global) = (&interface.name, interface.addresses.iter().find(is_global));
-        if let Some(address) = global.filter(|_| self.placement(name) == Placement::Mirror) {
+        // The host's own processes need the loopback address as others need a global one.
+        let loopback = interface.addresses.iter().copied().find(|address| address.is_loopback());
+        let (name, needed) = (&interface.name, interface.global_address().or(loopback));
+        if let Some(address) = needed.filter(|_| self.placement(name) == Placement::Mirror) {
             ensure!(
                 self.force_mirror,
                 "{name} has the address {address}, and as a mirror it would drop all that it \
