@@ -42,6 +42,21 @@ fn status(daemon: &Daemon) -> Value {
 }
 
 #[test]
+fn a_drop_that_would_only_alert_is_warned_of() {
+    let (mut daemon, _client) = running_with(&signatures(1..=1));
+    let warns = |daemon: &Daemon, verb: &str| {
+        daemon.sanctl(&format!("signatures {verb} 1")).stderr.contains("only alerts")
+    };
+    assert!(warns(&daemon, "drop") && !warns(&daemon, "enable"));
+    daemon.sanctl("offload start eth0 --consumer ids").ok();
+    assert!(!warns(&daemon, "drop"));
+    daemon.sanctl("offload stop eth0").ok();
+    daemon.stop(Signal::SIGTERM);
+    daemon.start(&format!("{START} --ids inline"));
+    assert!(!warns(&daemon, "drop"));
+}
+
+#[test]
 fn each_rule_is_listed_as_in_force_disabled_or_refused() {
     let continued =
         "alert tcp any any -> any any (msg:\"Two\x1b[2J\"; \\\n content:\"b\"; sid:2; rev:7;)";

@@ -220,6 +220,15 @@ impl Inspection {
         locked(&self.stations).describe_all()
     }
 
+    /// Whether packets wait for the IDS's verdict on some interface.
+    pub fn can_drop(&self) -> bool {
+        self.status().iter().any(|it| match it.placement() {
+            v1::Placement::Inline => true,
+            v1::Placement::Mirror => false,
+            _ => it.settings.is_some_and(|settings| settings.consumer() == v1::Consumer::Ids),
+        })
+    }
+
     pub fn counters(&self) -> Counters {
         self.pipeline.counters()
     }

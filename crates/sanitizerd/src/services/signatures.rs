@@ -10,7 +10,12 @@ use super::streams::{next_of_upload, start_of_upload};
 use super::{MAX_UPLOAD_BYTES, Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
-use crate::signatures::{Bundle, Change, Selector, Write, check_upload, read_effect, read_id};
+use crate::signatures::{
+    Bundle, Change, MAX_LISTED, Selector, Write, check_upload, read_effect, read_id,
+};
+
+const ONLY_ALERTS: &str =
+    "no interface is inline, so `drop` only alerts; start the daemon with `--ids inline`";
 
 /// Signatures concern the whole host.
 fn admit<T>(request: Request<T>) -> Result<(Caller, T), Failure> {
@@ -132,8 +137,15 @@ impl SignatureService for Services {
             let selector = Selector::read(set.selector, &format!("set[{index}].selector"))?;
             edits.push((selector, Some(effect)));
         }
-        let result =
+        let sets_drop = edits.iter().any(|(_, effect)| *effect == Some(OverrideEffect::Drop));
+        let inspection = self.daemon.inspection.clone();
+        let only_alerts = sets_drop && !blocking(move || Ok(inspection.can_drop())).await?;
+        let mut result =
             self.write_signatures(caller, request.options, Change::Override(edits)).await?;
+        if only_alerts && let Some(result) = &mut result {
+            result.warnings.insert(0, ONLY_ALERTS.into());
+            result.warnings.truncate(MAX_LISTED);
+        }
         reply(WriteSignatureOverridesResponse { result })
     }
 }

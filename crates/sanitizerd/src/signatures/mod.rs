@@ -31,7 +31,7 @@ use crate::daemon::{blocking, stopping};
 use crate::store::Store;
 
 /// The refusals, and the warnings, in one answer.
-const MAX_LISTED: usize = 100;
+pub const MAX_LISTED: usize = 100;
 /// A load may hang, as on a lost network file system. That must not keep the daemon from stopping.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
