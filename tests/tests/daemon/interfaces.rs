@@ -85,6 +85,8 @@ fn interfaces_attached_at_run_time_stay_until_detached() {
     daemon.sanctl("interface attach lan.7 --xdp-mode generic").ok();
     daemon.sanctl("interface attach lan.7").ok();
     daemon.stop(Signal::SIGKILL);
+    // As after a reboot, only the store knows the mode.
+    daemon.attempt("detach").ok();
     daemon.start("--interface eth0");
     daemon.sanctl("interface detach lan.7 --dry-run").ok();
     assert_eq!(modes(&daemon), json!({"eth0": "native", "lan.7": "generic"}));

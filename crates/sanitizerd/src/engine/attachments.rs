@@ -38,6 +38,13 @@ impl Engine {
     ) -> Result<v1::Interface, Failure> {
         let (name, snapshot) = (&request.name, Snapshot::take().map_err(kernel_failure)?);
         let interface = snapshot.interface(name).map_err(kernel_failure)?;
+        // Asking again without a mode keeps the stored one, if that is in force.
+        let earlier = self.store.interfaces()?.into_iter().find(|(stored, _)| stored == name);
+        let now = self.shared.kernel().interfaces.describe(name).unwrap_or_default();
+        let mode = match (request.mode(), earlier) {
+            (v1::XdpMode::Unspecified, Some((_, earlier))) if earlier == now.mode() => earlier,
+            (asked, _) => asked,
+        };
         let was_wanted = {
             let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
             let was_wanted = interfaces.describe(name).is_some();
@@ -50,7 +57,7 @@ impl Engine {
             interfaces.add(dataplane, interface, request.mode()).map_err(kernel_failure)?;
             was_wanted
         };
-        let saved = self.store.save(&[Edit::Attach(name, request.mode())]);
+        let saved = self.store.save(&[Edit::Attach(name, mode)]);
         if saved.is_err() && !was_wanted {
             let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
             interfaces.remove(dataplane, name).map_err(kernel_failure)?;
