@@ -75,8 +75,9 @@ impl DaemonService for Services {
         caller.require_unlimited()?;
         XdpMode::try_from(request.mode)
             .map_err(|_| Failure::invalid("mode", "this daemon does not know that mode"))?;
-        let interface =
-            self.daemon.with_engine(move |engine| engine.attach(caller.name(), &request)).await?;
+        let interface = self
+            .write_as(caller, move |engine, caller| engine.attach(caller.name(), &request))
+            .await?;
         reply(AttachInterfaceResponse { interface: Some(interface) })
     }
 
@@ -86,7 +87,7 @@ impl DaemonService for Services {
     ) -> Reply<DetachInterfaceResponse> {
         let (caller, request) = Caller::of(request);
         caller.require_unlimited()?;
-        self.daemon.with_engine(move |engine| engine.detach(caller.name(), &request)).await?;
+        self.write_as(caller, move |engine, caller| engine.detach(caller.name(), &request)).await?;
         reply(DetachInterfaceResponse {})
     }
 }

@@ -19,7 +19,6 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sanitizer_api::schema;
 use sanitizer_api::v1::alert_service_server::AlertServiceServer;
 use sanitizer_api::v1::capture_service_server::CaptureServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
@@ -31,6 +30,7 @@ use sanitizer_api::v1::signature_service_server::SignatureServiceServer;
 use sanitizer_api::v1::socket_filter_service_server::SocketFilterServiceServer;
 use sanitizer_api::v1::stats_service_server::StatsServiceServer;
 use sanitizer_api::v1::trace_service_server::TraceServiceServer;
+use sanitizer_api::{Failure, schema};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 use tonic::codegen::http;
@@ -39,8 +39,9 @@ use tonic::transport::Server;
 use tonic::{Response, Status};
 use tower::util::MapRequestLayer;
 
-use crate::access::{self, CallPath, Gate};
+use crate::access::{self, CallPath, Caller, Gate};
 use crate::daemon::Daemon;
+use crate::engine::Engine;
 use crate::listen::Listener;
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -72,6 +73,20 @@ struct Services {
     tracer: Arc<Mutex<trace::Tracer>>,
     /// The right to run the one capture.
     capture_seat: Arc<Mutex<()>>,
+}
+
+impl Services {
+    /// Waits for the engine, and writes unless the caller's rights have changed meanwhile.
+    async fn write_as<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        write: impl FnOnce(&mut Engine, &Caller) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let checked = move |engine: &mut Engine| {
+            caller.check_unchanged().and_then(|()| write(engine, &caller))
+        };
+        self.daemon.with_engine(checked).await
+    }
 }
 
 /// Serves on each listener until the daemon stops.

@@ -44,10 +44,7 @@ impl Services {
             address: caller.address(),
             ..write
         };
-        let caller = caller.clone();
-        self.daemon
-            .with_engine(move |engine| caller.check_unchanged().and_then(|()| engine.write(write)))
-            .await
+        self.write_as(caller.clone(), move |engine, _| engine.write(write)).await
     }
 
     async fn replace(
@@ -239,8 +236,7 @@ impl PolicyService for Services {
         let (caller, request) = Caller::of(request);
         let owner = caller.owner(&request.owner)?;
         let commit = self
-            .daemon
-            .with_engine(move |engine| engine.confirm(caller.name(), &owner, &request))
+            .write_as(caller, move |engine, caller| engine.confirm(caller.name(), &owner, &request))
             .await?;
         reply(ConfirmCommitResponse { commit: Some(commit) })
     }

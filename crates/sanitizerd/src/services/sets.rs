@@ -32,10 +32,7 @@ impl Services {
     ) -> Reply<T> {
         let writer =
             Writer { author: caller.name().to_owned(), address: caller.address(), validate_only };
-        let checked = move |engine: &mut Engine| {
-            caller.check_unchanged().and_then(|()| write(engine, &writer))
-        };
-        reply(self.daemon.with_engine(checked).await?)
+        reply(self.write_as(caller, move |engine, _| write(engine, &writer)).await?)
     }
 }
 

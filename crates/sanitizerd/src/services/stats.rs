@@ -79,8 +79,7 @@ impl StatsService for Services {
         caller.require_unlimited()?;
         let one_in = request.one_in.ok_or_else(|| Failure::invalid("one_in", "it is required"))?;
         if !request.validate_only {
-            self.daemon
-                .with_engine(move |engine| engine.set_sampling(caller.name(), one_in))
+            self.write_as(caller, move |engine, caller| engine.set_sampling(caller.name(), one_in))
                 .await?;
         }
         reply(SetLatencySamplingResponse {})
