@@ -13,6 +13,9 @@ pub const WINDOW: u64 = 4_096;
 /// Suricata inspects a stream in chunks of this size, and a rule alerts once in each.
 pub const CHUNK: u64 = 2_560;
 
+/// The most bytes by which undecided matches can hold the window back. No one packet is as long.
+const LONGEST_HOLD: u64 = 128 << 10;
+
 /// After this long a rule alerts again, even within a chunk.
 const QUIET_TIME: Duration = Duration::from_secs(5);
 
@@ -83,6 +86,11 @@ impl Watch {
             self.window_start = self.window_start.max(fresh.saturating_sub(WINDOW));
             self.watched.retain(|watched| watched.last > self.window_start);
         }
+    }
+
+    /// Whether the undecided matches must be decided now. They can take turns without end.
+    pub fn is_overdue(&self, fresh: u64) -> bool {
+        fresh.saturating_sub(self.window_start) > LONGEST_HOLD
     }
 
     pub fn begin_message(&mut self, offset: u64) {

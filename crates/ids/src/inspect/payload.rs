@@ -33,12 +33,13 @@ pub struct StreamView<'a> {
 }
 
 impl<'a> StreamView<'a> {
-    pub fn new(Half { stream, watch }: &'a mut Half, event: &Event<'_>, settles: bool) -> Self {
+    pub fn new(Half { stream, watch }: &'a mut Half, event: &Event<'_>, mut settles: bool) -> Self {
         let fresh = watch.delivered.max(stream.start());
         let is_due =
             fresh < stream.next() || event.packet.is_none() || (settles && watch.is_undecided());
         if fresh < stream.next() {
             watch.slide(fresh);
+            settles |= watch.is_overdue(fresh);
         }
         Self { stream, watch, fresh, arrival: event.arrival, settles, is_due }
     }

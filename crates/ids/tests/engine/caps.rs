@@ -89,6 +89,18 @@ fn a_long_stream_keeps_only_its_window() {
 }
 
 #[test]
+fn matches_that_wait_in_turns_do_not_keep_a_whole_stream() {
+    let options = [r#"content:"first"; content:!"x";"#, r#"content:"other"; content:!"x";"#];
+    let mut rig = Rig::new(&rules(&options));
+    let mut talk = rig.connect(Talk::new());
+    // Each waits for two more segments, so one is always waiting.
+    for word in [b"first", b"other"].into_iter().cycle().take(2_000) {
+        rig.send(&talk.data(CLIENT, &[&[0x7f_u8; 1_400][..], &word[..]].concat()));
+        assert!(rig.engine.counters().stream_memory <= 300 << 10);
+    }
+}
+
+#[test]
 fn unfinished_requests_stay_under_the_cap() {
     let mut rig = Rig::with(EVIL, Settings { app_memory: CAP, ..Settings::default() });
     let request =
