@@ -13,7 +13,7 @@ use super::heads::Head;
 use super::numbers;
 
 /// Stands for no bound, as no payload is longer.
-const FAR: usize = u16::MAX as usize;
+const FAR: usize = Content::FAR;
 /// A shorter window takes many entries in the tables, or a search of its own.
 const CHEAP_WINDOW_BYTES: usize = 5;
 /// The most places at which a content is tried as a head.
@@ -139,16 +139,12 @@ impl<'a> Needle<'a> {
     }
 }
 
-fn number(value: Option<Value>, absent: i64) -> Option<i64> {
-    value.map_or(Some(absent), Value::number)
-}
-
 fn needles(operations: &[Operation]) -> Vec<Needle<'_>> {
     let (mut needles, mut cursor) = (Vec::new(), 0..=0);
     for (index, operation) in operations.iter().enumerate() {
         match operation {
             Operation::Content(content) if !content.negated => {
-                let (starts, length) = (starts(content, &cursor), content.bytes.len());
+                let (starts, length) = (content.starts(&cursor), content.bytes.len());
                 cursor = FAR.min(starts.start() + length)..=FAR.min(starts.end() + length);
                 let max_after = match operations.get(index + 1) {
                     _ if content.ends_with => 0,
@@ -173,24 +169,6 @@ fn needles(operations: &[Operation]) -> Vec<Needle<'_>> {
 
 fn clamped(place: i64) -> usize {
     place.clamp(0, FAR as i64) as usize
-}
-
-/// Where a content can start, given where the cursor can be.
-fn starts(content: &Content, cursor: &RangeInclusive<usize>) -> RangeInclusive<usize> {
-    let (origin, skip, reach) = match content.is_relative() {
-        true => (cursor.clone(), content.distance, content.within),
-        false => (0..=0, content.offset, content.depth),
-    };
-    let Some(skip) = number(skip, 0) else { return 0..=FAR };
-    let first = clamped(skip.saturating_add(*origin.start() as i64));
-    let last = match reach.and_then(Value::number) {
-        Some(reach) if *origin.end() < FAR => {
-            let from = clamped(skip.saturating_add(*origin.end() as i64));
-            clamped(reach.saturating_add(from as i64 - content.bytes.len() as i64))
-        }
-        _ => FAR,
-    };
-    first..=last.max(first)
 }
 
 fn payload_lengths(

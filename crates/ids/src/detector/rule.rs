@@ -271,22 +271,21 @@ fn improve<'a>(inspection: &'a Inspection, chosen: &'a Content) -> Pattern<'a> {
     let pattern = |bytes: &'a [u8], content: &Content| Pattern {
         bytes: &bytes[..bytes.len().min(LONGEST_PATTERN)],
         nocase: content.nocase,
-        starts: starts(content).filter(|_| bytes.len() < LONG_ENOUGH),
+        starts: few_starts(content).filter(|_| bytes.len() < LONG_ENOUGH),
     };
     if chosen.fast_bytes().len() >= LONG_ENOUGH {
         return pattern(chosen.fast_bytes(), chosen);
     }
     let worth = |content: &&Content| {
-        (content.bytes.len() >= LONG_ENOUGH, starts(content).is_some(), content.strength())
+        (content.bytes.len() >= LONG_ENOUGH, few_starts(content).is_some(), content.strength())
     };
     let best = inspection.contents().filter(|it| !it.negated).max_by_key(worth).unwrap_or(chosen);
     pattern(&best.bytes, best)
 }
 
 /// Where a content can start, if that is only a few places.
-fn starts(content: &Content) -> Option<std::ops::RangeInclusive<u16>> {
-    const MOST_SLACK: u16 = 32;
-    let first = u16::try_from(content.offset.map_or(Some(0), Value::number)?).ok()?;
-    let slack = u16::try_from(content.depth?.number()? - content.bytes.len() as i64).ok()?;
-    (slack <= MOST_SLACK).then_some(first..=first.checked_add(slack)?)
+fn few_starts(content: &Content) -> Option<std::ops::RangeInclusive<u16>> {
+    const MOST_SLACK: usize = 32;
+    let (first, last) = content.starts(&(0..=Content::FAR)).into_inner();
+    (last < Content::FAR && last - first <= MOST_SLACK).then_some(first as u16..=last as u16)
 }

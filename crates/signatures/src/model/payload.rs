@@ -3,6 +3,8 @@
 //! Operations run in order, and share a *cursor* that starts at 0. When one fails, the latest
 //! content or regular expression before it is tried again at its next occurrence.
 
+use std::ops::RangeInclusive;
+
 use super::{Buffer, Numbers, Regex, Relation, Transform};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,8 +105,30 @@ pub struct FastPattern {
 }
 
 impl Content {
+    /// In [`Self::starts`], stands for this place and all later ones.
+    pub const FAR: usize = u16::MAX as usize;
+
     pub fn is_relative(&self) -> bool {
         self.distance.is_some() || self.within.is_some()
+    }
+
+    /// Where it can start, given where the cursor can be.
+    pub fn starts(&self, cursor: &RangeInclusive<usize>) -> RangeInclusive<usize> {
+        let clamped = |place: i64| place.clamp(0, Self::FAR as i64) as usize;
+        let (origin, skip, reach) = match self.is_relative() {
+            true => (cursor.clone(), self.distance, self.within),
+            false => (0..=0, self.offset, self.depth),
+        };
+        let Some(skip) = skip.map_or(Some(0), Value::number) else { return 0..=Self::FAR };
+        let first = clamped(skip.saturating_add(*origin.start() as i64));
+        let last = match reach.and_then(Value::number) {
+            Some(reach) if *origin.end() < Self::FAR => {
+                let from = clamped(skip.saturating_add(*origin.end() as i64));
+                clamped(reach.saturating_add(from as i64 - self.bytes.len() as i64))
+            }
+            _ => Self::FAR,
+        };
+        first..=last.max(first)
     }
 
     /// What a prefilter should search for: the part chosen with `fast_pattern`, else everything.
