@@ -7,6 +7,7 @@ mod regexes;
 mod transform;
 
 pub use conditions::{fits_endpoints, fits_flow, fits_packet, header_buffer};
+pub use numbers::is_space;
 pub use operations::{Evaluator, equal, find};
 pub use regexes::Regexes;
 pub use transform::transform;

@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::framing::leading_number;
 use crate::app::Counters;
 use crate::app::line::chomp;
+use crate::matching::is_space;
 
 /// The most bytes of header lines that are kept, apart from those with a [`Header`].
 const HEAD_LIMIT: usize = 64 << 10;
@@ -223,11 +224,6 @@ fn write_field(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     for part in [name, b": ", value, b"\r\n"] {
         text.extend_from_slice(part);
     }
-}
-
-/// C's `isspace`, which unlike Rust's test includes the vertical tab.
-fn is_space(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\t'..=b'\r')
 }
 
 /// Two words, and the rest of the line.
