@@ -27,8 +27,6 @@ pub struct Alert<'a> {
     pub established_tcp: bool,
     /// As in [`Packet`](crate::Packet).
     pub interface: &'a str,
-    /// That of the packet; empty if the alert had to wait, as for the end of a flow.
-    pub payload: &'a [u8],
     pub(crate) details: Details<'a>,
 }
 

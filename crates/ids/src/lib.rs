@@ -22,7 +22,7 @@ mod shared;
 
 pub use alert::{Alert, Sink};
 pub use counters::{Counter, CounterKind, Counters};
-pub use detector::{Detector, Scope};
+pub use detector::Detector;
 pub use engine::{Engine, innermost_addresses};
 pub use packet::{Outcome, Packet, Progress, Release, Resumed, Side};
 pub use settings::Settings;

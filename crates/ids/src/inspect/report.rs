@@ -106,7 +106,6 @@ impl Inspector<'_> {
                 .map(|it| it.interface)
                 .or(flow.map(|it| &*it.interface))
                 .unwrap_or_default(),
-            payload: facts.payload(),
             details: Details {
                 packet_number: packet.and_then(|packet| packet.number),
                 origin: facts.context.origin,

@@ -162,9 +162,6 @@ pub enum AppProtocol {
 }
 
 impl AppProtocol {
-    pub const ALL: [Self; 7] =
-        [Self::Http, Self::Dns, Self::Tls, Self::Ssh, Self::Smtp, Self::Ftp, Self::Smb];
-
     /// As in EVE's `app_proto`.
     pub fn name(self) -> &'static str {
         match self {
