@@ -73,7 +73,7 @@ buffers! {
     HttpResponseHeader "http.response_header" Some(Http), Some(ToClient);
     HttpResponseBody "http.response_body" Some(Http), Some(ToClient);
     HttpProtocol "http.protocol" Some(Http), None;
-    /// The first line and the headers, as sent.
+    /// The first line and the normalized headers.
     HttpStart "http.start" Some(Http), None;
     /// Without `Cookie` and `Set-Cookie`.
     HttpHeader "http.header" Some(Http), None;

@@ -61,7 +61,7 @@ pub type Variable = u8;
 /// A number in a rule, or one that `byte_extract` or `byte_math` has stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
-    /// Only `byte_test` has numbers above `i64::MAX`; `as u64` gives them back.
+    /// Only `byte_test` and `byte_math` have numbers above `i64::MAX`; `as u64` gives them back.
     Number(i64),
     Variable(Variable),
 }
