@@ -93,9 +93,11 @@ fn matches_that_wait_in_turns_do_not_keep_a_whole_stream() {
     let options = [r#"content:"first"; content:!"x";"#, r#"content:"other"; content:!"x";"#];
     let mut rig = Rig::new(&rules(&options));
     let mut talk = rig.connect(Talk::new());
-    // Each waits for two more segments, so one is always waiting.
-    for word in [b"first", b"other"].into_iter().cycle().take(2_000) {
-        rig.send(&talk.data(CLIENT, &[&[0x7f_u8; 1_400][..], &word[..]].concat()));
+    // Each waits for two more segments, and they begin one apart, so one is always waiting.
+    rig.send(&talk.data(CLIENT, b"first"));
+    let segment = "~".repeat(1_400) + "first other";
+    for _ in 0..1_000 {
+        rig.send(&talk.data(CLIENT, segment.as_bytes()));
         assert!(rig.engine.counters().stream_memory <= 300 << 10);
     }
 }
