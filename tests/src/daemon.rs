@@ -149,12 +149,16 @@ impl Daemon {
         self.sanctl("stats -o json").json()
     }
 
-    /// Waits until the number at a JSON pointer into the statistics is `expected`.
+    /// The number at a JSON pointer into the statistics, or 0 if there is none.
+    pub fn count(&self, pointer: &str) -> u64 {
+        self.stats().pointer(pointer).and_then(Value::as_u64).unwrap_or(0)
+    }
+
+    /// Waits until that number is `expected`.
     #[track_caller]
     pub fn expect_count(&self, pointer: &str, expected: u64) {
-        let count = || self.stats().pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
-        eventually(&format!("{pointer} is {expected}"), || count() >= expected);
-        assert_eq!(count(), expected, "{pointer}");
+        eventually(&format!("{pointer} is {expected}"), || self.count(pointer) >= expected);
+        assert_eq!(self.count(pointer), expected, "{pointer}");
     }
 
     pub async fn client(&self) -> Client {

@@ -311,7 +311,7 @@ async fn flows_are_listed_and_deleted() {
     assert_eq!(daemon.sanctl("flow delete --all --dry-run -o json").json()["deleted"], 2);
     assert_eq!(daemon.sanctl("flow delete --address 192.0.2.1 -o json").json()["deleted"], 1);
     v4.server.write_all(b"cut off").unwrap();
-    eventually("its segments are dropped", || daemon.stats()["drops"]["default_action"] != 0);
+    eventually("its segments are dropped", || daemon.count("/drops/default_action") > 0);
     v6.exchange(1000);
     assert_eq!(daemon.sanctl("flow list -o json").json()["flows"].as_array().unwrap().len(), 1);
 }

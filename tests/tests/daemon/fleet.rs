@@ -47,7 +47,7 @@ fn publish(etcd: &Etcd, port: u16, flags: &str) -> Value {
 /// Asserts by traffic that a host drops this port, and not the ones beside it.
 #[track_caller]
 fn assert_blocks(etcd: &Etcd, number: usize, daemon: &Daemon, port: u16) {
-    let before = daemon.stats()["drops"]["rule"].as_u64().unwrap_or(0);
+    let before = daemon.count("/drops/rule");
     let wire = etcd.host.wire(&format!("to{number}"));
     [port - 1, port + 1, port, port].iter().for_each(|&port| wire.send(&datagram(port)));
     daemon.expect_count("/drops/rule", before + 2);

@@ -33,10 +33,6 @@ fn from(src: &str) -> Packet {
     Packet { src: src.parse().unwrap(), ..Packet::v4(UDP) }
 }
 
-fn count(daemon: &Daemon, pointer: &str) -> u64 {
-    daemon.stats().pointer(pointer).and_then(|count| count.as_u64()).unwrap_or(0)
-}
-
 fn is_banned(daemon: &Daemon, address: &str) -> bool {
     daemon.sanctl(&format!("set test banned {address}")).status == Some(0)
 }
@@ -70,8 +66,8 @@ fn a_limit_holds_across_two_queues() {
             }
         });
         let allowed = 500.0 + 1000.0 * begun.elapsed().as_secs_f64();
-        let dropped = count(&daemon, "/drops/rate_limit");
-        let passed = (count(&daemon, "/protocols/udp/packets") - dropped) as f64;
+        let dropped = daemon.count("/drops/rate_limit");
+        let passed = (daemon.count("/protocols/udp/packets") - dropped) as f64;
         assert!(
             dropped > 5000 && (passed / allowed - 1.0).abs() < 0.05,
             "{passed} of {allowed}, and {dropped} dropped"
@@ -209,9 +205,9 @@ fn an_alert_bans_on_established_tcp_and_otherwise_only_when_told_to() {
     let mut stream = client.enter(|| TcpStream::connect(listener.local_addr().unwrap()).unwrap());
     stream.write_all(b"evil payload").unwrap();
     eventually("the client is banned", || is_banned(&daemon, "192.0.2.1"));
-    let before = count(&daemon, "/drops/rule");
+    let before = daemon.count("/drops/rule");
     attack("192.0.2.1");
-    eventually("its packets are dropped", || count(&daemon, "/drops/rule") > before);
+    eventually("its packets are dropped", || daemon.count("/drops/rule") > before);
 }
 
 /// One of the stack's `TcpExt` counters.
@@ -255,7 +251,7 @@ fn connect_through_a_syn_flood(mode: &str, members: &str) {
     listener.set_nonblocking(true).unwrap();
     let servers = ["192.0.2.2:80", "[2001:db8::2]:80"].map(|address| address.parse().unwrap());
     servers.iter().for_each(|&server| exchange(&client, &listener, server));
-    assert_eq!(count(&daemon, "/drops/syn_cookie"), 0, "cookies without a flood");
+    assert_eq!(daemon.count("/drops/syn_cookie"), 0, "cookies without a flood");
 
     let (wire, stopped) = (client.wire("eth0"), AtomicBool::new(false));
     std::thread::scope(|scope| {
@@ -268,21 +264,21 @@ fn connect_through_a_syn_flood(mode: &str, members: &str) {
                 std::thread::sleep(Duration::from_micros(50));
             }
         });
-        eventually("the backlog is full", || count(&daemon, "/drops/syn_cookie") > 100);
+        eventually("the backlog is full", || daemon.count("/drops/syn_cookie") > 100);
         for server in servers.into_iter().cycle().take(CLIENTS as usize) {
             exchange(&client, &listener, server);
         }
     });
     assert_eq!(stack_count(&daemon.host, "SyncookiesRecv"), CLIENTS);
     // A SYN that passed just before the backlog filled may reach the stack just after.
-    assert!(stack_count(&daemon.host, "SyncookiesSent") * 10 < count(&daemon, "/drops/syn_cookie"));
-    assert_eq!(count(&daemon, "/states/invalid"), 0, "a cookie makes its ACK established");
+    assert!(stack_count(&daemon.host, "SyncookiesSent") * 10 < daemon.count("/drops/syn_cookie"));
+    assert_eq!(daemon.count("/states/invalid"), 0, "a cookie makes its ACK established");
 
     if members.contains("default_action") {
-        let before = count(&daemon, "/drops/default_action");
+        let before = daemon.count("/drops/default_action");
         wire.send(&Packet { ports: (9, 80), ..Packet::v4(TCP) }.frame());
         eventually("an ACK with no cookie is dropped", || {
-            count(&daemon, "/drops/default_action") > before
+            daemon.count("/drops/default_action") > before
         });
     }
 }

@@ -110,7 +110,7 @@ fn an_interface_that_returns_is_attached_again_and_its_rules_follow_it() {
     let wire = client.wire("eth0");
     eventually("its rule drops", || {
         wire.send(&datagram(9));
-        daemon.stats()["drops"]["rule"] != 0
+        daemon.count("/drops/rule") > 0
     });
 }
 

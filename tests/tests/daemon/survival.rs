@@ -113,7 +113,7 @@ fn pins_of_an_unknown_layout_are_rebuilt_without_a_gap() {
         daemon.stop(Signal::SIGKILL);
         fs::rename(from, to).unwrap();
         daemon.start(START);
-        eventually("it counts again", || daemon.stats()["rules"][0]["packets"] != 0);
+        eventually("it counts again", || daemon.count("/rules/0/packets") > 0);
         assert_eq!(listing(), before);
     }
     flood.stop();
