@@ -112,6 +112,17 @@ impl Daemon {
         kill(self.pid(), signal).unwrap();
     }
 
+    /// Sends SIGSTOP, and waits until it has reached every thread.
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+        let is_stopped = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| stat.contains(") T"))
+        };
+        eventually("the daemon is frozen", || {
+            fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten().all(is_stopped)
+        });
+    }
+
     /// Returns whether it exited with success.
     pub fn stop(&mut self, signal: Signal) -> bool {
         self.signal(signal);

@@ -214,14 +214,12 @@ fn inline_fails_open_when_the_daemon_is_stuck_or_gone_unless_told_otherwise() {
         eventually("a harmless datagram passes", || gets_through(&client, &server, b"hello"));
         assert!(!gets_through(&client, &server, b"evil payload"));
 
-        daemon.signal(Signal::SIGSTOP);
-        eventually("the worker is given up on", || {
-            gets_through(&client, &server, b"hello") == is_open
-        });
+        // Each queue swallows packets until its worker is given up on, after about two seconds at
+        // most. One of the two gets seven of these, half a second apart.
+        daemon.freeze();
+        assert_eq!((0..14).any(|_| gets_through(&client, &server, b"hello")), is_open, "{flag}");
         daemon.signal(Signal::SIGCONT);
-        if is_open {
-            assert!(daemon.stats()["ids"]["uninspected"].as_u64() > Some(0));
-        }
+        assert!(daemon.count("/ids/uninspected") > 0, "{flag}");
         daemon.stop(Signal::SIGKILL);
         eventually("the sockets are missed", || {
             gets_through(&client, &server, b"hello") == is_open

@@ -148,7 +148,7 @@ fn an_interface_may_take_the_name_of_another() {
     let (daemon, client) = Daemon::with_client();
     client.connect("eth1", &daemon.host, "eth1");
     daemon.sanctl("interface attach eth1").ok();
-    daemon.signal(Signal::SIGSTOP);
+    daemon.freeze();
     daemon.host.shell("ip link delete eth0; ip link set eth1 down; ip link set eth1 name eth0");
     daemon.signal(Signal::SIGCONT);
     eventually("it is attached", || modes(&daemon) == json!({"eth0": "native", "eth1": null}));

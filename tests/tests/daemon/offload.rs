@@ -112,13 +112,7 @@ fn without_a_socket_or_room_offload_fails_closed_unless_told_otherwise() {
     lab.daemon.expect_count("/drops/offload_unavailable", 1);
 
     lab.daemon.sanctl("offload start eth0 --consumer watch --ring-size 64").ok();
-    lab.daemon.signal(Signal::SIGSTOP);
-    eventually("the daemon is stopped", || {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", lab.daemon.pid())).unwrap();
-        threads.flatten().all(|it| {
-            std::fs::read_to_string(it.path().join("stat")).is_ok_and(|it| it.contains(") T"))
-        })
-    });
+    lab.daemon.freeze();
     for _ in 0..200 {
         lab.send(b"waits");
         std::thread::sleep(Duration::from_micros(200));
