@@ -168,8 +168,17 @@ fn a_ban_expires_on_time_without_the_daemon() {
     (0..2).for_each(|_| wire.send(&from("192.0.2.1").frame()));
     let connects =
         || client.enter(|| TcpStream::connect_timeout(&address, Duration::from_millis(50)).is_ok());
-    eventually("the ban has ended", connects);
-    assert!((2.0..3.0).contains(&before.elapsed().as_secs_f64()), "{:?}", before.elapsed());
+    // A loaded machine may be late to try again, so the last refusal is what must not be late.
+    let (banned, mut refused) = (Instant::now(), Duration::ZERO);
+    eventually("the ban has ended", || {
+        let (tried, has_connected) = (banned.elapsed(), connects());
+        if !has_connected {
+            refused = tried;
+        }
+        has_connected
+    });
+    let ended = before.elapsed();
+    assert!(ended.as_secs() >= 2 && refused.as_secs() < 3, "{refused:?} {ended:?}");
 }
 
 #[test]

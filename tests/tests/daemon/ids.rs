@@ -148,8 +148,8 @@ fn mirror_alerts_and_lets_nothing_in() {
         }
         eventually("every flow has alerted", || read_eve(&daemon.path("eve.json")).len() == 32);
         assert_eq!(alert(&daemon, 1)["alert"]["action"], "allowed");
-        let tcp = &daemon.stats()["protocols"]["tcp"];
-        assert_eq!((&tcp["packets"], &tcp["passed"]), (&sent.into(), &0.into()));
+        daemon.expect_count("/protocols/tcp/packets", sent);
+        assert_eq!(daemon.stats()["protocols"]["tcp"]["passed"], 0);
         assert_counts_add_up(&daemon);
     }
 }

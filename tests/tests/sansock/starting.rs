@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use sanitizer_dataplane::socket_filter::{Instruction, attach_classic};
 use sanitizer_tests::hosts::Host;
+use sanitizer_tests::program::PATIENCE;
 use sanitizer_tests::sansock::filter;
 
 use crate::support::{ROOT, SILENCE, Site};
@@ -90,11 +91,12 @@ fn a_handed_socket_keeps_no_connection_that_the_rules_refuse() {
         ] {
             let listener = TcpListener::bind(bound).unwrap();
             let address = ([127, 0, 0, 1], listener.local_addr().unwrap().port()).into();
-            let _early = TcpStream::connect_timeout(&address, SILENCE).unwrap();
+            let _early = TcpStream::connect_timeout(&address, PATIENCE).unwrap();
             filter(&listener, &[flags]).ok();
             listener.set_nonblocking(true).unwrap();
             assert_eq!(listener.accept().is_ok(), is_kept, "{bound} {flags}");
-            let late = TcpStream::connect_timeout(&address, SILENCE).err().map(|it| it.kind());
+            let time = if is_kept { PATIENCE } else { SILENCE };
+            let late = TcpStream::connect_timeout(&address, time).err().map(|it| it.kind());
             assert_eq!(late, (!is_kept).then_some(ErrorKind::TimedOut), "{bound} {flags}");
         }
     });
