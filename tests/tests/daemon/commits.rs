@@ -60,7 +60,10 @@ fn the_timer_runs_on_across_a_restart() {
         daemon.stop(Signal::SIGKILL);
         std::thread::sleep(std::time::Duration::from_millis(downtime));
         daemon.start("--interface eth0");
-        eventually("it is rolled back", || verdict(&daemon) == "pass");
+        eventually("it is rolled back", || {
+            daemon.sanctl("history -o json").json()[0]["author"] == "confirm timer"
+        });
+        eventually("the packet passes", || verdict(&daemon) == "pass");
     }
 }
 
