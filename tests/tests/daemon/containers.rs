@@ -1,12 +1,11 @@
 //! The command lines, files and rights that the DaemonSet and the Dockerfile give the programs.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use sanitizer_tests::daemon::Daemon;
+use sanitizer_tests::exporter::{Background, get};
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::{built, eventually, run};
 use yaml_rust2::{Yaml, YamlLoader};
@@ -29,23 +28,6 @@ fn project(daemon: &Daemon, version: u32, data: &Yaml, edit: impl Fn(&str) -> St
     symlink(folder, daemon.path("..data_tmp")).unwrap();
     fs::rename(daemon.path("..data_tmp"), daemon.path("..data")).unwrap();
     _ = fs::remove_dir_all(daemon.path(&format!("..{}", version - 1)));
-}
-
-fn get(host: &Host, port: i64, path: &str) -> String {
-    let mut answer = String::new();
-    if let Ok(mut stream) = host.enter(|| TcpStream::connect(("127.0.0.1", port as u16))) {
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        stream.read_to_string(&mut answer).unwrap();
-    }
-    answer
-}
-
-struct Running(std::process::Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }
 
 #[test]
@@ -82,12 +64,12 @@ fn the_daemon_sets_containers_follow_the_config_map() {
         .arg(built(&words(&exporter["command"])[0]))
         .args(words(&exporter["args"]))
         .args(["--server", &daemon.server()]);
-    let _exporter = Running(node.enter(|| command.spawn().unwrap()));
-    let port = exporter["ports"][0]["containerPort"].as_i64().unwrap();
+    let _exporter = Background::start(&daemon, &mut command, "exporter.log", "listening");
+    let address = format!("127.0.0.1:{}", exporter["ports"][0]["containerPort"].as_i64().unwrap());
     let probe = exporter["livenessProbe"]["httpGet"]["path"].as_str().unwrap();
-    eventually("the probe passes", || get(&node, port, probe).contains("200 OK"));
+    assert_eq!(get(&node, &address, probe, "").0, 200);
     let is_up = |line: &str| line.starts_with("sanitizer_up") && line.ends_with(" 1");
-    eventually("it sees the daemon", || get(&node, port, "/metrics").lines().any(is_up));
+    eventually("it sees the daemon", || get(&node, &address, "/metrics", "").1.lines().any(is_up));
 }
 
 #[test]
