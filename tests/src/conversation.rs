@@ -16,13 +16,7 @@ pub struct Conversation {
 impl Conversation {
     /// `first` has the client's headers. For TCP, this begins with the handshake.
     pub fn open(first: Packet) -> Self {
-        let answer = Packet {
-            src: first.dst,
-            dst: first.src,
-            ports: (first.ports.1, first.ports.0),
-            sequence: first.acknowledgment,
-            ..first.clone()
-        };
+        let answer = first.reversed();
         let mut conversation = Self { sides: [first, answer], frames: Vec::new() };
         if conversation.sides[CLIENT].protocol == TCP {
             for (side, flags) in [(CLIENT, SYN), (SERVER, SYN | ACK), (CLIENT, ACK)] {

@@ -84,10 +84,7 @@ fn the_reference_capture_gives_the_expected_frames() {
 #[test]
 fn ordinary_captures_pass_unchanged_under_an_empty_policy() {
     let desk = Desk::with_policy("");
-    let is_capture = |path: &PathBuf| {
-        path.extension().is_some_and(|extension| extension.to_string_lossy().starts_with("pcap"))
-    };
-    for capture in data::public("captures").into_iter().filter(is_capture) {
+    for capture in data::captures() {
         for output in ["out.pcap", "out.pcapng"] {
             let summary = desk.replay(&capture, &format!("--output {output}")).json();
             assert_eq!(
@@ -104,10 +101,8 @@ fn ordinary_captures_pass_unchanged_under_an_empty_policy() {
 #[test]
 fn the_safe_profile_drops_nothing_in_the_public_captures() {
     let desk = Desk::with_policy(r#""scrub": {"profile": "safe"}"#);
-    for capture in
-        data::public("captures").iter().filter(|path| path.to_string_lossy().contains(".pcap"))
-    {
-        assert_eq!(desk.replay(capture, "").json()["drops"], json!({}), "{}", capture.display());
+    for capture in data::captures() {
+        assert_eq!(desk.replay(&capture, "").json()["drops"], json!({}), "{}", capture.display());
     }
 }
 

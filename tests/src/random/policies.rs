@@ -13,7 +13,7 @@ use sanitizer_policy::{
 use super::Random;
 
 /// The sets that every policy declares.
-pub const SETS: [&str; 3] = ["a", "b", "c"];
+const SETS: [&str; 3] = ["a", "b", "c"];
 
 impl Random {
     /// A valid policy. The more rules it has, the narrower they are, so that late ones match too.
@@ -38,7 +38,7 @@ impl Random {
         policy
     }
 
-    pub fn normalization(&mut self) -> Normalization {
+    fn normalization(&mut self) -> Normalization {
         let operators: Vec<_> = (0..=self.below(8)).map(|_| self.pick(Operator::ALL)).collect();
         let mut normalization = Normalization { operators, ..Normalization::default() };
         normalization.profile = self.maybe(8, |random| random.pick(Profile::ALL));
@@ -60,7 +60,7 @@ impl Random {
         normalization
     }
 
-    pub fn set(&mut self) -> Set {
+    fn set(&mut self) -> Set {
         let length = self.pick(&[0, 1, 5, 40]);
         let entries = (0..length).map(|_| {
             let ipv6 = self.one_in(2);
@@ -131,7 +131,7 @@ impl Random {
         if self.one_in(12) { Address::Own } else { self.literal_addresses(ipv6) }
     }
 
-    pub fn literal_addresses(&mut self, ipv6: bool) -> Address {
+    fn literal_addresses(&mut self, ipv6: bool) -> Address {
         let (one, other) = (self.address(ipv6), self.address(ipv6));
         let width = if ipv6 { 128 } else { 32 };
         match self.below(12) {

@@ -5,15 +5,14 @@ use std::process::Command;
 
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_tests::daemon::Daemon;
-use sanitizer_tests::data::in_repository;
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::{built, eventually, run};
 
-use crate::support::{BLOCK_PORT_9, many_rules, names, refusal};
+use crate::support::{BLOCK_PORT_9, many_rules, names, read, refusal};
 
 /// The value of a constant that is a number, a shifted number, or seconds.
 fn constant(file: &str, name: &str) -> u64 {
-    let source = fs::read_to_string(in_repository(&format!("crates/{file}"))).unwrap();
+    let source = read(&format!("crates/{file}"));
     let declared = source.split_once(&format!(" {name}: "));
     let (_, rest) = declared.unwrap_or_else(|| panic!("{file} has no {name}"));
     let value = rest.split(['=', ';']).nth(1).unwrap().replace("Duration::from_secs", "");
@@ -23,7 +22,7 @@ fn constant(file: &str, name: &str) -> u64 {
 
 #[test]
 fn the_manual_gives_the_limits_that_the_code_has() {
-    let page = fs::read_to_string(in_repository("docs/limits.md")).unwrap();
+    let page = read("docs/limits.md");
     let cells = page.lines().filter_map(|row| row.strip_suffix(" --> |")?.rsplit_once("| "));
     assert!(cells.clone().count() > 60);
     for (row, cell) in cells {

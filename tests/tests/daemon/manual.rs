@@ -10,6 +10,8 @@ use sanitizer_tests::hosts::Host;
 use sanitizer_tests::kernel;
 use sanitizer_tests::program::{built, run};
 
+use crate::support::read;
+
 /// What stands in for the reader's own paths and hosts, and for a terminal's job control.
 const STAND_INS: [(&str, &str); 6] = [
     ("/etc/sanitizer/", ""),
@@ -31,10 +33,6 @@ const NOT_RUN: [&str; 8] = [
     "sudo cp",
     "sudo install",
 ];
-
-fn read(path: &str) -> String {
-    fs::read_to_string(in_repository(path)).unwrap()
-}
 
 /// The language and the text of each fenced block.
 fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {

@@ -9,12 +9,11 @@ use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::data::frames;
 use sanitizer_tests::hosts::{Host, Wire};
-use sanitizer_tests::packet::{Packet, UDP};
 use sanitizer_tests::program::{PATIENCE, eventually};
 use serde_json::Value;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::support::refusal;
+use crate::support::{datagram_with, refusal};
 
 const PORT: u16 = 9;
 
@@ -26,10 +25,7 @@ struct Lab {
 }
 
 fn datagram(payload: &[u8]) -> Vec<u8> {
-    let mut frame =
-        Packet { ports: (40_000, PORT), payload: payload.into(), ..Packet::v4(UDP) }.frame();
-    frame[..6].fill(0xff);
-    frame
+    datagram_with(PORT, payload)
 }
 
 impl Lab {

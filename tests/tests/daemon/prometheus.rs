@@ -1,7 +1,7 @@
 //! The exporter, the alert rules and the dashboard, under a real Prometheus.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::process::Command;
 
 use sanitizer_tests::daemon::Daemon;
@@ -11,13 +11,9 @@ use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::{eventually, run};
 use serde_json::Value;
 
-use crate::support::{HOSTILE_NAME, datagram, datagram_with, signature};
+use crate::support::{HOSTILE_NAME, datagram, datagram_with, read, signature};
 
 const PROMETHEUS: &str = "127.0.0.1:9090";
-
-fn read(path: &str) -> String {
-    fs::read_to_string(in_repository(path)).unwrap()
-}
 
 fn api(host: &Host, path: &str) -> Value {
     let (status, body) = exporter::get(host, PROMETHEUS, &format!("/api/v1/{path}"), "");

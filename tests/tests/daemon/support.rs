@@ -3,6 +3,7 @@
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Client, Failure, convert};
 use sanitizer_tests::daemon::Daemon;
+use sanitizer_tests::data::in_repository;
 use sanitizer_tests::packet::{Packet, UDP};
 
 pub const BLOCK_PORT_9: &str =
@@ -92,9 +93,14 @@ pub fn signatures(sids: std::ops::RangeInclusive<u32>) -> String {
     sids.map(|sid| signature(sid, "")).collect()
 }
 
+/// The text of a file, by its path from the top of the repository.
+pub fn read(path: &str) -> String {
+    std::fs::read_to_string(in_repository(path)).unwrap()
+}
+
 /// The text of a file in `deploy/`.
 pub fn deployed(path: &str) -> String {
-    std::fs::read_to_string(format!("{}/../deploy/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    read(&format!("deploy/{path}"))
 }
 
 /// Gives a daemon's files to a user, and has it run as that user with only these capabilities.
