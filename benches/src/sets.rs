@@ -11,8 +11,8 @@ use ipnet::IpNet;
 use rand::RngExt;
 use sanitizer_api::v1;
 use sanitizer_dataplane::Dataplane;
+use sanitizer_policy::Ruleset;
 use sanitizer_policy::sets::{Entry, List};
-use sanitizer_policy::{Host, Ruleset};
 use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::kernel::policy;
 use sanitizer_tests::packet::{Packet, UDP};
@@ -20,7 +20,7 @@ use sanitizer_tests::random::Random;
 
 use crate::control::memory_bytes;
 use crate::driver::{Driver, FRAMES};
-use crate::print_table;
+use crate::{packets, print_table};
 
 const ENTRIES: usize = 1_000_000;
 const BANS: u32 = 101;
@@ -80,11 +80,7 @@ pub fn run(driver: &Driver) -> Result<()> {
 fn enforcing(members: &str, list: List) -> Result<Dataplane> {
     let (mut ruleset, list) = (Ruleset::new([&policy(members)]), Arc::new(list));
     ruleset.sets.iter_mut().for_each(|set| set.lists = vec![list.clone()]);
-    let mut dataplane = Dataplane::load()?;
-    let tables = sanitizer_compiler::compile(&ruleset, &Host::default())?.tables;
-    let generation = dataplane.prepare(&ruleset, tables)?;
-    dataplane.commit(generation)?;
-    Ok(dataplane)
+    Ok(packets::enforcing(&ruleset)?.0)
 }
 
 fn frame_from(src: IpAddr) -> Vec<u8> {
