@@ -7,6 +7,10 @@ use crate::pieces::Pieces;
 /// The largest window that TCP can advertise. Nothing further from the next byte is valid.
 const LARGEST_WINDOW: i64 = 1 << 30;
 
+/// The queue's bytes join the stream about this many at a time. Parsed all at once, a full queue of
+/// tiny messages would take hundreds of megabytes before any could be inspected and freed.
+const SLICE_BYTES: u64 = 64 << 10;
+
 /// Where a segment went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
@@ -128,7 +132,8 @@ impl Stream {
         }
     }
 
-    /// Takes a segment's data. The queue may hold up to `room` bytes.
+    /// Takes a segment's data. The queue may hold up to `room` bytes. If that fills a hole, only the
+    /// first slice of the queue follows it, and the caller must [take](Self::take_slice) the others.
     pub fn receive(&mut self, start: u64, data: &[u8], room: usize) -> Arrival {
         let mut arrival = Arrival { start, overlaps: start < self.next, ..Arrival::default() };
         if start > self.next {
@@ -150,7 +155,7 @@ impl Stream {
         arrival.conflicts = !is_probe && self.contradicts(start, data);
         arrival.placement = if start + data.len() as u64 > self.next {
             self.append(start, data);
-            self.drain();
+            self.take_slice();
             Placement::Appended
         } else if is_probe || start >= self.start() {
             Placement::Repeated
@@ -176,11 +181,16 @@ impl Stream {
         self.fin = self.fin.filter(|&fin| fin >= self.next);
     }
 
-    fn drain(&mut self) {
-        while let Some((start, data)) = self.queue.pop(self.next) {
+    /// Appends bytes of the queue that no hole holds back. Returns whether there were any.
+    pub fn take_slice(&mut self) -> bool {
+        let before = self.next;
+        while self.next - before < SLICE_BYTES
+            && let Some((start, data)) = self.queue.pop(self.next)
+        {
             self.had_hidden_conflict |= self.contradicts(start, &data);
             self.append(start, &data);
         }
+        self.next > before
     }
 
     /// Where the stream goes on if its first hole is given up: as far as the receiver has
@@ -190,8 +200,19 @@ impl Stream {
         Some(if entirely { end } else { end.min(self.acknowledged) }).filter(|&end| end > self.next)
     }
 
+    /// Goes on at the end of a hole, with the first slice of the queue.
+    pub fn skip_hole(&mut self, end: u64) {
+        self.jump(end, &[]);
+        self.take_slice();
+    }
+
     /// Goes on at a later offset, of whose past only `tail` is known.
     pub fn skip_to(&mut self, offset: u64, tail: &[u8]) {
+        self.jump(offset, tail);
+        while self.take_slice() {}
+    }
+
+    fn jump(&mut self, offset: u64, tail: &[u8]) {
         let tail = &tail[tail.len() - offset.min(tail.len() as u64) as usize..];
         let start = offset - tail.len() as u64;
         if start > self.next {
@@ -199,7 +220,6 @@ impl Stream {
             self.next = start;
         }
         self.append(start, tail);
-        self.drain();
     }
 
     /// Learns the next sequence number from the kernel, and gives its offset.
@@ -226,5 +246,24 @@ impl Stream {
 
     pub fn free(&mut self) {
         (self.history, self.queue) = Default::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_queue_joins_the_stream_in_slices() {
+        let mut stream = Stream::starting_at(0);
+        for piece in 0..200 {
+            stream.receive(1 + piece * 1_024, &[0; 1_024], usize::MAX);
+        }
+        stream.receive(0, &[0], usize::MAX);
+        let mut kibibytes = vec![stream.next() >> 10];
+        while stream.take_slice() {
+            kibibytes.push(stream.next() >> 10);
+        }
+        assert_eq!(kibibytes, [64, 128, 192, 200]);
     }
 }

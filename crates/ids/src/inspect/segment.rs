@@ -51,22 +51,35 @@ impl Inspector<'_> {
             self.receive(flow, sender, start, segment.data, &mut event);
             is_unsafe = event.arrival.conflicts || event.arrival.placement == Placement::Refused;
         }
-        if let Some(Half { stream, .. }) = half(flow, sender) {
-            if segment.fin {
-                stream.finish_at(start + segment.data.len() as u64);
-            }
+        if let Some(Half { stream, .. }) = half(flow, sender).filter(|_| segment.fin) {
+            stream.finish_at(start + segment.data.len() as u64);
+        }
+        let drop = self.step_through_slices(flow, sender, event);
+        self.skip_holes(flow, sender, event.time, false);
+        drop || is_unsafe
+    }
+
+    /// Inspects the stream's new bytes, and then each further slice of its queue that can follow.
+    fn step_through_slices(&mut self, flow: &mut Flow, sender: usize, first: Event<'_>) -> bool {
+        let is_inline = first.packet.map_or(flow.parties.is_inline, |(packet, _)| packet.inline);
+        let (mut event, mut drop) = (first, false);
+        while let Some(Half { stream, .. }) = half(flow, sender) {
             event.closes = stream.is_finished();
             if std::mem::take(&mut stream.had_hidden_conflict) {
                 self.counters.stream_conflicts += 1;
                 // The receiver has both versions, and either may be the one that it uses.
-                if packet.inline && flow.is_inspected() {
+                if is_inline && flow.is_inspected() {
                     flow.verdict = Verdict::Drop;
                 }
             }
+            drop |= self.step(flow, sender, event);
+            let Some(Half { stream, .. }) = half(flow, sender) else { break };
+            if !stream.take_slice() && !stream.had_hidden_conflict {
+                break;
+            }
+            event = Event::at(first.time);
         }
-        let drop = self.step(flow, sender, event);
-        self.skip_holes(flow, sender, event.time, false);
-        drop || is_unsafe
+        drop
     }
 
     fn receive(
@@ -179,10 +192,9 @@ impl Inspector<'_> {
         while let Some(offset) = half(flow, sender).and_then(|half| half.stream.end_of_hole(all)) {
             self.settle(flow, sender, time);
             let Some(Half { stream, .. }) = half(flow, sender) else { return };
-            stream.skip_to(offset, &[]);
-            let closes = stream.is_finished();
+            stream.skip_hole(offset);
             self.counters.stream_gaps += 1;
-            self.step(flow, sender, Event { closes, ..Event::at(time) });
+            self.step_through_slices(flow, sender, Event::at(time));
         }
     }
 

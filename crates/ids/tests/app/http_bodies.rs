@@ -115,14 +115,6 @@ fn bombs_stop_at_the_limit_and_the_next_response_is_read() {
 }
 
 #[test]
-fn a_burst_of_compressed_bodies_is_expanded_only_in_part() {
-    let burst = response("gzip", &gzip(PAGE.as_bytes())).repeat(600);
-    let session = Session::in_pieces(Http, &vec![(ToClient, burst)], usize::MAX);
-    session.expect(511, ToClient, &[(FileData, PAGE)]);
-    assert_eq!(session.counters().decompression_limit_hits, 600 - 512);
-}
-
-#[test]
 fn a_long_body_is_shown_in_a_few_steps_and_inline_at_once() {
     for (inline, expected) in [(false, vec![32, 64, 100]), (true, (1..=100).collect())] {
         let mut session = Session::new(Http, Transport::Tcp, inline);

@@ -103,6 +103,24 @@ fn matches_that_wait_in_turns_do_not_keep_a_whole_stream() {
 }
 
 #[test]
+fn a_request_at_the_end_of_a_long_queue_drops_the_segment_that_fills_the_hole() {
+    let rule = r#"drop http any any -> any any (http.uri; content:"/evil"; sid:1;)"#;
+    for (last, is_evil) in [("/good", false), ("/evil", true)] {
+        let mut rig = Rig::inline(rule);
+        let mut talk = rig.connect(Talk::new());
+        let request = |path: &str| format!("GET {path} HTTP/1.1\r\nHost: a\r\n\r\n");
+        let first = talk.data(CLIENT, request("/").as_bytes());
+        for _ in 0..200 {
+            assert!(!rig.send(&talk.data(CLIENT, request("/").repeat(50).as_bytes())).drop);
+        }
+        rig.send(&talk.data(CLIENT, request(last).as_bytes()));
+        assert_eq!(rig.send(&first).drop, is_evil);
+        assert_eq!(rig.sids().len(), usize::from(is_evil));
+        assert_eq!(rig.engine.counters().app_transactions, 10_002);
+    }
+}
+
+#[test]
 fn unfinished_requests_stay_under_the_cap() {
     let mut rig = Rig::with(EVIL, Settings { app_memory: CAP, ..Settings::default() });
     let request =

@@ -46,12 +46,6 @@ impl Body {
         self.bytes.reserve(length.min(8 << 10) as usize);
     }
 
-    /// Takes the expected body as it is sent.
-    pub fn leave_compressed(&mut self, counters: &mut Counters) {
-        counters.decompression_limit_hits += u64::from(!self.layers.is_empty());
-        self.layers = Vec::new();
-    }
-
     pub fn add(&mut self, data: &[u8], counters: &mut Counters) {
         self.length = self.length.saturating_add(data.len() as u64);
         if self.is_closed || data.is_empty() {

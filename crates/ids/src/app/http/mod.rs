@@ -27,10 +27,6 @@ use super::{Context, Counters, Endpoints, Parser, Probe, Status, Transaction, pr
 /// The most requests that may wait for their responses. Beyond it the oldest stops waiting.
 const PIPELINE_LIMIT: u64 = 256;
 
-/// The most exchanges that may hold decompressed bodies. Only one burst brings more, as when a hole
-/// is filled: none of it is freed until all is parsed, and a few bytes make a whole body.
-const EXPANSION_LIMIT: usize = 2 * PIPELINE_LIMIT as usize;
-
 const METHODS: [&str; 28] = [
     "GET",
     "POST",
@@ -247,14 +243,6 @@ impl Http {
         }
     }
 
-    fn limit_expansion(&mut self, direction: Direction, counters: &mut Counters) {
-        if self.exchanges.len() > EXPANSION_LIMIT
-            && let Some(exchange) = self.current(direction)
-        {
-            exchange.message_mut(direction).body.leave_compressed(counters);
-        }
-    }
-
     fn end_stream(&mut self, direction: Direction, counters: &mut Counters) {
         self.end_message(direction, counters);
         self.exchanges.iter_mut().for_each(|exchange| exchange.message_mut(direction).finish());
@@ -288,7 +276,6 @@ impl Parser for Http {
                     message.read(&mut data, counters);
                     if message.stage == Stage::HeadEnded {
                         self.end_head(direction, counters);
-                        self.limit_expansion(direction, counters);
                     }
                 }
             }
