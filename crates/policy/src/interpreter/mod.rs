@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use sanitizer_abi::flows::TICK_SHIFT;
+use sanitizer_abi::flows::tick_at;
 use sanitizer_abi::{DropReason, Operator, ProtocolClass};
 
 use crate::names::flag::SYN;
@@ -101,7 +101,7 @@ impl Interpreter {
         frame: &[u8],
         is_within_limit: Limiter,
     ) -> Outcome {
-        let tick = (arrival.time.as_nanos() >> TICK_SHIFT) as u32;
+        let tick = tick_at(arrival.time);
         self.connections.expire(tick);
         self.datagrams.expire(tick);
         let mut run = Run {
