@@ -11,8 +11,10 @@ mod sets;
 mod sockets;
 mod workloads;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Parser;
+
+use crate::driver::Driver;
 
 /// Sanitizer's benchmarks. They touch no interface of this machine.
 #[derive(Parser)]
@@ -23,39 +25,36 @@ struct Arguments {
     only: Vec<String>,
 }
 
+type Benchmark = fn(&Driver) -> Result<()>;
+
+const ALONE: [(&str, Benchmark); 9] = [
+    ("sampling", packets::sampling),
+    ("capture", packets::capture),
+    ("connections", connections::run),
+    ("control", |_| control::run()),
+    ("sets", sets::run),
+    ("payloads", |_| payloads::run()),
+    ("delivery", |_| inspection::delivery()),
+    ("loading", |_| inspection::loading()),
+    ("sansock", |_| sockets::run()),
+];
+
 fn main() -> Result<()> {
     let Arguments { only } = Arguments::parse();
+    let workloads = workloads::all()?;
+    let mut known = vec!["peers"];
+    known.extend(ALONE.iter().chain(&peers::ALL).map(|(name, _)| name));
+    known.extend(workloads.iter().map(|workload| workload.name.as_str()));
+    if let Some(unknown) = only.iter().find(|name| !known.contains(&name.as_str())) {
+        bail!("there is no benchmark {unknown:?}; there are: {}", known.join(", "));
+    }
+
     let is_wanted = |name: &str| only.is_empty() || only.iter().any(|wanted| wanted == name);
-    let driver = driver::Driver::load()?;
-    packets::costs(&driver, workloads::all()?.iter().filter(|workload| is_wanted(&workload.name)))?;
-    if is_wanted("sampling") {
-        packets::sampling(&driver)?;
-    }
-    if is_wanted("capture") {
-        packets::capture(&driver)?;
-    }
-    if is_wanted("connections") {
-        connections::run(&driver)?;
-    }
-    if is_wanted("control") {
-        control::run()?;
-    }
-    if is_wanted("sets") {
-        sets::run(&driver)?;
-    }
-    if is_wanted("payloads") {
-        payloads::run()?;
-    }
-    if is_wanted("delivery") {
-        inspection::delivery()?;
-    }
-    if is_wanted("loading") {
-        inspection::loading()?;
-    }
-    if is_wanted("sansock") {
-        sockets::run()?;
-    }
-    peers::run(&driver, is_wanted)
+    let driver = Driver::load()?;
+    packets::costs(&driver, workloads.iter().filter(|workload| is_wanted(&workload.name)))?;
+    let alone = ALONE.iter().filter(|(name, _)| is_wanted(name));
+    let peers = peers::ALL.iter().filter(|(name, _)| is_wanted("peers") || is_wanted(name));
+    alone.chain(peers).try_for_each(|(_, benchmark)| benchmark(&driver))
 }
 
 /// Prints a table in Markdown, unless it has no rows.

@@ -12,20 +12,11 @@ mod netfilter;
 mod race;
 mod spread;
 
-use anyhow::Result;
-
-use crate::driver::Driver;
-
-pub fn run(driver: &Driver, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
-    type Benchmark = fn(&Driver) -> Result<()>;
-    let all: [(&str, Benchmark); 6] = [
-        ("window", firewalls::window),
-        ("flat", flat::run),
-        ("blocklist", firewalls::blocklist),
-        ("classbench", firewalls::classbench),
-        ("suricata", intrusions::run),
-        ("growth", growth::run),
-    ];
-    let mut wanted = all.into_iter().filter(|(name, _)| is_wanted("peers") || is_wanted(name));
-    wanted.try_for_each(|(_, benchmark)| benchmark(driver))
-}
+pub const ALL: [(&str, crate::Benchmark); 6] = [
+    ("window", firewalls::window),
+    ("flat", flat::run),
+    ("blocklist", firewalls::blocklist),
+    ("classbench", firewalls::classbench),
+    ("suricata", intrusions::run),
+    ("growth", growth::run),
+];
