@@ -19,3 +19,4 @@ mod ports;
 mod properties;
 mod scale;
 mod sets;
+mod verifier;
