@@ -14,6 +14,13 @@ use crate::{
 /// Stand for the ports from which a host opens connections.
 const EPHEMERAL_PORTS: [u32; 2] = [50_000, 60_000];
 
+const NO_ANSWERS: &str = "default_action: no rule of this policy passes the answers to the host's \
+    own connections; add one with \"state\": [\"established\", \"related\"] and \"action\": \"pass\"";
+const NO_ARP: &str = "non_ip: without the essentials this drops ARP, which no rule can pass, so IPv4 \
+    works only with static neighbours";
+const NO_DISCOVERY: &str = "essentials: no rule of this policy passes neighbour discovery, which IPv6 \
+    needs; add one with \"protocol\": \"icmpv6\", \"icmp_type\": \"133-137\" and \"ttl\": 255";
+
 /// Something that the author of a policy should know.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
@@ -38,7 +45,7 @@ impl Policy {
         let is_tracked = Ruleset::new([self]).tracks_connections();
         let scrub = of_operators(&self.settings.scrub, &Match::default(), is_tracked);
         let scrub = scrub.into_iter().map(|message| format!("scrub: {message}"));
-        let settings = self.lockout_warning().into_iter().chain(scrub);
+        let settings = self.lockout_warnings().chain(scrub);
         let settings = settings.map(|message| Warning { rule: None, message });
         let rules = self.rules.iter().filter(|rule| rule.is_enabled()).flat_map(|rule| {
             of_rule(rule, is_tracked)
@@ -48,27 +55,36 @@ impl Policy {
         settings.chain(rules).collect()
     }
 
-    fn lockout_warning(&self) -> Option<String> {
-        let is_closed = self.settings.drops_by_default()
-            && !self.rules.iter().any(|rule| may_pass_answers(rule));
-        is_closed.then(|| {
-            "default_action: no rule of this policy passes the answers to the host's own \
-             connections; add one with \"state\": [\"established\", \"related\"] and \"action\": \"pass\""
-                .into()
-        })
+    fn lockout_warnings(&self) -> impl Iterator<Item = String> {
+        let settings = &self.settings;
+        let drops_all = |may_match: fn(&Match) -> bool| {
+            let passes = |rule: &Rule| {
+                rule.is_enabled() && rule.audit != Some(true) && rule.action != Action::Drop
+            };
+            settings.drops_by_default()
+                && !self.rules.iter().any(|rule| passes(rule) && may_match(&rule.matches))
+        };
+        let warnings = [
+            (drops_all(may_match_answers), NO_ANSWERS),
+            (!settings.passes_essentials() && settings.drops_non_ip(), NO_ARP),
+            (!settings.passes_essentials() && drops_all(may_match_discovery), NO_DISCOVERY),
+        ];
+        warnings.into_iter().filter(|(is_due, _)| *is_due).map(|(_, message)| message.into())
     }
 }
 
-/// Whether it could pass what some TCP or UDP server sends back to the host.
-fn may_pass_answers(rule: &Rule) -> bool {
-    let matches = &rule.matches;
+/// Whether IPv6's neighbour discovery could match. Its packets are never established.
+fn may_match_discovery(matches: &Match) -> bool {
+    meets(matches, ProtocolClass::Icmpv6)
+        && matches.states.as_ref().is_none_or(|states| states.contains(&State::New))
+}
+
+/// Whether what some TCP or UDP server sends back to the host could match.
+fn may_match_answers(matches: &Match) -> bool {
     let has_ephemeral_ports = |list: &Vec<Numbers>| {
         EPHEMERAL_PORTS.iter().all(|&port| list.iter().any(|item| item.contains(port)))
     };
-    rule.is_enabled()
-        && rule.audit != Some(true)
-        && rule.action != Action::Drop
-        && (meets(matches, ProtocolClass::Tcp) || meets(matches, ProtocolClass::Udp))
+    (meets(matches, ProtocolClass::Tcp) || meets(matches, ProtocolClass::Udp))
         && matches.states.as_ref().is_none_or(|states| states.contains(&State::Established))
         && matches.numbers.get(&NumberField::DstPort).is_none_or(has_ephemeral_ports)
         && matches.fragment != Some(true)

@@ -226,6 +226,24 @@ fn what_is_probably_not_meant_is_warned_of() {
 }
 
 #[test]
+fn a_policy_that_drops_what_finds_neighbours_is_warned_of() {
+    let answers = r#"{"state": ["established", "related"], "action": "pass"}"#;
+    let discovery =
+        r#"{"protocol": "icmpv6", "icmp_type": "133-137", "ttl": 255, "action": "pass"}"#;
+    let closed = r#""essentials": false, "default_action": "drop""#;
+    for (members, settings) in [
+        (r#""non_ip": "drop""#.to_owned(), &[][..]),
+        (r#""essentials": false"#.into(), &[]),
+        (r#""essentials": false, "non_ip": "drop""#.into(), &["non_ip"]),
+        (format!(r#"{closed}, "rules": [{answers}]"#), &["essentials"]),
+        (format!(r#"{closed}, "rules": [{answers}, {discovery}]"#), &[]),
+    ] {
+        let found = warnings(&document(&members));
+        assert_eq!(Vec::from_iter(found.iter().flat_map(|it| it.split(':').next())), settings);
+    }
+}
+
+#[test]
 fn a_default_drop_that_lets_no_answer_in_is_warned_of() {
     for (members, is_closed) in [
         (r#""dst_port": [22, 51820]"#, true),
