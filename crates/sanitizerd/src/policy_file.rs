@@ -5,11 +5,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use sanitizer_api::convert;
 use sanitizer_api::etag::policy_etag;
+use sanitizer_api::v1::ErrorReason;
 use sanitizer_files::open;
 use sanitizer_policy::{Policy, json};
 
 use crate::engine::{Change, Engine, Problem, Write};
 use crate::store::Setting;
+
+/// Why a sound file was not applied.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("it will be applied once the last commit of \"{owner}\" is confirmed or rolled back")]
+pub struct Held {
+    pub owner: String,
+}
 
 pub fn read(path: &Path) -> Result<Policy> {
     let read = || {
@@ -37,12 +45,16 @@ pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
         tracing::info!(file = %path.display(), "the policy has not changed since it was last applied");
         return Ok(());
     }
-    let author = format!("file {}", path.display());
+    let (owner, author) = (policy.owner.clone(), format!("file {}", path.display()));
     let write = Write {
         setting: Some((Setting::PolicyFile, content)),
-        ..Write::new(&policy.owner.clone(), &author, Change::Replace(policy))
+        ..Write::new(&owner, &author, Change::Replace(policy))
     };
-    let receipt = engine.write(write).with_context(|| path.display().to_string())?;
+    let receipt = engine.write(write).map_err(|failure| match failure.reason {
+        ErrorReason::ConfirmationPending => anyhow::Error::new(Held { owner }),
+        _ => failure.into(),
+    });
+    let receipt = receipt.with_context(|| path.display().to_string())?;
     for warning in receipt.result.unwrap_or_default().warnings {
         tracing::warn!(file = %path.display(), "{}", convert::warning_from_api(warning));
     }
@@ -50,7 +62,8 @@ pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
 }
 
 /// Logs a failure, and shows it in the status until the file is next applied.
-pub fn report(engine: &Engine, outcome: Result<()>) {
+pub fn report(engine: &Engine, outcome: Result<()>) -> Option<Held> {
+    let held = outcome.as_ref().err().and_then(|error| error.downcast_ref()).cloned();
     let problem = outcome.err().map(|error| {
         format!(
             "the policy file was not applied, and the policy before it stays in force: {error:#}"
@@ -58,4 +71,5 @@ pub fn report(engine: &Engine, outcome: Result<()>) {
     });
     problem.iter().for_each(|problem| tracing::error!("{problem}"));
     engine.shared().set_problem(Problem::PolicyFile, problem);
+    held
 }

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use crate::arguments::Serve;
 use crate::daemon::Daemon;
 use crate::engine::Engine;
+use crate::policy_file::Held;
 use crate::stamp::{Stamp, stamps};
 use crate::{policy_file, supervisor};
 
@@ -76,9 +77,12 @@ impl Files {
 }
 
 /// Runs one reload at a time. Whatever asks for another meanwhile is served by the next.
+///
+/// A policy file that was `held` back by its owner's unconfirmed commit is tried again after that.
 pub async fn follow_files(
     daemon: Arc<Daemon>,
     policy: Option<PathBuf>,
+    mut held: Option<Held>,
     mut hangup: Signal,
     watch: Option<Watch>,
 ) {
@@ -89,28 +93,30 @@ pub async fn follow_files(
     }
     loop {
         let author = tokio::select! {
-            _ = hangup.recv() => "SIGHUP",
-            () = changed.notified() => "--watch",
+            _ = hangup.recv() => Some("SIGHUP"),
+            () = changed.notified() => Some("--watch"),
+            Some(()) = wait_for_release(&daemon, held.as_ref()) => None,
         };
         supervisor::reloading();
-        reload(&daemon, policy.clone(), author).await;
+        if let Some(path) = policy.clone() {
+            let apply = move |engine: &mut Engine| {
+                let outcome = policy_file::apply(engine, &path);
+                Ok(policy_file::report(engine, outcome))
+            };
+            held = daemon.with_engine(apply).await.unwrap_or_default();
+        }
+        match (author, daemon.catalog.listing().inputs.has_paths()) {
+            (Some(author), true) => daemon.catalog.reload(author).await,
+            (Some(_), false) if policy.is_none() => tracing::warn!(
+                "SIGHUP has nothing to reload: neither --policy nor --signatures was given"
+            ),
+            _ => {}
+        }
         supervisor::ready(&daemon).await;
     }
 }
 
-async fn reload(daemon: &Daemon, policy: Option<PathBuf>, author: &str) {
-    let has_signatures = daemon.catalog.listing().inputs.has_paths();
-    if let Some(path) = policy {
-        let reload = move |engine: &mut Engine| {
-            let outcome = policy_file::apply(engine, &path);
-            policy_file::report(engine, outcome);
-            Ok(())
-        };
-        _ = daemon.with_engine(reload).await;
-    } else if !has_signatures {
-        tracing::warn!("SIGHUP has nothing to reload: neither --policy nor --signatures was given");
-    }
-    if has_signatures {
-        daemon.catalog.reload(author).await;
-    }
+async fn wait_for_release(daemon: &Daemon, held: Option<&Held>) -> Option<()> {
+    let (Held { owner }, mut states) = (held?, daemon.watch());
+    states.wait_for(|state| state.owner(owner).deadline.is_none()).await.map(drop).ok()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
+use sanitizer_api::v1;
 use sanitizer_cli::Stop;
 use sanitizer_dataplane::host::{Changes, Snapshot};
 use sanitizer_dataplane::{Dataplane, Error, Pins, heap};
@@ -104,11 +105,12 @@ async fn serve(arguments: &Serve) -> Result<()> {
     }
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
     let nothing_stored = engine.state().revision == 0;
+    let mut held = None;
     // What is stored may be the fleet's, which the file must not replace.
     if let Some(path) = arguments.policy.as_ref().filter(|_| membership.is_ok() || nothing_stored) {
         match policy_file::apply(&mut engine, path) {
             Err(error) if nothing_stored => return Err(error.context(NO_POLICY)),
-            outcome => policy_file::report(&engine, outcome),
+            outcome => held = policy_file::report(&engine, outcome),
         }
     }
     engine.start(&arguments.interfaces, arguments.before_network)?;
@@ -127,7 +129,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     tracing::info!("ready");
     supervisor::ready(&daemon).await;
     tokio::spawn(supervisor::feed_watchdog(daemon.clone()));
-    tokio::spawn(follow_files(daemon.clone(), arguments.policy.clone(), hangup, watch));
+    tokio::spawn(follow_files(daemon.clone(), arguments.policy.clone(), held, hangup, watch));
 
     loop {
         tokio::select! {
@@ -138,9 +140,18 @@ async fn serve(arguments: &Serve) -> Result<()> {
     supervisor::stopping();
     daemon.stop().await;
     _ = tokio::time::timeout(GRACE, servers.join_all()).await;
+    let is_inline = |it: &v1::OffloadStatus| it.placement() == v1::Placement::Inline;
+    let fails_closed =
+        arguments.inspection.fail_closed && inspection.status().iter().any(is_inline);
     inspection.stop();
     daemon.alerts.flush(GRACE);
     if is_pinned {
+        if fails_closed {
+            tracing::warn!(
+                "with --fail-closed, packets for the IDS are dropped until a daemon runs again: \
+                 that is every new connection"
+            );
+        }
         tracing::info!("stopped; filtering goes on until `sanitizerd detach`");
     } else {
         tracing::info!("stopped, and filtering with it");

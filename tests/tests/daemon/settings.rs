@@ -78,6 +78,27 @@ fn watch_follows_the_policy_its_sets_and_the_signatures() {
 }
 
 #[test]
+fn a_file_that_an_unconfirmed_commit_held_back_is_applied_after_it() {
+    for (restarts, end) in [(false, "rollback"), (true, "confirm")] {
+        let mut daemon = Daemon::on(&Host::create());
+        let arguments = "--interface lo --policy policy.json --watch";
+        daemon.write_policy("policy.json", "");
+        daemon.start(arguments);
+        daemon.sanctl(r#"rule add {"action":"pass"} --confirm-within 1h"#).ok();
+        daemon.write_policy("policy.json", r#""rules": [{"name": "edited", "action": "pass"}]"#);
+        if restarts {
+            daemon.stop(Signal::SIGKILL);
+            daemon.start(arguments);
+        }
+        let is_held = || daemon.sanctl("status").ok().contains("will be applied once");
+        eventually("the file waits", is_held);
+        daemon.sanctl(end).ok();
+        eventually("the file is applied", || daemon.sanctl("rule get edited").status == Some(0));
+        eventually("the problem is gone", || !is_held());
+    }
+}
+
+#[test]
 fn before_the_network_an_interface_and_an_address_may_come_later() {
     let (client, server) = (Host::create(), Host::create());
     let mut daemon = Daemon::on(&server);
