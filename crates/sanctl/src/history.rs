@@ -125,6 +125,10 @@ impl Rollback {
             options,
         };
         let response = context.connection.open().await?.policy().rollback_policy(request).await?;
-        self.options.report(context, response.into_inner().result)
+        let result = response.into_inner().result;
+        if let Some(commit) = result.as_ref().and_then(|result| result.commit.as_ref()) {
+            eprintln!("{}", printable(&commit.operation));
+        }
+        self.options.report(context, result)
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 use sanitizer_api::v1::rule_write::{Create, Delete, Write};
 use sanitizer_api::{Client, convert, v1};
+use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Rule, json};
 use serde_json::{Map, Value};
 
@@ -66,6 +67,9 @@ impl Command {
 
 async fn list(context: &Context) -> Result<()> {
     let policy = policy::download(context, &context.owner(), 0).await?;
+    if policy.rules.is_empty() {
+        eprintln!("the owner {} has no rules", quoted(&context.owner()));
+    }
     let row = |rule: &Rule| {
         let mut rest = json::rule_value(rule).as_object().cloned().unwrap_or_default();
         rest.retain(|key, _| !["name", "priority", "action"].contains(&key.as_str()));

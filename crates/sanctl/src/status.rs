@@ -31,8 +31,17 @@ pub async fn status(context: &Context) -> Result<()> {
             [last.owner.clone(), last.rule_count.to_string(), last.revision.to_string(), last.policy_etag.clone(), waiting.unwrap_or_default()]
         });
         let problems = status.problems.iter().map(|problem| [problem.clone()]);
-        sections([head, interfaces(&status.interfaces), table(["OWNER", "RULES", "REVISION", "ETAG", "NOTE"], owners), table(["PROBLEM"], problems)])
+        sections([head, audit_notice(status).unwrap_or_default().into(), interfaces(&status.interfaces), table(["OWNER", "RULES", "REVISION", "ETAG", "NOTE"], owners), table(["PROBLEM"], problems)])
     })
+}
+
+/// Says so if the host is less protected than its rules suggest.
+pub fn audit_notice(status: &v1::GetStatusResponse) -> Option<&'static str> {
+    if status.settings_audited {
+        return Some("The policy is audited, not enforced");
+    }
+    (status.audited_rule_count > 0 && status.enforced_rule_count == 0)
+        .then_some("All rules are audited, and none is enforced")
 }
 
 pub fn mode(interface: &v1::Interface) -> &'static str {

@@ -216,6 +216,7 @@ fn a_capture_that_cannot_work_is_refused_and_leaves_the_file_alone() {
     daemon.write("kept", "earlier");
     for (flags, words) in [
         ("--reason rate_limt", "rate_limit"),
+        ("--reason signature", "has the verdict offload"),
         ("--rule wbe", "has no rule \"wbe\""),
         ("--rule web --owner other", "has no rule \"web\""),
         ("--rule watched", "is audited"),

@@ -325,6 +325,7 @@ fn trace_and_stats_tell_of_states_and_audits() {
     let (own, other) = network.outbound()[0];
     assert!(echo_datagram(other, own, 81, 10, PATIENCE));
     daemon.expect_count("/audit/drops/default_action", 1);
+    assert!(daemon.sanctl("status").ok().contains("The policy is audited, not enforced"));
     assert!(daemon.sanctl("stats").ok().contains("AUDIT: WOULD DROP"));
 
     let trace = "trace --src 198.51.100.2 --dst 192.0.2.1 --tcp-flags ack";

@@ -64,6 +64,8 @@ fn rules_are_changed_one_by_one_and_every_write_has_a_dry_run() {
         daemon.sanctl("rule list -o json").json(),
         json!([{"name": "a", "dst_port": [1, 2], "action": "drop"}])
     );
+    assert!(daemon.sanctl("rollback --dry-run").stderr.starts_with("roll back to revision 5\n"));
+    assert_eq!(daemon.sanctl("rule list --owner typo").stderr, "the owner \"typo\" has no rules\n");
     daemon.sanctl("rule delete a missing").fails_with(r#"has no rule "missing""#);
     daemon.sanctl(r#"rule set a {"dport":1}"#).fails_with(r#"unknown key "dport""#);
     let retried = || daemon.sanctl(r#"rule set a {"action":null,"ttl":3} --request-id 1"#).ok();

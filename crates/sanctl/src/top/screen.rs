@@ -14,7 +14,7 @@ use super::feed::Sample;
 use super::figures::{fitted, short};
 use super::panels::{self, List};
 use crate::output::time;
-use crate::status::mode;
+use crate::status::{audit_notice, mode};
 
 const SMALLEST: (u16, u16) = (30, 7);
 /// From this width on, the counters stand beside the rules.
@@ -142,13 +142,7 @@ fn warnings(board: &Board, Sample { status, .. }: &Sample) -> Vec<String> {
     };
     unattached
         .map(|interface| format!("{} is not filtered: {}", interface.name, interface.note))
-        .chain(status.settings_audited.then(|| "The policy is audited, not enforced".into()))
-        .chain(
-            (status.audited_rule_count > 0
-                && status.enforced_rule_count == 0
-                && !status.settings_audited)
-                .then(|| "All rules are audited, and none is enforced".into()),
-        )
+        .chain(audit_notice(status).map(Into::into))
         .chain(losing("are not inspected", |it| it.ids.as_ref().map_or(0, |ids| ids.uninspected)))
         .chain(losing("find no room in the flow table", |stats| stats.untracked))
         .chain(status.problems.iter().cloned())

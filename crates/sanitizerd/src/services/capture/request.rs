@@ -121,7 +121,10 @@ fn fates(chosen: &v1::CaptureFilter) -> Result<Vec<Fate>, Failure> {
     if chosen.verdicts.contains(&v1::PacketVerdict::Unspecified.into()) {
         return Err(Failure::invalid("verdicts", "each must be specified"));
     }
-    let reason = |name: &String| variant::<DropReason>("drop reason", name).map(Fate::Dropped);
+    let reason = |name: &String| match name.as_str() {
+        "signature" => Err("what a signature drops has the verdict offload, and an alert".into()),
+        name => variant::<DropReason>("drop reason", name).map(Fate::Dropped),
+    };
     let reasons = chosen.drop_reasons.iter().map(reason).collect::<Result<Vec<_>, _>>();
     let reasons = reasons.map_err(|cause| Failure::invalid("drop_reasons", cause))?;
     let fits = |fate: &Fate| {
