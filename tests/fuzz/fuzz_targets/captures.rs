@@ -2,4 +2,6 @@
 
 use sanitizer_tests::fuzz::CAPTURES;
 
-libfuzzer_sys::fuzz_target!(init: CAPTURES.sow(), |input: &[u8]| _ = (CAPTURES.check)(input));
+libfuzzer_sys::fuzz_target!(init: CAPTURES.sow(), |input: &[u8]| {
+    (CAPTURES.check)(input);
+});

@@ -2,4 +2,6 @@
 
 use sanitizer_tests::fuzz::KERNEL;
 
-libfuzzer_sys::fuzz_target!(init: KERNEL.sow(), |input: &[u8]| _ = (KERNEL.check)(input));
+libfuzzer_sys::fuzz_target!(init: KERNEL.sow(), |input: &[u8]| {
+    (KERNEL.check)(input);
+});

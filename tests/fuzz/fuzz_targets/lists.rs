@@ -2,4 +2,6 @@
 
 use sanitizer_tests::fuzz::LISTS;
 
-libfuzzer_sys::fuzz_target!(init: LISTS.sow(), |input: &[u8]| _ = (LISTS.check)(input));
+libfuzzer_sys::fuzz_target!(init: LISTS.sow(), |input: &[u8]| {
+    (LISTS.check)(input);
+});

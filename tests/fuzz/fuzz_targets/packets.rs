@@ -2,4 +2,6 @@
 
 use sanitizer_tests::fuzz::PACKETS;
 
-libfuzzer_sys::fuzz_target!(init: PACKETS.sow(), |input: &[u8]| _ = (PACKETS.check)(input));
+libfuzzer_sys::fuzz_target!(init: PACKETS.sow(), |input: &[u8]| {
+    (PACKETS.check)(input);
+});

@@ -2,4 +2,6 @@
 
 use sanitizer_tests::fuzz::POLICY;
 
-libfuzzer_sys::fuzz_target!(init: POLICY.sow(), |input: &[u8]| _ = (POLICY.check)(input));
+libfuzzer_sys::fuzz_target!(init: POLICY.sow(), |input: &[u8]| {
+    (POLICY.check)(input);
+});

@@ -2,4 +2,6 @@
 
 use sanitizer_tests::fuzz::PROTOCOLS;
 
-libfuzzer_sys::fuzz_target!(init: PROTOCOLS.sow(), |input: &[u8]| _ = (PROTOCOLS.check)(input));
+libfuzzer_sys::fuzz_target!(init: PROTOCOLS.sow(), |input: &[u8]| {
+    (PROTOCOLS.check)(input);
+});

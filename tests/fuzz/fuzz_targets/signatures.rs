@@ -2,4 +2,6 @@
 
 use sanitizer_tests::fuzz::SIGNATURES;
 
-libfuzzer_sys::fuzz_target!(init: SIGNATURES.sow(), |input: &[u8]| _ = (SIGNATURES.check)(input));
+libfuzzer_sys::fuzz_target!(init: SIGNATURES.sow(), |input: &[u8]| {
+    (SIGNATURES.check)(input);
+});

@@ -2,4 +2,6 @@
 
 use sanitizer_tests::fuzz::STREAMS;
 
-libfuzzer_sys::fuzz_target!(init: STREAMS.sow(), |input: &[u8]| _ = (STREAMS.check)(input));
+libfuzzer_sys::fuzz_target!(init: STREAMS.sow(), |input: &[u8]| {
+    (STREAMS.check)(input);
+});
