@@ -95,6 +95,10 @@ impl Stream {
         self.queue.first_start().is_some()
     }
 
+    pub fn end_of_queue(&self) -> Option<u64> {
+        self.queue.spans(..).map(|(_, end)| end).max()
+    }
+
     pub fn has_sent_fin(&self) -> bool {
         self.fin.is_some()
     }

@@ -126,6 +126,7 @@ impl Inspector<'_> {
         let drop = flow.is_inspected() && self.detect(flow, sender, event);
         flow.application.tidy();
         if flow.ignores_payload() {
+            segment::pass_over_queues(flow);
             flow.free(Pool::Streams);
         }
         if matches!(flow.verdict, Verdict::Pass | Verdict::Drop) {

@@ -224,6 +224,15 @@ fn half(flow: &mut Flow, sender: usize) -> Option<&mut Half> {
     Some(&mut flow.connection.as_mut()?.halves[sender])
 }
 
+/// What waits behind a hole has come, and is no gap once it is of no interest.
+pub(super) fn pass_over_queues(flow: &mut Flow) {
+    for half in flow.connection.iter_mut().flat_map(|connection| &mut connection.halves) {
+        if let Some(end) = half.stream.end_of_queue() {
+            pass_over(half, end);
+        }
+    }
+}
+
 /// Counts the bytes up to an offset, and keeps none.
 fn pass_over(Half { stream, watch }: &mut Half, offset: u64) {
     stream.skip_to(offset.max(stream.next()), &[]);

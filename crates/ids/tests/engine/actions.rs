@@ -65,6 +65,20 @@ fn where_nothing_is_dropped_only_a_rule_on_addresses_ends_a_flows_inspection() {
 }
 
 #[test]
+fn segments_that_wait_when_a_flow_is_passed_leave_no_gap() {
+    let mut rig = Rig::new(r#"pass tcp any any -> any any (content:"trusted"; sid:1;)"#);
+    let mut talk = rig.connect(Talk::new());
+    let [first, second, third] =
+        [b"trusted", b"1234567", b"7654321"].map(|it| talk.data(CLIENT, it));
+    for frame in [third, first, second, talk.next(CLIENT, FIN | ACK, b"")] {
+        rig.send(&frame);
+    }
+    rig.send(&talk.next(SERVER, FIN | ACK, b""));
+    rig.finish();
+    assert_eq!(rig.engine.counters().stream_gaps, 0);
+}
+
+#[test]
 fn a_pass_silences_the_packet_and_its_flow() {
     let pass = r#"pass http any any -> any any (http.uri; content:"/trusted"; sid:2;)"#;
     let mut rig = Rig::inline(&format!("{DROP}\n{pass}"));
