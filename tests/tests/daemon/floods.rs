@@ -255,6 +255,9 @@ impl Drop for Stop<'_> {
 fn connect_through_a_syn_flood(mode: &str, members: &str) {
     const CLIENTS: u64 = 20;
     let (daemon, client) = start(&format!("--xdp-mode {mode}"), members);
+    // On Linux 6.1 a veth hands XDP's answers only to a peer that has a program of its own.
+    let mut peer = Daemon::on(&client);
+    peer.start(&format!("--interface eth0 --xdp-mode {mode}"));
     let listener = daemon.host.enter(|| TcpListener::bind("[::]:80").unwrap());
     listen(&listener, Backlog::new(16).unwrap()).unwrap();
     listener.set_nonblocking(true).unwrap();
