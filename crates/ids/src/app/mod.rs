@@ -185,6 +185,11 @@ pub trait Parser: Send {
 
     fn status(&self) -> Status;
 
+    /// Once it has [switched](Status::Switched): how many bytes at the end of the last piece it left.
+    fn unread(&self) -> usize {
+        0
+    }
+
     /// The bytes that it holds, transactions included. Cheap enough to ask after every call.
     fn memory(&self) -> usize;
 }

@@ -11,7 +11,7 @@ const COMMAND_LIMIT: u8 = 4;
 
 pub(super) fn parser(_: &Endpoints, _: bool) -> Box<dyn Parser> {
     let lines = Default::default();
-    Box::new(StartTls { lines, commands: 0, is_asked: false, status: Status::Parsing })
+    Box::new(StartTls { lines, commands: 0, is_asked: false, status: Status::Parsing, unread: 0 })
 }
 
 struct StartTls {
@@ -19,6 +19,7 @@ struct StartTls {
     commands: u8,
     is_asked: bool,
     status: Status,
+    unread: usize,
 }
 
 impl Parser for StartTls {
@@ -37,6 +38,7 @@ impl Parser for StartTls {
                 self.status = Status::Switched;
             }
         }
+        self.unread = data.len();
     }
 
     fn gap(&mut self, _: Direction, _: u64, _: &mut Context) {
@@ -53,6 +55,10 @@ impl Parser for StartTls {
 
     fn status(&self) -> Status {
         self.status
+    }
+
+    fn unread(&self) -> usize {
+        self.unread
     }
 
     fn memory(&self) -> usize {

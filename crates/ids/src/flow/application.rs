@@ -48,6 +48,8 @@ pub struct Parsing {
     pub reviews: Vec<(u64, [Review; 2])>,
     /// By direction.
     closed: [bool; 2],
+    /// What the server has sent behind its consent to another protocol.
+    rest: Vec<u8>,
 }
 
 /// How far one direction of one transaction has been inspected.
@@ -150,8 +152,8 @@ impl Application {
                 self.stage = Stage::Over;
                 let parser = context.parser(protocol, &parties.endpoints(), parties.is_inline);
                 let Some(parser) = parser else { return true };
-                let mut parsing =
-                    Parsing { protocol, parser, reviews: Vec::new(), closed: [false; 2] };
+                let (reviews, closed, rest) = Default::default();
+                let mut parsing = Parsing { protocol, parser, reviews, closed, rest };
                 for earlier in [1 - end, end] {
                     let (direction, opening) = (parties.direction(earlier), &openings[earlier]);
                     parsing.feed(direction, 0, &opening.bytes, context);
@@ -183,9 +185,11 @@ impl Application {
         true
     }
 
-    /// Frees what has been inspected, and follows the parser's wishes.
-    pub fn tidy(&mut self) {
-        let Some(Parsing { parser, reviews, .. }) = self.parsing() else { return };
+    /// Frees what has been inspected, and follows the parser's wishes. After a change of protocol,
+    /// returns the server's bytes that are the next one's.
+    pub fn tidy(&mut self) -> Vec<u8> {
+        let Some(Parsing { parser, reviews, rest, .. }) = self.parsing() else { return Vec::new() };
+        let rest = std::mem::take(rest);
         reviews.retain(|(id, both)| {
             let is_done = both.iter().all(|review| review.is_done);
             if is_done {
@@ -202,6 +206,7 @@ impl Application {
                 self.abandon();
             }
         }
+        rest
     }
 
     pub fn abandon(&mut self) {
@@ -261,6 +266,9 @@ impl Parsing {
         }
         if !data.is_empty() {
             self.parser.feed(direction, data, context);
+            if direction == Direction::ToClient && self.parser.status() == Status::Switched {
+                self.rest.extend(&data[data.len() - self.parser.unread()..]);
+            }
         }
     }
 

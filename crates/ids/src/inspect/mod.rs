@@ -115,16 +115,16 @@ impl Inspector<'_> {
             return false;
         }
         let is_recognised = self.parse(flow, sender, &event);
-        let back = flow.parties.direction(1 - sender);
-        let has_news_of_peer = flow.application.parsing().is_some_and(|parsing| {
-            parsing.align_reviews();
-            parsing.has_news(back)
-        });
-        if has_news_of_peer || (is_recognised && flow.connection.is_some()) {
-            self.detect(flow, 1 - sender, Event::at(event.time));
+        let mut drop = self.review(flow, sender, event, is_recognised);
+        loop {
+            let (rest, server) = (flow.application.tidy(), 1 - flow.parties.client);
+            if rest.is_empty() || !flow.is_inspected() {
+                break;
+            }
+            let is_recognised =
+                flow.application.feed(&mut flow.parties, server, (0, &rest), self.parsers);
+            drop |= self.review(flow, server, Event::at(event.time), is_recognised);
         }
-        let drop = flow.is_inspected() && self.detect(flow, sender, event);
-        flow.application.tidy();
         if flow.ignores_payload() {
             segment::pass_over_queues(flow);
             flow.free(Pool::Streams);
@@ -133,6 +133,25 @@ impl Inspector<'_> {
             flow.free(Pool::Parsers);
         }
         drop
+    }
+
+    /// Tries the signatures on what has been parsed, which may also concern the peer.
+    fn review(
+        &mut self,
+        flow: &mut Flow,
+        sender: usize,
+        event: Event<'_>,
+        is_recognised: bool,
+    ) -> bool {
+        let back = flow.parties.direction(1 - sender);
+        let has_news_of_peer = flow.application.parsing().is_some_and(|parsing| {
+            parsing.align_reviews();
+            parsing.has_news(back)
+        });
+        if has_news_of_peer || (is_recognised && flow.connection.is_some()) {
+            self.detect(flow, 1 - sender, Event::at(event.time));
+        }
+        flow.is_inspected() && self.detect(flow, sender, event)
     }
 
     /// Returns whether the flow's protocol has just become known.

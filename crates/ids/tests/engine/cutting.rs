@@ -120,3 +120,19 @@ fn of_overlapping_fragments_the_one_that_starts_first_wins() {
         assert_eq!(drops, [false, false, true], "inline, the contradiction is not let through");
     }
 }
+
+#[test]
+fn a_tunnel_may_begin_in_the_segment_that_grants_it() {
+    let rule = r#"alert ssh any any -> any any (ssh.software; content:"evil"; sid:1;)"#;
+    let answer = b"HTTP/1.1 200 OK\r\n\r\nSSH-2.0-evil\r\n";
+    for cut in 1..answer.len() {
+        let mut rig = Rig::new(rule);
+        let mut talk = rig.connect(Talk::new());
+        rig.send(&talk.data(CLIENT, b"CONNECT host:22 HTTP/1.1\r\n\r\n"));
+        for piece in [&answer[..cut], &answer[cut..]] {
+            rig.send(&talk.data(SERVER, piece));
+        }
+        rig.send(&talk.data(CLIENT, b"SSH-2.0-good\r\n"));
+        assert_eq!(rig.finish(), [1], "{cut}");
+    }
+}

@@ -84,6 +84,7 @@ pub(super) fn parser(_: &Endpoints, inline: bool) -> Box<dyn Parser> {
         next_to_answer: 0,
         inline,
         status: Status::Parsing,
+        unread: 0,
     })
 }
 
@@ -95,6 +96,7 @@ struct Http {
     next_to_answer: u64,
     inline: bool,
     status: Status,
+    unread: usize,
 }
 
 #[derive(Default)]
@@ -266,6 +268,7 @@ impl Parser for Http {
         let stream = &mut self.streams[direction.index()];
         stream.is_lost = stream.is_lost && !starts_message(direction, data);
         if stream.is_lost {
+            self.unread = data.len();
             return;
         }
         while !data.is_empty() && self.status == Status::Parsing {
@@ -280,6 +283,7 @@ impl Parser for Http {
                 }
             }
         }
+        self.unread = data.len();
         if let Some(exchange) = self.current(direction) {
             exchange.message_mut(direction).show_body_if_due();
         }
@@ -331,6 +335,10 @@ impl Parser for Http {
 
     fn status(&self) -> Status {
         self.status
+    }
+
+    fn unread(&self) -> usize {
+        self.unread
     }
 
     fn memory(&self) -> usize {
