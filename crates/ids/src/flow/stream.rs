@@ -241,7 +241,8 @@ impl Stream {
 
     /// Lets go of the bytes before an offset, once there are enough of them to be worth a copy.
     pub fn forget_before(&mut self, offset: u64) {
-        let kept = self.since(offset).len();
+        // The next slice is compared with the bytes that it overlaps.
+        let kept = self.since(offset.min(self.queue.first_start().unwrap_or(u64::MAX))).len();
         if self.history.len() > 2 * kept {
             self.history.drain(..self.history.len() - kept);
             self.history.shrink_to(4 * kept);

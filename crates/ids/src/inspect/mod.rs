@@ -53,11 +53,19 @@ struct Event<'a> {
     settles: bool,
     /// Nor will there be another.
     closes: bool,
+    /// There is no packet, but an inline one that has brought these bytes waits for its verdict.
+    holds_packet: bool,
 }
 
 impl Event<'_> {
     fn at(time: Duration) -> Self {
         Self { time, ..Self::default() }
+    }
+
+    /// For further bytes that this one has brought.
+    fn sequel(&self) -> Self {
+        let is_inline = self.packet.is_some_and(|(packet, _)| packet.inline);
+        Self { holds_packet: self.holds_packet || is_inline, ..Self::at(self.time) }
     }
 }
 
@@ -123,7 +131,7 @@ impl Inspector<'_> {
             }
             let is_recognised =
                 flow.application.feed(&mut flow.parties, server, (0, &rest), self.parsers);
-            drop |= self.review(flow, server, Event::at(event.time), is_recognised);
+            drop |= self.review(flow, server, event.sequel(), is_recognised);
         }
         if flow.ignores_payload() {
             segment::pass_over_queues(flow);
@@ -181,6 +189,7 @@ impl Inspector<'_> {
 
     fn detect(&mut self, flow: &mut Flow, sender: usize, event: Event<'_>) -> bool {
         let mut facts = flow.facts(sender, event.time, event.packet);
+        facts.inline |= event.holds_packet;
         facts.flow.iter_mut().for_each(|flow| flow.established &= !event.is_in_handshake);
         let is_known = facts.flow.is_some_and(|flow| {
             flow.recognition != Recognition::Pending && flow.recognition_confirmed

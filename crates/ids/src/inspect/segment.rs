@@ -77,7 +77,7 @@ impl Inspector<'_> {
             if !stream.take_slice() && !stream.had_hidden_conflict {
                 break;
             }
-            event = Event::at(first.time);
+            event = first.sequel();
         }
         drop
     }

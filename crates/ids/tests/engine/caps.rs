@@ -121,6 +121,24 @@ fn a_request_at_the_end_of_a_long_queue_drops_the_segment_that_fills_the_hole() 
 }
 
 #[test]
+fn in_a_later_slice_a_match_does_not_wait_and_an_overlap_is_compared() {
+    let rule = r#"drop tcp any any -> any any (content:"evil"; content:!"good"; sid:1;)"#;
+    for (last, overlap, is_dropped) in
+        [("fine", "~", false), ("evil", "~", true), ("fine", "!", true)]
+    {
+        let mut rig = Rig::inline(rule);
+        let mut talk = rig.connect(Talk::new());
+        let first = talk.data(CLIENT, b"~");
+        for _ in 0..4 {
+            rig.send(&talk.data(CLIENT, &[b'~'; 16 << 10]));
+        }
+        rig.send(&talk.at(CLIENT, -16_000, ACK, overlap.repeat(10).as_bytes()));
+        rig.send(&talk.data(CLIENT, last.as_bytes()));
+        assert_eq!(rig.send(&first).drop, is_dropped, "{last} {overlap}");
+    }
+}
+
+#[test]
 fn unfinished_requests_stay_under_the_cap() {
     let mut rig = Rig::with(EVIL, Settings { app_memory: CAP, ..Settings::default() });
     let request =
