@@ -75,20 +75,26 @@ impl Policy {
 
 /// Whether IPv6's neighbour discovery could match. Its packets are never established.
 fn may_match_discovery(matches: &Match) -> bool {
+    const SOLICITATION_AND_ADVERTISEMENT: [u32; 2] = [135, 136];
     meets(matches, ProtocolClass::Icmpv6)
+        && allows_all(matches, NumberField::IcmpType, SOLICITATION_AND_ADVERTISEMENT)
         && matches.states.as_ref().is_none_or(|states| states.contains(&State::New))
 }
 
 /// Whether what some TCP or UDP server sends back to the host could match.
 fn may_match_answers(matches: &Match) -> bool {
-    let has_ephemeral_ports = |list: &Vec<Numbers>| {
-        EPHEMERAL_PORTS.iter().all(|&port| list.iter().any(|item| item.contains(port)))
-    };
     (meets(matches, ProtocolClass::Tcp) || meets(matches, ProtocolClass::Udp))
         && matches.states.as_ref().is_none_or(|states| states.contains(&State::Established))
-        && matches.numbers.get(&NumberField::DstPort).is_none_or(has_ephemeral_ports)
+        && allows_all(matches, NumberField::DstPort, EPHEMERAL_PORTS)
         && matches.fragment != Some(true)
         && !only_pure_syns(matches)
+}
+
+fn allows_all(matches: &Match, field: NumberField, values: [u32; 2]) -> bool {
+    let has_all = |list: &Vec<Numbers>| {
+        values.iter().all(|&value| list.iter().any(|item| item.contains(value)))
+    };
+    matches.numbers.get(&field).is_none_or(has_all)
 }
 
 /// Whether a packet of this transport can match.
