@@ -9,7 +9,7 @@ use sanitizer_tests::replay::read_eve;
 use sanitizer_tests::transfer::{Feature, Transfer};
 
 use crate::faults::Fault;
-use crate::rig::{Api, CLIENT_ADDRESSES, EVE, LINKS, Rig, SERVER_ADDRESSES};
+use crate::rig::{Api, CLIENT_ADDRESSES, EVE, LINKS, ROTATED_EVE, Rig, SERVER_ADDRESSES};
 use crate::traffic::{Kind, Traffic};
 
 const COUNTED: [(&str, Kind); 2] = [("by-rule", Kind::ByRule), ("by-set", Kind::BySet)];
@@ -63,7 +63,7 @@ pub struct Books {
     packets: u64,
     /// For each of `COUNTED`: the frames that a link has lost.
     lost_frames: [u64; 2],
-    /// The lines that were read from this daemon's alert file.
+    /// This daemon's lines in the alert files that have been deleted.
     lines: u64,
     all_lines: u64,
 }
@@ -131,16 +131,19 @@ impl Books {
         Ok(())
     }
 
-    /// Empties the file once it agrees, as a rotation would.
+    /// Rotates the file once it agrees. Emptying it would lose an alert that comes just then.
     fn balance_alerts(&mut self, rig: &Rig, stats: &v1::Stats) -> Result<(), String> {
         let counts = stats.ids.clone().and_then(|ids| ids.alerts).unwrap_or_default();
-        let lines = read_eve(&rig.daemon.path(EVE)).len() as u64;
-        let written = self.lines + lines;
+        let [rotated, current] = [ROTATED_EVE, EVE].map(|file| rig.daemon.path(file));
+        let [old, new] = [&rotated, &current].map(|path| read_eve(path).len() as u64);
+        let written = self.lines + old + new;
         if written + counts.lost_queue_full + counts.lost_write_failed != counts.total {
             return Err(format!("{written} lines were written of {counts:?}"));
         }
-        fs::write(rig.daemon.path(EVE), "").unwrap();
-        (self.lines, self.all_lines) = (written, self.all_lines + lines);
+        if new > 0 {
+            fs::rename(current, rotated).unwrap();
+            (self.lines, self.all_lines) = (self.lines + old, self.all_lines + new);
+        }
         Ok(())
     }
 }

@@ -17,6 +17,7 @@ pub const SERVER_ADDRESSES: [&str; 2] = ["192.0.2.2", "203.0.113.2"];
 pub const CLIENT_ADDRESSES: [&str; 2] = ["192.0.2.1", "203.0.113.1"];
 pub const MOST_QUEUES: u32 = 4;
 pub const EVE: &str = "logs/eve.json";
+pub const ROTATED_EVE: &str = "logs/eve.json.1";
 
 /// The flow table is small, so that it is full long before memory is compared.
 pub const ARGUMENTS: &str = "--interface eth0 --interface eth1 --ids eth0=inline --fail-closed \
@@ -65,7 +66,9 @@ impl Rig {
     /// Alert counts begin again with the next daemon, so their file does too.
     pub fn stop(&mut self, signal: Signal) -> bool {
         let has_succeeded = self.daemon.stop(signal);
-        fs::write(self.daemon.path(EVE), "").unwrap();
+        for file in [EVE, ROTATED_EVE] {
+            fs::write(self.daemon.path(file), "").unwrap();
+        }
         has_succeeded
     }
 
