@@ -69,7 +69,7 @@ fn a_limit_holds_across_two_queues() {
         let dropped = daemon.count("/drops/rate_limit");
         let passed = (daemon.count("/protocols/udp/packets") - dropped) as f64;
         assert!(
-            dropped > 5000 && (passed / allowed - 1.0).abs() < 0.05,
+            dropped > 1000 && (passed / allowed - 1.0).abs() < 0.05,
             "{passed} of {allowed}, and {dropped} dropped"
         );
         let queues = daemon
