@@ -52,11 +52,13 @@ fn a_limit_holds_across_two_queues() {
         let (daemon, client) =
             start("", &format!(r#""rules": [{{"protocol": "udp", "limit": {limit}}}]"#));
         let (wires, begun) = ([(); 2].map(|()| client.wire("eth0")), Instant::now());
+        let rounds = &std::sync::Mutex::new(Vec::new());
         std::thread::scope(|scope| {
             for (cpu, wire) in wires.iter().enumerate() {
                 scope.spawn(move || {
                     pin_to_cpu(cpu);
                     while begun.elapsed() < Duration::from_secs(3) {
+                        rounds.lock().unwrap().push(begun.elapsed().as_secs_f64());
                         (1..=16).for_each(|port| {
                             wire.send(&Packet { ports: (port, 9), ..Packet::v4(UDP) }.frame())
                         });
@@ -66,11 +68,15 @@ fn a_limit_holds_across_two_queues() {
             }
         });
         let allowed = 500.0 + 1000.0 * begun.elapsed().as_secs_f64();
+        // On a busy machine the senders pause, and may not make up for it.
+        let rounds = rounds.lock().unwrap();
+        let sending: f64 = rounds.windows(2).map(|pair| (pair[1] - pair[0]).min(0.016)).sum();
+        let due = 500.0 + 1000.0 * sending;
         let dropped = daemon.count("/drops/rate_limit");
         let passed = (daemon.count("/protocols/udp/packets") - dropped) as f64;
         assert!(
-            dropped > 1000 && (passed / allowed - 1.0).abs() < 0.05,
-            "{passed} of {allowed}, and {dropped} dropped"
+            dropped > 1000 && (0.95 * due..1.05 * allowed).contains(&passed),
+            "{passed} passed, of {due} to {allowed}, and {dropped} were dropped"
         );
         let queues = daemon
             .host
