@@ -69,11 +69,15 @@ pub fn secured_daemon() -> (Daemon, Authority) {
         {"name": "dashboard", "role": "read_only", "token_sha256": hash("viewer-token")},
     ]);
     daemon.write("access.json", json!({"clients": clients}).to_string());
-    daemon.start(&format!(
+    daemon.start(&secured_flags());
+    (daemon, authority)
+}
+
+pub fn secured_flags() -> String {
+    format!(
         "--interface lo --listen unix:socket --listen {ADDRESS} --access access.json \
          --tls-cert server.pem --tls-key server.key --tls-client-ca ca.pem"
-    ));
-    (daemon, authority)
+    )
 }
 
 pub async fn connect(credentials: &Credentials) -> Result<Client, ConnectError> {

@@ -1,13 +1,20 @@
 //! What is too large, too deep or endless is refused, and the manual has the limits right.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use sanitizer_api::Client;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_tests::daemon::Daemon;
+use sanitizer_tests::exporter::{Background, NOBODY};
 use sanitizer_tests::hosts::Host;
-use sanitizer_tests::program::{built, eventually, run};
+use sanitizer_tests::program::{PATIENCE, built, eventually, run};
 
+use crate::credentials::{beside, connect, secured_daemon};
 use crate::support::{BLOCK_PORT_9, many_rules, names, read, refusal};
 
 /// The value of a constant that is a number, a shifted number, or seconds.
@@ -114,13 +121,60 @@ async fn a_stream_too_many_is_refused_and_other_calls_go_on() {
 }
 
 #[test]
+fn read_only_clients_leave_streams_to_admins() {
+    let (daemon, authority) = secured_daemon();
+    beside(&daemon, async {
+        let watch =
+            async |api: &Client| api.policy().watch_policy(v1::WatchPolicyRequest::default()).await;
+        let viewer = connect(&authority.with_token("viewer-token")).await.unwrap();
+        let mut open = Vec::new();
+        for _ in 0..192 {
+            open.push(watch(&viewer).await.unwrap());
+        }
+        assert_eq!(refusal(watch(&viewer).await).0, ErrorReason::LimitExceeded);
+        watch(&daemon.client().await).await.unwrap();
+    });
+}
+
+#[test]
+fn read_only_users_leave_connections_to_admins() {
+    let mut daemon = Daemon::on(&Host::create());
+    daemon.launcher = "prlimit --nofile=100";
+    daemon.start(&format!("--interface lo --socket-group {NOBODY} --read-only-user {NOBODY}"));
+    fs::set_permissions(daemon.path(""), fs::Permissions::from_mode(0o755)).unwrap();
+    let crowd = "import signal, socket, sys
+held = [socket.socket(socket.AF_UNIX) for _ in range(100)]
+for each in held: each.connect('socket')
+print('connected', file=sys.stderr); signal.pause()";
+    let mut python = Command::new("/usr/bin/python3");
+    python.args(["-c", crowd]).uid(NOBODY).gid(NOBODY);
+    let _crowd = Background::start(&daemon, &mut python, "crowd.log", "connected");
+    daemon.apply(BLOCK_PORT_9);
+}
+
+#[test]
+fn clients_are_told_how_many_calls_a_connection_takes() {
+    let mut daemon = Daemon::on(&Host::create());
+    daemon.start("--interface lo");
+    let mut socket = UnixStream::connect(daemon.path("socket")).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
+    // The first frame has the settings, of which the third is the number of streams.
+    let mut header = [0; 9];
+    socket.read_exact(&mut header).unwrap();
+    let mut settings = vec![0; header[2].into()];
+    socket.read_exact(&mut settings).unwrap();
+    assert!(settings.chunks(6).any(|setting| setting == [0, 3, 0, 0, 4, 0]), "{settings:?}");
+}
+
+#[test]
 fn idle_connections_to_the_unix_socket_leave_the_daemon_its_descriptors() {
     let mut daemon = Daemon::on(&Host::create());
     daemon.launcher = "prlimit --nofile=80";
     daemon.start("--interface lo");
     daemon.write_policy("block.json", BLOCK_PORT_9);
     daemon.sanctl("apply -f block.json --confirm-within 1s").ok();
-    let connect = |_| std::os::unix::net::UnixStream::connect(daemon.path("socket")).unwrap();
+    let connect = |_| UnixStream::connect(daemon.path("socket")).unwrap();
     let idle: Vec<_> = (0..100).map(connect).collect();
     eventually("it is rolled back", || daemon.log().contains("roll back to an empty policy"));
     drop(idle);

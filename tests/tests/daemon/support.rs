@@ -1,10 +1,15 @@
 //! Short ways to say what many tests say.
 
+use std::fs::{self, File};
+use std::process::Command;
+
+use nix::sys::signal::Signal;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Client, Failure, convert};
 use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::data::in_repository;
 use sanitizer_tests::packet::{Packet, UDP};
+use sanitizer_tests::program::run;
 
 pub const BLOCK_PORT_9: &str =
     r#""rules": [{"name": "blocked", "protocol": "udp", "dst_port": 9, "action": "drop"}]"#;
@@ -37,6 +42,15 @@ pub fn rule(name: &str, port: u32) -> v1::Rule {
 
 pub fn create(rule: v1::Rule) -> v1::CreateRuleRequest {
     v1::CreateRuleRequest { rule: Some(rule), ..Default::default() }
+}
+
+/// Has the engine read `policy.json` from a pipe, and so wait for as long as that is open.
+pub fn stall_engine(daemon: &Daemon) -> File {
+    let policy = daemon.path("policy.json");
+    fs::remove_file(&policy).unwrap();
+    run(Command::new("mkfifo").arg(&policy)).ok();
+    daemon.signal(Signal::SIGHUP);
+    File::create(&policy).unwrap()
 }
 
 /// Rules `r0`, `r1` and so on, that each drop one address.
@@ -95,7 +109,7 @@ pub fn signatures(sids: std::ops::RangeInclusive<u32>) -> String {
 
 /// The text of a file, by its path from the top of the repository.
 pub fn read(path: &str) -> String {
-    std::fs::read_to_string(in_repository(path)).unwrap()
+    fs::read_to_string(in_repository(path)).unwrap()
 }
 
 /// The text of a file in `deploy/`.

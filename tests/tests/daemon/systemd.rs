@@ -11,7 +11,7 @@ use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::{PATIENCE, built, eventually, run};
 
-use crate::support::{BLOCK_PORT_9, confined, deployed, signature};
+use crate::support::{BLOCK_PORT_9, confined, deployed, signature, stall_engine};
 
 const UNIT: &str = "systemd/sanitizerd.service";
 /// Stands for the unit's user, and its group.
@@ -151,13 +151,8 @@ fn it_reports_readiness_and_reloads_and_is_silent_while_its_engine_is_stuck() {
     daemon.sanctl("status").ok();
     until("WATCHDOG=1");
 
-    // The engine reads the policy, and waits for as long as this pipe is open.
-    let policy = daemon.path("policy.json");
-    fs::remove_file(&policy).unwrap();
-    run(Command::new("mkfifo").arg(&policy)).ok();
-    daemon.signal(Signal::SIGHUP);
+    let pipe = stall_engine(&daemon);
     until("RELOADING=1\nMONOTONIC_USEC=");
-    let pipe = fs::File::create(&policy).unwrap();
     systemd.set_nonblocking(true).unwrap();
     while systemd.recv(&mut [0]).is_ok() {}
     systemd.set_nonblocking(false).unwrap();

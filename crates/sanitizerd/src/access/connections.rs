@@ -15,8 +15,8 @@ use tokio::time::{Sleep, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::{Connected, UdsConnectInfo};
 
-use super::Tls;
 use super::clients::Proof;
+use super::{Gate, Tls, is_kept_for_admins};
 
 /// Over TCP, and as many over Unix sockets.
 const MAX_CONNECTIONS: u64 = 1024;
@@ -27,10 +27,13 @@ const PROBATION: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Room for the connections of all listeners. Further ones wait in the listener's queue.
+#[derive(Clone)]
 pub struct Slots {
-    pub tcp: Arc<Semaphore>,
+    tcp: Arc<Semaphore>,
     /// Apart, so that no crowd from the network keeps the host's administrator out.
-    pub unix: Arc<Semaphore>,
+    unix: Arc<Semaphore>,
+    /// Of each kind.
+    count: usize,
 }
 
 impl Slots {
@@ -38,8 +41,8 @@ impl Slots {
     pub fn within_descriptors() -> Self {
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
         let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
-        let each = (descriptors.saturating_sub(open) / 4).clamp(1, MAX_CONNECTIONS) as usize;
-        Self { tcp: Arc::new(Semaphore::new(each)), unix: Arc::new(Semaphore::new(each)) }
+        let count = (descriptors.saturating_sub(open) / 4).clamp(1, MAX_CONNECTIONS) as usize;
+        Self { tcp: Arc::new(Semaphore::new(count)), unix: Arc::new(Semaphore::new(count)), count }
     }
 }
 
@@ -66,15 +69,11 @@ pub struct Connection<P> {
 pub fn accept_tcp(
     listener: TcpListener,
     tls: Option<Arc<Tls>>,
-    slots: Arc<Semaphore>,
+    slots: Slots,
 ) -> ReceiverStream<io::Result<Connection<Peer>>> {
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let Ok((stream, address)) = listener.accept().await else {
-                sleep(ACCEPT_RETRY).await;
-                continue;
-            };
+        while let Some(((stream, address), slot)) = next(&slots.tcp, || listener.accept()).await {
             let (sender, tls) = (sender.clone(), tls.clone());
             tokio::spawn(async move {
                 match Connection::open(stream, tls.as_deref(), slot).await {
@@ -90,20 +89,34 @@ pub fn accept_tcp(
 /// The connections to a Unix socket, whose permissions have kept strangers out.
 pub fn accept_unix(
     listener: UnixListener,
-    slots: Arc<Semaphore>,
+    gate: Arc<Gate>,
+    slots: Slots,
 ) -> ReceiverStream<io::Result<Connection<UdsConnectInfo>>> {
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                sleep(ACCEPT_RETRY).await;
-                continue;
-            };
+        while let Some(((stream, _), slot)) = next(&slots.unix, || listener.accept()).await {
             let (peer, socket) = (stream.connect_info(), Box::new(stream));
+            if gate.only_reads(&peer) && is_kept_for_admins(&slots.unix, slots.count) {
+                continue;
+            }
             _ = sender.send(Ok(Connection { socket, peer, probation: None, _slot: slot })).await;
         }
     });
     ReceiverStream::new(receiver)
+}
+
+/// Waits for a slot, and then for a connection to fill it.
+async fn next<T, F: Future<Output = io::Result<T>>>(
+    slots: &Arc<Semaphore>,
+    accept: impl Fn() -> F,
+) -> Option<(T, OwnedSemaphorePermit)> {
+    let slot = slots.clone().acquire_owned().await.ok()?;
+    loop {
+        match accept().await {
+            Ok(accepted) => return Some((accepted, slot)),
+            Err(_) => sleep(ACCEPT_RETRY).await,
+        }
+    }
 }
 
 impl Connection<Peer> {

@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use sanitizer_api::v1::ErrorReason;
 use sanitizer_api::{Failure, convert, schema};
+use tokio::sync::Semaphore;
 use tonic::Request;
 use tonic::transport::server::UdsConnectInfo;
 
@@ -27,6 +28,11 @@ use crate::sets::SetName;
 /// How the paths begin that a client may call although it is limited to some sets.
 const OPEN_TO_SET_CLIENTS: [&str; 3] =
     ["/sanitizer.v1.SetService/", "/sanitizer.v1.DaemonService/GetInfo", "/grpc."];
+
+/// Whether the permit last taken is of the last quarter, which those who only read do not get.
+pub fn is_kept_for_admins(permits: &Semaphore, count: usize) -> bool {
+    permits.available_permits() < count / 4
+}
 
 /// The path of a call, which tonic does not show to an interceptor.
 #[derive(Clone)]
@@ -62,7 +68,7 @@ impl Gate {
         }
         let is_write =
             request.extensions().get::<CallPath>().is_none_or(|path| self.writes.contains(&path.0));
-        if is_write && caller.client.role != Role::Admin {
+        if is_write && caller.only_reads() {
             return Err(caller.refuse("is read-only"));
         }
         let is_open =
@@ -74,6 +80,10 @@ impl Gate {
         Ok(request)
     }
 
+    fn only_reads(&self, unix: &UdsConnectInfo) -> bool {
+        self.readers.iter().any(|&reader| unix.peer_cred.is_none_or(|peer| peer.uid() == reader))
+    }
+
     fn identify(self: &Arc<Self>, request: &Request<()>) -> Result<Caller, Failure> {
         let local = |name, role| Caller {
             client: Arc::new(Client::unlimited(name, role)),
@@ -81,11 +91,9 @@ impl Gate {
             address: None,
         };
         if let Some(unix) = request.extensions().get::<UdsConnectInfo>() {
-            let uid = unix.peer_cred.map(|peer| peer.uid());
-            let only_reads = self.readers.iter().any(|&reader| uid.is_none_or(|uid| uid == reader));
             return Ok(local(
-                uid.map_or("local user".into(), |uid| format!("uid {uid}")),
-                if only_reads { Role::ReadOnly } else { Role::Admin },
+                unix.peer_cred.map_or("local user".into(), |peer| format!("uid {}", peer.uid())),
+                if self.only_reads(unix) { Role::ReadOnly } else { Role::Admin },
             ));
         }
         let Some(clients) = &self.clients else {
@@ -128,6 +136,10 @@ impl Caller {
     /// For the history and the log.
     pub fn name(&self) -> &str {
         &self.client.name
+    }
+
+    pub fn only_reads(&self) -> bool {
+        self.client.role != Role::Admin
     }
 
     pub fn sees(&self, owner: &str) -> bool {

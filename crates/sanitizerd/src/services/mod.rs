@@ -105,24 +105,25 @@ pub async fn serve(
         .max_concurrent_streams(MAX_CALLS)
         .http2_keepalive_interval(Some(KEEPALIVE))
         .layer(MapRequestLayer::new(note_path))
-        .layer(InterceptorLayer::new(move |request| Ok(gate.admit(request)?)));
+        .layer(InterceptorLayer::new({
+            let gate = gate.clone();
+            move |request| Ok(gate.admit(request)?)
+        }));
 
     let (mut servers, slots) = (JoinSet::new(), access::Slots::within_descriptors());
     for listener in listeners {
         let (router, daemon) = (server.add_routes(routes.clone()), daemon.clone());
-        let (tcp, unix) = (slots.tcp.clone(), slots.unix.clone());
+        let (gate, slots) = (gate.clone(), slots.clone());
         servers.spawn(async move {
             let stopped = async { drop(daemon.stopped().await) };
             let outcome = match listener {
                 Listener::Unix(socket) => {
-                    router
-                        .serve_with_incoming_shutdown(access::accept_unix(socket, unix), stopped)
-                        .await
+                    let incoming = access::accept_unix(socket, gate, slots);
+                    router.serve_with_incoming_shutdown(incoming, stopped).await
                 }
                 Listener::Tcp(socket, tls) => {
-                    router
-                        .serve_with_incoming_shutdown(access::accept_tcp(socket, tls, tcp), stopped)
-                        .await
+                    let incoming = access::accept_tcp(socket, tls, slots);
+                    router.serve_with_incoming_shutdown(incoming, stopped).await
                 }
             };
             outcome.unwrap_or_else(|error| tracing::error!("a listener has failed: {error}"));

@@ -9,7 +9,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::{MAX_STREAMS, Reply, Services, reply};
-use crate::access::Caller;
+use crate::access::{Caller, is_kept_for_admins};
 
 const UPLOAD_SILENCE: Duration = Duration::from_secs(30);
 
@@ -48,6 +48,10 @@ impl Services {
                 format!("{MAX_STREAMS} streams are open, which is the limit"),
             )
         })?;
+        if caller.only_reads() && is_kept_for_admins(&self.streams, MAX_STREAMS) {
+            let cause = format!("the last quarter of the {MAX_STREAMS} streams is kept for admins");
+            return Err(Failure::new(ErrorReason::LimitExceeded, cause).into());
+        }
         let (sender, receiver) = mpsc::channel(1);
         let (feeding, daemon) =
             (feed(Outlet { sender: sender.clone(), caller }), self.daemon.clone());
