@@ -34,6 +34,8 @@ pub struct FlowFacts {
     pub recognition: Recognition,
     /// The receiver has answered the bytes by which the protocol was recognised, or need not.
     pub recognition_confirmed: bool,
+    /// What comes from this source could be dropped.
+    pub sends_inline: bool,
 }
 
 /// What is known of a flow's application protocol.

@@ -49,7 +49,7 @@ pub struct Parsing {
     /// By direction.
     closed: [bool; 2],
     /// What the server has sent behind its consent to another protocol.
-    rest: Vec<u8>,
+    pub rest: Vec<u8>,
 }
 
 /// How far one direction of one transaction has been inspected.
@@ -150,7 +150,7 @@ impl Application {
                 self.recognition = Recognition::Found(protocol);
                 self.unconfirmed_by = is_stream.then_some(1 - end);
                 self.stage = Stage::Over;
-                let parser = context.parser(protocol, &parties.endpoints(), parties.is_inline);
+                let parser = context.parser(protocol, &parties.endpoints(), parties.is_inline());
                 let Some(parser) = parser else { return true };
                 let (reviews, closed, rest) = Default::default();
                 let mut parsing = Parsing { protocol, parser, reviews, closed, rest };

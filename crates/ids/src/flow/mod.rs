@@ -77,11 +77,15 @@ pub struct Parties {
     pub is_guess: bool,
     /// Present if the flow can have an application protocol.
     pub transport: Option<Transport>,
-    /// Some packet of the flow could be dropped.
-    pub is_inline: bool,
+    /// For each end, whether some packet from it could be dropped.
+    pub sends_inline: [bool; 2],
 }
 
 impl Parties {
+    pub fn is_inline(&self) -> bool {
+        self.sends_inline.contains(&true)
+    }
+
     pub fn direction(&self, sender: usize) -> Direction {
         if sender == self.client { Direction::ToServer } else { Direction::ToClient }
     }
@@ -158,7 +162,7 @@ impl Flow {
                 client: if is_answer { 1 - sender } else { sender },
                 is_guess: true,
                 transport,
-                is_inline: false,
+                sends_inline: [false; 2],
             },
             context: datagram.context,
             has_ports: datagram.has_ports(),
@@ -192,7 +196,7 @@ impl Flow {
 
     pub fn count(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) {
         self.last_seen = packet.time;
-        self.parties.is_inline |= packet.inline;
+        self.parties.sends_inline[sender] |= packet.inline;
         self.packets[sender] += 1;
         self.bytes[sender] += datagram.length as u64;
         let Some(progress) = &packet.progress else { return };
@@ -205,7 +209,7 @@ impl Flow {
     pub fn is_inspected(&self) -> bool {
         match self.verdict {
             Verdict::Open => true,
-            Verdict::WouldDrop => self.parties.is_inline,
+            Verdict::WouldDrop => self.parties.is_inline(),
             Verdict::Pass | Verdict::Drop => false,
         }
     }
@@ -231,7 +235,7 @@ impl Flow {
 
     fn is_recognition_confirmed(&self) -> bool {
         let is_one_sided = self.is_established() && !self.is_two_sided();
-        self.application.unconfirmed_by.is_none() || self.parties.is_inline || is_one_sided
+        self.application.unconfirmed_by.is_none() || self.parties.is_inline() || is_one_sided
     }
 
     /// Whether something is to be decided if the flow falls silent.
@@ -307,6 +311,7 @@ impl Flow {
                 verified: connection.is_some_and(|it| it.is_verified) && self.key.depth == 0,
                 stream_sizes: connection.map(|it| parties.in_order(sizes(it))),
                 recognition: application.recognition,
+                sends_inline: parties.sends_inline[sender],
                 recognition_confirmed: self.is_recognition_confirmed(),
             }),
         }

@@ -129,6 +129,7 @@ impl Inspector<'_> {
             if rest.is_empty() || !flow.is_inspected() {
                 break;
             }
+            segment::begin_again(flow, server, rest.len());
             let is_recognised =
                 flow.application.feed(&mut flow.parties, server, (0, &rest), self.parsers);
             drop |= self.review(flow, server, event.sequel(), is_recognised);
@@ -215,8 +216,11 @@ impl Inspector<'_> {
         }
         if let Some(view) = view {
             // A rule on a certificate may look for the start of a long handshake as well.
-            let is_handshake = parsing.is_some_and(|parsing| parsing.protocol == AppProtocol::Tls);
-            view.conclude(ends_message, if is_handshake { 4 * WINDOW } else { WINDOW });
+            let kept = parsing.map_or(WINDOW, |parsing| match parsing.protocol {
+                AppProtocol::Tls => 4 * WINDOW,
+                _ => WINDOW + parsing.rest.len() as u64,
+            });
+            view.conclude(ends_message, kept);
         }
         self.report(&facts, Some(flow))
     }

@@ -59,7 +59,7 @@ impl Inspector<'_> {
             }
             // Between packets there is nothing to drop but the flow's future.
             let can_drop = facts.inline
-                || (facts.packet.is_none() && flow.as_ref().is_some_and(|it| it.parties.is_inline));
+                || (facts.packet.is_none() && facts.flow.is_some_and(|it| it.sends_inline));
             let blocked = signature.action == Action::Drop && can_drop;
             drop |= blocked;
             if let Some(flow) = flow.as_mut().filter(|_| rule.acts_on_flow || found.is_in_stream) {

@@ -61,14 +61,13 @@ impl Inspector<'_> {
 
     /// Inspects the stream's new bytes, and then each further slice of its queue that can follow.
     fn step_through_slices(&mut self, flow: &mut Flow, sender: usize, first: Event<'_>) -> bool {
-        let is_inline = first.packet.map_or(flow.parties.is_inline, |(packet, _)| packet.inline);
         let (mut event, mut drop) = (first, false);
         while let Some(Half { stream, .. }) = half(flow, sender) {
             event.closes = stream.is_finished();
             if std::mem::take(&mut stream.had_hidden_conflict) {
                 self.counters.stream_conflicts += 1;
                 // The receiver has both versions, and either may be the one that it uses.
-                if is_inline && flow.is_inspected() {
+                if flow.parties.sends_inline[sender] && flow.is_inspected() {
                     flow.verdict = Verdict::Drop;
                 }
             }
@@ -120,7 +119,7 @@ impl Inspector<'_> {
         }
         self.counters.stream_cap_hits += 1;
         // Without acknowledgements, nothing else will ever show that a hole is lost for good.
-        if !flow.is_two_sided() && !flow.parties.is_inline {
+        if !flow.is_two_sided() && !flow.parties.is_inline() {
             self.skip_holes(flow, sender, event.time, true);
             if let Some(half) = half(flow, sender) {
                 event.arrival = half.stream.receive(start, data, room);
@@ -222,6 +221,13 @@ impl Inspector<'_> {
 
 fn half(flow: &mut Flow, sender: usize) -> Option<&mut Half> {
     Some(&mut flow.connection.as_mut()?.halves[sender])
+}
+
+/// Has the last bytes searched again, as the beginning of another protocol.
+pub(super) fn begin_again(flow: &mut Flow, sender: usize, length: usize) {
+    let Some(Half { stream, watch }) = half(flow, sender) else { return };
+    watch.delivered = stream.next().saturating_sub(length as u64);
+    watch.set_fence(watch.delivered);
 }
 
 /// What waits behind a hole has come, and is no gap once it is of no interest.

@@ -79,6 +79,29 @@ fn segments_that_wait_when_a_flow_is_passed_leave_no_gap() {
 }
 
 #[test]
+fn what_the_host_sends_drops_no_flow_though_it_is_matched_between_packets() {
+    let rule = r#"drop ssh any any -> any any (ssh.software; content:"evil"; sid:1;)"#;
+    let mut rig = Rig::inline(rule);
+    let mut talk = rig.connect(Talk::new());
+    rig.send(&talk.data(CLIENT, b"CONNECT host:22 HTTP/1.1\r\n\r\n"));
+    rig.send(&talk.data(SERVER, b"HTTP/1.1 200 OK\r\n\r\nSSH-2.0-evil\r\n"));
+    assert_eq!(rig.alerts[0]["alert"]["action"], "blocked");
+
+    let (mut rig, mut talk) = (Rig::new(rule), Talk::new());
+    for (side, flags, data) in [
+        (CLIENT, SYN, ""),
+        (SERVER, SYN | ACK, ""),
+        (CLIENT, ACK, "CONNECT host:22 HTTP/1.1\r\n\r\n"),
+        (SERVER, ACK, "HTTP/1.1 200 OK\r\n\r\nSSH-2.0-evil\r\n"),
+        (CLIENT, ACK, "SSH-2.0-good\r\n"),
+    ] {
+        rig.inline = side == CLIENT;
+        assert!(!rig.send(&talk.next(side, flags, data.as_bytes())).drop);
+    }
+    assert_eq!(rig.alerts[0]["alert"]["action"], "allowed");
+}
+
+#[test]
 fn a_pass_silences_the_packet_and_its_flow() {
     let pass = r#"pass http any any -> any any (http.uri; content:"/trusted"; sid:2;)"#;
     let mut rig = Rig::inline(&format!("{DROP}\n{pass}"));

@@ -123,16 +123,19 @@ fn of_overlapping_fragments_the_one_that_starts_first_wins() {
 
 #[test]
 fn a_tunnel_may_begin_in_the_segment_that_grants_it() {
-    let rule = r#"alert ssh any any -> any any (ssh.software; content:"evil"; sid:1;)"#;
-    let answer = b"HTTP/1.1 200 OK\r\n\r\nSSH-2.0-evil\r\n";
-    for cut in 1..answer.len() {
-        let mut rig = Rig::new(rule);
+    let rules = r#"alert ssh any any -> any any (ssh.software; content:"evil"; sid:1;)
+        alert ssh any any -> any any (content:"evil"; sid:2;)
+        alert ssh any any -> any any (content:"SSH-2.0-e"; depth:9; sid:3;)
+        alert tcp any any -> any any (content:"evil"; sid:4;)"#;
+    let answer = [&b"HTTP/1.1 200 OK\r\n\r\nSSH-2.0-evil\r\n\0\0\x20\0"[..], &[1; 5000]].concat();
+    for (cut, is_inline) in (1..33).flat_map(|cut| [(cut, false), (cut, true)]) {
+        let mut rig = if is_inline { Rig::inline(rules) } else { Rig::new(rules) };
         let mut talk = rig.connect(Talk::new());
         rig.send(&talk.data(CLIENT, b"CONNECT host:22 HTTP/1.1\r\n\r\n"));
         for piece in [&answer[..cut], &answer[cut..]] {
             rig.send(&talk.data(SERVER, piece));
         }
         rig.send(&talk.data(CLIENT, b"SSH-2.0-good\r\n"));
-        assert_eq!(rig.finish(), [1], "{cut}");
+        assert_eq!(rig.finish(), [1, 2, 3, 4], "{cut} {is_inline}");
     }
 }
