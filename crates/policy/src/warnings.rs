@@ -7,8 +7,8 @@ use sanitizer_abi::{Named, Operator, ProtocolClass};
 use crate::names::{flag, protocol_of};
 use crate::text::quoted;
 use crate::{
-    Action, Address, Match, Normalization, NumberField, Numbers, Parameter, Policy, Rule, Ruleset,
-    State,
+    Action, Address, AddressField, Match, Normalization, NumberField, Numbers, Parameter, Policy,
+    Rule, Ruleset, State,
 };
 
 /// Stand for the ports from which a host opens connections.
@@ -76,7 +76,14 @@ impl Policy {
 /// Whether IPv6's neighbour discovery could match. Its packets are never established.
 fn may_match_discovery(matches: &Match) -> bool {
     const SOLICITATION_AND_ADVERTISEMENT: [u32; 2] = [135, 136];
+    let has_ipv6 = |field| {
+        let is_ipv4 = |it: &Address| it.ranges(&[]).first().is_some_and(|(low, _)| low.is_ipv4());
+        matches.addresses.get(&field).is_none_or(|list| !list.iter().all(is_ipv4))
+    };
     meets(matches, ProtocolClass::Icmpv6)
+        && [AddressField::Src, AddressField::Dst].into_iter().all(has_ipv6)
+        && matches.fragment != Some(true)
+        && allows_all(matches, NumberField::Ttl, [255; 2])
         && allows_all(matches, NumberField::IcmpType, SOLICITATION_AND_ADVERTISEMENT)
         && matches.states.as_ref().is_none_or(|states| states.contains(&State::New))
 }

@@ -231,12 +231,15 @@ fn a_policy_that_drops_what_finds_neighbours_is_warned_of() {
     let discovery =
         r#"{"protocol": "icmpv6", "icmp_type": "133-137", "ttl": 255, "action": "pass"}"#;
     let ping = r#"{"protocol": "icmpv6", "icmp_type": 128, "action": "pass"}"#;
+    let others = r#"{"fragment": true, "action": "pass"}, {"ttl": "1-64", "action": "pass"},
+        {"src": "10.0.0.0/8", "action": "pass"}"#;
     let closed = r#""essentials": false, "default_action": "drop""#;
     for (members, settings) in [
         (r#""non_ip": "drop""#.to_owned(), &[][..]),
         (r#""essentials": false"#.into(), &[]),
         (r#""essentials": false, "non_ip": "drop""#.into(), &["non_ip"]),
         (format!(r#"{closed}, "rules": [{answers}, {ping}]"#), &["essentials"]),
+        (format!(r#"{closed}, "rules": [{answers}, {others}]"#), &["essentials"]),
         (format!(r#"{closed}, "rules": [{answers}, {discovery}]"#), &[]),
     ] {
         let found = warnings(&document(&members));
