@@ -5,6 +5,7 @@ use std::process::Command;
 
 use sanitizer_benches::traffic::{ALERT_SIDS, Flows};
 use sanitizer_tests::data;
+use sanitizer_tests::hosts::Host;
 use sanitizer_tests::packet::{SYN, TCP, checksum};
 use sanitizer_tests::program::{Finished, run};
 use sanitizer_tests::replay::Replayed;
@@ -56,6 +57,22 @@ fn renumbered_flows_are_new_and_keep_their_checksums() {
 #[test]
 fn it_sends_nowhere_unless_told_where() {
     assert_eq!(generator("udp-flood").status, Some(2));
+}
+
+#[test]
+fn the_manuals_examples_make_packets() {
+    let (host, folder) = (Host::create(), tempfile::tempdir().unwrap());
+    host.shell("ip link add lab0 up type veth peer name lab1; ip link set lab1 up");
+    let page = std::fs::read_to_string(data::in_repository("docs/performance.md")).unwrap();
+    let examples = page.lines().filter_map(|line| line.split_once("sanitizer-traffic "));
+    let said = examples.map(|(_, arguments)| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sanitizer-traffic"));
+        command.args(arguments.trim_start_matches("-- ").split(' ')).current_dir(folder.path());
+        let finished = host.enter(|| run(&mut command));
+        assert!(finished.status == Some(0) && !finished.stderr.contains(" 0 "), "{finished:?}");
+        finished.stderr.split(' ').next().unwrap().to_owned()
+    });
+    assert_eq!(said.collect::<Vec<_>>(), ["wrote", "sent"]);
 }
 
 #[test]

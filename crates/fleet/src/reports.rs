@@ -108,6 +108,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_manuals_manifest_and_report_are_read_whole() {
+        let blocks = include_str!("../../../docs/fleets.md").split("```json").skip(1);
+        let blocks: Vec<_> = blocks.filter_map(|rest| rest.split("```").next()).collect();
+        let [.., manifest, report] = blocks[..] else { panic!("{blocks:?}") };
+        let value = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        let read = crate::Manifest::from_bytes(manifest.as_bytes()).unwrap();
+        assert_eq!(serde_json::json!(read), value(manifest));
+        assert_eq!(serde_json::json!(Report::from_bytes(report.as_bytes())), value(report));
+    }
+
+    #[test]
     fn a_host_stands_by_the_id_of_the_published_revision() {
         let stored = r#"{"version":"0.1.0","time":"2026-01-02T03:04:05Z","in_force":{"revision":7,"id":"good"},"error":{"id":"bad","message":"why"}}"#;
         let report = Report::from_bytes(stored.as_bytes());

@@ -1,4 +1,4 @@
-//! The manual's examples, run as they are written. `tests/installed` has those of installing.md.
+//! The manual's examples, run as they are written. installing.md says what is run of its own.
 
 use std::fs;
 use std::os::unix::fs::symlink;
