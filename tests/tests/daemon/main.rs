@@ -17,6 +17,7 @@ mod interfaces;
 mod limits;
 mod manual;
 mod metrics;
+mod names;
 mod offload;
 mod prometheus;
 mod rules;
