@@ -204,6 +204,12 @@ fn the_ends_of_a_range_may_be_in_any_columns() {
     ] {
         assert_reads(text, "192.0.2.1-192.0.2.9");
     }
+    for header in ["low,high", "ip_min,ip_max", "LowerBound,UpperBound", "RangeStart,RangeEnd"] {
+        assert_reads(format!("{header}\n192.0.2.1,192.0.2.9"), "192.0.2.1-192.0.2.9");
+    }
+    for header in ["flow_src,to_ip", "admin_ip,max_ip"] {
+        assert_reads(format!("{header}\n192.0.2.1,203.0.113.2"), "192.0.2.1");
+    }
     assert_reads("ip,from,to\n192.0.2.1,10.0.0.1,203.0.113.2", "192.0.2.1");
     assert_reads("first_seen_ip,last_seen_ip\n192.0.2.1,203.0.113.2", "192.0.2.1");
 }

@@ -14,6 +14,17 @@ pub const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 const HEADINGS: [&str; 7] = ["ip", "addr", "cidr", "net", "prefix", "range", "host"];
 const START_HEADINGS: [&str; 4] = ["start", "first", "from", "begin"];
 const END_HEADINGS: [&str; 4] = ["end", "last", "to", "stop"];
+/// Two headings that differ in nothing else name a range, as "RangeStart" and "RangeEnd" do.
+const OPPOSITES: [(&str, &str); 8] = [
+    ("start", "end"),
+    ("start", "stop"),
+    ("begin", "end"),
+    ("first", "last"),
+    ("from", "to"),
+    ("low", "high"),
+    ("lower", "upper"),
+    ("min", "max"),
+];
 
 /// The cells of a row in a table.
 fn cells(line: &str) -> impl Iterator<Item = &str> {
@@ -135,18 +146,27 @@ impl Layout {
 /// The columns in which ranges begin and end, if the header names both.
 fn range_columns(header: &str, first_row: &str) -> Option<(usize, usize)> {
     let header = header.to_lowercase();
-    let headed = |fits: fn(&str) -> bool| {
-        // "first_seen_ip" and "last_seen_ip" have nothing between them.
-        let named = cells(&header).enumerate().filter(|(_, cell)| !cell.contains("seen"));
-        named.filter(move |(_, cell)| fits(cell)).map(|(column, _)| column)
-    };
-    let is_address =
-        |&column: &usize| cells(first_row).nth(column).is_some_and(resembles_an_address);
-    let start =
-        headed(|cell| START_HEADINGS.iter().any(|it| cell.contains(it))).find(is_address)?;
-    let ends = || headed(heads_an_end).filter(|&column| column != start);
+    // "first_seen_ip" and "last_seen_ip" have nothing between them.
+    let headings = || cells(&header).enumerate().filter(|(_, heading)| !heading.contains("seen"));
+    let addresses: Vec<bool> = cells(first_row).map(resembles_an_address).collect();
+    let is_address = |column: &usize| addresses.get(*column) == Some(&true);
+    let (start, opening) = headings().find(|(column, heading)| {
+        is_address(column) && OPPOSITES.iter().any(|(word, _)| heading.contains(word))
+    })?;
+    let closes = ends_after(opening);
+    let ends = || headings().filter(|&(column, it)| column != start && closes(it)).map(|it| it.0);
     let end = ends().find(is_address).or_else(|| ends().find(|&column| column == start + 1))?;
     Some((start, end))
+}
+
+/// Tells the headings of the columns that end what begins under `opening`.
+fn ends_after(opening: &str) -> impl Fn(&str) -> bool {
+    let present = OPPOSITES.iter().filter(|(word, _)| opening.contains(word));
+    let mirrored: Vec<_> =
+        present.map(|(word, opposite)| opening.replace(word, opposite)).collect();
+    // "low" and "min" are too common inside other words to take just any end.
+    let takes_any = START_HEADINGS.iter().any(|word| opening.contains(word));
+    move |heading| mirrored.iter().any(|it| it == heading) || (takes_any && heads_an_end(heading))
 }
 
 fn heads_an_end(heading: &str) -> bool {
