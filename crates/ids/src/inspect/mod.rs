@@ -205,8 +205,9 @@ impl Inspector<'_> {
         let mut parsing = flow.application.parsing();
         let ends_message =
             parsing.as_ref().is_some_and(|it| it.parser.is_between_messages(direction));
+        let ends_protocol = parsing.as_ref().is_some_and(|it| !it.rest.is_empty());
         let mut view = flow.connection.as_mut().map(|connection| {
-            let settles = event.settles || event.closes || ends_message;
+            let settles = event.settles || event.closes || ends_message || ends_protocol;
             StreamView::new(&mut connection.halves[sender], &event, settles)
         });
 

@@ -139,3 +139,18 @@ fn a_tunnel_may_begin_in_the_segment_that_grants_it() {
         assert_eq!(rig.finish(), [1, 2, 3, 4], "{cut} {is_inline}");
     }
 }
+
+#[test]
+fn a_match_that_waits_is_decided_when_the_protocol_changes() {
+    let rule = r#"alert tcp any any -> any any (content:"220 Go"; content:!"never"; sid:1;)"#;
+    for rest in ["", "\x16\x03\x03"] {
+        let mut rig = Rig::new(rule);
+        let mut talk = rig.connect(Talk::new());
+        let consent = format!("220 Go on\r\n{rest}");
+        let lines = ["220 mx\r\n", "EHLO a\r\n", "250 STARTTLS\r\n", "STARTTLS\r\n", &consent];
+        for (side, line) in [SERVER, CLIENT].into_iter().cycle().zip(lines) {
+            rig.send(&talk.data(side, line.as_bytes()));
+        }
+        assert_eq!(rig.finish(), [1], "{rest:?}");
+    }
+}
