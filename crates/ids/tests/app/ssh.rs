@@ -21,6 +21,7 @@ fn banners_are_read_and_new_keys_end_parsing() {
     session.expect(0, ToClient, &[(SshProtocol, "1.99"), (SshSoftware, "OpenSSH_9.2p1")]);
     let client = json!({"proto_version": "2.0", "software_version": "Go"});
     assert_eq!(session.described[&0]["ssh"]["client"], client);
+    assert_eq!(session.described[&0]["ssh"]["server"]["proto_version"], "1.99");
     assert_eq!(session.parser.status(), Status::Encrypted);
 }
 

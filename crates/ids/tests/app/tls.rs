@@ -4,6 +4,7 @@ use sanitizer_signatures::AppProtocol::Tls;
 use sanitizer_signatures::Buffer::*;
 use sanitizer_signatures::Direction::{ToClient, ToServer};
 use sanitizer_signatures::{AppCondition, TlsState};
+use serde_json::json;
 use sha1::{Digest, Sha1};
 
 use crate::session::{Script, Session};
@@ -95,8 +96,15 @@ fn a_handshake_fills_its_buffers_and_the_alert() {
     ];
     session.expect(0, ToClient, &server);
     assert_eq!(session.bytes(0, ToClient, TlsCertificates), [der, b"other".into()]);
-    let tls = &session.described[&0]["tls"];
-    assert_eq!([&tls["version"], &tls["notbefore"]], ["TLS 1.2", "1975-01-01T00:00:00"]);
+    let tls = json!({
+        "subject": "C=LT, CN=example.org", "issuerdn": "C=LT, CN=example.org", "serial": "00:AB:01",
+        "fingerprint": digest.join(":"),
+        "notbefore": "1975-01-01T00:00:00", "notafter": "4096-01-01T00:00:00",
+        "sni": "Example.org", "version": "TLS 1.2",
+        "ja3": {"hash": client[3].1, "string": ja3},
+        "ja3s": {"hash": server[1].1, "string": server[0].1},
+    });
+    assert_eq!(session.described[&0]["tls"], tls);
     assert_eq!((session.parser.status(), session.counters().errors), (Status::Encrypted, 0));
 }
 

@@ -49,6 +49,20 @@ fn an_alert_has_suricatas_fields_in_suricatas_order() {
 }
 
 #[test]
+fn an_alert_names_an_icmp_message_and_where_a_request_came_from() {
+    let mut rig = Rig::new(
+        r#"alert icmp any any -> any any (sid:1;)
+        alert http any any -> any any (http.referer; content:"b"; sid:2;)"#,
+    );
+    rig.send(&Talk::new().raw(1, &[13, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]));
+    assert_eq!([&rig.alerts[0]["icmp_type"], &rig.alerts[0]["icmp_code"]], [13, 1]);
+    let mut talk = rig.connect(Talk::new());
+    rig.send(&talk.data(CLIENT, b"GET / HTTP/1.1\r\nX-Forwarded-For: a\r\nReferer: b\r\n\r\n"));
+    let http = &rig.alerts[1]["http"];
+    assert_eq!([&http["xff"], &http["http_refer"]], ["a", "b"]);
+}
+
+#[test]
 fn only_a_whole_handshake_vouches_for_the_addresses() {
     for (steps, guess, expected) in [
         (&[(CLIENT, SYN), (SERVER, SYN | ACK)][..], 0, true),
