@@ -121,11 +121,17 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
 
 impl Compiled {
     /// Warnings about the rules of `owner` that can never match. `ruleset` is what was compiled.
-    pub fn warnings(&self, ruleset: &Ruleset, owner: &str) -> Vec<sanitizer_policy::Warning> {
+    /// Other owners and their rules are named only to one who `sees_all`.
+    pub fn warnings(
+        &self,
+        ruleset: &Ruleset,
+        owner: &str,
+        sees_all: bool,
+    ) -> Vec<sanitizer_policy::Warning> {
         let own = self.unmatchable.iter().filter(|(rank, _)| &*ruleset.rules[*rank].owner == owner);
         own.map(|(rank, reason)| sanitizer_policy::Warning {
             rule: Some(ruleset.rules[*rank].rule.name.clone()),
-            message: format!("it can never match: {}", reason.explain(ruleset, owner)),
+            message: format!("it can never match: {}", reason.explain(ruleset, owner, sees_all)),
         })
         .collect()
     }

@@ -68,7 +68,7 @@ pub enum Unmatchable {
 }
 
 impl Unmatchable {
-    pub(crate) fn explain(self, ruleset: &Ruleset, owner: &str) -> String {
+    pub(crate) fn explain(self, ruleset: &Ruleset, owner: &str, sees_all: bool) -> String {
         match self {
             Self::Headers => "it has fields of different protocols' headers".into(),
             Self::Protocol => "its protocol has no header with the fields that it names".into(),
@@ -80,11 +80,13 @@ impl Unmatchable {
                 let name = quoted(&earlier.rule.name);
                 if &*earlier.owner == owner {
                     format!("the earlier rule {name} takes its packets")
-                } else {
+                } else if sees_all {
                     format!(
                         "the earlier rule {name} of the owner \"{}\" takes its packets",
                         earlier.owner
                     )
+                } else {
+                    "an earlier rule of another owner takes its packets".into()
                 }
             }
         }

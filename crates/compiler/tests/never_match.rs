@@ -16,7 +16,7 @@ fn warnings(policies: &[Policy], owner: &str) -> Vec<String> {
         addresses: vec!["192.0.2.2/32".parse().unwrap()],
     };
     let ruleset = Ruleset::new(policies);
-    let warnings = compile(&ruleset, &host).unwrap().warnings(&ruleset, owner);
+    let warnings = compile(&ruleset, &host).unwrap().warnings(&ruleset, owner, true);
     warnings.iter().map(ToString::to_string).collect()
 }
 

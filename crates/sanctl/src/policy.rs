@@ -122,7 +122,7 @@ fn comparable(policy: &Policy) -> String {
 pub fn try_out(policy: &Policy) -> Result<(Vec<Warning>, u32)> {
     let ruleset = Ruleset::new([policy]);
     let compiled = sanitizer_compiler::compile(&ruleset, &Host::stand_in(&ruleset))?;
-    let warnings = [policy.warnings(), compiled.warnings(&ruleset, &policy.owner)].concat();
+    let warnings = [policy.warnings(), compiled.warnings(&ruleset, &policy.owner, true)].concat();
     warnings.iter().for_each(write::warn);
     Ok((warnings, compiled.worst_steps))
 }

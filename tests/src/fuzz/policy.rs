@@ -33,7 +33,7 @@ fn check_valid(mut policy: Policy) {
     // No input is long enough to reach a limit of the compiler.
     let ruleset = Ruleset::new([&policy]);
     let compiled = sanitizer_compiler::compile(&ruleset, &crate::kernel::host()).unwrap();
-    let warnings = [policy.warnings(), compiled.warnings(&ruleset, &policy.owner)];
+    let warnings = [policy.warnings(), compiled.warnings(&ruleset, &policy.owner, true)];
     warnings.iter().flatten().for_each(assert_printable);
 }
 

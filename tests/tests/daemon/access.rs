@@ -154,6 +154,29 @@ fn a_client_limited_to_an_owner_sees_and_changes_no_other() {
 }
 
 #[test]
+fn a_warning_names_another_owners_rule_only_to_those_who_see_it() {
+    let (daemon, authority) = secured_daemon();
+    beside(&daemon, async {
+        let first = v1::CreateRuleRequest { owner: "a".into(), ..create(rule("secret", 9)) };
+        daemon.client().await.policy().create_rule(first).await.unwrap();
+        for (name, cause) in [
+            ("admin", r#"the earlier rule "secret" of the owner "a""#),
+            ("controller", "an earlier rule of another owner"),
+        ] {
+            let request = v1::CreateRuleRequest {
+                owner: "controller".into(),
+                options: Some(v1::WriteOptions { validate_only: true, ..Default::default() }),
+                ..create(rule("own", 9))
+            };
+            let client = connect(&authority.certified(name)).await.unwrap();
+            let result = client.policy().create_rule(request).await.unwrap().into_inner().result;
+            let expected = format!("it can never match: {cause} takes its packets");
+            assert_eq!(result.unwrap().warnings[0].message, expected);
+        }
+    });
+}
+
+#[test]
 fn certificates_and_clients_reload_without_a_restart() {
     let (daemon, old) = secured_daemon();
     beside(&daemon, async {

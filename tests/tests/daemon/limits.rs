@@ -121,7 +121,7 @@ async fn a_stream_too_many_is_refused_and_other_calls_go_on() {
 }
 
 #[test]
-fn read_only_clients_leave_streams_to_admins() {
+fn read_only_and_limited_clients_leave_streams_to_admins() {
     let (daemon, authority) = secured_daemon();
     beside(&daemon, async {
         let watch =
@@ -132,6 +132,8 @@ fn read_only_clients_leave_streams_to_admins() {
             open.push(watch(&viewer).await.unwrap());
         }
         assert_eq!(refusal(watch(&viewer).await).0, ErrorReason::LimitExceeded);
+        let limited = connect(&authority.certified("controller")).await.unwrap();
+        assert_eq!(refusal(watch(&limited).await).0, ErrorReason::LimitExceeded);
         watch(&daemon.client().await).await.unwrap();
     });
 }

@@ -29,7 +29,7 @@ use crate::sets::SetName;
 const OPEN_TO_SET_CLIENTS: [&str; 3] =
     ["/sanitizer.v1.SetService/", "/sanitizer.v1.DaemonService/GetInfo", "/grpc."];
 
-/// Whether the permit last taken is of the last quarter, which those who only read do not get.
+/// Whether the permit last taken is of the last quarter, which those with fewer rights do not get.
 pub fn is_kept_for_admins(permits: &Semaphore, count: usize) -> bool {
     permits.available_permits() < count / 4
 }
@@ -138,8 +138,16 @@ impl Caller {
         &self.client.name
     }
 
-    pub fn only_reads(&self) -> bool {
+    fn only_reads(&self) -> bool {
         self.client.role != Role::Admin
+    }
+
+    pub fn has_all_rights(&self) -> bool {
+        !self.only_reads() && self.sees_all() && self.client.sets.is_none()
+    }
+
+    pub fn sees_all(&self) -> bool {
+        self.client.owners.is_none()
     }
 
     pub fn sees(&self, owner: &str) -> bool {

@@ -40,6 +40,8 @@ pub struct Write {
     pub author: String,
     /// Where the author calls from.
     pub address: Option<IpAddr>,
+    /// Whether the author may learn other owners' names.
+    pub sees_all: bool,
     pub change: Change,
     pub options: v1::WriteOptions,
     /// Tells a retry from another request with the same id.
@@ -55,6 +57,7 @@ impl Write {
             owner,
             author,
             address: None,
+            sees_all: true,
             change,
             options: Default::default(),
             request_hash: String::new(),
@@ -85,7 +88,16 @@ impl Engine {
     }
 
     pub(super) fn commit(&mut self, write: Write) -> Result<Receipt, Failure> {
-        let Write { owner: name, author, address, change, options, request_hash, setting } = write;
+        let Write {
+            owner: name,
+            author,
+            address,
+            sees_all,
+            change,
+            options,
+            request_hash,
+            setting,
+        } = write;
         let wait = check_options(&options).map_err(|failure| failure.within("options"))?;
         if let Some(receipt) = self.earlier_answer(&name, &options, &request_hash)? {
             return Ok(receipt);
@@ -104,7 +116,7 @@ impl Engine {
         let all = (lockouts.into_iter())
             .chain(warnings::absent_consumer(&policy, &self.inspection))
             .chain(policy.warnings())
-            .chain(compiled.warnings(&ruleset, &policy.owner))
+            .chain(compiled.warnings(&ruleset, &policy.owner, sees_all))
             .chain(warnings::absent_interfaces(&policy, &host));
         let mut result =
             v1::WriteResult { policy_etag: etag_of_bytes(&stored), ..warnings::listed(all) };

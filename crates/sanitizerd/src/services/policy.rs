@@ -42,6 +42,7 @@ impl Services {
             options: options.unwrap_or_default(),
             request_hash,
             address: caller.address(),
+            sees_all: caller.sees_all(),
             ..write
         };
         self.write_as(caller.clone(), move |engine, _| engine.write(write)).await

@@ -48,8 +48,10 @@ impl Services {
                 format!("{MAX_STREAMS} streams are open, which is the limit"),
             )
         })?;
-        if caller.only_reads() && is_kept_for_admins(&self.streams, MAX_STREAMS) {
-            let cause = format!("the last quarter of the {MAX_STREAMS} streams is kept for admins");
+        if !caller.has_all_rights() && is_kept_for_admins(&self.streams, MAX_STREAMS) {
+            let cause = format!(
+                "the last quarter of the {MAX_STREAMS} streams is kept for unlimited admins"
+            );
             return Err(Failure::new(ErrorReason::LimitExceeded, cause).into());
         }
         let (sender, receiver) = mpsc::channel(1);
