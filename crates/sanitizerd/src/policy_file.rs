@@ -1,6 +1,7 @@
 //! The file that `--policy` names.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use sanitizer_api::convert;
@@ -37,24 +38,76 @@ pub fn set_files(path: &Path) -> Vec<PathBuf> {
     files.map(|file| path.parent().unwrap_or(path).join(file)).collect()
 }
 
-/// Applies the file if it has changed. An unchanged one does not undo what was since done by API.
+/// The etags of a file's policy, with its sets' lists and without.
+#[derive(PartialEq)]
+struct Content {
+    whole: String,
+    document: String,
+}
+
+impl Content {
+    fn of(policy: &Policy) -> Self {
+        let mut document = policy.clone();
+        for set in document.sets.values_mut().filter(|set| set.filed.is_some()) {
+            Arc::make_mut(set).filed = None;
+        }
+        Self { whole: policy_etag(policy), document: policy_etag(&document) }
+    }
+
+    fn from_setting(setting: &str) -> Self {
+        let (whole, document) = setting.split_once(' ').unwrap_or((setting, setting));
+        Self { whole: whole.into(), document: document.into() }
+    }
+
+    fn to_setting(&self) -> String {
+        let Self { whole, document } = self;
+        if whole == document { whole.clone() } else { format!("{whole} {document}") }
+    }
+}
+
+/// The policy in force, with the lists just read in the sets that still name their files.
+fn with_new_lists(current: &Policy, read: &Policy) -> Policy {
+    let mut policy = current.clone();
+    for (name, new) in read.sets.iter().filter(|(_, set)| set.filed.is_some()) {
+        if let Some(set) = policy.sets.get_mut(name).filter(|set| set.files == new.files) {
+            Arc::make_mut(set).filed = new.filed.clone();
+        }
+    }
+    policy
+}
+
+/// Applies what has changed. Only an edit of the file itself undoes what was since done by API.
 pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
     let policy = read(path)?;
-    let content = policy_etag(&policy);
-    if engine.setting(Setting::PolicyFile)?.as_ref() == Some(&content) {
-        tracing::info!(file = %path.display(), "the policy has not changed since it was last applied");
-        return Ok(());
-    }
+    let (content, current) = (Content::of(&policy), engine.state().owner(&policy.owner));
     let (owner, author) = (policy.owner.clone(), format!("file {}", path.display()));
+    let mut undoes_changes = false;
+    let change = match engine.setting(Setting::PolicyFile)?.as_deref().map(Content::from_setting) {
+        Some(last) if last == content => {
+            tracing::info!(file = %path.display(), "the policy has not changed since it was last applied");
+            return Ok(());
+        }
+        Some(last) if last.document == content.document => {
+            Change::Sets(with_new_lists(&current.policy, &policy), "read lists".into())
+        }
+        last => {
+            let known = [last.map(|last| last.whole), Some(content.whole.clone())];
+            undoes_changes = !current.is_empty() && !known.contains(&Some(current.etag.clone()));
+            Change::Replace(policy)
+        }
+    };
     let write = Write {
-        setting: Some((Setting::PolicyFile, content)),
-        ..Write::new(&owner, &author, Change::Replace(policy))
+        setting: Some((Setting::PolicyFile, content.to_setting())),
+        ..Write::new(&owner, &author, change)
     };
     let receipt = engine.write(write).map_err(|failure| match failure.reason {
         ErrorReason::ConfirmationPending => anyhow::Error::new(Held { owner }),
         _ => failure.into(),
     });
     let receipt = receipt.with_context(|| path.display().to_string())?;
+    if undoes_changes {
+        tracing::warn!(file = %path.display(), "it replaces changes that were made through the API; `sanctl rollback` brings them back");
+    }
     for warning in receipt.result.unwrap_or_default().warnings {
         tracing::warn!(file = %path.display(), "{}", convert::warning_from_api(warning));
     }

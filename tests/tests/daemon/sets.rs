@@ -190,6 +190,31 @@ fn files_are_read_beside_their_policy_and_kept_for_rollback() {
 }
 
 #[test]
+fn a_new_list_keeps_the_rules_that_were_added_and_an_edited_policy_does_not() {
+    let mut daemon = Daemon::on(&Host::pair().1);
+    daemon.write_policy("policy.json", &blocking(r#"{"files": "drop.txt"}"#));
+    daemon.write("drop.txt", "10.0.0.1");
+    daemon.start("--interface lo --policy policy.json");
+    daemon.sanctl(r#"rule add {"name":"urgent","src":"10.9.9.9","action":"drop"}"#).ok();
+    let has_rule = |daemon: &Daemon| daemon.sanctl("get").ok().contains("urgent");
+
+    daemon.write("drop.txt", "10.0.0.2");
+    daemon.signal(Signal::SIGHUP);
+    eventually("the list is read again", || entries(&daemon) == "10.0.0.2");
+    daemon.stop(Signal::SIGKILL);
+    daemon.write("drop.txt", "10.0.0.3");
+    daemon.start("--interface lo --policy policy.json");
+    assert!(entries(&daemon) == "10.0.0.3" && has_rule(&daemon));
+    assert!(!daemon.log().contains("replaces changes"));
+
+    daemon
+        .write_policy("policy.json", &blocking(r#"{"entries": "10.0.0.9", "files": "drop.txt"}"#));
+    daemon.signal(Signal::SIGHUP);
+    eventually("the log warns", || daemon.log().contains("replaces changes"));
+    assert!(!has_rule(&daemon));
+}
+
+#[test]
 fn entries_survive_a_reboot_until_they_expire() {
     let (mut daemon, _client) = start("{}");
     daemon.write("list", "10.0.0.1");
