@@ -56,6 +56,7 @@ impl Check {
 
     fn load(&self) -> Result<Loaded> {
         let variables = Variables::new(&self.variables).context("--var")?;
+        variables.warnings().for_each(|warning| eprintln!("warning: --var: {warning}"));
         Ok(sanitizer_signatures::load(&files::read(&self.signatures)?, &variables))
     }
 }

@@ -96,6 +96,16 @@ impl Variables {
         home.map(|list| AddressSet::clone(&list.set)).unwrap_or_default()
     }
 
+    /// Warnings of names that differ from a default's only in letter case or underscores.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let letters = |name: &str| name.replace('_', "").to_uppercase();
+        self.given.keys().filter_map(move |name| {
+            let mut known = ADDRESSES.iter().chain(PORTS).map(|(known, _)| known);
+            let meant = known.find(|known| *known != name && letters(known) == letters(name))?;
+            Some(format!("{name} is a new variable, and does not set {meant}"))
+        })
+    }
+
     pub(crate) fn value(&self, name: &str) -> Option<&str> {
         let given = self.given.get(name).map(String::as_str);
         given.or_else(|| default(name, ADDRESSES)).or_else(|| default(name, PORTS))

@@ -40,6 +40,7 @@ impl Arguments {
 
     pub(super) fn unread(&self, home: &[IpNet]) -> Result<Inputs> {
         let variables = Variables::new(&self.variables).context("--var")?;
+        variables.warnings().for_each(|warning| tracing::warn!("--var: {warning}"));
         Ok(Inputs::new(self.paths.clone(), variables, home.to_vec()))
     }
 }

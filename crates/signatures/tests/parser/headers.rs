@@ -124,3 +124,10 @@ fn rules_share_a_list_that_they_spell_alike() {
     assert!(Arc::ptr_eq(&first.destination.addresses, &second.source.addresses));
     assert!(Arc::ptr_eq(&first.source.ports, &second.destination.ports));
 }
+
+#[test]
+fn a_misspelt_variable_is_warned_of() {
+    let variables = Variables::new(["HomeNet=any", "HTTP_PORTS=81", "MY_NET=any"]).unwrap();
+    let expected = ["HomeNet is a new variable, and does not set HOME_NET"];
+    assert_eq!(Vec::from_iter(variables.warnings()), expected);
+}
