@@ -119,10 +119,17 @@ async fn a_write_whose_client_has_gone_is_whole_or_absent() {
     }
     // Writers take turns, so this one comes after any that is still running.
     daemon.sanctl("sampling 1024").ok();
-    let in_force = daemon.sanctl("status -o json").json()["rule_count"].take();
+    let status = async |daemon: &Daemon| {
+        let answer = daemon.client().await.daemon().get_status(v1::GetStatusRequest {}).await;
+        answer.map(|it| (it.get_ref().revision, it.get_ref().rule_count)).unwrap()
+    };
+    let in_force = status(&daemon).await;
     daemon.stop(Signal::SIGKILL);
     daemon.start("--interface eth0");
-    assert_eq!(in_force, names(&daemon.client().await, "").await.len());
+    let stored = status(&daemon).await;
+    // An upload that was still being read may have had its turn since.
+    assert!(stored == in_force || stored.0 > in_force.0, "{stored:?} after {in_force:?}");
+    assert!(matches!(stored, (0, 0) | (1.., 3000..3020)), "{stored:?}");
 }
 
 #[test]
