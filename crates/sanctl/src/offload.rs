@@ -142,7 +142,7 @@ fn for_people(all: &[v1::OffloadStatus]) -> String {
         let note = if status.problem.is_empty() { &status.file } else { &status.problem };
         [
             status.interface.clone(),
-            name("/placement"),
+            name("/placement") + if status.ids_fails_closed { ", fails closed" } else { "" },
             name("/settings/consumer"),
             failing.into(),
             note.clone(),

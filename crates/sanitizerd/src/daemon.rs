@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, watch};
 use crate::alerts::Alerts;
 use crate::engine::{Engine, Kernel, Shared, State};
 use crate::inspection::Inspection;
+use crate::listen::Plan;
 use crate::signatures::Catalog;
 
 pub struct Daemon {
@@ -22,10 +23,11 @@ pub struct Daemon {
     pub alerts: Alerts,
     pub inspection: Arc<Inspection>,
     pub socket_filters: Arc<crate::sansock::Registry>,
+    listening: Plan,
 }
 
 impl Daemon {
-    pub fn new(engine: Engine, catalog: Catalog, alerts: Alerts) -> Self {
+    pub fn new(engine: Engine, catalog: Catalog, alerts: Alerts, listening: Plan) -> Self {
         Self {
             shared: engine.shared().clone(),
             reading: Arc::new(Mutex::new(engine.shared().clone())),
@@ -36,6 +38,7 @@ impl Daemon {
             socket_filters: Arc::default(),
             catalog,
             alerts,
+            listening,
         }
     }
 
@@ -76,6 +79,7 @@ impl Daemon {
         let mut problems: Vec<_> = self.shared.problems.borrow().values().cloned().collect();
         problems.extend(self.catalog.problem().into_iter().chain(self.alerts.problem()));
         problems.extend(self.inspection.problems());
+        problems.extend(self.listening.problems());
         problems
     }
 
@@ -84,6 +88,18 @@ impl Daemon {
         self.stopping.send_replace(true);
         self.catalog.stop().await;
         drop(self.engine.lock().await);
+    }
+
+    /// Runs a task until the daemon stops, after which its work would only fail.
+    pub fn spawn(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+        let daemon = self.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = daemon.stopped() => {}
+                () = task => {}
+            }
+        });
     }
 
     pub async fn stopped(&self) -> Failure {

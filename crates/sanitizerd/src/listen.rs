@@ -89,6 +89,10 @@ impl Plan {
         self.gate.clone()
     }
 
+    pub fn problems(&self) -> impl Iterator<Item = String> {
+        self.gate.problem().into_iter().chain(self.tls.as_deref().and_then(Tls::problem))
+    }
+
     pub async fn bind(&self, before_network: bool) -> Result<(Vec<Listener>, Vec<SocketFile>)> {
         let (mut listeners, mut files) = (Vec::new(), Vec::new());
         for address in &self.addresses {

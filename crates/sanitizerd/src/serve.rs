@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
-use sanitizer_api::v1;
 use sanitizer_cli::Stop;
 use sanitizer_dataplane::host::{Changes, Snapshot};
 use sanitizer_dataplane::{Dataplane, Error, Pins, heap};
@@ -119,17 +118,18 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let (membership, catalog, sansock) = (membership?, catalog?, sansock?);
 
     let is_pinned = engine.shared().kernel().dataplane.pins().is_some();
-    let daemon = Arc::new(Daemon::new(engine, catalog, alerts));
-    let servers = services::serve(&daemon, plan.gate(), listeners).await?;
+    let gate = plan.gate();
+    let daemon = Arc::new(Daemon::new(engine, catalog, alerts, plan));
+    let servers = services::serve(&daemon, gate, listeners).await?;
     let _sansock_file = sansock.map(|service| service.serve(daemon.socket_filters.clone()));
     upkeep::start(&daemon, changes);
     if let Some(membership) = membership {
-        tokio::spawn(crate::fleet::follow(daemon.clone(), membership));
+        daemon.spawn(crate::fleet::follow(daemon.clone(), membership));
     }
     tracing::info!("ready");
     supervisor::ready(&daemon).await;
     tokio::spawn(supervisor::feed_watchdog(daemon.clone()));
-    tokio::spawn(follow_files(daemon.clone(), arguments.policy.clone(), held, hangup, watch));
+    daemon.spawn(follow_files(daemon.clone(), arguments.policy.clone(), held, hangup, watch));
 
     loop {
         tokio::select! {
@@ -140,9 +140,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     supervisor::stopping();
     daemon.stop().await;
     _ = tokio::time::timeout(GRACE, servers.join_all()).await;
-    let is_inline = |it: &v1::OffloadStatus| it.placement() == v1::Placement::Inline;
-    let fails_closed =
-        arguments.inspection.fail_closed && inspection.status().iter().any(is_inline);
+    let fails_closed = inspection.status().iter().any(|it| it.ids_fails_closed);
     inspection.stop();
     daemon.alerts.flush(GRACE);
     if is_pinned {

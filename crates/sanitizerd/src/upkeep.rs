@@ -18,11 +18,11 @@ const TIDY: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(2);
 
 pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
-    tokio::spawn(follow_host(daemon.clone(), changes));
-    tokio::spawn(follow_home(daemon.clone()));
-    tokio::spawn(follow_deadlines(daemon.clone()));
-    tokio::spawn(tidy_sets(daemon.clone()));
-    tokio::spawn(release_memory_when_idle(daemon.clone()));
+    daemon.spawn(follow_host(daemon.clone(), changes));
+    daemon.spawn(follow_home(daemon.clone()));
+    daemon.spawn(follow_deadlines(daemon.clone()));
+    daemon.spawn(tidy_sets(daemon.clone()));
+    daemon.spawn(release_memory_when_idle(daemon.clone()));
 }
 
 /// Keeps attachments, interface names and `@self` current.

@@ -189,7 +189,10 @@ fn certificates_and_clients_reload_without_a_restart() {
         let mut stream = client.stats().watch_stats(request).await.unwrap().into_inner();
 
         daemon.write("server.pem", "half written");
+        daemon.write("access.json", "{");
         connect(&old.anonymous()).await.unwrap();
+        let status = daemon.sanctl("status").stdout;
+        assert!(status.contains("the TLS files") && status.contains("the access file"), "{status}");
         let new = Authority::new();
         new.install(&daemon, "server");
         assert!(connect(&old.anonymous()).await.is_err());
@@ -200,6 +203,7 @@ fn certificates_and_clients_reload_without_a_restart() {
             refusal(client.daemon().get_info(v1::GetInfoRequest {}).await).0,
             ErrorReason::NoCredentials
         );
+        assert!(!daemon.sanctl("status").ok().contains("cannot reload"));
         let ended = async {
             while stream.message().await?.is_some() {}
             Ok(())

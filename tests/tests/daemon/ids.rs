@@ -228,8 +228,10 @@ fn inline_fails_open_when_the_daemon_is_stuck_or_gone_unless_told_otherwise() {
         daemon.start(&format!("--interface eth0 --signatures test.rules --ids inline {flag}"));
         eventually("a harmless datagram passes", || gets_through(&client, &server, b"hello"));
         assert!(!gets_through(&client, &server, b"evil payload"));
+        assert_eq!(daemon.sanctl("offload status").ok().contains("inline, fails closed"), !is_open);
         daemon.stop(Signal::SIGTERM);
         assert_eq!(daemon.log().contains("dropped until a daemon runs again"), !is_open);
+        assert!(!daemon.log().contains("ERROR"), "{}", daemon.log());
     }
 }
 

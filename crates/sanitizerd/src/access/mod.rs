@@ -59,6 +59,10 @@ impl Gate {
         Ok(Self { clients: access_file.map(load).transpose()?, readers, writes: writes.collect() })
     }
 
+    pub fn problem(&self) -> Option<String> {
+        self.clients.as_ref()?.problem("the access file")
+    }
+
     /// Lets a call in, with its [`Caller`] attached.
     pub fn admit(self: &Arc<Self>, mut request: Request<()>) -> Result<Request<()>, Failure> {
         let mut caller = self.identify(&request)?;

@@ -27,6 +27,10 @@ impl Tls {
         .map(Self)
     }
 
+    pub fn problem(&self) -> Option<String> {
+        self.0.problem("the TLS files")
+    }
+
     pub(super) fn acceptor(&self) -> TlsAcceptor {
         self.0.get().into()
     }

@@ -139,12 +139,15 @@ impl Stations {
         let station = self.stations.iter().find(|((known, _), _)| known == name);
         let offload = self.offloads.get(name);
         let recording = offload.and_then(|offload| offload.recording.as_ref());
+        let known = station.map(|(_, station)| station.describe()).unwrap_or_default();
         v1::OffloadStatus {
             interface: name.to_owned(),
+            ids_fails_closed: self.arguments.fail_closed
+                && known.placement() == v1::Placement::Inline,
             settings: offload.map(|offload| offload.settings),
             file: recording.map(|it| it.path.display().to_string()).unwrap_or_default(),
             problem: self.problems.get(name).cloned().unwrap_or_default(),
-            ..station.map(|(_, station)| station.describe()).unwrap_or_default()
+            ..known
         }
     }
 
