@@ -99,16 +99,19 @@ impl Engine {
                 self.visit_next_waiting(false, sink);
             }
         }
-        while let Some(flow) = self.flows.take_expired(now) {
-            self.end(flow, sink);
+        while let Some(mut flow) = self.flows.take_expired(now) {
+            self.end(&mut flow, sink);
+            if flow.retire() {
+                self.flows.put(flow);
+            }
         }
         self.enforce_caps();
     }
 
     /// Ends every flow, as at the end of a capture.
     pub fn finish(&mut self, sink: Sink<'_>) {
-        while let Some(flow) = self.flows.take_weakest() {
-            self.end(flow, sink);
+        while let Some(mut flow) = self.flows.take_weakest() {
+            self.end(&mut flow, sink);
         }
         self.waiting.clear();
         self.fragments.expire(Duration::MAX);
@@ -238,9 +241,9 @@ impl Engine {
             old => {
                 after_syn = old.is_some();
                 let is_full = !after_syn && self.flows.len() >= self.settings.max_flows;
-                self.counters.flow_cap_hits += u64::from(is_full);
-                if let Some(old) = if is_full { self.flows.take_weakest() } else { old } {
-                    self.end(old, sink);
+                if let Some(mut old) = if is_full { self.flows.take_weakest() } else { old } {
+                    self.counters.flow_cap_hits += u64::from(is_full && !old.is_dormant);
+                    self.end(&mut old, sink);
                 }
                 self.counters.flows_created += 1;
                 Box::new(Flow::new(key, sender, packet, datagram))
@@ -282,10 +285,10 @@ impl Engine {
         self.put_back(flow);
     }
 
-    fn end(&mut self, mut flow: Box<Flow>, sink: Sink<'_>) {
+    fn end(&mut self, flow: &mut Flow, sink: Sink<'_>) {
         let last_seen = flow.last_seen;
-        self.update_generation(&mut flow);
-        self.inspector(sink).finish(&mut flow, last_seen);
+        self.update_generation(flow);
+        self.inspector(sink).finish(flow, last_seen);
     }
 
     fn update_generation(&self, flow: &mut Flow) {

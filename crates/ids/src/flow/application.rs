@@ -209,6 +209,13 @@ impl Application {
         rest
     }
 
+    /// Has the next bytes recognised anew, unless it is done with the flow.
+    pub fn start_over(&mut self) {
+        if !matches!(self.stage, Stage::Over) {
+            self.stage = Stage::default();
+        }
+    }
+
     pub fn abandon(&mut self) {
         self.stage = Stage::Over;
     }

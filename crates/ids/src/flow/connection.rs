@@ -36,8 +36,8 @@ pub struct Connection {
     pub is_picked_up: bool,
     /// The latest packet that counts was a RST.
     pub is_reset: bool,
-    /// A SYN with another sequence number has come, which may begin a new connection.
-    has_rival: bool,
+    /// By end: it has sent a SYN with another sequence number, which may begin a new connection.
+    has_rival: [bool; 2],
     /// The server did not accept the data in the SYN, which the client may replace.
     pub refused_syn_data: bool,
 }
@@ -74,7 +74,7 @@ impl Connection {
             is_verified: false,
             is_picked_up: phase == Phase::Established,
             is_reset: false,
-            has_rival: false,
+            has_rival: [false; 2],
             refused_syn_data: false,
         };
         Some((connection, client))
@@ -95,7 +95,9 @@ impl Connection {
             return false;
         }
         match segment.acknowledgement {
-            Some(acknowledgement) => self.has_rival && !self.answers_syn(end, acknowledgement),
+            Some(acknowledgement) => {
+                self.has_rival[1 - end] && !self.answers_syn(end, acknowledgement)
+            }
             None => {
                 let peer = &self.halves[1 - end].stream;
                 let is_one_sided = peer.base().is_none() && self.is_established();
@@ -147,7 +149,7 @@ impl Connection {
             return Some(0);
         }
         let Some(acknowledgement) = segment.acknowledgement else {
-            self.has_rival |= known != Some(base);
+            self.has_rival[end] |= known != Some(base);
             return (known == Some(base)).then_some(0);
         };
         let is_late_answer =

@@ -139,6 +139,8 @@ pub struct Flow {
     pub last_active: Duration,
     /// The engine will look at it again shortly.
     pub is_scheduled: bool,
+    /// It has timed out, and is kept without its bytes in case it goes on.
+    pub is_dormant: bool,
     /// Its memory as the table has counted it, by [`Pool`].
     charged: [usize; 2],
 }
@@ -178,14 +180,16 @@ impl Flow {
             generation: 0,
             last_active: packet.time,
             is_scheduled: false,
+            is_dormant: false,
             charged: [0; 2],
         }
     }
 
     /// Whether a packet begins another conversation under the same key. A dropped flow stays
-    /// dropped, or a forged SYN would let its retransmissions through.
+    /// dropped, or a forged SYN would let its retransmissions through; once dormant, until its
+    /// peer answers that SYN.
     pub fn is_superseded(&self, sender: usize, segment: &Segment<'_>) -> bool {
-        self.verdict != Verdict::Drop
+        (self.verdict != Verdict::Drop || self.is_dormant)
             && match &self.connection {
                 Some(connection) => connection.is_superseded(sender, segment),
                 None => {
@@ -231,6 +235,16 @@ impl Flow {
 
     fn is_lasting(&self) -> bool {
         self.is_established() && !self.connection.as_ref().is_some_and(|it| it.is_closed())
+    }
+
+    /// Makes a connection dormant that has timed out. Were it forgotten, waiting would be a way to
+    /// have its packets inspected one by one. Returns whether it is worth keeping.
+    pub fn retire(&mut self) -> bool {
+        let is_verified = self.connection.as_ref().is_some_and(|it| it.is_verified);
+        self.is_dormant = is_verified && self.is_lasting() && !self.is_dormant;
+        self.free(Pool::Streams);
+        self.application.start_over();
+        self.is_dormant
     }
 
     fn is_recognition_confirmed(&self) -> bool {

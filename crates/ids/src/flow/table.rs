@@ -6,9 +6,11 @@ use hashlink::LinkedHashMap;
 
 use super::{Flow, FlowKey};
 
-/// How long a flow may be silent: one that is unanswered or closed, then any other. The kernel
-/// shows a packet of a busy flow only every 30 seconds.
-const TIMEOUTS: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(600)];
+/// How long a flow may be silent: one that is unanswered or closed, any other, and one that is
+/// dormant. The kernel shows a packet of a busy flow only every 30 seconds.
+const TIMEOUTS: [Duration; 3] =
+    [Duration::from_secs(60), Duration::from_secs(600), Duration::from_secs(86_400)];
+const DORMANT: usize = 2;
 
 /// What flows hold memory for.
 #[derive(Clone, Copy)]
@@ -20,7 +22,7 @@ pub enum Pool {
 #[derive(Default)]
 pub struct FlowTable {
     /// One for each timeout, the longest silent first.
-    lists: [LinkedHashMap<FlowKey, Box<Flow>>; 2],
+    lists: [LinkedHashMap<FlowKey, Box<Flow>>; 3],
     /// By [`Pool`].
     memory: [usize; 2],
 }
@@ -35,14 +37,15 @@ impl FlowTable {
     }
 
     pub fn take(&mut self, key: &FlowKey) -> Option<Box<Flow>> {
-        let flow = self.lists.iter_mut().rev().find_map(|list| list.remove(key));
+        let flow = [1, 0, DORMANT].into_iter().find_map(|list| self.lists[list].remove(key));
         self.taken(flow)
     }
 
     pub fn put(&mut self, mut flow: Box<Flow>) {
         flow.charged = [Pool::Streams, Pool::Parsers].map(|pool| flow.memory(pool));
         self.memory = std::array::from_fn(|pool| self.memory[pool] + flow.charged[pool]);
-        self.lists[usize::from(flow.is_lasting())].insert(flow.key, flow);
+        let list = if flow.is_dormant { DORMANT } else { usize::from(flow.is_lasting()) };
+        self.lists[list].insert(flow.key, flow);
     }
 
     pub fn take_expired(&mut self, now: Duration) -> Option<Box<Flow>> {
@@ -57,7 +60,7 @@ impl FlowTable {
     /// its own kind, but a quarter of the table stays open to them, so that new ones can start.
     pub fn take_weakest(&mut self) -> Option<Box<Flow>> {
         let list = usize::from(self.lists[0].len() * 4 < self.len());
-        let flow = self.lists[list].pop_front();
+        let flow = self.lists[DORMANT].pop_front().or_else(|| self.lists[list].pop_front());
         self.taken(flow.map(|(_, flow)| flow))
     }
 

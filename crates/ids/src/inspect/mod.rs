@@ -109,7 +109,17 @@ impl Inspector<'_> {
         datagram: &Datagram<'_>,
     ) -> bool {
         let event = Event { packet: Some((packet, datagram)), ..Event::at(packet.time) };
-        let drop = match datagram.segment() {
+        let segment = datagram.segment();
+        let syn = segment.filter(|it| it.syn && it.data.is_empty());
+        flow.is_dormant &= syn.is_some();
+        if let (Some(syn), Some(connection)) = (syn, &mut flow.connection)
+            && (flow.is_dormant && flow.verdict == Verdict::Drop)
+        {
+            // The ports may be in use again, which only the answer can show.
+            connection.follow(sender, &syn, self.settings);
+            return self.lone_packet(packet, datagram);
+        }
+        let drop = match segment {
             _ if flow.verdict == Verdict::Drop => true,
             Some(segment) => self.segment(flow, sender, &segment, event),
             None => self.step(flow, sender, event),

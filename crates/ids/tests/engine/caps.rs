@@ -23,9 +23,20 @@ fn assert_still_detects(rig: &mut Rig, mut talk: Talk) {
 fn assert_all_is_freed(rig: &mut Rig) {
     rig.wait(601);
     let counters = rig.engine.counters();
-    let held =
-        [counters.flows, counters.stream_memory, counters.app_memory, counters.fragment_memory];
-    assert_eq!(held, [0; 4]);
+    assert_eq!([counters.stream_memory, counters.app_memory, counters.fragment_memory], [0; 3]);
+    rig.wait(86_400);
+    assert_eq!(rig.engine.counters().flows, 0);
+}
+
+#[test]
+fn dormant_connections_make_room_first() {
+    let mut rig = Rig::with(EVIL, Settings { max_flows: 10, ..Settings::default() });
+    (0..10).for_each(|number| _ = rig.connect(Talk::numbered(number)));
+    rig.wait(601);
+    let talk = rig.connect(Talk::new());
+    (10..19).for_each(|number| _ = rig.connect(Talk::numbered(number)));
+    assert_eq!((rig.engine.counters().flows, rig.engine.counters().flow_cap_hits), (10, 0));
+    assert_still_detects(&mut rig, talk);
 }
 
 #[test]

@@ -13,6 +13,47 @@ fn connected(rules: &str) -> (Rig, Talk) {
     (rig, talk)
 }
 
+const DROP_URI: &str = r#"drop http any any -> any any (flow:established,to_server; http.uri; content:"/evil"; sid:1;)"#;
+
+#[test]
+fn a_connection_is_still_followed_after_hours_of_silence() {
+    let mut rig = Rig::inline(DROP_URI);
+    let mut talk = rig.connect(Talk::new());
+    rig.send(&talk.data(CLIENT, b"GET / HTTP/1.1\r\n\r\n"));
+    rig.send(&talk.data(SERVER, b"HTTP/1.1 204 No Content\r\n\r\n"));
+    rig.wait(7_200);
+    assert!(!rig.send(&talk.at(CLIENT, -1, ACK, b"")).drop, "a keep-alive");
+    rig.wait(601);
+    let request = talk.data(CLIENT, b"GET /evil HTTP/1.1\r\n\r\n");
+    assert!(rig.send(&request).drop);
+
+    rig.wait(601);
+    rig.send(&talk.at(CLIENT, 77, SYN, b""));
+    rig.send(&talk.at(CLIENT, 77, SYN | ACK, b""));
+    assert!(rig.send(&request).drop, "the client alone cannot lift the drop");
+
+    rig.wait(601);
+    for side in [CLIENT, SERVER] {
+        talk.skip(side, 1 << 30);
+    }
+    for (side, flags) in [(CLIENT, SYN), (SERVER, SYN | ACK), (CLIENT, ACK)] {
+        assert!(!rig.send(&talk.next(side, flags, b"")).drop, "the ports are used again");
+    }
+    assert!(!rig.send(&talk.data(CLIENT, b"GET / HTTP/1.1\r\n\r\n")).drop);
+    assert_eq!(rig.finish(), [1]);
+}
+
+#[test]
+fn an_end_cannot_answer_its_own_forged_syn() {
+    let (mut rig, mut talk) = connected(EVIL);
+    rig.send(&talk.data(CLIENT, b"evil p"));
+    for flags in [SYN, SYN | ACK] {
+        rig.send(&talk.at(CLIENT, 77, flags, b""));
+    }
+    rig.send(&talk.data(CLIENT, b"ayload"));
+    assert_eq!(rig.finish(), [1]);
+}
+
 #[test]
 fn forged_packets_do_not_break_a_stream() {
     for (ahead, flags) in
