@@ -9,7 +9,7 @@ use std::sync::Arc;
 use etherparse::checksum::Sum16BitWords;
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use nix::errno::Errno;
-use nix::libc::{IFF_NO_PI, IFF_TAP, IFF_UP, IFF_VNET_HDR, SIOCSIFFLAGS, TUNSETIFF};
+use nix::libc::{IFF_NO_PI, IFF_TAP, IFF_UP, IFF_VNET_HDR, SIOCGIFFLAGS, SIOCSIFFLAGS, TUNSETIFF};
 use sanitizer_abi::Shared;
 use sanitizer_abi::steering::{ETHERTYPE_RETURNED, Port};
 
@@ -51,6 +51,17 @@ impl Tap {
         steering.set_port(index, Some(Port { returns_to: interface, ..Default::default() }))?;
         steering.redirect_from(index)?;
         Ok(tap)
+    }
+
+    /// It is not if someone has set it down or deleted it.
+    pub fn is_up(&self) -> bool {
+        let Ok(name) = nix::net::if_::if_indextoname(self.index) else { return false };
+        let mut request = request_about(&name.to_string_lossy());
+        // SAFETY: the request holds no pointer, and the flags are what the kernel writes into it.
+        unsafe {
+            control(SIOCGIFFLAGS, &mut request).is_ok()
+                && i32::from(request.ifr_ifru.ifru_flags) & IFF_UP != 0
+        }
     }
 
     pub fn send(&self, frame: &[u8]) -> io::Result<()> {

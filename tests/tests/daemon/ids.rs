@@ -207,6 +207,20 @@ fn gets_through(client: &Host, server: &Host, payload: &[u8]) -> bool {
 }
 
 #[test]
+fn a_tap_device_that_is_set_down_or_deleted_is_replaced() {
+    let (daemon, client) = start("--ids inline", "");
+    let server = &daemon.host;
+    for (round, (verb, state)) in [("set", "down"), ("delete", "")].into_iter().enumerate() {
+        eventually("a harmless datagram passes", || gets_through(&client, server, b"hello"));
+        server
+            .shell(&format!("ip link {verb} $(ip -br link | grep -o '^sanitizer[0-9]*') {state}"));
+        eventually("it is missed", || daemon.log().matches("making another").count() > round);
+    }
+    eventually("a harmless datagram passes", || gets_through(&client, server, b"hello"));
+    assert!(!gets_through(&client, server, b"evil payload"));
+}
+
+#[test]
 fn inline_fails_open_when_the_daemon_is_stuck_or_gone_unless_told_otherwise() {
     for (flag, is_open) in [("", true), ("--fail-closed", false)] {
         let (mut daemon, client) = start(&format!("--ids inline {flag}"), "");

@@ -118,6 +118,13 @@ impl Station {
         self.placement = Some(plan.placement);
 
         self.tap.take_if(|(mode, _)| *mode != plan.mode || !plan.holds_packets());
+        if self.tap.take_if(|(_, tap)| !tap.is_up()).is_some() {
+            let interface = &plan.interface.name;
+            tracing::warn!(
+                interface,
+                "the TAP device for its packets is down or gone; making another"
+            );
+        }
         self.set_route(site, plan);
         if self.tap.is_none() && plan.holds_packets() {
             self.tap = Some((plan.mode, Arc::new(Tap::open(steering, index, plan.mode)?)));
