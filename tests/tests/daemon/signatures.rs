@@ -194,7 +194,12 @@ fn an_upload_is_stored_replaced_and_deleted() {
     daemon.start("--interface eth0");
     assert_eq!(status(&daemon)["sources"][0], source);
     assert_eq!(daemon.sanctl("signatures get 3 -o json").json()["file"], "upload:feed/b.rules");
-    daemon.sanctl("signatures upload feed rules/a.rules --force").ok();
+    let forced = daemon.sanctl("signatures upload feed rules/a.rules --force");
+    assert!(
+        forced.stderr.contains("had 3 signatures in force, and now has 1"),
+        "{}",
+        forced.stderr
+    );
     daemon.sanctl("signatures delete feed --dry-run").ok();
     daemon.stop(Signal::SIGKILL);
     daemon.start("--interface eth0");

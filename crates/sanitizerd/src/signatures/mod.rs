@@ -220,6 +220,17 @@ fn warnings(change: &Change, before: &Listing, after: &Listing) -> Vec<String> {
         Change::Reload if !before.inputs.has_paths() => {
             vec!["the daemon has no --signatures, so there is nothing to read again".into()]
         }
+        Change::Upload(bundle) => {
+            let name = &bundle.summary.name;
+            let loaded = |listing: &Listing| {
+                let mut sources = listing.summary.sources.iter();
+                let source = sources.find(|source| source.uploaded && source.name == *name);
+                source.and_then(|source| source.counts).map_or(0, |counts| counts.loaded)
+            };
+            let (had, has) = (loaded(before), loaded(after));
+            let warning = format!("this upload had {had} signatures in force, and now has {has}");
+            Vec::from_iter((has < had.div_ceil(2)).then_some(warning))
+        }
         Change::Override(edits) => {
             let selectors = after.selectors();
             let pointless = edits.iter().filter_map(|(selector, effect)| match effect {
