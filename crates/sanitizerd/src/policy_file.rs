@@ -39,7 +39,6 @@ pub fn set_files(path: &Path) -> Vec<PathBuf> {
 }
 
 /// The etags of a file's policy, with its sets' lists and without.
-#[derive(PartialEq)]
 struct Content {
     whole: String,
     document: String,
@@ -83,7 +82,7 @@ pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
     let (owner, author) = (policy.owner.clone(), format!("file {}", path.display()));
     let mut undoes_changes = false;
     let change = match engine.setting(Setting::PolicyFile)?.as_deref().map(Content::from_setting) {
-        Some(last) if last == content => {
+        Some(last) if last.whole == content.whole => {
             tracing::info!(file = %path.display(), "the policy has not changed since it was last applied");
             return Ok(());
         }
@@ -122,7 +121,11 @@ pub fn report(engine: &Engine, outcome: Result<()>) -> Option<Held> {
             "the policy file was not applied, and the policy before it stays in force: {error:#}"
         )
     });
-    problem.iter().for_each(|problem| tracing::error!("{problem}"));
+    match (&problem, &held) {
+        (Some(problem), Some(_)) => tracing::warn!("{problem}"),
+        (Some(problem), None) => tracing::error!("{problem}"),
+        (None, _) => {}
+    }
     engine.shared().set_problem(Problem::PolicyFile, problem);
     held
 }

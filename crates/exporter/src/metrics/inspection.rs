@@ -74,7 +74,7 @@ pub(super) const IDS: &[Metric<IdsStats>] = &[
     counter("ids_dropped_packets", &[], "Inline packets that the IDS dropped.", |ids, out| {
         total(ids, out, "dropped_packets")
     }),
-    gauge("ids_flows", &[], "Flows that user space follows.", |ids, out| {
+    gauge("ids_flows", &[], "Flows that user space follows, dormant ones too.", |ids, out| {
         ids.gauges.get("flows").inspect(|&&flows| out.set(flows));
     }),
     counter("ids_flows_created", &[], "Flows that user space has begun.", |ids, out| {

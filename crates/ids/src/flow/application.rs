@@ -209,11 +209,15 @@ impl Application {
         rest
     }
 
-    /// Has the next bytes recognised anew, unless it is done with the flow.
+    /// Has the next bytes recognised anew, if any of the protocol's messages can show it.
     pub fn start_over(&mut self) {
-        if !matches!(self.stage, Stage::Over) {
-            self.stage = Stage::default();
-        }
+        self.stage = match self.stage {
+            Stage::Detecting(_)
+            | Stage::Parsing(Parsing { protocol: AppProtocol::Http | AppProtocol::Dns, .. }) => {
+                Stage::default()
+            }
+            _ => Stage::Over,
+        };
     }
 
     pub fn abandon(&mut self) {

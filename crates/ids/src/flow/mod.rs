@@ -244,6 +244,8 @@ impl Flow {
         self.is_dormant = is_verified && self.is_lasting() && !self.is_dormant;
         self.free(Pool::Streams);
         self.application.start_over();
+        let halves = self.connection.iter_mut().flat_map(|connection| &mut connection.halves);
+        halves.for_each(|half| half.stream.may_be_behind = true);
         self.is_dormant
     }
 

@@ -56,6 +56,8 @@ pub struct Stream {
     fin: Option<u64>,
     /// Bytes that had waited in the queue differed from the ones that were used.
     pub had_hidden_conflict: bool,
+    /// The kernel may have passed more and forgotten it, so that a hole holds nothing back.
+    pub may_be_behind: bool,
 }
 
 impl Stream {

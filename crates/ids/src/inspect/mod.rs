@@ -110,13 +110,13 @@ impl Inspector<'_> {
     ) -> bool {
         let event = Event { packet: Some((packet, datagram)), ..Event::at(packet.time) };
         let segment = datagram.segment();
-        let syn = segment.filter(|it| it.syn && it.data.is_empty());
-        flow.is_dormant &= syn.is_some();
-        if let (Some(syn), Some(connection)) = (syn, &mut flow.connection)
-            && (flow.is_dormant && flow.verdict == Verdict::Drop)
+        if flow.verdict != Verdict::Drop {
+            flow.is_dormant &= segment.is_some_and(|it| it.syn);
+        } else if let (Some(segment), Some(connection)) = (segment, &mut flow.connection)
+            && (flow.is_dormant && segment.data.is_empty() && (segment.syn || segment.rst))
         {
-            // The ports may be in use again, which only the answer can show.
-            connection.follow(sender, &syn, self.settings);
+            // The ports may be in use again, which only the answer to a SYN can show.
+            connection.follow(sender, &segment, self.settings);
             return self.lone_packet(packet, datagram);
         }
         let drop = match segment {

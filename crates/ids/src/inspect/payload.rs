@@ -92,6 +92,7 @@ impl<'a> StreamView<'a> {
         match placement {
             Placement::Outside | Placement::Refused => true,
             Placement::Late => is_unreported(),
+            Placement::Queued if self.stream.may_be_behind => is_unreported(),
             Placement::Appended | Placement::Queued => is_anchored && is_unreported(),
             Placement::Repeated => is_anchored && conflicts,
         }

@@ -32,7 +32,9 @@ impl Inspector<'_> {
             self.catch_up(flow, sender, &progress, event.time);
         }
         let Some(connection) = &mut flow.connection else { return self.step(flow, sender, event) };
-        event.is_in_handshake = !connection.is_established() && segment.data.is_empty();
+        // Of a flow that is still dormant this is a SYN, which may begin another connection.
+        let is_opening = !connection.is_established() || flow.is_dormant;
+        event.is_in_handshake = is_opening && segment.data.is_empty();
         let start = connection.follow(sender, segment, self.settings);
         if segment.rst || !segment.data.is_empty() {
             flow.last_active = event.time;

@@ -32,7 +32,8 @@ fn a_connection_is_still_followed_after_hours_of_silence() {
     rig.send(&talk.at(CLIENT, 77, SYN | ACK, b""));
     assert!(rig.send(&request).drop, "the client alone cannot lift the drop");
 
-    rig.wait(601);
+    rig.send(&talk.data(SERVER, b""));
+    assert!(!rig.send(&talk.at(CLIENT, 0, RST, b"")).drop, "the answer to a challenge");
     for side in [CLIENT, SERVER] {
         talk.skip(side, 1 << 30);
     }
@@ -40,6 +41,32 @@ fn a_connection_is_still_followed_after_hours_of_silence() {
         assert!(!rig.send(&talk.next(side, flags, b"")).drop, "the ports are used again");
     }
     assert!(!rig.send(&talk.data(CLIENT, b"GET / HTTP/1.1\r\n\r\n")).drop);
+    assert_eq!(rig.finish(), [1]);
+}
+
+#[test]
+fn after_a_silence_a_segment_is_inspected_though_the_kernel_passed_some_before_it() {
+    let mut rig = Rig::inline(&EVIL.replace("alert", "drop"));
+    let mut talk = rig.connect(Talk::new());
+    talk.skip(CLIENT, 5_000);
+    rig.wait(800);
+    assert!(rig.send(&talk.data(CLIENT, b"an evil payload")).drop);
+    assert_eq!(rig.finish(), [1]);
+}
+
+#[test]
+fn a_dormant_flow_keeps_its_protocol_and_makes_no_syn_established() {
+    let (mut rig, mut talk) = connected(
+        r#"alert ftp any any -> any any (content:"RETR"; sid:1;)
+        alert tcp any any -> any any (flow:established; flags:S; sid:2;)"#,
+    );
+    rig.send(&talk.data(SERVER, b"220 (vsFTPd)\r\n"));
+    rig.send(&talk.data(CLIENT, b"USER me\r\n"));
+    rig.wait(700);
+    rig.send(&talk.at(CLIENT, 77, SYN, b""));
+    for (side, line) in [(CLIENT, "NOOP\r\n"), (SERVER, "200 Ok\r\n"), (CLIENT, "RETR a\r\n")] {
+        rig.send(&talk.data(side, line.as_bytes()));
+    }
     assert_eq!(rig.finish(), [1]);
 }
 

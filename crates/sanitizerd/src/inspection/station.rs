@@ -119,6 +119,7 @@ impl Station {
 
         self.tap.take_if(|(mode, _)| *mode != plan.mode || !plan.holds_packets());
         if self.tap.take_if(|(_, tap)| !tap.is_up()).is_some() {
+            steering.set_port(index, Some(plan.port()))?;
             let interface = &plan.interface.name;
             tracing::warn!(
                 interface,
