@@ -51,7 +51,7 @@ impl Protocol {
     }
 }
 
-/// The most bytes of one direction that detection ever waits for.
+/// The most bytes of one direction that detection waits for, besides blanks in front.
 pub const DETECTION_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +118,7 @@ impl Context {
                         reversed: sent != direction,
                     };
                 }
-                Probe::TooShort if is_stream && data.len() < DETECTION_BYTES => {
+                Probe::TooShort if is_stream && data.trim_ascii_start().len() < DETECTION_BYTES => {
                     detection = Detection::NotYet;
                 }
                 _ => {}

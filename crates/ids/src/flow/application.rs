@@ -255,7 +255,8 @@ impl Opening {
         if self.bytes.is_empty() {
             return detect(data);
         }
-        detect(&[&self.bytes, &data[..data.len().min(DETECTION_BYTES)]].concat())
+        let blanks = data.len() - data.trim_ascii_start().len();
+        detect(&[&self.bytes, &data[..data.len().min(blanks + DETECTION_BYTES)]].concat())
     }
 
     /// Returns whether there was room.

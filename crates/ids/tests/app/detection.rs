@@ -45,7 +45,7 @@ fn bytes_of_the_other_direction_are_reported() {
 fn lookalikes_are_unknown() {
     let cases: [(_, _, &[u8]); 7] = [
         (Tcp, 80, b"GETTING on"),
-        (Tcp, 80, &[b' '; DETECTION_BYTES]),
+        (Tcp, 80, &[&[b' '; DETECTION_BYTES][..], b"GETTING"].concat()),
         (Tcp, 110, b"USER me"),
         (Udp, 1900, b"GET / HTTP/1.1\r\n"),
         (Udp, 5353, &query(&["printer.local"])),

@@ -154,3 +154,15 @@ fn a_match_that_waits_is_decided_when_the_protocol_changes() {
         assert_eq!(rig.finish(), [1], "{rest:?}");
     }
 }
+
+#[test]
+fn blank_lines_hide_no_request_however_they_are_cut() {
+    let request = "\r\n".repeat(500) + "GET /evil HTTP/1.1\r\n\r\n";
+    for length in [1, 70, 600] {
+        let mut rig =
+            Rig::inline(r#"drop http any any -> any any (http.uri; content:"/evil"; sid:1;)"#);
+        let mut talk = rig.connect(Talk::new());
+        let mut pieces = request.as_bytes().chunks(length);
+        assert!(pieces.any(|piece| rig.send(&talk.data(CLIENT, piece)).drop), "{length}");
+    }
+}
