@@ -210,14 +210,14 @@ fn gets_through(client: &Host, server: &Host, payload: &[u8]) -> bool {
 fn a_tap_device_that_is_set_down_or_deleted_is_replaced() {
     let (daemon, client) = start("--ids inline", "");
     let server = &daemon.host;
+    let taps = || server.shell("ip -br link | grep -o '^sanitizer[0-9]*' || true");
     for (round, (verb, state)) in [("set", "down"), ("delete", "")].into_iter().enumerate() {
-        eventually("a harmless datagram passes", || gets_through(&client, server, b"hello"));
-        server
-            .shell(&format!("ip link {verb} $(ip -br link | grep -o '^sanitizer[0-9]*') {state}"));
+        server.shell(&format!("ip link {verb} {} {state}", taps().trim()));
         eventually("it is missed", || daemon.log().matches("making another").count() > round);
+        eventually("the IDS is inline again", || !gets_through(&client, server, b"evil payload"));
+        eventually("a harmless datagram passes", || gets_through(&client, server, b"hello"));
+        eventually("there is one device", || taps().lines().count() == 1);
     }
-    eventually("a harmless datagram passes", || gets_through(&client, server, b"hello"));
-    assert!(!gets_through(&client, server, b"evil payload"));
 }
 
 #[test]
