@@ -128,12 +128,15 @@ fn it_reports_readiness_and_reloads_and_is_silent_while_its_engine_is_stuck() {
     let (_client, server) = Host::pair();
     let mut daemon = Daemon::on(&server);
     let systemd = UnixDatagram::bind(daemon.path("notify")).unwrap();
-    let next = |patience| {
+    // It reads all the time, as systemd does: a full socket would hold the daemon up.
+    let (sender, messages) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
         let mut message = [0; 4096];
-        systemd.set_read_timeout(Some(patience)).unwrap();
-        let length = systemd.recv(&mut message).ok()?;
-        Some(String::from_utf8(message[..length].to_vec()).unwrap())
-    };
+        while let Ok(length) = systemd.recv(&mut message) {
+            _ = sender.send(String::from_utf8(message[..length].to_vec()).unwrap());
+        }
+    });
+    let next = |patience| messages.recv_timeout(patience).ok();
     let until = |words: &str| {
         let mut message = String::new();
         eventually(words, || {
@@ -153,9 +156,7 @@ fn it_reports_readiness_and_reloads_and_is_silent_while_its_engine_is_stuck() {
 
     let pipe = stall_engine(&daemon);
     until("RELOADING=1\nMONOTONIC_USEC=");
-    systemd.set_nonblocking(true).unwrap();
-    while systemd.recv(&mut [0]).is_ok() {}
-    systemd.set_nonblocking(false).unwrap();
+    messages.try_iter().for_each(drop);
     // Only an examination that was past the engine already may still be reported.
     let late = std::iter::from_fn(|| next(Duration::from_millis(500)));
     assert!(late.take(2).count() <= 1);
