@@ -200,12 +200,10 @@ impl Caller {
 
     /// For what concerns the whole host.
     pub fn require_unlimited(&self) -> Result<(), Failure> {
-        match self.client.owners {
-            Some(_) => {
-                Err(self.refuse("is limited to some owners, and this concerns the whole host"))
-            }
-            None => Ok(()),
+        if self.sees_all() {
+            return Ok(());
         }
+        Err(self.refuse("is limited to some owners, and this concerns the whole host"))
     }
 
     /// For streams and queued writes, which may outlast their credentials.
