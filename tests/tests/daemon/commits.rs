@@ -130,6 +130,7 @@ async fn a_write_whose_client_has_gone_is_whole_or_absent() {
     // An upload that was still being read may have had its turn since.
     assert!(stored == in_force || stored.0 > in_force.0, "{stored:?} after {in_force:?}");
     assert!(matches!(stored, (0, 0) | (1.., 3000..3020)), "{stored:?}");
+    assert_eq!(stored.1 as usize, names(&daemon.client().await, "").await.len());
 }
 
 #[test]
