@@ -8,6 +8,7 @@
 mod attach;
 mod bench;
 pub mod capture;
+mod classic;
 mod connections;
 mod conntrack;
 mod error;
@@ -32,6 +33,9 @@ mod stats;
 mod steering;
 pub mod survey;
 mod tap;
+mod tc_netlink;
+#[cfg(test)]
+mod test_namespace;
 mod tracking;
 mod traffic_control;
 
