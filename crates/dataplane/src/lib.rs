@@ -7,6 +7,7 @@
 
 mod attach;
 mod bench;
+mod bound_sockets;
 pub mod capture;
 mod classic;
 mod connections;

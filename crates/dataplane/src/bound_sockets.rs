@@ -1,0 +1,199 @@
+//! Lists the sockets that are bound to a device, by `SO_BINDTODEVICE` or a link-local address.
+//! A look-up from the NIC beneath that device does not find them.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use nix::libc::{AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP};
+use nix::sys::socket::SockProtocol;
+
+use crate::conntrack::Known;
+use crate::netlink::{dump, put};
+
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+/// The size of a `struct inet_diag_req_v2`.
+const REQUEST_BYTES: usize = 56;
+const INET_DIAG_REQ_BYTECODE: u16 = 1;
+
+const TCP: u8 = IPPROTO_TCP as u8;
+const UDP: u8 = IPPROTO_UDP as u8;
+
+// Sets of states. A connected UDP socket counts as established.
+const LISTENING: u32 = 1 << 10;
+const ESTABLISHED: u32 = 1 << 1;
+/// Also SYN_SENT, FIN_WAIT1, FIN_WAIT2, CLOSE_WAIT, LAST_ACK and CLOSING. Any peer can cause
+/// SYN_RECV, and TIME_WAIT awaits nothing.
+const CONNECTED: u32 = ESTABLISHED | 1 << 2 | 1 << 4 | 1 << 5 | 1 << 8 | 1 << 9 | 1 << 11;
+
+const TCP_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+const UDP_LIFETIME: Duration = Duration::from_secs(180);
+
+struct Socket {
+    device: u32,
+    /// The local end and the remote one.
+    ends: [SocketAddr; 2],
+}
+
+/// The indexes of the devices that a listening TCP socket is bound to.
+pub fn devices_with_listeners() -> io::Result<BTreeSet<u32>> {
+    let mut devices = BTreeSet::new();
+    each_socket(TCP, LISTENING, |socket| {
+        devices.insert(socket.device);
+        true
+    })?;
+    Ok(devices)
+}
+
+/// Shows `visit` each connected TCP or UDP socket that is bound to a device, for as long as it
+/// returns true. The local end stands for the one that began the connection.
+pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
+    for (protocol, states, expires_in) in
+        [(TCP, CONNECTED, TCP_LIFETIME), (UDP, ESTABLISHED, UDP_LIFETIME)]
+    {
+        let known = |socket: Socket| Known { protocol, ends: [socket.ends; 2], expires_in };
+        if !each_socket(protocol, states, |socket| visit(known(socket)))? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Returns false if `visit` did.
+fn each_socket(
+    protocol: u8,
+    states: u32,
+    mut visit: impl FnMut(Socket) -> bool,
+) -> io::Result<bool> {
+    let mut goes_on = true;
+    for family in [AF_INET, AF_INET6] {
+        let mut request = [[family as u8, protocol, 0, 0], states.to_ne_bytes()].concat();
+        request.resize(REQUEST_BYTES, 0);
+        put(&mut request, INET_DIAG_REQ_BYTECODE, &only_bound());
+        dump(SockProtocol::NetlinkSockDiag, SOCK_DIAG_BY_FAMILY, &request, |message| {
+            goes_on = socket(message).is_none_or(&mut visit);
+            goes_on
+        })
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => io::Error::new(
+                error.kind(),
+                "the kernel cannot list sockets; load the modules tcp_diag and udp_diag",
+            ),
+            _ => error,
+        })?;
+        if !goes_on {
+            break;
+        }
+    }
+    Ok(goes_on)
+}
+
+/// A filter for the kernel to run. Each operation says how many bytes to go on if it holds, and if
+/// not. A socket is listed if that leads exactly to the end.
+fn only_bound() -> Vec<u8> {
+    const JUMP: u8 = 1;
+    const DEVICE_IS: u8 = 9;
+    let operation = |code, yes, no: u16| [[code, yes], no.to_ne_bytes()].concat();
+    [operation(DEVICE_IS, 8, 12), vec![0; 4], operation(JUMP, 4, 8)].concat()
+}
+
+/// Reads a `struct inet_diag_msg`.
+fn socket(message: &[u8]) -> Option<Socket> {
+    fn at<const N: usize>(message: &[u8], offset: usize) -> Option<[u8; N]> {
+        message.get(offset..)?.first_chunk().copied()
+    }
+    let end = |port, address| {
+        let address = match i32::from(*message.first()?) {
+            AF_INET => IpAddr::from(at::<4>(message, address)?),
+            _ => IpAddr::from(at::<16>(message, address)?).to_canonical(),
+        };
+        Some(SocketAddr::new(address, u16::from_be_bytes(at(message, port)?)))
+    };
+    Some(Socket { device: u32::from_ne_bytes(at(message, 40)?), ends: [end(4, 8)?, end(6, 24)?] })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{SocketAddrV6, TcpListener, TcpStream, UdpSocket};
+    use std::os::fd::AsFd;
+
+    use nix::sys::socket::{setsockopt, sockopt};
+
+    use super::*;
+    use crate::test_namespace::{LOOPBACK, isolated, run};
+
+    fn bind_to(socket: &impl AsFd, device: &str) {
+        setsockopt(socket, sockopt::BindToDevice, &device.into()).unwrap();
+    }
+
+    fn canonical(end: io::Result<SocketAddr>) -> SocketAddr {
+        let end = end.unwrap();
+        SocketAddr::new(end.ip().to_canonical(), end.port())
+    }
+
+    #[test]
+    fn only_bound_tcp_listeners_name_their_devices() {
+        isolated(|| {
+            run("ip tuntap add a mode tap; ip tuntap add b mode tap
+                 ip address add fe80::1/64 dev lo nodad");
+            let [a, b] = ["a", "b"].map(|name| nix::net::if_::if_nametoindex(name).unwrap());
+            let [v4, v6] = ["0.0.0.0:1", "[::]:2"].map(|it| TcpListener::bind(it).unwrap());
+            let udp = UdpSocket::bind("0.0.0.0:3").unwrap();
+            bind_to(&udp, "a");
+            assert_eq!(devices_with_listeners().unwrap(), [].into());
+
+            bind_to(&v4, "a");
+            bind_to(&v6, "b");
+            let scoped = SocketAddrV6::new("fe80::1".parse().unwrap(), 4, 0, LOOPBACK);
+            let _scoped = TcpListener::bind(scoped).unwrap();
+            assert_eq!(devices_with_listeners().unwrap(), [LOOPBACK, a, b].into());
+        });
+    }
+
+    #[test]
+    fn only_bound_and_connected_sockets_are_connections() {
+        isolated(|| {
+            let listener = TcpListener::bind("[::]:1").unwrap();
+            bind_to(&listener, "lo");
+            let idle = UdpSocket::bind("[::]:2").unwrap();
+            bind_to(&idle, "lo");
+            let (mut expected, mut streams, mut datagrams) = (BTreeSet::new(), vec![], vec![]);
+            for (local, remote) in [("127.0.0.1", "127.0.0.2"), ("::1", "::1")] {
+                let (client, (server, _)) =
+                    (TcpStream::connect((remote, 1)).unwrap(), listener.accept().unwrap());
+                let ends = [server.local_addr(), server.peer_addr()].map(canonical);
+                expected.insert((TCP, [ends; 2], TCP_LIFETIME));
+                streams.extend([client, server]);
+
+                let [bound, unbound] = [(); 2].map(|()| UdpSocket::bind((local, 0)).unwrap());
+                bind_to(&bound, "lo");
+                [&bound, &unbound].iter().for_each(|it| it.connect((remote, 2)).unwrap());
+                let ends = [bound.local_addr(), bound.peer_addr()].map(canonical);
+                expected.insert((UDP, [ends; 2], UDP_LIFETIME));
+                datagrams.extend([bound, unbound]);
+            }
+
+            let mut found = BTreeSet::new();
+            each_connection(|it| found.insert((it.protocol, it.ends, it.expires_in))).unwrap();
+            assert_eq!(found, expected);
+
+            let mut visits = 0;
+            each_connection(|_| {
+                visits += 1;
+                false
+            })
+            .unwrap();
+            assert_eq!(visits, 1);
+        });
+    }
+
+    #[test]
+    fn a_protocol_without_its_module_is_an_error() {
+        isolated(|| {
+            const EXPERIMENTAL: u8 = 253;
+            let error = each_socket(EXPERIMENTAL, CONNECTED, |_| true).unwrap_err();
+            assert!(error.to_string().contains("tcp_diag"), "{error}");
+        });
+    }
+}
