@@ -29,6 +29,7 @@ mod program;
 mod qdisc;
 mod ring;
 mod rule_counters;
+mod segments;
 mod sets;
 mod socket;
 pub mod socket_filter;
