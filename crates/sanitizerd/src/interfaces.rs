@@ -194,7 +194,7 @@ impl Interfaces {
             }
             Err(cause) => (XdpMode::Unspecified, cause.clone()),
         };
-        Some(v1::Interface { name: name.to_owned(), mode: mode.into(), note })
+        Some(v1::Interface { name: name.to_owned(), mode: mode.into(), note, ..Default::default() })
     }
 
     pub fn describe_all(&self) -> Vec<v1::Interface> {
@@ -217,7 +217,7 @@ impl Interfaces {
         match asked {
             XdpMode::Unspecified => self.default_mode,
             XdpMode::Native => Some(Mode::Native),
-            XdpMode::Generic => Some(Mode::Generic),
+            XdpMode::Generic | XdpMode::Tc => Some(Mode::Generic),
         }
     }
 }

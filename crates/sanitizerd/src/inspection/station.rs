@@ -182,6 +182,7 @@ impl Station {
                 invalid_descriptors: drops.invalid_descriptors,
                 other_drops: drops.other,
                 ring_used: meter.backlog() as u32,
+                device: String::new(),
             }
         };
         let placement = match self.placement {

@@ -179,6 +179,7 @@ fn sample(
         .collect::<Result<Vec<_>, _>>()?;
     let protocols = ProtocolClass::ALL.iter().zip(&histograms);
     Ok(Stats {
+        interfaces: Default::default(),
         time: Some(SystemTime::now().into()),
         revision: enforced.revision,
         total: Some(traffic(
@@ -223,6 +224,7 @@ fn by_name<T: Named>(count: impl Fn(T) -> u64) -> BTreeMap<String, u64> {
 fn traffic(verdicts: Verdicts, histogram: &Histogram) -> Traffic {
     let Verdicts { received, passed, dropped, offloaded, matched, modified } = verdicts;
     Traffic {
+        dropped_bytes: 0,
         packets: received.packets,
         bytes: received.bytes,
         passed,
