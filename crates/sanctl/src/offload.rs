@@ -158,7 +158,12 @@ fn for_people(all: &[v1::OffloadStatus]) -> String {
                 ..
             } = socket;
             [
-                status.interface.clone(),
+                match socket.device.as_str() {
+                    device if device.is_empty() || device == status.interface => {
+                        status.interface.clone()
+                    }
+                    member => format!("{} ({member})", status.interface),
+                },
                 socket.queue.to_string(),
                 socket.ring_size.to_string(),
                 if socket.zero_copy { "zero-copy" } else { "copy" }.into(),
@@ -188,4 +193,24 @@ fn for_people(all: &[v1::OffloadStatus]) -> String {
         ),
         table(["INTERFACE", "FATE", "PACKETS"], fates),
     ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_members_socket_names_the_member() {
+        let status = |interface: &str, devices: &[&str]| {
+            let socket =
+                |&device: &&str| v1::SocketStatus { device: device.into(), ..Default::default() };
+            let sockets = devices.iter().map(socket).collect();
+            v1::OffloadStatus { interface: interface.into(), sockets, ..Default::default() }
+        };
+        // An older daemon names no device.
+        let text = for_people(&[status("bond0", &["eth0", "eth1"]), status("eth2", &["eth2", ""])]);
+        let sockets = text.lines().filter(|line| line.contains("copy"));
+        let names: Vec<_> = sockets.filter_map(|line| line.split("  ").next()).collect();
+        assert_eq!(names, ["bond0 (eth0)", "bond0 (eth1)", "eth2", "eth2"]);
+    }
 }

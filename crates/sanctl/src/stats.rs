@@ -82,23 +82,30 @@ fn for_people(stats: &v1::Stats) -> String {
         .map(|(name, traffic)| (name.as_str(), traffic));
     let protocols =
         seen.chain(stats.total.iter().map(|total| ("total", total))).map(|(name, traffic)| {
-            let v1::Traffic {
-                packets, bytes, passed, dropped, offloaded, matched, modified, ..
-            } = traffic;
-            let [packets, bytes, passed, dropped, offloaded, matched, modified] =
-                [packets, bytes, passed, dropped, offloaded, matched, modified].map(u64::to_string);
             [
                 name.to_owned(),
-                packets,
-                bytes,
-                passed,
-                dropped,
-                offloaded,
-                matched,
-                modified,
+                traffic.packets.to_string(),
+                traffic.bytes.to_string(),
+                traffic.passed.to_string(),
+                traffic.dropped.to_string(),
+                traffic.dropped_bytes.to_string(),
+                traffic.offloaded.to_string(),
+                traffic.matched.to_string(),
+                traffic.modified.to_string(),
                 latency(&traffic.latency),
             ]
         });
+    let interfaces = stats.interfaces.iter().map(|(name, traffic)| {
+        [
+            name.clone(),
+            traffic.packets.to_string(),
+            traffic.bytes.to_string(),
+            traffic.passed.to_string(),
+            traffic.dropped.to_string(),
+            traffic.dropped_bytes.to_string(),
+            traffic.offloaded.to_string(),
+        ]
+    });
     let counts = |heading, counts: &BTreeMap<String, u64>| {
         let counted = counts.iter().filter(|(_, count)| **count > 0);
         table(heading, counted.map(|(name, count)| [name.clone(), count.to_string()]))
@@ -124,12 +131,17 @@ fn for_people(stats: &v1::Stats) -> String {
                 "BYTES",
                 "PASSED",
                 "DROPPED",
+                "DROPPED BYTES",
                 "OFFLOADED",
                 "MATCHED",
                 "MODIFIED",
                 LATENCY,
             ],
             protocols,
+        ),
+        table(
+            ["INTERFACE", "PACKETS", "BYTES", "PASSED", "DROPPED", "DROPPED BYTES", "OFFLOADED"],
+            interfaces,
         ),
         counts(["DROP REASON", "PACKETS"], &stats.drops),
         counts(["OPERATOR", "PACKETS"], &stats.operators),
@@ -176,5 +188,37 @@ impl Sampling {
             0 => format!("{prefix}no packet is timed"),
             one_in => format!("{prefix}one packet in {one_in} is timed"),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_interface_has_a_row_and_dropped_bytes_a_column() {
+        let traffic = v1::InterfaceTraffic {
+            packets: 6,
+            bytes: 600,
+            passed: 1,
+            dropped: 2,
+            dropped_bytes: 200,
+            offloaded: 3,
+        };
+        let stats = v1::Stats {
+            total: Some(v1::Traffic { dropped: 2, dropped_bytes: 200, ..Default::default() }),
+            interfaces: [("bond0".into(), traffic), ("tun0".into(), Default::default())].into(),
+            ..Default::default()
+        };
+        assert_eq!(
+            Vec::from_iter(for_people(&stats).lines().skip(1)),
+            [
+                "total     0        0      0       2        200            0          0        0",
+                "",
+                "INTERFACE  PACKETS  BYTES  PASSED  DROPPED  DROPPED BYTES  OFFLOADED",
+                "bond0      6        600    1       2        200            3",
+                "tun0       0        0      0       0        0              0",
+            ]
+        );
     }
 }

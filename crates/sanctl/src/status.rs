@@ -45,9 +45,14 @@ pub fn audit_notice(status: &v1::GetStatusResponse) -> Option<&'static str> {
 }
 
 pub fn mode(interface: &v1::Interface) -> &'static str {
-    match interface.mode() {
+    mode_name(interface.mode())
+}
+
+fn mode_name(mode: XdpMode) -> &'static str {
+    match mode {
         XdpMode::Native => "native",
         XdpMode::Generic => "generic",
+        XdpMode::Tc => "tc",
         XdpMode::Unspecified => "not attached",
     }
 }
@@ -56,7 +61,17 @@ fn interfaces(interfaces: &[v1::Interface]) -> String {
     let row = |interface: &v1::Interface| {
         [interface.name.clone(), mode(interface).into(), interface.note.clone()]
     };
-    table(["INTERFACE", "MODE", "NOTE"], interfaces.iter().map(row))
+    // A plain interface's only hook would repeat its row.
+    let layered = interfaces.iter().filter(|it| it.hooks.iter().any(|hook| hook.device != it.name));
+    let hooks = layered.flat_map(|interface| {
+        interface.hooks.iter().map(|hook| {
+            [interface.name.clone(), hook.device.clone(), mode_name(hook.mode()).into()]
+        })
+    });
+    sections([
+        table(["INTERFACE", "MODE", "NOTE"], interfaces.iter().map(row)),
+        table(["INTERFACE", "HOOK ON", "MODE"], hooks),
+    ])
 }
 
 pub async fn info(context: &Context) -> Result<()> {
@@ -90,7 +105,7 @@ pub enum Interface {
     Attach {
         name: String,
         /// Where the program runs [default: as the daemon's --xdp-mode says]
-        #[arg(long, value_name = "MODE", value_parser = ["native", "generic"])]
+        #[arg(long, value_name = "MODE", value_parser = ["native", "generic", "tc"])]
         xdp_mode: Option<String>,
         /// Check, but change nothing
         #[arg(long)]
@@ -148,5 +163,42 @@ impl Interface {
                 context.output.show(response.get_ref(), |_| done)
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hooked(name: &str, mode: XdpMode, hooks: &[(&str, XdpMode)]) -> v1::Interface {
+        let hook = |&(device, mode): &(&str, XdpMode)| v1::Hook {
+            device: device.into(),
+            mode: mode.into(),
+        };
+        let hooks = hooks.iter().map(hook).collect();
+        v1::Interface { name: name.into(), mode: mode.into(), hooks, ..Default::default() }
+    }
+
+    #[test]
+    fn only_an_interface_with_members_has_its_hooks_listed() {
+        use XdpMode::{Native, Tc};
+        let all = [
+            hooked("tun0", Tc, &[("tun0", Tc)]),
+            hooked("bond0", Native, &[("bond0", Tc), ("eth0", Native), ("eth1", Native)]),
+        ];
+        assert_eq!(interfaces(&all[..1]), "INTERFACE  MODE  NOTE\ntun0       tc");
+        assert_eq!(
+            Vec::from_iter(interfaces(&all).lines()),
+            [
+                "INTERFACE  MODE    NOTE",
+                "tun0       tc",
+                "bond0      native",
+                "",
+                "INTERFACE  HOOK ON  MODE",
+                "bond0      bond0    tc",
+                "bond0      eth0     native",
+                "bond0      eth1     native",
+            ]
+        );
     }
 }

@@ -45,7 +45,7 @@ fn sample(seconds: i64, packets: u64, recent: u64) -> News {
     let interface = v1::Interface {
         name: "eth0".into(),
         mode: v1::XdpMode::Native.into(),
-        note: String::new(),
+        ..Default::default()
     };
     let status = v1::GetStatusResponse {
         version: "1.0.0".into(),
