@@ -35,8 +35,19 @@ groups:
           summary: A Sanitizer daemon has no interface
           description: "Every interface of {{ $labels.daemon }} has been detached; see `sanctl interface attach`."
 
+      - alert: SanitizerInterfaceProblem
+        expr: sanitizer_interface_problem > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Part of an interface's traffic does not meet the policy
+          description: "{{ $labels.interface }} of {{ $labels.daemon }} fails the check {{ $labels.check }}; `sanctl status` says why."
+
       - alert: SanitizerProblem
-        expr: sanitizer_problems > 0
+        # The count includes the interfaces' problems, which have the alert above.
+        expr: >-
+          sanitizer_problems
+          > (sum without (interface, check) (sanitizer_interface_problem) or 0 * sanitizer_problems)
         for: 5m
         labels: {severity: warning}
         annotations:

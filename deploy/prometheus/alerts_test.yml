@@ -62,6 +62,31 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="SanitizerProblem", daemon="ill"}', value: 1}]
 
+  - name: SanitizerInterfaceProblem
+    interval: 1m
+    input_series:
+      - {series: 'sanitizer_interface_problem{daemon="ill", interface="bond0", check="vlan_offload"}', values: 1x30}
+      - {series: 'sanitizer_problems{daemon="ill"}', values: 1x30}
+      - {series: 'sanitizer_interface_problem{daemon="well", interface="bond0", check="vlan_offload"}', values: 1 1 stale}
+      - {series: 'sanitizer_problems{daemon="well"}', values: 1 1 0x28}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing}
+      - eval_time: 5m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="SanitizerInterfaceProblem", daemon="ill"}', value: 1}]
+
+  - name: An interface's problem hides no other
+    interval: 1m
+    input_series:
+      - {series: 'sanitizer_interface_problem{daemon="ill", interface="bond0", check="vlan_offload"}', values: 1x30}
+      - {series: 'sanitizer_problems{daemon="ill"}', values: 2x30}
+    promql_expr_test:
+      - eval_time: 5m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="SanitizerInterfaceProblem", daemon="ill"}', value: 1}
+          - {labels: '{alertname="SanitizerProblem", daemon="ill"}', value: 1}
+
   - name: SanitizerMetricsIncomplete
     interval: 1m
     input_series:

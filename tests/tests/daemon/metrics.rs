@@ -56,6 +56,8 @@ fn the_metrics_are_the_daemons_counts() {
         packets_total{daemon="a",protocol="udp",verdict="drop"} 5
         packets_total{daemon="a",protocol="udp",verdict="offload"} 3
         packets_total{daemon="a",protocol="udp",verdict="pass"} 2
+        interface_packets_total{daemon="a",interface="eth0",verdict="drop"} 5
+        interface_packets_total{daemon="a",interface="eth0",verdict="offload"} 3
         packet_duration_seconds_count{daemon="a",protocol="udp"} 10
         packet_sampling_ratio{daemon="a"} 1
         dropped_packets_total{daemon="a",reason="rule"} 5
@@ -75,6 +77,12 @@ fn the_metrics_are_the_daemons_counts() {
         held_packets_total{daemon="a",interface="eth0",fate="passed"} 3
         afxdp_ring_buffers{daemon="a",interface="eth0",queue="0"} 0
         afxdp_ring_buffers_limit{daemon="a",interface="eth0",queue="0"} 64"#,
+    );
+    let dropped_bytes = Some(5.0 * datagram(9).len() as f64);
+    assert_eq!(scrape.value(r#"dropped_bytes_total{daemon="a",protocol="udp"}"#), dropped_bytes);
+    assert_eq!(
+        scrape.value(r#"interface_dropped_bytes_total{daemon="a",interface="eth0"}"#),
+        dropped_bytes
     );
     assert!(scrape.value(r#"flows{daemon="a"}"#) >= Some(2.0));
     assert!(!scrape.0.contains(r#"rule="off""#));

@@ -46,14 +46,28 @@ pub(super) const STATUS: &[Metric<GetStatusResponse>] = &[
     info(
         "interface",
         &["interface", "mode"],
-        "An attached interface's XDP mode.",
+        "An attached interface's mode; a bond's or a bridge's is its slowest member's.",
         |status, out| {
             for interface in &status.interfaces {
                 match interface.mode() {
                     XdpMode::Native => out.add(&[&interface.name, "native"], true),
                     XdpMode::Generic => out.add(&[&interface.name, "generic"], true),
+                    XdpMode::Tc => out.add(&[&interface.name, "tc"], true),
                     XdpMode::Unspecified => {}
                 }
+            }
+        },
+    ),
+    gauge(
+        "interface_problem",
+        &["interface", "check"],
+        "1 while something keeps part of an interface's traffic from the policy; else absent.",
+        |status, out| {
+            for interface in &status.interfaces {
+                interface
+                    .problems
+                    .keys()
+                    .for_each(|check| out.add(&[&interface.name, check], true));
             }
         },
     ),

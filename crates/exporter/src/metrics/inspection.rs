@@ -118,7 +118,7 @@ pub(super) const IDS: &[Metric<IdsStats>] = &[
     }),
 ];
 
-const SOCKET: &[&str] = &["interface", "queue"];
+const SOCKET: &[&str] = &["interface", "queue", "device"];
 
 pub(super) const OFFLOAD: &[Metric<Vec<OffloadStatus>>] = &[
     counter(
@@ -147,14 +147,18 @@ pub(super) const OFFLOAD: &[Metric<Vec<OffloadStatus>>] = &[
     }),
     counter(
         "afxdp_errors",
-        &["interface", "queue", "error"],
+        &["interface", "queue", "error", "device"],
         "The kernel's counts of what went wrong in a socket's rings.",
         |all, out| {
-            for (interface, queue, socket) in sockets(all) {
-                out.add(&[interface, &queue, "receive_ring_full"], socket.receive_ring_full);
-                out.add(&[interface, &queue, "fill_ring_empty"], socket.fill_ring_empty);
-                out.add(&[interface, &queue, "invalid_descriptor"], socket.invalid_descriptors);
-                out.add(&[interface, &queue, "other"], socket.other_drops);
+            for (interface, socket) in sockets(all) {
+                for (error, count) in [
+                    ("receive_ring_full", socket.receive_ring_full),
+                    ("fill_ring_empty", socket.fill_ring_empty),
+                    ("invalid_descriptor", socket.invalid_descriptors),
+                    ("other", socket.other_drops),
+                ] {
+                    add_socket(out, interface, socket, &[error], count);
+                }
             }
         },
     ),
@@ -176,13 +180,18 @@ fn by_fate(all: &[OffloadStatus], out: &mut Series, is_chosen: fn(&str) -> bool)
     }
 }
 
-fn sockets(all: &[OffloadStatus]) -> impl Iterator<Item = (&str, String, &SocketStatus)> {
-    all.iter().flat_map(|status| {
-        status.sockets.iter().map(|it| (status.interface.as_str(), it.queue.to_string(), it))
-    })
+fn sockets(all: &[OffloadStatus]) -> impl Iterator<Item = (&str, &SocketStatus)> {
+    all.iter().flat_map(|status| status.sockets.iter().map(|it| (status.interface.as_str(), it)))
 }
 
 fn by_socket(all: &[OffloadStatus], out: &mut Series, value: fn(&SocketStatus) -> u64) {
     sockets(all)
-        .for_each(|(interface, queue, socket)| out.add(&[interface, &queue], value(socket)));
+        .for_each(|(interface, socket)| add_socket(out, interface, socket, &[], value(socket)));
+}
+
+/// Only a member's socket has `device`: a label more would give a plain interface new series.
+fn add_socket(out: &mut Series, interface: &str, socket: &SocketStatus, more: &[&str], value: u64) {
+    let member = Some(socket.device.as_str()).filter(|it| !it.is_empty() && *it != interface);
+    let queue = socket.queue.to_string();
+    out.add(&[&[interface, &queue], more, member.as_slice()].concat(), value);
 }

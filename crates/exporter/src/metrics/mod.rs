@@ -23,7 +23,7 @@ struct Metric<Part> {
     /// Without `sanitizer_` in front, and without the `_total` or `_info` that its type adds.
     name: &'static str,
     kind: MetricType,
-    /// Beside `daemon`.
+    /// Beside `daemon`. A series that gives fewer values lacks the last of them.
     labels: &'static [&'static str],
     help: &'static str,
     read: Read<Part>,

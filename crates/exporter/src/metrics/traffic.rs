@@ -19,6 +19,40 @@ pub(super) const STATS: &[Metric<Stats>] = &[
     counter("received_bytes", &["protocol"], "Bytes in received packets.", |stats, out| {
         by_protocol(stats, out, |traffic| traffic.bytes.into())
     }),
+    counter("dropped_bytes", &["protocol"], "Bytes in dropped packets.", |stats, out| {
+        by_protocol(stats, out, |traffic| traffic.dropped_bytes.into())
+    }),
+    counter(
+        "interface_packets",
+        &["interface", "verdict"],
+        "Packets received on an interface.",
+        |stats, out| {
+            for (interface, traffic) in &stats.interfaces {
+                out.add(&[interface, "pass"], traffic.passed);
+                out.add(&[interface, "drop"], traffic.dropped);
+                out.add(&[interface, "offload"], traffic.offloaded);
+            }
+        },
+    ),
+    counter(
+        "interface_received_bytes",
+        &["interface"],
+        "Bytes in an interface's received packets.",
+        |stats, out| {
+            stats.interfaces.iter().for_each(|(name, traffic)| out.add(&[name], traffic.bytes))
+        },
+    ),
+    counter(
+        "interface_dropped_bytes",
+        &["interface"],
+        "Bytes in an interface's dropped packets.",
+        |stats, out| {
+            stats
+                .interfaces
+                .iter()
+                .for_each(|(name, traffic)| out.add(&[name], traffic.dropped_bytes))
+        },
+    ),
     counter("matched_packets", &["protocol"], "Packets that a rule matched.", |stats, out| {
         by_protocol(stats, out, |traffic| traffic.matched.into())
     }),
@@ -28,7 +62,7 @@ pub(super) const STATS: &[Metric<Stats>] = &[
         "Packets rewritten and not dropped.",
         |stats, out| by_protocol(stats, out, |traffic| traffic.modified.into()),
     ),
-    counter("dropped_packets", &["reason"], "Packets dropped at XDP.", |stats, out| {
+    counter("dropped_packets", &["reason"], "Packets dropped at XDP or tc.", |stats, out| {
         out.each(&stats.drops)
     }),
     counter(
