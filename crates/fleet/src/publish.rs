@@ -11,7 +11,7 @@
 use std::collections::BTreeSet;
 
 use crate::content::hash;
-use crate::etcd::{NOW, Wanted};
+use crate::etcd::NOW;
 use crate::manifest::FORMAT;
 use crate::{Content, Error, Fleet, Manifest};
 
@@ -109,7 +109,7 @@ impl Fleet {
         for (hash, chunk) in &content.chunks {
             let key = self.address.chunk_key(hash);
             let stays = named.contains(hash.as_str()) && {
-                let (entry, _) = self.etcd.get(&key, Wanted::Values, NOW).await?;
+                let (entry, _) = self.etcd.get(&key, NOW).await?;
                 entry.is_some_and(|entry| entry.value == *chunk)
             };
             lacking.extend((!stays).then_some((key, &chunk[..])));
@@ -135,11 +135,11 @@ impl Fleet {
 
     async fn collect(&self, content: &Content, written_at: i64) -> Result<(), Error> {
         let manifest_key = self.address.manifest_key();
-        for (hash, entry) in self.etcd.list(&self.address.chunk_key(""), Wanted::Keys).await? {
+        for (hash, chunk_at) in self.etcd.list_written_at(&self.address.chunk_key("")).await? {
             let is_chunk = hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-            if is_chunk && entry.mod_revision < written_at && !content.chunks.contains_key(&hash) {
+            if is_chunk && chunk_at < written_at && !content.chunks.contains_key(&hash) {
                 let key = self.address.chunk_key(&hash);
-                let unchanged = [(&*manifest_key, written_at), (&*key, entry.mod_revision)];
+                let unchanged = [(&*manifest_key, written_at), (&*key, chunk_at)];
                 self.etcd.write_if(&unchanged, &key, None).await?;
             }
         }

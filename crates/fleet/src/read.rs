@@ -8,7 +8,7 @@ use sanitizer_policy::sets::{Filed, List};
 use sanitizer_policy::{Policy, json};
 
 use crate::content::{MAX_REVISION_BYTES, hash, read_list};
-use crate::etcd::{NOW, Wanted};
+use crate::etcd::NOW;
 use crate::{BadRevision, Error, Fleet, Manifest, Watch};
 
 /// What the manifest's key holds, sound or not.
@@ -39,12 +39,12 @@ impl Fleet {
     pub async fn published(&self, known: Option<Published>) -> Result<Option<Published>, Error> {
         let key = self.address.manifest_key();
         if let Some(known) = known
-            && let (Some(entry), read_at) = self.etcd.get(&key, Wanted::Keys, NOW).await?
-            && entry.mod_revision == known.written_at
+            && let (Some(written_at), read_at) = self.etcd.written_at(&key).await?
+            && written_at == known.written_at
         {
             return Ok(Some(Published { read_at, ..known }));
         }
-        let (entry, read_at) = self.etcd.get(&key, Wanted::Values, NOW).await?;
+        let (entry, read_at) = self.etcd.get(&key, NOW).await?;
         Ok(entry.map(|entry| Published {
             id: hash(&entry.value),
             bytes: entry.value,
@@ -102,7 +102,7 @@ impl Fleet {
         let mut text = Vec::new();
         for wanted in hashes {
             let key = self.address.chunk_key(wanted);
-            let (entry, _) = self.etcd.get(&key, Wanted::Values, published.read_at).await?;
+            let (entry, _) = self.etcd.get(&key, published.read_at).await?;
             let chunk = entry.map(|entry| entry.value).filter(|chunk| hash(chunk) == *wanted);
             let chunk = chunk.ok_or_else(|| BadRevision::Chunk(wanted.clone()))?;
             *room = room.checked_sub(chunk.len()).ok_or(BadRevision::TooLarge)?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::etcd::{NOW, Wanted};
+use crate::etcd::NOW;
 use crate::{Error, Fleet, Lease, Revision};
 
 /// How long a report outlasts its host's last word.
@@ -92,13 +92,13 @@ impl Fleet {
 
     /// The lease of the report that stands under this name.
     pub async fn reporter(&self, name: &str) -> Result<Option<Lease>, Error> {
-        let (entry, _) = self.etcd.get(&self.address.host_key(name), Wanted::Keys, NOW).await?;
+        let (entry, _) = self.etcd.get(&self.address.host_key(name), NOW).await?;
         Ok(entry.map(|entry| Lease(entry.lease)))
     }
 
     /// By the hosts' names.
     pub async fn reports(&self) -> Result<BTreeMap<String, Report>, Error> {
-        let all = self.etcd.list(&self.address.host_key(""), Wanted::Values).await?;
+        let all = self.etcd.list(&self.address.host_key("")).await?;
         Ok(all.into_iter().map(|(name, entry)| (name, Report::from_bytes(&entry.value))).collect())
     }
 }

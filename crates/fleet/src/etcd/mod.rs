@@ -2,6 +2,8 @@
 //!
 //! Every read is linearizable, so a member that is cut off fails instead of serving the past.
 
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::time::Duration;
@@ -41,8 +43,10 @@ pub struct Lease(pub(crate) i64);
 /// Tells that a key has changed, and not how. So it has no history that a compaction could take.
 pub struct Watch(Streaming<WatchResponse>);
 
+/// From 3.7 on, etcd answers `Keys` from its index, which has revisions but no leases. So only the
+/// revision of such an answer leaves this module.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Wanted {
+enum Wanted {
     Keys,
     Values,
 }
@@ -63,7 +67,7 @@ impl Client {
         if let Some((user, password)) = secrets.login.clone() {
             client.token = client.log_in(AuthenticateRequest { user, password }).await?;
         }
-        within(CONNECT_TIMEOUT, client.get(probe, Wanted::Keys, NOW)).await??;
+        within(CONNECT_TIMEOUT, client.written_at(probe)).await??;
         Ok(client)
     }
 
@@ -80,7 +84,28 @@ impl Client {
     }
 
     /// Returns the key, if there is one, and the store's present revision.
-    pub async fn get(
+    pub async fn get(&self, key: &str, revision: i64) -> Result<(Option<KeyValue>, i64), Error> {
+        self.read_key(key, Wanted::Values, revision).await
+    }
+
+    /// Like `get`, but fetches only the revision at which the key was last written.
+    pub async fn written_at(&self, key: &str) -> Result<(Option<i64>, i64), Error> {
+        let (entry, now) = self.read_key(key, Wanted::Keys, NOW).await?;
+        Ok((entry.map(|entry| entry.mod_revision), now))
+    }
+
+    /// The keys directly in a folder, which ends in a slash, each with its name there.
+    pub async fn list(&self, folder: &str) -> Result<Vec<(String, KeyValue)>, Error> {
+        self.read_folder(folder, Wanted::Values).await
+    }
+
+    /// Like `list`, but fetches only the revision at which each key was last written.
+    pub async fn list_written_at(&self, folder: &str) -> Result<Vec<(String, i64)>, Error> {
+        let all = self.read_folder(folder, Wanted::Keys).await?;
+        Ok(all.into_iter().map(|(name, entry)| (name, entry.mod_revision)).collect())
+    }
+
+    async fn read_key(
         &self,
         key: &str,
         wanted: Wanted,
@@ -92,8 +117,7 @@ impl Client {
         Ok((response.found.pop(), response.header.revision))
     }
 
-    /// The keys directly in a folder, which ends in a slash, each with its name there.
-    pub async fn list(
+    async fn read_folder(
         &self,
         folder: &str,
         wanted: Wanted,
