@@ -75,6 +75,9 @@ spec:
             runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            # The default profile of a CRI-O from before June 2024 refuses the bpf system call to
+            # these capabilities. On such nodes, uncomment this:
+            # seccompProfile: {type: Unconfined}
             capabilities:
               drop: [ALL]
               add: [BPF, PERFMON, NET_ADMIN, NET_RAW, IPC_LOCK]

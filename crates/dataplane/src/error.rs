@@ -15,7 +15,9 @@ pub enum Error {
     MissingCapabilities(Vec<&'static str>),
     #[error(
         "the kernel refused the XDP program: {0:#}; it needs Linux 6.1 or later, and a container \
-         must allow the bpf system call. SANITIZER_LOG=debug shows the verifier's log"
+         must allow the bpf system call. The default seccomp profiles of CRI-O and Podman from \
+         before June 2024 allow it only with CAP_SYS_ADMIN: update the runtime, or make the \
+         container's profile unconfined. SANITIZER_LOG=debug shows the verifier's log"
     )]
     Load(libbpf_rs::Error),
     #[error("there is no interface {}; this network namespace has: {}", quoted(name), known.join(", "))]

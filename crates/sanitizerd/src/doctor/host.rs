@@ -23,7 +23,9 @@ fn kernel(survey: &Survey) -> Finding {
     const UPGRADE: &str = "boot Linux 6.1 or later";
     let (kernel, was_asked) = (&survey.kernel, survey.lacks_to_filter.is_empty());
     match (&survey.refusal, survey.is_at_least(OLDEST_KERNEL)) {
-        (None, true) if was_asked => Finding::ok(CHECK, format!("Linux {kernel} loads the program")),
+        (None, true) if was_asked => {
+            Finding::ok(CHECK, format!("Linux {kernel} loads the program"))
+        }
         (None, true) => Finding::ok(CHECK, format!("Linux {kernel} is recent enough")),
         (None, false) if was_asked => {
             Finding::warning(CHECK, format!("Linux {kernel} loads the program, but is untested"))
@@ -32,7 +34,10 @@ fn kernel(survey: &Survey) -> Finding {
         (_, false) => Finding::failure(CHECK, format!("Linux {kernel} is too old")).fix(UPGRADE),
         (Some(cause), true) => {
             Finding::failure(CHECK, format!("Linux {kernel} refuses the program: {cause}")).fix(
-                "in a container, allow the bpf system call; SANITIZER_LOG=debug shows the verifier's log",
+                "in a container, allow the bpf system call: the default seccomp profiles of CRI-O \
+                 and Podman from before June 2024 allow it only with CAP_SYS_ADMIN, so update the \
+                 runtime, or make the container's profile unconfined; \
+                 SANITIZER_LOG=debug shows the verifier's log",
             )
         }
     }
