@@ -4,6 +4,7 @@ mod connections;
 mod control;
 mod driver;
 mod inspection;
+mod modes;
 mod packets;
 mod payloads;
 mod peers;
@@ -20,14 +21,14 @@ use crate::driver::Driver;
 #[derive(Parser)]
 struct Arguments {
     /// Run only these: sampling, capture, connections, control, sets, payloads, delivery, loading,
-    /// sansock; peers, or of those window, flat, blocklist, classbench, suricata, growth; or a policy
-    /// of the first table
+    /// sansock, modes; peers, or of those window, flat, blocklist, classbench, suricata, growth; or a
+    /// policy of the first table
     only: Vec<String>,
 }
 
 type Benchmark = fn(&Driver) -> Result<()>;
 
-const ALONE: [(&str, Benchmark); 9] = [
+const ALONE: [(&str, Benchmark); 10] = [
     ("sampling", packets::sampling),
     ("capture", packets::capture),
     ("connections", connections::run),
@@ -37,6 +38,7 @@ const ALONE: [(&str, Benchmark); 9] = [
     ("delivery", |_| inspection::delivery()),
     ("loading", |_| inspection::loading()),
     ("sansock", |_| sockets::run()),
+    ("modes", modes::run),
 ];
 
 fn main() -> Result<()> {

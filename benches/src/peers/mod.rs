@@ -6,11 +6,11 @@ mod firewalls;
 mod flat;
 mod growth;
 mod intrusions;
-mod lane;
-mod meter;
+pub mod lane;
+pub mod meter;
 mod netfilter;
-mod race;
-mod spread;
+pub mod race;
+pub mod spread;
 
 pub const ALL: [(&str, crate::Benchmark); 6] = [
     ("window", firewalls::window),
