@@ -135,7 +135,7 @@ static __always_inline void would_drop(struct trial *trial, __u32 status)
 }
 
 /* Leaves in `*copy` what audited operators would make of the packet. */
-static __always_inline void rehearse(struct xdp_md *ctx, struct trial *trial, struct packet *copy,
+static __always_inline void rehearse(context *ctx, struct trial *trial, struct packet *copy,
 				     const struct packet *packet,
 				     const struct normalization *normalization)
 {
@@ -150,7 +150,7 @@ static __always_inline void rehearse(struct xdp_md *ctx, struct trial *trial, st
 	would_drop(trial, status);
 }
 
-__verified_alone int count_findings(const struct findings *findings)
+__verified_alone int count_findings(const struct findings *findings, __u32 packets)
 {
 	struct counters *all = this_cpus_counters();
 	struct bench *control = bench();
@@ -160,17 +160,17 @@ __verified_alone int count_findings(const struct findings *findings)
 		return 0;
 	reason = opaque(findings->drop_reason);
 	if (reason < DROP_COUNT)
-		all->audited_drops[reason]++;
+		all->audited_drops[reason] += packets;
 	else if (findings->operators)
-		all->audited_rewrites++;
+		all->audited_rewrites += packets;
 	if (findings->operators)
-		count_operators(all->audited_operators, findings->operators);
+		count_operators(all->audited_operators, findings->operators, packets);
 	if (control)
 		control->findings = *findings;
 	return 0;
 }
 
-__verified_alone int rehearse_scrub(struct xdp_md *ctx, const struct page *first,
+__verified_alone int rehearse_scrub(context *ctx, const struct page *first,
 				    const struct packet *packet)
 {
 	struct trial *trial = this_cpus_trial();
@@ -209,7 +209,7 @@ __verified_alone int rehearse_limits(const struct page *first)
 }
 
 /* Tries the actions of the rules that were found, and counts the whole trial. */
-__verified_alone int rehearse_actions(struct xdp_md *ctx, const struct page *first,
+__verified_alone int rehearse_actions(context *ctx, const struct page *first,
 				      const struct packet *packet)
 {
 	struct trial *trial = this_cpus_trial();
@@ -232,14 +232,14 @@ __verified_alone int rehearse_actions(struct xdp_md *ctx, const struct page *fir
 	}
 	if (trial->is_undecided && header_of(first)->audit.default_action == ACTION_DROP)
 		would_drop(trial, DROP_DEFAULT_ACTION);
-	return count_findings(&trial->findings);
+	return count_findings(&trial->findings, packets_on_wire(packet));
 }
 
 /*
  * `decider` is the rank of the enforced rule that takes the packet. Nested in one function, the
  * parts would be deeper than Linux 6.1 allows.
  */
-static __always_inline void audit(struct xdp_md *ctx, const struct page *first,
+static __always_inline void audit(context *ctx, const struct page *first,
 				  const struct packet *packet, __u32 decider)
 {
 	rehearse_scrub(ctx, first, packet);
@@ -255,6 +255,6 @@ __verified_alone int excuse(const struct page *first, __u32 status)
 
 	if (!first || status >= DROP_COUNT || !(header_of(first)->audit.excused >> status & 1))
 		return status;
-	count_findings(&findings);
+	count_findings(&findings, 1);
 	return PROCEED;
 }

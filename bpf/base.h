@@ -26,6 +26,9 @@
 
 volatile struct switches switches;
 
+/* Set before the program is loaded, so the verifier removes what they rule out. */
+const volatile struct variant variant SEC(".rodata.variant") = {};
+
 /*
  * The parser and the classifier are each compiled twice from one source. On the fast path this
  * constant removes every rare case and with it every call, so that the packet stays in registers.
@@ -40,6 +43,9 @@ enum code_path {
  * arguments: pointers must be tested and indexes bounded again.
  */
 #define __verified_alone __noinline
+
+/* A function with a stack frame of its own, which unlike a global one may return a pointer. */
+#define __called __noinline __attribute__((unused))
 
 /* The same value, of which the compiler then assumes nothing. */
 static __always_inline __u64 opaque(__u64 value)

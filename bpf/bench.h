@@ -1,9 +1,8 @@
 /* Lets a private instance be run on a bench. In a live instance the verifier removes all of it. */
 #pragma once
 
+#include "context.h"
 #include "packet.h"
-
-const volatile bool on_bench = false;
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -17,13 +16,13 @@ static __always_inline struct bench *bench(void)
 {
 	__u32 zero = 0;
 
-	return unlikely(on_bench) ? bpf_map_lookup_elem(&bench_control, &zero) : NULL;
+	return unlikely(variant.on_bench) ? bpf_map_lookup_elem(&bench_control, &zero) : NULL;
 }
 
-static __always_inline __u32 receiving_interface(struct xdp_md *ctx)
+static __always_inline __u32 receiving_device(context *ctx)
 {
 	struct bench *control = bench();
-	__u32 real = ctx->ingress_ifindex;
+	__u32 real = device_of(ctx);
 
 	/* Keeps clang from choosing between the two addresses, which the verifier refuses. */
 	barrier_var(real);

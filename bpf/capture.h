@@ -22,7 +22,7 @@ struct {
 struct capture_desk {
 	struct capture_misses misses;
 	struct capture_record record;
-	__u8 frames[2 * MAX_SNAP_BYTES];
+	__u8 frames[2 * MAX_SNAP_BYTES + sizeof(struct link_bytes)];
 };
 
 /* One for each CPU; the loader sets their number. */
@@ -60,23 +60,30 @@ static __always_inline bool is_chosen(const __u64 choices[MAX_CHOICES], __u64 va
 }
 
 /* Copies the start of the frame that begins at `offset`, as the first or the second of a record. */
-static __always_inline void keep_frame(struct xdp_md *ctx, const struct capture_control *control,
+static __always_inline void keep_frame(context *ctx, const struct capture_control *control,
 				       struct capture_desk *desk, const bool second, __u32 offset)
 {
-	__u32 length = frame_size(ctx) - offset;
-	__u64 place = second ? opaque(desk->record.kept[0]) : 0;
-	__u64 last = opaque((__u64)at_most(length, control->snap_bytes) - 1);
+	__u64 place = second ? opaque(desk->record.kept[0]) : 0, last;
+	struct link_header header;
+	__u32 length;
 
-	desk->record.lengths[second] = length;
 	desk->record.kept[second] = 0;
-	if (place <= MAX_SNAP_BYTES && last < MAX_SNAP_BYTES &&
-	    !frame_load_bytes(ctx, offset, &desk->frames[place], last + 1))
-		desk->record.kept[second] = last + 1;
+	if (place > MAX_SNAP_BYTES)
+		return;
+	header = restore_link_header(ctx, (void *)&desk->frames[place]);
+	offset += header.replaced;
+	length = frame_size(ctx) - offset;
+	last = opaque((__u64)at_most(length, control->snap_bytes) - 1);
+	desk->record.lengths[second] = length += header.length;
+	if (last < MAX_SNAP_BYTES &&
+	    !frame_load_bytes(ctx, offset, &desk->frames[place + header.length], last + 1))
+		desk->record.kept[second] = at_most(length, control->snap_bytes);
 }
 
 /* Returns whether the frame has been put aside for `finish_capture`. */
-__verified_alone bool begin_capture(struct xdp_md *ctx, __u32 sampling_phase)
+__verified_alone bool begin_capture(context *ctx, __u32 interface, __u32 sampling_phase)
 {
+	const struct inlet *inlet = inlet_of(interface);
 	struct capture_desk *desk = entry_of(&capture_desks, bpf_get_smp_processor_id());
 	const struct capture_control *control = entry_of(&capture_control, 0);
 
@@ -87,7 +94,7 @@ __verified_alone bool begin_capture(struct xdp_md *ctx, __u32 sampling_phase)
 		switches.capturing = 0;
 		return false;
 	}
-	desk->record.interface = receiving_interface(ctx);
+	desk->record.interface = inlet ? inlet->named : interface;
 	if (sampling_phase >= control->sampling_threshold ||
 	    !is_chosen(control->filter.interfaces, desk->record.interface))
 		return false;
@@ -137,7 +144,7 @@ static __always_inline bool is_within_rate(struct capture_control *control, __u6
 }
 
 /* Sends up the frame that was put aside, if its packet has turned out to be wanted. */
-__verified_alone int finish_capture(struct xdp_md *ctx, const struct packet *packet, __u32 status,
+__verified_alone int finish_capture(context *ctx, const struct packet *packet, __u32 status,
 				    bool matched, __u32 counter)
 {
 	struct capture_desk *desk = entry_of(&capture_desks, bpf_get_smp_processor_id());
@@ -171,7 +178,7 @@ __verified_alone int finish_capture(struct xdp_md *ctx, const struct packet *pac
 			   status == HELD_IN_SOCKET ? sizeof(struct hint) : 0);
 	bytes = opaque((__u64)record->kept[0] + record->kept[1]);
 	/* The daemon polls, which spares the packet an interrupt. */
-	if (bytes > sizeof(desk->frames) ||
+	if (bytes > 2 * MAX_SNAP_BYTES ||
 	    bpf_ringbuf_output(ring, record, sizeof(*record) + bytes, BPF_RB_NO_WAKEUP))
 		desk->misses.lost++;
 	else

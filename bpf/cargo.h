@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ipv4.h"
+#include "options.h"
 #include "scan.h"
 #include "tcp.h"
 #include "udp.h"
@@ -9,13 +10,11 @@
 /* Options and the reserved flag are so rare that no table says which signatures ask for them. */
 static __always_inline bool has_ipv4_oddities(context *ctx, const struct packet *packet)
 {
-	const struct ipv4_header *ip;
+	__u32 start = packet->ip_offset;
 
-	if (packet->ipv6)
-		return false;
-	ip = frame_direct(ctx, packet->ip_offset, sizeof(*ip));
-	return !ip || ip->version_and_words != IPV4_WITHOUT_OPTIONS ||
-	       ip->fragment & bpf_htons(IPV4_RESERVED_FLAG);
+	return !packet->ipv6 && !packet->plain &&
+	       (packet->transport_offset - start != sizeof(struct ipv4_header) ||
+		read16(ctx, start + offsetof(struct ipv4_header, fragment)) & IPV4_RESERVED_FLAG);
 }
 
 /* Finds the payload, copies it behind the tail, and sets up its search. */

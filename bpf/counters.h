@@ -10,6 +10,22 @@ struct {
 	__type(value, struct counters);
 } counters SEC(".maps");
 
+/* By the slot of a named interface. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, INTERFACE_SLOTS);
+	__type(key, __u32);
+	__type(value, struct interface_counters);
+} interface_counters SEC(".maps");
+
+/* Whose each slot is. It is for the next daemon: no program reads it. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, INTERFACE_SLOTS);
+	__type(key, __u32);
+	__type(value, __u8[INTERFACE_NAME_BYTES]);
+} interface_names SEC(".maps");
+
 /* One CPU's share of a block of rule counters. */
 struct counter_row {
 	struct tally rules[BLOCK_COUNTERS];
@@ -43,8 +59,8 @@ static __always_inline struct counters *this_cpus_counters(void)
 
 static __always_inline void add_to(struct tally *tally, const struct packet *packet)
 {
-	tally->packets++;
-	tally->bytes += packet->frame_length;
+	tally->packets += packets_on_wire(packet);
+	tally->bytes += bytes_on_wire(packet);
 }
 
 static __always_inline void count_rule(__u32 counter, const struct packet *packet)
@@ -57,37 +73,44 @@ static __always_inline void count_rule(__u32 counter, const struct packet *packe
 		add_to(&row->rules[bounded(counter, BLOCK_COUNTERS - 1)], packet);
 }
 
-static __always_inline void count_operators(__u64 counts[OPERATOR_SLOTS], __u64 operators)
+static __always_inline void count_operators(__u64 counts[OPERATOR_SLOTS], __u64 operators,
+					    __u32 packets)
 {
 	for_each_turn (turn, OPERATOR_COUNT) {
 		__u64 lowest = operators & -operators;
 
-		counts[bounded(lowest * BIT_SPREADER >> BIT_SPREADER_SHIFT, OPERATOR_SLOTS - 1)]++;
+		counts[bounded(lowest * BIT_SPREADER >> BIT_SPREADER_SHIFT, OPERATOR_SLOTS - 1)] +=
+			packets;
 		operators ^= lowest;
 		if (!operators)
 			break;
 	}
 }
 
-static __always_inline void count_packet(struct counters *all, const struct packet *packet,
-					 __u64 status, bool matched)
+static __always_inline void count_packet(struct counters *all, __u32 slot,
+					 const struct packet *packet, __u64 status, bool matched)
 {
+	struct interface_counters *own = bpf_map_lookup_elem(&interface_counters, &slot);
 	__u64 class = opaque(packet->class), outcome = matched * OUTCOME_MATCHED;
 
 	status = opaque(status);
-	if (unlikely(class >= CLASS_COUNT))
+	if (unlikely(class >= CLASS_COUNT || !own))
 		return;
 	if (status < DROP_COUNT) {
-		all->drops[status]++;
+		all->drops[status] += packets_on_wire(packet);
 		outcome |= OUTCOME_DROPPED;
+		add_to(&own->dropped, packet);
 	} else if (unlikely(status != PROCEED)) {
 		outcome |= OUTCOME_HELD;
+		add_to(&own->held, packet);
+	} else {
+		add_to(&own->passed, packet);
 	}
 	if (packet->operators) {
 		outcome |= OUTCOME_MODIFIED;
-		count_operators(all->operators, packet->operators);
+		count_operators(all->operators, packet->operators, packets_on_wire(packet));
 	}
 	if (unlikely(packet->spared))
-		all->signed_segments++;
+		all->signed_segments += packets_on_wire(packet);
 	add_to(&all->outcomes[class][bounded(outcome, OUTCOMES - 1)], packet);
 }

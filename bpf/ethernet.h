@@ -15,10 +15,12 @@
 #define ETHERTYPE_PPPOE 0x8864
 #define ETHERTYPE_QINQ 0x88a8
 #define VLAN_ID_MASK 0x0fff
+/* In the first word of a frame. */
+#define ETHERNET_GROUP_BIT 0x0100
 
 struct vlan_tag {
+	__be16 protocol;
 	__be16 control;
-	__be16 ethertype;
 };
 
 static __always_inline bool is_vlan(__be16 ethertype)
@@ -26,31 +28,56 @@ static __always_inline bool is_vlan(__be16 ethertype)
 	return ethertype == bpf_htons(ETHERTYPE_VLAN) || ethertype == bpf_htons(ETHERTYPE_QINQ);
 }
 
+/* By the time of tc, the kernel has lifted the outer tag out of the frame, and keeps it beside. */
+static __always_inline bool take_lifted_tag(context *ctx, struct vlan_tag *tag)
+{
+#ifdef AT_TC
+	if (ctx->vlan_present) {
+		*tag = (struct vlan_tag){ctx->vlan_proto, bpf_htons(ctx->vlan_tci)};
+		return true;
+	}
+#endif
+	return false;
+}
+
+static __always_inline void set_vlan(struct packet *packet, __be16 control)
+{
+	key_set(packet, FIELD_VLAN, VLAN_TAGGED | (bpf_ntohs(control) & VLAN_ID_MASK));
+}
+
 /* Finds what the frame carries, and where that begins. */
 static __always_inline int parse_ethernet(context *ctx, struct packet *packet, __be16 *ethertype)
 {
 	__be16 spare_type;
 	const __be16 *type = frame_peek(ctx, GENERAL_PATH, ETHERTYPE_OFFSET, &spare_type);
+	struct vlan_tag lifted;
+	int depth = 0;
 
 	if (unlikely(!type))
 		return DROP_TRUNCATED_ETHERNET;
 	*ethertype = *type;
 	packet->ip_offset = ETHERNET_HEADER_BYTES;
+	if (take_lifted_tag(ctx, &lifted)) {
+		set_vlan(packet, lifted.control);
+		depth++;
+	}
 
-	for (int depth = 0; unlikely(is_vlan(*ethertype)); depth++) {
-		struct vlan_tag spare;
-		const struct vlan_tag *tag;
+	for (; unlikely(is_vlan(*ethertype)); depth++) {
+		struct {
+			__be16 control;
+			__be16 ethertype;
+		} spare;
+		const typeof(spare) *rest;
 
 		if (depth == MAX_VLAN_TAGS)
 			return DROP_TOO_MANY_VLANS;
-		tag = frame_peek(ctx, GENERAL_PATH, packet->ip_offset, &spare);
-		if (!tag)
+		rest = frame_peek(ctx, GENERAL_PATH, packet->ip_offset, &spare);
+		if (!rest)
 			return DROP_TRUNCATED_ETHERNET;
 		if (depth == 0)
-			key_set(packet, FIELD_VLAN,
-				VLAN_TAGGED | (bpf_ntohs(tag->control) & VLAN_ID_MASK));
-		*ethertype = tag->ethertype;
-		packet->ip_offset += sizeof(*tag);
+			set_vlan(packet, rest->control);
+		*ethertype = rest->ethertype;
+		packet->ip_offset += sizeof(*rest);
 	}
 	return PROCEED;
 }

@@ -1,20 +1,7 @@
 /* Reads and writes a frame, wherever its buffers happen to end. */
 #pragma once
 
-#include "base.h"
-
-/* The parsers serve XDP, and the tc hook that sees what the host sends. */
-#ifdef AT_TC
-typedef struct __sk_buff context;
-#define frame_size(ctx) ((ctx)->len)
-#define frame_load_bytes bpf_skb_load_bytes
-#define frame_store_bytes(ctx, offset, from, size) bpf_skb_store_bytes(ctx, offset, from, size, 0)
-#else
-typedef struct xdp_md context;
-#define frame_size bpf_xdp_get_buff_len
-#define frame_load_bytes bpf_xdp_load_bytes
-#define frame_store_bytes bpf_xdp_store_bytes
-#endif
+#include "context.h"
 
 /* Further into a frame, the verifier allows no direct access. */
 #define MAX_DIRECT_OFFSET 0x7fff
@@ -24,7 +11,7 @@ static __always_inline void *frame_direct(context *ctx, __u32 offset, const __u3
 {
 	void *start = (void *)(long)ctx->data;
 
-	if (unlikely(offset > MAX_DIRECT_OFFSET))
+	if (unlikely(offset > MAX_DIRECT_OFFSET) || variant.empty_first_buffer)
 		return NULL;
 	start += __builtin_constant_p(offset) ? offset : bounded(offset, MAX_DIRECT_OFFSET);
 	if (unlikely(start + size > (void *)(long)ctx->data_end))
@@ -57,13 +44,14 @@ static __always_inline const void *frame_peek_bytes(context *ctx, const enum cod
 	})
 
 /* Copies `*from` into the frame, at an offset that the caller knows to be inside it. */
-#define frame_store(ctx, offset, from)                                                \
-	({                                                                            \
-		typeof(*(from)) *direct = frame_direct(ctx, offset, sizeof(*(from))); \
-		if (likely(direct))                                                   \
-			*direct = *(from);                                            \
-		else                                                                  \
-			frame_store_bytes(ctx, offset, from, sizeof(*(from)));        \
+#define frame_store(ctx, offset, from)                                                       \
+	({                                                                                   \
+		typeof(*(from)) *direct =                                                    \
+			WRITES_IN_PLACE ? frame_direct(ctx, offset, sizeof(*(from))) : NULL; \
+		if (likely(direct))                                                          \
+			*direct = *(from);                                                   \
+		else                                                                         \
+			frame_store_bytes(ctx, offset, from, sizeof(*(from)));               \
 	})
 
 static __always_inline void frame_store16(context *ctx, __u32 offset, __u16 value)

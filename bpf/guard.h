@@ -13,7 +13,7 @@ static __always_inline const struct guard *guard_at(const struct page *first, __
 }
 
 /* If the packet goes on, leaves the action for it in `*walk`. */
-static __always_inline int pass_guard(struct xdp_md *ctx, const struct page *first,
+static __always_inline int pass_guard(context *ctx, const struct page *first,
 				      const struct packet *packet, struct walk *walk)
 {
 	const struct guard *guard = guard_at(first, walk->action);
@@ -39,7 +39,7 @@ static __always_inline int pass_guard(struct xdp_md *ctx, const struct page *fir
  * rule would take that, the rule admits the ACK with the cookie; and, in the place of the default
  * action, any segment that the host has a socket for.
  */
-static __always_inline bool admit_for_cookie(struct xdp_md *ctx, const struct page *first,
+static __always_inline bool admit_for_cookie(context *ctx, const struct page *first,
 					     struct packet *packet, struct walk *walk)
 {
 	const struct header *header = header_of(first);

@@ -5,7 +5,7 @@
 #include "syn_cookie.h"
 
 /* Whether the host has a connected socket for a received UDP packet. */
-__verified_alone int has_udp_socket(struct xdp_md *ctx, const struct packet *packet)
+__verified_alone int has_udp_socket(context *ctx, const struct packet *packet)
 {
 	struct bpf_sock_tuple tuple = {};
 	__u32 size = sizeof(tuple.ipv4), state;
@@ -40,7 +40,7 @@ __verified_alone int has_udp_socket(struct xdp_md *ctx, const struct packet *pac
 }
 
 /* In a SYN flood, all that the host has of a true handshake may be the cookie that comes back. */
-static __always_inline bool is_known_to_host(struct xdp_md *ctx, const struct packet *packet)
+static __always_inline bool is_known_to_host(context *ctx, const struct packet *packet)
 {
 	struct bench *control = bench();
 

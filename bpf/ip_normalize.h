@@ -46,7 +46,7 @@ __verified_alone int mark_key(struct packet *packet, const struct normalization 
 }
 
 /* Returns whether more may follow. */
-__verified_alone int strip_ip_option(struct xdp_md *ctx, volatile struct options *options)
+__verified_alone int strip_ip_option(context *ctx, volatile struct options *options)
 {
 	__u32 start;
 	__u16 option;
@@ -62,7 +62,7 @@ __verified_alone int strip_ip_option(struct xdp_md *ctx, volatile struct options
 	return option != 0;
 }
 
-static __always_inline void strip_ip_options(struct xdp_md *ctx, volatile struct options *options)
+static __always_inline void strip_ip_options(context *ctx, volatile struct options *options)
 {
 	for_each_turn (turn, MAX_OPTION_BYTES)
 		if (!strip_ip_option(ctx, options))
@@ -104,7 +104,7 @@ __verified_alone int edit_ipv4(const struct packet *packet,
 	return 0;
 }
 
-__verified_alone int rewrite_ipv4(struct xdp_md *ctx, struct packet *packet,
+__verified_alone int rewrite_ipv4(context *ctx, struct packet *packet,
 				  const struct normalization *normalization)
 {
 	struct ipv4_words ip = {};
@@ -128,7 +128,7 @@ __verified_alone int rewrite_ipv4(struct xdp_md *ctx, struct packet *packet,
 	return 0;
 }
 
-__verified_alone int rewrite_ipv6(struct xdp_md *ctx, struct packet *packet,
+__verified_alone int rewrite_ipv6(context *ctx, struct packet *packet,
 				  const struct normalization *normalization)
 {
 	struct {
@@ -149,7 +149,7 @@ __verified_alone int rewrite_ipv6(struct xdp_md *ctx, struct packet *packet,
 	return 0;
 }
 
-__verified_alone int zero_echo_code(struct xdp_md *ctx, struct packet *packet,
+__verified_alone int zero_echo_code(context *ctx, struct packet *packet,
 				    const struct normalization *normalization)
 {
 	__u32 checksum_offset, code;
@@ -171,23 +171,23 @@ __verified_alone int zero_echo_code(struct xdp_md *ctx, struct packet *packet,
 	return 0;
 }
 
-static __always_inline int trim_padding(struct xdp_md *ctx, struct packet *packet,
+static __always_inline int trim_padding(context *ctx, struct packet *packet,
 					const struct normalization *normalization)
 {
 	__u32 length = frame_size(ctx), end = packet->ip_offset + MIN_PAYLOAD_BYTES;
 
 	if (end < packet->ip_end)
 		end = packet->ip_end;
-	if (likely(length <= end))
+	if (likely(length <= end) || !can_resize(ctx, end))
 		return PROCEED;
 	packet->operators |= OPERATOR_BIT(TRIM_PADDING);
-	if (writes(normalization) && bpf_xdp_adjust_tail(ctx, end - length))
+	if (writes(normalization) && frame_resize(ctx, end))
 		return DROP_INTERNAL_ERROR;
 	return PROCEED;
 }
 
 /* Returns PROCEED or a drop reason. */
-__verified_alone int normalize_any_ip(struct xdp_md *ctx, struct packet *packet,
+__verified_alone int normalize_any_ip(context *ctx, struct packet *packet,
 				      const struct normalization *normalization)
 {
 	if (!packet || !normalization)
@@ -212,7 +212,7 @@ __verified_alone int normalize_any_ip(struct xdp_md *ctx, struct packet *packet,
 		       : PROCEED;
 }
 
-static __always_inline int normalize_ip(struct xdp_md *ctx, struct packet *packet,
+static __always_inline int normalize_ip(context *ctx, struct packet *packet,
 					const struct normalization *normalization)
 {
 	if (!(normalization->operators & IP_OPERATORS) ||

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "essentials.h"
+#include "ethernet.h"
 #include "fragment.h"
 #include "options.h"
 #include "tcp.h"
@@ -12,8 +13,6 @@
 #define IPV4_BROADCAST 0xffffffff
 #define LOOPBACK_NETWORK 127
 #define FIRST_MULTICAST_NETWORK 224
-/* In the first word of a frame. */
-#define ETHERNET_GROUP_BIT 0x0100
 
 static __always_inline struct options ipv4_options(const struct packet *packet)
 {
@@ -24,13 +23,13 @@ static __always_inline struct options ipv4_options(const struct packet *packet)
 }
 
 /* Returns the next option's kind, or KIND_END. */
-__verified_alone int next_kind(struct xdp_md *ctx, volatile struct options *options)
+__verified_alone int next_kind(context *ctx, volatile struct options *options)
 {
 	return options ? next_option(ctx, options) >> 8 : KIND_END;
 }
 
 /* The packet's ROUTE_ bits. */
-__verified_alone int route_of(struct xdp_md *ctx, const struct packet *packet)
+__verified_alone int route_of(context *ctx, const struct packet *packet)
 {
 	struct options options;
 
@@ -51,7 +50,7 @@ __verified_alone int route_of(struct xdp_md *ctx, const struct packet *packet)
 }
 
 /* Whether the transport's checksum is right, or partial, or cannot be checked here. */
-static __always_inline bool transport_sum_passes(struct xdp_md *ctx, const struct packet *packet,
+static __always_inline bool transport_sum_passes(context *ctx, const struct packet *packet,
 						 __u32 route)
 {
 	__u32 start = packet->transport_offset, length = transport_length(packet), sum = 0;
@@ -60,6 +59,9 @@ static __always_inline bool transport_sum_passes(struct xdp_md *ctx, const struc
 	/* A route's last address stands in the pseudo-header. */
 	if (!(headers & (HAS_TCP | HAS_UDP | HAS_ICMP)) || key_get(packet, FIELD_FRAGMENT) ||
 	    route & ROUTE_UNFINISHED || packet->ip_end > MAX_SUMMED_BYTES)
+		return true;
+	/* GRO merges only what it has checked, and a sender only what it has yet to sum. */
+	if (packets_on_wire(packet) > 1)
 		return true;
 	if (packet->class != CLASS_ICMP)
 		sum = pseudo_header_sum(packet);
@@ -76,7 +78,7 @@ static __always_inline bool transport_sum_passes(struct xdp_md *ctx, const struc
 	return fold(sum + (__u16)frame_sum(ctx, start, start + length)) == SUM_ZERO;
 }
 
-__verified_alone int checksums_pass(struct xdp_md *ctx, const struct packet *packet, __u32 route)
+__verified_alone int checksums_pass(context *ctx, const struct packet *packet, __u32 route)
 {
 	if (!packet)
 		return false;
@@ -134,7 +136,7 @@ static __always_inline bool is_tiny(const struct packet *packet, const struct fr
 	       (fragment->more_follow && fragment->length % FRAGMENT_UNIT);
 }
 
-__verified_alone int screen_fragment(struct xdp_md *ctx, struct packet *packet,
+__verified_alone int screen_fragment(context *ctx, struct packet *packet,
 				     const struct normalization *normalization)
 {
 	struct fragment fragment = {};
@@ -153,7 +155,7 @@ __verified_alone int screen_fragment(struct xdp_md *ctx, struct packet *packet,
 	return PROCEED;
 }
 
-static __always_inline int screen(struct xdp_md *ctx, struct packet *packet,
+static __always_inline int screen(context *ctx, struct packet *packet,
 				  const struct normalization *normalization)
 {
 	__u32 route = route_of(ctx, packet);
@@ -166,7 +168,7 @@ static __always_inline int screen(struct xdp_md *ctx, struct packet *packet,
 		return drop_for(packet, OPERATOR_DROP_SOURCE_ROUTES, DROP_SOURCE_ROUTE);
 	/* Only the link layer tells a subnet's broadcast address from a host's. */
 	if (wants(normalization, OPERATOR_DROP_BROADCAST_ECHO) && is_echo_request(packet) &&
-	    (goes_to_many(packet) || read16(ctx, 0) & ETHERNET_GROUP_BIT))
+	    (goes_to_many(packet) || (has_ethernet(packet) && read16(ctx, 0) & ETHERNET_GROUP_BIT)))
 		return drop_for(packet, OPERATOR_DROP_BROADCAST_ECHO, DROP_BROADCAST_ECHO);
 	return key_get(packet, FIELD_FRAGMENT) ? screen_fragment(ctx, packet, normalization)
 					       : PROCEED;

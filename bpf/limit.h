@@ -168,8 +168,11 @@ __verified_alone int apply_limit(const struct guard *guard, const struct packet 
 	if (unlikely(bucket->tag != tag))
 		*bucket = (struct bucket){.tag = tag};
 
-	cost = guard->price * (guard->flags & GUARD_COUNTS_BYTES ? packet->frame_length : 1);
-	if (charge(bucket, cost >> PRICE_SHIFT, guard->depth, time << TIME_SHIFT))
+	if (guard->flags & GUARD_COUNTS_BYTES)
+		cost = guard->price * bytes_on_wire(packet) >> PRICE_SHIFT;
+	else
+		cost = (guard->price >> PRICE_SHIFT) * packets_on_wire(packet);
+	if (charge(bucket, cost < MAX_DEBT ? cost : MAX_DEBT - 1, guard->depth, time << TIME_SHIFT))
 		return PROCEED;
 	return DROP_RATE_LIMIT;
 }

@@ -47,7 +47,25 @@ struct packet {
 	__u8 window_scale;
 	/* If it is established, it has come from where it says. */
 	bool proves_source;
+#ifdef AT_TC
+	/* Its device has no Ethernet header. */
+	bool lacks_ethernet;
+	/* The segments beyond the first that have been merged into it. */
+	__u16 merged_segments;
+	/* What the frame has lost since the wire: its VLAN tag, and those segments' headers. */
+	__u32 removed_bytes;
+#endif
 };
+
+#ifdef AT_TC
+#define has_ethernet(packet) (!(packet)->lacks_ethernet)
+#define packets_on_wire(packet) (1 + (packet)->merged_segments)
+#define bytes_on_wire(packet) ((packet)->frame_length + (packet)->removed_bytes)
+#else
+#define has_ethernet(packet) true
+#define packets_on_wire(packet) 1
+#define bytes_on_wire(packet) ((packet)->frame_length)
+#endif
 
 static __always_inline __u64 field_mask(const struct field field)
 {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "essentials.h"
-#include "ethernet.h"
 #include "icmp.h"
 #include "ipv4.h"
 #include "ipv6.h"
+#include "link_layer.h"
 #include "sctp.h"
 #include "tcp.h"
 #include "udp.h"
@@ -40,7 +40,7 @@ static __always_inline int parse_frame(context *ctx, struct packet *packet)
 	int status;
 
 	packet->class = CLASS_NON_IP;
-	status = parse_ethernet(ctx, packet, &ethertype);
+	status = parse_link_layer(ctx, packet, &ethertype);
 	if (status != PROCEED)
 		return status;
 
@@ -76,7 +76,7 @@ static __always_inline bool parse_plain_as(context *ctx, struct packet *packet, 
 					   const bool ipv6, const enum protocol_class class)
 {
 	struct packet plain = {
-		.frame_length = ctx->data_end - ctx->data,
+		.frame_length = frame_size_quickly(ctx),
 		.ip_offset = ETHERNET_HEADER_BYTES,
 		.class = class,
 		.plain = true,

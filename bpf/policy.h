@@ -8,7 +8,7 @@
 #include "tcp_normalize.h"
 #include "track_received.h"
 
-static __always_inline int normalize(struct xdp_md *ctx, struct packet *packet,
+static __always_inline int normalize(context *ctx, struct packet *packet,
 				     const struct normalization *normalization,
 				     const bool before_rules)
 {
@@ -32,8 +32,8 @@ static __always_inline int decide_early(const struct header *header, const struc
 }
 
 /* Returns PROCEED, OFFLOAD or a drop reason, and leaves the rule that decided in `*walk`. */
-static __always_inline int enforce(struct xdp_md *ctx, const struct page *first,
-				   struct packet *packet, struct walk *walk)
+static __always_inline int enforce(context *ctx, const struct page *first, struct packet *packet,
+				   struct walk *walk)
 {
 	const struct header *header = header_of(first);
 	const struct normalization *action;
@@ -81,7 +81,7 @@ static __always_inline int enforce(struct xdp_md *ctx, const struct page *first,
 }
 
 /* Likewise, with the tracker on both sides of it if the policy has a use for that. */
-static __always_inline int track_and_enforce(struct xdp_md *ctx, const struct page *first,
+static __always_inline int track_and_enforce(context *ctx, const struct page *first,
 					     struct packet *packet, struct walk *walk)
 {
 	/* Read twice, or the verifier would check all between for both of its values. */

@@ -13,11 +13,15 @@ struct return_header {
 } __attribute__((packed));
 
 /* Takes that header off a frame that has it. */
-static __always_inline bool unwrap_returned(struct xdp_md *ctx)
+static __always_inline bool unwrap_returned(context *ctx)
 {
+#ifdef AT_TC
+	return false;
+#else
 	const struct return_header *header = frame_direct(ctx, 0, sizeof(*header));
 
 	return header && header->ethertype == bpf_htons(ETHERTYPE_RETURNED) &&
 	       !((header->token[0] ^ switches.token[0]) | (header->token[1] ^ switches.token[1])) &&
 	       !bpf_xdp_adjust_head(ctx, sizeof(*header));
+#endif
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bench.h"
-#include "frame.h"
+#include "link_layer.h"
 #include "scratch.h"
 
 /* The kernel copies less than 64 KiB at a time. */
@@ -21,10 +21,11 @@ struct {
 } rings SEC(".maps");
 
 /* Starts the hint for a packet. */
-static __always_inline void start_hint(struct hint *hint, __u32 interface, __u8 flags)
+static __always_inline void start_hint(struct hint *hint, __u32 device, __u32 interface, __u8 flags)
 {
+	hint->device = device;
 	hint->interface = interface;
-	hint->generation = hint->owner = 0;
+	hint->generation = hint->owner = hint->segment_bytes = 0;
 	hint->flow = NO_FLOW;
 	hint->flags = flags;
 }
@@ -39,28 +40,41 @@ static __always_inline bool shown_on_bench(const struct hint *hint)
 	return control;
 }
 
+static __always_inline __u32 ring_index_for(const struct hint *hint)
+{
+	return scale(hint->owner, switches.rings);
+}
+
 /* Copies the hint and the frame to the ring of the packet's owner. */
 __verified_alone bool send_copy(context *ctx, struct scratch *scratch)
 {
-	__u64 length = opaque((__u32)frame_size(ctx)), first, rest;
+	__u64 length, first, rest;
+	struct link_header header;
 	__u32 index;
 	void *ring;
+	__u8 *to;
 
-	if (!scratch || length > MAX_SHOWN_BYTES)
+	if (!scratch)
+		return false;
+	header = restore_link_header(ctx, (void *)scratch->bytes);
+	length = opaque((__u32)(frame_size(ctx) - header.replaced));
+	if (length + header.length > MAX_SHOWN_BYTES)
 		return false;
 	if (shown_on_bench(&scratch->hint))
 		return true;
-	index = scale(scratch->hint.owner, switches.rings);
+	index = ring_index_for(&scratch->hint);
 	ring = bpf_map_lookup_elem(&rings, &index);
+	to = &scratch->bytes[header.length];
 	first = length < FIRST_PART_BYTES ? length : FIRST_PART_BYTES;
-	if (!ring ||
-	    frame_load_bytes(ctx, 0, scratch->bytes, bounded(first - 1, FIRST_PART_BYTES - 1) + 1))
+	if (!ring || frame_load_bytes(ctx, header.replaced, to,
+				      bounded(first - 1, FIRST_PART_BYTES - 1) + 1))
 		return false;
 	rest = opaque(length - first - 1);
 	if (unlikely(rest < MAX_SHOWN_BYTES - FIRST_PART_BYTES) &&
-	    frame_load_bytes(ctx, FIRST_PART_BYTES, &scratch->bytes[FIRST_PART_BYTES], rest + 1))
+	    frame_load_bytes(ctx, header.replaced + FIRST_PART_BYTES, &to[FIRST_PART_BYTES],
+			     rest + 1))
 		return false;
-	length = opaque(length);
+	length = opaque(length + header.length);
 	return length <= MAX_SHOWN_BYTES &&
 	       !bpf_ringbuf_output(ring, &scratch->hint, sizeof(struct hint) + length, 0);
 }

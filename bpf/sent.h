@@ -19,7 +19,7 @@ static __always_inline void watch_sent(context *ctx, __u32 interface)
 
 	if (!scratch || !watches_both_ways(port) || parse_any(ctx, &packet, interface) != PROCEED)
 		return;
-	start_hint(&scratch->hint, interface, HINT_SENT);
+	start_hint(&scratch->hint, interface, interface, HINT_SENT);
 	watch(ctx, &packet, scratch, port);
 	if (scratch->hint.flags & HINT_INSPECT && !send_copy(ctx, scratch))
 		note_uninspected(&scratch->hint);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "ethernet.h"
+#include "inlets.h"
 #include "ipv4.h"
 #include "ipv6.h"
 #include "sets.h"
@@ -13,7 +13,6 @@
 #define HANDSHAKE_FLAGS (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)
 #define MAX_TCP_HEADER_BYTES 60
 #define REPLY_TTL 64
-#define GROUP_ADDRESS_BIT 1
 
 /* Copies of a segment's headers, which the kernel's helpers want whole. */
 struct headers {
@@ -35,14 +34,14 @@ __verified_alone int is_for_this_host(const struct packet *packet)
 {
 	struct address destination;
 
-	if (!packet || on_bench || key_get(packet, FIELD_FRAGMENT))
+	if (!packet || variant.on_bench || key_get(packet, FIELD_FRAGMENT))
 		return false;
 	destination = address_in(packet, true);
 	return membership(SLOT_OWN, &destination);
 }
 
 /* Only the stack can sign an answer. */
-static __always_inline bool is_signed(struct xdp_md *ctx, const struct packet *packet, __u32 length)
+static __always_inline bool is_signed(context *ctx, const struct packet *packet, __u32 length)
 {
 	struct draft *draft = this_cpus_draft();
 
@@ -52,7 +51,7 @@ static __always_inline bool is_signed(struct xdp_md *ctx, const struct packet *p
 }
 
 /* Returns the length of the TCP header, or 0. */
-__verified_alone int load_headers(struct xdp_md *ctx, const struct packet *packet,
+__verified_alone int load_headers(context *ctx, const struct packet *packet,
 				  struct headers *headers)
 {
 	__u64 length;
@@ -71,7 +70,7 @@ __verified_alone int load_headers(struct xdp_md *ctx, const struct packet *packe
 }
 
 /* The socket that the segment is for, to be released. The addresses end each IP header. */
-static __always_inline struct bpf_sock *socket_for(struct xdp_md *ctx, const struct packet *packet,
+static __always_inline struct bpf_sock *socket_for(context *ctx, const struct packet *packet,
 						   const struct headers *headers)
 {
 	__u32 tuple[(sizeof(headers->ipv6.addresses) + sizeof(struct ports)) / 4];
@@ -98,9 +97,12 @@ static __always_inline __u16 sum_of(const void *start, const __u32 bytes)
 	return bpf_ntohs(fold64(sum));
 }
 
-/* Turns the headers of a SYN into those of its answer, whose one option is the MSS. */
-static __always_inline void write_answer(const struct packet *packet, struct headers *headers,
-					 __u32 cookie, __u16 mss)
+/*
+ * Turns the headers of a SYN into those of its answer, whose one option is the MSS. Returns the sum
+ * of its pseudo-header.
+ */
+static __always_inline __u16 write_answer(const struct packet *packet, struct headers *headers,
+					  __u32 cookie, __u16 mss)
 {
 	const __u16 length = sizeof(headers->tcp) + sizeof(*headers->options);
 	__u32 next = bpf_ntohl(headers->tcp.sequence) + 1, sum;
@@ -137,48 +139,71 @@ static __always_inline void write_answer(const struct packet *packet, struct hea
 		headers->ipv4.checksum = bpf_htons((__u16)~sum_of(headers, sizeof(headers->ipv4)));
 		sum = sum_of(&headers->ipv4.src, 2 * sizeof(__be32));
 	}
-	sum += PROTOCOL_TCP + length + sum_of(&headers->tcp, length);
-	headers->tcp.checksum = bpf_htons((__u16)~fold(sum));
+	sum += PROTOCOL_TCP + length;
+	headers->tcp.checksum = bpf_htons((__u16)~fold(sum + sum_of(&headers->tcp, length)));
+	return fold(sum);
+}
+
+static __always_inline void store_answer(context *ctx, __u32 offset, struct tcp_header *tcp,
+					 const __u32 length, __u16 pseudo_header)
+{
+#ifdef AT_TC
+	/*
+	 * If the SYN's checksum was left to be completed, so is the answer's. The kernel then heeds
+	 * only the first of these two changes.
+	 */
+	__u32 place = offset + offsetof(struct tcp_header, checksum);
+	__be16 partial = bpf_htons(pseudo_header), whole = ~tcp->checksum;
+
+	tcp->checksum = 0;
+	frame_store_bytes(ctx, offset, tcp, length);
+	bpf_l4_csum_replace(ctx, place, 0, partial, BPF_F_PSEUDO_HDR | sizeof(partial));
+	bpf_l4_csum_replace(ctx, place, partial, whole, sizeof(partial));
+#else
+	frame_store_bytes(ctx, offset, tcp, length);
+#endif
+}
+
+static __always_inline void swap_ethernet_addresses(context *ctx)
+{
+	__u16 words[ETHERTYPE_OFFSET / 2];
+
+	if (frame_load_bytes(ctx, 0, words, sizeof(words)))
+		return;
+	frame_store_bytes(ctx, 0, &words[3], sizeof(words) / 2);
+	frame_store_bytes(ctx, sizeof(words) / 2, words, sizeof(words) / 2);
 }
 
 /* Rewrites the frame, behind any VLAN tags, to go back where it came from. */
-__verified_alone int answer_syn(struct xdp_md *ctx, const struct packet *packet,
-				struct headers *headers, __u64 cookie_and_mss)
+__verified_alone int answer_syn(context *ctx, const struct packet *packet, struct headers *headers,
+				__u64 cookie_and_mss)
 {
 	const __u32 tcp_length = sizeof(headers->tcp) + sizeof(*headers->options);
 	__u32 mss = (__u16)(cookie_and_mss >> 32), mtu = 0, tcp_offset;
-	__u16 *macs;
+	__u16 pseudo_header;
 
 	if (!packet || !headers)
 		return DROP_INTERNAL_ERROR;
 	/* That is the client's MSS, which may be more than this link carries. */
 	bpf_check_mtu(ctx, 0, &mtu, 0, 0);
 	mtu -= ip_header_length(packet) + sizeof(headers->tcp);
-	write_answer(packet, headers, cookie_and_mss, mss < mtu ? mss : mtu);
+	pseudo_header = write_answer(packet, headers, cookie_and_mss, mss < mtu ? mss : mtu);
 
 	tcp_offset = packet->ip_offset + ip_header_length(packet);
-	if (bpf_xdp_adjust_tail(ctx, tcp_offset + tcp_length - frame_size(ctx)))
+	if (frame_resize(ctx, tcp_offset + tcp_length))
 		return PROCEED;
-	macs = frame_direct(ctx, 0, ETHERTYPE_OFFSET);
-	if (!macs)
-		return DROP_INTERNAL_ERROR;
-#pragma unroll
-	for (int word = 0; word < 3; word++) {
-		__u16 destination = macs[word];
-
-		macs[word] = macs[3 + word];
-		macs[3 + word] = destination;
-	}
+	if (has_ethernet(packet))
+		swap_ethernet_addresses(ctx);
 	if (packet->ipv6)
 		frame_store_bytes(ctx, packet->ip_offset, headers, sizeof(headers->ipv6));
 	else
 		frame_store_bytes(ctx, packet->ip_offset, headers, sizeof(headers->ipv4));
-	frame_store_bytes(ctx, tcp_offset, &headers->tcp, tcp_length);
+	store_answer(ctx, tcp_offset, &headers->tcp, tcp_length, pseudo_header);
 	return DROP_SYN_COOKIE;
 }
 
 /* The cookie, with the MSS above it; or a negative number if the stack is to answer. */
-static __always_inline __s64 make_cookie(struct xdp_md *ctx, const struct packet *packet,
+static __always_inline __s64 make_cookie(context *ctx, const struct packet *packet,
 					 struct headers *headers, __u64 length)
 {
 	struct bpf_sock *listener;
@@ -195,15 +220,32 @@ static __always_inline __s64 make_cookie(struct xdp_md *ctx, const struct packet
 	return cookie;
 }
 
-/* Returns DROP_SYN_COOKIE if the frame has become the answer to a SYN. */
-__verified_alone int offer_cookie(struct xdp_md *ctx, const struct packet *packet)
+/* Whether the frame, turned round, would find its way back. */
+__verified_alone bool is_answerable(context *ctx, const struct packet *packet)
 {
-	const __u8 *mac = frame_direct(ctx, 0, sizeof(*mac));
+	if (!packet)
+		return false;
+#ifdef AT_TC
+	/* The kernel may yet complete a checksum at the place where the SYN has it. */
+	if (packet->transport_offset != packet->ip_offset + ip_header_length(packet))
+		return false;
+	if (!has_ethernet(packet)) {
+		const struct inlet *inlet = inlet_of(device_of(ctx));
+
+		return inlet && inlet->flags & INLET_IS_POINT_TO_POINT;
+	}
+#endif
+	return !(read16(ctx, 0) & ETHERNET_GROUP_BIT);
+}
+
+/* Returns DROP_SYN_COOKIE if the frame has become the answer to a SYN. */
+__verified_alone int offer_cookie(context *ctx, const struct packet *packet)
+{
 	struct headers headers = {};
 	__s64 cookie;
 	__u32 length;
 
-	if (!packet || !mac || *mac & GROUP_ADDRESS_BIT)
+	if (!packet || !is_answerable(ctx, packet))
 		return PROCEED;
 	length = load_headers(ctx, packet, &headers);
 	if (is_signed(ctx, packet, length))
@@ -221,7 +263,7 @@ enum standing {
 };
 
 /* What the host would make of a segment that is no SYN. */
-__verified_alone int standing_of(struct xdp_md *ctx, const struct packet *packet)
+__verified_alone int standing_of(context *ctx, const struct packet *packet)
 {
 	struct headers headers = {};
 	int standing = UNKNOWN_TO_HOST;

@@ -140,7 +140,7 @@ static __always_inline int plan_stripping(struct packet *packet,
 }
 
 /* Normalizes the options in place, and the rest in the draft. Returns PROCEED or a drop reason. */
-__verified_alone int draft_segment(struct xdp_md *ctx, struct packet *packet,
+__verified_alone int draft_segment(context *ctx, struct packet *packet,
 				   const struct normalization *normalization, struct draft *draft)
 {
 	struct tcp_header *tcp;
@@ -176,7 +176,7 @@ __verified_alone int draft_segment(struct xdp_md *ctx, struct packet *packet,
 }
 
 /* Its calls follow each other, since nested they would need more stack than Linux 6.1 allows. */
-static __always_inline int normalize_any_segment(struct xdp_md *ctx, struct packet *packet,
+static __always_inline int normalize_any_segment(context *ctx, struct packet *packet,
 						 const struct normalization *normalization)
 {
 	struct draft *draft = this_cpus_draft();
@@ -200,7 +200,7 @@ static __always_inline bool concerns_tcp(const struct packet *packet,
 }
 
 /* Returns PROCEED or a drop reason. The packet has a whole TCP header. */
-static __always_inline int normalize_tcp(struct xdp_md *ctx, struct packet *packet,
+static __always_inline int normalize_tcp(context *ctx, struct packet *packet,
 					 const struct normalization *normalization,
 					 const bool before_rules)
 {
@@ -210,10 +210,11 @@ static __always_inline int normalize_tcp(struct xdp_md *ctx, struct packet *pack
 
 	if (unlikely(!tcp || !options_are_plain(ctx, tcp, normalization) ||
 		     key_get(packet, FIELD_AUTHENTICATED) ||
-		     stripper_of(normalization, packet, tcp) != OPERATOR_COUNT))
+		     stripper_of(normalization, packet, tcp) != OPERATOR_COUNT ||
+		     !(WRITES_IN_PLACE || header_is_left_alone(normalization, tcp))))
 		return normalize_any_segment(ctx, packet, normalization);
 
-	if (header_is_left_alone(normalization, tcp))
+	if (!WRITES_IN_PLACE || header_is_left_alone(normalization, tcp))
 		return PROCEED;
 	if (unlikely(!check_flags(normalization, tcp, &edits, false)))
 		return drop_for(packet, OPERATOR_SANITIZE_FLAGS, DROP_INVALID_TCP_FLAGS);

@@ -23,7 +23,7 @@ static __always_inline bool is_unlisted(const struct normalization *normalizatio
 }
 
 /* The operator that takes this option off a pure SYN, or OPERATOR_COUNT. */
-static __always_inline __u32 syn_remover_of(struct xdp_md *ctx, __u16 option, __u32 start)
+static __always_inline __u32 syn_remover_of(context *ctx, __u16 option, __u32 start)
 {
 	switch (option >> 8) {
 	case KIND_TIMESTAMPS:
@@ -44,7 +44,7 @@ static __always_inline __u32 syn_remover_of(struct xdp_md *ctx, __u16 option, __
 }
 
 /* The first of the listed operators to remove the option at `start`, or OPERATOR_COUNT. */
-__verified_alone int remover_of(struct xdp_md *ctx, const struct normalization *normalization,
+__verified_alone int remover_of(context *ctx, const struct normalization *normalization,
 				__u32 control, __u32 option, __u32 start)
 {
 	__u32 which = is_pure_syn(control) ? syn_remover_of(ctx, option, start) : OPERATOR_COUNT;
@@ -62,7 +62,7 @@ __verified_alone int remover_of(struct xdp_md *ctx, const struct normalization *
 }
 
 /* Has an operator lower the word at `offset` to `limit`. */
-__verified_alone int lower(struct xdp_md *ctx, volatile struct options *options, __u32 which,
+__verified_alone int lower(context *ctx, volatile struct options *options, __u32 which,
 			   __u32 offset, __u32 limit)
 {
 	__u16 word = read16(ctx, offset);
@@ -78,7 +78,7 @@ __verified_alone int lower(struct xdp_md *ctx, volatile struct options *options,
 }
 
 /* Rewrites the next option if an operator wants to. Returns whether more may follow. */
-__verified_alone int rewrite_option(struct xdp_md *ctx, volatile struct options *options,
+__verified_alone int rewrite_option(context *ctx, volatile struct options *options,
 				    const struct normalization *normalization, __u32 control)
 {
 	__u32 start, remover;
@@ -119,7 +119,7 @@ static __always_inline __u64 concerned_by(const volatile struct survey *survey, 
 }
 
 /* Runs the operators on the options that begin at `start`. */
-__verified_alone int rewrite_options(struct xdp_md *ctx, volatile struct survey *survey,
+__verified_alone int rewrite_options(context *ctx, volatile struct survey *survey,
 				     const struct normalization *normalization, __u32 control,
 				     __u32 start)
 {
@@ -167,7 +167,7 @@ static __always_inline bool are_usual_on_syn(const __be32 *word, const __be32 *e
 }
 
 /* Whether there are none, or just what nearly every segment has, to be left alone. */
-static __always_inline bool options_are_plain(struct xdp_md *ctx, const struct tcp_header *tcp,
+static __always_inline bool options_are_plain(context *ctx, const struct tcp_header *tcp,
 					      const struct normalization *normalization)
 {
 	const __be32 *start = (const void *)(tcp + 1), *end = (void *)(long)ctx->data_end;

@@ -5,7 +5,7 @@
 #include "ipv6.h"
 #include "segment.h"
 
-static __always_inline int rewrite_ip_length(struct xdp_md *ctx, const struct packet *packet)
+static __always_inline int rewrite_ip_length(context *ctx, const struct packet *packet)
 {
 	__u32 start = packet->ip_offset, length = packet->ip_end - start;
 	struct ipv4_header spare;
@@ -27,8 +27,8 @@ static __always_inline int rewrite_ip_length(struct xdp_md *ctx, const struct pa
 }
 
 /* Ends the frame and the IP packet at `end`, and mends the checksum for that and for `changes`. */
-__verified_alone int strip_data(struct xdp_md *ctx, struct packet *packet, __u32 end,
-				__u32 checksum, __u32 changes)
+__verified_alone int strip_data(context *ctx, struct packet *packet, __u32 end, __u32 checksum,
+				__u32 changes)
 {
 	__u16 data_sum;
 	bool partial;
@@ -40,7 +40,7 @@ __verified_alone int strip_data(struct xdp_md *ctx, struct packet *packet, __u32
 	/* The sum loses the data, and their length in the pseudo-header. */
 	changes += negated(fold(data_sum + packet->ip_end - end));
 
-	if (bpf_xdp_adjust_tail(ctx, end - bpf_xdp_get_buff_len(ctx)))
+	if (frame_resize(ctx, end))
 		return DROP_INTERNAL_ERROR;
 	packet->ip_end = end;
 	frame_store16(ctx, packet->transport_offset + offsetof(struct tcp_header, checksum),

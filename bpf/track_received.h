@@ -8,8 +8,7 @@
 #define MAX_WINDOW_FIELD 0xffff
 
 /* The receiver was told a lower scale than the sender uses, so the field makes up for it. */
-static __always_inline void rescale(struct xdp_md *ctx, struct packet *packet,
-				    struct tracker *tracker)
+static __always_inline void rescale(context *ctx, struct packet *packet, struct tracker *tracker)
 {
 	const struct message *message = &tracker->message;
 	__u16 window = at_most(message->window << message->excess % 16, MAX_WINDOW_FIELD);
@@ -37,14 +36,14 @@ static __always_inline void settle(struct packet *packet, struct message *messag
 	message->state = state;
 	key_set(packet, FIELD_STATE, state);
 	if (likely(all))
-		all->states[state]++;
+		all->states[state] += packets_on_wire(packet);
 	if (control)
 		control->state = 1 + state;
 }
 
 /* Settles the packet's state, and notes what a fragment inherits; or returns that it is a stranger.
  */
-__verified_alone int look_for_connection(struct xdp_md *ctx, struct packet *packet, __u32 stages)
+__verified_alone int look_for_connection(context *ctx, struct packet *packet, __u32 stages)
 {
 	struct tracker *tracker = this_cpus_tracker();
 	struct bench *control = bench();
@@ -79,7 +78,7 @@ __verified_alone int look_for_connection(struct xdp_md *ctx, struct packet *pack
 	return false;
 }
 
-__verified_alone int settle_stranger(struct xdp_md *ctx, struct packet *packet)
+__verified_alone int settle_stranger(context *ctx, struct packet *packet)
 {
 	struct tracker *tracker = this_cpus_tracker();
 
@@ -90,7 +89,7 @@ __verified_alone int settle_stranger(struct xdp_md *ctx, struct packet *packet)
 }
 
 /* Gives the packet its state. Nested, the two calls would need more stack than Linux 6.1 allows. */
-static __always_inline void recognize(struct xdp_md *ctx, struct packet *packet, __u32 stages)
+static __always_inline void recognize(context *ctx, struct packet *packet, __u32 stages)
 {
 	if (unlikely(look_for_connection(ctx, packet, stages)))
 		settle_stranger(ctx, packet);

@@ -20,7 +20,6 @@ static __always_inline void replace_word(context *ctx, const struct packet *pack
 	__u32 checksum_offset = packet->transport_offset + offsetof(struct tcp_header, checksum);
 	__be16 word = bpf_htons(new);
 
-	/* A direct write would have the kernel copy the headers of every packet first. */
 	if (frame_store_bytes(ctx, offset, &word, sizeof(word)))
 		return;
 	old = swapped_if(offset & 1, old);
@@ -55,12 +54,12 @@ __verified_alone int clamp_sent_mss(context *ctx, struct tracker *tracker,
 		return 0;
 
 	if (!writes(scrub)) {
-		count_operators(all->audited_operators, bit);
+		count_operators(all->audited_operators, bit, 1);
 		if (control)
 			control->findings.operators = bit;
 		return 0;
 	}
-	count_operators(all->operators, bit);
+	count_operators(all->operators, bit, 1);
 	if (control)
 		control->operators = bit;
 	replace_word(ctx, packet, tracker->survey.mss_offset, mss, scrub->mss_clamp);

@@ -2,18 +2,19 @@
 
 #define AT_TC
 
+#include "marks.h"
 #include "track_sent.h"
 
 /* On the way out of an interface, where it outlives the daemon as the filter does. */
 SEC("tc")
 int sanitizer_track(struct __sk_buff *skb)
 {
-	track_sent(skb);
+	if (!is_own_answer(skb))
+		track_sent(skb);
 	return TC_ACT_UNSPEC;
 }
 
-/* Never attached. The daemon runs it on each connection that netfilter knows when tracking begins.
- */
+/* Never attached. The daemon runs it on each connection that only it can learn of. */
 SEC("tc")
 int sanitizer_adopt(struct __sk_buff *skb)
 {

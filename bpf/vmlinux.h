@@ -49,6 +49,16 @@ enum {
 };
 
 enum {
+	BPF_RB_AVAIL_DATA = 0,
+	BPF_RB_CONS_POS = 2,
+};
+
+enum {
+	BPF_F_RECOMPUTE_CSUM = 1 << 0,
+	BPF_F_PSEUDO_HDR = 1 << 4,
+};
+
+enum {
 	BPF_HDR_START_NET = 1
 };
 
@@ -81,6 +91,7 @@ enum xdp_action {
 enum {
 	TC_ACT_UNSPEC = -1,
 	TC_ACT_SHOT = 2,
+	TC_ACT_STOLEN = 4,
 };
 
 struct xdp_md {
@@ -110,12 +121,22 @@ struct bpf_sock_tuple {
 
 struct __sk_buff {
 	__u32 len;
-	__u32 before_interfaces[8];
+	__u32 before_protocol[3];
+	__u32 protocol;
+	__u32 vlan_present;
+	__u32 vlan_tci;
+	__u32 vlan_proto;
+	__u32 priority;
 	__u32 ingress_ifindex;
 	__u32 ifindex;
-	__u32 before_data[8];
+	__u32 tc_index;
+	__u32 cb[5];
+	__u32 hash;
+	__u32 tc_classid;
 	__u32 data;
 	__u32 data_end;
-	__u32 before_sk[21];
+	__u32 before_gso_segs[20];
+	__u32 gso_segs;
 	struct bpf_sock *sk;
+	__u32 gso_size;
 };

@@ -268,7 +268,7 @@ static __always_inline void watch(context *ctx, const struct packet *packet,
 		return;
 	if (likely(packet->class != CLASS_NON_IP))
 		interest = (__u32)locate(packet, scratch, (const struct prefilter *)tables, port);
-	else if (wraps_ip(ctx, packet->ip_offset))
+	else if (has_ethernet(packet) && wraps_ip(ctx, packet->ip_offset))
 		interest = INTEREST_DOUBT;
 	else
 		return;
@@ -279,7 +279,7 @@ static __always_inline void watch(context *ctx, const struct packet *packet,
 	all = this_cpus_counters();
 	interest = opaque(interest);
 	if (all && interest < INTEREST_COUNT)
-		all->interests[interest]++;
+		all->interests[interest] += packets_on_wire(packet);
 }
 
 /* Counts a packet of interest that could not be sent up, and keeps user space from waiting for it.

@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         builder
     };
     let built = builder("sanitizer").build_and_generate(out.join("sanitizer.skel.rs"));
-    let others = ["socket_filter", "tracking", "traffic_control"];
+    let others = ["ingress", "socket_filter", "tracking", "traffic_control"];
     built
         .and_then(|()| others.into_iter().try_for_each(|object| builder(object).build()))
         .map_err(|error| {

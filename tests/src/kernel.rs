@@ -1,6 +1,6 @@
 //! The kernel program and the interpreter side by side.
 
-use sanitizer_dataplane::Bench;
+use sanitizer_dataplane::{Bench, Build};
 use sanitizer_policy::interpreter::{Arrival, Interpreter, Outcome};
 use sanitizer_policy::{DropReason, Host, Policy, Ruleset, json};
 
@@ -28,7 +28,7 @@ pub struct Kernel {
 /// Has the interfaces `eth1` to `eth3`, with those indexes, and one address of each family.
 pub fn host() -> Host {
     Host {
-        interfaces: (1..=3).map(|index| (format!("eth{index}"), index)).collect(),
+        interfaces: (1..=3).map(|index| (format!("eth{index}"), vec![index])).collect(),
         addresses: ["192.0.2.2/32", "2001:db8::2/128"]
             .map(|address| address.parse().unwrap())
             .into(),
@@ -45,7 +45,12 @@ pub fn policy(members: &str) -> Policy {
 impl Kernel {
     /// With a policy in force, given as for [`policy`].
     pub fn with(members: &str) -> Self {
-        let mut bench = Bench::load().unwrap_or_else(|error| panic!("{error}"));
+        Self::of(Build::Xdp, members)
+    }
+
+    /// Likewise, with another build of the engine.
+    pub fn of(build: Build, members: &str) -> Self {
+        let mut bench = Bench::load_build(build).unwrap_or_else(|error| panic!("{error}"));
         bench.size_flow_table(MAX_FLOWS);
         let mut kernel = Self {
             bench,

@@ -4,6 +4,15 @@ use crate::audit::Findings;
 use crate::steering::Hint;
 
 shared_struct! {
+    /// What is settled when a program is loaded. A live one has all zeros.
+    struct Variant as variant {
+        on_bench: u8,
+        /// No byte is read or written in place, as where a driver leaves the first buffer empty.
+        empty_first_buffer: u8,
+    }
+}
+
+shared_struct! {
     /// What a test run is told beside the frame, and what it tells beside the verdict.
     struct Bench as bench {
         /// In: the time, in nanoseconds.
@@ -20,6 +29,10 @@ shared_struct! {
         assumed_state: u16,
         /// In: not 0 if the tracker is to take no note of the frame.
         leaves_no_trace: u16,
+        /// In, at tc: the tag that the kernel is said to have lifted out of the frame, or zeros.
+        vlan_protocol: u16,
+        vlan_control: u16,
+        padding: u32,
         /// Out: one more than its state, or 0 if it was not judged.
         state: u32,
         /// Out: the rank of the rule that matched.

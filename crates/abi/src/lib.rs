@@ -12,6 +12,7 @@ pub mod capture;
 pub mod connections;
 pub mod counters;
 pub mod flows;
+pub mod inlets;
 pub mod key;
 pub mod latency;
 pub mod limiter;
@@ -99,6 +100,10 @@ pub fn c_header() -> String {
         prefilter::Pattern::c_definition(),
         flows_layout(),
         connections::Adoption::c_definition(),
+        inlets::c_constants(),
+        inlets::InletKey::c_definition(),
+        inlets::Inlet::c_definition(),
+        inlets::InterfaceCounters::c_definition(),
         steering::c_constants(),
         steering::Placement::c_enum(),
         steering::Switches::c_definition(),
@@ -110,6 +115,7 @@ pub fn c_header() -> String {
         capture::CaptureControl::c_definition(),
         capture::CaptureRecord::c_definition(),
         capture::CaptureMisses::c_definition(),
+        bench::Variant::c_definition(),
         bench::Bench::c_definition(),
         socket_filter::layout(),
     ];

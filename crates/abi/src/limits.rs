@@ -1,6 +1,8 @@
 //! Bounds that the kernel program is verified against.
 
 shared_constants! {
+    /// At tc, a frame cannot be cut to more than this. Only merging makes one so long.
+    MAX_RESIZED_BYTES: usize = 15_360;
     /// Rules of all owners together.
     MAX_RULES: usize = 100_000;
     /// VLAN tags in front of the IP header.

@@ -1,10 +1,11 @@
 //! How packets get from the kernel to user space.
 
 use crate::flows::{Progress, TAIL_BYTES};
+use crate::inlets::SHORTCUTS;
 
 shared_constants! {
-    /// Interfaces with a [`Port`].
-    MAX_PORTS: usize = 1024;
+    /// Devices with a [`Port`]: those with a hook, and their TAP devices.
+    MAX_PORTS: usize = 4096;
     /// AF_XDP sockets on all interfaces together.
     MAX_LANES: usize = 1024;
     /// Ring buffers.
@@ -23,6 +24,8 @@ shared_constants! {
     /// In [`Port::flags`]: flows in different VLANs are different flows. A host's two directions
     /// would differ in their tags wherever a NIC adds or strips them.
     PORT_SEPARATES_VLANS: u32 = 4;
+    /// In [`Port::flags`]: what XDP holds goes up through the rings, as at tc, and not sockets.
+    PORT_TAKES_COPIES: u32 = 8;
 
     /// In [`Hint::flags`]: the IDS is to see it.
     HINT_INSPECT: u8 = 1;
@@ -92,11 +95,15 @@ shared_struct! {
         flow_buckets: u32,
         rings: u32,
         padding: u32,
+        /// By a device's index: the slot that its packets count under, or
+        /// [`crate::inlets::NO_SHORTCUT`].
+        shortcuts: [u32; SHORTCUTS],
     }
 }
 
 shared_struct! {
-    /// What happens on one interface.
+    /// What happens on one device. The placement and the way of failing are those of the device
+    /// that rules see; the rest is that of the device that the packet came by.
     struct Port as port {
         /// A [`Placement`].
         placement: u32,
@@ -106,8 +113,10 @@ shared_struct! {
         lanes: u32,
         /// The most buffers in a frame.
         max_buffers: u32,
-        /// For a TAP device of ours, the interface whose frames it returns.
+        /// For a TAP device of ours, the device whose frames it returns.
         returns_to: u32,
+        /// For that device, the TAP device.
+        returns_by: u32,
     }
 }
 
@@ -117,8 +126,9 @@ shared_struct! {
     struct Lane as lane {
         /// Buffers that the kernel has filled.
         used: u64,
-        /// What `allowed` was when the worker was last seen to keep up, and that tick.
-        last_allowed: u64,
+        /// What `allowed` was when the worker was last seen to keep up, and that tick. A ring's
+        /// lane has only these two, with its reader's position.
+        last_progress: u64,
         last_moving: u64,
         padding: [u64; 5],
         /// How far `used` may go. User space raises it as it frees buffers.
@@ -135,11 +145,15 @@ shared_struct! {
         /// The sequence numbers and payload counts are from before this packet.
         sender: Progress,
         receiver: Progress,
+        /// The device that it came by, and the one that rules see.
+        device: u32,
         interface: u32,
+        /// If segments have been merged into it, the payload of each; or else 0.
+        segment_bytes: u32,
         /// That of the signatures which it met.
         generation: u32,
-        /// Its flow's number, or [`crate::flows::NO_FLOW`]: then only the interface, the generation,
-        /// the owner and the hint's own flags count.
+        /// Its flow's number, or [`crate::flows::NO_FLOW`]: then only the fields above from
+        /// the device on, the owner and the hint's own flags count.
         flow: u32,
         serial: u32,
         first_serial: u32,

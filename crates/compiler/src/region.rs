@@ -235,7 +235,7 @@ fn common_constraints(
         constraints.push((Field::Headers, Values { patterns, ..Values::default() }));
     }
     if let Some(names) = &matches.interfaces {
-        let indexes = names.iter().filter_map(|name| host.interfaces.get(name));
+        let indexes = names.iter().filter_map(|name| host.interfaces.get(name)).flatten();
         let indexes = Values::from_spans(indexes.map(|&index| (index.into(), index.into())));
         constraints.push((Field::Interface, indexes));
     }

@@ -12,7 +12,7 @@ fn policy(owner: &str, rules: &[&str]) -> Policy {
 
 fn warnings(policies: &[Policy], owner: &str) -> Vec<String> {
     let host = Host {
-        interfaces: [("eth1".into(), 1), ("eth2".into(), 2)].into(),
+        interfaces: [("eth1".into(), vec![1]), ("eth2".into(), vec![2])].into(),
         addresses: vec!["192.0.2.2/32".parse().unwrap()],
     };
     let ruleset = Ruleset::new(policies);

@@ -27,9 +27,9 @@ const EVERY_PACKET: u64 = 1 << 32;
 
 /// The maps that captures use.
 pub(crate) struct Maps {
-    pub control: MapHandle,
-    pub desks: MapHandle,
-    pub ring: MapHandle,
+    pub control: Arc<MapHandle>,
+    pub desks: Arc<MapHandle>,
+    pub ring: Arc<MapHandle>,
 }
 
 /// What became of a packet.

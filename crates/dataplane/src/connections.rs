@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -13,7 +13,6 @@ use sanitizer_abi::key::Field;
 use sanitizer_abi::{Named, Shared};
 
 use crate::bench::test_run;
-use crate::error::{Doing, Error};
 use crate::{Flows, conntrack};
 
 /// A connection, as it was at one moment.
@@ -95,16 +94,19 @@ impl Flows {
     }
 }
 
-/// Has the kernel program `adopt` track what netfilter knows, or as much of it as the table is for.
-pub(crate) fn adopt_connections(adopt: &OwnedFd, max_flows: usize) -> Result<(), Error> {
+/// A function that has the kernel program `adopt` track a connection. It returns whether to go on,
+/// which it does for as many as the table is for.
+pub(crate) fn adopt_connections(
+    adopt: &impl AsFd,
+    max_flows: usize,
+) -> impl FnMut(conntrack::Known) -> bool {
     let mut count = 0;
-    let visit = |known: conntrack::Known| {
+    move |known| {
         count += 1;
-        let is_run = |ends| test_run(adopt, &adoption(&known, ends).to_bytes()).is_ok();
+        let is_run = |ends| test_run(adopt, &adoption(&known, ends).to_bytes(), None).is_ok();
         known.ends.into_iter().filter(|[src, _]| !src.ip().is_loopback()).all(is_run)
             && count < max_flows
-    };
-    conntrack::each_connection(visit).doing("take over the connections that this host forwards")
+    }
 }
 
 fn adoption(known: &conntrack::Known, [src, dst]: [SocketAddr; 2]) -> abi::Adoption {

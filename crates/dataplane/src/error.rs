@@ -23,19 +23,35 @@ pub enum Error {
     #[error("there is no interface {}; this network namespace has: {}", quoted(name), known.join(", "))]
     NoSuchInterface { name: String, known: Vec<String> },
     #[error(
-        "the frames of {0} have no Ethernet header; attach to the Ethernet interface that carries its traffic"
+        "the frames of {0} have no Ethernet header, which XDP needs; use --xdp-mode auto or tc"
     )]
     NotEthernet(String),
     #[error(
-        "{interface} already has an XDP program (id {program}), which is left in place; stop what \
+        "{interface} already has an XDP program (id {program}), which is left in place; use --xdp-mode auto or tc, or stop what \
          attached it (`bpftool prog show id {program}` names it), or run `ip link set dev {interface} {hook} off`; if an earlier sanitizerd left it, run `sanitizerd detach`"
     )]
     HookBusy { interface: String, program: u32, hook: &'static str },
     #[error(
         "{interface} refuses native XDP: {cause}; check its driver, MTU and queue count, or use \
-         --xdp-mode generic"
+         --xdp-mode auto"
     )]
-    NoNativeMode { interface: String, cause: io::Error },
+    NoNativeMode { interface: String, cause: String },
+    #[error(
+        "{0} may hide VLAN tags from XDP, and they are needed; only tc mode is sure to see them"
+    )]
+    TagsHidden(String),
+    #[error(
+        "another tc program stays ahead of ours on {0}, and may hide packets from it; attach that \
+         one last, or give its filter a priority above 1"
+    )]
+    Overtaken(String),
+    #[error(
+        "a sanitizerd with other pins, or none, also filters {0}, ahead of this one; stop it, and \
+         run `sanitizerd detach` with its --pin-dir"
+    )]
+    OtherDaemon(String),
+    #[error("at most {} interfaces can be named", sanitizer_abi::inlets::INTERFACE_SLOTS - 1)]
+    TooManyInterfaces,
     #[error(
         "{} is not on a BPF file system; mount one with `mount -t bpf bpf /sys/fs/bpf`, or run with --ephemeral",
         .0.display()

@@ -5,31 +5,26 @@
 
 #![allow(unsafe_code)]
 
-mod attach;
 mod bench;
-mod bound_sockets;
 pub mod capture;
-mod classic;
 mod connections;
 mod conntrack;
 mod error;
-mod ethtool;
-mod filter_copy;
 mod flows;
 mod gateways;
 pub mod heap;
+mod hooks;
 pub mod host;
+mod interface_counters;
 mod latency;
-mod link;
 mod mapped;
 mod netlink;
 mod pages;
 mod pins;
 mod program;
-mod qdisc;
 mod ring;
 mod rule_counters;
-mod segments;
+pub mod segments;
 mod sets;
 mod socket;
 pub mod socket_filter;
@@ -37,30 +32,33 @@ mod stats;
 mod steering;
 pub mod survey;
 mod tap;
-mod tc_netlink;
+mod tc_programs;
 #[cfg(test)]
 mod test_namespace;
 mod tracking;
-mod traffic_control;
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
 use std::sync::Arc;
 
+use sanitizer_abi::Named;
+use sanitizer_abi::bench::Variant;
 use sanitizer_compiler::Tables;
 use sanitizer_policy::Ruleset;
 
-pub use attach::{Attachment, Mode};
-pub use bench::{Bench, MAX_BENCH_FRAME};
+pub use bench::{Bench, Build, MAX_BENCH_FRAME};
 pub use connections::Connection;
 pub use error::Error;
 pub use flows::{DEFAULT_MAX_FLOWS, Flow, Flows};
 pub use gateways::gateways;
+pub use hooks::tc::TcHook;
+pub use hooks::{Attachment, Hooked, Hooks, Mode, Wish, layout};
 pub use latency::DEFAULT_SAMPLING;
 pub use pages::Generation;
 pub use pins::Pins;
 pub use ring::Ring;
 pub use sanitizer_abi::counters::Tally;
+pub use sanitizer_abi::inlets::InterfaceCounters;
 pub use sanitizer_abi::latency::Histogram;
 pub use sanitizer_policy::interpreter::Arrival;
 pub use sets::{Members, monotonic_time};
@@ -68,12 +66,12 @@ pub use socket::{Socket, SocketDrops, SocketMeter, SocketOptions};
 pub use stats::{Stats, Verdicts};
 pub use steering::{PrefilterTables, Steering};
 pub use tap::Tap;
-pub use traffic_control::Hook;
 
-use error::Doing;
+use host::Snapshot;
 use pages::Pages;
 use program::Program;
 use rule_counters::RuleCounters;
+use tc_programs::TcProgram;
 use tracking::{Needs, Tracking};
 
 /// The kernel program with its maps. It drops every packet until a generation is committed.
@@ -81,20 +79,25 @@ pub struct Dataplane {
     program: Program,
     pages: Pages,
     rule_counters: RuleCounters,
-    pins: Option<Pins>,
+    hooks: Hooks,
     tracking: Tracking,
 }
 
 impl Dataplane {
     /// Loads an instance that can be attached to interfaces.
     pub fn load() -> Result<Self, Error> {
-        Self::new(false, None)
+        Self::new(Variant::default(), None)
+    }
+
+    /// Likewise, but to its program every frame looks as if its first buffer were empty.
+    pub fn load_with_empty_first_buffer() -> Result<Self, Error> {
+        Self::new(Variant { empty_first_buffer: 1, ..Default::default() }, None)
     }
 
     /// Loads an instance whose counters go on from those pinned, if it knows their layout.
     pub fn load_pinned(pins: Pins) -> Result<Self, Error> {
         let counters = pins.counters();
-        let load = || Self::new(false, Some(&counters));
+        let load = || Self::new(Variant::default(), Some(&pins));
         let mut dataplane = load().or_else(|error| {
             // The pins are to blame only if the program loads without them.
             Self::load()?;
@@ -103,26 +106,28 @@ impl Dataplane {
             load()
         })?;
         pins.remove_counters(|path| path != counters)?;
-        dataplane.pins = Some(pins);
+        dataplane.hooks.pin_in(pins);
         Ok(dataplane)
     }
 
     /// The pin directory, if this instance has one.
     pub fn pins(&self) -> Option<&Pins> {
-        self.pins.as_ref()
+        self.hooks.pins()
     }
 
-    fn new(on_bench: bool, pinned: Option<&Path>) -> Result<Self, Error> {
-        let program = Program::load(on_bench, pinned)?;
-        let pages =
-            Pages::new(libbpf_rs::MapHandle::try_from(&program.pages).doing("keep a map open")?);
+    fn new(variant: Variant, pins: Option<&Pins>) -> Result<Self, Error> {
+        let alterations = pins.map(Pins::alterations).transpose()?.unwrap_or_default();
+        let pinned = pins.map(Pins::counters);
+        let pinned = pinned.as_deref();
+        let program = Program::load(variant, pinned, alterations)?;
+        let pages = Pages::new(program.pages.clone());
         latency::reserve(&program.latencies)?;
         let dataplane = Self {
             pages,
             rule_counters: RuleCounters::new(&program, pinned)?,
+            hooks: Hooks::new(&program)?,
             program,
-            pins: None,
-            tracking: Tracking::new(on_bench),
+            tracking: Tracking::new(variant.on_bench != 0),
         };
         dataplane.set_sampling(DEFAULT_SAMPLING);
         Ok(dataplane)
@@ -146,6 +151,32 @@ impl Dataplane {
         self.program.sets.commit(generation.set_slots);
         self.commit_tracking();
         Ok(())
+    }
+
+    /// Has these interfaces filtered, and no others. [`Hooks::attachment`] tells how each has fared.
+    pub fn serve(&mut self, host: Snapshot, wishes: BTreeMap<String, Wish>) {
+        if self.hooks.serve(host, wishes) && self.tracked_flows().is_some() {
+            self.adopt_bound_sockets();
+        }
+    }
+
+    /// Loads every tc program now. Otherwise each is loaded when it is first needed.
+    pub fn load_tc_programs(&self) -> Result<(), Error> {
+        let programs = &self.program.steering.tc_programs;
+        TcProgram::ALL.iter().try_for_each(|&which| programs.get(which).map(drop))
+    }
+
+    pub fn hooks(&self) -> &Hooks {
+        &self.hooks
+    }
+
+    pub fn hooks_mut(&mut self) -> &mut Hooks {
+        &mut self.hooks
+    }
+
+    /// Each named interface's counters.
+    pub fn interface_stats(&self) -> Result<BTreeMap<String, InterfaceCounters>, Error> {
+        self.hooks.slots().read()
     }
 
     /// The counters, summed over the CPUs.

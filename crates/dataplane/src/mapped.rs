@@ -29,15 +29,23 @@ pub fn create_with(
         ..Default::default()
     };
     let key_bytes = size_of::<u32>() as u32;
-    MapHandle::create(
+    match MapHandle::create(
         MapType::Array,
         Some(name),
         key_bytes,
         value_bytes as u32,
         entries as u32,
         &options,
-    )
-    .doing(&format!("allocate {} bytes of kernel memory for {name}", value_bytes * entries))
+    ) {
+        // A map is made before any program is loaded, so a seccomp filter's refusal shows here.
+        Err(cause) if cause.kind() == libbpf_rs::ErrorKind::PermissionDenied => {
+            Err(Error::Load(cause))
+        }
+        made => made.doing(&format!(
+            "allocate {} bytes of kernel memory for {name}",
+            value_bytes * entries
+        )),
+    }
 }
 
 /// Creates an array of one value, which begins with `bytes`.

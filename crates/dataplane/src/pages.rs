@@ -1,5 +1,7 @@
 //! Puts the pages of a generation into the kernel, and swaps them in.
 
+use std::sync::Arc;
+
 use libbpf_rs::{MapCore, MapHandle};
 use sanitizer_abi::tables::{MAX_PAGES, PAGE_VALUE_BYTES, SELECTOR_SLOT};
 use sanitizer_compiler::Tables;
@@ -28,13 +30,13 @@ impl Generation {
 
 /// The selector and the two banks.
 pub struct Pages {
-    slots: MapHandle,
+    slots: Arc<MapHandle>,
     /// The bank that the generation in force does not use.
     spare_bank: u32,
 }
 
 impl Pages {
-    pub fn new(slots: MapHandle) -> Self {
+    pub fn new(slots: Arc<MapHandle>) -> Self {
         Self { slots, spare_bank: 0 }
     }
 

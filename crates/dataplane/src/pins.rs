@@ -1,21 +1,28 @@
 //! A directory on the BPF file system that keeps links and counters alive without the daemon.
 //!
-//! `links/` has a link for each interface. A link holds its program, and that its tables, so
-//! neither is pinned: a new daemon brings its own and puts them into the link in one step.
+//! `links/` has each device's XDP link, and `ingress/` its tc link for received packets. A link
+//! holds its program, and that its tables, so neither is pinned: a new daemon brings its own and
+//! puts them into the link in one step. `altered/` says which settings of devices are to be undone.
 //! `counters-HASH/` has the maps that outlive programs, under a hash of their layout.
 //! While a policy needs them, `hooks/` has the tracker's tc links and `flows-HASH` the flow table.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use sanitizer_abi::Named;
 
 use crate::error::{Doing, Error, log_libbpf};
-use crate::link::Link;
-use crate::traffic_control::Filter;
+use crate::hooks::alterations::{Alteration, Alterations};
+use crate::hooks::link::Link;
+use crate::hooks::tc::Seat;
 
 const LINKS: &str = "links";
+const INGRESS: &str = "ingress";
 const HOOKS: &str = "hooks";
+const ALTERED: &str = "altered";
+const FOLDERS: [&str; 4] = [LINKS, INGRESS, HOOKS, ALTERED];
 const FLOWS: &str = "flows-";
 const COUNTERS: &str = "counters-";
 
@@ -23,6 +30,13 @@ const COUNTERS: &str = "counters-";
 pub struct Pins {
     directory: PathBuf,
     _lock: File,
+}
+
+/// Where one device's links are.
+pub(crate) struct DevicePins {
+    pub xdp: PathBuf,
+    pub receiving: PathBuf,
+    pub tracking: PathBuf,
 }
 
 impl Pins {
@@ -39,52 +53,54 @@ impl Pins {
             Err(TryLockError::WouldBlock) => return Err(Error::PinsInUse(directory.to_owned())),
             other => other.doing(&doing)?,
         }
-        fs::create_dir_all(directory.join(LINKS)).doing(&doing)?;
-        fs::create_dir_all(directory.join(HOOKS)).doing(&doing)?;
+        FOLDERS.iter().try_for_each(|it| fs::create_dir_all(directory.join(it))).doing(&doing)?;
         Ok(Self { directory: directory.to_owned(), _lock: lock })
     }
 
-    /// The interfaces that have a link here.
+    /// The devices that have a hook here.
     pub fn interfaces(&self) -> Result<Vec<String>, Error> {
-        Ok(names_in(&self.directory.join(LINKS))?
-            .iter()
-            .map(|name| name.replace(':', "."))
-            .collect())
+        let mut names = BTreeSet::new();
+        for folder in [LINKS, INGRESS, HOOKS] {
+            names.extend(names_in(&self.directory.join(folder))?);
+        }
+        Ok(names.iter().map(|name| name.replace(':', ".")).collect())
     }
 
-    /// Takes the program off an interface, if it has a link here.
-    pub fn detach(&self, interface: &str) -> Result<(), Error> {
-        let path = self.link(interface);
-        if let Some(link) = Link::open(&path) {
-            link.detach().doing(&format!("detach from {interface}"))?;
+    /// Takes the programs off a device that has a hook here.
+    pub(crate) fn detach(&self, name: &str) -> Result<(), Error> {
+        let pins = self.device(name);
+        if let Some(link) = Link::open(&pins.xdp) {
+            link.detach().doing(&format!("detach from {name}"))?;
         }
-        if let Ok(index) = nix::net::if_::if_nametoindex(interface) {
-            crate::traffic_control::remove_filter(index, Filter::Watching);
-            crate::traffic_control::remove_filter(index, Filter::Tracking);
-        }
-        remove(&self.hook(interface))?;
-        remove(&path)
+        let index = nix::net::if_::if_nametoindex(name).ok();
+        Seat::Watching.clear(index, None)?;
+        Seat::Receiving.clear(index, Some(&pins.receiving))?;
+        Seat::Tracking.clear(index, Some(&pins.tracking))?;
+        remove(&pins.xdp)
     }
 
-    /// Detaches from every interface and deletes the counters and flows. Returns the interfaces.
+    /// Detaches from every device, undoes their settings, and deletes the counters and flows.
+    /// Returns the devices.
     pub fn clear(self) -> Result<Vec<String>, Error> {
-        let interfaces = self.interfaces()?;
+        let (interfaces, alterations) = (self.interfaces()?, self.alterations()?);
         interfaces.iter().try_for_each(|interface| self.detach(interface))?;
+        for device in alterations.devices() {
+            alterations.undo(device, Alteration::ALL);
+        }
         self.remove_counters(|_| true)?;
         self.remove_flows(|_| true)?;
-        remove(&self.directory.join(HOOKS))?;
-        remove(&self.directory.join(LINKS))?;
+        FOLDERS.iter().try_for_each(|folder| remove(&self.directory.join(folder)))?;
         // It stays if it is a mount point, or if others keep something in it.
         _ = fs::remove_dir(&self.directory);
         Ok(interfaces)
     }
 
-    pub(crate) fn link(&self, interface: &str) -> PathBuf {
-        link_in(&self.directory, interface)
+    pub(crate) fn device(&self, name: &str) -> DevicePins {
+        DevicePins::within(&self.directory, name)
     }
 
-    pub(crate) fn hook(&self, interface: &str) -> PathBuf {
-        self.directory.join(HOOKS).join(interface.replace('.', ":"))
+    pub(crate) fn alterations(&self) -> Result<Alterations, Error> {
+        Alterations::pinned(self.directory.join(ALTERED))
     }
 
     /// The place for a flow table of this version's layout.
@@ -122,12 +138,16 @@ pub(crate) fn is_on_bpf_file_system(directory: &Path) -> bool {
     found.or_else(|| statfs(".").ok()).is_some_and(|it| it.filesystem_type() == BPF_FS_MAGIC)
 }
 
-/// The file system allows no dot in a name, and an interface has no colon in its.
-pub(crate) fn link_in(directory: &Path, interface: &str) -> PathBuf {
-    directory.join(LINKS).join(interface.replace('.', ":"))
+impl DevicePins {
+    /// The file system allows no dot in a name, and an interface has no colon in its.
+    pub fn within(directory: &Path, name: &str) -> Self {
+        let [xdp, receiving, tracking] =
+            [LINKS, INGRESS, HOOKS].map(|it| directory.join(it).join(name.replace('.', ":")));
+        Self { xdp, receiving, tracking }
+    }
 }
 
-fn names_in(directory: &Path) -> Result<Vec<String>, Error> {
+pub(crate) fn names_in(directory: &Path) -> Result<Vec<String>, Error> {
     let name = |entry: std::io::Result<fs::DirEntry>| {
         Ok(entry?.file_name().to_string_lossy().into_owned())
     };

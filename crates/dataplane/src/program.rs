@@ -1,16 +1,21 @@
 //! Loads the embedded object.
 
+use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 
-use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{Map, MapHandle};
+use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
+use libbpf_rs::{MapCore, MapHandle};
+use sanitizer_abi::Shared;
+use sanitizer_abi::bench::Variant;
 
 use crate::error::{Doing, Error, log_libbpf};
+use crate::hooks::alterations::Alterations;
 use crate::sets::{self, SetTables};
 use crate::steering::{Maps, Steering};
+use crate::tc_programs::{TcPrograms, shared_name};
 use crate::{capture, rule_counters};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
@@ -22,11 +27,14 @@ mod skeleton {
 pub struct Program {
     pub xdp: OwnedFd,
     pub sent_on_bench: Option<OwnedFd>,
-    pub pages: MapHandle,
-    pub counters: MapHandle,
-    pub rule_counters: MapHandle,
-    pub latencies: MapHandle,
-    pub bench_control: MapHandle,
+    pub pages: Arc<MapHandle>,
+    pub counters: Arc<MapHandle>,
+    pub rule_counters: Arc<MapHandle>,
+    pub latencies: Arc<MapHandle>,
+    pub bench_control: Arc<MapHandle>,
+    pub inlets: Arc<MapHandle>,
+    pub interface_counters: Arc<MapHandle>,
+    pub interface_names: Arc<MapHandle>,
     pub capture: Arc<capture::Maps>,
     pub steering: Arc<Steering>,
     pub sets: SetTables,
@@ -34,15 +42,19 @@ pub struct Program {
 
 impl Program {
     /// With `pinned`, the counters are those in that directory, or else are made and put there.
-    pub fn load(on_bench: bool, pinned: Option<&Path>) -> Result<Self, Error> {
+    pub fn load(
+        variant: Variant,
+        pinned: Option<&Path>,
+        alterations: Alterations,
+    ) -> Result<Self, Error> {
         log_libbpf();
         let refused = |cause| Error::missing_capabilities().unwrap_or(Error::Load(cause));
 
         let mut storage = MaybeUninit::uninit();
         let mut open =
             skeleton::SanitizerSkelBuilder::default().open(&mut storage).map_err(refused)?;
-        let constants = open.maps.rodata_data.as_deref_mut().expect("the program has constants");
-        constants.on_bench = on_bench;
+        let on_bench = variant.on_bench != 0;
+        open.maps.rodata_variant.set_initial_value(&variant.to_bytes()).map_err(refused)?;
         open.progs.sent_on_bench.set_autoload(on_bench);
         let template = rule_counters::new_block_map()
             .map_err(|error| Error::missing_capabilities().unwrap_or(error))?;
@@ -60,6 +72,8 @@ impl Program {
                 &mut open.maps.rule_counters,
                 &mut open.maps.latencies,
                 &mut open.maps.bans,
+                &mut open.maps.interface_counters,
+                &mut open.maps.interface_names,
             ] {
                 let path = directory.join(map.name());
                 map.set_pin_path(path).doing("pin the counters")?;
@@ -67,38 +81,49 @@ impl Program {
         }
         let loaded = open.load().map_err(refused)?;
 
-        let keep = |map: &Map| MapHandle::try_from(map).doing("keep a map open");
+        let mut maps = BTreeMap::new();
+        for map in loaded.object().maps() {
+            if let Some(name) = shared_name(map.name()) {
+                maps.insert(name, Arc::new(MapHandle::try_from(&map).doing("keep a map open")?));
+            }
+        }
+        let map = |name: &str| maps[name].clone();
         let own = |program: BorrowedFd| program.try_clone_to_owned().doing("keep the program open");
         Ok(Self {
             xdp: own(loaded.progs.sanitizer.as_fd())?,
             sent_on_bench: on_bench.then(|| own(loaded.progs.sent_on_bench.as_fd())).transpose()?,
-            pages: keep(&loaded.maps.pages)?,
-            counters: keep(&loaded.maps.counters)?,
-            rule_counters: keep(&loaded.maps.rule_counters)?,
-            latencies: keep(&loaded.maps.latencies)?,
+            pages: map("pages"),
+            counters: map("counters"),
+            rule_counters: map("rule_counters"),
+            latencies: map("latencies"),
             capture: Arc::new(capture::Maps {
-                control: keep(&loaded.maps.capture_control)?,
-                desks: keep(&loaded.maps.capture_desks)?,
-                ring: keep(&loaded.maps.capture_ring)?,
+                control: map("capture_control"),
+                desks: map("capture_desks"),
+                ring: map("capture_ring"),
             }),
-            steering: Arc::new(Steering::new(Maps {
-                switches: keep(&loaded.maps.bss)?,
-                counters: keep(&loaded.maps.counters)?,
-                ports: keep(&loaded.maps.ports)?,
-                prefilter: keep(&loaded.maps.prefilter)?,
-                flows: keep(&loaded.maps.flows)?,
-                scratches: keep(&loaded.maps.scratches)?,
-                rings: keep(&loaded.maps.rings)?,
-                sockets: keep(&loaded.maps.sockets)?,
-                lanes: keep(&loaded.maps.lanes)?,
-            })?),
+            steering: Arc::new(Steering::new(
+                Maps {
+                    switches: map("switches"),
+                    ports: map("ports"),
+                    prefilter: map("prefilter"),
+                    flows: map("flows"),
+                    rings: map("rings"),
+                    sockets: map("sockets"),
+                    lanes: map("lanes"),
+                },
+                TcPrograms::new(maps.clone(), variant),
+                alterations,
+            )?),
             sets: SetTables::new(sets::Maps {
-                tables: keep(&loaded.maps.set_tables)?,
-                added: keep(&loaded.maps.added)?,
-                bans: keep(&loaded.maps.bans)?,
-                buckets: keep(&loaded.maps.buckets)?,
+                tables: map("set_tables"),
+                added: map("added"),
+                bans: map("bans"),
+                buckets: map("buckets"),
             })?,
-            bench_control: keep(&loaded.maps.bench_control)?,
+            bench_control: map("bench_control"),
+            inlets: map("inlets"),
+            interface_counters: map("interface_counters"),
+            interface_names: map("interface_names"),
         })
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libbpf_rs::MapHandle;
@@ -38,8 +39,8 @@ pub fn new_block_map() -> Result<MapHandle, Error> {
 }
 
 pub struct RuleCounters {
-    outer: MapHandle,
-    latencies: MapHandle,
+    outer: Arc<MapHandle>,
+    latencies: Arc<MapHandle>,
     /// Each block is pinned too: to open one through `outer` would take CAP_SYS_ADMIN.
     pinned: Option<PathBuf>,
     blocks: Vec<MmapRaw>,
@@ -57,8 +58,8 @@ impl RuleCounters {
     /// Takes over the blocks that are pinned beside the program's maps.
     pub fn new(program: &Program, pinned: Option<&Path>) -> Result<Self, Error> {
         let mut counters = Self {
-            outer: MapHandle::try_from(&program.rule_counters).doing("keep a map open")?,
-            latencies: MapHandle::try_from(&program.latencies).doing("keep a map open")?,
+            outer: program.rule_counters.clone(),
+            latencies: program.latencies.clone(),
             pinned: pinned.map(Path::to_owned),
             blocks: Vec::new(),
             cpus: cpus()?,

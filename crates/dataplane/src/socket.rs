@@ -34,6 +34,8 @@ pub struct SocketOptions {
     pub interface: String,
     pub mode: Mode,
     pub queue: u32,
+    /// Whether it may be zero-copy, where the driver has that.
+    pub zero_copy: bool,
     /// A power of two.
     pub ring_size: u32,
     /// Its place among the sockets of all interfaces.
@@ -110,8 +112,8 @@ impl Socket {
             }
         };
         let chained_or_not = |flags| bind(flags | BindFlags::XDP_USE_SG).or_else(|_| bind(flags));
-        let zero_copy =
-            (options.mode == Mode::Native).then(|| chained_or_not(BindFlags::XDP_ZEROCOPY));
+        let zero_copy = (options.zero_copy && options.mode == Mode::Native)
+            .then(|| chained_or_not(BindFlags::XDP_ZEROCOPY));
         let socket = match zero_copy {
             Some(Ok(socket)) => socket,
             _ => chained_or_not(BindFlags::XDP_COPY).map_err(with_remedy).doing(&doing)?,

@@ -21,6 +21,7 @@ pub struct Verdicts {
     pub received: Tally,
     pub passed: u64,
     pub dropped: u64,
+    pub dropped_bytes: u64,
     /// Those that user space took over.
     pub offloaded: u64,
     /// Those that a rule matched.
@@ -115,6 +116,7 @@ impl Stats {
             passed: with(0, OUTCOME_DROPPED | OUTCOME_HELD).packets,
             offloaded: with(OUTCOME_HELD, 0).packets,
             dropped: with(OUTCOME_DROPPED, 0).packets,
+            dropped_bytes: with(OUTCOME_DROPPED, 0).bytes,
             matched: with(OUTCOME_MATCHED, 0).packets,
             modified: with(OUTCOME_MODIFIED, OUTCOME_DROPPED).packets,
         }

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Release;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::Shared;
@@ -12,38 +12,19 @@ use sanitizer_sync::locked;
 
 use crate::error::{Doing, Error};
 use crate::flows::Flows;
+use crate::hooks::alterations::Alterations;
 use crate::mapped::{self, Memory};
-use crate::traffic_control::Programs;
+use crate::tc_programs::TcPrograms;
 
 /// The maps that steering uses.
 pub(crate) struct Maps {
-    pub switches: MapHandle,
-    pub counters: MapHandle,
-    pub ports: MapHandle,
-    pub prefilter: MapHandle,
-    pub flows: MapHandle,
-    pub scratches: MapHandle,
-    pub rings: MapHandle,
-    pub sockets: MapHandle,
-    pub lanes: MapHandle,
-}
-
-impl Maps {
-    /// The map that stands in for another object's map of this name.
-    pub fn named(&self, name: &str) -> Option<&MapHandle> {
-        if name.ends_with(".bss") {
-            return Some(&self.switches);
-        }
-        let shared = [
-            &self.counters,
-            &self.ports,
-            &self.prefilter,
-            &self.flows,
-            &self.scratches,
-            &self.rings,
-        ];
-        shared.into_iter().find(|map| map.name() == name)
-    }
+    pub switches: Arc<MapHandle>,
+    pub ports: Arc<MapHandle>,
+    pub prefilter: Arc<MapHandle>,
+    pub flows: Arc<MapHandle>,
+    pub rings: Arc<MapHandle>,
+    pub sockets: Arc<MapHandle>,
+    pub lanes: Arc<MapHandle>,
 }
 
 /// It is independent of the policy's generations, and any thread may use it.
@@ -53,7 +34,8 @@ pub struct Steering {
     pub(crate) lanes: Memory,
     pub(crate) token: [u64; 2],
     pub(crate) flows: Mutex<Option<Arc<Flows>>>,
-    pub(crate) traffic_control: OnceLock<Programs>,
+    pub(crate) tc_programs: TcPrograms,
+    pub(crate) alterations: Alterations,
     /// Held from the change of a port until the switch that sums up all ports is set.
     port_changes: Mutex<()>,
 }
@@ -68,7 +50,11 @@ impl PrefilterTables {
 }
 
 impl Steering {
-    pub(crate) fn new(maps: Maps) -> Result<Self, Error> {
+    pub(crate) fn new(
+        maps: Maps,
+        tc_programs: TcPrograms,
+        alterations: Alterations,
+    ) -> Result<Self, Error> {
         let (switches, token) = (Memory::of(&maps.switches)?, rand::random());
         let seeds = std::array::from_fn(|_| rand::random::<u64>() | 1);
         switches.write(0, &Switches { seeds, token, ..Default::default() });
@@ -78,7 +64,8 @@ impl Steering {
             switches,
             token,
             flows: Mutex::default(),
-            traffic_control: OnceLock::new(),
+            tc_programs,
+            alterations,
             port_changes: Mutex::default(),
         })
     }
@@ -87,6 +74,9 @@ impl Steering {
     pub fn set_port(&self, interface: u32, port: Option<Port>) -> Result<(), Error> {
         let _changing = locked(&self.port_changes);
         let (ports, key) = (&self.maps.ports, interface.to_ne_bytes());
+        if ports.lookup(&key, MapFlags::ANY).is_ok_and(|old| old == port.map(|it| it.to_bytes())) {
+            return Ok(());
+        }
         match port {
             Some(port) => ports
                 .update(&key, &port.to_bytes(), MapFlags::ANY)

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use etherparse::checksum::Sum16BitWords;
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use nix::errno::Errno;
-use nix::libc::{IFF_NO_PI, IFF_TAP, IFF_UP, IFF_VNET_HDR, SIOCGIFFLAGS, SIOCSIFFLAGS, TUNSETIFF};
+use nix::libc::{IFF_NO_PI, IFF_TAP, IFF_UP, IFF_VNET_HDR, TUNSETIFF};
 use sanitizer_abi::Shared;
 use sanitizer_abi::steering::{ETHERTYPE_RETURNED, Port};
 
 use crate::Mode;
 use crate::error::{Doing, Error};
-use crate::host::{control, request_about};
+use crate::host::{self, request_about};
 use crate::steering::Steering;
 
 /// In a `struct virtio_net_hdr`.
@@ -41,7 +41,7 @@ impl Tap {
     pub fn open(steering: &Arc<Steering>, interface: u32, mode: Mode) -> Result<Self, Error> {
         let (device, index) = create().doing("make a TAP device with /dev/net/tun")?;
         let prefix = match mode {
-            Mode::Native => Vec::new(),
+            Mode::Native | Mode::Tc => Vec::new(),
             Mode::Generic => {
                 [&[0; 12][..], &ETHERTYPE_RETURNED.to_be_bytes(), &steering.token.to_bytes()]
                     .concat()
@@ -53,22 +53,32 @@ impl Tap {
         Ok(tap)
     }
 
-    /// It is not if someone has set it down or deleted it.
-    pub fn is_up(&self) -> bool {
-        let Ok(name) = nix::net::if_::if_indextoname(self.index) else { return false };
-        let mut request = request_about(&name.to_string_lossy());
-        // SAFETY: the request holds no pointer, and the flags are what the kernel writes into it.
-        unsafe {
-            control(SIOCGIFFLAGS, &mut request).is_ok()
-                && i32::from(request.ifr_ifru.ifru_flags) & IFF_UP != 0
-        }
+    pub fn index(&self) -> u32 {
+        self.index
     }
 
-    pub fn send(&self, frame: &[u8]) -> io::Result<()> {
-        let header = offload_header(frame, self.prefix.len()).unwrap_or_default();
-        (&self.device)
-            .write_vectored(&[&header[..], &self.prefix, frame].map(IoSlice::new))
-            .map(drop)
+    /// It is not if someone has set it down or deleted it.
+    pub fn is_up(&self) -> bool {
+        host::name_of(self.index).is_some_and(|name| host::has_flag(&name, IFF_UP) == Ok(true))
+    }
+
+    /// `segment_bytes` is the payload of each TCP segment that is known to be merged into it, or 0.
+    pub fn send(&self, frame: &[u8], segment_bytes: u16) -> io::Result<()> {
+        let write = |header: &[u8], parts: [&[u8]; 3]| {
+            let [start, checksum, rest] = parts;
+            let all = [header, &self.prefix, start, checksum, rest].map(IoSlice::new);
+            (&self.device).write_vectored(&all).map(drop)
+        };
+        match Unfinished::of(frame, segment_bytes) {
+            None => write(&[0; 10], [frame, &[], &[]]),
+            Some(it) => {
+                let (start, rest) = frame.split_at(it.transport + it.checksum_offset);
+                write(
+                    &it.header(self.prefix.len()),
+                    [start, &it.pseudo_header.to_ne_bytes(), &rest[2..]],
+                )
+            }
+        }
     }
 }
 
@@ -89,40 +99,61 @@ fn create() -> io::Result<(File, u32)> {
 
     // It would take an address, and solicit routers. A container may not be allowed to say so.
     _ = std::fs::write(format!("/proc/sys/net/ipv6/conf/{name}/disable_ipv6"), "1");
-    request.ifr_ifru.ifru_flags = IFF_UP as _;
-    // SAFETY: the request holds no pointer.
-    unsafe { control(SIOCSIFFLAGS, &mut request) }?;
+    host::set_flag(&name, IFF_UP, true)?;
     Ok((device, nix::net::if_::if_nametoindex(name.as_str())?))
 }
 
-/// A veth or virtio peer leaves its checksums to be completed, and its segments to be cut. That is
-/// known beside the frame and is lost on the way up, so this `struct virtio_net_hdr` says it again.
-fn offload_header(frame: &[u8], prefix_bytes: usize) -> Option<[u8; 10]> {
-    let packet = SlicedPacket::from_ethernet(frame).ok()?;
-    let (sum, segmenting) = match packet.net.as_ref()? {
-        NetSlice::Ipv4(ip) => {
-            let (source, destination) = (ip.header().source(), ip.header().destination());
-            (Sum16BitWords::new().add_4bytes(source).add_4bytes(destination), SEGMENT_TCP_V4)
-        }
-        NetSlice::Ipv6(ip) => {
-            let (source, destination) = (ip.header().source(), ip.header().destination());
-            (Sum16BitWords::new().add_16bytes(source).add_16bytes(destination), SEGMENT_TCP_V6)
-        }
-        NetSlice::Arp(_) => return None,
-    };
-    let (protocol, bytes, checksum_offset, is_merged) = match packet.transport.as_ref()? {
-        TransportSlice::Tcp(tcp) => (6, tcp.slice(), 16, tcp.payload().len() > USUAL_SEGMENT_BYTES),
-        TransportSlice::Udp(udp) => (17, udp.slice(), 6, false),
-        _ => return None,
-    };
-    let pseudo_header =
-        sum.add_2bytes([0, protocol]).add_2bytes((bytes.len() as u16).to_be_bytes());
-    if u16::read(&bytes[checksum_offset..]) != !pseudo_header.ones_complement() {
-        return None;
+/// A packet whose checksum is yet to be completed, and which may be yet to be cut: as GRO leaves it,
+/// and a veth or virtio peer. That is known beside the frame, and is lost on the way up.
+struct Unfinished {
+    transport: usize,
+    checksum_offset: usize,
+    /// The sum that stands in for the checksum.
+    pseudo_header: u16,
+    /// The kind of segmenting and the size, or zeros.
+    segments: (u8, u16),
+}
+
+impl Unfinished {
+    /// The `struct virtio_net_hdr` that says so again.
+    fn header(&self, prefix_bytes: usize) -> [u8; 10] {
+        let (kind, size) = self.segments;
+        let mut header = [NEEDS_CHECKSUM, kind, 0, 0, 0, 0, 0, 0, 0, 0];
+        let start = prefix_bytes + self.transport;
+        [size, start as u16, self.checksum_offset as u16].write(&mut header[4..]);
+        header
     }
-    let start = prefix_bytes + (bytes.as_ptr().addr() - frame.as_ptr().addr());
-    let (kind, size) = if is_merged { (segmenting, SAFE_SEGMENT_BYTES) } else { (0, 0) };
-    let mut header = [NEEDS_CHECKSUM, kind, 0, 0, 0, 0, 0, 0, 0, 0];
-    [size, start as u16, checksum_offset as u16].write(&mut header[4..]);
-    Some(header)
+
+    fn of(frame: &[u8], segment_bytes: u16) -> Option<Self> {
+        let packet = SlicedPacket::from_ethernet(frame).ok()?;
+        let (sum, segmenting) = match packet.net.as_ref()? {
+            NetSlice::Ipv4(ip) => {
+                let (source, destination) = (ip.header().source(), ip.header().destination());
+                (Sum16BitWords::new().add_4bytes(source).add_4bytes(destination), SEGMENT_TCP_V4)
+            }
+            NetSlice::Ipv6(ip) => {
+                let (source, destination) = (ip.header().source(), ip.header().destination());
+                (Sum16BitWords::new().add_16bytes(source).add_16bytes(destination), SEGMENT_TCP_V6)
+            }
+            NetSlice::Arp(_) => return None,
+        };
+        let (protocol, bytes, checksum_offset, size) = match packet.transport.as_ref()? {
+            TransportSlice::Tcp(tcp) => {
+                let is_long = segment_bytes == 0 && tcp.payload().len() > USUAL_SEGMENT_BYTES;
+                (6, tcp.slice(), 16, if is_long { SAFE_SEGMENT_BYTES } else { segment_bytes })
+            }
+            TransportSlice::Udp(udp) => (17, udp.slice(), 6, 0),
+            _ => return None,
+        };
+        let sum = sum.add_2bytes([0, protocol]).add_2bytes((bytes.len() as u16).to_be_bytes());
+        let pseudo_header = !sum.ones_complement();
+        // GRO may also keep the segments as a list, with the checksum of the first.
+        let is_merged = protocol == 6 && segment_bytes != 0;
+        (is_merged || u16::read(&bytes[checksum_offset..]) == pseudo_header).then(|| Self {
+            transport: bytes.as_ptr().addr() - frame.as_ptr().addr(),
+            checksum_offset,
+            pseudo_header,
+            segments: if size == 0 { (0, 0) } else { (segmenting, size) },
+        })
+    }
 }

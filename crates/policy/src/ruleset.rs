@@ -147,8 +147,8 @@ impl Ruleset {
         let mut part = Host::default();
         for (_, rule) in self.enabled() {
             for name in rule.matches.interfaces.iter().flatten() {
-                if let Some(&index) = host.interfaces.get(name) {
-                    part.interfaces.insert(name.clone(), index);
+                if let Some(indexes) = host.interfaces.get(name) {
+                    part.interfaces.insert(name.clone(), indexes.clone());
                 }
             }
             if part.addresses.is_empty() && rule.matches.names_own_addresses() {
@@ -204,8 +204,8 @@ impl OwnedRule {
 /// What names in a policy stand for on one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Host {
-    /// Interface indexes by name.
-    pub interfaces: BTreeMap<String, u32>,
+    /// For each name, the index of that interface and then those of its members.
+    pub interfaces: BTreeMap<String, Vec<u32>>,
     /// What `@self` stands for.
     pub addresses: Vec<IpNet>,
 }
@@ -215,6 +215,9 @@ impl Host {
     pub fn stand_in(ruleset: &Ruleset) -> Self {
         let names =
             ruleset.enabled().flat_map(|(_, rule)| rule.matches.interfaces.iter().flatten());
-        Self { interfaces: names.cloned().zip(1..).collect(), addresses: Vec::new() }
+        Self {
+            interfaces: names.cloned().zip((1..).map(|index| vec![index])).collect(),
+            addresses: Vec::new(),
+        }
     }
 }

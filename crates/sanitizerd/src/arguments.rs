@@ -57,7 +57,7 @@ pub struct Serve {
     /// For a start at boot: wait for missing interfaces and addresses, and attach before giving up on a missing file
     #[arg(long)]
     pub before_network: bool,
-    /// Where the program runs; auto falls back to generic if the driver refuses native
+    /// Where the program runs; auto takes native XDP where it can, and tc elsewhere
     #[arg(long, value_name = "MODE", default_value = "auto")]
     pub xdp_mode: XdpMode,
     /// Where policies and their history are stored [default: /var/lib/sanitizer]
@@ -115,6 +115,7 @@ pub enum XdpMode {
     Auto,
     Native,
     Generic,
+    Tc,
 }
 
 impl XdpMode {
@@ -123,6 +124,7 @@ impl XdpMode {
             Self::Auto => None,
             Self::Native => Some(Mode::Native),
             Self::Generic => Some(Mode::Generic),
+            Self::Tc => Some(Mode::Tc),
         }
     }
 }

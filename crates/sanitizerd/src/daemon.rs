@@ -77,6 +77,7 @@ impl Daemon {
 
     pub fn problems(&self) -> Vec<String> {
         let mut problems: Vec<_> = self.shared.problems.borrow().values().cloned().collect();
+        problems.extend(crate::locked(&self.shared.interface_problems).iter().cloned());
         problems.extend(self.catalog.problem().into_iter().chain(self.alerts.problem()));
         problems.extend(self.inspection.problems());
         problems.extend(self.listening.problems());

@@ -5,131 +5,129 @@ use std::collections::{BTreeMap, BTreeSet};
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason, XdpMode};
 use sanitizer_dataplane::host::{Interface, Snapshot};
-use sanitizer_dataplane::{Attachment, Dataplane, Error, Mode};
+use sanitizer_dataplane::{Attachment, Dataplane, Error, Mode, Wish};
 
+use crate::doctor;
 use crate::engine::kernel_failure;
+use crate::inspection::Inspection;
 
 const GONE: &str = "it does not exist; it will be attached when it appears";
 const SPARED: &str = "it is no longer named, but stays filtered while a named interface is missing";
 
-struct Wanted {
-    mode: Option<Mode>,
-    /// Or why there is none.
-    attachment: Result<Attachment, String>,
+/// What interfaces are attached with.
+pub struct Means<'a> {
+    pub dataplane: &'a mut Dataplane,
+    pub inspection: &'a Inspection,
+    pub snapshot: &'a Snapshot,
 }
 
 pub struct Interfaces {
-    wanted: BTreeMap<String, Wanted>,
+    /// Each with the mode that it must have, if any.
+    wanted: BTreeMap<String, Option<Mode>>,
     default_mode: Option<Mode>,
+    is_at_boot: bool,
     /// Named, and not attached since the start. One may be a misspelling of a `spared` one.
     missing: Vec<String>,
     /// Pinned and no longer named. They are wanted until all that were `missing` are attached.
     spared: BTreeSet<String>,
+    /// How each that is wanted stands, as the log has told.
+    described: BTreeMap<String, v1::Interface>,
 }
 
 impl Interfaces {
     pub fn new(default_mode: Option<Mode>) -> Self {
-        Self { wanted: BTreeMap::new(), default_mode, missing: Vec::new(), spared: BTreeSet::new() }
+        Self {
+            wanted: BTreeMap::new(),
+            default_mode,
+            is_at_boot: false,
+            missing: Vec::new(),
+            spared: BTreeSet::new(),
+            described: BTreeMap::new(),
+        }
     }
 
-    /// Attaches to all that are `named`, or to no new one. The others may come later.
+    /// Attaches to all that are `named`, or to no new one. At boot, some may come later.
     pub fn start(
         &mut self,
-        dataplane: &Dataplane,
-        snapshot: &Snapshot,
+        means: &mut Means,
         named: &[String],
-        missing: Vec<String>,
         stored: Vec<(String, XdpMode)>,
+        is_at_boot: bool,
     ) -> Result<(), Error> {
-        let named = named
-            .iter()
-            .map(|name| Ok((name, snapshot.interface(name)?)))
-            .collect::<Result<BTreeMap<_, _>, Error>>()?;
-        named.values().try_for_each(|interface| dataplane.check_attachable(interface))?;
-        let attach = |(name, interface): (&String, &Interface)| {
-            Ok((name.clone(), dataplane.attach(interface, self.default_mode)?))
-        };
-        for (name, attachment) in
-            named.into_iter().map(attach).collect::<Result<Vec<_>, Error>>()?
-        {
-            let attachment = Ok(keep(dataplane, &name, attachment)?);
-            self.wanted.insert(name, Wanted { mode: self.default_mode, attachment });
-        }
-        let awaited = missing.iter().map(|name| (name.clone(), XdpMode::Unspecified));
-        for (name, mode) in awaited.chain(stored) {
-            let mode = self.mode(mode);
-            self.wanted.entry(name).or_insert(Wanted { mode, attachment: Err(String::new()) });
-        }
-        if let Some(pins) = dataplane.pins().filter(|_| !missing.is_empty()) {
-            for name in pins.interfaces()? {
-                if !self.wanted.contains_key(&name) && snapshot.interface(&name).is_ok() {
-                    tracing::warn!(interface = name, "{name}: {SPARED}");
-                    let wanted = Wanted { mode: self.default_mode, attachment: Err(String::new()) };
-                    self.wanted.insert(name.clone(), wanted);
-                    self.spared.insert(name);
-                }
+        let snapshot = means.snapshot;
+        for name in named {
+            match snapshot.interface(name) {
+                Err(_) if is_at_boot => self.missing.push(name.clone()),
+                found => means.dataplane.hooks().check(snapshot, found?, self.default_mode)?,
             }
+            self.wanted.insert(name.clone(), self.default_mode);
         }
-        self.missing = missing;
-        self.follow(dataplane, snapshot);
+        for (name, mode) in stored {
+            let mode = self.mode(mode);
+            self.wanted.entry(name).or_insert(mode);
+        }
+        if let Some(pins) = means.dataplane.pins().filter(|_| !self.missing.is_empty()) {
+            let pinned = pins.interfaces()?;
+            let is_wanted = |it: &Interface| self.wanted.contains_key(&it.name);
+            let is_pinned = |it: &Interface| pinned.contains(&it.name);
+            // A member stays hooked for its master's sake.
+            let spared =
+                pinned.iter().filter_map(|name| snapshot.interface(name).ok()).filter(|it| {
+                    !is_wanted(it)
+                        && !snapshot.master(it).is_some_and(|it| is_wanted(it) || is_pinned(it))
+                });
+            self.spared = spared.map(|interface| interface.name.clone()).collect();
+        }
+        for name in &self.spared {
+            tracing::warn!(interface = name, "{name}: {SPARED}");
+            self.wanted.insert(name.clone(), self.default_mode);
+        }
+        self.is_at_boot = is_at_boot;
 
-        if let Some(pins) = dataplane.pins() {
-            for name in pins.interfaces()?.iter().filter(|name| !self.wanted.contains_key(*name)) {
+        self.serve(means);
+        let hooks = means.dataplane.hooks_mut();
+        if let Some(refusal) = named.iter().find_map(|name| hooks.take_refusal(name)) {
+            hooks.take_back();
+            return Err(refusal);
+        }
+        for name in hooks.clear_leftovers()? {
+            tracing::warn!(interface = name, "detaching from {name}, which is no longer named");
+        }
+        Ok(())
+    }
+
+    fn serve(&self, Means { dataplane, inspection, snapshot }: &mut Means) {
+        let wish = |(name, &mode): (&String, &Option<Mode>)| {
+            let uses = snapshot.interface(name).map(|it| inspection.expect(snapshot, it));
+            (name.clone(), Wish { mode, is_at_boot: self.is_at_boot, ..uses.unwrap_or_default() })
+        };
+        dataplane.serve(snapshot.clone(), self.wanted.iter().map(wish).collect());
+    }
+
+    /// Lets go of devices that have vanished, and attaches to those that have come.
+    pub fn follow(&mut self, means: &mut Means) -> Result<(), Error> {
+        self.serve(means);
+        let hooks = means.dataplane.hooks();
+        let is_attached = |name: &str| hooks.attachment(name).is_some_and(|it| it.mode.is_some());
+        self.missing.retain(|name| !is_attached(name));
+        if self.missing.is_empty() {
+            for name in self.spared.clone() {
                 tracing::warn!(interface = name, "detaching from {name}, which is no longer named");
-                pins.detach(name)?;
+                self.remove(means, &name)?;
             }
         }
         Ok(())
     }
 
-    /// Lets go of interfaces that have vanished, and attaches to those that have come. Returns
-    /// whether every one that exists is attached.
-    pub fn follow(&mut self, dataplane: &Dataplane, snapshot: &Snapshot) -> bool {
-        // All are let go first, since one may have been given another's name.
-        for (name, wanted) in &mut self.wanted {
-            if let Ok(attachment) = &wanted.attachment
-                && !snapshot.interface(name).is_ok_and(|now| dataplane.is_attached(now, attachment))
-            {
-                dataplane
-                    .detach(name, attachment)
-                    .unwrap_or_else(|error| tracing::warn!("{error}"));
-                wanted.attachment = Err(String::new());
-            }
-        }
-        for (name, wanted) in &mut self.wanted {
-            let Err(earlier) = &wanted.attachment else { continue };
-            let attach =
-                |interface| keep(dataplane, name, dataplane.attach(interface, wanted.mode)?);
-            let outcome = match snapshot.interface(name) {
-                Ok(interface) => attach(interface).map_err(|error| error.to_string()),
-                Err(_) => Err(GONE.to_owned()),
-            };
-            if let Some(cause) = outcome.as_ref().err().filter(|cause| *cause != earlier) {
-                tracing::warn!(interface = name, "{name} is not filtered: {cause}");
-            }
-            wanted.attachment = outcome;
-        }
-        let wanted = &self.wanted;
-        self.missing.retain(|name| wanted.get(name).is_some_and(|it| it.attachment.is_err()));
-        if self.missing.is_empty() {
-            for name in std::mem::take(&mut self.spared) {
-                tracing::warn!(interface = name, "detaching from {name}, which is no longer named");
-                self.remove(dataplane, &name).unwrap_or_else(|error| tracing::warn!("{error}"));
-            }
-        }
-        self.wanted
-            .values()
-            .all(|wanted| wanted.attachment.as_ref().err().is_none_or(|why| why == GONE))
-    }
-
     /// Speaks up if a named interface has never come, while one that is not named is in use.
-    pub fn suspected_misspelling(&self, snapshot: &Snapshot) -> Option<String> {
+    pub fn suspected_misspelling(&self, dataplane: &Dataplane) -> Option<String> {
+        let (hooks, snapshot) = (dataplane.hooks(), dataplane.hooks().host());
         let absent = self.missing.iter().find(|name| snapshot.interface(name).is_err())?;
-        let is_named = |name| self.wanted.contains_key(name) && !self.spared.contains(name);
         let other = snapshot.interfaces().find(|interface| {
-            interface.is_ethernet
+            interface.is_ethernet()
                 && interface.global_address().is_some()
-                && !is_named(&interface.name)
+                && (self.spared.contains(&interface.name)
+                    || !snapshot.with_uppers(interface).iter().any(|it| hooks.covers(it)))
         })?;
         let until = if self.spared.contains(&other.name) { "after a reboot" } else { "now" };
         Some(format!(
@@ -142,102 +140,151 @@ impl Interfaces {
     /// Finds what would stop [`Self::add`], short of trying.
     pub fn check(
         &self,
-        dataplane: &Dataplane,
+        means: &Means,
         interface: &Interface,
         mode: XdpMode,
     ) -> Result<(), Failure> {
-        match self.attachment(&interface.name) {
-            Some(attachment)
-                if mode != XdpMode::Unspecified && mode != api_mode(attachment.mode) =>
-            {
-                let cause = format!(
-                    "{} is attached in {} mode; detach it first",
-                    interface.name, attachment.mode
-                );
+        let name = &interface.name;
+        match self.attached_mode(name) {
+            Some(now) if mode == now || self.wanted[name] == self.mode(mode) => Ok(()),
+            Some(_) if mode == XdpMode::Unspecified => Ok(()),
+            Some(now) => {
+                let now = self.mode(now).unwrap_or(Mode::Tc);
+                let cause = format!("{name} is attached in {now} mode; detach it first");
                 Err(Failure::of_field(ErrorReason::CannotAttach, "mode", cause))
             }
-            Some(_) => Ok(()),
-            None => dataplane.check_attachable(interface).map_err(kernel_failure),
+            None => {
+                let hooks = means.dataplane.hooks();
+                hooks.check(means.snapshot, interface, self.mode(mode)).map_err(kernel_failure)
+            }
         }
     }
 
-    pub fn add(
-        &mut self,
-        dataplane: &Dataplane,
-        interface: &Interface,
-        mode: XdpMode,
-    ) -> Result<(), Error> {
-        if self.attachment(&interface.name).is_none() {
-            let (name, mode) = (&interface.name, self.mode(mode));
-            let attachment = Ok(keep(dataplane, name, dataplane.attach(interface, mode)?)?);
-            self.wanted.insert(name.clone(), Wanted { mode, attachment });
+    pub fn add(&mut self, means: &mut Means, name: &str, mode: XdpMode) -> Result<(), Error> {
+        if self.attached_mode(name).is_none() {
+            let before = self.wanted.insert(name.to_owned(), self.mode(mode));
+            self.serve(means);
+            if let Some(refusal) = means.dataplane.hooks_mut().take_refusal(name) {
+                self.wanted.remove(name);
+                self.wanted.extend(before.map(|mode| (name.to_owned(), mode)));
+                self.serve(means);
+                means.dataplane.hooks_mut().clear_leftovers()?;
+                return Err(refusal);
+            }
         }
-        self.spared.remove(&interface.name);
-        Ok(())
-    }
-
-    pub fn remove(&mut self, dataplane: &Dataplane, name: &str) -> Result<(), Error> {
-        self.attachment(name).map(|attachment| dataplane.detach(name, attachment)).transpose()?;
-        self.wanted.remove(name);
-        self.missing.retain(|missing| missing != name);
         self.spared.remove(name);
         Ok(())
     }
 
-    pub fn describe(&self, name: &str) -> Option<v1::Interface> {
-        let (mode, note) = match &self.wanted.get(name)?.attachment {
-            Ok(attachment) if self.spared.contains(name) => {
-                (api_mode(attachment.mode), SPARED.to_owned())
-            }
-            Ok(attachment) => {
-                (api_mode(attachment.mode), attachment.fallback.clone().unwrap_or_default())
-            }
-            Err(cause) => (XdpMode::Unspecified, cause.clone()),
+    pub fn remove(&mut self, means: &mut Means, name: &str) -> Result<(), Error> {
+        self.wanted.remove(name);
+        self.missing.retain(|missing| missing != name);
+        self.spared.remove(name);
+        self.serve(means);
+        means.dataplane.hooks_mut().clear_leftovers().map(drop)
+    }
+
+    /// Learns how each interface stands now, and logs what has changed.
+    pub fn take_stock(&mut self, dataplane: &Dataplane) {
+        let (hooks, names) = (dataplane.hooks(), Vec::from_iter(self.wanted.keys().cloned()));
+        let describe = |name: &String| {
+            let mut now = match hooks.attachment(name) {
+                Some(attachment) => to_api(name, attachment),
+                None => {
+                    v1::Interface { name: name.clone(), note: GONE.into(), ..Default::default() }
+                }
+            };
+            now.problems.extend(doctor::problems(hooks.host(), name, &names));
+            log_changes(self.described.get(name).unwrap_or(&Default::default()), &now);
+            (name.clone(), now)
         };
-        Some(v1::Interface { name: name.to_owned(), mode: mode.into(), note, ..Default::default() })
+        self.described = names.iter().map(describe).collect();
+    }
+
+    pub fn describe(&self, name: &str) -> Option<v1::Interface> {
+        let mut described = self.described.get(name)?.clone();
+        if self.spared.contains(name) && described.mode() != XdpMode::Unspecified {
+            described.note = SPARED.into();
+        }
+        Some(described)
     }
 
     pub fn describe_all(&self) -> Vec<v1::Interface> {
-        self.wanted.keys().filter_map(|name| self.describe(name)).collect()
+        self.described.keys().filter_map(|name| self.describe(name)).collect()
+    }
+
+    /// What keeps some traffic from the policy, a line for each.
+    pub fn problems(&self) -> Vec<String> {
+        let lines = self.described.values().flat_map(|interface| {
+            interface.problems.values().map(|problem| format!("{}: {problem}", interface.name))
+        });
+        lines.collect()
     }
 
     /// Those that the program is on.
-    pub fn attached(&self, snapshot: &Snapshot) -> Vec<(Interface, Mode)> {
-        let attached = |name: &String| {
-            Some((snapshot.interface(name).ok()?.clone(), self.attachment(name)?.mode))
-        };
-        self.wanted.keys().filter_map(attached).collect()
+    pub fn attached(&self, snapshot: &Snapshot) -> Vec<Interface> {
+        let names = self.wanted.keys().filter(|name| self.attached_mode(name).is_some());
+        names.filter_map(|name| snapshot.interface(name).ok().cloned()).collect()
     }
 
-    fn attachment(&self, name: &str) -> Option<&Attachment> {
-        self.wanted.get(name)?.attachment.as_ref().ok()
+    fn attached_mode(&self, name: &str) -> Option<XdpMode> {
+        Some(self.described.get(name)?.mode()).filter(|&mode| mode != XdpMode::Unspecified)
     }
 
     fn mode(&self, asked: XdpMode) -> Option<Mode> {
         match asked {
             XdpMode::Unspecified => self.default_mode,
             XdpMode::Native => Some(Mode::Native),
-            XdpMode::Generic | XdpMode::Tc => Some(Mode::Generic),
+            XdpMode::Generic => Some(Mode::Generic),
+            XdpMode::Tc => Some(Mode::Tc),
         }
     }
 }
 
-/// Pins a new attachment, and says so.
-fn keep(dataplane: &Dataplane, name: &str, attachment: Attachment) -> Result<Attachment, Error> {
-    dataplane.pin(name, &attachment)?;
-    let mode = attachment.mode;
-    match &attachment.fallback {
-        Some(cause) => {
-            tracing::warn!(interface = name, %mode, "filtering {name} in generic mode, which is slower: {cause}")
-        }
-        None => tracing::info!(interface = name, %mode, "filtering {name} in {mode} mode"),
+fn to_api(name: &str, Attachment { mode, note, hooks, problems }: Attachment) -> v1::Interface {
+    let hook = |(device, mode)| v1::Hook { device, mode: api_mode(mode).into() };
+    let failure = problems.get("hook").filter(|_| mode.is_none()).cloned();
+    v1::Interface {
+        name: name.to_owned(),
+        mode: mode.map(api_mode).unwrap_or_default().into(),
+        note: failure.or(note).unwrap_or_default(),
+        hooks: hooks.into_iter().map(hook).collect(),
+        problems: problems.into_iter().map(|(check, problem)| (check.into(), problem)).collect(),
     }
-    Ok(attachment)
+}
+
+fn log_changes(before: &v1::Interface, now: &v1::Interface) {
+    let v1::Interface { name, note, .. } = now;
+    let word = |mode: XdpMode| mode.as_str_name().trim_start_matches("XDP_MODE_").to_lowercase();
+    let mode = word(now.mode());
+    match now.mode() {
+        _ if (before.mode, &before.note) == (now.mode, note) => {}
+        XdpMode::Unspecified => tracing::warn!(interface = name, "{name} is not filtered: {note}"),
+        _ if note.is_empty() => {
+            tracing::info!(interface = name, mode, "filtering {name} in {mode} mode");
+        }
+        _ => tracing::info!(interface = name, mode, "filtering {name} in {mode} mode: {note}"),
+    }
+    for hook in now.hooks.iter().filter(|it| it.device != *name && !before.hooks.contains(it)) {
+        let (device, mode) = (&hook.device, word(hook.mode()));
+        tracing::info!(
+            interface = name,
+            device,
+            mode,
+            "filtering {name} at {device}, in {mode} mode"
+        );
+    }
+    for (check, problem) in &now.problems {
+        if before.problems.get(check) != Some(problem) {
+            tracing::warn!(interface = name, check, "{name}: {problem}");
+        }
+    }
 }
 
 fn api_mode(mode: Mode) -> XdpMode {
     match mode {
         Mode::Native => XdpMode::Native,
         Mode::Generic => XdpMode::Generic,
+        Mode::Tc => XdpMode::Tc,
     }
 }

@@ -152,6 +152,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
         }
         tracing::info!("stopped; filtering goes on until `sanitizerd detach`");
     } else {
+        daemon.shared().kernel().dataplane.serve(Snapshot::default(), Default::default());
         tracing::info!("stopped, and filtering with it");
     }
     Ok(())

@@ -10,7 +10,9 @@ use tokio::sync::Notify;
 use crate::daemon::Daemon;
 use crate::engine::Engine;
 
-/// The wait before a rollback or an attachment that failed is tried again.
+/// How often the hooks are looked over. Nothing tells of a new tcx program, or of a new listener.
+const ROUND: Duration = Duration::from_secs(5);
+/// The wait before a rollback that failed is tried again.
 const RETRY: Duration = Duration::from_secs(2);
 /// How often expired entries and bans are cleared away, and the gateways looked up.
 const TIDY: Duration = Duration::from_secs(2);
@@ -38,16 +40,10 @@ async fn follow_host(daemon: Arc<Daemon>, changes: Changes) {
         }
     });
     loop {
-        let has_caught_up =
-            daemon.with_engine(Engine::follow_host).await.unwrap_or_else(|failure| {
-                tracing::error!("cannot follow a change of interfaces or addresses: {failure}");
-                false
-            });
-        if has_caught_up {
-            changed.notified().await;
-        } else {
-            _ = tokio::time::timeout(RETRY, changed.notified()).await;
+        if let Err(failure) = daemon.with_engine(Engine::follow_host).await {
+            tracing::error!("cannot follow a change of interfaces or addresses: {failure}");
         }
+        _ = tokio::time::timeout(ROUND, changed.notified()).await;
     }
 }
 

@@ -14,6 +14,8 @@ use sanitizer_tests::replay::{read_eve, sid};
 use sanitizer_tests::transfer::{End, Feature, Transfer};
 use serde_json::json;
 
+use crate::support::MODES;
+
 const RULES: &str = r#""default_action": "drop", "rules": [
     {"name": "known", "state": ["established", "related"], "action": "pass"},
     {"name": "web", "state": "new", "dst_port": 80, "action": "pass"},
@@ -101,7 +103,7 @@ fn echo_datagram(client: End, server: End, port: u16, bytes: usize, patience: Du
 
 #[test]
 fn a_host_works_as_client_and_as_server_with_every_feature() {
-    for mode in ["native", "generic"] {
+    for mode in MODES {
         let network = Network::new();
         let (host, router) = (&network.host, &network.router);
         let daemon = start(host, &firewall(""), &format!("--interface eth0 --xdp-mode {mode}"));

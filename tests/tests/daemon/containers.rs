@@ -73,6 +73,31 @@ fn the_daemon_sets_containers_follow_the_config_map() {
 }
 
 #[test]
+fn a_seccomp_profile_that_denies_bpf_is_named() {
+    const LAUNCHER: &str = "
+import ctypes, os, platform, struct, sys
+BPF = {'x86_64': 321, 'aarch64': 280}[platform.machine()]
+# Load the call's number; if it is bpf's, fail with EPERM; else allow.
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, BPF), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
+code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))
+program = struct.pack('HP', len(steps), ctypes.addressof(code))
+PR_SET_SECCOMP, FILTER = 22, ctypes.c_ulong(2)
+assert ctypes.CDLL(None).prctl(PR_SET_SECCOMP, FILTER, program) == 0
+os.execv(sys.argv[1], sys.argv[1:])";
+    let host = Host::create();
+    let attempt = |arguments: &str| {
+        let mut command = Command::new("timeout");
+        command.args(["30", "python3", "-c", LAUNCHER]).arg(built("sanitizerd"));
+        command.args(arguments.split(' ')).args(["--ephemeral", "--interface", "lo"]);
+        let folder = tempfile::TempDir::new().unwrap();
+        host.enter(|| run(command.current_dir(folder.path())))
+    };
+    attempt("--listen unix:socket").fails_with("seccomp");
+    let doctor = attempt("doctor");
+    assert!(doctor.stdout.contains("seccomp"), "{doctor:?}");
+}
+
+#[test]
 fn the_dockerfile_copies_every_program_and_installs_their_libraries() {
     let dockerfile = deployed("../Dockerfile");
     let copied =

@@ -7,6 +7,8 @@ use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::{Finished, built, run};
 use serde_json::Value;
 
+use crate::support::foreign_program;
+
 /// The interface, the check and the level of each finding that is not `ok`.
 #[track_caller]
 fn troubles(finished: &Finished) -> Vec<String> {
@@ -65,10 +67,7 @@ fn its_own_program_is_told_from_another_daemons_and_a_strangers() {
     let other = daemon.attempt("doctor --json --pin-dir bpf/other");
     assert_eq!(troubles(&other), ["eth0 xdp_program failure"]);
 
-    daemon.write("pass.c", r#"__attribute__((section("xdp"))) int pass(void *c) { return 2; }"#);
-    let [source, object] = ["pass.c", "pass.o"].map(|name| daemon.path(name));
-    run(Command::new("clang").args(["-O2", "-target", "bpf", "-c", "-o"]).args([&object, &source]))
-        .ok();
+    let object = foreign_program(&daemon, "xdp", 2);
     daemon
         .host
         .shell(&format!("ip link set lo xdpgeneric object {} section xdp", object.display()));

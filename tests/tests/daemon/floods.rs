@@ -310,6 +310,15 @@ fn clients_connect_through_a_syn_flood() {
 }
 
 #[test]
+fn clients_connect_through_a_syn_flood_at_tc() {
+    connect_through_a_syn_flood(
+        "tc",
+        r#""default_action": "drop", "rules": [{"state": "established", "action": "pass"},
+            {"state": "new", "dst_port": 80, "action": "syn_cookie"}]"#,
+    );
+}
+
+#[test]
 fn clients_connect_through_a_syn_flood_under_default_drop() {
     let syns =
         r#"{"dst_port": 80, "tcp_flags": {"set": "syn", "clear": "ack"}, "action": "syn_cookie"}"#;

@@ -1,7 +1,7 @@
 //! The IDS in each placement, on a veth pair with two queues.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -13,7 +13,8 @@ use sanitizer_tests::program::{PATIENCE, eventually};
 use sanitizer_tests::replay::{read_eve, sid};
 use serde_json::Value;
 
-const MODES: [&str; 2] = ["native", "generic"];
+use crate::support::{MODES, arrives};
+
 const RULES: &str = r#"
     drop tcp any any -> $HOME_NET any (msg:"inbound"; content:"evil payload"; sid:1;)
     alert tcp $HOME_NET any -> any any (msg:"outbound"; content:"stolen secret"; sid:2;)
@@ -106,7 +107,7 @@ fn inline_keeps_a_payload_from_the_server_and_lets_the_rest_through() {
         let status = &daemon.sanctl("offload status -o json").json()["interfaces"][0];
         assert_eq!(
             (&status["placement"], status["sockets"].as_array().unwrap().len()),
-            (&"inline".into(), 2)
+            (&"inline".into(), if mode == "tc" { 0 } else { 2 })
         );
         assert!(status["fates"]["dropped"].as_u64() > Some(1), "{mode}: {status}");
         assert_eq!(status["fates"]["not_returned"], 0);
@@ -199,11 +200,7 @@ fn mirror_is_refused_where_it_would_cut_the_host_off() {
 
 /// Whether a datagram of a new flow, which is of interest, gets to the server.
 fn gets_through(client: &Host, server: &Host, payload: &[u8]) -> bool {
-    let listener = server.enter(|| UdpSocket::bind("192.0.2.2:0").unwrap());
-    listener.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
-    let sender = client.enter(|| UdpSocket::bind("192.0.2.1:0").unwrap());
-    sender.send_to(payload, listener.local_addr().unwrap()).unwrap();
-    listener.recv(&mut [0; 100]).is_ok()
+    arrives(client, server, "192.0.2.2:0", payload)
 }
 
 #[test]
@@ -222,7 +219,8 @@ fn a_tap_device_that_is_set_down_or_deleted_is_replaced() {
 
 #[test]
 fn inline_fails_open_when_the_daemon_is_stuck_or_gone_unless_told_otherwise() {
-    for (flag, is_open) in [("", true), ("--fail-closed", false)] {
+    let flags = ["", "--fail-closed", "--xdp-mode tc", "--xdp-mode tc --fail-closed"];
+    for (flag, is_open) in flags.map(|flag| (flag, !flag.contains("closed"))) {
         let (mut daemon, client) = start(&format!("--ids inline {flag}"), "");
         let server = daemon.host.clone();
         eventually("a harmless datagram passes", || gets_through(&client, &server, b"hello"));

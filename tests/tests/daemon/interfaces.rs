@@ -1,5 +1,6 @@
 //! Attaching: modes, refusals, and interfaces that come and go.
 
+use std::net::UdpSocket;
 use std::os::unix::process::CommandExt;
 
 use nix::sys::signal::Signal;
@@ -9,17 +10,7 @@ use sanitizer_tests::packet::{Packet, UDP};
 use sanitizer_tests::program::{built, eventually, run};
 use serde_json::json;
 
-use crate::support::datagram;
-
-fn modes(daemon: &Daemon) -> serde_json::Value {
-    let listed = daemon.sanctl("interface list -o json").json();
-    listed
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|interface| (interface["name"].as_str().unwrap(), interface["mode"].clone()))
-        .collect()
-}
+use crate::support::{BLOCK_PORT_9, arrives, datagram, foreign_program, modes, problems};
 
 #[test]
 fn a_driver_without_native_mode_falls_back_visibly() {
@@ -31,8 +22,8 @@ fn a_driver_without_native_mode_falls_back_visibly() {
     assert!(!server.has_xdp("eth0"));
 
     daemon.start("--interface eth0 --interface lo");
-    assert_eq!(modes(&daemon), json!({"eth0": "native", "lo": "generic"}));
-    assert!(daemon.log().contains("filtering lo in generic mode"));
+    assert_eq!(modes(&daemon), json!({"eth0": "native", "lo": "tc"}));
+    assert!(daemon.log().contains("filtering lo in tc mode"));
     assert!(daemon.sanctl("status").ok().contains("native mode was refused"));
 }
 
@@ -44,13 +35,100 @@ fn another_program_is_never_evicted() {
         other.start(&format!("--interface eth0 --xdp-mode {theirs}"));
         let program = || server.shell("ip link show eth0 | grep prog/xdp");
         let before = program();
-        for ours in ["auto", "native", "generic"] {
+        for ours in ["native", "generic"] {
             Daemon::on(&server)
                 .attempt(&format!("--interface eth0 --xdp-mode {ours}"))
                 .fails_with("eth0 already has an XDP program");
         }
+        let mut beside = Daemon::on(&server);
+        beside.start("--interface eth0");
+        assert!(matches!(&problems(&beside)[..], [one] if one.contains("also filters eth0")));
         assert_eq!(program(), before);
     }
+}
+
+#[test]
+fn a_taken_hook_is_left_to_its_program_even_while_that_restarts() {
+    let (client, server) = Host::pair();
+    let mut daemon = Daemon::on(&server);
+    let object = foreign_program(&daemon, "xdp", 2);
+    let attach = format!("ip link set eth0 xdpdrv object {} section xdp", object.display());
+    server.shell(&attach);
+    daemon.start("--interface eth0");
+    daemon.apply(BLOCK_PORT_9);
+    assert_eq!((modes(&daemon), problems(&daemon)), (json!({"eth0": "tc"}), vec![]));
+
+    server.shell("ip link set eth0 xdpdrv off");
+    // The daemon has looked at the host by the time that it answers this.
+    daemon.sanctl("interface attach lo").ok();
+    server.shell(&attach);
+    assert!(
+        arrives(&client, &server, "192.0.2.2:10", b"")
+            && !arrives(&client, &server, "192.0.2.2:9", b"")
+    );
+}
+
+#[test]
+fn no_packet_gets_through_while_the_mode_changes() {
+    let (client, server) = Host::pair();
+    let (mut daemon, listener) =
+        (Daemon::on(&server), server.enter(|| UdpSocket::bind("0.0.0.0:9").unwrap()));
+    daemon.start("--interface eth0");
+    daemon.apply(BLOCK_PORT_9);
+    let flood = client.wire("eth0").flood(datagram(9));
+    for mode in ["generic", "tc", "tc", "native", "tc", "generic", "native"] {
+        daemon.stop(Signal::SIGKILL);
+        daemon.start(&format!("--interface eth0 --xdp-mode {mode}"));
+        assert_eq!((modes(&daemon), server.has_xdp("eth0")), (json!({"eth0": mode}), mode != "tc"));
+        let before = daemon.count("/interfaces/eth0/dropped");
+        eventually("it drops", || daemon.count("/interfaces/eth0/dropped") > before);
+    }
+    flood.stop();
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.recv(&mut [0]).is_err());
+    let stats = daemon.stats();
+    let dropped = stats["interfaces"]["eth0"]["dropped"].as_u64().unwrap();
+    assert_eq!(stats["interfaces"]["eth0"]["dropped_bytes"], dropped * datagram(9).len() as u64);
+    assert_eq!(stats["total"]["dropped"], dropped, "an interface's counters outlast restarts");
+}
+
+#[test]
+fn what_was_changed_on_a_device_is_undone_however_filtering_ends() {
+    let (_client, server) = Host::pair();
+    server.shell("ip address flush dev eth0");
+    let settings = || {
+        server.shell("ip -d link show eth0 | grep -o 'promiscuity [0-9]*'; ethtool -k eth0 | grep ^rx-vlan-off")
+    };
+    let (before, altered) = (settings(), "promiscuity 1\nrx-vlan-offload: off\n");
+    assert_ne!(before, altered);
+    let mut daemon = Daemon::on(&server);
+    let start = |daemon: &mut Daemon, flag| {
+        daemon.start(&format!("--interface eth0 --ids mirror {flag}"));
+        assert_eq!(settings(), altered);
+    };
+
+    start(&mut daemon, "");
+    server.shell("ip link set eth0 promisc off; ethtool -K eth0 rxvlan on");
+    eventually("the settings are back", || settings() == altered);
+    daemon.stop(Signal::SIGKILL);
+    start(&mut daemon, "");
+    daemon.sanctl("interface detach eth0").ok();
+    assert_eq!(settings(), before);
+    daemon.stop(Signal::SIGTERM);
+
+    start(&mut daemon, "");
+    daemon.stop(Signal::SIGKILL);
+    daemon.attempt("detach").ok();
+    assert_eq!(settings(), before);
+
+    start(&mut daemon, "--ephemeral");
+    daemon.stop(Signal::SIGTERM);
+    assert_eq!(settings(), before);
+
+    server.shell("ip link set eth0 promisc on; ethtool -K eth0 rxvlan off");
+    start(&mut daemon, "--ephemeral");
+    daemon.stop(Signal::SIGTERM);
+    assert_eq!(settings(), altered, "they were the operator's");
 }
 
 #[test]
@@ -61,7 +139,9 @@ fn what_stops_a_start_is_named() {
         .attempt("--interface eth9")
         .fails_with(r#"there is no interface "eth9"; this network namespace has: eth0, lo"#);
     server.shell("ip tuntap add tun0 mode tun");
-    daemon.attempt("--interface tun0").fails_with("the frames of tun0 have no Ethernet header");
+    daemon
+        .attempt("--interface tun0 --xdp-mode generic")
+        .fails_with("the frames of tun0 have no Ethernet header");
     daemon.attempt("--interface eth0 --pin-dir state").fails_with("is not on a BPF file system");
     assert_eq!(daemon.attempt("--xdp-mode native").status, Some(2));
 
@@ -135,7 +215,7 @@ fn self_follows_the_hosts_addresses() {
 #[test]
 fn a_change_of_mode_that_fails_leaves_the_interface_filtered() {
     let mut daemon = Daemon::on(&Host::create());
-    daemon.start("--interface lo");
+    daemon.start("--interface lo --xdp-mode generic");
     daemon.stop(Signal::SIGTERM);
     daemon.attempt("--interface lo --xdp-mode native").fails_with("lo refuses native XDP");
     assert!(daemon.host.has_xdp("lo"));

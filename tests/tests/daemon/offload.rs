@@ -13,7 +13,7 @@ use sanitizer_tests::program::{PATIENCE, eventually};
 use serde_json::Value;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::support::{datagram_with, refusal};
+use crate::support::{MODES, datagram_with, refusal};
 
 const PORT: u16 = 9;
 
@@ -67,7 +67,7 @@ impl Lab {
 
 #[test]
 fn a_file_takes_copies_up_to_its_limit_and_the_packets_go_on() {
-    for mode in ["native", "generic"] {
+    for mode in MODES {
         let lab = Lab::new(&format!("--xdp-mode {mode}"));
         lab.daemon.sanctl("offload start eth0 --consumer file --max-file-bytes 10000").ok();
         let payloads =

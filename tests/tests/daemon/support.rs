@@ -1,15 +1,21 @@
 //! Short ways to say what many tests say.
 
 use std::fs::{self, File};
+use std::net::UdpSocket;
 use std::process::Command;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Client, Failure, convert};
 use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::data::in_repository;
+use sanitizer_tests::hosts::Host;
 use sanitizer_tests::packet::{Packet, UDP};
 use sanitizer_tests::program::run;
+use serde_json::Value;
+
+pub const MODES: [&str; 3] = ["native", "generic", "tc"];
 
 pub const BLOCK_PORT_9: &str =
     r#""rules": [{"name": "blocked", "protocol": "udp", "dst_port": 9, "action": "drop"}]"#;
@@ -27,6 +33,39 @@ pub fn datagram_with(port: u16, payload: &[u8]) -> Vec<u8> {
         Packet { ports: (40_000, port), payload: payload.into(), ..Packet::v4(UDP) }.frame();
     frame[..6].fill(0xff);
     frame
+}
+
+/// Whether a datagram of a new flow gets from one host to a socket on another. With port 0, any.
+pub fn arrives(from: &Host, to: &Host, address: &str, payload: &[u8]) -> bool {
+    let listener = to.enter(|| UdpSocket::bind(address).unwrap());
+    listener.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
+    let sender = from.enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
+    sender.send_to(payload, listener.local_addr().unwrap()).unwrap();
+    listener.recv(&mut [0; 100]).is_ok()
+}
+
+/// Each interface's mode, by its name.
+pub fn modes(daemon: &Daemon) -> Value {
+    let listed = daemon.sanctl("interface list -o json").json();
+    let all = listed.as_array().unwrap().iter();
+    all.map(|interface| (interface["name"].as_str().unwrap(), interface["mode"].clone())).collect()
+}
+
+pub fn problems(daemon: &Daemon) -> Vec<String> {
+    let listed = daemon.sanctl("status -o json").json()["problems"].take();
+    serde_json::from_value::<Option<_>>(listed).unwrap().unwrap_or_default()
+}
+
+/// Compiles a program for a hook such as `xdp` or `tc` that only returns a verdict.
+pub fn foreign_program(daemon: &Daemon, section: &str, verdict: i32) -> std::path::PathBuf {
+    let source = format!(
+        r#"__attribute__((section("{section}"))) int foreign(void *c) {{ return {verdict}; }}"#
+    );
+    daemon.write("foreign.c", source);
+    let [source, object] = ["foreign.c", "foreign.o"].map(|name| daemon.path(name));
+    run(Command::new("clang").args(["-O2", "-target", "bpf", "-c", "-o"]).args([&object, &source]))
+        .ok();
+    object
 }
 
 pub fn policy(members: &str) -> v1::Policy {

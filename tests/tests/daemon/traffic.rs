@@ -8,9 +8,7 @@ use sanitizer_tests::hosts::Host;
 use sanitizer_tests::packet::{Packet, TCP};
 use sanitizer_tests::program::eventually;
 
-use crate::support::{BLOCK_PORT_9, datagram, many_rules, policy};
-
-const MODES: [&str; 2] = ["native", "generic"];
+use crate::support::{BLOCK_PORT_9, MODES, datagram, many_rules, policy};
 
 #[test]
 fn tcp_completes_under_the_example_policy_with_jumbo_frames() {

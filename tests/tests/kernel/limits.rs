@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use sanitizer_abi::limits::MAX_BANS;
-use sanitizer_dataplane::{Arrival, Members};
+use sanitizer_dataplane::{Arrival, Build, Members};
 use sanitizer_policy::interpreter::{Floods, Outcome};
 use sanitizer_policy::sets::SetId;
 use sanitizer_policy::{DEFAULT_OWNER, DropReason, Ruleset};
@@ -54,8 +54,9 @@ fn random_limits_bans_and_added_entries_equal_the_interpreter() {
             ),
             _ => banning(&format!(r#"{rate}, "ipv4_prefix": {v4}, "ipv6_prefix": {v6}"#), 2),
         };
+        let build = if seed % 3 == 2 { Build::Tc } else { Build::Xdp };
         let (mut kernel, ruleset, mut floods) =
-            (Kernel::with(&text), Ruleset::new([&policy(&text)]), Floods::default());
+            (Kernel::of(build, &text), Ruleset::new([&policy(&text)]), Floods::default());
         floods.spared = [host().addresses, vec![ip("192.0.2.5").into()]].concat();
         members(&kernel).set_host(&host().addresses, &[ip("192.0.2.5")]).unwrap();
 

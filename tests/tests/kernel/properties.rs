@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use sanitizer_dataplane::Build;
 use sanitizer_policy::interpreter::Arrival;
 use sanitizer_policy::{
     DEFAULT_OWNER, DropReason, Named, NumberField, Operator, Parameter, Policy, Ruleset, Settings,
@@ -17,15 +18,40 @@ const NEED_EARLIER_FRAGMENTS: [DropReason; 2] =
 
 /// So many reach every reason, operator and field.
 const USUAL_SEEDS: u64 = 400;
+const PACKETS_PER_SEED: u64 = 300;
 
 /// Seeds to try. `SANITIZER_TEST_SEEDS` asks for more, or under emulation for fewer.
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("SANITIZER_TEST_SEEDS").map_or(USUAL_SEEDS, |count| count.parse().unwrap())
 }
 
+fn on_packets_and_connections(build: Build) -> Kernel {
+    let mut kernel = Kernel::of(build, "");
+    on_valid_and_broken_packets(&mut kernel);
+    // That makes the tracker forget its connections.
+    kernel.enforce(&[Policy::empty(DEFAULT_OWNER)]);
+    on_random_connections(&mut kernel);
+    kernel
+}
+
 #[test]
-fn random_policies_on_valid_and_broken_packets() {
-    let mut kernel = Kernel::with("");
+fn random_policies_at_xdp() {
+    on_packets_and_connections(Build::Xdp);
+}
+
+#[test]
+fn random_policies_at_tc() {
+    let at_tc = on_packets_and_connections(Build::Tc).bench.runs_at_tc();
+    // The kernel runs no long frame at tc, and none that ends inside its IP header.
+    assert!(at_tc > seeds().end * PACKETS_PER_SEED * 9 / 10, "only {at_tc} frames ran at tc");
+}
+
+#[test]
+fn random_policies_on_frames_whose_first_buffer_is_empty() {
+    on_packets_and_connections(Build::XdpWithEmptyFirstBuffer);
+}
+
+fn on_valid_and_broken_packets(kernel: &mut Kernel) {
     let (mut reasons, mut operators, mut fields) =
         (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for seed in seeds() {
@@ -37,7 +63,7 @@ fn random_policies_on_valid_and_broken_packets() {
         kernel.enforce(&policies);
         let rules = Ruleset::new(&policies).rules;
 
-        for _ in 0..300 {
+        for _ in 0..PACKETS_PER_SEED {
             let mut packet = random.odd_packet();
             if !rules.is_empty() && !random.one_in(4) {
                 let target = random.pick(&rules);
@@ -100,9 +126,8 @@ fn classbench_sets_in_both_families() {
     }
 }
 
-#[test]
-fn random_policies_on_random_connections() {
-    let (mut kernel, mut time) = (Kernel::with(""), Duration::ZERO);
+fn on_random_connections(kernel: &mut Kernel) {
+    let mut time = Duration::ZERO;
     let (mut states, mut reasons, mut operators) =
         (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for seed in seeds().step_by(4) {

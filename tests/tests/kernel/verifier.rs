@@ -5,13 +5,10 @@ use std::fs;
 use std::time::Duration;
 
 use libbpf_rs::query::ProgInfoIter;
-use sanitizer_dataplane::host::Snapshot;
 use sanitizer_dataplane::socket_filter::{Loader, Plan, Table, Transport};
 use sanitizer_dataplane::{Bench, Dataplane};
-use sanitizer_policy::Ruleset;
 use sanitizer_tests::data::in_repository;
 use sanitizer_tests::hosts::Host;
-use sanitizer_tests::kernel::{host, policy};
 
 /// The instructions that a verifier goes through before it gives up.
 const LIMIT: u32 = 1_000_000;
@@ -47,12 +44,8 @@ fn verified() -> BTreeMap<String, u32> {
 fn every_program_takes_under_half_of_the_limit() {
     Host::create().enter(|| {
         let _bench = Bench::load().unwrap();
-        let mut live = Dataplane::load().unwrap();
-        let stateful = Ruleset::new(&[policy(r#""rules": [{"state": "new", "action": "drop"}]"#)]);
-        let tables = sanitizer_compiler::compile(&stateful, &host()).unwrap().tables;
-        let _generation = live.prepare(&stateful, tables).unwrap();
-        let interfaces = Snapshot::take().unwrap();
-        let _hook = live.steering().watch_sent(interfaces.interface("lo").unwrap()).unwrap();
+        let live = Dataplane::load().unwrap();
+        live.load_tc_programs().unwrap();
         let plan = Plan {
             transport: Transport::Tcp,
             address: "127.0.0.1:7000".parse().unwrap(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::offset_of;
 use std::net::IpAddr;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -34,8 +34,8 @@ pub(super) fn host_set(slot: u32) -> SetId {
 
 /// Any thread may use it.
 pub struct Members {
-    added: MapHandle,
-    bans: MapHandle,
+    added: Arc<MapHandle>,
+    bans: Arc<MapHandle>,
     state: Mutex<State>,
 }
 
@@ -80,7 +80,7 @@ impl State {
 
 impl Members {
     /// The bans may be those of an earlier program.
-    pub(super) fn new(added: MapHandle, bans: MapHandle) -> Result<Self, Error> {
+    pub(super) fn new(added: Arc<MapHandle>, bans: Arc<MapHandle>) -> Result<Self, Error> {
         let members = Self { added, bans, state: Mutex::default() };
         members.all_bans()?.iter().for_each(|(ban, _)| members.state().expect_ban(ban));
         Ok(members)

@@ -20,19 +20,19 @@ use crate::mapped::{self, Memory};
 
 /// The program's maps for sets and limits.
 pub struct Maps {
-    pub tables: MapHandle,
-    pub added: MapHandle,
-    pub bans: MapHandle,
-    pub buckets: MapHandle,
+    pub tables: Arc<MapHandle>,
+    pub added: Arc<MapHandle>,
+    pub bans: Arc<MapHandle>,
+    pub buckets: Arc<MapHandle>,
 }
 
 /// What a table was made from.
 type Contents = (SetId, Vec<Digest>);
 
 pub struct SetTables {
-    slots: MapHandle,
+    slots: Arc<MapHandle>,
     /// `None` once it has its table.
-    empty_buckets: Option<MapHandle>,
+    empty_buckets: Option<Arc<MapHandle>>,
     knows_host: bool,
     /// The slot of each table, and its size in bytes.
     resident: BTreeMap<Contents, (u32, usize)>,

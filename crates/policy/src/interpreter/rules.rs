@@ -18,10 +18,12 @@ pub fn matches(
 ) -> bool {
     let OwnedRule { owner, rule, .. } = &ruleset.rules[rank];
     let matches = &rule.matches;
-    let on_interface = matches
-        .interfaces
-        .as_ref()
-        .is_none_or(|names| names.iter().any(|name| host.interfaces.get(name) == Some(&interface)));
+    let on_interface = matches.interfaces.as_ref().is_none_or(|names| {
+        names
+            .iter()
+            .filter_map(|name| host.interfaces.get(name))
+            .any(|all| all.contains(&interface))
+    });
     let addresses = || {
         matches.addresses.iter().all(|(field, list)| {
             let listed = |address: IpAddr| {

@@ -1,13 +1,13 @@
 //! The checks of one interface and its driver.
 
 use sanitizer_dataplane::Mode;
-use sanitizer_dataplane::survey::{Device, Framing, Kind, NativeSupport, Origin, Survey};
+use sanitizer_dataplane::host::{Framing, Interface, Kind, NativeSupport, SINGLE_BUFFER_MTU};
+use sanitizer_dataplane::layout::{Layout, Post};
+use sanitizer_dataplane::survey::{Device, Origin, Survey};
 
 use super::finding::{Finding, Level, word};
-use super::layers;
+use super::{Arguments, layers};
 
-/// What is left of a 4 KiB page. Some drivers keep more of it for themselves.
-const SINGLE_BUFFER_MTU: u32 = 3498;
 /// Widespread drivers with native XDP, for kernels whose drivers do not tell.
 const NATIVE_DRIVERS: &[&str] = &[
     "bnxt_en",
@@ -30,70 +30,101 @@ const NATIVE_DRIVERS: &[&str] = &[
 ];
 /// These keep half of their queues for what XDP sends.
 const HALVING_DRIVERS: &[&str] = &["ena", "gve"];
-/// broadcast, balance-tlb and balance-alb.
-const GENERIC_BOND_MODES: [u8; 3] = [3, 5, 6];
+/// These reset the device when a program is attached or detached.
+const RESETTING_DRIVERS: &[&str] = &["i40e", "igb", "ixgbe"];
+/// These also do when it is replaced.
+const ALWAYS_RESETTING_DRIVERS: &[&str] = &["bnxt_en", "gve"];
 
-/// `named` are all the interfaces to be filtered.
+/// `named` are all the interfaces to be filtered, and `layout` their hooks.
 pub fn judge(
     survey: &Survey,
     name: &str,
-    named: &[String],
-    arguments: &super::Arguments,
+    (named, layout): (&[String], &Layout),
+    arguments: &Arguments,
 ) -> Vec<Finding> {
     const CHECK: &str = "interface";
-    let mode = arguments.xdp_mode.required();
-    let Some(device) = survey.devices.iter().find(|device| device.name == name) else {
+    let host = &survey.snapshot;
+    let Ok(interface) = host.interface(name) else {
         let finding = Finding::failure(CHECK, "this network namespace has no such interface");
         return vec![finding.fix("`ip link` lists those that it has")];
     };
-    match device.framing {
-        Framing::Ethernet | Framing::Loopback => {}
-        Framing::Ppp => return vec![layers::ppp()],
-        Framing::Other => {
-            let finding = Finding::failure(CHECK, "its frames have no Ethernet header");
-            return vec![finding.fix("name the Ethernet interface that carries its traffic")];
-        }
-    }
     let mut findings = Vec::new();
-    if !device.is_up {
+    if !interface.is_up {
         let finding = Finding::note(CHECK, "it is down, and will be filtered once it is up");
         findings.push(finding.fix(format!("`ip link set dev {} up`", word(name))));
     }
-    findings.push(occupant(device, arguments.ephemeral));
-    let may_be_native = mode != Some(Mode::Generic) && runs_natively(device) != Some(false);
-    if mode != Some(Mode::Generic) {
-        // What keeps it from native mode is fatal only if that mode is required.
-        let level = if mode.is_some() { Level::Failure } else { Level::Warning };
-        findings.push(driver_mode(device, level));
-        findings.extend(may_be_native.then(|| mtu(device, level)));
-        findings.extend(spare_queues(device, level));
+    for post in layout.posts.values().filter(|post| post.named == interface.index) {
+        let of_member = |finding: Finding| match post.device.index == interface.index {
+            true => finding,
+            false => {
+                Finding { message: format!("{}: {}", post.device.name, finding.message), ..finding }
+            }
+        };
+        findings.extend(judge_device(survey, post, arguments).into_iter().map(of_member));
     }
-    if device.kind == Kind::Port && findings.iter().all(|finding| finding.check != "queues") {
-        findings.push(queues(device, survey.cpus));
-    }
-    if device.offloads.merges_segments {
-        let finding = Finding::warning("lro", "the NIC merges segments, and may refuse native XDP");
-        findings.push(finding.fix(format!("`ethtool -K {} lro off`", word(name))));
-    }
-    findings.push(layers::vlan_offload(survey, device));
-    findings.extend(layers::bond(survey, device, named, may_be_native));
-    findings.extend(layers::pppoe(survey, device));
+    findings.extend(layers::judge(host, interface, named, &survey.pppoe_carriers));
+    let flaws = layout.flaws.iter().filter(|flaw| flaw.interface == name);
+    findings.extend(flaws.map(|flaw| Finding::failure(flaw.check, &flaw.message).fix(&flaw.fix)));
     findings
 }
 
-fn occupant(device: &Device, is_ephemeral: bool) -> Finding {
+fn judge_device(survey: &Survey, post: &Post, arguments: &Arguments) -> Vec<Finding> {
+    let (interface, mode) = (&post.device, arguments.xdp_mode.required());
+    let device = &survey.devices[&interface.index];
+    let at_tc = |why: &str| vec![Finding::ok("driver_mode", format!("it is filtered at tc{why}"))];
+    match mode {
+        _ if post.is_above_others => return at_tc(", where no hook below it has the packet first"),
+        Some(Mode::Tc) => return at_tc(""),
+        None if !interface.is_ethernet() => return at_tc(", since it has no Ethernet header"),
+        None if post.is_virtual_member() => return at_tc(", which suits a virtual member"),
+        Some(_) if !interface.is_ethernet() => {
+            let finding =
+                Finding::failure("interface", "XDP needs the Ethernet header that it lacks");
+            return vec![finding.fix("use --xdp-mode auto or tc")];
+        }
+        _ => {}
+    }
+
+    let mut findings = vec![occupant(interface, device, arguments)];
+    if mode != Some(Mode::Generic) {
+        // What keeps it from native mode is fatal only if that mode is required.
+        let level = if mode.is_some() { Level::Failure } else { Level::Warning };
+        let is_native = runs_natively(survey, interface, device);
+        findings.push(driver_mode(interface, device, is_native, level));
+        if is_native != Some(false) {
+            findings.push(mtu(interface, device, level));
+            findings.extend(resets(device));
+        }
+        findings.extend(spare_queues(interface, device, level));
+    }
+    if is_port(interface) && findings.iter().all(|finding| finding.check != "queues") {
+        findings.push(queues(interface, device, survey.cpus));
+    }
+    if device.merges_segments {
+        let finding = Finding::warning("lro", "the NIC merges segments, and may refuse native XDP");
+        findings.push(finding.fix(format!("`ethtool -K {} lro off`", word(&interface.name))));
+    }
+    findings.push(vlan_offload(post, device, mode));
+    findings
+}
+
+/// Whether frames come to it from outside this host's stack.
+pub fn is_port(interface: &Interface) -> bool {
+    matches!(interface.kind, Kind::Nic | Kind::Veth | Kind::Tap)
+}
+
+fn occupant(interface: &Interface, device: &Device, arguments: &Arguments) -> Finding {
     const CHECK: &str = "xdp_program";
-    let Some(occupant) = device.occupant else {
+    let Some((id, mode)) = interface.xdp_program else {
         return Finding::ok(CHECK, "the XDP hook is free");
     };
-    let (id, mode) = (occupant.id, occupant.mode);
-    match occupant.origin {
+    match device.origin {
         Origin::Pinned => Finding::ok(CHECK, format!("Sanitizer filters it in {mode} mode")),
         Origin::OtherDaemon => {
             let message =
                 format!("a sanitizerd with other pins, or none, filters it in {mode} mode");
             // Without pins there is no telling that daemon from the one that is asked about.
-            let level = if is_ephemeral { Level::Warning } else { Level::Failure };
+            let level = if arguments.ephemeral { Level::Warning } else { Level::Failure };
             Finding::at(level, CHECK, message).fix(
                 "to start another, stop that one, and run `sanitizerd detach` with its --pin-dir",
             )
@@ -104,68 +135,107 @@ fn occupant(device: &Device, is_ephemeral: bool) -> Finding {
         }
         Origin::Foreign => {
             let hook = if mode == Mode::Native { "xdpdrv" } else { "xdpgeneric" };
-            Finding::failure(CHECK, format!("another XDP program (id {id}) has the hook")).fix(format!(
+            let (level, result) = match arguments.xdp_mode.required() {
+                Some(_) => (Level::Failure, ""),
+                None => (Level::Warning, ", so it is filtered at tc"),
+            };
+            Finding::at(level, CHECK, format!("another XDP program (id {id}) has the hook{result}")).fix(format!(
                 "stop what attached it (`bpftool prog show id {id}` names it), or `ip link set dev {} {hook} off`",
-                word(&device.name)
+                word(&interface.name)
             ))
         }
     }
 }
 
 /// `None` if there is no telling.
-fn runs_natively(device: &Device) -> Option<bool> {
-    match (device.native, device.kind) {
-        _ if is_native_now(device) => Some(true),
-        (Some(support), _) => Some(support != NativeSupport::None),
-        (None, Kind::Bond { mode }) if GENERIC_BOND_MODES.contains(&mode) => Some(false),
-        (None, Kind::Vlan { .. } | Kind::Stacked) => Some(false),
-        (None, _) if device.framing == Framing::Loopback => Some(false),
-        (None, _) => NATIVE_DRIVERS.contains(&&*device.driver).then_some(true),
+fn runs_natively(survey: &Survey, interface: &Interface, device: &Device) -> Option<bool> {
+    if is_native_now(interface) || device.driver.native.is_some() {
+        return Some(true);
     }
+    if survey.is_at_least((6, 3)) || !is_port(interface) || interface.framing == Framing::Loopback {
+        return Some(false);
+    }
+    NATIVE_DRIVERS.contains(&&*device.driver.name).then_some(true)
 }
 
-fn is_native_now(device: &Device) -> bool {
-    device.occupant.is_some_and(|occupant| occupant.mode == Mode::Native)
+fn is_native_now(interface: &Interface) -> bool {
+    interface.xdp_program.is_some_and(|(_, mode)| mode == Mode::Native)
 }
 
-fn driver_mode(device: &Device, level: Level) -> Finding {
+fn driver_mode(
+    interface: &Interface,
+    device: &Device,
+    is_native: Option<bool>,
+    level: Level,
+) -> Finding {
     const CHECK: &str = "driver_mode";
-    let driver = match device.driver.as_str() {
+    let driver = match device.driver.name.as_str() {
         "" => "its driver".to_owned(),
         name => format!("the driver {name}"),
     };
-    match runs_natively(device) {
+    match is_native {
         Some(true) => Finding::ok(CHECK, format!("{driver} runs XDP natively")),
         None => Finding::note(CHECK, format!("this kernel does not say whether {driver} has XDP"))
             .fix("start the daemon, and see the mode in `sanctl status`"),
         Some(false) => {
-            let message =
-                format!("{driver} offers no native XDP; generic mode costs several times as much");
-            Finding::at(level, CHECK, message).fix(match device.kind {
-                Kind::Port => "use a NIC with native XDP, or accept it with --xdp-mode generic",
-                _ => "name the ports under it, or accept it with --xdp-mode generic",
+            let message = format!("{driver} offers no native XDP; at tc a flood costs more");
+            Finding::at(level, CHECK, message).fix(match is_port(interface) {
+                true => "use a NIC with native XDP, or accept it with --xdp-mode tc",
+                false => "name the port under it too, or accept it with --xdp-mode tc",
             })
         }
     }
 }
 
-fn mtu(device: &Device, level: Level) -> Finding {
+fn mtu(interface: &Interface, device: &Device, level: Level) -> Finding {
     const CHECK: &str = "mtu";
-    let mtu = device.mtu;
-    let (level, verb) = match device.native {
+    let mtu = interface.mtu;
+    let (level, verb) = match device.driver.native {
         _ if mtu <= SINGLE_BUFFER_MTU => {
             return Finding::ok(CHECK, format!("{mtu} fits in a buffer"));
         }
-        Some(NativeSupport::SingleBuffer) if !is_native_now(device) => (level, "cannot"),
-        None if !is_native_now(device) => (Level::Warning, "may not"),
-        _ => return Finding::ok(CHECK, format!("the driver spreads {mtu} over several buffers")),
+        _ if is_native_now(interface) || device.driver.takes_jumbo_frames() => {
+            return Finding::ok(CHECK, format!("the driver spreads {mtu} over several buffers"));
+        }
+        Some(NativeSupport::SingleBuffer) => (level, "cannot"),
+        _ => (Level::Warning, "may not"),
     };
     let message =
         format!("{mtu} takes several buffers, which this driver {verb} hand to native XDP");
     Finding::at(level, CHECK, message).fix(format!(
-        "`ip link set dev {} mtu {SINGLE_BUFFER_MTU}`, or lower; or accept --xdp-mode generic",
-        word(&device.name)
+        "`ip link set dev {} mtu {SINGLE_BUFFER_MTU}`, or lower; or accept --xdp-mode tc",
+        word(&interface.name)
     ))
+}
+
+fn resets(device: &Device) -> Option<Finding> {
+    let when = match &*device.driver.name {
+        name if ALWAYS_RESETTING_DRIVERS.contains(&name) => "at each start of the daemon",
+        name if RESETTING_DRIVERS.contains(&name) => "when it is attached and detached",
+        _ => return None,
+    };
+    let finding =
+        Finding::note("reset", format!("in native mode the driver resets the link {when}"));
+    Some(finding.fix("if the link must stay up, use --xdp-mode tc"))
+}
+
+fn vlan_offload(post: &Post, device: &Device, mode: Option<Mode>) -> Finding {
+    const CHECK: &str = "vlan_offload";
+    const STRIPPED: &str = "tags are stripped before XDP";
+    match (device.strips_tags, device.cannot_keep_tags, mode) {
+        (false, ..) => Finding::ok(CHECK, "tags stay in the frames"),
+        (_, false, _) => Finding::note(
+            CHECK,
+            format!("{STRIPPED}, until the daemon needs them and turns that off"),
+        )
+        .fix(format!("`ethtool -K {} rxvlan off`", word(&post.device.name))),
+        (_, true, None) => Finding::ok(CHECK, format!("{STRIPPED}; tc serves if they are needed")),
+        (_, true, Some(_)) => {
+            let level = if post.carries_vlans { Level::Warning } else { Level::Note };
+            Finding::at(level, CHECK, format!("{STRIPPED}, and the NIC cannot turn that off"))
+                .fix("for `vlan` rules, and for VLANs under cookies or inline, use --xdp-mode auto")
+        }
+    }
 }
 
 /// The receive queues in use, how many there can be, and ethtool's word for them.
@@ -177,30 +247,30 @@ fn receive_queues(device: &Device) -> (u32, u32, &'static str) {
 }
 
 fn halves_queues(device: &Device) -> bool {
-    HALVING_DRIVERS.contains(&&*device.driver)
+    HALVING_DRIVERS.contains(&&*device.driver.name)
 }
 
-fn spare_queues(device: &Device, level: Level) -> Option<Finding> {
+fn spare_queues(interface: &Interface, device: &Device, level: Level) -> Option<Finding> {
     let (in_use, most, kind) = receive_queues(device);
     (halves_queues(device) && 2 * in_use > most).then(|| {
         let message =
             format!("{in_use} of {most} are in use, and native XDP needs half to be spare");
-        let (name, half) = (word(&device.name), most / 2);
+        let (name, half) = (word(&interface.name), most / 2);
         Finding::at(level, "queues", message).fix(match kind {
-            _ if half == 0 => "use a machine with more queues, or accept --xdp-mode generic".into(),
+            _ if half == 0 => "use a machine with more queues, or accept --xdp-mode tc".into(),
             "rx" => format!("`ethtool -L {name} rx {half} tx {half}`"),
             _ => format!("`ethtool -L {name} {kind} {half}`"),
         })
     })
 }
 
-fn queues(device: &Device, cpus: u32) -> Finding {
+fn queues(interface: &Interface, device: &Device, cpus: u32) -> Finding {
     let (in_use, most, kind) = receive_queues(device);
     let useful = cpus.min(if halves_queues(device) { most / 2 } else { most });
     // A veth takes more only together with its peer, which may be out of reach.
-    if in_use == 1 && useful > 1 && device.driver != "veth" {
+    if in_use == 1 && useful > 1 && interface.kind != Kind::Veth {
         Finding::warning("queues", format!("it has one, so one of {cpus} CPUs filters it all"))
-            .fix(format!("`ethtool -L {} {kind} {useful}`", word(&device.name)))
+            .fix(format!("`ethtool -L {} {kind} {useful}`", word(&interface.name)))
     } else {
         Finding::ok("queues", format!("it receives on {in_use}"))
     }

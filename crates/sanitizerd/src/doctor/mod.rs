@@ -11,7 +11,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use sanitizer_dataplane::survey::{Device, Framing, Kind, Survey};
+use sanitizer_dataplane::host::{Framing, Interface, Snapshot, pppoe_carriers};
+use sanitizer_dataplane::layout::{Layout, Uses};
+use sanitizer_dataplane::survey::Survey;
 use sanitizer_policy::json;
 use sanitizer_policy::text::printable;
 
@@ -58,13 +60,24 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+/// The failures around an attached interface that its hooks know nothing of, by their checks.
+pub fn problems(host: &Snapshot, name: &str, named: &[String]) -> Vec<(String, String)> {
+    let Ok(interface) = host.interface(name) else { return Vec::new() };
+    let carriers = pppoe_carriers();
+    let failures =
+        layers::judge(host, interface, named, &carriers).filter(|it| it.level == Level::Failure);
+    let problem = |Finding { check, message, fix, .. }| {
+        (check.to_owned(), format!("{message}; {}", fix.unwrap_or_default()))
+    };
+    failures.map(problem).collect()
+}
+
 fn judge(survey: &Survey, arguments: &Arguments) -> Vec<Finding> {
     let mut named = arguments.interfaces.clone();
     if named.is_empty() {
-        let is_port = |device: &&Device| {
-            device.is_up && device.framing == Framing::Ethernet && device.kind == Kind::Port
-        };
-        named.extend(survey.devices.iter().filter(is_port).map(|device| device.name.clone()));
+        let is_port =
+            |it: &&Interface| it.is_up && it.framing == Framing::Ethernet && interface::is_port(it);
+        named.extend(survey.snapshot.interfaces().filter(is_port).map(|it| it.name.clone()));
     }
     named.sort();
     named.dedup();
@@ -74,8 +87,9 @@ fn judge(survey: &Survey, arguments: &Arguments) -> Vec<Finding> {
         let finding = Finding::warning("interface", "no Ethernet port is up");
         findings.push(finding.fix("name the interface to check with --interface"));
     }
+    let layout = Layout::of(&survey.snapshot, named.iter(), &Uses::default());
     for name in &named {
-        let own = interface::judge(survey, name, &named, arguments);
+        let own = interface::judge(survey, name, (&named, &layout), arguments);
         findings.extend(own.into_iter().map(|it| Finding { interface: Some(name.clone()), ..it }));
     }
     findings

@@ -5,12 +5,12 @@ use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_dataplane::host::Snapshot;
 
 use super::{Engine, Kernel, Problem, kernel_failure};
+use crate::interfaces::{Interfaces, Means};
 use crate::store::Edit;
 
 impl Engine {
     /// Compiles again if names or addresses that the rules use have changed, then attaches again.
-    /// Returns whether every interface that exists is attached.
-    pub fn follow_host(&mut self) -> Result<bool, Failure> {
+    pub fn follow_host(&mut self) -> Result<(), Failure> {
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
         let (host, enforced) =
             (snapshot.host(), self.shared.kernel().enforced.clone().unwrap_or_default());
@@ -23,12 +23,8 @@ impl Engine {
         });
         self.shared.set_problem(Problem::Host, problem);
 
-        let all_attached = {
-            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            interfaces.follow(dataplane, &snapshot)
-        };
-        let all_inspected = self.follow_attachments(&snapshot);
-        outcome.map(|()| all_attached && all_inspected)
+        let followed = self.change_interfaces(&snapshot, Interfaces::follow);
+        outcome.and(followed.map_err(kernel_failure))
     }
 
     pub fn attach(
@@ -45,26 +41,24 @@ impl Engine {
             (v1::XdpMode::Unspecified, Some((_, earlier))) if earlier == now.mode() => earlier,
             (asked, _) => asked,
         };
-        let was_wanted = {
+        let was_wanted = !now.name.is_empty();
+        {
             let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            let was_wanted = interfaces.describe(name).is_some();
-            interfaces.check(dataplane, interface, request.mode())?;
-            if request.validate_only {
-                return Ok(interfaces
-                    .describe(name)
-                    .unwrap_or(v1::Interface { name: name.clone(), ..Default::default() }));
-            }
-            interfaces.add(dataplane, interface, request.mode()).map_err(kernel_failure)?;
-            was_wanted
-        };
+            let means = Means { dataplane, inspection: &self.inspection, snapshot: &snapshot };
+            interfaces.check(&means, interface, request.mode())?;
+        }
+        if request.validate_only {
+            return Ok(v1::Interface { name: name.clone(), ..now });
+        }
+        self.change_interfaces(&snapshot, |all, means| all.add(means, name, request.mode()))
+            .map_err(kernel_failure)?;
         let saved = self.store.save(&[Edit::Attach(name, mode)]);
         if saved.is_err() && !was_wanted {
-            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            interfaces.remove(dataplane, name).map_err(kernel_failure)?;
+            self.change_interfaces(&snapshot, |all, means| all.remove(means, name))
+                .map_err(kernel_failure)?;
         }
         saved?;
         tracing::info!(author, interface = name, "attach");
-        self.follow_attachments(&snapshot);
         Ok(self.shared.kernel().interfaces.describe(name).unwrap_or_default())
     }
 
@@ -84,25 +78,44 @@ impl Engine {
         if !request.validate_only {
             let snapshot = Snapshot::take().map_err(kernel_failure)?;
             self.store.save(&[Edit::Detach(name)])?;
-            {
-                let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-                interfaces.remove(dataplane, name).map_err(kernel_failure)?;
-            }
-            self.follow_attachments(&snapshot);
+            self.change_interfaces(&snapshot, |all, means| all.remove(means, name))
+                .map_err(kernel_failure)?;
             tracing::info!(author, interface = name, "detach");
         }
         Ok(())
     }
 
-    /// Has user space take packets from the attached interfaces. Returns whether it can.
-    pub(super) fn follow_attachments(&self, snapshot: &Snapshot) -> bool {
-        let suspicion = self.shared.kernel().interfaces.suspected_misspelling(snapshot);
+    pub(super) fn change_interfaces<T>(
+        &self,
+        snapshot: &Snapshot,
+        change: impl FnOnce(&mut Interfaces, &mut Means) -> T,
+    ) -> T {
+        let outcome = {
+            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
+            change(interfaces, &mut Means { dataplane, inspection: &self.inspection, snapshot })
+        };
+        self.follow_hooks();
+        outcome
+    }
+
+    /// Brings the status and user space's part up to date, if the hooks have been arranged.
+    pub(super) fn follow_hooks(&self) {
+        let mut kernel = self.shared.kernel();
+        let Kernel { dataplane, interfaces, .. } = &mut *kernel;
+        if !dataplane.hooks_mut().take_news() {
+            return;
+        }
+        interfaces.take_stock(dataplane);
+        *crate::locked(&self.shared.interface_problems) = interfaces.problems();
+        let (suspicion, hooked) =
+            (interfaces.suspected_misspelling(dataplane), dataplane.hooks().hooked());
+        drop(kernel);
+
         let is_new = self.shared.problems.borrow().get(&Problem::Misspelling) != suspicion.as_ref();
         if is_new {
             suspicion.iter().for_each(|suspicion| tracing::error!("{suspicion}"));
             self.shared.set_problem(Problem::Misspelling, suspicion);
         }
-        let attached = self.shared.kernel().interfaces.attached(snapshot);
-        self.inspection.follow(attached)
+        self.inspection.follow(hooked);
     }
 }

@@ -27,7 +27,7 @@ pub use sets::Writer;
 pub use state::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS, Owner, State};
 
 use crate::inspection::Inspection;
-use crate::interfaces::Interfaces;
+use crate::interfaces::{Interfaces, Means};
 use crate::sets::{AlertBans, View};
 use crate::store::{Edit, Setting, Store};
 
@@ -76,6 +76,7 @@ pub enum Problem {
 pub struct Shared {
     pub state: watch::Sender<Arc<State>>,
     pub problems: watch::Sender<BTreeMap<Problem, String>>,
+    pub interface_problems: Mutex<Vec<String>>,
     pub alert_bans: AlertBans,
     kernel: Mutex<Kernel>,
 }
@@ -133,6 +134,7 @@ impl Engine {
             shared: Arc::new(Shared {
                 state,
                 problems: watch::Sender::default(),
+                interface_problems: Mutex::default(),
                 alert_bans: AlertBans::default(),
                 kernel: Mutex::new(kernel),
             }),
@@ -140,7 +142,7 @@ impl Engine {
     }
 
     /// Puts the policies in force, and only then the program on the interfaces.
-    pub fn start(&mut self, named: &[String], may_be_missing: bool) -> Result<(), Failure> {
+    pub fn start(&mut self, named: &[String], is_at_boot: bool) -> Result<(), Failure> {
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
         if self.shared.kernel().enforced.is_none() {
             self.enforce_unstored(Ruleset::new(self.state().policies()), &snapshot.host())?;
@@ -148,18 +150,13 @@ impl Engine {
         if self.store.setting(Setting::Used)?.is_none() {
             self.store.save(&[Edit::Set(Setting::Used, "yes")])?;
         }
-        let (named, missing): (Vec<_>, Vec<_>) = named
-            .iter()
-            .cloned()
-            .partition(|name| !may_be_missing || snapshot.interface(name).is_ok());
         let stored = self.store.interfaces()?;
         {
             let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            interfaces
-                .start(dataplane, &snapshot, &named, missing, stored)
-                .map_err(kernel_failure)?;
+            let mut means = Means { dataplane, inspection: &self.inspection, snapshot: &snapshot };
+            interfaces.start(&mut means, named, stored, is_at_boot).map_err(kernel_failure)?;
         }
-        self.follow_attachments(&snapshot);
+        self.follow_hooks();
         Ok(())
     }
 
@@ -223,8 +220,9 @@ impl Engine {
     ) -> Result<(), Failure> {
         self.layers.fill(&mut ruleset)?;
         self.describe_host(&ruleset, host)?;
-        let generation =
-            self.shared.kernel().dataplane.prepare(&ruleset, tables).map_err(kernel_failure)?;
+        let generation = self.shared.kernel().dataplane.prepare(&ruleset, tables);
+        self.follow_hooks();
+        let generation = generation.map_err(kernel_failure)?;
         let enforced = Enforced {
             revision,
             host: ruleset.relevant_part(host),
@@ -243,6 +241,8 @@ impl Engine {
         }
         kernel.enforced = Some(Arc::new(enforced));
         self.shared.alert_bans.follow(kernel.sets());
+        drop(kernel);
+        self.follow_hooks();
         Ok(())
     }
 }

@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Allow `--ids mirror` on an interface with a global address, which cuts that address off
     #[arg(long)]
     force_mirror: bool,
+    /// Have AF_XDP sockets copy frames even where the driver has zero-copy, which slows the packets that pass
+    #[arg(long)]
+    pub no_zero_copy: bool,
     #[command(flatten)]
     pub tracking: Tracking,
 }

@@ -6,6 +6,7 @@ mod inspector;
 mod offload;
 mod order;
 mod pipeline;
+mod plan;
 mod recording;
 mod route;
 mod station;
@@ -23,8 +24,8 @@ use sanitizer_abi::steering::Placement;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_compiler::prefilter::Prefilter;
-use sanitizer_dataplane::host::Interface;
-use sanitizer_dataplane::{Mode, Steering};
+use sanitizer_dataplane::host::{Interface, Snapshot};
+use sanitizer_dataplane::{Hooked, Steering, Wish};
 use sanitizer_ids::{Counters, Detector};
 use sanitizer_policy::text::quoted;
 use tokio::sync::watch;
@@ -59,7 +60,7 @@ pub struct Inspection {
 }
 
 impl Inspection {
-    /// Sets the ports of the interfaces that are about to be attached, and starts nothing yet.
+    /// `interfaces` are about to be attached. It starts nothing yet.
     pub fn new(
         arguments: &Arguments,
         state_directory: Option<PathBuf>,
@@ -83,7 +84,6 @@ impl Inspection {
             );
             stations.offloads.insert(name, offload);
         }
-        interfaces.iter().try_for_each(|interface| stations.prepare_port(interface))?;
         Ok(Self {
             home: watch::Sender::new(home_of(arguments, interfaces.iter().copied())),
             problems: Mutex::default(),
@@ -97,20 +97,26 @@ impl Inspection {
         })
     }
 
-    /// Follows the interfaces that are attached. Returns whether all is as it should be.
-    pub fn follow(&self, attached: Vec<(Interface, Mode)>) -> bool {
-        let home = home_of(&self.arguments, attached.iter().map(|(interface, _)| interface));
-        self.home.send_if_modified(|old| std::mem::replace(old, home) != *old);
-        let stations = &mut locked(&self.stations);
-        stations.attached = attached;
-        self.arrange(stations)
+    /// Readies the kernel for an interface that is about to be hooked. Returns what the IDS and
+    /// offload ask of its hooks.
+    pub fn expect(&self, snapshot: &Snapshot, interface: &Interface) -> Wish {
+        locked(&self.stations).expect(snapshot, interface)
     }
 
-    fn arrange(&self, stations: &mut Stations) -> bool {
+    /// Follows the devices that are hooked.
+    pub fn follow(&self, hooked: Vec<Hooked>) {
+        let stations = &mut locked(&self.stations);
+        stations.hooked = hooked;
+        let home = home_of(&self.arguments, stations.named());
+        self.home.send_if_modified(|old| std::mem::replace(old, home) != *old);
+        self.arrange(stations);
+    }
+
+    fn arrange(&self, stations: &mut Stations) {
         stations.arrange();
         let problems = stations.problems.iter().map(|(name, cause)| format!("{name}: {cause}"));
-        let fallbacks: Vec<_> = (stations.attached.iter())
-            .filter_map(|(interface, _)| self.arguments.check_mirror(interface).err())
+        let fallbacks: Vec<_> = (stations.named())
+            .filter_map(|interface| self.arguments.check_mirror(interface).err())
             .map(|cause| format!("the IDS falls back to `host`: {cause}"))
             .collect();
         let mut shown = locked(&self.problems);
@@ -118,7 +124,6 @@ impl Inspection {
             tracing::warn!("{fallback}");
         }
         *shown = problems.chain(fallbacks).collect();
-        stations.problems.is_empty()
     }
 
     /// Readies both stages for new signatures. No packet meets them until the result is called.
@@ -157,7 +162,7 @@ impl Inspection {
         let directory = self.state_directory.as_deref();
         Offload::check(&settings, directory).map_err(|failure| failure.within("settings"))?;
         let stations = &mut locked(&self.stations);
-        if stations.attached.iter().all(|(interface, _)| interface.name != *name) {
+        if stations.named().all(|interface| interface.name != *name) {
             let cause = format!("the daemon is not attached to {}", quoted(name));
             return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "interface", cause));
         }
@@ -265,6 +270,7 @@ fn home_of<'a>(
     let mut addresses: Vec<IpAddr> =
         interfaces.filter(is_own).flat_map(|it| it.addresses.clone()).collect();
     addresses.sort_unstable();
+    addresses.dedup();
     addresses.into_iter().map(IpNet::from).collect()
 }
 

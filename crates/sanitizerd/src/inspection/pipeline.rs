@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use sanitizer_abi::flows::NO_FLOW;
 use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Hint, Placement};
-use sanitizer_dataplane::{Flows, Ring};
+use sanitizer_dataplane::{Flows, Ring, segments};
 use sanitizer_ids::{Counters, Engine, Packet, innermost_addresses};
 
 use super::arguments::Tracking;
@@ -51,8 +51,8 @@ struct State {
     /// The totals of engines that are gone.
     past: Counters,
     waiting: Waiting,
-    /// By the interface's index.
-    routes: HashMap<u32, Arc<Route>, rustc_hash::FxBuildHasher>,
+    /// By a hint's device and interface.
+    routes: HashMap<(u32, u32), Arc<Route>, rustc_hash::FxBuildHasher>,
 }
 
 impl Shard {
@@ -89,11 +89,12 @@ impl Pipeline {
         self.shards.len()
     }
 
-    pub fn set_route(&self, interface: u32, route: Option<&Arc<Route>>) {
+    /// Gives a device these routes and no others, by the index that its packets go by.
+    pub fn set_routes(&self, device: u32, new: &[(u32, Arc<Route>)]) {
         for shard in &self.shards {
             let routes = &mut locked(&shard.state).routes;
-            routes.remove(&interface);
-            routes.extend(route.map(|route| (interface, route.clone())));
+            routes.retain(|&(known, _), _| known != device);
+            routes.extend(new.iter().map(|(index, route)| ((device, *index), route.clone())));
         }
     }
 
@@ -205,11 +206,20 @@ impl Pipeline {
         };
     }
 
+    /// Merged datagrams are inspected and returned one by one, and so are a tunnel's segments.
     fn process(&self, state: &mut State, hint: &Hint, frame: &[u8]) {
+        let Some(frames) = segments::split(frame, hint.segment_bytes as u16) else {
+            return self.process_one(state, hint, frame);
+        };
+        let hint = Hint { segment_bytes: 0, ..*hint };
+        frames.iter().for_each(|frame| self.process_one(state, &hint, frame));
+    }
+
+    fn process_one(&self, state: &mut State, hint: &Hint, frame: &[u8]) {
         if state.detection.as_ref().is_none_or(|(_, own)| own.number != hint.generation) {
             self.change_over(state);
         }
-        let Some(route) = state.routes.get(&hint.interface) else { return };
+        let Some(route) = state.routes.get(&(hint.device, hint.interface)) else { return };
         let (time, by_rule) = (wall_clock(), route.offloads_to_ids(hint));
         let mut drop = false;
         if let Some((engine, generation)) = &mut state.detection

@@ -50,6 +50,21 @@ pub struct Route {
     pub fates: Arc<Fates>,
 }
 
+impl PartialEq for Route {
+    fn eq(&self, other: &Self) -> bool {
+        let settings = |it: &Self| (it.placement, it.consumer, it.fail_open);
+        let parts = |it: &Self| {
+            (
+                it.recording.as_ref().map(Arc::as_ptr),
+                it.tap.as_ref().map(Arc::as_ptr),
+                Arc::as_ptr(&it.fates),
+            )
+        };
+        (&self.interface, settings(self), parts(self))
+            == (&other.interface, settings(other), parts(other))
+    }
+}
+
 impl Route {
     pub fn offloads_to_ids(&self, hint: &Hint) -> bool {
         hint.flags & HINT_OFFLOADED != 0 && self.consumer == Consumer::Ids
@@ -80,7 +95,8 @@ impl Route {
             }
         }
         if is_held {
-            self.settle(if drop { Fate::Dropped } else { Fate::Passed }, frame);
+            let fate = if drop { Fate::Dropped } else { Fate::Passed };
+            self.settle_merged(fate, frame, hint.segment_bytes as u16);
         }
     }
 
@@ -90,8 +106,12 @@ impl Route {
     }
 
     pub fn settle(&self, fate: Fate, frame: &[u8]) {
+        self.settle_merged(fate, frame, 0);
+    }
+
+    fn settle_merged(&self, fate: Fate, frame: &[u8], segment_bytes: u16) {
         let goes_on = matches!(fate, Fate::Passed | Fate::Replaced | Fate::FailedOpen);
-        if goes_on && self.tap.as_ref().is_some_and(|tap| tap.send(frame).is_err()) {
+        if goes_on && self.tap.as_ref().is_some_and(|tap| tap.send(frame, segment_bytes).is_err()) {
             self.count(Fate::NotReturned);
         }
         self.count(fate);

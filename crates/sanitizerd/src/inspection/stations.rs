@@ -1,6 +1,6 @@
-//! Keeps each interface's station in step with the interfaces, the settings and the signatures.
+//! Keeps each device's station in step with the interfaces, the settings and the signatures.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,25 +8,28 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result};
 use sanitizer_abi::steering::{MAX_LANES, Placement};
 use sanitizer_api::v1;
-use sanitizer_dataplane::host::Interface;
-use sanitizer_dataplane::{Error, Mode, Steering};
+use sanitizer_dataplane::host::{Interface, Snapshot};
+use sanitizer_dataplane::{Error, Hooked, Steering, Wish};
 
 use super::Arguments;
 use super::offload::Offload;
 use super::pipeline::Pipeline;
-use super::station::{Plan, Site, Station};
+use super::plan::{Plan, Role};
+use super::station::{Site, Station};
 use super::worker::Worker;
 
 pub struct Stations {
-    pub attached: Vec<(Interface, Mode)>,
+    pub hooked: Vec<Hooked>,
     /// By the interface's name, as are the problems.
     pub offloads: BTreeMap<String, Offload>,
     pub has_signatures: bool,
     pub problems: BTreeMap<String, String>,
     arguments: Arguments,
     site: Site,
-    /// By the interface's name and index.
+    /// By the device's name and index.
     stations: BTreeMap<(String, u32), Station>,
+    /// The devices whose ports have been set ahead of their hooks.
+    expected: BTreeSet<u32>,
     rings: Vec<Worker>,
     is_stopped: bool,
 }
@@ -34,41 +37,61 @@ pub struct Stations {
 impl Stations {
     pub fn new(arguments: Arguments, steering: Arc<Steering>, pipeline: Arc<Pipeline>) -> Self {
         Self {
-            attached: Vec::new(),
+            hooked: Vec::new(),
             offloads: BTreeMap::new(),
             has_signatures: false,
             problems: BTreeMap::new(),
             arguments,
-            site: Site { steering, pipeline, urgent: Arc::default() },
+            site: Site { steering, pipeline, urgent: Arc::default(), fates: BTreeMap::new() },
             stations: BTreeMap::new(),
+            expected: BTreeSet::new(),
             rings: Vec::new(),
             is_stopped: false,
         }
     }
 
-    fn plan<'a>(
-        &self,
-        offloads: &'a BTreeMap<String, Offload>,
-        interface: &'a Interface,
-        mode: Mode,
-    ) -> Plan<'a> {
-        let placement = match self.arguments.safe_placement(interface) {
+    /// The named interfaces that are attached.
+    pub fn named(&self) -> impl Iterator<Item = &Interface> {
+        self.hooked.iter().filter(|it| it.device.index == it.named.index).map(|it| &it.named)
+    }
+
+    fn role<'a>(&self, offloads: &'a BTreeMap<String, Offload>, named: &'a Interface) -> Role<'a> {
+        let placement = match self.arguments.safe_placement(named) {
             Placement::Host if !self.has_signatures => Placement::Off,
             placement => placement,
         };
-        let (fail_closed, offload) = (self.arguments.fail_closed, offloads.get(&interface.name));
-        Plan { interface, mode, placement, fail_closed, offload }
+        let (fail_closed, offload) = (self.arguments.fail_closed, offloads.get(&named.name));
+        Role { name: &named.name, placement, fail_closed, offload }
     }
 
-    /// Makes sure that an interface fails in the chosen way from its first packet on.
-    pub fn prepare_port(&self, interface: &Interface) -> Result<()> {
-        let port = self.plan(&self.offloads, interface, Mode::Native).port();
-        Ok(self.site.steering.set_port(interface.index, Some(port))?)
+    fn plan<'a>(&self, offloads: &'a BTreeMap<String, Offload>, hooked: &'a Hooked) -> Plan<'a> {
+        let route = |(index, named): &'a (u32, Interface)| (*index, self.role(offloads, named));
+        Plan {
+            hooked,
+            own: self.role(offloads, &hooked.named),
+            routes: hooked.routes.iter().map(route).collect(),
+            zero_copy: !self.arguments.no_zero_copy,
+        }
+    }
+
+    /// Makes sure that an interface's devices fail in the chosen way from their first packet on.
+    pub fn expect(&mut self, snapshot: &Snapshot, named: &Interface) -> Wish {
+        let role = self.role(&self.offloads, named);
+        for device in snapshot.with_members(named) {
+            // A member that is named too goes by its own name, whichever comes first.
+            let is_new = self.expected.insert(device.index) || device.index == named.index;
+            if is_new && !self.stations.contains_key(&key_of(device)) {
+                // A failure comes again when its station is arranged, and is reported then.
+                _ = self.site.steering.set_port(device.index, Some(role.port()));
+            }
+        }
+        let is_mirror = role.placement == Placement::Mirror;
+        Wish { is_mirror, holds_packets: role.holds_packets(), ..Default::default() }
     }
 
     pub fn start_rings(&mut self) -> Result<(), Error> {
         if self.rings.is_empty() && !self.is_stopped {
-            let Site { steering, pipeline, urgent } = &self.site;
+            let Site { steering, pipeline, urgent, .. } = &self.site;
             let rings = steering.rings(pipeline.shard_count())?.into_iter();
             self.rings = rings
                 .map(|ring| Worker::on_ring(ring, pipeline, urgent))
@@ -81,24 +104,33 @@ impl Stations {
         if self.is_stopped {
             return;
         }
-        let (attached, offloads) = (self.attached.clone(), self.offloads.clone());
-        let plans: Vec<_> =
-            attached.iter().map(|(it, mode)| self.plan(&offloads, it, *mode)).collect();
+        let (hooked, offloads) = (self.hooked.clone(), self.offloads.clone());
+        let plans: Vec<_> = hooked.iter().map(|hooked| self.plan(&offloads, hooked)).collect();
         self.site.urgent.store(plans.iter().any(Plan::holds_packets), Relaxed);
+        let mut fates = std::mem::take(&mut self.site.fates);
+        for name in hooked.iter().flat_map(|it| &it.routes).map(|(_, named)| &named.name) {
+            self.site
+                .fates
+                .entry(name.clone())
+                .or_insert_with(|| fates.remove(name).unwrap_or_default());
+        }
 
-        let is_attached = |key: &(String, u32)| {
-            attached.iter().any(|(it, _)| (&it.name, it.index) == (&key.0, key.1))
-        };
-        let gone: Vec<_> = self.stations.keys().filter(|key| !is_attached(key)).cloned().collect();
+        let keys: BTreeSet<_> = hooked.iter().map(|it| key_of(&it.device)).collect();
+        let gone: Vec<_> =
+            self.stations.keys().filter(|key| !keys.contains(key)).cloned().collect();
+        let mut unused = std::mem::take(&mut self.expected);
+        unused.extend(gone.iter().map(|(_, index)| index));
+        for index in unused.into_iter().filter(|&it| keys.iter().all(|(_, index)| *index != it)) {
+            _ = self.site.steering.set_port(index, None);
+        }
         for key in gone {
-            _ = self.site.steering.set_port(key.1, None);
             self.stations.remove(&key);
-            self.site.pipeline.set_route(key.1, None);
+            self.site.pipeline.set_routes(key.1, &[]);
         }
 
         let earlier = std::mem::take(&mut self.problems);
         for plan in &plans {
-            let name = &plan.interface.name;
+            let name = &plan.hooked.named.name;
             if let Err(error) = self.arrange_one(plan) {
                 let cause = format!("{error:#}");
                 if earlier.get(name) != Some(&cause) {
@@ -110,12 +142,12 @@ impl Stations {
     }
 
     fn arrange_one(&mut self, plan: &Plan) -> Result<()> {
-        let key = (plan.interface.name.clone(), plan.interface.index);
+        let key = key_of(&plan.hooked.device);
         let own = self.stations.get(&key).map(Station::lanes).unwrap_or_default();
-        let count = plan.queues();
+        let count = plan.sockets();
         let lanes = if own.len() == count as usize { own } else { self.free_lanes(count)? };
-        if count > 0 {
-            // A frame that is too long for a socket comes by a ring.
+        if plan.takes_packets() {
+            // Even beside sockets, a frame that is too long for them comes by a ring.
             self.start_rings()?;
         }
         Ok(self.stations.entry(key).or_default().arrange(&self.site, plan, lanes)?)
@@ -136,37 +168,50 @@ impl Stations {
     }
 
     pub fn describe(&self, name: &str) -> v1::OffloadStatus {
-        let station = self.stations.iter().find(|((known, _), _)| known == name);
+        let carriers =
+            self.hooked.iter().filter(|it| it.routes.iter().any(|(_, to)| to.name == name));
+        let stations = carriers.filter_map(|it| self.stations.get(&key_of(&it.device)));
+        let named = self.named().find(|named| named.name == name);
+        let placement = match named.map(|named| self.role(&self.offloads, named).placement) {
+            None | Some(Placement::Off) => v1::Placement::Unspecified,
+            Some(Placement::Host) => v1::Placement::Host,
+            Some(Placement::Inline) => v1::Placement::Inline,
+            Some(Placement::Mirror) => v1::Placement::Mirror,
+        };
         let offload = self.offloads.get(name);
         let recording = offload.and_then(|offload| offload.recording.as_ref());
-        let known = station.map(|(_, station)| station.describe()).unwrap_or_default();
         v1::OffloadStatus {
             interface: name.to_owned(),
-            ids_fails_closed: self.arguments.fail_closed
-                && known.placement() == v1::Placement::Inline,
+            placement: placement.into(),
+            ids_fails_closed: self.arguments.fail_closed && placement == v1::Placement::Inline,
             settings: offload.map(|offload| offload.settings),
             file: recording.map(|it| it.path.display().to_string()).unwrap_or_default(),
+            sockets: stations.flat_map(Station::describe_sockets).collect(),
+            fates: self.site.fates.get(name).map(|fates| fates.by_name()).unwrap_or_default(),
             problem: self.problems.get(name).cloned().unwrap_or_default(),
-            ..known
         }
     }
 
     pub fn describe_all(&self) -> Vec<v1::OffloadStatus> {
-        let attached = self.attached.iter().map(|(interface, _)| &interface.name);
-        let names: std::collections::BTreeSet<_> = attached.chain(self.offloads.keys()).collect();
+        let names: BTreeSet<_> =
+            self.named().map(|it| &it.name).chain(self.offloads.keys()).collect();
         names.into_iter().map(|name| self.describe(name)).collect()
     }
 
     pub fn stop(&mut self) {
         self.is_stopped = true;
-        for (interface, mode) in &self.attached {
-            let port = self.plan(&self.offloads, interface, *mode).port();
-            _ = self.site.steering.set_port(interface.index, Some(port));
+        for Hooked { device, named, .. } in &self.hooked {
+            let port = self.role(&self.offloads, named).port();
+            _ = self.site.steering.set_port(device.index, Some(port));
         }
         let indexes: Vec<_> =
             std::mem::take(&mut self.stations).into_keys().map(|(_, index)| index).collect();
         self.rings.clear();
         self.site.pipeline.exchange.leave();
-        indexes.into_iter().for_each(|index| self.site.pipeline.set_route(index, None));
+        indexes.into_iter().for_each(|index| self.site.pipeline.set_routes(index, &[]));
     }
+}
+
+fn key_of(device: &Interface) -> (String, u32) {
+    (device.name.clone(), device.index)
 }

@@ -123,7 +123,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .map_or(Ok(Policy::empty(DEFAULT_OWNER)), crate::policy_file::read)?;
     let ruleset = Ruleset::new([&policy]);
     let interfaces =
-        arguments.interface_name.iter().map(|name| (name.clone(), INTERFACE)).collect();
+        arguments.interface_name.iter().map(|name| (name.clone(), vec![INTERFACE])).collect();
     let compiled = sanitizer_compiler::compile(
         &ruleset,
         &Host { interfaces, addresses: arguments.local.clone() },

@@ -14,6 +14,7 @@ use super::streams::Stream;
 use super::{Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
+use crate::engine::Engine;
 use crate::inspection::Inspection;
 
 const FRAME_LENGTHS: std::ops::RangeInclusive<usize> = 14..=MAX_SHOWN_BYTES;
@@ -39,6 +40,8 @@ impl OffloadService for Services {
         let ((caller, request), inspection) = (Caller::of(request), self.daemon.inspection.clone());
         caller.require_unlimited()?;
         let status = blocking(move || inspection.start_offload(caller.name(), request)).await?;
+        // The packets that return must keep their VLAN tags.
+        self.daemon.with_engine(Engine::follow_host).await?;
         reply(StartOffloadResponse { status: Some(status) })
     }
 

@@ -10,7 +10,7 @@ use sanitizer_api::Failure;
 use sanitizer_api::convert::Twin;
 use sanitizer_api::v1::stats_service_server::StatsService;
 use sanitizer_api::v1::*;
-use sanitizer_dataplane::{Error, Histogram, Tally, Verdicts};
+use sanitizer_dataplane::{Error, Histogram, InterfaceCounters, Tally, Verdicts};
 use sanitizer_ids::{Counter, CounterKind};
 use sanitizer_policy::{DropReason, Named, Operator, OwnedRule, ProtocolClass, State};
 use tokio::time::MissedTickBehavior;
@@ -179,7 +179,6 @@ fn sample(
         .collect::<Result<Vec<_>, _>>()?;
     let protocols = ProtocolClass::ALL.iter().zip(&histograms);
     Ok(Stats {
-        interfaces: Default::default(),
         time: Some(SystemTime::now().into()),
         revision: enforced.revision,
         total: Some(traffic(
@@ -214,6 +213,11 @@ fn sample(
             ..Default::default()
         }),
         offload_bypassed: counters.offload_bypassed(),
+        interfaces: dataplane
+            .interface_stats()?
+            .into_iter()
+            .map(|(name, it)| (name, interface_traffic(it)))
+            .collect(),
     })
 }
 
@@ -222,17 +226,32 @@ fn by_name<T: Named>(count: impl Fn(T) -> u64) -> BTreeMap<String, u64> {
 }
 
 fn traffic(verdicts: Verdicts, histogram: &Histogram) -> Traffic {
-    let Verdicts { received, passed, dropped, offloaded, matched, modified } = verdicts;
+    let Verdicts { received, passed, dropped, dropped_bytes, offloaded, matched, modified } =
+        verdicts;
     Traffic {
-        dropped_bytes: 0,
         packets: received.packets,
         bytes: received.bytes,
         passed,
         dropped,
+        dropped_bytes,
         offloaded,
         matched,
         modified,
         latency: latency(histogram),
+    }
+}
+
+fn interface_traffic(
+    InterfaceCounters { passed, dropped, held }: InterfaceCounters,
+) -> InterfaceTraffic {
+    let Tally { packets, bytes } = passed + dropped + held;
+    InterfaceTraffic {
+        packets,
+        bytes,
+        passed: passed.packets,
+        dropped: dropped.packets,
+        dropped_bytes: dropped.bytes,
+        offloaded: held.packets,
     }
 }
 

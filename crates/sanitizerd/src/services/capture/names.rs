@@ -37,8 +37,8 @@ impl Names {
 
     /// Learns the names that are in use now.
     pub async fn refresh(&mut self) -> Result<(), Failure> {
-        let host = blocking(|| Ok(Snapshot::take().map_err(kernel_failure)?.host())).await?;
-        self.interfaces = host.interfaces.into_iter().map(|(name, index)| (index, name)).collect();
+        let host = blocking(|| Snapshot::take().map_err(kernel_failure)).await?;
+        self.interfaces = host.interfaces().map(|it| (it.index, it.name.clone())).collect();
         let enforced = self.daemon.read_kernel(|kernel| Ok(kernel.sets().enforced)).await?;
         if !self.latest.ptr_eq(&Arc::downgrade(&enforced)) {
             self.latest = Arc::downgrade(&enforced);

@@ -38,7 +38,6 @@ impl Plan {
         let asked = request.bounds.unwrap_or_default();
         let (bounds, duration) = bounds(asked).map_err(|failure| failure.within("bounds"))?;
         let attached = kernel.interfaces.attached(&Snapshot::take().map_err(kernel_failure)?);
-        let attached: Vec<_> = attached.into_iter().map(|(interface, _)| interface).collect();
         let chosen = request.filter.unwrap_or_default();
         let filter = filter(&chosen, &attached, &kernel.sets().enforced.ruleset)
             .map_err(|failure| failure.within("filter"))?;

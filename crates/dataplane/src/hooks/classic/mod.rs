@@ -1,13 +1,17 @@
 //! Our direct-action `bpf` filters, which stand in for tcx links before Linux 6.6.
 
+mod filter_copy;
+mod messages;
+pub mod qdisc;
+
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::libc::{EOPNOTSUPP, ETH_P_ALL};
 
 use crate::netlink::{number, put, put_text};
-pub use crate::tc_netlink::Side;
-use crate::tc_netlink::{Filter, Qdisc, TCA_BPF_FD, TCA_BPF_ID, send};
+pub use messages::Side;
+use messages::{Filter, Qdisc, TCA_BPF_FD, TCA_BPF_ID, send};
 
 const TCA_BPF_NAME: u16 = 7;
 const TCA_BPF_FLAGS: u16 = 8;
@@ -16,7 +20,7 @@ const ALL_PROTOCOLS: u16 = ETH_P_ALL as u16;
 
 /// Where a filter of ours is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct Found {
     /// The program's id.
     pub program: u32,
     /// Whether no filter but ours runs before it.
@@ -67,13 +71,18 @@ pub fn detach(device: u32, side: Side, handle: u32) {
 }
 
 /// The foremost filter with this handle.
-pub fn find(device: u32, side: Side, handle: u32) -> io::Result<Option<Seat>> {
+pub fn find(device: u32, side: Side, handle: u32) -> io::Result<Option<Found>> {
     let filters = first_chain(device, side)?;
     let Some(place) = filters.iter().position(|it| has_handle(it, handle)) else { return Ok(None) };
     let program = filters[place].options.as_deref().and_then(|it| number(it, TCA_BPF_ID));
     let is_first = filters[..place].iter().all(Filter::is_ours_or_idle);
-    let seat = program.map(|program| Seat { program, is_first });
-    Ok(if exists(device, side)? { seat } else { None })
+    let found = program.map(|program| Found { program, is_first });
+    Ok(if exists(device, side)? { found } else { None })
+}
+
+/// Whether a qdisc is there that takes filters for this side.
+pub fn has_qdisc_for(device: u32, side: Side) -> io::Result<bool> {
+    Ok(Qdisc::of(device)?.is_some_and(|qdisc| qdisc.is_clsact || side == Side::Ingress))
 }
 
 /// False for the egress side without `clsact`: an `ingress` qdisc would answer for it.
@@ -121,8 +130,8 @@ mod tests {
         filters.filter(|it| has_handle(it, it.handle)).map(|it| (it.priority, it.handle)).collect()
     }
 
-    fn seat(side: Side) -> Option<(u32, bool)> {
-        find(LOOPBACK, side, OURS).unwrap().map(|seat| (seat.program, seat.is_first))
+    fn found(side: Side) -> Option<(u32, bool)> {
+        find(LOOPBACK, side, OURS).unwrap().map(|found| (found.program, found.is_first))
     }
 
     #[test]
@@ -133,13 +142,13 @@ mod tests {
             run("tc qdisc add dev lo clsact");
             for (side, other) in [(Side::Ingress, Side::Egress), (Side::Egress, Side::Ingress)] {
                 attach(LOOPBACK, side, OURS, drop.as_fd()).unwrap();
-                assert_eq!((seat(side), seat(other)), (Some((drop_id, true)), None));
+                assert_eq!((found(side), found(other)), (Some((drop_id, true)), None));
                 assert!(!arrives(9));
 
                 attach(LOOPBACK, side, OURS + 1, next.as_fd()).unwrap();
                 attach(LOOPBACK, side, OURS, next.as_fd()).unwrap();
                 assert_eq!(places(side), [(1, OURS + 1), (1, OURS)]);
-                assert_eq!(seat(side), Some((next_id, true)));
+                assert_eq!(found(side), Some((next_id, true)));
                 assert!(arrives(9));
 
                 detach(LOOPBACK, side, OURS);
@@ -158,9 +167,9 @@ mod tests {
                 [(7, &[(1, OURS), (1, 7)][..]), (8, &[(1, OURS), (1, 8), (1, 7)])]
             {
                 run(&format!("tc filter add dev lo ingress prio 1 handle {theirs} {PASS}"));
-                assert_eq!((seat(Side::Ingress), arrives(9)), (Some((id, false)), true));
+                assert_eq!((found(Side::Ingress), arrives(9)), (Some((id, false)), true));
                 attach(LOOPBACK, Side::Ingress, OURS, drop.as_fd()).unwrap();
-                assert_eq!((seat(Side::Ingress), arrives(9)), (Some((id, true)), false));
+                assert_eq!((found(Side::Ingress), arrives(9)), (Some((id, true)), false));
                 assert_eq!(places(Side::Ingress), expected);
             }
             detach(LOOPBACK, Side::Ingress, OURS);
@@ -183,7 +192,7 @@ mod tests {
                 attach(LOOPBACK, Side::Egress, OURS, next.as_fd()).unwrap();
                 assert_eq!(places(Side::Egress), [(2, 7), (3, OURS)]);
             }
-            assert_eq!(seat(Side::Egress), Some((id, false)));
+            assert_eq!(found(Side::Egress), Some((id, false)));
             detach(LOOPBACK, Side::Egress, OURS);
             detach(LOOPBACK, Side::Egress, 0);
             assert_eq!(Filter::list(LOOPBACK, Side::Egress).unwrap().len(), before);
@@ -199,7 +208,7 @@ mod tests {
             assert_eq!(places(Side::Ingress), []);
 
             send(&[filter(19, OURS, next.as_fd()).add(LOOPBACK, Side::Egress)]).unwrap();
-            assert_eq!((places(Side::Ingress), seat(Side::Egress)), (vec![(19, OURS)], None));
+            assert_eq!((places(Side::Ingress), found(Side::Egress)), (vec![(19, OURS)], None));
             detach(LOOPBACK, Side::Egress, OURS);
             assert_eq!(places(Side::Ingress), []);
         });

@@ -10,9 +10,9 @@ use std::os::fd::AsRawFd;
 use nix::errno::Errno;
 use nix::libc::{IFF_NO_PI, IFF_TAP, TUNSETIFF};
 
-use crate::filter_copy::Filters;
+use super::filter_copy::Filters;
+use super::messages::{Filter, Qdisc, Side, send};
 use crate::host::request_about;
-use crate::tc_netlink::{Filter, Qdisc, Side, send};
 
 const CLSACT: Qdisc = Qdisc { is_clsact: true, ingress_block: None, egress_block: None };
 
@@ -138,9 +138,9 @@ mod tests {
     use std::os::fd::AsFd;
 
     use super::*;
-    use crate::classic;
+    use crate::hooks::classic;
+    use crate::hooks::classic::messages::TCA_BPF_FD;
     use crate::netlink::put;
-    use crate::tc_netlink::TCA_BPF_FD;
     use crate::test_namespace::{
         DROP, LOOPBACK, NEXT, arrives, drop_sys_admin, isolated, program, run, try_run,
     };

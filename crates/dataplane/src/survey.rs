@@ -1,16 +1,15 @@
 //! The facts that decide whether, and how well, this host can filter. Gathering them changes nothing.
 
-mod device;
-
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, eaccess};
 
-pub use crate::ethtool::{Channels, Offloads, Queues};
-pub use device::{Device, Framing, Kind, NativeSupport, Occupant, Origin};
-
+use crate::Dataplane;
 use crate::error::{Doing, Error, lacking};
-use crate::{Dataplane, pins};
+use crate::hooks::link::{Link, is_sanitizer};
+use crate::host::{self, Channels, Driver, Interface, Snapshot, ethtool};
+use crate::pins::{self, DevicePins};
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
@@ -25,7 +24,35 @@ pub struct Survey {
     pub lacks_to_filter: Vec<&'static str>,
     pub lacks_for_sockets: Vec<&'static str>,
     pub pin_directory: PinDirectory,
-    pub devices: Vec<Device>,
+    pub snapshot: Snapshot,
+    /// By index.
+    pub devices: BTreeMap<u32, Device>,
+    /// The interfaces that PPPoE sessions run over.
+    pub pppoe_carriers: Vec<String>,
+}
+
+/// What is known of an interface beyond the snapshot.
+#[derive(Clone, Debug, Default)]
+pub struct Device {
+    pub driver: Driver,
+    pub channels: Channels,
+    pub strips_tags: bool,
+    pub cannot_keep_tags: bool,
+    pub merges_segments: bool,
+    /// That of its XDP program, if it has one.
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    /// Its link is in the pin directory.
+    Pinned,
+    /// A daemon with other pins, or none.
+    OtherDaemon,
+    Foreign,
+    /// Only CAP_SYS_ADMIN may look at a program.
+    #[default]
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +75,10 @@ impl Survey {
             Err(Error::Load(cause)) => (Vec::new(), Some(format!("{cause:#}"))),
             Err(other) => (Vec::new(), Some(other.to_string())),
         };
-        let mut survey = Self {
+        let snapshot = Snapshot::take()?;
+        let device =
+            |interface: &Interface| (interface.index, Device::of(interface, pin_directory));
+        Ok(Self {
             kernel: setting("kernel/osrelease").doing("read the kernel's version")?,
             refusal,
             has_jit: setting("net/core/bpf_jit_enable").ok().map(|value| value != "0"),
@@ -56,11 +86,10 @@ impl Survey {
             lacks_to_filter,
             lacks_for_sockets: lacking(&[("CAP_NET_RAW", 1 << 13), ("CAP_IPC_LOCK", 1 << 14)]),
             pin_directory: PinDirectory::at(pin_directory),
-            devices: Vec::new(),
-        };
-        let drivers_tell = survey.is_at_least((6, 3));
-        survey.devices = device::all(pin_directory, drivers_tell).doing("list the interfaces")?;
-        Ok(survey)
+            devices: snapshot.interfaces().map(device).collect(),
+            snapshot,
+            pppoe_carriers: host::pppoe_carriers(),
+        })
     }
 
     /// Whether the kernel has this version or a later one.
@@ -81,5 +110,33 @@ impl PinDirectory {
         } else {
             Self::Usable
         }
+    }
+}
+
+impl Device {
+    fn of(interface: &Interface, pin_directory: &Path) -> Self {
+        let (name, program) = (&interface.name, interface.xdp_program);
+        let tags = ethtool::feature(name, ethtool::STRIPS_TAGS);
+        let origin =
+            program.map(|(id, _)| origin(id, &DevicePins::within(pin_directory, name).xdp));
+        Self {
+            driver: Driver::of(interface),
+            channels: ethtool::channels(name),
+            strips_tags: tags.is_on,
+            cannot_keep_tags: tags.is_on && tags.is_fixed,
+            merges_segments: ethtool::feature(name, ethtool::LRO).is_on,
+            origin: origin.unwrap_or_default(),
+        }
+    }
+}
+
+fn origin(id: u32, pinned_link: &Path) -> Origin {
+    if Link::open(pinned_link).and_then(|link| link.ends()).is_some_and(|ends| ends.program == id) {
+        return Origin::Pinned;
+    }
+    match is_sanitizer(id) {
+        Some(true) => Origin::OtherDaemon,
+        Some(false) => Origin::Foreign,
+        None => Origin::Unknown,
     }
 }

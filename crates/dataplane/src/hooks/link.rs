@@ -46,7 +46,7 @@ impl Link {
         }
     }
 
-    /// The XDP link pinned at `path`, if that is what is there.
+    /// The link pinned at `path`, if that is what is there.
     pub fn open(path: &Path) -> Option<Self> {
         let path = c_path(path).ok()?;
         // SAFETY: the path outlives the call, and the descriptor that it returns is new.
@@ -64,9 +64,16 @@ impl Link {
             sys::bpf_link_get_info_by_fd(self.0.as_raw_fd(), &mut info, &mut length)
         })
         .ok()?;
-        // SAFETY: the union is all initialized, and any bits are a valid index.
+        // SAFETY: the union is all initialized, and both kinds of link begin it with the index.
         let interface = unsafe { info.__bindgen_anon_1.xdp.ifindex };
-        (info.type_ == sys::BPF_LINK_TYPE_XDP).then_some(Ends { interface, program: info.prog_id })
+        [sys::BPF_LINK_TYPE_XDP, sys::BPF_LINK_TYPE_TCX]
+            .contains(&info.type_)
+            .then_some(Ends { interface, program: info.prog_id })
+    }
+
+    /// It is not once it is detached, or its interface is gone.
+    pub fn is_on(&self, interface: u32) -> bool {
+        self.ends().is_some_and(|ends| ends.interface == interface)
     }
 
     pub fn pin(&self, path: &Path) -> io::Result<()> {
@@ -100,4 +107,15 @@ impl Link {
 
 fn c_path(path: &Path) -> io::Result<CString> {
     Ok(CString::new(path.as_os_str().as_bytes())?)
+}
+
+/// Whether a program is some daemon's XDP program. Only CAP_SYS_ADMIN may look at one.
+pub fn is_sanitizer(id: u32) -> Option<bool> {
+    let program = libbpf_rs::Program::fd_from_id(id).ok()?;
+    let (mut info, mut length) =
+        (sys::bpf_prog_info::default(), size_of::<sys::bpf_prog_info>() as u32);
+    // SAFETY: the kernel writes at most `length` bytes to `info`, which holds no pointer.
+    checked(unsafe { sys::bpf_prog_get_info_by_fd(program.as_raw_fd(), &mut info, &mut length) })
+        .ok()?;
+    Some(info.name.map(|letter| letter as u8).starts_with(b"sanitizer\0"))
 }

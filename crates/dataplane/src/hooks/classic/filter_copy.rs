@@ -10,9 +10,9 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use libbpf_rs::libbpf_sys::bpf_prog_get_fd_by_id;
 use nix::libc::{ETH_P_8021AD, ETH_P_8021Q, ETH_P_ALL};
 
+use super::messages::{Filter, Side, TCA_BPF_FD, TCA_BPF_ID};
 use crate::error::checked;
 use crate::netlink::{NESTED, Request, attribute, attributes, number, put, records, text};
-use crate::tc_netlink::{Filter, Side, TCA_BPF_FD, TCA_BPF_ID};
 
 // The attributes of an action.
 const ACTION_KIND: u16 = 1;

@@ -1,0 +1,36 @@
+/* The tc entry point: the same engine, for where XDP does not serve. It shares the XDP program's
+ * maps. */
+#define AT_TC
+#include "marks.h"
+#include "receive.h"
+
+SEC("tc")
+int sanitizer_tc(struct __sk_buff *skb)
+{
+	__u32 device = receiving_device(skb), status;
+	const struct bench *control = bench();
+	const struct inlet *inlet;
+	bool is_returned;
+
+	/* A test run is given no lifted tag. */
+	if (control && control->vlan_protocol)
+		bpf_skb_vlan_push(skb, bpf_htons(control->vlan_protocol), control->vlan_control);
+	is_returned = take_token(skb);
+	inlet = inlet_for(skb, device);
+	if (inlet && skb->tc_index & inlet->trusted_marks)
+		return TC_ACT_UNSPEC;
+	set_marks(skb, inlet ? inlet->marks : 0);
+	if (is_returned || (inlet && inlet->flags & INLET_LEFT_TO_UPPER))
+		return TC_ACT_UNSPEC;
+
+	status = receive(skb, arrival_by(inlet, device));
+	if (status == PROCEED)
+		return TC_ACT_UNSPEC;
+	if (unlikely(status == DROP_SYN_COOKIE)) {
+		set_marks(skb, MARK_ANSWER);
+		return bpf_redirect(device, 0);
+	}
+	return status == HELD_AS_COPY ? TC_ACT_STOLEN : TC_ACT_SHOT;
+}
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

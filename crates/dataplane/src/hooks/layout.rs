@@ -1,0 +1,342 @@
+//! Works out which devices need a hook for the named interfaces, and which hook handles a packet.
+//!
+//! A named interface has a hook of its own, and so has each of its members. The lowest hook that
+//! a packet meets handles it and marks it, and those above let it by. So a hook on a bond or a
+//! bridge only catches what comes by a member that has none yet.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sanitizer_abi::inlets::{
+    INLET_DIVERTS, INLET_HAS_UPPERS, INLET_IS_POINT_TO_POINT, INLET_LACKS_ETHERNET,
+    INLET_LEFT_TO_UPPER, Inlet, MARK_HANDLED, MARK_HANDLED_FOR_VLAN,
+};
+use sanitizer_abi::key::VLAN_TAGGED;
+
+use crate::host::{Framing, Interface, Kind, Snapshot};
+
+/// A device, or some of its frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Way {
+    pub device: u32,
+    /// The outer tag's protocol and id.
+    pub tag: Option<(u16, u16)>,
+    pub destination: Option<[u8; 6]>,
+}
+
+impl Way {
+    pub fn whole(device: u32) -> Self {
+        Self { device, ..Default::default() }
+    }
+}
+
+/// A device that needs a hook.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Post {
+    pub device: Interface,
+    /// The index of the nearest named interface: itself, or one that it is a member of.
+    pub named: u32,
+    /// Hooks below may have handled its packets, which only a hook at tc can tell.
+    pub is_above_others: bool,
+    /// A hook above has to be told what this one has handled.
+    pub is_below_others: bool,
+    /// What the host sends or forwards by it passes no hook above.
+    pub sends: bool,
+    /// It tells the frames of a VLAN device above from the rest.
+    pub reads_tags: bool,
+    /// A VLAN device lies above it, and a bridge does.
+    pub carries_vlans: bool,
+    pub is_bridged: bool,
+}
+
+impl Post {
+    /// Its frames are socket buffers already, which XDP would have the sender cut up, and copy.
+    pub fn is_virtual_member(&self) -> bool {
+        self.named != self.device.index && matches!(self.device.kind, Kind::Veth | Kind::Tap)
+    }
+}
+
+/// What no layout can do, for one named interface.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    pub interface: String,
+    pub check: &'static str,
+    pub message: String,
+    pub fix: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// By index.
+    pub posts: BTreeMap<u32, Post>,
+    /// They have no slots yet.
+    pub inlets: BTreeMap<Way, Inlet>,
+    pub flaws: Vec<Flaw>,
+}
+
+/// What a layout depends on, beside the host and the names.
+#[derive(Default)]
+pub struct Uses<'a> {
+    /// The interfaces that rules name.
+    pub in_rules: Option<&'a BTreeSet<String>>,
+    /// The devices to which a listener is bound that may need SYN cookies.
+    pub listening: BTreeSet<u32>,
+}
+
+impl Layout {
+    /// Names that the host lacks are left out.
+    pub fn of<'a>(host: &Snapshot, names: impl Iterator<Item = &'a String>, uses: &Uses) -> Self {
+        let named: Vec<_> = names.filter_map(|name| host.interface(name).ok()).collect();
+        let mut planner = Planner { host, uses, layout: Self::default() };
+        // One that is a member of another has fewer members, and comes later.
+        let mut groups: Vec<_> = named.iter().map(|named| host.with_members(named)).collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+        for group in groups {
+            group.iter().for_each(|device| planner.add_post(device, group[0].index));
+        }
+        for device in planner.devices().into_iter().filter(|device| device.parent.is_some()) {
+            planner.divert_to(device);
+        }
+        uses.listening
+            .iter()
+            .filter_map(|&index| host.at(index))
+            .for_each(|it| planner.leave_to(it));
+        planner.relate_posts();
+        planner.cover_uppers();
+        planner.check_rules();
+        planner.layout
+    }
+
+    /// The hooks that handle a named interface's packets, its own first.
+    pub fn posts_of(&self, host: &Snapshot, named: &Interface) -> Vec<&Post> {
+        let members = host.with_members(named).into_iter().map(|device| device.index);
+        let others = self.inlets.iter().filter(|(_, inlet)| inlet.named == named.index);
+        let mut seen = BTreeSet::new();
+        let devices = members.chain(others.map(|(way, _)| way.device));
+        devices.filter(|&it| seen.insert(it)).filter_map(|it| self.posts.get(&it)).collect()
+    }
+
+    /// The inlets of one device.
+    pub fn inlets_of(&self, device: u32) -> impl Iterator<Item = &Inlet> {
+        self.inlets.range(Way::whole(device)..Way::whole(device + 1)).map(|(_, inlet)| inlet)
+    }
+}
+
+struct Planner<'a> {
+    host: &'a Snapshot,
+    uses: &'a Uses<'a>,
+    layout: Layout,
+}
+
+impl<'a> Planner<'a> {
+    fn devices(&self) -> Vec<&'a Interface> {
+        self.layout.posts.keys().filter_map(|&index| self.host.at(index)).collect()
+    }
+
+    fn hooked(&self, devices: &[&'a Interface]) -> Vec<&'a Interface> {
+        devices.iter().copied().filter(|it| self.layout.posts.contains_key(&it.index)).collect()
+    }
+
+    fn hooked_below(&self, device: &'a Interface) -> Vec<&'a Interface> {
+        self.hooked(&self.host.with_lowers(device)[1..])
+    }
+
+    fn inlet(&mut self, device: &Interface) -> &mut Inlet {
+        self.layout.inlets.entry(Way::whole(device.index)).or_default()
+    }
+
+    fn flaw(&mut self, at: &Interface, check: &'static str, message: String, fix: String) {
+        let named = self.host.at(self.layout.posts[&at.index].named).unwrap_or(at);
+        self.layout.flaws.push(Flaw { interface: named.name.clone(), check, message, fix });
+    }
+
+    fn add_post(&mut self, device: &'a Interface, named: u32) {
+        let host = self.host;
+        let is_bridge = |it: &Interface| matches!(it.kind, Kind::Bridge { .. });
+        let has_members =
+            device.kind == Kind::Bond || is_bridge(device) || !host.members(device).is_empty();
+        let uppers = &host.with_uppers(device)[1..];
+        let post = Post {
+            device: device.clone(),
+            named,
+            is_above_others: has_members,
+            is_below_others: false,
+            sends: device.index == named || host.master(device).is_some_and(is_bridge),
+            reads_tags: false,
+            carries_vlans: uppers.iter().any(|upper| tag_of(upper).is_some()),
+            is_bridged: uppers.iter().copied().any(is_bridge),
+        };
+        self.layout.posts.insert(device.index, post);
+
+        // The bond drops what such a member receives; after a failover, the bond's own hook has it.
+        let is_left = device.is_standby && device.index != named;
+        let flags = match device.framing {
+            Framing::Ethernet | Framing::Loopback => 0,
+            Framing::Bare | Framing::Ppp => INLET_LACKS_ETHERNET | INLET_IS_POINT_TO_POINT,
+            Framing::Other => INLET_LACKS_ETHERNET,
+        };
+        *self.inlet(device) = Inlet {
+            interface: device.index,
+            named,
+            vlan: tag_of(device).map_or(0, |(_, id)| VLAN_TAGGED | id),
+            marks: if is_left { 0 } else { MARK_HANDLED },
+            trusted_marks: if has_members { MARK_HANDLED } else { 0 },
+            flags: flags | if is_left { INLET_LEFT_TO_UPPER } else { 0 },
+            ..Default::default()
+        };
+    }
+
+    /// The hooks at which a device's frames can be told by tag and address; or `None` if some
+    /// hook below it cannot tell them.
+    fn hooks_that_tell(&self, device: &'a Interface) -> Option<Vec<&'a Interface>> {
+        let lowers = match self.host.parent(device) {
+            Some(parent) => self.host.with_members(parent),
+            None => self
+                .host
+                .members(device)
+                .into_iter()
+                .flat_map(|it| self.host.with_members(it))
+                .collect(),
+        };
+        let is_told = match device.kind {
+            Kind::Vlan { id, .. } => {
+                id != 0 && lowers.iter().all(|it| it.kind != Kind::Bridge { filters_vlans: true })
+            }
+            Kind::Macvlan => lowers.iter().all(|it| it.ethernet_address != device.ethernet_address),
+            kind => kind != Kind::Branch,
+        };
+        let hooks = self.hooked(&lowers);
+        (is_told && hooks.len() == self.hooked_below(device).len()).then_some(hooks)
+    }
+
+    /// Gives some frames of each of these hooks an inlet of their own.
+    fn add_inlets(&mut self, hooks: &[&Interface], way: Way, change: impl Fn(Inlet) -> Inlet) {
+        for hook in hooks {
+            let whole = self.inlet(hook);
+            if whole.flags & INLET_LEFT_TO_UPPER == 0 {
+                let inlet = change(*whole);
+                whole.flags |= INLET_DIVERTS;
+                self.layout.inlets.insert(Way { device: hook.index, ..way }, inlet);
+            }
+            self.layout.posts.entry(hook.index).and_modify(|it| it.reads_tags |= way.tag.is_some());
+        }
+    }
+
+    fn leave_frames(&mut self, hooks: &[&Interface], device: &Interface) {
+        let way =
+            Way { tag: tag_of(device), destination: Some(device.ethernet_address), device: 0 };
+        let leave = |it: Inlet| Inlet { flags: it.flags | INLET_LEFT_TO_UPPER, marks: 0, ..it };
+        self.add_inlets(hooks, way, leave);
+    }
+
+    /// Has the packets of a VLAN device or a macvlan go by its name, although hooks lie below it.
+    fn divert_to(&mut self, device: &'a Interface) {
+        let Some(&lower) = self.hooked_below(device).first() else { return };
+        let Some(hooks) = self.hooks_that_tell(device) else {
+            let (upper, lower) = (&device.name, &lower.name);
+            let message = format!(
+                "{lower} cannot tell the packets for {upper}, so they meet the policy twice"
+            );
+            return self.flaw(device, "stacking", message, "name only one of the two".into());
+        };
+        if device.kind == Kind::Macvlan {
+            // Its siblings' frames and its copy of a broadcast are for its own hook in any case.
+            return self.leave_frames(&hooks, device);
+        }
+        let own = self.inlet(device);
+        own.trusted_marks = MARK_HANDLED_FOR_VLAN;
+        let (interface, named, marks) =
+            (own.interface, own.named, MARK_HANDLED | MARK_HANDLED_FOR_VLAN);
+        let way = Way { tag: tag_of(device), ..Default::default() };
+        self.add_inlets(&hooks, way, |lower| Inlet { interface, named, marks, ..lower });
+    }
+
+    /// A listener that is bound to a device is found only from a hook on that device.
+    fn leave_to(&mut self, device: &'a Interface) {
+        let Some(&lower) = self.hooked_below(device).first() else { return };
+        let is_in_rules =
+            |it: &&Interface| self.uses.in_rules.is_some_and(|all| all.contains(&it.name));
+        let is_hooked = self.layout.posts.contains_key(&device.index);
+        let parent =
+            self.host.parent(device).filter(|it| self.layout.posts.contains_key(&it.index));
+        // Above its master, a packet no longer says which member it came by.
+        let top = if is_hooked { Some(device) } else { parent };
+        let top = top.filter(|top| !self.host.with_members(top)[1..].iter().any(is_in_rules));
+        let (Some(top), Some(hooks)) = (top, self.hooks_that_tell(device)) else {
+            let name = &device.name;
+            let message =
+                format!("a listener is bound to {name}, where SYN cookies cannot find it");
+            let fix =
+                format!("bind it to an address; or name {name}, and in rules none of its members");
+            return self.flaw(lower, "bound_sockets", message, fix);
+        };
+        if !is_hooked {
+            let named = self.inlet(top).named;
+            self.add_post(device, named);
+            let own = self.inlet(device);
+            (own.interface, own.trusted_marks) = (top.index, MARK_HANDLED);
+        }
+        self.leave_frames(&hooks, device);
+    }
+
+    fn relate_posts(&mut self) {
+        for device in self.devices() {
+            for lower in self.hooked_below(device) {
+                self.inlet(lower).flags |= INLET_HAS_UPPERS;
+                self.layout.posts.entry(lower.index).and_modify(|it| it.is_below_others = true);
+                self.layout.posts.entry(device.index).and_modify(|it| it.is_above_others = true);
+            }
+        }
+    }
+
+    /// A forwarded packet names the last device that it came by. One without a hook stands for the
+    /// hooks below it, if all its packets have met one.
+    fn cover_uppers(&mut self) {
+        let uppers = self.devices().into_iter().flat_map(|it| self.host.with_uppers(it));
+        let uppers: BTreeMap<_, _> = uppers.map(|it| (it.index, it)).collect();
+        for upper in uppers.into_values() {
+            if let Some(Inlet { interface, named, .. }) = self.cover_of(upper, 0) {
+                let covered = Inlet { interface, named, ..Default::default() };
+                self.layout.inlets.entry(Way::whole(upper.index)).or_insert(covered);
+            }
+        }
+    }
+
+    fn cover_of(&self, device: &Interface, depth: u32) -> Option<Inlet> {
+        /// The kernel stacks devices no deeper.
+        const MAX_DEPTH: u32 = 8;
+        if self.layout.posts.contains_key(&device.index) {
+            return self.layout.inlets.get(&Way::whole(device.index)).copied();
+        }
+        let lowers = self.host.members(device).into_iter().chain(self.host.parent(device));
+        let covers =
+            lowers.map(|it| self.cover_of(it, Some(depth + 1).filter(|&it| it <= MAX_DEPTH)?));
+        covers.collect::<Option<Vec<_>>>()?.pop()
+    }
+
+    fn check_rules(&mut self) {
+        let named = self.uses.in_rules.into_iter().flatten();
+        let devices = named.filter_map(|name| self.host.interface(name).ok());
+        for device in devices.filter(|device| device.parent.is_some()) {
+            let own = self.layout.inlets.get(&Way::whole(device.index));
+            if own.is_none_or(|own| own.interface != device.index)
+                && let Some(&lower) = self.hooked_below(device).first()
+            {
+                let (name, other) = (&device.name, &lower.name);
+                let message = format!("rules name {name}, whose packets are filtered as {other}'s");
+                self.flaw(
+                    lower,
+                    "rules",
+                    message,
+                    format!("filter {name} too, or match its `vlan`"),
+                );
+            }
+        }
+    }
+}
+
+fn tag_of(device: &Interface) -> Option<(u16, u16)> {
+    match device.kind {
+        Kind::Vlan { protocol, id } => Some((protocol, id)),
+        _ => None,
+    }
+}
