@@ -180,3 +180,36 @@ need_prometheus() {
 	for archive in "$home"/*.deb; do dpkg-deb --extract "$archive" "$home"; done
 	ln -sf ../prometheus/usr/bin/{prometheus,promtool} "$target/tools/bin"
 }
+
+# Usage: suite_apt STATE_DIRECTORY SUITE apt-get|apt-cache ARGUMENT...
+# Runs apt on one suite of Debian's, with a state of its own, so it works on other releases too.
+suite_apt() {
+	local keys=/usr/share/keyrings/debian-archive-keyring.gpg
+	mkdir -p "$1/lists/partial"
+	echo "deb [arch=amd64 signed-by=$keys] ${DEBIAN_MIRROR:-http://deb.debian.org/debian} $2 main" \
+		>"$1/sources.list"
+	"$3" -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1" -o Dir::State::Status=/dev/null \
+		-o "Dir::Etc::SourceList=$1/sources.list" -o Dir::Etc::SourceParts=/dev/null \
+		-o APT::Architecture=amd64 -o APT::Sandbox::User=root "${@:4}"
+}
+
+# Usage: unpack_from_suite STATE_DIRECTORY SUITE DESTINATION PACKAGE...
+unpack_from_suite() {
+	local archive
+	(cd "$1" && suite_apt "$1" "$2" apt-get -qq download "${@:4}")
+	for archive in "$1"/*.deb; do dpkg-deb --extract "$archive" "$3"; done
+}
+
+# Debian 12's QEMU has no igb. Its backport is unpacked among the tools, and needs only the libraries
+# that the system's QEMU has brought.
+need_backported_qemu() {
+	local home=$target/tools/qemu suite=bookworm-backports
+	[[ ! -d $home/usr ]] || return 0
+	grep -qx VERSION_CODENAME=bookworm /etc/os-release || fail "this QEMU has no igb; install 8.1 or later"
+	echo "Installing QEMU in $home" >&2
+	rm -rf "$home"
+	suite_apt "$home/apt" $suite apt-get -qq update
+	unpack_from_suite "$home/apt" $suite "$home/apt/files" qemu-system-{x86,common,data} seabios
+	mv "$home/apt/files/usr" "$home"
+	rm -rf "$home/apt"
+}

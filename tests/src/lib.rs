@@ -1,5 +1,6 @@
 //! What Sanitizer's tests and benchmarks share: packets, policies, test data and test hosts.
 
+pub mod cables;
 pub mod classbench;
 pub mod conversation;
 pub mod daemon;

@@ -1,0 +1,17 @@
+//! The daemon on real drivers, and on the devices that are stacked on them.
+//!
+//! These need the NICs and the modules of `tests/in-guest`, so they are ignored elsewhere;
+//! `tests/run --drivers` runs them. Under emulation a daemon is slow to start, so each test makes
+//! many checks with one.
+
+mod bonds;
+mod bridges;
+mod checks;
+mod hooks;
+mod igb;
+mod lab;
+mod mirror;
+mod mtu;
+mod path;
+mod tunnels;
+mod vlans;
