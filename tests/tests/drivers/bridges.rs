@@ -14,7 +14,7 @@ fn a_bridge_filters_what_crosses_it_and_what_is_for_the_host() {
     let inside = strict_host();
     lab.client.enter(|| hand_over("eth1", &inside, "eth0"));
     lab.server.shell(
-        "ip link add br0 type bridge mcast_snooping 0
+        "ip link add br0 address 02:00:00:00:00:02 type bridge mcast_snooping 0
         ip link set eth0 master br0 up; ip link set eth1 master br0 up",
     );
     let to_host = lab.connect_ends("eth0", "br0", 0);
