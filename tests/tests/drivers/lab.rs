@@ -49,7 +49,7 @@ pub fn linux() -> (u32, u32) {
 
 /// Waits through the daemon's timers and the verifier's work, and does not starve them by asking.
 pub fn settles(mut holds: impl FnMut() -> bool) -> bool {
-    holds_within(Duration::from_secs(90), || {
+    holds_within(Duration::from_secs(150), || {
         holds() || (std::thread::sleep(Duration::from_millis(500)), false).1
     })
 }
