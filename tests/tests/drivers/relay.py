@@ -13,7 +13,9 @@ IFF_NO_PI = 0x1000
 
 ends = [os.open("/dev/net/tun", os.O_RDWR) for _ in range(2)]
 for end, name in zip(ends, sys.argv[1:], strict=True):
-    fcntl.ioctl(end, TUNSETIFF, struct.pack("16sH22x", name.encode(), IFF_TUN | IFF_NO_PI))
+    fcntl.ioctl(
+        end, TUNSETIFF, struct.pack("16sH22x", name.encode(), IFF_TUN | IFF_NO_PI)
+    )
 print("ready", flush=True)
 while True:
     for end in select.select(ends, [], [])[0]:
