@@ -30,7 +30,8 @@ int sanitizer_tc(struct __sk_buff *skb)
 		set_marks(skb, MARK_ANSWER);
 		return bpf_redirect(device, 0);
 	}
-	return status == HELD_AS_COPY ? TC_ACT_STOLEN : TC_ACT_SHOT;
+	/* That includes what is held: tcx would take TC_ACT_STOLEN for "go on". */
+	return TC_ACT_SHOT;
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -31,7 +31,7 @@ struct link_bytes {
 __verified_alone int bare_network_offset(context *ctx)
 {
 	const struct inlet *inlet = inlet_of(receiving_device(ctx));
-	__u32 last = ctx->data_end - ctx->data - 1, too_low = -1;
+	__u32 last = opaque((long)ctx->data_end - (long)ctx->data) - 1, too_low = -1;
 	__u8 byte;
 
 	if (likely(!inlet || !(inlet->flags & INLET_LACKS_ETHERNET)))

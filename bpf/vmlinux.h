@@ -91,7 +91,6 @@ enum xdp_action {
 enum {
 	TC_ACT_UNSPEC = -1,
 	TC_ACT_SHOT = 2,
-	TC_ACT_STOLEN = 4,
 };
 
 struct xdp_md {

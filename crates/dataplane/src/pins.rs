@@ -2,7 +2,7 @@
 //!
 //! `links/` has each device's XDP link, and `ingress/` its tc link for received packets. A link
 //! holds its program, and that its tables, so neither is pinned: a new daemon brings its own and
-//! puts them into the link in one step. `altered/` says which settings of devices are to be undone.
+//! puts them into the link in one step. `undo/` says which settings of devices are to be undone.
 //! `counters-HASH/` has the maps that outlive programs, under a hash of their layout.
 //! While a policy needs them, `hooks/` has the tracker's tc links and `flows-HASH` the flow table.
 
@@ -21,8 +21,8 @@ use crate::hooks::tc::Seat;
 const LINKS: &str = "links";
 const INGRESS: &str = "ingress";
 const HOOKS: &str = "hooks";
-const ALTERED: &str = "altered";
-const FOLDERS: [&str; 4] = [LINKS, INGRESS, HOOKS, ALTERED];
+const UNDO: &str = "undo";
+const FOLDERS: [&str; 4] = [LINKS, INGRESS, HOOKS, UNDO];
 const FLOWS: &str = "flows-";
 const COUNTERS: &str = "counters-";
 
@@ -100,7 +100,7 @@ impl Pins {
     }
 
     pub(crate) fn alterations(&self) -> Result<Alterations, Error> {
-        Alterations::pinned(self.directory.join(ALTERED))
+        Alterations::pinned(self.directory.join(UNDO))
     }
 
     /// The place for a flow table of this version's layout.

@@ -204,7 +204,8 @@ impl Site {
         let is_asked = order.wish.mode.is_some();
         let (wanted, needed) = (choice::wants_tags(order), choice::needs_tags(order));
         // A veth's peer decides whether a tag is in the frame or beside it.
-        let is_in_doubt = device.kind == Kind::Veth && (order.post.carries_vlans || !is_asked);
+        let is_in_doubt = device.kind == Kind::Veth
+            && (order.post.carries_vlans || (order.post.is_bridged && !is_asked));
         if wanted && !self.hides_tags && !(needed && is_in_doubt) {
             self.hides_tags = !alterations.turn_off(self.index, &self.name, &TAG_OFFLOADS);
         }

@@ -48,6 +48,9 @@ pub fn judge(
         let finding = Finding::failure(CHECK, "this network namespace has no such interface");
         return vec![finding.fix("`ip link` lists those that it has")];
     };
+    if !interface.is_ethernet() && arguments.xdp_mode.required().is_some_and(|it| it != Mode::Tc) {
+        return vec![lacks_ethernet()];
+    }
     let mut findings = Vec::new();
     if !interface.is_up {
         let finding = Finding::note(CHECK, "it is down, and will be filtered once it is up");
@@ -77,11 +80,7 @@ fn judge_device(survey: &Survey, post: &Post, arguments: &Arguments) -> Vec<Find
         Some(Mode::Tc) => return at_tc(""),
         None if !interface.is_ethernet() => return at_tc(", since it has no Ethernet header"),
         None if post.is_virtual_member() => return at_tc(", which suits a virtual member"),
-        Some(_) if !interface.is_ethernet() => {
-            let finding =
-                Finding::failure("interface", "XDP needs the Ethernet header that it lacks");
-            return vec![finding.fix("use --xdp-mode auto or tc")];
-        }
+        Some(_) if !interface.is_ethernet() => return vec![lacks_ethernet()],
         _ => {}
     }
 
@@ -106,6 +105,11 @@ fn judge_device(survey: &Survey, post: &Post, arguments: &Arguments) -> Vec<Find
     }
     findings.push(vlan_offload(post, device, mode));
     findings
+}
+
+fn lacks_ethernet() -> Finding {
+    Finding::failure("interface", "XDP needs the Ethernet header that it lacks")
+        .fix("use --xdp-mode auto or tc")
 }
 
 /// Whether frames come to it from outside this host's stack.
