@@ -6,8 +6,10 @@ use crate::counters::Tally;
 shared_constants! {
     /// Devices with a hook or above one, and diversions, together.
     MAX_INLETS: usize = 1 << 16;
-    /// Named interfaces, and slot 0 for what comes by none.
-    INTERFACE_SLOTS: usize = 1025;
+    /// Named interfaces.
+    MAX_INTERFACES: usize = 1024;
+    /// Slot 0 counts what comes by none.
+    INTERFACE_SLOTS: usize = MAX_INTERFACES + 1;
     /// With the zero at its end.
     INTERFACE_NAME_BYTES: usize = 16;
     /// Devices with a lower index are spared the look-up of their [`Inlet`] at XDP; a power of two.

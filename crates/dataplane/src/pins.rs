@@ -69,9 +69,7 @@ impl Pins {
     /// Takes the programs off a device that has a hook here.
     pub(crate) fn detach(&self, name: &str) -> Result<(), Error> {
         let pins = self.device(name);
-        if let Some(link) = Link::open(&pins.xdp) {
-            link.detach().doing(&format!("detach from {name}"))?;
-        }
+        Link::open(&pins.xdp).map(|link| link.detach_xdp()).transpose()?;
         let index = nix::net::if_::if_nametoindex(name).ok();
         Seat::Watching.clear(index, None)?;
         Seat::Receiving.clear(index, Some(&pins.receiving))?;

@@ -194,6 +194,8 @@ fn a_macvlan_goes_by_its_own_name_with_or_without_its_parent() {
     daemon.sanctl("interface attach mv0").ok();
     assert_eq!((passes(), problems(&daemon)), ([true, false, false, true], vec![]));
     daemon.sanctl("interface detach eth0").ok();
+    let applied = daemon.sanctl("apply -f applied.json");
+    assert!(applied.stderr.contains(r#""eth0" is not filtered"#), "{applied:?}");
     assert_eq!(passes(), [true, true, false, true]);
     assert_eq!(
         (daemon.count("/protocols/udp/packets"), daemon.count("/interfaces/mv0/dropped")),

@@ -97,7 +97,8 @@ impl Lab {
         assert_eq!(own("dropped"), BURST, "{name} in {}", after["interfaces"]);
         assert!(own("dropped_bytes") >= BURST * 36, "{name} in {}", after["interfaces"]);
         // The rest are the marker, and perhaps ARP.
-        assert!((BURST + 1..2 * BURST + 1).contains(&own("passed")), "{}", after["interfaces"]);
+        let rest = own("passed") + own("offloaded");
+        assert!((BURST + 1..2 * BURST + 1).contains(&rest), "{}", after["interfaces"]);
     }
 
     /// The path's datagrams meet no hook.

@@ -1,5 +1,6 @@
 //! Jumbo frames, which native mode does not take on every driver.
 
+use nix::sys::signal::Signal;
 use sanitizer_tests::cables::Driver::{self, Virtio};
 
 use crate::checks::{BLOCKED_PORT, OPEN_PORT, block_on};
@@ -32,8 +33,9 @@ pub fn boot_with_a_jumbo_mtu(driver: Driver, has_multi_buffer_xdp: bool) -> (Lab
     lab.expect_mode("eth1", "native");
     lab.assert_filters(&plain, "eth1");
     assert_filters_jumbo_frames(&lab, &jumbo, "eth0");
+    // virtio-net refuses no MTU, so it need not wait.
+    assert_eq!(while_down["mode"], if driver == Virtio { "native" } else { "tc" });
     if !has_multi_buffer_xdp {
-        assert_eq!(while_down["mode"], "tc");
         assert_eq!(lab.interface("eth0")["mode"], "tc");
     }
     (lab, plain)
@@ -44,9 +46,15 @@ pub fn boot_with_a_jumbo_mtu(driver: Driver, has_multi_buffer_xdp: bool) -> (Lab
 fn a_jumbo_mtu_can_be_set_at_boot_and_under_native_mode() {
     let has_multi_buffer_xdp = linux() >= (6, 3);
     let (lab, path) = boot_with_a_jumbo_mtu(Virtio, has_multi_buffer_xdp);
-    lab.on_both("ip link set eth1 mtu 9000");
+    let tagged = lab.connect_vlan("eth1", 100);
+    // The daemon finds both raised, and must leave them so.
+    lab.daemon.freeze();
+    lab.on_both("ip link set eth1 mtu 9000; ip link set eth1.100 mtu 9000");
+    lab.daemon.signal(Signal::SIGCONT);
     if !has_multi_buffer_xdp {
         lab.expect_mode("eth1", "tc");
     }
     assert_filters_jumbo_frames(&lab, &path, "eth1");
+    assert_filters_jumbo_frames(&lab, &tagged, "eth1");
+    assert!(lab.server.shell("ip link show eth1.100").contains("mtu 9000"));
 }

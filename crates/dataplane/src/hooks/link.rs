@@ -9,7 +9,8 @@ use std::path::Path;
 use libbpf_rs::libbpf_sys as sys;
 
 use crate::Mode;
-use crate::error::checked;
+use crate::error::{Doing, Error, checked};
+use crate::host::{self, Driver, Interface, SINGLE_BUFFER_MTU, Snapshot};
 
 /// Keeps a program on an interface while it is open or pinned. It never displaces another program.
 pub struct Link(OwnedFd);
@@ -95,6 +96,22 @@ impl Link {
     pub fn detach(&self) -> io::Result<()> {
         // SAFETY: the call takes no pointer.
         checked(unsafe { sys::bpf_link_detach(self.0.as_raw_fd()) }).map(drop)
+    }
+
+    /// Likewise for an XDP link, whose driver has a say.
+    pub fn detach_xdp(&self) -> Result<(), Error> {
+        let host = Snapshot::take()?;
+        let device = self.ends().and_then(|ends| host.at(ends.interface));
+        let is_stuck = |device: &&Interface| {
+            device.mtu > SINGLE_BUFFER_MTU
+                && device.xdp_program.is_some_and(|(_, mode)| mode == Mode::Native)
+                && Driver::of(device).is_stuck_above_single_buffer()
+        };
+        match device.filter(is_stuck) {
+            Some(device) => host::with_mtu(&host, device, SINGLE_BUFFER_MTU, || self.detach()),
+            None => self.detach(),
+        }
+        .doing(&format!("detach from {}", device.map_or("a device that is gone", |it| &it.name)))
     }
 
     /// # Safety

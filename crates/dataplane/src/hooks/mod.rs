@@ -345,16 +345,30 @@ impl Hooks {
             false => format!("{}: {note}", latest.name),
         };
 
+        let bound = sites.iter().find(|(post, _)| post.has_bound_listener).map(|(_, site)| {
+            format!(
+                "what is sent to {} is filtered at tc, where its listener can be found",
+                site.name
+            )
+        });
+
         let own = sites.iter().flat_map(|(_, site)| &site.problems).chain(&self.problems);
         let flaws = self.layout.flaws.iter().filter(|flaw| flaw.interface == name);
         let problems = (own.map(|(&check, error)| (check, error.to_string())))
             .chain(flaws.map(|flaw| (flaw.check, format!("{}; {}", flaw.message, flaw.fix))));
         Some(Attachment {
             mode: latest.mode(),
-            note: latest.note.clone().map(of_member),
+            note: latest.note.clone().map(of_member).or(bound),
             hooks: sites.iter().filter_map(|(_, it)| Some((it.name.clone(), it.mode()?))).collect(),
             problems: problems.collect(),
         })
+    }
+
+    /// Whether a rule on this interface could match nothing, although others are filtered.
+    pub fn leaves_out(&self, name: &str) -> bool {
+        let is_hooked = |it: &&Interface| self.layout.posts.contains_key(&it.index);
+        let is_left_out = |it| !self.host.with_members(it).iter().any(is_hooked);
+        !self.layout.posts.is_empty() && self.host.interface(name).is_ok_and(is_left_out)
     }
 
     /// Whether all of a device's packets meet some hook.

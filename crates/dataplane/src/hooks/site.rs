@@ -286,9 +286,7 @@ impl Site {
     }
 
     fn detach_xdp(&mut self) -> Result<(), Error> {
-        if let Some(xdp) = &self.xdp {
-            xdp.link.detach().doing(&format!("detach from {}", self.name))?;
-        }
+        self.xdp.as_ref().map(|xdp| xdp.link.detach_xdp()).transpose()?;
         self.xdp = None;
         self.pin(None).map_or(Ok(()), |pin| pins::remove(&pin))
     }

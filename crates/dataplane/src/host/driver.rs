@@ -52,6 +52,12 @@ impl Driver {
         self.native == Some(NativeSupport::MultiBuffer) || self.name == "veth"
     }
 
+    /// Before Linux 6.3, virtio_net takes a jumbo MTU under XDP. It then drops the frames that need
+    /// it, and will not let go of the program.
+    pub fn is_stuck_above_single_buffer(&self) -> bool {
+        self.name == "virtio_net" && self.native.is_none()
+    }
+
     /// Whether it may refuse a jumbo MTU while it runs XDP, as ixgbe, igb, igc and ena do.
     pub fn may_refuse_jumbo_mtu(&self) -> bool {
         !self.takes_jumbo_frames() && !["", "tun", "virtio_net"].contains(&&*self.name)

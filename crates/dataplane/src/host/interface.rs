@@ -4,9 +4,10 @@ use std::io;
 use std::net::IpAddr;
 
 use nix::libc::{
-    ARPHRD_ETHER, ARPHRD_LOOPBACK, ARPHRD_NONE, ARPHRD_PPP, IFF_LOWER_UP, IFF_UP, IFLA_ADDRESS,
-    IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_INFO_SLAVE_DATA, IFLA_INFO_SLAVE_KIND,
-    IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU, IFLA_XDP, RTM_GETLINK,
+    ARPHRD_ETHER, ARPHRD_LOOPBACK, ARPHRD_PPP, IFF_BROADCAST, IFF_LOWER_UP, IFF_POINTOPOINT,
+    IFF_UP, IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_INFO_SLAVE_DATA,
+    IFLA_INFO_SLAVE_KIND, IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU,
+    IFLA_XDP, RTM_GETLINK,
 };
 use nix::sys::socket::SockProtocol;
 
@@ -57,8 +58,8 @@ pub enum Framing {
     Ethernet,
     Loopback,
     Ppp,
-    /// IP packets with nothing around them, as on TUN and WireGuard.
-    Bare,
+    /// IP packets to and from one peer, or a program: TUN, WireGuard, GRE with a remote end.
+    PointToPoint,
     Other,
 }
 
@@ -143,7 +144,9 @@ fn parse(header: &[u8; LINK_HEADER], attributes: &[u8]) -> Option<Interface> {
             ARPHRD_ETHER => Framing::Ethernet,
             ARPHRD_LOOPBACK => Framing::Loopback,
             ARPHRD_PPP => Framing::Ppp,
-            ARPHRD_NONE => Framing::Bare,
+            _ if word(8) as i32 & (IFF_POINTOPOINT | IFF_BROADCAST) == IFF_POINTOPOINT => {
+                Framing::PointToPoint
+            }
             _ => Framing::Other,
         },
         kind,

@@ -12,7 +12,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use nix::errno::Errno;
 use nix::libc::{
     IFNAMSIZ, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR, RTMGRP_LINK, RTMGRP_TC, SIOCGIFFLAGS,
-    SIOCSIFFLAGS, c_int, c_ulong, ifreq,
+    SIOCGIFMTU, SIOCSIFFLAGS, SIOCSIFMTU, c_int, c_ulong, ifreq,
 };
 use nix::sys::socket::{
     self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
@@ -63,6 +63,34 @@ fn flags(name: &str) -> nix::Result<c_int> {
     let mut request = request_about(name);
     // SAFETY: the request holds no pointer, and the flags are what the kernel writes into it.
     unsafe { control(SIOCGIFFLAGS, &mut request).map(|()| request.ifr_ifru.ifru_flags.into()) }
+}
+
+/// Runs `work` while a device has a lower MTU. Then it and the devices above it get theirs back.
+pub(crate) fn with_mtu<T>(
+    host: &Snapshot,
+    device: &Interface,
+    mtu: u32,
+    work: impl FnOnce() -> T,
+) -> T {
+    let set = |name: &str, mtu: u32| {
+        let mut request = request_about(name);
+        // SAFETY: the requests hold no pointer, and the MTU is what the kernel writes into the first.
+        let outcome = unsafe {
+            control(SIOCGIFMTU, &mut request).and_then(|()| {
+                let is_right =
+                    std::mem::replace(&mut request.ifr_ifru.ifru_mtu, mtu as _) == mtu as c_int;
+                // Setting a bridge's would keep it from following its ports'.
+                if is_right { Ok(()) } else { control(SIOCSIFMTU, &mut request) }
+            })
+        };
+        outcome.unwrap_or_else(|error| {
+            tracing::warn!("cannot set the MTU of {name} to {mtu}: {error}")
+        });
+    };
+    set(&device.name, mtu);
+    let outcome = work();
+    host.with_uppers(device).iter().for_each(|upper| set(&upper.name, upper.mtu));
+    outcome
 }
 
 /// The name that the interface with this index has now.
@@ -125,7 +153,9 @@ impl Snapshot {
         }
         let reached = |interface: &Interface| -> Vec<IpAddr> {
             let (over, under) = (snapshot.with_uppers(interface), snapshot.with_members(interface));
-            over.iter().chain(&under[1..]).flat_map(|it| it.addresses.clone()).collect()
+            // Each port that joins a bridge would bring a link-local address that nothing uses.
+            let members = under[1..].iter().filter(|it| it.global_address().is_some());
+            over.iter().chain(members).flat_map(|it| it.addresses.clone()).collect()
         };
         let addresses: Vec<_> = snapshot.interfaces.values().map(reached).collect();
         for (interface, addresses) in snapshot.interfaces.values_mut().zip(addresses) {
@@ -194,7 +224,7 @@ impl Snapshot {
 }
 
 /// `start`, and all that `next` leads to, each once and the nearest first.
-fn reach<'a, I: IntoIterator<Item = &'a Interface>>(
+pub(crate) fn reach<'a, I: IntoIterator<Item = &'a Interface>>(
     start: &'a Interface,
     next: impl Fn(&'a Interface) -> I,
 ) -> Vec<&'a Interface> {

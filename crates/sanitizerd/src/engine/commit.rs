@@ -113,11 +113,13 @@ impl Engine {
         let compiled = compile(&ruleset, &host)?;
         let stored = convert::encode_policy(&policy);
         let lockouts = self.layers.lockouts(&policy, &ruleset, &host, address);
+        let idle =
+            warnings::idle_interfaces(&policy, &host, self.shared.kernel().dataplane.hooks());
         let all = (lockouts.into_iter())
             .chain(warnings::absent_consumer(&policy, &self.inspection))
             .chain(policy.warnings())
             .chain(compiled.warnings(&ruleset, &policy.owner, sees_all))
-            .chain(warnings::absent_interfaces(&policy, &host));
+            .chain(idle);
         let mut result =
             v1::WriteResult { policy_etag: etag_of_bytes(&stored), ..warnings::listed(all) };
         let now = SystemTime::now();

@@ -1,6 +1,9 @@
 //! What a writer is told about a policy, beside its being accepted.
 
+use std::collections::BTreeMap;
+
 use sanitizer_api::{convert, v1};
+use sanitizer_dataplane::Hooks;
 use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Action, Host, Policy, Warning};
 
@@ -14,14 +17,24 @@ pub fn listed(mut all: impl Iterator<Item = Warning>) -> v1::WriteResult {
     v1::WriteResult { warnings, warnings_omitted: all.count() as u32, ..Default::default() }
 }
 
-pub fn absent_interfaces(policy: &Policy, host: &Host) -> impl Iterator<Item = Warning> {
-    policy.rules.iter().flat_map(|rule| {
-        let names = rule.matches.interfaces.iter().flatten();
-        names.filter(|name| !host.interfaces.contains_key(*name)).map(|name| Warning {
-            rule: Some(rule.name.clone()),
-            message: format!("this host has no interface {} at present", quoted(name)),
-        })
-    })
+/// About the interfaces on which rules can match nothing.
+pub fn idle_interfaces(policy: &Policy, host: &Host, hooks: &Hooks) -> Vec<Warning> {
+    let mut causes = BTreeMap::new();
+    let cause = |name: &String| match host.interfaces.contains_key(name) {
+        false => Some(format!("this host has no interface {} at present", quoted(name))),
+        true => hooks
+            .leaves_out(name)
+            .then(|| format!("{} is not filtered; see `sanctl interface attach`", quoted(name))),
+    };
+    let named = policy
+        .rules
+        .iter()
+        .flat_map(|rule| rule.matches.interfaces.iter().flatten().map(move |name| (rule, name)));
+    let warnings = named.filter_map(|(rule, name)| {
+        let message = causes.entry(name).or_insert_with(|| cause(name)).clone()?;
+        Some(Warning { rule: Some(rule.name.clone()), message })
+    });
+    warnings.collect()
 }
 
 /// About the first rule that offloads, if no interface would take its packets.

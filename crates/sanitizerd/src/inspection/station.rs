@@ -67,7 +67,7 @@ impl Station {
             );
         }
         let old_tap = self.tap.take_if(|(old, _)| is_down || !fits(*old));
-        if old_tap.is_some() || !has_sockets || self.tap.is_none() && wanted.is_empty() {
+        if old_tap.is_some() || !has_sockets || (self.tap.is_none() && plan.holds_packets()) {
             // The rings serve while the sockets are replaced.
             steering.set_port(device.index, Some(self.port(idle, self.tap.is_some())))?;
         }

@@ -167,7 +167,7 @@ mod tests {
     }
 
     /// Makes an `ingress` qdisc, and gives each line to `tc filter`. False if the kernel lacks a
-    /// classifier or an action; Debian's, which `tests/on-linux-6.1` boots, has all of them.
+    /// classifier or an action; Debian's, which `tests/in-guest` boots, has all of them.
     fn set_up(qdisc: &str, filters: &str) -> bool {
         run(&format!("ip tuntap add sink mode tap; tc qdisc add dev lo {qdisc}"));
         filters.lines().all(|line| {

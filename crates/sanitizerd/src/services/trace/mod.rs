@@ -13,7 +13,7 @@ use sanitizer_api::v1::trace_packet_response::{Audit, AuditedRule};
 use sanitizer_api::v1::trace_service_server::TraceService;
 use sanitizer_api::v1::{PacketVerdict, TracePacketRequest, TracePacketResponse};
 use sanitizer_dataplane::Bench;
-use sanitizer_dataplane::host::Snapshot;
+use sanitizer_dataplane::host::{Kind, Snapshot};
 use sanitizer_policy::State;
 use sanitizer_policy::interpreter::Outcome;
 use tonic::Request;
@@ -99,9 +99,20 @@ impl TraceService for Services {
         let (caller, request) = Caller::of(request);
         caller.require_unlimited()?;
         let state = optional_twin("state", request.state)?;
+        let read = |kernel: &Kernel| Ok((kernel.sets(), kernel.interfaces.describe_all()));
+        let (view, filtered) = self.daemon.read_kernel(read).await?;
+        let snapshot = Snapshot::take().map_err(kernel_failure)?;
+        let device = match request.interface.as_str() {
+            "" => filtered.iter().find_map(|first| snapshot.interface(&first.name).ok()),
+            name => Some(snapshot.interface(name).map_err(kernel_failure)?),
+        };
+        let interface = device.map_or(0, |device| device.index);
         let frame = match request.packet {
             Some(Packet::Frame(frame)) => frame,
-            Some(Packet::Description(description)) => {
+            Some(Packet::Description(mut description)) => {
+                if let Some(Kind::Vlan { id, .. }) = device.map(|device| device.kind) {
+                    description.vlan.get_or_insert(id.into());
+                }
                 frames::build(&description).map_err(|failure| failure.within("description"))?
             }
             None => {
@@ -111,16 +122,6 @@ impl TraceService for Services {
                 )
                 .into());
             }
-        };
-        let read = |kernel: &Kernel| Ok((kernel.sets(), kernel.interfaces.describe_all()));
-        let (view, filtered) = self.daemon.read_kernel(read).await?;
-        let snapshot = Snapshot::take().map_err(kernel_failure)?;
-        let interface = match request.interface.as_str() {
-            "" => filtered
-                .iter()
-                .find_map(|first| snapshot.interface(&first.name).ok())
-                .map_or(0, |first| first.index),
-            name => snapshot.interface(name).map_err(kernel_failure)?.index,
         };
 
         let mut tracer = self.tracer.clone().lock_owned().await;

@@ -4,6 +4,9 @@
 //! a packet meets handles it and marks it, and those above let it by. So a hook on a bond or a
 //! bridge only catches what comes by a member that has none yet.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use sanitizer_abi::inlets::{
@@ -12,7 +15,7 @@ use sanitizer_abi::inlets::{
 };
 use sanitizer_abi::key::VLAN_TAGGED;
 
-use crate::host::{Framing, Interface, Kind, Snapshot};
+use crate::host::{Framing, Interface, Kind, Snapshot, reach};
 
 /// A device, or some of its frames.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +49,8 @@ pub struct Post {
     /// A VLAN device lies above it, and a bridge does.
     pub carries_vlans: bool,
     pub is_bridged: bool,
+    /// The hooks below leave it what is sent to it, for the sake of a listener.
+    pub has_bound_listener: bool,
 }
 
 impl Post {
@@ -86,13 +91,14 @@ impl Layout {
     /// Names that the host lacks are left out.
     pub fn of<'a>(host: &Snapshot, names: impl Iterator<Item = &'a String>, uses: &Uses) -> Self {
         let named: Vec<_> = names.filter_map(|name| host.interface(name).ok()).collect();
-        let mut planner = Planner { host, uses, layout: Self::default() };
+        let mut planner = Planner { host, uses, layout: Self::default(), spared: BTreeSet::new() };
         // One that is a member of another has fewer members, and comes later.
         let mut groups: Vec<_> = named.iter().map(|named| host.with_members(named)).collect();
         groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
         for group in groups {
             group.iter().for_each(|device| planner.add_post(device, group[0].index));
         }
+        host.interfaces().for_each(|device| planner.spare(device));
         for device in planner.devices().into_iter().filter(|device| device.parent.is_some()) {
             planner.divert_to(device);
         }
@@ -125,6 +131,8 @@ struct Planner<'a> {
     host: &'a Snapshot,
     uses: &'a Uses<'a>,
     layout: Layout,
+    /// The VLAN devices whose frames the hooks below let by.
+    spared: BTreeSet<u32>,
 }
 
 impl<'a> Planner<'a> {
@@ -137,7 +145,11 @@ impl<'a> Planner<'a> {
     }
 
     fn hooked_below(&self, device: &'a Interface) -> Vec<&'a Interface> {
-        self.hooked(&self.host.with_lowers(device)[1..])
+        let lowers = reach(device, |it| {
+            let parent = self.host.parent(it).filter(|_| !self.spared.contains(&it.index));
+            self.host.members(it).into_iter().chain(parent)
+        });
+        self.hooked(&lowers[1..])
     }
 
     fn inlet(&mut self, device: &Interface) -> &mut Inlet {
@@ -162,6 +174,7 @@ impl<'a> Planner<'a> {
             is_below_others: false,
             sends: device.index == named || host.master(device).is_some_and(is_bridge),
             reads_tags: false,
+            has_bound_listener: false,
             carries_vlans: uppers.iter().any(|upper| tag_of(upper).is_some()),
             is_bridged: uppers.iter().copied().any(is_bridge),
         };
@@ -171,7 +184,7 @@ impl<'a> Planner<'a> {
         let is_left = device.is_standby && device.index != named;
         let flags = match device.framing {
             Framing::Ethernet | Framing::Loopback => 0,
-            Framing::Bare | Framing::Ppp => INLET_LACKS_ETHERNET | INLET_IS_POINT_TO_POINT,
+            Framing::PointToPoint | Framing::Ppp => INLET_LACKS_ETHERNET | INLET_IS_POINT_TO_POINT,
             Framing::Other => INLET_LACKS_ETHERNET,
         };
         *self.inlet(device) = Inlet {
@@ -204,8 +217,10 @@ impl<'a> Planner<'a> {
             Kind::Macvlan => lowers.iter().all(|it| it.ethernet_address != device.ethernet_address),
             kind => kind != Kind::Branch,
         };
-        let hooks = self.hooked(&lowers);
-        (is_told && hooks.len() == self.hooked_below(device).len()).then_some(hooks)
+        // Below a further VLAN device or macvlan, the tag and the address are that device's.
+        let hides_hooks =
+            |it: &&'a Interface| it.parent.is_some() && !self.hooked_below(it).is_empty();
+        (is_told && !lowers.iter().any(hides_hooks)).then(|| self.hooked(&lowers))
     }
 
     /// Gives some frames of each of these hooks an inlet of their own.
@@ -224,8 +239,27 @@ impl<'a> Planner<'a> {
     fn leave_frames(&mut self, hooks: &[&Interface], device: &Interface) {
         let way =
             Way { tag: tag_of(device), destination: Some(device.ethernet_address), device: 0 };
-        let leave = |it: Inlet| Inlet { flags: it.flags | INLET_LEFT_TO_UPPER, marks: 0, ..it };
-        self.add_inlets(hooks, way, leave);
+        self.add_inlets(hooks, way, left);
+    }
+
+    /// A VLAN device on a member takes its frames ahead of the member's bond or bridge. So they are
+    /// none of that interface's, and its hooks let them by.
+    fn spare(&mut self, device: &'a Interface) {
+        let (Some(tag), Some(parent)) = (tag_of(device), self.host.parent(device)) else { return };
+        let Some(post) = self.layout.posts.get(&parent.index) else { return };
+        let (below, hooks) = (self.host.with_lowers(parent), self.host.with_members(parent));
+        let is_plain_member = |it: &&Interface| {
+            it.index != post.named
+                && self.layout.posts.get(&it.index).is_some_and(|it| it.named == post.named)
+        };
+        if below.len() == hooks.len()
+            && hooks.iter().all(is_plain_member)
+            && !self.layout.posts.contains_key(&device.index)
+            && self.hooks_that_tell(device).is_some()
+        {
+            self.spared.insert(device.index);
+            self.add_inlets(&hooks, Way { tag: Some(tag), ..Default::default() }, left);
+        }
     }
 
     /// Has the packets of a VLAN device or a macvlan go by its name, although hooks lie below it.
@@ -253,20 +287,22 @@ impl<'a> Planner<'a> {
     /// A listener that is bound to a device is found only from a hook on that device.
     fn leave_to(&mut self, device: &'a Interface) {
         let Some(&lower) = self.hooked_below(device).first() else { return };
-        let is_in_rules =
-            |it: &&Interface| self.uses.in_rules.is_some_and(|all| all.contains(&it.name));
+        let is_told_apart = |it: &&Interface| {
+            self.uses.in_rules.is_some_and(|all| all.contains(&it.name))
+                || self.layout.posts.get(&it.index).is_some_and(|post| post.named == it.index)
+        };
         let is_hooked = self.layout.posts.contains_key(&device.index);
         let parent =
             self.host.parent(device).filter(|it| self.layout.posts.contains_key(&it.index));
         // Above its master, a packet no longer says which member it came by.
         let top = if is_hooked { Some(device) } else { parent };
-        let top = top.filter(|top| !self.host.with_members(top)[1..].iter().any(is_in_rules));
+        let top = top.filter(|top| !self.host.with_members(top)[1..].iter().any(is_told_apart));
         let (Some(top), Some(hooks)) = (top, self.hooks_that_tell(device)) else {
             let name = &device.name;
             let message =
                 format!("a listener is bound to {name}, where SYN cookies cannot find it");
             let fix =
-                format!("bind it to an address; or name {name}, and in rules none of its members");
+                format!("bind it to an address; or filter {name}, and name none of its members");
             return self.flaw(lower, "bound_sockets", message, fix);
         };
         if !is_hooked {
@@ -275,6 +311,7 @@ impl<'a> Planner<'a> {
             let own = self.inlet(device);
             (own.interface, own.trusted_marks) = (top.index, MARK_HANDLED);
         }
+        self.layout.posts.entry(device.index).and_modify(|it| it.has_bound_listener = true);
         self.leave_frames(&hooks, device);
     }
 
@@ -306,6 +343,9 @@ impl<'a> Planner<'a> {
         const MAX_DEPTH: u32 = 8;
         if self.layout.posts.contains_key(&device.index) {
             return self.layout.inlets.get(&Way::whole(device.index)).copied();
+        }
+        if self.spared.contains(&device.index) {
+            return None;
         }
         let lowers = self.host.members(device).into_iter().chain(self.host.parent(device));
         let covers =
@@ -339,4 +379,8 @@ fn tag_of(device: &Interface) -> Option<(u16, u16)> {
         Kind::Vlan { protocol, id } => Some((protocol, id)),
         _ => None,
     }
+}
+
+fn left(inlet: Inlet) -> Inlet {
+    Inlet { flags: inlet.flags | INLET_LEFT_TO_UPPER, marks: 0, ..inlet }
 }
