@@ -21,8 +21,8 @@
 /* User space has the packet: in a socket, or as a copy that stands in for it. */
 #define HELD_IN_SOCKET (PROCEED + 3)
 #define HELD_AS_COPY (PROCEED + 4)
-/* User space has given the packet back. It was counted when it first came. */
-#define RETURNED (PROCEED + 5)
+/* It has been counted before user space gave it back, or will be by a hook above. */
+#define PASS_UNCOUNTED (PROCEED + 5)
 
 volatile struct switches switches;
 

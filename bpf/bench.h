@@ -14,9 +14,8 @@ struct {
 
 static __always_inline struct bench *bench(void)
 {
-	__u32 zero = 0;
-
-	return unlikely(variant.on_bench) ? bpf_map_lookup_elem(&bench_control, &zero) : NULL;
+	/* The key is made only in this branch, or a live instance would be left with the store. */
+	return unlikely(variant.on_bench) ? bpf_map_lookup_elem(&bench_control, &(__u32){0}) : NULL;
 }
 
 static __always_inline __u32 receiving_device(context *ctx)

@@ -81,9 +81,10 @@ static __always_inline void keep_frame(context *ctx, const struct capture_contro
 }
 
 /* Returns whether the frame has been put aside for `finish_capture`. */
-__verified_alone bool begin_capture(context *ctx, __u32 interface, __u32 sampling_phase)
+__verified_alone bool begin_capture(context *ctx, __u32 sampling_phase)
 {
-	const struct inlet *inlet = inlet_of(interface);
+	__u32 device = receiving_device(ctx);
+	const struct inlet *inlet = inlet_for(ctx, device);
 	struct capture_desk *desk = entry_of(&capture_desks, bpf_get_smp_processor_id());
 	const struct capture_control *control = entry_of(&capture_control, 0);
 
@@ -94,7 +95,7 @@ __verified_alone bool begin_capture(context *ctx, __u32 interface, __u32 samplin
 		switches.capturing = 0;
 		return false;
 	}
-	desk->record.interface = inlet ? inlet->named : interface;
+	desk->record.interface = inlet ? inlet->named : device;
 	if (sampling_phase >= control->sampling_threshold ||
 	    !is_chosen(control->filter.interfaces, desk->record.interface))
 		return false;

@@ -10,21 +10,13 @@ struct {
 	__type(value, struct counters);
 } counters SEC(".maps");
 
-/* By the slot of a named interface. */
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, INTERFACE_SLOTS);
-	__type(key, __u32);
-	__type(value, struct interface_counters);
-} interface_counters SEC(".maps");
-
 /* Whose each slot is. It is for the next daemon: no program reads it. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, INTERFACE_SLOTS);
 	__type(key, __u32);
-	__type(value, __u8[INTERFACE_NAME_BYTES]);
-} interface_names SEC(".maps");
+	__type(value, struct slot_owner);
+} slot_owners SEC(".maps");
 
 /* One CPU's share of a block of rule counters. */
 struct counter_row {
@@ -90,11 +82,11 @@ static __always_inline void count_operators(__u64 counts[OPERATOR_SLOTS], __u64 
 static __always_inline void count_packet(struct counters *all, __u32 slot,
 					 const struct packet *packet, __u64 status, bool matched)
 {
-	struct interface_counters *own = bpf_map_lookup_elem(&interface_counters, &slot);
+	struct interface_counters *own = &all->interfaces[bounded(slot, INTERFACE_SLOTS - 1)];
 	__u64 class = opaque(packet->class), outcome = matched * OUTCOME_MATCHED;
 
 	status = opaque(status);
-	if (unlikely(class >= CLASS_COUNT || !own))
+	if (unlikely(class >= CLASS_COUNT))
 		return;
 	if (status < DROP_COUNT) {
 		all->drops[status] += packets_on_wire(packet);

@@ -7,11 +7,11 @@
 #define MAX_DIRECT_OFFSET 0x7fff
 
 /* `size` bytes at `offset`, or NULL if they are not all in the frame's first buffer. */
-static __always_inline void *frame_direct(context *ctx, __u32 offset, const __u32 size)
+static __always_inline void *first_buffer_at(context *ctx, __u32 offset, const __u32 size)
 {
 	void *start = (void *)(long)ctx->data;
 
-	if (unlikely(offset > MAX_DIRECT_OFFSET) || variant.empty_first_buffer)
+	if (unlikely(offset > MAX_DIRECT_OFFSET))
 		return NULL;
 	start += __builtin_constant_p(offset) ? offset : bounded(offset, MAX_DIRECT_OFFSET);
 	if (unlikely(start + size > (void *)(long)ctx->data_end))
@@ -21,10 +21,15 @@ static __always_inline void *frame_direct(context *ctx, __u32 offset, const __u3
 	return start;
 }
 
+/* Likewise, for the general path, which a variant can have find every first buffer empty. */
+#define frame_direct(ctx, offset, size) \
+	(variant.empty_first_buffer ? NULL : first_buffer_at(ctx, offset, size))
+
 static __always_inline const void *frame_peek_bytes(context *ctx, const enum code_path path,
 						    __u32 offset, void *spare, const __u32 size)
 {
-	const void *direct = frame_direct(ctx, offset, size);
+	const void *direct = path == FAST_PATH ? first_buffer_at(ctx, offset, size)
+					       : frame_direct(ctx, offset, size);
 
 	if (likely(direct) || path == FAST_PATH)
 		return direct;

@@ -20,10 +20,10 @@ int sanitizer_tc(struct __sk_buff *skb)
 	if (inlet && skb->tc_index & inlet->trusted_marks)
 		return TC_ACT_UNSPEC;
 	set_marks(skb, inlet ? inlet->marks : 0);
-	if (is_returned || (inlet && inlet->flags & INLET_LEFT_TO_UPPER))
+	if (is_returned)
 		return TC_ACT_UNSPEC;
 
-	status = receive(skb, arrival_by(inlet, device));
+	status = receive(skb, inlet);
 	if (status == PROCEED)
 		return TC_ACT_UNSPEC;
 	if (unlikely(status == DROP_SYN_COOKIE)) {

@@ -9,13 +9,13 @@
 
 /* What has begun is kept in the map: in a register it would make the verifier check everything
  * twice. */
-static __always_inline void maybe_observe(context *ctx, struct counters *all, __u32 interface)
+static __always_inline void maybe_observe(context *ctx, struct counters *all)
 {
 	all->sampling_phase += SAMPLING_STRIDE;
 	if (likely((__u32)all->sampling_phase >=
 		   (switches.sampling_threshold | switches.capturing)))
 		return;
-	if (switches.capturing && begin_capture(ctx, interface, all->sampling_phase))
+	if (switches.capturing && begin_capture(ctx, all->sampling_phase))
 		all->timing_since = BEING_CAPTURED;
 	if ((__u32)all->sampling_phase < switches.sampling_threshold)
 		all->timing_since |= now() & ~BEING_CAPTURED;

@@ -102,7 +102,7 @@ static __always_inline bool parse_plain(context *ctx, struct packet *packet, __u
 		__u16 addresses[6];
 		__be16 ethertype;
 		__u8 ip[sizeof(struct ipv4_header)];
-	} *start = frame_direct(ctx, 0, sizeof(*start));
+	} *start = first_buffer_at(ctx, 0, sizeof(*start));
 
 	if (unlikely(!start))
 		return false;

@@ -13,33 +13,58 @@
 /* What the packet's inlet says of it. */
 struct arrival {
 	__u32 interface;
-	__u32 slot;
 	/* As in the key. */
 	__u32 vlan;
 	/* The fast path may try it. */
 	bool is_plain;
 };
 
-static __always_inline struct arrival arrival_by(const struct inlet *inlet, __u32 device)
+/* Sets the slot that the packet counts under, too. Returns false if it is left to a hook above. */
+static __always_inline bool arrive(context *ctx, const struct inlet *inlet, struct arrival *arrival,
+				   __u32 *slot)
 {
+	__u64 device;
+
+#ifndef AT_TC
+	/* A variant has no shortcuts, so this path need not ask whether it is one. */
+	device = opaque(device_of(ctx));
+	if (likely(device < SHORTCUTS)) {
+		*slot = switches.shortcuts[device];
+		*arrival = (struct arrival){.interface = device, .is_plain = true};
+		if (likely(*slot != NO_SHORTCUT))
+			return true;
+	}
+	inlet = inlet_for(ctx, receiving_device(ctx));
+#endif
+	device = receiving_device(ctx);
+	*slot = 0;
+	*arrival = (struct arrival){.interface = device, .is_plain = !variant.empty_first_buffer};
 	if (unlikely(!inlet))
-		return (struct arrival){.interface = device, .is_plain = true};
-	return (struct arrival){inlet->interface, inlet->slot, inlet->vlan,
-				!(inlet->vlan | (inlet->flags & INLET_LACKS_ETHERNET))};
+		return true;
+	*slot = inlet->slot;
+	arrival->interface = inlet->interface;
+	arrival->vlan = inlet->vlan;
+	arrival->is_plain &= !(inlet->vlan | (inlet->flags & INLET_LACKS_ETHERNET));
+	return !(inlet->flags & INLET_LEFT_TO_UPPER);
 }
 
-static __always_inline int decide(context *ctx, const struct arrival arrival, struct packet *packet,
-				  struct walk *walk)
+static __always_inline int decide(context *ctx, const struct inlet *inlet, struct packet *packet,
+				  struct walk *walk, __u32 *slot)
 {
 	const struct page *first = page_in_slot(SELECTOR_SLOT);
+	struct arrival arrival;
 
+	if (unlikely(!arrive(ctx, inlet, &arrival, slot))) {
+		unwrap_returned(ctx);
+		return PASS_UNCOUNTED;
+	}
 	if (unlikely(!arrival.is_plain || !is_as_on_wire(ctx) ||
 		     !parse_plain(ctx, packet, arrival.interface))) {
 		int status;
 
 		*packet = (struct packet){};
 		if (unlikely(unwrap_returned(ctx)))
-			return RETURNED;
+			return PASS_UNCOUNTED;
 		status = parse_any(ctx, packet, arrival.interface);
 		if (status == PROCEED) {
 			describe_wire(ctx, packet);
@@ -53,21 +78,24 @@ static __always_inline int decide(context *ctx, const struct arrival arrival, st
 	return likely(first) ? track_and_enforce(ctx, first, packet, walk) : DROP_INTERNAL_ERROR;
 }
 
-/* Decides on a packet and counts it. Returns PROCEED, how it is held, or a drop reason. */
-static __always_inline __u32 receive(context *ctx, const struct arrival arrival)
+/*
+ * Decides on a packet and counts it. Returns PROCEED, how it is held, or a drop reason. `inlet` is
+ * for tc, which has looked it up already.
+ */
+static __always_inline __u32 receive(context *ctx, const struct inlet *inlet)
 {
 	struct counters *all = this_cpus_counters();
 	struct walk walk = {.rank = NO_RANK};
 	struct packet packet;
-	__u32 status;
+	__u32 status, slot;
 	bool matched;
 
 	if (unlikely(!all))
 		return DROP_INTERNAL_ERROR;
-	maybe_observe(ctx, all, arrival.interface);
-	status = decide(ctx, arrival, &packet, &walk);
+	maybe_observe(ctx, all);
+	status = decide(ctx, inlet, &packet, &walk, &slot);
 	if (unlikely(status > PROCEED)) {
-		if (status == RETURNED) {
+		if (status == PASS_UNCOUNTED) {
 			all->timing_since = 0;
 			return PROCEED;
 		}
@@ -79,7 +107,7 @@ static __always_inline __u32 receive(context *ctx, const struct arrival arrival)
 	matched = walk.rank != NO_RANK;
 	if (matched)
 		count_rule(walk.counter, &packet);
-	count_packet(all, arrival.slot, &packet, status, matched);
+	count_packet(all, slot, &packet, status, matched);
 	finish_observing(ctx, all, &packet, status, matched, walk.counter);
 	report_to_bench(&packet, status, walk.rank);
 	return status;

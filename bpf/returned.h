@@ -13,7 +13,7 @@ struct return_header {
 } __attribute__((packed));
 
 /* Takes that header off a frame that has it. */
-static __always_inline bool unwrap_returned(context *ctx)
+static __called bool unwrap_returned(context *ctx)
 {
 #ifdef AT_TC
 	return false;

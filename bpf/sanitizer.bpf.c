@@ -6,22 +6,8 @@
 SEC("xdp.frags")
 int sanitizer(struct xdp_md *ctx)
 {
-	__u32 device = receiving_device(ctx), status;
-	struct arrival arrival = {.interface = device, .slot = NO_SHORTCUT, .is_plain = true};
+	__u32 status = receive(ctx, NULL);
 
-	if (likely(device < SHORTCUTS))
-		arrival.slot = switches.shortcuts[bounded(device, SHORTCUTS - 1)];
-	if (unlikely(arrival.slot == NO_SHORTCUT)) {
-		const struct inlet *inlet = inlet_for(ctx, device);
-
-		if (inlet && inlet->flags & INLET_LEFT_TO_UPPER) {
-			unwrap_returned(ctx);
-			return XDP_PASS;
-		}
-		arrival = arrival_by(inlet, device);
-	}
-
-	status = receive(ctx, arrival);
 	if (status == PROCEED)
 		return XDP_PASS;
 	if (unlikely(status == DROP_SYN_COOKIE))

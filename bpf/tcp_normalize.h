@@ -204,7 +204,7 @@ static __always_inline int normalize_tcp(context *ctx, struct packet *packet,
 					 const struct normalization *normalization,
 					 const bool before_rules)
 {
-	struct tcp_header *tcp = frame_direct(ctx, packet->transport_offset, sizeof(*tcp));
+	struct tcp_header *tcp = first_buffer_at(ctx, packet->transport_offset, sizeof(*tcp));
 	struct edits edits = no_edits(normalization);
 	__u16 checksum;
 

@@ -7,7 +7,8 @@ shared_struct! {
     /// What is settled when a program is loaded. A live one has all zeros.
     struct Variant as variant {
         on_bench: u8,
-        /// No byte is read or written in place, as where a driver leaves the first buffer empty.
+        /// Every frame takes the general path, which finds no byte in place: as where a driver
+        /// leaves the first buffer empty.
         empty_first_buffer: u8,
     }
 }

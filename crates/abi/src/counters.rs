@@ -25,6 +25,11 @@ shared_constants! {
     /// The numbers that can come out.
     OPERATOR_SLOTS: usize = 64;
 
+    /// Named interfaces. One CPU's [`Counters`] must fit in 32 KiB.
+    MAX_INTERFACES: usize = 511;
+    /// Slot 0 counts what comes by none of them. A power of two.
+    INTERFACE_SLOTS: usize = MAX_INTERFACES + 1;
+
     /// Rule counters in a block. Blocks are added as policies grow.
     BLOCK_COUNTERS: usize = 2048;
     /// Enough blocks for two full generations with no rule in common.
@@ -55,9 +60,40 @@ impl std::ops::Add for Tally {
     }
 }
 
+impl std::ops::Sub for Tally {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            packets: self.packets.wrapping_sub(other.packets),
+            bytes: self.bytes.wrapping_sub(other.bytes),
+        }
+    }
+}
+
 impl std::iter::Sum for Tally {
     fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
         tallies.fold(Self::default(), std::ops::Add::add)
+    }
+}
+
+shared_struct! {
+    /// What became of one named interface's packets.
+    struct InterfaceCounters as interface_counters {
+        passed: Tally,
+        dropped: Tally,
+        /// Taken over by user space.
+        held: Tally,
+    }
+}
+
+shared_struct! {
+    /// Whose a slot of [`Counters::interfaces`] is.
+    struct SlotOwner as slot_owner {
+        /// Zeros fill it up. A free slot has none.
+        name: [u8; 16],
+        /// What the slot had counted when it became this interface's.
+        start: InterfaceCounters,
     }
 }
 
@@ -91,5 +127,7 @@ shared_struct! {
         sampling_phase: u64,
         /// When the packet in hand came, if it is being timed. The top bit: it is being captured.
         timing_since: u64,
+        /// By slot. They are here to spare each packet another look-up.
+        interfaces: [InterfaceCounters; INTERFACE_SLOTS],
     }
 }

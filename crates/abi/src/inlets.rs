@@ -1,17 +1,9 @@
 //! The ways by which packets come in: which interface a device's packets belong to, and which of
 //! the hooks on stacked devices handles them.
 
-use crate::counters::Tally;
-
 shared_constants! {
     /// Devices with a hook or above one, and diversions, together.
     MAX_INLETS: usize = 1 << 16;
-    /// Named interfaces.
-    MAX_INTERFACES: usize = 1024;
-    /// Slot 0 counts what comes by none.
-    INTERFACE_SLOTS: usize = MAX_INTERFACES + 1;
-    /// With the zero at its end.
-    INTERFACE_NAME_BYTES: usize = 16;
     /// Devices with a lower index are spared the look-up of their [`Inlet`] at XDP; a power of two.
     SHORTCUTS: usize = 1024;
     /// In place of a shortcut's slot: there is more to know of the device.
@@ -69,15 +61,5 @@ shared_struct! {
         trusted_marks: u16,
         flags: u8,
         padding: [u8; 3],
-    }
-}
-
-shared_struct! {
-    /// One CPU's counts for one named interface.
-    struct InterfaceCounters as interface_counters {
-        passed: Tally,
-        dropped: Tally,
-        /// Taken over by user space.
-        held: Tally,
     }
 }

@@ -50,7 +50,7 @@ pub enum Error {
          run `sanitizerd detach` with its --pin-dir"
     )]
     OtherDaemon(String),
-    #[error("at most {} interfaces can be named", sanitizer_abi::inlets::MAX_INTERFACES)]
+    #[error("at most {} interfaces can be named", sanitizer_abi::counters::MAX_INTERFACES)]
     TooManyInterfaces,
     #[error(
         "{} is not on a BPF file system; mount one with `mount -t bpf bpf /sys/fs/bpf`, or run with --ephemeral",

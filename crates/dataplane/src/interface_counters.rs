@@ -5,15 +5,18 @@ use std::sync::Arc;
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::Shared;
-use sanitizer_abi::inlets::{INTERFACE_NAME_BYTES, INTERFACE_SLOTS, InterfaceCounters};
+use sanitizer_abi::counters::{InterfaceCounters, MAX_INTERFACES, SlotOwner};
 
+use crate::Stats;
 use crate::error::{Doing, Error};
-use crate::rule_counters::cpus;
+
+const SLOTS: std::ops::RangeInclusive<u16> = 1..=MAX_INTERFACES as u16;
 
 pub struct Slots {
     counters: Arc<MapHandle>,
-    names: Arc<MapHandle>,
-    taken: BTreeMap<String, u16>,
+    owners: Arc<MapHandle>,
+    /// Each name's slot, and what that had counted before.
+    taken: BTreeMap<String, (u16, InterfaceCounters)>,
 }
 
 fn key(slot: u16) -> [u8; 4] {
@@ -21,59 +24,52 @@ fn key(slot: u16) -> [u8; 4] {
 }
 
 impl Slots {
-    /// Takes over the slots that the maps name.
-    pub fn new(counters: Arc<MapHandle>, names: Arc<MapHandle>) -> Self {
+    /// Takes over the slots that have owners.
+    pub fn new(counters: Arc<MapHandle>, owners: Arc<MapHandle>) -> Self {
         let owner = |slot| {
-            let bytes = names.lookup(&key(slot), MapFlags::ANY).ok()??;
-            let name = String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();
-            (!name.is_empty()).then_some((name, slot))
+            let SlotOwner { name, start } =
+                SlotOwner::read(&owners.lookup(&key(slot), MapFlags::ANY).ok()??);
+            let name = String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned();
+            (!name.is_empty()).then_some((name, (slot, start)))
         };
-        let taken = (1..INTERFACE_SLOTS as u16).filter_map(owner).collect();
-        Self { counters, names, taken }
+        let taken = SLOTS.filter_map(owner).collect();
+        Self { counters, owners, taken }
     }
 
-    /// The slot of an interface that exists. A new one starts from zero.
+    /// The slot of an interface. A new one starts from zero.
     pub fn take(&mut self, name: &str) -> Result<u16, Error> {
-        if let Some(&slot) = self.taken.get(name) {
+        if let Some(&(slot, _)) = self.taken.get(name) {
             return Ok(slot);
         }
-        let free =
-            (1..INTERFACE_SLOTS as u16).find(|slot| !self.taken.values().any(|it| it == slot));
-        let slot = free.ok_or(Error::TooManyInterfaces)?;
-        let zeros = vec![InterfaceCounters::ZERO.to_bytes(); cpus()?];
-        let zeroed = self.counters.update_percpu(&key(slot), &zeros, MapFlags::ANY);
-        zeroed.and_then(|()| self.set_name(slot, name)).doing("give an interface its counters")?;
-        self.taken.insert(name.to_owned(), slot);
+        let is_free = |slot: &u16| self.taken.values().all(|(taken, _)| taken != slot);
+        let slot = SLOTS.into_iter().find(is_free).ok_or(Error::TooManyInterfaces)?;
+        let mut owner =
+            SlotOwner { start: Stats::read(&self.counters)?.slot(slot), ..Default::default() };
+        owner.name.iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte);
+        let written = self.owners.update(&key(slot), &owner.to_bytes(), MapFlags::ANY);
+        written.doing("give an interface its counters")?;
+        self.taken.insert(name.to_owned(), (slot, owner.start));
         Ok(slot)
     }
 
     /// Frees the slots of all other names.
     pub fn keep(&mut self, is_kept: impl Fn(&str) -> bool) {
-        for (_, &slot) in self.taken.iter().filter(|(name, _)| !is_kept(name)) {
-            _ = self.set_name(slot, "");
+        for (_, &(slot, _)) in self.taken.iter().filter(|(name, _)| !is_kept(name)) {
+            _ = self.owners.update(&key(slot), &SlotOwner::ZERO.to_bytes(), MapFlags::ANY);
         }
         self.taken.retain(|name, _| is_kept(name));
     }
 
-    /// Each interface's counters, summed over the CPUs.
-    pub fn read(&self) -> Result<BTreeMap<String, InterfaceCounters>, Error> {
-        let read = |(name, &slot): (&String, &u16)| {
-            let values = self.counters.lookup_percpu(&key(slot), MapFlags::ANY);
-            let values = values.doing("read the counters")?.unwrap_or_default();
-            let add = |sum: InterfaceCounters, cpu: InterfaceCounters| InterfaceCounters {
-                passed: sum.passed + cpu.passed,
-                dropped: sum.dropped + cpu.dropped,
-                held: sum.held + cpu.held,
-            };
-            let cpus = values.iter().map(|bytes| InterfaceCounters::read(bytes));
-            Ok((name.clone(), cpus.fold(InterfaceCounters::ZERO, add)))
+    /// `stats` were read after the last slot was taken.
+    pub fn read(&self, stats: &Stats) -> BTreeMap<String, InterfaceCounters> {
+        let own = |&(slot, start): &(u16, InterfaceCounters)| {
+            let now = stats.slot(slot);
+            InterfaceCounters {
+                passed: now.passed - start.passed,
+                dropped: now.dropped - start.dropped,
+                held: now.held - start.held,
+            }
         };
-        self.taken.iter().map(read).collect()
-    }
-
-    fn set_name(&self, slot: u16, name: &str) -> libbpf_rs::Result<()> {
-        let mut bytes = name.as_bytes().to_vec();
-        bytes.resize(INTERFACE_NAME_BYTES, 0);
-        self.names.update(&key(slot), &bytes, MapFlags::ANY)
+        self.taken.iter().map(|(name, taken)| (name.clone(), own(taken))).collect()
     }
 }

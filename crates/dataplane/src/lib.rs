@@ -57,8 +57,7 @@ pub use latency::DEFAULT_SAMPLING;
 pub use pages::Generation;
 pub use pins::Pins;
 pub use ring::Ring;
-pub use sanitizer_abi::counters::Tally;
-pub use sanitizer_abi::inlets::InterfaceCounters;
+pub use sanitizer_abi::counters::{InterfaceCounters, Tally};
 pub use sanitizer_abi::latency::Histogram;
 pub use sanitizer_policy::interpreter::Arrival;
 pub use sets::{Members, monotonic_time};
@@ -174,9 +173,9 @@ impl Dataplane {
         &mut self.hooks
     }
 
-    /// Each named interface's counters.
-    pub fn interface_stats(&self) -> Result<BTreeMap<String, InterfaceCounters>, Error> {
-        self.hooks.slots().read()
+    /// Each named interface's part of some counters.
+    pub fn interface_stats(&self, stats: &Stats) -> BTreeMap<String, InterfaceCounters> {
+        self.hooks.slots().read(stats)
     }
 
     /// The counters, summed over the CPUs.

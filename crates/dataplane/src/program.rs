@@ -33,8 +33,7 @@ pub struct Program {
     pub latencies: Arc<MapHandle>,
     pub bench_control: Arc<MapHandle>,
     pub inlets: Arc<MapHandle>,
-    pub interface_counters: Arc<MapHandle>,
-    pub interface_names: Arc<MapHandle>,
+    pub slot_owners: Arc<MapHandle>,
     pub capture: Arc<capture::Maps>,
     pub steering: Arc<Steering>,
     pub sets: SetTables,
@@ -72,8 +71,7 @@ impl Program {
                 &mut open.maps.rule_counters,
                 &mut open.maps.latencies,
                 &mut open.maps.bans,
-                &mut open.maps.interface_counters,
-                &mut open.maps.interface_names,
+                &mut open.maps.slot_owners,
             ] {
                 let path = directory.join(map.name());
                 map.set_pin_path(path).doing("pin the counters")?;
@@ -122,8 +120,7 @@ impl Program {
             })?,
             bench_control: map("bench_control"),
             inlets: map("inlets"),
-            interface_counters: map("interface_counters"),
-            interface_names: map("interface_names"),
+            slot_owners: map("slot_owners"),
         })
     }
 }

@@ -3,8 +3,8 @@
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::connections::State;
 use sanitizer_abi::counters::{
-    Counters, OUTCOME_DROPPED, OUTCOME_HELD, OUTCOME_MATCHED, OUTCOME_MODIFIED, Tally,
-    operator_slot,
+    Counters, InterfaceCounters, OUTCOME_DROPPED, OUTCOME_HELD, OUTCOME_MATCHED, OUTCOME_MODIFIED,
+    Tally, operator_slot,
 };
 use sanitizer_abi::steering::Interest;
 use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass, Shared};
@@ -97,6 +97,16 @@ impl Stats {
     /// The offloaded packets that could not be sent up, and passed.
     pub fn offload_bypassed(&self) -> u64 {
         self.0.iter().map(|cpu| cpu.offload_bypassed).sum()
+    }
+
+    /// All that a slot for interfaces has ever counted.
+    pub(crate) fn slot(&self, slot: u16) -> InterfaceCounters {
+        let cpus = || self.0.iter().map(|cpu| &cpu.interfaces[usize::from(slot)]);
+        InterfaceCounters {
+            passed: cpus().map(|it| it.passed).sum(),
+            dropped: cpus().map(|it| it.dropped).sum(),
+            held: cpus().map(|it| it.held).sum(),
+        }
     }
 
     fn verdicts(&self, classes: &[ProtocolClass]) -> Verdicts {

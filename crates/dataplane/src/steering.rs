@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::Shared;
+use sanitizer_abi::bench::Variant;
+use sanitizer_abi::inlets::{NO_SHORTCUT, SHORTCUTS};
 use sanitizer_abi::prefilter::PREFILTER_BYTES;
 use sanitizer_abi::steering::{Placement, Port, Switches};
 use sanitizer_sync::locked;
@@ -34,6 +36,8 @@ pub struct Steering {
     pub(crate) lanes: Memory,
     pub(crate) token: [u64; 2],
     pub(crate) flows: Mutex<Option<Arc<Flows>>>,
+    /// Only the general path knows of variants.
+    has_shortcuts: bool,
     pub(crate) tc_programs: TcPrograms,
     pub(crate) alterations: Alterations,
     /// Held from the change of a port until the switch that sums up all ports is set.
@@ -57,17 +61,28 @@ impl Steering {
     ) -> Result<Self, Error> {
         let (switches, token) = (Memory::of(&maps.switches)?, rand::random());
         let seeds = std::array::from_fn(|_| rand::random::<u64>() | 1);
-        switches.write(0, &Switches { seeds, token, ..Default::default() });
+        let has_shortcuts = tc_programs.variant == Variant::default();
+        let shortcuts = [if has_shortcuts { 0 } else { NO_SHORTCUT }; SHORTCUTS];
+        switches.write(0, &Switches { seeds, token, shortcuts, ..Default::default() });
         Ok(Self {
             lanes: Memory::of(&maps.lanes)?,
             maps,
             switches,
             token,
             flows: Mutex::default(),
+            has_shortcuts,
             tc_programs,
             alterations,
             port_changes: Mutex::default(),
         })
+    }
+
+    /// Spares a device's packets the look-up of their inlet, or with [`NO_SHORTCUT`] no longer does.
+    pub(crate) fn set_shortcut(&self, device: u32, slot: u32) {
+        if self.has_shortcuts && (device as usize) < SHORTCUTS {
+            let offset = offset_of!(Switches, shortcuts) + device as usize * u32::SIZE;
+            self.switches.half_word(offset).store(slot, Release);
+        }
     }
 
     /// Says what happens on the interface with this index. With `None`, nothing does.

@@ -66,7 +66,7 @@ pub fn shared_name(map: &std::ffi::OsStr) -> Option<String> {
 
 pub struct TcPrograms {
     maps: BTreeMap<String, Arc<MapHandle>>,
-    variant: Variant,
+    pub variant: Variant,
     loaded: Mutex<BTreeMap<TcProgram, Arc<Loaded>>>,
 }
 

@@ -1,17 +1,12 @@
 //! The kernel's table of inlets.
 
 use std::collections::BTreeMap;
-use std::mem::offset_of;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::Shared;
-use sanitizer_abi::inlets::{
-    INLET_DIVERTS, INLET_LEFT_TO_UPPER, Inlet, InletKey, NO_SHORTCUT, SHORTCUTS,
-};
-use sanitizer_abi::steering::Switches;
+use sanitizer_abi::inlets::{INLET_DIVERTS, INLET_LEFT_TO_UPPER, Inlet, InletKey, NO_SHORTCUT};
 
 use super::layout::Way;
 use crate::error::{Doing, Error};
@@ -79,9 +74,8 @@ impl Inlets {
     }
 
     fn set_shortcut(&self, way: Way, slot: u32) {
-        if way == Way::whole(way.device) && (way.device as usize) < SHORTCUTS {
-            let offset = offset_of!(Switches, shortcuts) + way.device as usize * u32::SIZE;
-            self.steering.switches.half_word(offset).store(slot, Release);
+        if way == Way::whole(way.device) {
+            self.steering.set_shortcut(way.device, slot);
         }
     }
 }

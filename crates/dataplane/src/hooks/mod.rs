@@ -131,7 +131,7 @@ impl Hooks {
             kit: Kit { xdp, steering: program.steering.clone() },
             pins: None,
             inlets: Inlets::new(program.inlets.clone(), program.steering.clone()),
-            slots: Slots::new(program.interface_counters.clone(), program.interface_names.clone()),
+            slots: Slots::new(program.counters.clone(), program.slot_owners.clone()),
             host: Snapshot::default(),
             wishes: BTreeMap::new(),
             needs: Needs::default(),

@@ -214,7 +214,7 @@ fn sample(
         }),
         offload_bypassed: counters.offload_bypassed(),
         interfaces: dataplane
-            .interface_stats()?
+            .interface_stats(&counters)
             .into_iter()
             .map(|(name, it)| (name, interface_traffic(it)))
             .collect(),
