@@ -38,7 +38,7 @@ static __always_inline bool is_stuck(struct lane *lane, __u64 progress, bool is_
 /* Whether the worker that reads the packet's ring is there to return it. */
 __verified_alone int ring_status(context *ctx, const struct hint *hint, const struct port *device)
 {
-	__u32 index, mtu = 0;
+	__u32 index;
 	struct lane *lane;
 	void *ring;
 
@@ -51,8 +51,7 @@ __verified_alone int ring_status(context *ctx, const struct hint *hint, const st
 	if (!ring || !lane)
 		return DROP_OFFLOAD_UNAVAILABLE;
 	/* A ring outlives the daemon's process, but its TAP device does not. */
-	if (hint->flags & HINT_HELD &&
-	    (!device->returns_by || bpf_check_mtu(ctx, device->returns_by, &mtu, 0, 0) < 0))
+	if (hint->flags & HINT_HELD && !device_exists(ctx, device->returns_by))
 		return DROP_OFFLOAD_UNAVAILABLE;
 	return is_stuck(lane, bpf_ringbuf_query(ring, BPF_RB_CONS_POS),
 			!bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA))

@@ -17,8 +17,12 @@ int sanitizer_tc(struct __sk_buff *skb)
 		bpf_skb_vlan_push(skb, bpf_htons(control->vlan_protocol), control->vlan_control);
 	is_returned = take_token(skb);
 	inlet = inlet_for(skb, device);
-	if (inlet && skb->tc_index & inlet->trusted_marks)
+	if (inlet && skb->tc_index & inlet->trusted_marks) {
+		/* They would outlast a tunnel's header, and vouch for the packet inside. */
+		if (!(inlet->flags & INLET_HAS_UPPERS))
+			set_marks(skb, 0);
 		return TC_ACT_UNSPEC;
+	}
 	set_marks(skb, inlet ? inlet->marks : 0);
 	if (is_returned)
 		return TC_ACT_UNSPEC;

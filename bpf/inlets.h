@@ -11,6 +11,13 @@ struct {
 	__type(value, struct inlet);
 } inlets SEC(".maps");
 
+static __called bool device_exists(context *ctx, __u32 device)
+{
+	__u32 mtu = 0;
+
+	return device && bpf_check_mtu(ctx, device, &mtu, 0, 0) >= 0;
+}
+
 /* What holds for a device as a whole. */
 static __called const struct inlet *inlet_of(__u32 device)
 {

@@ -45,7 +45,7 @@ static __always_inline bool arrive(context *ctx, const struct inlet *inlet, stru
 	arrival->interface = inlet->interface;
 	arrival->vlan = inlet->vlan;
 	arrival->is_plain &= !(inlet->vlan | (inlet->flags & INLET_LACKS_ETHERNET));
-	return !(inlet->flags & INLET_LEFT_TO_UPPER);
+	return !inlet->left_to || !device_exists(ctx, inlet->left_to);
 }
 
 static __always_inline int decide(context *ctx, const struct inlet *inlet, struct packet *packet,
@@ -68,8 +68,8 @@ static __always_inline int decide(context *ctx, const struct inlet *inlet, struc
 		status = parse_any(ctx, packet, arrival.interface);
 		if (status == PROCEED) {
 			describe_wire(ctx, packet);
-			if (!key_get(packet, FIELD_VLAN))
-				key_set(packet, FIELD_VLAN, arrival.vlan);
+			if (arrival.vlan)
+				key_replace(packet, FIELD_VLAN, arrival.vlan);
 			status = first ? decide_early(header_of(first), packet) : NOT_PLAIN;
 		}
 		if (status != NOT_PLAIN)

@@ -11,16 +11,14 @@ shared_constants! {
 
     /// In [`Inlet::flags`]: the device has further inlets, by tag or by address.
     INLET_DIVERTS: u8 = 1;
-    /// Likewise: the hook of a device above handles the packet.
-    INLET_LEFT_TO_UPPER: u8 = 2;
     /// Likewise: the device's frames have no Ethernet header.
-    INLET_LACKS_ETHERNET: u8 = 4;
+    INLET_LACKS_ETHERNET: u8 = 2;
     /// Likewise: such a device sends an IP packet without being told a next hop.
-    INLET_IS_POINT_TO_POINT: u8 = 8;
+    INLET_IS_POINT_TO_POINT: u8 = 4;
     /// Likewise: a device above it has a hook.
-    INLET_HAS_UPPERS: u8 = 16;
+    INLET_HAS_UPPERS: u8 = 8;
     /// Likewise: the device's hook is at tc.
-    INLET_RUNS_AT_TC: u8 = 32;
+    INLET_RUNS_AT_TC: u8 = 16;
 
     /// A packet's mark: it has met the policy.
     MARK_HANDLED: u16 = 0x8000;
@@ -50,10 +48,12 @@ shared_struct! {
     struct Inlet as inlet {
         /// The index that rules see, and by which the IDS's placement is found.
         interface: u32,
+        /// If not 0, this hook lets them by for as long as the device with this index exists.
+        left_to: u32,
         /// The index of the named interface that they count under, and its slot.
         named: u32,
         slot: u16,
-        /// What stands in the key of an untagged frame: a VLAN device's id, or 0.
+        /// On a VLAN device, its id as in the key: the outer tag is gone by then. Otherwise 0.
         vlan: u16,
         /// What they are marked with, for the hooks above.
         marks: u16,

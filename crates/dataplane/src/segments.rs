@@ -60,6 +60,34 @@ pub fn split(frame: &[u8], segment_bytes: u16) -> Option<Vec<Vec<u8>>> {
     Some(pieces.collect())
 }
 
+/// A TCP or UDP header in a tunnel, whose checksum the sender has left to be completed.
+pub(crate) struct PartialChecksum {
+    pub transport: usize,
+    pub checksum_offset: usize,
+    /// The sum that stands in for it, in the frame's byte order.
+    pub pseudo_header: u16,
+    /// 0 for UDP.
+    pub tcp_payload_bytes: usize,
+}
+
+pub(crate) fn partial_checksum_in_tunnel(frame: &[u8]) -> Option<PartialChecksum> {
+    let (layers, start) = layers(frame, frame.len())?;
+    let (protocol, transport, addresses, checksum_offset) = match &layers[..] {
+        [_, _, .., Layer::Tcp(at, addresses)] => (TCP, *at, addresses, 16),
+        [_, _, .., Layer::Udp(at, addresses)] => (UDP, *at, addresses, 6),
+        _ => return None,
+    };
+    let (checksum, payload) = (word(frame, transport + checksum_offset)?, frame.get(start..)?);
+    let pseudo_header = !pseudo_header(frame, addresses, protocol, transport).ones_complement();
+    let tcp_payload_bytes = if protocol == TCP { payload.len() } else { 0 };
+    (checksum.to_be_bytes() == pseudo_header.to_ne_bytes()).then_some(PartialChecksum {
+        transport,
+        checksum_offset,
+        pseudo_header,
+        tcp_payload_bytes,
+    })
+}
+
 /// A header that differs between the pieces, by where it is in the frame.
 enum Layer {
     Ipv4(Range<usize>),

@@ -16,6 +16,7 @@ use sanitizer_abi::steering::{ETHERTYPE_RETURNED, Port};
 use crate::Mode;
 use crate::error::{Doing, Error};
 use crate::host::{self, request_about};
+use crate::segments::{self, PartialChecksum};
 use crate::steering::Steering;
 
 /// In a `struct virtio_net_hdr`.
@@ -69,7 +70,14 @@ impl Tap {
             let all = [header, &self.prefix, start, checksum, rest].map(IoSlice::new);
             (&self.device).write_vectored(&all).map(drop)
         };
-        match Unfinished::of(frame, segment_bytes) {
+        // A TAP device cannot be told to cut a tunnel's segments.
+        let inner = segments::partial_checksum_in_tunnel(frame);
+        if inner.as_ref().is_some_and(|inner| inner.tcp_payload_bytes > USUAL_SEGMENT_BYTES)
+            && let Some(frames) = segments::split(frame, SAFE_SEGMENT_BYTES)
+        {
+            return frames.iter().try_for_each(|frame| write(&[0; 10], [frame, &[], &[]]));
+        }
+        match inner.map(Unfinished::in_tunnel).or_else(|| Unfinished::of(frame, segment_bytes)) {
             None => write(&[0; 10], [frame, &[], &[]]),
             Some(it) => {
                 let (start, rest) = frame.split_at(it.transport + it.checksum_offset);
@@ -122,6 +130,11 @@ impl Unfinished {
         let start = prefix_bytes + self.transport;
         [size, start as u16, self.checksum_offset as u16].write(&mut header[4..]);
         header
+    }
+
+    fn in_tunnel(inner: PartialChecksum) -> Self {
+        let PartialChecksum { transport, checksum_offset, pseudo_header, .. } = inner;
+        Self { transport, checksum_offset, pseudo_header, segments: (0, 0) }
     }
 
     fn of(frame: &[u8], segment_bytes: u16) -> Option<Self> {

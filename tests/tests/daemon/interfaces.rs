@@ -233,3 +233,13 @@ fn an_interface_may_take_the_name_of_another() {
     daemon.signal(Signal::SIGCONT);
     eventually("it is attached", || modes(&daemon) == json!({"eth0": "native", "eth1": null}));
 }
+
+#[test]
+fn an_interface_that_was_renamed_while_the_daemon_was_away_gets_native_mode_again() {
+    let (mut daemon, _client) = Daemon::with_client();
+    daemon.stop(Signal::SIGTERM);
+    daemon.host.shell("ip link set eth0 down; ip link set eth0 name eth1 up");
+    daemon.start("--interface eth1");
+    eventually("it is native", || modes(&daemon) == json!({"eth1": "native"}));
+    assert_eq!(problems(&daemon), [""; 0]);
+}

@@ -170,14 +170,20 @@ fn an_address_above_a_port_counts_as_the_ports_own() {
     eventually("it has alerted", || read_eve(&daemon.path("eve.json")).len() == 1);
 }
 
-#[test]
-fn a_macvlan_goes_by_its_own_name_with_or_without_its_parent() {
+/// A client, and a server whose `eth0` has `mv0` on it, at 198.51.100.2.
+fn with_macvlan() -> (Host, Host) {
     let (client, server) = Host::pair();
     server.shell(
-        "ip link add mv0 link eth0 up type macvlan mode bridge; ip address add 198.51.100.2/24 dev mv0
+        "ip link add mv0 link eth0 address 02:00:00:00:02:00 up type macvlan mode bridge; ip address add 198.51.100.2/24 dev mv0
          sysctl -q net.ipv4.conf.all.arp_ignore=1",
     );
     client.shell("ip address add 198.51.100.1/24 dev eth0");
+    (client, server)
+}
+
+#[test]
+fn a_macvlan_goes_by_its_own_name_with_or_without_its_parent() {
+    let (client, server) = with_macvlan();
     let mut daemon = Daemon::on(&server);
     daemon.start("--interface eth0");
     daemon.apply(
@@ -201,4 +207,62 @@ fn a_macvlan_goes_by_its_own_name_with_or_without_its_parent() {
         (daemon.count("/protocols/udp/packets"), daemon.count("/interfaces/mv0/dropped")),
         (6, 2)
     );
+}
+
+#[test]
+fn a_parent_filters_what_it_has_left_to_a_macvlans_hook_once_that_is_gone() {
+    let (client, server) = with_macvlan();
+    let mut daemon = Daemon::on(&server);
+    daemon.start("--interface eth0");
+    daemon.apply(BLOCK_PORT_9);
+    daemon.stop(Signal::SIGTERM);
+    let is_filtered = || {
+        arrives(&client, &server, "198.51.100.2:0", b"")
+            && !arrives(&client, &server, "198.51.100.2:9", b"")
+    };
+    daemon
+        .attempt("--interface eth0 --interface mv0 --interface lo --xdp-mode native")
+        .fails_with("lo refuses");
+    assert!(is_filtered());
+
+    daemon.start("--interface eth0 --interface mv0");
+    daemon.stop(Signal::SIGTERM);
+    server.shell(
+        "ip link delete mv0; ip link set eth0 address 02:00:00:00:02:00
+         ip address add 198.51.100.2/24 dev eth0",
+    );
+    assert!(is_filtered());
+}
+
+#[test]
+fn what_a_bridge_forwards_to_a_macvlans_address_is_filtered() {
+    let (mut daemon, first, second) = bridged();
+    second.shell("ip link set eth0 address 02:00:00:00:02:00");
+    first.shell("ip neighbour flush all");
+    daemon
+        .host
+        .shell("ip link add mv0 link br0 address 02:00:00:00:02:00 type macvlan mode bridge");
+    daemon.start("--interface br0 --interface mv0");
+    daemon.apply(BLOCK_PORT_9);
+    assert!(
+        arrives(&first, &second, "192.0.2.2:0", b"")
+            && !arrives(&first, &second, "192.0.2.2:9", b"")
+    );
+    assert!(matches!(&problems(&daemon)[..], [one] if one.contains("only one of the two")));
+}
+
+#[test]
+fn a_tunnels_outer_packet_does_not_vouch_for_the_inner_one() {
+    let (mut daemon, client, _) = bridged();
+    let bridge = daemon.host.clone();
+    bridge.shell("ip link add br1 up type bridge; ip address add 198.51.100.2/24 dev br1");
+    daemon.start("--interface br0 --interface br1");
+    daemon.apply(BLOCK_PORT_9);
+    daemon.stop(Signal::SIGTERM);
+    bridge.shell("ip link add vx0 up master br1 type vxlan id 7 remote 192.0.2.1 dstport 4789");
+    client.shell(&format!(
+        "ip link add vx0 up type vxlan id 7 remote {BRIDGE} dstport 4789; ip address add 198.51.100.1/24 dev vx0"
+    ));
+    eventually("it carries", || arrives(&client, &bridge, "198.51.100.2:0", b""));
+    assert!(!arrives(&client, &bridge, "198.51.100.2:9", b""));
 }

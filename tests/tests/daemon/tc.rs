@@ -6,25 +6,28 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use libbpf_rs::{ObjectBuilder, libbpf_sys as sys};
 use nix::sys::socket::{setsockopt, sockopt};
 use sanitizer_tests::daemon::Daemon;
+use sanitizer_tests::data::frames;
 use sanitizer_tests::hosts::Host;
+use sanitizer_tests::packet::{Packet, UDP};
 use sanitizer_tests::program::{PATIENCE, eventually};
 
-use crate::support::{arrives, foreign_program, problems};
+use crate::support::{MODES, arrives, foreign_program, problems};
 
 const EVIL: &str = r#"drop udp any any -> any any (content:"evil"; depth:4; sid:1;)
     drop tcp any any -> any any (content:"no test sends this"; sid:2;)"#;
 
-fn inline(server: &Host) -> Daemon {
+fn inline(server: &Host, mode: &str) -> Daemon {
     let mut daemon = Daemon::on(server);
     daemon.write("test.rules", EVIL);
-    daemon.start("--interface eth0 --xdp-mode tc --ids inline --signatures test.rules");
+    daemon
+        .start(&format!("--interface eth0 --xdp-mode {mode} --ids inline --signatures test.rules"));
     daemon
 }
 
 #[test]
 fn merged_datagrams_are_counted_inspected_and_returned_one_by_one() {
     let (client, server) = Host::pair();
-    let daemon = inline(&server);
+    let daemon = inline(&server, "tc");
     let listener = server.enter(|| UdpSocket::bind("192.0.2.2:0").unwrap());
     listener.set_read_timeout(Some(PATIENCE)).unwrap();
     let sender = client.enter(|| UdpSocket::bind("192.0.2.1:0").unwrap());
@@ -43,18 +46,22 @@ fn merged_datagrams_are_counted_inspected_and_returned_one_by_one() {
 }
 
 #[test]
-fn a_tunnels_merged_segments_return_whole() {
-    let (client, server) = Host::pair();
-    for (host, own, other) in [(&client, 1, 2), (&server, 2, 1)] {
-        host.shell(&format!(
-            "ip link add vx0 up type vxlan id 7 remote 192.0.2.{other} dstport 4789
-             ip address add 198.51.100.{own}/24 dev vx0"
-        ));
+fn a_tunnels_packets_return_whole_although_their_sender_left_them_to_be_cut_and_summed() {
+    for mode in MODES {
+        let (client, server) = Host::pair();
+        for (host, own, other) in [(&client, 1, 2), (&server, 2, 1)] {
+            host.shell(&format!(
+                "ip link add vx0 up type vxlan id 7 remote 192.0.2.{other} dstport 4789
+                 ip address add 198.51.100.{own}/24 dev vx0"
+            ));
+        }
+        let daemon = inline(&server, mode);
+        client.echo(&server, "198.51.100.2", 5_000_000);
+        assert!(arrives(&client, &server, "198.51.100.2:0", b"harmless"));
+        // Generic mode counts a merged packet as one.
+        assert!(daemon.count("/total/offloaded") > if mode == "generic" { 75 } else { 3000 });
+        assert_eq!(server.shell("nstat -asz TcpInCsumErrors").split_whitespace().nth(2), Some("0"));
     }
-    let daemon = inline(&server);
-    client.echo(&server, "198.51.100.2", 5_000_000);
-    assert!(daemon.count("/total/offloaded") > 3000);
-    assert_eq!(server.shell("nstat -asz TcpInCsumErrors").split_whitespace().nth(2), Some("0"));
 }
 
 /// Puts a program that ends the chain in front of all others, as a tcx link or else as a filter.
@@ -110,4 +117,16 @@ fn our_programs_run_ahead_of_others_that_end_the_chain() {
     let _later = ["ingress", "egress"].map(|side| put_in_front(&daemon, side));
     eventually("ours are in front again", || is_closed() && gets_replies());
     assert_eq!(problems(&daemon), [""; 0]);
+}
+
+#[test]
+fn a_capture_has_the_tag_that_the_kernel_took_out_of_the_frame() {
+    let (client, server) = Host::pair();
+    let mut daemon = Daemon::on(&server);
+    daemon.start("--interface eth0 --xdp-mode tc");
+    daemon.apply(r#""rules": [{"vlan": 7, "action": "drop"}]"#);
+    let frame = Packet { vlans: vec![7, 8], ..Packet::v4(UDP) }.frame();
+    let _flood = client.wire("eth0").flood(frame.clone());
+    daemon.sanctl("capture --verdict drop --count 1 -w taken.pcapng").ok();
+    assert_eq!(frames(&daemon.path("taken.pcapng")), [frame]);
 }

@@ -2,6 +2,7 @@
 
 use nix::sys::signal::Signal;
 use sanitizer_tests::cables::Driver::{self, E1000, Virtio};
+use sanitizer_tests::packet::{Packet, UDP};
 
 use crate::checks::{BLOCKED_PORT, COOKIES, block, block_on};
 use crate::lab::Lab;
@@ -78,6 +79,13 @@ fn a_stacked_device_is_filtered_under_its_own_name_with_or_without_its_parent() 
     lab.apply_rules(&[block(r#""vlan": "100-200""#), block_on("macvlan0")]);
     lab.assert_filters(&named, "eth0.100");
     lab.assert_filters(&macvlan, "macvlan0");
+    // The kernel would take the inner tag off, and deliver it in VLAN 100.
+    let mut frame =
+        Packet { vlans: vec![100, 0], ports: (9, BLOCKED_PORT), ..Packet::v4(UDP) }.frame();
+    frame[..6].fill(0xff);
+    let dropped = lab.daemon.count("/interfaces/eth0.100/dropped");
+    lab.client.wire("eth0").send(&frame);
+    lab.daemon.expect_count("/interfaces/eth0.100/dropped", dropped + 1);
     lab.assert_untouched(&other);
     lab.assert_untouched(&untagged);
     lab.expect_hooks("eth0.100", &[("eth0.100", "tc")]);

@@ -37,7 +37,7 @@ pub fn choose(Order { post, wish, .. }: &Order, situation: &Situation) -> Choice
         (Some(asked), _) => at_xdp(&[asked]),
         _ if !device.is_ethernet() => at_tc("its frames have no Ethernet header"),
         (_, Some(id)) => at_tc(&format!("the XDP hook is left to another program (id {id})")),
-        _ if post.is_virtual_member() => at_xdp(&[]),
+        _ if post.is_virtual_member() => at_tc("XDP would slow a virtual member's sender"),
         _ if situation.may_block_mtu => {
             at_tc("native mode could refuse a jumbo MTU, so it waits until the device is set up")
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::Shared;
-use sanitizer_abi::inlets::{INLET_DIVERTS, INLET_LEFT_TO_UPPER, Inlet, InletKey, NO_SHORTCUT};
+use sanitizer_abi::inlets::{INLET_DIVERTS, Inlet, InletKey, NO_SHORTCUT};
 
 use super::layout::Way;
 use crate::error::{Doing, Error};
@@ -24,7 +24,7 @@ pub struct Inlets {
 }
 
 fn is_left(table: &Table, way: &Way) -> bool {
-    table.get(way).is_some_and(|inlet| inlet.flags & INLET_LEFT_TO_UPPER != 0)
+    table.get(way).is_some_and(|inlet| inlet.left_to != 0)
 }
 
 impl Inlets {
@@ -42,7 +42,7 @@ impl Inlets {
             inlet.flags |= self.written.get(way).map_or(0, |old| old.flags & INLET_DIVERTS);
             if is_left(&self.written, way) != is_left(wanted, way) {
                 takes_back |= is_left(&self.written, way);
-                (inlet.flags, inlet.marks) = (inlet.flags & !INLET_LEFT_TO_UPPER, 0);
+                (inlet.left_to, inlet.marks) = (0, 0);
             }
         }
         self.write(between)?;
@@ -59,8 +59,8 @@ impl Inlets {
             if self.written.get(&way) != Some(&inlet) {
                 let written = self.map.update(&key(way), &inlet.to_bytes(), MapFlags::ANY);
                 written.doing("tell the kernel program of a device")?;
-                let says_more = inlet.flags & (INLET_DIVERTS | INLET_LEFT_TO_UPPER) != 0
-                    || (inlet.interface, inlet.vlan) != (way.device, 0);
+                let says_more = inlet.flags & INLET_DIVERTS != 0
+                    || (inlet.interface, inlet.vlan, inlet.left_to) != (way.device, 0, 0);
                 self.set_shortcut(way, if says_more { NO_SHORTCUT } else { inlet.slot.into() });
                 self.written.insert(way, inlet);
             }

@@ -11,7 +11,7 @@ pub(crate) mod tc;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sanitizer_abi::inlets::{INLET_LEFT_TO_UPPER, INLET_RUNS_AT_TC, Inlet};
+use sanitizer_abi::inlets::{INLET_RUNS_AT_TC, Inlet};
 use sanitizer_abi::{Named, named_enum};
 use sanitizer_policy::{NumberField, Ruleset};
 
@@ -248,7 +248,7 @@ impl Hooks {
         for (way, inlet) in &mut table {
             inlet.slot = self.host.at(inlet.named).map_or(Ok(0), |it| self.slots.take(&it.name))?;
             if lacks_an_upper {
-                inlet.flags &= !INLET_LEFT_TO_UPPER;
+                inlet.left_to = 0;
             }
             if mode(way.device) == Some(Mode::Tc) {
                 inlet.flags |= INLET_RUNS_AT_TC;
@@ -269,6 +269,9 @@ impl Hooks {
 
     /// Takes the hooks off all devices that no earlier daemon had hooked, after a start that fails.
     pub fn take_back(&mut self) {
+        // The hooks that stay must leave nothing to those that go.
+        let withdrawn = self.inlets.approach(&BTreeMap::new());
+        withdrawn.unwrap_or_else(|error| tracing::warn!("{error}"));
         self.clear_sites(|_, site| !site.is_inherited);
     }
 
@@ -279,6 +282,10 @@ impl Hooks {
         let mut names = pins.interfaces()?;
         names.retain(|name| self.sites.values().all(|site| site.name != *name));
         names.iter().try_for_each(|name| pins.detach(name))?;
+        if !names.is_empty() {
+            // What looked like another's program may have been ours, on a device that was renamed.
+            self.sites.values_mut().for_each(|site| site.yielded_to = None);
+        }
         let alterations = &self.kit.steering.alterations;
         for device in alterations.devices().into_iter().filter(|it| !self.sites.contains_key(it)) {
             alterations.undo(device, Alteration::ALL);

@@ -64,7 +64,7 @@ pub struct Site {
     driver: OnceCell<Driver>,
     refusals: BTreeMap<Mode, Refusal>,
     /// The id of another's XDP program. The hook stays its own, even while it restarts.
-    yielded_to: Option<u32>,
+    pub yielded_to: Option<u32>,
     /// Its driver has refused to leave tags in the frames.
     hides_tags: bool,
     set_up: SetUp,

@@ -26,6 +26,8 @@ const VLAN_PROTOCOL: u16 = 5;
 const MACVLAN_MODE: u16 = 1;
 /// private, vepa and bridge.
 const BY_DESTINATION: [u32; 3] = [1, 2, 4];
+const IPVLAN_MODE: u16 = 1;
+const L3S: u16 = 2;
 const XDP_NATIVE_PROGRAM: u16 = 5;
 const XDP_GENERIC_PROGRAM: u16 = 6;
 
@@ -73,7 +75,7 @@ pub enum Kind {
     Tap,
     /// A bond or a team.
     Bond,
-    /// Anything that forwards between its members: also Open vSwitch and a VRF.
+    /// Anything that forwards between its members: also a VRF.
     Bridge {
         filters_vlans: bool,
     },
@@ -84,7 +86,12 @@ pub enum Kind {
     /// It takes the frames for its Ethernet address.
     Macvlan,
     /// It takes some of its parent's frames by other means, as an ipvlan does.
-    Branch,
+    Branch {
+        /// Its frames become its own only in netfilter, past every hook.
+        is_passed_over: bool,
+    },
+    /// One of Open vSwitch's own. The ports of its bridges are members of none of them.
+    OpenVswitch,
     /// A tunnel or the like.
     Other,
 }
@@ -134,7 +141,7 @@ fn parse(header: &[u8; LINK_HEADER], attributes: &[u8]) -> Option<Interface> {
     let within = |list, which| attribute(list, which).unwrap_or_default();
     let (details, xdp) = (within(attributes, IFLA_LINKINFO), within(attributes, IFLA_XDP));
     let kind = kind_of(text(details, IFLA_INFO_KIND), within(details, IFLA_INFO_DATA));
-    let has_parent = matches!(kind, Kind::Vlan { .. } | Kind::Macvlan | Kind::Branch)
+    let has_parent = matches!(kind, Kind::Vlan { .. } | Kind::Macvlan | Kind::Branch { .. })
         && number(attributes, IFLA_LINK_NETNSID).is_none();
     let hooks = [(XDP_NATIVE_PROGRAM, Mode::Native), (XDP_GENERIC_PROGRAM, Mode::Generic)];
     Some(Interface {
@@ -174,13 +181,17 @@ fn kind_of(name: Option<&[u8]>, data: &[u8]) -> Kind {
         Some(b"bridge") => {
             Kind::Bridge { filters_vlans: array(data, BRIDGE_VLAN_FILTERING) == Some([1]) }
         }
-        Some(b"openvswitch" | b"vrf") => Kind::Bridge { filters_vlans: false },
+        Some(b"openvswitch") => Kind::OpenVswitch,
+        Some(b"vrf") => Kind::Bridge { filters_vlans: false },
         Some(b"vlan") => Kind::Vlan {
             protocol: array(data, VLAN_PROTOCOL).map_or(0, u16::from_be_bytes),
             id: array(data, VLAN_ID).map_or(0, u16::from_ne_bytes),
         },
         Some(b"macvlan") if goes_by_destination() => Kind::Macvlan,
-        Some(b"macvlan" | b"macvtap" | b"ipvlan" | b"ipvtap") => Kind::Branch,
+        Some(b"macvlan" | b"macvtap") => Kind::Branch { is_passed_over: false },
+        Some(b"ipvlan" | b"ipvtap") => Kind::Branch {
+            is_passed_over: array(data, IPVLAN_MODE).map(u16::from_ne_bytes) == Some(L3S),
+        },
         Some(_) => Kind::Other,
     }
 }

@@ -205,6 +205,18 @@ fn names_whose_packets_cannot_be_told_apart_are_a_failure() {
 }
 
 #[test]
+fn a_device_that_its_traffic_does_not_pass_is_a_failure() {
+    let l3s = Interface {
+        kind: Kind::Branch { is_passed_over: true },
+        parent: Some(2),
+        ..port("ipvl0", 3)
+    };
+    let survey = host([eth0(), l3s, Interface { kind: Kind::OpenVswitch, ..port("br-ex", 4) }]);
+    expect(&survey, "--interface ipvl0", &[(Failure, "stacking", "name its parent")]);
+    expect(&survey, "--interface br-ex", &[(Failure, "stacking", "name its ports")]);
+}
+
+#[test]
 fn an_odd_name_stays_one_word_of_a_fix_and_plain_text_on_a_terminal() {
     let survey = host([Interface { is_up: false, ..port("$(x)'\x1b[2J", 2) }]);
     let report = for_people(&findings(&survey, "--interface $(x)'\x1b[2J"));

@@ -10,8 +10,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sanitizer_abi::inlets::{
-    INLET_DIVERTS, INLET_HAS_UPPERS, INLET_IS_POINT_TO_POINT, INLET_LACKS_ETHERNET,
-    INLET_LEFT_TO_UPPER, Inlet, MARK_HANDLED, MARK_HANDLED_FOR_VLAN,
+    INLET_DIVERTS, INLET_HAS_UPPERS, INLET_IS_POINT_TO_POINT, INLET_LACKS_ETHERNET, Inlet,
+    MARK_HANDLED, MARK_HANDLED_FOR_VLAN,
 };
 use sanitizer_abi::key::VLAN_TAGGED;
 
@@ -44,7 +44,7 @@ pub struct Post {
     pub is_below_others: bool,
     /// What the host sends or forwards by it passes no hook above.
     pub sends: bool,
-    /// It tells the frames of a VLAN device above from the rest.
+    /// It tells the frames of a device above from the rest, also by their having no tag.
     pub reads_tags: bool,
     /// A VLAN device lies above it, and a bridge does.
     pub carries_vlans: bool,
@@ -108,6 +108,7 @@ impl Layout {
             .for_each(|it| planner.leave_to(it));
         planner.relate_posts();
         planner.cover_uppers();
+        planner.check_kinds();
         planner.check_rules();
         planner.layout
     }
@@ -193,7 +194,8 @@ impl<'a> Planner<'a> {
             vlan: tag_of(device).map_or(0, |(_, id)| VLAN_TAGGED | id),
             marks: if is_left { 0 } else { MARK_HANDLED },
             trusted_marks: if has_members { MARK_HANDLED } else { 0 },
-            flags: flags | if is_left { INLET_LEFT_TO_UPPER } else { 0 },
+            flags,
+            left_to: device.master.filter(|_| is_left).unwrap_or(0),
             ..Default::default()
         };
     }
@@ -215,7 +217,7 @@ impl<'a> Planner<'a> {
                 id != 0 && lowers.iter().all(|it| it.kind != Kind::Bridge { filters_vlans: true })
             }
             Kind::Macvlan => lowers.iter().all(|it| it.ethernet_address != device.ethernet_address),
-            kind => kind != Kind::Branch,
+            kind => !matches!(kind, Kind::Branch { .. }),
         };
         // Below a further VLAN device or macvlan, the tag and the address are that device's.
         let hides_hooks =
@@ -223,23 +225,36 @@ impl<'a> Planner<'a> {
         (is_told && !lowers.iter().any(hides_hooks)).then(|| self.hooked(&lowers))
     }
 
+    /// Likewise, if all frames for the device's address reach it. A bridge could send them out by a
+    /// port instead, unless that address is its own in every VLAN.
+    fn hooks_that_may_leave(&self, device: &'a Interface) -> Option<Vec<&'a Interface>> {
+        let may_forward = |it: &&Interface| match it.kind {
+            Kind::Bridge { filters_vlans } => {
+                filters_vlans || it.ethernet_address != device.ethernet_address
+            }
+            _ => false,
+        };
+        self.hooks_that_tell(device)
+            .filter(|_| !self.host.with_lowers(device).iter().any(may_forward))
+    }
+
     /// Gives some frames of each of these hooks an inlet of their own.
     fn add_inlets(&mut self, hooks: &[&Interface], way: Way, change: impl Fn(Inlet) -> Inlet) {
         for hook in hooks {
             let whole = self.inlet(hook);
-            if whole.flags & INLET_LEFT_TO_UPPER == 0 {
+            if whole.left_to == 0 {
                 let inlet = change(*whole);
                 whole.flags |= INLET_DIVERTS;
                 self.layout.inlets.insert(Way { device: hook.index, ..way }, inlet);
             }
-            self.layout.posts.entry(hook.index).and_modify(|it| it.reads_tags |= way.tag.is_some());
+            self.layout.posts.entry(hook.index).and_modify(|it| it.reads_tags = true);
         }
     }
 
     fn leave_frames(&mut self, hooks: &[&Interface], device: &Interface) {
         let way =
             Way { tag: tag_of(device), destination: Some(device.ethernet_address), device: 0 };
-        self.add_inlets(hooks, way, left);
+        self.add_inlets(hooks, way, left_to(device));
     }
 
     /// A VLAN device on a member takes its frames ahead of the member's bond or bridge. So they are
@@ -258,14 +273,18 @@ impl<'a> Planner<'a> {
             && self.hooks_that_tell(device).is_some()
         {
             self.spared.insert(device.index);
-            self.add_inlets(&hooks, Way { tag: Some(tag), ..Default::default() }, left);
+            self.add_inlets(&hooks, Way { tag: Some(tag), ..Default::default() }, left_to(device));
         }
     }
 
     /// Has the packets of a VLAN device or a macvlan go by its name, although hooks lie below it.
     fn divert_to(&mut self, device: &'a Interface) {
         let Some(&lower) = self.hooked_below(device).first() else { return };
-        let Some(hooks) = self.hooks_that_tell(device) else {
+        let hooks = match device.kind {
+            Kind::Macvlan => self.hooks_that_may_leave(device),
+            _ => self.hooks_that_tell(device),
+        };
+        let Some(hooks) = hooks else {
             let (upper, lower) = (&device.name, &lower.name);
             let message = format!(
                 "{lower} cannot tell the packets for {upper}, so they meet the policy twice"
@@ -297,7 +316,7 @@ impl<'a> Planner<'a> {
         // Above its master, a packet no longer says which member it came by.
         let top = if is_hooked { Some(device) } else { parent };
         let top = top.filter(|top| !self.host.with_members(top)[1..].iter().any(is_told_apart));
-        let (Some(top), Some(hooks)) = (top, self.hooks_that_tell(device)) else {
+        let (Some(top), Some(hooks)) = (top, self.hooks_that_may_leave(device)) else {
             let name = &device.name;
             let message =
                 format!("a listener is bound to {name}, where SYN cookies cannot find it");
@@ -318,10 +337,35 @@ impl<'a> Planner<'a> {
     fn relate_posts(&mut self) {
         for device in self.devices() {
             for lower in self.hooked_below(device) {
-                self.inlet(lower).flags |= INLET_HAS_UPPERS;
                 self.layout.posts.entry(lower.index).and_modify(|it| it.is_below_others = true);
                 self.layout.posts.entry(device.index).and_modify(|it| it.is_above_others = true);
             }
+        }
+        for (way, inlet) in &mut self.layout.inlets {
+            if self.layout.posts[&way.device].is_below_others {
+                inlet.flags |= INLET_HAS_UPPERS;
+            } else {
+                // A mark would outlast a tunnel's header, and vouch for the packet inside.
+                inlet.marks = 0;
+            }
+        }
+    }
+
+    fn check_kinds(&mut self) {
+        for device in self.devices() {
+            let (name, is_named) =
+                (&device.name, self.layout.posts[&device.index].named == device.index);
+            let (message, fix) = match device.kind {
+                Kind::OpenVswitch if is_named => {
+                    ("Open vSwitch does not show it what it switches", "name its ports")
+                }
+                Kind::Branch { is_passed_over: true } if self.hooked_below(device).is_empty() => (
+                    "in l3s mode the kernel takes its packets past every hook on it",
+                    "name its parent",
+                ),
+                _ => continue,
+            };
+            self.flaw(device, "stacking", message.into(), format!("{fix} instead of {name}"));
         }
     }
 
@@ -381,6 +425,6 @@ fn tag_of(device: &Interface) -> Option<(u16, u16)> {
     }
 }
 
-fn left(inlet: Inlet) -> Inlet {
-    Inlet { flags: inlet.flags | INLET_LEFT_TO_UPPER, marks: 0, ..inlet }
+fn left_to(device: &Interface) -> impl Fn(Inlet) -> Inlet {
+    |inlet| Inlet { left_to: device.index, marks: 0, ..inlet }
 }

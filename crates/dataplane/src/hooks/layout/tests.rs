@@ -69,12 +69,12 @@ fn handled(layout: &Layout, path: &[&Interface]) -> Vec<Inlet> {
             .find_map(|way| layout.inlets.get(way))
             .unwrap();
         let post = &layout.posts[&device];
-        // A hook at XDP can read no mark, and leaves one only if it knows of a hook above.
+        // A hook at XDP can read no mark.
         if post.is_above_others && marks & inlet.trusted_marks != 0 {
             continue;
         }
-        marks = if post.is_below_others { inlet.marks } else { 0 };
-        handled.extend((inlet.flags & INLET_LEFT_TO_UPPER == 0).then_some(inlet));
+        marks = inlet.marks;
+        handled.extend((inlet.left_to == 0).then_some(inlet));
     }
     handled
 }
