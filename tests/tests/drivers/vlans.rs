@@ -83,6 +83,7 @@ fn a_stacked_device_is_filtered_under_its_own_name_with_or_without_its_parent() 
     let mut frame =
         Packet { vlans: vec![100, 0], ports: (9, BLOCKED_PORT), ..Packet::v4(UDP) }.frame();
     frame[..6].fill(0xff);
+    frame[12..14].copy_from_slice(&[0x81, 0]); // 802.1Q outside too, as the device is.
     let dropped = lab.daemon.count("/interfaces/eth0.100/dropped");
     lab.client.wire("eth0").send(&frame);
     lab.daemon.expect_count("/interfaces/eth0.100/dropped", dropped + 1);
