@@ -263,3 +263,59 @@ fn the_files_of_a_policy_are_read_no_further_than_a_daemon_can_hold() {
     let error = policy.read_set_files(|_| Ok(file.as_bytes())).unwrap_err().to_string();
     assert!(error.starts_with(r#"set "s800""#) && error.ends_with("limit of 8000000"), "{error}");
 }
+
+fn cut_off(text: &str) -> Option<String> {
+    published::read(text.as_bytes(), true, &mut Entries::default()).unwrap().cut_off
+}
+
+/// Twenty rows, with 100 to 119 in place of `N`.
+fn rows(row: &str) -> String {
+    (100..120).map(|number| row.replace('N', &number.to_string()) + "\n").collect()
+}
+
+#[test]
+fn a_last_line_that_is_unlike_the_others_looks_cut_off() {
+    for (row, last, words) in [
+        ("45.9.N.0/24", "45.9.148.0/2", "far too short"),
+        ("45.9.N.0/24", "64.0.0.0/2", "far wider"),
+        ("45.9.N.0/24", "45.9.148.0/", "only the beginning"),
+        ("45.9.N.0/24", "45.9.148.0", "a bare address"),
+        ("45.9.N.0/24", "45.9.148.12", "a bare address"),
+        ("45.9.N.0/24\n45.8.N.1", "45.9.148.0", "a bare address"),
+        ("45.9.N.0/24", "45.9.14", "only the beginning"),
+        ("45.9.N.0/24", "4", "only the beginning"),
+        ("2001:db8:N::/48", "2001:db8:200::/4", "far too short"),
+        ("2001:db8:N::/48", "2001:db8:200::", "a bare address"),
+        ("1.2.3.N", "1.2.3.12", "another digit"),
+        ("1.2.N.0-1.2.N.255", "1.2.200.0-1.2.200.25", "ends unlike"),
+        ("1.2.N.7\t3", "1.2.200.7", "fewer columns"),
+        ("1.2.N.0/24 ; SBLN", "1.2.200.0/24", "fewer columns"),
+        ("today,1.2.N.7,443", "today,1.2.200.7", "fewer columns"),
+    ] {
+        let reason = cut_off(&(rows(row) + last)).unwrap_or_default();
+        assert!(reason.contains(words) && reason.contains(last), "{last}: {reason}");
+        assert_eq!(cut_off(&format!("{}{last}\n", rows(row))), None, "{last}");
+    }
+    assert!(cut_off("45.9.148.0/2").is_some());
+}
+
+#[test]
+fn a_list_that_only_lacks_its_last_line_break_is_whole() {
+    for row in ["45.9.N.0/24", "1.2.3.N", "2001:db8:N::/48", "1.2.N.7\t3", "today,1.2.N.7,443"] {
+        assert_eq!(cut_off(rows(row).trim_end()), None, "{row}");
+    }
+    for last in ["224.0.0.0/3", "10.1.2.3/8", "ff00::/8", "# The end", "example.org"] {
+        assert_eq!(cut_off(&(rows("45.9.N.0/24") + last)), None, "{last}");
+    }
+    for text in ["192.0.2.0/24\n198.51.100.7", "0.0.0.0/1\n128.0.0.0/1", "0.0.0.0/0"] {
+        assert_eq!(cut_off(text), None, "{text}");
+    }
+}
+
+#[test]
+fn a_banner_that_counts_more_entries_than_came_shows_a_cut() {
+    let with = |count: &str| cut_off(&format!("#\n# Entries : {count}\n{}", rows("45.9.N.0/24")));
+    assert_eq!(with("1,500 subnets").unwrap(), "its banner counts 1500 entries, but 20 came");
+    assert_eq!(with("20 subnets, 5120 unique IPs"), None);
+    assert_eq!(with("5120 unique IPs"), None);
+}

@@ -160,6 +160,22 @@ impl Entries {
         Ok(())
     }
 
+    /// How many there are of each family.
+    pub(super) fn counts(&self) -> [usize; 2] {
+        [self.v4.len(), self.v6.len()]
+    }
+
+    /// Those that came between two calls of [`Self::counts`]: the IPv4 ones, then the others.
+    pub(super) fn added(
+        &self,
+        from: [usize; 2],
+        to: [usize; 2],
+    ) -> impl Iterator<Item = Entry> + Clone {
+        let v4 = self.v4[from[0]..to[0]].iter().map(|it| it.map(Ipv4Addr::from).map(IpAddr::V4));
+        let v6 = self.v6[from[1]..to[1]].iter().map(|it| it.map(Ipv6Addr::from).map(IpAddr::V6));
+        v4.chain(v6).map(|[first, last]| Entry { first, last })
+    }
+
     /// Sorts them, and leaves out each that another holds whole.
     pub fn finish(mut self) -> List {
         fn tidy<T: Ord + Copy>(spans: &mut Vec<[T; 2]>) {

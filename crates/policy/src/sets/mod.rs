@@ -1,6 +1,5 @@
 //! Named sets of addresses, which rules name as `@name`.
 
-mod layout;
 mod list;
 mod packed;
 pub mod published;

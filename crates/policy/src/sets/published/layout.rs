@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Entry;
+use crate::sets::Entry;
 use crate::text::quoted;
 
 /// Lines of banner and header in front of a table.

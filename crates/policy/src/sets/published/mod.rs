@@ -1,12 +1,16 @@
 //! Reads lists of addresses in the forms in which they are published.
 
+mod cut_off;
+mod layout;
+
 use std::io::Read;
 
 use flate2::read::MultiGzDecoder;
 use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
 use serde_json::Value;
 
-use super::layout::{Layout, MAX_PREAMBLE, SEPARATORS};
+use self::cut_off::LastLine;
+use self::layout::{Layout, MAX_PREAMBLE, SEPARATORS};
 use super::{Entries, Entry, TooMany};
 use crate::text::{self, quoted};
 
@@ -55,6 +59,21 @@ pub struct BadLine {
     pub cause: String,
 }
 
+/// What there is to say about a file, beside its entries.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub skipped: Skipped,
+    /// Why the file looks cut off, as in "its banner counts 90 entries, but 12 came".
+    pub cut_off: Option<String>,
+}
+
+impl Report {
+    /// What to tell the user about the lines that were left out, a line each.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.skipped.notes()
+    }
+}
+
 /// The lines that were left out.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Skipped {
@@ -64,8 +83,7 @@ pub struct Skipped {
 }
 
 impl Skipped {
-    /// What to tell the user, a line each.
-    pub fn notes(&self) -> impl Iterator<Item = String> {
+    fn notes(&self) -> impl Iterator<Item = String> {
         let rest = self.count - self.named.len();
         let named = self.named.iter().map(|bad| format!("skipped {bad}"));
         named.chain((rest > 0).then(|| format!("skipped {rest} more lines")))
@@ -78,7 +96,7 @@ impl Skipped {
 }
 
 /// Adds a file's entries to `entries`. A file that has none is an error.
-pub fn read(file: impl Read, skip_bad: bool, entries: &mut Entries) -> Result<Skipped, Error> {
+pub fn read(file: impl Read, skip_bad: bool, entries: &mut Entries) -> Result<Report, Error> {
     read_watched(file, skip_bad, entries, &|_, _| ())
 }
 
@@ -88,7 +106,7 @@ pub fn read_watched(
     skip_bad: bool,
     entries: &mut Entries,
     progress: &dyn Fn(usize, usize),
-) -> Result<Skipped, Error> {
+) -> Result<Report, Error> {
     let mut bytes = text::read_bytes(file, MAX_BYTES)?;
     if bytes.starts_with(&GZIP_MAGIC) {
         bytes = match text::read_bytes(MultiGzDecoder::new(&bytes[..]), MAX_BYTES) {
@@ -104,11 +122,11 @@ fn read_text(
     skip_bad: bool,
     entries: &mut Entries,
     progress: &dyn Fn(usize, usize),
-) -> Result<Skipped, Error> {
+) -> Result<Report, Error> {
     check_whole(whole)?;
     let mut lines = whole.lines().flat_map(|line| line.split('\r')).zip(1..);
     let layout = Layout::of(lines.clone().filter_map(|(text, _)| content(text)));
-    let (mut skipped, before) = (Skipped::default(), entries.len());
+    let (mut skipped, before) = (Skipped::default(), entries.counts());
     // A row with a host's name in it looks no different, so none goes unsaid.
     let preamble = lines.by_ref().filter_map(|(text, line)| Some((content(text)?, line)));
     for (text, line) in preamble.take(layout.preamble) {
@@ -121,7 +139,7 @@ fn read_text(
         skipped.add(line, cause);
         if skip_bad { Ok(()) } else { Err(Error::Line(bad.clone())) }
     };
-    let mut previous = "";
+    let (mut previous, mut last) = ("", LastLine::Other);
     for (text, line) in lines {
         if line % LINES_TO_A_REPORT == 0 {
             progress(text.as_ptr().addr() - whole.as_ptr().addr(), whole.len());
@@ -134,6 +152,8 @@ fn read_text(
                 None => Ok(None),
             },
         };
+        last =
+            entry.as_ref().map_or(LastLine::Bad, |it| it.map_or(LastLine::Other, LastLine::Gave));
         match entry {
             Ok(entry) => entry.map_or(Ok(()), |entry| entries.push(entry))?,
             Err(cause)
@@ -151,8 +171,15 @@ fn read_text(
     if let Some(line) = records.unclosed {
         refuse(line, "no closing record follows it; was the download cut short?".into())?;
     }
-    if entries.len() > before {
-        return Ok(skipped);
+    if entries.counts() != before {
+        let mut end = entries.counts();
+        let family = match last {
+            LastLine::Gave(entry) => usize::from(entry.first().is_ipv6()),
+            _ => usize::from(end[0] == before[0]),
+        };
+        end[family] -= 1;
+        let cut_off = cut_off::reason(whole, last, entries.added(before, end), skipped.count);
+        return Ok(Report { skipped, cut_off });
     }
     Err(first_bad.map_or(Error::Empty, Error::Line))
 }
