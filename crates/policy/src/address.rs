@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use crate::mapped::unmap_range;
 use crate::text::quoted;
 
-/// Some addresses of one family, or a name for some.
+/// Some addresses of one family as they were written, or a name for some.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
     One(IpAddr),
@@ -25,12 +26,13 @@ pub enum Address {
 
 impl Address {
     /// Its first and last addresses; for `@self`, those of each of `own`; for a set, none.
+    /// Those of [mapped](crate::mapped) addresses are IPv4.
     pub fn ranges(&self, own: &[IpNet]) -> Vec<(IpAddr, IpAddr)> {
         let ends = |prefix: &IpNet| (prefix.network(), prefix.broadcast());
         match *self {
-            Self::One(address) => vec![(address, address)],
-            Self::Prefix(prefix) => vec![ends(&prefix)],
-            Self::Range(first, last) => vec![(first, last)],
+            Self::One(address) => vec![unmap_range(address, address)],
+            Self::Prefix(prefix) => vec![unmap_range(prefix.network(), prefix.broadcast())],
+            Self::Range(first, last) => vec![unmap_range(first, last)],
             Self::Own => own.iter().map(ends).collect(),
             Self::Set(_) => Vec::new(),
         }
@@ -38,6 +40,15 @@ impl Address {
 
     pub fn set_name(&self) -> Option<&str> {
         if let Self::Set(name) = self { Some(name) } else { None }
+    }
+
+    /// Why a prefix such as `::ffff:192.0.2.0/24` is a mistake: it is all of `::/24`, and no IPv4.
+    pub fn mapped_length_mistake(&self) -> Option<String> {
+        let Self::Prefix(IpNet::V6(prefix)) = self else { return None };
+        let (address, length) = (prefix.addr().to_ipv4_mapped()?, prefix.prefix_len());
+        (length <= 32).then(|| {
+            format!("{prefix} is a mapped address with an IPv4 length; write {address}/{length}")
+        })
     }
 
     /// Reads any but a name. `forms` are those beside a plain address, for the message.

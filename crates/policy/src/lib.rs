@@ -6,6 +6,7 @@ mod address;
 pub mod interpreter;
 pub mod json;
 mod limit;
+pub mod mapped;
 mod matching;
 mod model;
 pub mod names;

@@ -134,7 +134,9 @@ fn of_rule(rule: &Rule, is_tracked: bool) -> Vec<String> {
     }
     messages.extend(rule.limit_warning());
     for address in matches.addresses.values().flatten() {
-        if let Address::Prefix(prefix) = address
+        if let Some(mistake) = address.mapped_length_mistake() {
+            messages.push(mistake);
+        } else if let Address::Prefix(prefix) = address
             && prefix.trunc() != *prefix
         {
             messages.push(format!(

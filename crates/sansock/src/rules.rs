@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use sanitizer_abi::socket_filter::SourceCheck;
+use sanitizer_policy::mapped::BLOCK;
 use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Address, Match, Numbers};
 
@@ -48,7 +49,11 @@ fn address(text: &str) -> Result<Address, String> {
     if text.trim().starts_with('@') {
         return Err("a socket's filter knows no names; give addresses".into());
     }
-    text.parse()
+    let address: Address = text.parse()?;
+    if address.ranges(&[]) == [(BLOCK.network().into(), BLOCK.broadcast().into())] {
+        return Err("packets from this block are always dropped; all of IPv4 is 0.0.0.0/0".into());
+    }
+    address.mapped_length_mistake().map_or(Ok(address), Err)
 }
 
 fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
@@ -149,14 +154,14 @@ pub fn point(address: IpAddr) -> u128 {
     }
 }
 
-/// Mapped addresses are IPv4, but a wider IPv6 subnet such as `::/0` holds none of them.
+/// Mapped addresses are IPv4, but their whole block, or a wider one such as `::/0`, holds no IPv4.
 pub fn sources(addresses: &[Address]) -> Vec<Span> {
     let ranges = addresses.iter().flat_map(|address| address.ranges(&[]));
-    let (mut ipv4, ipv6): (Vec<_>, Vec<_>) = ranges
-        .map(|(first, last)| (point(first), point(last)))
-        .partition(|&(first, last)| first >= IPV4.0 && last <= IPV4.1);
-    ipv4.extend(without(ipv6, vec![IPV4]));
-    ipv4
+    let spans = |is_ipv4| -> Vec<_> {
+        let own = ranges.clone().filter(|(first, _)| first.is_ipv4() == is_ipv4);
+        own.map(|(first, last)| (point(first), point(last))).collect()
+    };
+    [spans(true), without(spans(false), vec![IPV4])].concat()
 }
 
 /// What is in `kept` and not in `removed`, in order.
@@ -186,4 +191,16 @@ fn complement(mut spans: Vec<Span>) -> Vec<Span> {
 fn within(spans: &[Span], highest: u128) -> impl Iterator<Item = Span> {
     let begun = spans.iter().filter(move |(first, _)| *first <= highest);
     begun.map(move |&(first, last)| (first, last.min(highest)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_whole_mapped_block_is_not_all_of_ipv4() {
+        assert_eq!(sources(&["::ffff:0:0/96".parse().unwrap()]), []);
+        assert!(address("::ffff:0:0/96").unwrap_err().contains("0.0.0.0/0"));
+        assert_eq!(sources(&[address("::ffff:0.0.0.0/120").unwrap()]), [(IPV4.0, IPV4.0 + 255)]);
+    }
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use sanitizer_policy::mapped::unmap_range;
 use sanitizer_policy::text::quoted;
 
 use crate::limits::{NESTING, RANGES};
@@ -174,7 +175,7 @@ impl Set for AddressSet {
 
     fn single(text: &str) -> Parsed<Self> {
         let mut set = Self::default();
-        match address_range(text) {
+        match address_range(text).map(|(first, last)| unmap_range(first, last)) {
             Some((IpAddr::V4(first), IpAddr::V4(last))) if first <= last => {
                 set.v4 = Ranges::from_iter([(first.to_bits(), last.to_bits())]);
             }

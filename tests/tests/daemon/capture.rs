@@ -82,7 +82,7 @@ fn tshark_reads_a_capture_and_shows_the_reasons() {
     let (daemon, client) = Daemon::with_client();
     daemon.apply(POLICY);
     let (wire, began) = (client.wire("eth0"), now());
-    let mut capture = Running::start(&daemon, "--address 192.0.2.1 --count 4 -w out.pcapng");
+    let mut capture = Running::start(&daemon, "--address ::ffff:192.0.2.1 --count 4 -w out.pcapng");
     let truncated = Packet { cut: Some(10), ..Packet::v4(TCP) }.frame();
     for (sent, frame) in [datagram(9), truncated, syn(80, 9000), syn(80, 536)].iter().enumerate() {
         let size = || daemon.path("out.pcapng").metadata().unwrap().len();

@@ -16,6 +16,7 @@ mod ids;
 mod interfaces;
 mod limits;
 mod manual;
+mod mapped;
 mod metrics;
 mod names;
 mod offload;

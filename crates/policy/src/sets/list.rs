@@ -9,6 +9,7 @@ use sanitizer_abi::limits::MAX_LIST_ENTRIES;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use crate::Address;
+use crate::mapped::unmap_range;
 use crate::text::quoted;
 
 /// The addresses of one family from `first` to `last`.
@@ -40,15 +41,23 @@ impl Entry {
             Address::Range(first, last) => Self::between(first, last),
             Address::Own | Address::Set(_) => None,
         }
+        .map(Self::unmapped)
     }
 
-    /// A bare address or prefix, as nearly all of a long list is.
+    /// What a user means by it: IPv4, if it lies within the [mapped](crate::mapped) addresses.
+    pub fn unmapped(self) -> Self {
+        let (first, last) = unmap_range(self.first, self.last);
+        Self { first, last }
+    }
+
+    /// A bare address or prefix that is not mapped, as nearly all of a long list is.
     pub(super) fn plain(text: &str) -> Option<Self> {
         // A prefix length has three digits at most, and an IPv6 group four.
         let from_end = text.bytes().rev().take(4).position(|byte| byte == b'/');
         let (address, length) = text.split_at(text.len() - from_end.map_or(0, |count| count + 1));
+        let is_native = |address: &Ipv6Addr| address.to_ipv4_mapped().is_none();
         let address: IpAddr = match address.bytes().take(5).any(|byte| byte == b':') {
-            true => IpAddr::V6(address.parse().ok()?),
+            true => IpAddr::V6(address.parse().ok().filter(is_native)?),
             false => IpAddr::V4(address.parse().ok()?),
         };
         match length.strip_prefix('/') {
@@ -114,8 +123,12 @@ impl FromStr for Entry {
         if let Some(entry) = Self::plain(text) {
             return Ok(entry);
         }
-        let entry = Self::of(&Address::literal(text, "a prefix such as 192.0.2.0/24 or a range")?);
-        entry.ok_or_else(|| format!("{} is not an address, a prefix or a range", quoted(text)))
+        let address = Address::literal(text, "a prefix such as 192.0.2.0/24 or a range")?;
+        if let Some(mistake) = address.mapped_length_mistake() {
+            return Err(mistake);
+        }
+        Self::of(&address)
+            .ok_or_else(|| format!("{} is not an address, a prefix or a range", quoted(text)))
     }
 }
 
@@ -176,6 +189,11 @@ impl Entries {
         v4.chain(v6).map(|[first, last]| Entry { first, last })
     }
 
+    /// Makes IPv4 entries of the [mapped](crate::mapped) ones.
+    pub(super) fn unmap(&mut self) {
+        self.v6.retain(|&ends| as_ipv4(ends).inspect(|&ends| self.v4.push(ends)).is_none());
+    }
+
     /// Sorts them, and leaves out each that another holds whole.
     pub fn finish(mut self) -> List {
         fn tidy<T: Ord + Copy>(spans: &mut Vec<[T; 2]>) {
@@ -187,7 +205,7 @@ impl Entries {
         tidy(&mut self.v6);
         let mut hash = Xxh3Default::new();
         self.write(|bytes| hash.update(bytes));
-        List { digest: Digest(hash.digest128()), entries: self }
+        List { digest: Digest(hash.digest128()), entries: self, stored: None }
     }
 
     /// Gives the bytes that are stored, in pieces that stay in the CPU's cache.
@@ -204,6 +222,14 @@ impl Entries {
 
     fn byte_count(&self) -> usize {
         size_of::<u32>() + size_of_val(&self.v4[..]) + size_of_val(&self.v6[..])
+    }
+}
+
+fn as_ipv4(ends: [u128; 2]) -> Option<[u32; 2]> {
+    let [first, last] = ends.map(|end| Ipv6Addr::from_bits(end).into());
+    match unmap_range(first, last) {
+        (IpAddr::V4(first), IpAddr::V4(last)) => Some([first.into(), last.into()]),
+        _ => None,
     }
 }
 
@@ -241,6 +267,8 @@ impl FromStr for Digest {
 pub struct List {
     digest: Digest,
     entries: Entries,
+    /// The bytes that the digest is of, if it was stored with mapped entries.
+    stored: Option<Vec<u8>>,
 }
 
 impl List {
@@ -311,6 +339,9 @@ impl List {
 
     /// As it is stored. This form must not change, since digests are made from it.
     pub fn to_bytes(&self) -> Vec<u8> {
+        if let Some(stored) = &self.stored {
+            return stored.clone();
+        }
         let mut all = Vec::with_capacity(self.byte_count());
         self.entries.write(|bytes| all.extend_from_slice(bytes));
         all
@@ -318,7 +349,7 @@ impl List {
 
     /// The length of [`Self::to_bytes`].
     pub fn byte_count(&self) -> usize {
-        self.entries.byte_count()
+        self.stored.as_ref().map_or(self.entries.byte_count(), Vec::len)
     }
 
     /// `None` unless these are the bytes of the list with this digest.
@@ -329,9 +360,16 @@ impl List {
         let (count, rest) = bytes.split_first_chunk().filter(|_| xxh3_128(bytes) == digest.0)?;
         let (v4, v6) =
             rest.split_at_checked(u32::from_le_bytes(*count) as usize * size_of::<[u32; 2]>())?;
-        let entries =
+        let mut entries =
             Entries { v4: spans(v4, u32::from_le_bytes), v6: spans(v6, u128::from_le_bytes) };
-        Some(Self { digest, entries })
+        // Entries that fill most of the mapped block are what deletions left of a bogon list's.
+        let mapped = entries.v6.iter().filter_map(|&ends| as_ipv4(ends));
+        let covered: u64 = mapped.map(|[first, last]| u64::from(last.abs_diff(first)) + 1).sum();
+        if covered == 0 || covered > 1 << 31 {
+            return Some(Self { digest, entries, stored: None });
+        }
+        entries.unmap();
+        Some(Self { digest, entries: entries.finish().entries, stored: Some(bytes.into()) })
     }
 }
 
@@ -385,6 +423,28 @@ mod tests {
         );
         assert_eq!(prefixes("0.0.0.0/0"), "0.0.0.0/0");
         assert_eq!(prefixes("::/0"), "::/0");
+    }
+
+    #[test]
+    fn mapped_entries_that_were_stored_are_ipv4_unless_they_are_left_of_the_whole_block() {
+        let reopened = |ranges: &[[&str; 2]]| {
+            let entry = |ends: &[&str; 2]| {
+                let [first, last] = ends.map(|end| end.parse().unwrap());
+                Entry { first, last }
+            };
+            let stored: List = ranges.iter().map(entry).collect();
+            let read = List::from_bytes(&stored.to_bytes(), stored.digest()).unwrap();
+            assert_eq!((read.digest(), read.to_bytes()), (stored.digest(), stored.to_bytes()));
+            shown(read.iter())
+        };
+        assert_eq!(
+            reopened(&[["9.0.0.0"; 2], ["::1"; 2], ["::ffff:1.0.0.0", "::ffff:1.0.0.255"]]),
+            "1.0.0.0/24 9.0.0.0 ::1"
+        );
+        assert_eq!(
+            reopened(&[["::ffff:0:0", "::ffff:0:4"], ["::ffff:0:6", "::ffff:ffff:ffff"]]),
+            "::ffff:0.0.0.0-::ffff:0.0.0.4 ::ffff:0.0.0.6-::ffff:255.255.255.255"
+        );
     }
 
     #[test]

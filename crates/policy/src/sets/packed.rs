@@ -60,12 +60,13 @@ impl Entries {
             are_in_order.then_some(spans).ok_or(BadPacking::Backwards)
         }
         let v4 = unpack(&packed.ipv4, u32::from_be_bytes)?;
-        let v6 = unpack(&packed.ipv6, u128::from_be_bytes)?;
-        if self.len() + v4.len() + v6.len() > MAX_LIST_ENTRIES {
+        let mut new = Self { v4, v6: unpack(&packed.ipv6, u128::from_be_bytes)? };
+        if self.len() + new.len() > MAX_LIST_ENTRIES {
             return Err(TooMany.into());
         }
-        self.v4.extend(v4);
-        self.v6.extend(v6);
+        new.unmap();
+        self.v4.extend(new.v4);
+        self.v6.extend(new.v6);
         Ok(())
     }
 }
@@ -88,6 +89,14 @@ mod tests {
             assert_eq!(entries.len(), texts.len());
             assert_eq!(entries.finish(), list);
         }
+    }
+
+    #[test]
+    fn a_mapped_entry_arrives_as_ipv4() {
+        let mapped = std::net::Ipv4Addr::new(192, 0, 2, 1).to_ipv6_mapped().octets();
+        let mut entries = Entries::default();
+        entries.unpack(&Packed { ipv4: vec![], ipv6: mapped.repeat(2) }).unwrap();
+        assert_eq!(entries.finish().v4(), [[0xc000_0201; 2]]);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use sanitizer_abi::limits::{MAX_ADDED, MAX_BANS};
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason, SetEntryKind};
 use sanitizer_dataplane::monotonic_time;
+use sanitizer_policy::mapped::unmap_prefix;
 use sanitizer_policy::sets::{Entry, List};
 
 use super::commit::current_host;
@@ -20,9 +21,11 @@ use crate::store::{Edit, SetEdit};
 const MAX_NAMED: usize = 10;
 const MAX_NAMED_BANS: usize = 1000;
 
-/// The prefixes that an entry is kept as. The kernel has none of length 0.
+/// The prefixes that an entry is kept as. The kernel has none of length 0. An IPv6 range goes
+/// without those that the store would read back as IPv4.
 fn prefixes(entry: Entry) -> impl Iterator<Item = IpNet> {
-    entry.prefixes().flat_map(|prefix| prefix.subnets(prefix.prefix_len().max(1))).flatten()
+    let own = entry.prefixes().filter(|&prefix| unmap_prefix(prefix) == prefix);
+    own.flat_map(|prefix| prefix.subnets(prefix.prefix_len().max(1))).flatten()
 }
 
 fn named(entries: &[Entry]) -> String {

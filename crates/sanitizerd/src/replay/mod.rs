@@ -60,8 +60,8 @@ pub struct Arguments {
 }
 
 fn prefix(text: &str) -> Result<IpNet, &'static str> {
-    let one = |_| text.parse::<IpAddr>().map(IpNet::from);
-    text.parse().or_else(one).map_err(|_| "expected an address, or a prefix such as 192.0.2.0/24")
+    sanitizer_policy::mapped::parse_prefix(text)
+        .ok_or("expected an address, or a prefix such as 192.0.2.0/24")
 }
 
 #[derive(Default, Serialize)]

@@ -1,6 +1,6 @@
 //! `FlowService`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use ipnet::IpNet;
 use sanitizer_abi::Named;
@@ -9,6 +9,7 @@ use sanitizer_api::Failure;
 use sanitizer_api::v1::flow_service_server::FlowService;
 use sanitizer_api::v1::*;
 use sanitizer_dataplane::{Connection, Flows};
+use sanitizer_policy::mapped;
 use sanitizer_policy::text::quoted;
 use tonic::Request;
 
@@ -114,9 +115,8 @@ impl End {
 
 pub fn prefix(field: &str, text: Option<&str>) -> Result<Option<IpNet>, Failure> {
     let parse = |text: &str| {
-        let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         let cause = || format!("{} is neither an address nor a prefix", quoted(text));
-        parsed.map_err(|_| Failure::invalid(field, cause()))
+        mapped::parse_prefix(text).ok_or_else(|| Failure::invalid(field, cause()))
     };
     text.map(parse).transpose()
 }

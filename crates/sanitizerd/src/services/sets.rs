@@ -117,8 +117,8 @@ impl SetService for Services {
                         format!("{} is not an address", quoted(&address)),
                     )
                 };
-                let found =
-                    view.contents().find(set, address.trim().parse::<IpAddr>().map_err(bad)?);
+                let wanted = address.trim().parse::<IpAddr>().map_err(bad)?;
+                let found = view.contents().find(set, wanted.to_canonical());
                 Ok(test_set_response::Result {
                     found: found.map_err(kernel_failure)?.map(Held::to_api),
                     address,

@@ -1,11 +1,13 @@
 //! The lists of sets, and their added entries. A list is stored once, whatever refers to it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
 use rusqlite::{Connection, OptionalExtension, params};
 use sanitizer_policy::Policy;
+use sanitizer_policy::mapped::{map_prefix, unmap_prefix};
 use sanitizer_policy::sets::{Digest, List};
 
 use super::{Error, Store};
@@ -59,14 +61,19 @@ impl Store {
 
     pub fn added_entries(&self) -> Result<Vec<(SetName, IpNet, Option<SystemTime>)>, Error> {
         let rows: Vec<(String, String, String, Option<i64>)> = self.rows("SELECT * FROM added")?;
-        let read = |(owner, name, prefix, expires): (_, _, String, Option<i64>)| {
+        let mut all = BTreeMap::new();
+        for (owner, name, prefix, expires) in rows {
             let sound = prefix.parse().ok().filter(|prefix: &IpNet| prefix.prefix_len() > 0);
             let prefix =
                 sound.ok_or_else(|| self.damaged(&format!("a set has the entry {prefix:?}")))?;
             let time = |ms: i64| SystemTime::UNIX_EPOCH + Duration::from_millis(ms.max(0) as u64);
-            Ok((SetName { owner, name }, prefix, expires.map(time)))
-        };
-        rows.into_iter().map(read).collect()
+            let expires = expires.map(time);
+            // An IPv4 prefix may also have a row in its mapped spelling. The longer time counts.
+            let kept =
+                all.entry((SetName { owner, name }, unmap_prefix(prefix))).or_insert(expires);
+            *kept = kept.zip(expires).map(|(one, other)| one.max(other));
+        }
+        Ok(all.into_iter().map(|((set, prefix), expires)| (set, prefix, expires)).collect())
     }
 
     fn list(&self, digest: &str) -> Result<Arc<List>, Error> {
@@ -90,17 +97,17 @@ pub fn apply(db: &Connection, edit: &SetEdit) -> rusqlite::Result<usize> {
             db.execute("REPLACE INTO loads VALUES (?, ?, ?)", [owner, name, &put_list(db, list)?])?;
             forget_unused_lists(db)
         }
-        SetEdit::Add(SetName { owner, name }, prefixes, expires) => {
+        SetEdit::Add(set @ SetName { owner, name }, prefixes, expires) => {
+            remove_mapped(db, set, prefixes)?;
             let mut insert = db.prepare("REPLACE INTO added VALUES (?, ?, ?, ?)")?;
             let expires = expires.map(milliseconds);
             let add =
                 |prefix: &IpNet| insert.execute(params![owner, name, prefix.to_string(), expires]);
             prefixes.iter().map(add).sum()
         }
-        SetEdit::Remove(SetName { owner, name }, prefixes) => {
-            let mut delete =
-                db.prepare("DELETE FROM added WHERE owner = ? AND name = ? AND prefix = ?")?;
-            prefixes.iter().map(|prefix| delete.execute([owner, name, &prefix.to_string()])).sum()
+        SetEdit::Remove(set, prefixes) => {
+            remove_mapped(db, set, prefixes)?;
+            remove_added(db, set, prefixes.iter().copied())
         }
         SetEdit::Expire(now) => {
             db.execute("DELETE FROM added WHERE expires_ms <= ?", [milliseconds(now)])
@@ -111,6 +118,20 @@ pub fn apply(db: &Connection, edit: &SetEdit) -> rusqlite::Result<usize> {
             forget_unused_lists(db)
         }
     }
+}
+
+fn remove_added(
+    db: &Connection,
+    SetName { owner, name }: &SetName,
+    prefixes: impl Iterator<Item = IpNet>,
+) -> rusqlite::Result<usize> {
+    let mut delete = db.prepare("DELETE FROM added WHERE owner = ? AND name = ? AND prefix = ?")?;
+    prefixes.map(|prefix| delete.execute([owner, name, &prefix.to_string()])).sum()
+}
+
+/// Removes the rows in which a store may have IPv4 prefixes as `::ffff:192.0.2.0/120`.
+fn remove_mapped(db: &Connection, set: &SetName, prefixes: &[IpNet]) -> rusqlite::Result<usize> {
+    remove_added(db, set, prefixes.iter().filter_map(|&prefix| map_prefix(prefix)).map(IpNet::V6))
 }
 
 pub fn forget_lists_of(db: &Connection, revision: u64) -> rusqlite::Result<usize> {

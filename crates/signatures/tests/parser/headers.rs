@@ -131,3 +131,9 @@ fn a_misspelt_variable_is_warned_of() {
     let expected = ["HomeNet is a new variable, and does not set HOME_NET"];
     assert_eq!(Vec::from_iter(variables.warnings()), expected);
 }
+
+#[test]
+fn mapped_addresses_are_ipv4_but_their_whole_block_is_not() {
+    assert_members(&sources("::ffff:192.0.2.0/120", &[]), "192.0.2.1", "192.0.3.1");
+    assert_members(&sources("[::ffff:0:0/96,::/8]", &[]), "::1", "192.0.2.1");
+}

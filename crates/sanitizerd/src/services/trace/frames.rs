@@ -69,7 +69,10 @@ fn ip_headers(packet: &PacketDescription) -> Result<IpHeaders, Failure> {
     };
     let (ttl, dscp) =
         (number("ttl", packet.ttl.unwrap_or(64), 0xff)?, number::<u8>("dscp", packet.dscp, 0x3f)?);
-    match (address("src", &packet.src)?, address("dst", &packet.dst)?) {
+    let given: [IpAddr; 2] = [address("src", &packet.src)?, address("dst", &packet.dst)?];
+    // Only beside a true IPv6 address is a mapped one that of an IPv6 packet.
+    let unmapped = given.map(|address| address.to_canonical());
+    match if unmapped.iter().all(IpAddr::is_ipv4) { unmapped } else { given }.into() {
         (IpAddr::V4(src), IpAddr::V4(dst)) => {
             let dscp = IpDscp::try_new(dscp).unwrap_or_default();
             let header = Ipv4Header {
