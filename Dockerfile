@@ -10,7 +10,7 @@ RUN bash -ec 'source deploy/prerequisites.sh; need_build_tools' \
 
 FROM docker.io/library/debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libelf1 zlib1g \
+    && apt-get install --yes --no-install-recommends ca-certificates libelf1 zlib1g \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/target/release/sanitizerd /src/target/release/sanctl \
     /src/target/release/sansock /src/target/release/sanitizer-exporter /usr/bin/

@@ -109,6 +109,17 @@ groups:
           summary: The sets are nearly full
           description: "{{ $labels.daemon }} uses {{ $value | humanizePercentage }} of its room for {{ $labels.kind }} entries."
 
+      - alert: SanitizerListStale
+        # A policy's files are often kept by hand, and are read only when they change.
+        expr: sanitizer_set_list_age_seconds{source="load"} > 2 * 24 * 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A list is no longer being loaded
+          description: >-
+            The set {{ $labels.set }} of {{ $labels.daemon }} was last loaded {{ $value | humanizeDuration }}
+            ago. The log of whatever loads it, such as sanitizer-list@{{ $labels.set }}, says why.
+
   - name: sanitizer-ids
     rules:
       - alert: SanitizerSevereIdsAlert

@@ -172,6 +172,18 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="SanitizerSetsFilling", daemon="ill"}', value: 1}]
 
+  - name: SanitizerListStale
+    interval: 1m
+    input_series:
+      - {series: 'sanitizer_set_list_age_seconds{daemon="ill", set="feed", source="load"}', values: 172800+60x30}
+      - {series: 'sanitizer_set_list_age_seconds{daemon="well", set="feed", source="load"}', values: 86400+60x30}
+      - {series: 'sanitizer_set_list_age_seconds{daemon="well", set="friends", source="files"}', values: 900000+60x30}
+    promql_expr_test:
+      - {eval_time: 10m, expr: *firing}
+      - eval_time: 11m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="SanitizerListStale", daemon="ill"}', value: 1}]
+
   - name: SanitizerSevereIdsAlert
     interval: 1m
     input_series:

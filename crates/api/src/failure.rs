@@ -67,7 +67,7 @@ impl Failure {
             RuleNotFound | RevisionNotFound | InterfaceNotFound => Code::NotFound,
             SignatureNotFound | SourceNotFound => Code::NotFound,
             SetNotFound => Code::NotFound,
-            SetInUse | OwnerFollowsFleet => Code::FailedPrecondition,
+            SetInUse | SuspectList | NoEarlierList | OwnerFollowsFleet => Code::FailedPrecondition,
             RuleExists => Code::AlreadyExists,
             EtagMismatch => Code::Aborted,
             ConfirmationPending | NothingToConfirm | CannotAttach => Code::FailedPrecondition,

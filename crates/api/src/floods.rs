@@ -51,7 +51,7 @@ fn set_from_api(set: v1::Set) -> Result<Set, Failure> {
         (false, digest) => {
             let unknown =
                 |_| Failure::invalid("files_digest", format!("{} is no digest", quoted(digest)));
-            Some(Filed { digest: digest.parse().map_err(unknown)?, list: None })
+            Some(Filed { digest: digest.parse().map_err(unknown)?, list: None, cut_off: None })
         }
     };
     let entries = set.entries.map(|all| all.any_of.iter().enumerate().map(entry).collect());

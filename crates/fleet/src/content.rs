@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
 use sanitizer_policy::sets::{Entries, List};
@@ -24,6 +25,8 @@ const MAX_CHUNK_BYTES: usize = 512 << 10;
 pub struct Content {
     pub(crate) policy: Vec<String>,
     pub(crate) lists: BTreeMap<String, Vec<String>>,
+    /// What those chunks spell out.
+    pub(crate) entries: BTreeMap<String, Arc<List>>,
     /// By their hashes.
     pub(crate) chunks: BTreeMap<String, Vec<u8>>,
     bytes: usize,
@@ -42,6 +45,7 @@ impl Content {
             let list = set.filed_list().ok_or_else(|| BadRevision::Unpaired(name.clone()))?;
             let hashes = content.add(&write_list(list))?;
             content.lists.insert(name.clone(), hashes);
+            content.entries.insert(name.clone(), list.clone());
         }
         Ok(content)
     }

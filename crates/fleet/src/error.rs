@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
 use sanitizer_policy::json;
+use sanitizer_policy::sets::Leap;
 use sanitizer_policy::text::quoted;
 
 use crate::content::MAX_REVISION_BYTES;
@@ -28,6 +29,8 @@ pub enum Error {
     OtherRevision { expected: u64, found: u64 },
     #[error("{0}; --force replaces it")]
     InTheWay(BadRevision),
+    #[error("nothing was published: set \"{set}\": {leap}; if that is meant, give --force")]
+    SuspectList { set: String, leap: Box<Leap> },
     #[error(transparent)]
     Bad(#[from] BadRevision),
 }

@@ -26,6 +26,19 @@ pub struct Manifest {
     /// Likewise for the entries of each set that has files.
     #[serde(default)]
     pub(crate) lists: BTreeMap<String, Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) checked: Option<Checked>,
+}
+
+/// The publisher's word that hosts need not compare the lists with their own. A host that has missed
+/// revisions could not tell small steps, or a forced one, from a download that went wrong.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Checked {
+    /// The manifest's own. A program that copies keys which it does not know vouches for nothing.
+    pub revision: u64,
+    /// The id of a revision since which each was compared with the one before. `None` if one of them
+    /// was forced, which holds for every host.
+    pub since: Option<String>,
 }
 
 /// Numbers begin again in a new cluster, and go back in a restored one, so only `id` identifies.
@@ -54,6 +67,13 @@ impl Manifest {
         serde_json::to_vec(self).expect("its keys are text")
     }
 
+    /// The id of the revision at which the comparisons that lead to this one began, given its own.
+    /// `None` if a revision on the way was forced.
+    pub fn origin<'a>(&'a self, id: &'a str) -> Option<&'a str> {
+        let checked = self.checked.as_ref().filter(|checked| checked.revision == self.revision);
+        checked.map_or(Some(id), |checked| checked.since.as_deref())
+    }
+
     pub(crate) fn chunks(&self) -> impl Iterator<Item = &str> {
         self.policy.iter().chain(self.lists.values().flatten()).map(String::as_str)
     }
@@ -69,6 +89,19 @@ mod tests {
         let manifest = Manifest::from_bytes(stored.as_bytes()).unwrap();
         assert_eq!(manifest.chunks().collect::<Vec<_>>(), ["aa", "bb", "cc"]);
         assert_eq!(manifest.to_bytes(), stored.as_bytes());
+    }
+
+    #[test]
+    fn a_check_holds_only_for_its_own_revision() {
+        for (checked, origin) in [
+            ("null", Some("own")),
+            (r#"{"revision": 2, "since": "first"}"#, Some("first")),
+            (r#"{"revision": 2}"#, None),
+            (r#"{"revision": 1}"#, Some("own")),
+        ] {
+            let text = format!(r#"{{"format":1,"revision":2,"policy":[],"checked":{checked}}}"#);
+            assert_eq!(Manifest::from_bytes(text.as_bytes()).unwrap().origin("own"), origin);
+        }
     }
 
     #[test]

@@ -10,10 +10,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::content::hash;
+use crate::content::{MAX_REVISION_BYTES, hash};
 use crate::etcd::NOW;
-use crate::manifest::FORMAT;
-use crate::{Content, Error, Fleet, Manifest};
+use crate::manifest::{Checked, FORMAT};
+use crate::{Content, Error, Fleet, Manifest, Published};
 
 /// What is to be published, and on which terms.
 pub struct Proposal {
@@ -24,7 +24,8 @@ pub struct Proposal {
     pub confirm_within_seconds: Option<u32>,
     /// The revision that the fleet must be at; 0 for none.
     pub if_revision: Option<u64>,
-    /// Makes a revision even of the same content, or over a manifest that cannot be read.
+    /// Makes a revision even of the same content, over a manifest that cannot be read, or with a
+    /// list that is very unlike the last.
     pub force: bool,
     pub dry_run: bool,
 }
@@ -53,12 +54,21 @@ impl Fleet {
             return Err(Error::OtherRevision { expected, found });
         }
 
+        let revision = found.saturating_add(1);
+        let checked = match old.as_ref().zip(published.as_ref()) {
+            _ if proposal.force => Some(Checked { revision, since: None }),
+            Some((old, published)) => {
+                let since = old.origin(&published.id).map(String::from);
+                self.compare(content, old, published).await?.then_some(Checked { revision, since })
+            }
+            None => None,
+        };
         let lacking = self.lacking(content, old.as_ref()).await?;
         // Or else a revision that hosts have rolled back could return unguarded.
         let inherited = old.as_ref().and_then(|old| old.confirm_within_seconds);
         let manifest = Manifest {
             format: FORMAT,
-            revision: found.saturating_add(1),
+            revision,
             time: crate::now(),
             author: proposal.author.clone(),
             comment: proposal.comment.clone(),
@@ -68,6 +78,7 @@ impl Fleet {
                 .filter(|&seconds| seconds > 0),
             policy: content.policy.clone(),
             lists: content.lists.clone(),
+            checked,
         };
         let bytes = manifest.to_bytes();
         let mut publication = Publication {
@@ -96,6 +107,29 @@ impl Fleet {
             publication.not_collected = self.collect(content, written_at).await.err();
         }
         Ok(publication)
+    }
+
+    /// Refuses a list that is very unlike the published one. Returns false if one of those is
+    /// damaged, which leaves the comparison to the hosts.
+    async fn compare(
+        &self,
+        content: &Content,
+        old: &Manifest,
+        published: &Published,
+    ) -> Result<bool, Error> {
+        let (mut is_whole, mut room) = (true, MAX_REVISION_BYTES);
+        for (set, list) in &content.entries {
+            let changed = old.lists.get(set).filter(|hashes| **hashes != content.lists[set]);
+            let Some(hashes) = changed else { continue };
+            match self.list(set, hashes, published, &mut room).await {
+                Ok(before) => list
+                    .check_succeeds(&before)
+                    .map_err(|leap| Error::SuspectList { set: set.clone(), leap: leap.into() })?,
+                Err(Error::Bad(_)) => is_whole = false,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(is_whole)
     }
 
     /// The chunks to write. Those that stay are compared, so that publishing mends any damage.

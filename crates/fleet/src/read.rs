@@ -74,21 +74,29 @@ impl Fleet {
             let Some(hashes) = manifest.lists.get(name) else { continue };
             let list = match known.0.get(hashes) {
                 Some(list) => list.clone(),
-                None => {
-                    let (name, text) =
-                        (name.clone(), self.join(hashes, published, &mut room).await?);
-                    Arc::new(aside(move || read_list(&name, &text)).await?)
-                }
+                None => Arc::new(self.list(name, hashes, published, &mut room).await?),
             };
             entries += list.len();
             if entries > MAX_LISTED_ENTRIES {
                 return Err(BadRevision::TooManyEntries.into());
             }
             lists.0.insert(hashes.clone(), list.clone());
-            Arc::make_mut(set).filed = Some(Filed { digest: list.digest(), list: Some(list) });
+            Arc::make_mut(set).filed =
+                Some(Filed { digest: list.digest(), list: Some(list), cut_off: None });
         }
         *known = lists;
         Ok(policy)
+    }
+
+    pub(crate) async fn list(
+        &self,
+        set: &str,
+        hashes: &[String],
+        published: &Published,
+        room: &mut usize,
+    ) -> Result<List, Error> {
+        let (set, text) = (set.to_owned(), self.join(hashes, published, room).await?);
+        aside(move || read_list(&set, &text)).await
     }
 
     /// Reads the store as it was when the manifest was read, so that the next publisher may delete

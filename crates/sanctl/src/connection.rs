@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use sanitizer_api::dial::Dialer;
+use sanitizer_api::v1::ErrorReason;
 use sanitizer_api::{Client, DEFAULT_SERVER, Failure};
 
 #[derive(clap::Args)]
@@ -49,6 +50,9 @@ pub fn explain(error: &anyhow::Error) -> String {
         return format!("{error:#}");
     };
     match (Failure::from_status(status), std::error::Error::source(status)) {
+        (Some(failure), _) if failure.reason == ErrorReason::SuspectList => {
+            format!("nothing was changed: {failure}; if that is meant, give --force")
+        }
         (Some(failure), _) => failure.to_string(),
         (None, Some(_)) => format!(
             "the connection failed: {}; if this was a write, `sanctl history` shows whether it was made",

@@ -84,7 +84,7 @@ pub async fn watch(context: &Context) -> Result<()> {
 
 #[derive(clap::Args)]
 pub struct Confirm {
-    /// The commit to keep [default: whichever is waiting]
+    /// The commit to keep [default: whichever is waiting, and the loads of sets that are]
     revision: Option<u64>,
     /// Check, but change nothing
     #[arg(long)]
@@ -101,9 +101,15 @@ impl Confirm {
         let response =
             context.connection.open().await?.policy().confirm_commit(request).await?.into_inner();
         let state = if self.dry_run { "can be confirmed" } else { "is confirmed" };
-        context.output.show(&response.commit.unwrap_or_default(), |commit| {
-            format!("revision {} {state}", commit.revision)
-        })
+        let json = || {
+            let mut json = to_json(&response.commit.clone().unwrap_or_default());
+            json["sets"] = response.sets.clone().into();
+            json
+        };
+        let commit = response.commit.iter().map(|commit| format!("revision {}", commit.revision));
+        let loads = response.sets.iter().map(|set| format!("the load of @{}", printable(set)));
+        let lines: Vec<_> = commit.chain(loads).map(|what| format!("{what} {state}")).collect();
+        context.output.show_value(json, || lines.join("\n"))
     }
 }
 

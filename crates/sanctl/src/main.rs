@@ -73,7 +73,7 @@ enum Command {
     Diff(policy::File),
     /// Check a policy file or signatures; needs no daemon and no root
     Check(check::Check),
-    /// Keep a commit that was made with --confirm-within
+    /// Keep a commit or a load that was made with --confirm-within
     Confirm(history::Confirm),
     /// Put an earlier policy back
     Rollback(history::Rollback),

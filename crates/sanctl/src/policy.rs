@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
-use sanitizer_api::convert;
+use anyhow::{Context as _, Result, bail, ensure};
+use sanitizer_api::{convert, v1};
 use sanitizer_policy::{DEFAULT_OWNER, Host, Policy, Ruleset, Warning, json};
 use serde_json::json;
 
@@ -49,6 +49,17 @@ impl File {
     }
 }
 
+/// Refuses a policy with a set's file that looks cut off; or if `is_forced`, warns of it.
+pub fn check_files_are_whole(policy: &Policy, is_forced: bool) -> Result<()> {
+    for cause in policy.cut_off_files() {
+        if !is_forced {
+            bail!("{cause}; if the file is whole, apply the policy with --force");
+        }
+        write::warn(&cause);
+    }
+    Ok(())
+}
+
 #[derive(clap::Args)]
 pub struct Get {
     /// An entry of the history [default: the policy in force]
@@ -76,24 +87,27 @@ pub struct Apply {
     file: File,
     #[command(flatten)]
     options: write::Options,
+    /// Take a set's files even if they look cut off, lose over half of its entries or cover far more
+    /// than before
+    #[arg(long)]
+    force: bool,
 }
 
 impl Apply {
     pub async fn run(self, context: &Context) -> Result<()> {
         let policy = self.file.read(context)?;
-        let files = policy
-            .sets
-            .iter()
-            .filter_map(|(name, set)| Some((name.clone(), set.filed_list()?.clone())));
+        check_files_are_whole(&policy, self.force)?;
+        let files = policy.filed_lists().map(|(name, list)| (name.clone(), list.clone()));
+        let options = v1::WriteOptions { force: self.force, ..self.options.for_api() };
         let (client, message) = (context.connection.open().await?, convert::policy_to_api(&policy));
-        let result =
-            client.apply_with_files(message, files.collect(), self.options.for_api()).await?;
+        let result = client.apply_with_files(message, files.collect(), options).await?;
         self.options.report(context, Some(result))
     }
 }
 
 pub async fn diff(context: &Context, file: &File) -> Result<ExitCode> {
     let wanted = file.read(context)?;
+    wanted.cut_off_files().for_each(|cause| write::warn(&cause));
     let current = download(context, &wanted.owner, 0).await?;
     let [old, new] = [&current, &wanted].map(comparable);
     let lines = similar::TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new);
@@ -129,6 +143,7 @@ pub fn try_out(policy: &Policy) -> Result<(Vec<Warning>, u32)> {
 
 pub fn check(context: &Context, path: &Path) -> Result<Findings> {
     let policy = File { file: path.to_owned() }.read(context)?;
+    check_files_are_whole(&policy, false)?;
     let (rules, (warnings, steps)) = (policy.rules.len(), try_out(&policy)?);
     let listed = warnings.iter().map(|warning| json!({"rule": warning.rule.clone().unwrap_or_default(), "message": warning.message}));
     Ok(Findings {

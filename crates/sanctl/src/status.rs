@@ -30,8 +30,11 @@ pub async fn status(context: &Context) -> Result<()> {
             let waiting = last.confirm_deadline.map(|due| format!("rolls back at {} unless confirmed", time(Some(due))));
             [last.owner.clone(), last.rule_count.to_string(), last.revision.to_string(), last.policy_etag.clone(), waiting.unwrap_or_default()]
         });
+        let loads = status.waiting_loads.iter().map(|load| {
+            [load.owner.clone(), load.set.clone(), format!("its load rolls back at {} unless confirmed", time(load.confirm_deadline))]
+        });
         let problems = status.problems.iter().map(|problem| [problem.clone()]);
-        sections([head, audit_notice(status).unwrap_or_default().into(), interfaces(&status.interfaces), table(["OWNER", "RULES", "REVISION", "ETAG", "NOTE"], owners), table(["PROBLEM"], problems)])
+        sections([head, audit_notice(status).unwrap_or_default().into(), interfaces(&status.interfaces), table(["OWNER", "RULES", "REVISION", "ETAG", "NOTE"], owners), table(["OWNER", "SET", "NOTE"], loads), table(["PROBLEM"], problems)])
     })
 }
 

@@ -43,6 +43,7 @@ impl Options {
             request_id: self.request_id.clone().unwrap_or_default(),
             confirm_within: self.confirm_within,
             comment: self.comment.clone().unwrap_or_default(),
+            force: false,
         }
     }
 
@@ -61,26 +62,23 @@ impl Options {
             None => "unchanged".into(),
             Some(commit) if self.dry_run => format!("dry run: {}", summary(commit)),
             Some(commit) => {
-                let owner = if commit.owner == DEFAULT_OWNER {
-                    String::new()
-                } else {
-                    format!(" --owner {}", printable(&commit.owner))
-                };
-                let deadline = commit.confirm_deadline.map(|due| {
-                    format!(
-                        "\nit is rolled back at {} unless you run `sanctl confirm{owner}`",
-                        time(Some(due))
-                    )
-                });
-                format!(
-                    "revision {}: {}{}",
-                    commit.revision,
-                    summary(commit),
-                    deadline.unwrap_or_default()
-                )
+                let reminder = reminder(&commit.owner, commit.confirm_deadline);
+                format!("revision {}: {}{reminder}", commit.revision, summary(commit))
             }
         })
     }
+}
+
+/// A further line that says how to confirm a write, if that has a deadline.
+pub fn reminder(owner: &str, deadline: Option<prost_types::Timestamp>) -> String {
+    let flag = match owner {
+        "" | DEFAULT_OWNER => String::new(),
+        _ => format!(" --owner {}", printable(owner)),
+    };
+    let remind = |_| {
+        format!("\nit is rolled back at {} unless you run `sanctl confirm{flag}`", time(deadline))
+    };
+    deadline.map(remind).unwrap_or_default()
 }
 
 pub fn warn(warning: &impl ToString) {

@@ -8,16 +8,35 @@ use sanitizer_api::convert;
 use sanitizer_api::etag::policy_etag;
 use sanitizer_api::v1::ErrorReason;
 use sanitizer_files::open;
+use sanitizer_policy::sets::Digest;
 use sanitizer_policy::{Policy, json};
 
-use crate::engine::{Change, Engine, Problem, Write};
+use crate::engine::{Change, Engine, Problem, Readings, State, Write};
 use crate::store::Setting;
 
-/// Why a sound file was not applied.
+/// Why a sound file was not applied. It is tried again once that has passed.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("it will be applied once the last commit of \"{owner}\" is confirmed or rolled back")]
-pub struct Held {
-    pub owner: String,
+pub enum Held {
+    #[error("it will be applied once the last commit of \"{owner}\" is confirmed or rolled back")]
+    ByCommit { owner: String },
+    #[error("{cause}; mend the file, or if that is meant, run `sanctl apply --force -f {}`", path.display())]
+    ByList { owner: String, lists: Vec<(String, Digest)>, cause: String, path: PathBuf },
+}
+
+impl Held {
+    pub fn is_released(&self, state: &State) -> bool {
+        match self {
+            Self::ByCommit { owner } => state.owner(owner).deadline.is_none(),
+            Self::ByList { owner, lists, .. } => {
+                let owner = state.owner(owner);
+                owner.deadline.is_none() && digests(&owner.policy) == *lists
+            }
+        }
+    }
+}
+
+fn digests(policy: &Policy) -> Vec<(String, Digest)> {
+    policy.filed_lists().map(|(name, list)| (name.clone(), list.digest())).collect()
 }
 
 pub fn read(path: &Path) -> Result<Policy> {
@@ -80,10 +99,16 @@ pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
     let policy = read(path)?;
     let (content, current) = (Content::of(&policy), engine.state().owner(&policy.owner));
     let (owner, author) = (policy.owner.clone(), format!("file {}", path.display()));
+    let (readings, lists) = (Readings::of(Some(&policy)), digests(&policy));
+    // The age of a list is not worth a problem of its own, as on a full disk.
+    let date_lists = |engine: &Engine| {
+        engine.date_lists(&readings).unwrap_or_else(|failure| tracing::warn!("{failure}"));
+    };
     let mut undoes_changes = false;
     let change = match engine.setting(Setting::PolicyFile)?.as_deref().map(Content::from_setting) {
         Some(last) if last.whole == content.whole => {
             tracing::info!(file = %path.display(), "the policy has not changed since it was last applied");
+            date_lists(engine);
             return Ok(());
         }
         Some(last) if last.document == content.document => {
@@ -100,10 +125,14 @@ pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
         ..Write::new(&owner, &author, change)
     };
     let receipt = engine.write(write).map_err(|failure| match failure.reason {
-        ErrorReason::ConfirmationPending => anyhow::Error::new(Held { owner }),
+        ErrorReason::ConfirmationPending => anyhow::Error::new(Held::ByCommit { owner }),
+        ErrorReason::SuspectList => {
+            Held::ByList { owner, lists, cause: failure.message, path: path.to_owned() }.into()
+        }
         _ => failure.into(),
     });
     let receipt = receipt.with_context(|| path.display().to_string())?;
+    date_lists(engine);
     if undoes_changes {
         tracing::warn!(file = %path.display(), "it replaces changes that were made through the API; `sanctl rollback` brings them back");
     }
@@ -122,8 +151,8 @@ pub fn report(engine: &Engine, outcome: Result<()>) -> Option<Held> {
         )
     });
     match (&problem, &held) {
-        (Some(problem), Some(_)) => tracing::warn!("{problem}"),
-        (Some(problem), None) => tracing::error!("{problem}"),
+        (Some(problem), Some(Held::ByCommit { .. })) => tracing::warn!("{problem}"),
+        (Some(problem), _) => tracing::error!("{problem}"),
         (None, _) => {}
     }
     engine.shared().set_problem(Problem::PolicyFile, problem);

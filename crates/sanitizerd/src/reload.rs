@@ -78,7 +78,8 @@ impl Files {
 
 /// Runs one reload at a time. Whatever asks for another meanwhile is served by the next.
 ///
-/// A policy file that was `held` back by its owner's unconfirmed commit is tried again after that.
+/// A policy file that was `held` back is tried again once its owner's commit waits no longer, or once
+/// its lists have been forced.
 pub async fn follow_files(
     daemon: Arc<Daemon>,
     policy: Option<PathBuf>,
@@ -117,6 +118,6 @@ pub async fn follow_files(
 }
 
 async fn wait_for_release(daemon: &Daemon, held: Option<&Held>) -> Option<()> {
-    let (Held { owner }, mut states) = (held?, daemon.watch());
-    states.wait_for(|state| state.owner(owner).deadline.is_none()).await.map(drop).ok()
+    let (held, mut states) = (held?, daemon.watch());
+    states.wait_for(|state| held.is_released(state)).await.map(drop).ok()
 }

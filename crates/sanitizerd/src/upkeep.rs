@@ -1,11 +1,11 @@
 //! What a running daemon does unasked: it follows the host and the clock, and tidies up.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sanitizer_dataplane::heap;
 use sanitizer_dataplane::host::Changes;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::daemon::Daemon;
 use crate::engine::Engine;
@@ -22,7 +22,12 @@ const IDLE: Duration = Duration::from_secs(2);
 pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
     daemon.spawn(follow_host(daemon.clone(), changes));
     daemon.spawn(follow_home(daemon.clone()));
-    daemon.spawn(follow_deadlines(daemon.clone()));
+    daemon.spawn(follow_deadlines(daemon.clone(), daemon.watch(), |state| state.next_deadline()));
+    daemon.spawn(follow_deadlines(
+        daemon.clone(),
+        daemon.shared().waiting_loads.watch(),
+        |waits| waits.values().map(|wait| wait.deadline).min(),
+    ));
     daemon.spawn(tidy_sets(daemon.clone()));
     daemon.spawn(release_memory_when_idle(daemon.clone()));
 }
@@ -59,11 +64,14 @@ async fn follow_home(daemon: Arc<Daemon>) {
     }
 }
 
-/// Rolls back commits that were not confirmed in time.
-async fn follow_deadlines(daemon: Arc<Daemon>) {
-    let mut states = daemon.watch();
+/// Rolls back the commits, or the loads, that were not confirmed in time.
+async fn follow_deadlines<T>(
+    daemon: Arc<Daemon>,
+    mut states: watch::Receiver<T>,
+    next_deadline: fn(&T) -> Option<Instant>,
+) {
     loop {
-        let Some(deadline) = states.borrow_and_update().next_deadline() else {
+        let Some(deadline) = next_deadline(&states.borrow_and_update()) else {
             _ = states.changed().await;
             continue;
         };

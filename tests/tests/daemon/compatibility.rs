@@ -107,7 +107,8 @@ fn fill() -> Daemon {
         "offload start eth0 --consumer watch --queues 1 --ring-size 64 --fail-open",
         "offload start eth1 --consumer file --ring-size 128 --max-file-bytes 100000",
         "sampling 77",
-        // These two run out while no daemon runs.
+        // These three run out while no daemon runs.
+        "set load loaded list.txt --confirm-within 3s",
         "set add loaded 198.51.100.6 --ttl 3s",
         r#"rule add {"action":"drop"} --owner unconfirmed --confirm-within 3s"#,
     ] {
@@ -197,6 +198,27 @@ fn each_committed_store_says_what_it_said_and_is_enforced() {
         daemon.expect_count("/protocols/udp/packets", 7);
         daemon.expect_count("/protocols/udp/dropped", 5);
     }
+}
+
+#[test]
+fn a_list_from_the_first_format_has_an_age_and_can_be_rolled_back_to() {
+    let (mut daemon, _client) = open(&in_repository(STORES).join("format-1-v0.1.0"));
+    let before = daemon.sanctl("set list loaded").ok();
+    let sets = ask(&daemon, "set list --owner default", "/0/sets");
+    let loaded = sets.as_array().unwrap().iter().find(|set| set["name"] == "loaded").unwrap();
+    assert!(loaded["load_time"].is_string(), "{loaded}");
+    daemon.sanctl("set rollback loaded").fails_with("no load to roll back");
+
+    daemon.write("new.txt", "203.0.113.9\n");
+    daemon.sanctl("set load loaded new.txt").ok();
+    daemon.stop(Signal::SIGKILL);
+    assert_eq!(format_of(&database(&daemon.path(STORE))), 2);
+    daemon.start("--interface eth0");
+    daemon.sanctl("set rollback loaded").ok();
+    let listed = |text: &str| {
+        Vec::from_iter(text.lines().map(|it| it.split(' ').next().unwrap().to_owned()))
+    };
+    assert_eq!(listed(&daemon.sanctl("set list loaded").ok()), listed(&before));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::credentials::Authority;
-use crate::support::{create, datagram, refusal, rule};
+use crate::support::{create, datagram, feed, listed, refusal, rule};
 
 const MANIFEST: &str = "/test/edge/manifest";
 const CHUNKS: &str = "/test/edge/chunks/";
@@ -199,6 +199,43 @@ fn a_long_list_travels_in_chunks_that_are_kept_mended_and_collected() {
     }
     let [named, stored] = chunks(&etcd);
     assert_eq!(named, stored);
+}
+
+#[test]
+fn a_suspect_list_is_published_only_by_force_which_reaches_a_host_that_missed_it() {
+    let etcd = Etcd::running();
+    let mut daemon = follower(&etcd, "");
+    etcd.write("policy.json", blocking(1));
+    let apply = |list: String, flags: &str| {
+        etcd.write("list.txt", list);
+        etcd.fleet(&format!("apply -f policy.json {flags}"))
+    };
+    let all = format!("{WAIT} --hosts 1");
+    apply(feed(1000), &all).ok();
+    apply(feed(499), "--dry-run").fails_with("lose over half");
+    apply(feed(1000) + "64.0.0.0/2\n", "").fails_with("far more IPv4 addresses");
+    apply(feed(999) + "45.9.148.0/2", "").fails_with("looks cut off");
+    assert_eq!(manifest(&etcd)["revision"], 1);
+
+    // It misses small steps that add up to a large one, and then a forced step.
+    for (missed, last) in [((600, ""), 400), ((100, "--force"), 101)] {
+        daemon.stop(Signal::SIGTERM);
+        apply(feed(missed.0), missed.1).ok();
+        apply(feed(last), "").ok();
+        daemon.start(&following(0));
+        etcd.fleet(&format!("status {all}")).ok();
+        assert_eq!(listed(&daemon, "listed"), last);
+    }
+
+    // In a new cluster the publisher has nothing to compare with, and the host has.
+    etcd.etcdctl(&["del", MANIFEST]).ok();
+    for count in [10, 11] {
+        apply(feed(count), &all).fails_with("1 of 1 hosts have failed");
+        expect_problem(&daemon, "publish it with --force");
+        assert_eq!(listed(&daemon, "listed"), 101);
+    }
+    apply(feed(11), &format!("{all} --force")).ok();
+    assert_eq!(listed(&daemon, "listed"), 11);
 }
 
 #[test]

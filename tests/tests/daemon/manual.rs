@@ -13,11 +13,12 @@ use sanitizer_tests::program::{built, run};
 use crate::support::read;
 
 /// What stands in for the reader's own paths and hosts, and for a terminal's job control.
-const STAND_INS: [(&str, &str); 6] = [
+const STAND_INS: [(&str, &str); 7] = [
     ("/etc/sanitizer/", ""),
     ("/var/log/sanitizer/", ""),
     ("/var/log/", ""),
     ("etcd1:2379,etcd2:2379", "127.0.0.1:2379,localhost:2379"),
+    ("https://lists.example", "http://127.0.0.1:8080"),
     ("server.example", "127.0.0.1"),
     (" &\n", "\n"),
 ];

@@ -103,7 +103,9 @@ before_fleets() {
 
 before_floods() {
 	echo 203.0.113.0/25 >drop.txt
-	curl() { cat drop.txt; }
+	mkdir site
+	echo 203.0.113.128/25 >site/drop.txt
+	until_it_says Serving python3 -um http.server --bind 127.0.0.1 --directory site 8080
 	sanitizerd --interface eth0 --policy example.json
 }
 

@@ -88,6 +88,8 @@ fn prometheus_scrapes_under_traffic_and_every_query_of_the_dashboard_has_data() 
             {{"name": "tried", "dst_port": 11, "action": "drop", "audit": true}}]"#,
         HOSTILE_NAME.0
     ));
+    daemon.write("list", "10.0.0.2\n");
+    daemon.sanctl("set load feed list").ok();
     daemon.sanctl("sampling 1").ok();
     daemon.sanctl("offload start eth0 --consumer watch").ok();
     let _exporter = exporter::start(&daemon, "--server unix:socket --timeout 20s");

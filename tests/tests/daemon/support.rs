@@ -109,6 +109,22 @@ pub fn many_rules(count: u32) -> Vec<v1::Rule> {
     (0..count).map(numbered).collect()
 }
 
+/// A published list of so many networks.
+pub fn feed(count: u64) -> String {
+    (0..count).map(|index| format!("45.{}.{}.0/24\n", index / 256, index % 256)).collect()
+}
+
+/// What `set list` says of a set.
+pub fn summary(daemon: &Daemon, set: &str) -> Value {
+    let all = daemon.sanctl("set list -o json").json();
+    all["sets"].as_array().unwrap().iter().find(|it| it["name"] == set).unwrap().clone()
+}
+
+/// The entries in a set's list.
+pub fn listed(daemon: &Daemon, set: &str) -> u64 {
+    summary(daemon, set)["listed_count"].as_u64().unwrap()
+}
+
 pub async fn names(client: &Client, owner: &str) -> Vec<String> {
     client.download(owner, 0).await.unwrap().0.rules.into_iter().map(|rule| rule.name).collect()
 }

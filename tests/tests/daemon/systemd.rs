@@ -110,8 +110,16 @@ fn systemd_accepts_the_units() {
         let text = deployed(&format!("systemd/{name}")).replace("/usr/bin/", &programs);
         fs::write(folder.path().join(to), text).unwrap();
     };
-    let units = ["sanitizerd.service", "sanitizer-exporter.service", "sansock-example.service"];
-    units.iter().for_each(|unit| copy(unit, unit));
+    let units = [
+        "sanitizerd.service",
+        "sanitizer-exporter.service",
+        "sanitizer-list@feed.service",
+        "sanitizer-list@feed.timer",
+        "sansock-example.service",
+    ];
+    for file in units.map(|unit| unit.replace("@feed", "@")) {
+        copy(&file, &file);
+    }
     fs::create_dir(folder.path().join("sanitizerd.service.d")).unwrap();
     copy("sansock.conf", "sanitizerd.service.d/sansock.conf");
 
@@ -121,6 +129,19 @@ fn systemd_accepts_the_units() {
     // An unknown key is only a warning. Those about this machine's own units do not count.
     let folder = folder.path().to_str().unwrap();
     assert!(said.status == Some(0) && !said.stderr.contains(folder), "{said:?}");
+}
+
+#[test]
+fn the_timers_service_loads_what_its_environment_names() {
+    let (daemon, _client) = Daemon::with_client();
+    daemon.write("one", "10.0.0.1\n");
+    daemon.write("two", "10.0.0.2\n");
+    let words = values(&["systemd/sanitizer-list@.service"], "ExecStart")[1..].join(" ");
+    let words = words.replace("%i", "feed").replace("$OPTIONS", "--skip-bad-lines");
+    let mut command = daemon.sanctl_command(&Vec::from_iter(words.split(' ')));
+    run(command.env("SANCTL_SOURCES", " ")).fails_with("name a file or a URL");
+    run(command.env("SANCTL_SOURCES", "one  two")).ok();
+    assert_eq!(daemon.sanctl("set list feed").ok(), "10.0.0.1\n10.0.0.2\n");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Whether a daemon answers, and what it has in force.
 
+use std::time::SystemTime;
+
 use sanitizer_api::v1::{GetStatusResponse, Limits, SetSummary, XdpMode};
 
 use super::{Metric, Value, counter, gauge, info};
@@ -127,11 +129,25 @@ pub(super) const LIMITS: &[Metric<Limits>] = &[
     ),
 ];
 
-pub(super) const SETS: &[Metric<Vec<SetSummary>>] =
-    &[gauge("set_entries", &["owner", "set", "kind"], "Entries in a set.", |sets, out| {
+pub(super) const SETS: &[Metric<Vec<SetSummary>>] = &[
+    gauge("set_entries", &["owner", "set", "kind"], "Entries in a set.", |sets, out| {
         for set in sets {
             out.add(&[&set.owner, &set.name, "listed"], set.listed_count);
             out.add(&[&set.owner, &set.name, "added"], set.added_count);
             out.add(&[&set.owner, &set.name, "banned"], set.banned_count);
         }
-    })];
+    }),
+    gauge(
+        "set_list_age_seconds",
+        &["owner", "set", "source"],
+        "The time since a set's list was last loaded or read from its files, changed or not.",
+        |sets, out| {
+            for set in sets {
+                let Some(Ok(time)) = set.load_time.map(SystemTime::try_from) else { continue };
+                let source = if set.from_policy { "files" } else { "load" };
+                let age = time.elapsed().unwrap_or_default();
+                out.add(&[&set.owner, &set.name, source], age.as_secs());
+            }
+        },
+    ),
+];

@@ -3,6 +3,7 @@
 mod list;
 mod packed;
 pub mod published;
+mod succession;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -15,6 +16,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub use list::{Digest, Entries, Entry, List, TooMany};
 pub use packed::{BadPacking, Packed};
+pub use succession::Leap;
 
 use crate::text::{self, quoted};
 use crate::{Action, Address, AddressField, Invalid, Match, Policy, Rule, names};
@@ -43,6 +45,8 @@ pub struct Filed {
     pub digest: Digest,
     /// `None` in a policy that came without them.
     pub list: Option<Arc<List>>,
+    /// Which file looks cut off, and why. Only whoever has read the files knows.
+    pub cut_off: Option<String>,
 }
 
 impl PartialEq for Filed {
@@ -53,7 +57,7 @@ impl PartialEq for Filed {
 
 impl From<List> for Filed {
     fn from(list: List) -> Self {
-        Self { digest: list.digest(), list: Some(Arc::new(list)) }
+        Self { digest: list.digest(), list: Some(Arc::new(list)), cut_off: None }
     }
 }
 
@@ -207,7 +211,7 @@ impl Policy {
     ) -> Result<Vec<String>, FileError> {
         let (mut notes, mut listed) = (Vec::new(), 0);
         for (name, set) in self.sets.iter_mut().filter(|(_, set)| !set.files.is_empty()) {
-            let mut entries = Entries::default();
+            let (mut entries, mut cut_off) = (Entries::default(), None);
             for path in &set.files {
                 let mut read = || {
                     let file = open(path).map_err(text::Error::from)?;
@@ -223,12 +227,26 @@ impl Policy {
                     cause,
                 })?;
                 notes.extend(skipped.notes().map(|note| format!("{}: {note}", quoted(path))));
+                let blame = |why| format!("{} looks cut off: {why}", quoted(path));
+                cut_off = cut_off.or(skipped.cut_off.map(blame));
             }
             let list = entries.finish();
             listed += list.len();
-            Arc::make_mut(set).filed = Some(list.into());
+            Arc::make_mut(set).filed = Some(Filed { cut_off, ..list.into() });
         }
         Ok(notes)
+    }
+
+    /// Says of each set with a file that looks cut off which one does, and why.
+    pub fn cut_off_files(&self) -> impl Iterator<Item = String> {
+        self.sets.iter().filter_map(|(name, set)| {
+            Some(format!("set \"{name}\": {}", set.filed.as_ref()?.cut_off.as_ref()?))
+        })
+    }
+
+    /// The lists of its sets' files, by the name of the set.
+    pub fn filed_lists(&self) -> impl Iterator<Item = (&String, &Arc<List>)> {
+        self.sets.iter().filter_map(|(name, set)| Some((name, set.filed_list()?)))
     }
 
     pub(crate) fn validate_sets(&self) -> Result<(), Invalid> {

@@ -26,7 +26,8 @@ pub struct Apply {
     /// Fail unless the fleet is still at this revision; 0 for none
     #[arg(long, value_name = "N")]
     if_revision: Option<u64>,
-    /// Make a revision even if nothing has changed, or the manifest in etcd cannot be read
+    /// Make a revision even if nothing has changed, the manifest in etcd cannot be read, or a list
+    /// looks cut off, loses over half of its entries or covers far more than before
     #[arg(long)]
     force: bool,
     /// A note for the status and the hosts' histories
@@ -83,6 +84,7 @@ impl Apply {
     /// What no host could apply is refused here.
     fn proposal(&self, context: &Context) -> Result<Proposal> {
         let policy = self.file.read(context)?;
+        policy::check_files_are_whole(&policy, self.force)?;
         policy::try_out(&policy)?;
         let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
         Ok(Proposal {

@@ -13,12 +13,13 @@ use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Host, Policy, Ruleset};
 
 use super::edit::{Draft, record};
-use super::sets::{filed_lists, keep_lists};
+use super::filed::{Readings, filed_lists, keep_lists};
 use super::{Engine, MAX_OWNERS, Owner, Problem, State, compile, kernel_failure, warnings};
 use crate::store::{Edit, SetEdit, Setting};
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
 pub(super) const MAX_COMMENT_BYTES: usize = 1024;
+pub(super) const TIMER: &str = "confirm timer";
 const MAX_CONFIRM_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The answer to any write: its result, and the rule that it left if it was about one.
@@ -33,6 +34,15 @@ pub enum Change {
     Batch(Vec<v1::RuleWrite>),
     /// To a revision, or with 0 to the one before the last.
     Rollback(u64),
+}
+
+impl Change {
+    fn replacement(&self) -> Option<&Policy> {
+        match self {
+            Self::Replace(policy) => Some(policy),
+            _ => None,
+        }
+    }
 }
 
 pub struct Write {
@@ -106,7 +116,12 @@ impl Engine {
         let mut owner = Owner::clone(&state.owner(&name));
         check_preconditions(&owner, &options, &change)?;
 
+        let is_guarded = !options.force && !matches!(change, Change::Rollback(_));
+        let readings = Readings::of(change.replacement());
         let Planned { policy, operation, record } = self.plan(&owner, change)?;
+        if is_guarded {
+            self.layers.check_filed_lists(&policy, &owner.policy)?;
+        }
         check_room(&state, &owner, &policy, wait.is_some())?;
         let (mut ruleset, host) = (Ruleset::new(state.policies_with(&policy)), current_host()?);
         self.layers.fill(&mut ruleset)?;
@@ -150,6 +165,7 @@ impl Engine {
             });
         }
         let Some(commit) = commit else {
+            edits.extend(readings.edits(now));
             self.store.save(&edits)?;
             tracing::info!(author, owner = name, "{operation}: no change");
             return Ok(receipt);
@@ -164,6 +180,7 @@ impl Engine {
         edits.extend(lists.iter().map(|(list, is_new)| {
             Edit::Sets(SetEdit::Keep { revision: commit.revision, list, is_new: *is_new })
         }));
+        edits.extend(readings.edits(now));
         edits.extend(owner.advance(policy, &commit, bytes).into_iter().map(Edit::ForgetCommit));
         edits.push(Edit::AddCommit { commit: &commit, policy: &stored });
         state.revision = commit.revision;
@@ -198,7 +215,7 @@ impl Engine {
         let Some(last) = owner.last_commit().filter(|commit| is_meant(commit) && !is_late).cloned()
         else {
             let cause = format!(
-                "no such commit of \"{name}\" is waiting to be confirmed; the history shows whether it was rolled back"
+                "no such commit of \"{name}\" is waiting to be confirmed; the history shows whether it was rolled back, and the log whether a load was"
             );
             return Err(Failure::new(ErrorReason::NothingToConfirm, cause));
         };
@@ -212,15 +229,19 @@ impl Engine {
         Ok(settled)
     }
 
-    /// Rolls back each commit whose time is up.
+    /// Rolls back each commit and each load whose time is up.
     pub fn roll_back_unconfirmed(&mut self) -> Result<(), Failure> {
+        let loads = self.roll_back_late_loads();
+        self.roll_back_late_commits().and(loads)
+    }
+
+    fn roll_back_late_commits(&mut self) -> Result<(), Failure> {
         let (state, now) = (self.state(), Instant::now());
         let (mut failure, mut unstored) = (None, Vec::new());
         for (name, owner) in
             state.owners.iter().filter(|(_, owner)| owner.deadline.is_some_and(|due| due <= now))
         {
-            if let Err(error) = self.commit(Write::new(name, "confirm timer", Change::Rollback(0)))
-            {
+            if let Err(error) = self.roll_back_waiting_commit(name, TIMER) {
                 failure = Some(Failure::new(
                     error.reason,
                     format!(
@@ -325,15 +346,15 @@ fn check_options(options: &v1::WriteOptions) -> Result<Option<Duration>, Failure
             ));
         }
     }
-    let checked = |wait| {
-        let sound = Duration::try_from(wait)
-            .ok()
-            .filter(|wait| !wait.is_zero() && *wait <= MAX_CONFIRM_WAIT);
-        sound.ok_or_else(|| {
-            Failure::invalid("confirm_within", "it must be above zero, and at most a day")
-        })
-    };
-    options.confirm_within.map(checked).transpose()
+    options.confirm_within.map(check_wait).transpose()
+}
+
+pub(super) fn check_wait(wait: prost_types::Duration) -> Result<Duration, Failure> {
+    let sound =
+        Duration::try_from(wait).ok().filter(|wait| !wait.is_zero() && *wait <= MAX_CONFIRM_WAIT);
+    sound.ok_or_else(|| {
+        Failure::invalid("confirm_within", "it must be above zero, and at most a day")
+    })
 }
 
 fn check_preconditions(

@@ -162,14 +162,17 @@ impl Engine {
             return Ok(response);
         }
 
-        let edits = [Edit::Sets(SetEdit::Remove(set, &added))];
+        let removal = SetEdit::Remove(set, &added);
         match loaded.filter(|_| !holes.is_empty()) {
-            Some(list) => self.replace_loaded(
-                set,
-                Arc::new(list.without(&holes.into_iter().collect())),
-                &edits,
-            )?,
-            None => self.store.save(&edits)?,
+            Some(old) => {
+                let list = Arc::new(old.without(&holes.into_iter().collect()));
+                // What is left of the list is as old as it was.
+                let time = self.store.load_time(set, old.digest())?;
+                let date = time.map(|time| SetEdit::Date(set, list.digest(), time));
+                let edits = [removal, SetEdit::Load(set, &list)].into_iter().chain(date);
+                self.replace_loaded(set, list.clone(), &Vec::from_iter(edits.map(Edit::Sets)))?;
+            }
+            None => self.store.save(&[Edit::Sets(removal)])?,
         }
         self.drop_added(set, &added)?;
         bans.iter()

@@ -22,6 +22,9 @@ struct Taken {
     revision: Revision,
     /// The owner's policy has another if it was changed while the daemon followed nothing.
     etag: String,
+    /// See [`Manifest::origin`].
+    #[serde(default)]
+    origin: Option<String>,
 }
 
 /// A revision that is rolled back unless the host can still reach etcd.
@@ -53,8 +56,7 @@ impl Engine {
     }
 
     pub fn fleet_revision(&self) -> Result<Option<Revision>, Failure> {
-        let is_in_force = |taken: &Taken| self.state().owner(&taken.owner).etag == taken.etag;
-        Ok(self.taken()?.filter(is_in_force).map(|taken| taken.revision))
+        Ok(self.taken_in_force()?.map(|taken| taken.revision))
     }
 
     /// Puts a revision's policy and lists in force, in one commit.
@@ -71,11 +73,18 @@ impl Engine {
             self.commit(Write::new(&owner, AUTHOR, Change::Rollback(0)))?;
         }
 
-        let taken = Taken { owner: owner.clone(), revision, etag: policy_etag(&policy) };
+        let origin = manifest.origin(&revision.id).map(String::from);
+        // What the host had before the fleet's policy, or in its place, is no measure for a list.
+        let is_vouched_for =
+            self.taken_in_force()?.zip(origin.as_ref()).is_none_or(|(last, origin)| {
+                last.revision.id == *origin || last.origin.as_ref() == Some(origin)
+            });
+        let taken = Taken { owner: owner.clone(), revision, etag: policy_etag(&policy), origin };
         let is_change = taken.etag != self.state().owner(&owner).etag;
         let wait = manifest.confirm_within_seconds.filter(|_| is_change);
         let mut write = Write::new(&owner, AUTHOR, Change::Replace(policy));
         write.options.comment = comment(manifest);
+        write.options.force = is_vouched_for;
         write.options.confirm_within =
             wait.and_then(|seconds| Duration::from_secs(seconds.into()).try_into().ok());
         write.setting = wait.is_none().then(|| (Setting::FleetRevision, taken.to_json()));
@@ -97,6 +106,10 @@ impl Engine {
             Err(failure) => return Err(failure),
         }
         Ok(true)
+    }
+
+    fn taken_in_force(&self) -> Result<Option<Taken>, Failure> {
+        Ok(self.taken()?.filter(|taken| self.state().owner(&taken.owner).etag == taken.etag))
     }
 
     fn taken(&self) -> Result<Option<Taken>, Failure> {

@@ -4,9 +4,12 @@ mod attachments;
 mod commit;
 mod edit;
 mod entries;
+mod filed;
 mod following;
+mod loads;
 mod sets;
 mod state;
+mod waiting;
 mod warnings;
 
 use std::collections::BTreeMap;
@@ -22,9 +25,12 @@ use tokio::sync::watch;
 
 pub use commit::{Change, Receipt, Write};
 pub use edit::{no_such_rule, record};
+pub use filed::Readings;
 pub use following::Trial;
+pub use loads::Load;
 pub use sets::Writer;
 pub use state::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS, Owner, State};
+pub use waiting::Waits;
 
 use crate::inspection::Inspection;
 use crate::interfaces::{Interfaces, Means};
@@ -64,6 +70,7 @@ pub struct Enforced {
 pub enum Problem {
     PolicyFile,
     Rollback,
+    SetRollback,
     Host,
     Misspelling,
     Bans,
@@ -78,6 +85,7 @@ pub struct Shared {
     pub problems: watch::Sender<BTreeMap<Problem, String>>,
     pub interface_problems: Mutex<Vec<String>>,
     pub alert_bans: AlertBans,
+    pub waiting_loads: Waits,
     kernel: Mutex<Kernel>,
 }
 
@@ -126,6 +134,7 @@ impl Engine {
             latency_one_in,
         };
         let state = watch::Sender::new(Arc::new(State::load(&store)?));
+        let waiting_loads = layers.waits.clone();
         Ok(Self {
             store,
             layers,
@@ -136,6 +145,7 @@ impl Engine {
                 problems: watch::Sender::default(),
                 interface_problems: Mutex::default(),
                 alert_bans: AlertBans::default(),
+                waiting_loads,
                 kernel: Mutex::new(kernel),
             }),
         })

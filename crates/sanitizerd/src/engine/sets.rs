@@ -1,4 +1,4 @@
-//! What sets hold beside their policies, and the writes to a set as a whole.
+//! What sets hold beside their policies, and the deletion of a set.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,12 +10,13 @@ use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_dataplane::{Members, monotonic_time};
-use sanitizer_policy::sets::{Entry, List, NEVER_BAN};
+use sanitizer_policy::sets::{Entry, List};
 use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Host, Policy, Ruleset, Warning};
 
 use super::commit::current_host;
-use super::{Change, Engine, Write, compile, kernel_failure};
+use super::waiting::{Wait, Waits};
+use super::{Change, Engine, Write, kernel_failure};
 use crate::sets::{Contents, SetName, lockouts};
 use crate::store::{Edit, SetEdit, Store};
 
@@ -34,13 +35,18 @@ pub struct Layers {
     pub loaded: BTreeMap<SetName, Arc<List>>,
     /// Each with the time at which it expires.
     pub added: BTreeMap<SetName, BTreeMap<IpNet, Option<SystemTime>>>,
+    pub waits: Waits,
 }
 
 impl Layers {
     /// Reads the store, and puts the added entries into the kernel.
     pub fn load(store: &Store, members: Arc<Members>) -> Result<Self, Failure> {
-        let mut layers =
-            Self { members, loaded: store.loads()?.into_iter().collect(), added: BTreeMap::new() };
+        let loaded = store.loads()?.into_iter().collect();
+        let mut layers = Self { members, loaded, added: BTreeMap::new(), waits: Waits::default() };
+        for (set, time) in store.waiting_loads()? {
+            let earlier_count = store.earlier_load(&set)?.map_or(0, |list| list.len());
+            layers.waits.set(&set, Some(Wait::new(time, earlier_count)));
+        }
         for (set, prefix, expires) in store.added_entries()? {
             layers.put(&set, prefix, expires)?;
             layers.added.entry(set).or_default().insert(prefix, expires);
@@ -66,7 +72,9 @@ impl Layers {
         for set in ruleset.sets.iter_mut().filter(|set| set.is_open) {
             set.lists = self.loaded.get(&SetName::of(set)).cloned().into_iter().collect();
         }
-        let count: usize = ruleset.sets.iter().map(|set| set.entry_count()).sum();
+        // Room is kept for the lists that waiting loads would fall back on.
+        let earlier = |set| self.waits.get(&SetName::of(set)).map_or(0, |wait| wait.earlier_count);
+        let count: usize = ruleset.sets.iter().map(|set| set.entry_count().max(earlier(set))).sum();
         if count <= MAX_LISTED_ENTRIES {
             return Ok(());
         }
@@ -99,6 +107,7 @@ impl Layers {
     /// Drops all that a set holds, once the store has.
     pub fn forget(&mut self, set: &SetName) {
         self.loaded.remove(set);
+        self.waits.set(set, None);
         let mut added = self.added.remove(set).unwrap_or_default().into_keys();
         let outcome =
             added.try_for_each(|prefix| self.members.remove(set.id(), prefix)).and_then(|()| {
@@ -113,70 +122,7 @@ impl Layers {
     }
 }
 
-/// Gives sets that came with only a digest the lists that the policy in force has.
-pub fn keep_lists(mut new: Policy, old: &Policy) -> Result<Policy, Failure> {
-    for (name, set) in new.sets.iter_mut().filter(|(_, set)| set.filed_list().is_none()) {
-        if let Some(filed) = &set.filed {
-            let same =
-                old.sets.values().filter_map(|set| set.filed.as_ref()).find(|old| *old == filed);
-            let cause = "the policy in force has no files with this digest; upload their entries";
-            let missing = || Failure::invalid(format!("policy.sets.{name}.files_digest"), cause);
-            Arc::make_mut(set).filed = Some(same.ok_or_else(missing)?.clone());
-        }
-    }
-    Ok(new)
-}
-
-/// The lists of a policy's files, each with whether the policy before lacks it.
-pub fn filed_lists(new: &Policy, old: &Policy) -> Vec<(Arc<List>, bool)> {
-    let is_new = |list: &List| {
-        !old.sets
-            .values()
-            .filter_map(|set| set.filed_list())
-            .any(|old| old.digest() == list.digest())
-    };
-    new.sets
-        .values()
-        .filter_map(|set| set.filed_list())
-        .map(|list| (list.clone(), is_new(list)))
-        .collect()
-}
-
 impl Engine {
-    pub fn load_set(
-        &mut self,
-        writer: &Writer,
-        set: &SetName,
-        list: List,
-    ) -> Result<v1::LoadSetResponse, Failure> {
-        self.catch_up()?;
-        let (policy, list) = (self.state().owner(&set.owner).policy.clone(), Arc::new(list));
-        let mut warnings = self.lockouts(writer, set, &list)?;
-        if !policy.rules.iter().any(|rule| rule.uses_set(&set.name)) && set.name != NEVER_BAN {
-            warnings.push(format!("no rule names @{}, so it has no effect yet", set.name));
-        }
-        let is_open = policy.sets.get(&set.name).is_some_and(|declared| declared.is_open());
-        let open = |engine: &mut Self, validate_only| {
-            let mut opened = Policy::clone(&policy);
-            opened.sets.insert(set.name.clone(), Arc::default());
-            engine.commit_sets(writer, validate_only, opened, format!("load {set}"))
-        };
-
-        // While the policy gives the list, a loaded one lies unused; so the commit is the one step.
-        let mut commit = if is_open { None } else { open(self, true)? };
-        if !writer.validate_only {
-            self.replace_loaded(set, list.clone(), &[])?;
-            commit = if is_open { None } else { open(self, false)? };
-            tracing::info!(
-                author = writer.author,
-                owner = set.owner,
-                entries = list.len(),
-                "load {set}"
-            );
-        }
-        Ok(v1::LoadSetResponse { listed_count: list.len() as u32, commit, warnings })
-    }
-
     pub fn delete_set(
         &mut self,
         writer: &Writer,
@@ -192,39 +138,14 @@ impl Engine {
             let cause = format!("{user} names the {set}; change that first");
             return Err(Failure::of_field(ErrorReason::SetInUse, "name", cause));
         }
-        let commit =
-            self.commit_sets(writer, writer.validate_only, policy, format!("delete {set}"))?;
+        let options =
+            v1::WriteOptions { validate_only: writer.validate_only, ..Default::default() };
+        let commit = self.commit_sets(writer, options, policy, format!("delete {set}"))?;
         if !writer.validate_only {
             self.store.save(&[Edit::Sets(SetEdit::Forget(set))])?;
             self.layers.forget(set);
         }
         Ok(v1::DeleteSetResponse { commit })
-    }
-
-    /// Stores a set's new list with further edits, and puts it in force if the set is open.
-    pub(super) fn replace_loaded(
-        &mut self,
-        set: &SetName,
-        list: Arc<List>,
-        more: &[Edit],
-    ) -> Result<(), Failure> {
-        let old = self.layers.loaded.insert(set.clone(), list.clone());
-        let edits = [&[Edit::Sets(SetEdit::Load(set, &list))], more].concat();
-        let view = self.shared.sets();
-        let mut replace = || match view.set(set) {
-            Ok(enforced) if enforced.is_open => {
-                let (ruleset, host) = (view.enforced.ruleset.clone(), current_host()?);
-                let tables = compile(&ruleset, &host)?.tables;
-                self.enforce(view.enforced.revision, ruleset, &host, tables, &edits)
-            }
-            _ => Ok(self.store.save(&edits)?),
-        };
-        let outcome = replace();
-        if outcome.is_err() {
-            self.layers.loaded.remove(set);
-            self.layers.loaded.extend(old.map(|old| (set.clone(), old)));
-        }
-        outcome
     }
 
     /// Warnings about new entries of a set.
@@ -255,16 +176,16 @@ impl Engine {
         self.layers.members.set_host(&host.addresses, &gateways).map_err(kernel_failure)
     }
 
-    fn commit_sets(
+    pub(super) fn commit_sets(
         &mut self,
         writer: &Writer,
-        validate_only: bool,
+        options: v1::WriteOptions,
         policy: Policy,
         operation: String,
     ) -> Result<Option<v1::Commit>, Failure> {
         let mut write =
             Write::new(&policy.owner.clone(), &writer.author, Change::Sets(policy, operation));
-        write.options.validate_only = validate_only;
+        write.options = options;
         Ok(self.write(write)?.result.unwrap_or_default().commit)
     }
 }

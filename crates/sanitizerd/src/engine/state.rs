@@ -1,6 +1,7 @@
 //! The owners' policies and histories at one revision. A commit makes a new state, sharing the rest.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -144,9 +145,14 @@ impl Owner {
     }
 }
 
-/// A clock that was set back does not stretch the wait beyond what was asked for.
 fn deadline(commit: &v1::Commit) -> Option<Instant> {
     let [made, due] = [commit.time?, commit.confirm_deadline?]
         .map(|time| SystemTime::try_from(time).unwrap_or(SystemTime::UNIX_EPOCH));
-    Some(Instant::now() + due.duration_since(SystemTime::now().max(made)).unwrap_or(Duration::ZERO))
+    Some(end_of(&(made..due)))
+}
+
+/// A clock that was set back does not stretch the wait beyond what was asked for.
+pub fn end_of(wait: &Range<SystemTime>) -> Instant {
+    let left = wait.end.duration_since(SystemTime::now().max(wait.start));
+    Instant::now() + left.unwrap_or(Duration::ZERO)
 }

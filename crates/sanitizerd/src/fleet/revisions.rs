@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use sanitizer_api::v1::ErrorReason;
 use sanitizer_fleet::{Error, Fleet, Lists, Published, Report, Revision, Trouble};
 use tokio::sync::watch;
 
@@ -127,7 +128,12 @@ impl<'a> Revisions<'a> {
                 let taking = self
                     .daemon
                     .with_engine(move |engine| engine.take_revision(revision, &manifest, policy));
-                taking.await.map_err(|failure| failure.to_string())
+                taking.await.map_err(|failure| match failure.reason {
+                    ErrorReason::SuspectList => {
+                        format!("{failure}; if that is meant, publish it with --force")
+                    }
+                    _ => failure.to_string(),
+                })
             }
             Err(Error::Bad(bad)) => Err(bad.to_string()),
             Err(error) => return Err(error),

@@ -121,6 +121,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .policy
         .as_deref()
         .map_or(Ok(Policy::empty(DEFAULT_OWNER)), crate::policy_file::read)?;
+    policy.cut_off_files().for_each(|cause| tracing::warn!("{cause}"));
     let ruleset = Ruleset::new([&policy]);
     let interfaces =
         arguments.interface_name.iter().map(|name| (name.clone(), vec![INTERFACE])).collect();

@@ -46,6 +46,8 @@ impl DaemonService for Services {
             ))
         };
         let (enforced, interfaces, pinned) = self.daemon.read_kernel(read).await?;
+        let mut waiting_loads = self.daemon.shared().waiting_loads.to_api();
+        waiting_loads.retain(|load| caller.sees(&load.owner));
         reply(GetStatusResponse {
             version: VERSION.into(),
             start_time: Some(self.daemon.start_time.into()),
@@ -58,6 +60,7 @@ impl DaemonService for Services {
             pinned,
             interfaces,
             owners: self.last_commits(&caller),
+            waiting_loads,
             // They may quote the policy file.
             problems: if caller.sees(sanitizer_policy::DEFAULT_OWNER) {
                 self.daemon.problems()

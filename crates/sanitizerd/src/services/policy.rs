@@ -236,10 +236,10 @@ impl PolicyService for Services {
     ) -> Reply<ConfirmCommitResponse> {
         let (caller, request) = Caller::of(request);
         let owner = caller.owner(&request.owner)?;
-        let commit = self
-            .write_as(caller, move |engine, caller| engine.confirm(caller.name(), &owner, &request))
-            .await?;
-        reply(ConfirmCommitResponse { commit: Some(commit) })
+        let confirm = move |engine: &mut engine::Engine, caller: &Caller| {
+            engine.confirm_all(caller.name(), &owner, &request)
+        };
+        reply(self.write_as(caller, confirm).await?)
     }
 
     async fn rollback_policy(

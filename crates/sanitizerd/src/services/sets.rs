@@ -17,7 +17,7 @@ use super::streams::{Stream, next_of_upload, start_of_upload};
 use super::{Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
-use crate::engine::{Engine, Writer, kernel_failure};
+use crate::engine::{Engine, Load, Writer, kernel_failure};
 use crate::sets::{Held, SetName};
 
 const MAX_TESTED: usize = 10_000;
@@ -51,7 +51,7 @@ impl SetService for Services {
             }
             let summary = |set: &OwnedSet| {
                 let policy = engine.state().owner(&set.owner).policy.clone();
-                SetSummary {
+                Ok(SetSummary {
                     owner: set.owner.to_string(),
                     name: set.name.clone(),
                     from_policy: !set.is_open,
@@ -60,13 +60,14 @@ impl SetService for Services {
                     banned_count: bans.get(&set.id()).copied().unwrap_or(0),
                     rule_count: policy.rules.iter().filter(|rule| rule.uses_set(&set.name)).count()
                         as u32,
-                }
+                    load_time: engine.load_time(set)?.map(Into::into),
+                    confirm_deadline: engine.confirm_deadline(&SetName::of(set)),
+                })
             };
             let all = view.enforced.ruleset.sets.iter();
-            Ok(all
-                .filter(|set| is_listed(&set.owner) && caller.sees_set(&set.name))
+            all.filter(|set| is_listed(&set.owner) && caller.sees_set(&set.name))
                 .map(summary)
-                .collect())
+                .collect()
         };
         reply(ListSetsResponse { sets: self.daemon.with_engine(list).await? })
     }
@@ -141,8 +142,32 @@ impl SetService for Services {
             caller.set(&start.owner, &start.name).map_err(|failure| failure.within("start"))?;
         let entries = receive_entries(&start, first, messages).await?;
         let list = blocking(|| Ok(entries.finish())).await?;
+        // An empty list has come this far only with `allow_empty`, which says that the loss is meant.
+        let force = start.force || list.is_empty();
+        let load = Load { list: list.into(), force, confirm_within: start.confirm_within };
         self.write_set(caller, start.validate_only, move |engine, writer| {
-            engine.load_set(writer, &set, list)
+            engine.load_set(writer, &set, &load)
+        })
+        .await
+    }
+
+    async fn confirm_set(&self, request: Request<ConfirmSetRequest>) -> Reply<ConfirmSetResponse> {
+        let (caller, request) = Caller::of(request);
+        let set = caller.set(&request.owner, &request.name)?;
+        self.write_set(caller, request.validate_only, move |engine, writer| {
+            engine.confirm_set(writer, &set).map(|()| ConfirmSetResponse {})
+        })
+        .await
+    }
+
+    async fn rollback_set(
+        &self,
+        request: Request<RollbackSetRequest>,
+    ) -> Reply<RollbackSetResponse> {
+        let (caller, request) = Caller::of(request);
+        let set = caller.set(&request.owner, &request.name)?;
+        self.write_set(caller, request.validate_only, move |engine, writer| {
+            engine.roll_back_set(writer, &set)
         })
         .await
     }

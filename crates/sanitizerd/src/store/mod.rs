@@ -22,7 +22,7 @@ use crate::engine::Receipt;
 use crate::signatures::{Bundle, Overrides};
 
 /// Rises when an older daemon could misread the store, such as when rules gain a field.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 /// "SANI", which marks the file as ours.
 const APPLICATION_ID: u32 = 0x5341_4e49;
 pub const MAX_RECEIPTS: u32 = 1000;
@@ -59,7 +59,7 @@ pub enum Error {
         path.display()
     )]
     Damaged { path: PathBuf, cause: String },
-    #[error("the store {} has format {found}, and this sanitizerd reads only {FORMAT_VERSION}; run a newer one", path.display())]
+    #[error("the store {} has format {found}, and this sanitizerd reads none above {FORMAT_VERSION}; run a newer one", path.display())]
     TooNew { path: PathBuf, found: u32 },
     #[error("the disk under {} is full, so nothing was changed; free some space and try again", .0.display())]
     Full(PathBuf),
@@ -143,8 +143,7 @@ impl Store {
         store.check()?;
         // A rollback journal leaves the one file whole between commits, so a copy of it is a backup.
         store.run(|db| db.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA cache_size = -512"))?;
-        store.run(|db| db.execute_batch(signatures::SCHEMA))?;
-        store.run(|db| db.execute_batch(sets::SCHEMA))?;
+        store.run(migrate)?;
         Ok(store)
     }
 
@@ -155,7 +154,7 @@ impl Store {
             return Err(self.damaged("it is empty, or not Sanitizer's"));
         }
         match number("user_version")? {
-            FORMAT_VERSION => {}
+            1..=FORMAT_VERSION => {}
             found => return Err(Error::TooNew { path: self.path.clone(), found }),
         }
         match self
@@ -261,15 +260,23 @@ impl Store {
 
 fn create(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
-    let marks = format!(
-        "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};"
-    );
-    connection.execute_batch(&format!(
-        "BEGIN; {marks} {SCHEMA} {} {} COMMIT;",
-        signatures::SCHEMA,
-        sets::SCHEMA
-    ))?;
+    let marks = format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 1;");
+    connection.execute_batch(&format!("BEGIN; {marks} {SCHEMA} COMMIT;"))?;
+    migrate(&connection)?;
     Ok(connection)
+}
+
+/// Brings a store to the current format, in one transaction.
+fn migrate(db: &Connection) -> rusqlite::Result<()> {
+    if db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == FORMAT_VERSION {
+        return Ok(());
+    }
+    let transaction = db.unchecked_transaction()?;
+    for schema in [signatures::SCHEMA, sets::SCHEMA, sets::SCHEMA_2] {
+        transaction.execute_batch(schema)?;
+    }
+    transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
+    transaction.commit()
 }
 
 fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {

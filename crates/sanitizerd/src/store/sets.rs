@@ -1,6 +1,7 @@
 //! The lists of sets, and their added entries. A list is stored once, whatever refers to it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -24,6 +25,16 @@ pub const SCHEMA: &str = "
         owner TEXT NOT NULL, name TEXT NOT NULL, prefix TEXT NOT NULL, expires_ms INTEGER,
         PRIMARY KEY (owner, name, prefix)) WITHOUT ROWID;";
 
+/// What format 2 has added. The age of a list that was loaded before counts from the migration.
+pub const SCHEMA_2: &str = "
+    CREATE TABLE earlier_loads (
+        owner TEXT NOT NULL, name TEXT NOT NULL, digest TEXT NOT NULL,
+        wait_from_ms INTEGER, wait_until_ms INTEGER, PRIMARY KEY (owner, name));
+    CREATE TABLE load_times (
+        owner TEXT NOT NULL, name TEXT NOT NULL, digest TEXT NOT NULL, time_ms INTEGER NOT NULL,
+        PRIMARY KEY (owner, name, digest)) WITHOUT ROWID;
+    INSERT INTO load_times SELECT owner, name, digest, unixepoch() * 1000 FROM loads;";
+
 #[derive(Clone, Copy)]
 pub enum SetEdit<'a> {
     /// A commit's policy has this list. If it is new, it counts towards the size of the history.
@@ -33,6 +44,13 @@ pub enum SetEdit<'a> {
         is_new: bool,
     },
     Load(&'a SetName, &'a List),
+    /// The list that a rollback of the set brings back, and the time in which a confirmation must come.
+    KeepEarlier(&'a SetName, &'a List, Option<&'a Range<SystemTime>>),
+    Confirm(&'a SetName),
+    /// Exchanges the loaded list and the earlier one, and ends any wait.
+    RollBack(&'a SetName),
+    /// When the set last got the list with this digest. That is kept for as long as the list is.
+    Date(&'a SetName, Digest, SystemTime),
     Add(&'a SetName, &'a [IpNet], Option<SystemTime>),
     Remove(&'a SetName, &'a [IpNet]),
     Expire(SystemTime),
@@ -59,6 +77,34 @@ impl Store {
         rows.into_iter().map(read).collect()
     }
 
+    /// The list that a rollback of the set brings back.
+    pub fn earlier_load(
+        &self,
+        SetName { owner, name }: &SetName,
+    ) -> Result<Option<Arc<List>>, Error> {
+        let query = "SELECT digest FROM earlier_loads WHERE owner = ? AND name = ?";
+        let digest: Option<String> =
+            self.run(|db| db.query_row(query, [owner, name], |row| row.get(0)).optional())?;
+        digest.map(|digest| self.list(&digest)).transpose()
+    }
+
+    /// The sets whose loads wait, each with the time in which its confirmation must come.
+    pub fn waiting_loads(&self) -> Result<Vec<(SetName, Range<SystemTime>)>, Error> {
+        let rows: Vec<(String, String, i64, i64)> = self.rows(
+            "SELECT owner, name, wait_from_ms, wait_until_ms FROM earlier_loads
+             WHERE wait_until_ms IS NOT NULL",
+        )?;
+        let read = |(owner, name, from, until)| (SetName { owner, name }, time(from)..time(until));
+        Ok(rows.into_iter().map(read).collect())
+    }
+
+    /// When the set last got the list with this digest.
+    pub fn load_time(&self, set: &SetName, digest: Digest) -> Result<Option<SystemTime>, Error> {
+        let query = "SELECT time_ms FROM load_times WHERE owner = ? AND name = ? AND digest = ?";
+        let key = [&set.owner, &set.name, &digest.to_string()];
+        self.run(|db| db.query_row(query, key, |row| row.get(0).map(time)).optional())
+    }
+
     pub fn added_entries(&self) -> Result<Vec<(SetName, IpNet, Option<SystemTime>)>, Error> {
         let rows: Vec<(String, String, String, Option<i64>)> = self.rows("SELECT * FROM added")?;
         let mut all = BTreeMap::new();
@@ -66,7 +112,6 @@ impl Store {
             let sound = prefix.parse().ok().filter(|prefix: &IpNet| prefix.prefix_len() > 0);
             let prefix =
                 sound.ok_or_else(|| self.damaged(&format!("a set has the entry {prefix:?}")))?;
-            let time = |ms: i64| SystemTime::UNIX_EPOCH + Duration::from_millis(ms.max(0) as u64);
             let expires = expires.map(time);
             // An IPv4 prefix may also have a row in its mapped spelling. The longer time counts.
             let kept =
@@ -97,6 +142,32 @@ pub fn apply(db: &Connection, edit: &SetEdit) -> rusqlite::Result<usize> {
             db.execute("REPLACE INTO loads VALUES (?, ?, ?)", [owner, name, &put_list(db, list)?])?;
             forget_unused_lists(db)
         }
+        SetEdit::KeepEarlier(SetName { owner, name }, list, wait) => {
+            let (from, until) =
+                wait.map(|wait| (milliseconds(wait.start), milliseconds(wait.end))).unzip();
+            let values = params![owner, name, put_list(db, list)?, from, until];
+            db.execute("REPLACE INTO earlier_loads VALUES (?, ?, ?, ?, ?)", values)
+        }
+        SetEdit::Confirm(SetName { owner, name }) => db.execute(
+            "UPDATE earlier_loads SET wait_from_ms = NULL, wait_until_ms = NULL
+             WHERE owner = ? AND name = ?",
+            [owner, name],
+        ),
+        SetEdit::RollBack(SetName { owner, name }) => {
+            let query = "SELECT loads.digest, earlier_loads.digest
+                FROM loads JOIN earlier_loads USING (owner, name) WHERE owner = ? AND name = ?";
+            let (last, earlier): (String, String) =
+                db.query_row(query, [owner, name], |row| row.try_into())?;
+            db.execute("REPLACE INTO loads VALUES (?, ?, ?)", [owner, name, &earlier])?;
+            db.execute(
+                "REPLACE INTO earlier_loads VALUES (?, ?, ?, NULL, NULL)",
+                [owner, name, &last],
+            )
+        }
+        SetEdit::Date(SetName { owner, name }, digest, time) => db.execute(
+            "REPLACE INTO load_times SELECT ?, ?, digest, ? FROM lists WHERE digest = ?",
+            params![owner, name, milliseconds(time), digest.to_string()],
+        ),
         SetEdit::Add(set @ SetName { owner, name }, prefixes, expires) => {
             remove_mapped(db, set, prefixes)?;
             let mut insert = db.prepare("REPLACE INTO added VALUES (?, ?, ?, ?)")?;
@@ -114,6 +185,7 @@ pub fn apply(db: &Connection, edit: &SetEdit) -> rusqlite::Result<usize> {
         }
         SetEdit::Forget(SetName { owner, name }) => {
             db.execute("DELETE FROM added WHERE owner = ? AND name = ?", [owner, name])?;
+            db.execute("DELETE FROM earlier_loads WHERE owner = ? AND name = ?", [owner, name])?;
             db.execute("DELETE FROM loads WHERE owner = ? AND name = ?", [owner, name])?;
             forget_unused_lists(db)
         }
@@ -151,10 +223,16 @@ fn put_list(db: &Connection, list: &List) -> rusqlite::Result<String> {
 }
 
 fn forget_unused_lists(db: &Connection) -> rusqlite::Result<usize> {
-    let used = "SELECT digest FROM commit_lists UNION SELECT digest FROM loads";
+    let used = "SELECT digest FROM commit_lists UNION SELECT digest FROM loads
+        UNION SELECT digest FROM earlier_loads";
+    db.execute(&format!("DELETE FROM load_times WHERE digest NOT IN ({used})"), [])?;
     db.execute(&format!("DELETE FROM lists WHERE digest NOT IN ({used})"), [])
 }
 
 fn milliseconds(time: SystemTime) -> i64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+}
+
+fn time(milliseconds: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(milliseconds.max(0) as u64)
 }

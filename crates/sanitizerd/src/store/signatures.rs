@@ -8,7 +8,7 @@ use sanitizer_signatures::Source;
 use super::{Error, Store};
 use crate::signatures::{Bundle, Overrides};
 
-/// A store of the same format may lack these. A daemon that does not know them has no use for them.
+/// A store of format 1 may lack these.
 pub const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS signature_sources (
         name TEXT PRIMARY KEY, summary BLOB NOT NULL, checksum TEXT NOT NULL);

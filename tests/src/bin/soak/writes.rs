@@ -79,8 +79,13 @@ impl Register {
                 let others = (0..number % 50 * 100).map(|index| filler(number, index));
                 let entries: Vec<_> = others.chain([source]).map(|it| it.to_string()).collect();
                 let entry_count = entries.len() as u32;
-                let start =
-                    v1::load_set_request::Start { owner, name, entry_count, ..Default::default() };
+                let start = v1::load_set_request::Start {
+                    owner,
+                    name,
+                    entry_count,
+                    force: true,
+                    ..Default::default()
+                };
                 client.load_set(start, entries.into_iter()).await?;
             }
             Self::AddedEntry => {

@@ -1,29 +1,30 @@
 //! `set`.
 
-use std::io::{IsTerminal, Read};
-use std::path::PathBuf;
-use std::process::ExitCode;
-use std::time::Duration;
+mod fetch;
+mod load;
 
-use anyhow::{Context as _, Result, bail};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
 use sanitizer_api::v1::{self, SetEntryKind};
-use sanitizer_policy::sets::{Entries, List, published};
 use sanitizer_policy::text::printable;
 
 use crate::output::{self, Format, time};
 use crate::{Context, write};
 
-/// A shorter file is loaded before a bar could be read.
-const LONG_FILE_BYTES: usize = 1 << 20;
 const NAMED_BANS: usize = 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the sets; or one set's entries, in a form that loads again
     List { name: Option<String> },
-    /// Replace a set's list with the entries of files, all at once
-    Load(Load),
+    /// Replace a set's list with the entries of files or URLs, all at once
+    Load(load::Load),
+    /// Keep one set's load that was made with --confirm-within
+    Confirm(Target),
+    /// Put back the list that a set had before its last load
+    Rollback(Target),
     /// Add entries beside the list
     Add {
         #[command(flatten)]
@@ -58,21 +59,6 @@ pub struct Target {
     dry_run: bool,
 }
 
-#[derive(clap::Args)]
-pub struct Load {
-    #[command(flatten)]
-    target: Target,
-    /// A list as it is published, gzipped or not; - for standard input
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
-    /// Leave out the lines that cannot be read
-    #[arg(long)]
-    skip_bad_lines: bool,
-    /// Take a file with no entries for an empty list
-    #[arg(long)]
-    allow_empty: bool,
-}
-
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
@@ -80,6 +66,8 @@ impl Command {
             Self::List { name: None } => list(context).await,
             Self::List { name: Some(name) } => download(context, name).await,
             Self::Load(load) => load.run(context).await,
+            Self::Confirm(target) => target.confirm(context).await,
+            Self::Rollback(target) => target.roll_back(context).await,
             Self::Add { target, entries, ttl } => target.add(context, entries, ttl).await,
             Self::Delete { target, entries } if entries.is_empty() => target.delete(context).await,
             Self::Delete { target, entries } => target.delete_entries(context, entries).await,
@@ -95,10 +83,19 @@ async fn list(context: &Context) -> Result<()> {
         let counts = [set.listed_count, set.added_count, set.banned_count, set.rule_count];
         let [listed, added, banned, rules] = counts.map(|count| count.to_string());
         let source = if set.from_policy { "policy" } else { "load" };
-        [set.name.clone(), set.owner.clone(), source.into(), listed, added, banned, rules]
+        let waiting = if set.confirm_deadline.is_some() { " (unconfirmed)" } else { "" };
+        let (source, age) = (format!("{source}{waiting}"), age(set.load_time).unwrap_or_default());
+        [set.name.clone(), set.owner.clone(), source, listed, added, banned, rules, age]
     };
-    let header = ["NAME", "OWNER", "LIST FROM", "LISTED", "ADDED", "BANNED", "RULES"];
+    let header = ["NAME", "OWNER", "LIST FROM", "LISTED", "ADDED", "BANNED", "RULES", "AGE"];
     context.output.show(&response, |response| output::table(header, response.sets.iter().map(row)))
+}
+
+/// The time since then, in its two largest units.
+fn age(since: Option<prost_types::Timestamp>) -> Option<String> {
+    let age = SystemTime::try_from(since?).ok()?.elapsed().unwrap_or_default();
+    let words = humantime::format_duration(Duration::from_secs(age.as_secs())).to_string();
+    Some(words.split(' ').take(2).collect::<Vec<_>>().join(" "))
 }
 
 async fn download(context: &Context, name: String) -> Result<()> {
@@ -152,6 +149,23 @@ async fn test(context: &Context, name: String, addresses: Vec<String>) -> Result
 }
 
 impl Target {
+    async fn confirm(self, context: &Context) -> Result<()> {
+        let (owner, name, validate_only) = (context.owner(), self.name.clone(), self.dry_run);
+        let request = v1::ConfirmSetRequest { owner, name, validate_only };
+        let response =
+            context.connection.open().await?.sets().confirm_set(request).await?.into_inner();
+        self.report(context, &response, &[], "the load is confirmed".into())
+    }
+
+    async fn roll_back(self, context: &Context) -> Result<()> {
+        let (owner, name, validate_only) = (context.owner(), self.name.clone(), self.dry_run);
+        let request = v1::RollbackSetRequest { owner, name, validate_only };
+        let response =
+            context.connection.open().await?.sets().rollback_set(request).await?.into_inner();
+        let text = format!("the earlier list is back, with {} entries", response.listed_count);
+        self.report(context, &response, &response.warnings, text)
+    }
+
     async fn add(
         self,
         context: &Context,
@@ -202,93 +216,5 @@ impl Target {
         context
             .output
             .show(response, |_| if self.dry_run { format!("dry run: {text}") } else { text })
-    }
-}
-
-impl Load {
-    async fn run(self, context: &Context) -> Result<()> {
-        let progress = Progress::new();
-        let list = self.read(&progress)?;
-        let start = v1::load_set_request::Start {
-            owner: context.owner(),
-            name: self.target.name.clone(),
-            entry_count: list.len() as u32,
-            allow_empty: self.allow_empty,
-            validate_only: self.target.dry_run,
-        };
-        let (sent, all) = (progress.clone(), list.len());
-        let report =
-            move |done| sent.show(if done < all { "sending" } else { "applying" }, done, all);
-        let response = context.connection.open().await?.load_list(start, list.into(), report).await;
-        progress.0.finish_and_clear();
-        let response = response?;
-        let declared = response.commit.as_ref().map(|_| "; the policy now declares the set as {}");
-        let text =
-            format!("{} entries loaded{}", response.listed_count, declared.unwrap_or_default());
-        self.target.report(context, &response, &response.warnings, text)
-    }
-
-    fn read(&self, progress: &Progress) -> Result<List> {
-        let mut entries = Entries::default();
-        let report = |done, all| {
-            progress.show("reading", done, all);
-            if all >= LONG_FILE_BYTES {
-                progress.reveal();
-            }
-        };
-        for path in &self.files {
-            let name = path.display().to_string();
-            let file: Box<dyn Read> = match name.as_str() {
-                "-" => Box::new(std::io::stdin()),
-                _ => Box::new(sanitizer_files::open(path).context(name.clone())?),
-            };
-            let error =
-                match published::read_watched(file, self.skip_bad_lines, &mut entries, &report) {
-                    Ok(skipped) => {
-                        let warn = |note| write::warn(&format!("{name}: {note}"));
-                        progress.0.suspend(|| skipped.notes().for_each(warn));
-                        continue;
-                    }
-                    Err(published::Error::Empty) if self.allow_empty => continue,
-                    Err(error) => error,
-                };
-            let advice = match error {
-                published::Error::Line(_) if !self.skip_bad_lines => {
-                    "; --skip-bad-lines leaves such lines out"
-                }
-                published::Error::Empty => " If not, --allow-empty empties the set",
-                _ => "",
-            };
-            bail!("nothing was loaded: {name}: {error}{advice}");
-        }
-        progress.show("sorting", 1, 1);
-        Ok(entries.finish())
-    }
-}
-
-/// The steps of a long load, on a terminal. It leaves no trace when the last clone is dropped.
-#[derive(Clone)]
-struct Progress(ProgressBar);
-
-impl Progress {
-    fn new() -> Self {
-        let style = ProgressStyle::with_template("{spinner} {msg:12} {wide_bar} {percent:>3}%");
-        let bar = ProgressBar::hidden().with_style(style.expect("the template is valid"));
-        Self(bar.with_finish(ProgressFinish::AndClear))
-    }
-
-    fn reveal(&self) {
-        if self.0.is_hidden() && std::io::stderr().is_terminal() {
-            self.0.set_draw_target(ProgressDrawTarget::stderr());
-            self.0.enable_steady_tick(Duration::from_millis(100));
-        }
-    }
-
-    fn show(&self, step: &'static str, done: usize, all: usize) {
-        self.0.update(|state| {
-            state.set_len(all as u64);
-            state.set_pos(done as u64);
-        });
-        self.0.set_message(step);
     }
 }

@@ -1,0 +1,211 @@
+//! Loads, which replace a set's list, and their rollback.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use sanitizer_api::Failure;
+use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_policy::Policy;
+use sanitizer_policy::sets::{List, NEVER_BAN, OwnedSet};
+
+use super::commit::{check_wait, current_host};
+use super::waiting::{Wait, operation_of_load};
+use super::{Engine, Writer, compile};
+use crate::sets::SetName;
+use crate::store::{Edit, SetEdit};
+
+/// A new list for a set, and the terms on which it is taken.
+pub struct Load {
+    pub list: Arc<List>,
+    pub force: bool,
+    pub confirm_within: Option<prost_types::Duration>,
+}
+
+impl Engine {
+    pub fn load_set(
+        &mut self,
+        writer: &Writer,
+        set: &SetName,
+        load: &Load,
+    ) -> Result<v1::LoadSetResponse, Failure> {
+        let wait = load.confirm_within.map(check_wait).transpose();
+        let wait = wait.map_err(|failure| failure.within("start"))?;
+        self.catch_up()?;
+        let (policy, list) = (self.state().owner(&set.owner).policy.clone(), &load.list);
+        let is_open = policy.sets.get(&set.name).is_some_and(|declared| declared.is_open());
+        let earlier = self.list_in_force(set);
+        let mut response = v1::LoadSetResponse {
+            listed_count: list.len() as u32,
+            commit: None,
+            warnings: self.lockouts(writer, set, list)?,
+            confirm_deadline: self.confirm_deadline(set).filter(|_| is_open),
+            unchanged: is_open && earlier.digest() == list.digest(),
+        };
+        if !policy.rules.iter().any(|rule| rule.uses_set(&set.name)) && set.name != NEVER_BAN {
+            response.warnings.push(format!("no rule names @{}, so it has no effect yet", set.name));
+        }
+
+        // A second timer would fall back on a list that nobody confirmed.
+        let is_retry = response.unchanged && wait.is_some();
+        if response.confirm_deadline.is_some() && !is_retry {
+            let cause =
+                format!("the last load of the {set} is waiting; confirm it or roll it back first");
+            return Err(Failure::new(ErrorReason::ConfirmationPending, cause));
+        }
+        // This comes before the guard, whose advice would not help where the commit is refused.
+        if !is_open {
+            response.commit = self.open_set(writer, set, load, true)?;
+        }
+        if !load.force {
+            let refusal = |leap| Failure::new(ErrorReason::SuspectList, format!("{set}: {leap}"));
+            list.check_succeeds(&earlier).map_err(refusal)?;
+        }
+        if writer.validate_only {
+            return Ok(response);
+        }
+
+        let now = SystemTime::now();
+        if response.unchanged {
+            let edits = [SetEdit::Load(set, list), SetEdit::Date(set, list.digest(), now)];
+            self.replace_loaded(set, list.clone(), &edits.map(Edit::Sets))?;
+        } else {
+            let wait =
+                wait.filter(|_| is_open).map(|wait| Wait::new(now..now + wait, earlier.len()));
+            self.supersede(set, &earlier, list, wait)?;
+        }
+        // While the policy gives the list, a loaded one lies unused; so the commit is the one step.
+        if !is_open {
+            response.commit = self.open_set(writer, set, load, false)?;
+        }
+        tracing::info!(
+            author = writer.author,
+            owner = set.owner,
+            entries = list.len(),
+            forced = load.force.then_some(true),
+            "load {set}"
+        );
+        Ok(v1::LoadSetResponse { confirm_deadline: self.confirm_deadline(set), ..response })
+    }
+
+    pub fn roll_back_set(
+        &mut self,
+        writer: &Writer,
+        set: &SetName,
+    ) -> Result<v1::RollbackSetResponse, Failure> {
+        self.catch_up()?;
+        if !self.shared.sets().set(set)?.is_open {
+            let cause = format!("the policy gives the list of the {set}; roll the policy back");
+            return Err(Failure::new(ErrorReason::NoEarlierList, cause));
+        }
+        let list = self.earlier_list(set)?;
+        let mut response = v1::RollbackSetResponse {
+            listed_count: list.len() as u32,
+            commit: None,
+            warnings: self.lockouts(writer, set, &list)?,
+        };
+        match self.waiting_commit_of(set) {
+            _ if writer.validate_only => {}
+            Some(_) => {
+                response.commit = self.roll_back_waiting_commit(&set.owner, &writer.author)?
+            }
+            None => self.restore(&writer.author, set, list)?,
+        }
+        Ok(response)
+    }
+
+    /// When a set's list was last loaded, or read from its files.
+    pub fn load_time(&self, enforced: &OwnedSet) -> Result<Option<SystemTime>, Failure> {
+        // The list of the files follows that of the entries which the policy spells out.
+        let Some(list) = enforced.lists.last() else { return Ok(None) };
+        Ok(self.store.load_time(&SetName::of(enforced), list.digest())?)
+    }
+
+    pub(super) fn earlier_list(&self, set: &SetName) -> Result<Arc<List>, Failure> {
+        self.store.earlier_load(set)?.ok_or_else(|| {
+            Failure::new(ErrorReason::NoEarlierList, format!("the {set} has no load to roll back"))
+        })
+    }
+
+    /// Puts a set's earlier list in force, and keeps the present one in its place.
+    pub(super) fn restore(
+        &mut self,
+        author: &str,
+        set: &SetName,
+        earlier: Arc<List>,
+    ) -> Result<(), Failure> {
+        let entries = earlier.len();
+        self.replace_loaded(set, earlier, &[Edit::Sets(SetEdit::RollBack(set))])?;
+        self.layers.waits.set(set, None);
+        tracing::info!(author, owner = set.owner, entries, "roll back {set}");
+        Ok(())
+    }
+
+    /// Stores the edits and gives a set this list, which is then in force if the set is open.
+    pub(super) fn replace_loaded(
+        &mut self,
+        set: &SetName,
+        list: Arc<List>,
+        edits: &[Edit],
+    ) -> Result<(), Failure> {
+        let digest = list.digest();
+        let old = self.layers.loaded.insert(set.clone(), list);
+        let is_change = old.as_ref().is_none_or(|old| old.digest() != digest);
+        let view = self.shared.sets();
+        let mut replace = || match view.set(set) {
+            Ok(enforced) if enforced.is_open && is_change => {
+                let (ruleset, host) = (view.enforced.ruleset.clone(), current_host()?);
+                let tables = compile(&ruleset, &host)?.tables;
+                self.enforce(view.enforced.revision, ruleset, &host, tables, edits)
+            }
+            _ => Ok(self.store.save(edits)?),
+        };
+        let outcome = replace();
+        // Of two equal lists, the one that the tables share stays.
+        if outcome.is_err() || !is_change {
+            self.layers.loaded.remove(set);
+            self.layers.loaded.extend(old.map(|old| (set.clone(), old)));
+        }
+        outcome
+    }
+
+    /// Gives a set a new list, and keeps `earlier` for a rollback.
+    fn supersede(
+        &mut self,
+        set: &SetName,
+        earlier: &List,
+        list: &Arc<List>,
+        wait: Option<Wait>,
+    ) -> Result<(), Failure> {
+        let edits = [
+            SetEdit::KeepEarlier(set, earlier, wait.as_ref().map(|wait| &wait.time)),
+            SetEdit::Load(set, list),
+            SetEdit::Date(set, list.digest(), SystemTime::now()),
+        ];
+        let before = self.layers.waits.set(set, wait.clone());
+        self.replace_loaded(set, list.clone(), &edits.map(Edit::Sets))
+            .inspect_err(|_| _ = self.layers.waits.set(set, before))
+    }
+
+    /// All that a set lists, whether it was loaded or the policy gives it.
+    fn list_in_force(&self, set: &SetName) -> Arc<List> {
+        let view = self.shared.sets();
+        match view.set(set).map_or(&[][..], |enforced| &enforced.lists) {
+            [list] => list.clone(),
+            lists => Arc::new(lists.iter().flat_map(|list| list.iter()).collect()),
+        }
+    }
+
+    /// Makes the commit that declares a set as `{}`.
+    fn open_set(
+        &mut self,
+        writer: &Writer,
+        set: &SetName,
+        &Load { confirm_within, .. }: &Load,
+        validate_only: bool,
+    ) -> Result<Option<v1::Commit>, Failure> {
+        let mut policy = Policy::clone(&self.state().owner(&set.owner).policy);
+        policy.sets.insert(set.name.clone(), Arc::default());
+        let options = v1::WriteOptions { validate_only, confirm_within, ..Default::default() };
+        self.commit_sets(writer, options, policy, operation_of_load(set))
+    }
+}

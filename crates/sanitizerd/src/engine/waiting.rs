@@ -1,0 +1,174 @@
+//! Loads that are rolled back unless they are confirmed.
+//!
+//! A load that has to declare its set makes a commit, and then it is the commit that waits.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{Instant, SystemTime};
+
+use sanitizer_api::Failure;
+use sanitizer_api::v1::{self, ErrorReason};
+use tokio::sync::watch;
+
+use super::commit::TIMER;
+use super::state::end_of;
+use super::{Change, Engine, Problem, Write, Writer};
+use crate::sets::SetName;
+use crate::store::{Edit, SetEdit};
+
+#[derive(Clone)]
+pub struct Wait {
+    /// From the load to its deadline.
+    pub time: Range<SystemTime>,
+    pub deadline: Instant,
+    /// The entries of the list that it would fall back on.
+    pub earlier_count: usize,
+}
+
+impl Wait {
+    pub fn new(time: Range<SystemTime>, earlier_count: usize) -> Self {
+        Self { deadline: end_of(&time), time, earlier_count }
+    }
+}
+
+/// The loads that wait. Clones share them, and only the engine changes them.
+#[derive(Clone, Default)]
+pub struct Waits(watch::Sender<BTreeMap<SetName, Wait>>);
+
+impl Waits {
+    pub fn watch(&self) -> watch::Receiver<BTreeMap<SetName, Wait>> {
+        self.0.subscribe()
+    }
+
+    pub fn to_api(&self) -> Vec<v1::WaitingLoad> {
+        let describe = |(set, wait): (&SetName, &Wait)| v1::WaitingLoad {
+            owner: set.owner.clone(),
+            set: set.name.clone(),
+            confirm_deadline: Some(wait.time.end.into()),
+        };
+        self.0.borrow().iter().map(describe).collect()
+    }
+
+    pub(super) fn get(&self, set: &SetName) -> Option<Wait> {
+        self.0.borrow().get(set).cloned()
+    }
+
+    /// Returns the wait that the set had.
+    pub(super) fn set(&self, set: &SetName, wait: Option<Wait>) -> Option<Wait> {
+        let before = self.get(set);
+        self.0.send_modify(|waits| {
+            waits.remove(set);
+            waits.extend(wait.map(|wait| (set.clone(), wait)));
+        });
+        before
+    }
+
+    /// The sets whose time is up, and the others.
+    fn late_and_timely(&self) -> [Vec<SetName>; 2] {
+        let (waits, now) = (self.0.borrow(), Instant::now());
+        let (late, timely) = waits.keys().cloned().partition(|set| waits[set].deadline <= now);
+        [late, timely]
+    }
+}
+
+/// What the history calls the commit that a load makes.
+pub fn operation_of_load(set: &SetName) -> String {
+    format!("load {set}")
+}
+
+impl Engine {
+    /// When a set's last load is rolled back, unless it is confirmed.
+    pub fn confirm_deadline(&self, set: &SetName) -> Option<prost_types::Timestamp> {
+        let own = self.layers.waits.get(set).map(|wait| wait.time.end.into());
+        own.or_else(|| self.waiting_commit_of(set)?.confirm_deadline)
+    }
+
+    /// Confirms the commit that is meant; and without a revision, the owner's loads too.
+    pub fn confirm_all(
+        &mut self,
+        author: &str,
+        owner: &str,
+        request: &v1::ConfirmCommitRequest,
+    ) -> Result<v1::ConfirmCommitResponse, Failure> {
+        let [_, mut sets] = self.layers.waits.late_and_timely();
+        sets.retain(|set| set.owner == owner && request.revision == 0);
+        let commit = match self.confirm(author, owner, request) {
+            Err(failure) if failure.reason == ErrorReason::NothingToConfirm && !sets.is_empty() => {
+                None
+            }
+            outcome => Some(outcome?),
+        };
+        if !request.validate_only {
+            sets.iter().try_for_each(|set| self.keep_load(author, set))?;
+        }
+        Ok(v1::ConfirmCommitResponse { commit, sets: sets.into_iter().map(|it| it.name).collect() })
+    }
+
+    pub fn confirm_set(&mut self, writer: &Writer, set: &SetName) -> Result<(), Failure> {
+        let &Writer { ref author, validate_only, .. } = writer;
+        if let Some(v1::Commit { revision, .. }) = self.waiting_commit_of(set) {
+            let request =
+                v1::ConfirmCommitRequest { revision, validate_only, ..Default::default() };
+            return self.confirm(author, &set.owner, &request).map(drop);
+        }
+        let [_, timely] = self.layers.waits.late_and_timely();
+        if !timely.contains(set) {
+            let cause = format!(
+                "no load of the {set} is waiting to be confirmed; the log shows whether it was rolled back"
+            );
+            return Err(Failure::new(ErrorReason::NothingToConfirm, cause));
+        }
+        if validate_only { Ok(()) } else { self.keep_load(author, set) }
+    }
+
+    pub(super) fn roll_back_late_loads(&mut self) -> Result<(), Failure> {
+        let ([late, _], mut failure) = (self.layers.waits.late_and_timely(), None);
+        for set in &late {
+            if let Err(error) = self.roll_back_late_load(set) {
+                let cause = format!("cannot store the rollback of the {set}: {error}");
+                failure = Some(Failure::new(error.reason, cause));
+            }
+        }
+        self.shared.set_problem(Problem::SetRollback, failure.as_ref().map(Failure::to_string));
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Rolls back an owner's waiting commit, with the load that made it if one did.
+    pub(super) fn roll_back_waiting_commit(
+        &mut self,
+        owner: &str,
+        author: &str,
+    ) -> Result<Option<v1::Commit>, Failure> {
+        let mut sets = self.layers.loaded.keys().filter(|set| set.owner == owner);
+        let loaded = sets.find(|set| self.waiting_commit_of(set).is_some()).cloned();
+        let receipt = self.commit(Write::new(owner, author, Change::Rollback(0)))?;
+        // The list now lies unused, but a later policy that declares the set as `{}` would enforce it.
+        if let Some(set) = loaded {
+            let outcome = self.earlier_list(&set).and_then(|list| self.restore(author, &set, list));
+            outcome.unwrap_or_else(|failure| tracing::error!("{failure}"));
+        }
+        Ok(receipt.result.unwrap_or_default().commit)
+    }
+
+    /// The commit that a load of this set has made, if that waits.
+    pub(super) fn waiting_commit_of(&self, set: &SetName) -> Option<v1::Commit> {
+        let owner = self.state().owners.get(&set.owner)?.clone();
+        let waiting = owner.last_commit().filter(|_| owner.deadline.is_some());
+        waiting.filter(|commit| commit.operation == operation_of_load(set)).cloned()
+    }
+
+    fn keep_load(&mut self, author: &str, set: &SetName) -> Result<(), Failure> {
+        self.store.save(&[Edit::Sets(SetEdit::Confirm(set))])?;
+        self.layers.waits.set(set, None);
+        tracing::info!(author, owner = set.owner, "confirm {set}");
+        Ok(())
+    }
+
+    fn roll_back_late_load(&mut self, set: &SetName) -> Result<(), Failure> {
+        let earlier = self.earlier_list(set)?;
+        let Err(failure) = self.restore(TIMER, set, earlier.clone()) else { return Ok(()) };
+        // A full disk must not keep an operator locked out. The stored deadline has passed, so a
+        // restart comes to the same rollback.
+        self.replace_loaded(set, earlier, &[]).and(Err(failure))
+    }
+}
