@@ -10,8 +10,8 @@ pub const LISTS: Target = Target { name: "lists", check, seeds };
 
 fn read(file: &[u8], skip_bad: bool) -> Option<List> {
     let mut entries = Entries::default();
-    let skipped = published::read(file, skip_bad, &mut entries).map_err(assert_printable).ok()?;
-    skipped.notes().for_each(assert_printable);
+    let report = published::read(file, skip_bad, &mut entries).map_err(assert_printable).ok()?;
+    report.notes().chain(report.cut_off.clone()).for_each(assert_printable);
     Some(entries.finish())
 }
 
@@ -50,6 +50,11 @@ fn seeds() -> Vec<Vec<u8>> {
         "A banner\n\"date\",\"ip\",\"port\"\n\"2026-01-01\",\"192.0.2.1\",443\n",
         "start,end,country\n192.0.2.1,192.0.2.9,ZZ\n",
         "{\"cidr\": \"192.0.2.0/24\", \"sblid\": \"1\"}\n{\"type\": \"metadata\", \"records\": 1}\n",
+        "{\"version\": \"1.2.3.4\", \"a\": [{\"start\": \"192.0.2.1\", \"end\": \"192.0.2.9\"}],\n\"b\": [[\"10.0.0.0\", 8], \"::1\"]}",
+        "network;prefix_length;note\n::ffff:192.0.2.0;120;\"two\nlines\"\n",
+        "a|ZZ|ipv4|192.0.2.0|256|20260101|allocated\n",
+        "set bad { /* a */\n elements = { 192.0.2.1, 10.0.0.0/8 }\n}\ndeny ip 192.0.2.0 0.0.0.255 any comment \"a\"\n",
+        "A name:192.000.002.000-192.000.002.009\n[2001:db8::1]:443\nhttp://192.0.2[.]1/a\n10.1.*.*\n",
         "create bad hash:net\nadd bad 192.0.2.0/24 timeout 5\n",
     ];
     let utf16 = "\u{feff}192.0.2.1\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -148,7 +148,7 @@ impl Member<'_> {
 }
 
 /// An object's keys and values as they stand, repeats included.
-struct Pairs<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+pub(crate) struct Pairs<'a>(pub(crate) Vec<(&'a RawValue, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Pairs<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::comments::comment;
 use crate::sets::Entry;
 use crate::text::quoted;
 
@@ -66,7 +67,7 @@ pub fn reason(
 }
 
 fn is_comment(line: &str) -> bool {
-    line.trim_start().starts_with(['#', ';'])
+    comment(line).is_some()
 }
 
 /// The number in a comment such as `# Entries: 4500 subnets`.
@@ -74,7 +75,7 @@ fn stated_count(text: &str, mut entries: impl Iterator<Item = Entry>) -> Option<
     let lines = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
     let mut banner = lines.take(NEARBY_LINES).take_while(|line| is_comment(line));
     let value = banner.find_map(|line| {
-        let (label, value) = line.trim_start_matches(['#', ';', ' ']).split_once(':')?;
+        let (label, value) = comment(line)?.split_once(':')?;
         COUNT_LABELS.contains(&label.trim().to_lowercase().as_str()).then_some(value)
     })?;
     let (number, unit) = value.trim().split_once(' ').unwrap_or((value.trim(), ""));
@@ -153,6 +154,16 @@ fn odd_prefix(prefix: IpNet, family: impl Iterator<Item = Entry>) -> Option<&'st
 fn missing_columns(line: &str, rows: &[&str]) -> Option<&'static str> {
     if line.trim_end().ends_with(['}', ']', ')']) {
         return None;
+    }
+    let has_lone_quote = |row: &str| row.matches('"').count() % 2 == 1;
+    if has_lone_quote(line) && !rows.iter().any(|row| has_lone_quote(row)) {
+        return Some("a quote that is not closed");
+    }
+    if rows.iter().all(|row| row.ends_with(';') && row.contains(' '))
+        && !rows.is_empty()
+        && !line.contains(';')
+    {
+        return Some("not the semicolon that ends the lines above");
     }
     let count = |row: &str, mark| match mark {
         ' ' => row.split_whitespace().count(),

@@ -1,17 +1,34 @@
 //! Reads lists of addresses in the forms in which they are published.
+//!
+//! No code knows a publisher. `scan` finds the entries in any text, and `names` says what the words
+//! around them mean. On those stand a reader for each syntax: `json`, `table` and `lines`. All three
+//! hand what they find to a `Tally`, which decides whether it makes a list.
 
+mod comments;
 mod cut_off;
-mod layout;
+mod extents;
+mod fields;
+mod habits;
+mod json;
+mod lines;
+mod names;
+mod sample;
+mod scan;
+mod statement;
+mod table;
+mod tally;
 
+use std::borrow::Cow;
 use std::io::Read;
 
 use flate2::read::MultiGzDecoder;
 use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
-use serde_json::Value;
 
-use self::cut_off::LastLine;
-use self::layout::{Layout, MAX_PREAMBLE, SEPARATORS};
-use super::{Entries, Entry, TooMany};
+use self::json::MAX_VALUES;
+use self::sample::{MAX_PREAMBLE, Sample};
+use self::table::Table;
+use self::tally::Tally;
+use super::{Entries, TooMany};
 use crate::text::{self, quoted};
 
 /// Before and after unpacking.
@@ -23,6 +40,12 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// Skipped lines that are named. The rest are counted.
 const MAX_NAMED: usize = 10;
 const LINES_TO_A_REPORT: usize = 1 << 14;
+/// How the tags begin that Apache's configuration has around addresses.
+const APACHE_TAGS: [&str; 7] =
+    ["Require", "Limit", "Directory", "Location", "Files", "If", "VirtualHost"];
+
+/// Is told how many bytes of the text have been read, and of how many.
+type Progress<'a> = &'a dyn Fn(usize, usize);
 
 /// Why a file is not a list.
 #[derive(Debug, thiserror::Error)]
@@ -37,14 +60,25 @@ pub enum Error {
     LongLine(usize),
     #[error("it cannot be unpacked ({0}); was the download cut short?")]
     Gzip(std::io::Error),
-    #[error("it is a JSON list; put each entry on a line, as `jq -cr '.[]'` does")]
-    JsonList,
+    #[error("its JSON has more values than the limit of {MAX_VALUES}")]
+    TooManyValues,
+    #[error("it is a hosts file, which lists names and not addresses; line {line} is {text}")]
+    HostsFile { line: usize, text: String },
+    #[error(
+        "line {} {} an address and line {} {} one; keep only the lines that belong in the set",
+        .0[0].0, .0[0].1, .0[1].0, .0[1].1
+    )]
+    Mixed([(usize, &'static str); 2]),
     #[error("it is a web page, not a list; did the download fail?")]
     WebPage,
     #[error("it has no entries; did the download fail?")]
     Empty,
+    /// Skipping such lines gives the right list.
     #[error(transparent)]
     Line(BadLine),
+    /// Skipping such lines may give a wrong list, or none.
+    #[error(transparent)]
+    Unclear(BadLine),
     #[error(transparent)]
     TooMany(#[from] TooMany),
     #[error("with it the sets' files hold more entries than the limit of {MAX_LISTED_ENTRIES}")]
@@ -89,8 +123,8 @@ impl Skipped {
         named.chain((rest > 0).then(|| format!("skipped {rest} more lines")))
     }
 
-    fn add(&mut self, line: usize, cause: String) {
-        self.named.extend((self.count < MAX_NAMED).then_some(BadLine { line, cause }));
+    fn add(&mut self, bad: impl FnOnce() -> BadLine) {
+        self.named.extend((self.count < MAX_NAMED).then(bad));
         self.count += 1;
     }
 }
@@ -114,90 +148,50 @@ pub fn read_watched(
             unpacked => unpacked?,
         };
     }
-    read_text(&text::decode_mixed(&bytes).map_err(text::Error::from)?, skip_bad, entries, progress)
+    let text = text::decode_mixed(&bytes).map_err(text::Error::from)?;
+    read_text(&refanged(&text), Tally::new(entries, skip_bad), progress)
 }
 
-fn read_text(
-    whole: &str,
-    skip_bad: bool,
-    entries: &mut Entries,
-    progress: &dyn Fn(usize, usize),
-) -> Result<Report, Error> {
-    check_whole(whole)?;
-    let mut lines = whole.lines().flat_map(|line| line.split('\r')).zip(1..);
-    let layout = Layout::of(lines.clone().filter_map(|(text, _)| content(text)));
-    let (mut skipped, before) = (Skipped::default(), entries.counts());
-    // A row with a host's name in it looks no different, so none goes unsaid.
-    let preamble = lines.by_ref().filter_map(|(text, line)| Some((content(text)?, line)));
-    for (text, line) in preamble.take(layout.preamble) {
-        skipped.add(line, format!("{} is taken for a banner or a header", quoted(text)));
-    }
-
-    let (mut records, mut first_bad) = (Records::default(), None);
-    let mut refuse = |line, cause: String| {
-        let bad = first_bad.get_or_insert_with(|| BadLine { line, cause: cause.clone() });
-        skipped.add(line, cause);
-        if skip_bad { Ok(()) } else { Err(Error::Line(bad.clone())) }
-    };
-    let (mut previous, mut last) = ("", LastLine::Other);
-    for (text, line) in lines {
-        if line % LINES_TO_A_REPORT == 0 {
-            progress(text.as_ptr().addr() - whole.as_ptr().addr(), whole.len());
-        }
-        let entry = match Entry::plain(text).filter(|_| layout.takes_bare_entries()) {
-            Some(entry) => Ok(Some(entry)),
-            None => match content(text) {
-                Some(text) if text.starts_with('{') => records.entry(text, line),
-                Some(text) => layout.entry(text),
-                None => Ok(None),
-            },
-        };
-        last =
-            entry.as_ref().map_or(LastLine::Bad, |it| it.map_or(LastLine::Other, LastLine::Gave));
-        match entry {
-            Ok(entry) => entry.map_or(Ok(()), |entry| entries.push(entry))?,
-            Err(cause)
-                if content(previous).is_some_and(|row| row.matches('"').count() % 2 == 1) =>
-            {
-                refuse(
-                    line,
-                    format!("{cause}; a cell in quotes cannot go on from the line before"),
-                )?
-            }
-            Err(cause) => refuse(line, cause)?,
-        }
-        previous = text;
-    }
-    if let Some(line) = records.unclosed {
-        refuse(line, "no closing record follows it; was the download cut short?".into())?;
-    }
-    if entries.counts() != before {
-        let mut end = entries.counts();
-        let family = match last {
-            LastLine::Gave(entry) => usize::from(entry.first().is_ipv6()),
-            _ => usize::from(end[0] == before[0]),
-        };
-        end[family] -= 1;
-        let cut_off = cut_off::reason(whole, last, entries.added(before, end), skipped.count);
-        return Ok(Report { skipped, cut_off });
-    }
-    Err(first_bad.map_or(Error::Empty, Error::Line))
-}
-
-/// Finds what no skipping of lines can mend.
-fn check_whole(whole: &str) -> Result<(), Error> {
-    let bytes = whole.as_bytes();
+fn read_text(text: &str, mut tally: Tally, progress: Progress) -> Result<Report, Error> {
+    let bytes = text.as_bytes();
     if [b'\n', b'\r'].iter().any(|&end| memchr::memchr_iter(end, bytes).count() > MAX_LINES) {
         return Err(Error::TooManyLines);
     }
-    let is_markup = |line: &str| ["<", "HTTP/"].iter().any(|it| line.trim_start().starts_with(it));
-    if whole.trim_start().lines().take(MAX_PREAMBLE).any(is_markup) {
+    if let Some(json) = json::beginning(text).filter(|json| !json::is_line_by_line(json)) {
+        json::read(text, json, &mut tally, progress)?;
+        return tally.finish(None);
+    }
+    if text.trim_start().lines().take(MAX_PREAMBLE).any(is_markup) {
         return Err(Error::WebPage);
     }
-    let inside = whole.trim_start().strip_prefix('[').unwrap_or_default();
-    if inside.trim_start().starts_with(['"', '{']) {
-        return Err(Error::JsonList);
+    check_line_lengths(bytes)?;
+    let text = comments::without_blocks(text);
+    let sample = Sample::of(&text);
+    if let Some(row) = sample.hosts_row() {
+        return Err(Error::HostsFile { line: row.line, text: quoted(row.text) });
     }
+    match Table::of(&text, &sample) {
+        Some(table) => table.read(&text, &mut tally, progress)?,
+        None => lines::read(&text, &sample, &mut tally, progress)?,
+    }
+    tally.finish(Some(&text))
+}
+
+/// Reports of threats write `192.0.2[.]1`, so that nothing makes a link of it.
+fn refanged(text: &str) -> Cow<'_, str> {
+    match memchr::memmem::find(text.as_bytes(), b"[.]") {
+        Some(_) => text.replace("[.]", ".").into(),
+        None => text.into(),
+    }
+}
+
+fn is_markup(line: &str) -> bool {
+    let tag = line.trim_start().strip_prefix('<').map(|tag| tag.trim_start_matches('/'));
+    tag.is_some_and(|tag| !APACHE_TAGS.iter().any(|it| tag.starts_with(it)))
+        || line.trim_start().starts_with("HTTP/")
+}
+
+fn check_line_lengths(bytes: &[u8]) -> Result<(), Error> {
     // Leaps to the last line break within reach, and so looks at few of a list's bytes.
     let mut start = 0;
     while let Some(reach) = bytes.get(start..=start + MAX_LINE_BYTES) {
@@ -205,53 +199,4 @@ fn check_whole(whole: &str) -> Result<(), Error> {
         start += memchr::memrchr2(b'\n', b'\r', reach).ok_or_else(long)? + 1;
     }
     Ok(())
-}
-
-/// A line without its comment, unless that leaves nothing.
-fn content(line: &str) -> Option<&str> {
-    // Files that were joined have byte-order marks in the middle.
-    let line = line.trim_start_matches('\u{feff}').trim();
-    if line.starts_with('{') {
-        return Some(line);
-    }
-    let (mut in_quotes, mut before) = (false, b' ');
-    let end = line.bytes().position(|byte| {
-        in_quotes ^= byte == b'"';
-        // A semicolon right behind a word parts columns.
-        let follows_space = std::mem::replace(&mut before, byte).is_ascii_whitespace();
-        !in_quotes && (byte == b'#' || (byte == b';' && follows_space))
-    });
-    let line = line[..end.unwrap_or(line.len())].trim_end();
-    (!line.trim_start_matches(SEPARATORS).is_empty()).then_some(line)
-}
-
-/// Lines of JSON. Spamhaus closes its own with a record that counts them.
-#[derive(Default)]
-struct Records {
-    /// Since the last closing record, for files may have been joined.
-    count: u64,
-    /// The last line among them that is one of Spamhaus's.
-    unclosed: Option<usize>,
-}
-
-impl Records {
-    fn entry(&mut self, text: &str, line: usize) -> Result<Option<Entry>, String> {
-        self.count += 1;
-        let record: Value = serde_json::from_str(text)
-            .map_err(|_| format!("{} is not a JSON record", quoted(text)))?;
-        if let Some(cidr) = record["cidr"].as_str() {
-            self.unclosed = record.get("sblid").map(|_| line).or(self.unclosed);
-            return cidr.parse().map(Some);
-        }
-        if record["type"] != "metadata" {
-            return Err(format!("{} has no \"cidr\"", quoted(text)));
-        }
-        let found = std::mem::take(self).count - 1;
-        match record["records"].as_u64() {
-            Some(stated) if stated != found => Err(format!(
-                "it closes a list of {stated} records, but {found} came; is the file damaged?"
-            )),
-            _ => Ok(None),
-        }
-    }
 }
