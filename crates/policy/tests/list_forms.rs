@@ -379,7 +379,10 @@ fn what_is_ambiguous_is_named_and_skipping_is_not_advised() {
         "only part of an address",
         &["deny from ::1\ndeny from 10.1", "deny from 10.1.2"],
     );
-    assert_all_refused("line 3", &["ip,cidr\n10.0.0.0,24\n10.1.0.0,"]);
+    assert_all_refused(
+        "line 3",
+        &["ip,cidr\n10.0.0.0,24\n10.1.0.0,", "ip,cidr\n10.0.0.0,24\n10.1.0.0,n/a"],
+    );
     assert_all_refused("octal", &["10.0.0.1\n010.1.1.1"]);
     assert_all_refused("may be a prefix length", &["192.0.2.0 24", "ip,length\n192.0.2.7,24"]);
     assert_all_refused(

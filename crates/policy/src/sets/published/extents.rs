@@ -165,7 +165,8 @@ pub fn may_widen(value: &str) -> bool {
 
 /// Widens an address by the value of a field whose name says that it does.
 pub fn widen(first: IpAddr, extent: Extent, value: &str) -> Result<Entry, Fault> {
-    let unfit = || Fault::Unclear(format!("{} is no mask or end for {first}", quoted(value)));
+    let unfit =
+        || Fault::Unclear(format!("{} is no length, mask or end for {first}", quoted(value)));
     // Spreadsheets write 24.0. Without its length, a network's address is no host's.
     let Some(token) =
         tokens(value.strip_suffix(".0").filter(|it| !it.contains('.')).unwrap_or(value)).next()
@@ -186,7 +187,7 @@ pub fn widen(first: IpAddr, extent: Extent, value: &str) -> Result<Entry, Fault>
         } else {
             first.into()
         })),
-        (Extent::Length, None) => scan::prefix(first, token.text),
+        (Extent::Length, None) => scan::prefix(first, token.text).map_err(|_| unfit()),
         (Extent::VagueLength, None) => match fitting_length(first, token.text) {
             Some(_) => scan::prefix(first, token.text),
             None if is_length => Err(unclear_length(first, value)),
