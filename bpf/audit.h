@@ -63,6 +63,12 @@ static __always_inline void restart_walk(const struct page *first, struct trial 
 	trial->walk = (struct walk){trial->scrubbed.ipv6 ? roots[1] : roots[0], trial->decider};
 }
 
+/* Under audit every first fragment passes, so its later ones would follow it. */
+static __always_inline bool spares(const struct packet *packet, bool is_unsure)
+{
+	return packet->later_fragment & is_unsure;
+}
+
 /* Counts the rule that a walk has ended with, if any. Returns whether to look for another. */
 __verified_alone int end_walk(const struct page *first, struct trial *trial)
 {
@@ -75,15 +81,17 @@ __verified_alone int end_walk(const struct page *first, struct trial *trial)
 		trial->is_undecided = trial->decider == NO_RANK;
 		return false;
 	}
+	action = action_at(first, trial->walk.action);
+	if (!action || spares(&trial->scrubbed, action->audit & AUDIT_UNSURE))
+		return false;
 	index = bounded(trial->findings.rules++, MAX_AUDITED_MATCHES - 1);
 	trial->findings.ranks[index] = trial->walk.rank;
 	trial->actions[index] = trial->walk.action;
 	trial->counters[index] = trial->walk.counter;
 	trial->floor = trial->walk.rank + 1;
 	count_rule(trial->walk.counter, &trial->scrubbed);
-	action = action_at(first, trial->walk.action);
 	restart_walk(first, trial);
-	return action && !(action->audit & AUDIT_DECIDES) && index < MAX_AUDITED_MATCHES - 1;
+	return !(action->audit & AUDIT_DECIDES) && index < MAX_AUDITED_MATCHES - 1;
 }
 
 /* Returns whether there are steps left to take. */
@@ -202,8 +210,8 @@ __verified_alone int rehearse_limits(const struct page *first)
 			break;
 		trial->is_over_limit[index] =
 			trial->actions[index] & ACTION_GUARDED &&
-			apply_limit(guard_at(first, trial->actions[index]), &trial->scrubbed,
-				    trial->counters[index]) != PROCEED;
+			apply_limit(first, guard_at(first, trial->actions[index]), &trial->scrubbed,
+				    trial->counters[index]) != WITHIN_LIMIT;
 	}
 	return 0;
 }
@@ -213,6 +221,7 @@ __verified_alone int rehearse_actions(context *ctx, const struct page *first,
 				      const struct packet *packet)
 {
 	struct trial *trial = this_cpus_trial();
+	__u32 fallback;
 
 	if (!first || !packet || !trial)
 		return 0;
@@ -226,11 +235,14 @@ __verified_alone int rehearse_actions(context *ctx, const struct page *first,
 		if (trial->is_over_limit[index])
 			would_drop(trial, DROP_RATE_LIMIT);
 		else if (action && action->audit & AUDIT_DROPS)
-			would_drop(trial, DROP_RULE);
+			would_drop(trial, spares(packet, action->audit & AUDIT_UNSURE) ? PROCEED
+										       : DROP_RULE);
 		else if (action && action->operators)
 			rehearse(ctx, trial, &trial->normalized, packet, action);
 	}
-	if (trial->is_undecided && header_of(first)->audit.default_action == ACTION_DROP)
+	fallback = header_of(first)->audit.default_action;
+	if (trial->is_undecided && fallback & ACTION_DROP &&
+	    !spares(packet, fallback & ACTION_UNSURE))
 		would_drop(trial, DROP_DEFAULT_ACTION);
 	return count_findings(&trial->findings, packets_on_wire(packet));
 }

@@ -59,7 +59,8 @@ static __always_inline struct party *party_at(struct connection *connection, __u
 static __always_inline void begin(struct connection *connection, __u32 tick, __u8 opener,
 				  __u8 flags)
 {
-	*connection = (struct connection){.started = tick, .opener = opener, .flags = flags};
+	*connection = (struct connection){
+		.started = tick, .seen = tick, .opener = opener, .flags = flags};
 	/* As a constant in the line above, this has clang 14 lose the stores in front of it. */
 	connection->parties[0].scale = connection->parties[1].scale = MAX_SCALE;
 }
@@ -220,6 +221,7 @@ static __always_inline void accept_offer(struct connection *connection,
 	connection->phase = PHASE_ANSWERED;
 	connection->opener = message->side ^ 1;
 	connection->offered_by = 0;
+	connection->ending = ENDING_NONE;
 	connection->flags &= ~CONNECTION_PICKED_UP;
 }
 
@@ -256,6 +258,27 @@ static __always_inline void follow_stream(struct connection *connection,
 		sender->has_finished = true;
 }
 
+/* A receiver answers any other RST with an ACK (RFC 5961), and that revives the connection. */
+static __always_inline bool is_exact_reset(struct connection *connection,
+					   const struct message *message)
+{
+	const struct party *sender = party_at(connection, message->side);
+	const struct party *receiver = party_at(connection, message->side ^ 1);
+
+	return !receiver->is_known || message->sequence == receiver->acknowledged ||
+	       (sender->is_known && message->sequence == sender->end);
+}
+
+/* Like netfilter, this does not ask which side has sent the FIN or the ACK. */
+static __always_inline __u8 ending_after(__u8 ending, __u16 control)
+{
+	if (control & TCP_FIN && ending == ENDING_NONE)
+		return ENDING_FIN_WAIT;
+	if (control & TCP_FIN)
+		return ending < ENDING_LAST_ACK ? ENDING_LAST_ACK : ending;
+	return ending + (ending == ENDING_FIN_WAIT || ending == ENDING_LAST_ACK);
+}
+
 /* Moves a connection past a segment that is valid, or that the host has sent and is no RST. */
 __verified_alone int advance_by_segment(struct connection *connection,
 					const struct message *message)
@@ -274,6 +297,8 @@ __verified_alone int advance_by_segment(struct connection *connection,
 	}
 	if (unlikely(message->control & TCP_RST)) {
 		connection->phase = PHASE_CLOSED;
+		if (is_exact_reset(connection, message))
+			connection->ending = ENDING_RESET;
 		return 0;
 	}
 	if (unlikely(answers_offer(connection, message))) {
@@ -282,6 +307,12 @@ __verified_alone int advance_by_segment(struct connection *connection,
 	}
 	if (unlikely(connection->phase == PHASE_OPENING && !message->sent && !message->loose))
 		return 0;
+	/* What crosses a RST leaves it closed. */
+	if (unlikely(connection->ending == ENDING_RESET)) {
+		follow_stream(connection, message);
+		return 0;
+	}
+	connection->ending = ending_after(connection->ending, message->control);
 
 	/* A connection that is picked up is not safe from eviction until its other side speaks. */
 	if (unlikely(connection->phase == PHASE_NONE ||
@@ -348,14 +379,4 @@ static __always_inline bool has_proof(const struct connection *connection,
 {
 	return message->role == ROLE_SEGMENT && !message->loose &&
 	       !(connection->flags & CONNECTION_PICKED_UP);
-}
-
-static __always_inline __u32 connection_lifetime(const struct connection *connection,
-						 const struct message *message)
-{
-	if (likely(connection->phase == PHASE_OPEN))
-		return message->role == ROLE_SEGMENT ? OPEN_TCP_TICKS : OPEN_DATAGRAM_TICKS;
-	if (connection->phase == PHASE_CLOSING)
-		return CLOSING_TICKS;
-	return connection->phase == PHASE_CLOSED ? CLOSED_TICKS : OPENING_TICKS;
 }

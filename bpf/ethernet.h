@@ -28,6 +28,19 @@ static __always_inline bool is_vlan(__be16 ethertype)
 	return ethertype == bpf_htons(ETHERTYPE_VLAN) || ethertype == bpf_htons(ETHERTYPE_QINQ);
 }
 
+/* The MAC address at an offset, as a number; 0 past the frame's end. */
+static __always_inline __u64 mac_address_at(context *ctx, __u32 offset)
+{
+	__be64 bytes = 0;
+
+	return frame_load_bytes(ctx, offset, &bytes, 6) ? 0 : bpf_be64_to_cpu(bytes) >> 16;
+}
+
+static __always_inline bool is_group_address(__u64 mac_address)
+{
+	return mac_address >> 40 & 1;
+}
+
 /* By the time of tc, the kernel has lifted the outer tag out of the frame, and keeps it beside. */
 static __always_inline bool take_lifted_tag(context *ctx, struct vlan_tag *tag)
 {

@@ -1,83 +1,144 @@
-/* Finds room for a tracked flow in a full table. No established connection ever makes way. */
+/*
+ * Finds room for a tracked flow in a full table. An established connection is *firm*, and never
+ * makes way, if its bucket has such a place left. The other places are always open to newcomers.
+ */
 #pragma once
 
 #include "connection.h"
 #include "flows.h"
 
+/* The firm places of a bucket. A connection that may have been forged cannot have the last. */
+#define FIRM_WAYS 6
+
+/* In a claim to stay, above the time of the flow's last packet. */
+#define CLAIM_NOT_CLOSED (1ULL << 33)
+/* Its bucket has no firm place for the newcomer. */
+#define CLAIM_CROWDED (1ULL << 34)
+#define CLAIM_BY_HOST (1ULL << 35)
 #define NEVER_EVICTED (~0ULL)
-/* The places of a bucket that no connection keeps for good if it may have been forged. */
-#define RESERVED_WAYS 2
 
 static __always_inline bool is_tracked(const struct flow *flow, const struct flow_search *search)
 {
 	return flow->connection.expires > search->tick;
 }
 
-/* The lowest goes first: a stranger's flow before one that the host began, then the oldest. */
+/* The lowest goes first. Among flows of one age, those that still wait for an answer go last. */
 __verified_alone __u64 claim_to_stay(const struct flow_search *search, __u32 number)
 {
 	const struct connection *connection;
 	struct flow_place place;
+	__u64 claim;
 
 	if (!search || !flow_at(number, &place))
 		return NEVER_EVICTED;
 	connection = &place.flow->connection;
 	if (!is_tracked(place.flow, search))
-		return (__u32)*place.label;
-	if (is_established(connection->phase))
+		return CLAIM_NOT_CLOSED | 2ULL * place.flow->last_shown;
+	if (connection->phase == PHASE_CLOSED)
+		return connection->seen;
+	if (connection->is_firm && is_established(connection->phase))
 		return NEVER_EVICTED;
-	if (connection->phase <= PHASE_ANSWERED && connection->flags & CONNECTION_BY_HOST)
-		return 1ULL << 32 | connection->expires;
-	return connection->expires;
-}
-
-/* Whether the bucket of a flow that has just been established still has places to give. */
-__verified_alone int leaves_room(const struct flow_search *search, __u32 number)
-{
-	__u32 bucket = number / FLOW_WAYS, evictable = 0;
-
-	if (likely(bucket_load(search, bucket) <= FLOW_WAYS - RESERVED_WAYS))
-		return true;
-#pragma unroll
-	for (int way = 0; way < FLOW_WAYS; way++)
-		evictable += claim_to_stay(search, bucket * FLOW_WAYS + way) != NEVER_EVICTED;
-	return evictable >= RESERVED_WAYS;
+	claim = CLAIM_NOT_CLOSED | 2ULL * connection->seen;
+	if (connection->flags & CONNECTION_BY_HOST)
+		return claim | CLAIM_BY_HOST |
+		       (connection->phase == PHASE_OPENING || connection->phase == PHASE_QUESTION);
+	return claim | !is_established(connection->phase);
 }
 
 struct victim {
-	__u64 standing;
+	__u64 claim;
 	__u32 number;
+	__u32 firm_ways;
 };
 
 __verified_alone int consider(const struct flow_search *search, __u32 number, struct victim *victim)
 {
-	__u64 standing = claim_to_stay(search, number);
+	__u64 claim = claim_to_stay(search, number);
 
-	if (victim && standing < victim->standing)
-		*victim = (struct victim){standing, number};
+	if (!victim)
+		return 0;
+	victim->firm_ways += claim == NEVER_EVICTED;
+	if (claim < victim->claim) {
+		victim->claim = claim;
+		victim->number = number;
+	}
 	return 0;
 }
 
-/* The number of a new flow, or NO_FLOW. */
-__verified_alone __u32 add_flow_by_force(const struct flow_search *search)
+static __always_inline void find_victim(const struct flow_search *search, __u32 bucket,
+					struct victim *victim)
+{
+	*victim = (struct victim){NEVER_EVICTED, NO_FLOW};
+	/* In a fast flood all are of one age. From a fixed way on, the newest would always go. */
+#pragma unroll
+	for (int turn = 0; turn < FLOW_WAYS; turn++)
+		consider(search, bucket * FLOW_WAYS + preferred_way(search, turn), victim);
+	if (victim->firm_ways >= FIRM_WAYS)
+		victim->claim |= CLAIM_CROWDED;
+}
+
+/* The number of a new flow, or NO_FLOW. A stranger is spared its second bucket if it can be. */
+__verified_alone __u32 add_flow_by_force(const struct flow_search *search, bool by_host)
 {
 	__u32 number = add_flow(search);
-	struct victim victim = {NEVER_EVICTED, number};
 	struct flow_place place;
+	struct victim victim;
+	__u64 claim;
 
 	if (!search || likely(number != NO_FLOW))
 		return number;
-	/* In a fast flood all are of one age. From a fixed way on, the newest would always go. */
-	for (int choice = 0; choice < 2 && victim.standing >> 32; choice++)
-#pragma unroll
-		for (int turn = 0; turn < FLOW_WAYS; turn++)
-			consider(search,
-				 search->buckets[choice] * FLOW_WAYS + preferred_way(search, turn),
-				 &victim);
-	if (victim.number == NO_FLOW || !flow_at(victim.number, &place))
+	find_victim(search, search->buckets[0], &victim);
+	number = victim.number;
+	claim = victim.claim;
+	if (by_host || claim >= CLAIM_CROWDED) {
+		find_victim(search, search->buckets[1], &victim);
+		if (victim.claim < claim)
+			number = victim.number;
+	}
+	if (number == NO_FLOW || !flow_at(number, &place))
 		return NO_FLOW;
 	*place.label = 0;
-	return claim_place(search, victim.number) ? victim.number : NO_FLOW;
+	return claim_place(search, number) ? number : NO_FLOW;
+}
+
+/* Halves the time that a firm connection has left. Its next packet gives it all back. */
+__verified_alone int press(const struct flow_search *search, __u32 number)
+{
+	struct connection *connection;
+	struct flow_place place;
+	__u64 label;
+
+	if (!search || !flow_at(number, &place))
+		return 0;
+	connection = &place.flow->connection;
+	label = *place.label;
+	if (!connection->is_firm || connection->expires < search->tick + 2 * PRESSED_TICKS)
+		return 0;
+	connection->expires -= (connection->expires - search->tick) / 2;
+	__sync_val_compare_and_swap(place.label, label, label >> 32 << 32 | connection->expires);
+	return 0;
+}
+
+/*
+ * Whether the bucket of an established connection has a firm place for it. Each newcomer that finds
+ * none, and cannot have been forged, shortens the timeouts of those that have the places.
+ */
+__verified_alone int finds_firm_place(const struct flow_search *search, __u32 number,
+				      bool is_genuine, bool is_newcomer)
+{
+	__u32 bucket = number / FLOW_WAYS, places = FIRM_WAYS - !is_genuine;
+	struct victim survey;
+
+	if (!search || likely(bucket_load(search, bucket) <= places))
+		return true;
+	find_victim(search, bucket, &survey);
+	if (survey.firm_ways < places)
+		return true;
+	if (is_genuine && is_newcomer)
+#pragma unroll
+		for (int way = 0; way < FLOW_WAYS; way++)
+			press(search, bucket * FLOW_WAYS + way);
+	return false;
 }
 
 /* The place of a flow that was looked up a moment ago, unless another CPU has since evicted it. */

@@ -7,7 +7,7 @@
 #include "packet.h"
 
 /* A bucket with this many flows shares newcomers with their other bucket. */
-#define CROWDED_WAYS 6
+#define CROWDED_WAYS 5
 /* A new flow lives this long, in ticks, unless it is refreshed. */
 #define NEW_FLOW_LIFETIME 30
 

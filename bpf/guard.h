@@ -21,10 +21,15 @@ static __always_inline int pass_guard(context *ctx, const struct page *first,
 
 	if (unlikely(!guard))
 		return DROP_INTERNAL_ERROR;
-	if (guard->flags & GUARD_LIMITS)
-		status = apply_limit(guard, packet, walk->counter);
-	if (status == DROP_RATE_LIMIT && guard->ban_seconds)
-		ban_source(first, guard, packet);
+	if (guard->flags & GUARD_LIMITS) {
+		__u32 bucket = apply_limit(first, guard, packet, walk->counter);
+
+		if (bucket != WITHIN_LIMIT) {
+			status = DROP_RATE_LIMIT;
+			if (guard->ban_seconds)
+				ban_source(first, guard, packet, bucket);
+		}
+	}
 	if (guard->flags & GUARD_SYN_COOKIE && status == PROCEED &&
 	    (key_get(packet, FIELD_TCP_FLAGS) & HANDSHAKE_FLAGS) == TCP_SYN &&
 	    is_for_this_host(packet))

@@ -27,7 +27,7 @@ static __always_inline bool stays_on_link(const struct packet *packet)
 	if (!packet->ipv6)
 		return key_get(packet, FIELD_SRC4) >> 16 == IPV4_LINK_LOCAL ||
 		       key_get(packet, FIELD_DST4) >> 16 == IPV4_LINK_LOCAL;
-	return addresses[0] >> 54 == 0xfe80 >> 6 || addresses[2] >> 54 == 0xfe80 >> 6 ||
+	return is_link_local(addresses[0]) || is_link_local(addresses[2]) ||
 	       (packet->class == CLASS_ICMPV6 && type >= ND_ROUTER_SOLICITATION &&
 		type <= ND_REDIRECT);
 }

@@ -127,6 +127,13 @@ static __always_inline bool goes_to_many(const struct packet *packet)
 	return dst4 >> 28 == 0xe || dst4 == IPV4_BROADCAST;
 }
 
+/* Only the link layer tells a subnet's broadcast address from a host's. */
+static __always_inline bool is_for_group(context *ctx, const struct packet *packet)
+{
+	return goes_to_many(packet) ||
+	       (has_ethernet(packet) && read16(ctx, 0) & ETHERNET_GROUP_BIT);
+}
+
 static __always_inline bool is_tiny(const struct packet *packet, const struct fragment *fragment)
 {
 	/* The second unit of a TCP header has the flags, which this could rewrite (RFC 1858). */
@@ -166,9 +173,8 @@ static __always_inline int screen(context *ctx, struct packet *packet,
 		return drop_for(packet, OPERATOR_DROP_IMPOSSIBLE_SOURCES, DROP_IMPOSSIBLE_SOURCE);
 	if (wants(normalization, OPERATOR_DROP_SOURCE_ROUTES) && route & ROUTE_BY_SOURCE)
 		return drop_for(packet, OPERATOR_DROP_SOURCE_ROUTES, DROP_SOURCE_ROUTE);
-	/* Only the link layer tells a subnet's broadcast address from a host's. */
 	if (wants(normalization, OPERATOR_DROP_BROADCAST_ECHO) && is_echo_request(packet) &&
-	    (goes_to_many(packet) || (has_ethernet(packet) && read16(ctx, 0) & ETHERNET_GROUP_BIT)))
+	    is_for_group(ctx, packet))
 		return drop_for(packet, OPERATOR_DROP_BROADCAST_ECHO, DROP_BROADCAST_ECHO);
 	return key_get(packet, FIELD_FRAGMENT) ? screen_fragment(ctx, packet, normalization)
 					       : PROCEED;

@@ -5,6 +5,8 @@
 #include "sets.h"
 
 #define NANOSECONDS 1000000000ULL
+/* In place of the number of a bucket that is empty. */
+#define WITHIN_LIMIT (~0U)
 
 /* Made when first needed. */
 struct bucket_table {
@@ -58,7 +60,7 @@ __verified_alone int choose_way(const struct bucket_line *line, __u64 tag, __u64
 		return 0;
 #pragma unroll
 	for (int way = 0; way < BUCKET_WAYS; way++)
-		if (line->ways[way].tag == tag)
+		if ((line->ways[way].tag & ~TAG_BANNED) == tag)
 			return way;
 #pragma unroll
 	for (int way = 0; way < BUCKET_WAYS; way++) {
@@ -105,49 +107,71 @@ static __always_inline bool is_doubted(const struct guard *guard, const struct p
 	return guard->flags & GUARD_NEEDS_PROOF && !packet->proves_source;
 }
 
-/* A ban that is running is not made longer. With the map full, the limit alone holds. */
-__verified_alone int ban_source(const struct page *first, const struct guard *guard,
-				const struct packet *packet)
+/* Sets `*member` to the ban that the packet would lead to. Returns whether that is running. */
+static __always_inline bool find_ban(const struct page *first, const struct guard *guard,
+				     const struct address *source, struct member *member)
 {
-	const struct set_header *header;
-	const struct set_place *set;
+	void *table = table_in(set_at(first, guard->ban_set)->slot);
+	const struct set_header *header = table ? block_at(table, 0) : NULL;
 	const __u64 *leaves_at;
+
+	*member = source_of(guard, header ? header->id : 0, source);
+	leaves_at = bpf_map_lookup_elem(&bans, member);
+	return leaves_at && *leaves_at > now();
+}
+
+__verified_alone int is_banned(const struct page *first, const struct guard *guard,
+			       const struct address *source)
+{
+	struct member member;
+
+	return first && guard && source && guard->ban_seconds &&
+	       find_ban(first, guard, source, &member);
+}
+
+/*
+ * Bans the source that has emptied the bucket with this number. A ban that is running is not made
+ * longer. With the map full, the limit alone holds.
+ */
+__verified_alone int ban_source(const struct page *first, const struct guard *guard,
+				const struct packet *packet, __u32 number)
+{
+	struct bucket_line *line;
 	struct address source;
 	struct member member;
-	__u64 time = now();
-	void *table;
+	__u64 end;
 
 	if (!first || !guard || !packet || is_doubted(guard, packet))
 		return 0;
 	source = address_in(packet, false);
-	set = set_at(first, guard->ban_set);
-	table = table_in(set->slot);
-	header = table ? block_at(table, 0) : NULL;
-	if (!header)
-		return 0;
-	member = source_of(guard, header->id, &source);
-	leaves_at = bpf_map_lookup_elem(&bans, &member);
-	if ((leaves_at && *leaves_at > time) || is_spared(set, &source))
-		return 0;
-	time += guard->ban_seconds * NANOSECONDS;
-	bpf_map_update_elem(&bans, &member, &time, 0);
+	if (!find_ban(first, guard, &source, &member)) {
+		if (is_spared(set_at(first, guard->ban_set), &source))
+			return 0;
+		end = now() + guard->ban_seconds * NANOSECONDS;
+		if (bpf_map_update_elem(&bans, &member, &end, BPF_ANY))
+			return 0;
+	}
+	line = bucket_line_at(number / BUCKET_WAYS);
+	if (line && !(line->ways[bounded(number, BUCKET_WAYS - 1)].tag & TAG_BANNED))
+		line->ways[bounded(number, BUCKET_WAYS - 1)].tag |= TAG_BANNED;
 	return 0;
 }
 
-/* `counter` is the rule's. */
-__verified_alone int apply_limit(const struct guard *guard, const struct packet *packet,
-				 __u32 counter)
+/* Returns WITHIN_LIMIT, or the number of the bucket that is empty. `counter` is the rule's. */
+__verified_alone __u32 apply_limit(const struct page *first, const struct guard *guard,
+				   const struct packet *packet, __u32 counter)
 {
-	__u64 time = now(), tag, way, cost;
+	__u64 time = now(), tag, index, way, cost;
 	struct bucket_line *line;
 	struct address source;
 	struct bucket *bucket;
 
 	if (!guard || !packet)
-		return DROP_INTERNAL_ERROR;
+		return 0;
 	source = address_in(packet, false);
 	/* What may be forged has a count of its own, or it would use up that of the true source. */
 	tag = is_doubted(guard, packet) ? ~guard->identity : guard->identity;
+	tag &= ~TAG_BANNED;
 	if (guard->flags & GUARD_PER_SOURCE) {
 		struct member member = source_of(guard, 0, &source);
 		__u64 rule = tag & TAG_RULE_BITS;
@@ -155,17 +179,22 @@ __verified_alone int apply_limit(const struct guard *guard, const struct packet 
 		tag = mix(tag ^ member.set, switches.seeds[5], switches.seeds[0]);
 		tag = mix(tag, member.address[0], switches.seeds[1]);
 		tag = mix(tag, member.address[1], switches.seeds[2]) * switches.seeds[3];
-		tag = (tag & ~TAG_RULE_BITS) | rule;
-		line = bucket_line_at(scale(tag >> 32, SOURCE_LINES));
+		tag = (tag & ~(TAG_RULE_BITS | TAG_BANNED)) | rule;
+		index = scale(tag >> 32, SOURCE_LINES);
+		line = bucket_line_at(index);
 		way = choose_way(line, tag, time << TIME_SHIFT);
 	} else {
-		line = bucket_line_at(SOURCE_LINES + counter / BUCKET_WAYS);
+		index = SOURCE_LINES + counter / BUCKET_WAYS;
+		line = bucket_line_at(index);
 		way = counter;
 	}
 	if (unlikely(!line))
-		return DROP_INTERNAL_ERROR;
-	bucket = &line->ways[bounded(way, BUCKET_WAYS - 1)];
-	if (unlikely(bucket->tag != tag))
+		return 0;
+	way = bounded(way, BUCKET_WAYS - 1);
+	bucket = &line->ways[way];
+	/* A source whose ban has ended or been lifted starts afresh, as a new one does. */
+	if (unlikely(bucket->tag != tag) &&
+	    (bucket->tag != (tag | TAG_BANNED) || !is_banned(first, guard, &source)))
 		*bucket = (struct bucket){.tag = tag};
 
 	if (guard->flags & GUARD_COUNTS_BYTES)
@@ -173,6 +202,6 @@ __verified_alone int apply_limit(const struct guard *guard, const struct packet 
 	else
 		cost = (guard->price >> PRICE_SHIFT) * packets_on_wire(packet);
 	if (charge(bucket, cost < MAX_DEBT ? cost : MAX_DEBT - 1, guard->depth, time << TIME_SHIFT))
-		return PROCEED;
-	return DROP_RATE_LIMIT;
+		return WITHIN_LIMIT;
+	return index * BUCKET_WAYS + way;
 }

@@ -13,6 +13,13 @@ struct field {
 /* In a route: the destination address may not be the last. */
 #define ROUTE_UNFINISHED 2
 
+/* What a later fragment may do where the rules are unsure about dropping it. */
+enum leeway {
+	LEEWAY_NONE,
+	LEEWAY_GIVEN,
+	LEEWAY_TAKEN
+};
+
 struct packet {
 	__u64 key[KEY_WORDS];
 	/* Bytes as received. Padding that goes on past the first buffer may be left out. */
@@ -27,7 +34,7 @@ struct packet {
 	__u16 fragment_header;
 	__u8 class;
 	bool ipv6;
-	/* It keeps the host on the network. */
+	/* By its headers, it keeps the host on the network. */
 	bool essential;
 	/* A fragment that does not begin with the transport header. */
 	bool later_fragment;
@@ -41,8 +48,9 @@ struct packet {
 	__u8 route;
 	/* A fragment that covers bytes of its datagram which have passed. */
 	bool overlaps;
-	/* The status that a later fragment takes from its first, or 0. */
+	/* The status that a fragment takes from the others of its datagram, or 0. */
 	__u8 inherited;
+	__u8 leeway;
 	/* What `enforce_wscale` has lowered the scale to. */
 	__u8 window_scale;
 	/* If it is established, it has come from where it says. */

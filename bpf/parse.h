@@ -54,7 +54,7 @@ static __always_inline int parse_frame(context *ctx, struct packet *packet)
 		status = parse_ipv6(ctx, GENERAL_PATH, packet);
 		return status == PROCEED ? parse_transport(ctx, packet) : status;
 	}
-	packet->essential = ethertype == bpf_htons(ETHERTYPE_ARP);
+	packet->essential = keeps_link_up(ctx, packet, bpf_ntohs(ethertype));
 	return PROCEED;
 }
 
@@ -67,7 +67,8 @@ __verified_alone int parse_any(context *ctx, struct packet *packet, __u32 interf
 	packet->frame_length = frame_size(ctx);
 	key_set(packet, FIELD_INTERFACE, interface);
 	status = parse_frame(ctx, packet);
-	packet->essential |= is_essential(packet);
+	key_set(packet, FIELD_LATER_FRAGMENT, packet->later_fragment);
+	packet->essential |= looks_essential(packet);
 	return status;
 }
 
@@ -86,7 +87,7 @@ static __always_inline bool parse_plain_as(context *ctx, struct packet *packet, 
 	if (unlikely((ipv6 ? parse_ipv6 : parse_ipv4)(ctx, FAST_PATH, &plain) != PROCEED ||
 		     (class == CLASS_TCP ? parse_tcp : parse_udp)(ctx, FAST_PATH, &plain) !=
 			     PROCEED ||
-		     (class == CLASS_UDP && is_dhcp_reply(&plain))))
+		     (class == CLASS_UDP && is_to_dhcp_client(&plain))))
 		return false;
 	*packet = plain;
 	return true;

@@ -3,6 +3,7 @@
 
 #include "audit.h"
 #include "classify.h"
+#include "dhcp.h"
 #include "guard.h"
 #include "ip_normalize.h"
 #include "tcp_normalize.h"
@@ -19,10 +20,24 @@ static __always_inline int normalize(context *ctx, struct packet *packet,
 	return normalize_tcp(ctx, packet, normalization, before_rules);
 }
 
-/* Decides on the packets that never reach the rules, or returns NOT_PLAIN to let them. */
-static __always_inline int decide_early(const struct header *header, const struct packet *packet)
+/* Whether a packet that looks essential is: none may use that to reach a host behind this one. */
+__verified_alone int admit_essential(context *ctx, const struct packet *packet, __u32 stages)
 {
-	if (packet->essential && header->essentials)
+	if (!packet)
+		return false;
+	if (packet->class == CLASS_UDP)
+		return admit_dhcp_reply(ctx, packet, stages);
+	/* What a bridge passes on stays on its link, and has another's MAC address. */
+	return packet->class != CLASS_ICMPV6 ||
+	       (has_ethernet(packet) && !is_own_mac_address(ctx, mac_address_at(ctx, 0))) ||
+	       !is_routed(ctx, packet);
+}
+
+/* Decides on the packets that never reach the rules, or returns NOT_PLAIN to let them. */
+static __always_inline int decide_early(context *ctx, const struct header *header,
+					const struct packet *packet)
+{
+	if (packet->essential && header->essentials && admit_essential(ctx, packet, header->stages))
 		return PROCEED;
 	if (packet->class == CLASS_NON_IP)
 		return header->non_ip_action == ACTION_DROP ? DROP_NON_IP : PROCEED;
@@ -62,7 +77,7 @@ static __always_inline int enforce(context *ctx, const struct page *first, struc
 
 	if (walk->action == ACTION_PASS)
 		return PROCEED;
-	if (unlikely(header->stages & STAGE_SYN_COOKIES) && walk->action == ACTION_DROP &&
+	if (unlikely(header->stages & STAGE_SYN_COOKIES) && walk->action & ACTION_DROP &&
 	    admit_for_cookie(ctx, first, packet, walk))
 		return PROCEED;
 	if (unlikely(walk->action & ACTION_GUARDED)) {
@@ -70,8 +85,15 @@ static __always_inline int enforce(context *ctx, const struct page *first, struc
 		if (status != PROCEED || walk->action == ACTION_PASS)
 			return status;
 	}
-	if (walk->action == ACTION_DROP)
-		return walk->rank == NO_RANK ? DROP_DEFAULT_ACTION : DROP_RULE;
+	if (walk->action & ACTION_DROP) {
+		if (likely(!packet->leeway) || !(walk->action & ACTION_UNSURE))
+			return walk->rank == NO_RANK ? DROP_DEFAULT_ACTION : DROP_RULE;
+		/* Without its first, which the rules do judge, a later fragment makes no datagram.
+		 */
+		packet->leeway = LEEWAY_TAKEN;
+		walk->rank = NO_RANK;
+		return PROCEED;
+	}
 	page = page_of(first, walk->action);
 	if (unlikely(!page))
 		return DROP_INTERNAL_ERROR;
@@ -80,7 +102,13 @@ static __always_inline int enforce(context *ctx, const struct page *first, struc
 	return unlikely(action->offload) && status == PROCEED ? OFFLOAD : status;
 }
 
-/* Likewise, with the tracker on both sides of it if the policy has a use for that. */
+static __always_inline bool needs_memory(const struct packet *packet, __u32 stages)
+{
+	return unlikely(stages & STAGE_FRAGMENTS) &&
+	       opaque(stages & STAGE_TRACKING) | key_get(packet, FIELD_FRAGMENT);
+}
+
+/* As `enforce`, with the tracker on both sides of it if the policy has a use for that. */
 static __always_inline int track_and_enforce(context *ctx, const struct page *first,
 					     struct packet *packet, struct walk *walk)
 {
@@ -88,10 +116,10 @@ static __always_inline int track_and_enforce(context *ctx, const struct page *fi
 	const volatile __u32 *stages = &header_of(first)->stages;
 	int status;
 
-	if (*stages & STAGE_FRAGMENTS)
+	if (needs_memory(packet, *stages))
 		recognize(ctx, packet, *stages);
 	status = enforce(ctx, first, packet, walk);
-	if (*stages & STAGE_FRAGMENTS)
+	if (needs_memory(packet, *stages))
 		conclude(packet, status);
 	return status;
 }

@@ -70,7 +70,7 @@ static __always_inline int decide(context *ctx, const struct inlet *inlet, struc
 			describe_wire(ctx, packet);
 			if (arrival.vlan)
 				key_replace(packet, FIELD_VLAN, arrival.vlan);
-			status = first ? decide_early(header_of(first), packet) : NOT_PLAIN;
+			status = first ? decide_early(ctx, header_of(first), packet) : NOT_PLAIN;
 		}
 		if (status != NOT_PLAIN)
 			return excuse(first, status);

@@ -1,7 +1,9 @@
 /* The tracker's two parts in the path of a received packet: before the policy, and after it. */
 #pragma once
 
+#include "datagram.h"
 #include "host_socket.h"
+#include "questions.h"
 #include "segment.h"
 #include "tracker.h"
 
@@ -55,11 +57,9 @@ __verified_alone int look_for_connection(context *ctx, struct packet *packet, __
 	*message = (struct message){.loose = stages & STAGE_LOOSE};
 	message->overheard = message->loose || (control && control->overhears);
 	if (unlikely(key_get(packet, FIELD_FRAGMENT)))
-		look_up_fragment(ctx, packet, &tracker->piece, &tracker->subject, now_in_ticks());
-	if (!(stages & STAGE_TRACKING)) {
-		packet->inherited = 0;
+		look_up_fragment(ctx, packet, stages, now_in_ticks());
+	if (!(stages & STAGE_TRACKING))
 		return false;
-	}
 
 	if (likely(!packet->later_fragment))
 		message->state = judge(ctx, packet, tracker);
@@ -82,9 +82,16 @@ __verified_alone int settle_stranger(context *ctx, struct packet *packet)
 {
 	struct tracker *tracker = this_cpus_tracker();
 
-	if (packet && tracker)
-		settle(packet, &tracker->message,
-		       is_known_to_host(ctx, packet) ? STATE_ESTABLISHED : tracker->message.state);
+	if (!packet || !tracker)
+		return 0;
+	if (answers_for_group(packet, tracker)) {
+		/* Any number may answer, and none of them begins a connection. */
+		tracker->message.role = ROLE_ALONE;
+		tracker->message.state = STATE_ESTABLISHED;
+	} else if (tracker->message.role != ROLE_REPLY && is_known_to_host(ctx, packet)) {
+		tracker->message.state = STATE_ESTABLISHED;
+	}
+	settle(packet, &tracker->message, tracker->message.state);
 	return 0;
 }
 
@@ -104,10 +111,11 @@ __verified_alone int conclude(const struct packet *packet, __u32 status)
 
 	if (!packet || !tracker || (control && control->leaves_no_trace))
 		return 0;
-	if (unlikely(key_get(packet, FIELD_FRAGMENT)))
-		remember_fragment(packet, &tracker->piece, status);
 	if (status != PROCEED && status != OFFLOAD)
-		return 0;
+		return unlikely(key_get(packet, FIELD_FRAGMENT)) ? note_dropped_fragment(packet)
+								 : 0;
+	if (unlikely(key_get(packet, FIELD_FRAGMENT)))
+		note_passed_fragment(packet, status);
 	message = &tracker->message;
 	message->excess = 0;
 	if (unlikely(packet->operators & OPERATOR_BIT(ENFORCE_WSCALE)) &&

@@ -1,6 +1,7 @@
 /* What becomes of a packet that the host sends: it is tracked, and its MSS may be clamped. */
 #pragma once
 
+#include "dhcp.h"
 #include "generation.h"
 #include "parse.h"
 #include "tracker.h"
@@ -79,7 +80,8 @@ static __always_inline void track_sent(context *ctx)
 	packet = &tracker->sent;
 	*packet = (struct packet){};
 	if (parse_any(ctx, packet, 0) != PROCEED || packet->class == CLASS_NON_IP ||
-	    packet->later_fragment || (packet->essential && header->essentials))
+	    packet->later_fragment ||
+	    (packet->essential && header->essentials && packet->class != CLASS_UDP))
 		return;
 
 	if (unlikely(key_get(packet, FIELD_TCP_FLAGS) & TCP_SYN)) {
@@ -92,5 +94,12 @@ static __always_inline void track_sent(context *ctx)
 		tracker->message.state = judge(ctx, packet, tracker);
 		tracker->message.excess = 0;
 		remember(tracker);
+		if (likely(packet->class == CLASS_TCP))
+			return;
+		if (unlikely(is_to_dhcp_server(packet)))
+			describe_transaction(ctx, packet, tracker);
+		else if (likely(!asks_group(ctx, tracker)))
+			return;
+		note_question(tracker);
 	}
 }

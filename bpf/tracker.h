@@ -4,9 +4,12 @@
 #include "clock.h"
 #include "connection.h"
 #include "counters.h"
-#include "datagram.h"
+#include "eviction.h"
 #include "icmp.h"
+#include "ipv4.h"
+#include "ipv6.h"
 #include "tcp_survey.h"
+#include "timeouts.h"
 
 /* What an ICMP error must quote of a transport header. */
 #define QUOTED_BYTES 8
@@ -18,7 +21,7 @@ struct tracker {
 	__u32 flow;
 	/* Stands in for a packet whose flow goes by other addresses or ports than its own. */
 	struct packet subject;
-	struct piece piece;
+	struct flow_search question;
 	struct survey survey;
 	/* A packet that the host sends. */
 	struct packet sent;
@@ -243,6 +246,7 @@ __verified_alone int judge_icmp(context *ctx, const struct packet *packet, struc
 	connection = look_up(tracker, &tracker->subject);
 	if (connection)
 		return judge_datagram(connection, &tracker->message);
+	tracker->message.is_stranger = role == ROLE_REPLY;
 	return role == ROLE_REQUEST ? STATE_NEW : STATE_INVALID;
 }
 
@@ -322,6 +326,24 @@ static __always_inline bool counts(const struct message *message)
 	       (message->role == ROLE_SEGMENT && message->sent && !(message->control & TCP_RST));
 }
 
+/* Gives a connection a firm place, or takes that back. `earlier` is the phase that it had. */
+__verified_alone int review_place(struct connection *connection, const struct tracker *tracker,
+				  __u32 earlier)
+{
+	if (!connection || !tracker)
+		return 0;
+	if (!is_established(connection->phase))
+		connection->is_firm = false;
+	else if (!connection->is_firm &&
+		 (!is_established(earlier) || connection->seen != tracker->search.tick))
+		connection->is_firm =
+			finds_firm_place(&tracker->search, tracker->flow,
+					 connection->flags & CONNECTION_BY_HOST ||
+						 has_proof(connection, &tracker->message),
+					 !is_established(earlier));
+	return 0;
+}
+
 /* Takes note of the packet that was judged last, and that goes on. */
 static __always_inline void remember(struct tracker *tracker)
 {
@@ -335,7 +357,7 @@ static __always_inline void remember(struct tracker *tracker)
 		return;
 	message = &tracker->message;
 	if (unlikely(tracker->flow == NO_FLOW))
-		tracker->flow = add_flow_by_force(&tracker->search);
+		tracker->flow = add_flow_by_force(&tracker->search, message->sent);
 	if (unlikely(!is_still_there(&tracker->search, tracker->flow, &place))) {
 		struct counters *all = this_cpus_counters();
 
@@ -363,9 +385,16 @@ static __always_inline void remember(struct tracker *tracker)
 		advance(connection, message);
 	else
 		advance_by_datagram(connection, message);
-	if (unlikely(!is_established(phase)) && is_established(connection->phase) &&
-	    !has_proof(connection, message) && !leaves_room(&tracker->search, tracker->flow))
-		connection->phase = phase;
-	connection->expires = tracker->search.tick + connection_lifetime(connection, message);
+	if (unlikely(!connection->is_firm || connection->phase != phase))
+		review_place(connection, tracker, phase);
+	connection->seen = tracker->search.tick;
+	/* Anyone can repeat a SYN, so one that changes nothing keeps nothing alive. */
+	if (unlikely(message->control & TCP_SYN) && connection->phase == phase)
+		return;
+	connection->expires =
+		tracker->search.tick +
+		(likely(message->role == ROLE_SEGMENT && connection->phase == PHASE_OPEN)
+			 ? open_tcp_timeout(connection, message)
+			 : timeout_of(connection, message, &tracker->search, phase));
 	refresh_flow(&place, &tracker->search, 0);
 }

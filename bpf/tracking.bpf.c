@@ -39,7 +39,7 @@ int sanitizer_adopt(struct __sk_buff *skb)
 	      CONNECTION_PICKED_UP);
 	place.flow->connection.phase = PHASE_ANSWERED;
 	place.flow->connection.expires =
-		tracker->search.tick + at_most(adoption.lifetime, OPEN_TCP_TICKS);
+		tracker->search.tick + at_most(adoption.lifetime, ESTABLISHED_TICKS);
 	refresh_flow(&place, &tracker->search, 0);
 	return TC_ACT_UNSPEC;
 }

@@ -118,6 +118,23 @@ struct bpf_sock_tuple {
 	};
 };
 
+enum {
+	BPF_FIB_LKUP_RET_SUCCESS = 0,
+	BPF_FIB_LKUP_RET_UNSUPP_LWT = 6,
+	BPF_FIB_LKUP_RET_FRAG_NEEDED = 8,
+};
+
+struct bpf_fib_lookup {
+	__u8 family;
+	__u8 l4_protocol;
+	__u16 before_ifindex[3];
+	__u32 ifindex;
+	__u32 before_addresses;
+	/* Four words for the source, and four for the destination. */
+	__be32 addresses[8];
+	__u32 behind_addresses[4];
+};
+
 struct __sk_buff {
 	__u32 len;
 	__u32 before_protocol[3];

@@ -15,6 +15,7 @@ use crate::{print_goal, print_table};
 /// An instance that enforces the ruleset, and the bytes of its tables.
 pub fn enforcing(ruleset: &Ruleset) -> Result<(Dataplane, usize)> {
     let mut dataplane = Dataplane::load()?;
+    dataplane.size_flow_table(1 << 17);
     let generation = dataplane
         .prepare(ruleset, sanitizer_compiler::compile(ruleset, &Host::default())?.tables)?;
     let bytes = generation.bytes();

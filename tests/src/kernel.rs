@@ -67,7 +67,7 @@ impl Kernel {
         let was_tracking = self.ruleset.tracks_connections();
         self.ruleset = Ruleset::new(policies);
         if was_tracking && !self.ruleset.tracks_connections() {
-            self.interpreter = Interpreter::default();
+            self.interpreter.forget_connections();
         }
         let tables = sanitizer_compiler::compile(&self.ruleset, &self.host).unwrap().tables;
         let pages = tables.pages().len();

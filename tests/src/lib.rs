@@ -5,6 +5,7 @@ pub mod classbench;
 pub mod conversation;
 pub mod daemon;
 pub mod data;
+pub mod dhcp;
 pub mod etcd;
 pub mod exporter;
 pub mod fuzz;

@@ -12,6 +12,9 @@ pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
 pub const SCTP: u8 = 132;
 
+/// The MAC address that every frame is sent to.
+pub const ADDRESSEE: [u8; 6] = [2, 0, 0, 0, 0, 2];
+
 /// What goes into the checksum field of TCP, UDP and ICMP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Checksum {
@@ -123,13 +126,26 @@ impl Packet {
         Self { ports, payload: self.frame().into_iter().skip(14).take(56).collect(), ..error }
     }
 
+    /// The frames of this datagram, in order, cut into pieces of so many units of 8 bytes.
+    pub fn fragments(&self, units: usize) -> Vec<Vec<u8>> {
+        let whole = self.transport();
+        let piece = |(index, bytes): (usize, &[u8])| {
+            let fragment = Some(((index * units) as u16, (index + 1) * units * 8 < whole.len()));
+            Self { fragment, ..self.clone() }.frame_around(bytes.to_vec())
+        };
+        whole.chunks(8 * units).enumerate().map(piece).collect()
+    }
+
     pub fn frame(&self) -> Vec<u8> {
-        let mut frame = vec![2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1];
+        self.frame_around(self.transport())
+    }
+
+    fn frame_around(&self, mut transport: Vec<u8>) -> Vec<u8> {
+        let mut frame = [ADDRESSEE, [2, 0, 0, 0, 0, 1]].concat();
         for (index, id) in self.vlans.iter().enumerate() {
             frame.extend(if index + 1 < self.vlans.len() { [0x88, 0xa8] } else { [0x81, 0] });
             frame.extend(id.to_be_bytes());
         }
-        let mut transport = self.transport();
         transport.truncate(self.cut.unwrap_or(usize::MAX));
         if self.src.is_ipv4() {
             frame.extend([0x08, 0].into_iter().chain(self.ipv4_header(transport.len())));

@@ -12,6 +12,8 @@ shared_constants! {
     AUDIT_DROPS: u16 = 2;
     /// In [`Normalization::audit`]: its rule would end the search, being of an audited policy.
     AUDIT_DECIDES: u16 = 4;
+    /// In [`Normalization::audit`]: as [`crate::tables::ACTION_UNSURE`].
+    AUDIT_UNSURE: u16 = 8;
 }
 
 shared_struct! {

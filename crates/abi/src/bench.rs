@@ -33,7 +33,8 @@ shared_struct! {
         /// In, at tc: the tag that the kernel is said to have lifted out of the frame, or zeros.
         vlan_protocol: u16,
         vlan_control: u16,
-        padding: u32,
+        /// In: not 0 if the host is said to forward what is addressed as the frame is.
+        is_routed: u32,
         /// Out: one more than its state, or 0 if it was not judged.
         state: u32,
         /// Out: the rank of the rule that matched.

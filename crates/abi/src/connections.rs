@@ -1,33 +1,12 @@
-//! What the tracker keeps in a flow: a connection, or a datagram that comes in fragments.
+//! What the tracker keeps in a flow.
 
-use crate::flows::TICK_SHIFT;
 use crate::key::Key;
 
-/// At least so many seconds, in ticks.
-pub const fn ticks(seconds: u64) -> u32 {
-    (seconds * 1_000_000_000).div_ceil(1 << TICK_SHIFT) as u32
-}
-
 shared_constants! {
-    /// How long a connection may be idle until both sides are known to take part.
-    OPENING_TICKS: u32 = ticks(60);
-    /// How long an open TCP connection may be idle.
-    OPEN_TCP_TICKS: u32 = ticks(24 * 60 * 60);
-    /// How long any other open connection may be idle.
-    OPEN_DATAGRAM_TICKS: u32 = ticks(180);
-    /// How long a connection may be idle after one FIN.
-    CLOSING_TICKS: u32 = ticks(15 * 60);
-    /// How long a connection is remembered after both FINs, or a RST.
-    CLOSED_TICKS: u32 = ticks(30);
-    /// How long the fragments of a datagram may take.
-    FRAGMENT_TICKS: u32 = ticks(30);
-
     /// The highest window scale, which is assumed where the handshake was not seen.
     MAX_SCALE: u8 = 14;
     /// The scale of a SYN without that option.
     NO_SCALE: u8 = 0xff;
-    /// Runs of adjoining fragments that are remembered of a datagram.
-    DATAGRAM_RUNS: usize = 13;
 
     /// In [`Connection::flags`]: the host sent its first packet.
     CONNECTION_BY_HOST: u8 = 1;
@@ -69,8 +48,21 @@ named_enum! {
         Closed = "closed",
         /// An operator has ended it.
         Deleted = "deleted",
-        /// This is no connection, but a [`Datagram`].
-        Fragments = "fragments",
+        /// This is no connection, but a question that the host has put to a whole link.
+        Question = "question",
+    }
+}
+
+named_enum! {
+    /// How far the end of a TCP connection has come, in netfilter's terms. It sets the timeout.
+    enum Ending as ending, "ENDING" {
+        None = "none",
+        FinWait = "fin_wait",
+        CloseWait = "close_wait",
+        LastAck = "last_ack",
+        TimeWait = "time_wait",
+        /// By a RST that its receiver will obey.
+        Reset = "reset",
     }
 }
 
@@ -118,23 +110,13 @@ shared_struct! {
         /// In ticks.
         started: u32,
         parties: [Party; 2],
-        padding: u64,
-    }
-}
-
-shared_struct! {
-    /// Lies over a [`Connection`], and begins as that does. Units are of 8 bytes.
-    struct Datagram as datagram {
-        expires: u32,
-        phase: u8,
-        /// The status that later fragments inherit, or 0 until the first has come.
-        verdict: u8,
-        run_count: u16,
-        /// Its length, or 0 until the last fragment has come.
-        units: u16,
-        units_seen: u16,
-        /// The first unit of each run, and the one behind its last.
-        runs: [[u16; 2]; DATAGRAM_RUNS],
+        /// When its last packet came, in ticks.
+        seen: u32,
+        /// An [`Ending`].
+        ending: u8,
+        /// Not 0 while it is established, and has one of the places that are never evicted.
+        is_firm: u8,
+        padding: u16,
     }
 }
 

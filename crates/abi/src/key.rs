@@ -90,6 +90,8 @@ fields! {
     Vlan as VLAN = (WORD_TRAITS, 15, 13),
     /// The packet's [`crate::connections::State`], if connections are tracked.
     State as STATE = (WORD_TRAITS, 28, 2),
+    /// Whether the packet is a fragment, and not its datagram's first.
+    LaterFragment as LATER_FRAGMENT = (WORD_TRAITS, 30, 1),
     /// The index of the receiving interface.
     Interface as INTERFACE = (WORD_TRAITS, 32, 32),
     /// The length of the IP packet with its header, or 65,535 if it is longer.

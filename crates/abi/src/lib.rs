@@ -11,6 +11,7 @@ pub mod bench;
 pub mod capture;
 pub mod connections;
 pub mod counters;
+pub mod datagrams;
 pub mod flows;
 pub mod inlets;
 pub mod key;
@@ -23,6 +24,7 @@ pub mod sets;
 pub mod socket_filter;
 pub mod steering;
 pub mod tables;
+pub mod timeouts;
 
 pub use declare::{Named, Shared};
 pub use names::{DropReason, Operator, ProtocolClass};
@@ -42,8 +44,6 @@ pub fn counters_layout() -> String {
         counters::Counters::c_definition(),
         latency::c_constants(),
         latency::Histogram::c_definition(),
-        // Bans outlive programs too.
-        sets::Member::c_definition(),
     ];
     sections.join("\n")
 }
@@ -53,10 +53,10 @@ pub fn flows_layout() -> String {
     let sections = [
         connections::c_constants(),
         connections::Phase::c_enum(),
+        connections::Ending::c_enum(),
         connections::Party::c_definition(),
         connections::Offer::c_definition(),
         connections::Connection::c_definition(),
-        connections::Datagram::c_definition(),
         flows::c_constants(),
         flows::FlowKey::c_definition(),
         flows::Progress::c_definition(),
@@ -88,6 +88,7 @@ pub fn c_header() -> String {
         tables::Term::c_definition(),
         tables::Span::c_definition(),
         sets::c_constants(),
+        sets::Member::c_definition(),
         sets::Division::c_definition(),
         sets::SetHeader::c_definition(),
         sets::SetPlace::c_definition(),
@@ -102,6 +103,11 @@ pub fn c_header() -> String {
         prefilter::Pattern::c_definition(),
         flows_layout(),
         connections::Adoption::c_definition(),
+        timeouts::c_constants(),
+        datagrams::c_constants(),
+        datagrams::DatagramKey::c_definition(),
+        datagrams::Datagram::c_definition(),
+        datagrams::Refusal::c_definition(),
         inlets::c_constants(),
         inlets::InletKey::c_definition(),
         inlets::Inlet::c_definition(),

@@ -17,6 +17,8 @@ shared_constants! {
 
     /// The bits of a [`Bucket::tag`] that are those of its rule's identity.
     TAG_RULE_BITS: u64 = 0xffff;
+    /// In a [`Bucket::tag`]: its source has exceeded it, and is banned.
+    TAG_BANNED: u64 = 1 << 16;
     /// Buckets in a line.
     BUCKET_WAYS: usize = 4;
     /// Lines that sources are hashed into; a power of two.

@@ -1,6 +1,8 @@
 //! Bounds that the kernel program is verified against.
 
 shared_constants! {
+    /// Different MAC addresses of the host's devices that DHCP replies can be for.
+    MAX_MAC_ADDRESSES: usize = 16_384;
     /// At tc, a frame cannot be cut to more than this. Only merging makes one so long.
     MAX_RESIZED_BYTES: usize = 15_360;
     /// Rules of all owners together.

@@ -91,7 +91,8 @@ shared_struct! {
 }
 
 shared_struct! {
-    /// A prefix in a set: the key to the time at which it leaves.
+    /// A prefix in a set: the key to the time at which it leaves. Bans outlive upgrades, so a
+    /// change here takes a migration.
     struct Member as member {
         /// The set's id, and the part.
         set: u64,
@@ -100,4 +101,11 @@ shared_struct! {
         /// The high half first. An IPv4 address is all in that.
         address: [u64; 2],
     }
+}
+
+#[test]
+fn pinned_bans_keep_their_layout() {
+    use std::mem::offset_of;
+    let offsets = [offset_of!(Member, set), offset_of!(Member, size), offset_of!(Member, address)];
+    assert_eq!((offsets, size_of::<Member>(), crate::limits::MAX_BANS), ([0, 8, 16], 32, 131_072));
 }

@@ -94,7 +94,11 @@ shared_struct! {
         inspecting: u32,
         flow_buckets: u32,
         rings: u32,
-        padding: u32,
+        /// The tick at which the host's last question to a group expires.
+        asked_until: u32,
+        /// When the fragments that are ahead of their first will have left the host's memory, in
+        /// ticks times [`crate::datagrams::EARLY_BYTES_PER_TICK`].
+        early_until: u64,
         /// By a device's index: the slot that its packets count under, or
         /// [`crate::inlets::NO_SHORTCUT`].
         shortcuts: [u32; SHORTCUTS],

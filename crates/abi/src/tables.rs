@@ -31,11 +31,13 @@ shared_constants! {
     /// The link that ends a walk.
     LINK_END: u32 = 0;
 
-    /// An action: pass. Any action but this and the next is a link to a [`Normalization`],
+    /// An action: pass. Any action that neither is this nor drops is a link to a [`Normalization`],
     /// or to a [`crate::limiter::Guard`].
     ACTION_PASS: u32 = 0;
-    /// An action: drop.
+    /// Set in an action that drops.
     ACTION_DROP: u32 = 1;
+    /// Set beside that if the policy may pass a first fragment whose later ones it leads here.
+    ACTION_UNSURE: u32 = 4;
     /// The rank of a packet that no rule has matched.
     NO_RANK: u32 = u32::MAX;
     /// Key words that one [`HashStep`] mixes.

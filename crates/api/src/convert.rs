@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use prost::Message;
 use sanitizer_policy::{
-    Action, AddressField, DEFAULT_OWNER, Invalid, Match, Named, Normalization, NumberField,
-    Numbers, Operator, Parameter, Per, Policy, Profile, Rule, Settings, State as ConnectionState,
-    Tracking, Verdict, Warning,
+    Action, AddressField, DEFAULT_OWNER, Fragment, FragmentPosition, Invalid, Match, Named,
+    Normalization, NumberField, Numbers, Operator, Parameter, Per, Policy, Profile, Rule, Settings,
+    State as ConnectionState, Tracking, Verdict, Warning,
 };
 
 use crate::v1::number::Form;
@@ -30,6 +30,7 @@ macro_rules! twins {
 }
 twins!(Per: "PER_", Action: "ACTION_", Verdict: "VERDICT_", Operator: "OPERATOR_");
 twins!(Profile: "PROFILE_", Tracking: "TRACKING_", ConnectionState: "CONNECTION_STATE_");
+twins!(FragmentPosition: "FRAGMENT_POSITION_");
 
 pub(crate) fn twin<T: Twin>(field: &str, number: i32) -> Result<T, Failure> {
     T::ALL.iter().copied().find(|variant| variant.number() == number).ok_or_else(|| match number {
@@ -139,12 +140,16 @@ pub fn encode_policy(policy: &Policy) -> Vec<u8> {
 pub fn rule_to_api(rule: &Rule) -> v1::Rule {
     let mut matches = v1::Match {
         interface: rule.matches.interfaces.clone().map(|any_of| v1::StringList { any_of }),
-        fragment: rule.matches.fragment,
         state: rule.matches.states.as_ref().map(|states| v1::ConnectionStateList {
             any_of: states.iter().copied().map(Twin::number).collect(),
         }),
         ..Default::default()
     };
+    match rule.matches.fragment {
+        Some(Fragment::Is(wanted)) => matches.fragment = Some(wanted),
+        Some(Fragment::Only(position)) => matches.fragment_position = position.number(),
+        None => {}
+    }
     for (&field, list) in &rule.matches.addresses {
         *address_slot(&mut matches, field) =
             Some(v1::StringList { any_of: list.iter().map(ToString::to_string).collect() });
@@ -274,7 +279,12 @@ fn matches(mut message: v1::Match) -> Result<Match, Failure> {
     };
 
     let interfaces = message.interface.take().map(|names| names.any_of);
-    let mut matches = Match { interfaces, fragment: message.fragment, ..Match::default() };
+    let position = optional_twin("match.fragment_position", message.fragment_position)?;
+    if position.is_some() && message.fragment.is_some() {
+        return Err(Failure::invalid("match.fragment_position", "set this or fragment, not both"));
+    }
+    let fragment = position.map(Fragment::Only).or(message.fragment.map(Fragment::Is));
+    let mut matches = Match { interfaces, fragment, ..Match::default() };
     if let Some(states) = message.state.take() {
         let state = |(index, &number)| twin(&format!("match.state.any_of[{index}]"), number);
         matches.states =

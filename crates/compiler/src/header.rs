@@ -1,9 +1,9 @@
 //! Translates settings and operators for the kernel program.
 
-use sanitizer_abi::audit::{AUDIT_DECIDES, AUDIT_DROPS, AUDIT_ONLY, Audit};
+use sanitizer_abi::audit::{AUDIT_DECIDES, AUDIT_DROPS, AUDIT_ONLY, AUDIT_UNSURE, Audit};
 use sanitizer_abi::tables::{
-    self, ACTION_DROP, ACTION_PASS, Header, STAGE_AUDIT, STAGE_FRAGMENTS, STAGE_LOOSE,
-    STAGE_SYN_COOKIES, STAGE_TRACKING,
+    self, ACTION_DROP, ACTION_PASS, ACTION_UNSURE, Header, STAGE_AUDIT, STAGE_FRAGMENTS,
+    STAGE_LOOSE, STAGE_SYN_COOKIES, STAGE_TRACKING,
 };
 use sanitizer_abi::{DropReason, Named, ProtocolClass};
 use sanitizer_policy::{Action, Normalization, OwnedRule, Parameter, Ruleset, Tracking};
@@ -24,18 +24,22 @@ pub fn header(ruleset: &Ruleset, roots: [u32; 2], audited_roots: [u32; 2]) -> He
         (audits, STAGE_AUDIT),
         (ruleset.has_syn_cookies(), STAGE_SYN_COOKIES),
     ];
+    let is_unsure = ruleset.unsure_drops().has_default_action();
+    let default_action = |is_audited: bool| {
+        action(settings.drops_by_default() && ruleset.audits_settings == is_audited, is_unsure)
+    };
     Header {
         roots,
         bank: 0,
-        default_action: action(settings.drops_by_default() && !ruleset.audits_settings),
-        non_ip_action: action(settings.drops_non_ip()),
+        default_action: default_action(false),
+        non_ip_action: action(settings.drops_non_ip(), false),
         essentials: settings.passes_essentials().into(),
         inspected: classes(Ruleset::inspects),
         stages: stages.into_iter().filter(|(is_on, _)| *is_on).map(|(_, bit)| bit).sum(),
         scrub: normalization(&scrub),
         audit: Audit {
             roots: audited_roots,
-            default_action: action(settings.drops_by_default() && ruleset.audits_settings),
+            default_action: default_action(true),
             inspected: classes(Ruleset::audit_inspects),
             excused: excused.map(|&reason| 1 << reason as u32).sum(),
             scrub: tables::Normalization { audit: AUDIT_ONLY, ..normalization(&audited_scrub) },
@@ -43,14 +47,15 @@ pub fn header(ruleset: &Ruleset, roots: [u32; 2], audited_roots: [u32; 2]) -> He
     }
 }
 
-pub fn action(drops: bool) -> u32 {
-    if drops { ACTION_DROP } else { ACTION_PASS }
+pub fn action(drops: bool, is_unsure: bool) -> u32 {
+    if drops { ACTION_DROP | (ACTION_UNSURE * u32::from(is_unsure)) } else { ACTION_PASS }
 }
 
-pub fn audit_bits(owned: &OwnedRule) -> u16 {
+pub fn audit_bits(owned: &OwnedRule, is_unsure: bool) -> u16 {
     let drops = if owned.rule.action == Action::Drop { AUDIT_DROPS } else { 0 };
     let decides = if owned.ends_audit() { AUDIT_DECIDES } else { 0 };
-    if owned.is_audited() { AUDIT_ONLY | drops | decides } else { 0 }
+    let unsure = if is_unsure { AUDIT_UNSURE } else { 0 };
+    if owned.is_audited() { AUDIT_ONLY | drops | decides | unsure } else { 0 }
 }
 
 pub fn normalization(normalization: &Normalization) -> tables::Normalization {

@@ -87,16 +87,18 @@ impl Tables {
     fn put_actions(&mut self, ruleset: &Ruleset) -> Result<Vec<u32>, Error> {
         let mut links = FxHashMap::default();
         let mut actions = Vec::with_capacity(ruleset.rules.len());
-        for owned in &ruleset.rules {
+        let unsure = ruleset.unsure_drops();
+        for (rank, owned) in ruleset.rules.iter().enumerate() {
+            let is_unsure = unsure.has_rule(rank);
             let normalization = tables::Normalization {
                 offload: (owned.rule.action == Action::OffloadAfXdp).into(),
-                audit: audit_bits(owned),
+                audit: audit_bits(owned, is_unsure),
                 ..normalization(&owned.rule.normalization)
             };
             actions.push(
                 if normalization.operators == 0 && normalization.offload == 0 && !owned.is_audited()
                 {
-                    action(owned.rule.action == Action::Drop)
+                    action(owned.rule.action == Action::Drop, is_unsure)
                 } else if let Some(&link) = links.get(&normalization) {
                     link
                 } else {

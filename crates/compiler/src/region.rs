@@ -6,7 +6,9 @@ use sanitizer_abi::ProtocolClass;
 use sanitizer_abi::key::{Field, HAS_ICMP, HAS_PORTS, HAS_TCP, HAS_UDP, Key, VLAN_TAGGED};
 use sanitizer_policy::names::{AH, protocol_of};
 use sanitizer_policy::text::quoted;
-use sanitizer_policy::{AddressField, Host, Match, NumberField, Numbers, Ruleset};
+use sanitizer_policy::{
+    AddressField, Fragment, FragmentPosition, Host, Match, NumberField, Numbers, Ruleset,
+};
 
 use crate::values::{Pattern, SetTest, Values};
 
@@ -63,6 +65,7 @@ pub enum Unmatchable {
     Headers,
     Protocol,
     Addresses,
+    LaterFragment,
     /// The rule with this rank comes first.
     Shadowed(usize),
 }
@@ -72,6 +75,7 @@ impl Unmatchable {
         match self {
             Self::Headers => "it has fields of different protocols' headers".into(),
             Self::Protocol => "its protocol has no header with the fields that it names".into(),
+            Self::LaterFragment => "a later fragment has no ports, flags or ICMP header".into(),
             Self::Addresses => {
                 "its address fields leave no IPv4 and no IPv6 packet of its protocol".into()
             }
@@ -126,6 +130,9 @@ pub fn regions(
     let transports = matches.transports();
     if transports.as_ref().is_some_and(Vec::is_empty) {
         return Err(Unmatchable::Headers);
+    }
+    if transports.is_some() && matches.fragment == Some(Fragment::Only(FragmentPosition::Later)) {
+        return Err(Unmatchable::LaterFragment);
     }
     let protocols = Family::ALL.map(|family| protocols(family, matches, transports.as_deref()));
     if protocols.iter().all(Vec::is_empty) {
@@ -243,8 +250,14 @@ fn common_constraints(
         let spans = states.iter().map(|&state| (state as u128, state as u128));
         constraints.push((Field::State, Values::from_spans(spans)));
     }
-    constraints
-        .extend(matches.fragment.map(|wanted| (Field::Fragment, Values::one(wanted.into()))));
+    if let Some(fragment) = matches.fragment {
+        let is_fragment = !fragment.matches(None);
+        constraints.push((Field::Fragment, Values::one(is_fragment.into())));
+    }
+    if let Some(Fragment::Only(position)) = matches.fragment {
+        let is_later = position == FragmentPosition::Later;
+        constraints.push((Field::LaterFragment, Values::one(is_later.into())));
+    }
     constraints
 }
 

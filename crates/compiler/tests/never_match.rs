@@ -30,6 +30,10 @@ fn a_rule_that_contradicts_itself() {
         (r#""dst_port": 1, "icmp_type": 8"#, headers),
         (r#""protocol": "udp", "tcp_flags": {"set": "syn"}"#, protocol),
         (r#""protocol": "gre", "dst_port": 1"#, protocol),
+        (
+            r#""fragment": "later", "dst_port": 1"#,
+            "a later fragment has no ports, flags or ICMP header",
+        ),
         (r#""src": "10.0.0.1", "dst": "fd00::1""#, addresses),
         (r#""src": "10.1.0.0/16", "not_src": "10.0.0.0/8""#, addresses),
         (r#""src": "10.0.0.1", "protocol": "icmpv6", "icmp_type": 128"#, addresses),

@@ -138,6 +138,7 @@ impl Bench {
             interface: arrival.interface,
             random: arrival.random,
             has_socket: arrival.has_socket.into(),
+            is_routed: arrival.is_routed.into(),
             overhears: arrival.overheard.into(),
             rank: NO_RANK,
             findings: audit::Findings { drop_reason: u32::MAX, ..Default::default() },

@@ -10,6 +10,7 @@ use nix::time::ClockId;
 use sanitizer_abi::connections::{self as abi, CONNECTION_PICKED_UP, Phase};
 use sanitizer_abi::flows::{Flow, TICK_SHIFT, tick_at};
 use sanitizer_abi::key::Field;
+use sanitizer_abi::timeouts::{ESTABLISHED_TICKS, ticks};
 use sanitizer_abi::{Named, Shared};
 
 use crate::bench::test_run;
@@ -45,6 +46,17 @@ impl Flows {
         self.alive(tick_at(now), 0).count()
     }
 
+    /// Likewise, without the connections that are closed or deleted, which give way to newcomers.
+    pub fn load(&self, now: Duration) -> usize {
+        let is_over = |&number: &usize| {
+            let tracked: abi::Connection =
+                self.at(number).table.read(self.connection_offset(number));
+            tracked.expires != 0
+                && [Phase::Closed as u8, Phase::Deleted as u8].contains(&tracked.phase)
+        };
+        self.alive(tick_at(now), 0).filter(|number| !is_over(number)).count()
+    }
+
     fn alive(&self, tick: u32, start: usize) -> impl Iterator<Item = usize> {
         (start..self.places()).filter(move |&number| self.label(number).load(Relaxed) as u32 > tick)
     }
@@ -71,12 +83,20 @@ impl Flows {
         })
     }
 
-    /// It keeps its place, or else the host's socket would bring it back at once.
-    pub fn delete(&self, connection: &Connection) {
-        let offset = self.connection_offset(connection.number) + offset_of!(abi::Connection, phase);
+    /// It keeps its place, or else the host's socket would bring it back at once. A TCP socket can
+    /// outlast the short timeout of a connection that waits, so that gets the longest.
+    pub fn delete(&self, connection: &Connection, now: Duration) {
+        let (table, start) =
+            (self.at(connection.number).table, self.connection_offset(connection.number));
         // The three bytes behind the phase mean nothing to a deleted connection.
         let word = u32::from_ne_bytes([Phase::Deleted as u8, 0, 0, 0]);
-        self.at(connection.number).table.half_word(offset).store(word, Relaxed);
+        table.half_word(start + offset_of!(abi::Connection, phase)).store(word, Relaxed);
+        if i32::from(connection.protocol) == nix::libc::IPPROTO_TCP {
+            let expires = tick_at(now) + ESTABLISHED_TICKS;
+            table.half_word(start + offset_of!(abi::Connection, expires)).store(expires, Relaxed);
+            let renewed = |label: u64| Some(label >> 32 << 32 | u64::from(expires));
+            _ = self.label(connection.number).fetch_update(Relaxed, Relaxed, renewed);
+        }
     }
 
     /// Frees the place of every tracked flow, since nothing keeps them current any more.
@@ -110,7 +130,7 @@ pub(crate) fn adopt_connections(
 }
 
 fn adoption(known: &conntrack::Known, [src, dst]: [SocketAddr; 2]) -> abi::Adoption {
-    let lifetime = abi::ticks(known.expires_in.as_secs());
+    let lifetime = ticks(known.expires_in.as_secs());
     let mut adoption = abi::Adoption { ipv6: src.is_ipv6().into(), lifetime, ..Default::default() };
     Field::Protocol.put(&mut adoption.key, known.protocol.into());
     for (end, port, ipv4, ipv6) in [

@@ -17,8 +17,20 @@ use crate::error::{Doing, Error};
 use crate::mapped::{self, Memory};
 use crate::steering::Steering;
 
-/// Unless the user chooses otherwise.
-pub const DEFAULT_MAX_FLOWS: usize = 131_072;
+/// The bounds of the default size.
+pub(crate) const FEWEST_FLOWS: usize = 1 << 14;
+const MOST_FLOWS: usize = 1 << 20;
+
+/// The size of the table unless the user chooses one. It goes by the memory that the daemon may use.
+pub fn default_max_flows() -> usize {
+    flows_for_memory(crate::host::memory::usable_bytes().unwrap_or(0))
+}
+
+/// A power of two, so that the few megabytes by which kernels differ do not resize the table.
+fn flows_for_memory(bytes: u64) -> usize {
+    let flows = (bytes / (32 << 10)).min(1 << 18).max(bytes / (128 << 10)) as usize;
+    (flows * 3 / 4).next_power_of_two().clamp(FEWEST_FLOWS, MOST_FLOWS)
+}
 
 /// What the flows' hashes depend on. A table keeps its own, in a bucket behind the last.
 type Seeds = [u64; 6];
@@ -36,9 +48,9 @@ pub struct Flow<'a> {
     pub(crate) offset: usize,
 }
 
-/// With a quarter to spare, hardly any flow finds both of its buckets full.
+/// With half as many to spare, nearly all of `max_flows` connections find a firm place.
 fn buckets_for(max_flows: usize) -> usize {
-    (max_flows + max_flows / 4).div_ceil(FLOW_WAYS)
+    (max_flows + max_flows / 2).div_ceil(FLOW_WAYS)
 }
 
 impl Flows {
@@ -156,4 +168,11 @@ impl Flow<'_> {
     fn set_hand_back(self, word: u64) {
         self.table.word(self.offset + offset_of!(abi::Flow, hand_back)).store(word, Release);
     }
+}
+
+#[test]
+fn the_default_size_goes_by_the_memory() {
+    let flows = |mebibytes: u64| flows_for_memory(mebibytes << 20);
+    let sizes = [256, 970, 1024, 3900, 7900, 24_000, 64_000, 1 << 20].map(flows);
+    assert_eq!(sizes, [16_384, 32_768, 32_768, 131_072, 262_144, 262_144, 524_288, 1_048_576]);
 }

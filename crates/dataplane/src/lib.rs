@@ -17,6 +17,7 @@ mod hooks;
 pub mod host;
 mod interface_counters;
 mod latency;
+mod mac_addresses;
 mod mapped;
 mod netlink;
 mod pages;
@@ -49,7 +50,7 @@ use sanitizer_policy::Ruleset;
 pub use bench::{Bench, Build, MAX_BENCH_FRAME};
 pub use connections::Connection;
 pub use error::Error;
-pub use flows::{DEFAULT_MAX_FLOWS, Flow, Flows};
+pub use flows::{Flow, Flows, default_max_flows};
 pub use gateways::gateways;
 pub use hooks::tc::TcHook;
 pub use hooks::{Attachment, Hooked, Hooks, Mode, Wish, layout};
@@ -93,17 +94,27 @@ impl Dataplane {
         Self::new(Variant { empty_first_buffer: 1, ..Default::default() }, None)
     }
 
-    /// Loads an instance whose counters go on from those pinned, if it knows their layout.
+    /// Loads an instance that keeps the pinned bans, and the counters if it knows their layout.
     pub fn load_pinned(pins: Pins) -> Result<Self, Error> {
         let counters = pins.counters();
+        pins.move_bans_out_of_counters()?;
         let load = || Self::new(Variant::default(), Some(&pins));
-        let mut dataplane = load().or_else(|error| {
-            // The pins are to blame only if the program loads without them.
-            Self::load()?;
-            tracing::warn!("the pinned counters are of no use, and start again from zero: {error}");
-            pins.remove_counters(|_| true)?;
-            load()
-        })?;
+        let mut dataplane = load()
+            .or_else(|error| {
+                // The pins are to blame only if the program loads without them.
+                Self::load()?;
+                tracing::warn!(
+                    "the pinned counters are of no use, and start again from zero: {error}"
+                );
+                pins.remove_counters(|_| true)?;
+                load()
+            })
+            .or_else(|error| {
+                Self::load()?;
+                tracing::warn!("the pinned bans are of no use, and are lifted: {error}");
+                pins::remove(&pins.bans())?;
+                load()
+            })?;
         pins.remove_counters(|path| path != counters)?;
         dataplane.hooks.pin_in(pins);
         Ok(dataplane)
@@ -118,7 +129,7 @@ impl Dataplane {
         let alterations = pins.map(Pins::alterations).transpose()?.unwrap_or_default();
         let pinned = pins.map(Pins::counters);
         let pinned = pinned.as_deref();
-        let program = Program::load(variant, pinned, alterations)?;
+        let program = Program::load(variant, pins, alterations)?;
         let pages = Pages::new(program.pages.clone());
         latency::reserve(&program.latencies)?;
         let dataplane = Self {
@@ -154,6 +165,7 @@ impl Dataplane {
 
     /// Has these interfaces filtered, and no others. [`Hooks::attachment`] tells how each has fared.
     pub fn serve(&mut self, host: Snapshot, wishes: BTreeMap<String, Wish>) {
+        self.program.mac_addresses.follow(&host).unwrap_or_else(|error| tracing::warn!("{error}"));
         if self.hooks.serve(host, wishes) && self.tracked_flows().is_some() {
             self.adopt_bound_sockets();
         }

@@ -3,7 +3,7 @@
 //! `links/` has each device's XDP link, and `ingress/` its tc link for received packets. A link
 //! holds its program, and that its tables, so neither is pinned: a new daemon brings its own and
 //! puts them into the link in one step. `undo/` says which settings of devices are to be undone.
-//! `counters-HASH/` has the maps that outlive programs, under a hash of their layout.
+//! `counters-HASH/` has the counters, under a hash of their layout, and `bans` outlives any layout.
 //! While a policy needs them, `hooks/` has the tracker's tc links and `flows-HASH` the flow table.
 
 use std::collections::BTreeSet;
@@ -25,6 +25,7 @@ const UNDO: &str = "undo";
 const FOLDERS: [&str; 4] = [LINKS, INGRESS, HOOKS, UNDO];
 const FLOWS: &str = "flows-";
 const COUNTERS: &str = "counters-";
+const BANS: &str = "bans";
 
 /// The directory, which one process at a time can have.
 pub struct Pins {
@@ -77,7 +78,7 @@ impl Pins {
         remove(&pins.xdp)
     }
 
-    /// Detaches from every device, undoes their settings, and deletes the counters and flows.
+    /// Detaches from every device, undoes their settings, and deletes the counters, bans and flows.
     /// Returns the devices.
     pub fn clear(self) -> Result<Vec<String>, Error> {
         let (interfaces, alterations) = (self.interfaces()?, self.alterations()?);
@@ -86,6 +87,7 @@ impl Pins {
             alterations.undo(device, Alteration::ALL);
         }
         self.remove_counters(|_| true)?;
+        remove(&self.bans())?;
         self.remove_flows(|_| true)?;
         FOLDERS.iter().try_for_each(|folder| remove(&self.directory.join(folder)))?;
         // It stays if it is a mount point, or if others keep something in it.
@@ -111,6 +113,17 @@ impl Pins {
     pub(crate) fn counters(&self) -> PathBuf {
         let layout = xxhash_rust::xxh3::xxh3_64(sanitizer_abi::counters_layout().as_bytes());
         self.directory.join(format!("{COUNTERS}{layout:016x}"))
+    }
+
+    pub(crate) fn bans(&self) -> PathBuf {
+        self.directory.join(BANS)
+    }
+
+    /// Version 0.1.0 has pinned the bans among its counters.
+    pub(crate) fn move_bans_out_of_counters(&self) -> Result<(), Error> {
+        let folders = names_in(&self.directory)?.into_iter().filter(|it| it.starts_with(COUNTERS));
+        let old = folders.map(|it| self.directory.join(it).join(BANS)).find(|it| it.exists());
+        old.map_or(Ok(()), |old| fs::rename(old, self.bans())).doing("keep the bans")
     }
 
     pub(crate) fn remove_counters(&self, chosen: impl Fn(&Path) -> bool) -> Result<(), Error> {

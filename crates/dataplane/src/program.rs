@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::sync::Arc;
 
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
@@ -13,10 +12,11 @@ use sanitizer_abi::bench::Variant;
 
 use crate::error::{Doing, Error, log_libbpf};
 use crate::hooks::alterations::Alterations;
+use crate::mac_addresses::MacAddresses;
 use crate::sets::{self, SetTables};
 use crate::steering::{Maps, Steering};
 use crate::tc_programs::{TcPrograms, shared_name};
-use crate::{capture, rule_counters};
+use crate::{Pins, capture, rule_counters};
 
 #[allow(clippy::undocumented_unsafe_blocks)]
 mod skeleton {
@@ -37,13 +37,14 @@ pub struct Program {
     pub capture: Arc<capture::Maps>,
     pub steering: Arc<Steering>,
     pub sets: SetTables,
+    pub mac_addresses: MacAddresses,
 }
 
 impl Program {
-    /// With `pinned`, the counters are those in that directory, or else are made and put there.
+    /// With `pins`, the counters and the bans are those in that directory, or else are made and put there.
     pub fn load(
         variant: Variant,
-        pinned: Option<&Path>,
+        pins: Option<&Pins>,
         alterations: Alterations,
     ) -> Result<Self, Error> {
         log_libbpf();
@@ -64,13 +65,14 @@ impl Program {
         let cpus = rule_counters::cpus()? as u32;
         open.maps.scratches.set_max_entries(cpus).doing("size the scratch space")?;
         open.maps.capture_desks.set_max_entries(cpus).doing("size the scratch space")?;
-        if let Some(directory) = pinned {
-            std::fs::create_dir_all(directory).doing("pin the counters")?;
+        if let Some(pins) = pins {
+            open.maps.bans.set_pin_path(pins.bans()).doing("pin the bans")?;
+            let directory = pins.counters();
+            std::fs::create_dir_all(&directory).doing("pin the counters")?;
             for map in [
                 &mut open.maps.counters,
                 &mut open.maps.rule_counters,
                 &mut open.maps.latencies,
-                &mut open.maps.bans,
                 &mut open.maps.slot_owners,
             ] {
                 let path = directory.join(map.name());
@@ -119,6 +121,7 @@ impl Program {
                 buckets: map("buckets"),
             })?,
             bench_control: map("bench_control"),
+            mac_addresses: MacAddresses::new(map("mac_addresses")),
             inlets: map("inlets"),
             slot_owners: map("slot_owners"),
         })

@@ -7,25 +7,21 @@ use sanitizer_sync::locked;
 
 use crate::connections::adopt_connections;
 use crate::error::Error;
+use crate::flows::FEWEST_FLOWS;
 use crate::host::bound_sockets;
 use crate::tc_programs::TcProgram;
-use crate::{DEFAULT_MAX_FLOWS, Dataplane, Flows, Pins, conntrack, hooks};
+use crate::{Dataplane, Flows, Pins, conntrack, hooks};
 
 /// What a generation needs beside its tables.
 #[derive(Clone, Default)]
 pub struct Needs {
-    table: bool,
     connections: bool,
     hooks: hooks::Needs,
 }
 
 impl Needs {
     pub fn of(ruleset: &Ruleset) -> Self {
-        Self {
-            table: ruleset.remembers_fragments(),
-            connections: ruleset.tracks_connections(),
-            hooks: hooks::Needs::of(ruleset),
-        }
+        Self { connections: ruleset.tracks_connections(), hooks: hooks::Needs::of(ruleset) }
     }
 }
 
@@ -40,7 +36,7 @@ impl Tracking {
     pub fn new(on_bench: bool) -> Self {
         Self {
             on_bench,
-            max_flows: DEFAULT_MAX_FLOWS,
+            max_flows: FEWEST_FLOWS,
             prepared: Needs::default(),
             in_force: Needs::default(),
         }
@@ -56,7 +52,7 @@ impl Dataplane {
         let (path, steering) = (pins.flows(), &self.program.steering);
         let pinned = Flows::open(steering, &path, max_flows).map(Arc::new);
         _ = pins.remove_flows(|other| other != path || pinned.is_none());
-        // A table that was pinned for fragments alone has yet to pick the connections up.
+        // A daemon that ended in the middle of a commit may not have picked the connections up.
         let has_connections = |flows: &Flows| flows.connections(Flows::now(), 0).next().is_some();
         self.tracking.in_force.connections = pinned.as_deref().is_some_and(has_connections);
         *locked(&steering.flows) = pinned;
@@ -77,7 +73,7 @@ impl Dataplane {
     }
 
     pub(crate) fn prepare_tracking(&mut self, needs: Needs) -> Result<(), Error> {
-        if needs.table {
+        if needs.connections {
             let flows = self.program.steering.flows(self.tracking.max_flows)?;
             let path = self.pins().map(Pins::flows).filter(|path| !path.exists());
             path.map(|path| flows.pin(&path)).transpose()?;
@@ -118,7 +114,8 @@ impl Dataplane {
         if let Some(flows) = self.tracked_flows().filter(|_| !needs.connections) {
             flows.forget_connections();
         }
-        let unpinned = self.pins().filter(|_| !needs.table).map(|pins| pins.remove_flows(|_| true));
+        let unpinned =
+            self.pins().filter(|_| !needs.connections).map(|pins| pins.remove_flows(|_| true));
         let unhooked = self.hooks.serve_policy(needs.hooks.clone());
         for error in unpinned.into_iter().chain([unhooked]).filter_map(Result::err) {
             tracing::warn!("{error}");

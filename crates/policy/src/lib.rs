@@ -19,10 +19,10 @@ mod warnings;
 
 pub use address::Address;
 pub use limit::{AlertBan, Ban, Limit, Per, Unit};
-pub use matching::{AddressField, Match, NumberField, Numbers};
+pub use matching::{AddressField, Fragment, FragmentPosition, Match, NumberField, Numbers};
 pub use model::{Action, DEFAULT_OWNER, Policy, Rule, RuleChanges, Settings, Tracking, Verdict};
 pub use normalization::{Normalization, Parameter, Profile};
-pub use ruleset::{Host, OwnedRule, Ruleset};
+pub use ruleset::{Host, OwnedRule, Ruleset, UnsureDrops};
 pub use sanitizer_abi::connections::State;
 pub use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass};
 pub use validate::{Invalid, validate_owner};

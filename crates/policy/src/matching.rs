@@ -12,7 +12,7 @@ pub struct Match {
     pub interfaces: Option<Vec<String>>,
     pub addresses: BTreeMap<AddressField, Vec<Address>>,
     pub numbers: BTreeMap<NumberField, Vec<Numbers>>,
-    pub fragment: Option<bool>,
+    pub fragment: Option<Fragment>,
     pub states: Option<Vec<State>>,
 }
 
@@ -32,9 +32,47 @@ impl Match {
         Some(classes)
     }
 
+    /// Whether it may take a first fragment for what the later ones do not show.
+    pub fn tells_first_fragments_apart(&self) -> bool {
+        match self.fragment {
+            Some(Fragment::Only(position)) => position == FragmentPosition::First,
+            Some(Fragment::Is(false)) => false,
+            Some(Fragment::Is(true)) | None => {
+                self.transports().is_some()
+                    || self.states.is_some()
+                    || self.numbers.contains_key(&NumberField::IpLength)
+            }
+        }
+    }
+
     /// Whether it names `@self`.
     pub fn names_own_addresses(&self) -> bool {
         self.addresses.values().flatten().any(|address| *address == Address::Own)
+    }
+}
+
+/// The value of the match field `fragment`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fragment {
+    Is(bool),
+    Only(FragmentPosition),
+}
+
+impl Fragment {
+    /// Whether it matches a fragment in this position, or with `None` a whole packet.
+    pub fn matches(self, position: Option<FragmentPosition>) -> bool {
+        match self {
+            Self::Is(wanted) => wanted == position.is_some(),
+            Self::Only(wanted) => position == Some(wanted),
+        }
+    }
+}
+
+named_enum! {
+    /// Where a fragment lies in its datagram.
+    enum FragmentPosition {
+        First = "first",
+        Later = "later",
     }
 }
 

@@ -119,12 +119,21 @@ impl Ruleset {
             || self.enabled().any(|(_, rule)| rule.matches.states.is_some())
     }
 
-    /// Whether it needs the flow table.
     pub fn remembers_fragments(&self) -> bool {
-        let overlaps = Operator::DropOverlappingFragments;
+        let (overlaps, unsure) = (Operator::DropOverlappingFragments, self.unsure_drops());
         self.tracks_connections()
             || self.settings.scrub.has(overlaps)
             || self.enabled().any(|(_, rule)| rule.normalization.has(overlaps))
+            || self.enforced().any(|(rank, _)| unsure.has_rule(rank))
+            || (!self.audits_settings && unsure.has_default_action())
+    }
+
+    pub fn unsure_drops(&self) -> UnsureDrops<'_> {
+        let opens = |(_, rule): &(usize, &Rule)| {
+            rule.action != Action::Drop && rule.matches.tells_first_fragments_apart()
+        };
+        let first = [self.enforced().find(opens), self.enabled().find(opens)];
+        UnsureDrops { ruleset: self, from: first.map(|found| found.map(|(rank, _)| rank)) }
     }
 
     /// Whether it has to see what the host sends.
@@ -156,6 +165,29 @@ impl Ruleset {
             }
         }
         part
+    }
+}
+
+/// The drops that a later fragment may meet although its first would pass. Those must not lose it.
+pub struct UnsureDrops<'a> {
+    ruleset: &'a Ruleset,
+    /// The first rule that may pass only a first fragment: among the enforced, and among all.
+    from: [Option<usize>; 2],
+}
+
+impl UnsureDrops<'_> {
+    pub fn has_rule(&self, rank: usize) -> bool {
+        let owned = &self.ruleset.rules[rank];
+        let (matches, from) = (&owned.rule.matches, self.from[usize::from(owned.is_audited())]);
+        owned.rule.action == Action::Drop
+            && matches.fragment.is_none()
+            && matches.transports().is_none()
+            && (matches.states.is_some() || from.is_some_and(|from| from < rank))
+    }
+
+    pub fn has_default_action(&self) -> bool {
+        let Ruleset { settings, audits_settings, .. } = self.ruleset;
+        settings.drops_by_default() && self.from[usize::from(*audits_settings)].is_some()
     }
 }
 

@@ -7,8 +7,8 @@ use sanitizer_abi::{Named, Operator, ProtocolClass};
 use crate::names::{flag, protocol_of};
 use crate::text::quoted;
 use crate::{
-    Action, Address, AddressField, Match, Normalization, NumberField, Numbers, Parameter, Policy,
-    Rule, Ruleset, State,
+    Action, Address, AddressField, FragmentPosition, Match, Normalization, NumberField, Numbers,
+    Parameter, Policy, Rule, Ruleset, State,
 };
 
 /// Stand for the ports from which a host opens connections.
@@ -17,7 +17,10 @@ const EPHEMERAL_PORTS: [u32; 2] = [50_000, 60_000];
 const NO_ANSWERS: &str = "default_action: no rule of this policy passes the answers to the host's \
     own connections; add one with \"state\": [\"established\", \"related\"] and \"action\": \"pass\"";
 const NO_ARP: &str = "non_ip: without the essentials this drops ARP, which no rule can pass, so IPv4 \
-    works only with static neighbours";
+    works only with static neighbours; spanning tree, LACP and 802.1X stop too";
+const ANY_PORT: &str = "it passes first fragments to any port, so a datagram that is cut up reaches \
+    closed ports too; delete it, since fragments reach open ports without it, or give it \
+    \"fragment\": \"later\"";
 const NO_DISCOVERY: &str = "essentials: no rule of this policy passes neighbour discovery, which IPv6 \
     needs; add one with \"protocol\": \"icmpv6\", \"icmp_type\": \"133-137\" and \"ttl\": 255";
 
@@ -82,7 +85,7 @@ fn may_match_discovery(matches: &Match) -> bool {
     };
     meets(matches, ProtocolClass::Icmpv6)
         && [AddressField::Src, AddressField::Dst].into_iter().all(has_ipv6)
-        && matches.fragment != Some(true)
+        && matches.fragment.is_none_or(|wanted| wanted.matches(None))
         && allows_all(matches, NumberField::Ttl, [255; 2])
         && allows_all(matches, NumberField::IcmpType, SOLICITATION_AND_ADVERTISEMENT)
         && matches.states.as_ref().is_none_or(|states| states.contains(&State::New))
@@ -93,7 +96,7 @@ fn may_match_answers(matches: &Match) -> bool {
     (meets(matches, ProtocolClass::Tcp) || meets(matches, ProtocolClass::Udp))
         && matches.states.as_ref().is_none_or(|states| states.contains(&State::Established))
         && allows_all(matches, NumberField::DstPort, EPHEMERAL_PORTS)
-        && matches.fragment != Some(true)
+        && matches.fragment.is_none_or(|wanted| wanted.matches(None))
         && !only_pure_syns(matches)
 }
 
@@ -108,6 +111,14 @@ fn allows_all(matches: &Match, field: NumberField, values: [u32; 2]) -> bool {
 fn meets(matches: &Match, class: ProtocolClass) -> bool {
     protocol_of(class).is_some_and(|protocol| matches.allows_protocol(protocol))
         && matches.transports().is_none_or(|transports| transports.contains(&class))
+}
+
+fn names_first_fragments_to_any_port(matches: &Match) -> bool {
+    use ProtocolClass::{Sctp, Tcp, Udp};
+    matches.fragment.is_some_and(|wanted| wanted.matches(Some(FragmentPosition::First)))
+        && [Tcp, Udp, Sctp].into_iter().any(|class| meets(matches, class))
+        && allows_all(matches, NumberField::DstPort, [1, 0xffff])
+        && matches.states.as_ref().is_none_or(|states| states.contains(&State::New))
 }
 
 fn of_rule(rule: &Rule, is_tracked: bool) -> Vec<String> {
@@ -131,6 +142,9 @@ fn of_rule(rule: &Rule, is_tracked: bool) -> Vec<String> {
             r#"it has no operators to apply, so it only passes; give it the "action" pass or drop"#
                 .into(),
         );
+    }
+    if rule.action != Action::Drop && names_first_fragments_to_any_port(matches) {
+        messages.push(ANY_PORT.into());
     }
     messages.extend(rule.limit_warning());
     for address in matches.addresses.values().flatten() {

@@ -226,12 +226,28 @@ fn what_is_probably_not_meant_is_warned_of() {
 }
 
 #[test]
+fn a_rule_that_passes_first_fragments_to_any_port_is_warned_of() {
+    for (members, is_open) in [
+        (r#""fragment": true"#, true),
+        (r#""fragment": "first", "protocol": "udp", "src_port": 53"#, true),
+        (r#""fragment": "later""#, false),
+        (r#""fragment": false"#, false),
+        (r#""fragment": true, "dst_port": 53"#, false),
+        (r#""fragment": true, "protocol": "esp""#, false),
+        (r#""fragment": true, "state": "established""#, false),
+    ] {
+        let found = warnings(&one_rule(&format!(r#"{members}, "action": "pass""#)));
+        assert_eq!(found.concat().contains("first fragments to any port"), is_open, "{members}");
+    }
+}
+
+#[test]
 fn a_policy_that_drops_what_finds_neighbours_is_warned_of() {
     let answers = r#"{"state": ["established", "related"], "action": "pass"}"#;
     let discovery =
         r#"{"protocol": "icmpv6", "icmp_type": "133-137", "ttl": 255, "action": "pass"}"#;
     let ping = r#"{"protocol": "icmpv6", "icmp_type": 128, "action": "pass"}"#;
-    let others = r#"{"fragment": true, "action": "pass"}, {"ttl": "1-64", "action": "pass"},
+    let others = r#"{"fragment": "later", "action": "pass"}, {"ttl": "1-64", "action": "pass"},
         {"src": "10.0.0.0/8", "action": "pass"}"#;
     let closed = r#""essentials": false, "default_action": "drop""#;
     for (members, settings) in [
@@ -253,7 +269,7 @@ fn a_default_drop_that_lets_no_answer_in_is_warned_of() {
         (r#""dst_port": [22, 51820]"#, true),
         (r#""protocol": ["icmp", "icmpv6"]"#, true),
         (r#""state": "new""#, true),
-        (r#""fragment": true"#, true),
+        (r#""fragment": "later""#, true),
         (r#""tcp_flags": {"set": "syn", "clear": "ack"}"#, true),
         (r#""state": "established", "enabled": false"#, true),
         (r#""state": "established", "audit": true"#, true),

@@ -8,6 +8,7 @@ mod daemon;
 mod doctor;
 mod engine;
 mod fleet;
+mod flow_pressure;
 mod inspection;
 mod interfaces;
 mod listen;

@@ -29,6 +29,7 @@ pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
         |waits| waits.values().map(|wait| wait.deadline).min(),
     ));
     daemon.spawn(tidy_sets(daemon.clone()));
+    daemon.spawn(crate::flow_pressure::report(daemon.clone()));
     daemon.spawn(release_memory_when_idle(daemon.clone()));
 }
 

@@ -62,6 +62,7 @@ fn check(input: &[u8]) -> bool {
             sent: flags & SENT != 0,
             overheard,
             has_socket: flags & HAS_SOCKET != 0,
+            is_routed: flags & HAS_SOCKET != 0,
             random: flags.into(),
         };
         let padding = vec![0; if flags & LONG == 0 { 0 } else { 4000 }];

@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use rand::RngExt;
 use sanitizer_policy::names::protocol_of;
-use sanitizer_policy::{AddressField, Match, NumberField, Numbers, ProtocolClass};
+use sanitizer_policy::{
+    AddressField, Fragment, FragmentPosition, Match, NumberField, Numbers, ProtocolClass,
+};
 
 use super::{Random, address_from, bits_of};
 use crate::packet::{ACK, Checksum, ICMP, ICMPV6, Packet, RST, SCTP, SYN, TCP, UDP};
@@ -115,7 +117,8 @@ impl Random {
             set(packet, field, value as u16);
         }
         if let Some(wanted) = matches.fragment {
-            packet.fragment = wanted.then_some((0, true));
+            let is_later = wanted == Fragment::Only(FragmentPosition::Later);
+            packet.fragment = (!wanted.matches(None)).then_some((is_later.into(), true));
         }
     }
 

@@ -6,8 +6,9 @@ use ipnet::IpNet;
 use rand::RngExt;
 use sanitizer_policy::sets::Set;
 use sanitizer_policy::{
-    Action, Address, AddressField, DEFAULT_OWNER, Match, Named, Normalization, NumberField,
-    Numbers, Operator, Parameter, Policy, Profile, Rule, Settings, State, Tracking, Verdict,
+    Action, Address, AddressField, DEFAULT_OWNER, Fragment, FragmentPosition, Match, Named,
+    Normalization, NumberField, Numbers, Operator, Parameter, Policy, Profile, Rule, Settings,
+    State, Tracking, Verdict,
 };
 
 use super::Random;
@@ -98,7 +99,8 @@ impl Random {
                 1 if self.one_in(4) => {
                     matches.states = Some(self.list(|random| random.pick(State::ALL)))
                 }
-                1 => matches.fragment = Some(self.one_in(2)),
+                1 if self.one_in(2) => matches.fragment = Some(Fragment::Is(self.one_in(2))),
+                1 => matches.fragment = Some(Fragment::Only(self.pick(FragmentPosition::ALL))),
                 2..6 => {
                     let fields = if self.one_in(3) {
                         AddressField::ALL

@@ -21,19 +21,19 @@ const RULES: &str = r#""default_action": "drop", "rules": [
     {"name": "web", "state": "new", "dst_port": 80, "action": "pass"},
     {"name": "inside", "interface": "eth0", "src": ["192.0.2.1", "2001:db8::1"], "action": "pass"}]"#;
 
-fn firewall(scrub: &str) -> String {
+pub fn firewall(scrub: &str) -> String {
     format!(r#""scrub": {{"profile": "safe" {scrub}}}, {RULES}"#)
 }
 
 /// A host, and a router that joins it to a peer. The first two face each other on `eth0`.
-struct Network {
-    host: Host,
-    router: Host,
-    peer: Host,
+pub struct Network {
+    pub host: Host,
+    pub router: Host,
+    pub peer: Host,
 }
 
 impl Network {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let ((host, router), peer) = (Host::pair(), Host::create());
         router.connect("eth1", &peer, "eth0");
         router.shell(
@@ -50,7 +50,7 @@ impl Network {
     }
 
     /// The host as client, and the peer, in each family.
-    fn outbound(&self) -> [(End<'_>, End<'_>); 2] {
+    pub fn outbound(&self) -> [(End<'_>, End<'_>); 2] {
         [("192.0.2.1", "198.51.100.2"), ("2001:db8::1", "2001:db8:1::2")]
             .map(|(own, other)| ((&self.host, own), (&self.peer, other)))
     }
@@ -73,7 +73,7 @@ impl Network {
     }
 }
 
-fn start(host: &Host, policy: &str, arguments: &str) -> Daemon {
+pub fn start(host: &Host, policy: &str, arguments: &str) -> Daemon {
     let mut daemon = Daemon::on(host);
     daemon.write_policy("policy.json", policy);
     daemon.start(&format!("--policy policy.json {arguments}"));
@@ -87,7 +87,13 @@ fn counter(host: &Host, name: &str) -> u64 {
 }
 
 /// Has a datagram echoed, if it gets through.
-fn echo_datagram(client: End, server: End, port: u16, bytes: usize, patience: Duration) -> bool {
+pub fn echo_datagram(
+    client: End,
+    server: End,
+    port: u16,
+    bytes: usize,
+    patience: Duration,
+) -> bool {
     let [near, far] = [(client, 0), (server, port)].map(|((host, address), port)| {
         let socket = host.enter(|| UdpSocket::bind((address, port)).unwrap());
         socket.set_read_timeout(Some(patience)).unwrap();
@@ -266,24 +272,6 @@ fn a_masquerading_router_works_and_raises_each_alert_once() {
         sids.sort();
         assert_eq!(sids, [1, 1, 2, 2], "{interfaces}");
     }
-}
-
-#[test]
-fn forwarded_connections_are_picked_up_into_a_table_that_held_only_fragments() {
-    let network = Network::new();
-    network.router.shell(
-        "nft 'table inet nat { chain out { type nat hook postrouting priority 100; oifname eth1 masquerade; }; }'",
-    );
-    let (client, server) = network.outbound()[0];
-    let _earlier = Transfer::open(client, server, Feature::None);
-    let fragments = r#""scrub": {"normalize": "drop_overlapping_fragments"}"#;
-    let mut daemon = start(&network.router, fragments, "--interface eth1");
-    daemon.stop(Signal::SIGTERM);
-
-    daemon.write_policy("policy.json", &firewall(""));
-    daemon.start("--interface eth1 --policy policy.json");
-    let flows = daemon.sanctl("flow list --protocol tcp -o json").json();
-    assert_eq!(flows["flows"][0]["picked_up"], true, "{flows}");
 }
 
 #[tokio::test]

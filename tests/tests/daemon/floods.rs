@@ -120,6 +120,22 @@ fn a_ban_spares_whom_it_should_survives_a_restart_and_can_be_lifted() {
 }
 
 #[test]
+fn a_ban_outlasts_an_upgrade_that_changes_the_counters() {
+    let (mut daemon, client) = start("", &banning(3600));
+    let (wire, pins) = (client.wire("eth0"), daemon.path("bpf/pins"));
+    (0..2).for_each(|_| wire.send(&from("198.51.100.1").frame()));
+    daemon.expect_count("/drops/rate_limit", 1);
+    // Version 0.1.0 has had them among the counters.
+    for more in ["true", "mv bans counters-0"] {
+        daemon.stop(Signal::SIGKILL);
+        daemon.host.shell(&format!("cd {}; mv counters-* counters-0; {more}", pins.display()));
+        daemon.start("--interface eth0");
+        wire.send(&from("198.51.100.1").frame());
+        daemon.expect_count("/drops/rule", 1);
+    }
+}
+
+#[test]
 fn deleting_an_address_names_the_wider_ban_that_it_lifts() {
     let by_prefix = banning(3600).replace(r#""per""#, r#""ipv4_prefix": 24, "per""#);
     let (daemon, client) = start("", &by_prefix);

@@ -9,6 +9,7 @@ mod connections;
 mod containers;
 mod controller;
 mod credentials;
+mod defaults;
 mod doctor;
 mod downloads;
 mod fleet;

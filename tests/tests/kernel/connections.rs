@@ -7,7 +7,7 @@ use sanitizer_policy::interpreter::{Arrival, Outcome};
 use sanitizer_tests::kernel::Kernel;
 use sanitizer_tests::packet::*;
 
-use crate::cases::{both_families, edited};
+use crate::cases::{both_families, edited, ip};
 
 /// Lets strangers in on port 80 alone.
 pub const FIREWALL: &str = r#""default_action": "drop", "rules": [
@@ -109,11 +109,11 @@ fn a_closed_connection_is_forgotten_and_its_ports_can_be_used_again() {
     for round in [next.clone(), moved(&next, 1 << 28, 1 << 29)] {
         host.accept(&round, &[]);
         assert_eq!(host.state(&Packet { flags: FIN | ACK, ..round.clone() }), Established);
-        host.wait(600);
+        host.wait(100);
         host.send(&Packet { flags: FIN | ACK, ..moved(&round, 1, 0).reversed() });
         assert_eq!(host.state(&moved(&round, 1, 1)), Established);
     }
-    host.wait(40);
+    host.wait(122);
     assert_eq!(host.state(&moved(&next, 1 << 28, 1 << 29)), Invalid);
 }
 
@@ -132,9 +132,11 @@ fn datagrams_are_established_once_answered_and_until_they_are_idle() {
         assert_eq!([host.state(&peer), host.state(&peer)], [New; 2]);
         host.send(&peer.reversed());
         assert_eq!(host.state(&peer), Established);
-        host.wait(50);
+        host.wait(25);
         assert_eq!(host.state(&peer), Established);
-        host.wait(190);
+        host.wait(115);
+        assert_eq!(host.state(&peer), Established);
+        host.wait(182);
         assert_eq!(host.state(&peer), New);
     }
 }
@@ -149,6 +151,50 @@ fn an_echo_reply_needs_its_request() {
         assert_eq!(host.state(&reply), Established);
         assert_eq!(host.state(&Packet { id: 2, ..reply }), Invalid);
         assert_eq!(host.state(&Packet { ports: (request, 0), ..peer }), New);
+    }
+}
+
+#[test]
+fn a_client_that_vanishes_in_mid_download_is_forgotten_after_300_seconds() {
+    let mut host = Tracked::with(FIREWALL);
+    for (port, seconds, expected) in [(1, 298, Established), (2, 302, Invalid)] {
+        let next = Packet { ports: (port, 80), ..Packet::v4(TCP) };
+        host.accept(&next, &[]);
+        host.send(&Packet { payload: vec![0; 1000], ..next.reversed() });
+        host.wait(seconds);
+        assert_eq!(host.state(&next), expected);
+    }
+}
+
+#[test]
+fn anyone_may_answer_a_question_to_a_group() {
+    let mut host = Tracked::with(FIREWALL);
+    let query = |plain: Packet, ports| Packet { ports, ..plain };
+    let cases = [
+        (query(Packet::v4(ICMP), (0, 0)), (8, 0), "224.0.0.1"),
+        (Packet { id: 5, ..query(Packet::v4(ICMP), (0, 0)) }, (8, 0), "255.255.255.255"),
+        (query(Packet::v6(ICMPV6), (129, 0)), (128, 0), "ff02::1"),
+        (query(Packet::v4(UDP), (1900, 40_000)), (40_000, 1900), "239.255.255.250"),
+        (query(Packet::v6(UDP), (5353, 40_000)), (40_000, 5353), "ff02::fb"),
+    ];
+    for (answer, ports, group) in cases {
+        assert_ne!(host.state(&answer), Established);
+        host.send(&Packet { ports, dst: ip(group), ..answer.reversed() });
+        assert_eq!(host.state(&answer), Established, "{group}");
+        let unasked = match answer.protocol {
+            UDP => Packet { ports: (9, 40_000), ..answer.clone() },
+            _ => Packet { id: 9, ..answer.clone() },
+        };
+        assert_ne!(host.state(&unasked), Established);
+        host.wait(31);
+        assert_ne!(host.state(&answer), Established);
+    }
+
+    // A service's announcement does not open its port.
+    for ports in [(5353, 5353), (67, 68)] {
+        let own = Packet { ports, ..Packet::v4(UDP).reversed() };
+        host.send(&Packet { dst: ip("224.0.0.251"), ..own.clone() });
+        assert_eq!(host.state(&own.reversed()), New);
     }
 }
 

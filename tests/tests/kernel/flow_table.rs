@@ -10,6 +10,7 @@ use sanitizer_tests::packet::*;
 use crate::connections::{FIREWALL, Tracked, opening};
 
 const ROOM: usize = 256;
+const PLACES: usize = ROOM + ROOM / 2;
 
 fn small_table() -> Tracked {
     let mut host = Tracked::with("");
@@ -52,7 +53,7 @@ fn a_flood_evicts_no_established_connection_and_shuts_no_new_one_out() {
     }
     host.accept(&from_port(TCP, 999), &[]);
     let table = host.kernel.bench.dataplane().tracked_flows().unwrap();
-    assert_eq!(table.connections(Duration::ZERO, 0).count(), ROOM + ROOM / 4);
+    assert_eq!(table.connections(Duration::ZERO, 0).count(), PLACES);
 }
 
 /// Has a peer speak, the host answer, and the peer go on.
@@ -94,20 +95,81 @@ fn most_handshakes_outlast_a_flood_in_which_all_flows_are_of_one_age() {
         let peer = from_port(UDP, port);
         unchecked(kernel, false, &peer);
         // As many as there are buckets: one place in 8 changes hands.
-        flood(kernel, (ROOM + ROOM / 4) / 8);
+        flood(kernel, PLACES / 8);
         unchecked(kernel, false, &peer.too_big()) == Some(Related)
     };
     let lasted = (1..=100).filter(lasts).count();
     assert!(lasted > 65, "{lasted}");
 }
 
+/// Has the host begin a connection, and the peer answer. Returns the state of the answer.
+fn connect(kernel: &mut Kernel, next: &Packet) -> Option<State> {
+    unchecked(kernel, true, &opening(&next.reversed(), SYN, &[]));
+    let state = unchecked(kernel, false, &opening(next, SYN | ACK, &[]));
+    unchecked(kernel, true, &next.reversed());
+    state
+}
+
 #[test]
-fn a_table_full_of_established_connections_counts_what_it_cannot_hold() {
+fn idle_connections_of_either_side_leave_room_for_what_the_host_begins() {
+    for by_host in [false, true] {
+        let kernel = &mut small_table().kernel;
+        for next in (1..=3 * ROOM).map(|port| from_port(TCP, port)) {
+            if by_host {
+                assert_eq!(connect(kernel, &next), Some(Established));
+            } else {
+                converse(kernel, &next);
+            }
+        }
+
+        // Eight of each kind are under way at a time.
+        for round in 0..20 {
+            let numbers = || (0..8).map(move |index| 5000 + 8 * round + index);
+            let answers = numbers().map(|port| Packet { ports: (53, port), ..Packet::v4(UDP) });
+            let echoes = numbers().map(|id| Packet { id, ports: (0, 0), ..Packet::v4(ICMP) });
+            let answers = Vec::from_iter(answers.chain(echoes));
+            for answer in &answers {
+                let ports = if answer.protocol == ICMP { (8, 0) } else { answer.reversed().ports };
+                unchecked(kernel, true, &Packet { ports, ..answer.reversed() });
+            }
+            for answer in &answers {
+                assert_eq!(unchecked(kernel, false, answer), Some(Established), "{answer:?}");
+            }
+            let next = Packet { ports: (443, 5000 + round), ..Packet::v6(TCP) };
+            assert_eq!(
+                [connect(kernel, &next), unchecked(kernel, false, &next)],
+                [Some(Established); 2]
+            );
+        }
+        // Chance denies a few of the first a firm place.
+        let first = (1..=ROOM * 3 / 4).map(|port| from_port(TCP, port));
+        let lost = first.filter(|next| unchecked(kernel, false, next) != Some(Established)).count();
+        assert!(lost < 10, "{lost}");
+        assert_eq!(kernel.bench.dataplane().stats().unwrap().untracked(), 0);
+    }
+}
+
+#[test]
+fn pressure_shortens_the_timeouts_of_idle_connections() {
     let kernel = &mut small_table().kernel;
-    (1..=4 * ROOM).for_each(|port| converse(kernel, &from_port(TCP, port)));
-    let untracked = kernel.bench.dataplane().stats().unwrap().untracked();
-    assert_eq!(untracked as usize, 2 * (4 * ROOM - (ROOM + ROOM / 4)));
-    assert_eq!(unchecked(kernel, false, &from_port(TCP, 1)), Some(Established));
+    let table = kernel.bench.dataplane().tracked_flows().unwrap();
+    let hours_left = || {
+        let first = table.connections(Duration::ZERO, 0).filter(|it| it.src.port() <= 100);
+        let mut left = Vec::from_iter(first.map(|it| it.expires_in.as_secs() / 3600));
+        left.sort();
+        left[left.len() / 2]
+    };
+    (1..=ROOM / 2).for_each(|port| converse(kernel, &from_port(TCP, port)));
+    // No forgery has that effect.
+    (1..=4 * ROOM).for_each(|port| {
+        _ = unchecked(kernel, false, &Packet { flags: SYN, ..from_port(TCP, 9000 + port) })
+    });
+    assert_eq!(hours_left(), 120);
+
+    (1000..1000 + 3 * ROOM).for_each(|port| converse(kernel, &from_port(TCP, port)));
+    assert_eq!(hours_left(), 0);
+    (1..=100).for_each(|port| _ = unchecked(kernel, false, &from_port(TCP, port)));
+    assert_eq!(hours_left(), 120);
 }
 
 #[test]
@@ -121,7 +183,10 @@ fn a_deleted_connection_stays_invalid_until_a_new_syn() {
         ["[2001:db8::1]:40000", "[2001:db8::2]:80"]
     );
 
-    table.delete(&listed);
+    host.send(&Packet { payload: b"unacknowledged".into(), ..next.reversed() });
+    table.delete(&listed, Duration::ZERO);
+    let later = Arrival { time: Duration::from_secs(3600), has_socket: true, ..Arrival::default() };
+    assert_eq!(host.kernel.bench.run_as(later, &next.frame()).unwrap().0.state, Some(Invalid));
     unchecked(&mut host.kernel, true, &next.reversed());
     assert_eq!(unchecked(&mut host.kernel, false, &next), Some(Invalid));
     assert_eq!(table.connections(Duration::ZERO, 0).count(), 0);

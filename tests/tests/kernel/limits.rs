@@ -124,6 +124,19 @@ fn a_burst_passes_and_then_the_rate_even_across_commits() {
 }
 
 #[test]
+fn a_source_whose_ban_is_lifted_or_over_has_its_whole_burst_again() {
+    let mut kernel = Kernel::with(&banning(r#""packets_per_second": 0.001, "burst": 2"#, 60));
+    let (members, src) = (members(&kernel), ip("198.51.100.1"));
+    let mut verdicts =
+        |time| [(); 4].map(|()| run_at(&mut kernel, time, &datagram_from(src)).verdict.err());
+    let expected = [None, None, Some(DropReason::RateLimit), Some(DropReason::Rule)];
+    assert_eq!(verdicts(START), expected);
+    members.lift_ban(SetId::of(DEFAULT_OWNER, "banned"), src.into()).unwrap();
+    assert_eq!(verdicts(START), expected);
+    assert_eq!(verdicts(START + Duration::from_secs(60)), expected);
+}
+
+#[test]
 fn a_flood_of_forged_sources_lifts_no_ban_and_no_limit() {
     let mut kernel = Kernel::with(&banning(r#""packets_per_second": 1, "burst": 1"#, 60));
     let (members, set) = (members(&kernel), SetId::of(DEFAULT_OWNER, "banned"));

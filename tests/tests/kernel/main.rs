@@ -16,6 +16,7 @@ mod ip_operators;
 mod limits;
 mod malformed;
 mod merged;
+mod netfilter;
 mod operators;
 mod ports;
 mod properties;

@@ -21,7 +21,7 @@ const USUAL_SEEDS: u64 = 400;
 const PACKETS_PER_SEED: u64 = 300;
 
 /// Seeds to try. `SANITIZER_TEST_SEEDS` asks for more, or under emulation for fewer.
-fn seeds() -> std::ops::Range<u64> {
+pub fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("SANITIZER_TEST_SEEDS").map_or(USUAL_SEEDS, |count| count.parse().unwrap())
 }
 
@@ -148,7 +148,8 @@ fn on_random_connections(kernel: &mut Kernel) {
             let exchange = &mut exchanges[random.below(4)];
             let (packet, sent) = random.next_of(exchange);
             if random.one_in(30) {
-                time += Duration::from_secs(random.pick(&[1, 29, 31, 61, 181, 901]));
+                time +=
+                    Duration::from_secs(random.pick(&[1, 3, 11, 29, 31, 61, 121, 181, 301, 901]));
             }
             let arrival = Arrival {
                 time,

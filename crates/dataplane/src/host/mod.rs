@@ -4,6 +4,7 @@ pub(crate) mod bound_sockets;
 mod driver;
 pub(crate) mod ethtool;
 mod interface;
+pub(crate) mod memory;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

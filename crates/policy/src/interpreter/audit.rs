@@ -34,9 +34,14 @@ impl Run<'_> {
             Err(reason) => return Findings { drop: Some(reason), ..findings },
         };
 
+        // Under audit every first fragment passes, so its later ones would follow it.
+        let unsure = ruleset.unsure_drops();
         let earlier = ruleset.audited().filter(|(rank, _)| decider.is_none_or(|end| *rank < end));
         for (rank, rule) in Vec::from_iter(earlier.filter(|(rank, _)| self.matches(*rank, &packet)))
         {
+            if packet.later_fragment && unsure.has_rule(rank) {
+                return findings;
+            }
             let (mut frame, operators) = (self.frame.clone(), &mut findings.operators);
             let drop = match rule.action {
                 _ if self.exceeds_limit(rank, &packet) => Some(DropReason::RateLimit),
@@ -49,7 +54,8 @@ impl Run<'_> {
                 return findings;
             }
         }
-        if decider.is_none() && ruleset.audits_settings && ruleset.settings.drops_by_default() {
+        let drops = ruleset.audits_settings && ruleset.settings.drops_by_default();
+        if decider.is_none() && drops && !(packet.later_fragment && unsure.has_default_action()) {
             findings.drop.get_or_insert(DropReason::DefaultAction);
         }
         findings

@@ -1,9 +1,7 @@
 //! One connection: which packets fit it, and how they move it on.
 
-use sanitizer_abi::connections::{
-    CLOSED_TICKS, CLOSING_TICKS, MAX_SCALE, OPEN_DATAGRAM_TICKS, OPEN_TCP_TICKS, OPENING_TICKS,
-    Phase,
-};
+use sanitizer_abi::connections::{Ending, MAX_SCALE, Phase};
+use sanitizer_abi::timeouts::*;
 
 use crate::State;
 use crate::names::flag::{ACK, FIN, RST, SYN};
@@ -83,6 +81,9 @@ struct Offer {
 pub struct Connection {
     pub expires: u32,
     pub phase: Phase,
+    ending: Ending,
+    protocol: u8,
+    started: u32,
     opener: usize,
     offer: Option<Offer>,
     /// The host has sent the last SYN, or the datagram that waits for an answer.
@@ -96,12 +97,15 @@ fn later(one: u32, other: u32) -> u32 {
 }
 
 impl Connection {
-    pub fn begun_by(opener: usize) -> Self {
+    pub fn begun_by(opener: usize, protocol: u8, started: u32) -> Self {
         let party =
             Party { numbers: None, window: 0, scale: MAX_SCALE, excess: 0, has_finished: false };
         Self {
             expires: 0,
             phase: Phase::None,
+            ending: Ending::None,
+            protocol,
+            started,
             opener,
             offer: None,
             offer_sent: false,
@@ -210,7 +214,7 @@ impl Connection {
 
     /// Moves on past a packet that has been judged to have this state.
     pub fn advance(&mut self, role: Role, seen: Sighting, state: State, tick: u32) {
-        let is_opener = seen.side == self.opener;
+        let (is_opener, earlier) = (seen.side == self.opener, self.phase);
         match (role, self.phase) {
             // Kept as closed, a refused connection could be reopened by whoever forged its SYN.
             (Role::Segment(segment), phase) if segment.has(RST) && phase <= Phase::Answered => {
@@ -227,14 +231,73 @@ impl Connection {
         if !matches!(role, Role::Segment(_)) && self.phase == Phase::Opening && is_opener {
             self.offer_sent |= seen.sent;
         }
-        let lifetime = match (self.phase, role) {
-            (Phase::Open, Role::Segment(_)) => OPEN_TCP_TICKS,
-            (Phase::Open, _) => OPEN_DATAGRAM_TICKS,
-            (Phase::Closing, _) => CLOSING_TICKS,
-            (Phase::Closed, _) => CLOSED_TICKS,
-            _ => OPENING_TICKS,
+        let timeout = match role {
+            // Anyone can repeat a SYN, so one that changes nothing keeps nothing alive.
+            Role::Segment(segment) if segment.has(SYN) && self.phase == earlier => return,
+            Role::Segment(segment) => self.timeout_after(segment, seen.side),
+            Role::Datagram => self.datagram_timeout(earlier >= Phase::Answered, tick),
+            Role::Request | Role::Reply => QUERY_TICKS,
         };
-        self.expires = tick + lifetime;
+        self.expires = tick + timeout;
+    }
+
+    fn timeout_after(&self, segment: Segment, side: usize) -> u32 {
+        match (self.ending, self.phase) {
+            _ if segment.has(RST) => RESET_TICKS,
+            (Ending::FinWait, _) => FIN_WAIT_TICKS,
+            (Ending::CloseWait, _) => CLOSE_WAIT_TICKS,
+            (Ending::LastAck, _) => LAST_ACK_TICKS,
+            (Ending::TimeWait, _) => TIME_WAIT_TICKS,
+            (Ending::Reset, _) => RESET_TICKS,
+            (_, Phase::Opening) => SYN_SENT_TICKS,
+            (_, Phase::Answered) if self.picked_up => UNACKNOWLEDGED_TICKS,
+            (_, Phase::Answered) => SYN_RECEIVED_TICKS,
+            _ if self.is_waiting(segment, side) => UNACKNOWLEDGED_TICKS,
+            _ => ESTABLISHED_TICKS,
+        }
+    }
+
+    /// Whether one side waits for the other: for an acknowledgment, a window, or a probe's answer.
+    fn is_waiting(&self, segment: Segment, side: usize) -> bool {
+        let lags = |one: u32, other: u32| (one.wrapping_sub(other) as i32) < 0;
+        let numbers = self.parties[side].numbers.zip(self.parties[1 - side].numbers);
+        numbers.is_some_and(|((own_end, own_acknowledged), (end, acknowledged))| {
+            lags(acknowledged, own_end)
+                || lags(own_acknowledged, end)
+                || lags(segment.sequence, acknowledged)
+                || segment.window == 0
+        })
+    }
+
+    fn datagram_timeout(&self, was_answered: bool, tick: u32) -> u32 {
+        const UDP: u8 = 17;
+        const GRE: u8 = 47;
+        const SCTP: u8 = 132;
+        let is_old = self.picked_up || tick - self.started >= UDP_STREAM_AGE;
+        match self.protocol {
+            UDP if was_answered && is_old => UDP_STREAM_TICKS,
+            GRE if was_answered => GRE_STREAM_TICKS,
+            SCTP if self.phase >= Phase::Answered => SCTP_TICKS,
+            UDP | GRE | SCTP => QUERY_TICKS,
+            _ => OTHER_PROTOCOL_TICKS,
+        }
+    }
+
+    /// A receiver answers any other RST with an ACK (RFC 5961), and that revives the connection.
+    fn is_exact(&self, reset: Segment, side: usize) -> bool {
+        self.parties[1 - side].numbers.is_none_or(|(_, expected)| reset.sequence == expected)
+            || self.parties[side].numbers.is_some_and(|(end, _)| reset.sequence == end)
+    }
+
+    /// Like netfilter, this does not ask which side has sent the FIN or the ACK.
+    fn note_ending(&mut self, segment: Segment) {
+        self.ending = match (self.ending, segment.has(FIN)) {
+            (Ending::None, true) => Ending::FinWait,
+            (Ending::FinWait | Ending::CloseWait, true) => Ending::LastAck,
+            (Ending::FinWait, false) => Ending::CloseWait,
+            (Ending::LastAck, false) => Ending::TimeWait,
+            (same, _) => same,
+        };
     }
 
     /// It is open once the other side has spoken too.
@@ -248,12 +311,20 @@ impl Connection {
             self.note_offer(segment, seen);
         } else if segment.has(RST) {
             self.phase = Phase::Closed;
+            if self.is_exact(segment, seen.side) {
+                self.ending = Ending::Reset;
+            }
         } else if let Some(offer) = self.offer_answered(segment, seen) {
             self.accept(offer, segment);
+        } else if self.ending == Ending::Reset {
+            // What crosses a RST leaves it closed.
+            self.follow_stream(segment, seen, state);
         } else if self.phase == Phase::None || (is_stuck && seen.sent) {
+            self.note_ending(segment);
             self.pick_up(seen);
             self.follow_stream(segment, seen, state);
         } else if !is_stuck {
+            self.note_ending(segment);
             self.follow_stream(segment, seen, state);
             let confirms = !segment.has(SYN) && (seen.loose || seen.side == self.opener);
             if self.phase > Phase::Answered || confirms {
@@ -289,7 +360,7 @@ impl Connection {
         self.parties[offer.side] = party(offer.syn, answer.sequence.wrapping_add(1));
         self.parties[1 - offer.side] = party(answer, answer.acknowledgment);
         (self.phase, self.opener, self.offer) = (Phase::Answered, offer.side, None);
-        self.picked_up = false;
+        (self.picked_up, self.ending) = (false, Ending::None);
     }
 
     fn follow_stream(&mut self, segment: Segment, seen: Sighting, state: State) {

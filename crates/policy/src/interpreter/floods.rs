@@ -1,6 +1,6 @@
 //! What depends on the packets before: limits, and the entries that come and go in sets.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +23,8 @@ pub struct Floods {
     pub spared: Vec<IpNet>,
     /// When the packets so far are paid for, by account and source.
     paid_at: HashMap<(Account, Option<IpNet>), u128>,
+    /// The sources that have exceeded a limit, and were banned.
+    banned: HashSet<(Account, IpNet)>,
     interpreter: Interpreter,
 }
 
@@ -45,9 +47,17 @@ impl Floods {
             let owned = &ruleset.rules[rank];
             let Some(limit) = &owned.rule.limit else { return true };
             let is_doubted = limit.needs_proof() && !is_proven;
-            let is_within = self.charge((rank, is_doubted), limit, src, frame.len(), time);
+            let (account, source) = ((rank, is_doubted), limit.source_prefix(src));
+            // A source whose ban has ended or been lifted starts afresh.
+            if !self.is_banned(owned, source, time) && self.banned.remove(&(account, source)) {
+                self.paid_at.remove(&(account, Some(source)));
+            }
+            let is_within = self.charge(account, limit, src, frame.len(), time);
             if !is_within && !is_doubted && !owned.is_audited() {
                 self.ban(&current, owned, limit, src, time);
+                if self.is_banned(owned, source, time) {
+                    self.banned.insert((account, source));
+                }
             }
             is_within
         };
@@ -99,6 +109,11 @@ impl Floods {
             *paid_at = now + debt + cost;
         }
         is_within
+    }
+
+    fn is_banned(&self, owned: &OwnedRule, source: IpNet, time: Duration) -> bool {
+        let set = owned.rule.ban().map(|ban| SetId::of(&owned.owner, &ban.set));
+        set.and_then(|set| self.bans.get(&(set, source))).is_some_and(|end| *end > time)
     }
 
     fn ban(

@@ -5,6 +5,7 @@
 mod audit;
 mod checksum;
 mod connection;
+mod essentials;
 mod floods;
 mod fragments;
 mod ip_operators;
@@ -43,6 +44,8 @@ pub struct Arrival {
     pub overheard: bool,
     /// Whether the host has a connected socket for it.
     pub has_socket: bool,
+    /// Whether the host would forward it.
+    pub is_routed: bool,
     /// What stands for a random number.
     pub random: u16,
 }
@@ -93,6 +96,11 @@ impl Interpreter {
         self.run_limited(ruleset, host, arrival, frame, &mut |_, _, _| true)
     }
 
+    /// As when a policy ends tracking.
+    pub fn forget_connections(&mut self) {
+        self.connections = Connections::default();
+    }
+
     fn run_limited(
         &mut self,
         ruleset: &Ruleset,
@@ -113,6 +121,8 @@ impl Interpreter {
             is_within_limit,
             proves_source: false,
             overlaps: false,
+            has_leeway: false,
+            took_leeway: false,
             scale_limit: None,
             rule: None,
             operators: BTreeSet::new(),
@@ -135,6 +145,9 @@ struct Run<'a> {
     is_within_limit: Limiter<'a>,
     proves_source: bool,
     overlaps: bool,
+    /// It is a later fragment, and passes where the rules are unsure about dropping it.
+    has_leeway: bool,
+    took_leeway: bool,
     /// The lowest `window_scale_max` that has been enforced.
     scale_limit: Option<u8>,
     rule: Option<usize>,
@@ -152,7 +165,9 @@ fn drop_if(condition: bool, reason: DropReason) -> Decided {
 impl Run<'_> {
     fn receive(&mut self, memory: &mut Interpreter) -> Decided {
         let early = match Packet::parse(&self.frame) {
-            Ok(packet) if self.passes_as_essential(&packet) => Ok(Fate::Passed),
+            Ok(packet) if self.admits_as_essential(&packet, &memory.connections) => {
+                Ok(Fate::Passed)
+            }
             Ok(packet) if packet.class == ProtocolClass::NonIp => {
                 drop_if(self.ruleset.settings.drops_non_ip(), DropReason::NonIp)
             }
@@ -172,12 +187,24 @@ impl Run<'_> {
         let fragment = fragment.filter(|_| self.ruleset.remembers_fragments());
         self.overlaps = fragment.is_some_and(|fragment| datagrams.overlaps(fragment));
 
+        let follower = fragment.filter(|_| packet.later_fragment && !self.overlaps);
+        let first = follower.and_then(|fragment| datagrams.fate_of_first(fragment));
+        self.has_leeway = follower.is_some_and(|fragment| match first {
+            Some(fate) => fate != Fate::Dropped,
+            None => datagrams.has_room_ahead(fragment, self.tick),
+        });
+
         let (mut inherited, mut judged) = (None, None);
+        // An early fragment could replace the header that the rules would judge.
+        if !packet.later_fragment && self.overlaps && datagrams.had_early(fragment) {
+            inherited = Some(Err(DropReason::OverlappingFragment));
+        }
         if self.ruleset.tracks_connections() && packet.later_fragment {
-            let follower = fragment.filter(|_| !self.overlaps);
-            inherited = follower.and_then(|fragment| datagrams.fate_of_first(fragment));
+            inherited = first.map(|fate| {
+                drop_if(fate == Fate::Dropped, DropReason::FirstFragmentDropped).and(Ok(fate))
+            });
             self.state = Some(match inherited {
-                Some(Fate::Passed | Fate::Offloaded) => State::Established,
+                Some(Ok(_)) => State::Established,
                 None if !self.overlaps => State::New,
                 _ => State::Invalid,
             });
@@ -197,7 +224,7 @@ impl Run<'_> {
         let decided = self.enforce(inherited);
         if let Some(fragment) = fragment {
             let fate = decided.unwrap_or(Fate::Dropped);
-            datagrams.remember(fragment, packet.later_fragment, fate, self.tick);
+            datagrams.remember(fragment, fate, self.took_leeway, self.tick);
         }
         if let Some((mut message, state)) = judged.filter(|_| decided.is_ok()) {
             if let Role::Segment(syn) = &mut message.role
@@ -210,13 +237,13 @@ impl Run<'_> {
         decided
     }
 
-    fn enforce(&mut self, inherited: Option<Fate>) -> Decided {
+    fn enforce(&mut self, inherited: Option<Decided>) -> Decided {
         let ruleset = self.ruleset;
         self.apply(&ruleset.scrubs()[0])?;
         let packet = Packet::parse(&self.frame)?;
-        if let Some(fate) = inherited {
+        if let Some(decided) = inherited {
             self.audit = self.audit(&packet, Some(0));
-            return drop_if(fate == Fate::Dropped, DropReason::FirstFragmentDropped).and(Ok(fate));
+            return decided;
         }
 
         let first = ruleset.enforced().find(|(rank, _)| self.matches(*rank, &packet));
@@ -224,9 +251,15 @@ impl Run<'_> {
         self.audit = self.audit(&packet, self.rule);
         let Some((rank, rule)) = first else {
             let drops = ruleset.settings.drops_by_default() && !ruleset.audits_settings;
-            return drop_if(drops, DropReason::DefaultAction);
+            self.took_leeway =
+                drops && self.has_leeway && ruleset.unsure_drops().has_default_action();
+            return drop_if(drops && !self.took_leeway, DropReason::DefaultAction);
         };
         drop_if(self.exceeds_limit(rank, &packet), DropReason::RateLimit)?;
+        if self.has_leeway && ruleset.unsure_drops().has_rule(rank) {
+            (self.took_leeway, self.rule) = (true, None);
+            return Ok(Fate::Passed);
+        }
         drop_if(rule.action == Action::Drop, DropReason::Rule)?;
         self.apply(&rule.normalization)?;
         Ok(if rule.action == Action::OffloadAfXdp { Fate::Offloaded } else { Fate::Passed })
@@ -235,9 +268,10 @@ impl Run<'_> {
     /// What the host sends always passes.
     fn send(&mut self, Interpreter { connections, .. }: &mut Interpreter) -> Fate {
         let is_seen = |packet: &Packet| {
-            packet.class != ProtocolClass::NonIp
-                && !packet.later_fragment
-                && !self.passes_as_essential(packet)
+            let is_essential = self.ruleset.settings.passes_essentials()
+                && packet.class != ProtocolClass::Udp
+                && essentials::looks_essential(packet, &self.frame);
+            packet.class != ProtocolClass::NonIp && !packet.later_fragment && !is_essential
         };
         let Some(packet) = Packet::parse(&self.frame).ok().filter(is_seen) else {
             return Fate::Passed;
@@ -250,6 +284,7 @@ impl Run<'_> {
                 connections.judge(&packet, &self.frame, self.arrival, self.is_loose())
         {
             connections.remember(message, state, self.tick);
+            connections.note_question(&packet, &self.frame, message, self.tick);
         }
         Fate::Passed
     }
@@ -260,10 +295,6 @@ impl Run<'_> {
 
     fn is_loose(&self) -> bool {
         self.ruleset.settings.tracking == Some(Tracking::Loose)
-    }
-
-    fn passes_as_essential(&self, packet: &Packet) -> bool {
-        self.ruleset.settings.passes_essentials() && rules::is_essential(packet)
     }
 
     fn matches(&self, rank: usize, packet: &Packet) -> bool {

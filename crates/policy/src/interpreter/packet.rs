@@ -8,8 +8,8 @@ use sanitizer_abi::limits::{MAX_EXTENSION_HEADERS, MAX_VLAN_TAGS};
 use sanitizer_abi::{DropReason, ProtocolClass};
 
 use super::be16;
-use crate::NumberField;
 use crate::names::AH;
+use crate::{FragmentPosition, NumberField};
 
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
@@ -86,6 +86,11 @@ impl Packet {
 
     pub fn get(&self, field: NumberField) -> Option<u32> {
         self.numbers.get(&field).copied()
+    }
+
+    pub fn fragment_position(&self) -> Option<FragmentPosition> {
+        let position = [FragmentPosition::First, FragmentPosition::Later];
+        self.fragment.then_some(position[usize::from(self.later_fragment)])
     }
 
     fn set(&mut self, field: NumberField, value: impl Into<u32>) {

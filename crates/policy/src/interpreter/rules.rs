@@ -1,8 +1,6 @@
-//! Which packets a rule matches, and which pass before any rule.
+//! Which packets a rule matches.
 
 use std::net::IpAddr;
-
-use sanitizer_abi::ProtocolClass;
 
 use super::packet::Packet;
 use crate::names::AH;
@@ -48,30 +46,7 @@ pub fn matches(
     });
     on_interface
         && numbers
-        && matches.fragment.is_none_or(|wanted| wanted == packet.fragment)
+        && matches.fragment.is_none_or(|wanted| wanted.matches(packet.fragment_position()))
         && matches.states.as_ref().is_none_or(|wanted| state.is_some_and(|is| wanted.contains(&is)))
         && addresses()
-}
-
-/// ARP, neighbour discovery, MLD, IGMP and replies to DHCP clients.
-pub fn is_essential(packet: &Packet) -> bool {
-    const ARP: u16 = 0x0806;
-    const IGMP: u8 = 2;
-    let number = |field| packet.get(field).unwrap_or_default();
-    let ports = (number(NumberField::SrcPort), number(NumberField::DstPort));
-    let ttl = number(NumberField::Ttl);
-
-    match (packet.class, packet.src) {
-        _ if packet.fragment => false,
-        (ProtocolClass::NonIp, _) => packet.ethertype == ARP,
-        (ProtocolClass::Udp, IpAddr::V4(_)) => ports == (67, 68),
-        (ProtocolClass::Udp, IpAddr::V6(_)) => ports == (547, 546),
-        (ProtocolClass::Icmpv6, IpAddr::V6(src)) => match number(NumberField::IcmpType) {
-            133..=137 => ttl == 255,
-            130..=132 | 143 => src.is_unicast_link_local() || src.is_unspecified(),
-            _ => false,
-        },
-        (_, IpAddr::V4(_)) => packet.protocol == IGMP && (packet.dst.is_multicast() || ttl == 1),
-        _ => false,
-    }
 }

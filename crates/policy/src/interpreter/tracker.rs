@@ -5,8 +5,10 @@ use std::net::IpAddr;
 
 use sanitizer_abi::ProtocolClass;
 use sanitizer_abi::connections::{MAX_SCALE, Phase};
+use sanitizer_abi::timeouts::QUERY_TICKS;
 
 use super::connection::{Connection, Role, Segment, Sighting};
+use super::essentials::{is_to_group, transaction};
 use super::packet::{FRAGMENT, Packet};
 use super::{Arrival, be16, be32, tcp_operators};
 use crate::names::flag::{FIN, RST, SYN};
@@ -24,7 +26,18 @@ pub struct Message {
 }
 
 #[derive(Default)]
-pub struct Connections(HashMap<FlowId, Connection>);
+pub struct Connections {
+    flows: HashMap<FlowId, Connection>,
+    /// What the host has asked of a whole link, and until when anyone may answer.
+    questions: HashMap<Question, u32>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Question {
+    /// The protocol, the host's end, and the port that was asked.
+    ToGroup(u8, (IpAddr, u16), u16),
+    Dhcp((u16, u32)),
+}
 
 /// A packet's flow, and the side that has sent it.
 fn flow_of(protocol: u8, src: (IpAddr, u16), dst: (IpAddr, u16)) -> (FlowId, usize) {
@@ -87,7 +100,8 @@ fn quote(ip: &[u8], ipv6: bool) -> Option<(u8, [IpAddr; 2], &[u8])> {
 
 impl Connections {
     pub fn expire(&mut self, tick: u32) {
-        self.0.retain(|_, connection| connection.expires > tick);
+        self.flows.retain(|_, connection| connection.expires > tick);
+        self.questions.retain(|_, expires| *expires > tick);
     }
 
     /// The state of a packet that is no later fragment.
@@ -122,8 +136,15 @@ impl Connections {
         let seen =
             Sighting { side, sent: arrival.sent, loose, overheard: loose || arrival.overheard };
         let has_socket = arrival.has_socket && !arrival.sent;
-        let state = match (self.0.get(&flow), role) {
+        let question = Question::ToGroup(packet.protocol, (packet.dst, ports[1]), ports[0]);
+        let state = match (self.flows.get(&flow), role) {
             (Some(connection), _) => connection.judge(role, seen),
+            // Any number may answer, and none of them begins a connection.
+            (None, Role::Reply | Role::Datagram)
+                if !arrival.sent && self.questions.contains_key(&question) =>
+            {
+                return (State::Established, None);
+            }
             (None, Role::Segment(segment)) if segment.is_pure_syn() => State::New,
             (None, Role::Segment(segment)) if segment.has(RST) => State::Invalid,
             (None, Role::Segment(_)) if has_socket => State::Established,
@@ -133,6 +154,28 @@ impl Connections {
             (None, _) => State::New,
         };
         (state, Some(Message { flow, role, seen }))
+    }
+
+    /// Takes note if a sent packet is one that others answer from addresses of their own.
+    pub fn note_question(&mut self, packet: &Packet, frame: &[u8], message: Message, tick: u32) {
+        let (protocol, ends) = message.flow;
+        let [own, (_, port)] = [ends[message.seen.side], ends[1 - message.seen.side]];
+        let is_udp = packet.class == ProtocolClass::Udp;
+        let is_query = message.role == Role::Request || (is_udp && own.1 >= 1024 && own.1 != port);
+        let to_many = packet.dst.is_multicast() || packet.dst == IpAddr::from([255; 4]);
+        let question = if is_udp && port == if packet.dst.is_ipv6() { 547 } else { 67 } {
+            Question::Dhcp(transaction(packet, frame))
+        } else if is_query && (to_many || is_to_group(frame)) {
+            Question::ToGroup(protocol, own, port)
+        } else {
+            return;
+        };
+        self.questions.insert(question, tick + QUERY_TICKS);
+    }
+
+    /// Whether the host has sent a DHCP request in this transaction.
+    pub fn awaits(&self, transaction: (u16, u32)) -> bool {
+        self.questions.contains_key(&Question::Dhcp(transaction))
     }
 
     /// Whether an error goes to the sender of what it quotes, and that fits a connection.
@@ -145,7 +188,7 @@ impl Connections {
             _ => [0, 0],
         };
         let (flow, side) = flow_of(protocol, (src, ports[0]), (dst, ports[1]));
-        let connection = self.0.get(&flow)?;
+        let connection = self.flows.get(&flow)?;
         let fits = protocol != 6 || loose || connection.may_have_sent(side, be32(transport, 4));
         Some(src == error.dst && fits)
     }
@@ -153,13 +196,13 @@ impl Connections {
     /// Whether a packet, if it is established, has come from where it says.
     pub fn proves_source(&self, Message { flow, role, seen }: Message) -> bool {
         let Role::Segment(segment) = role else { return false };
-        self.0.get(&flow).is_some_and(|connection| connection.proves_source(segment, seen))
+        self.flows.get(&flow).is_some_and(|connection| connection.proves_source(segment, seen))
     }
 
     /// The window field that means to its receiver what a segment's sender meant.
     pub fn rescaled_window(&self, message: Message) -> Option<u16> {
         let Role::Segment(segment) = message.role else { return None };
-        let excess = self.0.get(&message.flow)?.excess(message.seen.side);
+        let excess = self.flows.get(&message.flow)?.excess(message.seen.side);
         let window = (u32::from(segment.window) << excess).min(0xffff);
         (!segment.has(SYN)).then_some(window as u16)
     }
@@ -173,9 +216,10 @@ impl Connections {
         if state == State::Invalid && !is_believed {
             return;
         }
-        let connection = self.0.entry(flow).or_insert(Connection::begun_by(seen.side));
+        let connection =
+            self.flows.entry(flow).or_insert(Connection::begun_by(seen.side, flow.0, tick));
         if opens && connection.phase == Phase::Closed {
-            *connection = Connection::begun_by(seen.side);
+            *connection = Connection::begun_by(seen.side, flow.0, tick);
         }
         connection.advance(role, seen, state, tick);
     }

@@ -195,7 +195,7 @@ fn read_rule_member(rule: &mut Rule, member: &Member) -> Result<(), Error> {
         "audit" => rule.audit = Some(node.boolean()?),
         "state" => matches.states = Some(any_of(node, |item| variant("state", item))?),
         "interface" => matches.interfaces = Some(any_of(node, Node::string)?),
-        "fragment" => matches.fragment = Some(node.boolean()?),
+        "fragment" => matches.fragment = Some(values::fragment(node)?),
         name => {
             if let Some(field) = called(name) {
                 matches

@@ -5,7 +5,7 @@ use sanitizer_abi::{Named, Operator};
 use super::Error;
 use super::node::Node;
 use crate::names::{self, PROTOCOLS, TCP_FLAGS};
-use crate::{NumberField, Numbers};
+use crate::{Fragment, NumberField, Numbers};
 
 /// Reads one value, or a list of them.
 pub fn any_of<'a, T>(
@@ -17,6 +17,14 @@ pub fn any_of<'a, T>(
 
 pub fn variant<T: Named>(what: &str, node: Node) -> Result<T, Error> {
     node.parse_string(|name| names::variant(what, name))
+}
+
+pub fn fragment(node: Node) -> Result<Fragment, Error> {
+    let value = match node.is_string() {
+        true => variant("fragment", node).map(Fragment::Only),
+        false => node.boolean().map(Fragment::Is),
+    };
+    value.map_err(|_| node.expected(r#"true, false, "first" or "later""#))
 }
 
 pub fn operators(node: Node) -> Result<Vec<Operator>, Error> {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::{VERSION, floods};
 use crate::names::{PROTOCOLS, TCP_FLAGS};
 use crate::text::is_unprintable;
-use crate::{DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Policy, Rule};
+use crate::{DEFAULT_OWNER, Fragment, Match, Normalization, NumberField, Numbers, Policy, Rule};
 
 /// An object under construction, which leaves out what is `None`.
 #[derive(Default)]
@@ -44,7 +44,11 @@ impl Object {
             self.put_any_of(field.name(), list, |address| json!(address.to_string()));
         }
         self.put_numbers(inner);
-        self.put("fragment", matches.fragment);
+        let fragment = matches.fragment.map(|fragment| match fragment {
+            Fragment::Is(wanted) => json!(wanted),
+            Fragment::Only(position) => json!(position.name()),
+        });
+        self.put("fragment", fragment);
         if let Some(states) = &matches.states {
             self.put_any_of("state", states, |state| json!(state.name()));
         }

@@ -74,6 +74,7 @@ pub enum Problem {
     Host,
     Misspelling,
     Bans,
+    FlowTable,
     FleetConnection,
     FleetRevision,
     FleetReport,

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use sanitizer_abi::Named;
 use sanitizer_abi::steering::Placement;
-use sanitizer_dataplane::DEFAULT_MAX_FLOWS;
+use sanitizer_dataplane::default_max_flows;
 use sanitizer_dataplane::host::Interface;
 
 #[derive(clap::Args, Clone)]
@@ -32,8 +32,8 @@ pub struct Tracking {
     /// Pick up TCP connections whose handshake was not seen
     #[arg(long)]
     pub midstream: bool,
-    /// The most flows that are tracked
-    #[arg(long, value_name = "COUNT", default_value_t = DEFAULT_MAX_FLOWS as u32, value_parser = clap::value_parser!(u32).range(8..=1 << 23))]
+    /// The flows that the table is for [default: by the memory, 16384 to 1048576]
+    #[arg(long, value_name = "COUNT", default_value_t = default_max_flows() as u32, hide_default_value = true, value_parser = clap::value_parser!(u32).range(8..=1 << 23))]
     pub max_flows: u32,
 }
 

@@ -229,7 +229,7 @@ impl Replay<'_> {
         let random = xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes()) as u16;
         let overheard = self.arguments.local.is_empty() || placement == Placement::Mirror;
         let arrival =
-            Arrival { time, interface: INTERFACE, sent, overheard, random, has_socket: false };
+            Arrival { time, interface: INTERFACE, sent, overheard, random, ..Arrival::default() };
         let (outcome, hint) = self.bench.run_as(arrival, frame)?;
         self.summary.count(&outcome);
         let (Ok(frame), Some(ids), Some(hint)) = (&outcome.verdict, &mut self.ids, hint) else {

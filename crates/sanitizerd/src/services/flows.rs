@@ -83,7 +83,7 @@ impl FlowService for Services {
             let mut count = 0;
             for connection in table.connections(Flows::now(), 0).filter(is_chosen) {
                 if !validate_only {
-                    table.delete(&connection);
+                    table.delete(&connection, Flows::now());
                 }
                 count += 1;
             }
@@ -151,7 +151,7 @@ fn phase(phase: Phase) -> FlowPhase {
         Phase::Open => FlowPhase::Open,
         Phase::Closing => FlowPhase::Closing,
         Phase::Closed => FlowPhase::Closed,
-        Phase::None | Phase::Deleted | Phase::Fragments => FlowPhase::Unspecified,
+        Phase::None | Phase::Deleted | Phase::Question => FlowPhase::Unspecified,
     }
 }
 
