@@ -1,6 +1,7 @@
 //! What all of Sanitizer's programs derive from their command line's definition: a settings file,
 //! shell completions and manual pages. And the log and the stop signals of those that run on.
 
+pub mod log_queue;
 mod logging;
 mod reference;
 mod settings;

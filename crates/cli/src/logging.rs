@@ -9,6 +9,8 @@ use tracing::{Dispatch, Level};
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 
+use crate::log_queue::Output;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Log")]
 pub struct Logging {
@@ -38,14 +40,16 @@ enum Severity {
 impl Logging {
     /// Sends this process's events to standard error.
     pub fn start(&self) {
-        let dispatch = self.dispatch(io::stderr, io::stderr().is_terminal());
+        let dispatch = self.dispatch(|| Output, io::stderr().is_terminal());
         tracing::dispatcher::set_global_default(dispatch).expect("the log is started once");
     }
 
     /// Says why the program gives up, in a form that whatever reads its log can take.
     pub fn last_words(&self, program: &str, message: &str) {
         match self.log_format {
-            Format::Text => eprintln!("{program}: {}", printable(message)),
+            Format::Text => {
+                _ = Output.write_all(format!("{program}: {}\n", printable(message)).as_bytes());
+            }
             Format::Json => tracing::error!("{message}"),
         }
     }

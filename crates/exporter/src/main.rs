@@ -8,7 +8,7 @@ mod target;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use sanitizer_cli::Stop;
+use sanitizer_cli::{Stop, log_queue};
 use tokio::net::TcpListener;
 
 use arguments::Arguments;
@@ -28,6 +28,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(arguments: &Arguments) -> Result<()> {
+    log_queue::start()?;
     let targets = Target::all(arguments)?;
     let mut stop = Stop::listen()?;
     let listener = TcpListener::bind(&arguments.listen)

@@ -1,6 +1,13 @@
-//! How Sanitizer's threads take locks. This crate is internal to Sanitizer, and may change.
+//! How Sanitizer's threads take locks, and keep clear of hung I/O. This crate is internal to
+//! Sanitizer, and may change.
+
+mod io_thread;
+mod stopwatch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use io_thread::IoThread;
+pub use stopwatch::Stopwatch;
 
 /// Takes a lock, also one whose holder has panicked.
 ///
