@@ -1,7 +1,7 @@
 //! What each CPU counts.
 
 use crate::connections::State;
-use crate::limits::MAX_RULES;
+use crate::limits::{KEPT_RULES, MAX_RULES};
 use crate::steering::Interest;
 use crate::{DropReason, Named, Operator, ProtocolClass};
 
@@ -33,7 +33,7 @@ shared_constants! {
     /// Rule counters in a block. Blocks are added as policies grow.
     BLOCK_COUNTERS: usize = 2048;
     /// Enough blocks for two full generations with no rule in common.
-    MAX_BLOCKS: usize = (2 * MAX_RULES).div_ceil(BLOCK_COUNTERS);
+    MAX_BLOCKS: usize = (2 * (MAX_RULES + KEPT_RULES)).div_ceil(BLOCK_COUNTERS);
 }
 
 /// Where an operator is counted.

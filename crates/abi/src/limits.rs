@@ -34,4 +34,13 @@ shared_constants! {
     ADDED_ROOM: usize = 1 << 18;
     /// Automatic bans in all sets.
     MAX_BANS: usize = 1 << 17;
+
+    /// What the owner `default` may have beyond the limit, where other owners have taken the rest.
+    KEPT_RULES: usize = 300;
+    /// The same, of sets.
+    KEPT_SETS: usize = 32;
+    /// The same, of entries in lists.
+    KEPT_LISTED_ENTRIES: usize = 100_000;
+    /// The same, of added prefixes.
+    KEPT_ADDED: usize = 4000;
 }

@@ -24,7 +24,7 @@ shared_constants! {
     /// Likewise for those and the gateways, which are never banned.
     SLOT_SPARED: u32 = 1;
     /// Those two, and the tables of two generations.
-    SET_SLOTS: usize = 2 + 2 * crate::limits::MAX_SETS;
+    SET_SLOTS: usize = 2 + 2 * (crate::limits::MAX_SETS + crate::limits::KEPT_SETS);
     /// In place of a slot.
     NO_SLOT: u32 = u32::MAX;
 

@@ -20,9 +20,10 @@ mod set_table;
 mod shadow;
 mod values;
 
-use sanitizer_abi::limits::{MAX_RULES, MAX_SETS, MAX_STEPS};
+use sanitizer_abi::limits::{KEPT_RULES, KEPT_SETS, MAX_RULES, MAX_SETS, MAX_STEPS};
+use sanitizer_abi::tables::{MAX_PAGES, PAGE_BYTES};
 use sanitizer_policy::text::quoted;
-use sanitizer_policy::{Host, Ruleset};
+use sanitizer_policy::{DEFAULT_OWNER, Host, Ruleset};
 
 pub use guard::{member, prefix_of, source_sizes};
 pub use layout::Tables;
@@ -40,8 +41,22 @@ pub struct Compiled {
     pub tables: Tables,
     /// The most steps that any packet can take.
     pub worst_steps: u32,
+    pub cost: Cost,
     /// The rules that no packet can match, by rank.
     pub unmatchable: Vec<(usize, Unmatchable)>,
+}
+
+/// What a ruleset takes of the compiler's limits.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub ranges: usize,
+    pub table_bytes: usize,
+    pub steps: usize,
+}
+
+impl Cost {
+    pub const LIMIT: Self =
+        Self { ranges: MAX_RANGES, table_bytes: MAX_PAGES * PAGE_BYTES, steps: MAX_STEPS as usize };
 }
 
 /// A ruleset that is valid, but too large or too slow to enforce.
@@ -72,10 +87,10 @@ pub enum Error {
 
 /// Compiles a ruleset for one host, in bounded time and memory.
 pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
-    if ruleset.rules.len() > MAX_RULES {
+    if !fits(ruleset.rules.iter().map(|rule| &*rule.owner), MAX_RULES, KEPT_RULES) {
         return Err(Error::TooManyRules(ruleset.rules.len()));
     }
-    if ruleset.sets.len() > MAX_SETS {
+    if !fits(ruleset.sets.iter().map(|set| &*set.owner), MAX_SETS, KEPT_SETS) {
         return Err(Error::TooManySets(ruleset.sets.len()));
     }
     let (mut regions, mut unmatchable, mut ranges) = (Vec::new(), Vec::new(), 0);
@@ -116,7 +131,16 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
     unmatchable.sort_by_key(|(rank, _)| *rank);
     let tables =
         layout::lay_out(ruleset, [(&entries, &graph), (&audited_entries, &audited_graph)])?;
-    Ok(Compiled { tables, worst_steps, unmatchable })
+    let table_bytes = tables.pages().map(<[u8]>::len).sum();
+    let cost = Cost { ranges, table_bytes, steps: worst_steps as usize };
+    Ok(Compiled { tables, worst_steps, cost, unmatchable })
+}
+
+/// Whether there is room for things with these owners. `kept` is for `default` beside the others.
+fn fits<'a>(owners: impl ExactSizeIterator<Item = &'a str>, limit: usize, kept: usize) -> bool {
+    let all = owners.len();
+    let own = owners.filter(|owner| *owner == DEFAULT_OWNER).count();
+    own.max(all - own) <= limit && all <= limit + kept
 }
 
 impl Compiled {

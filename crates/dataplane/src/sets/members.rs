@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle};
 use nix::time::{ClockId, clock_gettime};
 use sanitizer_abi::Shared;
-use sanitizer_abi::limits::{ADDED_ROOM, MAX_ADDED, MAX_BANS};
+use sanitizer_abi::limits::{ADDED_ROOM, KEPT_ADDED, MAX_ADDED, MAX_BANS};
 use sanitizer_abi::sets::{Member, PART_MASK, SLOT_OWN, SLOT_SPARED, SetHeader};
 use sanitizer_compiler::{member, prefix_of, source_sizes};
 use sanitizer_policy::Ruleset;
@@ -120,7 +120,8 @@ impl Members {
         let own = own.iter().flat_map(|net| net.subnets(net.prefix_len().max(1))).flatten();
         let own = own.flat_map(|net| [(SLOT_OWN, net), (SLOT_SPARED, net)]);
         let gateways = gateways.iter().map(|&gateway| (SLOT_SPARED, gateway.into()));
-        let new: BTreeSet<_> = own.chain(gateways).take(ADDED_ROOM - MAX_ADDED).collect();
+        let new: BTreeSet<_> =
+            own.chain(gateways).take(ADDED_ROOM - MAX_ADDED - KEPT_ADDED).collect();
         let old = self.state().host.clone();
         old.difference(&new).try_for_each(|&(slot, net)| self.remove(host_set(slot), net))?;
         new.difference(&old).try_for_each(|&(slot, net)| self.add(host_set(slot), net, None))?;
