@@ -5,6 +5,7 @@
 //! puts them into the link in one step. `undo/` says which settings of devices are to be undone.
 //! `counters-HASH/` has the counters, under a hash of their layout, and `bans` outlives any layout.
 //! While a policy needs them, `hooks/` has the tracker's tc links and `flows-HASH` the flow table.
+//! `replaceable/` is there while the filter has nothing that the daemon's policy file lacks.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
@@ -23,6 +24,7 @@ const INGRESS: &str = "ingress";
 const HOOKS: &str = "hooks";
 const UNDO: &str = "undo";
 const FOLDERS: [&str; 4] = [LINKS, INGRESS, HOOKS, UNDO];
+const REPLACEABLE: &str = "replaceable";
 const FLOWS: &str = "flows-";
 const COUNTERS: &str = "counters-";
 const BANS: &str = "bans";
@@ -67,6 +69,16 @@ impl Pins {
         Ok(names.iter().map(|name| name.replace(':', ".")).collect())
     }
 
+    /// Whether a daemon without a store loses nothing by replacing the filter.
+    pub fn is_replaceable(&self) -> bool {
+        self.directory.join(REPLACEABLE).exists()
+    }
+
+    pub fn set_replaceable(&self, is_replaceable: bool) -> Result<(), Error> {
+        let mark = self.directory.join(REPLACEABLE);
+        if is_replaceable { fs::create_dir_all(mark).doing("mark the pins") } else { remove(&mark) }
+    }
+
     /// Takes the programs off a device that has a hook here.
     pub(crate) fn detach(&self, name: &str) -> Result<(), Error> {
         let pins = self.device(name);
@@ -89,6 +101,7 @@ impl Pins {
         self.remove_counters(|_| true)?;
         remove(&self.bans())?;
         self.remove_flows(|_| true)?;
+        self.set_replaceable(false)?;
         FOLDERS.iter().try_for_each(|folder| remove(&self.directory.join(folder)))?;
         // It stays if it is a mount point, or if others keep something in it.
         _ = fs::remove_dir(&self.directory);

@@ -34,6 +34,16 @@ macro_rules! counters {
                 },)*]
                 .into_iter()
             }
+
+            /// Without the gauges: what remains of an engine that is gone.
+            pub fn totals(&self) -> Self {
+                Self {
+                    $($name: match CounterKind::$kind {
+                        CounterKind::Total => self.$name,
+                        CounterKind::Gauge => 0,
+                    },)*
+                }
+            }
         }
 
         impl std::ops::AddAssign for Counters {

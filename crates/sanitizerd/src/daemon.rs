@@ -12,13 +12,17 @@ use crate::engine::{Engine, Kernel, Shared, State};
 use crate::inspection::Inspection;
 use crate::listen::Plan;
 use crate::signatures::Catalog;
+use crate::store::Store;
 
 pub struct Daemon {
     engine: Arc<Mutex<Engine>>,
+    /// Held by the one read-only or limited client that may wait for the engine.
+    antechamber: Mutex<()>,
     shared: Arc<Shared>,
     reading: Arc<Mutex<Arc<Shared>>>,
     stopping: watch::Sender<bool>,
     pub start_time: SystemTime,
+    pub store: Store,
     pub catalog: Catalog,
     pub alerts: Alerts,
     pub inspection: Arc<Inspection>,
@@ -27,7 +31,13 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(engine: Engine, catalog: Catalog, alerts: Alerts, listening: Plan) -> Self {
+    pub fn new(
+        engine: Engine,
+        store: Store,
+        catalog: Catalog,
+        alerts: Alerts,
+        listening: Plan,
+    ) -> Self {
         Self {
             shared: engine.shared().clone(),
             reading: Arc::new(Mutex::new(engine.shared().clone())),
@@ -36,6 +46,8 @@ impl Daemon {
             stopping: watch::Sender::new(false),
             start_time: SystemTime::now(),
             socket_filters: Arc::default(),
+            antechamber: Mutex::default(),
+            store,
             catalog,
             alerts,
             listening,
@@ -52,6 +64,17 @@ impl Daemon {
             return Err(stopping());
         }
         blocking(move || work(&mut engine)).await
+    }
+
+    /// The same for a client. However many calls restricted clients make, an admin and the confirm
+    /// timer wait for two of them at most.
+    pub async fn with_engine_for<T: Send + 'static>(
+        &self,
+        has_all_rights: bool,
+        work: impl FnOnce(&mut Engine) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let _turn = if has_all_rights { None } else { Some(self.antechamber.lock().await) };
+        self.with_engine(work).await
     }
 
     pub fn shared(&self) -> &Shared {
@@ -75,12 +98,14 @@ impl Daemon {
         blocking(move || read(&shared.kernel())).await
     }
 
+    /// It may wait a moment for the access file's disk.
     pub fn problems(&self) -> Vec<String> {
-        let mut problems: Vec<_> = self.shared.problems.borrow().values().cloned().collect();
+        let mut problems = Vec::from_iter(self.store.problem());
+        problems.extend(self.shared.problems.borrow().values().cloned());
         problems.extend(crate::locked(&self.shared.interface_problems).iter().cloned());
         problems.extend(self.catalog.problem().into_iter().chain(self.alerts.problem()));
         problems.extend(self.inspection.problems());
-        problems.extend(self.listening.problems());
+        problems.extend(self.listening.problems().chain(sanitizer_cli::log_queue::problem()));
         problems
     }
 

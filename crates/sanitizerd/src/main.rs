@@ -3,6 +3,7 @@
 mod access;
 mod alerts;
 mod arguments;
+mod boot;
 mod capture;
 mod daemon;
 mod doctor;

@@ -95,8 +95,7 @@ fn with_new_lists(current: &Policy, read: &Policy) -> Policy {
 }
 
 /// Applies what has changed. Only an edit of the file itself undoes what was since done by API.
-pub fn apply(engine: &mut Engine, path: &Path) -> Result<()> {
-    let policy = read(path)?;
+pub fn apply(engine: &mut Engine, path: &Path, policy: Policy) -> Result<()> {
     let (content, current) = (Content::of(&policy), engine.state().owner(&policy.owner));
     let (owner, author) = (policy.owner.clone(), format!("file {}", path.display()));
     let (readings, lists) = (Readings::of(Some(&policy)), digests(&policy));

@@ -9,7 +9,7 @@ use tokio::signal::unix::Signal;
 use tokio::sync::Notify;
 
 use crate::arguments::Serve;
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, blocking};
 use crate::engine::Engine;
 use crate::policy_file::Held;
 use crate::stamp::{Stamp, stamps};
@@ -98,10 +98,14 @@ pub async fn follow_files(
             () = changed.notified() => Some("--watch"),
             Some(()) = wait_for_release(&daemon, held.as_ref()) => None,
         };
-        supervisor::reloading();
+        supervisor::reloading().await;
         if let Some(path) = policy.clone() {
+            // The file may be slow to read, and the engine must not wait for it.
+            let Ok((policy, path)) = blocking(|| Ok((policy_file::read(&path), path))).await else {
+                continue;
+            };
             let apply = move |engine: &mut Engine| {
-                let outcome = policy_file::apply(engine, &path);
+                let outcome = policy.and_then(|policy| policy_file::apply(engine, &path, policy));
                 Ok(policy_file::report(engine, outcome))
             };
             held = daemon.with_engine(apply).await.unwrap_or_default();

@@ -7,33 +7,29 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
-use sanitizer_cli::Stop;
+use sanitizer_cli::{Stop, log_queue};
 use sanitizer_dataplane::host::{Changes, Snapshot};
-use sanitizer_dataplane::{Dataplane, Error, Pins, heap};
+use sanitizer_dataplane::{Dataplane, Error, heap};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::alerts::Alerts;
-use crate::arguments::{DEFAULT_PIN_DIR, Serve};
+use crate::arguments::Serve;
 use crate::daemon::Daemon;
 use crate::engine::Engine;
 use crate::inspection::Inspection;
 use crate::listen::Plan;
 use crate::reload::{Watch, follow_files};
 use crate::signatures::Catalog;
-use crate::store::Store;
-use crate::{policy_file, services, supervisor, upkeep};
+use crate::{boot, services, supervisor, upkeep};
 
 /// How long calls in progress may take to finish once the daemon is told to stop.
 const GRACE: Duration = Duration::from_secs(2);
-
-/// An empty policy in place of a bad one would look like a working filter, and be none.
-const NO_POLICY: &str =
-    "no interface was attached, since the policy file is bad and no earlier policy is stored";
 
 pub fn run(arguments: &Serve) -> Result<()> {
     // The store and the socket are closed to others from their first moment.
     umask(Mode::from_bits_truncate(0o077));
     heap::retain();
+    log_queue::start()?;
     // Room for more connections. Without it, fewer are accepted.
     _ = getrlimit(Resource::RLIMIT_NOFILE)
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
@@ -62,13 +58,13 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let placements = defer(arguments, arguments.inspection.check(&arguments.interfaces, checked))?;
     let watch = Watch::new(arguments);
     Error::missing_capabilities().map_or(Ok(()), Err)?;
-    let store = Store::open(arguments.state_directory())?;
+    let (store, pins) = boot::open(arguments)?;
     let (alerts, eve) = match defer(arguments, Alerts::start(arguments.signatures.eve.as_deref()))?
     {
         Ok(alerts) => (alerts, Ok(())),
         Err(error) => (Alerts::start(None)?, Err(error)),
     };
-    let mut dataplane = load_dataplane(arguments)?;
+    let mut dataplane = pins.map_or_else(Dataplane::load, Dataplane::load_pinned)?;
     dataplane.size_flow_table(arguments.inspection.tracking.max_flows as usize);
     let inspection = Arc::new(Inspection::new(
         &arguments.inspection,
@@ -88,7 +84,8 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let (home, hooked) = (inspection.home.borrow().clone(), inspection.clone());
     let hook = Box::new(move |detector| hooked.prepare(detector));
     alerts.ban_with(engine.shared().alert_bans.clone());
-    let catalog = Catalog::open(&arguments.signatures, store, home, hook, arguments.before_network);
+    let catalog =
+        Catalog::open(&arguments.signatures, store.clone(), home, hook, arguments.before_network);
     let catalog = defer(arguments, catalog)?;
     let bound = match plan {
         Ok(plan) => {
@@ -103,15 +100,13 @@ async fn serve(arguments: &Serve) -> Result<()> {
         engine.follow_fleet(&membership.owner);
     }
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
-    let nothing_stored = engine.state().revision == 0;
-    let mut held = None;
     // What is stored may be the fleet's, which the file must not replace.
-    if let Some(path) = arguments.policy.as_ref().filter(|_| membership.is_ok() || nothing_stored) {
-        match policy_file::apply(&mut engine, path) {
-            Err(error) if nothing_stored => return Err(error.context(NO_POLICY)),
-            outcome => held = policy_file::report(&engine, outcome),
-        }
-    }
+    let may_apply = membership.is_ok() || engine.state().revision == 0;
+    let held = match arguments.policy.as_ref().filter(|_| may_apply) {
+        Some(path) => boot::apply_policy_file(&mut engine, &store, path)?,
+        None => None,
+    };
+    boot::mark_pins(arguments, &engine, &store)?;
     engine.start(&arguments.interfaces, arguments.before_network)?;
     placements.and(eve)?;
     let (plan, (listeners, _socket_files)) = bound?;
@@ -119,7 +114,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
 
     let is_pinned = engine.shared().kernel().dataplane.pins().is_some();
     let gate = plan.gate();
-    let daemon = Arc::new(Daemon::new(engine, catalog, alerts, plan));
+    let daemon = Arc::new(Daemon::new(engine, store, catalog, alerts, plan));
     let servers = services::serve(&daemon, gate, listeners).await?;
     let _sansock_file = sansock.map(|service| service.serve(daemon.socket_filters.clone()));
     upkeep::start(&daemon, changes);
@@ -163,17 +158,4 @@ async fn serve(arguments: &Serve) -> Result<()> {
 fn defer<T>(arguments: &Serve, outcome: Result<T, impl Into<anyhow::Error>>) -> Result<Result<T>> {
     let outcome: Result<T> = outcome.map_err(Into::into);
     if arguments.before_network { Ok(outcome) } else { outcome.map(Ok) }
-}
-
-fn load_dataplane(arguments: &Serve) -> Result<Dataplane> {
-    if arguments.ephemeral {
-        return Ok(Dataplane::load()?);
-    }
-    match Pins::open(arguments.pin_dir.as_deref().unwrap_or(Path::new(DEFAULT_PIN_DIR))) {
-        Err(error @ Error::NotBpfFileSystem(_)) if arguments.pin_dir.is_none() => {
-            tracing::warn!("filtering will stop when the daemon does: {error}");
-            Ok(Dataplane::load()?)
-        }
-        pins => Ok(Dataplane::load_pinned(pins?)?),
-    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sanitizer_api::v1::XdpMode;
 use sanitizer_policy::text::printable;
 use sd_notify::NotifyState;
+use tokio::task::spawn_blocking;
 
 use crate::daemon::{Daemon, blocking};
 use crate::engine::Engine;
@@ -16,13 +17,14 @@ const MAX_STATUS_CHARACTERS: usize = 500;
 
 pub async fn ready(daemon: &Arc<Daemon>) {
     if let Some(status) = examine(daemon).await {
-        notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
+        notify_apart(NotifyState::Ready, status).await;
     }
 }
 
-pub fn reloading() {
+pub async fn reloading() {
     let now = NotifyState::monotonic_usec_now();
-    notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+    let states: Vec<_> = [NotifyState::Reloading].into_iter().chain(now).collect();
+    _ = spawn_blocking(move || notify(&states)).await;
 }
 
 pub fn stopping() {
@@ -39,7 +41,7 @@ pub async fn feed_watchdog(daemon: Arc<Daemon>) {
     let Some(period) = sd_notify::watchdog_enabled() else { return };
     loop {
         if let Some(status) = examine(&daemon).await {
-            notify(&[NotifyState::Watchdog, NotifyState::Status(&status)]);
+            notify_apart(NotifyState::Watchdog, status).await;
         }
         tokio::time::sleep(period / CHECKS).await;
     }
@@ -50,7 +52,11 @@ pub async fn feed_watchdog(daemon: Arc<Daemon>) {
 async fn examine(daemon: &Arc<Daemon>) -> Option<String> {
     let read = |engine: &mut Engine| Ok(engine.shared().kernel().interfaces.describe_all());
     let (interfaces, asked) = (daemon.with_engine(read).await.ok()?, daemon.clone());
-    let problems = blocking(move || Ok(asked.problems())).await.ok()?;
+    let ask = move || {
+        asked.inspection.wait_for_each_shard();
+        Ok(asked.problems())
+    };
+    let problems = blocking(ask).await.ok()?;
 
     let interfaces = interfaces.iter().map(|interface| match interface.mode() {
         XdpMode::Unspecified => format!("{} is not filtered: {}", interface.name, interface.note),
@@ -63,6 +69,11 @@ async fn examine(daemon: &Arc<Daemon>) -> Option<String> {
 
 fn status_line(text: &str) -> String {
     printable(text).chars().take(MAX_STATUS_CHARACTERS).collect()
+}
+
+/// Sending waits while the manager's socket is full, which no thread that serves calls may do.
+async fn notify_apart(state: NotifyState<'static>, status: String) {
+    _ = spawn_blocking(move || notify(&[state, NotifyState::Status(&status)])).await;
 }
 
 fn notify(states: &[NotifyState]) {

@@ -1,19 +1,24 @@
 //! What a running daemon does unasked: it follows the host and the clock, and tidies up.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use sanitizer_api::Failure;
 use sanitizer_dataplane::heap;
 use sanitizer_dataplane::host::Changes;
 use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, blocking};
 use crate::engine::Engine;
 
 /// How often the hooks are looked over. Nothing tells of a new tcx program, or of a new listener.
 const ROUND: Duration = Duration::from_secs(5);
 /// The wait before a rollback that failed is tried again.
 const RETRY: Duration = Duration::from_secs(2);
+/// How long a rollback that is due waits for the engine and the store.
+const ENGINE_PATIENCE: Duration = Duration::from_secs(1);
 /// How often expired entries and bans are cleared away, and the gateways looked up.
 const TIDY: Duration = Duration::from_secs(2);
 /// Freed memory is given back each time that this passes without a commit.
@@ -49,7 +54,7 @@ async fn follow_host(daemon: Arc<Daemon>, changes: Changes) {
         if let Err(failure) = daemon.with_engine(Engine::follow_host).await {
             tracing::error!("cannot follow a change of interfaces or addresses: {failure}");
         }
-        _ = tokio::time::timeout(ROUND, changed.notified()).await;
+        _ = timeout(ROUND, changed.notified()).await;
     }
 }
 
@@ -77,12 +82,31 @@ async fn follow_deadlines<T>(
             continue;
         };
         if tokio::time::timeout_at(deadline.into(), states.changed()).await.is_err()
-            && let Err(failure) = daemon.with_engine(Engine::roll_back_unconfirmed).await
+            && let Err(failure) = roll_back(&daemon).await
         {
             tracing::error!("{failure}");
             tokio::time::sleep(RETRY).await;
         }
     }
+}
+
+/// Has the engine roll back. While that is held up, the kernel is rolled back without it.
+async fn roll_back(daemon: &Arc<Daemon>) -> Result<(), Failure> {
+    let mut turn = pin!(daemon.with_engine(Engine::roll_back_unconfirmed));
+    if let Ok(outcome) = timeout(ENGINE_PATIENCE, &mut turn).await {
+        return outcome;
+    }
+    loop {
+        let asked = daemon.clone();
+        if let Err(failure) = blocking(move || asked.shared().roll_back_in_kernel()).await {
+            tracing::error!("cannot roll back in the kernel: {failure}");
+        }
+        if timeout(ENGINE_PATIENCE, &mut turn).await.is_ok() {
+            break;
+        }
+    }
+    // What held the engine may have been the confirmation, which the kernel must then follow.
+    daemon.with_engine(|engine| engine.enforce_state().and(engine.roll_back_unconfirmed())).await
 }
 
 async fn tidy_sets(daemon: Arc<Daemon>) {
@@ -100,7 +124,7 @@ async fn tidy_sets(daemon: Arc<Daemon>) {
 async fn release_memory_when_idle(daemon: Arc<Daemon>) {
     let mut states = daemon.watch();
     loop {
-        if tokio::time::timeout(IDLE, states.changed()).await.is_err() {
+        if timeout(IDLE, states.changed()).await.is_err() {
             _ = tokio::task::spawn_blocking(heap::release).await;
         }
     }

@@ -10,8 +10,9 @@ use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::run;
 use tonic::Code;
 
-use crate::credentials::{ADDRESS, Authority, beside, connect, secured_daemon, secured_flags};
-use crate::support::{BLOCK_PORT_9, call, create, refusal, rule, stall_engine};
+use crate::credentials::{ADDRESS, Authority, beside, connect, secured_daemon};
+use crate::stall::stall_engine;
+use crate::support::{BLOCK_PORT_9, call, create, refusal, rule};
 
 /// Every RPC that the daemon serves, and whether it writes. That is told here by its verb, and not
 /// by the annotation that the daemon goes by.
@@ -268,11 +269,8 @@ fn the_socket_is_closed_to_others_and_plain_tcp_takes_a_flag_and_loopback() {
 
 #[test]
 fn a_write_that_waits_past_its_credentials_is_refused() {
-    let (mut daemon, authority) = secured_daemon();
-    daemon.stop(Signal::SIGTERM);
-    daemon.write_policy("policy.json", BLOCK_PORT_9);
-    daemon.start(&format!("{} --policy policy.json", secured_flags()));
-    let pipe = stall_engine(&daemon);
+    let (daemon, authority) = secured_daemon();
+    let stall = stall_engine(&daemon);
     beside(&daemon, async {
         let client = connect(&authority.with_token("admin-token")).await.unwrap();
         let mut service = client.policy();
@@ -280,7 +278,7 @@ fn a_write_that_waits_past_its_credentials_is_refused() {
             // A later call on the same connection has been admitted, so the write has been too.
             client.daemon().get_info(v1::GetInfoRequest {}).await.unwrap();
             daemon.write("access.json", r#"{"clients": []}"#);
-            drop(pipe);
+            stall.end();
         };
         let (written, ()) =
             tokio::join!(biased; service.create_rule(create(rule("late", 1))), revoke);

@@ -1,11 +1,10 @@
 //! Short ways to say what many tests say.
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::UdpSocket;
 use std::process::Command;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Client, Failure, convert};
 use sanitizer_tests::daemon::Daemon;
@@ -81,15 +80,6 @@ pub fn rule(name: &str, port: u32) -> v1::Rule {
 
 pub fn create(rule: v1::Rule) -> v1::CreateRuleRequest {
     v1::CreateRuleRequest { rule: Some(rule), ..Default::default() }
-}
-
-/// Has the engine read `policy.json` from a pipe, and so wait for as long as that is open.
-pub fn stall_engine(daemon: &Daemon) -> File {
-    let policy = daemon.path("policy.json");
-    fs::remove_file(&policy).unwrap();
-    run(Command::new("mkfifo").arg(&policy)).ok();
-    daemon.signal(Signal::SIGHUP);
-    File::create(&policy).unwrap()
 }
 
 /// Rules `r0`, `r1` and so on, that each drop one address.

@@ -11,7 +11,8 @@ use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::{PATIENCE, built, eventually, run};
 
-use crate::support::{BLOCK_PORT_9, confined, deployed, signature, stall_engine};
+use crate::stall::stall_engine;
+use crate::support::{BLOCK_PORT_9, confined, deployed, signature};
 
 const UNIT: &str = "systemd/sanitizerd.service";
 /// Stands for the unit's user, and its group.
@@ -175,13 +176,15 @@ fn it_reports_readiness_and_reloads_and_is_silent_while_its_engine_is_stuck() {
     daemon.sanctl("status").ok();
     until("WATCHDOG=1");
 
-    let pipe = stall_engine(&daemon);
+    let stall = stall_engine(&daemon);
+    daemon.write("policy.json", "{");
+    daemon.signal(Signal::SIGHUP);
     until("RELOADING=1\nMONOTONIC_USEC=");
     messages.try_iter().for_each(drop);
     // Only an examination that was past the engine already may still be reported.
     let late = std::iter::from_fn(|| next(Duration::from_millis(500)));
     assert!(late.take(2).count() <= 1);
-    drop(pipe);
+    stall.end();
     assert!(until("READY=1").contains("the policy file was not applied"));
     until("WATCHDOG=1");
 

@@ -32,6 +32,12 @@ pub(super) const STATUS: &[Metric<GetStatusResponse>] = &[
     gauge("pinned", &[], "Whether filtering goes on when the daemon stops.", |status, out| {
         out.set(status.pinned)
     }),
+    gauge(
+        "store_failed",
+        &[],
+        "Whether the store is damaged, cannot be opened or does not answer.",
+        |status, out| out.set(status.store_failed),
+    ),
     gauge("problems", &[], "Problems that the daemon's status reports.", |status, out| {
         out.set(status.problems.len() as u64)
     }),

@@ -2,38 +2,43 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
+use sanitizer_api::Failure;
+use sanitizer_api::v1::ErrorReason;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::{Connected, UdsConnectInfo};
 
+use super::authority::LocalAuthority;
 use super::clients::Proof;
-use super::{Gate, Tls, is_kept_for_admins};
+use super::quota::Place;
+use super::{Gate, Quota, Tls};
 
 /// Over TCP, and as many over Unix sockets.
 const MAX_CONNECTIONS: u64 = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A TCP connection is closed unless the gate admits a call on it within this time.
 const PROBATION: Duration = Duration::from_secs(30);
+/// The same, its handshake included, while another connection waits for its slot.
+const CROWDED_PROBATION: Duration = Duration::from_secs(1);
 /// The wait after a failed accept.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Room for the connections of all listeners. Further ones wait in the listener's queue.
 #[derive(Clone)]
 pub struct Slots {
-    tcp: Arc<Semaphore>,
+    tcp: Quota,
+    /// The TCP listeners that have a connection and no slot for it.
+    crowded: watch::Sender<usize>,
     /// Apart, so that no crowd from the network keeps the host's administrator out.
-    unix: Arc<Semaphore>,
-    /// Of each kind.
-    count: usize,
+    unix: Quota,
 }
 
 impl Slots {
@@ -42,16 +47,54 @@ impl Slots {
         let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
         let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64;
         let count = (descriptors.saturating_sub(open) / 4).clamp(1, MAX_CONNECTIONS) as usize;
-        Self { tcp: Arc::new(Semaphore::new(count)), unix: Arc::new(Semaphore::new(count)), count }
+        Self { tcp: Quota::new(count), crowded: watch::Sender::new(0), unix: Quota::new(count) }
+    }
+
+    /// Waits for a slot. Connections that have proved nothing make room meanwhile.
+    async fn take_tcp(&self) -> Place {
+        if let Some(slot) = self.tcp.try_take(true) {
+            return slot;
+        }
+        self.crowded.send_modify(|listeners| *listeners += 1);
+        let slot = self.tcp.take(true).await;
+        self.crowded.send_modify(|listeners| *listeners -= 1);
+        slot
+    }
+
+    /// Ends when a connection that begins now must have had a call admitted.
+    fn probation(&self) -> Probation {
+        let (mut crowded, least) = (self.crowded.subscribe(), sleep(CROWDED_PROBATION));
+        Box::pin(async move {
+            least.await;
+            let is_crowded = crowded.wait_for(|listeners| *listeners > 0);
+            _ = timeout(PROBATION - CROWDED_PROBATION, is_crowded).await;
+        })
     }
 }
 
+type Probation = Pin<Box<dyn Future<Output = ()> + Send>>;
+
 /// What the gate knows of the other end.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Peer {
     pub(super) certificate: Option<Proof>,
     pub(super) address: Option<std::net::IpAddr>,
-    pub(super) admitted: Arc<AtomicBool>,
+    slots: Quota,
+    admitted: Arc<OnceLock<Place>>,
+}
+
+impl Peer {
+    /// Ends the connection's probation, if there is room for a client with such rights.
+    pub(super) fn admit(&self, has_all_rights: bool) -> Result<(), Failure> {
+        if self.admitted.get().is_none() {
+            let cause = "the last quarter of the connections is kept for unlimited admins";
+            let place = self.slots.try_keep(has_all_rights);
+            _ = self
+                .admitted
+                .set(place.ok_or_else(|| Failure::new(ErrorReason::LimitExceeded, cause))?);
+        }
+        Ok(())
+    }
 }
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -60,9 +103,14 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 pub struct Connection<P> {
     socket: Box<dyn Socket>,
     peer: P,
-    /// Whether a call was admitted, and the time for that.
-    probation: Option<(Arc<AtomicBool>, Pin<Box<Sleep>>)>,
-    _slot: OwnedSemaphorePermit,
+    standing: Standing,
+    _slot: Place,
+}
+
+enum Standing {
+    OnProbation { admitted: Arc<OnceLock<Place>>, time: Probation },
+    Admitted { _place: Arc<OnceLock<Place>> },
+    TimedOut,
 }
 
 /// The connections whose handshake, if there is TLS, succeeds. A slow one holds up no other.
@@ -73,10 +121,12 @@ pub fn accept_tcp(
 ) -> ReceiverStream<io::Result<Connection<Peer>>> {
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
-        while let Some(((stream, address), slot)) = next(&slots.tcp, || listener.accept()).await {
-            let (sender, tls) = (sender.clone(), tls.clone());
+        loop {
+            let (stream, address) = next(|| listener.accept()).await;
+            let slot = slots.take_tcp().await;
+            let (sender, tls, slots) = (sender.clone(), tls.clone(), slots.clone());
             tokio::spawn(async move {
-                match Connection::open(stream, tls.as_deref(), slot).await {
+                match Connection::open(stream, tls.as_deref(), &slots, slot).await {
                     Ok(connection) => _ = sender.send(Ok(connection)).await,
                     Err(error) => tracing::info!(peer = %address, "the handshake failed: {error}"),
                 }
@@ -94,26 +144,24 @@ pub fn accept_unix(
 ) -> ReceiverStream<io::Result<Connection<UdsConnectInfo>>> {
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
-        while let Some(((stream, _), slot)) = next(&slots.unix, || listener.accept()).await {
-            let (peer, socket) = (stream.connect_info(), Box::new(stream));
-            if gate.only_reads(&peer) && is_kept_for_admins(&slots.unix, slots.count) {
-                continue;
-            }
-            _ = sender.send(Ok(Connection { socket, peer, probation: None, _slot: slot })).await;
+        loop {
+            let slot = slots.unix.take(true).await;
+            let (stream, _) = next(|| listener.accept()).await;
+            let peer = stream.connect_info();
+            let Some(place) = slots.unix.try_keep(!gate.only_reads(&peer)) else { continue };
+            let standing = Standing::Admitted { _place: Arc::new(place.into()) };
+            let (input, output) = stream.into_split();
+            let socket = Box::new(tokio::io::join(LocalAuthority::new(input), output));
+            _ = sender.send(Ok(Connection { socket, peer, standing, _slot: slot })).await;
         }
     });
     ReceiverStream::new(receiver)
 }
 
-/// Waits for a slot, and then for a connection to fill it.
-async fn next<T, F: Future<Output = io::Result<T>>>(
-    slots: &Arc<Semaphore>,
-    accept: impl Fn() -> F,
-) -> Option<(T, OwnedSemaphorePermit)> {
-    let slot = slots.clone().acquire_owned().await.ok()?;
+async fn next<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
     loop {
         match accept().await {
-            Ok(accepted) => return Some((accepted, slot)),
+            Ok(accepted) => return accepted,
             Err(_) => sleep(ACCEPT_RETRY).await,
         }
     }
@@ -123,35 +171,48 @@ impl Connection<Peer> {
     async fn open(
         stream: TcpStream,
         tls: Option<&Tls>,
-        slot: OwnedSemaphorePermit,
+        slots: &Slots,
+        slot: Place,
     ) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        let mut peer =
-            Peer { address: Some(stream.peer_addr()?.ip().to_canonical()), ..Peer::default() };
+        let mut time = slots.probation();
+        let mut peer = Peer {
+            certificate: None,
+            address: Some(stream.peer_addr()?.ip().to_canonical()),
+            slots: slots.tcp.clone(),
+            admitted: Arc::default(),
+        };
         let socket: Box<dyn Socket> = match tls {
             None => Box::new(stream),
             Some(tls) => {
-                let secured = timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(stream)).await??;
+                let secured = tokio::select! {
+                    secured = timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(stream)) => secured??,
+                    () = &mut time => return Err(io::ErrorKind::TimedOut.into()),
+                };
                 let chain = secured.get_ref().1.peer_certificates().unwrap_or_default();
                 peer.certificate = chain.first().map(|own| Proof::of_certificate(own));
                 Box::new(secured)
             }
         };
-        let probation = Some((peer.admitted.clone(), Box::pin(sleep(PROBATION))));
-        Ok(Self { socket, peer, probation, _slot: slot })
+        let standing = Standing::OnProbation { admitted: peer.admitted.clone(), time };
+        Ok(Self { socket, peer, standing, _slot: slot })
     }
 }
 
 impl<P> Connection<P> {
     /// The socket, unless the connection's time is up.
     fn socket(&mut self, context: &mut Context) -> io::Result<Pin<&mut dyn Socket>> {
-        if let Some((admitted, time)) = &mut self.probation
-            && !admitted.load(Relaxed)
-            && time.as_mut().poll(context).is_ready()
-        {
-            return Err(io::ErrorKind::TimedOut.into());
+        if let Standing::OnProbation { admitted, time } = &mut self.standing {
+            if admitted.get().is_some() {
+                self.standing = Standing::Admitted { _place: admitted.clone() };
+            } else if time.as_mut().poll(context).is_ready() {
+                self.standing = Standing::TimedOut;
+            }
         }
-        Ok(Pin::new(&mut *self.socket))
+        match self.standing {
+            Standing::TimedOut => Err(io::ErrorKind::TimedOut.into()),
+            _ => Ok(Pin::new(&mut *self.socket)),
+        }
     }
 }
 

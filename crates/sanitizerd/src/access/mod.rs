@@ -1,7 +1,9 @@
 //! Who is calling, and what they may do. Every call passes the gate, health and reflection too.
 
+mod authority;
 mod clients;
 mod connections;
+mod quota;
 mod reloading;
 mod tls;
 
@@ -9,17 +11,16 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use sanitizer_api::v1::ErrorReason;
 use sanitizer_api::{Failure, convert, schema};
-use tokio::sync::Semaphore;
 use tonic::Request;
 use tonic::transport::server::UdsConnectInfo;
 
 use clients::{Client, Clients, Proof, Role};
 use connections::Peer;
 pub use connections::{Slots, accept_tcp, accept_unix};
+pub use quota::Quota;
 use reloading::Reloading;
 pub use tls::Tls;
 
@@ -28,11 +29,6 @@ use crate::sets::SetName;
 /// How the paths begin that a client may call although it is limited to some sets.
 const OPEN_TO_SET_CLIENTS: [&str; 3] =
     ["/sanitizer.v1.SetService/", "/sanitizer.v1.DaemonService/GetInfo", "/grpc."];
-
-/// Whether the permit last taken is of the last quarter, which those with fewer rights do not get.
-pub fn is_kept_for_admins(permits: &Semaphore, count: usize) -> bool {
-    permits.available_permits() < count / 4
-}
 
 /// The path of a call, which tonic does not show to an interceptor.
 #[derive(Clone)]
@@ -67,7 +63,7 @@ impl Gate {
     pub fn admit(self: &Arc<Self>, mut request: Request<()>) -> Result<Request<()>, Failure> {
         let mut caller = self.identify(&request)?;
         if let Some(peer) = request.extensions().get::<Peer>() {
-            peer.admitted.store(true, Relaxed);
+            peer.admit(caller.has_all_rights())?;
             caller.address = peer.address;
         }
         let is_write =
@@ -206,12 +202,21 @@ impl Caller {
         Err(self.refuse("is limited to some owners, and this concerns the whole host"))
     }
 
-    /// For streams and queued writes, which may outlast their credentials.
+    /// For queued writes, which may outlast their credentials.
     pub fn check_unchanged(&self) -> Result<(), Failure> {
+        self.compare_with(Reloading::get)
+    }
+
+    /// The same for each message of a stream. It may miss a change of the last millisecond.
+    pub fn check_lately_unchanged(&self) -> Result<(), Failure> {
+        self.compare_with(Reloading::get_recent)
+    }
+
+    fn compare_with(&self, get: fn(&Reloading<Clients>) -> Arc<Clients>) -> Result<(), Failure> {
         let now = self
             .proof
             .as_ref()
-            .and_then(|(gate, proof)| Some(gate.clients.as_ref()?.get().find(proof)));
+            .and_then(|(gate, proof)| Some(get(gate.clients.as_ref()?).find(proof)));
         match now.transpose()? {
             Some(client) if client != self.client => {
                 Err(self.refuse("has other rights now; call again"))

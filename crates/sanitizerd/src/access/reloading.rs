@@ -1,56 +1,87 @@
 //! A value made from files, and made again when they change.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use crate::stamp::{Stamp, stamps};
+use sanitizer_sync::IoThread;
+
+use crate::locked;
+use crate::stamp::stamps;
+
+/// Files that take longer, as on a lost network file system, count as unchanged meanwhile.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// For so long, one look at the files serves [`Reloading::get_recent`].
+const RECENT: Duration = Duration::from_millis(1);
 
 pub struct Reloading<T> {
-    files: Vec<PathBuf>,
-    make: Box<dyn Fn() -> anyhow::Result<T> + Send + Sync>,
-    current: Mutex<Current<T>>,
+    /// Each job is a look at the files.
+    looker: IoThread<()>,
+    current: Arc<Mutex<Current<T>>>,
 }
 
 struct Current<T> {
-    seen: Vec<Stamp>,
     value: Arc<T>,
     is_stale: bool,
+    looked: Instant,
 }
 
-impl<T> Reloading<T> {
+impl<T: Send + Sync + 'static> Reloading<T> {
     pub fn new(
         files: Vec<PathBuf>,
-        make: impl Fn() -> anyhow::Result<T> + Send + Sync + 'static,
+        make: impl Fn() -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<Self> {
-        let current = Current { seen: stamps(&files), value: Arc::new(make()?), is_stale: false };
-        Ok(Self { files, make: Box::new(make), current: Mutex::new(current) })
+        let mut seen = stamps(&files);
+        let first = Current { value: Arc::new(make()?), is_stale: false, looked: Instant::now() };
+        let current = Arc::new(Mutex::new(first));
+        let shown = current.clone();
+        let look = move |_| {
+            let (looked, now) = (Instant::now(), stamps(&files));
+            if now != seen {
+                seen = now;
+                let made = make();
+                locked(&shown).is_stale = made.is_err();
+                match made {
+                    Ok(new) => {
+                        locked(&shown).value = Arc::new(new);
+                        tracing::info!("reloaded {}", files[0].display());
+                    }
+                    Err(error) => {
+                        tracing::error!("cannot reload, and going on as before: {error:#}");
+                    }
+                }
+            }
+            locked(&shown).looked = looked;
+        };
+        Ok(Self { looker: IoThread::spawn("reloading", usize::MAX, look)?, current })
     }
 
     /// While the files are bad, as between writing a certificate and its key, the last good value stays.
     pub fn get(&self) -> Arc<T> {
-        self.refreshed().value.clone()
+        self.look();
+        locked(&self.current).value.clone()
+    }
+
+    /// For a caller that asks with every packet, and cannot afford to wake a thread each time.
+    pub fn get_recent(&self) -> Arc<T> {
+        if locked(&self.current).looked.elapsed() >= RECENT {
+            self.look();
+        }
+        locked(&self.current).value.clone()
     }
 
     /// The cause is left to the log, since it may quote the file.
     pub fn problem(&self, what: &str) -> Option<String> {
-        let problem = || format!("cannot reload {what}, and going on as before; the log says why");
-        self.refreshed().is_stale.then(problem)
+        let cause = match self.look() {
+            false => "its disk does not answer",
+            true if locked(&self.current).is_stale => "the log says why",
+            true => return None,
+        };
+        Some(format!("cannot reload {what}, and going on as before; {cause}"))
     }
 
-    fn refreshed(&self) -> MutexGuard<'_, Current<T>> {
-        let mut current = crate::locked(&self.current);
-        let now = stamps(&self.files);
-        if now != current.seen {
-            let made = (self.make)();
-            (current.seen, current.is_stale) = (now, made.is_err());
-            match made {
-                Ok(new) => {
-                    tracing::info!("reloaded {}", self.files[0].display());
-                    current.value = Arc::new(new);
-                }
-                Err(error) => tracing::error!("cannot reload, and going on as before: {error:#}"),
-            }
-        }
-        current
+    /// Returns whether the files have answered.
+    fn look(&self) -> bool {
+        self.looker.send((), 0) && self.looker.wait(PATIENCE)
     }
 }

@@ -24,8 +24,12 @@ pub struct Failed {
 }
 
 impl LogFile {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self { path: path.to_owned(), open: Some(Open::new(path)?) })
+    pub fn closed(path: &Path) -> Self {
+        Self { path: path.to_owned(), open: None }
+    }
+
+    pub fn open(&mut self) -> io::Result<()> {
+        self.current().map(drop)
     }
 
     pub fn path(&self) -> &Path {
@@ -108,7 +112,7 @@ mod tests {
     fn it_follows_each_kind_of_rotation() {
         let folder = tempfile::tempdir().unwrap();
         let [path, old] = ["eve.json", "eve.json.1"].map(|name| folder.path().join(name));
-        let mut log = LogFile::open(&path).unwrap();
+        let mut log = LogFile::closed(&path);
         let rotations: [&dyn Fn() -> io::Result<()>; 4] = [
             &|| fs::rename(&path, &old),
             &|| fs::rename(&path, &old).and_then(|()| fs::write(&path, "")),
@@ -128,8 +132,8 @@ mod tests {
     fn a_line_that_a_crash_cut_short_does_not_spoil_the_next() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, "whole\ncut").unwrap();
-        LogFile::open(file.path()).unwrap().append(b"next\n").unwrap();
-        LogFile::open(file.path()).unwrap().append(b"last\n").unwrap();
+        LogFile::closed(file.path()).append(b"next\n").unwrap();
+        LogFile::closed(file.path()).append(b"last\n").unwrap();
         assert_eq!(fs::read_to_string(&file).unwrap(), "whole\ncut\nnext\nlast\n");
     }
 
@@ -138,7 +142,8 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let folder = root.path().join("logs");
         fs::create_dir(&folder).unwrap();
-        let mut log = LogFile::open(&folder.join("eve.json")).unwrap();
+        let mut log = LogFile::closed(&folder.join("eve.json"));
+        log.open().unwrap();
         fs::remove_dir_all(&folder).unwrap();
         assert_eq!(log.append(b"one\ntwo\n").unwrap_err().lines_lost, 2);
         fs::create_dir(&folder).unwrap();

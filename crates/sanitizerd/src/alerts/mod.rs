@@ -18,6 +18,7 @@ use anyhow::{Context, Result};
 use prost::Message;
 use sanitizer_api::v1;
 use sanitizer_ids::Alert;
+use sanitizer_sync::Stopwatch;
 use tokio::sync::watch;
 
 pub use eve::EveFile;
@@ -32,6 +33,8 @@ const QUEUE_BYTES: usize = 16 << 20;
 const BATCH_LENGTH: usize = 256;
 /// Waking the writer costs more than an alert does, so after a write it lets others gather.
 const GATHERING: Duration = Duration::from_millis(10);
+/// A write that takes longer is a problem.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Clones share one queue.
 #[derive(Clone)]
@@ -49,15 +52,12 @@ struct Shared {
     bans: OnceLock<AlertBans>,
     recent: watch::Sender<Recent>,
     problem: watch::Sender<Option<String>>,
+    file_work: Stopwatch,
 }
 
 impl Alerts {
     /// Opens the EVE file, if there is one, and starts the writer's thread.
     pub fn start(eve: Option<&Path>) -> Result<Self> {
-        let open = |path: &Path| {
-            LogFile::open(path).with_context(|| format!("cannot open --eve {}", path.display()))
-        };
-        let file = eve.map(open).transpose()?;
         let (queue, arrivals) = mpsc::channel();
         let shared = Arc::new(Shared {
             by_severity: [const { AtomicU64::new(0) }; 256],
@@ -67,11 +67,18 @@ impl Alerts {
             bans: OnceLock::new(),
             recent: watch::Sender::default(),
             problem: watch::Sender::default(),
+            file_work: Stopwatch::default(),
         });
-        let writer = shared.clone();
-        std::thread::Builder::new()
-            .name("alerts".into())
-            .spawn(move || writer.write_all(&arrivals, file))?;
+        let (writer, mut file) = (shared.clone(), eve.map(LogFile::closed));
+        let (opened, outcome) = mpsc::channel();
+        std::thread::Builder::new().name("alerts".into()).spawn(move || {
+            _ = opened.send(writer.file_work.time(|| file.as_mut().map_or(Ok(()), LogFile::open)));
+            writer.write_all(&arrivals, file);
+        })?;
+        // A disk that hangs, or a pipe with no reader, must not keep the filter from starting.
+        if let (Ok(outcome), Some(path)) = (outcome.recv_timeout(PATIENCE), eve) {
+            outcome.with_context(|| format!("cannot open --eve {}", path.display()))?;
+        }
         Ok(Self { queue, shared })
     }
 
@@ -128,8 +135,11 @@ impl Alerts {
         }
     }
 
-    /// Why the last write to the EVE file failed, if it did.
+    /// Why the last write to the EVE file failed or hangs, if it does.
     pub fn problem(&self) -> Option<String> {
+        if self.shared.file_work.running_for() >= PATIENCE {
+            return Some("the EVE file does not answer, and alerts wait or are lost".into());
+        }
         self.shared.problem.borrow().clone()
     }
 
@@ -166,7 +176,7 @@ impl Shared {
                 if must_reopen {
                     file.close();
                 }
-                self.write(file, &batch);
+                self.file_work.time(|| self.write(file, &batch));
             }
             self.queued_bytes.fetch_sub(batch.iter().map(Message::encoded_len).sum(), Relaxed);
             let is_last = batch.len() < BATCH_LENGTH;

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use sanitizer_abi::limits::MAX_RULES;
 use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::v1::{self, ErrorReason, rule_write};
 use sanitizer_api::{Failure, convert};
@@ -14,7 +13,7 @@ use sanitizer_policy::{Host, Policy, Ruleset};
 
 use super::edit::{Draft, record};
 use super::filed::{Readings, filed_lists, keep_lists};
-use super::{Engine, MAX_OWNERS, Owner, Problem, State, compile, kernel_failure, warnings};
+use super::{Engine, Owner, Problem, State, compile, kernel_failure, room, warnings};
 use crate::store::{Edit, SetEdit, Setting};
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
@@ -116,16 +115,23 @@ impl Engine {
         let mut owner = Owner::clone(&state.owner(&name));
         check_preconditions(&owner, &options, &change)?;
 
+        let ends_the_wait = owner.deadline.is_some();
         let is_guarded = !options.force && !matches!(change, Change::Rollback(_));
         let readings = Readings::of(change.replacement());
         let Planned { policy, operation, record } = self.plan(&owner, change)?;
         if is_guarded {
             self.layers.check_filed_lists(&policy, &owner.policy)?;
         }
-        check_room(&state, &owner, &policy, wait.is_some())?;
+        room::check_policy(&state, &policy, wait.is_some())?;
         let (mut ruleset, host) = (Ruleset::new(state.policies_with(&policy)), current_host()?);
-        self.layers.fill(&mut ruleset)?;
+        self.layers.fill(&mut ruleset);
         let compiled = compile(&ruleset, &host)?;
+        // The confirm timer's rollback gets any room that there is.
+        if !ends_the_wait {
+            let enforced = self.shared.sets().enforced;
+            room::check_lists(&enforced.ruleset, &ruleset, &self.layers.waits)?;
+            room::check_cost(&name, enforced.cost, compiled.cost)?;
+        }
         let stored = convert::encode_policy(&policy);
         let lockouts = self.layers.lockouts(&policy, &ruleset, &host, address);
         let idle =
@@ -192,7 +198,7 @@ impl Engine {
             abandoned.extend(self.layers.abandoned(&owner.policy.owner, &[]));
         }
         edits.extend(abandoned.iter().map(|set| Edit::Sets(SetEdit::Forget(set))));
-        self.enforce(commit.revision, ruleset, &host, compiled.tables, &edits)?;
+        self.enforce(commit.revision, ruleset, &host, compiled, &edits)?;
         abandoned.iter().for_each(|set| self.layers.forget(set));
         self.shared.state.send_replace(Arc::new(state));
         tracing::info!(author, owner = name, revision = commit.revision, "{operation}");
@@ -237,10 +243,8 @@ impl Engine {
 
     fn roll_back_late_commits(&mut self) -> Result<(), Failure> {
         let (state, now) = (self.state(), Instant::now());
-        let (mut failure, mut unstored) = (None, Vec::new());
-        for (name, owner) in
-            state.owners.iter().filter(|(_, owner)| owner.deadline.is_some_and(|due| due <= now))
-        {
+        let mut failure = None;
+        for (name, _) in state.owners.iter().filter(|(_, owner)| owner.is_overdue(now)) {
             if let Err(error) = self.roll_back_waiting_commit(name, TIMER) {
                 failure = Some(Failure::new(
                     error.reason,
@@ -248,18 +252,13 @@ impl Engine {
                         "cannot store the rollback of \"{name}\", so reads still show the unconfirmed policy: {error}"
                     ),
                 ));
-                unstored.push(self.plan(owner, Change::Rollback(0))?.policy);
             }
         }
         self.shared.set_problem(Problem::Rollback, failure.as_ref().map(Failure::to_string));
         // A full disk must not keep an operator locked out. The stored deadline has passed, so a
         // restart comes to the same rollback.
-        if !unstored.is_empty() {
-            let state = self.state();
-            let others = state
-                .policies()
-                .filter(|policy| unstored.iter().all(|back| back.owner != policy.owner));
-            self.enforce_unstored(Ruleset::new(others.chain(&unstored)), &current_host()?)?;
+        if failure.is_some() {
+            self.enforce_state()?;
         }
         failure.map_or(Ok(()), Err)
     }
@@ -376,24 +375,6 @@ fn check_preconditions(
         return Err(Failure::new(ErrorReason::ConfirmationPending, cause));
     }
     Ok(())
-}
-
-/// Room is kept for the policies that waiting commits would fall back on.
-fn check_room(state: &State, owner: &Owner, new: &Policy, will_wait: bool) -> Result<(), Failure> {
-    let others = || state.owners.values().filter(|other| other.policy.owner != new.owner);
-    let takes_room = |owner: &Owner| !owner.is_empty() || owner.deadline.is_some();
-    let own_rules = new.rules.len().max(if will_wait { owner.policy.rules.len() } else { 0 });
-    let rules = own_rules + others().map(|other| other.most_rules()).sum::<usize>();
-    let cause = if rules > MAX_RULES {
-        format!(
-            "all owners together would have {rules} rules, counting those that unconfirmed commits fall back on; the limit is {MAX_RULES}"
-        )
-    } else if others().filter(|other| takes_room(other)).count() >= MAX_OWNERS {
-        format!("{MAX_OWNERS} owners have a policy, which is the limit")
-    } else {
-        return Ok(());
-    };
-    Err(Failure::new(ErrorReason::LimitExceeded, cause))
 }
 
 /// A commit with only its counts of rules filled in.

@@ -13,6 +13,7 @@ use sanitizer_policy::mapped::unmap_prefix;
 use sanitizer_policy::sets::{Entry, List};
 
 use super::commit::current_host;
+use super::room::{ADDED, Usage};
 use super::{Engine, Problem, Writer, kernel_failure};
 use crate::sets::{Held, SetName};
 use crate::store::{Edit, SetEdit};
@@ -75,26 +76,21 @@ impl Engine {
 
     /// Returns how many of the prefixes are new.
     fn make_room(&mut self, set: &SetName, wanted: &[IpNet]) -> Result<usize, Failure> {
-        let counts = |engine: &Self| {
+        let check = |engine: &Self| {
             let (all, own) = (&engine.layers.added, engine.layers.added.get(set));
             let new = wanted
                 .iter()
                 .filter(|prefix| own.is_none_or(|own| !own.contains_key(prefix)))
                 .count();
-            (new, new + all.values().map(BTreeMap::len).sum::<usize>())
+            let before = Usage::of(all.iter().map(|(set, own)| (&*set.owner, own.len())));
+            ADDED.check(before, before.plus(&set.owner, new)).map(|()| new)
         };
-        if counts(self).1 > MAX_ADDED {
+        if check(self).is_err() {
             self.expire_entries()?;
         }
-        match counts(self) {
-            (new, ..=MAX_ADDED) => Ok(new),
-            _ => {
-                let cause = format!(
-                    "all sets together can have {MAX_ADDED} added entries; load a list instead"
-                );
-                Err(Failure::new(ErrorReason::LimitExceeded, cause))
-            }
-        }
+        check(self).map_err(|failure| {
+            Failure::new(ErrorReason::LimitExceeded, format!("{failure}; load a list instead"))
+        })
     }
 
     /// The kernel comes first, so that a ban does not wait for the disk.

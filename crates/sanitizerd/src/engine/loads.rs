@@ -10,7 +10,7 @@ use sanitizer_policy::sets::{List, NEVER_BAN, OwnedSet};
 
 use super::commit::{check_wait, current_host};
 use super::waiting::{Wait, operation_of_load};
-use super::{Engine, Writer, compile};
+use super::{Engine, Writer, compile, room};
 use crate::sets::SetName;
 use crate::store::{Edit, SetEdit};
 
@@ -70,7 +70,7 @@ impl Engine {
             self.replace_loaded(set, list.clone(), &edits.map(Edit::Sets))?;
         } else {
             let wait =
-                wait.filter(|_| is_open).map(|wait| Wait::new(now..now + wait, earlier.len()));
+                wait.filter(|_| is_open).map(|wait| Wait::new(now..now + wait, earlier.clone()));
             self.supersede(set, &earlier, list, wait)?;
         }
         // While the policy gives the list, a loaded one lies unused; so the commit is the one step.
@@ -153,9 +153,11 @@ impl Engine {
         let view = self.shared.sets();
         let mut replace = || match view.set(set) {
             Ok(enforced) if enforced.is_open && is_change => {
-                let (ruleset, host) = (view.enforced.ruleset.clone(), current_host()?);
-                let tables = compile(&ruleset, &host)?.tables;
-                self.enforce(view.enforced.revision, ruleset, &host, tables, edits)
+                let (mut ruleset, host) = (view.enforced.ruleset.clone(), current_host()?);
+                self.layers.fill(&mut ruleset);
+                room::check_lists(&view.enforced.ruleset, &ruleset, &self.layers.waits)?;
+                let compiled = compile(&ruleset, &host)?;
+                self.enforce(view.enforced.revision, ruleset, &host, compiled, edits)
             }
             _ => Ok(self.store.save(edits)?),
         };

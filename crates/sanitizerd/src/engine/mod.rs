@@ -7,6 +7,8 @@ mod entries;
 mod filed;
 mod following;
 mod loads;
+mod overdue;
+mod room;
 mod sets;
 mod state;
 mod waiting;
@@ -17,9 +19,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use sanitizer_api::Failure;
 use sanitizer_api::v1::ErrorReason;
-use sanitizer_compiler::{Compiled, Tables};
+use sanitizer_compiler::{Compiled, Cost};
 use sanitizer_dataplane::host::Snapshot;
 use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, Error as KernelError, Mode, Pins};
+use sanitizer_policy::sets::List;
 use sanitizer_policy::{Host, Policy, Ruleset};
 use tokio::sync::watch;
 
@@ -34,7 +37,7 @@ pub use waiting::Waits;
 
 use crate::inspection::Inspection;
 use crate::interfaces::{Interfaces, Means};
-use crate::sets::{AlertBans, View};
+use crate::sets::{AlertBans, SetName, View};
 use crate::store::{Edit, Setting, Store};
 
 /// What is in force.
@@ -47,6 +50,10 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    fn enforces(&self, enforced: Option<&Arc<Enforced>>) -> bool {
+        self.enforced.as_ref().map(Arc::as_ptr) == enforced.map(Arc::as_ptr)
+    }
+
     pub fn sets(&self) -> View {
         View {
             enforced: self.enforced.clone().unwrap_or_default(),
@@ -63,6 +70,11 @@ pub struct Enforced {
     /// The part of the host that the rules refer to.
     pub host: Host,
     pub table_bytes: usize,
+    cost: Cost,
+    /// What was loaded into sets, also into those that only a rollback would bring back.
+    loaded: BTreeMap<SetName, Arc<List>>,
+    /// The overdue commits and loads that were left out without the engine.
+    unstored_rollbacks: usize,
 }
 
 /// A kind of trouble that stays in the status until it is over.
@@ -91,7 +103,7 @@ pub struct Shared {
 }
 
 impl Shared {
-    /// Nobody holds this while compiling or writing to disk.
+    /// Nobody holds this while waiting for a disk or a client.
     pub fn kernel(&self) -> MutexGuard<'_, Kernel> {
         crate::locked(&self.kernel)
     }
@@ -216,8 +228,8 @@ impl Engine {
     }
 
     fn enforce_unstored(&mut self, ruleset: Ruleset, host: &Host) -> Result<(), Failure> {
-        let tables = compile(&ruleset, host)?.tables;
-        self.enforce(self.state().revision, ruleset, host, tables, &[])
+        let compiled = compile(&ruleset, host)?;
+        self.enforce(self.state().revision, ruleset, host, compiled, &[])
     }
 
     /// Fills the new maps, stores the edits, and swaps. Until the swap, a failure changes nothing.
@@ -226,12 +238,15 @@ impl Engine {
         revision: u64,
         mut ruleset: Ruleset,
         host: &Host,
-        tables: Tables,
+        Compiled { tables, cost, .. }: Compiled,
         edits: &[Edit],
     ) -> Result<(), Failure> {
-        self.layers.fill(&mut ruleset)?;
+        self.layers.fill(&mut ruleset);
         self.describe_host(&ruleset, host)?;
-        let generation = self.shared.kernel().dataplane.prepare(&ruleset, tables);
+        let (before, generation) = {
+            let mut kernel = self.shared.kernel();
+            (kernel.enforced.clone(), kernel.dataplane.prepare(&ruleset, tables))
+        };
         self.follow_hooks();
         let generation = generation.map_err(kernel_failure)?;
         let enforced = Enforced {
@@ -239,12 +254,24 @@ impl Engine {
             host: ruleset.relevant_part(host),
             table_bytes: generation.bytes(),
             ruleset,
+            cost,
+            loaded: self.layers.loaded.clone(),
+            unstored_rollbacks: 0,
         };
         if !edits.is_empty() {
             self.store.save(edits)?;
         }
         let mut kernel = self.shared.kernel();
-        if let Err(error) = kernel.dataplane.commit(generation) {
+        // If the confirm timer has swapped meanwhile, it has used the room of this generation.
+        let generation = if kernel.enforces(before.as_ref()) {
+            Ok(generation)
+        } else {
+            compile(&enforced.ruleset, host).and_then(|Compiled { tables, .. }| {
+                kernel.dataplane.prepare(&enforced.ruleset, tables).map_err(kernel_failure)
+            })
+        };
+        let swap = |generation| kernel.dataplane.commit(generation).map_err(kernel_failure);
+        if let Err(error) = generation.and_then(swap) {
             // The swap stores one pointer and cannot fail in a sound kernel. The store is ahead
             // now, and a fresh start is the one way to bring the two together.
             tracing::error!("{error}; exiting");

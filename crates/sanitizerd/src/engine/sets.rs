@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ipnet::IpNet;
-use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_dataplane::{Members, monotonic_time};
@@ -44,8 +43,9 @@ impl Layers {
         let loaded = store.loads()?.into_iter().collect();
         let mut layers = Self { members, loaded, added: BTreeMap::new(), waits: Waits::default() };
         for (set, time) in store.waiting_loads()? {
-            let earlier_count = store.earlier_load(&set)?.map_or(0, |list| list.len());
-            layers.waits.set(&set, Some(Wait::new(time, earlier_count)));
+            let earlier =
+                store.earlier_load(&set)?.unwrap_or_else(|| Arc::new(List::from_iter([])));
+            layers.waits.set(&set, Some(Wait::new(time, earlier)));
         }
         for (set, prefix, expires) in store.added_entries()? {
             layers.put(&set, prefix, expires)?;
@@ -68,20 +68,10 @@ impl Layers {
     }
 
     /// Gives each open set what was loaded into it.
-    pub fn fill(&self, ruleset: &mut Ruleset) -> Result<(), Failure> {
+    pub fn fill(&self, ruleset: &mut Ruleset) {
         for set in ruleset.sets.iter_mut().filter(|set| set.is_open) {
             set.lists = self.loaded.get(&SetName::of(set)).cloned().into_iter().collect();
         }
-        // Room is kept for the lists that waiting loads would fall back on.
-        let earlier = |set| self.waits.get(&SetName::of(set)).map_or(0, |wait| wait.earlier_count);
-        let count: usize = ruleset.sets.iter().map(|set| set.entry_count().max(earlier(set))).sum();
-        if count <= MAX_LISTED_ENTRIES {
-            return Ok(());
-        }
-        let cause = format!(
-            "all sets together would list {count} entries, more than the limit of {MAX_LISTED_ENTRIES}"
-        );
-        Err(Failure::new(ErrorReason::LimitExceeded, cause))
     }
 
     /// Warnings about all that a policy's sets would hold. `ruleset` has been filled.

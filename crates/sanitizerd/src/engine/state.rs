@@ -7,11 +7,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use sanitizer_api::etag::policy_etag;
 use sanitizer_api::v1;
-use sanitizer_policy::Policy;
+use sanitizer_policy::{DEFAULT_OWNER, Policy};
 
 use crate::store::{self, Store};
 
 /// Owners with a policy; and as many more whose policy is empty, before the oldest is forgotten.
+/// `default` counts for neither.
 pub const MAX_OWNERS: usize = 1000;
 pub const MAX_HISTORY_ENTRIES: usize = 100;
 pub const MAX_HISTORY_BYTES: usize = 64 << 20;
@@ -34,6 +35,8 @@ pub struct Owner {
     pub commits_made: u64,
     /// When the last commit is rolled back, unless it is confirmed.
     pub deadline: Option<Instant>,
+    /// What it is then rolled back to, which must not depend on the disk.
+    fallback: Option<Arc<Policy>>,
 }
 
 impl State {
@@ -48,9 +51,13 @@ impl State {
             state.revision = state.revision.max(last.revision);
             let (policy, etag, deadline) =
                 (Arc::new(store.policy(last)?), last.policy_etag.clone(), deadline(last));
-            state
-                .owners
-                .insert(name, Arc::new(Owner { policy, etag, history, commits_made: 0, deadline }));
+            let before = |_| match history.iter().nth_back(1) {
+                Some((commit, _)) => store.policy(commit),
+                None => Ok(Policy::empty(&name)),
+            };
+            let fallback = deadline.map(before).transpose()?.map(Arc::new);
+            let owner = Owner { policy, etag, history, commits_made: 0, deadline, fallback };
+            state.owners.insert(name, Arc::new(owner));
         }
         Ok(state)
     }
@@ -65,12 +72,19 @@ impl State {
                 history: Vec::new(),
                 commits_made: 0,
                 deadline: None,
+                fallback: None,
             })
         })
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         self.owners.values().map(|owner| &*owner.policy)
+    }
+
+    /// The policies, with each whose time is up replaced by what it falls back on.
+    pub fn policies_due(&self, now: Instant) -> impl Iterator<Item = &Policy> {
+        let owners = self.owners.values();
+        owners.map(move |it| it.fallback().filter(|_| it.is_overdue(now)).unwrap_or(&it.policy))
     }
 
     /// The policies, with `policy` in the place of its owner's.
@@ -92,8 +106,8 @@ impl State {
 
     /// Removes and returns the owner that has been empty longest, if there are too many such.
     pub fn forget_an_empty_owner(&mut self) -> Option<Arc<Owner>> {
-        let empty =
-            || self.owners.values().filter(|owner| owner.is_empty() && owner.deadline.is_none());
+        let others = || self.owners.values().filter(|owner| owner.policy.owner != DEFAULT_OWNER);
+        let empty = || others().filter(|owner| owner.is_empty() && owner.deadline.is_none());
         let oldest = empty().min_by_key(|owner| owner.last_commit().map(|commit| commit.revision));
         let name = oldest.filter(|_| empty().count() > MAX_OWNERS)?.policy.owner.clone();
         self.owners.remove(&name)
@@ -114,15 +128,19 @@ impl Owner {
         self.commits().next_back()
     }
 
-    /// Its rules, or those that its waiting commit falls back on if they are more.
-    pub fn most_rules(&self) -> usize {
-        let fallback = self.commits().nth_back(1).filter(|_| self.deadline.is_some());
-        self.policy.rules.len().max(fallback.map_or(0, |commit| commit.rule_count as usize))
+    /// The policy that its waiting commit falls back on.
+    pub fn fallback(&self) -> Option<&Policy> {
+        self.fallback.as_deref()
+    }
+
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        self.deadline.is_some_and(|due| due <= now)
     }
 
     /// Ends the wait for a confirmation, if there is one, and returns the commit as it then stands.
     pub fn settle(&mut self) -> Option<v1::Commit> {
         self.deadline.take()?;
+        self.fallback = None;
         let commit = Arc::make_mut(&mut self.history.last_mut()?.0);
         commit.confirm_deadline = None;
         Some(commit.clone())
@@ -130,6 +148,7 @@ impl Owner {
 
     /// Takes on a new policy of `bytes` when stored. Returns the revisions that leave the history.
     pub fn advance(&mut self, policy: Policy, commit: &v1::Commit, bytes: usize) -> Vec<u64> {
+        self.fallback = commit.confirm_deadline.map(|_| self.policy.clone());
         (self.policy, self.etag, self.deadline) =
             (Arc::new(policy), commit.policy_etag.clone(), deadline(commit));
         self.history.push((Arc::new(commit.clone()), bytes));

@@ -4,10 +4,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_policy::sets::List;
 use tokio::sync::watch;
 
 use super::commit::TIMER;
@@ -21,13 +23,13 @@ pub struct Wait {
     /// From the load to its deadline.
     pub time: Range<SystemTime>,
     pub deadline: Instant,
-    /// The entries of the list that it would fall back on.
-    pub earlier_count: usize,
+    /// The list that it would fall back on, which must not depend on the disk.
+    pub earlier: Arc<List>,
 }
 
 impl Wait {
-    pub fn new(time: Range<SystemTime>, earlier_count: usize) -> Self {
-        Self { deadline: end_of(&time), time, earlier_count }
+    pub fn new(time: Range<SystemTime>, earlier: Arc<List>) -> Self {
+        Self { deadline: end_of(&time), time, earlier }
     }
 }
 
@@ -61,6 +63,13 @@ impl Waits {
             waits.extend(wait.map(|wait| (set.clone(), wait)));
         });
         before
+    }
+
+    /// The lists that the loads whose time is up fall back on.
+    pub(super) fn fallbacks_due(&self, now: Instant) -> BTreeMap<SetName, Arc<List>> {
+        let waits = self.0.borrow();
+        let late = waits.iter().filter(|(_, wait)| wait.deadline <= now);
+        late.map(|(set, wait)| (set.clone(), wait.earlier.clone())).collect()
     }
 
     /// The sets whose time is up, and the others.
@@ -122,9 +131,9 @@ impl Engine {
     }
 
     pub(super) fn roll_back_late_loads(&mut self) -> Result<(), Failure> {
-        let ([late, _], mut failure) = (self.layers.waits.late_and_timely(), None);
-        for set in &late {
-            if let Err(error) = self.roll_back_late_load(set) {
+        let mut failure = None;
+        for (set, earlier) in self.layers.waits.fallbacks_due(Instant::now()) {
+            if let Err(error) = self.roll_back_late_load(&set, earlier) {
                 let cause = format!("cannot store the rollback of the {set}: {error}");
                 failure = Some(Failure::new(error.reason, cause));
             }
@@ -164,8 +173,7 @@ impl Engine {
         Ok(())
     }
 
-    fn roll_back_late_load(&mut self, set: &SetName) -> Result<(), Failure> {
-        let earlier = self.earlier_list(set)?;
+    fn roll_back_late_load(&mut self, set: &SetName, earlier: Arc<List>) -> Result<(), Failure> {
         let Err(failure) = self.restore(TIMER, set, earlier.clone()) else { return Ok(()) };
         // A full disk must not keep an operator locked out. The stored deadline has passed, so a
         // restart comes to the same rollback.

@@ -44,6 +44,10 @@ pub struct Membership {
 }
 
 impl Arguments {
+    pub fn follows(&self) -> bool {
+        self.follow.is_some()
+    }
+
     /// Calls nobody, so that the daemon starts as quickly without etcd as with it.
     pub fn check(&self) -> Result<Option<Membership>> {
         let Some(address) = self.follow.clone() else {

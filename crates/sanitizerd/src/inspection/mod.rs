@@ -13,12 +13,12 @@ mod station;
 mod stations;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use anyhow::Context;
 use ipnet::IpNet;
 use sanitizer_abi::steering::Placement;
 use sanitizer_api::Failure;
@@ -38,9 +38,10 @@ use crate::alerts::Alerts;
 use crate::engine::kernel_failure;
 use crate::locked;
 use crate::signatures::Activation;
-use crate::store::{Edit, Setting, Store};
+use crate::store::Store;
 use offload::Offload;
 use pipeline::Pipeline;
+use recording::Recording;
 use stations::Stations;
 
 /// Packets after which it is odd that none has touched `HOME_NET`.
@@ -52,11 +53,15 @@ pub struct Inspection {
     store: Store,
     steering: Arc<Steering>,
     pipeline: Arc<Pipeline>,
+    /// The engine takes this under the kernel's lock, so nobody holds it while waiting for a disk.
     stations: Mutex<Stations>,
+    /// Held through a change of offload settings, until it is stored.
+    changing_offloads: Mutex<()>,
     last_generation: AtomicU32,
     /// The addresses that join the default `HOME_NET`.
     pub home: watch::Sender<Vec<IpNet>>,
     problems: Mutex<Vec<String>>,
+    recordings: Mutex<Vec<Arc<Recording>>>,
 }
 
 impl Inspection {
@@ -71,10 +76,7 @@ impl Inspection {
     ) -> anyhow::Result<Self> {
         let pipeline = Arc::new(Pipeline::new(&arguments.tracking, alerts));
         let mut stations = Stations::new(arguments.clone(), steering.clone(), pipeline.clone());
-        let stored = store.setting(Setting::Offloads)?.as_deref().map(offload::decode).transpose();
-        for (name, settings) in
-            stored.context("the stored offload settings are damaged")?.unwrap_or_default()
-        {
+        for (name, settings) in store.offloads()? {
             // A full disk must not keep the filter from starting.
             let offload = Offload::new(&name, settings, state_directory.as_deref()).unwrap_or_else(
                 |failure| {
@@ -87,6 +89,8 @@ impl Inspection {
         Ok(Self {
             home: watch::Sender::new(home_of(arguments, interfaces.iter().copied())),
             problems: Mutex::default(),
+            recordings: Mutex::default(),
+            changing_offloads: Mutex::default(),
             arguments: arguments.clone(),
             state_directory,
             store,
@@ -114,6 +118,8 @@ impl Inspection {
 
     fn arrange(&self, stations: &mut Stations) {
         stations.arrange();
+        *locked(&self.recordings) =
+            stations.offloads.values().filter_map(|offload| offload.recording.clone()).collect();
         let problems = stations.problems.iter().map(|(name, cause)| format!("{name}: {cause}"));
         let fallbacks: Vec<_> = (stations.named())
             .filter_map(|interface| self.arguments.check_mirror(interface).err())
@@ -161,16 +167,16 @@ impl Inspection {
         let (name, settings) = (&request.interface, request.settings.unwrap_or_default());
         let directory = self.state_directory.as_deref();
         Offload::check(&settings, directory).map_err(|failure| failure.within("settings"))?;
-        let stations = &mut locked(&self.stations);
-        if stations.named().all(|interface| interface.name != *name) {
+        if locked(&self.stations).named().all(|interface| interface.name != *name) {
             let cause = format!("the daemon is not attached to {}", quoted(name));
             return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "interface", cause));
         }
+        self.store.check_usable()?;
         if !request.validate_only {
-            self.change_offload(stations, name, Some(Offload::new(name, settings, directory)?))?;
+            self.change_offload(name, Some(Offload::new(name, settings, directory)?))?;
             tracing::info!(author, interface = name, "start offload");
         }
-        Ok(stations.describe(name))
+        Ok(locked(&self.stations).describe(name))
     }
 
     pub fn stop_offload(
@@ -178,47 +184,56 @@ impl Inspection {
         author: &str,
         request: v1::StopOffloadRequest,
     ) -> Result<(), Failure> {
-        let (name, stations) = (&request.interface, &mut locked(&self.stations));
-        if !stations.offloads.contains_key(name) {
+        let name = &request.interface;
+        if !locked(&self.stations).offloads.contains_key(name) {
             let cause = format!("offloading is not started on {}", quoted(name));
             return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "interface", cause));
         }
         if !request.validate_only {
-            self.change_offload(stations, name, None)?;
+            self.change_offload(name, None)?;
             tracing::info!(author, interface = name, "stop offload");
         }
         Ok(())
     }
 
     /// If the kernel or the store refuses the change, it is undone.
-    fn change_offload(
-        &self,
-        stations: &mut Stations,
-        name: &str,
-        offload: Option<Offload>,
-    ) -> Result<(), Failure> {
-        let (before, starts) = (stations.offloads.clone(), offload.is_some());
-        stations.offloads.remove(name);
-        stations.offloads.extend(offload.map(|offload| (name.to_owned(), offload)));
-        self.arrange(stations);
-        let outcome = match stations.problems.get(name).filter(|_| starts) {
+    fn change_offload(&self, name: &str, offload: Option<Offload>) -> Result<(), Failure> {
+        let _turn = locked(&self.changing_offloads);
+        let (before, starts) = (locked(&self.stations).offloads.clone(), offload.is_some());
+        let mut after = before.clone();
+        after.remove(name);
+        after.extend(offload.map(|offload| (name.to_owned(), offload)));
+        // Returns the interface's problem.
+        let arrange = |offloads: &BTreeMap<_, _>| {
+            let stations = &mut locked(&self.stations);
+            stations.offloads = offloads.clone();
+            self.arrange(stations);
+            stations.problems.get(name).cloned()
+        };
+        let settings = after.iter().map(|(name, offload)| (name, offload.settings));
+        let outcome = match arrange(&after).filter(|_| starts) {
             Some(cause) => Err(Failure::new(ErrorReason::KernelFailed, cause)),
-            None => self
-                .store
-                .save(&[Edit::Set(Setting::Offloads, &offload::encode(&stations.offloads))])
-                .map_err(Failure::from),
+            None => self.store.save_offloads(settings).map_err(Failure::from),
         };
         if outcome.is_err() {
-            stations.offloads = before;
-            self.arrange(stations);
+            arrange(&before);
+        } else if let Some(Offload { recording: Some(ended), .. }) = before.get(name) {
+            ended.flush();
         }
         outcome
     }
 
     /// What is not working as it should.
     pub fn problems(&self) -> Vec<String> {
-        let warning = home_net_warning(&self.counters());
-        locked(&self.problems).iter().cloned().chain(warning).collect()
+        let mut problems = locked(&self.problems).clone();
+        problems.extend(locked(&self.recordings).iter().filter_map(|it| it.problem()));
+        problems.extend(home_net_warning(&self.counters()));
+        problems
+    }
+
+    /// Returns only if no worker is stuck.
+    pub fn wait_for_each_shard(&self) {
+        self.pipeline.wait_for_each_shard();
     }
 
     pub fn status(&self) -> Vec<v1::OffloadStatus> {
@@ -245,6 +260,8 @@ impl Inspection {
     /// Finishes the packets that have come. The kernel goes on as it does without sockets.
     pub fn stop(&self) {
         locked(&self.stations).stop();
+        let recordings = locked(&self.recordings).clone();
+        recordings.iter().for_each(|recording| recording.flush());
     }
 }
 

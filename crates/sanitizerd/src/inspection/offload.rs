@@ -1,10 +1,8 @@
-//! An interface's offload settings: checked, and stored.
+//! An interface's offload settings, and its file.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use prost::Message;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{Consumer, ErrorReason, OffloadSettings};
 
@@ -65,18 +63,4 @@ impl Offload {
     pub fn ring_size(&self) -> u32 {
         Some(self.settings.ring_size).filter(|size| *size > 0).unwrap_or(DEFAULT_RING_SIZE)
     }
-}
-
-/// The stored form: a JSON object with the bytes of each interface's message.
-pub fn encode(offloads: &BTreeMap<String, Offload>) -> String {
-    let messages = offloads.iter().map(|(name, offload)| (name, offload.settings.encode_to_vec()));
-    serde_json::Value::from_iter(messages).to_string()
-}
-
-pub fn decode(stored: &str) -> anyhow::Result<BTreeMap<String, OffloadSettings>> {
-    let messages: BTreeMap<String, Vec<u8>> = serde_json::from_str(stored)?;
-    messages
-        .into_iter()
-        .map(|(name, bytes)| Ok((name, OffloadSettings::decode(&bytes[..])?)))
-        .collect()
 }

@@ -1,7 +1,8 @@
 //! What the workers do with a packet: put it in order, inspect it, and send it on its route.
 //!
 //! Flows are divided among shards by their addresses. Whichever worker has a packet does the work,
-//! under the lock of its flow's shard, so no packet has to change threads.
+//! under the lock of its flow's shard, so no packet has to change threads. Nothing waits
+//! for a disk or a client under that lock.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -43,6 +44,8 @@ pub struct Pipeline {
 struct Shard {
     state: Mutex<State>,
     has_waiting: AtomicBool,
+    /// As they were when `state` was last let go, so that no reader waits for a worker.
+    counters: Mutex<Counters>,
 }
 
 #[derive(Default)]
@@ -62,7 +65,13 @@ impl Shard {
         if catch_unwind(AssertUnwindSafe(|| work(state))).is_err() {
             tracing::error!("the IDS has a bug, and has forgotten some flows; please report it");
             state.detection = None;
+            state.past = locked(&self.counters).totals();
         }
+        let mut counters = state.past;
+        if let Some((engine, _)) = &state.detection {
+            counters += engine.counters();
+        }
+        *locked(&self.counters) = counters;
     }
 }
 
@@ -148,7 +157,6 @@ impl Pipeline {
                 if let Some((engine, _)) = &mut state.detection {
                     engine.expire(wall_clock(), &mut |alert| self.alerts.publish(alert));
                 }
-                state.routes.values().for_each(|route| route.flush());
             });
         }
         self.exchange.give_up(Instant::now());
@@ -157,13 +165,13 @@ impl Pipeline {
     /// The engines' counters, summed.
     pub fn counters(&self) -> Counters {
         let mut sum = Counters::default();
-        for shard in &self.shards {
-            let state = locked(&shard.state);
-            sum += state.past;
-            sum +=
-                state.detection.as_ref().map(|(engine, _)| engine.counters()).unwrap_or_default();
-        }
+        self.shards.iter().for_each(|shard| sum += *locked(&shard.counters));
         sum
+    }
+
+    /// Returns only if no worker is stuck.
+    pub fn wait_for_each_shard(&self) {
+        self.shards.iter().for_each(|shard| drop(locked(&shard.state)));
     }
 
     fn process_overdue(&self, state: &mut State, now: Instant) {
@@ -199,7 +207,7 @@ impl Pipeline {
             }
             (Some((mut engine, _)), None) => {
                 engine.finish(&mut |alert| self.alerts.publish(alert));
-                state.past += engine.counters();
+                state.past += engine.counters().totals();
                 None
             }
             (None, None) => None,
@@ -247,5 +255,39 @@ impl Pipeline {
             flow.set_inspected(hint.serial);
         }
         route.finish(hint, frame, time, drop, &self.exchange);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sanitizer_ids::Detector;
+
+    use super::*;
+
+    #[test]
+    fn counters_need_no_shard_and_only_gauges_fall_after_a_panic() {
+        let detector = Arc::new(Detector::new(Vec::new(), &Default::default(), Default::default()));
+        let prefilter = crate::inspection::prefilter_for(&detector);
+        let generation = Arc::new(Generation::new(1, detector.clone(), prefilter).unwrap());
+        let mut frame = Vec::new();
+        let headers = etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]);
+        headers.ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64).udp(1, 2).write(&mut frame, b"a").unwrap();
+
+        let shard = Shard::default();
+        let counted = || {
+            let _stuck_worker = locked(&shard.state);
+            let Counters { packets, flows_created, flows, .. } = *locked(&shard.counters);
+            [packets, flows_created, flows]
+        };
+        for round in 1..=2 {
+            shard.work(|state| {
+                let mut engine = Engine::new(detector.clone(), Arc::default(), Default::default());
+                engine.inspect(&Packet { frame: &frame, ..Default::default() }, &mut |_| {});
+                state.detection = Some((engine, generation.clone()));
+            });
+            assert_eq!(counted(), [round, round, 1]);
+            shard.work(|_| panic!("a bug"));
+            assert_eq!(counted(), [round, round, 0]);
+        }
     }
 }

@@ -117,10 +117,6 @@ impl Route {
         self.count(fate);
     }
 
-    pub fn flush(&self) {
-        self.recording.iter().for_each(|recording| recording.flush());
-    }
-
     fn count(&self, fate: Fate) {
         self.fates.0[fate as usize].fetch_add(1, Relaxed);
     }

@@ -2,20 +2,26 @@
 
 use sanitizer_abi::limits::{MAX_ADDED, MAX_BANS, MAX_LISTED_ENTRIES, MAX_RULES, MAX_SETS};
 use sanitizer_api::Failure;
+use sanitizer_api::parts::PART_BYTES;
 use sanitizer_api::v1::daemon_service_server::DaemonService;
 use sanitizer_api::v1::*;
 use tonic::Request;
 
+use super::streams::Stream;
 use super::{
-    MAX_MESSAGE_BYTES, MAX_PAGE_SIZE, MAX_STREAMS, MAX_UPLOAD_BYTES, Reply, Services, reply,
+    MAX_BACKUPS, MAX_MESSAGE_BYTES, MAX_PAGE_SIZE, MAX_STREAMS, MAX_UPLOAD_BYTES, Reply, Services,
+    reply,
 };
 use crate::access::Caller;
+use crate::daemon::blocking;
 use crate::engine::{Kernel, MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[tonic::async_trait]
 impl DaemonService for Services {
+    type CreateBackupStream = Stream<CreateBackupResponse>;
+
     async fn get_info(&self, _: Request<GetInfoRequest>) -> Reply<GetInfoResponse> {
         let limits = Limits {
             rules: MAX_RULES as u32,
@@ -48,6 +54,11 @@ impl DaemonService for Services {
         let (enforced, interfaces, pinned) = self.daemon.read_kernel(read).await?;
         let mut waiting_loads = self.daemon.shared().waiting_loads.to_api();
         waiting_loads.retain(|load| caller.sees(&load.owner));
+        // They may quote the policy file.
+        let (daemon, sees_problems) =
+            (self.daemon.clone(), caller.sees(sanitizer_policy::DEFAULT_OWNER));
+        let problems =
+            if sees_problems { blocking(move || Ok(daemon.problems())).await? } else { Vec::new() };
         reply(GetStatusResponse {
             version: VERSION.into(),
             start_time: Some(self.daemon.start_time.into()),
@@ -61,12 +72,8 @@ impl DaemonService for Services {
             interfaces,
             owners: self.last_commits(&caller),
             waiting_loads,
-            // They may quote the policy file.
-            problems: if caller.sees(sanitizer_policy::DEFAULT_OWNER) {
-                self.daemon.problems()
-            } else {
-                Vec::new()
-            },
+            problems,
+            store_failed: self.daemon.store.problem().is_some(),
         })
     }
 
@@ -92,5 +99,27 @@ impl DaemonService for Services {
         caller.require_unlimited()?;
         self.write_as(caller, move |engine, caller| engine.detach(caller.name(), &request)).await?;
         reply(DetachInterfaceResponse {})
+    }
+
+    async fn create_backup(
+        &self,
+        request: Request<CreateBackupRequest>,
+    ) -> Reply<Self::CreateBackupStream> {
+        let ((caller, _), store) = (Caller::of(request), self.daemon.store.clone());
+        caller.require_unlimited()?;
+        let place = self.backups.try_take(true).ok_or_else(|| {
+            let cause = format!("{MAX_BACKUPS} backups are being read, which is the limit");
+            Failure::new(ErrorReason::LimitExceeded, cause)
+        })?;
+        let (file, place) = blocking(move || Ok((store.backup()?, place))).await?;
+        let size_bytes = file.len() as u64;
+        tracing::info!(author = caller.name(), size_bytes, "back up");
+        self.stream(caller, |outlet| async move {
+            let _place = place;
+            for part in file.chunks(PART_BYTES) {
+                outlet.send(CreateBackupResponse { content: part.to_vec(), size_bytes }).await?;
+            }
+            Ok(())
+        })
     }
 }

@@ -31,7 +31,7 @@ use sanitizer_api::v1::socket_filter_service_server::SocketFilterServiceServer;
 use sanitizer_api::v1::stats_service_server::StatsServiceServer;
 use sanitizer_api::v1::trace_service_server::TraceServiceServer;
 use sanitizer_api::{Failure, schema};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tonic::codegen::http;
 use tonic::service::{InterceptorLayer, Routes};
@@ -39,7 +39,7 @@ use tonic::transport::Server;
 use tonic::{Response, Status};
 use tower::util::MapRequestLayer;
 
-use crate::access::{self, CallPath, Caller, Gate};
+use crate::access::{self, CallPath, Caller, Gate, Quota};
 use crate::daemon::Daemon;
 use crate::engine::Engine;
 use crate::listen::Listener;
@@ -50,6 +50,8 @@ const MAX_UPLOAD_BYTES: usize = 64 << 20;
 const MAX_UPLOADS: usize = 16;
 const MAX_SIGNATURE_UPLOADS: usize = 4;
 const MAX_SET_UPLOADS: usize = 4;
+/// Each is held in memory until it has been read.
+const MAX_BACKUPS: usize = 4;
 const MAX_STREAMS: usize = 256;
 /// On one connection. HTTP/2 has the client hold further ones back.
 const MAX_CALLS: u32 = 1024;
@@ -64,11 +66,12 @@ type Reply<T> = Result<Response<T>, Status>;
 #[derive(Clone)]
 struct Services {
     daemon: Arc<Daemon>,
-    streams: Arc<Semaphore>,
-    uploads: Arc<Semaphore>,
+    streams: Quota,
+    uploads: Quota,
     /// Apart from the others, so that a policy never waits for signatures to load.
-    signature_uploads: Arc<Semaphore>,
-    set_uploads: Arc<Semaphore>,
+    signature_uploads: Quota,
+    set_uploads: Quota,
+    backups: Quota,
     /// One trace at a time, since each compiles the policy.
     tracer: Arc<Mutex<trace::Tracer>>,
     /// The right to run the one capture.
@@ -82,10 +85,12 @@ impl Services {
         caller: Caller,
         write: impl FnOnce(&mut Engine, &Caller) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
+        self.daemon.store.check_usable()?;
+        let has_all_rights = caller.has_all_rights();
         let checked = move |engine: &mut Engine| {
             caller.check_unchanged().and_then(|()| write(engine, &caller))
         };
-        self.daemon.with_engine(checked).await
+        self.daemon.with_engine_for(has_all_rights, checked).await
     }
 }
 
@@ -135,10 +140,11 @@ pub async fn serve(
 async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
     let services = Services {
         daemon: daemon.clone(),
-        streams: Arc::new(Semaphore::new(MAX_STREAMS)),
-        uploads: Arc::new(Semaphore::new(MAX_UPLOADS)),
-        signature_uploads: Arc::new(Semaphore::new(MAX_SIGNATURE_UPLOADS)),
-        set_uploads: Arc::new(Semaphore::new(MAX_SET_UPLOADS)),
+        streams: Quota::new(MAX_STREAMS),
+        uploads: Quota::new(MAX_UPLOADS),
+        signature_uploads: Quota::new(MAX_SIGNATURE_UPLOADS),
+        set_uploads: Quota::new(MAX_SET_UPLOADS),
+        backups: Quota::new(MAX_BACKUPS),
         tracer: Arc::default(),
         capture_seat: Arc::default(),
     };

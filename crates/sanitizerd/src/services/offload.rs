@@ -129,7 +129,7 @@ async fn take_answers(
             .unwrap_or(Failure::new(ErrorReason::Unspecified, status.message()))
     };
     while let Some(answer) = answers.message().await.map_err(failure)? {
-        caller.check_unchanged()?;
+        caller.check_lately_unchanged()?;
         match answer.verdict {
             None => return Err(Failure::invalid("verdict", "it is required")),
             Some(Verdict::Replacement(frame)) if !FRAME_LENGTHS.contains(&frame.len()) => {

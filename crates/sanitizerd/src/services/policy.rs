@@ -90,7 +90,7 @@ impl Services {
             let etag = policy_etag(&policy);
             Ok((Arc::new(policy), etag))
         };
-        self.daemon.with_engine(old).await
+        self.daemon.with_engine_for(caller.has_all_rights(), old).await
     }
 }
 
@@ -139,7 +139,7 @@ impl PolicyService for Services {
         request: Request<Streaming<UploadPolicyRequest>>,
     ) -> Reply<UploadPolicyResponse> {
         let (caller, messages) = Caller::of(request);
-        let _turn = self.uploads.acquire().await;
+        let _turn = self.uploads.take(caller.has_all_rights()).await;
         let (request, files) = upload::receive(&caller, messages).await?;
         reply(UploadPolicyResponse { result: self.replace(&caller, request, files).await? })
     }

@@ -69,7 +69,7 @@ impl SetService for Services {
                 .map(summary)
                 .collect()
         };
-        reply(ListSetsResponse { sets: self.daemon.with_engine(list).await? })
+        reply(ListSetsResponse { sets: self.daemon.with_engine_for(false, list).await? })
     }
 
     async fn download_set(
@@ -86,7 +86,7 @@ impl SetService for Services {
             let bans = engine.bans_in(&set)?.into_iter().map(ban);
             Ok((lists, engine.added_to(&set).chain(bans).collect::<Vec<_>>()))
         };
-        let (lists, others) = self.daemon.with_engine(read).await?;
+        let (lists, others) = self.daemon.with_engine_for(caller.has_all_rights(), read).await?;
         let listed = lists.into_iter().flat_map(List::shared_iter).map(Held::listed);
         let runs: Box<dyn Iterator<Item = _> + Send> =
             Box::new(parts::runs(listed.chain(others).map(Held::to_api)));
@@ -135,7 +135,7 @@ impl SetService for Services {
         request: Request<Streaming<LoadSetRequest>>,
     ) -> Reply<LoadSetResponse> {
         let (caller, mut messages) = Caller::of(request);
-        let _turn = self.set_uploads.acquire().await;
+        let _turn = self.set_uploads.take(caller.has_all_rights()).await;
         let mut first = next_of_upload(&mut messages).await?.unwrap_or_default();
         let start = start_of_upload(first.start.take())?;
         let set =

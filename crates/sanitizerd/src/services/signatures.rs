@@ -30,6 +30,9 @@ impl Services {
         options: Option<SignatureWriteOptions>,
         change: Change,
     ) -> Result<Option<SignatureWriteResult>, Failure> {
+        if !matches!(change, Change::Reload) {
+            self.daemon.store.check_usable()?;
+        }
         let (author, options) = (caller.name().to_owned(), options.unwrap_or_default());
         let write = Write { author, options, change };
         self.daemon.catalog.write(write, move || caller.check_unchanged()).await.map(Some)
@@ -95,7 +98,7 @@ impl SignatureService for Services {
         request: Request<Streaming<UploadSignatureSourceRequest>>,
     ) -> Reply<UploadSignatureSourceResponse> {
         let (caller, messages) = admit(request)?;
-        let _turn = self.signature_uploads.acquire().await;
+        let _turn = self.signature_uploads.take(caller.has_all_rights()).await;
         let (start, content) = receive_upload(messages).await?;
         let (options, author) = (start.options.clone(), caller.name().to_owned());
         let bundle = blocking(move || Bundle::of_upload(&start, &content, author)).await?;

@@ -9,7 +9,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::{MAX_STREAMS, Reply, Services, reply};
-use crate::access::{Caller, is_kept_for_admins};
+use crate::access::Caller;
 
 const UPLOAD_SILENCE: Duration = Duration::from_secs(30);
 
@@ -23,7 +23,7 @@ pub struct Outlet<T> {
 impl<T> Outlet<T> {
     /// Waits until the reader has room.
     pub async fn send(&self, message: T) -> Result<(), Failure> {
-        self.caller.check_unchanged()?;
+        self.caller.check_lately_unchanged()?;
         self.sender
             .send(Ok(message))
             .await
@@ -42,18 +42,15 @@ impl Services {
         T: Send + 'static,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let permit = self.streams.clone().try_acquire_owned().map_err(|_| {
-            Failure::new(
-                ErrorReason::LimitExceeded,
-                format!("{MAX_STREAMS} streams are open, which is the limit"),
-            )
+        let permit = self.streams.try_take(caller.has_all_rights()).ok_or_else(|| {
+            let cause = match caller.has_all_rights() {
+                true => format!("{MAX_STREAMS} streams are open, which is the limit"),
+                false => format!(
+                    "the last quarter of the {MAX_STREAMS} streams is kept for unlimited admins"
+                ),
+            };
+            Failure::new(ErrorReason::LimitExceeded, cause)
         })?;
-        if !caller.has_all_rights() && is_kept_for_admins(&self.streams, MAX_STREAMS) {
-            let cause = format!(
-                "the last quarter of the {MAX_STREAMS} streams is kept for unlimited admins"
-            );
-            return Err(Failure::new(ErrorReason::LimitExceeded, cause).into());
-        }
         let (sender, receiver) = mpsc::channel(1);
         let (feeding, daemon) =
             (feed(Outlet { sender: sender.clone(), caller }), self.daemon.clone());

@@ -2,6 +2,9 @@
 //!
 //! Policies, commits and receipts are stored as the API's messages, which never change incompatibly.
 
+mod backup;
+mod health;
+mod offloads;
 mod sets;
 mod signatures;
 
@@ -16,6 +19,7 @@ use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Failure, convert};
 use sanitizer_policy::{Named, Policy};
 
+use health::Health;
 pub use sets::SetEdit;
 
 use crate::engine::Receipt;
@@ -54,7 +58,7 @@ pub enum Error {
     #[error("another sanitizerd is running on {}; stop it, or choose another --state-dir", .0.display())]
     InUse(PathBuf),
     #[error(
-        "the store {} is damaged: {cause}. It is left as it is, and so is any filter that is running. \
+        "the store {} is damaged: {cause}. It is left as it is. \
          Restore it from a backup, or move it away and start with --policy",
         path.display()
     )]
@@ -65,6 +69,8 @@ pub enum Error {
     Full(PathBuf),
     #[error("cannot use the store {}: {cause}", path.display())]
     Failed { path: PathBuf, cause: String },
+    #[error("refused, since the daemon runs without its store until it is restarted: {0}")]
+    GivenUp(String),
 }
 
 impl From<Error> for Failure {
@@ -100,15 +106,19 @@ pub enum Edit<'a> {
 pub struct Store {
     connection: Arc<Mutex<Connection>>,
     path: PathBuf,
+    health: Arc<Health>,
     _lock: Option<Arc<File>>,
 }
 
 impl Store {
     fn new(connection: Connection, path: PathBuf, lock: Option<File>) -> Self {
-        Self { connection: Arc::new(Mutex::new(connection)), path, _lock: lock.map(Arc::new) }
+        let connection = Arc::new(Mutex::new(connection));
+        Self { connection, path, health: Arc::default(), _lock: lock.map(Arc::new) }
     }
 
     /// Opens or creates the store in a directory; with none, one in memory.
+    ///
+    /// One that is damaged is left as it is, byte for byte.
     pub fn open(directory: Option<&Path>) -> Result<Self, Error> {
         let Some(directory) = directory else {
             let path = PathBuf::from(":memory:");
@@ -141,9 +151,14 @@ impl Store {
         let connection = Connection::open(&path).map_err(|error| explain(&path, error))?;
         let store = Self::new(connection, path, Some(lock));
         store.check()?;
-        // A rollback journal leaves the one file whole between commits, so a copy of it is a backup.
-        store.run(|db| db.execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA cache_size = -512"))?;
+        // Closing the connection undoes this transaction, unless all could be read.
+        store.run(|db| {
+            db.execute_batch("PRAGMA synchronous = FULL; PRAGMA cache_size = -512; BEGIN")
+        })?;
         store.run(migrate)?;
+        store.read_through()?;
+        // A rollback journal leaves the one file whole between commits.
+        store.run(|db| db.execute_batch("COMMIT; PRAGMA journal_mode = TRUNCATE"))?;
         Ok(store)
     }
 
@@ -174,7 +189,7 @@ impl Store {
             transaction.commit()
         });
         // SQLite undoes a large write that failed only at the next read. Until then it would keep
-        // the disk full, and a copy of the file would be no backup.
+        // the disk full.
         saved.inspect_err(|_| _ = self.setting(Setting::Used))
     }
 
@@ -245,8 +260,15 @@ impl Store {
     }
 
     fn run<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, Error> {
-        let connection = crate::locked(&self.connection);
-        work(&connection).map_err(|error| explain(&self.path, error))
+        self.run_alone(|db| work(db))
+    }
+
+    fn run_alone<T>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, Error> {
+        let mut connection = crate::locked(&self.connection);
+        self.health.work.time(|| work(&mut connection)).map_err(|error| explain(&self.path, error))
     }
 
     fn decode<M: Message + Default>(&self, bytes: &[u8]) -> Result<M, Error> {
@@ -266,17 +288,17 @@ fn create(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-/// Brings a store to the current format, in one transaction.
+/// Brings a store to the current format, in one transaction or as a part of an open one.
 fn migrate(db: &Connection) -> rusqlite::Result<()> {
     if db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == FORMAT_VERSION {
         return Ok(());
     }
-    let transaction = db.unchecked_transaction()?;
+    db.execute_batch("SAVEPOINT migration")?;
     for schema in [signatures::SCHEMA, sets::SCHEMA, sets::SCHEMA_2] {
-        transaction.execute_batch(schema)?;
+        db.execute_batch(schema)?;
     }
-    transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
-    transaction.commit()
+    db.pragma_update(None, "user_version", FORMAT_VERSION)?;
+    db.execute_batch("RELEASE migration")
 }
 
 fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
