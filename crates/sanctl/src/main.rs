@@ -1,6 +1,7 @@
 //! The command-line client.
 
 mod alerts;
+mod backup;
 mod capture;
 mod check;
 mod connection;
@@ -79,6 +80,8 @@ enum Command {
     Rollback(history::Rollback),
     /// List the commits, newest first
     History(history::History),
+    /// Save all that the daemon has stored, while it goes on writing
+    Backup(backup::Backup),
     /// Print each commit as it is made
     Watch,
     /// Read and change single rules
@@ -144,6 +147,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Confirm(confirm) => confirm.run(context).await,
         Command::Rollback(rollback) => rollback.run(context).await,
         Command::History(history) => history.run(context).await,
+        Command::Backup(backup) => backup.run(context).await,
         Command::Watch => history::watch(context).await,
         Command::Rule(command) => command.run(context).await,
         Command::Interface(command) => command.run(context).await,
