@@ -1,4 +1,4 @@
-"""An example controller: a tour of Sanitizer's API over mutual TLS.
+"""An example controller: a tour of Sanitizer's API, on its Unix socket or over mutual TLS.
 
 From the top of the repository:
 
@@ -6,7 +6,9 @@ From the top of the repository:
     mkdir stubs
     python -m grpc_tools.protoc -I proto --python_out=stubs --grpc_python_out=stubs \\
         proto/sanitizer/v1/*.proto
-    PYTHONPATH=stubs python deploy/controller/controller.py HOST:PORT CA CERT KEY
+    export PYTHONPATH=stubs
+    python deploy/controller/controller.py unix:/run/sanitizer/sanitizer.sock
+    python deploy/controller/controller.py HOST:PORT CA CERT KEY
 
 It acts as the owner "controller", and leaves two rules that drop SMB and RDP.
 """
@@ -128,18 +130,24 @@ def tour(channel: grpc.Channel) -> None:
     print("the statistics cover", [rule.name for rule in sample.stats.rules])
 
 
+def connect(server: str, pems: list[Path]) -> grpc.Channel:
+    if not pems:
+        return grpc.insecure_channel(server)
+    ca, cert, key = (path.read_bytes() for path in pems)
+    credentials = grpc.ssl_channel_credentials(
+        root_certificates=ca, certificate_chain=cert, private_key=key
+    )
+    return grpc.secure_channel(server, credentials)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="A tour of Sanitizer's API.")
-    parser.add_argument("server", help="HOST:PORT")
-    for name in ("ca", "cert", "key"):
-        parser.add_argument(name, type=Path, help="a PEM file")
+    parser.add_argument("server", help="unix:PATH or HOST:PORT")
+    parser.add_argument("pems", nargs="*", type=Path, help="for TLS: CA CERT KEY")
     arguments = parser.parse_args()
-    credentials = grpc.ssl_channel_credentials(
-        root_certificates=arguments.ca.read_bytes(),
-        certificate_chain=arguments.cert.read_bytes(),
-        private_key=arguments.key.read_bytes(),
-    )
-    with grpc.secure_channel(arguments.server, credentials) as channel:
+    if len(arguments.pems) not in (0, 3):
+        parser.error("TLS takes three PEM files: CA CERT KEY")
+    with connect(arguments.server, arguments.pems) as channel:
         tour(channel)
 
 

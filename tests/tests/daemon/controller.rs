@@ -2,34 +2,55 @@
 
 use std::process::Command;
 
+use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::data::in_repository;
+use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::run;
 
 use crate::credentials::{ADDRESS, secured_daemon};
 use crate::support::BLOCK_PORT_9;
 
+/// Runs a script on the daemon's host, beside the Python stubs.
+fn with_stubs(daemon: &Daemon, script: &str) -> String {
+    let generate = r#"python3 -m grpc_tools.protoc -I "$PROTO" --python_out=. --grpc_python_out=. "$PROTO"/sanitizer/v1/*.proto"#;
+    let mut command = Command::new("sh");
+    command.args(["-ec", &format!("{generate}; {script}")]).current_dir(daemon.path(""));
+    command.env("PYTHONPATH", ".").env("PROTO", in_repository("proto"));
+    daemon.host.enter(|| run(command.env("DEPLOY", in_repository("deploy")))).ok()
+}
+
+#[test]
+fn stock_grpcio_calls_the_unix_socket_by_any_name() {
+    let mut daemon = Daemon::on(&Host::create());
+    daemon.start("--interface lo");
+    let calls = r#"import os, grpc
+from sanitizer.v1 import daemon_service_pb2 as api, daemon_service_pb2_grpc as stubs
+path = os.path.abspath("socket")
+# Java's client sends the path as it is.
+as_java = [("grpc.default_authority", path)]
+for target, options in ("unix:socket", []), (f"unix:{path}", []), (f"unix://{path}", []), ("unix:socket", as_java):
+    service = stubs.DaemonServiceStub(grpc.insecure_channel(target, options))
+    # Enough different headers to turn the compression table over.
+    ask = lambda n: service.GetInfo.future(api.GetInfoRequest(), 30, [(f"x-{n}", "y" * n)])
+    print(sum(call.result().limits.owners == 1000 for call in [ask(n) for n in range(200)]))
+"#;
+    daemon.write("calls.py", calls);
+    assert_eq!(with_stubs(&daemon, "timeout 60 python3 calls.py"), "200\n".repeat(4));
+}
+
 #[test]
 fn the_python_controllers_rules_survive_an_operators_apply_and_rollback() {
+    for server in ["unix:socket".into(), format!("{ADDRESS} ca.pem controller.pem controller.key")]
+    {
+        tour(&server);
+    }
+}
+
+fn tour(server: &str) {
     let (daemon, authority) = secured_daemon();
     authority.install(&daemon, "controller");
-    let shell = |script: &str| {
-        let mut command = Command::new("sh");
-        command.args(["-ec", script]).current_dir(daemon.path("")).env("PYTHONPATH", ".");
-        daemon
-            .host
-            .enter(|| {
-                run(command
-                    .env("PROTO", in_repository("proto"))
-                    .env("DEPLOY", in_repository("deploy")))
-            })
-            .ok()
-    };
-    shell(
-        r#"python3 -m grpc_tools.protoc -I "$PROTO" --python_out=. --grpc_python_out=. "$PROTO"/sanitizer/v1/*.proto"#,
-    );
-    let output = shell(&format!(
-        r#"timeout 60 python3 "$DEPLOY/controller/controller.py" {ADDRESS} ca.pem controller.pem controller.key"#
-    ));
+    let script = format!(r#"timeout 60 python3 "$DEPLOY/controller/controller.py" {server}"#);
+    let output = with_stubs(&daemon, &script);
     let expected = [
         "created telnet",
         "updated telnet to ports [23, 2323]",
