@@ -24,7 +24,7 @@ const STAND_INS: [(&str, &str); 7] = [
 ];
 
 /// How the commands begin that change the machine, or are tests themselves.
-const NOT_RUN: [&str; 8] = [
+const NOT_RUN: [&str; 9] = [
     "deploy/demo",
     "tests/run",
     "benches/run",
@@ -33,6 +33,7 @@ const NOT_RUN: [&str; 8] = [
     "sudo systemctl",
     "sudo cp",
     "sudo install",
+    "sudo rm",
 ];
 
 /// The language and the text of each fenced block.
