@@ -43,6 +43,14 @@ groups:
           summary: Part of an interface's traffic does not meet the policy
           description: "{{ $labels.interface }} of {{ $labels.daemon }} fails the check {{ $labels.check }}; `sanctl status` says why."
 
+      - alert: SanitizerStoreFailed
+        expr: sanitizer_store_failed == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A Sanitizer daemon cannot use its store
+          description: "{{ $labels.daemon }} takes no writes, and may enforce only its policy file; `sanctl status` says why."
+
       - alert: SanitizerProblem
         # The count includes the interfaces' problems, which have the alert above.
         expr: >-

@@ -51,6 +51,16 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="SanitizerFiltersNothing", daemon="ill"}', value: 1}]
 
+  - name: SanitizerStoreFailed
+    interval: 1m
+    input_series:
+      - {series: 'sanitizer_store_failed{daemon="ill"}', values: 1x30}
+      - {series: 'sanitizer_store_failed{daemon="well"}', values: 1 0x29}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="SanitizerStoreFailed", daemon="ill"}', value: 1}]
+
   - name: SanitizerProblem
     interval: 1m
     input_series:
