@@ -158,7 +158,7 @@ fn a_damaged_store_is_left_alone_and_so_is_the_filter() {
         (with(0, &[0x55; 200]), "is damaged"),
         (with(4096, &[0x55; 4096]), "is damaged"),
         (with(in_policy, b"c"), "its checksum is wrong"),
-        (with(60, &2u32.to_be_bytes()), "has format 2"),
+        (with(60, &999u32.to_be_bytes()), "has format 999"),
     ] {
         fs::write(&path, &bad).unwrap();
         daemon.attempt(START).fails_with(words);
