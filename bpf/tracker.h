@@ -312,6 +312,10 @@ static __always_inline int judge(context *ctx, const struct packet *packet, stru
 		return judge_stranger(packet, message);
 	if (message->role != ROLE_SEGMENT)
 		return judge_datagram(connection, message);
+	/* The host's answer may have left by an interface that is not filtered. */
+	if (unlikely(connection->phase == PHASE_OPENING))
+		message->is_stranger = message->side == connection->opener &&
+				       !(message->control & (TCP_SYN | TCP_RST));
 	message->excess = party_at(connection, message->side)->excess;
 	message->is_proven = is_established(connection->phase) && has_proof(connection, message);
 	return judge_segment(connection, message);

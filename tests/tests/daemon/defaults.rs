@@ -177,3 +177,32 @@ fn dropping_what_is_not_ip_leaves_spanning_tree_working() {
         host.shell("ip -d link show eth0").contains("designated_root 1000.")
     });
 }
+
+#[test]
+fn a_host_that_answers_by_an_unfiltered_interface_still_serves() {
+    let (client, host) = Host::pair();
+    host.connect("eth1", &client, "eth1");
+    let lenient =
+        "for name in all eth0 eth1; do echo 0 >/proc/sys/net/ipv4/conf/$name/rp_filter; done";
+    client.shell(&format!("{lenient}; ip address add 198.51.100.1/24 dev eth1"));
+    host.shell(&format!(
+        "{lenient}; ip address add 198.51.100.2/24 dev eth1; ip route add 192.0.2.1 via 198.51.100.1
+        echo 1 >/proc/sys/net/ipv4/conf/eth1/arp_ignore"
+    ));
+    let daemon = start(&host, FIREWALL, "--interface eth0");
+    Transfer::open((&client, "192.0.2.1"), (&host, "192.0.2.2"), Feature::None).exchange(100_000);
+    assert_eq!(daemon.sanctl("flow list --port 80 -o json").json()["flows"][0]["phase"], "opening");
+}
+
+#[test]
+fn syn_cookies_that_the_host_has_turned_off_are_a_problem() {
+    let (_client, host) = Host::pair();
+    let daemon =
+        start(&host, r#""rules": [{"dst_port": 80, "action": "syn_cookie"}]"#, "--interface eth0");
+    for (value, is_problem) in [(0, true), (1, false)] {
+        host.shell(&format!("echo {value} >/proc/sys/net/ipv4/tcp_syncookies"));
+        eventually("the status tells", || {
+            problems(&daemon).concat().contains("tcp_syncookies") == is_problem
+        });
+    }
+}

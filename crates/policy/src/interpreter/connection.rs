@@ -119,6 +119,11 @@ impl Connection {
         self.parties[side].excess
     }
 
+    /// Whether this side has begun it, and no answer has been seen.
+    pub fn is_unanswered(&self, side: usize) -> bool {
+        self.phase == Phase::Opening && side == self.opener
+    }
+
     /// Whether a blind sender could not have made a segment that fits.
     pub fn proves_source(&self, segment: Segment, seen: Sighting) -> bool {
         matches!(self.phase, Phase::Open | Phase::Closing)

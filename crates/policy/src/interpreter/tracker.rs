@@ -138,6 +138,12 @@ impl Connections {
         let has_socket = arrival.has_socket && !arrival.sent;
         let question = Question::ToGroup(packet.protocol, (packet.dst, ports[1]), ports[0]);
         let state = match (self.flows.get(&flow), role) {
+            // The host's answer may have left by an interface that is not filtered.
+            (Some(connection), Role::Segment(segment))
+                if has_socket && connection.is_unanswered(side) && !segment.has(SYN | RST) =>
+            {
+                State::Established
+            }
             (Some(connection), _) => connection.judge(role, seen),
             // Any number may answer, and none of them begins a connection.
             (None, Role::Reply | Role::Datagram)

@@ -3,6 +3,7 @@
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_dataplane::host::Snapshot;
+use sanitizer_policy::Ruleset;
 
 use super::{Engine, Kernel, Problem, kernel_failure};
 use crate::interfaces::{Interfaces, Means};
@@ -22,9 +23,22 @@ impl Engine {
             format!("the rules lag behind the host's interfaces or addresses: {failure}")
         });
         self.shared.set_problem(Problem::Host, problem);
+        self.check_syn_cookies(&enforced.ruleset);
 
         let followed = self.change_interfaces(&snapshot, Interfaces::follow);
         outcome.and(followed.map_err(kernel_failure))
+    }
+
+    /// The kernel program asks the stack for its cookies, which refuses if they are turned off.
+    fn check_syn_cookies(&self, ruleset: &Ruleset) {
+        const PROBLEM: &str = "the syn_cookie rules only pass packets, since the host has SYN cookies \
+            turned off; run `sysctl net.ipv4.tcp_syncookies=1`";
+        let setting = || std::fs::read_to_string("/proc/sys/net/ipv4/tcp_syncookies");
+        let is_off = ruleset.has_syn_cookies() && setting().is_ok_and(|it| it.trim() == "0");
+        if is_off && !self.shared.problems.borrow().contains_key(&Problem::SynCookies) {
+            tracing::warn!("{PROBLEM}");
+        }
+        self.shared.set_problem(Problem::SynCookies, is_off.then(|| PROBLEM.into()));
     }
 
     pub fn attach(

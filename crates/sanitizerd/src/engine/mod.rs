@@ -87,6 +87,7 @@ pub enum Problem {
     Misspelling,
     Bans,
     FlowTable,
+    SynCookies,
     FleetConnection,
     FleetRevision,
     FleetReport,
