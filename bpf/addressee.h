@@ -26,15 +26,16 @@ __verified_alone int is_own_mac_address(context *ctx, __u64 address)
 	return !is_group_address(address) && (address == addressee || is_group_address(addressee));
 }
 
-/* Whether the host has a route for the packet, and forwards. The kernel's answer is never stale. */
-__verified_alone int is_routed(context *ctx, const struct packet *packet)
+/* The device that the host would forward the packet by, or 0. The kernel's answer is never stale.
+ */
+__verified_alone __u32 forwarding_device(context *ctx, const struct packet *packet)
 {
 	struct bench *control = bench();
 	struct bpf_fib_lookup route = {};
 	long result;
 
 	if (!packet || control)
-		return control && control->is_routed;
+		return control && control->is_routed ? ~0U : 0;
 	route.ifindex = key_get(packet, FIELD_INTERFACE);
 	route.family = packet->ipv6 ? AF_INET6 : AF_INET;
 	route.l4_protocol = key_get(packet, FIELD_PROTOCOL);
@@ -48,6 +49,24 @@ __verified_alone int is_routed(context *ctx, const struct packet *packet)
 		route.addresses[4] = bpf_htonl(key_get(packet, FIELD_DST4));
 	}
 	result = bpf_fib_lookup(ctx, &route, sizeof(route), 0);
-	return result == BPF_FIB_LKUP_RET_SUCCESS ||
-	       (result >= BPF_FIB_LKUP_RET_UNSUPP_LWT && result <= BPF_FIB_LKUP_RET_FRAG_NEEDED);
+	if (result == BPF_FIB_LKUP_RET_SUCCESS ||
+	    (result >= BPF_FIB_LKUP_RET_UNSUPP_LWT && result <= BPF_FIB_LKUP_RET_FRAG_NEEDED))
+		return route.ifindex;
+	return 0;
+}
+
+/*
+ * Whether the host would surely route the packet to another link. What a bridge passes on has
+ * another's MAC address, an ipvlan's address is on the same link, and a VLAN may have a VRF's
+ * routes.
+ */
+static __always_inline bool would_leave_link(context *ctx, const struct packet *packet)
+{
+	__u32 device;
+
+	if (key_get(packet, FIELD_VLAN) ||
+	    (has_ethernet(packet) && !is_own_mac_address(ctx, mac_address_at(ctx, 0))))
+		return false;
+	device = forwarding_device(ctx, packet);
+	return device && device != key_get(packet, FIELD_INTERFACE);
 }

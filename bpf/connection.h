@@ -270,13 +270,19 @@ static __always_inline bool is_exact_reset(struct connection *connection,
 }
 
 /* Like netfilter, this does not ask which side has sent the FIN or the ACK. */
-static __always_inline __u8 ending_after(__u8 ending, __u16 control)
+static __always_inline void note_ending(struct connection *connection,
+					const struct message *message)
 {
-	if (control & TCP_FIN && ending == ENDING_NONE)
-		return ENDING_FIN_WAIT;
-	if (control & TCP_FIN)
-		return ending < ENDING_LAST_ACK ? ENDING_LAST_ACK : ending;
-	return ending + (ending == ENDING_FIN_WAIT || ending == ENDING_LAST_ACK);
+	__u8 ending = connection->ending, received = CONNECTION_FIN_RECEIVED << (message->side & 1);
+	bool is_forwarded = message->sent && connection->flags & received;
+
+	if (!(message->control & TCP_FIN)) {
+		connection->ending += ending == ENDING_FIN_WAIT || ending == ENDING_LAST_ACK;
+		return;
+	}
+	connection->flags = (connection->flags & ~received) | !message->sent * received;
+	if (!is_forwarded && ending < ENDING_LAST_ACK)
+		connection->ending = ending == ENDING_NONE ? ENDING_FIN_WAIT : ENDING_LAST_ACK;
 }
 
 /* Moves a connection past a segment that is valid, or that the host has sent and is no RST. */
@@ -312,7 +318,7 @@ __verified_alone int advance_by_segment(struct connection *connection,
 		follow_stream(connection, message);
 		return 0;
 	}
-	connection->ending = ending_after(connection->ending, message->control);
+	note_ending(connection, message);
 
 	/* A connection that is picked up is not safe from eviction until its other side speaks. */
 	if (unlikely(connection->phase == PHASE_NONE ||

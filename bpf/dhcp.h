@@ -135,7 +135,7 @@ static __always_inline bool admit_dhcp_reply(context *ctx, const struct packet *
 	}
 	if (!is_own_bootp_reply(ctx, packet) || !may_be_awaited(ctx, packet, stages))
 		return false;
-	if (is_routed(ctx, packet))
+	if (forwarding_device(ctx, packet))
 		keep_from_forwarding(ctx, packet);
 	return true;
 }

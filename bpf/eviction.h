@@ -119,22 +119,38 @@ __verified_alone int press(const struct flow_search *search, __u32 number)
 	return 0;
 }
 
-/*
- * Whether the bucket of an established connection has a firm place for it. Each newcomer that finds
- * none, and cannot have been forged, shortens the timeouts of those that have the places.
- */
-__verified_alone int finds_firm_place(const struct flow_search *search, __u32 number,
-				      bool is_genuine, bool is_newcomer)
+__verified_alone __u32 firm_ways_of(const struct flow_search *search, __u32 bucket)
 {
-	__u32 bucket = number / FLOW_WAYS, places = FIRM_WAYS - !is_genuine;
 	struct victim survey;
 
-	if (!search || likely(bucket_load(search, bucket) <= places))
-		return true;
+	if (!search)
+		return 0;
 	find_victim(search, bucket, &survey);
-	if (survey.firm_ways < places)
+	return survey.firm_ways;
+}
+
+/* Chance fills a bucket of a table that is half empty, but hardly the next four as well. */
+static __always_inline bool is_table_full(const struct flow_search *search, __u32 bucket)
+{
+#pragma unroll
+	for (int next = 1; next <= 4; next++)
+		if (firm_ways_of(search, (bucket + next) % switches.flow_buckets) < FIRM_WAYS)
+			return false;
+	return true;
+}
+
+/*
+ * Whether the bucket of an established connection has a firm place for it. In a full table, each
+ * newcomer that cannot have been forged shortens the timeouts of those that have the places.
+ */
+__verified_alone int finds_firm_place(const struct flow_search *search, __u32 number,
+				      bool is_proven, bool is_newcomer)
+{
+	__u32 bucket = number / FLOW_WAYS, places = FIRM_WAYS - !is_proven;
+
+	if (likely(bucket_load(search, bucket) <= places) || firm_ways_of(search, bucket) < places)
 		return true;
-	if (is_genuine && is_newcomer)
+	if (is_proven && is_newcomer && is_table_full(search, bucket))
 #pragma unroll
 		for (int way = 0; way < FLOW_WAYS; way++)
 			press(search, bucket * FLOW_WAYS + way);

@@ -27,10 +27,7 @@ __verified_alone int admit_essential(context *ctx, const struct packet *packet, 
 		return false;
 	if (packet->class == CLASS_UDP)
 		return admit_dhcp_reply(ctx, packet, stages);
-	/* What a bridge passes on stays on its link, and has another's MAC address. */
-	return packet->class != CLASS_ICMPV6 ||
-	       (has_ethernet(packet) && !is_own_mac_address(ctx, mac_address_at(ctx, 0))) ||
-	       !is_routed(ctx, packet);
+	return packet->class != CLASS_ICMPV6 || !would_leave_link(ctx, packet);
 }
 
 /* Decides on the packets that never reach the rules, or returns NOT_PLAIN to let them. */

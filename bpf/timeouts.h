@@ -10,7 +10,10 @@ static __always_inline bool is_waiting(struct connection *connection, const stru
 	const struct party *sender = party_at(connection, message->side);
 	const struct party *receiver = party_at(connection, message->side ^ 1);
 
+	/* Of a connection that is seen one way, there is no telling. */
 	if (unlikely(!(sender->is_known & receiver->is_known)))
+		return message->loose;
+	if (unlikely(connection->flags & CONNECTION_FRAGMENTED))
 		return false;
 	/* A negative difference is a number that lags. This way there is no branch to guess wrong.
 	 */

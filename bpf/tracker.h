@@ -340,11 +340,9 @@ __verified_alone int review_place(struct connection *connection, const struct tr
 		connection->is_firm = false;
 	else if (!connection->is_firm &&
 		 (!is_established(earlier) || connection->seen != tracker->search.tick))
-		connection->is_firm =
-			finds_firm_place(&tracker->search, tracker->flow,
-					 connection->flags & CONNECTION_BY_HOST ||
-						 has_proof(connection, &tracker->message),
-					 !is_established(earlier));
+		connection->is_firm = finds_firm_place(&tracker->search, tracker->flow,
+						       has_proof(connection, &tracker->message),
+						       !is_established(earlier));
 	return 0;
 }
 
@@ -383,8 +381,11 @@ static __always_inline void remember(struct tracker *tracker)
 	phase = connection->phase;
 	if (unlikely(message->control & TCP_RST) && phase <= PHASE_ANSWERED) {
 		connection->expires = 0;
+		refresh_flow(&place, &tracker->search, switches.inspecting ? RESET_TICKS : 0);
 		return;
 	}
+	if (unlikely(message->length == MAX_IP_LENGTH))
+		connection->flags |= CONNECTION_FRAGMENTED;
 	if (message->role == ROLE_SEGMENT)
 		advance(connection, message);
 	else

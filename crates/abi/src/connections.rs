@@ -15,6 +15,10 @@ shared_constants! {
     /// In [`Connection::flags`]: the host has sent the SYN of its offer, or the datagram
     /// that waits for an answer.
     CONNECTION_OFFER_SENT: u8 = 4;
+    /// In [`Connection::flags`]: a segment came in fragments, so [`Party::end`] may be too far on.
+    CONNECTION_FRAGMENTED: u8 = 8;
+    /// In [`Connection::flags`], shifted by a side: its FIN was received, and may yet be sent on.
+    CONNECTION_FIN_RECEIVED: u8 = 16;
 }
 
 named_enum! {

@@ -167,6 +167,30 @@ fn a_client_that_vanishes_in_mid_download_is_forgotten_after_300_seconds() {
 }
 
 #[test]
+fn odd_paths_get_the_timeouts_that_netfilter_gives_them() {
+    let next = Packet::v4(TCP);
+    let lasts = |host: &mut Tracked, seconds, next: &Packet| {
+        host.wait(seconds);
+        host.state(next) == Established
+    };
+
+    let host = &mut Tracked::with(FIREWALL);
+    host.accept(&next, &[]);
+    host.receive(&Packet { fragment: Some((0, true)), payload: vec![0; 4], ..next.clone() });
+    host.send(&moved(&next, 20, 0).reversed());
+    assert!(lasts(host, 3600, &moved(&next, 20, 0)), "a fragmented segment is acknowledged");
+
+    let fin = Packet { flags: FIN | ACK, ..moved(&next, 20, 0) };
+    host.receive(&fin);
+    host.send(&fin);
+    assert!(lasts(host, 100, &moved(&next, 21, 0)), "a FIN that is forwarded counts once");
+
+    let host = &mut Tracked::with(&format!(r#""tracking": "loose", {FIREWALL}"#));
+    host.receive(&opening(&next, SYN, &[]));
+    assert!(lasts(host, 0, &next) && !lasts(host, 302, &next), "only one way is seen");
+}
+
+#[test]
 fn anyone_may_answer_a_question_to_a_group() {
     let mut host = Tracked::with(FIREWALL);
     let query = |plain: Packet, ports| Packet { ports, ..plain };

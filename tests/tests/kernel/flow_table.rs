@@ -166,10 +166,27 @@ fn pressure_shortens_the_timeouts_of_idle_connections() {
     });
     assert_eq!(hours_left(), 120);
 
-    (1000..1000 + 3 * ROOM).for_each(|port| converse(kernel, &from_port(TCP, port)));
+    (1000..1000 + 4 * ROOM).for_each(|port| converse(kernel, &from_port(TCP, port)));
     assert_eq!(hours_left(), 0);
     (1..=100).for_each(|port| _ = unchecked(kernel, false, &from_port(TCP, port)));
     assert_eq!(hours_left(), 120);
+}
+
+#[test]
+fn short_and_refused_connections_put_no_pressure_on_a_table_that_has_room() {
+    let kernel = &mut small_table().kernel;
+    let table = kernel.bench.dataplane().tracked_flows().unwrap();
+    (1..=ROOM / 4).for_each(|port| converse(kernel, &from_port(TCP, port)));
+    for next in (1000..1000 + 20 * ROOM).map(|port| from_port(TCP, port)) {
+        if next.ports.0 % 2 == 0 {
+            converse(kernel, &next);
+        } else {
+            unchecked(kernel, false, &opening(&next, SYN, &[]));
+        }
+        unchecked(kernel, true, &Packet { flags: RST | ACK, ..next.reversed() });
+    }
+    let idle = table.connections(Duration::ZERO, 0).filter(|it| it.expires_in.as_secs() >= 432_000);
+    assert_eq!([idle.count(), table.load(Duration::ZERO)], [ROOM / 4; 2]);
 }
 
 #[test]

@@ -89,6 +89,10 @@ pub struct Connection {
     /// The host has sent the last SYN, or the datagram that waits for an answer.
     offer_sent: bool,
     picked_up: bool,
+    /// A segment came in fragments, so its end is not known.
+    fragmented: bool,
+    /// Each side's FIN was received, and may yet be sent on.
+    fin_received: [bool; 2],
     parties: [Party; 2],
 }
 
@@ -110,6 +114,8 @@ impl Connection {
             offer: None,
             offer_sent: false,
             picked_up: false,
+            fragmented: false,
+            fin_received: [false; 2],
             parties: [party; 2],
         }
     }
@@ -226,7 +232,10 @@ impl Connection {
                 self.expires = 0;
                 return;
             }
-            (Role::Segment(segment), _) => self.advance_by_segment(segment, seen, state),
+            (Role::Segment(segment), _) => {
+                self.fragmented |= segment.length == 0xffff;
+                self.advance_by_segment(segment, seen, state);
+            }
             (_, Phase::None) if state == State::Established => self.pick_up(seen),
             (_, Phase::None) => self.phase = Phase::Opening,
             (_, Phase::Opening) if state == State::Established => self.phase = Phase::Answered,
@@ -239,14 +248,14 @@ impl Connection {
         let timeout = match role {
             // Anyone can repeat a SYN, so one that changes nothing keeps nothing alive.
             Role::Segment(segment) if segment.has(SYN) && self.phase == earlier => return,
-            Role::Segment(segment) => self.timeout_after(segment, seen.side),
+            Role::Segment(segment) => self.timeout_after(segment, seen),
             Role::Datagram => self.datagram_timeout(earlier >= Phase::Answered, tick),
             Role::Request | Role::Reply => QUERY_TICKS,
         };
         self.expires = tick + timeout;
     }
 
-    fn timeout_after(&self, segment: Segment, side: usize) -> u32 {
+    fn timeout_after(&self, segment: Segment, seen: Sighting) -> u32 {
         match (self.ending, self.phase) {
             _ if segment.has(RST) => RESET_TICKS,
             (Ending::FinWait, _) => FIN_WAIT_TICKS,
@@ -257,21 +266,24 @@ impl Connection {
             (_, Phase::Opening) => SYN_SENT_TICKS,
             (_, Phase::Answered) if self.picked_up => UNACKNOWLEDGED_TICKS,
             (_, Phase::Answered) => SYN_RECEIVED_TICKS,
-            _ if self.is_waiting(segment, side) => UNACKNOWLEDGED_TICKS,
+            _ if self.is_waiting(segment, seen) => UNACKNOWLEDGED_TICKS,
             _ => ESTABLISHED_TICKS,
         }
     }
 
     /// Whether one side waits for the other: for an acknowledgment, a window, or a probe's answer.
-    fn is_waiting(&self, segment: Segment, side: usize) -> bool {
+    fn is_waiting(&self, segment: Segment, Sighting { side, loose, .. }: Sighting) -> bool {
         let lags = |one: u32, other: u32| (one.wrapping_sub(other) as i32) < 0;
         let numbers = self.parties[side].numbers.zip(self.parties[1 - side].numbers);
-        numbers.is_some_and(|((own_end, own_acknowledged), (end, acknowledged))| {
-            lags(acknowledged, own_end)
+        // Of a connection that is seen one way, there is no telling.
+        let Some(((own_end, own_acknowledged), (end, acknowledged))) = numbers else {
+            return loose;
+        };
+        !self.fragmented
+            && (lags(acknowledged, own_end)
                 || lags(own_acknowledged, end)
                 || lags(segment.sequence, acknowledged)
-                || segment.window == 0
-        })
+                || segment.window == 0)
     }
 
     fn datagram_timeout(&self, was_answered: bool, tick: u32) -> u32 {
@@ -295,7 +307,11 @@ impl Connection {
     }
 
     /// Like netfilter, this does not ask which side has sent the FIN or the ACK.
-    fn note_ending(&mut self, segment: Segment) {
+    fn note_ending(&mut self, segment: Segment, Sighting { side, sent, .. }: Sighting) {
+        // A router sends the FIN that it has received.
+        if segment.has(FIN) && std::mem::replace(&mut self.fin_received[side], !sent) && sent {
+            return;
+        }
         self.ending = match (self.ending, segment.has(FIN)) {
             (Ending::None, true) => Ending::FinWait,
             (Ending::FinWait | Ending::CloseWait, true) => Ending::LastAck,
@@ -325,11 +341,11 @@ impl Connection {
             // What crosses a RST leaves it closed.
             self.follow_stream(segment, seen, state);
         } else if self.phase == Phase::None || (is_stuck && seen.sent) {
-            self.note_ending(segment);
+            self.note_ending(segment, seen);
             self.pick_up(seen);
             self.follow_stream(segment, seen, state);
         } else if !is_stuck {
-            self.note_ending(segment);
+            self.note_ending(segment, seen);
             self.follow_stream(segment, seen, state);
             let confirms = !segment.has(SYN) && (seen.loose || seen.side == self.opener);
             if self.phase > Phase::Answered || confirms {
