@@ -136,13 +136,13 @@ async fn a_write_whose_client_has_gone_is_whole_or_absent() {
 #[test]
 fn idle_connections_do_not_starve_the_timer_of_descriptors() {
     let mut daemon = Daemon::on(&Host::create());
-    daemon.launcher = "prlimit --nofile=80";
+    daemon.launcher = "prlimit --nofile=120";
     daemon
         .start("--interface lo --listen unix:socket --listen 127.0.0.1:7000 --insecure-plaintext");
     daemon.write_policy("block.json", BLOCK_PORT_9);
     daemon.sanctl("apply -f block.json --confirm-within 1s").ok();
     let connect = |_| std::net::TcpStream::connect("127.0.0.1:7000").unwrap();
-    let _idle: Vec<_> = daemon.host.enter(|| (0..100).map(connect).collect());
+    let _idle: Vec<_> = daemon.host.enter(|| (0..150).map(connect).collect());
     eventually("it is rolled back", || daemon.log().contains("roll back to an empty policy"));
 }
 

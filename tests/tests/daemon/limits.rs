@@ -172,12 +172,12 @@ fn clients_are_told_how_many_calls_a_connection_takes() {
 #[test]
 fn idle_connections_to_the_unix_socket_leave_the_daemon_its_descriptors() {
     let mut daemon = Daemon::on(&Host::create());
-    daemon.launcher = "prlimit --nofile=80";
+    daemon.launcher = "prlimit --nofile=120";
     daemon.start("--interface lo");
     daemon.write_policy("block.json", BLOCK_PORT_9);
     daemon.sanctl("apply -f block.json --confirm-within 1s").ok();
     let connect = |_| UnixStream::connect(daemon.path("socket")).unwrap();
-    let idle: Vec<_> = (0..100).map(connect).collect();
+    let idle: Vec<_> = (0..150).map(connect).collect();
     eventually("it is rolled back", || daemon.log().contains("roll back to an empty policy"));
     drop(idle);
     daemon.sanctl("status").ok();
