@@ -1,14 +1,16 @@
 //! What a start puts in force: what is stored and the policy file, or without a store that file.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use sanitizer_api::Failure;
 use sanitizer_api::v1::ErrorReason::{StoreFailed, StoreFull};
 use sanitizer_dataplane::{Error as KernelError, Pins};
+use sanitizer_policy::sets::{List, Set};
 
 use crate::arguments::{DEFAULT_PIN_DIR, Serve};
-use crate::engine::Engine;
+use crate::engine::{Engine, Problem};
 use crate::policy_file::{self, Held};
 use crate::store::{self, Store};
 
@@ -62,6 +64,11 @@ pub fn apply_policy_file(engine: &mut Engine, store: &Store, path: &Path) -> Res
         return Ok(policy_file::report(engine, outcome));
     }
     let Err(error) = outcome else { return Ok(None) };
+    if store.check_usable().is_err()
+        && let Some(Held::ByList { cause, .. }) = error.downcast_ref()
+    {
+        return apply_without_cut_lists(engine, path, cause).map(|()| None);
+    }
     match error.downcast_ref::<Failure>() {
         Some(failure @ Failure { reason: StoreFull | StoreFailed, .. }) => {
             store.give_up(failure.to_string())?;
@@ -69,6 +76,20 @@ pub fn apply_policy_file(engine: &mut Engine, store: &Store, path: &Path) -> Res
         }
         _ => Err(error.context(NO_POLICY)),
     }
+}
+
+/// Without a store there is no last good list, and the rules alone are better than an open host.
+fn apply_without_cut_lists(engine: &mut Engine, path: &Path, cause: &str) -> Result<()> {
+    let mut policy = policy_file::read(path)?;
+    let is_cut = |set: &Set| set.filed.as_ref().is_some_and(|filed| filed.cut_off.is_some());
+    for set in policy.sets.values_mut().filter(|set| is_cut(set)) {
+        Arc::make_mut(set).filed = Some(List::from_iter([]).into());
+    }
+    policy_file::apply(engine, path, policy).context(NO_POLICY)?;
+    let problem = format!("the policy file is in force without its suspect lists: {cause}");
+    tracing::error!("{problem}");
+    engine.shared().set_problem(Problem::PolicyFile, Some(problem));
+    Ok(())
 }
 
 /// Tells the next daemon whether the filter that is about to be pinned has only the policy file.

@@ -141,6 +141,7 @@ fn a_load_waits_for_its_confirmation_through_a_restart() {
     load(&daemon, &feed(120), "").fails_with("confirm it or roll it back first");
     load(&daemon, &feed(110), "--confirm-within 1h").ok();
     daemon.sanctl("confirm --owner other").fails_with("waiting to be confirmed");
+    daemon.sanctl("rollback").fails_with("sanctl set rollback feed");
     daemon.sanctl("confirm --dry-run").ok();
     assert_eq!(daemon.sanctl("confirm").ok(), "the load of @feed is confirmed\n");
     restart(&mut daemon);

@@ -114,6 +114,9 @@ impl Engine {
         let mut state = State::clone(&self.state());
         let mut owner = Owner::clone(&state.owner(&name));
         check_preconditions(&owner, &options, &change)?;
+        if matches!(change, Change::Rollback(0)) && owner.deadline.is_none() {
+            self.layers.waits.check_none_of(&name)?;
+        }
 
         let ends_the_wait = owner.deadline.is_some();
         let is_guarded = !options.force && !matches!(change, Change::Rollback(_));

@@ -55,6 +55,18 @@ impl Waits {
         self.0.borrow().get(set).cloned()
     }
 
+    /// Whoever asks for a plain rollback while a load waits means that, and not an earlier commit.
+    pub(super) fn check_none_of(&self, owner: &str) -> Result<(), Failure> {
+        let waits = self.0.borrow();
+        let Some(set) = waits.keys().find(|set| set.owner == owner) else { return Ok(()) };
+        let cause = format!(
+            "a load of the {set} is waiting; undo it with `sanctl set rollback {}`, or name the \
+             revision to roll the policy back to",
+            set.name
+        );
+        Err(Failure::new(ErrorReason::ConfirmationPending, cause))
+    }
+
     /// Returns the wait that the set had.
     pub(super) fn set(&self, set: &SetName, wait: Option<Wait>) -> Option<Wait> {
         let before = self.get(set);

@@ -137,6 +137,9 @@ impl Store {
 
         // Made whole under another name, so that an empty or half-made file is known for damage.
         if !path.try_exists().map_err(failed)? {
+            if path.is_symlink() {
+                return Err(failed(std::io::Error::other("it is a link to a missing file")));
+            }
             let draft = path.with_extension("new");
             for leftover in [
                 draft.clone(),
