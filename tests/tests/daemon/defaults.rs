@@ -50,12 +50,12 @@ fn with_three_times_the_table_in_idle_connections_the_host_and_its_inside_still_
         let own = ((router, "198.51.100.1"), (peer, "198.51.100.2"));
         for (client, server) in network.outbound().into_iter().chain([own]) {
             assert!(
-                (0..40).all(|_| echo_datagram(client, server, 53, 50, PATIENCE)),
+                (0..40).all(|_| echo_datagram(client, server, 0, 50, PATIENCE)),
                 "{}",
                 client.1
             );
             (0..10).for_each(|_| _ = client.0.shell(&format!("ping -c 1 -W 20 {}", server.1)));
-            (0..10).for_each(|_| Transfer::open(client, server, Feature::None).exchange(10_000));
+            (0..10).for_each(|_| _ = client.0.echo(server.0, server.1, 10_000));
         }
         assert_eq!(daemon.stats()["total"]["dropped"], 0, "{interfaces}");
 
