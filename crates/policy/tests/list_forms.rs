@@ -1,5 +1,7 @@
 //! Each form in which lists are published gives exactly its entries, or is refused by name.
 
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use sanitizer_policy::sets::Entries;
 use sanitizer_policy::sets::published::{self, Error};
 
@@ -30,6 +32,30 @@ fn assert_all_read(expected: &str, texts: &[&str]) {
     let wrong: Vec<_> =
         texts.iter().flat_map(saved).map(outcome).filter(|(list, _)| list != expected).collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
+    texts.iter().for_each(|text| assert_needs_no_last_line_break(text));
+}
+
+/// Nor may the text need one when its lines are repeated, so that they show habits.
+#[track_caller]
+fn assert_needs_no_last_line_break(text: &str) {
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let outcome = |text: &str| read(text, false).map_err(|it| it.to_string());
+    for copies in [1, random.random_range(2..6), random.random_range(10..20)] {
+        let ending = if random.random() { "\n" } else { "\r\n" };
+        let text = vec![text.trim_end(); copies].join("\n").replace('\n', ending);
+        assert_eq!(outcome(&text), outcome(&format!("{text}{ending}")), "{text}");
+    }
+}
+
+#[test]
+fn lists_from_the_field_need_no_last_line_break() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/field_lists");
+    for file in std::fs::read_dir(folder).unwrap() {
+        let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        let list = read(&text, false).unwrap();
+        assert!(list.starts_with("198.51.100.") && !list.contains("cut off"), "{text}: {list}");
+        assert_needs_no_last_line_break(&text);
+    }
 }
 
 /// Each must be refused with these words, and without the advice to skip lines.
@@ -453,4 +479,104 @@ fn an_unclosed_bracket_or_statement_shows_a_cut() {
 fn a_line_like_the_one_before_is_read_as_if_it_stood_alone() {
     assert_all_read("10.0.0.1 10.0.0.2", &["deny 10.0.0.1;\ndeny 10.0.0.2;\ndeny 0.0.0.0/0;"]);
     assert_all_read("10.0.0.0/24 10.0.1.1", &["10.0.1.1 mask 24\n10.0.0.0 mask 24"]);
+}
+
+#[test]
+fn prefixes_without_their_last_octets() {
+    assert_all_read(
+        "10.0.0.0/8 127.0.0.0/8 172.16.0.0/12 192.0.2.0/24",
+        &[
+            "table <martians> const { 127/8, 10/8, 172.16/12, 192.0.2.0/24 }",
+            "table <martians> { 127/8 10/8 \\\n  172.16/12 192.0.2/24 }",
+            "table <martians> {\n127/8\n10/8\n172.16/12\n192.0.2.0/24\n}",
+            "martians = \"{ 127/8, 10/8, 172.16/12, 192.0.2.0/24 }\"",
+            "block in from 10/8\nblock in from 192.0.2.0/24\nblock from { 127/8, 172.16/12 } to any",
+            "Deny from 127/8 10/8 172.16/12 192.0.2.0/24",
+            "127/8\n10/8\n172.16/12 private\n192.0.2.0/24",
+            "127/8, 10/8, 172.16/12, 192.0.2.0/24",
+            "bad:\n  - 127/8\n  - 10/8\n  - 172.16/12\n  - 192.0.2.0/24",
+            "name,network\na,127/8\nb,192.0.2.0/24\nc,10/8\nd,172.16/12",
+            r#"{"ips": ["127/8", "10/8", "172.16/12"], "more": [{"cidr": "192.0.2/24"}]}"#,
+        ],
+    );
+    assert_all_read(
+        HOSTS,
+        &[
+            "198.51.100.7 12/24\n203.0.113.9 10/8",
+            "10/8,198.51.100.7\n12/24,203.0.113.9",
+            "[10/8] 198.51.100.7\n[12/24] 203.0.113.9",
+            "interface Gi0/1\ninterface Ethernet 0/1\ndeny ip host 198.51.100.7 any\ndeny ip host 203.0.113.9 any",
+            "-A INPUT -s 198.51.100.7 -d 0/0 -j DROP\n-A INPUT -s 203.0.113.9 -j DROP",
+            r#"[{"ip": "198.51.100.7", "seen": "10/8"}, {"ip": "203.0.113.9", "score": "8.0/10"}]"#,
+        ],
+    );
+    assert_all_refused(
+        "may be a prefix or not",
+        &[
+            "192.0.2.1\n12/24",
+            "192.0.2.1\n3/8",
+            "deny 192.0.2.1\nmonitor source 0/1",
+            "table <a> { 10/24, 192.0.2.1 }",
+            "block from 192.0.2.1\nblock from 172.17/12",
+            "lan = \"172.16/12\"\nblock from 192.0.2.1",
+            r#"{"a": ["10/8"], "b": ["192.0.2.1"]}"#,
+        ],
+    );
+}
+
+#[test]
+fn continued_lines_are_one() {
+    assert_all_read(
+        MIXED,
+        &[
+            "/ip firewall address-list\nadd address=198.51.100.7 comment=\\\n    \"seen attacking 10.0.0.5\" list=CN\n\
+             add address=203.0.113.0/2\\\n    4 comment=\"a \\\n    #1 \\\"b\\\" 10.0.0.6 \\\n    10.0.0.7\" list=CN",
+            "iptables -A INPUT \\\n  -s 198.51.100.7\\\n  -j DROP\n# Next \\\niptables -A INPUT -s \\\n203.0.113.0/24 -j DROP",
+            "seen,ip,path\ntoday,198.51.100.7,C:\\\ntoday,203.0.113.0/24,D:\\",
+            "198.51.100.7 \\\n203.0.113.0/24",
+        ],
+    );
+    let disabled = "add address=10.0.0.1 \\\n    list=CN\nadd address=1.0.4.0/23 comment=\"x\" disabled=\\\n    yes list=CN";
+    assert_all_refused("an exception", &[disabled]);
+    assert_all_refused("line 3", &[disabled]);
+    assert_all_refused(
+        "line 1 allows an address",
+        &["iptables -s 10.0.0.1 \\\n -j ACCEPT\niptables -s 10.0.0.2 \\\n -j DROP"],
+    );
+    assert_all_refused(
+        "line 2 allows an address",
+        &["f() {\niptables -s \\\n 10.0.0.1 \\\n -j ACCEPT\niptables -s 10.0.0.2 -j DROP\n}"],
+    );
+    assert!(read("add address=10.0.0.1 disabled=\\\n", false).unwrap().contains("cut off"));
+}
+
+#[test]
+fn json_loses_no_address_and_lists_none_that_has_left() {
+    assert_all_read(
+        FAMILIES,
+        &[
+            r#"{"ipv4": ["198.51.100.0/24 # a"], "ipv6": ["2001:db8::/32"]}"#,
+            r#"{"ipv4": "198.51.100.0/24 ; a", "ipv6": "2001:db8::/32"}"#,
+            r#"{"objects": [{"type": "indicator", "pattern": "[ipv4-addr:value = '198.51.100.0/24']"},
+            {"pattern": "[ipv4-addr:value = '10.0.0.1']", "revoked": true},
+            {"pattern": "[domain-name:value = 'example.org']"}, {"type": "ipv6-addr", "value": "2001:db8::/32"}]}"#,
+            r#"[{"pattern": "[ipv4-addr:value ISSUBSET '198.51.100.0/24' OR ipv6-addr:value = '2001:db8::/32']"}]"#,
+            r#"{"new": [{"value": "198.51.100.0/24", "type": "ban"}, {"value": "2001:db8::/32"}],
+            "deleted": [{"value": "46.1.1.1", "type": "ban"}]}"#,
+            r#"[{"ip": "198.51.100.0/24", "deleted": false}, {"ip": "2001:db8::/32"}, {"ip": "10.0.0.1", "status": "removed"}]"#,
+        ],
+    );
+    assert_all_refused(
+        "more than",
+        &[
+            r#"{"ipv4": ["192.0.2.1 (a)"], "ipv6": ["2001:db8::1"]}"#,
+            r#"{"ipv4": "192.0.2.1 (a)", "ipv6": "2001:db8::1"}"#,
+            r#"[{"pattern": "[ipv4-addr:value != '192.0.2.1']"}, {"value": "10.0.0.1"}]"#,
+        ],
+    );
+    assert_all_refused("exceptions", &[r#"{"add": ["10.0.0.0/8"], "remove": ["10.0.0.1"]}"#]);
+    let text = r#"{"rules": [{"match": "src is 192.0.2.1"}], "ips": ["10.0.0.1"]}"#;
+    let report = published::read(text.as_bytes(), false, &mut Entries::default()).unwrap();
+    let note = r#"skipped line 1: the address within "src is 192.0.2.1" is not read"#;
+    assert_eq!(report.notes().collect::<Vec<_>>(), [note]);
 }

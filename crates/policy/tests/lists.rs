@@ -3,10 +3,13 @@
 use std::io::Write;
 use std::net::Ipv4Addr;
 
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use sanitizer_abi::limits::MAX_LIST_ENTRIES;
 use sanitizer_policy::json::read_policy;
 use sanitizer_policy::sets::Entries;
-use sanitizer_policy::sets::published::{self, Error};
+use sanitizer_policy::sets::published::{self, Error, Length};
 
 fn read(bytes: impl AsRef<[u8]>, skip_bad: bool) -> Result<String, Error> {
     let mut entries = Entries::default();
@@ -297,6 +300,98 @@ fn a_list_that_only_lacks_its_last_line_break_is_whole() {
     for text in ["192.0.2.0/24\n198.51.100.7", "0.0.0.0/1\n128.0.0.0/1", "0.0.0.0/0"] {
         assert_eq!(cut_off(text), None, "{text}");
     }
+}
+
+#[test]
+fn a_cut_in_what_widens_an_address_is_seen() {
+    for (header, row, cuts) in [
+        ("network,prefix_length\n", "45.9.N.0,24", &["45.9.148.0,2"][..]),
+        ("", "45.9.N.0 24", &["45.9.148.0 2", "45.9.148.0 ", "45.9.148.0"]),
+        ("", "45.9.N.0,/24", &["45.9.148.0,/2", "45.9.148.0,/", "45.9.148.0,"]),
+        ("net;prefix\n", "2001:db8:N::;48", &["2001:db8:200::;4"]),
+        ("", "45.9.N.0 255.255.255.0", &["45.9.148.0 2", "45.9.148.0 255", "45.9.148.0 255.255.2"]),
+        ("", "45.9.N.0/255.255.255.0", &["45.9.148.0/25"]),
+        ("network,netmask\n", "45.9.N.0,255.255.255.0", &["45.9.148.0,2", "45.9.148.0,25"]),
+        ("start,end\n", "45.9.N.0,45.9.N.255", &["45.9.148.0,45.9.148.25", "45.9.148.0,"]),
+        ("", "45.9.N.0 45.9.N.255", &["45.9.148.0 45.9.148.2", "45.9.148.0 45"]),
+        ("start,count\n", "45.9.N.0,256", &["45.9.148.0,2"]),
+    ] {
+        for (count, cut) in [3, 12].into_iter().flat_map(|it| cuts.iter().map(move |cut| (it, cut)))
+        {
+            let above: String = rows(row).split_inclusive('\n').take(count).collect();
+            let text = format!("{header}{above}{cut}");
+            assert!(cut_off(&text).is_some(), "{text}");
+        }
+    }
+}
+
+#[test]
+fn no_whole_list_looks_cut_off_without_its_last_line_break() {
+    let forms = [
+        "A/24,NL,NL-NH,T,Z",
+        "A/24,\"T\",Z",
+        "A/24;T;Z",
+        "A/24\tT\tZ",
+        "A/24 | T | Z",
+        "H T",
+        "H # T, T",
+        "A/24 ; T",
+        "T:A-E",
+        "T, T:A-E",
+        "T,H",
+        "H,Q,Z",
+        "A,E,T",
+        "A 24",
+        "A 255.255.255.0",
+        "deny H; # T",
+        "add address=A/24 comment=Q list=bad",
+        "-A INPUT -s H -m comment --comment Q -j drop",
+    ];
+    let texts = ["New York", "Berlin", "Some big Corp", "Bogon"];
+    let quoted = ["\"Washington, DC\"", "Berlin", "\"x y\""];
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    for form in forms.iter().cycle().take(40 * forms.len()) {
+        let count = random.random_range(3..25);
+        // The last row's cells are chosen apart from those that all the others share.
+        let [usual, last] = [(); 2].map(|()| {
+            [&texts[..], &quoted, &["1098", ""]].map(|all| *all.choose(&mut random).unwrap())
+        });
+        let row = |number: usize| {
+            let [text, quote, zip] = if number == count { last } else { usual };
+            let cell = |(at, mark): (usize, char)| match mark {
+                _ if form[..at].ends_with(|it: char| it.is_alphabetic() || it == '-')
+                    && mark != 'E' =>
+                {
+                    mark.into()
+                }
+                'A' => format!("45.9.{number}.0"),
+                'E' => format!("45.9.{number}.255"),
+                'H' => format!("45.9.{number}.7"),
+                'T' => text.into(),
+                'Q' => quote.into(),
+                'Z' => zip.into(),
+                _ => String::from(mark),
+            };
+            form.char_indices().map(cell).collect::<String>()
+        };
+        let text = (1..=count).map(row).collect::<Vec<_>>().join("\n");
+        assert_eq!(cut_off(&text), None, "{text}");
+        let list = read(&text, false).unwrap();
+        assert_eq!(list.split(' ').count(), count, "{text}");
+        assert_eq!(list, read(text + "\n", false).unwrap());
+    }
+}
+
+#[test]
+fn a_verified_length_leaves_only_the_strong_signs() {
+    let verified = |last: &str| {
+        let (text, entries) = (rows("45.9.N.0/24") + last, &mut Entries::default());
+        let report =
+            published::read_watched(text.as_bytes(), Length::Verified, false, entries, &|_, _| ());
+        report.unwrap().cut_off
+    };
+    assert_eq!(verified("45.9.148.12"), None);
+    assert!(verified("45.9.148.0/2").unwrap().contains("far too short"));
 }
 
 #[test]

@@ -132,6 +132,19 @@ fn a_failed_or_short_download_changes_nothing_even_by_force() {
 }
 
 #[test]
+fn a_download_of_verified_length_may_end_in_an_odd_line_but_not_in_a_cut_prefix() {
+    let daemon = start();
+    let load_from = |answer: String| load(&daemon, &Server::start(&daemon, answer).url(), &[]);
+    let list = "45.9.1.0/24\n45.9.148.0";
+    let chunked = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+    load_from(format!("HTTP/1.0 200 OK\r\n\r\n{list}")).fails_with("looks cut off");
+    load_from(answer("200 OK", list)).ok();
+    load_from(format!("{chunked}{:x}\r\n{list}\r\n0\r\n\r\n", list.len())).ok();
+    load_from(answer("200 OK", &format!("{list}/2"))).fails_with("looks cut off");
+    assert_eq!(listed(&daemon, "feed"), 2);
+}
+
+#[test]
 fn a_urls_secrets_go_to_its_server_and_nowhere_else() {
     let daemon = start();
     let with_secrets =

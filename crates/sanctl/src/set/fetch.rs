@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use reqwest::blocking::{Client, Response};
-use reqwest::{StatusCode, Url};
+use reqwest::header::TRANSFER_ENCODING;
+use reqwest::{StatusCode, Url, Version};
 use sanitizer_api::dial::root_cause;
+use sanitizer_policy::sets::published::Length;
 use sanitizer_policy::text;
 
 /// The list's reader takes no more. A server that announces more is refused at once.
@@ -63,6 +65,19 @@ pub struct Download {
     length: Option<u64>,
     received: usize,
     deadline: Instant,
+}
+
+impl Download {
+    /// A body that only ends with its connection may end early without an error.
+    pub fn length(&self) -> Length {
+        let coding = self.response.headers().get(TRANSFER_ENCODING);
+        let is_chunked =
+            coding.is_some_and(|it| it.as_bytes().to_ascii_lowercase().ends_with(b"chunked"));
+        match self.length.is_some() || is_chunked || self.response.version() >= Version::HTTP_2 {
+            true => Length::Verified,
+            false => Length::Unknown,
+        }
+    }
 }
 
 impl Read for Download {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use sanitizer_api::v1;
-use sanitizer_policy::sets::{Entries, List, published};
+use sanitizer_policy::sets::published::{self, Length};
+use sanitizer_policy::sets::{Entries, List};
 
 use super::{Target, fetch};
 use crate::{Context, write};
@@ -91,8 +92,8 @@ impl Input {
         }
         let mut entries = Entries::default();
         for source in sources {
-            let (name, file) = open(source)?;
-            self.read_one(&name, file, &mut entries, progress).context(name)?;
+            let (name, file, length) = open(source)?;
+            self.read_one(&name, file, length, &mut entries, progress).context(name)?;
         }
         progress.show("sorting", 1, 1);
         Ok(entries.finish())
@@ -102,6 +103,7 @@ impl Input {
         &self,
         name: &str,
         file: impl Read,
+        length: Length,
         entries: &mut Entries,
         progress: &Progress,
     ) -> Result<()> {
@@ -111,11 +113,12 @@ impl Input {
                 progress.reveal();
             }
         };
-        let report = match published::read_watched(file, self.skip_bad_lines, entries, &watch) {
-            Ok(report) => report,
-            Err(published::Error::Empty) if self.allow_empty => return Ok(()),
-            Err(error) => bail!("{error}{}", self.advice(&error)),
-        };
+        let report =
+            match published::read_watched(file, length, self.skip_bad_lines, entries, &watch) {
+                Ok(report) => report,
+                Err(published::Error::Empty) if self.allow_empty => return Ok(()),
+                Err(error) => bail!("{error}{}", self.advice(&error)),
+            };
         let cut_off = report.cut_off.as_ref().map(|why| format!("it looks cut off: {why}"));
         if let Some(cause) = cut_off.as_ref().filter(|_| !self.force) {
             bail!("{cause}; if it is whole, give --force");
@@ -136,19 +139,20 @@ impl Input {
     }
 }
 
-/// Returns the name that messages may show, and the content.
-fn open(source: &OsStr) -> Result<(String, Box<dyn Read>)> {
+/// Returns the name that messages may show, the content, and whether its length is checked.
+fn open(source: &OsStr) -> Result<(String, Box<dyn Read>, Length)> {
     let name = source.display().to_string();
     if let Some(url) = fetch::as_url(&name)? {
         let name = fetch::without_secrets(&url);
         let download = fetch::get(url).context(name.clone())?;
-        return Ok((name, Box::new(download)));
+        let length = download.length();
+        return Ok((name, Box::new(download), length));
     }
     let file: Box<dyn Read> = match name.as_str() {
         "-" => Box::new(std::io::stdin()),
         _ => Box::new(sanitizer_files::open(source).context(name.clone())?),
     };
-    Ok((name, file))
+    Ok((name, file, Length::Unknown))
 }
 
 /// The steps of a long load, on a terminal. It leaves no trace when the last clone is dropped.

@@ -2,6 +2,7 @@
 
 use super::extents::{self, Neighbour};
 use super::scan::{Token, tokens};
+use super::short;
 use super::statement::several;
 use super::tally::Fault;
 use crate::sets::Entry;
@@ -10,6 +11,13 @@ use crate::sets::Entry;
 pub fn scan(value: &str) -> Vec<Token<'_>> {
     let mut own: Vec<_> = tokens(value).collect();
     extents::join_all(&mut own, Neighbour::Unrelated);
+    own
+}
+
+/// Likewise, of a value that is meant to hold entries, so that `10/8` is no date.
+pub fn scan_entries(value: &str) -> Vec<Token<'_>> {
+    let mut own = scan(value);
+    short::read_value(&mut own);
     own
 }
 

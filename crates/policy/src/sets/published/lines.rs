@@ -9,7 +9,7 @@ use super::names::{self, Extent};
 use super::sample::{Sample, labelled_range};
 use super::scan::{self, Token, tokens};
 use super::tally::{Fault, Stance, Tally};
-use super::{Error, LINES_TO_A_REPORT, Progress, statement};
+use super::{Error, LINES_TO_A_REPORT, Progress, short, statement};
 use crate::sets::Entry;
 use crate::text::quoted;
 
@@ -132,6 +132,7 @@ impl<'a> Reader<'a> {
         own.clear();
         own.extend(tokens(text));
         let in_brackets = !self.open.is_empty();
+        short::read_line(own, in_brackets);
         let leads = own.first().is_some_and(|it| !it.is_word() && !it.gap.contains(OPENERS));
         if leads && !in_brackets {
             extents::join_all(own, self.habits.neighbour);

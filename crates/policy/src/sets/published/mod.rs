@@ -5,6 +5,7 @@
 //! hand what they find to a `Tally`, which decides whether it makes a list.
 
 mod comments;
+mod continued;
 mod cut_off;
 mod extents;
 mod fields;
@@ -14,6 +15,7 @@ mod lines;
 mod names;
 mod sample;
 mod scan;
+mod short;
 mod statement;
 mod table;
 mod tally;
@@ -46,6 +48,14 @@ const APACHE_TAGS: [&str; 7] =
 
 /// Is told how many bytes of the text have been read, and of how many.
 type Progress<'a> = &'a dyn Fn(usize, usize);
+
+/// Whether all of a file is known to have come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Length {
+    Unknown,
+    /// As of a download that fails if it ends early. An odd last line is then no sign of a cut.
+    Verified,
+}
 
 /// Why a file is not a list.
 #[derive(Debug, thiserror::Error)]
@@ -131,12 +141,13 @@ impl Skipped {
 
 /// Adds a file's entries to `entries`. A file that has none is an error.
 pub fn read(file: impl Read, skip_bad: bool, entries: &mut Entries) -> Result<Report, Error> {
-    read_watched(file, skip_bad, entries, &|_, _| ())
+    read_watched(file, Length::Unknown, skip_bad, entries, &|_, _| ())
 }
 
 /// Likewise. Now and then it tells `progress` how many bytes of the text it has read, and of how many.
 pub fn read_watched(
     file: impl Read,
+    length: Length,
     skip_bad: bool,
     entries: &mut Entries,
     progress: &dyn Fn(usize, usize),
@@ -149,7 +160,7 @@ pub fn read_watched(
         };
     }
     let text = text::decode_mixed(&bytes).map_err(text::Error::from)?;
-    read_text(&refanged(&text), Tally::new(entries, skip_bad), progress)
+    read_text(&refanged(&text), Tally::new(entries, skip_bad, length), progress)
 }
 
 fn read_text(text: &str, mut tally: Tally, progress: Progress) -> Result<Report, Error> {
@@ -166,6 +177,8 @@ fn read_text(text: &str, mut tally: Tally, progress: Progress) -> Result<Report,
     }
     check_line_lengths(bytes)?;
     let text = comments::without_blocks(text);
+    let (text, unfinished) = continued::joined(&text);
+    tally.cut_off = unfinished.map(|line| format!("line {line} is continued, but no line follows"));
     let sample = Sample::of(&text);
     if let Some(row) = sample.hosts_row() {
         return Err(Error::HostsFile { line: row.line, text: quoted(row.text) });

@@ -84,6 +84,21 @@ const ALLOW_STEMS: [&str; 9] =
     ["allow", "permit", "accept", "whitelist", "trusted", "except", "exclu", "exempt", "ignore"];
 const DENY_STEMS: [&str; 8] =
     ["deny", "denied", "drop", "reject", "blocked", "blocklist", "blacklist", "banned"];
+/// What an entry is that has left a list.
+const WITHDRAWN_WORDS: [&str; 9] = [
+    "deleted",
+    "removed",
+    "expired",
+    "revoked",
+    "withdrawn",
+    "delisted",
+    "unbanned",
+    "unblocked",
+    "disabled",
+];
+/// What takes an entry out of a list.
+const REMOVAL_WORDS: [&str; 8] =
+    ["del", "delete", "deletions", "remove", "removals", "unban", "unblock", "withdraw"];
 /// Words of a server's complaint, which may well name the client's address.
 const PROSE_WORDS: [&str; 8] =
     ["your", "you", "error", "forbidden", "unauthorized", "sorry", "please", "exceeded"];
@@ -236,6 +251,28 @@ pub fn stance_of_value(value: &str) -> Option<Stance> {
         None if value == "OK" || has(&ALLOW_STEMS) => Some(Stance::Approves),
         None if value.eq_ignore_ascii_case("ban") || has(&DENY_STEMS) => Some(Stance::Denies),
         stance => stance,
+    }
+}
+
+/// Whether a name such as `deleted_ips` is that of entries which have left the list.
+pub fn is_withdrawn(name: &str) -> bool {
+    let words = words(name);
+    has_any(&words, &WITHDRAWN_WORDS) && !has_any(&words, &["not", "non", "never", "include"])
+}
+
+/// Whether a name such as `to_remove` is that of entries which are to be taken out of a list.
+pub fn is_removal(name: &str) -> bool {
+    has_any(&words(name), &REMOVAL_WORDS)
+}
+
+/// Whether a field such as `"revoked": true` or `"status": "deleted"` withdraws its record.
+pub fn withdraws(key: &str, value: &str) -> bool {
+    match is_in(key, &["status", "state", "action", "op", "operation"]) {
+        true => is_in(value, &WITHDRAWN_WORDS) || is_in(value, &REMOVAL_WORDS),
+        false if is_in(value, &["true", "yes"]) => {
+            matches!(words(key)[..], [word] | ["is", word] if is_in(word, &WITHDRAWN_WORDS))
+        }
+        false => key == "enabled" && value == "false",
     }
 }
 

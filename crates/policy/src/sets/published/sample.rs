@@ -2,7 +2,7 @@
 
 use super::comments::{comment, content, lines, trimmed};
 use super::scan::{Token, tokens};
-use super::{json, names};
+use super::{json, names, short};
 
 /// Lines of banner and header in front of the entries.
 pub const MAX_PREAMBLE: usize = 50;
@@ -46,12 +46,15 @@ impl<'a> Sample<'a> {
             let text = if is_apart { "" } else { content(raw) };
             // A "#" in a cell begins no comment.
             let is_cell = |it: &&str| !text.is_empty() && it.contains([',', '\t', ';', '|']);
-            let found = |text| Some((text, tokens(text).position(|it| it.is_entry())?));
-            let found = found(text).or_else(|| found(Some(trimmed(raw)).filter(is_cell)?));
-            if let Some((text, first)) = found {
-                sample.rows.push(Row { line, text, tokens: tokens(text).collect(), first });
-            }
-            if is_apart || found.is_some() {
+            let row = |text| {
+                let mut tokens: Vec<_> = tokens(text).collect();
+                short::read_line(&mut tokens, false);
+                Some(Row { line, text, first: tokens.iter().position(Token::is_entry)?, tokens })
+            };
+            let row = row(text).or_else(|| row(Some(trimmed(raw)).filter(is_cell)?));
+            let has_entry = row.is_some();
+            sample.rows.extend(row);
+            if is_apart || has_entry {
                 (count, bytes) = (count + 1, bytes + raw.len());
             } else if count == 0 && text.contains(|it: char| it.is_alphanumeric() || it == '{') {
                 leading += 1;

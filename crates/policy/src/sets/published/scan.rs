@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
+use super::short;
 use super::tally::Fault;
 use crate::Address;
 use crate::sets::Entry;
@@ -92,6 +93,9 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
 
 /// Why a text that should be an entry is none.
 pub fn no_entry(text: &str) -> Fault {
+    if let Some(doubt) = short::doubt(text) {
+        return doubt;
+    }
     let cause = format!("{} is not an address, a prefix or a range", quoted(text));
     let mut numbers = text.split(|it: char| !it.is_ascii_digit() && it != '.');
     match !text.contains("://") && numbers.any(|it| it.parse::<Ipv4Addr>().is_ok()) {

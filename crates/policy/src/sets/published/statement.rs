@@ -20,7 +20,7 @@ pub fn drop_comments(tokens: &mut Vec<Token>) {
             // In iptables, "-m comment" only announces one.
             true if at > 0 && tokens[at - 1].text == "-m" => 0,
             true if is_quoted => {
-                1 + rest[1..].iter().take_while(|it| !it.gap.contains('"')).count()
+                1 + rest[1..].iter().take_while(|it| !closes_quote(it.gap)).count()
             }
             true if is_named(&["comment"]) && !tokens[at].text.ends_with(':') => rest.len().min(1),
             true => rest.len(),
@@ -29,6 +29,10 @@ pub fn drop_comments(tokens: &mut Vec<Token>) {
         tokens.drain(at + 1..at + 1 + length);
         at += 1;
     }
+}
+
+fn closes_quote(gap: &str) -> bool {
+    gap.matches('"').count() > gap.matches("\\\"").count()
 }
 
 /// `add NAME ENTRY`, whose name says nothing: the sets of `ipset save` are joined.

@@ -1,7 +1,7 @@
 //! Collects what is found in a file, and decides whether that makes a list.
 
 use super::cut_off::{self, LastLine};
-use super::{BadLine, Error, Report, Skipped};
+use super::{BadLine, Error, Length, Report, Skipped};
 use crate::sets::{Entries, Entry};
 
 /// Why a line gives no entry.
@@ -62,6 +62,7 @@ pub struct Tally<'a> {
     /// Of each family, from earlier files.
     before: [usize; 2],
     skip_bad: bool,
+    length: Length,
     skipped: Skipped,
     first_bad: Option<BadLine>,
     /// Each with the line in which it was first taken.
@@ -72,11 +73,12 @@ pub struct Tally<'a> {
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(entries: &'a mut Entries, skip_bad: bool) -> Self {
+    pub fn new(entries: &'a mut Entries, skip_bad: bool, length: Length) -> Self {
         Self {
             before: entries.counts(),
             entries,
             skip_bad,
+            length,
             skipped: Skipped::default(),
             first_bad: None,
             stances: Vec::new(),
@@ -159,9 +161,9 @@ impl<'a> Tally<'a> {
         };
         end[last_family] -= 1;
         let earlier = self.entries.added(self.before, end);
-        let cut_off = self
-            .cut_off
-            .or_else(|| cut_off::reason(lines?, self.last, earlier, self.skipped.count));
+        let cut_off = self.cut_off.or_else(|| {
+            cut_off::reason(lines?, self.last, earlier, self.skipped.count, self.length)
+        });
         match (self.first_bad.filter(|_| !self.skip_bad), cut_off) {
             (None, cut_off) => Ok(Report { skipped: self.skipped, cut_off }),
             (Some(bad), None) => Err(Error::Line(bad)),

@@ -2,6 +2,7 @@
 
 mod node;
 mod record;
+mod stix;
 mod walk;
 
 use serde_json::value::RawValue;

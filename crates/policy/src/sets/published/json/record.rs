@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use super::node::Node;
 use crate::sets::Entry;
+use crate::sets::published::comments::content;
 use crate::sets::published::names::{self, Extent, Role};
-use crate::sets::published::scan::Token;
+use crate::sets::published::scan::{Token, tokens};
 use crate::sets::published::tally::Fault;
 use crate::sets::published::{extents, fields};
 use crate::text::quoted;
@@ -29,9 +30,10 @@ pub struct Candidate<'a> {
 
 /// The fields that hold entries, each with what widens it; the likeliest first.
 pub fn candidates<'a>(all: &'a [Field]) -> Vec<Candidate<'a>> {
-    let scanned = all.iter().filter(|it| it.value.contains(['.', ':']));
-    let scanned = scanned.map(|it| (it, fields::scan(&it.value)));
-    let found: Vec<_> = scanned.filter(|(it, own)| fields::is_entries(&it.value, own)).collect();
+    let scanned = all.iter().filter(|it| it.value.contains(['.', ':', '/']));
+    let scanned = scanned.map(|it| (it, scan(it.key, content(&it.value))));
+    let found: Vec<_> =
+        scanned.filter(|(it, own)| fields::is_entries(content(&it.value), own)).collect();
     let (mut candidates, mut ends) = (Vec::new(), Vec::new());
     for (field, own) in &found {
         let least = if fields::is_url(&field.value) { Role::Beside } else { Role::Address };
@@ -53,6 +55,30 @@ pub fn candidates<'a>(all: &'a [Field]) -> Vec<Candidate<'a>> {
     candidates.retain(|it| !ends.contains(&it.key));
     candidates.sort_by_key(|it| (it.key != "cidr", it.role));
     candidates
+}
+
+/// The tokens of a string under a key.
+pub fn scan<'a>(key: &str, value: &'a str) -> Vec<Token<'a>> {
+    let may_be_short = value.contains('/') && value.matches('.').count() != 3;
+    let is_meant = may_be_short && names::role(key) == Role::Address;
+    let own = is_meant.then(|| fields::scan_entries(value));
+    own.filter(|it| it.first().is_some_and(Token::is_entry)).unwrap_or_else(|| fields::scan(value))
+}
+
+/// A field that is named for addresses and begins with one, but has more. It would be lost beside
+/// `candidates`, unless it only describes one of them.
+pub fn overlooked<'a>(all: &[Field<'a, '_>], candidates: &[Candidate]) -> Option<Node<'a>> {
+    let is_overlooked = |field: &&Field| {
+        let is_taken = |entry: Entry| {
+            let mut taken = candidates.iter().flat_map(|it| it.entries.iter().flatten());
+            taken.any(|it| it.first().is_ipv4() == entry.first().is_ipv4())
+        };
+        let first = tokens(&field.value).next().and_then(|it| it.entry());
+        first.is_some_and(|it| !is_taken(it))
+            && names::role(field.key) == Role::Address
+            && !fields::is_entries(content(&field.value), &fields::scan(content(&field.value)))
+    };
+    all.iter().filter(|it| it.value.contains(' ')).find(is_overlooked).map(|it| it.node)
 }
 
 /// The field that widens the address in `own`. `found` are those with addresses.

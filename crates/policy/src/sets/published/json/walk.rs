@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 
 use super::node::{Member, Node};
 use super::record::{self, Candidate, Field};
+use super::stix;
 use crate::sets::Entry;
+use crate::sets::published::comments::content;
 use crate::sets::published::extents::{self, Neighbour};
 use crate::sets::published::names::{self, Role};
 use crate::sets::published::sample::SAMPLED_ROWS;
 use crate::sets::published::scan::{self, Token, tokens};
 use crate::sets::published::tally::{Fault, Place, Stance, Tally};
-use crate::sets::published::{BadLine, Error, LINES_TO_A_REPORT, Progress, fields, statement};
+use crate::sets::published::{
+    BadLine, Error, LINES_TO_A_REPORT, Progress, fields, short, statement,
+};
 use crate::text::quoted;
 
 const MAX_NESTING: usize = 32;
@@ -42,11 +46,18 @@ pub struct Walk<'a> {
     /// For each depth.
     columns: [BTreeMap<String, Column<'a>>; MAX_NESTING + 1],
     has_empty_list: bool,
+    /// Strings with an address among other words, in lists that have no entries.
+    mentions: Vec<Node<'a>>,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(progress: Progress<'a>) -> Self {
-        Self { progress, columns: std::array::from_fn(|_| BTreeMap::new()), has_empty_list: false }
+        Self {
+            progress,
+            columns: std::array::from_fn(|_| BTreeMap::new()),
+            has_empty_list: false,
+            mentions: Vec::new(),
+        }
     }
 
     pub fn document(
@@ -69,9 +80,19 @@ impl<'a> Walk<'a> {
     }
 
     pub fn finish(self, tally: &mut Tally) -> Result<(), Error> {
-        let columns = self.columns.into_iter().flat_map(BTreeMap::into_values);
-        let mut strays: Vec<_> =
-            columns.filter(|it| it.has_entries).flat_map(|it| it.strays).collect();
+        let (mut strays, mut mentions) = (Vec::new(), self.mentions);
+        for (key, column) in self.columns.into_iter().flatten() {
+            if column.has_entries {
+                strays.extend(column.strays);
+            } else if names::role(&key) < Role::Beside {
+                mentions.extend(column.strays.into_iter().filter(|&it| has_entry(it)));
+            }
+        }
+        mentions.sort_unstable_by_key(|node| node.offset());
+        for node in mentions {
+            let value = quoted(&node.scalar().unwrap_or_default());
+            tally.warn(node, format!("the address within {value} is not read"));
+        }
         strays.sort_unstable_by_key(|node| node.offset());
         strays.into_iter().try_for_each(|node| tally.fault(node, stray(node)))
     }
@@ -119,18 +140,34 @@ impl<'a> Walk<'a> {
                 }
                 continue;
             };
-            let own = fields::scan(&value);
+            let value = content(&value);
+            let own = record::scan(path.key, value);
             let is_meant = |it: &Token| it.is_entry() || names::role(path.key) == Role::Address;
-            if fields::is_entries(&value, &own) && is_meant(&own[0]) {
+            if fields::is_entries(value, &own) && is_meant(&own[0]) {
                 is_of_entries = true;
-                tally.take_all(item, fields::entries(&value, &own), path.stance)?;
+                tally.take_all(item, fields::entries(value, &own), path.stance)?;
             } else if !own.is_empty() {
                 strays.push(item);
             }
         }
         // A list within a list is a row, and has columns of other things.
-        strays.retain(|_| is_of_entries && !path.is_item);
-        strays.into_iter().try_for_each(|item| tally.fault(item, stray(item)))
+        if is_of_entries && path.is_item {
+            return Ok(());
+        }
+        let role = names::role(path.key);
+        for item in strays {
+            let is_meant = || {
+                let first = tokens(item.text).next();
+                first.is_some_and(|it| it.is_entry() || short::is_distinct(it.text))
+                    || (role == Role::Address && has_entry(item))
+            };
+            if is_of_entries || (role < Role::Beside && is_meant()) {
+                tally.fault(item, stray(item))?;
+            } else if role < Role::Beside && has_entry(item) {
+                self.mentions.push(item);
+            }
+        }
+        Ok(())
     }
 
     fn object(
@@ -144,6 +181,7 @@ impl<'a> Walk<'a> {
         for &(ref key, node) in members {
             let named = if key.contains(['.', ':']) { fields::scan(key) } else { Vec::new() };
             match node.scalar() {
+                _ if has_left(key, node, tally)? => {}
                 // A map from addresses to what is known about them.
                 value if fields::is_entries(key, &named) && named[0].is_entry() => {
                     let stance = value.and_then(|it| names::stance_of_value(&it));
@@ -157,9 +195,22 @@ impl<'a> Walk<'a> {
                 None => children.push((&**key, node)),
             }
         }
+        if let Some(flag) = own.iter().find(|it| names::withdraws(it.key, &it.value))
+            && has_entry(node)
+        {
+            let (key, value) = (quoted(flag.key), quoted(&flag.value));
+            tally.warn(node, format!("a record whose {key} is {value} is not read"));
+            return Ok(());
+        }
         let stance = own.iter().find_map(|it| names::stance_of_value(&it.value));
         let path = Path { stance: stance.unwrap_or(path.stance), is_item: false, ..path };
+        if let Some(entries) = stix::entries(&own) {
+            return tally.take_all(node, entries, path.stance);
+        }
         let candidates = record::candidates(&own);
+        if let Some(field) = record::overlooked(&own, &candidates) {
+            return tally.fault(field, stray(field));
+        }
         match (candidates.first(), self.children(&children, candidates.first(), path, tally)?) {
             (Some(best), Some(inner)) if best.role < Role::Beside => {
                 Err(refusal(node, record::rivals(best.key, inner)))
@@ -225,6 +276,26 @@ impl<'a> Walk<'a> {
             tally.take_all(node, entries, names::stance_of_name(key).unwrap_or(path.stance))
         })
     }
+}
+
+fn has_entry(node: Node) -> bool {
+    let text = node.scalar().unwrap_or(node.text.into());
+    text.contains(['.', ':']) && tokens(&text).any(|it| it.is_entry())
+}
+
+/// Whether a member holds addresses that are not in the list, as `"deleted": [...]` does.
+fn has_left(key: &str, value: Node, tally: &mut Tally) -> Result<bool, Error> {
+    let is_named = || names::is_withdrawn(key) || names::is_removal(key);
+    if !value.text.contains(['.', ':']) || !is_named() || !has_entry(value) {
+        return Ok(false);
+    }
+    let under = format!("the addresses under {}", quoted(key));
+    if names::is_removal(key) {
+        tally.fault(value, Fault::Unclear(under + " are exceptions, which a set cannot hold"))?;
+    } else {
+        tally.warn(value, under + " are not read");
+    }
+    Ok(true)
 }
 
 /// What no skipping can mend.

@@ -7,9 +7,9 @@ use super::cells::{cell, cleaned, has_entry, has_lone_quote, parser, split, whol
 use super::columns;
 use crate::sets::published::comments::lines;
 use crate::sets::published::extents::Neighbour;
-use crate::sets::published::names;
 use crate::sets::published::sample::{SAMPLED_ROWS, Sample};
 use crate::sets::published::scan::{Token, tokens};
+use crate::sets::published::{names, short};
 use crate::text::quoted;
 
 /// A space stands for any run of them, and needs a header.
@@ -76,6 +76,10 @@ impl<'a> Attempt<'a> {
     /// Whether rows that no header names are a table all the same, and not sentences or statements.
     fn is_bare_table(&self) -> bool {
         let (row, count) = (&self.rows[0], self.sample.rows.len());
+        let first = self.sample.rows[0].entries_on();
+        if short::is_distinct(first[0].text) {
+            return false;
+        }
         let is_text = |it: &str| {
             let is_sentence =
                 count == 1 && self.preamble.is_empty() && it.split_whitespace().count() > 3;
@@ -104,8 +108,10 @@ impl<'a> Attempt<'a> {
         let (columns, unread) = columns::choose(header.as_ref(), &self.rows)?;
         let index = columns[0].index;
         // A row whose address is broken is no banner.
-        let banner =
-            self.preamble.iter().take_while(|it| whole(&self.split(it).0, index).is_none());
+        let is_row = |row: &StringRecord| {
+            whole(row, index).is_some() || short::doubt(cell(row, index)).is_some()
+        };
+        let banner = self.preamble.iter().take_while(|it| !is_row(&self.split(it).0));
         let note = |&(text, line): &(&str, _)| {
             (line, format!("{} is taken for a banner or a header", quoted(text)))
         };

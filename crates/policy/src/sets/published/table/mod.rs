@@ -100,7 +100,7 @@ impl Table {
                 found.push(entry);
                 continue;
             }
-            let own = fields::scan(text);
+            let own = fields::scan_entries(text);
             match &own[..] {
                 [only] if only.bare().is_some() => {
                     found.push(self.widened(only, column, raw, row)?)
