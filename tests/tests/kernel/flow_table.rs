@@ -13,8 +13,12 @@ const ROOM: usize = 256;
 const PLACES: usize = ROOM + ROOM / 2;
 
 fn small_table() -> Tracked {
+    table_for(ROOM)
+}
+
+fn table_for(max_flows: usize) -> Tracked {
     let mut host = Tracked::with("");
-    host.kernel.bench.size_flow_table(ROOM);
+    host.kernel.bench.size_flow_table(max_flows);
     host.kernel.enforce(&[policy(FIREWALL)]);
     host
 }
@@ -112,8 +116,10 @@ fn connect(kernel: &mut Kernel, next: &Packet) -> Option<State> {
 
 #[test]
 fn idle_connections_of_either_side_leave_room_for_what_the_host_begins() {
+    // In a smaller table, chance could give the queries of one round the same few places.
+    const ROOM: usize = 4096;
     for by_host in [false, true] {
-        let kernel = &mut small_table().kernel;
+        let kernel = &mut table_for(ROOM).kernel;
         for next in (1..=3 * ROOM).map(|port| from_port(TCP, port)) {
             if by_host {
                 assert_eq!(connect(kernel, &next), Some(Established));
@@ -144,7 +150,7 @@ fn idle_connections_of_either_side_leave_room_for_what_the_host_begins() {
         // Chance denies a few of the first a firm place.
         let first = (1..=ROOM * 3 / 4).map(|port| from_port(TCP, port));
         let lost = first.filter(|next| unchecked(kernel, false, next) != Some(Established)).count();
-        assert!(lost < 10, "{lost}");
+        assert!(lost < ROOM / 100, "{lost}");
         assert_eq!(kernel.bench.dataplane().stats().unwrap().untracked(), 0);
     }
 }
