@@ -40,10 +40,7 @@ __verified_alone __u32 forwarding_device(context *ctx, const struct packet *pack
 	route.family = packet->ipv6 ? AF_INET6 : AF_INET;
 	route.l4_protocol = key_get(packet, FIELD_PROTOCOL);
 	if (packet->ipv6) {
-#pragma unroll
-		for (int word = 0; word < 8; word++)
-			route.addresses[word] = bpf_htonl(packet->key[WORD_ADDRESSES + word / 2] >>
-							  (word % 2 ? 0 : 32));
+		put_ipv6_addresses(packet, route.addresses);
 	} else {
 		route.addresses[0] = bpf_htonl(key_get(packet, FIELD_SRC4));
 		route.addresses[4] = bpf_htonl(key_get(packet, FIELD_DST4));

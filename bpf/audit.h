@@ -235,8 +235,7 @@ __verified_alone int rehearse_actions(context *ctx, const struct page *first,
 		if (trial->is_over_limit[index])
 			would_drop(trial, DROP_RATE_LIMIT);
 		else if (action && action->audit & AUDIT_DROPS)
-			would_drop(trial, spares(packet, action->audit & AUDIT_UNSURE) ? PROCEED
-										       : DROP_RULE);
+			would_drop(trial, DROP_RULE);
 		else if (action && action->operators)
 			rehearse(ctx, trial, &trial->normalized, packet, action);
 	}

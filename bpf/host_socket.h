@@ -17,10 +17,7 @@ __verified_alone int has_udp_socket(context *ctx, const struct packet *packet)
 	src = bpf_htons(key_get(packet, FIELD_SRC_PORT));
 	dst = bpf_htons(key_get(packet, FIELD_DST_PORT));
 	if (packet->ipv6) {
-#pragma unroll
-		for (int word = 0; word < 8; word++)
-			tuple.ipv6.addresses[word] = bpf_htonl(
-				packet->key[WORD_ADDRESSES + word / 2] >> (word % 2 ? 0 : 32));
+		put_ipv6_addresses(packet, tuple.ipv6.addresses);
 		tuple.ipv6.src_port = src;
 		tuple.ipv6.dst_port = dst;
 		size = sizeof(tuple.ipv6);

@@ -105,6 +105,15 @@ static __always_inline void key_replace(struct packet *packet, const struct fiel
 	key_set(packet, field, value);
 }
 
+/* Writes an IPv6 packet's source and destination as eight words, in the order of the wire. */
+static __always_inline void put_ipv6_addresses(const struct packet *packet, __be32 *words)
+{
+#pragma unroll
+	for (int word = 0; word < 8; word++)
+		words[word] =
+			bpf_htonl(packet->key[WORD_ADDRESSES + word / 2] >> (word % 2 ? 0 : 32));
+}
+
 /* Bytes from the start of the transport header to the end of the IP packet. */
 static __always_inline __u32 transport_length(const struct packet *packet)
 {

@@ -99,22 +99,17 @@ impl Dataplane {
         let counters = pins.counters();
         pins.move_bans_out_of_counters()?;
         let load = || Self::new(Variant::default(), Some(&pins));
-        let mut dataplane = load()
-            .or_else(|error| {
-                // The pins are to blame only if the program loads without them.
-                Self::load()?;
-                tracing::warn!(
-                    "the pinned counters are of no use, and start again from zero: {error}"
-                );
-                pins.remove_counters(|_| true)?;
-                load()
-            })
-            .or_else(|error| {
-                Self::load()?;
+        let mut dataplane = load().or_else(|error| {
+            // The pins are to blame only if the program loads without them.
+            Self::load()?;
+            tracing::warn!("the pinned counters are of no use, and start again from zero: {error}");
+            pins.remove_counters(|_| true)?;
+            load().or_else(|error| {
                 tracing::warn!("the pinned bans are of no use, and are lifted: {error}");
                 pins::remove(&pins.bans())?;
                 load()
-            })?;
+            })
+        })?;
         pins.remove_counters(|path| path != counters)?;
         dataplane.hooks.pin_in(pins);
         Ok(dataplane)
