@@ -10,9 +10,6 @@
 #define ETHERTYPE_ARP 0x0806
 #define ETHERTYPE_VLAN 0x8100
 #define ETHERTYPE_IPV6 0x86dd
-#define ETHERTYPE_MPLS 0x8847
-#define ETHERTYPE_MPLS_MULTICAST 0x8848
-#define ETHERTYPE_PPPOE 0x8864
 #define ETHERTYPE_QINQ 0x88a8
 #define VLAN_ID_MASK 0x0fff
 /* In the first word of a frame. */

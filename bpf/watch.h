@@ -4,7 +4,7 @@
 #include "cargo.h"
 #include "clock.h"
 #include "counters.h"
-#include "ethernet.h"
+#include "encapsulation.h"
 
 /* In ticks. A flow that has expired starts again, and so starts up. */
 #define SHORT_LIFETIME 60
@@ -12,27 +12,6 @@
 #define TCP_LIFETIME 660
 /* User space hears of a busy flow this often, or else it would forget it. */
 #define HEARTBEAT 28
-
-#define VXLAN_PORT 4789
-#define GENEVE_PORT 6081
-
-static __always_inline bool is_to_tunnel(const struct packet *packet)
-{
-	__u32 port = key_get(packet, FIELD_DST_PORT);
-
-	return packet->class == CLASS_UDP && (port == VXLAN_PORT || port == GENEVE_PORT);
-}
-
-/* Whether a frame that is not IP may have IP inside. */
-__verified_alone bool wraps_ip(context *ctx, __u32 ip_offset)
-{
-	__be16 spare;
-	const __be16 *type = frame_peek(ctx, GENERAL_PATH, ip_offset - sizeof(spare), &spare);
-
-	return type && (*type == bpf_htons(ETHERTYPE_MPLS) ||
-			*type == bpf_htons(ETHERTYPE_MPLS_MULTICAST) ||
-			*type == bpf_htons(ETHERTYPE_PPPOE));
-}
 
 /* Whether user space has handed the flow back under these signatures, if only too late. */
 static __always_inline bool has_scope(const struct scratch *scratch)

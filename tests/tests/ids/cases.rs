@@ -19,11 +19,11 @@ const EXCEPTIONS: &[(&str, &str)] = &[
     ),
 ];
 
-fn read(path: &Path) -> Value {
+pub fn read(path: &Path) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
-fn counts(alerts: &Value) -> BTreeMap<u64, u64> {
+pub fn counts(alerts: &Value) -> BTreeMap<u64, u64> {
     let all = alerts.as_object().unwrap().iter();
     let counted = all.map(|(sid, count)| (sid.parse().unwrap(), count.as_u64().unwrap()));
     counted.filter(|(_, count)| *count > 0).collect()

@@ -1,5 +1,6 @@
 //! Both stages of the IDS, through `sanitizerd replay`.
 
 mod cases;
+mod field_cases;
 mod planted;
 mod steering;

@@ -1,5 +1,6 @@
 //! Frames to datagrams. Checksums are not verified: offloading leaves many of them unfinished.
 
+mod link;
 mod tunnel;
 
 use std::net::{IpAddr, SocketAddr};
@@ -14,9 +15,6 @@ const SCTP: u8 = 132;
 pub const ETHERNET: u16 = 0x6558;
 pub const IPV4: u16 = 0x0800;
 pub const IPV6: u16 = 0x86dd;
-const MPLS: u16 = 0x8847;
-const PPPOE: u16 = 0x8864;
-const PPP: u16 = 0x880b;
 
 /// A header is cut short or impossible.
 #[derive(Debug)]
@@ -135,36 +133,6 @@ impl<'a> Layer<'a> {
         datagram.length = length;
         datagram.is_malformed = !datagram.is_fragment() && datagram.split_transport().is_none();
         Ok(Some(datagram))
-    }
-
-    fn skip_link_header(&mut self) -> Option<()> {
-        let bytes = self.bytes;
-        let (next, length) = match self.ether_type {
-            ETHERNET => (be16(bytes, 12)?, 14),
-            0x8100 | 0x88a8 | 0x9100 => {
-                self.context.vlans.push(be16(bytes, 0)? & 0x0fff);
-                (be16(bytes, 2)?, 4)
-            }
-            MPLS if bytes.get(2)? & 1 == 0 => (MPLS, 4),
-            // Nothing names what follows the last label, but its first four bits tell.
-            MPLS => match bytes.get(4)? >> 4 {
-                0 => (ETHERNET, 8),
-                4 => (IPV4, 4),
-                6 => (IPV6, 4),
-                _ => return None,
-            },
-            PPPOE => (PPP, 6),
-            PPP => match bytes {
-                [0xff, 0x03, ..] => (PPP, 2),
-                [0x00, ..] => (PPP, 1),
-                [0x21, ..] => (IPV4, 1),
-                [0x57, ..] => (IPV6, 1),
-                _ => return None,
-            },
-            _ => return None,
-        };
-        (self.ether_type, self.bytes) = (next, bytes.get(length..)?);
-        Some(())
     }
 }
 

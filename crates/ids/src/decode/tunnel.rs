@@ -2,9 +2,10 @@
 
 use super::{Context, Datagram, ETHERNET, IPV4, IPV6, Layer, UDP, be16};
 
-// The kernel stage has these ports too, in `bpf/watch.h`, to send up all that goes to them.
+// The kernel stage has these ports too, in `bpf/encapsulation.h`, to send all their packets up.
 const VXLAN_PORT: u16 = 4789;
 const GENEVE_PORT: u16 = 6081;
+const TEREDO_PORT: u16 = 3544;
 const ERSPAN: u16 = 0x88be;
 const ERSPAN_III: u16 = 0x22eb;
 
@@ -17,6 +18,9 @@ impl<'a> Datagram<'a> {
             (47, _) => ("gre tunnel", gre(self.rest)?),
             (UDP, VXLAN_PORT) => ("vxlan encapsulation", vxlan(self.rest)?),
             (UDP, GENEVE_PORT) => ("geneve encapsulation", geneve(self.rest)?),
+            (UDP, port) if [port, self.source.port()].contains(&TEREDO_PORT) => {
+                ("teredo tunnel", teredo(self.rest)?)
+            }
             _ => return None,
         };
         let context = Context { depth: self.context.depth + 1, origin, ..Context::default() };
@@ -34,6 +38,21 @@ fn vxlan(bytes: &[u8]) -> Option<(u16, usize)> {
 fn geneve(bytes: &[u8]) -> Option<(u16, usize)> {
     let (version, option_words) = (bytes.first()? >> 6, bytes.first()? & 0x3f);
     (version == 0).then_some((be16(bytes, 2)?, 8 + usize::from(option_words) * 4))
+}
+
+fn teredo(bytes: &[u8]) -> Option<(u16, usize)> {
+    let mut length = 0;
+    if let [0, 1, client_id, authentication, ..] = *bytes {
+        length = 13 + usize::from(client_id) + usize::from(authentication);
+    }
+    // The origin indication.
+    if be16(bytes, length)? == 0 {
+        length += 8;
+    }
+    // Other traffic may use the port, so the packet has to fill the datagram exactly.
+    let packet = bytes.get(length..)?;
+    let fits = usize::from(be16(packet, 4)?) + 40 == packet.len();
+    (packet[0] >> 4 == 6 && fits).then_some((IPV6, length))
 }
 
 fn gre(bytes: &[u8]) -> Option<(u16, usize)> {

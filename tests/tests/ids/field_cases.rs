@@ -1,0 +1,47 @@
+//! Small captures from the field, with the right alerts under default settings.
+
+use std::path::Path;
+
+use sanitizer_tests::data;
+use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
+
+use crate::cases::{counts, read};
+
+/// The cases that give other alerts, and why.
+const EXCEPTIONS: &[(&str, &str)] = &[
+    ("content-after-pattern", "the prefilter misses the later content"),
+    ("content-before-pattern", "the prefilter misses the earlier content"),
+    ("negated-content", "the client's next message hides the forbidden content"),
+    ("negation-before-pattern", "the prefilter misses the forbidden content"),
+    //
+    ("http2-cleartext", "HTTP/2 is not parsed"),
+    ("mail-attachment", "SMTP is not parsed"),
+    //
+    ("two-syn-acks", "only the last SYN-ACK is remembered"),
+    //
+    ("length-zero", "the kernel program takes the packet for malformed"),
+    ("link-nflog", "the link type is refused"),
+    ("link-ppp", "the link type is refused"),
+    ("rule-spellings", "three rules are refused"),
+    ("suppress-list", "the line is refused"),
+    ("two-global-thresholds", "only one applies"),
+];
+
+/// What is wrong with a case's alerts, in the first mode where something is.
+fn fault(case: &Path) -> Option<String> {
+    let expected = counts(&read(&case.join("expected.json"))["alerts"]);
+    PREFILTER_MODES.into_iter().find_map(|mode| {
+        // The folder stands for its rules and its `threshold.config`.
+        let found = Replayed::files(&case.join("input.pcap"), case, mode).by_sid();
+        (found != expected).then(|| format!("{found:?} with {mode:?}, and not {expected:?}"))
+    })
+}
+
+#[test]
+fn each_gives_its_alerts_with_and_without_the_prefilter() {
+    let is_excepted = |case: &Path| EXCEPTIONS.iter().any(|(name, _)| case.ends_with(name));
+    let cases = data::public("field-cases/ids").into_iter().filter(|case| !is_excepted(case));
+    let faults = cases.filter_map(|case| Some(format!("{}: {}", case.display(), fault(&case)?)));
+    let faults: Vec<_> = faults.collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
