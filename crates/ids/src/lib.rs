@@ -22,6 +22,7 @@ mod shared;
 
 pub use alert::{Alert, Sink};
 pub use counters::{Counter, CounterKind, Counters};
+pub use decode::holds_ip;
 pub use detector::Detector;
 pub use engine::{Engine, innermost_addresses};
 pub use packet::{Outcome, Packet, Progress, Release, Resumed, Side};

@@ -1,12 +1,13 @@
 //! What the engines of one daemon count and remember together: thresholds and `xbits`.
 
 use std::hash::Hash;
+use std::iter::successors;
 use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
-use sanitizer_signatures::{BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
+use sanitizer_signatures::{Action, BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
 use sanitizer_sync::locked;
 
 use crate::Counters;
@@ -32,12 +33,16 @@ enum Subject {
 struct Period {
     start: Duration,
     matches: u32,
+    /// When a rate filter last took effect.
+    exceeded: Option<Duration>,
 }
 
 /// What a threshold makes of a match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Admission {
     Alert,
+    /// As if the signature had this action.
+    As(Action),
     /// No alert, but the signature's action is taken.
     Silent,
     /// As if it had not matched.
@@ -70,14 +75,26 @@ impl Shared {
             (Track::Pair | Track::Flow, _) => Subject::of(HostKey::Pair, facts),
             (Track::Rule, _) => Subject::Everyone,
         };
-        let fresh = || Period { start: facts.time, matches: 0 };
+        let fresh = || Period { start: facts.time, matches: 0, exceeded: None };
         let mut periods = locked(&self.periods);
         let (period, evicted) = periods.touch((signature, subject), fresh());
-        let length = Duration::from_secs(rate.seconds.into());
-        if facts.time.saturating_sub(period.start) > length {
+        counters.tracker_cap_hits += u64::from(evicted);
+        let is_over = |start, seconds: u32| {
+            facts.time.saturating_sub(start) > Duration::from_secs(seconds.into())
+        };
+        if let (ThresholdKind::RateFilter { action, timeout }, Some(since)) =
+            (kind, period.exceeded)
+        {
+            if !is_over(since, timeout) {
+                return Admission::As(action);
+            }
+            // As in Suricata, the match that ends the timeout is not counted.
+            period.exceeded = None;
+            return Admission::Alert;
+        }
+        if is_over(period.start, rate.seconds) {
             *period = fresh();
         }
-        counters.tracker_cap_hits += u64::from(evicted);
         period.matches = period.matches.saturating_add(1);
         match kind {
             ThresholdKind::Limit if period.matches <= rate.count => Admission::Alert,
@@ -89,6 +106,19 @@ impl Shared {
             ThresholdKind::Both if period.matches == rate.count => Admission::Alert,
             ThresholdKind::Both if period.matches > rate.count => Admission::Silent,
             ThresholdKind::DetectionFilter if period.matches > rate.count => Admission::Alert,
+            ThresholdKind::Backoff { multiplier } => {
+                let mut due = successors(Some(rate.count), |it| it.checked_mul(multiplier));
+                match due.any(|due| due == period.matches) {
+                    true => Admission::Alert,
+                    false if period.matches == 1 => Admission::Ignored,
+                    false => Admission::Silent,
+                }
+            }
+            ThresholdKind::RateFilter { action, .. } if period.matches > rate.count => {
+                period.exceeded = Some(facts.time);
+                Admission::As(action)
+            }
+            ThresholdKind::RateFilter { .. } => Admission::Alert,
             _ => Admission::Ignored,
         }
     }

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to Sanitizer and may change in any release.
 
+mod gzip;
 mod reader;
 
 use std::io::{Result, Write};

@@ -1,10 +1,13 @@
-//! Reads pcap and pcapng.
+//! Reads pcap and pcapng, plain or gzipped.
 
-use std::io::{Cursor, Read};
+use std::io::{Cursor, ErrorKind, Read};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pcap_parser::traits::PcapReaderIterator;
 use pcap_parser::{Block, PcapBlockOwned, PcapError};
+
+use crate::gzip::{self, Unpacked};
 
 /// The longest record or block. Capture tools write none above 256 KiB.
 const MAX_BLOCK_BYTES: usize = 16 << 20;
@@ -12,6 +15,8 @@ const MAX_BLOCK_BYTES: usize = 16 << 20;
 const MAX_INTERFACES: usize = 65_536;
 /// The buffer's size until a block needs more. It has room for a file's header, with its options.
 const FIRST_BYTES: usize = 256 << 10;
+/// It is obsolete, and the parser does not know it.
+const OLD_PACKET_BLOCK: u32 = 2;
 const MICROSECONDS: u64 = 1_000_000;
 const NANOSECONDS: u64 = 1_000_000_000;
 
@@ -22,7 +27,9 @@ pub enum ReadError {
     Empty,
     #[error("it cannot be read as a file")]
     Unreadable,
-    #[error("it is neither pcap nor pcapng; if it is compressed, unpack it first")]
+    #[error(
+        "it is neither pcap nor pcapng; if it is compressed, other than by gzip, unpack it first"
+    )]
     NotACapture,
     #[error("the capture is cut off inside its header; copy or record it again")]
     CutOffInHeader,
@@ -39,6 +46,8 @@ pub enum ReadError {
         limit = MAX_BLOCK_BYTES >> 20
     )]
     TooLong(u64),
+    #[error("its gzip data is damaged, and was replayed up to packet {0}; copy it again")]
+    BadGzip(u64),
     #[error("it is damaged after packet {0}: {1}")]
     Impossible(u64, String),
 }
@@ -84,25 +93,28 @@ pub struct Reader<'a> {
     /// Of the current section's interfaces.
     formats: Vec<Format>,
     packets: u64,
+    gzip_fault: Arc<OnceLock<ErrorKind>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(mut capture: impl Read + Send + 'a) -> Result<Self, ReadError> {
-        // The parser wants the whole header from its first read, which a pipe does not promise.
-        let mut head = Vec::new();
-        capture
-            .by_ref()
-            .take(FIRST_BYTES as u64)
-            .read_to_end(&mut head)
-            .or(Err(ReadError::Unreadable))?;
-        let blocks = pcap_parser::create_reader(FIRST_BYTES, Cursor::new(head).chain(capture));
-        let blocks = blocks.map_err(|error| match error {
-            PcapError::Eof => ReadError::Empty,
-            PcapError::ReadError => ReadError::Unreadable,
-            PcapError::Incomplete(_) => ReadError::CutOffInHeader,
+        let (head, gzip_fault) = (read_head(&mut capture)?, Arc::new(OnceLock::new()));
+        let blocks = if head.get_ref().starts_with(&gzip::MAGIC) {
+            let mut unpacked = Unpacked::new(head.chain(capture), gzip_fault.clone());
+            pcap_parser::create_reader(FIRST_BYTES, read_head(&mut unpacked)?.chain(unpacked))
+        } else {
+            pcap_parser::create_reader(FIRST_BYTES, head.chain(capture))
+        };
+        let blocks = blocks.map_err(|error| match (error, gzip_fault.get()) {
+            (PcapError::Incomplete(_), None) | (_, Some(ErrorKind::UnexpectedEof)) => {
+                ReadError::CutOffInHeader
+            }
+            (_, Some(_)) => ReadError::BadGzip(0),
+            (PcapError::Eof, _) => ReadError::Empty,
+            (PcapError::ReadError, _) => ReadError::Unreadable,
             _ => ReadError::NotACapture,
         })?;
-        Ok(Self { blocks, formats: Vec::new(), packets: 0 })
+        Ok(Self { blocks, formats: Vec::new(), packets: 0, gzip_fault })
     }
 
     pub fn first_format(&self) -> Format {
@@ -110,6 +122,14 @@ impl<'a> Reader<'a> {
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>, ReadError> {
+        match (self.parse_record(), self.gzip_fault.get()) {
+            (outcome @ Ok(Some(_)), _) | (outcome, None) => outcome,
+            (_, Some(ErrorKind::UnexpectedEof)) => Err(ReadError::CutOff(self.packets)),
+            (_, Some(_)) => Err(ReadError::BadGzip(self.packets)),
+        }
+    }
+
+    fn parse_record(&mut self) -> Result<Option<Record>, ReadError> {
         let packets = self.packets;
         loop {
             match self.blocks.next() {
@@ -136,6 +156,13 @@ impl<'a> Reader<'a> {
             }
         }
     }
+}
+
+/// The parser wants the whole header from its first read, which a pipe does not promise.
+fn read_head(capture: &mut impl Read) -> Result<Cursor<Vec<u8>>, ReadError> {
+    let mut head = Vec::new();
+    capture.take(FIRST_BYTES as u64).read_to_end(&mut head).or(Err(ReadError::Unreadable))?;
+    Ok(Cursor::new(head))
 }
 
 /// The packet in a block, if it has one. Other blocks may change the formats.
@@ -186,6 +213,11 @@ fn record(formats: &mut Vec<Format>, block: PcapBlockOwned) -> Result<Option<Rec
         }
         PcapBlockOwned::NG(Block::SimplePacket(packet)) => {
             (0, 0, packet.origlen, unpadded(packet.data, packet.origlen))
+        }
+        PcapBlockOwned::NG(Block::Unknown(block))
+            if [block.block_type, block.block_type.swap_bytes()].contains(&OLD_PACKET_BLOCK) =>
+        {
+            return Err("it has packet blocks of an obsolete kind, which `editcap` converts".into());
         }
         PcapBlockOwned::NG(_) => return Ok(None),
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
-use sanitizer_signatures::{Loaded, Refused, Variables, files};
+use sanitizer_signatures::{Loaded, Reason, Refused, Variables, files};
 use serde_json::{Map, Value, json};
 
 use crate::output::{sections, table};
@@ -48,7 +48,8 @@ impl Check {
         // The exit status is the answer, even if nobody reads the rest.
         let shown = context.output.show_value(|| members.into(), || sections(texts));
         if let Some(Loaded { signatures, refused, .. }) = &loaded {
-            ensure!(refused.is_empty() || !self.strict, "{} were refused", refused.len());
+            let faulty = refused.iter().filter(|it| !matches!(it.reason, Reason::Unmet(_))).count();
+            ensure!(faulty == 0 || !self.strict, "{faulty} were refused");
             ensure!(!signatures.is_empty(), "no signature loads");
         }
         shown
@@ -57,12 +58,14 @@ impl Check {
     fn load(&self) -> Result<Loaded> {
         let variables = Variables::new(&self.variables).context("--var")?;
         variables.warnings().for_each(|warning| eprintln!("warning: --var: {warning}"));
-        Ok(sanitizer_signatures::load(&files::read(&self.signatures)?, &variables))
+        let loaded = sanitizer_signatures::load(&files::read(&self.signatures)?, &variables);
+        loaded.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+        Ok(loaded)
     }
 }
 
 fn describe(Loaded { signatures, refused, .. }: &Loaded) -> Findings {
-    let listed = refused.iter().map(|Refused { file, line, sid, reason }| {
+    let listed = refused.iter().map(|Refused { file, line, sid, reason, .. }| {
         json!({"file": file, "line": line, "sid": sid, "reason": reason.to_string()})
     });
     let mut by_kind: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -70,10 +73,11 @@ fn describe(Loaded { signatures, refused, .. }: &Loaded) -> Findings {
     let mut kinds: Vec<_> = by_kind.into_iter().collect();
     kinds.sort_by_key(|(_, all)| std::cmp::Reverse(all.len()));
 
-    let each = kinds.iter().flat_map(|(_, all)| all).map(|Refused { file, line, sid, reason }| {
-        let sid = sid.map(|sid| sid.to_string()).unwrap_or_default();
-        [format!("{file}:{line}"), sid, reason.to_string()]
-    });
+    let each =
+        kinds.iter().flat_map(|(_, all)| all).map(|Refused { file, line, sid, reason, .. }| {
+            let sid = sid.map(|sid| sid.to_string()).unwrap_or_default();
+            [format!("{file}:{line}"), sid, reason.to_string()]
+        });
     let counted = kinds.iter().map(|(kind, all)| [all.len().to_string(), kind.clone()]);
     Findings {
         json: json!({"loaded": signatures.len(), "refused": listed.collect::<Vec<_>>()}),

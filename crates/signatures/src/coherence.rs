@@ -7,7 +7,9 @@ use crate::{
 
 /// Sets the protocol that the buffers imply, and refuses a signature that could never match.
 pub fn settle(signature: &mut Signature) -> Result<(), Reason> {
+    signature.wants_unseen_files = wants_unseen_files(signature)?;
     signature.application = application(signature)?;
+    check_protocols(signature)?;
     check_direction(signature)?;
     let mut stored = 0;
     for inspection in &mut signature.inspections {
@@ -16,6 +18,44 @@ pub fn settle(signature: &mut Signature) -> Result<(), Reason> {
         check_order(&inspection.operations, &mut stored)?;
     }
     Ok(())
+}
+
+/// Whether a rule on files is also for protocols that are not parsed. One that is only for them is
+/// refused.
+fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
+    /// FTP, SMTP, POP3, IMAP, SMB and NFS.
+    const PORTS: [u16; 9] = [20, 21, 25, 110, 139, 143, 445, 587, 2049];
+    let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
+    let (files, others): (Vec<_>, Vec<_>) =
+        buffers.partition(|buffer| matches!(buffer, Buffer::FileData | Buffer::FileName));
+    let Some(file) = files.first() else { return Ok(false) };
+    let carries_files =
+        |it: &_| matches!(it, AppProtocol::Smtp | AppProtocol::Ftp | AppProtocol::Smb);
+    if let Some(protocol) = signature.application.filter(carries_files) {
+        return Err(Reason::UnseenFiles { part: file.name(), protocol: protocol.name() });
+    }
+    let ends = [&signature.source.ports, &signature.destination.ports];
+    // A wide range, such as `1024:`, stands for clients.
+    let names_port = ends.iter().flat_map(|ports| ports.ranges()).any(|&(first, last)| {
+        last - first < 256 && PORTS.iter().any(|port| (first..=last).contains(port))
+    });
+    let is_everywhere = signature.services.is_empty() && ends.iter().all(|ports| ports.is_any());
+    let is_on_http =
+        signature.application.is_some() || others.iter().any(|it| it.application().is_some());
+    Ok(!is_on_http && (names_port || is_everywhere || signature.services.iter().any(carries_files)))
+}
+
+/// Suricata can find another protocol in each direction of a flow.
+fn check_protocols(signature: &Signature) -> Result<(), Reason> {
+    let mut wanted = signature.app_conditions.iter().filter_map(|condition| match condition {
+        AppCondition::Protocol { any_of, negated: false } => Some(any_of),
+        _ => None,
+    });
+    let first = wanted.next().map_or(&[][..], Vec::as_slice);
+    match wanted.any(|other| !other.iter().any(|protocol| first.contains(protocol))) {
+        true => Err(Reason::NeverMatches("a flow has only one application protocol".into())),
+        false => Ok(()),
+    }
 }
 
 fn application(signature: &Signature) -> Result<Option<AppProtocol>, Reason> {

@@ -4,7 +4,7 @@ use crate::classes::{Classes, DEFAULT_PRIORITY};
 use crate::dialect::Dialect;
 use crate::inspections::Inspections;
 use crate::limits::BYTE_VARIABLES;
-use crate::values::{Parsed, expected, number};
+use crate::values::{Parsed, expected, number, octal};
 use crate::{Reason, Signature, Value, Variable};
 
 pub struct Draft<'a> {
@@ -65,6 +65,12 @@ impl ByteVariables {
         }
         self.0.push(name.into());
         Ok((self.0.len() - 1) as Variable)
+    }
+
+    /// Like [`Self::value`], where Suricata takes a leading zero for octal.
+    pub fn c_value(&self, text: &str, range: std::ops::RangeInclusive<i64>) -> Parsed<Value> {
+        let octal = octal(text).filter(|number| range.contains(number));
+        octal.map_or_else(|| self.value(text, range), |number| Ok(Value::Number(number)))
     }
 
     /// A number within `range`, or a name.

@@ -169,8 +169,18 @@ impl Inspections {
 
     pub fn finish(mut self) -> Result<Vec<Inspection>, Reason> {
         let mut views = self.views.iter().enumerate();
+        // A transform after a buffer's last operation is without effect, as in Suricata.
+        let is_afterthought = |index: usize, view: &View| {
+            !view.transforms.is_empty()
+                && self
+                    .steps
+                    .iter()
+                    .any(|it| it.view < index && self.views[it.view].buffer == view.buffer)
+        };
         let is_idle = |&(index, view): &(usize, &View)| {
-            (view.buffer != Buffer::Payload || view.decoded_by.is_some()) && !self.is_used(index)
+            (view.buffer != Buffer::Payload || view.decoded_by.is_some())
+                && !self.is_used(index)
+                && !is_afterthought(index, view)
         };
         if let Some((_, view)) = views.find(is_idle) {
             let part = view.decoded_by.map_or(view.buffer.name(), |_| "base64_data");

@@ -25,9 +25,11 @@ mod statements;
 mod thresholds;
 mod values;
 mod variables;
+mod warnings;
 
 pub use entries::{Entry, load_chosen};
 pub use load::{Loaded, Source, load, parse};
 pub use model::*;
 pub use reason::{Reason, Refused};
 pub use variables::{VariableError, Variables};
+pub use warnings::about;

@@ -8,7 +8,7 @@ use sanitizer_policy::mapped::unmap_range;
 use sanitizer_policy::text::quoted;
 
 use crate::limits::{NESTING, RANGES};
-use crate::values::{Parsed, expected, negation, number};
+use crate::values::{Parsed, expected, negation, number, without_last_comma};
 use crate::variables::is_name;
 use crate::{AddressSet, PortSet, Ranges, Reason, Variables};
 
@@ -61,7 +61,8 @@ impl<'a, S: Set> Lists<'a, S> {
     fn list(&mut self, text: &str, depth: usize) -> Result<List<S>, Reason> {
         let (mut included, mut excluded) = (Vec::new(), Vec::new());
         let mut negates = false;
-        for member in split_outside_brackets(text, |character| character == ',') {
+        for member in split_outside_brackets(without_last_comma(text), |character| character == ',')
+        {
             let (negated, member) = negation(member.trim());
             let List { set, negates: within } = self.member(member, depth)?;
             negates |= negated || within;
@@ -143,6 +144,7 @@ impl Set for PortSet {
         let port = |text: &str| number(text.trim(), 0..=u16::MAX);
         let (first, last) = match text.split_once(':') {
             None => (port(text)?, port(text)?),
+            Some(("", "")) => (0, u16::MAX),
             Some(("", last)) => (0, port(last)?),
             Some((first, "")) => (port(first)?, u16::MAX),
             Some((first, last)) => (port(first)?, port(last)?),

@@ -110,6 +110,10 @@ impl<'a> Place<'a> {
             offset: statement.offset,
         }
     }
+
+    fn refusal(self, sid: Option<u32>, reason: Reason) -> Refused {
+        Refused { file: self.file.into(), line: self.line, sid, reason, is_threshold: false }
+    }
 }
 
 impl<'a> Loader<'a> {
@@ -131,7 +135,7 @@ impl<'a> Loader<'a> {
 
     fn read(&mut self, index: usize, source: &'a Source) {
         let dialect = LazyCell::new(|| Dialect::of_file(&source.text));
-        let content = source.content();
+        let of_file = source.content();
         for statement in statements(&source.text) {
             let place = Place::of(index, source, &statement);
             let text = &*statement.text;
@@ -140,6 +144,8 @@ impl<'a> Loader<'a> {
                 return self.refuse(place, None, Reason::Limit { what, limit: STATEMENTS });
             }
             self.statements += 1;
+            let content =
+                if thresholds::is_directive(text) { Content::Thresholds } else { of_file };
             let outcome = check_length(text).and_then(|()| match content {
                 Content::Classes => {
                     self.parser.classes.define(text).map_err(Reason::invalid("classification"))
@@ -153,7 +159,9 @@ impl<'a> Loader<'a> {
                 }
             });
             if let Err(reason) = outcome {
-                self.refuse(place, find_sid(text), reason);
+                let is_threshold = content == Content::Thresholds;
+                let refused = Refused { is_threshold, ..place.refusal(find_sid(text), reason) };
+                self.loaded.refused.push(refused);
             }
         }
     }
@@ -178,7 +186,7 @@ impl<'a> Loader<'a> {
         self.refuse(place, Some(sid), reason);
     }
 
-    pub fn refuse(&mut self, Place { file, line, .. }: Place, sid: Option<u32>, reason: Reason) {
-        self.loaded.refused.push(Refused { file: file.into(), line, sid, reason });
+    pub fn refuse(&mut self, place: Place, sid: Option<u32>, reason: Reason) {
+        self.loaded.refused.push(place.refusal(sid, reason));
     }
 }

@@ -21,7 +21,7 @@ pub fn split(mut body: &str) -> Result<Vec<RuleOption<'_>>, Reason> {
     loop {
         body = skip_comments(body);
         if let Some(after) = body.strip_prefix(')') {
-            return match skip_comments(after) {
+            return match skip_comments(after.trim_start_matches(')')) {
                 "" => Ok(options),
                 _ => Err(Reason::Syntax("text follows the rule's closing \")\"")),
             };

@@ -12,6 +12,8 @@ pub struct Refused {
     pub line: usize,
     pub sid: Option<u32>,
     pub reason: Reason,
+    /// It is a threshold, a rate filter or a suppression, and not a rule.
+    pub is_threshold: bool,
 }
 
 impl fmt::Display for Refused {
@@ -36,6 +38,10 @@ pub enum Reason {
     Invalid { part: &'static str, problem: String },
     #[error("the variable ${0} is not defined; define it with --var {0}=VALUE")]
     UndefinedVariable(String),
+    #[error("{part}: files are seen only in HTTP, and {protocol} is not parsed")]
+    UnseenFiles { part: &'static str, protocol: &'static str },
+    #[error("it is meant for other engines, since it requires {0}")]
+    Unmet(String),
     #[error("it can never match: {0}")]
     NeverMatches(String),
     #[error("revision {rev} at {}:{line} has the same gid and sid, and is used", printable(.file))]
@@ -56,6 +62,8 @@ impl Reason {
             Self::Unsupported { what, name, .. } => format!("unsupported {what} {}", quoted(name)),
             Self::Invalid { part, .. } => format!("invalid {part}"),
             Self::UndefinedVariable(name) => format!("undefined variable ${name}"),
+            Self::UnseenFiles { protocol, .. } => format!("files in {protocol} are not parsed"),
+            Self::Unmet(_) => "unmet requirement".into(),
             Self::NeverMatches(_) => "can never match".into(),
             Self::Duplicate { .. } => "duplicate sid".into(),
             Self::Limit { .. } => self.to_string(),

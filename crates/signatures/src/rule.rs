@@ -25,8 +25,9 @@ impl<'a> Parser<'a> {
         let (header, body) = rule
             .split_once('(')
             .ok_or(Reason::Syntax("this is not a rule: it has no options in parentheses"))?;
-        let signature = self.headers.parse(header)?;
         let options = options::split(body)?;
+        keywords::check_requirements(&options)?;
+        let signature = self.headers.parse(header)?;
         let dialect = Dialect::of_rule(&options, file_dialect);
         let mut draft = Draft::new(signature, dialect, &mut self.classes);
         for option in options {

@@ -36,7 +36,19 @@ pub fn set_once<T>(setting: &mut Option<T>, value: T) -> Parsed {
 
 /// The trimmed parts between commas.
 pub fn arguments(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',').map(str::trim)
+    without_last_comma(text).split(',').map(str::trim)
+}
+
+pub fn without_last_comma(text: &str) -> &str {
+    text.trim_end().strip_suffix(',').unwrap_or(text)
+}
+
+/// The value of a setting with this name: `count 5`, `count:5` or `count5`.
+pub fn after_name<'a>(setting: &'a str, name: &str) -> Option<&'a str> {
+    let (start, value) = setting.trim().split_at_checked(name.len())?;
+    // Two colons begin an IPv6 address.
+    let value = value.strip_prefix(':').filter(|it| !it.starts_with(':')).unwrap_or(value);
+    start.eq_ignore_ascii_case(name).then(|| value.trim_start())
 }
 
 /// The first word and what follows it, as in `count 5`.
@@ -97,15 +109,34 @@ where
     })
 }
 
-/// `5`, `!5`, `<5`, `>=5`, `1<>5` and `1-5` (both without their ends), or `1<=>5` (with them).
+/// The number that a text is to C, if a leading zero makes it octal.
+pub fn octal(text: &str) -> Option<i64> {
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+    Some(sign * i64::from(u32::from_str_radix(digits.strip_prefix('0')?, 8).ok()?))
+}
+
+/// A number, perhaps with a unit such as `kb` or `MiB`.
+pub fn quantity(text: &str, largest: u64) -> Parsed<u64> {
+    let units = [("kb", 10), ("kib", 10), ("mb", 20), ("mib", 20), ("gb", 30), ("gib", 30)];
+    let text = text.trim();
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    match find(&text[digits.len()..], &units) {
+        Some(shift) => Ok(number(digits, 0..=largest >> shift)? << shift),
+        None => number(text, 0..=largest),
+    }
+}
+
+/// `5`, `!5`, `<5`, `>=5`, `1<>5` and `1-5` (both without their ends), or `1<=>5` (with them). A
+/// range may be negated too.
 pub fn comparison(text: &str, largest: u64) -> Parsed<Numbers> {
-    let bound = |text: &str| number(text.trim(), 0..=largest).map(i128::from);
+    let bound = |text| quantity(text, largest).map(i128::from);
+    let (negated, text) = negation(text);
     let start = text.find(['<', '>', '=', '!', '-']).unwrap_or(0);
     let (left, rest) = text.split_at(start);
     let right = rest.trim_start_matches(['<', '>', '=', '!', '-']);
     let operator = &rest[..rest.len() - right.len()];
     let (min, max) = match (left, operator) {
-        ("", "" | "=" | "==" | "!" | "!=") => (bound(right)?, bound(right)?),
+        ("", "" | "=" | "==") => (bound(right)?, bound(right)?),
         ("", "<") => (0, bound(right)? - 1),
         ("", "<=") => (0, bound(right)?),
         ("", ">") => (bound(right)? + 1, largest.into()),
@@ -117,5 +148,5 @@ pub fn comparison(text: &str, largest: u64) -> Parsed<Numbers> {
     if min > max {
         return Err(format!("no number fits {}", quoted(text)));
     }
-    Ok(Numbers { min: min as u64, max: max as u64, negated: operator.starts_with('!') })
+    Ok(Numbers { min: min as u64, max: max as u64, negated })
 }

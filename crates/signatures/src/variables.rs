@@ -91,6 +91,11 @@ impl Variables {
         self
     }
 
+    /// Whether the user has set `HOME_NET`, which then does not follow the host's addresses.
+    pub fn sets_home_net(&self) -> bool {
+        self.given.contains_key("HOME_NET")
+    }
+
     pub fn home_net(&self) -> AddressSet {
         let home = Lists::<AddressSet>::new(self).get("$HOME_NET");
         home.map(|list| AddressSet::clone(&list.set)).unwrap_or_default()

@@ -136,7 +136,7 @@ fn goes_up_anyway(signature: &Signature, protocol: u8) -> bool {
             | HeaderField::Icmpv6Mtu => true,
             _ => false,
         },
-        HeaderCondition::SameIp => false,
+        HeaderCondition::Masked(..) | HeaderCondition::SameIp => false,
     };
     signature.flow.defragmented == Some(true)
         || signature.state_tests.iter().any(keeps_flow_up)

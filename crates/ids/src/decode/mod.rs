@@ -113,6 +113,11 @@ pub fn be32(bytes: &[u8], at: usize) -> Option<u32> {
     bytes.get(at..)?.first_chunk().copied().map(u32::from_be_bytes)
 }
 
+/// Whether an Ethernet frame leads to an IP header, sound or not.
+pub fn holds_ip(frame: &[u8]) -> bool {
+    !matches!(Layer::frame(frame).decode(), Ok(None))
+}
+
 impl<'a> Layer<'a> {
     pub fn frame(bytes: &'a [u8]) -> Self {
         let context = Context { origin: "wire/pcap", ..Context::default() };

@@ -203,7 +203,7 @@ impl Rule {
                 anchor(it) != Anchor::None && it.operations.iter().all(needs_real_bytes)
             }),
             acts_on_flow: is_about_flow || matches!(scope, Scope::Recognition | Scope::Transaction),
-            threshold: thresholds.threshold(signature.gid, signature.sid, signature.threshold),
+            threshold: thresholds.threshold(signature),
         }
     }
 

@@ -50,8 +50,13 @@ impl Inspector<'_> {
                 Some(threshold) => self.shared.admit(rule.key, threshold, facts, self.counters),
                 None => Admission::Alert,
             };
-            let is_wanted =
-                !signature.no_alert && found.is_news && signature.action != Action::Pass;
+            let (admission, action) = match admission {
+                Admission::As(action) => (Admission::Alert, action),
+                admission => (admission, signature.action),
+            };
+            let is_wanted = !signature.no_alert
+                && found.is_news
+                && (action != Action::Pass || signature.alerts_on_pass);
             self.counters.alerts_suppressed +=
                 u64::from(is_wanted && admission != Admission::Alert);
             if admission == Admission::Ignored {
@@ -60,10 +65,10 @@ impl Inspector<'_> {
             // Between packets there is nothing to drop but the flow's future.
             let can_drop = facts.inline
                 || (facts.packet.is_none() && facts.flow.is_some_and(|it| it.sends_inline));
-            let blocked = signature.action == Action::Drop && can_drop;
+            let blocked = action == Action::Drop && can_drop;
             drop |= blocked;
             if let Some(flow) = flow.as_mut().filter(|_| rule.acts_on_flow || found.is_in_stream) {
-                flow.verdict = match signature.action {
+                flow.verdict = match action {
                     Action::Pass => Verdict::Pass,
                     Action::Drop if blocked => Verdict::Drop,
                     Action::Drop if signature.inspections.is_empty() => Verdict::WouldDrop,
@@ -71,11 +76,11 @@ impl Inspector<'_> {
                     Action::Drop | Action::Alert | Action::Log => flow.verdict,
                 };
             }
-            if signature.action == Action::Pass {
-                break;
-            }
             if is_wanted && admission == Admission::Alert {
                 self.alert(&found, blocked, facts, flow.as_deref());
+            }
+            if action == Action::Pass {
+                break;
             }
         }
         self.scratch.matches = matches;

@@ -41,11 +41,11 @@ pub fn fits_flow(rule: &Rule, signature: &Signature, facts: &Facts<'_>, in_strea
     let is_known = rule.scope != Scope::Packet || flow.is_some_and(|it| it.recognition_confirmed);
     let recognition = if is_known { facts.recognition() } else { Recognition::Pending };
     let speaks = |condition: &_| match *condition {
-        AppCondition::Protocol { protocol, negated } => match recognition {
+        AppCondition::Protocol { ref any_of, negated } => match recognition {
             Recognition::Pending => false,
             // That a flow speaks no known protocol does not show that it is not this one.
-            Recognition::Failed => protocol.is_none() && !negated,
-            Recognition::Found(found) => (protocol == Some(found)) != negated,
+            Recognition::Failed => any_of.contains(&None) && !negated,
+            Recognition::Found(found) => any_of.contains(&Some(found)) != negated,
         },
         _ => true,
     };
@@ -81,6 +81,9 @@ fn holds(condition: HeaderCondition, facts: &Facts<'_>) -> Option<bool> {
             false
         }
         HeaderCondition::Number(field, it) => it.contains(number(field, facts.datagram()?)?.into()),
+        HeaderCondition::Masked(field, mask, it) => {
+            it.contains(u64::from(number(field, facts.datagram()?)?) & mask)
+        }
         HeaderCondition::TcpFlags(bits) => bits.matches(facts.datagram()?.header_of(TCP)?[13]),
         HeaderCondition::FragmentBits(bits) => bits.matches(ipv4()?[6] >> 5),
         HeaderCondition::IpOption(wanted) => {

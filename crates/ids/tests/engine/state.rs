@@ -92,6 +92,42 @@ fn a_silenced_rule_still_drops_once_its_count_is_reached() {
 }
 
 #[test]
+fn a_backoff_alerts_ever_more_seldom_in_each_flow() {
+    let mut rig = Rig::new(&counting("threshold:type backoff,track by_flow,count 2,multiplier 3"));
+    assert_eq!(alerting(&mut rig, &Talk::new(), 60), [2, 6, 18, 54]);
+    assert_eq!(alerting(&mut rig, &Talk::v6(), 6), [2, 6]);
+}
+
+#[test]
+fn a_rate_filter_changes_the_action_until_its_timeout() {
+    let filtered = |action| {
+        Rig::inline(&format!(
+            "{}---rate_filter gen_id 1, sig_id 1, track by_src, count 2, seconds 5, \
+             new_action {action}, timeout 20",
+            rules(&[r#"content:"knock";"#])
+        ))
+    };
+    let mut rig = filtered("drop");
+    let drops = |rig: &mut Rig| [0; 4].map(|_| rig.send(&Talk::new().udp(CLIENT, b"knock")).drop);
+    assert_eq!((drops(&mut rig), rig.sids().len()), ([false, false, true, true], 4));
+    rig.wait(15);
+    assert_eq!(drops(&mut rig), [true; 4]);
+    rig.wait(10);
+    assert_eq!(drops(&mut rig), [false, false, false, true]);
+    assert_eq!(alerting(&mut filtered("pass"), &Talk::new(), 4), [1, 2]);
+}
+
+#[test]
+fn a_pass_alerts_if_it_says_so_and_still_ends_the_matching() {
+    let mut rig = Rig::new(
+        r#"pass udp any any -> any any (content:"knock"; alert; sid:1;)
+        alert udp any any -> any any (content:"knock"; sid:2;)"#,
+    );
+    rig.send(&Talk::new().udp(CLIENT, b"knock"));
+    assert_eq!(rig.sids(), [1]);
+}
+
+#[test]
 fn flowbits_belong_to_their_flow_and_survive_a_reload() {
     let setter = r#"content:"login"; flowbits:set,in; flowbits:noalert;"#;
     let reader = r#"content:"root"; flowbits:isset,in;"#;

@@ -40,9 +40,18 @@ fn require(draft: &mut Draft, condition: AppCondition) -> Parsed {
 }
 
 fn protocol(draft: &mut Draft, value: &str) -> Parsed {
-    let (negated, name) = negation(value);
-    let protocol = if name == "failed" { None } else { Some(choice(name, APPLICATIONS)?) };
-    require(draft, AppCondition::Protocol { protocol, negated })
+    // A flow has one protocol at a time, so these all ask for the same.
+    let modes =
+        ["direction", "final", "either", "to_server", "to_client", "exact"].map(|it| (it, ()));
+    let (negated, value) = negation(value);
+    let mut arguments = arguments(unquoted(value));
+    let any_of = arguments.next().unwrap_or_default().split('|').map(|name| match name.trim() {
+        "failed" => Ok(None),
+        name => choice(name, APPLICATIONS).map(Some),
+    });
+    let any_of = any_of.collect::<Parsed<_>>()?;
+    arguments.try_for_each(|mode| choice(mode, &modes))?;
+    require(draft, AppCondition::Protocol { any_of, negated })
 }
 
 /// A service that is never recognised leaves the decision to the ports, as it does in Snort.
@@ -89,5 +98,5 @@ fn any_of<T: Copy>(value: &str, table: &[(&str, T)]) -> Parsed<(Vec<T>, bool)> {
 }
 
 fn dns_opcode(draft: &mut Draft, value: &str) -> Parsed {
-    require(draft, AppCondition::DnsOpcode(comparison(value, 15)?))
+    require(draft, AppCondition::DnsOpcode(comparison(value, u8::MAX.into())?))
 }

@@ -3,12 +3,12 @@
 use std::sync::LazyLock;
 
 use super::Keyword::{self, Inspect, Modifier, Sticky, Valued};
-use super::content::{hexadecimal, pattern};
+use super::content::{bare_pattern, hexadecimal, pattern};
 use super::{Table, no_value};
 use crate::dialect::Dialect;
 use crate::draft::Draft;
 use crate::values::{Parsed, choice, expected, first_word, unquoted};
-use crate::{Buffer, Content, Operation, Transform};
+use crate::{Buffer, Content, Direction, Operation, Transform};
 
 /// Each buffer is a sticky keyword under its own name.
 pub static BY_OWN_NAME: LazyLock<Vec<(&str, Keyword)>> =
@@ -93,6 +93,19 @@ const FIELDS: &[(&str, Buffer)] = &[
     ("user-agent", Buffer::HttpUserAgent),
 ];
 
+/// A direction after the buffer's name is one for the whole rule.
+pub fn sticky(draft: &mut Draft, buffer: Buffer, value: &str) -> Parsed {
+    if !value.is_empty() {
+        let directions = [("to_server", Direction::ToServer), ("to_client", Direction::ToClient)];
+        let direction = choice(value, &directions)?;
+        if *draft.signature.flow.direction.get_or_insert(direction) != direction {
+            return Err(format!("{value} contradicts what the rule says before it"));
+        }
+    }
+    draft.inspections.select(buffer);
+    Ok(())
+}
+
 pub fn modifier(draft: &mut Draft, buffer: Buffer, value: &str) -> Parsed {
     if draft.dialect == Dialect::Suricata {
         return no_value(value).and_then(|()| draft.inspections.move_last_content(buffer));
@@ -115,13 +128,13 @@ fn fingerprint(draft: &mut Draft, value: &str) -> Parsed {
 }
 
 fn file_name(draft: &mut Draft, value: &str) -> Parsed {
-    let content = Content { nocase: true, ..pattern(value)? };
+    let content = Content { nocase: true, ..bare_pattern(value)? };
     draft.inspections.push_aside(Buffer::FileName, Operation::Content(content));
     Ok(())
 }
 
 fn file_extension(draft: &mut Draft, value: &str) -> Parsed {
-    let mut content = Content { nocase: true, ends_with: true, ..pattern(value)? };
+    let mut content = Content { nocase: true, ends_with: true, ..bare_pattern(value)? };
     content.bytes.insert(0, b'.');
     draft.inspections.push_aside(Buffer::FileName, Operation::Content(content));
     Ok(())

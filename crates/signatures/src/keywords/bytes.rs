@@ -6,7 +6,9 @@ use super::Keyword::Inspect;
 use super::Table;
 use super::flow::RELATIONS;
 use crate::draft::{ByteVariables, Draft};
-use crate::values::{Parsed, arguments, choice, expected, find, first_word, negation, number};
+use crate::values::{
+    Parsed, arguments, choice, expected, find, first_word, negation, number, octal,
+};
 use crate::{
     ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Encoding, JumpOrigin, MathOperator,
     Operation, Relation, TestOperator, Value,
@@ -67,7 +69,7 @@ impl<'a> Named<'a> {
     }
 
     fn flag(&mut self, name: &str) -> bool {
-        self.word(&[(name, ())]).is_some()
+        std::iter::from_fn(|| self.word(&[(name, ())])).count() > 0
     }
 
     fn multiplier(&mut self) -> Parsed<u32> {
@@ -96,7 +98,7 @@ impl<'a> Named<'a> {
     ) -> Parsed<ByteRead> {
         let relative = self.flag("relative");
         let encoding = self.encoding(default_radix)?;
-        let bitmask = self.value("bitmask").map(|text| number(text, 1..=u64::MAX)).transpose()?;
+        let bitmask = self.value("bitmask").map(bitmask).transpose()?;
         if let Some((name, _)) = self.0.first() {
             return Err(format!("the argument {} is not supported, or repeated", quoted(name)));
         }
@@ -105,6 +107,11 @@ impl<'a> Named<'a> {
         let offset = variables.value(offset, if relative { -FARTHEST } else { 0 }..=FARTHEST)?;
         Ok(ByteRead { length, offset, relative, encoding, bitmask })
     }
+}
+
+fn bitmask(text: &str) -> Parsed<u64> {
+    let octal = octal(text).filter(|&mask| mask > 0);
+    octal.map_or_else(|| number(text, 1..=u64::MAX), |mask| Ok(mask as u64))
 }
 
 /// Only `byte_jump` has a use for a number of no bytes.
@@ -136,7 +143,8 @@ fn test(draft: &mut Draft, value: &str) -> Parsed {
         "^" => TestOperator::Xor,
         _ => TestOperator::Compare(choice(operator, RELATIONS)?),
     };
-    let read = not_empty(named.finish(&draft.variables, [length, offset], BY_PREFIX)?)?;
+    let mut read = not_empty(named.finish(&draft.variables, [length, offset], BY_PREFIX)?)?;
+    read.offset = octal(offset).map_or(read.offset, Value::Number);
     let test = ByteTest { read, operator, negated, value: operand(&draft.variables, value)? };
     draft.inspections.push_following(read.relative, Operation::ByteTest(Box::new(test)));
     Ok(())
@@ -177,8 +185,11 @@ fn math(draft: &mut Draft, value: &str) -> Parsed {
         return Err("it divides by zero".into());
     }
     let name = named.required("result")?;
-    let mut read = not_empty(named.finish(&draft.variables, place, 10)?)?;
-    let bitmask = read.bitmask.take();
+    // Here it is hexadecimal with or without `0x`.
+    let digits =
+        named.value("bitmask").map(|it| it.trim_start_matches("0x").trim_start_matches("0X"));
+    let bitmask = digits.map(|digits| bitmask(&format!("0x{digits}"))).transpose()?;
+    let read = not_empty(named.finish(&draft.variables, place, 10)?)?;
     let math =
         ByteMath { read, operator, operand, bitmask, variable: draft.variables.define(name)? };
     draft.inspections.push_following(read.relative, Operation::ByteMath(Box::new(math)));

@@ -50,6 +50,14 @@ pub fn pattern(value: &str) -> Parsed<Content> {
     Ok(Content { bytes: decode(string(value)?)?, negated, ..Content::default() })
 }
 
+/// Like [`pattern`], where the quotes may be left out.
+pub fn bare_pattern(value: &str) -> Parsed<Content> {
+    match negation(value) {
+        (_, text) if text.contains('"') => pattern(value),
+        (negated, text) => Ok(Content { bytes: decode(text)?, negated, ..Content::default() }),
+    }
+}
+
 fn decode(text: &str) -> Parsed<Vec<u8>> {
     let mut bytes = Vec::with_capacity(text.len());
     let mut rest = text;
@@ -129,22 +137,22 @@ fn starts_with(draft: &mut Draft, value: &str) -> Parsed {
 }
 
 fn offset(draft: &mut Draft, value: &str) -> Parsed {
-    let value = draft.variables.value(value, 0..=FARTHEST_FROM_START)?;
+    let value = draft.variables.c_value(value, 0..=FARTHEST_FROM_START)?;
     place(draft, value, |content| &mut content.offset)
 }
 
 fn depth(draft: &mut Draft, value: &str) -> Parsed {
-    let value = draft.variables.value(value, 1..=FARTHEST_FROM_START)?;
+    let value = draft.variables.c_value(value, 1..=FARTHEST_FROM_START)?;
     place(draft, value, |content| &mut content.depth)
 }
 
 fn distance(draft: &mut Draft, value: &str) -> Parsed {
-    let value = draft.variables.value(value, -FARTHEST_FROM_CURSOR..=FARTHEST_FROM_CURSOR)?;
+    let value = draft.variables.c_value(value, -FARTHEST_FROM_CURSOR..=FARTHEST_FROM_CURSOR)?;
     place(draft, value, |content| &mut content.distance)
 }
 
 fn within(draft: &mut Draft, value: &str) -> Parsed {
-    let value = draft.variables.value(value, 1..=FARTHEST_FROM_CURSOR)?;
+    let value = draft.variables.c_value(value, 1..=FARTHEST_FROM_CURSOR)?;
     place(draft, value, |content| &mut content.within)
 }
 

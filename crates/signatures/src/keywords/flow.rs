@@ -5,7 +5,7 @@ use super::Table;
 use super::general::no_alert;
 use crate::draft::Draft;
 use crate::values::{
-    Parsed, arguments, choice, comparison, expected, first_word, number, set_once,
+    Parsed, after_name, arguments, choice, comparison, expected, find, number, set_once,
 };
 use crate::{
     BitChange, Direction, FlowIntOperand, HostBit, HostKey, Relation, StateChange, StateTest,
@@ -129,7 +129,8 @@ fn flow_bits(draft: &mut Draft, value: &str) -> Parsed {
     let (command, names) = match arguments(value).collect::<Vec<_>>()[..] {
         ["noalert"] => return no_alert(draft),
         // Snort's groups matter only to commands that are refused.
-        [command, names] | [command @ "set", names, _] => (command, names),
+        [command, names] => (command, names),
+        [command, names, _] if !["any", "all"].contains(&names) => (command, names),
         _ => return Err(expected("COMMAND,NAME or noalert", value)),
     };
     let command = choice(command, BIT_COMMANDS)?;
@@ -166,13 +167,13 @@ fn cross_bits(draft: &mut Draft, value: &str) -> Parsed {
     };
     let (mut key, mut seconds) = (None, None);
     for setting in settings {
-        match first_word(setting) {
-            ("track", word) => set_once(&mut key, choice(word, KEYS)?)?,
-            ("expire", count) => set_once(&mut seconds, number(count, 1..=u32::MAX)?)?,
+        match (after_name(setting, "track"), after_name(setting, "expire")) {
+            (Some(word), _) => set_once(&mut key, choice(word, KEYS)?)?,
+            (_, Some(count)) => set_once(&mut seconds, number(count, 1..=u32::MAX)?)?,
             _ => return Err(expected(USAGE, value)),
         }
     }
-    let bit = HostBit { name: name(bit)?, key: key.ok_or_else(|| expected(USAGE, value))? };
+    let bit = HostBit { name: name(bit)?, key: key.unwrap_or(HostKey::Source) };
     host_bit(draft, command, bit, seconds.unwrap_or(XBITS_SECONDS))
 }
 
@@ -200,29 +201,30 @@ fn host_bit(draft: &mut Draft, command: &str, bit: HostBit, seconds: u32) -> Par
 
 fn flow_int(draft: &mut Draft, value: &str) -> Parsed {
     let (tests, changes) = (&mut draft.signature.state_tests, &mut draft.signature.state_changes);
-    match arguments(value).collect::<Vec<_>>()[..] {
-        [counter, test] => {
-            let set = choice(test, &[("isset", true), ("notset", false), ("isnotset", false)])?;
-            tests.push(StateTest::FlowIntIsSet { name: name(counter)?, set });
+    let usage = || expected("NAME,OPERATOR,VALUE or NAME,isset or NAME,notset", value);
+    let (counter, rest) = value.split_once(',').ok_or_else(usage)?;
+    let (counter, rest) = (name(counter)?, rest.trim_start());
+    let first = arguments(rest).next().unwrap_or_default();
+    if let Some(set) = find(first, &[("isset", true), ("notset", false), ("isnotset", false)]) {
+        tests.push(StateTest::FlowIntIsSet { name: counter, set });
+        return Ok(());
+    }
+    // The comma after the operator may be left out.
+    let (operator, operand) =
+        rest.split_at(rest.find(|it| !"+-=!<>".contains(it)).ok_or_else(usage)?);
+    let operand = match operand.trim_start_matches([',', ' ', '\t']) {
+        other if other.starts_with(char::is_alphabetic) => FlowIntOperand::Counter(name(other)?),
+        digits => FlowIntOperand::Number(number(digits, 0..=u32::MAX)?),
+    };
+    let name = counter;
+    match operator {
+        "" => return Err(usage()),
+        "=" => changes.push(StateChange::FlowIntSet { name, operand }),
+        "+" => changes.push(StateChange::FlowIntAdd { name, operand }),
+        "-" => changes.push(StateChange::FlowIntSubtract { name, operand }),
+        _ => {
+            tests.push(StateTest::FlowInt { name, relation: choice(operator, RELATIONS)?, operand })
         }
-        [counter, operator, operand] => {
-            let operand = if operand.starts_with(char::is_alphabetic) {
-                FlowIntOperand::Counter(name(operand)?)
-            } else {
-                FlowIntOperand::Number(number(operand, 0..=u32::MAX)?)
-            };
-            let name = name(counter)?;
-            match operator {
-                "=" => changes.push(StateChange::FlowIntSet { name, operand }),
-                "+" => changes.push(StateChange::FlowIntAdd { name, operand }),
-                "-" => changes.push(StateChange::FlowIntSubtract { name, operand }),
-                _ => {
-                    let relation = choice(operator, RELATIONS)?;
-                    tests.push(StateTest::FlowInt { name, relation, operand });
-                }
-            }
-        }
-        _ => return Err(expected("NAME,OPERATOR,VALUE or NAME,isset or NAME,notset", value)),
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ pub const KEYWORDS: Table = &[
     ("metadata", Valued(metadata)),
     ("target", Valued(target)),
     ("noalert", Flag(no_alert)),
+    ("alert", Flag(alert)),
     ("threshold", Valued(|draft, value| limit(draft, thresholds::threshold(value)?))),
     ("detection_filter", Valued(|draft, value| limit(draft, thresholds::detection_filter(value)?))),
     // Notes for the reader, and a hint about speed: none changes what matches.
@@ -31,7 +32,11 @@ fn identifier(value: &str, least: u32) -> Parsed<u32> {
 }
 
 pub fn text(value: &str) -> Parsed<String> {
-    let escaped = string(value)?;
+    // As in Suricata, quotes within need no backslash.
+    let inner = Some(unquoted(value)).filter(|inner| inner.len() < value.len());
+    let escaped = string(value).or_else(|problem| {
+        inner.filter(|inner| swallowed(inner).next().is_none()).ok_or(problem)
+    })?;
     let mut text = String::with_capacity(escaped.len());
     let mut rest = escaped;
     while let Some((plain, after)) = rest.split_once('\\') {
@@ -55,7 +60,7 @@ fn class(draft: &mut Draft, value: &str) -> Parsed {
 }
 
 fn priority(draft: &mut Draft, value: &str) -> Parsed {
-    let priority = number(value, 1..=u8::MAX)?;
+    let priority = number(unquoted(value), 0..=u8::MAX)?;
     draft.priority = Some(draft.priority.map_or(priority, |earlier| earlier.min(priority)));
     Ok(())
 }
@@ -85,6 +90,11 @@ pub fn no_alert(draft: &mut Draft) -> Parsed {
     Ok(())
 }
 
+fn alert(draft: &mut Draft) -> Parsed {
+    (draft.signature.no_alert, draft.signature.alerts_on_pass) = (false, true);
+    Ok(())
+}
+
 fn limit(draft: &mut Draft, threshold: Threshold) -> Parsed {
     set_once(&mut draft.signature.threshold, threshold)
         .map_err(|_| "a rule may have only one threshold or detection_filter".into())
@@ -94,9 +104,17 @@ fn reference(_: &mut Draft, value: &str) -> Parsed {
     if value.contains(',') { check_ended(value) } else { Err(expected("SYSTEM,ID", value)) }
 }
 
-/// Free text would swallow the option after it unnoticed, if the `;` between them were missing.
+/// Free text swallows the option after it if the `;` between them is missing. Suricata does not
+/// notice, which does no harm unless that option decides what matches.
 fn check_ended(value: &str) -> Parsed {
-    let mut before_colons = memchr::memchr_iter(b':', value.as_bytes()).map(|end| &value[..end]);
-    let swallowed = before_colons.find_map(|text| look_up(text.rsplit_once([' ', '\n'])?.1));
-    swallowed.map_or(Ok(()), |(name, _)| Err(format!("is a \";\" missing before {name}?")))
+    const NOTES: [&str; 9] =
+        ["msg", "rev", "classtype", "priority", "metadata", "target", "reference", "rem", "tag"];
+    let decisive = swallowed(value).find(|name| !NOTES.contains(name));
+    decisive.map_or(Ok(()), |name| Err(format!("is a \";\" missing before {name}?")))
+}
+
+/// The keywords in a text that have a space before them and a colon behind.
+fn swallowed(text: &str) -> impl Iterator<Item = &'static str> {
+    let before_colons = memchr::memchr_iter(b':', text.as_bytes()).map(|end| &text[..end]);
+    before_colons.filter_map(|text| Some(look_up(text.rsplit_once([' ', '\n'])?.1)?.0))
 }

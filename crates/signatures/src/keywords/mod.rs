@@ -9,17 +9,19 @@ mod general;
 mod packet;
 mod pcre;
 mod position;
+mod requires;
 
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
 pub use general::text;
+pub use requires::check as check_requirements;
 
 use crate::draft::Draft;
 use crate::options::RuleOption;
-use crate::values::{Parsed, comparison, expected};
-use crate::{Buffer, HeaderCondition, HeaderField, Reason, Transform};
+use crate::values::{Parsed, expected};
+use crate::{Buffer, HeaderField, Reason, Transform};
 
 pub enum Keyword {
     /// Takes no value.
@@ -51,6 +53,7 @@ static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
         packet::KEYWORDS,
         pcre::KEYWORDS,
         position::KEYWORDS,
+        requires::KEYWORDS,
     ];
     let listed = tables.into_iter().flatten().chain(&*buffers::BY_OWN_NAME);
     listed.map(|(name, keyword)| (*name, keyword)).collect()
@@ -74,16 +77,12 @@ impl Keyword {
             Self::Valued(apply) | Self::Inspect(apply) | Self::OfContent(apply) => {
                 apply(draft, value)
             }
-            Self::Sticky(buffer) => no_value(value).map(|()| draft.inspections.select(*buffer)),
+            Self::Sticky(buffer) => buffers::sticky(draft, *buffer, value),
             Self::Modifier(buffer) => buffers::modifier(draft, *buffer, value),
             Self::Transform(transform) => {
                 no_value(value).and_then(|()| draft.inspections.transform(transform.clone()))
             }
-            Self::Field(field, largest) => {
-                let condition = HeaderCondition::Number(*field, comparison(value, *largest)?);
-                draft.signature.header_conditions.push(condition);
-                Ok(())
-            }
+            Self::Field(field, largest) => packet::field(draft, *field, *largest, value),
         }
     }
 }

@@ -3,7 +3,9 @@
 use super::Keyword::{Field, Flag, Valued};
 use super::Table;
 use crate::draft::Draft;
-use crate::values::{Parsed, choice, comparison, expected, find, negation, number, set_once};
+use crate::values::{
+    Parsed, choice, comparison, expected, find, negation, number, quantity, set_once, unquoted,
+};
 use crate::{Bits, BitsMode, HeaderCondition, HeaderField, Numbers};
 
 const BYTE: u64 = u8::MAX as u64;
@@ -36,26 +38,63 @@ pub const KEYWORDS: Table = &[
     ("icmpv6.mtu", Field(HeaderField::Icmpv6Mtu, LONG)),
 ];
 
+/// As `/etc/protocols` has them.
 const IP_PROTOCOLS: &[(&str, u64)] = &[
+    ("ip", 0),
+    ("hopopt", 0),
     ("icmp", 1),
     ("igmp", 2),
+    ("ggp", 3),
     ("ipencap", 4),
+    ("st", 5),
     ("tcp", 6),
     ("egp", 8),
     ("igp", 9),
+    ("pup", 12),
     ("udp", 17),
+    ("hmp", 20),
+    ("xns-idp", 22),
+    ("rdp", 27),
+    ("iso-tp4", 29),
+    ("dccp", 33),
+    ("xtp", 36),
+    ("ddp", 37),
+    ("idpr-cmtp", 38),
     ("ipv6", 41),
+    ("ipv6-route", 43),
+    ("ipv6-frag", 44),
+    ("idrp", 45),
     ("rsvp", 46),
     ("gre", 47),
     ("esp", 50),
     ("ah", 51),
+    ("skip", 57),
     ("ipv6-icmp", 58),
+    ("ipv6-nonxt", 59),
+    ("ipv6-opts", 60),
+    ("rspf", 73),
+    ("vmtp", 81),
     ("eigrp", 88),
     ("ospf", 89),
+    ("ax.25", 93),
+    ("ipip", 94),
+    ("etherip", 97),
+    ("encap", 98),
     ("pim", 103),
+    ("ipcomp", 108),
     ("vrrp", 112),
     ("l2tp", 115),
+    ("isis", 124),
     ("sctp", 132),
+    ("fc", 133),
+    ("mobility-header", 135),
+    ("udplite", 136),
+    ("mpls-in-ip", 137),
+    ("manet", 138),
+    ("hip", 139),
+    ("shim6", 140),
+    ("wesp", 141),
+    ("rohc", 142),
 ];
 
 const IP_OPTIONS: &[(&str, Option<u8>)] = &[
@@ -63,13 +102,16 @@ const IP_OPTIONS: &[(&str, Option<u8>)] = &[
     ("eol", Some(0)),
     ("nop", Some(1)),
     ("rr", Some(7)),
+    ("qs", Some(25)),
     ("ts", Some(68)),
     ("sec", Some(130)),
     ("lsrr", Some(131)),
     ("lsrre", Some(132)),
     ("esec", Some(133)),
+    ("cipso", Some(134)),
     ("satid", Some(136)),
     ("ssrr", Some(137)),
+    ("rtralt", Some(148)),
 ];
 
 const TCP_FLAGS: &[(&str, u8)] = &[
@@ -89,6 +131,18 @@ const TCP_FLAGS: &[(&str, u8)] = &[
 fn require(draft: &mut Draft, condition: HeaderCondition) -> Parsed {
     draft.signature.header_conditions.push(condition);
     Ok(())
+}
+
+/// A comparison, or `&MASK=VALUE` or `&MASK!=VALUE`.
+pub fn field(draft: &mut Draft, field: HeaderField, largest: u64, value: &str) -> Parsed {
+    let value = unquoted(value).trim();
+    let Some(masked) = value.strip_prefix('&') else {
+        return require(draft, HeaderCondition::Number(field, comparison(value, largest)?));
+    };
+    let operator = masked.find(['!', '=']).ok_or_else(|| expected("&MASK=VALUE", value))?;
+    let (mask, test) = masked.split_at(operator);
+    let (mask, numbers) = (quantity(mask, largest)?, comparison(test, largest)?);
+    require(draft, HeaderCondition::Masked(field, mask, numbers))
 }
 
 fn type_of_service(draft: &mut Draft, value: &str) -> Parsed {
@@ -139,7 +193,7 @@ fn tcp_flags(draft: &mut Draft, value: &str) -> Parsed {
 /// Letters, with a `+`, `*` or `!` before or after them.
 fn bits(text: &str, letters: &[(&str, u8)]) -> Parsed<Bits> {
     let (mut bits, mut mode) = (None, None);
-    for letter in text.matches(|letter: char| !letter.is_whitespace()) {
+    for letter in text.matches(|letter: char| !letter.is_whitespace() && letter != ',') {
         match letter {
             "+" => set_once(&mut mode, BitsMode::All)?,
             "*" => set_once(&mut mode, BitsMode::Any)?,

@@ -12,15 +12,19 @@ pub const KEYWORDS: Table = &[("pcre", Inspect(pcre)), ("pcrexform", Valued(capt
 
 fn pcre(draft: &mut Draft, value: &str) -> Parsed {
     let (negated, value) = negation(value);
-    let parts = unquoted(value).strip_prefix('/').and_then(|rest| rest.rsplit_once('/'));
+    let parts = unquoted(value)
+        .trim_start_matches([' ', 'm'])
+        .strip_prefix('/')
+        .and_then(|rest| rest.rsplit_once('/'));
     let (pattern, suffix) = parts.ok_or_else(|| expected("\"/EXPRESSION/FLAGS\"", value))?;
     let mut suffix = arguments(suffix);
     let mut regex = Regex { pattern: pattern.into(), negated, ..Regex::default() };
     let buffer = apply_flags(&mut regex, suffix.next().unwrap_or_default())?;
     // Only `flowvar` and `pktvar` could read what is captured, and they are refused.
-    let names_capture = |text: &&str| matches!(text.split([':', '_']).next(), Some("flow" | "pkt"));
+    let names_capture =
+        |text: &&str| matches!(text.split([':', '_']).next(), Some("flow" | "pkt" | "alert"));
     if let Some(other) = suffix.find(|text| !names_capture(text)) {
-        return Err(expected("flow:NAME or pkt:NAME", other));
+        return Err(expected("flow:NAME, pkt:NAME or alert:NAME", other));
     }
     check(&regex)?;
     match buffer {

@@ -3,9 +3,7 @@
 use super::Keyword::{Flag, Inspect, Valued};
 use super::Table;
 use crate::draft::Draft;
-use crate::values::{
-    Parsed, arguments, choice, comparison, expected, first_word, negation, number, set_once,
-};
+use crate::values::{Parsed, arguments, choice, comparison, expected, negation, number, set_once};
 use crate::{Base64Decode, Buffer, Operation, Value};
 
 pub const KEYWORDS: Table = &[
@@ -76,12 +74,14 @@ fn base64_decode(draft: &mut Draft, value: &str) -> Parsed {
         return Err("decoding base64_data again is not supported".into());
     }
     let (mut length, mut offset, mut relative) = (None, None, false);
-    for argument in arguments(value).filter(|_| !value.is_empty()) {
-        match first_word(argument) {
-            ("bytes", count) => set_once(&mut length, number(count, 0..=u32::MAX)?)?,
-            ("offset", count) => set_once(&mut offset, number(count, 0..=u32::MAX)?)?,
-            ("relative", "") => relative = true,
-            _ => return Err(expected("bytes N, offset N or relative", argument)),
+    let mut words = value.split([',', ' ', '\t']).filter(|word| !word.is_empty());
+    while let Some(word) = words.next() {
+        let mut count = || number(words.next().unwrap_or_default(), 0..=u32::MAX);
+        match word {
+            "bytes" => set_once(&mut length, count()?)?,
+            "offset" => set_once(&mut offset, count()?)?,
+            "relative" => relative = true,
+            _ => return Err(expected("bytes N, offset N or relative", word)),
         }
     }
     let (length, offset) = (length.filter(|&length| length > 0), offset.unwrap_or(0));

@@ -57,6 +57,8 @@ pub struct FlowConditions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum HeaderCondition {
     Number(HeaderField, Numbers),
+    /// `&MASK=VALUE`: the numbers are about these bits of the field.
+    Masked(HeaderField, u64, Numbers),
     /// On the flags byte as on the wire: FIN is 0x01 and CWR 0x80.
     TcpFlags(Bits),
     /// On IPv4's three flags: more fragments is 1, don't fragment 2, reserved 4.
@@ -146,7 +148,7 @@ pub enum StreamSide {
 pub enum AppCondition {
     /// `app-layer-protocol`, which waits until detection has ended. `None` is `failed`: the
     /// protocol was not recognised.
-    Protocol { protocol: Option<AppProtocol>, negated: bool },
+    Protocol { any_of: Vec<Option<AppProtocol>>, negated: bool },
     /// `tls.version` and `ssl_version`: one of these, as on the wire. SSLv2 is 0x0002.
     TlsVersion { versions: Vec<u16>, negated: bool },
     /// `ssl_state`: the latest handshake message is one of these.

@@ -6,6 +6,7 @@ mod payload;
 mod regex;
 mod sets;
 mod state;
+mod threshold;
 
 use std::sync::Arc;
 
@@ -20,9 +21,9 @@ pub use payload::{
 };
 pub use regex::{Regex, RegexFlags};
 pub use sets::{AddressSet, PortSet, Ranges};
-pub use state::{
-    BitChange, FlowIntOperand, HostBit, HostKey, Rate, Relation, StateChange, StateTest,
-    Suppression, Threshold, ThresholdConfig, ThresholdKind, ThresholdOverride, Track,
+pub use state::{BitChange, FlowIntOperand, HostBit, HostKey, Relation, StateChange, StateTest};
+pub use threshold::{
+    Rate, Suppression, Threshold, ThresholdConfig, ThresholdKind, ThresholdOverride, Track,
 };
 
 /// One rule. It matches when its header and all of its conditions and inspections do.
@@ -52,6 +53,10 @@ pub struct Signature {
     pub target: Option<Target>,
     /// A match changes state and takes its action, but raises no alert.
     pub no_alert: bool,
+    /// The keyword `alert`: a `pass` raises one too.
+    pub alerts_on_pass: bool,
+    /// It looks for files, and its header asks for them in a protocol that is not parsed.
+    pub wants_unseen_files: bool,
 
     pub flow: FlowConditions,
     pub header_conditions: Vec<HeaderCondition>,
@@ -70,6 +75,11 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// Its gid and sid.
+    pub fn id(&self) -> (u32, u32) {
+        (self.gid, self.sid)
+    }
+
     /// The content to search for first, and the inspection that it is in: the one marked
     /// `fast_pattern`, else the best, with application buffers preferred to the raw payload.
     pub fn fast_pattern(&self) -> Option<(&Inspection, &Content)> {

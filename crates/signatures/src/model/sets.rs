@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 /// An unsigned integer that ranges are made of.
 pub trait Bound: Copy + Ord {
     const MIN: Self;
@@ -51,8 +53,12 @@ impl<T: Bound> Ranges<T> {
     }
 
     pub fn contains(&self, value: T) -> bool {
-        let index = self.0.partition_point(|&(_, last)| last < value);
-        self.0.get(index).is_some_and(|&(first, _)| first <= value)
+        self.overlaps(value, value)
+    }
+
+    pub fn overlaps(&self, from: T, to: T) -> bool {
+        let index = self.0.partition_point(|&(_, last)| last < from);
+        self.0.get(index).is_some_and(|&(first, _)| first <= to)
     }
 
     pub fn complement(&self) -> Self {
@@ -104,6 +110,13 @@ impl AddressSet {
 
     pub fn is_empty(&self) -> bool {
         self.v4.is_empty() && self.v6.is_empty()
+    }
+
+    pub fn overlaps(&self, prefix: IpNet) -> bool {
+        match prefix {
+            IpNet::V4(it) => self.v4.overlaps(it.network().to_bits(), it.broadcast().to_bits()),
+            IpNet::V6(it) => self.v6.overlaps(it.network().to_bits(), it.broadcast().to_bits()),
+        }
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {

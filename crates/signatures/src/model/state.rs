@@ -1,8 +1,4 @@
-//! What signatures remember between packets: bits, counters and rates.
-
-use std::sync::Arc;
-
-use super::AddressSet;
+//! What signatures remember between packets: bits and counters.
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StateTest {
@@ -94,81 +90,4 @@ impl Relation {
             Self::Greater => left > right,
         }
     }
-}
-
-/// Which of a signature's matches become alerts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Threshold {
-    pub kind: ThresholdKind,
-    pub track: Track,
-    pub rate: Rate,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rate {
-    pub count: u32,
-    pub seconds: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ThresholdKind {
-    /// The first `count` matches of each period.
-    Limit,
-    /// Every `count`th match of a period.
-    Threshold,
-    /// Only the `count`th match of a period.
-    Both,
-    /// Every match after the first `count` of a period.
-    DetectionFilter,
-}
-
-/// What matches are counted by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Track {
-    Source,
-    Destination,
-    /// Both addresses, in either order.
-    Pair,
-    Rule,
-    Flow,
-}
-
-/// A `threshold.config`. In its entries a `gid` or `sid` of 0 stands for all.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ThresholdConfig {
-    pub thresholds: Vec<ThresholdOverride>,
-    pub suppressions: Vec<Suppression>,
-}
-
-impl ThresholdConfig {
-    /// The threshold in force. An entry that names the sid replaces the signature's `own`; one
-    /// for all sids applies only where there is none.
-    pub fn threshold(&self, gid: u32, sid: u32, own: Option<Threshold>) -> Option<Threshold> {
-        let entry = |gid, sid| {
-            let mut latest_first = self.thresholds.iter().rev();
-            Some(latest_first.find(|entry| (entry.gid, entry.sid) == (gid, sid))?.threshold)
-        };
-        entry(gid, sid).or(own).or_else(|| entry(gid, 0)).or_else(|| entry(0, 0))
-    }
-
-    pub fn suppressions(&self, gid: u32, sid: u32) -> impl Iterator<Item = &Suppression> {
-        let covers = |named, actual| named == 0 || named == actual;
-        self.suppressions.iter().filter(move |it| covers(it.gid, gid) && covers(it.sid, sid))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ThresholdOverride {
-    pub gid: u32,
-    pub sid: u32,
-    pub threshold: Threshold,
-}
-
-/// No alert for a packet from one of `sources`, or to one of `destinations`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Suppression {
-    pub gid: u32,
-    pub sid: u32,
-    pub sources: Arc<AddressSet>,
-    pub destinations: Arc<AddressSet>,
 }

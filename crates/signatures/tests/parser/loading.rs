@@ -55,26 +55,6 @@ fn classifications_apply_to_rules_before_them() {
 }
 
 #[test]
-fn thresholds_and_suppressions_are_configured() {
-    let text = "event_filter gen_id 1, sig_id 5, type limit, track by_rule, \\
-          count 2, seconds 9 # noisy
-        suppress gen_id 1, sig_id 6
-        suppress gen_id 0, sig_id 0, track by_dst, ip [10.0.0.1, $HOME_NET]
-        suppress gen_id 1, sig_id 7, track by_src
-        suppress gen_id 0, sig_id 7
-        rate_filter gen_id 1, sig_id 5";
-    let Loaded { thresholds: config, refused, .. } = load_files(&[("threshold.config", text)]);
-    let rate = Rate { count: 2, seconds: 9 };
-    let threshold = Threshold { kind: ThresholdKind::Limit, track: Track::Rule, rate };
-    assert_eq!(config.thresholds, [ThresholdOverride { gid: 1, sid: 5, threshold }]);
-    let [always, to_home] = &config.suppressions[..] else { panic!("{config:?}") };
-    assert!(always.sid == 6 && always.sources.is_any());
-    assert!(to_home.sources.is_empty());
-    assert_eq!(*to_home.destinations, Variables::default().home_net());
-    assert_eq!(refused.iter().map(|it| it.line).collect::<Vec<_>>(), [5, 6, 7]);
-}
-
-#[test]
 fn reading_stops_at_the_most_statements() {
     let loaded = load_text(&"x\n".repeat(limits::STATEMENTS + 10));
     assert_eq!(loaded.refused.len(), limits::STATEMENTS + 1);

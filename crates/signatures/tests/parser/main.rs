@@ -9,6 +9,9 @@ mod options;
 mod payload;
 mod refusals;
 mod snort3;
+mod spellings;
+mod thresholds;
+mod warnings;
 
 use sanitizer_signatures::{Buffer, Loaded, Operation, Signature, Source, Variables, load, parse};
 

@@ -144,7 +144,7 @@ fn application_conditions_imply_their_protocol() {
         ("dns.opcode:4;", DnsOpcode(between(4, 4)), Some(Dns)),
         (
             "app-layer-protocol:!http;",
-            AppCondition::Protocol { protocol: Some(Http), negated: true },
+            AppCondition::Protocol { any_of: vec![Some(Http)], negated: true },
             None,
         ),
     ] {
