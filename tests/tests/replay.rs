@@ -1,6 +1,7 @@
 //! `sanitizerd replay`.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -136,6 +137,8 @@ fn every_link_type_is_rewritten_and_keeps_its_header_and_time() {
             (276, [&ethertype[..], &[9; 18]].concat()),
             (0, vec![family, 0, 0, 0]),
             (108, vec![0, 0, 0, family]),
+            (9, vec![0xff, 3, 0, if family == 2 { 0x21 } else { 0x57 }]),
+            (117, vec![4, family, 9, 9]),
         ];
         for (link_type, header) in links {
             let capture =
@@ -159,6 +162,50 @@ fn a_cut_off_capture_fails_after_its_whole_packets() {
         finished.fails_with("cut off after packet 2");
         assert!(finished.stdout.contains(r#""packets": 2"#));
         assert_eq!(frames(&desk.path("out.pcap")), [frame.clone(), frame.clone()]);
+    }
+}
+
+#[test]
+fn an_nflog_packet_that_is_rewritten_states_its_new_length() {
+    let desk = Desk::with_policy(r#""scrub": {"normalize": ["strip_syn_data"]}"#);
+    let capture = |payload: &[u8]| {
+        let frame = Packet { flags: SYN, payload: payload.into(), ..Packet::v4(TCP) }.frame();
+        let mut packet = [&[2, 0, 0, 0, frame.len() as u8 - 10, 0, 9, 0], &frame[14..]].concat();
+        packet.resize(packet.len().next_multiple_of(4), 0);
+        whole(239, &[&packet[..], b"\x08\0\x02\0mark"].concat())
+    };
+    desk.replay_bytes(&capture(b"early"), "--output out.pcap").ok();
+    assert_eq!(fs::read(desk.path("out.pcap")).unwrap(), capture(b""));
+}
+
+#[test]
+fn a_gzipped_capture_with_a_fault_fails_after_its_whole_packets() {
+    let (desk, frame) = (Desk::with_policy(""), Packet::v4(UDP).frame());
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+    encoder.write_all(&pcap(1, &[(&frame[..], frame.len()); 3])).unwrap();
+    let mut packed = encoder.finish().unwrap();
+    let end = packed.len();
+    desk.replay_bytes(&packed[..12], "").fails_with("cut off inside its header");
+    desk.replay_bytes(&packed[..end - 20], "").fails_with("cut off after packet 2");
+    desk.replay_bytes(&packed[..end - 2], "").fails_with("cut off after packet 3");
+    packed[end - 5] ^= 1;
+    desk.replay_bytes(&packed, "").fails_with("gzip data is damaged");
+}
+
+#[test]
+fn signatures_that_cannot_do_their_job_are_warned_of() {
+    let desk = Desk::with_policy("");
+    let rules = r#"drop tcp any any -> any 25 (file.data; content:"a"; sid:1;)
+        suppress gen_id 1, sig_id 1, track by_src, ip nowhere"#;
+    fs::write(desk.path("test.rules"), rules).unwrap();
+    let causes = ["only alerts", "HOME_NET holds none", "only in HTTP", "suppress line is refused"];
+    for (flags, expected) in [
+        ("--var HOME_NET=10.0.0.0/8", [true; 4]),
+        ("--var HOME_NET=192.0.2.2 --ids inline", [false, false, true, true]),
+    ] {
+        let flags = format!("--signatures test.rules --local 192.0.2.0/24 {flags}");
+        let stderr = desk.replay_bytes(&pcap(1, &[]), &flags).stderr;
+        assert_eq!(causes.map(|cause| stderr.contains(cause)), expected, "{stderr}");
     }
 }
 

@@ -33,8 +33,9 @@ pub async fn status(context: &Context) -> Result<()> {
         let loads = status.waiting_loads.iter().map(|load| {
             [load.owner.clone(), load.set.clone(), format!("its load rolls back at {} unless confirmed", time(load.confirm_deadline))]
         });
+        let warnings = status.signature_warnings.iter().map(|warning| [warning.clone()]);
         let problems = status.problems.iter().map(|problem| [problem.clone()]);
-        sections([head, audit_notice(status).unwrap_or_default().into(), interfaces(&status.interfaces), table(["OWNER", "RULES", "REVISION", "ETAG", "NOTE"], owners), table(["OWNER", "SET", "NOTE"], loads), table(["PROBLEM"], problems)])
+        sections([head, audit_notice(status).unwrap_or_default().into(), interfaces(&status.interfaces), table(["OWNER", "RULES", "REVISION", "ETAG", "NOTE"], owners), table(["OWNER", "SET", "NOTE"], loads), table(["WARNING"], warnings), table(["PROBLEM"], problems)])
     })
 }
 

@@ -11,7 +11,7 @@ use crate::alerts::Alerts;
 use crate::engine::{Engine, Kernel, Shared, State};
 use crate::inspection::Inspection;
 use crate::listen::Plan;
-use crate::signatures::Catalog;
+use crate::signatures::{Catalog, Findings};
 use crate::store::Store;
 
 pub struct Daemon {
@@ -98,12 +98,17 @@ impl Daemon {
         blocking(move || read(&shared.kernel())).await
     }
 
+    pub fn signature_findings(&self) -> Findings {
+        self.catalog.listing().needs.findings(&self.inspection.surroundings.borrow())
+    }
+
     /// It may wait a moment for the access file's disk.
     pub fn problems(&self) -> Vec<String> {
         let mut problems = Vec::from_iter(self.store.problem());
         problems.extend(self.shared.problems.borrow().values().cloned());
         problems.extend(crate::locked(&self.shared.interface_problems).iter().cloned());
         problems.extend(self.catalog.problem().into_iter().chain(self.alerts.problem()));
+        problems.extend(self.signature_findings().problems);
         problems.extend(self.inspection.problems());
         problems.extend(self.listening.problems().chain(sanitizer_cli::log_queue::problem()));
         problems

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use crate::daemon::{Daemon, blocking};
 use crate::engine::Engine;
+use crate::signatures::Findings;
 
 /// How often the hooks are looked over. Nothing tells of a new tcx program, or of a new listener.
 const ROUND: Duration = Duration::from_secs(5);
@@ -27,6 +28,9 @@ const IDLE: Duration = Duration::from_secs(2);
 pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
     daemon.spawn(follow_host(daemon.clone(), changes));
     daemon.spawn(follow_home(daemon.clone()));
+    let findings = daemon.signature_findings();
+    findings.log_since(&Findings::default());
+    daemon.spawn(log_signature_findings(daemon.clone(), findings));
     daemon.spawn(follow_deadlines(daemon.clone(), daemon.watch(), |state| state.next_deadline()));
     daemon.spawn(follow_deadlines(
         daemon.clone(),
@@ -67,6 +71,21 @@ async fn follow_home(daemon: Arc<Daemon>) {
             tracing::error!("HOME_NET lags behind the host's addresses: {failure}");
         }
         _ = addresses.changed().await;
+    }
+}
+
+/// Logs what keeps signatures from their job, when they or the interfaces change.
+async fn log_signature_findings(daemon: Arc<Daemon>, mut logged: Findings) {
+    let mut listings = daemon.catalog.watch();
+    let mut surroundings = daemon.inspection.surroundings.subscribe();
+    loop {
+        let findings = daemon.signature_findings();
+        findings.log_since(&logged);
+        logged = findings;
+        tokio::select! {
+            Ok(()) = listings.changed() => {}
+            _ = surroundings.changed() => {}
+        }
     }
 }
 

@@ -134,6 +134,17 @@ fn inline_forwards_what_a_sender_left_to_be_cut_and_summed() {
 }
 
 #[test]
+fn frames_that_wrap_ip_reach_user_space() {
+    for mode in MODES {
+        let (daemon, client) = start(&format!("--xdp-mode {mode}"), "true");
+        let frame = Packet { payload: b"evil payload".into(), ..Packet::v4(UDP) }.frame();
+        let fabric_path = [&frame[..12], b"\x89\x03\0\x60", &frame].concat();
+        client.wire("eth0").send(&fabric_path);
+        assert_eq!(alert(&daemon, 3)["proto"], "UDP");
+    }
+}
+
+#[test]
 fn mirror_alerts_and_lets_nothing_in() {
     for mode in MODES {
         let (daemon, client) = start(

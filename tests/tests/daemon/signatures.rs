@@ -11,7 +11,7 @@ use sanitizer_tests::hosts::{Host, Mount};
 use sanitizer_tests::program::eventually;
 use serde_json::{Value, json};
 
-use crate::support::{BLOCK_PORT_9, refusal, signature, signatures};
+use crate::support::{BLOCK_PORT_9, problems, refusal, signature, signatures};
 
 const START: &str = "--interface eth0 --signatures rules";
 
@@ -39,6 +39,49 @@ fn in_force(daemon: &Daemon) -> String {
 
 fn status(daemon: &Daemon) -> Value {
     daemon.sanctl("signatures status -o json").json()
+}
+
+/// Whether `status` has such a problem, which `signatures status` must then have too.
+fn has_problem(daemon: &Daemon, words: &str) -> bool {
+    problems(daemon).concat().contains(words)
+        && status(daemon)["problems"].to_string().contains(words)
+}
+
+#[test]
+fn a_refused_suppress_is_a_problem_and_an_unsupported_rule_is_not() {
+    let rules = r#"alert tcp any any -> any 25 (file.data; content:"a"; sid:1;)
+        alert smtp any any -> any any (filename:"a"; sid:2;)"#;
+    let (daemon, _client) = running_with(rules);
+    assert_eq!(problems(&daemon), [""; 0]);
+    for text in
+        [daemon.log(), daemon.sanctl("status").ok(), daemon.sanctl("signatures status").ok()]
+    {
+        assert!(text.contains("for them too: sid 1") && text.contains("files in smtp"), "{text}");
+    }
+    daemon.write("rules/threshold.config", "suppress gen_id 1, sig_id 1, track by_src, ip $LAB");
+    assert!(daemon.sanctl("signatures reload").stderr.contains("suppress line is refused"));
+    assert!(has_problem(&daemon, "threshold.config:1: the variable $LAB"));
+    daemon.write("rules/threshold.config", "suppress gen_id 1, sig_id 1");
+    daemon.sanctl("signatures reload").ok();
+    assert_eq!(problems(&daemon), [""; 0]);
+}
+
+#[test]
+fn problems_follow_the_interfaces_and_their_addresses() {
+    let (_client, server) = Host::pair();
+    let mut daemon = Daemon::on(&server);
+    daemon.write("a.rules", "drop tcp any any -> $HOME_NET 9 (sid:1;)");
+    daemon.start("--interface eth0 --signatures a.rules --var HOME_NET=198.51.100.0/24");
+    let causes = ["only alerts", "HOME_NET holds none of the addresses of eth0"];
+    assert!(causes.iter().all(|it| has_problem(&daemon, it) && daemon.log().contains(it)));
+
+    daemon.sanctl("offload start eth0 --consumer ids").ok();
+    server.shell("ip address add 198.51.100.2/24 dev eth0");
+    eventually("both are mended", || problems(&daemon).is_empty());
+    daemon.sanctl("offload stop eth0").ok();
+    server.shell("ip address del 198.51.100.2/24 dev eth0");
+    let is_back = |it: &&str| has_problem(&daemon, it) && daemon.log().matches(*it).count() == 2;
+    eventually("both are back", || causes.iter().all(is_back));
 }
 
 #[test]

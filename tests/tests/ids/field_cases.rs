@@ -18,13 +18,6 @@ const EXCEPTIONS: &[(&str, &str)] = &[
     ("mail-attachment", "SMTP is not parsed"),
     //
     ("two-syn-acks", "only the last SYN-ACK is remembered"),
-    //
-    ("length-zero", "the kernel program takes the packet for malformed"),
-    ("link-nflog", "the link type is refused"),
-    ("link-ppp", "the link type is refused"),
-    ("rule-spellings", "three rules are refused"),
-    ("suppress-list", "the line is refused"),
-    ("two-global-thresholds", "only one applies"),
 ];
 
 /// What is wrong with a case's alerts, in the first mode where something is.

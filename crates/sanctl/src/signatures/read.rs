@@ -35,6 +35,8 @@ pub async fn status(context: &Context) -> Result<()> {
                 ["SOURCE", "FROM", "FILES", "IN FORCE", "DISABLED", "REFUSED", "UPDATED"],
                 sources,
             ),
+            table(["WARNING"], summary.warnings.iter().map(|warning| [warning.clone()])),
+            table(["PROBLEM"], summary.problems.iter().map(|problem| [problem.clone()])),
         ])
     })
 }

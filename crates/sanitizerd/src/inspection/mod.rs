@@ -37,7 +37,7 @@ pub use inspector::{Generation, inspect};
 use crate::alerts::Alerts;
 use crate::engine::kernel_failure;
 use crate::locked;
-use crate::signatures::Activation;
+use crate::signatures::{Activation, Surroundings, Watched};
 use crate::store::Store;
 use offload::Offload;
 use pipeline::Pipeline;
@@ -60,6 +60,7 @@ pub struct Inspection {
     last_generation: AtomicU32,
     /// The addresses that join the default `HOME_NET`.
     pub home: watch::Sender<Vec<IpNet>>,
+    pub surroundings: watch::Sender<Surroundings>,
     problems: Mutex<Vec<String>>,
     recordings: Mutex<Vec<Arc<Recording>>>,
 }
@@ -88,6 +89,7 @@ impl Inspection {
         }
         Ok(Self {
             home: watch::Sender::new(home_of(arguments, interfaces.iter().copied())),
+            surroundings: watch::Sender::default(),
             problems: Mutex::default(),
             recordings: Mutex::default(),
             changing_offloads: Mutex::default(),
@@ -118,6 +120,8 @@ impl Inspection {
 
     fn arrange(&self, stations: &mut Stations) {
         stations.arrange();
+        let surroundings = surroundings_of(&self.arguments, stations);
+        self.surroundings.send_if_modified(|old| std::mem::replace(old, surroundings) != *old);
         *locked(&self.recordings) =
             stations.offloads.values().filter_map(|offload| offload.recording.clone()).collect();
         let problems = stations.problems.iter().map(|(name, cause)| format!("{name}: {cause}"));
@@ -240,15 +244,6 @@ impl Inspection {
         locked(&self.stations).describe_all()
     }
 
-    /// Whether packets wait for the IDS's verdict on some interface.
-    pub fn can_drop(&self) -> bool {
-        self.status().iter().any(|it| match it.placement() {
-            v1::Placement::Inline => true,
-            v1::Placement::Mirror => false,
-            _ => it.settings.is_some_and(|settings| settings.consumer() == v1::Consumer::Ids),
-        })
-    }
-
     pub fn counters(&self) -> Counters {
         self.pipeline.counters()
     }
@@ -275,6 +270,22 @@ pub fn prefilter_for(detector: &Detector) -> Prefilter {
         );
     }
     prefilter
+}
+
+fn surroundings_of(arguments: &Arguments, stations: &Stations) -> Surroundings {
+    let watched = |interface: &Interface| Watched {
+        name: interface.name.clone(),
+        placement: arguments.safe_placement(interface),
+        addresses: interface.addresses.iter().copied().map(IpNet::from).collect(),
+    };
+    let holds_packets = |interface: &Watched| match interface.placement {
+        Placement::Inline => true,
+        Placement::Mirror => false,
+        Placement::Host | Placement::Off => (stations.offloads.get(&interface.name))
+            .is_some_and(|offload| offload.settings.consumer() == v1::Consumer::Ids),
+    };
+    let interfaces: Vec<_> = stations.named().map(watched).collect();
+    Surroundings { can_drop: interfaces.iter().any(holds_packets), interfaces }
 }
 
 fn home_of<'a>(

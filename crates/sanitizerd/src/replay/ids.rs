@@ -7,7 +7,7 @@ use anyhow::Result;
 use sanitizer_abi::steering::{Hint, PORT_SEPARATES_VLANS, Placement, Port};
 use sanitizer_compiler::prefilter::Prefilter;
 use sanitizer_dataplane::{Flows, Steering};
-use sanitizer_ids::{Alert, Detector, Engine, Packet, Release};
+use sanitizer_ids::{Alert, Counters, Detector, Engine, Packet, Release};
 
 use super::INTERFACE;
 use crate::alerts::EveFile;
@@ -120,6 +120,10 @@ impl Ids {
         });
         self.answers.push_back((due, *hint, outcome.release));
         outcome.drop
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.engine.counters()
     }
 
     /// Ends the flows. Returns the number of alerts.

@@ -2,41 +2,42 @@
 
 mod ids;
 mod link;
+mod summary;
+mod wire;
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Write;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use ipnet::IpNet;
 use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Interest, Placement};
 use sanitizer_dataplane::{Arrival, Bench, MAX_BENCH_FRAME};
-use sanitizer_ids::Packet;
-use sanitizer_policy::interpreter::{Findings, Outcome};
-use sanitizer_policy::text::printable;
-use sanitizer_policy::{DEFAULT_OWNER, DropReason, Host, Named, Policy, Ruleset, json};
-use serde::Serialize;
+use sanitizer_ids::{Packet, holds_ip};
+use sanitizer_policy::{DEFAULT_OWNER, DropReason, Host, Named, Policy, Ruleset};
 
 use crate::alerts::EveFile;
 use crate::capture::{Reader, Record, Writer};
 use crate::sets::{Contents, Orders};
+use crate::signatures::{Surroundings, Watched};
 use ids::Ids;
-use link::Link;
+use link::{Dressing, Unknown};
+use summary::{NOT_IP, Summary};
 
 /// The index that the capture's interface is given.
 const INTERFACE: u32 = 1;
 /// The reason that a drop by the IDS is counted under.
 const BY_SIGNATURE: &str = "signature";
+/// The cause for packets of over 64 KiB that cannot be cut into segments.
+const TOO_LONG: &str = "too_long";
 
 #[derive(clap::Args)]
 #[group(id = "replay")]
 pub struct Arguments {
-    /// A pcap or pcapng file: Ethernet, raw IP, Linux cooked or BSD loopback
+    /// A pcap or pcapng file, which may be gzipped
     capture: PathBuf,
     /// The policy to apply [default: an empty one]
     #[arg(long, value_name = "FILE")]
@@ -59,50 +60,18 @@ pub struct Arguments {
     ids: ids::Arguments,
 }
 
+impl Arguments {
+    fn surroundings(&self) -> Surroundings {
+        let name = self.interface_name.clone().unwrap_or("--local".into());
+        let (placement, addresses) = (self.ids.placement(), self.local.clone());
+        let interfaces = vec![Watched { name, placement, addresses }];
+        Surroundings { can_drop: placement == Placement::Inline, interfaces }
+    }
+}
+
 fn prefix(text: &str) -> Result<IpNet, &'static str> {
     sanitizer_policy::mapped::parse_prefix(text)
         .ok_or("expected an address, or a prefix such as 192.0.2.0/24")
-}
-
-#[derive(Default, Serialize)]
-struct Summary {
-    packets: u64,
-    passed: u64,
-    dropped: u64,
-    modified: u64,
-    /// Packets that reached the IDS in user space.
-    inspected: u64,
-    alerts: u64,
-    drops: BTreeMap<&'static str, u64>,
-    interests: BTreeMap<&'static str, u64>,
-    operators: BTreeMap<&'static str, u64>,
-    rules: BTreeMap<String, u64>,
-    states: BTreeMap<&'static str, u64>,
-    audit: Audit,
-}
-
-/// What audited rules and settings would have done.
-#[derive(Default, Serialize)]
-struct Audit {
-    dropped: u64,
-    modified: u64,
-    drops: BTreeMap<&'static str, u64>,
-    operators: BTreeMap<&'static str, u64>,
-}
-
-impl Summary {
-    fn count(&mut self, outcome: &Outcome) {
-        fn add<T: Named>(counts: &mut BTreeMap<&str, u64>, seen: impl IntoIterator<Item = T>) {
-            seen.into_iter().for_each(|variant| *counts.entry(variant.name()).or_default() += 1);
-        }
-        let Findings { drop, operators, .. } = &outcome.audit;
-        add(&mut self.operators, outcome.operators.iter().copied());
-        add(&mut self.states, outcome.state);
-        add(&mut self.audit.drops, *drop);
-        add(&mut self.audit.operators, operators.iter().copied());
-        self.audit.dropped += u64::from(drop.is_some());
-        self.audit.modified += u64::from(drop.is_none() && !operators.is_empty());
-    }
 }
 
 struct Replay<'a> {
@@ -112,8 +81,8 @@ struct Replay<'a> {
     alert_bans: Orders,
     arguments: &'a Arguments,
     summary: Summary,
-    /// Packets of which the capture holds only the start.
-    snapped: u64,
+    /// The first that packets were skipped for.
+    unknown_link_type: Option<u32>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -133,7 +102,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let in_capture = || arguments.capture.display().to_string();
     let capture = File::open(&arguments.capture).with_context(in_capture)?;
     let mut reader = Reader::new(capture).with_context(in_capture)?;
-    let detector = arguments.signatures.load(&arguments.local)?;
+    let detector = arguments.signatures.load(&arguments.local, &arguments.surroundings())?;
     let (eve, output) = (arguments.signatures.eve.as_deref(), arguments.output.as_deref());
     eve.into_iter().chain(output).try_for_each(|path| spare_capture(path, &arguments.capture))?;
     let (mut bench, eve) = (Bench::load()?, eve.map(EveFile::create).transpose()?);
@@ -146,7 +115,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         alert_bans: Orders::of(&ruleset),
         arguments,
         summary: Summary::default(),
-        snapped: 0,
+        unknown_link_type: None,
     };
     replay.bench.dataplane().members().set_host(&arguments.local, &[])?;
     replay.bench.enforce(&ruleset, compiled.tables)?;
@@ -159,25 +128,38 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             end => break end.with_context(in_capture),
         };
         match (replay.run(record), &mut writer) {
-            (Ok(Some(passed)), Some(writer)) => writer.write(&passed)?,
-            (Ok(_), _) => {}
+            (Ok(passed), Some(writer)) => passed.iter().try_for_each(|it| writer.write(it))?,
+            (Ok(_), None) => {}
             (Err(error), _) => {
-                break Err(error.context(format!("packet {}", replay.summary.packets + 1)));
+                break Err(error.context(format!("packet {}", replay.summary.packets)));
             }
         }
     };
     writer.map(|writer| writer.finish(reader.first_format())).transpose()?;
+    if let Some(counters) = replay.ids.as_ref().map(Ids::counters) {
+        replay.summary.add_uninspected("malformed", counters.malformed_packets);
+        replay.summary.add_uninspected("tunnel_depth", counters.tunnel_depth_hits);
+    }
     replay.summary.alerts = replay.ids.take().map_or(Ok(0), Ids::finish)?;
 
     let stats = replay.bench.dataplane().stats()?;
+    replay.summary.add_uninspected(TOO_LONG, stats.uninspected());
     let interests =
         Interest::ALL.iter().map(|&interest| (interest.name(), stats.interest(interest)));
     replay.summary.interests = interests.filter(|(_, count)| *count > 0).collect();
     let counts = replay.bench.dataplane().rule_stats();
     let names = ruleset.rules.iter().map(|owned| owned.rule.name.clone());
     replay.summary.rules = names.zip(counts.iter().map(|tally| tally.packets)).collect();
-    replay.report(arguments.json)?;
-    fault.map(|_| ())
+    replay.summary.report(arguments.json, !arguments.signatures.paths.is_empty())?;
+    fault?;
+    if let Some(link_type) = replay.unknown_link_type {
+        bail!(
+            "{}: packets were skipped where its link type is {link_type}; only {} can be replayed",
+            in_capture(),
+            link::KNOWN
+        );
+    }
+    Ok(())
 }
 
 fn spare_capture(path: &Path, capture: &Path) -> Result<()> {
@@ -191,38 +173,61 @@ fn spare_capture(path: &Path, capture: &Path) -> Result<()> {
 }
 
 impl Replay<'_> {
-    /// The record as it goes on, if it passes.
-    fn run(&mut self, mut record: Record) -> Result<Option<Record>> {
-        let link = Link::of(record.format.link_type)?;
-        let mut frame = link.to_ethernet(&record.bytes);
-        let (captured, missing) = (frame.len(), record.length.saturating_sub(record.bytes.len()));
-        frame.resize((captured + missing).min(MAX_BENCH_FRAME).max(captured), 0);
-        self.snapped += u64::from(missing > 0);
-
-        let verdict = self.judge(&frame, record.time)?;
+    /// What goes on of a record: itself as a rule, or nothing.
+    fn run(&mut self, record: Record) -> Result<Vec<Record>> {
         self.summary.packets += 1;
-        match verdict {
-            Ok(mut passed) => {
-                self.summary.passed += 1;
-                if passed != frame {
-                    self.summary.modified += 1;
-                    record.length = record.length.saturating_sub(frame.len() - passed.len());
-                    passed.truncate(captured);
-                    link.put_back(&passed, &mut record.bytes);
-                }
-                Ok(Some(record))
+        let dressing = match Dressing::of(record.format.link_type, &record.bytes) {
+            Ok(dressing) => dressing,
+            Err(Unknown(link_type)) => {
+                self.unknown_link_type.get_or_insert(link_type);
+                return Ok(self.pass_unseen("link_type", record));
             }
-            Err(reason) => {
+        };
+        let mut frame = dressing.as_ref().map_or(Vec::new(), |it| it.to_ethernet(&record.bytes));
+        let (captured, missing) = (frame.len(), record.length.saturating_sub(record.bytes.len()));
+        if missing > 0 {
+            self.summary.cut_short += 1;
+            wire::fill(&mut frame, (captured + missing).min(MAX_BENCH_FRAME).max(captured));
+        }
+        let frames = wire::segments(&frame).unwrap_or_else(|| vec![frame]);
+        if frames.iter().any(|frame| frame.len() > MAX_BENCH_FRAME) {
+            return Ok(self.pass_unseen(TOO_LONG, record));
+        }
+
+        let verdicts = frames.iter().map(|frame| self.judge(frame, record.time));
+        let verdicts = verdicts.collect::<Result<Vec<_>>>()?;
+        let is_intact = verdicts.iter().zip(&frames).all(|(it, frame)| it.as_ref() == Ok(frame));
+        match verdicts.iter().find_map(|verdict| verdict.as_ref().err()) {
+            Some(reason) => {
                 self.summary.dropped += 1;
                 *self.summary.drops.entry(reason).or_default() += 1;
-                Ok(None)
+            }
+            None => {
+                self.summary.passed += 1;
+                self.summary.modified += u64::from(!is_intact);
             }
         }
+        let Some(dressing) = dressing.filter(|_| !is_intact) else {
+            return Ok(Vec::from_iter(is_intact.then_some(record)));
+        };
+        let rewritten = verdicts.into_iter().flatten().map(|frame| {
+            let kept = frame.len().min(captured);
+            let bytes = dressing.put_back(&frame[..kept], &record.bytes);
+            Record { length: bytes.len() + frame.len() - kept, bytes, ..record }
+        });
+        Ok(rewritten.collect())
+    }
+
+    /// For a record that the kernel program cannot be given.
+    fn pass_unseen(&mut self, cause: &'static str, record: Record) -> Vec<Record> {
+        self.summary.passed += 1;
+        self.summary.add_uninspected(cause, 1);
+        vec![record]
     }
 
     /// The frame as it goes on, or the name of the reason that it does not.
     fn judge(&mut self, frame: &[u8], time: Duration) -> Result<Result<Vec<u8>, &'static str>> {
-        let (number, placement) = (self.summary.packets + 1, self.arguments.ids.placement());
+        let (number, placement) = (self.summary.packets, self.arguments.ids.placement());
         self.ids.iter_mut().for_each(|ids| ids.answer(number));
         let sent = self.is_sent(frame) && placement != Placement::Mirror;
         // The same capture gives the same output each time.
@@ -232,6 +237,9 @@ impl Replay<'_> {
             Arrival { time, interface: INTERFACE, sent, overheard, random, ..Arrival::default() };
         let (outcome, hint) = self.bench.run_as(arrival, frame)?;
         self.summary.count(&outcome);
+        let is_for_ids =
+            self.ids.is_some() && matches!(outcome.verdict, Ok(_) | Err(DropReason::Mirror));
+        self.summary.add_uninspected(NOT_IP, (is_for_ids && !holds_ip(frame)).into());
         let (Ok(frame), Some(ids), Some(hint)) = (&outcome.verdict, &mut self.ids, hint) else {
             return Ok(outcome.verdict.map_err(DropReason::name));
         };
@@ -265,50 +273,5 @@ impl Replay<'_> {
         let local = &self.arguments.local;
         !local.is_empty()
             && source().is_some_and(|source| local.iter().any(|prefix| prefix.contains(&source)))
-    }
-
-    fn report(&self, as_json: bool) -> Result<()> {
-        if self.snapped > 0 {
-            eprintln!(
-                "warning: {} packets are cut short in the capture, and ran with zeros for the rest; \
-                 capture with `tcpdump -s 0` for exact results",
-                self.snapped
-            );
-        }
-        let (summary, mut out) = (&self.summary, std::io::stdout().lock());
-        if as_json {
-            return Ok(writeln!(out, "{}", json::one_line(&serde_json::to_value(summary)?))?);
-        }
-        let Summary { packets, passed, modified, dropped, .. } = summary;
-        writeln!(
-            out,
-            "{packets} packets: {passed} passed ({modified} of them modified), {dropped} dropped"
-        )?;
-        if !self.arguments.signatures.paths.is_empty() {
-            writeln!(
-                out,
-                "{} inspected in user space, {} alerts",
-                summary.inspected, summary.alerts
-            )?;
-        }
-        let rules = summary
-            .rules
-            .iter()
-            .filter(|(_, count)| **count > 0)
-            .map(|(name, count)| ("rule", name.as_str(), count));
-        let kinds = [
-            ("drop", &summary.drops),
-            ("operator", &summary.operators),
-            ("state", &summary.states),
-            ("would drop", &summary.audit.drops),
-            ("would run", &summary.audit.operators),
-        ];
-        let counts = kinds.into_iter().flat_map(|(kind, counts)| {
-            counts.iter().map(move |(name, count)| (kind, *name, count))
-        });
-        for (kind, name, count) in counts.chain(rules) {
-            writeln!(out, "{count:>10}  {kind:<10}  {}", printable(name))?;
-        }
-        Ok(())
     }
 }

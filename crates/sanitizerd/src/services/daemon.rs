@@ -59,6 +59,8 @@ impl DaemonService for Services {
             (self.daemon.clone(), caller.sees(sanitizer_policy::DEFAULT_OWNER));
         let problems =
             if sees_problems { blocking(move || Ok(daemon.problems())).await? } else { Vec::new() };
+        let mut signature_warnings = self.daemon.signature_findings().warnings;
+        signature_warnings.retain(|_| sees_problems);
         reply(GetStatusResponse {
             version: VERSION.into(),
             start_time: Some(self.daemon.start_time.into()),
@@ -73,6 +75,7 @@ impl DaemonService for Services {
             owners: self.last_commits(&caller),
             waiting_loads,
             problems,
+            signature_warnings,
             store_failed: self.daemon.store.problem().is_some(),
         })
     }

@@ -11,11 +11,8 @@ use super::{MAX_UPLOAD_BYTES, Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
 use crate::signatures::{
-    Bundle, Change, MAX_LISTED, Selector, Write, check_upload, read_effect, read_id,
+    Bundle, Change, Findings, Selector, Write, check_upload, read_effect, read_id,
 };
-
-const ONLY_ALERTS: &str =
-    "no interface is inline, so `drop` only alerts; start the daemon with `--ids inline`";
 
 /// Signatures concern the whole host.
 fn admit<T>(request: Request<T>) -> Result<(Caller, T), Failure> {
@@ -34,7 +31,8 @@ impl Services {
             self.daemon.store.check_usable()?;
         }
         let (author, options) = (caller.name().to_owned(), options.unwrap_or_default());
-        let write = Write { author, options, change };
+        let surroundings = self.daemon.inspection.surroundings.borrow().clone();
+        let write = Write { author, options, change, surroundings };
         self.daemon.catalog.write(write, move || caller.check_unchanged()).await.map(Some)
     }
 }
@@ -46,7 +44,10 @@ impl SignatureService for Services {
         request: Request<GetSignatureSummaryRequest>,
     ) -> Reply<GetSignatureSummaryResponse> {
         admit(request)?;
-        let summary = self.daemon.catalog.listing().summary.clone();
+        let listing = self.daemon.catalog.listing();
+        let Findings { problems, warnings } =
+            listing.needs.findings(&self.daemon.inspection.surroundings.borrow());
+        let summary = SignatureSummary { problems, warnings, ..listing.summary.clone() };
         reply(GetSignatureSummaryResponse { summary: Some(summary) })
     }
 
@@ -140,15 +141,8 @@ impl SignatureService for Services {
             let selector = Selector::read(set.selector, &format!("set[{index}].selector"))?;
             edits.push((selector, Some(effect)));
         }
-        let sets_drop = edits.iter().any(|(_, effect)| *effect == Some(OverrideEffect::Drop));
-        let inspection = self.daemon.inspection.clone();
-        let only_alerts = sets_drop && !blocking(move || Ok(inspection.can_drop())).await?;
-        let mut result =
+        let result =
             self.write_signatures(caller, request.options, Change::Override(edits)).await?;
-        if only_alerts && let Some(result) = &mut result {
-            result.warnings.insert(0, ONLY_ALERTS.into());
-            result.warnings.truncate(MAX_LISTED);
-        }
         reply(WriteSignatureOverridesResponse { result })
     }
 }

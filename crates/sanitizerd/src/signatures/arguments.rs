@@ -10,6 +10,7 @@ use sanitizer_signatures::Variables;
 
 use super::inputs::Inputs;
 use super::listing::Listing;
+use super::{Findings, Surroundings};
 
 #[derive(clap::Args)]
 #[group(id = "signature-flags")]
@@ -28,12 +29,17 @@ pub struct Arguments {
 
 impl Arguments {
     /// Loads the files once. `home` joins the default `HOME_NET`. `None` if no signature loads.
-    pub fn load(&self, home: &[IpNet]) -> Result<Option<Arc<Detector>>> {
+    pub fn load(
+        &self,
+        home: &[IpNet],
+        surroundings: &Surroundings,
+    ) -> Result<Option<Arc<Detector>>> {
         let mut inputs = self.unread(home)?;
         inputs.read_paths().context("--signatures")?;
         let (listing, loaded) = Listing::load(inputs);
         if !self.paths.is_empty() {
             listing.log();
+            listing.needs.findings(surroundings).log_since(&Findings::default());
         }
         Ok(loaded.compile())
     }

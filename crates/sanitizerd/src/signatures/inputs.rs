@@ -77,6 +77,10 @@ impl Inputs {
         self.given_variables.clone().with_host_addresses(self.home.iter().copied())
     }
 
+    pub fn sets_home_net(&self) -> bool {
+        self.given_variables.sets_home_net()
+    }
+
     pub fn home_net(&self) -> Vec<String> {
         let set = self.variables().home_net();
         let v4 = set.v4.ranges().iter().flat_map(|&(first, last)| {

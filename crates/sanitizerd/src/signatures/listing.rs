@@ -12,6 +12,7 @@ use sanitizer_signatures::{
     Action, AddressSet, Entry, Signature, Source, ThresholdConfig, load_chosen,
 };
 
+use super::findings::Needs;
 use super::inputs::Inputs;
 use super::overrides::Id;
 use super::{Bundle, Selector};
@@ -22,6 +23,7 @@ pub struct Listing {
     pub inputs: Inputs,
     pub summary: v1::SignatureSummary,
     pub refusals: Vec<v1::SignatureRefusal>,
+    pub needs: Needs,
     /// By gid and sid.
     rules: Vec<Rule>,
     /// For each [`Entry::source`], its bundle and its place there.
@@ -70,6 +72,7 @@ impl Listing {
                 rules[index].in_force = Some(signature.action);
             }
         }
+        let needs = Needs::of(&loaded, inputs.sets_home_net().then(|| variables.home_net()));
         let refusals = loaded.refused.into_iter().map(|refused| v1::SignatureRefusal {
             file: refused.file,
             line: refused.line as u32,
@@ -80,6 +83,7 @@ impl Listing {
             inputs,
             summary: Default::default(),
             refusals: refusals.collect(),
+            needs,
             rules,
             files,
         };
@@ -108,6 +112,7 @@ impl Listing {
             home_net: self.inputs.home_net(),
             load_time: Some(SystemTime::now().into()),
             etag: self.inputs.etag(),
+            ..Default::default()
         }
     }
 

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod bundle;
+mod findings;
 mod inputs;
 mod listing;
 mod overrides;
@@ -23,6 +24,7 @@ use tokio::sync::{Mutex, watch};
 
 pub use arguments::Arguments;
 pub use bundle::{Bundle, check_upload};
+pub use findings::{Findings, Surroundings, Watched};
 pub use inputs::Change;
 use listing::{Listing, log_refusals};
 pub use overrides::{Overrides, Selector, read_effect, read_id};
@@ -31,7 +33,7 @@ use crate::daemon::{blocking, stopping};
 use crate::store::Store;
 
 /// The refusals, and the warnings, in one answer.
-pub const MAX_LISTED: usize = 100;
+const MAX_LISTED: usize = 100;
 /// A load may hang, as on a lost network file system. That must not keep the daemon from stopping.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -45,6 +47,8 @@ pub struct Write {
     pub author: String,
     pub options: v1::SignatureWriteOptions,
     pub change: Change,
+    /// For the answer's warnings.
+    pub surroundings: Surroundings,
 }
 
 pub struct Catalog {
@@ -98,6 +102,10 @@ impl Catalog {
         self.listing.borrow().clone()
     }
 
+    pub fn watch(&self) -> watch::Receiver<Arc<Listing>> {
+        self.listing.clone()
+    }
+
     /// Why the last reading of the files failed, if it did.
     pub fn problem(&self) -> Option<String> {
         self.problem.borrow().clone()
@@ -136,7 +144,8 @@ impl Catalog {
 
 impl Write {
     fn of(author: &str, change: Change) -> Self {
-        Self { author: author.to_owned(), options: Default::default(), change }
+        let (options, surroundings) = Default::default();
+        Self { author: author.to_owned(), options, change, surroundings }
     }
 }
 
@@ -152,19 +161,23 @@ impl Writer {
             self.report_reload(outcome.as_ref().err());
         }
         let after = outcome?;
+        let [found_before, found] =
+            [&before, &after].map(|it| it.needs.findings(&write.surroundings));
+        let warnings =
+            found.for_answer(&found_before).chain(warnings(&write.change, &before, &after));
         Ok(v1::SignatureWriteResult {
             changed: after.etag() != before.etag(),
             before: Some(before.counts()),
             after: Some(after.counts()),
             etag: after.etag().to_owned(),
             new_refusals: after.refusals_since(&before).take(MAX_LISTED).cloned().collect(),
-            warnings: warnings(&write.change, &before, &after),
+            warnings: warnings.take(MAX_LISTED).collect(),
         })
     }
 
     /// Returns what the write leaves, or would. Until the activation, a failure changes nothing.
     fn advance(&mut self, before: &Arc<Listing>, write: &Write) -> Result<Arc<Listing>, Failure> {
-        let Write { author, options, change } = write;
+        let Write { author, options, change, .. } = write;
         let inputs = before.inputs.after(change)?;
         if inputs.etag() == before.etag() {
             if change.replaces_text() && !options.validate_only {
@@ -242,7 +255,7 @@ fn warnings(change: &Change, before: &Listing, after: &Listing) -> Vec<String> {
                 }
                 _ => None,
             });
-            pointless.take(MAX_LISTED).collect()
+            pointless.collect()
         }
         _ => Vec::new(),
     }
