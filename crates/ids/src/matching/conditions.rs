@@ -43,9 +43,7 @@ pub fn fits_flow(rule: &Rule, signature: &Signature, facts: &Facts<'_>, in_strea
     let speaks = |condition: &_| match *condition {
         AppCondition::Protocol { ref any_of, negated } => match recognition {
             Recognition::Pending => false,
-            // That a flow speaks no known protocol does not show that it is not this one.
-            Recognition::Failed => any_of.contains(&None) && !negated,
-            Recognition::Found(found) => any_of.contains(&Some(found)) != negated,
+            _ => any_of.contains(&recognition.protocol()) != negated,
         },
         _ => true,
     };
@@ -74,9 +72,9 @@ fn holds(condition: HeaderCondition, facts: &Facts<'_>) -> Option<bool> {
     let ipv4 = || header_buffer(Buffer::Ipv4Header, facts.datagram()?);
     Some(match condition {
         HeaderCondition::Number(HeaderField::IpProtocol, it) => it.contains(facts.protocol.into()),
-        // As in Suricata, `dsize:!9` asks for some payload.
+        // As in Suricata, `dsize:!9` asks for some payload, though a negated range does not.
         HeaderCondition::Number(HeaderField::PayloadSize, it)
-            if it.negated && facts.payload().is_empty() =>
+            if it.negated && it.min == it.max && facts.payload().is_empty() =>
         {
             false
         }

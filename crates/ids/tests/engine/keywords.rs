@@ -203,3 +203,37 @@ fn endless_backtracking_is_cut_off_and_counted() {
         (0, 1, 1)
     );
 }
+
+#[test]
+fn a_flow_of_no_known_protocol_is_not_http() {
+    let tests = ["!http", "!failed", "failed|tls", "http|tls", "!tls|ssh,final"];
+    let options = tests.map(|test| format!("app-layer-protocol:{test}; flow:to_server;"));
+    let text = rules(&options.each_ref().map(String::as_str));
+    for (request, answer, expected) in [
+        ("GET / HTTP/1.1\r\n\r\n", "HTTP/1.1 204 No Content\r\n\r\n", [2, 4, 5]),
+        ("\x01\x02 nothing that is known", "\x07\x07 nor is this answer", [1, 3, 5]),
+    ] {
+        let (mut rig, mut talk) = (Rig::new(&text), Talk::new());
+        for (side, flags, text) in [
+            (CLIENT, SYN, ""),
+            (SERVER, SYN | ACK, ""),
+            (CLIENT, ACK, request),
+            (SERVER, ACK, answer),
+            (CLIENT, ACK, request),
+        ] {
+            rig.send(&talk.next(side, flags, text.as_bytes()));
+        }
+        let mut sids = rig.sids();
+        sids.sort_unstable();
+        assert_eq!(sids, expected, "{request}");
+    }
+}
+
+#[test]
+fn a_mask_and_a_negated_range_test_the_payloads_size() {
+    let mut rig = Rig::new(&rules(&["dsize:&0xfc=4;", "dsize:!2<>6;", "dsize:!4;"]));
+    for (payload, expected) in [("", &[2][..]), ("four", &[1]), ("seven..", &[1, 2, 3])] {
+        rig.send(&Talk::new().udp(CLIENT, payload.as_bytes()));
+        assert_eq!(rig.sids(), expected, "{payload}");
+    }
+}

@@ -187,7 +187,13 @@ fn tcp_flags(draft: &mut Draft, value: &str) -> Parsed {
         Bits { bits, mode: BitsMode::Exactly, .. } => bits,
         _ => return Err(expected("only the flags to ignore after the comma", ignored)),
     };
-    require(draft, HeaderCondition::TcpFlags(Bits { ignored, ..bits(tested, TCP_FLAGS)? }))
+    // `0` stands for no flag, and `!0` for any.
+    let (bits, mode) = match bits(tested, TCP_FLAGS)? {
+        Bits { bits: 0, mode: BitsMode::NotAll, .. } => (u8::MAX, BitsMode::Any),
+        Bits { bits: 0, .. } => (0, BitsMode::Exactly),
+        Bits { bits, mode, .. } => (bits, mode),
+    };
+    require(draft, HeaderCondition::TcpFlags(Bits { bits, ignored, mode }))
 }
 
 /// Letters, with a `+`, `*` or `!` before or after them.

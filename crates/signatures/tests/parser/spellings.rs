@@ -24,6 +24,8 @@ fn each_means_what_the_usual_one_does() {
         ("urilen:1kb<>2kb,raw;", "urilen:1024<>2048,raw;"),
         (r#"id:"5";"#, "id:5;"),
         ("ip_proto:!IPv6-Frag;", "ip_proto:!44;"),
+        ("flags:!0;", "flags:*FSRPAUEC;"),
+        ("flags:0+;", "flags:0;"),
         ("fragbits:M,D;", "fragbits:MD;"),
         (r#"pcre:"m/a/i";"#, r#"pcre:"/a/i";"#),
         (r#"pcre:"/(a)/,alert:name";"#, r#"pcre:"/(a)/";"#),
