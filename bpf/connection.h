@@ -41,6 +41,10 @@ struct message {
 	__u8 side;
 	__u8 role;
 	__u8 state;
+	/* That of a flow which begins with it. */
+	__u8 origin;
+	/* The host has made it, and does not just forward it. */
+	bool is_own;
 	bool sent;
 	bool loose;
 	/* What begins a connection is not expected to be seen on its way out. */

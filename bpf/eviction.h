@@ -6,6 +6,7 @@
 
 #include "connection.h"
 #include "flows.h"
+#include "origins.h"
 
 /* The firm places of a bucket. A connection that may have been forged cannot have the last. */
 #define FIRM_WAYS 6
@@ -14,7 +15,9 @@
 #define CLAIM_NOT_CLOSED (1ULL << 33)
 /* Its bucket has no firm place for the newcomer. */
 #define CLAIM_CROWDED (1ULL << 34)
-#define CLAIM_BY_HOST (1ULL << 35)
+/* From here up: how little its origin crowds the table. The host's own flows rank above any. */
+#define CLAIM_RESTRAINT_SHIFT 35
+#define RESTRAINT_OF_HOST (MAX_RESTRAINT + 1)
 #define NEVER_EVICTED (~0ULL)
 
 static __always_inline bool is_tracked(const struct flow *flow, const struct flow_search *search)
@@ -27,7 +30,7 @@ __verified_alone __u64 claim_to_stay(const struct flow_search *search, __u32 num
 {
 	const struct connection *connection;
 	struct flow_place place;
-	__u64 claim;
+	__u64 claim, restraint;
 
 	if (!search || !flow_at(number, &place))
 		return NEVER_EVICTED;
@@ -39,8 +42,10 @@ __verified_alone __u64 claim_to_stay(const struct flow_search *search, __u32 num
 	if (connection->is_firm && is_established(connection->phase))
 		return NEVER_EVICTED;
 	claim = CLAIM_NOT_CLOSED | 2ULL * connection->seen;
-	if (connection->flags & CONNECTION_BY_HOST)
-		return claim | CLAIM_BY_HOST |
+	restraint = connection->flags & CONNECTION_BY_HOST ? RESTRAINT_OF_HOST
+							   : restraint_of(connection->origin);
+	if (restraint)
+		return claim | restraint << CLAIM_RESTRAINT_SHIFT |
 		       (connection->phase == PHASE_OPENING || connection->phase == PHASE_QUESTION);
 	return claim | !is_established(connection->phase);
 }
@@ -78,7 +83,8 @@ static __always_inline void find_victim(const struct flow_search *search, __u32 
 }
 
 /* The number of a new flow, or NO_FLOW. A stranger is spared its second bucket if it can be. */
-__verified_alone __u32 add_flow_by_force(const struct flow_search *search, bool by_host)
+__verified_alone __u32 add_flow_by_force(const struct flow_search *search, bool by_host,
+					 __u32 origin)
 {
 	__u32 number = add_flow(search);
 	struct flow_place place;
@@ -92,9 +98,13 @@ __verified_alone __u32 add_flow_by_force(const struct flow_search *search, bool 
 	claim = victim.claim;
 	if (by_host || claim >= CLAIM_CROWDED) {
 		find_victim(search, search->buckets[1], &victim);
-		if (victim.claim < claim)
+		if (victim.claim < claim) {
 			number = victim.number;
+			claim = victim.claim;
+		}
 	}
+	if (!by_host && claim & CLAIM_NOT_CLOSED)
+		count_eviction(origin);
 	if (number == NO_FLOW || !flow_at(number, &place))
 		return NO_FLOW;
 	*place.label = 0;

@@ -26,7 +26,7 @@ __verified_alone int note_question(struct tracker *tracker)
 	describe_flow(&tracker->subject, search, QUESTION_MARK, now_in_ticks());
 	number = find_flow(search);
 	if (number == NO_FLOW)
-		number = add_flow_by_force(search, true);
+		number = add_flow_by_force(search, true, 0);
 	if (!is_still_there(search, number, &place))
 		return 0;
 	connection = &place.flow->connection;

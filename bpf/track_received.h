@@ -118,6 +118,7 @@ __verified_alone int conclude(const struct packet *packet, __u32 status)
 		note_passed_fragment(packet, status);
 	message = &tracker->message;
 	message->excess = 0;
+	message->origin = key_get(packet, FIELD_INTERFACE);
 	if (unlikely(packet->operators & OPERATOR_BIT(ENFORCE_WSCALE)) &&
 	    message->control & TCP_SYN && message->scale > packet->window_scale)
 		message->excess = message->scale - packet->window_scale;

@@ -93,6 +93,10 @@ static __always_inline void track_sent(context *ctx)
 			(struct message){.sent = true, .loose = header->stages & STAGE_LOOSE};
 		tracker->message.state = judge(ctx, packet, tracker);
 		tracker->message.excess = 0;
+		tracker->message.is_own = !forwarded_from(ctx);
+		/* What is picked up may answer a flood, so it counts as begun at the far end. */
+		tracker->message.origin =
+			opens(&tracker->message) ? forwarded_from(ctx) : receiving_device(ctx);
 		remember(tracker);
 		if (likely(packet->class == CLASS_TCP))
 			return;

@@ -346,6 +346,12 @@ __verified_alone int review_place(struct connection *connection, const struct tr
 	return 0;
 }
 
+/* Whether a packet can be the first of its connection. With any other, one is picked up. */
+static __always_inline bool opens(const struct message *message)
+{
+	return message->role != ROLE_SEGMENT || is_pure_syn(message->control);
+}
+
 /* Takes note of the packet that was judged last, and that goes on. */
 static __always_inline void remember(struct tracker *tracker)
 {
@@ -353,13 +359,13 @@ static __always_inline void remember(struct tracker *tracker)
 	struct connection *connection;
 	struct flow_place place;
 	__u8 phase;
-	bool opens;
 
 	if (!counts(&tracker->message))
 		return;
 	message = &tracker->message;
 	if (unlikely(tracker->flow == NO_FLOW))
-		tracker->flow = add_flow_by_force(&tracker->search, message->sent);
+		tracker->flow =
+			add_flow_by_force(&tracker->search, message->is_own, message->origin);
 	if (unlikely(!is_still_there(&tracker->search, tracker->flow, &place))) {
 		struct counters *all = this_cpus_counters();
 
@@ -369,13 +375,14 @@ static __always_inline void remember(struct tracker *tracker)
 	}
 
 	connection = &place.flow->connection;
-	opens = message->role != ROLE_SEGMENT || is_pure_syn(message->control);
 	if (unlikely(!is_tracked(place.flow, &tracker->search) ||
-		     (opens && connection->phase >= PHASE_CLOSED)))
+		     (connection->phase >= PHASE_CLOSED && opens(message)))) {
 		begin(connection, tracker->search.tick, message->side,
-		      (message->sent && opens) * CONNECTION_BY_HOST);
-	else if (unlikely(connection->phase == PHASE_DELETED))
+		      (message->is_own && opens(message)) * CONNECTION_BY_HOST);
+		connection->origin = message->origin;
+	} else if (unlikely(connection->phase == PHASE_DELETED)) {
 		return;
+	}
 
 	/* Kept as closed, a refused connection could be reopened by whoever forged its SYN. */
 	phase = connection->phase;

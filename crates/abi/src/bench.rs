@@ -34,7 +34,9 @@ shared_struct! {
         vlan_protocol: u16,
         vlan_control: u16,
         /// In: not 0 if the host is said to forward what is addressed as the frame is.
-        is_routed: u32,
+        is_routed: u16,
+        /// In: the index of the interface that a sent frame is said to have come in by, or 0.
+        forwarded_from: u16,
         /// Out: one more than its state, or 0 if it was not judged.
         state: u32,
         /// Out: the rank of the rule that matched.

@@ -8,7 +8,7 @@ shared_constants! {
     /// The scale of a SYN without that option.
     NO_SCALE: u8 = 0xff;
 
-    /// In [`Connection::flags`]: the host sent its first packet.
+    /// In [`Connection::flags`]: the host itself has begun it.
     CONNECTION_BY_HOST: u8 = 1;
     /// In [`Connection::flags`]: its beginning was not seen, or the tracker has lost its place.
     CONNECTION_PICKED_UP: u8 = 2;
@@ -120,7 +120,9 @@ shared_struct! {
         ending: u8,
         /// Not 0 while it is established, and has one of the places that are never evicted.
         is_firm: u8,
-        padding: u16,
+        /// The low byte of the index of the interface on whose side it was begun.
+        origin: u8,
+        padding: u8,
     }
 }
 

@@ -139,6 +139,7 @@ impl Bench {
             random: arrival.random,
             has_socket: arrival.has_socket.into(),
             is_routed: arrival.is_routed.into(),
+            forwarded_from: arrival.forwarded_from,
             overhears: arrival.overheard.into(),
             rank: NO_RANK,
             findings: audit::Findings { drop_reason: u32::MAX, ..Default::default() },

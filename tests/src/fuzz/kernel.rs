@@ -60,6 +60,7 @@ fn check(input: &[u8]) -> bool {
             time: *time,
             interface: if flags & SECOND_INTERFACE == 0 { 1 } else { 2 },
             sent: flags & SENT != 0,
+            forwarded_from: u16::from(flags & HAS_SOCKET != 0),
             overheard,
             has_socket: flags & HAS_SOCKET != 0,
             is_routed: flags & HAS_SOCKET != 0,

@@ -3,6 +3,8 @@
 use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::unistd::Pid;
 use sanitizer_tests::dhcp::{discover, offer};
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::packet::*;
@@ -68,6 +70,43 @@ fn with_three_times_the_table_in_idle_connections_the_host_and_its_inside_still_
 }
 
 #[test]
+fn a_flood_from_outside_displaces_nothing_that_the_inside_has_begun() {
+    const MAX_FLOWS: usize = 1024;
+    for interfaces in ["--interface eth1", "--interface eth1 --interface eth0"] {
+        let Network { host: inside, router, peer } = &Network::new();
+        take_address(router, "eth1");
+        router.shell(
+            "nft 'table ip nat { chain in { type nat hook prerouting priority -100
+                udp dport 80 dnat to 192.0.2.1; }; }'",
+        );
+        let daemon = start(router, &firewall(""), &format!("{interfaces} --max-flows {MAX_FLOWS}"));
+        let (wire, outside) = (peer.wire("eth0"), IpAddr::from([198, 51, 100, 2]));
+        let _service = listener(inside, ([0; 4].into(), 80));
+        let server = listener(peer, (outside, 53));
+        // Each CPU learns of the flood for itself.
+        let mut one_cpu = CpuSet::new();
+        one_cpu.set(sched_getcpu().unwrap()).unwrap();
+        sched_setaffinity(Pid::from_raw(0), &one_cpu).unwrap();
+        let stranger = Packet::new(UDP, outside, [198, 51, 100, 1].into());
+        let mut frames = (1..).map(|port| Packet { ports: (port, 80), ..stranger.clone() }.frame());
+        let mut flood = || frames.by_ref().take(3 * MAX_FLOWS).for_each(|frame| wire.send(&frame));
+
+        flood();
+        let clients = [(); 10].map(|()| listener(inside, ([192, 0, 2, 1].into(), 0)));
+        for client in &clients {
+            client.send_to(b"question", (outside, 53)).unwrap();
+            server.recv(&mut [0]).unwrap();
+        }
+        flood();
+        for client in &clients {
+            server.send_to(b"answer", client.local_addr().unwrap()).unwrap();
+            client.recv(&mut [0]).expect(interfaces);
+        }
+        assert!(daemon.count("/protocols/udp/packets") > 5 * MAX_FLOWS as u64);
+    }
+}
+
+#[test]
 fn a_ping_to_a_group_gets_its_replies() {
     let (peer, host) = Host::pair();
     peer.shell("echo 0 >/proc/sys/net/ipv4/icmp_echo_ignore_broadcasts");
@@ -120,11 +159,8 @@ fn a_real_dhcp_client_gets_its_lease() {
             ));
             assert!(told.contains("lease of 192.0.2.77 obtained"), "{told}");
         }
-        nix::sys::signal::kill(
-            nix::unistd::Pid::from_raw(process.id() as i32),
-            nix::sys::signal::SIGTERM,
-        )
-        .unwrap();
+        nix::sys::signal::kill(Pid::from_raw(process.id() as i32), nix::sys::signal::SIGTERM)
+            .unwrap();
         process.wait().unwrap();
     }
 }

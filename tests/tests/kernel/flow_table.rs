@@ -227,3 +227,42 @@ fn connections_last_through_commits_until_none_tracks() {
     host.kernel.enforce(&[policy(FIREWALL)]);
     assert_eq!(host.state(&next), Invalid);
 }
+
+/// A router with all its interfaces filtered. It translates addresses unless `translated` is `None`.
+fn forward(kernel: &mut Kernel, [from, to]: [u16; 2], packet: &Packet, translated: Option<Packet>) {
+    let received = Arrival { interface: from.into(), ..Arrival::default() };
+    kernel.bench.run_as(received, &packet.frame()).unwrap();
+    let sent = Arrival { interface: to.into(), sent: true, forwarded_from: from, ..received };
+    kernel.bench.run_as(sent, &translated.as_ref().unwrap_or(packet).frame()).unwrap();
+}
+
+#[test]
+fn a_flood_through_a_router_spares_what_its_inside_begins() {
+    const ROOM: usize = 4096;
+    const INSIDE: u16 = 1;
+    let server = Packet::v4(0).dst;
+    for (outsides, translates) in [(&[2][..], false), (&[2], true), (&[2, 2, 2, 2, 3], true)] {
+        let kernel = &mut table_for(ROOM).kernel;
+        kernel.enforce(&[policy(r#""tracking": "strict""#)]);
+        let mut strangers = (1..).zip(outsides.iter().cycle());
+        let mut flood = |kernel: &mut Kernel| {
+            for (port, &outside) in strangers.by_ref().take(3 * ROOM) {
+                let syn = Packet { flags: SYN, ..from_port(TCP, port) };
+                let public = Packet { dst: [203, 0, 113, 1].into(), ..syn };
+                let translated = Packet { dst: server, ..public.clone() };
+                forward(kernel, [outside, INSIDE], &public, translates.then_some(translated));
+                // The server repeats its answer to a SYN whose flow is long gone.
+                let late =
+                    Packet { flags: SYN | ACK, ports: (81, port as u16), ..public.reversed() };
+                forward(kernel, [INSIDE, outside], &late, None);
+            }
+        };
+
+        flood(kernel);
+        let answers = (5000..5100).map(|port| Packet { ports: (53, port), ..Packet::v4(UDP) });
+        answers.clone().for_each(|it| forward(kernel, [INSIDE, 2], &it.reversed(), None));
+        flood(kernel);
+        let lost = answers.filter(|answer| unchecked(kernel, false, answer) != Some(Established));
+        assert_eq!(lost.count(), 0, "{outsides:?} {translates}");
+    }
+}

@@ -40,6 +40,8 @@ pub struct Arrival {
     pub interface: u32,
     /// Whether the host has sent it.
     pub sent: bool,
+    /// If the host only forwards what it sends, the index of the interface that it came in by.
+    pub forwarded_from: u16,
     /// Whether both directions of its connection are received, as in a capture.
     pub overheard: bool,
     /// Whether the host has a connected socket for it.
