@@ -211,7 +211,7 @@ __verified_alone int rehearse_limits(const struct page *first)
 		trial->is_over_limit[index] =
 			trial->actions[index] & ACTION_GUARDED &&
 			apply_limit(first, guard_at(first, trial->actions[index]), &trial->scrubbed,
-				    trial->counters[index]) != WITHIN_LIMIT;
+				    trial->counters[index]) < NO_BUCKET;
 	}
 	return 0;
 }

@@ -12,8 +12,6 @@
 #define ETHERTYPE_IPV6 0x86dd
 #define ETHERTYPE_QINQ 0x88a8
 #define VLAN_ID_MASK 0x0fff
-/* In the first word of a frame. */
-#define ETHERNET_GROUP_BIT 0x0100
 
 struct vlan_tag {
 	__be16 protocol;

@@ -25,6 +25,8 @@ static __always_inline int pass_guard(context *ctx, const struct page *first,
 		__u32 bucket = apply_limit(first, guard, packet, walk->counter);
 
 		if (bucket != WITHIN_LIMIT) {
+			if (unlikely(bucket == NO_BUCKET))
+				return DROP_INTERNAL_ERROR;
 			status = DROP_RATE_LIMIT;
 			if (guard->ban_seconds)
 				ban_source(first, guard, packet, bucket);

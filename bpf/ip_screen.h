@@ -131,7 +131,7 @@ static __always_inline bool goes_to_many(const struct packet *packet)
 static __always_inline bool is_for_group(context *ctx, const struct packet *packet)
 {
 	return goes_to_many(packet) ||
-	       (has_ethernet(packet) && read16(ctx, 0) & ETHERNET_GROUP_BIT);
+	       (has_ethernet(packet) && is_group_address(mac_address_at(ctx, 0)));
 }
 
 static __always_inline bool is_tiny(const struct packet *packet, const struct fragment *fragment)

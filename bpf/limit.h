@@ -7,6 +7,7 @@
 #define NANOSECONDS 1000000000ULL
 /* In place of the number of a bucket that is empty. */
 #define WITHIN_LIMIT (~0U)
+#define NO_BUCKET (WITHIN_LIMIT - 1)
 
 /* Made when first needed. */
 struct bucket_table {
@@ -107,17 +108,25 @@ static __always_inline bool is_doubted(const struct guard *guard, const struct p
 	return guard->flags & GUARD_NEEDS_PROOF && !packet->proves_source;
 }
 
-/* Sets `*member` to the ban that the packet would lead to. Returns whether that is running. */
-static __always_inline bool find_ban(const struct page *first, const struct guard *guard,
-				     const struct address *source, struct member *member)
+enum ban {
+	BAN_LACKS_SET,
+	BAN_NOT_RUNNING,
+	BAN_RUNNING
+};
+
+/* Sets `*member` to the ban that the packet would lead to. */
+static __always_inline enum ban find_ban(const struct page *first, const struct guard *guard,
+					 const struct address *source, struct member *member)
 {
 	void *table = table_in(set_at(first, guard->ban_set)->slot);
 	const struct set_header *header = table ? block_at(table, 0) : NULL;
 	const __u64 *leaves_at;
 
-	*member = source_of(guard, header ? header->id : 0, source);
+	if (!header)
+		return BAN_LACKS_SET;
+	*member = source_of(guard, header->id, source);
 	leaves_at = bpf_map_lookup_elem(&bans, member);
-	return leaves_at && *leaves_at > now();
+	return leaves_at && *leaves_at > now() ? BAN_RUNNING : BAN_NOT_RUNNING;
 }
 
 __verified_alone int is_banned(const struct page *first, const struct guard *guard,
@@ -126,7 +135,7 @@ __verified_alone int is_banned(const struct page *first, const struct guard *gua
 	struct member member;
 
 	return first && guard && source && guard->ban_seconds &&
-	       find_ban(first, guard, source, &member);
+	       find_ban(first, guard, source, &member) == BAN_RUNNING;
 }
 
 /*
@@ -139,12 +148,16 @@ __verified_alone int ban_source(const struct page *first, const struct guard *gu
 	struct bucket_line *line;
 	struct address source;
 	struct member member;
+	enum ban ban;
 	__u64 end;
 
 	if (!first || !guard || !packet || is_doubted(guard, packet))
 		return 0;
 	source = address_in(packet, false);
-	if (!find_ban(first, guard, &source, &member)) {
+	ban = find_ban(first, guard, &source, &member);
+	if (ban == BAN_LACKS_SET)
+		return 0;
+	if (ban == BAN_NOT_RUNNING) {
 		if (is_spared(set_at(first, guard->ban_set), &source))
 			return 0;
 		end = now() + guard->ban_seconds * NANOSECONDS;
@@ -157,7 +170,7 @@ __verified_alone int ban_source(const struct page *first, const struct guard *gu
 	return 0;
 }
 
-/* Returns WITHIN_LIMIT, or the number of the bucket that is empty. `counter` is the rule's. */
+/* Returns WITHIN_LIMIT, NO_BUCKET, or the number of the empty bucket. `counter` is the rule's. */
 __verified_alone __u32 apply_limit(const struct page *first, const struct guard *guard,
 				   const struct packet *packet, __u32 counter)
 {
@@ -167,7 +180,7 @@ __verified_alone __u32 apply_limit(const struct page *first, const struct guard 
 	struct bucket *bucket;
 
 	if (!guard || !packet)
-		return 0;
+		return NO_BUCKET;
 	source = address_in(packet, false);
 	/* What may be forged has a count of its own, or it would use up that of the true source. */
 	tag = is_doubted(guard, packet) ? ~guard->identity : guard->identity;
@@ -189,7 +202,7 @@ __verified_alone __u32 apply_limit(const struct page *first, const struct guard 
 		way = counter;
 	}
 	if (unlikely(!line))
-		return 0;
+		return NO_BUCKET;
 	way = bounded(way, BUCKET_WAYS - 1);
 	bucket = &line->ways[way];
 	/* A source whose ban has ended or been lifted starts afresh, as a new one does. */

@@ -235,7 +235,7 @@ __verified_alone bool is_answerable(context *ctx, const struct packet *packet)
 		return inlet && inlet->flags & INLET_IS_POINT_TO_POINT;
 	}
 #endif
-	return !(read16(ctx, 0) & ETHERNET_GROUP_BIT);
+	return !is_group_address(mac_address_at(ctx, 0));
 }
 
 /* Returns DROP_SYN_COOKIE if the frame has become the answer to a SYN. */

@@ -181,3 +181,26 @@ fn a_flood_of_forged_sources_on_a_slow_rule_frees_no_offender_of_another() {
     let freed = passed(offenders, 300);
     assert!(freed <= 3, "{freed}");
 }
+
+#[test]
+fn a_limit_without_its_table_is_an_internal_error_and_a_ban_without_its_set_is_none() {
+    let ruleset = |members: &str| Ruleset::new([&policy(members)]);
+    let limit = r#""packets_per_second": 1, "burst": 1, "per": "src""#;
+    let with_ban = ruleset(&format!(
+        r#""sets": {{"banned": {{}}}}, "rules": [
+            {{"limit": {{{limit}, "ban": {{"set": "banned", "seconds": 9, "even_if_forged": true}}}}}}]"#
+    ));
+    // The loader makes only what the ruleset that it is given needs.
+    for (rule, reason) in [
+        (String::new(), DropReason::InternalError),
+        (format!(r#""limit": {{{limit}}}"#), DropReason::RateLimit),
+    ] {
+        let mut kernel = Kernel::with("");
+        let tables = sanitizer_compiler::compile(&with_ban, &host()).unwrap().tables;
+        kernel.bench.enforce(&ruleset(&format!(r#""rules": [{{{rule}}}]"#)), tables).unwrap();
+        let frame = datagram_from(ip("198.51.100.1"));
+        let [_, second] = [(); 2].map(|()| run_at(&mut kernel, START, &frame).verdict);
+        assert_eq!(second, Err(reason));
+        assert_eq!(members(&kernel).bans(START).unwrap(), []);
+    }
+}
