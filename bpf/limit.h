@@ -95,9 +95,20 @@ static __always_inline bool charge(struct bucket *bucket, __u64 cost, __u64 dept
 	return true;
 }
 
+/* Whether an IPv6 source's /64 is known to be that of many hosts. */
+__verified_alone int shares_subnet(__u64 subnet)
+{
+	struct member member = {host_set(SET_OF_OWN_SUBNETS) | PART_HIGH, 1, {subnet}};
+
+	return subnet == LINK_LOCAL_SUBNET || subnet == NAT64_SUBNET ||
+	       bpf_map_lookup_elem(&added, &member);
+}
+
 static __always_inline struct member source_of(const struct guard *guard, __u64 id,
 					       const struct address *source)
 {
+	if (source->ipv6 && guard->flags & GUARD_SPLITS_SUBNETS && shares_subnet(source->high))
+		return member_of(id, PART_LOW, 1, source);
 	return source->ipv6 ? member_of(id, guard->ipv6_part, guard->sizes[1], source)
 			    : member_of(id, PART_IPV4, guard->sizes[0], source);
 }

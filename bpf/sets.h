@@ -71,6 +71,12 @@ static __always_inline struct member member_of(__u64 id, __u64 part, __u64 size,
 	return (struct member){id | part, size, {address->high & -size}};
 }
 
+/* The id of one of the sets that describe the host. */
+static __always_inline __u64 host_set(__u64 slot)
+{
+	return slot * (PART_MASK + 1);
+}
+
 static __always_inline void *block_at(void *table, __u32 index)
 {
 	return bpf_map_lookup_elem(table, &index);

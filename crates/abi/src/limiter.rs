@@ -36,6 +36,12 @@ shared_constants! {
     GUARD_SYN_COOKIE: u8 = 8;
     /// Likewise: only packets that prove their source lead to a ban.
     GUARD_NEEDS_PROOF: u8 = 16;
+    /// Likewise: an IPv6 source in a /64 that many hosts are known to share counts by itself.
+    GUARD_SPLITS_SUBNETS: u8 = 32;
+
+    /// The high halves of `fe80::/64` and of NAT64's `64:ff9b::/96`, which are always shared.
+    LINK_LOCAL_SUBNET: u64 = 0xfe80 << 48;
+    NAT64_SUBNET: u64 = 0x64_ff9b << 32;
 }
 
 shared_struct! {

@@ -23,7 +23,9 @@ shared_constants! {
     SLOT_OWN: u32 = 0;
     /// Likewise for those and the gateways, which are never banned.
     SLOT_SPARED: u32 = 1;
-    /// Those two, and the tables of two generations.
+    /// The id of the host's own IPv6 subnets. It has only added entries, each a /64, and no slot.
+    SET_OF_OWN_SUBNETS: u32 = 2;
+    /// The two slots, and the tables of two generations.
     SET_SLOTS: usize = 2 + 2 * (crate::limits::MAX_SETS + crate::limits::KEPT_SETS);
     /// In place of a slot.
     NO_SLOT: u32 = u32::MAX;

@@ -94,14 +94,14 @@ pub fn limit_from_api(limit: v1::Limit) -> Result<Box<Limit>, Failure> {
     }))
 }
 
-pub fn alert_ban_to_api(AlertBan { sids, ban }: &AlertBan) -> v1::AlertBan {
+pub fn alert_ban_to_api(AlertBan { sids, ipv6_prefix, ban }: &AlertBan) -> v1::AlertBan {
     let v1::Ban { set, seconds, even_if_forged } = ban_to_api(ban);
-    v1::AlertBan { sids: sids.clone(), set, seconds, even_if_forged }
+    v1::AlertBan { sids: sids.clone(), ipv6_prefix: *ipv6_prefix, set, seconds, even_if_forged }
 }
 
 pub fn alert_ban_from_api(message: v1::AlertBan) -> AlertBan {
-    let v1::AlertBan { sids, set, seconds, even_if_forged } = message;
-    AlertBan { sids, ban: Ban { set, seconds, even_if_forged } }
+    let v1::AlertBan { sids, ipv6_prefix, set, seconds, even_if_forged } = message;
+    AlertBan { sids, ipv6_prefix, ban: Ban { set, seconds, even_if_forged } }
 }
 
 fn ban_to_api(ban: &Ban) -> v1::Ban {

@@ -4,7 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use sanitizer_abi::limiter::{
-    GUARD_COUNTS_BYTES, GUARD_LIMITS, GUARD_NEEDS_PROOF, GUARD_PER_SOURCE, GUARD_SYN_COOKIE, Guard,
+    GUARD_COUNTS_BYTES, GUARD_LIMITS, GUARD_NEEDS_PROOF, GUARD_PER_SOURCE, GUARD_SPLITS_SUBNETS,
+    GUARD_SYN_COOKIE, Guard,
 };
 use sanitizer_abi::sets::{Member, PART_HIGH, PART_IPV4, PART_LOW, PART_MASK};
 use sanitizer_policy::sets::SetId;
@@ -36,10 +37,11 @@ pub fn prefix_of(member: &Member) -> Option<(SetId, IpNet)> {
     Some((SetId(member.set & !PART_MASK), IpNet::new(address, end.checked_sub(spare_bits)?).ok()?))
 }
 
-/// For IPv4 and for IPv6, a prefix of the size that a rule's limit takes for one source.
-pub fn source_sizes(set: SetId, limit: &sanitizer_policy::Limit) -> [Member; 2] {
-    let any = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
-    any.map(|address| member(set, limit.source_prefix(address)))
+/// A prefix of the size that a limit takes for one source: of IPv4, of IPv6, and for an IPv6 neighbour.
+pub fn source_sizes(set: SetId, limit: &sanitizer_policy::Limit) -> [Member; 3] {
+    let (v4, v6) = (Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into());
+    [(v4, false), (v6, false), (v6, true)]
+        .map(|(address, is_neighbour)| member(set, limit.source_prefix(address, is_neighbour)))
 }
 
 /// A rule's guard, if it needs one; an audited rule's has only its limit. `place_of` gives the
@@ -51,7 +53,7 @@ pub(crate) fn guard(owned: &OwnedRule, then: u32, place_of: impl Fn(&str) -> u32
     let Some(limit) = &rule.limit else {
         return (cookie != 0).then_some(Guard { then, flags: cookie, ..Guard::default() });
     };
-    let [v4, v6] = source_sizes(SetId(0), limit);
+    let [v4, v6, _] = source_sizes(SetId(0), limit);
     let (price, depth) = (limit.price(), limit.cost(limit.effective_burst()));
     let identity = format!("{} {price} {depth} {}", owned.owner, rule.name);
     Some(Guard {
@@ -67,6 +69,7 @@ pub(crate) fn guard(owned: &OwnedRule, then: u32, place_of: impl Fn(&str) -> u32
             | GUARD_LIMITS
             | flag(GUARD_NEEDS_PROOF, limit.needs_proof())
             | flag(GUARD_COUNTS_BYTES, limit.unit == Unit::Bytes)
+            | flag(GUARD_SPLITS_SUBNETS, limit.ipv6_prefix.is_none())
             | flag(GUARD_PER_SOURCE, limit.is_per_source()),
         padding: 0,
     })

@@ -13,6 +13,7 @@ pub mod names;
 mod normalization;
 mod ruleset;
 pub mod sets;
+pub mod source;
 pub mod text;
 mod validate;
 mod warnings;

@@ -9,7 +9,7 @@ use sanitizer_abi::named_enum;
 
 use crate::names::protocol_of;
 use crate::sets::NEVER_BAN;
-use crate::{Action, Invalid, Match, ProtocolClass, Rule, State};
+use crate::{Action, Invalid, Match, ProtocolClass, Rule, State, source};
 
 /// The longest ban, and the longest that a burst may take to build up again.
 const MAX_SECONDS: u32 = 30 * 24 * 60 * 60;
@@ -64,6 +64,8 @@ pub struct Ban {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AlertBan {
     pub sids: Vec<u32>,
+    /// The length of the prefix that is banned around an IPv6 source.
+    pub ipv6_prefix: Option<u32>,
     pub ban: Ban,
 }
 
@@ -83,10 +85,10 @@ impl Limit {
         self.burst.unwrap_or(((self.rate / 10.0) as u64).max(least))
     }
 
-    /// The sources that count as one with this one.
-    pub fn source_prefix(&self, source: IpAddr) -> IpNet {
+    /// The sources that count as one with this one; see [`source::prefix`].
+    pub fn source_prefix(&self, source: IpAddr, is_neighbour: bool) -> IpNet {
         let given = if source.is_ipv4() { self.ipv4_prefix } else { self.ipv6_prefix };
-        given.map_or(source.into(), |length| IpNet::new_assert(source, length as u8).trunc())
+        source::prefix(source, given, is_neighbour)
     }
 
     /// The time that a unit uses up, in the fixed point of [`sanitizer_abi::limiter`].
@@ -168,10 +170,16 @@ impl Ban {
 }
 
 impl AlertBan {
+    /// The sources that are banned with this one; see [`source::prefix`].
+    pub fn source_prefix(&self, source: IpAddr, is_neighbour: bool) -> IpNet {
+        source::prefix(source, self.ipv6_prefix.filter(|_| source.is_ipv6()), is_neighbour)
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
         if !(1..=MAX_SIDS).contains(&self.sids.len()) {
             return Err(Invalid::new("sids", format!("give 1 to {MAX_SIDS} of them")));
         }
+        self.ipv6_prefix.map_or(Ok(()), |length| within("ipv6_prefix", length, 1..=128))?;
         self.ban.validate()
     }
 }

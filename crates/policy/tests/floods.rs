@@ -12,7 +12,7 @@ fn they_read_back_as_written() {
     "none": {"entries": []}
   },
   "alert_bans": [
-    {"sids": [1, 2], "set": "banned", "seconds": 60}
+    {"sids": [1, 2], "ipv6_prefix": 56, "set": "banned", "seconds": 60}
   ],
   "rules": [
     {"name": "a", "src": ["@blocked", "10.0.0.1"], "not_dst": "@none", "action": "drop"},
@@ -45,6 +45,11 @@ fn errors_say_what_and_where() {
         (r#""sets": {"s": {"files": []}}"#.into(), "[]", "empty"),
         (r#""alert_bans": [{"sids": 1, "set": "x", "seconds": 1}]"#.into(), "\"x", "unknown set"),
         (r#""alert_bans": [{"sids": [], "set": "x", "seconds": 1}]"#.into(), "[]", "give 1 to"),
+        (
+            r#""sets": {"s": {}}, "alert_bans": [{"sids": 1, "ipv6_prefix": 129, "set": "s", "seconds": 1}]"#.into(),
+            "129",
+            "1 to 128",
+        ),
         (limit(r#""burst": 1"#), "{\"burst", "needs either"),
         (limit(r#""packets_per_second": 1, "bytes_per_second": 99"#), "{\"packets", "needs either"),
         (limit(r#""packets_per_second": 0"#), "0}", "is not from"),

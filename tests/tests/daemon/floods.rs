@@ -204,6 +204,30 @@ fn a_ban_expires_on_time_without_the_daemon() {
 }
 
 #[test]
+fn an_alert_bans_an_ipv6_subnet_but_a_neighbour_alone() {
+    let members = |more: &str| {
+        format!(
+            r#""sets": {{"banned": {{}}}},
+            "alert_bans": [{{"sids": [7], "set": "banned", "seconds": 600, "even_if_forged": true{more}}}]"#
+        )
+    };
+    let (daemon, client) = start("--signatures test.rules", "");
+    for (more, src, banned) in [
+        ("", "2001:db8:7::5", "2001:db8:7::/64"),
+        ("", "2001:db8::5", "2001:db8::5"),
+        (r#", "ipv6_prefix": 128"#, "2001:db8:8::5", "2001:db8:8::5"),
+    ] {
+        daemon.apply(&members(more));
+        let payload = b"evil payload".into();
+        let attack = Packet { src: src.parse().unwrap(), payload, ..Packet::v6(UDP) };
+        client.wire("eth0").send(&attack.frame());
+        eventually("it is banned", || is_banned(&daemon, src));
+        let answer = daemon.sanctl(&format!("set delete banned {src} -o json")).json();
+        assert_eq!(answer["lifted_bans"], serde_json::json!([banned]));
+    }
+}
+
+#[test]
 fn an_alert_bans_on_established_tcp_and_otherwise_only_when_told_to() {
     let members = |forged| {
         format!(

@@ -40,7 +40,7 @@ fn banning(limit: &str, seconds: u32) -> String {
 #[test]
 fn random_limits_bans_and_added_entries_equal_the_interpreter() {
     let mut seen = std::collections::BTreeMap::<_, u32>::new();
-    for seed in 0..16 {
+    for seed in 0..20 {
         let mut random = Random::new(seed);
         let rate = random.pick(&[
             r#""packets_per_second": 0.7"#,
@@ -52,6 +52,7 @@ fn random_limits_bans_and_added_entries_equal_the_interpreter() {
             0 => format!(
                 r#""sets": {{"banned": {{}}}}, "rules": [{{"not_src": "@banned", "limit": {{{rate}}}}}]"#
             ),
+            1 => banning(rate, 2),
             _ => banning(&format!(r#"{rate}, "ipv4_prefix": {v4}, "ipv6_prefix": {v6}"#), 2),
         };
         let build = if seed % 3 == 2 { Build::Tc } else { Build::Xdp };
@@ -134,6 +135,36 @@ fn a_source_whose_ban_is_lifted_or_over_has_its_whole_burst_again() {
     members.lift_ban(SetId::of(DEFAULT_OWNER, "banned"), src.into()).unwrap();
     assert_eq!(verdicts(START), expected);
     assert_eq!(verdicts(START + Duration::from_secs(60)), expected);
+}
+
+#[test]
+fn an_ipv6_source_is_its_subnet_unless_many_hosts_are_known_to_share_that() {
+    use DropReason::{RateLimit, Rule};
+    let (as_one, apart) = ([None, Some(RateLimit), Some(Rule)], [None; 3]);
+    for (prefix, subnet, expected, banned) in [
+        ("", "2001:db8:7::", as_one, "2001:db8:7::/64"),
+        ("", "2001:db8::", apart, "2001:db8::a1/128"),
+        ("", "fe80::", apart, "fe80::a1/128"),
+        ("", "64:ff9b::c633:", apart, "64:ff9b::c633:a1/128"),
+        (r#", "ipv6_prefix": 128"#, "2001:db8:7::", apart, "2001:db8:7::a1/128"),
+        (r#", "ipv6_prefix": 64"#, "2001:db8::", as_one, "2001:db8::/64"),
+    ] {
+        let limit = format!(r#""packets_per_second": 1, "burst": 1{prefix}"#);
+        let mut kernel = Kernel::with(&banning(&limit, 60));
+        let members = members(&kernel);
+        members.set_host(&host().addresses, &[]).unwrap();
+        let trusted = ip(&format!("{subnet}b1"));
+        members.add(SetId::of(DEFAULT_OWNER, "never_ban"), trusted.into(), None).unwrap();
+        let mut verdict = |end| {
+            let frame = datagram_from(ip(&format!("{subnet}{end}")));
+            run_at(&mut kernel, START, &frame).verdict.err()
+        };
+        assert_eq!(["a1", "a2", "a3"].map(&mut verdict), expected, "{subnet}{prefix}");
+        assert_eq!(["a1", "a1"].map(&mut verdict)[1], Some(Rule));
+        assert_ne!(verdict("b1"), Some(Rule));
+        let bans = members.bans(START).unwrap();
+        assert_eq!(Vec::from_iter(bans.iter().map(|ban| ban.1.to_string())), [banned]);
+    }
 }
 
 #[test]

@@ -11,10 +11,13 @@ use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle};
 use nix::time::{ClockId, clock_gettime};
 use sanitizer_abi::Shared;
 use sanitizer_abi::limits::{ADDED_ROOM, KEPT_ADDED, MAX_ADDED, MAX_BANS};
-use sanitizer_abi::sets::{Member, PART_MASK, SLOT_OWN, SLOT_SPARED, SetHeader};
+use sanitizer_abi::sets::{
+    Member, PART_MASK, SET_OF_OWN_SUBNETS, SLOT_OWN, SLOT_SPARED, SetHeader,
+};
 use sanitizer_compiler::{member, prefix_of, source_sizes};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::sets::SetId;
+use sanitizer_policy::source::subnet_of;
 use sanitizer_sync::locked;
 
 use crate::error::{Doing, Error};
@@ -116,12 +119,13 @@ impl Members {
 
     /// Says which addresses are the host's. Bans spare them, and the gateways.
     pub fn set_host(&self, own: &[IpNet], gateways: &[IpAddr]) -> Result<(), Error> {
+        let subnets = own.iter().filter_map(|&net| Some((SET_OF_OWN_SUBNETS, subnet_of(net)?)));
         // No member is all of a family, but its halves are.
         let own = own.iter().flat_map(|net| net.subnets(net.prefix_len().max(1))).flatten();
         let own = own.flat_map(|net| [(SLOT_OWN, net), (SLOT_SPARED, net)]);
         let gateways = gateways.iter().map(|&gateway| (SLOT_SPARED, gateway.into()));
         let new: BTreeSet<_> =
-            own.chain(gateways).take(ADDED_ROOM - MAX_ADDED - KEPT_ADDED).collect();
+            own.chain(gateways).chain(subnets).take(ADDED_ROOM - MAX_ADDED - KEPT_ADDED).collect();
         let old = self.state().host.clone();
         old.difference(&new).try_for_each(|&(slot, net)| self.remove(host_set(slot), net))?;
         new.difference(&old).try_for_each(|&(slot, net)| self.add(host_set(slot), net, None))?;
@@ -132,6 +136,12 @@ impl Members {
     /// Whether it is the host's own address, or a gateway's.
     pub fn is_spared(&self, address: IpAddr) -> Result<bool, Error> {
         Ok(self.added_entry(host_set(SLOT_SPARED), address, Duration::ZERO)?.is_some())
+    }
+
+    /// Whether the host has an address in the same IPv6 subnet.
+    pub fn is_neighbour(&self, address: IpAddr) -> bool {
+        subnet_of(address.into())
+            .is_some_and(|it| self.state().host.contains(&(SET_OF_OWN_SUBNETS, it)))
     }
 
     /// The longest added prefix that holds an address at a time, and its end if it has one.
@@ -160,9 +170,9 @@ impl Members {
         search(&self.bans, set, address, now, |member| sizes(member) & member.size != 0)
     }
 
-    /// Bans an address until a time.
-    pub fn ban(&self, set: SetId, address: IpAddr, until: Duration) -> Result<(), Error> {
-        let member = member(set, address.into());
+    /// Bans a prefix until a time.
+    pub fn ban(&self, set: SetId, prefix: IpNet, until: Duration) -> Result<(), Error> {
+        let member = member(set, prefix);
         self.state().expect_ban(&member);
         put(&self.bans, &member, until).doing("ban an address")
     }

@@ -10,6 +10,7 @@ use sanitizer_abi::limiter::TIME_SHIFT;
 
 use super::{Arrival, Interpreter, Outcome};
 use crate::sets::{Entry, List, SetId};
+use crate::source::subnet_of;
 use crate::{Host, Limit, OwnedRule, Ruleset, Unit};
 
 /// Interprets frames one after another, under one ruleset. Its tables are never full.
@@ -43,18 +44,20 @@ impl Floods {
     ) -> Outcome {
         let (current, time) = (self.sets_at(ruleset, arrival.time), arrival.time);
         let mut interpreter = std::mem::take(&mut self.interpreter);
-        let mut is_within_limit = |rank: usize, src, is_proven: bool| {
+        let mut is_within_limit = |rank: usize, src: IpAddr, is_proven: bool| {
             let owned = &ruleset.rules[rank];
             let Some(limit) = &owned.rule.limit else { return true };
             let is_doubted = limit.needs_proof() && !is_proven;
-            let (account, source) = ((rank, is_doubted), limit.source_prefix(src));
+            let mut subnets = host.addresses.iter().filter_map(|&own| subnet_of(own));
+            let is_neighbour = subnets.any(|subnet| subnet.contains(&src));
+            let (account, source) = ((rank, is_doubted), limit.source_prefix(src, is_neighbour));
             // A source whose ban has ended or been lifted starts afresh.
             if !self.is_banned(owned, source, time) && self.banned.remove(&(account, source)) {
                 self.paid_at.remove(&(account, Some(source)));
             }
-            let is_within = self.charge(account, limit, src, frame.len(), time);
+            let is_within = self.charge(account, limit, source, frame.len(), time);
             if !is_within && !is_doubted && !owned.is_audited() {
-                self.ban(&current, owned, limit, src, time);
+                self.ban(&current, owned, source, src, time);
                 if self.is_banned(owned, source, time) {
                     self.banned.insert((account, source));
                 }
@@ -95,11 +98,11 @@ impl Floods {
         &mut self,
         account: Account,
         limit: &Limit,
-        src: IpAddr,
+        source: IpNet,
         bytes: usize,
         time: Duration,
     ) -> bool {
-        let source = limit.is_per_source().then(|| limit.source_prefix(src));
+        let source = limit.is_per_source().then_some(source);
         let (paid_at, now) =
             (self.paid_at.entry((account, source)).or_default(), time.as_nanos() << TIME_SHIFT);
         let cost = u128::from(limit.cost(if limit.unit == Unit::Bytes { bytes as u64 } else { 1 }));
@@ -120,13 +123,13 @@ impl Floods {
         &mut self,
         current: &Ruleset,
         owned: &OwnedRule,
-        limit: &Limit,
+        source: IpNet,
         src: IpAddr,
         time: Duration,
     ) {
         let is_spared = self.spared(current, &owned.owner).find(src.into()).is_some();
-        if let Some(ban) = limit.ban.as_ref().filter(|_| !is_spared) {
-            let member = (SetId::of(&owned.owner, &ban.set), limit.source_prefix(src));
+        if let Some(ban) = owned.rule.ban().filter(|_| !is_spared) {
+            let member = (SetId::of(&owned.owner, &ban.set), source);
             let end = self.bans.entry(member).or_default();
             if *end <= time {
                 *end = time + Duration::from_secs(ban.seconds.into());

@@ -94,9 +94,10 @@ pub fn read_limit(node: Node) -> Result<Limit, Error> {
 }
 
 pub fn read_alert_ban(node: Node) -> Result<AlertBan, Error> {
-    let fields = Fields::of(node, &["sids", "set", "seconds", "even_if_forged"])?;
+    let fields = Fields::of(node, &["sids", "ipv6_prefix", "set", "seconds", "even_if_forged"])?;
     let sids = fields.required("sids", |list| any_of(list, Node::number))?;
-    Ok(AlertBan { sids, ban: fields.ban()? })
+    let ipv6_prefix = fields.optional("ipv6_prefix", Node::number)?;
+    Ok(AlertBan { sids, ipv6_prefix, ban: fields.ban()? })
 }
 
 pub fn set_value(set: &Set) -> Value {
@@ -124,6 +125,7 @@ pub fn limit_value(limit: &Limit) -> Value {
 pub fn alert_ban_value(alert_ban: &AlertBan) -> Value {
     let mut object = Object::default();
     object.put("sids", Some(alert_ban.sids.clone()));
+    object.put("ipv6_prefix", alert_ban.ipv6_prefix);
     with_ban(object, &alert_ban.ban)
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sanitizer_dataplane::Error;
 use sanitizer_ids::Alert;
-use sanitizer_policy::{Ban, Ruleset};
+use sanitizer_policy::{AlertBan, Ruleset};
 use tokio::sync::watch;
 
 use super::{Contents, View};
@@ -33,13 +33,14 @@ impl AlertBans {
 }
 
 /// A ruleset's bans by sid, each with the index of its set.
-pub struct Orders(HashMap<u32, Vec<(usize, Ban)>>);
+pub struct Orders(HashMap<u32, Vec<(usize, Arc<AlertBan>)>>);
 
 impl Orders {
     pub fn of(ruleset: &Ruleset) -> Self {
         let mut bans = HashMap::<_, Vec<_>>::new();
         for (owner, order) in &ruleset.alert_bans {
-            let ban = ruleset.set_index(owner, &order.ban.set).map(|set| (set, order.ban.clone()));
+            let set = ruleset.set_index(owner, &order.ban.set);
+            let ban = set.map(|set| (set, Arc::new(order.clone())));
             order.sids.iter().for_each(|&sid| bans.entry(sid).or_default().extend(ban.clone()));
         }
         Self(bans)
@@ -48,20 +49,24 @@ impl Orders {
     /// `sets` are those of the same ruleset.
     pub fn carry_out(&self, sets: &Contents, alert: &Alert) {
         let bans = self.0.get(&alert.signature.sid).into_iter().flatten();
-        for (set, ban) in bans.filter(|(_, ban)| alert.established_tcp || ban.even_if_forged) {
+        for (set, order) in bans.filter(|(_, it)| alert.established_tcp || it.ban.even_if_forged) {
             // The status shows a table that is full, and a flood must not fill the log as well.
-            if let Err(error) = impose(sets, *set, ban, alert.source.ip()) {
+            if let Err(error) = impose(sets, *set, order, alert.source.ip()) {
                 tracing::debug!("{error}");
             }
         }
     }
 }
 
-fn impose(sets: &Contents, set: usize, ban: &Ban, source: IpAddr) -> Result<(), Error> {
-    let (set, end) = (&sets.ruleset.sets[set], sets.now + Duration::from_secs(ban.seconds.into()));
-    let running = sets.members.ban_on(set.id(), source, sets.now)?;
-    if running.is_none_or(|(_, running)| running < end) && !sets.spares(&set.owner, source)? {
-        sets.members.ban(set.id(), source, end)?;
+fn impose(sets: &Contents, set: usize, order: &AlertBan, source: IpAddr) -> Result<(), Error> {
+    let set = &sets.ruleset.sets[set];
+    let end = sets.now + Duration::from_secs(order.ban.seconds.into());
+    let prefix = order.source_prefix(source, sets.members.is_neighbour(source));
+    let running = sets.members.ban_on(set.id(), prefix.addr(), sets.now)?;
+    let is_covered =
+        running.is_some_and(|(banned, until)| banned.contains(&prefix) && until >= end);
+    if !is_covered && !sets.spares(&set.owner, source)? {
+        sets.members.ban(set.id(), prefix, end)?;
     }
     Ok(())
 }
