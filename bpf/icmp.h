@@ -14,9 +14,13 @@
 #define ICMP_TIMESTAMP_REQUEST 13
 #define ICMP_TIMESTAMP_REPLY 14
 #define ICMPV6_UNREACHABLE 1
+#define ICMPV6_TOO_BIG 2
 #define ICMPV6_PARAMETER_PROBLEM 4
 #define ICMPV6_ECHO_REQUEST 128
 #define ICMPV6_ECHO_REPLY 129
+
+/* A code of ICMP_UNREACHABLE. */
+#define ICMP_FRAGMENTATION_NEEDED 4
 
 struct icmp_header {
 	__u8 type;
@@ -39,6 +43,12 @@ static __always_inline bool is_echo_request(const struct packet *packet)
 static __always_inline bool is_echo_reply(const struct packet *packet)
 {
 	return has_icmp_type(packet, ICMP_ECHO_REPLY, ICMPV6_ECHO_REPLY);
+}
+
+static __always_inline bool is_too_big(const struct packet *packet)
+{
+	return has_icmp_type(packet, ICMP_UNREACHABLE, ICMPV6_TOO_BIG) &&
+	       (packet->ipv6 || key_get(packet, FIELD_ICMP_CODE) == ICMP_FRAGMENTATION_NEEDED);
 }
 
 static __always_inline int parse_icmp(context *ctx, struct packet *packet)

@@ -6,6 +6,7 @@
 #include "dhcp.h"
 #include "guard.h"
 #include "ip_normalize.h"
+#include "path_mtu.h"
 #include "tcp_normalize.h"
 #include "track_received.h"
 
@@ -83,6 +84,11 @@ static __always_inline int enforce(context *ctx, const struct page *first, struc
 			return status;
 	}
 	if (walk->action & ACTION_DROP) {
+		if (unlikely(is_too_big(packet)) && walk->action & ACTION_SPARES_PATH_MTU &&
+		    concerns_passed_flow(ctx, first, packet)) {
+			walk->rank = NO_RANK;
+			return PROCEED;
+		}
 		if (likely(!packet->leeway) || !(walk->action & ACTION_UNSURE))
 			return walk->rank == NO_RANK ? DROP_DEFAULT_ACTION : DROP_RULE;
 		/* Without its first, which the rules do judge, a later fragment makes no datagram.

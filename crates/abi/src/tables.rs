@@ -38,6 +38,10 @@ shared_constants! {
     ACTION_DROP: u32 = 1;
     /// Set beside that if the policy may pass a first fragment whose later ones it leads here.
     ACTION_UNSURE: u32 = 4;
+    /// Set beside that if it lets "packet too big" by, for a flow that the policy passes.
+    ACTION_SPARES_PATH_MTU: u32 = 8;
+    /// Stands for the unknown window, UDP length and UDP checksum of that flow's packets.
+    USUAL_VALUE: u16 = 512;
     /// The rank of a packet that no rule has matched.
     NO_RANK: u32 = u32::MAX;
     /// Key words that one [`HashStep`] mixes.

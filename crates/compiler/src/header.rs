@@ -2,8 +2,8 @@
 
 use sanitizer_abi::audit::{AUDIT_DECIDES, AUDIT_DROPS, AUDIT_ONLY, AUDIT_UNSURE, Audit};
 use sanitizer_abi::tables::{
-    self, ACTION_DROP, ACTION_PASS, ACTION_UNSURE, Header, STAGE_AUDIT, STAGE_FRAGMENTS,
-    STAGE_LOOSE, STAGE_SYN_COOKIES, STAGE_TRACKING,
+    self, ACTION_DROP, ACTION_PASS, ACTION_SPARES_PATH_MTU, ACTION_UNSURE, Header, STAGE_AUDIT,
+    STAGE_FRAGMENTS, STAGE_LOOSE, STAGE_SYN_COOKIES, STAGE_TRACKING,
 };
 use sanitizer_abi::{DropReason, Named, ProtocolClass};
 use sanitizer_policy::{Action, Normalization, OwnedRule, Parameter, Ruleset, Tracking};
@@ -26,13 +26,14 @@ pub fn header(ruleset: &Ruleset, roots: [u32; 2], audited_roots: [u32; 2]) -> He
     ];
     let is_unsure = ruleset.unsure_drops().has_default_action();
     let default_action = |is_audited: bool| {
-        action(settings.drops_by_default() && ruleset.audits_settings == is_audited, is_unsure)
+        let drops = settings.drops_by_default() && ruleset.audits_settings == is_audited;
+        action(drops, is_unsure, ruleset.spares_path_mtu(None))
     };
     Header {
         roots,
         bank: 0,
         default_action: default_action(false),
-        non_ip_action: action(settings.drops_non_ip(), false),
+        non_ip_action: action(settings.drops_non_ip(), false, false),
         essentials: settings.passes_essentials().into(),
         inspected: classes(Ruleset::inspects),
         stages: stages.into_iter().filter(|(is_on, _)| *is_on).map(|(_, bit)| bit).sum(),
@@ -47,8 +48,10 @@ pub fn header(ruleset: &Ruleset, roots: [u32; 2], audited_roots: [u32; 2]) -> He
     }
 }
 
-pub fn action(drops: bool, is_unsure: bool) -> u32 {
-    if drops { ACTION_DROP | (ACTION_UNSURE * u32::from(is_unsure)) } else { ACTION_PASS }
+pub fn action(drops: bool, is_unsure: bool, spares_path_mtu: bool) -> u32 {
+    let exceptions = (ACTION_UNSURE * u32::from(is_unsure))
+        | (ACTION_SPARES_PATH_MTU * u32::from(spares_path_mtu));
+    if drops { ACTION_DROP | exceptions } else { ACTION_PASS }
 }
 
 pub fn audit_bits(owned: &OwnedRule, is_unsure: bool) -> u16 {

@@ -98,7 +98,8 @@ impl Tables {
             actions.push(
                 if normalization.operators == 0 && normalization.offload == 0 && !owned.is_audited()
                 {
-                    action(owned.rule.action == Action::Drop, is_unsure)
+                    let spares_path_mtu = ruleset.spares_path_mtu(Some(&owned.rule));
+                    action(owned.rule.action == Action::Drop, is_unsure, spares_path_mtu)
                 } else if let Some(&link) = links.get(&normalization) {
                     link
                 } else {

@@ -8,7 +8,10 @@ use sanitizer_abi::{DropReason, Operator, ProtocolClass};
 
 use crate::names::{AH, protocol_of};
 use crate::sets::{NEVER_BAN, OwnedSet};
-use crate::{Action, AlertBan, DEFAULT_OWNER, Normalization, Policy, Rule, Settings};
+use crate::{
+    Action, AddressField, AlertBan, DEFAULT_OWNER, Normalization, NumberField, Policy, Rule,
+    Settings,
+};
 
 /// What is enforced.
 #[derive(Clone, Debug, Default)]
@@ -134,6 +137,20 @@ impl Ruleset {
         };
         let first = [self.enforced().find(opens), self.enabled().find(opens)];
         UnsureDrops { ruleset: self, from: first.map(|found| found.map(|(rank, _)| rank)) }
+    }
+
+    /// Whether the drop by this rule, or else by default, lets "packet too big" by for a flow that
+    /// passes. One that names sources, a state or anything in a header may be meant for the error.
+    pub fn spares_path_mtu(&self, rule: Option<&Rule>) -> bool {
+        let drops_the_rest = |Rule { matches, action, limit, .. }: &Rule| {
+            *action == Action::Drop
+                && limit.is_none()
+                && matches.numbers.keys().all(|&field| field == NumberField::Vlan)
+                && !matches.addresses.contains_key(&AddressField::Src)
+                && matches.states.is_none()
+        };
+        self.settings.passes_essentials()
+            && rule.map_or(self.settings.drops_by_default(), drops_the_rest)
     }
 
     /// Whether it has to see what the host sends.

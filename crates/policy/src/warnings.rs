@@ -23,6 +23,9 @@ const ANY_PORT: &str = "it passes first fragments to any port, so a datagram tha
     \"fragment\": \"later\"";
 const NO_DISCOVERY: &str = "essentials: no rule of this policy passes neighbour discovery, which IPv6 \
     needs; add one with \"protocol\": \"icmpv6\", \"icmp_type\": \"133-137\" and \"ttl\": 255";
+const NO_PATH_MTU: &str = "essentials: no rule of this policy passes \"packet too big\", without which \
+    connections hang on a path with a lower MTU; add one with \"state\": \"related\", or for ICMP type 3 \
+    and ICMPv6 type 2";
 
 /// Something that the author of a policy should know.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +74,7 @@ impl Policy {
             (drops_all(may_match_answers), NO_ANSWERS),
             (!settings.passes_essentials() && settings.drops_non_ip(), NO_ARP),
             (!settings.passes_essentials() && drops_all(may_match_discovery), NO_DISCOVERY),
+            (!settings.passes_essentials() && drops_all(may_match_too_big), NO_PATH_MTU),
         ];
         warnings.into_iter().filter(|(is_due, _)| *is_due).map(|(_, message)| message.into())
     }
@@ -89,6 +93,16 @@ fn may_match_discovery(matches: &Match) -> bool {
         && allows_all(matches, NumberField::Ttl, [255; 2])
         && allows_all(matches, NumberField::IcmpType, SOLICITATION_AND_ADVERTISEMENT)
         && matches.states.as_ref().is_none_or(|states| states.contains(&State::New))
+}
+
+/// Whether "packet too big" could match, in either family. It may come from any router.
+fn may_match_too_big(matches: &Match) -> bool {
+    let allows = |(class, kind)| {
+        meets(matches, class) && allows_all(matches, NumberField::IcmpType, [kind; 2])
+    };
+    [(ProtocolClass::Icmp, 3), (ProtocolClass::Icmpv6, 2)].into_iter().any(allows)
+        && matches.fragment.is_none_or(|wanted| wanted.matches(None))
+        && matches.states.as_ref().is_none_or(|states| states.contains(&State::Related))
 }
 
 /// Whether what some TCP or UDP server sends back to the host could match.

@@ -242,13 +242,15 @@ fn a_rule_that_passes_first_fragments_to_any_port_is_warned_of() {
 }
 
 #[test]
-fn a_policy_that_drops_what_finds_neighbours_is_warned_of() {
+fn a_policy_that_drops_what_finds_neighbours_or_the_path_mtu_is_warned_of() {
     let answers = r#"{"state": ["established", "related"], "action": "pass"}"#;
     let discovery =
         r#"{"protocol": "icmpv6", "icmp_type": "133-137", "ttl": 255, "action": "pass"}"#;
     let ping = r#"{"protocol": "icmpv6", "icmp_type": 128, "action": "pass"}"#;
     let others = r#"{"fragment": "later", "action": "pass"}, {"ttl": "1-64", "action": "pass"},
         {"src": "10.0.0.0/8", "action": "pass"}"#;
+    let tcp = r#"{"protocol": "tcp", "action": "pass"}"#;
+    let too_big = r#"{"icmp_type": [2, 3], "action": "pass"}"#;
     let closed = r#""essentials": false, "default_action": "drop""#;
     for (members, settings) in [
         (r#""non_ip": "drop""#.to_owned(), &[][..]),
@@ -257,6 +259,8 @@ fn a_policy_that_drops_what_finds_neighbours_is_warned_of() {
         (format!(r#"{closed}, "rules": [{answers}, {ping}]"#), &["essentials"]),
         (format!(r#"{closed}, "rules": [{answers}, {others}]"#), &["essentials"]),
         (format!(r#"{closed}, "rules": [{answers}, {discovery}]"#), &[]),
+        (format!(r#"{closed}, "rules": [{tcp}, {discovery}]"#), &["essentials"]),
+        (format!(r#"{closed}, "rules": [{tcp}, {discovery}, {too_big}]"#), &[]),
     ] {
         let found = warnings(&document(&members));
         assert_eq!(Vec::from_iter(found.iter().flat_map(|it| it.split(':').next())), settings);

@@ -139,6 +139,25 @@ fn reversed_fragments_reach_an_open_port_and_no_closed_one() {
 }
 
 #[test]
+fn a_stateless_policy_lets_the_path_mtu_be_found() {
+    for mode in MODES {
+        let network = Network::new();
+        // The peer still offers the MSS of its own link.
+        network.router.shell(
+            "ip route add 198.51.100.2 dev eth1 mtu lock 1300
+            ip route add 2001:db8:1::2 dev eth1 mtu lock 1300",
+        );
+        let policy =
+            r#""default_action": "drop", "rules": [{"protocol": "tcp", "action": "pass"}]"#;
+        let _daemon = start(&network.host, policy, &format!("--interface eth0 --xdp-mode {mode}"));
+        for ((host, _), (peer, address)) in network.outbound() {
+            host.echo(peer, address, 100_000);
+            assert!(host.shell(&format!("ip route get {address}")).contains("mtu 1300"));
+        }
+    }
+}
+
+#[test]
 fn a_real_dhcp_client_gets_its_lease() {
     for policy in [FIREWALL, r#""default_action": "drop""#] {
         let (server, host) = Host::pair();

@@ -18,6 +18,7 @@ mod malformed;
 mod merged;
 mod netfilter;
 mod operators;
+mod path_mtu;
 mod ports;
 mod properties;
 mod scale;

@@ -11,6 +11,7 @@ mod fragments;
 mod ip_operators;
 mod options;
 mod packet;
+mod path_mtu;
 mod rules;
 mod tcp_operators;
 mod tracker;
@@ -251,6 +252,12 @@ impl Run<'_> {
         let first = ruleset.enforced().find(|(rank, _)| self.matches(*rank, &packet));
         self.rule = first.map(|(rank, _)| rank);
         self.audit = self.audit(&packet, self.rule);
+        if ruleset.spares_path_mtu(first.map(|(_, rule)| rule))
+            && self.concerns_passed_flow(&packet)
+        {
+            self.rule = None;
+            return Ok(Fate::Passed);
+        }
         let Some((rank, rule)) = first else {
             let drops = ruleset.settings.drops_by_default() && !ruleset.audits_settings;
             self.took_leeway =

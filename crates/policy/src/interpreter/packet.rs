@@ -17,6 +17,7 @@ pub const FRAGMENT: u8 = 44;
 const DESTINATION_OPTIONS: u8 = 60;
 
 /// What a well-formed frame says.
+#[derive(Clone)]
 pub struct Packet {
     pub ethertype: u16,
     pub class: ProtocolClass,

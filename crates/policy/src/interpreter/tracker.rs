@@ -78,7 +78,7 @@ fn segment(packet: &Packet, tcp: &[u8]) -> Segment {
 }
 
 /// The protocol, the addresses and the first 8 bytes of the transport that an ICMP error quotes.
-fn quote(ip: &[u8], ipv6: bool) -> Option<(u8, [IpAddr; 2], &[u8])> {
+pub fn quote(ip: &[u8], ipv6: bool) -> Option<(u8, [IpAddr; 2], &[u8])> {
     let (protocol, addresses, start) = if ipv6 {
         let address = |at: usize| Some(IpAddr::from(*ip.get(at..)?.first_chunk::<16>()?));
         let addresses = [address(8)?, address(24)?];
