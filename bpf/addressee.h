@@ -2,7 +2,8 @@
 #pragma once
 
 #include "bench.h"
-#include "ethernet.h"
+#include "inlets.h"
+#include "sets.h"
 
 #define AF_INET 2
 #define AF_INET6 10
@@ -52,18 +53,40 @@ __verified_alone __u32 forwarding_device(context *ctx, const struct packet *pack
 	return 0;
 }
 
+/* Whether a device leads back to the link and the VLAN that a packet has come by. */
+__verified_alone int leads_back(__u32 device, const struct packet *packet)
+{
+	const struct inlet *out = inlet_of(device), *in;
+
+	if (!packet || !out || (out->vlan ^ key_get(packet, FIELD_VLAN)) & VLAN_ID_MASK)
+		return false;
+	in = inlet_of(key_get(packet, FIELD_INTERFACE));
+	return in && in->named == out->named;
+}
+
+__verified_alone int is_to_own_ipv6_address(const struct packet *packet)
+{
+	struct member member = {host_set(SLOT_OWN) | PART_LOW, 1};
+
+	if (!packet)
+		return false;
+	member.address[0] = packet->key[WORD_ADDRESSES + 2];
+	member.address[1] = packet->key[WORD_ADDRESSES + 3];
+	return bpf_map_lookup_elem(&added, &member) != NULL;
+}
+
 /*
- * Whether the host would surely route the packet to another link. What a bridge passes on has
- * another's MAC address, an ipvlan's address is on the same link, and a VLAN may have a VRF's
- * routes.
+ * Whether the host would route an IPv6 packet to another link. What a bridge passes on has
+ * another's MAC address, an ipvlan's address is on the same link, and the routes that are asked
+ * do not know the host's addresses in a VRF.
  */
 static __always_inline bool would_leave_link(context *ctx, const struct packet *packet)
 {
 	__u32 device;
 
-	if (key_get(packet, FIELD_VLAN) ||
-	    (has_ethernet(packet) && !is_own_mac_address(ctx, mac_address_at(ctx, 0))))
+	if ((has_ethernet(packet) && !is_own_mac_address(ctx, mac_address_at(ctx, 0))) ||
+	    is_to_own_ipv6_address(packet))
 		return false;
 	device = forwarding_device(ctx, packet);
-	return device && device != key_get(packet, FIELD_INTERFACE);
+	return device && !leads_back(device, packet);
 }

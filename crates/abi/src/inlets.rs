@@ -53,7 +53,8 @@ shared_struct! {
         /// The index of the named interface that they count under, and its slot.
         named: u32,
         slot: u16,
-        /// On a VLAN device, its id as in the key: the outer tag is gone by then. Otherwise 0.
+        /// On a VLAN device, its id as in the key: the outer tag is gone by then. A device without
+        /// a hook has that of any VLAN device below it. Otherwise 0.
         vlan: u16,
         /// What they are marked with, for the hooks above.
         marks: u16,

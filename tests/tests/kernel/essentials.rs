@@ -106,8 +106,10 @@ fn what_only_looks_essential_meets_the_rules() {
 fn no_essential_reaches_a_host_behind_a_router() {
     let (mut kernel, routed) =
         (Kernel::with(DROP_ALL), Arrival { is_routed: true, ..Arrival::default() });
-    let solicitation = icmpv6(135, "2001:db8::1", 255).frame();
-    assert_eq!(kernel.run_as(routed, &solicitation).verdict, Err(DropReason::Rule));
+    for vlans in [vec![], vec![0], vec![7], vec![7, 8]] {
+        let solicitation = Packet { vlans, ..icmpv6(135, "2001:db8::1", 255) };
+        assert_eq!(kernel.run_as(routed, &solicitation.frame()).verdict, Err(DropReason::Rule));
+    }
     let offer = offer(1, ADDRESSEE, OFFERED);
     let spent = Packet { ttl: 1, ..offer.clone() };
     assert_eq!(kernel.run_as(routed, &offer.frame()).verdict, Ok(spent.frame()));

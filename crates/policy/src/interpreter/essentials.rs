@@ -73,10 +73,7 @@ impl Run<'_> {
         }
         match packet.class {
             ProtocolClass::Udp => self.admits_dhcp_reply(packet, memory),
-            ProtocolClass::Icmpv6 => {
-                let is_tagged = packet.get(NumberField::Vlan).is_some();
-                is_to_group(&self.frame) || is_tagged || !self.arrival.is_routed
-            }
+            ProtocolClass::Icmpv6 => is_to_group(&self.frame) || !self.arrival.is_routed,
             _ => true,
         }
     }

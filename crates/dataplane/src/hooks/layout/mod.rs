@@ -191,7 +191,7 @@ impl<'a> Planner<'a> {
         *self.inlet(device) = Inlet {
             interface: device.index,
             named,
-            vlan: tag_of(device).map_or(0, |(_, id)| VLAN_TAGGED | id),
+            vlan: vlan_of(device),
             marks: if is_left { 0 } else { MARK_HANDLED },
             trusted_marks: if has_members { MARK_HANDLED } else { 0 },
             flags,
@@ -375,8 +375,8 @@ impl<'a> Planner<'a> {
         let uppers = self.devices().into_iter().flat_map(|it| self.host.with_uppers(it));
         let uppers: BTreeMap<_, _> = uppers.map(|it| (it.index, it)).collect();
         for upper in uppers.into_values() {
-            if let Some(Inlet { interface, named, .. }) = self.cover_of(upper, 0) {
-                let covered = Inlet { interface, named, ..Default::default() };
+            if let Some(Inlet { interface, named, vlan, .. }) = self.cover_of(upper, 0) {
+                let covered = Inlet { interface, named, vlan, ..Default::default() };
                 self.layout.inlets.entry(Way::whole(upper.index)).or_insert(covered);
             }
         }
@@ -394,7 +394,8 @@ impl<'a> Planner<'a> {
         let lowers = self.host.members(device).into_iter().chain(self.host.parent(device));
         let covers =
             lowers.map(|it| self.cover_of(it, Some(depth + 1).filter(|&it| it <= MAX_DEPTH)?));
-        covers.collect::<Option<Vec<_>>>()?.pop()
+        let cover = covers.collect::<Option<Vec<_>>>()?.pop()?;
+        Some(if cover.vlan == 0 { Inlet { vlan: vlan_of(device), ..cover } } else { cover })
     }
 
     fn check_rules(&mut self) {
@@ -423,6 +424,11 @@ fn tag_of(device: &Interface) -> Option<(u16, u16)> {
         Kind::Vlan { protocol, id } => Some((protocol, id)),
         _ => None,
     }
+}
+
+/// As in the key.
+fn vlan_of(device: &Interface) -> u16 {
+    tag_of(device).map_or(0, |(_, id)| VLAN_TAGGED | id)
 }
 
 fn left_to(device: &Interface) -> impl Fn(Inlet) -> Inlet {
