@@ -27,9 +27,17 @@ static __always_inline __u32 udp_payload_offset(const struct packet *packet)
 	return packet->transport_offset + sizeof(struct udp_header);
 }
 
-/* Makes the subject stand for the transaction that a request or a reply belongs to. */
+static __always_inline __u64 client_mac_address(context *ctx, const struct packet *packet)
+{
+	return mac_address_at(ctx, udp_payload_offset(packet) + HARDWARE_ADDRESS_OFFSET);
+}
+
+/*
+ * Makes the subject stand for the transaction that a request or a reply belongs to: its id, and
+ * the client's MAC address or, in DHCPv6, the low half of its address.
+ */
 __verified_alone int describe_transaction(context *ctx, const struct packet *packet,
-					  struct tracker *tracker)
+					  struct tracker *tracker, bool is_request)
 {
 	struct packet *subject;
 	__be32 word = 0;
@@ -39,8 +47,14 @@ __verified_alone int describe_transaction(context *ctx, const struct packet *pac
 	frame_load_bytes(ctx, udp_payload_offset(packet) + (packet->ipv6 ? 0 : 4), &word,
 			 sizeof(word));
 	subject = &tracker->subject;
-	*subject = (struct packet){};
-	key_set(subject, FIELD_SRC4, bpf_ntohl(word) & (packet->ipv6 ? 0xffffff : 0xffffffff));
+	*subject = (struct packet){.ipv6 = true};
+	subject->key[WORD_ADDRESSES] = bpf_ntohl(word) & (packet->ipv6 ? 0xffffff : 0xffffffff);
+	if (!packet->ipv6)
+		subject->key[WORD_ADDRESSES + 1] = client_mac_address(ctx, packet);
+	else if (is_request)
+		subject->key[WORD_ADDRESSES + 1] = packet->key[WORD_ADDRESSES + 1];
+	else
+		subject->key[WORD_ADDRESSES + 1] = packet->key[WORD_ADDRESSES + 3];
 	key_set(subject, FIELD_SRC_PORT, packet->ipv6 ? DHCPV6_CLIENT_PORT : DHCP_CLIENT_PORT);
 	return 0;
 }
@@ -53,20 +67,32 @@ static __always_inline bool is_to_dhcp_server(const struct packet *packet)
 }
 
 /* Only strict tracking is sure to have seen the request. */
-static __always_inline bool may_be_awaited(context *ctx, const struct packet *packet, __u32 stages)
+static __always_inline bool sees_requests(__u32 stages)
 {
-	struct tracker *tracker = this_cpus_tracker();
 	struct bench *control = bench();
 
-	if ((stages & (STAGE_TRACKING | STAGE_LOOSE)) != STAGE_TRACKING || !tracker ||
-	    (control && (control->overhears || control->leaves_no_trace)))
-		return true;
-	describe_transaction(ctx, packet, tracker);
-	return was_asked(tracker);
+	return (stages & (STAGE_TRACKING | STAGE_LOOSE)) == STAGE_TRACKING &&
+	       !(control && (control->overhears || control->leaves_no_trace));
 }
 
-/* Whether it is a reply for one of the host's devices, addressed as servers address theirs. */
-__verified_alone int is_own_bootp_reply(context *ctx, const struct packet *packet)
+/* The host's MAC addresses go stale while no daemon runs, so its requests say more if they are
+ * seen. */
+static __always_inline bool is_for_own_client(context *ctx, const struct packet *packet,
+					      __u32 stages)
+{
+	struct tracker *tracker = this_cpus_tracker();
+
+	if (tracker && sees_requests(stages)) {
+		describe_transaction(ctx, packet, tracker, false);
+		return was_asked(tracker);
+	}
+	return !has_ethernet(packet) ||
+	       is_own_mac_address(ctx, packet->ipv6 ? mac_address_at(ctx, 0)
+						    : client_mac_address(ctx, packet));
+}
+
+/* Whether it is a reply, and is addressed to its client as servers do that. */
+__verified_alone int is_bootp_reply(context *ctx, const struct packet *packet)
 {
 	struct bootp_start start = {};
 	__u64 addressee;
@@ -77,14 +103,11 @@ __verified_alone int is_own_bootp_reply(context *ctx, const struct packet *packe
 	    start.operation != BOOTREPLY)
 		return false;
 	if (has_ethernet(packet)) {
-		addressee =
-			mac_address_at(ctx, udp_payload_offset(packet) + HARDWARE_ADDRESS_OFFSET);
-		if (!is_own_mac_address(ctx, addressee))
-			return false;
 		addressee = mac_address_at(ctx, 0);
 		if (is_group_address(addressee))
 			return true;
-		if (!is_own_mac_address(ctx, addressee))
+		if (addressee != client_mac_address(ctx, packet) &&
+		    !is_own_mac_address(ctx, addressee))
 			return false;
 	}
 	dst = bpf_htonl(key_get(packet, FIELD_DST4));
@@ -111,12 +134,11 @@ __verified_alone int keep_from_forwarding(context *ctx, const struct packet *pac
 	return 0;
 }
 
-/* The type of a DHCPv6 message to the host's own link-local address, or 0. */
-__verified_alone int own_dhcpv6_type(context *ctx, const struct packet *packet)
+/* The type of a DHCPv6 message to a link-local address, or 0. */
+__verified_alone int dhcpv6_type(context *ctx, const struct packet *packet)
 {
 	if (!packet || !is_link_local(packet->key[WORD_ADDRESSES + 2]) ||
-	    transport_length(packet) < sizeof(struct udp_header) + sizeof(__be32) ||
-	    (has_ethernet(packet) && !is_own_mac_address(ctx, mac_address_at(ctx, 0))))
+	    transport_length(packet) < sizeof(struct udp_header) + sizeof(__be32))
 		return 0;
 	return read16(ctx, udp_payload_offset(packet)) >> 8;
 }
@@ -125,15 +147,15 @@ static __always_inline bool admit_dhcp_reply(context *ctx, const struct packet *
 					     __u32 stages)
 {
 	if (packet->ipv6) {
-		int type = own_dhcpv6_type(ctx, packet);
+		int type = dhcpv6_type(ctx, packet);
 
 		/* A server sends this one unasked, and signs it. */
 		if (type == DHCPV6_RECONFIGURE)
-			return true;
+			return is_for_own_client(ctx, packet, 0);
 		return (type == DHCPV6_ADVERTISE || type == DHCPV6_REPLY) &&
-		       may_be_awaited(ctx, packet, stages);
+		       is_for_own_client(ctx, packet, stages);
 	}
-	if (!is_own_bootp_reply(ctx, packet) || !may_be_awaited(ctx, packet, stages))
+	if (!is_bootp_reply(ctx, packet) || !is_for_own_client(ctx, packet, stages))
 		return false;
 	if (forwarding_device(ctx, packet))
 		keep_from_forwarding(ctx, packet);

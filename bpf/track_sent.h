@@ -100,10 +100,13 @@ static __always_inline void track_sent(context *ctx)
 		remember(tracker);
 		if (likely(packet->class == CLASS_TCP))
 			return;
-		if (unlikely(is_to_dhcp_server(packet)))
-			describe_transaction(ctx, packet, tracker);
-		else if (likely(!asks_group(ctx, tracker)))
+		if (unlikely(is_to_dhcp_server(packet))) {
+			if (!tracker->message.is_own)
+				return;
+			describe_transaction(ctx, packet, tracker, true);
+		} else if (likely(!asks_group(ctx, tracker))) {
 			return;
+		}
 		note_question(tracker);
 	}
 }

@@ -120,11 +120,16 @@ fn under_tracking_a_dhcp_reply_needs_its_request() {
     let mut host = Tracked::with(FIREWALL);
     let exchanges = [
         (discover(7, ADDRESSEE), [7, 8].map(|id| offer(id, ADDRESSEE, OFFERED))),
+        (discover(7, ADDRESSEE), [ADDRESSEE, [2; 6]].map(|client| offer(7, client, OFFERED))),
+        (solicit(7), [advertise(7), Packet { dst: ip("fe80::3"), ..advertise(7) }]),
         (solicit(7), [7, 8].map(advertise)),
     ];
     for (request, replies) in exchanges {
         let passing =
             |host: &mut Tracked| replies.each_ref().map(|it| host.receive(it).verdict.is_ok());
+        assert_eq!(passing(&mut host), [false, false]);
+        let bridged = Arrival { sent: true, forwarded_from: 2, ..host.arrival };
+        host.kernel.run_as(bridged, &request.frame());
         assert_eq!(passing(&mut host), [false, false]);
         host.send(&request);
         assert_eq!(passing(&mut host), [true, false]);

@@ -56,12 +56,26 @@ pub fn is_to_group(frame: &[u8]) -> bool {
     frame[0] & 1 != 0
 }
 
-/// The client's port and the transaction's id, of a DHCP message of either family.
-pub fn transaction(packet: &Packet, frame: &[u8]) -> (u16, u32) {
-    let word = |at: usize| frame.get(packet.transport.start + 8 + at..)?.first_chunk().copied();
-    match packet.src {
-        IpAddr::V4(_) => (68, word(4).map_or(0, u32::from_be_bytes)),
-        IpAddr::V6(_) => (546, word(0).map_or(0, u32::from_be_bytes) & 0xff_ffff),
+/// What a DHCP request and its replies have in common.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Transaction {
+    /// The id, and the client's MAC address.
+    V4([u8; 4], [u8; 6]),
+    /// The id, and the low half of the client's address.
+    V6([u8; 3], u64),
+}
+
+impl Transaction {
+    /// `client` is the packet's source or its destination.
+    pub fn of(packet: &Packet, frame: &[u8], client: IpAddr) -> Self {
+        fn bytes<const N: usize>(frame: &[u8], at: usize) -> [u8; N] {
+            frame.get(at..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
+        }
+        let start = packet.transport.start + 8;
+        match client {
+            IpAddr::V4(_) => Self::V4(bytes(frame, start + 4), bytes(frame, start + 28)),
+            IpAddr::V6(client) => Self::V6(bytes(frame, start + 1), client.to_bits() as u64),
+        }
     }
 }
 
@@ -85,22 +99,31 @@ impl Run<'_> {
         let message = &self.frame[packet.transport.start + 8..packet.transport.end];
         let sees_requests =
             self.ruleset.tracks_connections() && !self.is_loose() && !self.arrival.overheard;
-        let is_awaited = !sees_requests || memory.awaits(transaction(packet, &self.frame));
         let to_group = is_to_group(&self.frame);
+        let is_for_own_client = |by_mac_address| match sees_requests {
+            true => memory.awaits(Transaction::of(packet, &self.frame, packet.dst)),
+            false => by_mac_address,
+        };
 
         let dst = match packet.dst {
-            IpAddr::V6(dst) if dst.is_unicast_link_local() && message.len() >= 4 && !to_group => {
-                return message[0] == RECONFIGURE
-                    || (is_awaited && [ADVERTISE, REPLY].contains(&message[0]));
+            IpAddr::V6(dst) if dst.is_unicast_link_local() && message.len() >= 4 => {
+                return match message[0] {
+                    RECONFIGURE => !to_group,
+                    ADVERTISE | REPLY => is_for_own_client(!to_group),
+                    _ => false,
+                };
             }
-            IpAddr::V4(dst) if message.len() >= 236 && message[0] == 2 && is_awaited => dst,
+            IpAddr::V4(dst) if message.len() >= 236 && message[0] == 2 => dst,
             _ => return false,
         };
         let client = &message[28..34];
         let named = [12, 16].map(|at| Ipv4Addr::from(be32(message, at)));
         let is_own = match to_group {
-            true => !is_to_group(client),
-            false => *client == self.frame[..6] && (dst.is_broadcast() || named.contains(&dst)),
+            true => is_for_own_client(!is_to_group(client)),
+            false => {
+                is_for_own_client(*client == self.frame[..6])
+                    && (dst.is_broadcast() || named.contains(&dst))
+            }
         };
         if is_own && self.arrival.is_routed {
             let header = &mut self.frame[packet.ip_offset..packet.transport.start];

@@ -293,7 +293,8 @@ impl Run<'_> {
                 connections.judge(&packet, &self.frame, self.arrival, self.is_loose())
         {
             connections.remember(message, state, self.tick);
-            connections.note_question(&packet, &self.frame, message, self.tick);
+            let is_own = self.arrival.forwarded_from == 0;
+            connections.note_question(&packet, &self.frame, message, is_own, self.tick);
         }
         Fate::Passed
     }

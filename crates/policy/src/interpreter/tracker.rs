@@ -8,7 +8,7 @@ use sanitizer_abi::connections::{MAX_SCALE, Phase};
 use sanitizer_abi::timeouts::QUERY_TICKS;
 
 use super::connection::{Connection, Role, Segment, Sighting};
-use super::essentials::{is_to_group, transaction};
+use super::essentials::{Transaction, is_to_group};
 use super::packet::{FRAGMENT, Packet};
 use super::{Arrival, be16, be32, tcp_operators};
 use crate::names::flag::{FIN, RST, SYN};
@@ -36,7 +36,7 @@ pub struct Connections {
 enum Question {
     /// The protocol, the host's end, and the port that was asked.
     ToGroup(u8, (IpAddr, u16), u16),
-    Dhcp((u16, u32)),
+    Dhcp(Transaction),
 }
 
 /// A packet's flow, and the side that has sent it.
@@ -163,14 +163,24 @@ impl Connections {
     }
 
     /// Takes note if a sent packet is one that others answer from addresses of their own.
-    pub fn note_question(&mut self, packet: &Packet, frame: &[u8], message: Message, tick: u32) {
+    pub fn note_question(
+        &mut self,
+        packet: &Packet,
+        frame: &[u8],
+        message: Message,
+        is_own: bool,
+        tick: u32,
+    ) {
         let (protocol, ends) = message.flow;
         let [own, (_, port)] = [ends[message.seen.side], ends[1 - message.seen.side]];
         let is_udp = packet.class == ProtocolClass::Udp;
         let is_query = message.role == Role::Request || (is_udp && own.1 >= 1024 && own.1 != port);
         let to_many = packet.dst.is_multicast() || packet.dst == IpAddr::from([255; 4]);
         let question = if is_udp && port == if packet.dst.is_ipv6() { 547 } else { 67 } {
-            Question::Dhcp(transaction(packet, frame))
+            if !is_own {
+                return;
+            }
+            Question::Dhcp(Transaction::of(packet, frame, packet.src))
         } else if is_query && (to_many || is_to_group(frame)) {
             Question::ToGroup(protocol, own, port)
         } else {
@@ -180,7 +190,7 @@ impl Connections {
     }
 
     /// Whether the host has sent a DHCP request in this transaction.
-    pub fn awaits(&self, transaction: (u16, u32)) -> bool {
+    pub fn awaits(&self, transaction: Transaction) -> bool {
         self.questions.contains_key(&Question::Dhcp(transaction))
     }
 
