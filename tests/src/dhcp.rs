@@ -1,7 +1,12 @@
-//! Builds DHCP messages.
+//! Builds DHCP messages, and runs a real client and server.
 
 use std::net::Ipv4Addr;
+use std::process::{Command, Stdio};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::hosts::Host;
 use crate::packet::{Packet, UDP};
 
 /// A message of RFC 2131, with the type DISCOVER or OFFER.
@@ -41,4 +46,27 @@ pub fn solicit(transaction: u32) -> Packet {
 
 pub fn advertise(transaction: u32) -> Packet {
     dhcpv6(2, transaction, (547, 546), ["fe80::1", "fe80::2"])
+}
+
+/// Has BusyBox's client ask BusyBox's server for an address. Both hosts have this device.
+#[track_caller]
+pub fn assert_gets_lease(client: &Host, server: &Host, device: &str, address: Ipv4Addr) {
+    let settings = tempfile::NamedTempFile::new().unwrap();
+    let text =
+        format!("interface {device}\nstart {address}\nend {address}\nlease_file /dev/null\n");
+    std::fs::write(&settings, text).unwrap();
+    let mut command = Command::new("timeout");
+    command.args(["120", "busybox", "udhcpd", "-f", "-a", "10"]).arg(settings.path());
+    let mut process = server.enter(|| command.stderr(Stdio::null()).spawn().unwrap());
+    // It asks for a unicast reply, and then for a broadcast one.
+    let answers = ["", "-B"].map(|flag| {
+        client.shell(&format!(
+            "busybox udhcpc -i {device} -f -n -q -t 20 -T 1 -s /bin/true {flag} 2>&1 || true"
+        ))
+    });
+    kill(Pid::from_raw(process.id() as i32), Signal::SIGTERM).unwrap();
+    process.wait().unwrap();
+    for answer in answers {
+        assert!(answer.contains(&format!("lease of {address} obtained")), "{answer}");
+    }
 }

@@ -4,9 +4,9 @@ use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use sanitizer_tests::dhcp::{discover, offer};
+use sanitizer_tests::dhcp::{assert_gets_lease, discover, offer};
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::packet::*;
 use sanitizer_tests::program::{PATIENCE, eventually};
@@ -164,28 +164,12 @@ fn a_real_dhcp_client_gets_its_lease() {
         let (server, host) = Host::pair();
         host.shell("ip -4 address flush dev eth0");
         let mut daemon = start(&host, policy, "--interface eth0");
-        daemon.write(
-            "udhcpd.conf",
-            "interface eth0\nstart 192.0.2.77\nend 192.0.2.77\nlease_file /dev/null\n",
-        );
-        let mut command = std::process::Command::new("timeout");
-        command.args(["60", "busybox", "udhcpd", "-f", "-a", "10"]).arg(daemon.path("udhcpd.conf"));
-        let mut process =
-            server.enter(|| command.stderr(std::process::Stdio::null()).spawn().unwrap());
         // No daemon tells the kernel program of this address, but the tracker sees the request.
         if policy == FIREWALL {
             assert!(daemon.stop(Signal::SIGTERM));
             host.shell("ip link set eth0 address 02:00:00:00:00:77");
         }
-        // It asks for a unicast reply, and then for a broadcast one.
-        for flag in ["", "-B"] {
-            let told = host.shell(&format!(
-                "busybox udhcpc -i eth0 -f -n -q -t 20 -T 1 -s /bin/true {flag} 2>&1"
-            ));
-            assert!(told.contains("lease of 192.0.2.77 obtained"), "{told}");
-        }
-        kill(Pid::from_raw(process.id() as i32), Signal::SIGTERM).unwrap();
-        process.wait().unwrap();
+        assert_gets_lease(&host, &server, "eth0", [192, 0, 2, 77].into());
     }
 }
 

@@ -7,6 +7,7 @@
 mod bonds;
 mod bridges;
 mod checks;
+mod essentials;
 mod hooks;
 mod igb;
 mod lab;
