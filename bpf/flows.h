@@ -221,6 +221,7 @@ __verified_alone bool claim_place(const struct flow_search *search, __u32 number
 	flow->key = search->key;
 	flow->first_serial = flow->serial + 1;
 	flow->hand_back = 0;
+	flow->queues[0] = flow->queues[1] = (struct queue){};
 	flow->connection.expires = 0;
 	flow->sides[0] = flow->sides[1] = (struct watch){.needed = flow->first_serial};
 	/* An exchange, so that no CPU sees the label before the flow. */

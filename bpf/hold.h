@@ -7,6 +7,9 @@
 
 #define STUCK_TICKS 1
 
+/* In place of a drop reason: the worker is at work, but has no room for this packet. */
+#define CROWDED (PASS_UNCOUNTED + 1)
+
 struct {
 	__uint(type, BPF_MAP_TYPE_XSKMAP);
 	__uint(max_entries, MAX_LANES);
@@ -68,16 +71,21 @@ __verified_alone int ring_status(context *ctx, const struct hint *hint, const st
 
 #define takes_copies(device) ((device)->flags & PORT_TAKES_COPIES)
 
-static __always_inline bool take_room(struct lane *lane, __u64 buffers)
+/* Returns PROCEED, or why the socket cannot have the packet. */
+static __always_inline int take_room(struct lane *lane, __u32 index, __u64 buffers)
 {
-	__u64 allowed = lane->allowed;
+	__u64 allowed = lane->allowed, capacity = lane->capacity;
+	__s64 used = lane->used + capacity - allowed;
 
-	if (unlikely(is_stuck(lane, allowed, allowed - lane->used >= lane->capacity)))
-		return false;
+	if (unlikely(is_stuck(lane, allowed, used <= 0)))
+		return DROP_OFFLOAD_FULL;
+	if (unlikely(used > 0 && is_filling(used, capacity)) &&
+	    !take_share(index, allowed, used, capacity, buffers))
+		return CROWDED;
 	if (likely(__sync_fetch_and_add(&lane->used, buffers) + buffers <= allowed))
-		return true;
+		return PROCEED;
 	__sync_fetch_and_add(&lane->used, -buffers);
-	return false;
+	return CROWDED;
 }
 
 /* Returns HELD_IN_SOCKET, why the packet cannot be held, or PROCEED if a copy is to stand in. */
@@ -86,6 +94,7 @@ static __always_inline int offer_to_socket(context *ctx, struct scratch *scratch
 {
 	__u32 queue = ctx->rx_queue_index, index = device->first_lane + queue, buffers;
 	struct lane *lane = bpf_map_lookup_elem(&lanes, &index);
+	int status;
 
 	/* A socket leaves the map when its process ends. */
 	if (queue >= device->lanes || !lane || !bpf_map_lookup_elem(&sockets, &index))
@@ -94,8 +103,9 @@ static __always_inline int offer_to_socket(context *ctx, struct scratch *scratch
 	buffers = (frame_size(ctx) + sizeof(struct hint) - 1) / BUFFER_BYTES + 1;
 	if (unlikely(buffers > device->max_buffers))
 		return PROCEED;
-	if (unlikely(!take_room(lane, buffers)))
-		return DROP_OFFLOAD_FULL;
+	status = take_room(lane, index, buffers);
+	if (unlikely(status != PROCEED))
+		return status;
 	/* A driver may leave no room for the hint. */
 	if (unlikely(bpf_xdp_adjust_head(ctx, -(int)sizeof(struct hint)))) {
 		__sync_fetch_and_add(&lane->used, -(__u64)buffers);
@@ -125,5 +135,5 @@ __verified_alone int hold(context *ctx, struct scratch *scratch)
 				      : offer_to_socket(ctx, scratch, device);
 	if (likely(status != PROCEED))
 		return status;
-	return send_copy(ctx, scratch) ? HELD_AS_COPY : DROP_OFFLOAD_FULL;
+	return send_copy(ctx, scratch) ? HELD_AS_COPY : CROWDED;
 }

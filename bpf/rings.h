@@ -3,7 +3,7 @@
 
 #include "bench.h"
 #include "link_layer.h"
-#include "scratch.h"
+#include "shares.h"
 
 /* The kernel copies less than 64 KiB at a time. */
 #define FIRST_PART_BYTES 0x8000
@@ -45,6 +45,17 @@ static __always_inline __u32 ring_index_for(const struct hint *hint)
 	return scale(hint->owner, switches.rings);
 }
 
+/* Whether a ring has room for a frame of the packet's flow. */
+static __always_inline bool has_room_in(void *ring, __u32 index, __u32 length)
+{
+	__u64 used = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
+	__u64 capacity = bpf_ringbuf_query(ring, BPF_RB_RING_SIZE);
+
+	return likely(!is_filling(used, capacity)) ||
+	       take_share(MAX_LANES + index, bpf_ringbuf_query(ring, BPF_RB_CONS_POS), used,
+			  capacity, sizeof(struct hint) + length);
+}
+
 /* Copies the hint and the frame to the ring of the packet's owner. */
 __verified_alone bool send_copy(context *ctx, struct scratch *scratch)
 {
@@ -64,10 +75,12 @@ __verified_alone bool send_copy(context *ctx, struct scratch *scratch)
 		return true;
 	index = ring_index_for(&scratch->hint);
 	ring = bpf_map_lookup_elem(&rings, &index);
+	if (!ring || !has_room_in(ring, index, length))
+		return false;
 	to = &scratch->bytes[header.length];
 	first = length < FIRST_PART_BYTES ? length : FIRST_PART_BYTES;
-	if (!ring || frame_load_bytes(ctx, header.replaced, to,
-				      bounded(first - 1, FIRST_PART_BYTES - 1) + 1))
+	if (frame_load_bytes(ctx, header.replaced, to,
+			     bounded(first - 1, FIRST_PART_BYTES - 1) + 1))
 		return false;
 	rest = opaque(length - first - 1);
 	if (unlikely(rest < MAX_SHOWN_BYTES - FIRST_PART_BYTES) &&

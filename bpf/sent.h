@@ -1,6 +1,7 @@
 /* Shows the IDS what the host sends. */
 #pragma once
 
+#include "blocked.h"
 #include "parse.h"
 #include "ports.h"
 #include "rings.h"
@@ -21,6 +22,11 @@ static __always_inline void watch_sent(context *ctx, __u32 interface)
 		return;
 	start_hint(&scratch->hint, interface, interface, HINT_SENT);
 	watch(ctx, &packet, scratch, port);
-	if (scratch->hint.flags & HINT_INSPECT && !send_copy(ctx, scratch))
+	if (!(scratch->hint.flags & HINT_INSPECT))
+		return;
+	/* A daemon that has not blocked the flow itself would take it for a clean one. */
+	if (port->placement == PLACEMENT_INLINE && unlikely(is_blocked(&packet)))
+		withdraw(&scratch->hint);
+	else if (!send_copy(ctx, scratch))
 		note_uninspected(&scratch->hint);
 }

@@ -1,8 +1,26 @@
 /* Sends up the received packets that a rule offloads or the IDS has to see. */
 #pragma once
 
+#include "blocked.h"
 #include "hold.h"
 #include "watch.h"
+
+/* Whether a packet that `cause` kept from being held is dropped. */
+static __always_inline bool fails_closed(const struct scratch *scratch, const struct port *port,
+					 int cause)
+{
+	__u8 flags = scratch->hint.flags;
+
+	if (flags & HINT_BLOCKED ||
+	    (flags & HINT_OFFLOADED && !(port->flags & PORT_OFFLOAD_FAILS_OPEN)))
+		return true;
+	if (port->placement != PLACEMENT_INLINE)
+		return false;
+	if (port->flags & PORT_INLINE_FAILS_CLOSED && flags & (HINT_INSPECT | HINT_OFFLOADED))
+		return true;
+	/* It would overtake its flow. As in any full queue, the loss also slows its sender. */
+	return cause == CROWDED && is_behind_held(scratch);
+}
 
 /* What becomes of a packet that was to be held, and that `cause` kept from it. */
 static __always_inline int fall_back(context *ctx, struct scratch *scratch, const struct port *port,
@@ -11,17 +29,17 @@ static __always_inline int fall_back(context *ctx, struct scratch *scratch, cons
 	struct counters *all = this_cpus_counters();
 	struct hint *hint = &scratch->hint;
 	bool offloaded = hint->flags & HINT_OFFLOADED;
-	bool closed =
-		(offloaded && !(port->flags & PORT_OFFLOAD_FAILS_OPEN)) ||
-		(port->placement == PLACEMENT_INLINE && port->flags & PORT_INLINE_FAILS_CLOSED);
+	bool closed = fails_closed(scratch, port, cause);
 
 	/* The IDS can still raise its alerts. A copy would overtake what waits in a full socket. */
 	hint->flags &= ~(HINT_HELD | HINT_OFFLOADED);
 	if (closed || cause != DROP_OFFLOAD_UNAVAILABLE || !(hint->flags & HINT_INSPECT) ||
 	    !send_copy(ctx, scratch))
 		note_uninspected(hint);
+	if (hint->flags & HINT_BLOCKED)
+		return DROP_SIGNATURE;
 	if (closed || cause == DROP_INTERNAL_ERROR)
-		return cause;
+		return cause == CROWDED ? DROP_OFFLOAD_FULL : cause;
 	if (offloaded && all)
 		all->offload_bypassed++;
 	return port->placement == PLACEMENT_MIRROR ? DROP_MIRROR : PROCEED;
@@ -42,7 +60,12 @@ __verified_alone int send_up(context *ctx, struct scratch *scratch, const struct
 	if (port->placement != PLACEMENT_MIRROR)
 		scratch->hint.flags |= HINT_HELD;
 	status = hold(ctx, scratch);
-	return likely(status > PROCEED) ? status : fall_back(ctx, scratch, port, status);
+	if (unlikely(status != HELD_IN_SOCKET && status != HELD_AS_COPY))
+		return fall_back(ctx, scratch, port, status);
+	/* On a bench no packet waits. */
+	if (scratch->hint.flags & HINT_HELD && !bench())
+		note_held(scratch);
+	return status;
 }
 
 /* Takes a packet that the policy lets through, and returns its status. */
@@ -75,5 +98,10 @@ __verified_alone int steer(context *ctx, const struct packet *packet, bool offlo
 	}
 	if (likely(!hint->flags))
 		return port->placement == PLACEMENT_MIRROR ? DROP_MIRROR : PROCEED;
+	if (port->placement == PLACEMENT_INLINE && hint->flags & HINT_INSPECT &&
+	    unlikely(is_blocked(packet))) {
+		withdraw(hint);
+		return DROP_SIGNATURE;
+	}
 	return send_up(ctx, scratch, port);
 }

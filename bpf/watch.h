@@ -5,6 +5,7 @@
 #include "clock.h"
 #include "counters.h"
 #include "encapsulation.h"
+#include "order.h"
 
 /* In ticks. A flow that has expired starts again, and so starts up. */
 #define SHORT_LIFETIME 60
@@ -253,25 +254,25 @@ static __always_inline void watch(context *ctx, const struct packet *packet,
 		return;
 	if (likely(scratch->hint.flow != NO_FLOW))
 		interest = (__u32)watch_flow(ctx, packet, scratch, tables);
-	if (interest != INTEREST_NONE)
+	if (interest != INTEREST_NONE) {
 		scratch->hint.flags |= HINT_INSPECT;
+	} else if (port->placement == PLACEMENT_INLINE && !(scratch->hint.flags & HINT_SENT) &&
+		   unlikely(is_behind_held(scratch))) {
+		join_queue(scratch);
+		interest = INTEREST_ORDER;
+	}
 	all = this_cpus_counters();
 	interest = opaque(interest);
 	if (all && interest < INTEREST_COUNT)
 		all->interests[interest] += packets_on_wire(packet);
 }
 
-/* Counts a packet of interest that could not be sent up, and keeps user space from waiting for it.
- */
+/* Accounts for a packet that could not be sent to user space. */
 __verified_alone int note_uninspected(const struct hint *hint)
 {
 	struct counters *all = this_cpus_counters();
-	struct flow_place place;
 
-	if (!hint || !all || !(hint->flags & HINT_INSPECT))
-		return 0;
-	all->uninspected++;
-	if (hint->flow != NO_FLOW && flow_at(hint->flow, &place))
-		__sync_val_compare_and_swap(&place.flow->serial, hint->serial, hint->serial - 1);
-	return 0;
+	if (hint && all && hint->flags & HINT_INSPECT)
+		all->uninspected++;
+	return withdraw(hint);
 }

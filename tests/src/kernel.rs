@@ -5,7 +5,8 @@ use sanitizer_policy::interpreter::{Arrival, Interpreter, Outcome};
 use sanitizer_policy::{DropReason, Host, Policy, Ruleset, json};
 
 /// The reasons that no policy and frame alone lead to.
-pub const NOT_BY_POLICY: [DropReason; 6] = [
+pub const NOT_BY_POLICY: [DropReason; 7] = [
+    DropReason::Signature,
     DropReason::RateLimit,
     DropReason::SynCookie,
     DropReason::Mirror,

@@ -1,5 +1,6 @@
 //! The flow table: buckets of eight flows. A flow lives in one of the two that its hash names.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use crate::connections::Connection;
@@ -19,8 +20,13 @@ shared_constants! {
     KEY_PROTOCOL_SHIFT: u32 = 32;
     /// Where it has a bit that is set for IPv6.
     KEY_IPV6_SHIFT: u32 = 40;
+    /// Where it has the tunnels around a blocked flow. The kernel sees only flows without any.
+    KEY_DEPTH_SHIFT: u32 = 41;
     /// Where it has the VLAN.
     KEY_VLAN_SHIFT: u32 = 48;
+
+    /// The flows that the kernel keeps blocked.
+    MAX_BLOCKED_FLOWS: usize = 1 << 15;
 
     /// In [`Watch::flags`]: its next sequence number is known.
     WATCH_IN_SEQUENCE: u8 = 1;
@@ -42,6 +48,62 @@ shared_struct! {
         addresses: [u64; 4],
         /// The ports, the protocol, the family, and the VLAN where that tells flows apart.
         rest: u64,
+    }
+}
+
+impl FlowKey {
+    /// `ends` are of one family, and the lower comes first.
+    pub fn new(protocol: u8, ends: [SocketAddr; 2], depth: u8) -> Self {
+        let [[a, b], [c, d]] = ends.map(|end| match end.ip() {
+            IpAddr::V4(address) => [address.to_bits().into(), 0],
+            IpAddr::V6(address) => [(address.to_bits() >> 64) as u64, address.to_bits() as u64],
+        });
+        let rest = u64::from(ends[0].port())
+            | u64::from(ends[1].port()) << 16
+            | u64::from(protocol) << KEY_PROTOCOL_SHIFT
+            | u64::from(ends[0].is_ipv6()) << KEY_IPV6_SHIFT
+            | u64::from(depth) << KEY_DEPTH_SHIFT;
+        Self { addresses: [a, b, c, d], rest }
+    }
+
+    /// Its IP protocol, and its two sides.
+    pub fn endpoints(&self) -> (u8, [SocketAddr; 2]) {
+        let Self { addresses, rest } = *self;
+        let address = |side: usize| -> IpAddr {
+            let (high, low) = (addresses[2 * side], addresses[2 * side + 1]);
+            match rest >> KEY_IPV6_SHIFT & 1 {
+                0 => Ipv4Addr::from_bits(high as u32).into(),
+                _ => Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low)).into(),
+            }
+        };
+        let side = |side| SocketAddr::new(address(side), (rest >> (16 * side)) as u16);
+        ((rest >> KEY_PROTOCOL_SHIFT) as u8, [side(0), side(1)])
+    }
+
+    pub fn depth(&self) -> u8 {
+        (self.rest >> KEY_DEPTH_SHIFT) as u8 & 0x7f
+    }
+}
+
+shared_struct! {
+    /// A flow that a signature has dropped. Upgrades keep these, so this and [`FlowKey`] must stay
+    /// as they are.
+    struct BlockedFlow as blocked_flow {
+        /// In ticks. Each packet that is dropped sets it a lifetime ahead.
+        expires: u32,
+        lifetime: u32,
+        /// That of the signature, or 0 if the IDS itself dropped the flow.
+        sid: u32,
+    }
+}
+
+shared_struct! {
+    /// One side's packets that wait in user space. None does while the two are equal.
+    struct Queue as queue {
+        /// The low bits of the serial of the last that was held.
+        held: u16,
+        /// Those of the last that user space has returned or dropped.
+        settled: u16,
     }
 }
 
@@ -73,8 +135,8 @@ shared_struct! {
 }
 
 shared_struct! {
-    /// One flow. User space writes `hand_back`, `inspected` and the scopes, and may delete the
-    /// connection; the kernel writes the rest.
+    /// One flow. User space writes `hand_back`, `inspected`, the scopes and what it has settled,
+    /// and may delete the connection; the kernel writes the rest.
     struct Flow as flow {
         key: FlowKey,
         /// Numbers the packets that go up. It goes on counting from one flow of a place to the next.
@@ -96,7 +158,7 @@ shared_struct! {
         scopes: [Scope; 2],
         /// A digest of what user space derived the scopes from.
         scopes_digest: u64,
-        unused: u64,
+        queues: [Queue; 2],
 
         tails: [[u64; TAIL_BYTES / 8]; 2],
     }

@@ -61,6 +61,7 @@ pub fn flows_layout() -> String {
         flows::FlowKey::c_definition(),
         flows::Progress::c_definition(),
         flows::Watch::c_definition(),
+        flows::Queue::c_definition(),
         flows::Flow::c_definition(),
         flows::FlowBucket::c_definition(),
     ];
@@ -102,6 +103,7 @@ pub fn c_header() -> String {
         prefilter::Candidate::c_definition(),
         prefilter::Pattern::c_definition(),
         flows_layout(),
+        flows::BlockedFlow::c_definition(),
         connections::Adoption::c_definition(),
         timeouts::c_constants(),
         datagrams::c_constants(),

@@ -70,6 +70,8 @@ named_enum! {
         RateLimit = "rate_limit",
         /// The packet is a SYN, and has been answered with a cookie.
         SynCookie = "syn_cookie",
+        /// A `drop` signature has matched the packet's flow.
+        Signature = "signature",
         /// The interface is a mirror, and the IDS has no use for the packet or no room.
         Mirror = "mirror",
         /// The packet had to wait for user space, and its queue has no socket.

@@ -39,6 +39,8 @@ shared_constants! {
     HINT_SENT: u8 = 16;
     /// In [`Hint::flags`]: [`Hint::sequence_after`] is known.
     HINT_IN_SEQUENCE: u8 = 32;
+    /// In [`Hint::flags`]: it is a SYN or a RST of a blocked flow.
+    HINT_BLOCKED: u8 = 128;
 }
 
 named_enum! {
@@ -76,6 +78,8 @@ named_enum! {
         NoRoom = "no_room",
         /// The prefilter is off, or a rule offloaded it.
         Forced = "forced",
+        /// It is of no interest, but must not overtake a packet of its flow that is held.
+        Order = "order",
     }
 }
 

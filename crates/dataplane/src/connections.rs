@@ -31,7 +31,7 @@ pub struct Connection {
     pub expires_in: Duration,
 }
 
-fn duration_of(ticks: u32) -> Duration {
+pub(crate) fn duration_of(ticks: u32) -> Duration {
     Duration::from_nanos(u64::from(ticks) << TICK_SHIFT)
 }
 

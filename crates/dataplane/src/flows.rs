@@ -1,7 +1,7 @@
 //! The kernel's flow table, as user space reads it and hands flows back.
 
 use std::mem::offset_of;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -11,7 +11,7 @@ use libbpf_rs::{MapCore, MapHandle};
 use sanitizer_abi::Shared;
 use sanitizer_abi::flows::{self as abi, FLOW_WAYS, FlowBucket, FlowKey};
 use sanitizer_abi::prefilter::Scope;
-use sanitizer_abi::steering::{Hint, Switches};
+use sanitizer_abi::steering::{HINT_SECOND_SIDE, Hint, Switches};
 
 use crate::error::{Doing, Error};
 use crate::mapped::{self, Memory};
@@ -122,16 +122,15 @@ impl Flows {
 impl Flow<'_> {
     /// Its IP protocol, and its two sides.
     pub fn endpoints(self) -> (u8, [SocketAddr; 2]) {
-        let FlowKey { addresses, rest } = self.table.read(self.offset + offset_of!(abi::Flow, key));
-        let address = |side: usize| -> IpAddr {
-            let (high, low) = (addresses[2 * side], addresses[2 * side + 1]);
-            match rest >> abi::KEY_IPV6_SHIFT & 1 {
-                0 => Ipv4Addr::from_bits(high as u32).into(),
-                _ => Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low)).into(),
-            }
-        };
-        let side = |side| SocketAddr::new(address(side), (rest >> (16 * side)) as u16);
-        ((rest >> abi::KEY_PROTOCOL_SHIFT) as u8, [side(0), side(1)])
+        self.table.read::<FlowKey>(self.offset + offset_of!(abi::Flow, key)).endpoints()
+    }
+
+    /// Notes that a held packet has gone on or been dropped, so that later ones may pass.
+    pub fn settle(self, hint: &Hint) {
+        let side = usize::from(hint.flags & HINT_SECOND_SIDE != 0);
+        let queue = self.offset + offset_of!(abi::Flow, queues) + side * abi::Queue::SIZE;
+        let settled = self.table.quarter_word(queue + offset_of!(abi::Queue, settled));
+        settled.store(hint.serial as u16, Release);
     }
 
     /// The serial of the last packet that user space has seen.

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod bench;
+mod blocked;
 pub mod capture;
 mod connections;
 mod conntrack;
@@ -48,6 +49,7 @@ use sanitizer_compiler::Tables;
 use sanitizer_policy::Ruleset;
 
 pub use bench::{Bench, Build, MAX_BENCH_FRAME};
+pub use blocked::{Block, BlockedFlows, BlockedKey};
 pub use connections::Connection;
 pub use error::Error;
 pub use flows::{Flow, Flows, default_max_flows};
@@ -94,7 +96,8 @@ impl Dataplane {
         Self::new(Variant { empty_first_buffer: 1, ..Default::default() }, None)
     }
 
-    /// Loads an instance that keeps the pinned bans, and the counters if it knows their layout.
+    /// Loads an instance that keeps the pinned bans and blocked flows, and the counters if it knows
+    /// their layout.
     pub fn load_pinned(pins: Pins) -> Result<Self, Error> {
         let counters = pins.counters();
         pins.move_bans_out_of_counters()?;
@@ -105,7 +108,10 @@ impl Dataplane {
             tracing::warn!("the pinned counters are of no use, and start again from zero: {error}");
             pins.remove_counters(|_| true)?;
             load().or_else(|error| {
-                tracing::warn!("the pinned bans are of no use, and are lifted: {error}");
+                tracing::warn!(
+                    "the pinned bans or blocked flows are of no use, and are lifted: {error}"
+                );
+                pins::remove(&pins.blocked_flows())?;
                 pins::remove(&pins.bans())?;
                 load()
             })

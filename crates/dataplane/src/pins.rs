@@ -3,7 +3,8 @@
 //! `links/` has each device's XDP link, and `ingress/` its tc link for received packets. A link
 //! holds its program, and that its tables, so neither is pinned: a new daemon brings its own and
 //! puts them into the link in one step. `undo/` says which settings of devices are to be undone.
-//! `counters-HASH/` has the counters, under a hash of their layout, and `bans` outlives any layout.
+//! `counters-HASH/` has the counters, under a hash of their layout, and `bans` and `blocked-flows`
+//! outlive any layout.
 //! While a policy needs them, `hooks/` has the tracker's tc links and `flows-HASH` the flow table.
 //! `replaceable/` is there while the filter has nothing that the daemon's policy file lacks.
 
@@ -28,6 +29,7 @@ const REPLACEABLE: &str = "replaceable";
 const FLOWS: &str = "flows-";
 const COUNTERS: &str = "counters-";
 const BANS: &str = "bans";
+const BLOCKED_FLOWS: &str = "blocked-flows";
 
 /// The directory, which one process at a time can have.
 pub struct Pins {
@@ -100,6 +102,7 @@ impl Pins {
         }
         self.remove_counters(|_| true)?;
         remove(&self.bans())?;
+        remove(&self.blocked_flows())?;
         self.remove_flows(|_| true)?;
         self.set_replaceable(false)?;
         FOLDERS.iter().try_for_each(|folder| remove(&self.directory.join(folder)))?;
@@ -130,6 +133,10 @@ impl Pins {
 
     pub(crate) fn bans(&self) -> PathBuf {
         self.directory.join(BANS)
+    }
+
+    pub(crate) fn blocked_flows(&self) -> PathBuf {
+        self.directory.join(BLOCKED_FLOWS)
     }
 
     /// Version 0.1.0 has pinned the bans among its counters.

@@ -41,7 +41,8 @@ pub struct Program {
 }
 
 impl Program {
-    /// With `pins`, the counters and the bans are those in that directory, or else are made and put there.
+    /// With `pins`, the counters, the bans and the blocked flows are those in that directory, or
+    /// else are made and put there.
     pub fn load(
         variant: Variant,
         pins: Option<&Pins>,
@@ -67,6 +68,8 @@ impl Program {
         open.maps.capture_desks.set_max_entries(cpus).doing("size the scratch space")?;
         if let Some(pins) = pins {
             open.maps.bans.set_pin_path(pins.bans()).doing("pin the bans")?;
+            let blocked = pins.blocked_flows();
+            open.maps.blocked_flows.set_pin_path(blocked).doing("pin the blocked flows")?;
             let directory = pins.counters();
             std::fs::create_dir_all(&directory).doing("pin the counters")?;
             for map in [
@@ -107,6 +110,7 @@ impl Program {
                     ports: map("ports"),
                     prefilter: map("prefilter"),
                     flows: map("flows"),
+                    blocked_flows: map("blocked_flows"),
                     rings: map("rings"),
                     sockets: map("sockets"),
                     lanes: map("lanes"),

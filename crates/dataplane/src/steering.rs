@@ -12,6 +12,7 @@ use sanitizer_abi::prefilter::PREFILTER_BYTES;
 use sanitizer_abi::steering::{Placement, Port, Switches};
 use sanitizer_sync::locked;
 
+use crate::blocked::BlockedFlows;
 use crate::error::{Doing, Error};
 use crate::flows::Flows;
 use crate::hooks::alterations::Alterations;
@@ -24,6 +25,7 @@ pub(crate) struct Maps {
     pub ports: Arc<MapHandle>,
     pub prefilter: Arc<MapHandle>,
     pub flows: Arc<MapHandle>,
+    pub blocked_flows: Arc<MapHandle>,
     pub rings: Arc<MapHandle>,
     pub sockets: Arc<MapHandle>,
     pub lanes: Arc<MapHandle>,
@@ -115,6 +117,10 @@ impl Steering {
                 Ok(())
             }
         }
+    }
+
+    pub fn blocked_flows(&self) -> BlockedFlows {
+        BlockedFlows(self.maps.blocked_flows.clone())
     }
 
     /// The flow table. The first call makes it, with room for this many flows.

@@ -23,7 +23,8 @@ pub struct Alert<'a> {
     pub protocol: u8,
     /// The signature dropped the packet.
     pub blocked: bool,
-    /// The whole TCP handshake was seen, outside any tunnel, so neither address is forged.
+    /// The source is not forged: the whole TCP handshake was seen, outside any tunnel, and what has
+    /// matched came in segments that were in the window and acknowledged what had been sent.
     pub established_tcp: bool,
     /// As in [`Packet`](crate::Packet).
     pub interface: &'a str,

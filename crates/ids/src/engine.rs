@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::decode::{Datagram, Layer, Malformed, Vlans, be16};
+use crate::decode::{Datagram, Layer, Malformed, Segment, Vlans, be16};
 use crate::defrag::Defragmenter;
-use crate::flow::{Flow, FlowKey, FlowTable, Pool};
+use crate::flow::{Claim, Flow, FlowKey, FlowTable, Pool, Verdict};
 use crate::inspect::{Inspector, Scratch};
-use crate::{Counters, Detector, Outcome, Packet, Settings, Shared, Sink, app};
+use crate::{Counters, Detector, Outcome, Packet, Ruling, Settings, Shared, Sink, app};
 
 /// The most tunnels and fragmentations around a packet.
 const MOST_LAYERS: u8 = 6;
@@ -29,6 +29,10 @@ pub fn innermost_addresses(frame: &[u8]) -> Option<([IpAddr; 2], bool)> {
     let mut addresses = [innermost.source.ip(), innermost.destination.ip()];
     addresses.sort_unstable();
     Some((addresses, innermost.context.depth > 0))
+}
+
+pub fn is_fragment(frame: &[u8]) -> bool {
+    matches!(Layer::frame(frame).decode(), Ok(Some(datagram)) if datagram.is_fragment())
 }
 
 /// Inspects the flows of one worker.
@@ -161,28 +165,29 @@ impl Engine {
         let vlans = if packet.separate_vlans { datagram.context.vlans } else { Vlans::default() };
         let outcome = match datagram.belongs_to_flow() {
             true => self.inspect_in_flow(packet, &datagram, vlans, sink),
-            false => {
-                Outcome { drop: self.inspect_alone(packet, &datagram, vlans, sink), release: None }
-            }
+            false => Outcome {
+                drop: self.inspect_alone(packet, &datagram, vlans, sink),
+                ..Outcome::default()
+            },
         };
         // What the kernel knows of this packet's flow says nothing of the one inside.
         let inner_packet = Packet { progress: None, ..*packet };
-        let drop_inner = if datagram.is_fragment() {
+        let inner = if datagram.is_fragment() {
             self.counters.fragments += 1;
             self.catch_up_at_fragment(packet, &datagram, vlans, sink);
-            self.fragments.add(&datagram, vlans, packet.time, &mut self.counters).is_some_and(
-                |whole| {
-                    self.inspect_layer(&inner_packet, whole.layer(), layers + 1, sink).drop
-                        || whole.has_conflict
-                },
-            )
+            let whole = self.fragments.add(&datagram, vlans, packet.time, &mut self.counters);
+            whole.map_or_else(Outcome::default, |whole| {
+                let inner = self.inspect_layer(&inner_packet, whole.layer(), layers + 1, sink);
+                Outcome { drop: inner.drop || whole.has_conflict, ..inner }
+            })
         } else if let Some(inner) = datagram.tunnelled() {
             self.counters.tunnel_packets += 1;
-            self.inspect_layer(&inner_packet, inner, layers + 1, sink).drop
+            self.inspect_layer(&inner_packet, inner, layers + 1, sink)
         } else {
             return outcome;
         };
-        Outcome { drop: outcome.drop || drop_inner, release: None }
+        let ruling = outcome.ruling.or(inner.ruling);
+        Outcome { drop: outcome.drop || inner.drop, release: None, ruling }
     }
 
     /// What the kernel knows of a flow comes with the first fragment, and the whole will need it.
@@ -235,12 +240,10 @@ impl Engine {
     ) -> Outcome {
         let (key, sender) = FlowKey::of(datagram, vlans);
         let segment = datagram.segment();
-        let mut after_syn = false;
         let mut flow = match self.flows.take(&key) {
             Some(flow) if !segment.is_some_and(|it| flow.is_superseded(sender, &it)) => flow,
             old => {
-                after_syn = old.is_some();
-                let is_full = !after_syn && self.flows.len() >= self.settings.max_flows;
+                let is_full = old.is_none() && self.flows.len() >= self.settings.max_flows;
                 if let Some(mut old) = if is_full { self.flows.take_weakest() } else { old } {
                     self.counters.flow_cap_hits += u64::from(is_full && !old.is_dormant);
                     self.end(&mut old, sink);
@@ -250,18 +253,122 @@ impl Engine {
             }
         };
         self.update_generation(&mut flow);
-        flow.count(sender, packet, datagram);
-        let mut inspector = self.inspector(sink);
-        if let Some(segment) = segment.filter(|_| flow.connection.is_none()) {
-            inspector.open(&mut flow, sender, &segment, after_syn);
+        let was_dropped = flow.verdict == Verdict::Drop;
+        self.inherit_verdict(&mut flow, packet);
+        let rivalling = segment.and_then(|segment| {
+            Some((segment, self.take_rival(&mut flow, sender, packet, datagram, &segment, sink)?))
+        });
+        let mut outcome = Outcome::default();
+        if let Some((segment, mut rival)) = rivalling {
+            // What the kernel has passed unseen was not the rival's.
+            let packet = Packet { progress: None, ..*packet };
+            outcome.drop = self.inspect_packet(&mut rival, sender, &packet, datagram, sink);
+            flow = self.choose_main(flow, rival, sender, &segment, sink);
+        } else {
+            outcome.drop = self.inspect_packet(&mut flow, sender, packet, datagram, sink);
+            outcome.release = flow.release(sender, &self.detector.required_variables);
         }
-        let drop = inspector.packet(&mut flow, sender, packet, datagram);
-        let release = flow.release(sender, &self.detector.required_variables);
+        outcome.ruling = if flow.verdict != Verdict::Drop {
+            let is_answered = flow.connection.as_ref().is_some_and(|it| it.is_answered());
+            is_answered.then(|| Ruling::Renewed(key.id()))
+        } else {
+            let (sid, lasts) = (flow.dropped_by, flow.block_time());
+            (flow.parties.transport.is_some() && (outcome.drop || !was_dropped))
+                .then(|| Ruling::Blocked { flow: key.id(), sid, lasts })
+        };
         self.put_back(flow);
         if self.waiting.len() > self.settings.max_flows {
             self.visit_next_waiting(true, sink);
         }
-        Outcome { drop, release }
+        outcome
+    }
+
+    /// Returns whether to drop the packet.
+    fn inspect_packet(
+        &mut self,
+        flow: &mut Flow,
+        sender: usize,
+        packet: &Packet<'_>,
+        datagram: &Datagram<'_>,
+        sink: Sink<'_>,
+    ) -> bool {
+        flow.count(sender, packet, datagram);
+        if let Some(segment) = datagram.segment().filter(|_| flow.connection.is_none()) {
+            flow.open(sender, &segment, packet.way, &self.settings);
+        }
+        self.inspector(sink).packet(flow, sender, packet, datagram)
+    }
+
+    /// Drops a flow that an earlier daemon has dropped. The kernel does so too, but it does not look
+    /// into tunnels.
+    fn inherit_verdict(&self, flow: &mut Flow, packet: &Packet<'_>) {
+        let is_first_inline = packet.inline && !flow.parties.is_inline();
+        if is_first_inline
+            && !flow.connection.as_ref().is_some_and(|it| it.saw_syn())
+            && let Some(sid) = self.shared.blocked_by(&flow.key.id(), packet.time)
+        {
+            (flow.verdict, flow.dropped_by) = (Verdict::Drop, sid);
+            flow.parties.sends_inline = [true; 2];
+        }
+    }
+
+    /// The flow's rival, if the segment belongs to that or begins a new one.
+    fn take_rival(
+        &mut self,
+        flow: &mut Flow,
+        sender: usize,
+        packet: &Packet<'_>,
+        datagram: &Datagram<'_>,
+        segment: &Segment<'_>,
+        sink: Sink<'_>,
+    ) -> Option<Box<Flow>> {
+        if flow.claim(sender, segment, &self.settings) == Claim::Main {
+            return None;
+        }
+        // The kernel may have passed the bytes that make the segment fit.
+        if let Some(progress) = &packet.progress {
+            self.inspector(sink).catch_up(flow, sender, progress, packet.time);
+        }
+        let mut rival = match flow.claim(sender, segment, &self.settings) {
+            Claim::Main => return None,
+            Claim::Rival => flow.rival.take()?,
+            Claim::NewRival => {
+                let mut rival = Box::new(Flow::new(flow.key, sender, packet, datagram));
+                rival.open(sender, segment, packet.way, &self.settings);
+                rival.connection.as_ref()?;
+                rival.take_after(flow, segment);
+                self.counters.flows_created += 1;
+                flow.rival.take().iter_mut().for_each(|old| self.end(old, sink));
+                rival
+            }
+        };
+        self.update_generation(&mut rival);
+        flow.last_seen = packet.time;
+        Some(rival)
+    }
+
+    /// The flow that stays in the table, after its rival has had a segment.
+    fn choose_main(
+        &mut self,
+        mut main: Box<Flow>,
+        mut rival: Box<Flow>,
+        sender: usize,
+        segment: &Segment<'_>,
+        sink: Sink<'_>,
+    ) -> Box<Flow> {
+        if !main.yields_to(&rival, sender, segment) {
+            main.rival = Some(rival);
+            return main;
+        }
+        rival.is_scheduled = main.is_scheduled;
+        let is_verified = rival.connection.as_ref().is_some_and(|it| it.is_verified);
+        if is_verified || main.verdict == Verdict::Drop {
+            self.end(&mut main, sink);
+        } else {
+            // The agreement may have been forged, and then the ends go on as before.
+            rival.rival = Some(main);
+        }
+        rival
     }
 
     fn put_back(&mut self, mut flow: Box<Flow>) {
@@ -278,10 +385,14 @@ impl Engine {
         let Some(mut flow) = key.and_then(|key| self.flows.take(&key)) else { return };
         let now = self.now;
         flow.is_scheduled = false;
-        if in_any_case || now.abs_diff(flow.last_active) >= SILENCE {
-            self.update_generation(&mut flow);
-            self.inspector(sink).silence(&mut flow, now);
+        let mut rival = flow.rival.take();
+        for flow in rival.iter_mut().chain([&mut flow]) {
+            if in_any_case || now.abs_diff(flow.last_active) >= SILENCE {
+                self.update_generation(flow);
+                self.inspector(sink).silence(flow, now);
+            }
         }
+        flow.rival = rival;
         self.put_back(flow);
     }
 
@@ -289,6 +400,7 @@ impl Engine {
         let last_seen = flow.last_seen;
         self.update_generation(flow);
         self.inspector(sink).finish(flow, last_seen);
+        flow.rival.take().iter_mut().for_each(|rival| self.end(rival, sink));
     }
 
     fn update_generation(&self, flow: &mut Flow) {

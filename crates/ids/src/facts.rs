@@ -27,7 +27,7 @@ pub struct Facts<'a> {
 pub struct FlowFacts {
     pub summary: FlowSummary,
     pub established: bool,
-    /// The whole TCP handshake was seen.
+    /// The source is not forged: see [`Alert::established_tcp`](crate::Alert::established_tcp).
     pub verified: bool,
     /// For `stream_size`: of the client, then of the server.
     pub stream_sizes: Option<[u64; 2]>,

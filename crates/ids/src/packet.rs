@@ -1,5 +1,6 @@
 //! What goes into an engine with each packet, and what comes back.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use sanitizer_signatures::AppProtocol;
@@ -19,8 +20,28 @@ pub struct Packet<'a> {
     pub inline: bool,
     /// Whether the same addresses and ports on another VLAN are another flow.
     pub separate_vlans: bool,
+    pub way: Way,
     /// What the kernel knows of the flow. Without it, the engine takes it that it sees every packet.
     pub progress: Option<Progress<'a>>,
+}
+
+/// How a packet has reached the sensor. A forger can write both ends' addresses, but not choose this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Way {
+    /// Both directions come alike, as on a mirror port or in a capture.
+    #[default]
+    Unknown,
+    /// The host has sent it.
+    Sent,
+    /// From the link with this number.
+    Link(u32),
+}
+
+impl Way {
+    /// Whether a packet that came by `answer` can be from the peer of one that came by this.
+    pub(crate) fn may_answer(self, answer: Self) -> bool {
+        self == Self::Unknown || self != answer
+    }
 }
 
 /// How far a flow has come, counting the packets that the engine was not shown.
@@ -58,6 +79,26 @@ pub struct Outcome {
     pub drop: bool,
     /// Present when the engine can do without the flow from here on.
     pub release: Option<Release>,
+    pub ruling: Option<Ruling>,
+}
+
+/// A TCP or UDP flow, on whichever VLAN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FlowId {
+    pub protocol: u8,
+    /// The lower comes first.
+    pub ends: [SocketAddr; 2],
+    /// The tunnels around it.
+    pub depth: u8,
+}
+
+/// What has been decided for a whole flow, and should outlast the engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    /// It is dropped until it has been silent for so long. With the `sid` 0, no signature is to blame.
+    Blocked { flow: FlowId, sid: u32, lasts: Duration },
+    /// A SYN has been answered, so any earlier connection between these ports is over.
+    Renewed(FlowId),
 }
 
 /// What the kernel needs in order to watch a flow on its own.

@@ -24,7 +24,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            midstream: false,
+            midstream: true,
             async_oneside: true,
             max_flows: 131_072,
             stream_memory: 64 * MEBIBYTE,

@@ -1,18 +1,19 @@
 //! What the engines of one daemon count and remember together: thresholds and `xbits`.
 
+use std::collections::HashMap;
 use std::hash::Hash;
 use std::iter::successors;
 use std::net::IpAddr;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use sanitizer_signatures::{Action, BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
 use sanitizer_sync::locked;
 
-use crate::Counters;
 use crate::facts::Facts;
 use crate::flow::name_key;
+use crate::{Counters, FlowId};
 
 /// State that outlives flows and reloads.
 pub struct Shared {
@@ -20,6 +21,8 @@ pub struct Shared {
     periods: Mutex<Recent<(u64, Subject), Period>>,
     /// By name: when each bit that is set runs out.
     bits: Mutex<Recent<(u64, Subject), Duration>>,
+    /// The flows that an earlier daemon has dropped: by which sid, and until when.
+    blocked: OnceLock<HashMap<FlowId, (u32, Duration)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,7 +61,19 @@ impl Default for Shared {
 impl Shared {
     /// Keeps this many threshold counts, and as many bits, forgetting the least recently used.
     pub fn with_capacity(entries: usize) -> Self {
-        Self { periods: Recent::new(entries), bits: Recent::new(entries) }
+        Self { periods: Recent::new(entries), bits: Recent::new(entries), blocked: OnceLock::new() }
+    }
+
+    /// Has flows dropped that the engines have yet to meet, each by a sid and until a time. Only
+    /// the first call counts.
+    pub fn inherit_blocked(&self, flows: impl FnOnce() -> HashMap<FlowId, (u32, Duration)>) {
+        self.blocked.get_or_init(flows);
+    }
+
+    /// The sid by which an earlier daemon has dropped a flow.
+    pub(crate) fn blocked_by(&self, flow: &FlowId, now: Duration) -> Option<u32> {
+        let &(sid, until) = self.blocked.get()?.get(flow)?;
+        (now < until).then_some(sid)
     }
 
     pub(crate) fn admit(

@@ -11,6 +11,7 @@ use crate::alerts::Alerts;
 use crate::engine::{Engine, Kernel, Shared, State};
 use crate::inspection::Inspection;
 use crate::listen::Plan;
+use crate::losses::Losses;
 use crate::signatures::{Catalog, Findings};
 use crate::store::Store;
 
@@ -26,6 +27,7 @@ pub struct Daemon {
     pub catalog: Catalog,
     pub alerts: Alerts,
     pub inspection: Arc<Inspection>,
+    pub losses: Losses,
     pub socket_filters: Arc<crate::sansock::Registry>,
     listening: Plan,
 }
@@ -45,6 +47,7 @@ impl Daemon {
             engine: Arc::new(Mutex::new(engine)),
             stopping: watch::Sender::new(false),
             start_time: SystemTime::now(),
+            losses: Losses::default(),
             socket_filters: Arc::default(),
             antechamber: Mutex::default(),
             store,
@@ -109,7 +112,7 @@ impl Daemon {
         problems.extend(crate::locked(&self.shared.interface_problems).iter().cloned());
         problems.extend(self.catalog.problem().into_iter().chain(self.alerts.problem()));
         problems.extend(self.signature_findings().problems);
-        problems.extend(self.inspection.problems());
+        problems.extend(self.inspection.problems().into_iter().chain(self.losses.problems()));
         problems.extend(self.listening.problems().chain(sanitizer_cli::log_queue::problem()));
         problems
     }

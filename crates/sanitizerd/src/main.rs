@@ -13,6 +13,7 @@ mod flow_pressure;
 mod inspection;
 mod interfaces;
 mod listen;
+mod losses;
 mod policy_file;
 mod reload;
 mod replay;

@@ -115,6 +115,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let is_pinned = engine.shared().kernel().dataplane.pins().is_some();
     let gate = plan.gate();
     let daemon = Arc::new(Daemon::new(engine, store, catalog, alerts, plan));
+    crate::losses::update(&daemon).await;
     let servers = services::serve(&daemon, gate, listeners).await?;
     let _sansock_file = sansock.map(|service| service.serve(daemon.socket_filters.clone()));
     upkeep::start(&daemon, changes);

@@ -39,6 +39,7 @@ pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
     ));
     daemon.spawn(tidy_sets(daemon.clone()));
     daemon.spawn(crate::flow_pressure::report(daemon.clone()));
+    daemon.spawn(crate::losses::report(daemon.clone()));
     daemon.spawn(release_memory_when_idle(daemon.clone()));
 }
 

@@ -109,7 +109,8 @@ fn inline_keeps_a_payload_from_the_server_and_lets_the_rest_through() {
             (&status["placement"], status["sockets"].as_array().unwrap().len()),
             (&"inline".into(), if mode == "tc" { 0 } else { 2 })
         );
-        assert!(status["fates"]["dropped"].as_u64() > Some(1), "{mode}: {status}");
+        assert!(status["fates"]["dropped"].as_u64() > Some(0), "{mode}: {status}");
+        assert!(daemon.count("/drops/signature") > 0, "{mode}: the retransmissions");
         assert_eq!(status["fates"]["not_returned"], 0);
         assert_counts_add_up(&daemon);
     }

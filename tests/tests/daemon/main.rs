@@ -18,6 +18,8 @@ mod fleet;
 mod floods;
 mod hangs;
 mod ids;
+mod ids_load;
+mod ids_restart;
 mod interfaces;
 mod limits;
 mod loads;

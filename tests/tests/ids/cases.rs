@@ -34,14 +34,14 @@ fn fault(case: &Path) -> Option<String> {
     let expected = read(&case.join("expected.json"));
     let options =
         expected["options"].as_array().unwrap().iter().map(|option| match option.as_str() {
-            Some("midstream") => "--midstream ",
             Some("ips") => "--ids inline ",
             _ => "",
         });
     let (options, home) = (options.collect::<String>(), expected["home_net"].as_str().unwrap());
+    let midstream = expected["options"].as_array().unwrap().contains(&"midstream".into());
     let expected = counts(&expected["alerts"]);
     PREFILTER_MODES.into_iter().find_map(|mode| {
-        let arguments = format!("{options} --var HOME_NET={home} {mode}");
+        let arguments = format!("{options} --midstream={midstream} --var HOME_NET={home} {mode}");
         let found = Replayed::files(&case.join("input.pcap"), &case.join("test.rules"), &arguments)
             .by_sid();
         (found != expected).then(|| format!("{found:?} with {mode:?}, and not {expected:?}"))

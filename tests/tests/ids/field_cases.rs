@@ -17,7 +17,6 @@ const EXCEPTIONS: &[(&str, &str)] = &[
     ("http2-cleartext", "HTTP/2 is not parsed"),
     ("mail-attachment", "SMTP is not parsed"),
     //
-    ("two-syn-acks", "only the last SYN-ACK is remembered"),
 ];
 
 /// What is wrong with a case's alerts, in the first mode where something is.

@@ -19,6 +19,8 @@ struct Program {
     max_flows: u16,
     #[arg(long)]
     ephemeral: bool,
+    #[arg(long, action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
+    midstream: bool,
     #[command(subcommand)]
     command: Option<Subcommand>,
 }
@@ -108,4 +110,20 @@ fn mistakes_have_their_line_even_where_a_flag_wins() {
         let error = with(format!("# Settings\n{text}"), "--max-flows 5").0.err().unwrap();
         assert!(error.contains(&format!("settings.toml:{expected}")), "{error}");
     }
+}
+
+#[test]
+fn a_switch_that_is_on_by_default_can_be_turned_off() {
+    for (file, flags, expected) in [
+        ("", "", true),
+        ("midstream = true", "", true),
+        ("midstream = false", "", false),
+        ("midstream = false", "--midstream", true),
+        ("midstream = true", "--midstream=false", false),
+    ] {
+        let (program, _) = with(file, &format!("--interface eth0 {flags}"));
+        assert_eq!(program.unwrap().midstream, expected, "{file} {flags}");
+    }
+    let error = with("midstream = 'no'", "").0.err().unwrap();
+    assert!(error.ends_with("midstream: expected true or false"), "{error}");
 }

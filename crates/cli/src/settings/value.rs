@@ -28,6 +28,10 @@ pub fn words(
         let is_on = value.get_ref().as_bool().ok_or_else(|| mistake("expected true or false"))?;
         return Ok(is_on.then(|| format!("--{name}").into()).into_iter().collect());
     }
+    if flag.get_value_parser().type_id() == TypeId::of::<bool>() {
+        let is_on = value.get_ref().as_bool().ok_or_else(|| mistake("expected true or false"))?;
+        return Ok(vec![format!("--{name}={is_on}").into()]);
+    }
     let items = match value.get_ref().as_array() {
         None => std::slice::from_ref(value),
         Some(_) if !matches!(flag.get_action(), ArgAction::Append) => {

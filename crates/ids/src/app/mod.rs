@@ -51,6 +51,11 @@ impl Protocol {
     }
 }
 
+/// Whether a protocol's parser finds the next message after a gap.
+pub fn can_resume(protocol: AppProtocol) -> bool {
+    matches!(protocol, AppProtocol::Http | AppProtocol::Dns)
+}
+
 /// The most bytes of one direction that detection waits for, besides blanks in front.
 pub const DETECTION_BYTES: usize = 64;
 
@@ -125,6 +130,13 @@ impl Context {
             }
         }
         detection
+    }
+
+    /// Where a message starts in a piece from the middle of a stream, and what that says. Only
+    /// HTTP's first lines are unlikely enough to come by chance.
+    pub fn seek(&self, direction: Direction, data: &[u8]) -> Option<(usize, Detection)> {
+        let (start, sent) = http::seek(direction, data)?;
+        Some((start, Detection::Found { protocol: AppProtocol::Http, reversed: sent != direction }))
     }
 
     /// A parser for one flow, or `None` if the protocol is only recognised.

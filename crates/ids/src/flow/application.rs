@@ -3,12 +3,16 @@
 use sanitizer_signatures::{AppProtocol, Buffer, Direction};
 
 use super::Parties;
-use crate::app::{Context, DETECTION_BYTES, Detection, Parser, Status, Transport};
+use crate::app::{Context, DETECTION_BYTES, Detection, Parser, Status, Transport, can_resume};
 use crate::detector::RuleId;
 use crate::facts::Recognition;
 
 /// The most bytes of one side that are kept while the other may still tell the protocol.
 const OPENING_BYTES: usize = 4_096;
+
+/// In a flow that was picked up, the start of a message is looked for in so many bytes after each
+/// side's first. A side that only begins to send after the other has is at one.
+const SEEKING_BYTES: u64 = 16 << 10;
 
 #[derive(Default)]
 pub struct Application {
@@ -17,12 +21,20 @@ pub struct Application {
     pub unconfirmed_by: Option<usize>,
     pub is_encrypted: bool,
     stage: Stage,
+    /// Present if the flow was picked up: in how many more bytes a message is looked for.
+    seeking: Option<u64>,
 }
 
 enum Stage {
     /// By end.
     Detecting([Opening; 2]),
     Parsing(Parsing),
+    /// The parser has been freed, and another goes on at the next message. With `is_lost`, the next
+    /// bytes may be the rest of an earlier one.
+    Paused {
+        protocol: AppProtocol,
+        is_lost: bool,
+    },
     Over,
 }
 
@@ -98,8 +110,8 @@ impl Application {
     /// Whether it has to see every byte.
     pub fn wants_bytes(&self, transport: Transport) -> bool {
         match self.stage {
-            Stage::Detecting(_) => transport == Transport::Tcp,
-            Stage::Parsing(_) => true,
+            Stage::Detecting(_) => transport == Transport::Tcp && self.seeking != Some(0),
+            Stage::Parsing(_) | Stage::Paused { .. } => true,
             Stage::Over => false,
         }
     }
@@ -116,12 +128,20 @@ impl Application {
         let direction = parties.direction(end);
         if self.parsing().is_some_and(|parsing| parsing.closed[direction.index()]) {
             // The end of the stream was forged, and the parser has believed it.
-            self.stage = Stage::default();
+            self.stage = self.paused(true).unwrap_or_default();
+        }
+        if let Stage::Paused { protocol, is_lost } = self.stage {
+            self.stage = Parsing::new(protocol, parties, context).map_or(Stage::Over, |mut it| {
+                Direction::BOTH
+                    .into_iter()
+                    .for_each(|both| it.feed(both, is_lost.into(), &[], context));
+                Stage::Parsing(it)
+            });
         }
         match &mut self.stage {
             Stage::Detecting(_) => return self.detect(parties, end, (lost, data), context),
             Stage::Parsing(parsing) => parsing.feed(direction, lost, data, context),
-            Stage::Over => {}
+            Stage::Paused { .. } | Stage::Over => {}
         }
         false
     }
@@ -136,10 +156,22 @@ impl Application {
         let Stage::Detecting(openings) = &mut self.stage else { return false };
         let (opening, before) = (&mut openings[end], self.recognition);
         let is_stream = parties.transport == Some(Transport::Tcp);
-        let detection = match opening.is_unknown || lost > 0 {
+        if let Some(left) = self.seeking.as_mut().filter(|_| opening.is_unused()) {
+            *left = SEEKING_BYTES;
+        }
+        let mut detection = match opening.is_unknown || lost > 0 {
             true => Detection::Unknown,
             false => opening.detect(parties, end, data, context),
         };
+        let mut data = data;
+        if let Some(left) = self.seeking.as_mut().filter(|left| **left > 0) {
+            *left = left.saturating_sub(lost + data.len() as u64);
+            if detection == Detection::Unknown
+                && let Some((start, found)) = context.seek(parties.direction(end), data)
+            {
+                (*opening, detection, data) = (Opening::default(), found, &data[start..]);
+            }
+        }
         match detection {
             Detection::Found { protocol, reversed } if !reversed || parties.is_guess => {
                 if reversed {
@@ -147,15 +179,19 @@ impl Application {
                 }
                 parties.is_guess = false;
                 let openings = std::mem::take(openings);
+                let is_picked_up = self.seeking.take().is_some();
                 self.recognition = Recognition::Found(protocol);
                 self.unconfirmed_by = is_stream.then_some(1 - end);
                 self.stage = Stage::Over;
-                let parser = context.parser(protocol, &parties.endpoints(), parties.is_inline());
-                let Some(parser) = parser else { return true };
-                let (reviews, closed, rest) = Default::default();
-                let mut parsing = Parsing { protocol, parser, reviews, closed, rest };
+                let Some(mut parsing) = Parsing::new(protocol, parties, context) else {
+                    return true;
+                };
                 for earlier in [1 - end, end] {
                     let (direction, opening) = (parties.direction(earlier), &openings[earlier]);
+                    // The peer may be in the middle of a message.
+                    if is_picked_up && earlier != end && can_resume(protocol) {
+                        parsing.feed(direction, 1, &[], context);
+                    }
                     parsing.feed(direction, 0, &opening.bytes, context);
                     parsing.feed(direction, opening.lost, &[], context);
                 }
@@ -167,11 +203,22 @@ impl Application {
             _ => opening.is_unknown = true,
         }
         let is_too_long = is_stream && !opening.keep(lost, data);
-        if is_too_long || openings.iter().all(|opening| opening.is_unknown) {
-            self.stage = Stage::Over;
-        }
-        if !is_stream || matches!(self.stage, Stage::Over) {
+        let has_failed = is_too_long || openings.iter().all(|opening| opening.is_unknown);
+        if !is_stream || has_failed {
             self.recognition = Recognition::Failed;
+        }
+        let is_over = match self.seeking {
+            Some(left) => {
+                for opening in openings.iter_mut().filter(|it| it.is_unknown || is_too_long) {
+                    let is_unknown = !opening.is_unused();
+                    *opening = Opening { is_unknown, ..Opening::default() };
+                }
+                left == 0 && !openings.iter().any(Opening::is_unused)
+            }
+            None => has_failed,
+        };
+        if is_over {
+            self.stage = Stage::Over;
         }
         self.recognition != before
     }
@@ -209,15 +256,29 @@ impl Application {
         rest
     }
 
-    /// Has the next bytes recognised anew, if any of the protocol's messages can show it.
+    /// For a flow whose first bytes may be from the middle of a message.
+    pub fn start_midstream(&mut self) {
+        (self.stage, self.seeking) = (Stage::default(), Some(SEEKING_BYTES));
+    }
+
+    /// Frees all that it holds, and goes on at the next message if it can.
     pub fn start_over(&mut self) {
-        self.stage = match self.stage {
-            Stage::Detecting(_)
-            | Stage::Parsing(Parsing { protocol: AppProtocol::Http | AppProtocol::Dns, .. }) => {
-                Stage::default()
+        match &self.stage {
+            Stage::Detecting(openings) if openings.iter().all(Opening::is_unused) => {}
+            Stage::Detecting(_) => self.start_midstream(),
+            Stage::Parsing(_) => self.stage = self.paused(true).unwrap_or(Stage::Over),
+            Stage::Paused { .. } | Stage::Over => {}
+        }
+    }
+
+    /// The stage without the parser, if another can take its place.
+    fn paused(&self, is_lost: bool) -> Option<Stage> {
+        match self.stage {
+            Stage::Parsing(Parsing { protocol, .. }) if can_resume(protocol) => {
+                Some(Stage::Paused { protocol, is_lost })
             }
-            _ => Stage::Over,
-        };
+            _ => None,
+        }
     }
 
     pub fn abandon(&mut self) {
@@ -243,12 +304,16 @@ impl Application {
                     + reviews.capacity() * size_of::<(u64, [Review; 2])>()
                     + lists.sum::<usize>()
             }
-            Stage::Over => 0,
+            Stage::Paused { .. } | Stage::Over => 0,
         }
     }
 }
 
 impl Opening {
+    fn is_unused(&self) -> bool {
+        self.bytes.is_empty() && !self.is_unknown
+    }
+
     fn detect(&self, parties: &Parties, end: usize, data: &[u8], context: &Context) -> Detection {
         let detect =
             |bytes: &[u8]| context.detect(&parties.endpoints(), parties.direction(end), bytes);
@@ -272,6 +337,12 @@ impl Opening {
 }
 
 impl Parsing {
+    fn new(protocol: AppProtocol, parties: &Parties, context: &Context) -> Option<Self> {
+        let parser = context.parser(protocol, &parties.endpoints(), parties.is_inline())?;
+        let (reviews, closed, rest) = Default::default();
+        Some(Self { protocol, parser, reviews, closed, rest })
+    }
+
     fn feed(&mut self, direction: Direction, lost: u64, data: &[u8], context: &mut Context) {
         if lost > 0 {
             self.parser.gap(direction, lost, context);

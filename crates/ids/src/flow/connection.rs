@@ -3,10 +3,12 @@
 //! A packet that an attacker can forge must not make the engine lose the connection. So a RST or a
 //! new SYN alone ends nothing, and data after a FIN is still taken.
 
+use super::handshake::{FIRST_FLIGHT, Handshake, Offer};
+use super::proof::Proof;
 use super::stream::Stream;
 use super::watch::Watch;
-use crate::Settings;
 use crate::decode::Segment;
+use crate::{Settings, Way};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -27,8 +29,14 @@ pub struct Connection {
     phase: Phase,
     /// By end, as in [`FlowKey`](super::FlowKey).
     pub halves: [Half; 2],
+    /// By end: where its stream will begin, as its peer has acknowledged before any data was seen.
+    expected: [Option<u32>; 2],
+    pub client: usize,
     /// The end whose message is under way.
     pub speaker: Option<usize>,
+    /// Empty once the connection is established.
+    pub(super) handshake: Handshake,
+    proof: Proof,
     saw_syn: bool,
     /// Each end has shown that it hears the other.
     pub is_verified: bool,
@@ -36,48 +44,52 @@ pub struct Connection {
     pub is_picked_up: bool,
     /// The latest packet that counts was a RST.
     pub is_reset: bool,
-    /// By end: it has sent a SYN with another sequence number, which may begin a new connection.
-    has_rival: [bool; 2],
     /// The server did not accept the data in the SYN, which the client may replace.
     pub refused_syn_data: bool,
+    /// The handshake has gone another way than it seemed, so what has been parsed is void.
+    pub has_restarted: bool,
+}
+
+/// What a segment is to its connection.
+pub struct Followed {
+    /// The offset of its data, if the stream should have it.
+    pub start: Option<u64>,
+    /// Its numbers are those that only the ends know.
+    pub has_right_numbers: bool,
 }
 
 impl Connection {
-    /// The connection that a packet from `end` begins, and which end is its client.
-    /// With `after_syn`, a SYN has been seen before.
-    pub fn open(
-        end: usize,
-        segment: &Segment<'_>,
-        after_syn: bool,
-        settings: &Settings,
-    ) -> Option<(Self, usize)> {
-        let mut halves: [Half; 2] = Default::default();
-        halves[end].stream = Stream::starting_at(segment.sequence.wrapping_add(segment.syn.into()));
-        let picks_up_answers = after_syn || settings.midstream || settings.async_oneside;
-        let (phase, client) = match (segment.syn, segment.acknowledgement) {
+    /// The connection that a packet from `end` begins.
+    pub fn open(end: usize, segment: &Segment<'_>, way: Way, settings: &Settings) -> Option<Self> {
+        let phase = match (segment.syn, segment.acknowledgement) {
             _ if segment.rst || (segment.fin && (segment.syn || segment.data.is_empty())) => {
                 return None;
             }
-            (true, None) => (Phase::SynSent, end),
-            (true, Some(acknowledgement)) if picks_up_answers => {
-                halves[1 - end].stream = Stream::starting_at(acknowledgement);
-                (Phase::Answered(end), 1 - end)
-            }
-            (false, Some(_)) if settings.midstream => (Phase::Established, end),
+            (true, None) => Phase::SynSent,
+            (true, Some(_)) if settings.midstream || settings.async_oneside => Phase::SynSent,
+            (false, Some(_)) if settings.midstream => Phase::Established,
             _ => return None,
         };
-        let connection = Self {
+        let mut connection = Self {
             phase,
-            halves,
+            halves: Default::default(),
+            expected: [None; 2],
+            client: end,
             speaker: None,
-            saw_syn: phase == Phase::SynSent || after_syn,
+            handshake: Handshake::default(),
+            proof: Proof::default(),
+            saw_syn: false,
             is_verified: false,
             is_picked_up: phase == Phase::Established,
             is_reset: false,
-            has_rival: [false; 2],
             refused_syn_data: false,
+            has_restarted: false,
         };
-        Some((connection, client))
+        if segment.syn {
+            connection.adopt(&Offer::new(end, segment, way));
+            connection.has_restarted = false;
+        }
+        Some(connection)
     }
 
     pub fn is_established(&self) -> bool {
@@ -88,115 +100,176 @@ impl Connection {
         self.is_reset || self.halves.iter().all(|half| half.stream.has_sent_fin())
     }
 
-    /// Whether a packet begins another connection between the same ports.
+    pub fn saw_syn(&self) -> bool {
+        self.saw_syn
+    }
+
+    /// Whether the bytes in the streams have come from the addresses of the ends.
+    pub fn proves_sources(&self) -> bool {
+        self.is_verified && self.proof.holds(&self.halves)
+    }
+
+    /// Whether some SYN has been answered by a packet that its sender cannot have forged.
+    pub fn is_answered(&self) -> bool {
+        self.handshake.has_sound_answer()
+    }
+
+    /// Whether a SYN begins another connection, because this one is over for certain.
     pub fn is_superseded(&self, end: usize, segment: &Segment<'_>) -> bool {
-        let own = &self.halves[end].stream;
-        if !segment.syn || segment.rst || own.base() == Some(segment.sequence.wrapping_add(1)) {
-            return false;
-        }
-        match segment.acknowledgement {
-            Some(acknowledgement) => {
-                self.has_rival[1 - end] && !self.answers_syn(end, acknowledgement)
-            }
-            None => {
-                let peer = &self.halves[1 - end].stream;
-                let is_one_sided = peer.base().is_none() && self.is_established();
-                (own.has_sent_fin() && peer.has_sent_fin())
-                    || (is_one_sided && (own.has_sent_fin() || self.is_reset))
-                    || (self.is_reset && !self.is_established())
-            }
-        }
+        let (own, peer) = (&self.halves[end].stream, &self.halves[1 - end].stream);
+        let is_one_sided = peer.base().is_none() && self.is_established();
+        let is_over = (own.has_sent_fin() && peer.has_sent_fin())
+            || (is_one_sided && (own.has_sent_fin() || self.is_reset))
+            || (self.is_reset && !self.is_established());
+        is_over && own.base() != Some(segment.sequence.wrapping_add(1))
     }
 
-    fn answers_syn(&self, end: usize, acknowledgement: u32) -> bool {
-        let peer = &self.halves[1 - end].stream;
-        !self.is_established() && peer.offset(acknowledgement).is_some_and(|it| it <= peer.next())
+    /// Whether a segment is a SYN-ACK for one of the SYNs that wait for theirs.
+    pub(super) fn awaits(&self, end: usize, segment: &Segment<'_>) -> bool {
+        self.handshake.syn_for(&Offer::new(end, segment, Way::Unknown)).is_some()
     }
 
-    /// Takes note of a packet's flags, and gives the offset of its data if the stream should have it.
+    /// Whether a segment is the SYN-ACK that the client's next packets have overtaken.
+    pub(super) fn is_late_answer(&self, end: usize, segment: &Segment<'_>) -> bool {
+        let base = segment.sequence.wrapping_add(1);
+        segment.acknowledgement.is_some_and(|it| self.halves[1 - end].stream.base() == Some(it))
+            && self.expected[end].is_none_or(|it| it.wrapping_sub(base) <= FIRST_FLIGHT)
+    }
+
+    /// Takes note of a packet's flags and numbers.
     pub fn follow(
         &mut self,
         end: usize,
         segment: &Segment<'_>,
+        way: Way,
         settings: &Settings,
-    ) -> Option<u64> {
-        if segment.rst {
+    ) -> Followed {
+        let start = if segment.rst {
             let own = &self.halves[end].stream;
             self.is_reset |= own.base().is_none() || own.is_next(segment.sequence);
-            return None;
-        }
-        if segment.syn {
-            return self.follow_syn(end, segment).filter(|_| !segment.fin);
-        }
-        let acknowledgement = segment.acknowledgement?;
-        if !self.is_established() {
-            self.follow_handshake(end, segment.sequence, acknowledgement, settings)?;
-        }
-        let own = &mut self.halves[end].stream;
-        if own.base().is_none() {
-            *own = Stream::starting_at(segment.sequence);
-        }
-        let start = own.offset(segment.sequence)?;
-        self.is_reset &= segment.data.is_empty() || start != own.next();
-        self.halves[1 - end].stream.acknowledge(acknowledgement);
-        Some(start)
+            None
+        } else if segment.syn {
+            self.follow_syn(end, segment, way).filter(|_| !segment.fin)
+        } else {
+            self.follow_data(end, segment, way, settings)
+        };
+        let has_right_numbers = self.proof.judge(&self.halves, end, segment, start.is_some());
+        Followed { start, has_right_numbers }
     }
 
-    fn follow_syn(&mut self, end: usize, segment: &Segment<'_>) -> Option<u64> {
-        let base = segment.sequence.wrapping_add(1);
-        let known = self.halves[end].stream.base();
-        if known == Some(base) && self.phase != Phase::SynSent {
-            return Some(0);
+    fn follow_syn(&mut self, end: usize, segment: &Segment<'_>, way: Way) -> Option<u64> {
+        let offer = Offer::new(end, segment, way);
+        let is_first = self.halves[end].stream.base().is_none();
+        if !self.is_established() {
+            self.handshake.add(offer);
+            self.saw_syn |= offer.acknowledgement.is_none();
+            let is_answer = self.phase == Phase::SynSent && self.awaits(end, segment);
+            if is_answer || (is_first && offer.acknowledgement.is_none()) {
+                self.adopt(&offer);
+            }
+        } else if is_first && self.is_late_answer(end, segment) {
+            self.begin_at(end, offer.base);
         }
-        let Some(acknowledgement) = segment.acknowledgement else {
-            self.has_rival[end] |= known != Some(base);
-            return (known == Some(base)).then_some(0);
-        };
-        let is_late_answer =
-            known.is_none() && self.halves[1 - end].stream.base() == Some(acknowledgement);
-        if self.answers_syn(end, acknowledgement) {
-            let peer = &self.halves[1 - end].stream;
+        (self.halves[end].stream.base() == Some(offer.base)).then_some(0)
+    }
+
+    /// Has the streams begin where an offer says.
+    fn adopt(&mut self, offer: &Offer) {
+        self.begin_at(offer.end, offer.base);
+        let Some(acknowledgement) = offer.acknowledgement else { return };
+        let base = self.handshake.syn_for(offer).map_or(acknowledgement, |syn| syn.base);
+        self.begin_at(1 - offer.end, base);
+        if self.phase == Phase::SynSent {
+            let peer = &self.halves[1 - offer.end].stream;
             self.refused_syn_data = peer.offset(acknowledgement) < Some(peer.next());
-            self.phase = Phase::Answered(end);
-        } else if !is_late_answer {
-            return None;
         }
-        if known != Some(base) {
-            self.halves[end] = Half { stream: Stream::starting_at(base), ..Half::default() };
+        self.phase = Phase::Answered(offer.end);
+        let client = self.handshake.client(offer);
+        self.has_restarted |= std::mem::replace(&mut self.client, client) != client;
+    }
+
+    fn begin_at(&mut self, end: usize, base: u32) {
+        let half = &mut self.halves[end];
+        if half.stream.base() != Some(base) {
+            self.has_restarted |= half.stream.next() > 0;
+            *half = Half { stream: Stream::starting_at(base), ..Half::default() };
         }
-        Some(0)
+    }
+
+    fn follow_data(
+        &mut self,
+        end: usize,
+        segment: &Segment<'_>,
+        way: Way,
+        settings: &Settings,
+    ) -> Option<u64> {
+        let acknowledgement = segment.acknowledgement?;
+        if !self.is_established() {
+            self.follow_handshake(end, segment, way, settings)?;
+        }
+        let peer = &mut self.halves[1 - end].stream;
+        peer.acknowledge(acknowledgement);
+        if peer.base().is_none() {
+            self.expected[1 - end] = Some(acknowledgement);
+        }
+        if self.halves[end].stream.base().is_none() {
+            // A keep-alive names the byte before the next, so only data shows where a stream is.
+            if segment.data.is_empty() && !segment.fin {
+                return None;
+            }
+            let is_near = |it: &u32| segment.sequence.wrapping_sub(*it) <= FIRST_FLIGHT;
+            self.begin_at(end, self.expected[end].filter(is_near).unwrap_or(segment.sequence));
+        }
+        let own = &self.halves[end].stream;
+        let start = own.offset(segment.sequence)?;
+        self.is_reset &= segment.data.is_empty() || start != own.next();
+        Some(start)
     }
 
     /// `None` if the packet does not fit the handshake.
     fn follow_handshake(
         &mut self,
         end: usize,
-        sequence: u32,
-        acknowledgement: u32,
+        segment: &Segment<'_>,
+        way: Way,
         settings: &Settings,
     ) -> Option<()> {
-        /// How much a server can have sent, unseen, before the handshake's last packet.
-        const FIRST_FLIGHT: u64 = 1 << 16;
+        let taken = self.handshake.taken(end, segment).map(|(_, offer)| offer);
+        let answer = taken.filter(|offer| offer.acknowledgement.is_some());
+        if let Some(offer) = answer.or(taken.filter(|_| self.phase == Phase::SynSent)) {
+            self.adopt(&offer);
+        }
         let (own, peer) = (&self.halves[end].stream, &self.halves[1 - end].stream);
         if own.base().is_some() {
-            own.offset(sequence)?;
+            own.offset(segment.sequence)?;
         }
-        let acknowledged =
-            peer.offset(acknowledgement).filter(|&it| it <= peer.next() + FIRST_FLIGHT);
-        match self.phase {
-            Phase::Answered(server) if server != end => {
-                self.is_verified = acknowledged? <= peer.next() && self.saw_syn;
+        let acknowledged = (peer.offset(segment.acknowledgement?))
+            .filter(|&it| it <= peer.next() + u64::from(FIRST_FLIGHT));
+        match (self.phase, acknowledged) {
+            (Phase::Answered(server), Some(acknowledged)) if server != end => {
+                let is_sound = |it: Offer| self.handshake.is_sound(&it) && it.way.may_answer(way);
+                self.is_verified = acknowledged <= peer.next() && answer.is_some_and(is_sound);
+            }
+            (Phase::Answered(server), None) if server != end => {
+                if segment.data.is_empty() || !settings.midstream || peer.next() > 0 {
+                    return None;
+                }
+                // The client has taken a SYN-ACK that was not seen.
+                self.halves[server] = Half::default();
             }
             // With Fast Open a server answers before the handshake is over.
-            Phase::Answered(_) if self.saw_syn && (peer.next() > 0 || !settings.async_oneside) => {
+            (Phase::Answered(_), _)
+                if self.saw_syn && (peer.next() > 0 || !settings.async_oneside) =>
+            {
                 return Some(());
             }
-            Phase::Answered(_) => {}
+            (Phase::Answered(_), _) => {}
             _ if !settings.async_oneside && !settings.midstream => return None,
-            _ if own.base().is_none() => _ = acknowledged?,
+            // A bare ACK may come before the server's own SYN, or be for an older connection.
+            _ if own.base().is_none() => _ = acknowledged.filter(|_| !segment.data.is_empty())?,
             _ => {}
         }
-        self.phase = Phase::Established;
+        (self.phase, self.handshake) = (Phase::Established, Handshake::default());
         Some(())
     }
 

@@ -2,6 +2,9 @@
 
 mod application;
 mod connection;
+mod handshake;
+mod proof;
+mod rival;
 mod stream;
 mod table;
 mod variables;
@@ -15,7 +18,8 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use sanitizer_signatures::Direction;
 
 pub use self::application::{Application, Parsing, Pending, Review};
-pub use self::connection::{Connection, Half};
+pub use self::connection::{Connection, Followed, Half};
+pub use self::rival::Claim;
 pub use self::stream::{Arrival, Placement, Stream};
 pub use self::table::{FlowTable, Pool};
 pub use self::variables::{Variables, name_key};
@@ -24,7 +28,7 @@ use crate::alert::FlowSummary;
 use crate::app::{Endpoints, Transport};
 use crate::decode::{Context, Datagram, Segment, TCP, UDP, Vlans};
 use crate::facts::{Facts, FlowFacts, Recognition};
-use crate::{Packet, Release};
+use crate::{FlowId, Packet, Release};
 
 /// The same for both directions. The lower address and port is *end* 0, and the other end 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +55,10 @@ impl FlowKey {
         let sender = usize::from(ends[0] > ends[1]);
         ends.swap(0, sender);
         (Self { ends, protocol: datagram.protocol, depth: datagram.context.depth, vlans }, sender)
+    }
+
+    pub fn id(&self) -> FlowId {
+        FlowId { protocol: self.protocol, ends: self.ends.map(SocketAddr::from), depth: self.depth }
     }
 }
 
@@ -88,6 +96,13 @@ impl Parties {
 
     pub fn direction(&self, sender: usize) -> Direction {
         if sender == self.client { Direction::ToServer } else { Direction::ToClient }
+    }
+
+    /// The client, where nothing but the ports tells: servers have the well-known and the registered
+    /// ones, and systems give clients those from 32,768 on.
+    fn likely_client(&self, first_sender: usize) -> usize {
+        let kind = |end: usize| [1_024, 32_768].map(|first| self.ends[end].port() >= first);
+        if kind(first_sender) < kind(1 - first_sender) { 1 - first_sender } else { first_sender }
     }
 
     /// Puts the client's element first.
@@ -129,9 +144,13 @@ pub struct Flow {
     /// The rules on the application protocol alone have had a packet.
     pub was_recognised: [bool; 2],
     pub verdict: Verdict,
+    /// The sid of the signature that has dropped it, or 0.
+    pub dropped_by: u32,
     pub variables: Variables,
     /// Absent for TCP whose handshake was missed.
     pub connection: Option<Box<Connection>>,
+    /// Has the segments that do not fit that connection. It has no rival of its own.
+    pub rival: Option<Box<Self>>,
     pub application: Application,
     /// Counts the detectors that the engine had had when the flow was last inspected.
     pub generation: u32,
@@ -174,8 +193,10 @@ impl Flow {
             was_introduced: [false; 2],
             was_recognised: [false; 2],
             verdict: Verdict::Open,
+            dropped_by: 0,
             variables: Variables::default(),
             connection: None,
+            rival: None,
             application: Application::default(),
             generation: 0,
             last_active: packet.time,
@@ -186,16 +207,13 @@ impl Flow {
     }
 
     /// Whether a packet begins another conversation under the same key. A dropped flow stays
-    /// dropped, or a forged SYN would let its retransmissions through; once dormant, until its
-    /// peer answers that SYN.
+    /// dropped, or a forged SYN would let its retransmissions through.
     pub fn is_superseded(&self, sender: usize, segment: &Segment<'_>) -> bool {
-        (self.verdict != Verdict::Drop || self.is_dormant)
-            && match &self.connection {
-                Some(connection) => connection.is_superseded(sender, segment),
-                None => {
-                    segment.syn && !segment.fin && !segment.rst && segment.acknowledgement.is_none()
-                }
-            }
+        let is_syn =
+            segment.syn && !segment.fin && !segment.rst && segment.acknowledgement.is_none();
+        is_syn
+            && self.verdict != Verdict::Drop
+            && self.connection.as_ref().is_none_or(|it| it.is_superseded(sender, segment))
     }
 
     pub fn count(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) {
@@ -242,6 +260,7 @@ impl Flow {
     pub fn retire(&mut self) -> bool {
         let is_verified = self.connection.as_ref().is_some_and(|it| it.is_verified);
         self.is_dormant = is_verified && self.is_lasting() && !self.is_dormant;
+        self.rival = None;
         self.free(Pool::Streams);
         self.application.start_over();
         let halves = self.connection.iter_mut().flat_map(|connection| &mut connection.halves);
@@ -259,7 +278,7 @@ impl Flow {
         self.connection.as_ref().is_some_and(|connection| {
             connection.halves.iter().any(|half| half.watch.is_undecided())
                 || (connection.is_reset && self.application.is_open())
-        })
+        }) || self.rival.as_ref().is_some_and(|rival| rival.is_waiting())
     }
 
     /// Present if the kernel can watch the flow on its own.
@@ -324,7 +343,7 @@ impl Flow {
             flow: Some(FlowFacts {
                 summary,
                 established: self.is_established(),
-                verified: connection.is_some_and(|it| it.is_verified) && self.key.depth == 0,
+                verified: connection.is_some_and(Connection::proves_sources) && self.key.depth == 0,
                 stream_sizes: connection.map(|it| parties.in_order(sizes(it))),
                 recognition: application.recognition,
                 sends_inline: parties.sends_inline[sender],
@@ -341,10 +360,11 @@ impl Flow {
     }
 
     fn memory(&self, pool: Pool) -> usize {
-        match pool {
+        let own = match pool {
             Pool::Streams => self.connection.as_ref().map_or(0, |connection| connection.memory()),
             Pool::Parsers => self.application.memory(),
-        }
+        };
+        own + self.rival.as_ref().map_or(0, |rival| rival.memory(pool))
     }
 
     pub fn free(&mut self, pool: Pool) {

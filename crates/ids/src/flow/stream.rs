@@ -73,6 +73,11 @@ impl Stream {
         self.next
     }
 
+    /// The offset that is due, counting what the kernel has passed unseen.
+    pub fn reached(&self) -> u64 {
+        self.next.max(self.hinted)
+    }
+
     /// The sequence number that is due, counting what the kernel has passed unseen.
     pub fn next_sequence(&self) -> Option<u32> {
         Some(self.base?.wrapping_add(self.next.max(self.hinted) as u32))

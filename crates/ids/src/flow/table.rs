@@ -19,6 +19,13 @@ pub enum Pool {
     Parsers,
 }
 
+impl Flow {
+    /// How long it stays dropped without a packet.
+    pub fn block_time(&self) -> Duration {
+        TIMEOUTS[usize::from(self.is_established())]
+    }
+}
+
 #[derive(Default)]
 pub struct FlowTable {
     /// One for each timeout, the longest silent first.
@@ -86,6 +93,7 @@ impl FlowTable {
                 if flow.charged[pool as usize] > least {
                     *total -= std::mem::take(&mut flow.charged[pool as usize]);
                     flow.free(pool);
+                    flow.rival.iter_mut().for_each(|rival| rival.free(pool));
                     freed += 1;
                 }
             }

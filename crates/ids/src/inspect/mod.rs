@@ -49,6 +49,8 @@ struct Event<'a> {
     arrival: Arrival,
     /// The packet has no data, and the handshake was not over before it.
     is_in_handshake: bool,
+    /// The packet has the numbers of its connection, which a forger does not know.
+    has_right_numbers: bool,
     /// The message under way will get no longer.
     settles: bool,
     /// Nor will there be another.
@@ -112,11 +114,8 @@ impl Inspector<'_> {
         let segment = datagram.segment();
         if flow.verdict != Verdict::Drop {
             flow.is_dormant &= segment.is_some_and(|it| it.syn);
-        } else if let (Some(segment), Some(connection)) = (segment, &mut flow.connection)
-            && (flow.is_dormant && segment.data.is_empty() && (segment.syn || segment.rst))
-        {
-            // The ports may be in use again, which only the answer to a SYN can show.
-            connection.follow(sender, &segment, self.settings);
+        } else if flow.may_be_renewed() && segment.is_some_and(|it| it.rst && it.data.is_empty()) {
+            // A client that uses the ports again has to end what the server has left of the flow.
             return self.lone_packet(packet, datagram);
         }
         let drop = match segment {
@@ -201,7 +200,10 @@ impl Inspector<'_> {
     fn detect(&mut self, flow: &mut Flow, sender: usize, event: Event<'_>) -> bool {
         let mut facts = flow.facts(sender, event.time, event.packet);
         facts.inline |= event.holds_packet;
-        facts.flow.iter_mut().for_each(|flow| flow.established &= !event.is_in_handshake);
+        if let Some(flow) = &mut facts.flow {
+            flow.established &= !event.is_in_handshake;
+            flow.verified &= event.packet.is_none() || event.has_right_numbers;
+        }
         let is_known = facts.flow.is_some_and(|flow| {
             flow.recognition != Recognition::Pending && flow.recognition_confirmed
         });

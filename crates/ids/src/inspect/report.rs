@@ -68,6 +68,9 @@ impl Inspector<'_> {
             let blocked = action == Action::Drop && can_drop;
             drop |= blocked;
             if let Some(flow) = flow.as_mut().filter(|_| rule.acts_on_flow || found.is_in_stream) {
+                if blocked && signature.action == Action::Drop {
+                    flow.dropped_by = signature.sid;
+                }
                 flow.verdict = match action {
                     Action::Pass => Verdict::Pass,
                     Action::Drop if blocked => Verdict::Drop,

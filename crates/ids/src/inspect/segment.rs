@@ -5,20 +5,9 @@ use std::time::Duration;
 use super::{Event, Inspector};
 use crate::Progress;
 use crate::decode::Segment;
-use crate::flow::{Application, Connection, Flow, Half, Placement, Stream, Verdict};
+use crate::flow::{Application, Flow, Followed, Half, Placement, Stream, Verdict};
 
 impl Inspector<'_> {
-    /// Starts to follow the connection, if the packet can begin one.
-    pub fn open(&mut self, flow: &mut Flow, sender: usize, segment: &Segment<'_>, after_syn: bool) {
-        if let Some((connection, client)) =
-            Connection::open(sender, segment, after_syn, self.settings)
-        {
-            flow.parties.client = client;
-            flow.parties.is_guess = connection.is_picked_up;
-            flow.connection = Some(connection.into());
-        }
-    }
-
     pub(super) fn segment(
         &mut self,
         flow: &mut Flow,
@@ -35,19 +24,25 @@ impl Inspector<'_> {
         // Of a flow that is still dormant this is a SYN, which may begin another connection.
         let is_opening = !connection.is_established() || flow.is_dormant;
         event.is_in_handshake = is_opening && segment.data.is_empty();
-        let start = connection.follow(sender, segment, self.settings);
+        let Followed { start, has_right_numbers } =
+            connection.follow(sender, segment, packet.way, self.settings);
+        event.has_right_numbers = has_right_numbers;
+        if std::mem::take(&mut connection.has_restarted) {
+            (flow.parties.client, flow.application) = (connection.client, Application::default());
+            flow.forget_rules();
+        }
         if segment.rst || !segment.data.is_empty() {
             flow.last_active = event.time;
         }
         if !segment.syn && flow.application.unconfirmed_by == Some(sender) {
             flow.application.unconfirmed_by = None;
         }
+        self.skip_holes(flow, 1 - sender, event.time, false);
         let Some(start) = start else {
             self.counters.stream_strays += u64::from(!segment.data.is_empty());
             return self.step(flow, sender, event);
         };
 
-        self.skip_holes(flow, 1 - sender, event.time, false);
         let mut is_unsafe = false;
         if !segment.data.is_empty() {
             self.receive(flow, sender, start, segment.data, &mut event);

@@ -63,27 +63,6 @@ fn an_alert_names_an_icmp_message_and_where_a_request_came_from() {
 }
 
 #[test]
-fn only_a_whole_handshake_vouches_for_the_addresses() {
-    for (steps, guess, expected) in [
-        (&[(CLIENT, SYN), (SERVER, SYN | ACK)][..], 0, true),
-        (&[(CLIENT, SYN), (SERVER, SYN | ACK)], 1_000, false),
-        (&[(CLIENT, SYN)], 0, false),
-        (&[(SERVER, SYN | ACK)], 0, false),
-    ] {
-        let (mut rig, mut talk) = (Rig::new(&rules(&[r#"content:"evil";"#])), Talk::new());
-        for &(side, flags) in steps {
-            rig.send(&talk.next(side, flags, b""));
-        }
-        talk.skip(SERVER, guess);
-        let packet =
-            Packet { time: rig.time, frame: &talk.data(CLIENT, b"evil"), ..Packet::default() };
-        let mut found = Vec::new();
-        rig.engine.inspect(&packet, &mut |alert: &Alert<'_>| found.push(alert.established_tcp));
-        assert_eq!(found, [expected], "{steps:?}");
-    }
-}
-
-#[test]
 fn vlans_make_separate_flows_only_if_asked() {
     for (separate_vlans, expected) in [(true, &[7, 8][..]), (false, &[7])] {
         let (mut rig, frame) = (Rig::new(&rules(&[""])), Talk::new().udp(CLIENT, b""));

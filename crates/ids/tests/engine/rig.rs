@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use etherparse::{IpNumber, PacketBuilder, PacketBuilderStep, TcpHeader};
-use sanitizer_ids::{Alert, Detector, Engine, Outcome, Packet, Progress, Settings};
+use sanitizer_ids::{Alert, Detector, Engine, Outcome, Packet, Progress, Settings, Sink, Way};
 use sanitizer_signatures::{Source, Variables, load};
 use serde_json::Value;
 
@@ -39,7 +39,10 @@ pub struct Rig {
     pub engine: Engine,
     pub time: Duration,
     pub inline: bool,
+    pub way: Way,
     pub alerts: Vec<Value>,
+    /// For each alert, whether it may ban its source.
+    pub proofs: Vec<bool>,
 }
 
 impl Rig {
@@ -56,7 +59,9 @@ impl Rig {
     }
 
     pub fn of(engine: Engine) -> Self {
-        Self { engine, time: Duration::from_secs(1_700_000_000), inline: false, alerts: Vec::new() }
+        let (time, (inline, way, alerts, proofs)) =
+            (Duration::from_secs(1_700_000_000), Default::default());
+        Self { engine, time, inline, way, alerts, proofs }
     }
 
     pub fn send(&mut self, frame: &[u8]) -> Outcome {
@@ -64,10 +69,16 @@ impl Rig {
     }
 
     pub fn send_with(&mut self, frame: &[u8], progress: Option<Progress<'_>>) -> Outcome {
-        let Self { time, inline, .. } = *self;
-        let packet = Packet { time, frame, inline, progress, ..Packet::default() };
-        self.engine
-            .inspect(&packet, &mut |alert: &Alert<'_>| self.alerts.push(serde_json::json!(alert)))
+        let Self { time, inline, way, .. } = *self;
+        let packet = Packet { time, frame, inline, way, progress, ..Packet::default() };
+        self.run(|engine, sink| engine.inspect(&packet, sink))
+    }
+
+    fn run<T>(&mut self, work: impl FnOnce(&mut Engine, Sink<'_>) -> T) -> T {
+        work(&mut self.engine, &mut |alert: &Alert<'_>| {
+            self.alerts.push(serde_json::json!(alert));
+            self.proofs.push(alert.established_tcp);
+        })
     }
 
     pub fn connect(&mut self, mut talk: Talk) -> Talk {
@@ -79,8 +90,8 @@ impl Rig {
 
     pub fn wait(&mut self, seconds: u64) {
         self.time += Duration::from_secs(seconds);
-        self.engine
-            .expire(self.time, &mut |alert: &Alert<'_>| self.alerts.push(serde_json::json!(alert)));
+        let now = self.time;
+        self.run(|engine, sink| engine.expire(now, sink));
     }
 
     /// The sids of the alerts since the last call, in rising order.
@@ -92,7 +103,7 @@ impl Rig {
     }
 
     pub fn finish(&mut self) -> Vec<u64> {
-        self.engine.finish(&mut |alert: &Alert<'_>| self.alerts.push(serde_json::json!(alert)));
+        self.run(Engine::finish);
         self.sids()
     }
 }

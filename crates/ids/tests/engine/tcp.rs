@@ -232,7 +232,7 @@ fn fast_open_data_counts_once_and_may_be_replaced() {
 }
 
 #[test]
-fn a_connection_without_a_handshake_is_picked_up_only_if_asked() {
+fn a_connection_without_a_handshake_is_picked_up_unless_that_is_turned_off() {
     let rules = r#"alert http any any -> any any (flow:established; http.stat_code; content:"404"; sid:1;)
         alert tcp any any -> any any (content:"Not Found"; sid:2;)"#;
     for (midstream, expected) in [(true, &[1, 2][..]), (false, &[2])] {

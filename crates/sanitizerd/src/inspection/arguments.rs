@@ -1,6 +1,7 @@
 //! The IDS's part of the command line.
 
 use anyhow::{Result, ensure};
+use clap::ArgAction;
 use sanitizer_abi::Named;
 use sanitizer_abi::steering::Placement;
 use sanitizer_dataplane::default_max_flows;
@@ -30,7 +31,7 @@ pub struct Arguments {
 #[derive(clap::Args, Clone)]
 pub struct Tracking {
     /// Pick up TCP connections whose handshake was not seen
-    #[arg(long)]
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = true, default_missing_value = "true", ignore_case = true)]
     pub midstream: bool,
     /// The flows that the table is for [default: by the memory, 16384 to 1048576]
     #[arg(long, value_name = "COUNT", default_value_t = default_max_flows() as u32, hide_default_value = true, value_parser = clap::value_parser!(u32).range(8..=1 << 23))]

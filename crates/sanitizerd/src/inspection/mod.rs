@@ -1,6 +1,7 @@
 //! Everything that takes packets in user space: the IDS's second stage, and offload.
 
 mod arguments;
+mod blocked;
 mod exchange;
 mod inspector;
 mod offload;
@@ -75,7 +76,7 @@ impl Inspection {
         alerts: Alerts,
         interfaces: &[&Interface],
     ) -> anyhow::Result<Self> {
-        let pipeline = Arc::new(Pipeline::new(&arguments.tracking, alerts));
+        let pipeline = Arc::new(Pipeline::new(arguments, steering.blocked_flows(), alerts));
         let mut stations = Stations::new(arguments.clone(), steering.clone(), pipeline.clone());
         for (name, settings) in store.offloads()? {
             // A full disk must not keep the filter from starting.

@@ -13,10 +13,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use sanitizer_abi::flows::NO_FLOW;
 use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Hint, Placement};
-use sanitizer_dataplane::{Flows, Ring, segments};
-use sanitizer_ids::{Counters, Engine, Packet, innermost_addresses};
+use sanitizer_dataplane::{BlockedFlows, Flows, Ring, segments};
+use sanitizer_ids::{Counters, Engine, Packet, innermost_addresses, is_fragment};
 
-use super::arguments::Tracking;
+use super::arguments::Arguments;
+use super::blocked;
 use super::exchange::Exchange;
 use super::inspector::{self, Generation};
 use super::order::{self, Waiting};
@@ -31,6 +32,7 @@ pub struct Pipeline {
     shards: Vec<Shard>,
     /// Made with the first signatures.
     pub flows: OnceLock<Arc<Flows>>,
+    blocked: BlockedFlows,
     newest: Mutex<Option<Arc<Generation>>>,
     /// The number of `newest`, or 0.
     newest_number: AtomicU32,
@@ -80,14 +82,15 @@ fn wall_clock() -> Duration {
 }
 
 impl Pipeline {
-    pub fn new(tracking: &Tracking, alerts: Alerts) -> Self {
+    pub fn new(arguments: &Arguments, blocked: BlockedFlows, alerts: Alerts) -> Self {
         let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS);
         Self {
             shards: std::iter::repeat_with(Shard::default).take(count).collect(),
             flows: OnceLock::new(),
+            blocked,
             newest: Mutex::default(),
             newest_number: AtomicU32::new(0),
-            settings: tracking.settings(count),
+            settings: arguments.tracking.settings(count),
             shared: Arc::default(),
             alerts,
             exchange: Exchange::default(),
@@ -111,6 +114,9 @@ impl Pipeline {
     /// new tables, or when it is next tended.
     pub fn announce(&self, generation: Option<Arc<Generation>>) {
         let number = generation.as_ref().map_or(0, |generation| generation.number);
+        if let Some(Generation { detector, .. }) = generation.as_deref() {
+            self.shared.inherit_blocked(|| blocked::inherit(&self.blocked, detector, wall_clock()));
+        }
         *locked(&self.newest) = generation;
         self.newest_number.store(number, Relaxed);
     }
@@ -216,11 +222,19 @@ impl Pipeline {
 
     /// Merged datagrams are inspected and returned one by one, and so are a tunnel's segments.
     fn process(&self, state: &mut State, hint: &Hint, frame: &[u8]) {
-        let Some(frames) = segments::split(frame, hint.segment_bytes as u16) else {
-            return self.process_one(state, hint, frame);
-        };
-        let hint = Hint { segment_bytes: 0, ..*hint };
-        frames.iter().for_each(|frame| self.process_one(state, &hint, frame));
+        if let Some(frames) = segments::split(frame, hint.segment_bytes as u16) {
+            let hint = Hint { segment_bytes: 0, ..*hint };
+            frames.iter().for_each(|frame| self.process_one(state, &hint, frame));
+        } else {
+            self.process_one(state, hint, frame);
+        }
+        // The later fragments have no flow in the kernel, and must not be overtaken either.
+        if hint.flags & HINT_HELD != 0
+            && let Some(flow) = self.flows.get().and_then(|flows| flows.of(hint))
+            && !is_fragment(frame)
+        {
+            flow.settle(hint);
+        }
     }
 
     fn process_one(&self, state: &mut State, hint: &Hint, frame: &[u8]) {
@@ -240,11 +254,13 @@ impl Pipeline {
                 inline: hint.flags & HINT_HELD != 0
                     && (by_rule || route.placement == Placement::Inline),
                 separate_vlans: route.placement == Placement::Mirror,
+                way: route.way_of(hint),
                 ..Default::default()
             };
-            let outcome =
+            let mut outcome =
                 inspector::inspect(engine, hint, packet, &mut |alert| self.alerts.publish(alert));
             drop = outcome.drop;
+            blocked::enforce(&self.blocked, hint, &mut outcome);
             if let Some(flows) = self.flows.get() {
                 generation.answer(flows, hint, outcome.release);
             }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use sanitizer_abi::steering::{HINT_HELD, HINT_OFFLOADED, Hint, Placement};
+use sanitizer_abi::steering::{HINT_HELD, HINT_OFFLOADED, HINT_SENT, Hint, Placement};
 use sanitizer_abi::{Named, named_enum};
 use sanitizer_api::v1::{Consumer, OffloadedPacket};
 use sanitizer_dataplane::Tap;
+use sanitizer_ids::Way;
 
 use super::exchange::Exchange;
 use super::recording::Recording;
@@ -41,6 +42,8 @@ impl Fates {
 
 pub struct Route {
     pub interface: String,
+    /// The index of the interface, or of a bridge's port: a forger is on one link only.
+    pub link: u32,
     pub placement: Placement,
     pub consumer: Consumer,
     pub fail_open: bool,
@@ -52,7 +55,7 @@ pub struct Route {
 
 impl PartialEq for Route {
     fn eq(&self, other: &Self) -> bool {
-        let settings = |it: &Self| (it.placement, it.consumer, it.fail_open);
+        let settings = |it: &Self| (it.link, it.placement, it.consumer, it.fail_open);
         let parts = |it: &Self| {
             (
                 it.recording.as_ref().map(Arc::as_ptr),
@@ -68,6 +71,14 @@ impl PartialEq for Route {
 impl Route {
     pub fn offloads_to_ids(&self, hint: &Hint) -> bool {
         hint.flags & HINT_OFFLOADED != 0 && self.consumer == Consumer::Ids
+    }
+
+    pub fn way_of(&self, hint: &Hint) -> Way {
+        match self.placement {
+            Placement::Mirror => Way::Unknown,
+            _ if hint.flags & HINT_SENT != 0 => Way::Sent,
+            _ => Way::Link(self.link),
+        }
     }
 
     /// `drop` is the IDS's verdict.

@@ -7,7 +7,10 @@ use std::sync::atomic::AtomicBool;
 
 use sanitizer_abi::steering::{PORT_TAKES_COPIES, Port};
 use sanitizer_api::v1::{self, Consumer};
-use sanitizer_dataplane::{Error, Mode, Socket, SocketMeter, SocketOptions, Steering, Tap, TcHook};
+use sanitizer_dataplane::host::Kind;
+use sanitizer_dataplane::{
+    Error, Hooked, Mode, Socket, SocketMeter, SocketOptions, Steering, Tap, TcHook,
+};
 
 use super::pipeline::Pipeline;
 use super::plan::{Plan, Role};
@@ -118,9 +121,12 @@ impl Station {
     }
 
     fn set_routes(&mut self, site: &Site, plan: &Plan) {
+        let Hooked { device, named, .. } = plan.hooked;
+        let port = matches!(named.kind, Kind::Bridge { .. }).then_some(device.index);
         let route = |(index, role): &(u32, Role)| {
             let route = Route {
                 interface: role.name.to_owned(),
+                link: port.filter(|_| *index == named.index).unwrap_or(*index),
                 placement: role.placement,
                 consumer: role.offload.map_or(Consumer::Ids, |offload| offload.settings.consumer()),
                 fail_open: role.offload.is_some_and(|offload| offload.settings.fail_open),

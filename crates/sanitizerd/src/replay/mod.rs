@@ -29,8 +29,6 @@ use summary::{NOT_IP, Summary};
 
 /// The index that the capture's interface is given.
 const INTERFACE: u32 = 1;
-/// The reason that a drop by the IDS is counted under.
-const BY_SIGNATURE: &str = "signature";
 /// The cause for packets of over 64 KiB that cannot be cut into segments.
 const TOO_LONG: &str = "too_long";
 
@@ -256,7 +254,7 @@ impl Replay<'_> {
             let members = self.bench.dataplane().members();
             let sets = Contents { ruleset: self.ruleset, members, now: time };
             if ids.inspect(&hint, packet, |alert| self.alert_bans.carry_out(&sets, alert)) {
-                return Ok(Err(BY_SIGNATURE));
+                return Ok(Err(DropReason::Signature.name()));
             }
         }
         let goes_on =

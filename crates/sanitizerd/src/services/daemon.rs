@@ -54,6 +54,7 @@ impl DaemonService for Services {
         let (enforced, interfaces, pinned) = self.daemon.read_kernel(read).await?;
         let mut waiting_loads = self.daemon.shared().waiting_loads.to_api();
         waiting_loads.retain(|load| caller.sees(&load.owner));
+        crate::losses::update(&self.daemon).await;
         // They may quote the policy file.
         let (daemon, sees_problems) =
             (self.daemon.clone(), caller.sees(sanitizer_policy::DEFAULT_OWNER));

@@ -11,6 +11,7 @@ mod head;
 mod inflate;
 mod message;
 mod multipart;
+mod seek;
 mod uri;
 
 use std::collections::VecDeque;
@@ -21,6 +22,7 @@ use self::exchange::Exchange;
 use self::framing::Framing;
 use self::head::Header;
 use self::message::Stage;
+pub(super) use self::seek::seek;
 use super::line::Line;
 use super::{Context, Counters, Endpoints, Parser, Probe, Status, Transaction, probe};
 
@@ -266,10 +268,12 @@ impl Parser for Http {
     fn feed(&mut self, direction: Direction, mut data: &[u8], context: &mut Context) {
         let counters = &mut context.counters;
         let stream = &mut self.streams[direction.index()];
-        stream.is_lost = stream.is_lost && !starts_message(direction, data);
         if stream.is_lost {
-            self.unread = data.len();
-            return;
+            let Some(start) = seek::next_message(direction, data) else {
+                self.unread = data.len();
+                return;
+            };
+            (stream.is_lost, data) = (false, &data[start..]);
         }
         while !data.is_empty() && self.status == Status::Parsing {
             let message = self.current(direction).map(|it| it.message_mut(direction));

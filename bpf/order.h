@@ -1,0 +1,54 @@
+/*
+ * Keeps an inline flow in order. While a packet waits in user space, the later ones of its side
+ * take the same way, whether or not they are of interest.
+ *
+ * The kernel notes the last packet that it held, and user space the last that it settled. If one
+ * is lost on the way, the next makes the two equal again.
+ */
+#pragma once
+
+#include "scratch.h"
+
+/* Whether earlier packets of the sender wait in user space. */
+__verified_alone bool is_behind_held(const struct scratch *scratch)
+{
+	const volatile struct queue *queue;
+	struct flow_place place;
+
+	if (!scratch || scratch->hint.flow == NO_FLOW || !flow_at(scratch->hint.flow, &place))
+		return false;
+	queue = &place.flow->queues[bounded(scratch->search.side, 1)];
+	return queue->held != queue->settled;
+}
+
+/* Has a packet of no interest held, and gives it its place in the flow. */
+__verified_alone int join_queue(struct scratch *scratch)
+{
+	struct flow_place place;
+
+	if (!scratch || !flow_at(scratch->hint.flow, &place))
+		return 0;
+	scratch->hint.serial = __sync_fetch_and_add(&place.flow->serial, 1) + 1;
+	scratch->hint.first_serial = place.flow->first_serial;
+	scratch->hint.flags |= HINT_HELD | scratch->search.side * HINT_SECOND_SIDE;
+	return 0;
+}
+
+__verified_alone int note_held(const struct scratch *scratch)
+{
+	struct flow_place place;
+
+	if (scratch && scratch->hint.flow != NO_FLOW && flow_at(scratch->hint.flow, &place))
+		place.flow->queues[bounded(scratch->search.side, 1)].held = scratch->hint.serial;
+	return 0;
+}
+
+/* Takes back the serial of a packet that user space will not get, so that none waits for it. */
+__verified_alone int withdraw(const struct hint *hint)
+{
+	struct flow_place place;
+
+	if (hint && hint->flow != NO_FLOW && flow_at(hint->flow, &place))
+		__sync_val_compare_and_swap(&place.flow->serial, hint->serial, hint->serial - 1);
+	return 0;
+}
