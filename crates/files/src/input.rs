@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::{SFlag, fstat};
+use sanitizer_policy::sets::published::Length;
 
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 
@@ -22,6 +24,19 @@ pub struct Input {
 pub fn open(path: impl AsRef<Path>) -> io::Result<Input> {
     let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
     Ok(Input { file, patience: MAX_SILENCE })
+}
+
+/// Likewise, for a list of addresses.
+pub fn open_list(path: impl AsRef<Path>) -> io::Result<(Input, Length)> {
+    let input = open(path)?;
+    let length = length_of(&input.file);
+    Ok((input, length))
+}
+
+/// Tells a regular file from a stream.
+pub fn length_of(file: impl AsFd) -> Length {
+    let kind = fstat(file).map(|it| SFlag::from_bits_truncate(it.st_mode) & SFlag::S_IFMT);
+    if kind == Ok(SFlag::S_IFREG) { Length::Saved } else { Length::Unknown }
 }
 
 impl Read for Input {

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use sanitizer_policy::text;
 
-pub use input::{Input, open};
+pub use input::{Input, length_of, open, open_list};
 pub use pem::{Pem, PemError, read_pem};
 
 /// Of settings, an access file, a key, a token or a bundle of certificates.

@@ -409,6 +409,7 @@ fn what_is_ambiguous_is_named_and_skipping_is_not_advised() {
         "line 3",
         &["ip,cidr\n10.0.0.0,24\n10.1.0.0,", "ip,cidr\n10.0.0.0,24\n10.1.0.0,n/a"],
     );
+    assert_all_refused("is no length", &["network,prefix_length\n10.0.0.0,\n10.1.0.0,"]);
     assert_all_refused("octal", &["10.0.0.1\n010.1.1.1"]);
     assert_all_refused("may be a prefix length", &["192.0.2.0 24", "ip,length\n192.0.2.7,24"]);
     assert_all_refused(
@@ -536,9 +537,12 @@ fn continued_lines_are_one() {
             "198.51.100.7 \\\n203.0.113.0/24",
         ],
     );
-    let disabled = "add address=10.0.0.1 \\\n    list=CN\nadd address=1.0.4.0/23 comment=\"x\" disabled=\\\n    yes list=CN";
-    assert_all_refused("an exception", &[disabled]);
-    assert_all_refused("line 3", &[disabled]);
+    assert_all_read(
+        "10.0.0.1",
+        &[
+            "add address=10.0.0.1 \\\n    list=CN\nadd address=1.0.4.0/23 comment=\"x\" disabled=\\\n    yes list=CN",
+        ],
+    );
     assert_all_refused(
         "line 1 allows an address",
         &["iptables -s 10.0.0.1 \\\n -j ACCEPT\niptables -s 10.0.0.2 \\\n -j DROP"],
@@ -579,4 +583,92 @@ fn json_loses_no_address_and_lists_none_that_has_left() {
     let report = published::read(text.as_bytes(), false, &mut Entries::default()).unwrap();
     let note = r#"skipped line 1: the address within "src is 192.0.2.1" is not read"#;
     assert_eq!(report.notes().collect::<Vec<_>>(), [note]);
+}
+
+#[test]
+fn an_entry_that_is_marked_as_withdrawn_is_named_and_not_listed() {
+    let texts = [
+        "ip,Status\n198.51.100.7,active\n10.0.0.1,Deleted\n203.0.113.9,offline",
+        "enabled;ip;reason\nTRUE;198.51.100.7;expired\nFALSE;10.0.0.1;a\n;203.0.113.9;b",
+        "ip,is_deleted\n198.51.100.7,0\n10.0.0.1,1\n203.0.113.9,0",
+        "ip,deleted_at\n198.51.100.7,\n10.0.0.1,2026-01-01\n203.0.113.9,NULL",
+        "| ip | rule state |\n|---|---|\n| 198.51.100.7 | on |\n| 10.0.0.1 | inactive |\n| 203.0.113.9 | on |",
+        "ip enabled note\n198.51.100.7 yes a b\n10.0.0.1 no c\n203.0.113.9 yes d",
+        "DEL,198.51.100.7\nexpired,10.0.0.1\nBOM,203.0.113.9",
+        "198.51.100.7,active\n10.0.0.1,a,disabled\n203.0.113.9 expired certificate",
+        "ip=198.51.100.7 deleted=no\nip=10.0.0.1 status=removed\nip=203.0.113.9 deleted=no",
+        "bad:\n  - ip: 198.51.100.7\n    enabled: true\n  - ip: 10.0.0.1\n\n    enabled: false\n  - ip: 203.0.113.9",
+        "- deleted: false\n  ip: 198.51.100.7\n- status: \"deleted\"\n  ips:\n  - 10.0.0.1\n- ip: 203.0.113.9\n  log:\n    enabled: no",
+        "- {ip: 198.51.100.7}\n- {ip: 10.0.0.1, enabled: no}\n- {ip: 203.0.113.9, enabled: yes}",
+        "new:\n- 198.51.100.7\ndeleted_ips:\n- 10.0.0.1\nold:\n- 203.0.113.9",
+        "[[a]]\nip = \"198.51.100.7\"\n[[a]]\nip = \"10.0.0.1\"\n\nenabled = false\n[[a]]\nip = \"203.0.113.9\"",
+        "[new]\n198.51.100.7\n[disabled]\n10.0.0.1\n[old]\n203.0.113.9",
+        "define expired = {\n10.0.0.1\n}\ndefine bad = {\n198.51.100.7,\n203.0.113.9\n}",
+        "ip: 198.51.100.7\n\nip: 10.0.0.1\nstatus: Revoked.\n\nip: 203.0.113.9",
+        "config rule\n\toption src_ip '10.0.0.1'\n\toption enabled '0'\n\
+         config rule\n\toption src_ip '198.51.100.7'\nconfig rule\n\toption src_ip '203.0.113.9'",
+        "add address=198.51.100.7 disabled=no\nadd address=10.0.0.1 disabled=yes\nadd address=203.0.113.9",
+        "Flags: X - disabled, D - dynamic\n #   LIST  ADDRESS\n 0   bad   198.51.100.7\n \
+         1 X ;;; a\n     bad   10.0.0.1\n 2 D bad   203.0.113.9",
+        r#"{"198.51.100.7": {"status": "new"}, "10.0.0.1": {"status": "deleted"}, "203.0.113.9": 1}"#,
+        r#"[["198.51.100.7", "new"], ["10.0.0.1", "deleted"], ["203.0.113.9", "new"]]"#,
+        r#"[{"ip": "198.51.100.7"}, {"ip": "10.0.0.1", "Active": 0}, {"ip": "203.0.113.9", "deleted_at": null}]"#,
+    ];
+    assert_all_read(HOSTS, &texts);
+    for text in texts {
+        let report = published::read(text.as_bytes(), false, &mut Entries::default()).unwrap();
+        let names_it =
+            |note: &String| note.contains("10.0.0.1 is marked") || note.contains("not read");
+        assert_eq!(report.notes().filter(names_it).count(), 1, "{text}");
+    }
+}
+
+#[test]
+fn an_order_to_remove_an_entry_is_refused_and_so_is_a_verdict_in_a_block() {
+    assert_all_refused(
+        "which a set cannot hold",
+        &[
+            "ip,action\n10.0.0.1,add\n10.0.0.1,remove",
+            "add:\n  - 10.0.0.0/8\nremove:\n  - 10.0.0.1",
+            "- ip: 10.0.0.1\n  op: add\n- ip: 10.0.0.1\n  op: del",
+            r#"[{"ip": "10.0.0.1", "action": "add"}, {"ip": "10.0.0.1", "action": "unban"}]"#,
+        ],
+    );
+    assert_all_refused(
+        "allows one",
+        &[
+            "- ip: 10.0.0.1\n  action: deny\n- ip: 10.0.0.2\n  action: allow",
+            r#"[["10.0.0.1", "deny"], ["10.0.0.2", "allow"]]"#,
+            r#"{"10.0.0.1": {"action": "deny"}, "10.0.0.2": {"action": "allow"}}"#,
+        ],
+    );
+}
+
+#[test]
+fn what_tools_print_around_their_entries() {
+    assert_all_read(
+        MIXED,
+        &[
+            "Name: bad\nType: hash:net\nRevision: 6\nHeader: family inet hashsize 1024\nSize in memory: 480\n\
+             Number of entries: 1\nMembers:\n198.51.100.7 timeout 5\n\nName: worse\nType: hash:net\nMembers:\n203.0.113.0/24",
+            "create a bitmap:ip range 198.51.0.0-198.51.255.255\nadd a 198.51.100.7\nadd a 203.0.113.0/24",
+            "ipset create a bitmap:ip range 198.51.0.0/16\nipset add a 198.51.100.7\nipset add a 203.0.113.0/24",
+            "/log info \"Loading\"\n/ip firewall address-list remove [/ip firewall address-list find list=a]\n\
+             :do { add address=198.51.100.7 list=a} on-error={}\n:do { add address=203.0.113.0/24 list=a} on-error={}",
+            r#"{"nftables": [{"metainfo": {"version": "1.0.6"}}, {"set": {"name": "a", "flags": ["interval"],
+            "elem": [{"elem": {"val": "198.51.100.7", "expires": 9}}, {"prefix": {"addr": "203.0.113.0", "len": 24}}]}}]}"#,
+            "198.51.100.7#4#2#Scanning Host;Spamming#AA##37.5,126.9#11;3\n203.0.113.0/24#4#2##BB#Town#23.1,113.2#3",
+        ],
+    );
+    assert_all_read(
+        NETWORKS,
+        &[
+            "198.51.100.0\t198.51.100.255\t24\t9\tALLOWNET\tAA\tNone\n203.0.113.0\t203.0.113.255\t24\t7\tDROPBOX\tBB\tNone",
+            "Removed hosts:198.51.100.0-198.51.100.255\nBlock:203.0.113.0-203.0.113.255",
+        ],
+    );
+    assert_all_refused(
+        "makes a network of each address",
+        &["create a hash:ip family inet netmask 24\nadd a 198.51.100.0"],
+    );
 }

@@ -57,6 +57,7 @@ fn a_closing_record_must_be_there_and_count_right() {
         (closed(2), "line 2: it closes a list of 2 records, but 1 came"),
         (format!("{record}{}", closed(1)), "line 3: it closes a list of 1 records, but 2 came"),
         (format!("{}{record}", closed(1)), "line 3: no closing record"),
+        (format!("{record}{{\"type\":\"metadata\",}}\n"), "line 2: "),
     ] {
         let error = read(&text, false).unwrap_err().to_string();
         assert!(error.starts_with(words), "{error}");
@@ -250,7 +251,8 @@ fn the_files_of_a_policy_are_read_no_further_than_a_daemon_can_hold() {
         (0..1000).map(|index| format!(r#""s{index:03}": {{"files": "a"}}"#)).collect();
     let mut policy =
         read_policy(&format!(r#"{{"version": "1", "sets": {{{}}}}}"#, sets.join(","))).unwrap();
-    let error = policy.read_set_files(|_| Ok(file.as_bytes())).unwrap_err().to_string();
+    let error =
+        policy.read_set_files(|_| Ok((file.as_bytes(), Length::Saved))).unwrap_err().to_string();
     assert!(error.starts_with(r#"set "s800""#) && error.ends_with("limit of 8000000"), "{error}");
 }
 
@@ -379,6 +381,47 @@ fn no_whole_list_looks_cut_off_without_its_last_line_break() {
         let list = read(&text, false).unwrap();
         assert_eq!(list.split(' ').count(), count, "{text}");
         assert_eq!(list, read(text + "\n", false).unwrap());
+    }
+}
+
+fn saved_file_cut_off(text: &str) -> Option<String> {
+    let entries = &mut Entries::default();
+    published::read_watched(text.as_bytes(), Length::Saved, true, entries, &|_, _| ())
+        .unwrap()
+        .cut_off
+}
+
+#[test]
+fn a_saved_file_may_end_in_a_line_that_was_typed() {
+    for (row, last) in [
+        ("45.9.N.0/24", "198.51.100.7"),
+        ("45.9.N.0-45.9.N.255", "198.51.100.7"),
+        ("45.9.N.0-45.9.N.255", "198.51.100.1-198.51.100.9"),
+        ("1.2.N.7 scanner", "198.51.100.7"),
+        ("1.2.N.0/24 ; SBLN", "198.51.100.0/24"),
+        ("1.2.N.7,today,scanner", "198.51.100.7"),
+        ("today,1.2.N.7,scanner", "today,198.51.100.7"),
+        ("add bad 1.2.N.7 timeout 60", "add bad 198.51.100.7"),
+        ("1.2.3.N", "1.2.3.5"),
+    ] {
+        let text = rows(row) + last;
+        assert_eq!(saved_file_cut_off(&text), None, "{last}");
+        assert!(cut_off(&text).is_some(), "{last}");
+    }
+}
+
+#[test]
+fn a_cut_anywhere_in_a_prefix_is_seen_in_a_stream_and_in_a_saved_file() {
+    let last = "45.9.148.0/24";
+    for text in (1..last.len()).map(|end| rows("45.9.N.0/24") + &last[..end]) {
+        assert!(cut_off(&text).is_some() && saved_file_cut_off(&text).is_some(), "{text}");
+    }
+    for (row, last) in [
+        ("45.9.N.0-45.9.N.255", "45.9.148.0-45.9.148.25"),
+        ("today,1.2.N.7,443,a", "today,1.2.200.7"),
+        ("deny 1.2.N.7;", "deny 1.2.200.7"),
+    ] {
+        assert!(saved_file_cut_off(&(rows(row) + last)).is_some(), "{last}");
     }
 }
 

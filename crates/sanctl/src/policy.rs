@@ -40,7 +40,7 @@ impl File {
             }
             let folder = self.file.parent().unwrap_or(Path::new(""));
             policy
-                .read_set_files(|path| sanitizer_files::open(folder.join(path)))?
+                .read_set_files(|path| sanitizer_files::open_list(folder.join(path)))?
                 .iter()
                 .for_each(write::warn);
             Ok(policy)

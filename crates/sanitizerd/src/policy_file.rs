@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use sanitizer_api::convert;
 use sanitizer_api::etag::policy_etag;
 use sanitizer_api::v1::ErrorReason;
-use sanitizer_files::open;
+use sanitizer_files::{open, open_list};
 use sanitizer_policy::sets::Digest;
 use sanitizer_policy::{Policy, json};
 
@@ -42,7 +42,7 @@ fn digests(policy: &Policy) -> Vec<(String, Digest)> {
 pub fn read(path: &Path) -> Result<Policy> {
     let read = || {
         let (mut policy, folder) = (json::read_file(open(path)?)?, path.parent().unwrap_or(path));
-        for note in policy.read_set_files(|file| open(folder.join(file)))? {
+        for note in policy.read_set_files(|file| open_list(folder.join(file)))? {
             tracing::warn!(file = %path.display(), "{note}");
         }
         anyhow::Ok(policy)

@@ -1,6 +1,7 @@
 //! What keeps a bad list from a set, and what undoes a load.
 
 use std::fs::File;
+use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 use sanitizer_api::v1::{self, ErrorReason};
@@ -45,6 +46,24 @@ fn assert_enforces(daemon: &Daemon, count: u64) {
 fn restart(daemon: &mut Daemon) {
     daemon.stop(Signal::SIGKILL);
     daemon.start("--interface eth0");
+}
+
+#[test]
+fn a_file_may_end_in_a_typed_address_that_would_be_a_cut_in_a_stream() {
+    let (daemon, _client) = Daemon::with_client();
+    let prefixes: String = (0..20).map(|number| format!("45.9.{number}.0/24\n")).collect();
+    daemon.write("list", prefixes + "198.51.100.7");
+    daemon.sanctl("set load feed list").ok();
+    daemon.apply(r#""sets": {"filed": {"files": ["list"]}}"#);
+    assert!(daemon.sanctl("set list filed").ok().contains("198.51.100.7"));
+
+    let load =
+        |input: Stdio| run(daemon.sanctl_command(&["set", "load", "other", "-"]).stdin(input));
+    let (pipe, mut writer) = std::io::pipe().unwrap();
+    std::io::copy(&mut File::open(daemon.path("list")).unwrap(), &mut writer).unwrap();
+    drop(writer);
+    load(pipe.into()).fails_with("looks cut off");
+    load(File::open(daemon.path("list")).unwrap().into()).ok();
 }
 
 #[test]

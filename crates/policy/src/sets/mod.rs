@@ -207,15 +207,21 @@ impl Policy {
     /// Reads the files of its sets with `open`. Returns notes on the lines that were skipped.
     pub fn read_set_files<R: Read>(
         &mut self,
-        open: impl Fn(&str) -> std::io::Result<R>,
+        open: impl Fn(&str) -> std::io::Result<(R, published::Length)>,
     ) -> Result<Vec<String>, FileError> {
         let (mut notes, mut listed) = (Vec::new(), 0);
         for (name, set) in self.sets.iter_mut().filter(|(_, set)| !set.files.is_empty()) {
             let (mut entries, mut cut_off) = (Entries::default(), None);
             for path in &set.files {
                 let mut read = || {
-                    let file = open(path).map_err(text::Error::from)?;
-                    let skipped = published::read(file, set.skip_bad_lines, &mut entries)?;
+                    let (file, length) = open(path).map_err(text::Error::from)?;
+                    let skipped = published::read_watched(
+                        file,
+                        length,
+                        set.skip_bad_lines,
+                        &mut entries,
+                        &|_, _| (),
+                    )?;
                     match listed + entries.len() {
                         ..=MAX_LISTED_ENTRIES => Ok(skipped),
                         _ => Err(published::Error::TooManyInAll),

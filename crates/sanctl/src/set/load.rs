@@ -1,7 +1,7 @@
 //! `set load`.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{IsTerminal, Read};
+use std::io::{IsTerminal, Read, stdin};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
@@ -148,11 +148,11 @@ fn open(source: &OsStr) -> Result<(String, Box<dyn Read>, Length)> {
         let length = download.length();
         return Ok((name, Box::new(download), length));
     }
-    let file: Box<dyn Read> = match name.as_str() {
-        "-" => Box::new(std::io::stdin()),
-        _ => Box::new(sanitizer_files::open(source).context(name.clone())?),
-    };
-    Ok((name, file, Length::Unknown))
+    if name == "-" {
+        return Ok((name, Box::new(stdin()), sanitizer_files::length_of(stdin())));
+    }
+    let (file, length) = sanitizer_files::open_list(source).context(name.clone())?;
+    Ok((name, Box::new(file), length))
 }
 
 /// The steps of a long load, on a terminal. It leaves no trace when the last clone is dropped.

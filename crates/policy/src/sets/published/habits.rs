@@ -16,6 +16,8 @@ pub struct Habits<'a> {
     /// Lines of nothing but entries are enumerations, and not the rows of a table.
     pub enumerates: bool,
     pub neighbour: Neighbour,
+    /// A label such as `Members:` leads the entries, so that other `name: value` lines describe them.
+    pub has_fields: bool,
     /// Some are labelled ranges.
     pub has_labels: bool,
     /// The words that stand right in front of entries.
@@ -45,6 +47,7 @@ impl<'a> Habits<'a> {
             is_worded,
             enumerates: enumerates(rows, neighbour),
             neighbour,
+            has_fields: sample.preamble.last().is_some_and(|(line, _)| line.ends_with(':')),
             has_labels: sample.has_labels,
             keywords: rows.iter().map(keyword).collect(),
         }

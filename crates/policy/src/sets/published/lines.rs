@@ -5,6 +5,7 @@ use super::cut_off::LastLine;
 use super::extents::{self, Neighbour};
 use super::habits::{Habits, OPENERS, opens};
 use super::json::{self, Records};
+use super::marks::{self, Marks};
 use super::names::{self, Extent};
 use super::sample::{Sample, labelled_range};
 use super::scan::{self, Token, tokens};
@@ -30,8 +31,9 @@ pub fn read(
     };
     let has_heading = sample.has_heading() && !reader.habits.is_worded;
     let mut preamble = sample.preamble.iter().filter(|_| has_heading).peekable();
-    let mut buffer = Vec::new();
+    let (mut buffer, mut marks) = (Vec::new(), Marks::of(text));
     for (raw, line) in lines(text) {
+        tally.mark = marks.at(line);
         if line % LINES_TO_A_REPORT == 0 {
             progress(raw.as_ptr().addr() - text.as_ptr().addr(), text.len());
         }
@@ -136,12 +138,16 @@ impl<'a> Reader<'a> {
         let leads = own.first().is_some_and(|it| !it.is_word() && !it.gap.contains(OPENERS));
         if leads && !in_brackets {
             extents::join_all(own, self.habits.neighbour);
-            let stance = remark_stance(own).or(self.stance()).unwrap_or(Stance::Lists);
+            let stance = marks::in_line(text, own).or_else(|| remark_stance(own));
+            let stance = stance.or(self.stance()).unwrap_or(Stance::Lists);
             let found = self.leading(text, own);
             self.cast(raw, own, &found, stance);
             return tally.take_all(line, found, stance);
         }
 
+        if let Some(outcome) = statement::declaration(text, own) {
+            return outcome.or_else(|fault| tally.fault(line, fault));
+        }
         statement::drop_comments(own);
         let (depth, outer) = (self.open.len(), self.stance());
         self.follow_brackets(text, line);
@@ -178,7 +184,7 @@ impl<'a> Reader<'a> {
         }
         let neutral = if is_statement { Stance::Mentions } else { Stance::Lists };
         let found = statement::entries(text, own, in_brackets);
-        let stance = stance.or(outer).unwrap_or(neutral);
+        let stance = marks::in_line(text, own).or(stance).or(outer).unwrap_or(neutral);
         self.cast(raw, own, &found, stance);
         tally.take_all(line, found, stance)
     }
@@ -239,8 +245,12 @@ impl<'a> Reader<'a> {
             return Err(partial.unwrap_or_else(|| scan::no_entry(stand_in.text)));
         }
         let is_ipsets = own.first().is_some_and(|it| ["create", "flush"].contains(&it.text));
-        let is_syntax =
-            self.habits.is_worded || !self.open.is_empty() || is_ipsets || is_heading(text);
+        let is_field = self.habits.has_fields && text.contains(": ") && !names::is_prose(text);
+        let is_syntax = self.habits.is_worded
+            || !self.open.is_empty()
+            || is_ipsets
+            || is_field
+            || is_heading(text);
         match is_syntax || !text.contains(char::is_alphanumeric) {
             true => Ok(()),
             false => Err(scan::no_entry(text)),
@@ -280,11 +290,7 @@ fn remark_stance(own: &[Token]) -> Option<Stance> {
         let allows = level.text.parse::<u8>().ok()? > 127;
         return Some(if allows { Stance::Approves } else { Stance::Denies });
     }
-    let is_cell = |at: usize| {
-        let is_apart = |it: &Token| !it.gap.trim_matches(' ').is_empty();
-        (at == 1 || is_apart(&own[at])) && own.get(at + 1).is_none_or(is_apart)
-    };
     let is_keyword = |at: usize| at == 1 && !own[at].text.contains(char::is_lowercase);
-    let mut words = (1..own.len()).filter(|&at| is_cell(at) || is_keyword(at));
+    let mut words = (1..own.len()).filter(|&at| marks::is_cell(own, at) || is_keyword(at));
     words.find_map(|at| names::stance_of_value(own[at].text))
 }

@@ -12,6 +12,7 @@ mod fields;
 mod habits;
 mod json;
 mod lines;
+mod marks;
 mod names;
 mod sample;
 mod scan;
@@ -52,7 +53,10 @@ type Progress<'a> = &'a dyn Fn(usize, usize);
 /// Whether all of a file is known to have come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Length {
+    /// As of a pipe.
     Unknown,
+    /// A regular file may be a cut download too, but as well end in a line that someone has typed.
+    Saved,
     /// As of a download that fails if it ends early. An odd last line is then no sign of a cut.
     Verified,
 }

@@ -84,8 +84,10 @@ const ALLOW_STEMS: [&str; 9] =
     ["allow", "permit", "accept", "whitelist", "trusted", "except", "exclu", "exempt", "ignore"];
 const DENY_STEMS: [&str; 8] =
     ["deny", "denied", "drop", "reject", "blocked", "blocklist", "blacklist", "banned"];
+const ENDINGS: [&str; 12] =
+    ["", "s", "ed", "ped", "ted", "de", "ded", "d", "ion", "sion", "list", "listed"];
 /// What an entry is that has left a list.
-const WITHDRAWN_WORDS: [&str; 9] = [
+const WITHDRAWN_WORDS: [&str; 11] = [
     "deleted",
     "removed",
     "expired",
@@ -95,7 +97,15 @@ const WITHDRAWN_WORDS: [&str; 9] = [
     "unbanned",
     "unblocked",
     "disabled",
+    "deactivated",
+    "inactive",
 ];
+/// How the keys end whose values say whether their record is in the list.
+const STATUS_WORDS: [&str; 9] =
+    ["status", "state", "action", "op", "operation", "change", "event", "flag", "lifecycle"];
+/// Keys that are empty for as long as their record is in the list.
+const WITHDRAWAL_DATES: [&str; 6] =
+    ["deleted_at", "deletedAt", "removed_at", "removedAt", "revoked_at", "revokedAt"];
 /// What takes an entry out of a list.
 const REMOVAL_WORDS: [&str; 8] =
     ["del", "delete", "deletions", "remove", "removals", "unban", "unblock", "withdraw"];
@@ -243,9 +253,10 @@ pub fn stance_of_value(value: &str) -> Option<Stance> {
     if value.len() < 2 || !value.bytes().all(|byte| byte.is_ascii_alphabetic()) {
         return None;
     }
-    // Room for an ending, as in "dropped" and "allowlist".
-    let has =
-        |stems: &[&str]| stems.iter().any(|it| has_stem(value, it) && value.len() <= it.len() + 4);
+    // "Dropbox" is no verdict.
+    let has = |stems: &[&str]| {
+        stems.iter().any(|it| has_stem(value, it) && is_in(&value[it.len()..], &ENDINGS))
+    };
     match verb(value) {
         Some(Stance::Allows) => Some(Stance::Approves),
         None if value == "OK" || has(&ALLOW_STEMS) => Some(Stance::Approves),
@@ -254,26 +265,49 @@ pub fn stance_of_value(value: &str) -> Option<Stance> {
     }
 }
 
-/// Whether a name such as `deleted_ips` is that of entries which have left the list.
-pub fn is_withdrawn(name: &str) -> bool {
+/// Whether a name such as `deleted_ips` or `to_remove` is that of entries which are not in the list.
+pub fn withdrawal_by_name(name: &str) -> Option<Stance> {
     let words = words(name);
-    has_any(&words, &WITHDRAWN_WORDS) && !has_any(&words, &["not", "non", "never", "include"])
+    let is_negated = has_any(&words, &["not", "non", "never", "include"]);
+    words.into_iter().find_map(withdrawal_by_word).filter(|_| !is_negated)
 }
 
-/// Whether a name such as `to_remove` is that of entries which are to be taken out of a list.
-pub fn is_removal(name: &str) -> bool {
-    has_any(&words(name), &REMOVAL_WORDS)
+fn withdrawal_by_word(word: &str) -> Option<Stance> {
+    let withdraws = is_in(word, &WITHDRAWN_WORDS).then_some(Stance::Withdraws);
+    withdraws.or_else(|| is_in(word, &REMOVAL_WORDS).then_some(Stance::Removes))
 }
 
-/// Whether a field such as `"revoked": true` or `"status": "deleted"` withdraws its record.
-pub fn withdraws(key: &str, value: &str) -> bool {
-    match is_in(key, &["status", "state", "action", "op", "operation"]) {
-        true => is_in(value, &WITHDRAWN_WORDS) || is_in(value, &REMOVAL_WORDS),
-        false if is_in(value, &["true", "yes"]) => {
-            matches!(words(key)[..], [word] | ["is", word] if is_in(word, &WITHDRAWN_WORDS))
-        }
-        false => key == "enabled" && value == "false",
+/// Whether a field such as `revoked: true` or `status: deleted` takes its record out of the list.
+/// The key is empty in a column that has no heading.
+pub fn withdrawal(key: &str, value: &str) -> Option<Stance> {
+    if let Some(stance) = withdrawal_by_word(value.trim_end_matches('.')) {
+        // Without a heading, "DEL" is more likely Delhi.
+        let is_status = words(key).last().map_or(value.len() > 3, |it| is_in(it, &STATUS_WORDS));
+        return is_status.then_some(stance);
     }
+    let flags: &[&str] = if is_in(value, &["true", "yes", "y", "t", "x", "on", "1"]) {
+        &WITHDRAWN_WORDS
+    } else if is_in(value, &["false", "no", "n", "f", "off", "0"]) {
+        &["enabled", "enable", "active"]
+    } else {
+        let is_dated = value.starts_with(['1', '2']) && is_in(key, &WITHDRAWAL_DATES);
+        return is_dated.then_some(Stance::Withdraws);
+    };
+    matches!(words(key)[..], [word] | ["is" | "Is" | "IS", word] if is_in(word, flags))
+        .then_some(Stance::Withdraws)
+}
+
+/// Whether a column with this heading can take its rows out of the list.
+pub fn heads_withdrawals(name: &str) -> bool {
+    ["deleted", "yes", "no"].iter().any(|value| withdrawal(name, value).is_some())
+}
+
+/// What a record's keys and values say about it. A withdrawal goes before a verdict.
+pub fn stance_of_fields<'a>(
+    mut fields: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+) -> Option<Stance> {
+    let withdrawn = fields.clone().find_map(|(key, value)| withdrawal(key, value));
+    withdrawn.or_else(|| fields.find_map(|(_, value)| stance_of_value(value)))
 }
 
 /// Whether a word makes a line a command, even if no other line is like it.

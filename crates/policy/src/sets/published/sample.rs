@@ -2,6 +2,7 @@
 
 use super::comments::{comment, content, lines, trimmed};
 use super::scan::{Token, tokens};
+use super::tally::Stance;
 use super::{json, names, short};
 
 /// Lines of banner and header in front of the entries.
@@ -118,6 +119,7 @@ pub fn labelled_range(line: &str, expected: bool) -> Option<Token<'_>> {
     }
     let own = tokens(range).next().filter(|it| it.text == range && !it.is_word())?;
     let is_remark = tokens(label).next().is_some_and(|it| it.is_entry() && it.text != label);
-    let is_label = comment(line).is_none() && names::verb(label).is_none();
+    let is_verdict = names::verb(label).is_some_and(|it| !expected || it != Stance::Denies);
+    let is_label = comment(line).is_none() && !is_verdict;
     (is_label && (expected || !is_remark)).then_some(own)
 }

@@ -40,6 +40,29 @@ fn is_ipset(tokens: &[Token]) -> bool {
     matches!(tokens, [add, _, entry, ..] if add.text == "add" && !entry.is_word() && entry.gap.trim().is_empty())
 }
 
+/// Checks a line that declares an ipset, whose range is no entry. `None` for any other line.
+pub fn declaration(text: &str, tokens: &[Token]) -> Option<Result<(), Fault>> {
+    let is_type = |it: &Token| it.text.starts_with("hash:") || it.text.starts_with("bitmap:");
+    let declares = match tokens {
+        [first, ..] if first.text == "Header:" => true,
+        [create, _, kind, ..] if create.text == "create" => is_type(kind),
+        [ipset, rest @ ..] => {
+            ipset.text == "ipset" && !text.contains([';', '&']) && rest.iter().any(is_type)
+        }
+        [] => false,
+    };
+    let widens = |pair: &[Token]| {
+        pair[0].is_one_of(&["netmask", "bitmask"]) && !pair[1].is_one_of(&["32", "128"])
+    };
+    declares.then(|| match tokens.windows(2).any(widens) {
+        true => Err(Fault::Unclear(format!(
+            "{} makes a network of each address; write the entries as prefixes",
+            quoted(text)
+        ))),
+        false => Ok(()),
+    })
+}
+
 /// The verdicts among its words, in their order.
 pub fn verdicts<'a>(tokens: &'a [Token]) -> impl Iterator<Item = Stance> + 'a {
     // Apache denies with "Require not".
@@ -67,11 +90,9 @@ pub fn check_exception(text: &str, tokens: &[Token]) -> Result<(), Fault> {
             || (it.is_one_of(&["not"]) && !requires)
     };
     let removes = |it: &Token| REMOVALS.contains(&it.text);
-    let is_off = |pair: &[Token]| pair[0].text == "disabled" && pair[1].text == "yes";
     let is_exception = tokens[..=last].iter().any(negates)
         || tokens[..last].iter().any(removes)
-        || tokens.iter().any(|it| it.text == "nomatch")
-        || tokens.windows(2).any(is_off);
+        || tokens.iter().any(|it| it.text == "nomatch");
     match is_exception {
         true => Err(Fault::Unclear(format!(
             "{} is an exception, which a set cannot hold",

@@ -24,9 +24,17 @@ pub enum Stance {
     Approves,
     /// It is in a statement with no verdict, such as `listen 192.0.2.1`.
     Mentions,
+    /// It has left the list, as `enabled: false` says.
+    Withdraws,
+    /// It is to be taken out of a list, as `action: remove` says.
+    Removes,
 }
 
 impl Stance {
+    pub fn is_out(self) -> bool {
+        matches!(self, Self::Withdraws | Self::Removes)
+    }
+
     /// Whether entries of both kinds cannot be meant for one list.
     fn excludes(self, other: Self) -> bool {
         let one_way = |one, other| match one {
@@ -42,6 +50,7 @@ impl Stance {
             Self::Denies => "denies",
             Self::Allows | Self::Approves => "allows",
             Self::Lists | Self::Mentions => "only names",
+            Self::Withdraws | Self::Removes => "withdraws",
         }
     }
 }
@@ -68,6 +77,8 @@ pub struct Tally<'a> {
     /// Each with the line in which it was first taken.
     stances: Vec<(Stance, usize)>,
     pub last: LastLine,
+    /// What the block around the present line says about its entries.
+    pub mark: Option<Stance>,
     /// Evidence that the format itself gives.
     pub cut_off: Option<String>,
 }
@@ -83,6 +94,7 @@ impl<'a> Tally<'a> {
             first_bad: None,
             stances: Vec::new(),
             last: LastLine::Other,
+            mark: None,
             cut_off: None,
         }
     }
@@ -98,10 +110,24 @@ impl<'a> Tally<'a> {
     }
 
     pub fn take(&mut self, at: impl Place, entry: Entry, stance: Stance) -> Result<(), Error> {
-        self.note_stance(at, stance)?;
+        let is_neutral = matches!(stance, Stance::Lists | Stance::Mentions);
         let entry = entry.unmapped();
-        self.last = LastLine::Gave(entry);
-        Ok(self.entries.push(entry)?)
+        match self.mark.filter(|mark| mark.is_out() || is_neutral).unwrap_or(stance) {
+            Stance::Withdraws => {
+                self.last = LastLine::Other;
+                self.warn(at, format!("{entry} is marked as deleted, disabled or expired"));
+                Ok(())
+            }
+            Stance::Removes => {
+                let cause = format!("{entry} is an exception, which a set cannot hold");
+                self.fault(at, Fault::Unclear(cause))
+            }
+            stance => {
+                self.note_stance(at, stance)?;
+                self.last = LastLine::Gave(entry);
+                Ok(self.entries.push(entry)?)
+            }
+        }
     }
 
     /// Takes all that a line has, or notes its fault.

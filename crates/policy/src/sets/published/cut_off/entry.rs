@@ -16,6 +16,8 @@ pub struct Ending<'a, I> {
     /// The lines above.
     pub rows: &'a [&'a str],
     pub earlier: I,
+    /// Whether someone may have added the line, with no regard for the order or the form of the others.
+    pub may_be_typed: bool,
 }
 
 impl<I: Iterator<Item = Entry> + Clone> Ending<'_, I> {
@@ -73,7 +75,8 @@ impl<I: Iterator<Item = Entry> + Clone> Ending<'_, I> {
         if self.lacks_extent() {
             return Some("a bare address where the others are prefixes or ranges");
         }
-        self.steps_back().then_some("an address that needs another digit to be in order")
+        (!self.may_be_typed && self.steps_back())
+            .then_some("an address that needs another digit to be in order")
     }
 
     /// Whether its last address or its count has lost a digit, among ranges with round ends.
@@ -89,7 +92,11 @@ impl<I: Iterator<Item = Entry> + Clone> Ending<'_, I> {
         }
         let least = self.family().map(roundness).min().unwrap_or_default();
         let habit = if least >= 8 { FEW } else { HABIT };
-        least >= 2 && roundness(self.entry) < least && self.family().nth(habit - 1).is_some()
+        let begins_alike = last_group(first).trailing_zeros() >= least;
+        (begins_alike || !self.may_be_typed)
+            && least >= 2
+            && roundness(self.entry) < least
+            && self.family().nth(habit - 1).is_some()
     }
 
     /// Among few rows, one without a length makes the lengths of all look like other numbers.
@@ -129,6 +136,7 @@ impl<I: Iterator<Item = Entry> + Clone> Ending<'_, I> {
         let mut earlier = self.earlier.clone();
         match is_like_a_network(self.entry) {
             true => !earlier.clone().all(is_single) && !earlier.any(is_like_a_network),
+            false if self.may_be_typed && rest.is_empty() => false,
             false => self.family().nth(HABIT - 1).is_some() && !self.family().any(is_single),
         }
     }

@@ -58,14 +58,16 @@ pub fn reason(
     let above = text[..text.len() - line.len()].rsplit(['\n', '\r']).map(str::trim);
     let rows: Vec<_> =
         above.filter(|row| !row.is_empty() && !is_comment(row)).take(NEARBY_LINES).collect();
+    let may_be_typed = length == Length::Saved;
+    let missing = || columns::missing(line, &rows, may_be_typed);
     let ending = match last {
-        LastLine::Gave(entry) => Some(Ending { line, entry, rows: &rows, earlier }),
+        LastLine::Gave(entry) => Some(Ending { line, entry, rows: &rows, earlier, may_be_typed }),
         LastLine::Bad | LastLine::Other => None,
     };
     let weak_sign = || match (&ending, last) {
         _ if length == Length::Verified => None,
-        (Some(ending), _) => ending.oddity().or_else(|| columns::missing(line, &rows)),
-        (None, LastLine::Bad) => fragment(line, &rows).or_else(|| columns::missing(line, &rows)),
+        (Some(ending), _) => ending.oddity().or_else(missing),
+        (None, LastLine::Bad) => fragment(line, &rows).or_else(missing),
         (None, _) => fragment(line, &rows),
     };
     let fault = ending.as_ref().and_then(Ending::too_wide).or_else(weak_sign)?;

@@ -132,8 +132,8 @@ impl<'a> Records<'a> {
             tally.cut_off = Some(format!("the record in line {line} is not closed"));
         }
         let cause = format!("{} is not a JSON record", quoted(text));
-        let has_entry = tokens(text).any(|it| it.is_entry());
-        tally.fault(line, if has_entry { Fault::Unclear(cause) } else { Fault::Junk(cause) })
+        let matters = text.contains("\"metadata\"") || tokens(text).any(|it| it.is_entry());
+        tally.fault(line, if matters { Fault::Unclear(cause) } else { Fault::Junk(cause) })
     }
 
     fn document(

@@ -134,9 +134,10 @@ impl<'a> Walk<'a> {
                 (self.progress)(item.offset(), item.file.len());
             }
             let Some(value) = item.scalar() else {
+                let stance = stance_of_row(item).unwrap_or(path.stance);
                 match row(item).and_then(|row| row_entry(item, &row, neighbour)) {
-                    Some(entry) => tally.take_all(item, entry.map(Some), path.stance)?,
-                    None => self.inner(item, Path { is_item: true, ..path }, tally)?,
+                    Some(entry) => tally.take_all(item, entry.map(Some), stance)?,
+                    None => self.inner(item, Path { is_item: true, stance, ..path }, tally)?,
                 }
                 continue;
             };
@@ -184,7 +185,7 @@ impl<'a> Walk<'a> {
                 _ if has_left(key, node, tally)? => {}
                 // A map from addresses to what is known about them.
                 value if fields::is_entries(key, &named) && named[0].is_entry() => {
-                    let stance = value.and_then(|it| names::stance_of_value(&it));
+                    let stance = stance_of_detail(node, value.as_deref());
                     tally.take_all(
                         node,
                         fields::entries(key, &named),
@@ -195,12 +196,12 @@ impl<'a> Walk<'a> {
                 None => children.push((&**key, node)),
             }
         }
-        if let Some(flag) = own.iter().find(|it| names::withdraws(it.key, &it.value))
+        if let Some((flag, stance)) =
+            own.iter().find_map(|it| Some((it, names::withdrawal(it.key, &it.value)?)))
             && has_entry(node)
         {
             let (key, value) = (quoted(flag.key), quoted(&flag.value));
-            tally.warn(node, format!("a record whose {key} is {value} is not read"));
-            return Ok(());
+            return leave_out(node, &format!("whose {key} is {value}"), stance, tally);
         }
         let stance = own.iter().find_map(|it| names::stance_of_value(&it.value));
         let path = Path { stance: stance.unwrap_or(path.stance), is_item: false, ..path };
@@ -285,17 +286,34 @@ fn has_entry(node: Node) -> bool {
 
 /// Whether a member holds addresses that are not in the list, as `"deleted": [...]` does.
 fn has_left(key: &str, value: Node, tally: &mut Tally) -> Result<bool, Error> {
-    let is_named = || names::is_withdrawn(key) || names::is_removal(key);
-    if !value.text.contains(['.', ':']) || !is_named() || !has_entry(value) {
-        return Ok(false);
+    let stance = value.text.contains(['.', ':']).then(|| names::withdrawal_by_name(key)).flatten();
+    let Some(stance) = stance.filter(|_| has_entry(value)) else { return Ok(false) };
+    leave_out(value, &format!("under {}", quoted(key)), stance, tally).map(|()| true)
+}
+
+fn leave_out(node: Node, which: &str, stance: Stance, tally: &mut Tally) -> Result<(), Error> {
+    if stance == Stance::Removes {
+        let cause = format!("the addresses {which} are exceptions, which a set cannot hold");
+        return tally.fault(node, Fault::Unclear(cause));
     }
-    let under = format!("the addresses under {}", quoted(key));
-    if names::is_removal(key) {
-        tally.fault(value, Fault::Unclear(under + " are exceptions, which a set cannot hold"))?;
-    } else {
-        tally.warn(value, under + " are not read");
-    }
-    Ok(true)
+    tally.warn(node, format!("the addresses {which} are not read"));
+    Ok(())
+}
+
+/// What the value says about an address that is its key.
+fn stance_of_detail(node: Node, scalar: Option<&str>) -> Option<Stance> {
+    let members = if scalar.is_none() { node.members() } else { Vec::new() };
+    let inner = members.iter().filter_map(|(key, value)| Some((&**key, value.scalar()?)));
+    let inner: Vec<_> = inner.collect();
+    names::stance_of_fields(
+        inner.iter().map(|(key, it)| (*key, &**it)).chain(scalar.map(|it| ("", it))),
+    )
+}
+
+/// What a list such as `["192.0.2.1", "expired"]` says about its entries.
+fn stance_of_row(node: Node) -> Option<Stance> {
+    let cells: Vec<_> = node.is_list().then(|| node.items())?.filter_map(Node::scalar).collect();
+    names::stance_of_fields(cells.iter().map(|it| ("", &**it)))
 }
 
 /// What no skipping can mend.

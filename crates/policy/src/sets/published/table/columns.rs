@@ -51,7 +51,9 @@ pub fn choose(
         let extents = others.filter_map(|other| Some((other, extent(index, other)?)));
         // A "subnet" may also be a column of names.
         let extents = extents.filter(|&(other, extent)| {
-            extent == Extent::End || rows.iter().any(|row| extents::may_widen(cell(row, other)))
+            extent == Extent::End
+                || rows.iter().all(|row| cell(row, other).is_empty())
+                || rows.iter().any(|row| extents::may_widen(cell(row, other)))
         });
         Column { index, extent: extents.min_by_key(|&(other, it)| (it, other < index)) }
     };

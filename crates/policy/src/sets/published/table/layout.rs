@@ -97,7 +97,13 @@ impl<'a> Attempt<'a> {
     fn table(&self) -> Option<Table> {
         let (row, named) = (&self.rows[0], self.named_header());
         let is_table = match (self.delimiter, &named) {
-            (b' ', named) => self.leftmost == 0 && named.as_ref()?.0.len() == row.len(),
+            (b' ', named) => {
+                let (header, _) = named.as_ref()?;
+                // The last column may be a remark of several words.
+                let is_needed =
+                    header.len() < row.len() && header.iter().any(names::heads_withdrawals);
+                self.leftmost == 0 && (header.len() == row.len() || is_needed)
+            }
             (_, named) => named.is_some() || self.is_bare_table(),
         };
         if !is_table {

@@ -59,7 +59,10 @@ impl Table {
             if raw.trim_end().contains('\n') {
                 self.check_quotes(raw, line, tally)?;
             }
-            let stance = row.iter().find_map(|it| names::stance_of_value(it.trim()));
+            let name =
+                |index| self.header.as_ref().and_then(|it| it.get(index)).unwrap_or_default();
+            let fields = (0..row.len()).map(|index| (name(index).trim(), row[index].trim()));
+            let stance = names::stance_of_fields(fields);
             tally.take_all(
                 line,
                 self.entries(raw.trim(), &row),
