@@ -3,12 +3,23 @@
 //! A mark may follow the entry that it is about, so the blocks are found before the lines are read.
 
 use std::iter::Peekable;
+use std::sync::LazyLock;
 use std::vec;
+
+use aho_corasick::AhoCorasick;
 
 use super::comments::{content, lines};
 use super::names;
 use super::scan::{Token, tokens};
 use super::tally::Stance;
+
+const VERDICT_KEYS: [&str; 2] = ["action", "verdict"];
+
+/// Finds what a line with a mark must contain. Few lists have any, and the others are read faster.
+static MARK_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let words = names::withdrawal_words().chain(VERDICT_KEYS).chain([" X "]);
+    AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("the words are few")
+});
 
 /// The mark that a line has for its own entries, as in `192.0.2.1 expired` or `disabled=yes`.
 pub fn in_line(text: &str, own: &[Token]) -> Option<Stance> {
@@ -53,7 +64,9 @@ pub struct Marks {
 impl Marks {
     pub fn of(text: &str) -> Self {
         let mut outline = Outline::default();
-        lines(text).for_each(|(raw, line)| outline.add(raw, line));
+        if MARK_WORDS.is_match(text) {
+            lines(text).for_each(|(raw, line)| outline.add(raw, line));
+        }
         outline.close(Level::default(), usize::MAX);
         outline.spans.sort_by_key(|it| (it.first, usize::MAX - it.end));
         Self { ahead: outline.spans.into_iter().peekable(), open: Vec::new() }
@@ -94,18 +107,10 @@ struct Outline {
     brackets: usize,
     has_sections: bool,
     follows_blank: bool,
-    follows_row: bool,
 }
 
 impl Outline {
     fn add(&mut self, raw: &str, line: usize) {
-        // Of the plain rows that make up most lists, only the first can end a block.
-        let is_row = raw.trim_start_matches(|it: char| it.is_ascii_digit()).starts_with('.')
-            && !raw.ends_with(':')
-            && !raw.bytes().any(|byte| b"{}[]".contains(&byte));
-        if std::mem::replace(&mut self.follows_row, is_row) && is_row {
-            return;
-        }
         let text = content(raw);
         if text.is_empty() {
             self.follows_blank |= raw.trim().is_empty();
@@ -130,6 +135,9 @@ impl Outline {
         if rest.is_some() {
             let column = column + text.len() - own.len();
             self.begin(Level { brackets, column, is_item: false }, line);
+        }
+        if !MARK_WORDS.is_match(raw) {
+            return;
         }
         match (&mut self.open[..], field_stance(own)) {
             ([.., outer, _], Some(stance)) => {
@@ -175,7 +183,7 @@ fn field_stance(text: &str) -> Option<Stance> {
     if value.contains('.') || !key.bytes().all(|it| it.is_ascii_alphabetic() || it == b'_') {
         return None;
     }
-    let is_verdict = ["action", "verdict"].iter().any(|it| key.eq_ignore_ascii_case(it));
+    let is_verdict = VERDICT_KEYS.iter().any(|it| key.eq_ignore_ascii_case(it));
     names::withdrawal(key, value).or_else(|| names::stance_of_value(value).filter(|_| is_verdict))
 }
 

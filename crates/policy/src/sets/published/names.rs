@@ -100,6 +100,8 @@ const WITHDRAWN_WORDS: [&str; 11] = [
     "deactivated",
     "inactive",
 ];
+/// Flags that are set for as long as their record is in the list.
+const LIVE_WORDS: [&str; 3] = ["enabled", "enable", "active"];
 /// How the keys end whose values say whether their record is in the list.
 const STATUS_WORDS: [&str; 9] =
     ["status", "state", "action", "op", "operation", "change", "event", "flag", "lifecycle"];
@@ -288,13 +290,18 @@ pub fn withdrawal(key: &str, value: &str) -> Option<Stance> {
     let flags: &[&str] = if is_in(value, &["true", "yes", "y", "t", "x", "on", "1"]) {
         &WITHDRAWN_WORDS
     } else if is_in(value, &["false", "no", "n", "f", "off", "0"]) {
-        &["enabled", "enable", "active"]
+        &LIVE_WORDS
     } else {
         let is_dated = value.starts_with(['1', '2']) && is_in(key, &WITHDRAWAL_DATES);
         return is_dated.then_some(Stance::Withdraws);
     };
     matches!(words(key)[..], [word] | ["is" | "Is" | "IS", word] if is_in(word, flags))
         .then_some(Stance::Withdraws)
+}
+
+/// A text without any of these withdraws nothing.
+pub fn withdrawal_words() -> impl Iterator<Item = &'static str> {
+    WITHDRAWN_WORDS.into_iter().chain(REMOVAL_WORDS).chain(LIVE_WORDS)
 }
 
 /// Whether a column with this heading can take its rows out of the list.
