@@ -20,22 +20,24 @@ fn with_stubs(daemon: &Daemon, script: &str) -> String {
 }
 
 #[test]
-fn stock_grpcio_calls_the_unix_socket_by_any_name() {
+fn stock_grpcio_calls_local_sockets_by_any_name() {
     let mut daemon = Daemon::on(&Host::create());
-    daemon.start("--interface lo");
+    daemon
+        .start("--interface lo --listen unix:socket --listen 127.0.0.1:7000 --insecure-plaintext");
     let calls = r#"import os, grpc
 from sanitizer.v1 import daemon_service_pb2 as api, daemon_service_pb2_grpc as stubs
 path = os.path.abspath("socket")
 # Java's client sends the path as it is.
 as_java = [("grpc.default_authority", path)]
-for target, options in ("unix:socket", []), (f"unix:{path}", []), (f"unix://{path}", []), ("unix:socket", as_java):
+targets = "unix:socket", f"unix:{path}", f"unix://{path}", "ipv4:127.0.0.1:7000,127.0.0.1:7000"
+for target, options in [(target, []) for target in targets] + [("unix:socket", as_java)]:
     service = stubs.DaemonServiceStub(grpc.insecure_channel(target, options))
     # Enough different headers to turn the compression table over.
     ask = lambda n: service.GetInfo.future(api.GetInfoRequest(), 30, [(f"x-{n}", "y" * n)])
     print(sum(call.result().limits.owners == 1000 for call in [ask(n) for n in range(200)]))
 "#;
     daemon.write("calls.py", calls);
-    assert_eq!(with_stubs(&daemon, "timeout 60 python3 calls.py"), "200\n".repeat(4));
+    assert_eq!(with_stubs(&daemon, "timeout 60 python3 calls.py"), "200\n".repeat(5));
 }
 
 #[test]

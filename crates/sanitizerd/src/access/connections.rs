@@ -183,7 +183,11 @@ impl Connection<Peer> {
             admitted: Arc::default(),
         };
         let socket: Box<dyn Socket> = match tls {
-            None => Box::new(stream),
+            // Plain text is for loopback only. Under TLS, the authority is the name in the certificate.
+            None => {
+                let (input, output) = stream.into_split();
+                Box::new(tokio::io::join(LocalAuthority::new(input), output))
+            }
             Some(tls) => {
                 let secured = tokio::select! {
                     secured = timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(stream)) => secured??,

@@ -1,7 +1,8 @@
-//! Gives every request on a Unix socket the `:authority` of `localhost`.
+//! Gives every request on a local socket the `:authority` of `localhost`.
 //!
 //! A socket has no host name, so many gRPC clients send its path: grpcio and the others on gRPC's C
-//! core percent-encoded, and Java's as it is. The HTTP/2 library resets such a request before any
+//! core percent-encoded, and Java's as it is. The C core also sends a target of several addresses whole.
+//! The HTTP/2 library resets such a request before any
 //! of our code sees it. So the header blocks are rewritten on their way in, and nothing else is.
 
 use std::io::{self, ErrorKind};

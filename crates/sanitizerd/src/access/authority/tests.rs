@@ -81,3 +81,14 @@ fn broken_or_endless_headers_end_the_connection() {
         assert!(cause.to_lowercase().contains(words), "{cause}");
     }
 }
+
+#[test]
+fn no_short_block_makes_the_decoder_panic() {
+    for [first, second] in (0..=u16::MAX).map(u16::to_be_bytes) {
+        for block in [&[first, second][..], &[0x40, first, second], &[first, 0xff, second]] {
+            _ = Rewriter::new().rewrite(block);
+        }
+    }
+    // A change of the table's size that is cut short, which the decoder's ancestors panicked at.
+    assert!(Rewriter::new().rewrite(&[0x3f]).is_err());
+}
