@@ -20,18 +20,15 @@ pub struct Access {
 }
 
 /// What the files hold.
-pub(crate) struct Secrets {
-    pub tls: Option<ClientTlsConfig>,
-    pub login: Option<(String, String)>,
+#[derive(Default)]
+pub struct Secrets {
+    pub(crate) tls: Option<ClientTlsConfig>,
+    pub(crate) login: Option<(String, String)>,
 }
 
 impl Access {
-    /// Finds what is wrong with the files, without calling anyone.
-    pub fn check(&self, address: &Address) -> Result<(), Error> {
-        self.read(address).map(drop)
-    }
-
-    pub(crate) fn read(&self, address: &Address) -> Result<Secrets, Error> {
+    /// Blocks for as long as the files do. It calls nobody.
+    pub fn read(&self, address: &Address) -> Result<Secrets, Error> {
         if self.user_file.is_some() && self.ca.is_none() && !address.is_loopback() {
             return Err(Error::PasswordInPlainText);
         }

@@ -13,7 +13,7 @@ mod publish;
 mod read;
 mod reports;
 
-pub use access::Access;
+pub use access::{Access, Secrets};
 pub use address::Address;
 pub use content::Content;
 pub use error::{BadRevision, Error};
@@ -34,13 +34,13 @@ pub struct Fleet {
 
 impl Fleet {
     /// Finds a member that can answer for the cluster.
-    pub async fn connect(address: &Address, access: &Access) -> Result<Self, Error> {
-        let (secrets, members) = (access.read(address)?, address.members());
+    pub async fn connect(address: &Address, secrets: &Secrets) -> Result<Self, Error> {
+        let members = address.members();
         // Hosts that all began with the first member would leave the others idle.
         let first = RandomState::new().hash_one(()) as usize % members.len();
         let mut failures = Vec::new();
         for member in members[first..].iter().chain(&members[..first]) {
-            match etcd::Client::connect(member, &secrets, &address.manifest_key()).await {
+            match etcd::Client::connect(member, secrets, &address.manifest_key()).await {
                 Ok(etcd) => return Ok(Self { etcd, address: address.clone() }),
                 Err(error) => failures.push(format!("{member}: {error}")),
             }

@@ -81,7 +81,7 @@ pub struct Serve {
     pub sansock: crate::sansock::Arguments,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "API")]
 pub struct Api {
     /// Where to serve gRPC; may be repeated

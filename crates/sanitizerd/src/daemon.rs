@@ -21,6 +21,7 @@ pub struct Daemon {
     antechamber: Mutex<()>,
     shared: Arc<Shared>,
     reading: Arc<Mutex<Arc<Shared>>>,
+    reading_sets: Arc<Mutex<Arc<Shared>>>,
     stopping: watch::Sender<bool>,
     pub start_time: SystemTime,
     pub store: Store,
@@ -43,6 +44,7 @@ impl Daemon {
         Self {
             shared: engine.shared().clone(),
             reading: Arc::new(Mutex::new(engine.shared().clone())),
+            reading_sets: Arc::new(Mutex::new(engine.shared().clone())),
             inspection: engine.inspection().clone(),
             engine: Arc::new(Mutex::new(engine)),
             stopping: watch::Sender::new(false),
@@ -103,6 +105,15 @@ impl Daemon {
 
     pub fn signature_findings(&self) -> Findings {
         self.catalog.listing().needs.findings(&self.inspection.surroundings.borrow())
+    }
+
+    /// These readers take turns too, but apart: going through all bans takes too long for the kernel's lock.
+    pub async fn read_sets<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Shared) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let shared = self.reading_sets.clone().lock_owned().await;
+        blocking(move || read(&shared)).await
     }
 
     /// It may wait a moment for the access file's disk.

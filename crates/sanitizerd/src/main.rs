@@ -2,6 +2,7 @@
 
 mod access;
 mod alerts;
+mod apart;
 mod arguments;
 mod boot;
 mod capture;

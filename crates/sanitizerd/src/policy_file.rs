@@ -11,7 +11,8 @@ use sanitizer_files::{open, open_list};
 use sanitizer_policy::sets::Digest;
 use sanitizer_policy::{Policy, json};
 
-use crate::engine::{Change, Engine, Problem, Readings, State, Write};
+use crate::apart::Apart;
+use crate::engine::{Change, Engine, Problem, Readings, Shared, State, Write};
 use crate::store::Setting;
 
 /// Why a sound file was not applied. It is tried again once that has passed.
@@ -21,6 +22,13 @@ pub enum Held {
     ByCommit { owner: String },
     #[error("{cause}; mend the file, or if that is meant, run `sanctl apply --force -f {}`", path.display())]
     ByList { owner: String, lists: Vec<(String, Digest)>, cause: String, path: PathBuf },
+}
+
+/// What is left to do about the file.
+#[derive(Default)]
+pub struct Unfinished {
+    pub held: Option<Held>,
+    pub reading: Option<Reading>,
 }
 
 impl Held {
@@ -40,19 +48,45 @@ fn digests(policy: &Policy) -> Vec<(String, Digest)> {
 }
 
 pub fn read(path: &Path) -> Result<Policy> {
-    let read = || {
-        let (mut policy, folder) = (json::read_file(open(path)?)?, path.parent().unwrap_or(path));
-        for note in policy.read_set_files(|file| open_list(folder.join(file)))? {
-            tracing::warn!(file = %path.display(), "{note}");
-        }
-        anyhow::Ok(policy)
-    };
+    read_lists(path, read_document(path)?)
+}
+
+/// The policy without the entries of its sets' files.
+pub fn read_document(path: &Path) -> Result<Policy> {
+    let read = || anyhow::Ok(json::read_file(open(path)?)?);
     read().with_context(|| path.display().to_string())
+}
+
+pub fn read_lists(path: &Path, mut policy: Policy) -> Result<Policy> {
+    let folder = path.parent().unwrap_or(path);
+    let notes = policy.read_set_files(|file| open_list(folder.join(file)));
+    for note in notes.with_context(|| path.display().to_string())? {
+        tracing::warn!(file = %path.display(), "{note}");
+    }
+    Ok(policy)
+}
+
+/// The file and its sets' files, being read.
+pub type Reading = Apart<Result<Policy>>;
+
+pub fn begin_reading(path: &Path) -> Reading {
+    let path = path.to_owned();
+    Apart::begin(move || read(&path))
+}
+
+/// Shows in the status that a reading is slow to end.
+pub fn report_delay(shared: &Shared, path: &Path) {
+    let problem = format!(
+        "the policy file {}, or a file of its sets, does not answer yet; it is applied once it does",
+        path.display()
+    );
+    tracing::warn!("{problem}");
+    shared.set_problem(Problem::PolicyFile, Some(problem));
 }
 
 /// The files that the policy's sets are read from. A bad policy has none.
 pub fn set_files(path: &Path) -> Vec<PathBuf> {
-    let policy = open(path).ok().and_then(|file| json::read_file(file).ok());
+    let policy = read_document(path).ok();
     let files = policy.iter().flat_map(|policy| policy.sets.values()).flat_map(|set| &set.files);
     files.map(|file| path.parent().unwrap_or(path).join(file)).collect()
 }

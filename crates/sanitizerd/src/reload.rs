@@ -1,17 +1,21 @@
 //! Reads `--policy` and `--signatures` again: on SIGHUP, or with `--watch` when their files change.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
+use sanitizer_policy::Policy;
 use sanitizer_signatures::files::meant_by;
 use tokio::signal::unix::Signal;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
+use crate::apart::{Apart, PATIENCE};
 use crate::arguments::Serve;
-use crate::daemon::{Daemon, blocking};
+use crate::daemon::Daemon;
 use crate::engine::Engine;
-use crate::policy_file::Held;
+use crate::policy_file::{Held, Reading, Unfinished};
 use crate::stamp::{Stamp, stamps};
 use crate::{policy_file, supervisor};
 
@@ -34,7 +38,9 @@ impl Watch {
                 signatures: arguments.signatures.paths.clone(),
                 ..Files::default()
             };
-            Self { loaded: files.look(), files }
+            // Files that do not answer now count as changed once they do.
+            let unseen = Self { loaded: Vec::new(), files: files.clone() };
+            Apart::begin(|| Self { loaded: files.look(), files }).wait(PATIENCE).unwrap_or(unseen)
         })
     }
 
@@ -54,7 +60,7 @@ impl Watch {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Files {
     policy: Option<PathBuf>,
     signatures: Vec<PathBuf>,
@@ -79,11 +85,12 @@ impl Files {
 /// Runs one reload at a time. Whatever asks for another meanwhile is served by the next.
 ///
 /// A policy file that was `held` back is tried again once its owner's commit waits no longer, or once
-/// its lists have been forced.
+/// its lists have been forced. One that is slow to read is applied when it has been read, unless
+/// a later reading has begun.
 pub async fn follow_files(
     daemon: Arc<Daemon>,
     policy: Option<PathBuf>,
-    mut held: Option<Held>,
+    mut unfinished: Unfinished,
     mut hangup: Signal,
     watch: Option<Watch>,
 ) {
@@ -96,19 +103,24 @@ pub async fn follow_files(
         let author = tokio::select! {
             _ = hangup.recv() => Some("SIGHUP"),
             () = changed.notified() => Some("--watch"),
-            Some(()) = wait_for_release(&daemon, held.as_ref()) => None,
+            Some(()) = wait_for_release(&daemon, unfinished.held.as_ref()) => None,
+            Some(read) = finish(unfinished.reading.as_mut()) => {
+                if let Some(path) = &policy {
+                    unfinished = apply(&daemon, path, read).await;
+                }
+                continue;
+            }
         };
         supervisor::reloading().await;
-        if let Some(path) = policy.clone() {
-            // The file may be slow to read, and the engine must not wait for it.
-            let Ok((policy, path)) = blocking(|| Ok((policy_file::read(&path), path))).await else {
-                continue;
+        if let Some(path) = &policy {
+            let mut reading = policy_file::begin_reading(path);
+            unfinished = match timeout(PATIENCE, reading.outcome()).await {
+                Ok(read) => apply(&daemon, path, read.flatten()).await,
+                Err(_) => {
+                    policy_file::report_delay(daemon.shared(), path);
+                    Unfinished { held: None, reading: Some(reading) }
+                }
             };
-            let apply = move |engine: &mut Engine| {
-                let outcome = policy.and_then(|policy| policy_file::apply(engine, &path, policy));
-                Ok(policy_file::report(engine, outcome))
-            };
-            held = daemon.with_engine(apply).await.unwrap_or_default();
         }
         match (author, daemon.catalog.listing().inputs.has_paths()) {
             (Some(author), true) => daemon.catalog.reload(author).await,
@@ -119,6 +131,19 @@ pub async fn follow_files(
         }
         supervisor::ready(&daemon).await;
     }
+}
+
+async fn finish(reading: Option<&mut Reading>) -> Option<Result<Policy>> {
+    Some(reading?.outcome().await.flatten())
+}
+
+async fn apply(daemon: &Daemon, path: &Path, read: Result<Policy>) -> Unfinished {
+    let path = path.to_owned();
+    let apply = move |engine: &mut Engine| {
+        let outcome = read.and_then(|policy| policy_file::apply(engine, &path, policy));
+        Ok(policy_file::report(engine, outcome))
+    };
+    Unfinished { held: daemon.with_engine(apply).await.unwrap_or_default(), reading: None }
 }
 
 async fn wait_for_release(daemon: &Daemon, held: Option<&Held>) -> Option<()> {

@@ -13,11 +13,13 @@ use sanitizer_dataplane::{Dataplane, Error, heap};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::alerts::Alerts;
+use crate::apart::patiently;
 use crate::arguments::Serve;
 use crate::daemon::Daemon;
 use crate::engine::Engine;
 use crate::inspection::Inspection;
 use crate::listen::Plan;
+use crate::policy_file::Unfinished;
 use crate::reload::{Watch, follow_files};
 use crate::signatures::Catalog;
 use crate::{boot, services, supervisor, upkeep};
@@ -46,7 +48,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let mut stop = Stop::listen()?;
 
     // All that can be checked is checked before an interface is touched.
-    let plan = defer(arguments, Plan::new(&arguments.api))?;
+    let plan = defer(arguments, plan_listening(arguments))?;
     let membership = defer(arguments, arguments.fleet.check())?;
     let changes = Changes::subscribe()?;
     let snapshot = Snapshot::take()?;
@@ -102,9 +104,9 @@ async fn serve(arguments: &Serve) -> Result<()> {
     engine.roll_back_unconfirmed().unwrap_or_else(|failure| tracing::error!("{failure}"));
     // What is stored may be the fleet's, which the file must not replace.
     let may_apply = membership.is_ok() || engine.state().revision == 0;
-    let held = match arguments.policy.as_ref().filter(|_| may_apply) {
-        Some(path) => boot::apply_policy_file(&mut engine, &store, path)?,
-        None => None,
+    let unfinished = match arguments.policy.as_ref().filter(|_| may_apply) {
+        Some(path) => boot::apply_policy_file(&mut engine, &store, path, arguments.before_network)?,
+        None => Unfinished::default(),
     };
     boot::mark_pins(arguments, &engine, &store)?;
     engine.start(&arguments.interfaces, arguments.before_network)?;
@@ -125,7 +127,9 @@ async fn serve(arguments: &Serve) -> Result<()> {
     tracing::info!("ready");
     supervisor::ready(&daemon).await;
     tokio::spawn(supervisor::feed_watchdog(daemon.clone()));
-    daemon.spawn(follow_files(daemon.clone(), arguments.policy.clone(), held, hangup, watch));
+    daemon.spawn(follow_files(daemon.clone(), arguments.policy.clone(), unfinished, hangup, watch));
+    let late = daemon.clone();
+    daemon.spawn(async move { late.catalog.catch_up().await });
 
     loop {
         tokio::select! {
@@ -152,6 +156,17 @@ async fn serve(arguments: &Serve) -> Result<()> {
         tracing::info!("stopped, and filtering with it");
     }
     Ok(())
+}
+
+/// At boot, files that hang count as missing.
+fn plan_listening(arguments: &Serve) -> Result<Plan> {
+    let api = arguments.api.clone();
+    match arguments.before_network {
+        true => {
+            patiently("a TLS file, the access file or the user database", move || Plan::new(&api))?
+        }
+        false => Plan::new(&api),
+    }
 }
 
 /// Fails at once; or with `--before-network` hands the failure back, to be raised once the policy is

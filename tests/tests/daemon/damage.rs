@@ -119,12 +119,13 @@ fn after_a_boot_the_policy_file_is_enforced_and_the_store_is_left_alone() {
 }
 
 #[test]
-fn a_link_to_a_missing_store_stays_and_a_cut_list_leaves_the_rules_in_force() {
+fn a_link_to_a_missing_store_stays_and_a_cut_or_missing_list_leaves_the_rules_in_force() {
     let mut lab = Lab::new();
     fs::create_dir(lab.daemon.path("state")).unwrap();
     std::os::unix::fs::symlink("/unmounted/store.sqlite", lab.daemon.path(STORE)).unwrap();
     lab.daemon.write("list", "45.9.1.0/24\n45.9.2.0/24\n45.9.148.0/2");
-    let sets = r#""sets": {"feed": {"files": ["list"]}}"#;
+    lab.daemon.write("good", "203.0.113.0/24\n");
+    let sets = r#""sets": {"absent": {"files": ["lost"]}, "feed": {"files": ["list"]}, "sound": {"files": ["good"]}}"#;
     lab.daemon.write("policy.json", format!(r#"{{"version": "1", {sets}, {BLOCK_PORT_9}}}"#));
     lab.daemon.start(BOOT);
 
@@ -135,6 +136,8 @@ fn a_link_to_a_missing_store_stays_and_a_cut_list_leaves_the_rules_in_force() {
         problems.contains("a link to a missing file") && problems.contains("looks cut off"),
         "{problems}"
     );
+    assert!(problems.contains(r#"set "absent": "lost""#), "{problems}");
+    assert_eq!(lab.daemon.sanctl("set list sound").ok(), "203.0.113.0/24\n");
     assert!(lab.daemon.path(STORE).is_symlink());
 }
 

@@ -418,3 +418,23 @@ fn bad_flags_stop_the_daemon_and_a_silent_etcd_does_not() {
     assert!(daemon.log().find("ready") < daemon.log().find("out of reach"));
     assert!(daemon.stop(Signal::SIGTERM));
 }
+
+#[test]
+fn a_host_whose_store_is_damaged_takes_revisions_and_leaves_the_store_alone() {
+    let etcd = Etcd::running();
+    let mut daemon = follower(&etcd, "");
+    let all = format!("{WAIT} --hosts 1");
+    publish(&etcd, 1, &all);
+    daemon.stop(Signal::SIGTERM);
+    daemon.attempt("detach").ok();
+    daemon.write("state/store.sqlite", "garbage");
+
+    daemon.start(&following(0));
+    eventually("the revision is back", || daemon.sanctl("get").ok().contains("port-1"));
+    assert_blocks(&etcd, 0, &daemon, 1);
+    publish(&etcd, 5, &format!("{all} --confirm-within 30s"));
+    assert_blocks(&etcd, 0, &daemon, 5);
+    expect_problem(&daemon, "is damaged");
+    daemon.sanctl("set add own 198.51.100.7").fails_with("the daemon runs without its store");
+    assert_eq!(std::fs::read(daemon.path("state/store.sqlite")).unwrap(), b"garbage");
+}

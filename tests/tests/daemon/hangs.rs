@@ -13,7 +13,7 @@ use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::eventually;
 
 use crate::credentials::secured_daemon;
-use crate::stall::{Stall, replace_by_pipe, stall_engine};
+use crate::stall::{Stall, answer_in_place_of_pipe, replace_by_pipe, stall_engine};
 use crate::support::{BLOCK_PORT_9, arrives, datagram_with, problems, signature};
 
 const LOCK_OUT: &str =
@@ -60,23 +60,18 @@ fn is_locked_out(daemon: &Daemon, client: &Host) -> bool {
     !arrives(client, &daemon.host, "192.0.2.2:11", b"hello")
 }
 
-/// The sets are read from the engine, which a hung store holds up.
-fn expect_scrape(daemon: &Daemon, with_sets: bool) {
+fn expect_scrape(daemon: &Daemon) {
     let _exporter = exporter::start(daemon, "--server d=unix:socket");
     fs::set_permissions(daemon.path("socket"), fs::Permissions::from_mode(0o666)).unwrap();
     let scrape = Scrape::of(&daemon.host);
     for part in ["limits", "stats", "sets", "flows", "offload", "signatures"] {
-        if with_sets || part != "sets" {
-            scrape.expect(&format!(
-                "scrape_collector_success{{daemon=\"d\",collector=\"{part}\"}} 1"
-            ));
-        }
+        scrape.expect(&format!("scrape_collector_success{{daemon=\"d\",collector=\"{part}\"}} 1"));
     }
 }
 
 /// A scrape, a commit, and its rollback by the timer.
 fn expect_full_service(daemon: &Daemon) {
-    expect_scrape(daemon, true);
+    expect_scrape(daemon);
     let revision = || daemon.sanctl("status -o json").json()["revision"].to_string();
     let after: u64 = revision().trim_matches('"').parse::<u64>().unwrap() + 2;
     daemon.sanctl(&format!("{LOCK_OUT} 100ms")).ok();
@@ -128,6 +123,10 @@ fn a_hung_store_stops_neither_the_confirm_timer_nor_readers() {
         daemon
             .sanctl(r#"rule add {"src":"@feed","protocol":"udp","dst_port":9,"action":"drop"}"#)
             .ok();
+        daemon.sanctl("set add feed 198.51.100.7").ok();
+        let (sets, entries) =
+            (daemon.sanctl("set list -o json").json(), daemon.sanctl("set list feed").ok());
+        assert!(sets.to_string().contains("load_time") && entries.contains("198.51.100.7"));
         daemon.sanctl(&format!("{LOCK_OUT} 4s")).ok();
         let mut stall = Stall::store(&daemon);
         stall.meet(&daemon, write);
@@ -135,7 +134,9 @@ fn a_hung_store_stops_neither_the_confirm_timer_nor_readers() {
         eventually("the lock-out ends", || !is_locked_out(&daemon, &client));
         assert!(!arrives(&client, &daemon.host, "192.0.2.2:9", b"hello"));
         expect_problem(&daemon, "store.sqlite does not answer");
-        expect_scrape(&daemon, false);
+        expect_scrape(&daemon);
+        assert_eq!(daemon.sanctl("set list -o json").json(), sets);
+        assert_eq!(daemon.sanctl("set list feed").ok(), entries);
 
         stall.end();
         eventually("all is well", || problems(&daemon).is_empty());
@@ -215,12 +216,91 @@ fn a_policy_file_or_an_access_file_that_hangs_stops_nothing() {
     daemon.signal(Signal::SIGHUP);
     let pipe = File::create(daemon.path("policy.json")).unwrap();
     expect_full_service(&daemon);
-    // The daemon has not given the file up yet.
-    assert!(problems(&daemon).is_empty());
+    expect_problem(&daemon, "does not answer yet");
+    // A later reading takes the place of the one that hangs.
+    fs::remove_file(daemon.path("policy.json")).unwrap();
+    daemon.write_policy("policy.json", BLOCK_PORT_9);
+    daemon.signal(Signal::SIGHUP);
+    eventually("all is well", || problems(&daemon).is_empty());
     drop(pipe);
 
     let (daemon, _authority) = secured_daemon();
     replace_by_pipe(&daemon, "access.json");
     expect_problem(&daemon, "its disk does not answer");
     expect_full_service(&daemon);
+}
+
+const BOOT: &str = "--before-network --interface eth0 --policy policy.json";
+const WITH_FEED: &str = r#"{"version": "1", "sets": {"feed": {"files": ["list"]}}, "rules": [
+    {"protocol": "udp", "dst_port": 9, "action": "drop"},
+    {"src": "@feed", "protocol": "udp", "dst_port": 11, "action": "drop"}]}"#;
+
+/// A host that is powered off, and has stored a policy that drops port 9.
+fn before_a_boot() -> (Daemon, Host) {
+    let (mut daemon, client) = Daemon::with_client();
+    daemon.apply(BLOCK_PORT_9);
+    daemon.stop(Signal::SIGTERM);
+    daemon.attempt("detach").ok();
+    (daemon, client)
+}
+
+fn is_open(daemon: &Daemon, client: &Host) -> bool {
+    arrives(client, &daemon.host, "192.0.2.2:9", b"hello")
+}
+
+#[test]
+fn what_is_stored_is_enforced_while_the_files_hang_at_boot() {
+    let (mut daemon, client) = before_a_boot();
+    daemon.write("list", "192.0.2.1\n");
+    replace_by_pipe(&daemon, "policy.json");
+    replace_by_pipe(&daemon, "test.rules");
+    daemon.start(&format!("{BOOT} --signatures test.rules"));
+    assert!(!is_open(&daemon, &client) && !is_locked_out(&daemon, &client));
+    expect_problem(&daemon, "policy.json, or a file of its sets, does not answer yet");
+    expect_problem(&daemon, "--signatures: it does not answer yet");
+
+    answer_in_place_of_pipe(&daemon, "policy.json", WITH_FEED);
+    eventually("the file is applied", || is_locked_out(&daemon, &client));
+    answer_in_place_of_pipe(&daemon, "test.rules", "");
+    eventually("all is well", || problems(&daemon).is_empty());
+}
+
+#[test]
+fn with_nothing_stored_a_list_that_hangs_at_boot_leaves_the_rules_in_force() {
+    let (client, server) = Host::pair();
+    let mut daemon = Daemon::on(&server);
+    daemon.write("policy.json", WITH_FEED);
+    replace_by_pipe(&daemon, "list");
+    daemon.start(BOOT);
+    assert!(!is_open(&daemon, &client) && !is_locked_out(&daemon, &client));
+    expect_problem(&daemon, r#"set "feed": its files do not answer yet"#);
+
+    fs::remove_file(daemon.path("list")).unwrap();
+    daemon.write("list", "192.0.2.1\n");
+    daemon.signal(Signal::SIGHUP);
+    eventually("the list is applied", || is_locked_out(&daemon, &client));
+    eventually("all is well", || problems(&daemon).is_empty());
+}
+
+#[test]
+fn an_access_file_that_hangs_at_boot_fails_the_start_once_the_policy_is_pinned() {
+    let (daemon, client) = before_a_boot();
+    replace_by_pipe(&daemon, "access.json");
+    let flags = "--listen 127.0.0.1:7000 --insecure-plaintext --access access.json";
+    let start = daemon.attempt(&format!("--before-network --interface eth0 {flags}"));
+    start.fails_with("the access file or the user database does not answer");
+    assert!(!is_open(&daemon, &client));
+}
+
+#[test]
+fn credentials_for_etcd_that_hang_stop_only_the_following() {
+    let (mut daemon, client) = before_a_boot();
+    replace_by_pipe(&daemon, "user");
+    daemon.start(
+        "--interface eth0 --follow etcd://127.0.0.1:2379/a --follow-name a --etcd-user-file user",
+    );
+    assert!(!is_open(&daemon, &client));
+    expect_problem(&daemon, "the credentials for etcd does not answer");
+    expect_full_service(&daemon);
+    assert!(daemon.stop(Signal::SIGTERM));
 }

@@ -74,6 +74,25 @@ async fn default_writes_when_others_have_all_the_rules_sets_and_added_entries() 
 }
 
 #[test]
+fn a_client_that_is_limited_to_a_set_leaves_the_operator_room_to_add() {
+    let (daemon, authority) = secured_daemon();
+    daemon.apply(r#""sets": {"blocked": {}, "friends": {}}"#);
+    beside(&daemon, async {
+        let banner = connect(&authority.certified("banner")).await.unwrap();
+        let add = async |addresses: std::ops::Range<u32>| {
+            let text = |index| std::net::Ipv4Addr::from(0x0a00_0000 + 2 * index).to_string();
+            let (name, entries) = ("blocked".into(), addresses.map(text).collect());
+            let request = v1::AddSetEntriesRequest { name, entries, ..Default::default() };
+            banner.sets().add_set_entries(request).await
+        };
+        add(0..123_000).await.unwrap();
+        add(123_000..246_000).await.unwrap();
+        assert_eq!(refusal(add(246_000..246_001).await).0, ErrorReason::LimitExceeded);
+    });
+    daemon.sanctl("set add friends 198.51.100.7").ok();
+}
+
+#[test]
 fn limited_clients_leave_uploads_to_admins() {
     let (daemon, authority) = secured_daemon();
     beside(&daemon, async {

@@ -54,3 +54,10 @@ pub fn replace_by_pipe(daemon: &Daemon, name: &str) {
     run(Command::new("mkfifo").arg(daemon.path("new-pipe"))).ok();
     std::fs::rename(daemon.path("new-pipe"), daemon.path(name)).unwrap();
 }
+
+/// Gives those who wait at such a pipe the content, and puts a file with it in the pipe's place.
+pub fn answer_in_place_of_pipe(daemon: &Daemon, name: &str, content: &str) {
+    std::fs::rename(daemon.path(name), daemon.path("old-pipe")).unwrap();
+    daemon.write(name, content);
+    daemon.write("old-pipe", content);
+}

@@ -12,7 +12,7 @@ use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use super::wire::{Header, KeyValue, RangeRequest, RangeResponse};
-use crate::{Access, Fleet, Lease};
+use crate::{Fleet, Lease};
 
 const LEASE: i64 = 77;
 
@@ -41,6 +41,6 @@ async fn a_reports_lease_is_known_though_keys_only_ranges_have_none() {
     });
     tokio::spawn(Server::builder().serve_with_incoming(etcd, TcpListenerStream::new(listener)));
 
-    let fleet = Fleet::connect(&address, &Access::default()).await.unwrap();
+    let fleet = Fleet::connect(&address, &Default::default()).await.unwrap();
     assert!(fleet.reporter("host").await.unwrap() == Some(Lease(LEASE)));
 }

@@ -54,6 +54,6 @@ impl Etcd {
             identity: self.etcd_cert.clone().zip(self.etcd_key.clone()),
             user_file: self.etcd_user_file.clone(),
         };
-        Fleet::connect(&self.etcd, &access).await
+        Fleet::connect(&self.etcd, &access.read(&self.etcd)?).await
     }
 }

@@ -73,7 +73,7 @@ impl Gate {
         }
         let is_open =
             |path: &CallPath| OPEN_TO_SET_CLIENTS.iter().any(|start| path.0.starts_with(start));
-        if caller.client.sets.is_some() && !request.extensions().get().is_some_and(is_open) {
+        if caller.is_limited_to_sets() && !request.extensions().get().is_some_and(is_open) {
             return Err(caller.refuse("is limited to some sets"));
         }
         request.extensions_mut().insert(caller);
@@ -177,6 +177,10 @@ impl Caller {
     /// Where it calls from, unless that is a Unix socket.
     pub fn address(&self) -> Option<IpAddr> {
         self.address
+    }
+
+    pub fn is_limited_to_sets(&self) -> bool {
+        self.client.sets.is_some()
     }
 
     pub fn sees_set(&self, name: &str) -> bool {

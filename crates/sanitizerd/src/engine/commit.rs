@@ -200,6 +200,7 @@ impl Engine {
             edits.push(Edit::ForgetReceipts { owner: &owner.policy.owner });
             abandoned.extend(self.layers.abandoned(&owner.policy.owner, &[]));
         }
+        edits.extend(state.trim_histories().into_iter().map(Edit::ForgetCommit));
         edits.extend(abandoned.iter().map(|set| Edit::Sets(SetEdit::Forget(set))));
         self.enforce(commit.revision, ruleset, &host, compiled, &edits)?;
         abandoned.iter().for_each(|set| self.layers.forget(set));

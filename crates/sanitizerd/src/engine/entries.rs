@@ -1,6 +1,6 @@
 //! The entries of sets that come and go one by one. They make no commit and no new generation.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -13,9 +13,9 @@ use sanitizer_policy::mapped::unmap_prefix;
 use sanitizer_policy::sets::{Entry, List};
 
 use super::commit::current_host;
-use super::room::{ADDED, Usage};
+use super::room::ADDED;
 use super::{Engine, Problem, Writer, kernel_failure};
-use crate::sets::{Held, SetName};
+use crate::sets::SetName;
 use crate::store::{Edit, SetEdit};
 
 /// Added entries that are named in the log, and warnings about deleted ones.
@@ -53,7 +53,7 @@ impl Engine {
             }
         }
         let (wanted, expires) = (Vec::from_iter(wanted), ttl.map(|ttl| SystemTime::now() + ttl));
-        let added_count = self.make_room(set, &wanted)? as u32;
+        let added_count = self.make_room(writer, set, &wanted)? as u32;
         if !writer.validate_only {
             self.add_prefixes(set, &wanted, expires)?;
             tracing::info!(
@@ -75,15 +75,17 @@ impl Engine {
     }
 
     /// Returns how many of the prefixes are new.
-    fn make_room(&mut self, set: &SetName, wanted: &[IpNet]) -> Result<usize, Failure> {
+    fn make_room(
+        &mut self,
+        writer: &Writer,
+        set: &SetName,
+        wanted: &[IpNet],
+    ) -> Result<usize, Failure> {
         let check = |engine: &Self| {
-            let (all, own) = (&engine.layers.added, engine.layers.added.get(set));
-            let new = wanted
-                .iter()
-                .filter(|prefix| own.is_none_or(|own| !own.contains_key(prefix)))
-                .count();
-            let before = Usage::of(all.iter().map(|(set, own)| (&*set.owner, own.len())));
-            ADDED.check(before, before.plus(&set.owner, new)).map(|()| new)
+            let added = &engine.layers.added;
+            let new = wanted.iter().filter(|prefix| added.get(set, prefix).is_none()).count();
+            let before = added.usage();
+            ADDED.check_for(writer, before, before.plus(&set.owner, new)).map(|()| new)
         };
         if check(self).is_err() {
             self.expire_entries()?;
@@ -100,23 +102,19 @@ impl Engine {
         wanted: &[IpNet],
         expires: Option<SystemTime>,
     ) -> Result<(), Failure> {
-        let layers = &mut self.layers;
+        let layers = &self.layers;
         let outcome = wanted.iter().try_for_each(|&prefix| layers.put(set, prefix, expires));
         let store = |()| Ok(self.store.save(&[Edit::Sets(SetEdit::Add(set, wanted, expires))])?);
         if let Err(failure) = outcome.and_then(store) {
             for prefix in wanted {
-                match layers.added.get(set).and_then(|own| own.get(prefix)) {
-                    Some(&before) => layers.put(set, *prefix, before)?,
+                match layers.added.get(set, prefix) {
+                    Some(before) => layers.put(set, *prefix, before)?,
                     None => layers.members.remove(set.id(), *prefix).map_err(kernel_failure)?,
                 }
             }
             return Err(failure);
         }
-        layers
-            .added
-            .entry(set.clone())
-            .or_default()
-            .extend(wanted.iter().map(|&prefix| (prefix, expires)));
+        layers.added.insert(set.clone(), wanted, expires);
         Ok(())
     }
 
@@ -128,18 +126,16 @@ impl Engine {
     ) -> Result<v1::DeleteSetEntriesResponse, Failure> {
         let view = self.shared.sets();
         let (enforced, all): (_, List) = (view.set(set)?, entries.iter().copied().collect());
-        let mut bans = self.bans_in(set)?;
+        let mut bans = view.bans_in(set)?;
         bans.retain(|(prefix, _)| all.find((*prefix).into()).is_some());
         let banned: List = bans.iter().map(|&(prefix, _)| prefix.into()).collect();
         let loaded = self.layers.loaded.get(set).filter(|_| enforced.is_open).cloned();
 
-        let own = self.layers.added.get(set);
+        let is_added = |prefix: &IpNet| self.layers.added.get(set, prefix).is_some();
         let (mut added, mut holes, mut deleted_count) = (Vec::new(), Vec::new(), 0);
         for &entry in entries.iter().collect::<BTreeSet<_>>() {
             let before = added.len();
-            added.extend(
-                prefixes(entry).filter(|prefix| own.is_some_and(|own| own.contains_key(prefix))),
-            );
+            added.extend(prefixes(entry).filter(is_added));
             // Lifting a ban must not also take its address off a blocklist.
             let was_temporary = added.len() > before || banned.find(entry).is_some();
             let is_hole =
@@ -163,7 +159,7 @@ impl Engine {
             Some(old) => {
                 let list = Arc::new(old.without(&holes.into_iter().collect()));
                 // What is left of the list is as old as it was.
-                let time = self.store.load_time(set, old.digest())?;
+                let time = self.store.load_time(set, old.digest());
                 let date = time.map(|time| SetEdit::Date(set, list.digest(), time));
                 let edits = [removal, SetEdit::Load(set, &list)].into_iter().chain(date);
                 self.replace_loaded(set, list.clone(), &Vec::from_iter(edits.map(Edit::Sets)))?;
@@ -199,23 +195,6 @@ impl Engine {
         Ok(entries.iter().filter_map(describe).take(MAX_NAMED).collect())
     }
 
-    /// A set's added entries that have not expired.
-    pub fn added_to(&self, set: &SetName) -> impl Iterator<Item = Held> {
-        let (all, now) = (self.layers.added.get(set).into_iter().flatten(), SystemTime::now());
-        all.filter(move |(_, expires)| expires.is_none_or(|time| time > now)).map(
-            |(&prefix, &expires)| Held { entry: prefix.into(), kind: SetEntryKind::Added, expires },
-        )
-    }
-
-    /// A set's bans in order, each with its end on the kernel's clock.
-    pub fn bans_in(&self, set: &SetName) -> Result<Vec<(IpNet, Duration)>, Failure> {
-        let all = self.layers.members.bans(monotonic_time()).map_err(kernel_failure)?;
-        let mut own: Vec<_> =
-            all.into_iter().filter(|ban| ban.0 == set.id()).map(|ban| (ban.1, ban.2)).collect();
-        own.sort_unstable();
-        Ok(own)
-    }
-
     /// Frees the room of what has expired, which the kernel already ignores; and follows the routes.
     pub fn tidy_sets(&mut self) -> Result<(), Failure> {
         let view = self.shared.sets();
@@ -234,12 +213,7 @@ impl Engine {
 
     fn expire_entries(&mut self) -> Result<(), Failure> {
         let now = SystemTime::now();
-        let of_set = |(set, own): (&SetName, &BTreeMap<IpNet, Option<SystemTime>>)| {
-            let expired = own.iter().filter(|(_, expires)| expires.is_some_and(|time| time <= now));
-            let expired: Vec<_> = expired.map(|(&prefix, _)| prefix).collect();
-            (!expired.is_empty()).then(|| (set.clone(), expired))
-        };
-        let expired: Vec<_> = self.layers.added.iter().filter_map(of_set).collect();
+        let expired = self.layers.added.expired(now);
         if !expired.is_empty() {
             self.store.save(&[Edit::Sets(SetEdit::Expire(now))])?;
         }
@@ -249,7 +223,7 @@ impl Engine {
     fn drop_added(&mut self, set: &SetName, prefixes: &[IpNet]) -> Result<(), Failure> {
         for prefix in prefixes {
             self.layers.members.remove(set.id(), *prefix).map_err(kernel_failure)?;
-            self.layers.added.get_mut(set).map(|own| own.remove(prefix));
+            self.layers.added.remove(set, prefix);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_policy::Policy;
-use sanitizer_policy::sets::{List, NEVER_BAN, OwnedSet};
+use sanitizer_policy::sets::{List, NEVER_BAN};
 
 use super::commit::{check_wait, current_host};
 use super::waiting::{Wait, operation_of_load};
@@ -38,7 +38,7 @@ impl Engine {
             listed_count: list.len() as u32,
             commit: None,
             warnings: self.lockouts(writer, set, list)?,
-            confirm_deadline: self.confirm_deadline(set).filter(|_| is_open),
+            confirm_deadline: self.shared.confirm_deadline(set).filter(|_| is_open),
             unchanged: is_open && earlier.digest() == list.digest(),
         };
         if !policy.rules.iter().any(|rule| rule.uses_set(&set.name)) && set.name != NEVER_BAN {
@@ -60,6 +60,8 @@ impl Engine {
             let refusal = |leap| Failure::new(ErrorReason::SuspectList, format!("{set}: {leap}"));
             list.check_succeeds(&earlier).map_err(refusal)?;
         }
+        let enforced = self.shared.sets().enforced;
+        room::check_load(writer, &enforced.ruleset, &self.layers.waits, set, list.len())?;
         if writer.validate_only {
             return Ok(response);
         }
@@ -84,7 +86,7 @@ impl Engine {
             forced = load.force.then_some(true),
             "load {set}"
         );
-        Ok(v1::LoadSetResponse { confirm_deadline: self.confirm_deadline(set), ..response })
+        Ok(v1::LoadSetResponse { confirm_deadline: self.shared.confirm_deadline(set), ..response })
     }
 
     pub fn roll_back_set(
@@ -103,7 +105,7 @@ impl Engine {
             commit: None,
             warnings: self.lockouts(writer, set, &list)?,
         };
-        match self.waiting_commit_of(set) {
+        match self.shared.waiting_commit_of(set) {
             _ if writer.validate_only => {}
             Some(_) => {
                 response.commit = self.roll_back_waiting_commit(&set.owner, &writer.author)?
@@ -111,13 +113,6 @@ impl Engine {
             None => self.restore(&writer.author, set, list)?,
         }
         Ok(response)
-    }
-
-    /// When a set's list was last loaded, or read from its files.
-    pub fn load_time(&self, enforced: &OwnedSet) -> Result<Option<SystemTime>, Failure> {
-        // The list of the files follows that of the entries which the policy spells out.
-        let Some(list) = enforced.lists.last() else { return Ok(None) };
-        Ok(self.store.load_time(&SetName::of(enforced), list.digest())?)
     }
 
     pub(super) fn earlier_list(&self, set: &SetName) -> Result<Arc<List>, Failure> {

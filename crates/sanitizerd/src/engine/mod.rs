@@ -1,5 +1,6 @@
 //! The one writer. A change is validated, compiled, loaded, stored, swapped in, and then answered.
 
+mod added;
 mod attachments;
 mod commit;
 mod edit;
@@ -26,6 +27,7 @@ use sanitizer_policy::sets::List;
 use sanitizer_policy::{Host, Policy, Ruleset};
 use tokio::sync::watch;
 
+pub use added::Added;
 pub use commit::{Change, Receipt, Write};
 pub use edit::{no_such_rule, record};
 pub use filed::Readings;
@@ -100,6 +102,7 @@ pub struct Shared {
     pub interface_problems: Mutex<Vec<String>>,
     pub alert_bans: AlertBans,
     pub waiting_loads: Waits,
+    pub added: Added,
     kernel: Mutex<Kernel>,
 }
 
@@ -148,7 +151,7 @@ impl Engine {
             latency_one_in,
         };
         let state = watch::Sender::new(Arc::new(State::load(&store)?));
-        let waiting_loads = layers.waits.clone();
+        let (waiting_loads, added) = (layers.waits.clone(), layers.added.clone());
         Ok(Self {
             store,
             layers,
@@ -160,6 +163,7 @@ impl Engine {
                 interface_problems: Mutex::default(),
                 alert_bans: AlertBans::default(),
                 waiting_loads,
+                added,
                 kernel: Mutex::new(kernel),
             }),
         })

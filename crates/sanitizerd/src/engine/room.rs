@@ -11,7 +11,7 @@ use sanitizer_compiler::Cost;
 use sanitizer_policy::sets::OwnedSet;
 use sanitizer_policy::{DEFAULT_OWNER, Policy, Ruleset};
 
-use super::{MAX_OWNERS, Owner, State, Waits};
+use super::{MAX_OWNERS, Owner, State, Waits, Writer};
 use crate::sets::SetName;
 
 /// Other owners cannot take more than this of what the compiler allows.
@@ -68,6 +68,18 @@ impl Room {
             "all owners together would have {total} {what}, more than the limit of {limit}"
         )))
     }
+
+    /// A client that is limited to some of `default`'s sets must leave the operator the kept room too.
+    pub fn check_for(&self, writer: &Writer, before: Usage, after: Usage) -> Result<(), Failure> {
+        let (&Self { what, limit, kept }, total) = (self, after.default + after.others);
+        let is_over = after.default > limit - kept || total > limit;
+        if writer.is_limited && after.default > before.default && is_over {
+            return Err(exceeded(format!(
+                "there would be {total} {what}, and of the limit of {limit} a client that is limited to some sets must leave {kept} to \"{DEFAULT_OWNER}\""
+            )));
+        }
+        self.check(before, after)
+    }
 }
 
 /// Room is also kept for the policies that waiting commits would fall back on.
@@ -96,10 +108,24 @@ pub fn check_policy(state: &State, new: &Policy, will_wait: bool) -> Result<(), 
 
 /// Both rulesets have been filled. Room is kept for the lists that waiting loads fall back on.
 pub fn check_lists(before: &Ruleset, after: &Ruleset, waits: &Waits) -> Result<(), Failure> {
+    LISTED.check(listed(&before.sets, waits), listed(&after.sets, waits))
+}
+
+/// Likewise, before a set gets a list of `count` entries.
+pub fn check_load(
+    writer: &Writer,
+    before: &Ruleset,
+    waits: &Waits,
+    set: &SetName,
+    count: usize,
+) -> Result<(), Failure> {
+    let rest = listed(before.sets.iter().filter(|other| other.id() != set.id()), waits);
+    LISTED.check_for(writer, listed(&before.sets, waits), rest.plus(&set.owner, count))
+}
+
+fn listed<'a>(sets: impl IntoIterator<Item = &'a OwnedSet>, waits: &Waits) -> Usage {
     let earlier = |set: &OwnedSet| waits.get(&SetName::of(set)).map_or(0, |it| it.earlier.len());
-    let most = |set: &OwnedSet| set.entry_count().max(earlier(set));
-    let usage = |all: &Ruleset| Usage::of(all.sets.iter().map(|set| (&*set.owner, most(set))));
-    LISTED.check(usage(before), usage(after))
+    Usage::of(sets.into_iter().map(|set| (&*set.owner, set.entry_count().max(earlier(set)))))
 }
 
 /// What rules cost together cannot be told by owner, so the writer decides.
@@ -143,6 +169,26 @@ mod tests {
                 ((kept, limit - 1), (kept, limit), false),
             ] {
                 let outcome = room.check(usage(before), usage(after));
+                assert_eq!(outcome.is_ok(), fits, "{}: {before:?} to {after:?}", room.what);
+            }
+        }
+    }
+
+    #[test]
+    fn a_client_that_is_limited_to_sets_gets_none_of_the_kept_room() {
+        let writer =
+            Writer { author: String::new(), address: None, validate_only: false, is_limited: true };
+        for room in [LISTED, ADDED] {
+            let Room { limit, kept, .. } = room;
+            let usage = |(default, others)| Usage { default, others };
+            for (before, after, fits) in [
+                ((0, 0), (limit - kept, 0), true),
+                ((0, 0), (limit - kept + 1, 0), false),
+                ((0, limit), (1, limit), false),
+                ((0, 0), (0, limit), true),
+                ((limit, 0), (limit - 1, 0), true),
+            ] {
+                let outcome = room.check_for(&writer, usage(before), usage(after));
                 assert_eq!(outcome.is_ok(), fits, "{}: {before:?} to {after:?}", room.what);
             }
         }

@@ -15,7 +15,7 @@ use sanitizer_policy::{Host, Policy, Ruleset, Warning};
 
 use super::commit::current_host;
 use super::waiting::{Wait, Waits};
-use super::{Change, Engine, Write, kernel_failure};
+use super::{Added, Change, Engine, Write, kernel_failure};
 use crate::sets::{Contents, SetName, lockouts};
 use crate::store::{Edit, SetEdit, Store};
 
@@ -26,14 +26,15 @@ pub struct Writer {
     pub author: String,
     pub address: Option<IpAddr>,
     pub validate_only: bool,
+    /// Whether it may write only to some sets.
+    pub is_limited: bool,
 }
 
 /// A set that leaves its policy keeps these until its owner's next commit, for a rollback.
 pub struct Layers {
     pub members: Arc<Members>,
     pub loaded: BTreeMap<SetName, Arc<List>>,
-    /// Each with the time at which it expires.
-    pub added: BTreeMap<SetName, BTreeMap<IpNet, Option<SystemTime>>>,
+    pub added: Added,
     pub waits: Waits,
 }
 
@@ -41,7 +42,7 @@ impl Layers {
     /// Reads the store, and puts the added entries into the kernel.
     pub fn load(store: &Store, members: Arc<Members>) -> Result<Self, Failure> {
         let loaded = store.loads()?.into_iter().collect();
-        let mut layers = Self { members, loaded, added: BTreeMap::new(), waits: Waits::default() };
+        let layers = Self { members, loaded, added: Added::default(), waits: Waits::default() };
         for (set, time) in store.waiting_loads()? {
             let earlier =
                 store.earlier_load(&set)?.unwrap_or_else(|| Arc::new(List::from_iter([])));
@@ -49,7 +50,7 @@ impl Layers {
         }
         for (set, prefix, expires) in store.added_entries()? {
             layers.put(&set, prefix, expires)?;
-            layers.added.entry(set).or_default().insert(prefix, expires);
+            layers.added.insert(set, &[prefix], expires);
         }
         Ok(layers)
     }
@@ -88,9 +89,9 @@ impl Layers {
 
     /// The sets of an owner that hold something, and that none of these policies has.
     pub fn abandoned(&self, owner: &str, policies: &[&Policy]) -> Vec<SetName> {
-        let own = self.loaded.keys().chain(self.added.keys()).filter(|set| set.owner == owner);
+        let own =
+            self.loaded.keys().cloned().chain(self.added.sets()).filter(|set| set.owner == owner);
         own.filter(|set| !policies.iter().any(|policy| policy.sets.contains_key(&set.name)))
-            .cloned()
             .collect()
     }
 
@@ -98,7 +99,7 @@ impl Layers {
     pub fn forget(&mut self, set: &SetName) {
         self.loaded.remove(set);
         self.waits.set(set, None);
-        let mut added = self.added.remove(set).unwrap_or_default().into_keys();
+        let mut added = self.added.remove_all(set);
         let outcome =
             added.try_for_each(|prefix| self.members.remove(set.id(), prefix)).and_then(|()| {
                 let mut own = self

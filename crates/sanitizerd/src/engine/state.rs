@@ -16,6 +16,8 @@ use crate::store::{self, Store};
 pub const MAX_OWNERS: usize = 1000;
 pub const MAX_HISTORY_ENTRIES: usize = 100;
 pub const MAX_HISTORY_BYTES: usize = 64 << 20;
+/// Of all owners but `default` together, so that they can fill neither the disk nor a backup.
+const MAX_OTHERS_HISTORY_BYTES: usize = 512 << 20;
 /// The policy in force and the one before it are kept whatever their size, for rollback.
 const MIN_HISTORY_ENTRIES: usize = 2;
 
@@ -104,6 +106,21 @@ impl State {
         self.owners.values().filter_map(|owner| owner.deadline).min()
     }
 
+    /// Shortens the other owners' histories until they fit, the largest first. Returns the revisions that leave.
+    pub fn trim_histories(&mut self) -> Vec<u64> {
+        let others = self.owners.iter_mut().filter(|(name, _)| *name != DEFAULT_OWNER);
+        let mut sized: Vec<_> = others.map(|(_, owner)| (owner.history_bytes(), owner)).collect();
+        let (mut total, mut leaving) = (sized.iter().map(|it| it.0).sum::<usize>(), Vec::new());
+        while total > MAX_OTHERS_HISTORY_BYTES {
+            let spare = sized.iter_mut().filter(|it| it.1.history.len() > MIN_HISTORY_ENTRIES);
+            let Some((size, owner)) = spare.max_by_key(|it| it.0) else { break };
+            let (commit, bytes) = Arc::make_mut(owner).history.remove(0);
+            (*size, total) = (*size - bytes, total - bytes);
+            leaving.push(commit.revision);
+        }
+        leaving
+    }
+
     /// Removes and returns the owner that has been empty longest, if there are too many such.
     pub fn forget_an_empty_owner(&mut self) -> Option<Arc<Owner>> {
         let others = || self.owners.values().filter(|owner| owner.policy.owner != DEFAULT_OWNER);
@@ -122,6 +139,10 @@ impl Owner {
     /// Oldest first.
     pub fn commits(&self) -> impl DoubleEndedIterator<Item = &v1::Commit> {
         self.history.iter().map(|(commit, _)| &**commit)
+    }
+
+    fn history_bytes(&self) -> usize {
+        self.history.iter().map(|(_, bytes)| bytes).sum()
     }
 
     pub fn last_commit(&self) -> Option<&v1::Commit> {
@@ -174,4 +195,31 @@ fn deadline(commit: &v1::Commit) -> Option<Instant> {
 pub fn end_of(wait: &Range<SystemTime>) -> Instant {
     let left = wait.end.duration_since(SystemTime::now().max(wait.start));
     Instant::now() + left.unwrap_or(Duration::ZERO)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_owners_histories_share_one_limit_and_the_largest_gives_way() {
+        let mut state = State::default();
+        let mut commit = |name: &str, bytes| {
+            state.revision += 1;
+            let mut owner = Owner::clone(&state.owner(name));
+            let commit = v1::Commit { revision: state.revision, ..Default::default() };
+            owner.advance(Policy::empty(name), &commit, bytes);
+            state.owners.insert(name.into(), Arc::new(owner));
+            state.trim_histories().len()
+        };
+        let mut repeat = |name: &str, bytes| (0..8).map(|_| commit(name, bytes)).sum::<usize>();
+        assert_eq!(repeat(DEFAULT_OWNER, 8 << 20) + repeat("small", 1000), 0);
+        let left: usize = (0..16).map(|number| repeat(&format!("o{number}"), 8 << 20)).sum();
+        // Of their 128 commits, 63 fit beside the small ones.
+        assert_eq!(left, 128 - 63);
+        for (name, owner) in &state.owners {
+            let expected = if name.starts_with('o') { 3..=4 } else { 8..=8 };
+            assert!(expected.contains(&owner.history.len()), "{name}");
+        }
+    }
 }

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use super::commit::TIMER;
 use super::state::end_of;
-use super::{Change, Engine, Problem, Write, Writer};
+use super::{Change, Engine, Problem, Shared, Write, Writer};
 use crate::sets::SetName;
 use crate::store::{Edit, SetEdit};
 
@@ -97,13 +97,22 @@ pub fn operation_of_load(set: &SetName) -> String {
     format!("load {set}")
 }
 
-impl Engine {
+impl Shared {
     /// When a set's last load is rolled back, unless it is confirmed.
     pub fn confirm_deadline(&self, set: &SetName) -> Option<prost_types::Timestamp> {
-        let own = self.layers.waits.get(set).map(|wait| wait.time.end.into());
+        let own = self.waiting_loads.get(set).map(|wait| wait.time.end.into());
         own.or_else(|| self.waiting_commit_of(set)?.confirm_deadline)
     }
 
+    /// The commit that a load of this set has made, if that waits.
+    pub(super) fn waiting_commit_of(&self, set: &SetName) -> Option<v1::Commit> {
+        let owner = self.state.borrow().owners.get(&set.owner)?.clone();
+        let waiting = owner.last_commit().filter(|_| owner.deadline.is_some());
+        waiting.filter(|commit| commit.operation == operation_of_load(set)).cloned()
+    }
+}
+
+impl Engine {
     /// Confirms the commit that is meant; and without a revision, the owner's loads too.
     pub fn confirm_all(
         &mut self,
@@ -127,7 +136,7 @@ impl Engine {
 
     pub fn confirm_set(&mut self, writer: &Writer, set: &SetName) -> Result<(), Failure> {
         let &Writer { ref author, validate_only, .. } = writer;
-        if let Some(v1::Commit { revision, .. }) = self.waiting_commit_of(set) {
+        if let Some(v1::Commit { revision, .. }) = self.shared.waiting_commit_of(set) {
             let request =
                 v1::ConfirmCommitRequest { revision, validate_only, ..Default::default() };
             return self.confirm(author, &set.owner, &request).map(drop);
@@ -161,7 +170,7 @@ impl Engine {
         author: &str,
     ) -> Result<Option<v1::Commit>, Failure> {
         let mut sets = self.layers.loaded.keys().filter(|set| set.owner == owner);
-        let loaded = sets.find(|set| self.waiting_commit_of(set).is_some()).cloned();
+        let loaded = sets.find(|set| self.shared.waiting_commit_of(set).is_some()).cloned();
         let receipt = self.commit(Write::new(owner, author, Change::Rollback(0)))?;
         // The list now lies unused, but a later policy that declares the set as `{}` would enforce it.
         if let Some(set) = loaded {
@@ -169,13 +178,6 @@ impl Engine {
             outcome.unwrap_or_else(|failure| tracing::error!("{failure}"));
         }
         Ok(receipt.result.unwrap_or_default().commit)
-    }
-
-    /// The commit that a load of this set has made, if that waits.
-    pub(super) fn waiting_commit_of(&self, set: &SetName) -> Option<v1::Commit> {
-        let owner = self.state().owners.get(&set.owner)?.clone();
-        let waiting = owner.last_commit().filter(|_| owner.deadline.is_some());
-        waiting.filter(|commit| commit.operation == operation_of_load(set)).cloned()
     }
 
     fn keep_load(&mut self, author: &str, set: &SetName) -> Result<(), Failure> {

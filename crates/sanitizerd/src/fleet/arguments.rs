@@ -6,7 +6,9 @@ use anyhow::Result;
 use sanitizer_fleet::{Access, Address};
 use sanitizer_policy::{DEFAULT_OWNER, validate_owner};
 
+use super::begin_reading;
 use super::name::Name;
+use crate::apart::PATIENCE;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Fleet")]
@@ -58,7 +60,8 @@ impl Arguments {
             identity: self.etcd_cert.clone().zip(self.etcd_key.clone()),
             user_file: self.etcd_user_file.clone(),
         };
-        access.check(&address)?;
+        // Files that hang are not known to be bad, and each connection reads them again.
+        begin_reading(&access, &address).wait(PATIENCE).transpose()?;
         if access.ca.is_none() && !address.is_loopback() {
             tracing::warn!("without --etcd-ca, anyone on the way to etcd can change the policy");
         }

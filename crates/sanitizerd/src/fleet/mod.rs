@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sanitizer_fleet::Fleet;
+use sanitizer_fleet::{Access, Address, Error, Fleet, Secrets};
 use sanitizer_policy::text::printable;
 use tokio::time::{sleep, timeout};
 
@@ -18,6 +18,7 @@ pub use arguments::Arguments;
 use arguments::Membership;
 use revisions::Revisions;
 
+use crate::apart::{Apart, PATIENCE};
 use crate::daemon::Daemon;
 use crate::engine::Problem;
 
@@ -51,7 +52,7 @@ async fn session(
     membership: &Membership,
     revisions: &mut Revisions<'_>,
 ) -> Result<()> {
-    let fleet = Fleet::connect(&membership.address, &membership.access).await?;
+    let fleet = Fleet::connect(&membership.address, &secrets(daemon, membership).await?).await?;
     revisions.resume().await?;
     let reports = revisions.reports();
     let take_each = async {
@@ -71,6 +72,22 @@ async fn session(
         outcome = take_each => outcome,
         never = reporter::run(daemon, &fleet, &membership.name, reports) => match never {},
     }
+}
+
+fn begin_reading(access: &Access, address: &Address) -> Apart<Result<Secrets, Error>> {
+    let (access, address) = (access.clone(), address.clone());
+    Apart::begin(move || access.read(&address))
+}
+
+/// Waits for as long as the files hang, since each further try would leave a thread behind.
+async fn secrets(daemon: &Daemon, membership: &Membership) -> Result<Secrets> {
+    let mut reading = begin_reading(&membership.access, &membership.address);
+    if let Ok(read) = timeout(PATIENCE, reading.outcome()).await {
+        return Ok(read??);
+    }
+    let problem = "the fleet is out of reach, and the policy in force stays: a file with the credentials for etcd does not answer";
+    set_problem(daemon, Problem::FleetConnection, Some(problem.into()));
+    Ok(reading.outcome().await??)
 }
 
 /// Shows it in the status, and logs when it comes, changes or goes.

@@ -17,7 +17,7 @@ use super::streams::{Stream, next_of_upload, start_of_upload};
 use super::{Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::blocking;
-use crate::engine::{Engine, Load, Writer, kernel_failure};
+use crate::engine::{Engine, Load, Shared, Writer, kernel_failure};
 use crate::sets::{Held, SetName};
 
 const MAX_TESTED: usize = 10_000;
@@ -30,8 +30,12 @@ impl Services {
         validate_only: bool,
         write: impl FnOnce(&mut Engine, &Writer) -> Result<T, Failure> + Send + 'static,
     ) -> Reply<T> {
-        let writer =
-            Writer { author: caller.name().to_owned(), address: caller.address(), validate_only };
+        let writer = Writer {
+            author: caller.name().to_owned(),
+            address: caller.address(),
+            validate_only,
+            is_limited: caller.is_limited_to_sets(),
+        };
         reply(self.write_as(caller, move |engine, _| write(engine, &writer)).await?)
     }
 }
@@ -43,33 +47,35 @@ impl SetService for Services {
     async fn list_sets(&self, request: Request<ListSetsRequest>) -> Reply<ListSetsResponse> {
         let (caller, request) = Caller::of(request);
         let is_listed = caller.owners(&request.owner)?;
-        let list = move |engine: &mut Engine| {
-            let view = engine.shared().sets();
+        let store = self.daemon.store.clone();
+        let list = move |shared: &Shared| {
+            let (view, state) = (shared.sets(), shared.state.borrow().clone());
             let mut bans = HashMap::<SetId, u32>::new();
             for (set, ..) in view.members.bans(monotonic_time()).map_err(kernel_failure)? {
                 *bans.entry(set).or_default() += 1;
             }
             let summary = |set: &OwnedSet| {
-                let policy = engine.state().owner(&set.owner).policy.clone();
-                Ok(SetSummary {
+                let (name, policy) = (SetName::of(set), &state.owner(&set.owner).policy);
+                // The list of the files follows that of the entries which the policy spells out.
+                let load_time = set.lists.last().and_then(|it| store.load_time(&name, it.digest()));
+                SetSummary {
                     owner: set.owner.to_string(),
                     name: set.name.clone(),
                     from_policy: !set.is_open,
                     listed_count: set.entry_count() as u32,
-                    added_count: engine.added_to(&SetName::of(set)).count() as u32,
+                    added_count: shared.added.held_in(&name).len() as u32,
                     banned_count: bans.get(&set.id()).copied().unwrap_or(0),
                     rule_count: policy.rules.iter().filter(|rule| rule.uses_set(&set.name)).count()
                         as u32,
-                    load_time: engine.load_time(set)?.map(Into::into),
-                    confirm_deadline: engine.confirm_deadline(&SetName::of(set)),
-                })
+                    load_time: load_time.map(Into::into),
+                    confirm_deadline: shared.confirm_deadline(&name),
+                }
             };
             let all = view.enforced.ruleset.sets.iter();
-            all.filter(|set| is_listed(&set.owner) && caller.sees_set(&set.name))
-                .map(summary)
-                .collect()
+            let seen = all.filter(|set| is_listed(&set.owner) && caller.sees_set(&set.name));
+            Ok(seen.map(summary).collect())
         };
-        reply(ListSetsResponse { sets: self.daemon.with_engine_for(false, list).await? })
+        reply(ListSetsResponse { sets: self.daemon.read_sets(list).await? })
     }
 
     async fn download_set(
@@ -78,15 +84,16 @@ impl SetService for Services {
     ) -> Reply<Self::DownloadSetStream> {
         let (caller, request) = Caller::of(request);
         let set = caller.set(&request.owner, &request.name)?;
-        let read = move |engine: &mut Engine| {
-            let lists = engine.shared().sets().set(&set)?.lists.clone();
+        let read = move |shared: &Shared| {
+            let view = shared.sets();
+            let lists = view.set(&set)?.lists.clone();
             let ban = |(prefix, end): (ipnet::IpNet, _)| {
                 Held::until(prefix.into(), SetEntryKind::Banned, Some(end))
             };
-            let bans = engine.bans_in(&set)?.into_iter().map(ban);
-            Ok((lists, engine.added_to(&set).chain(bans).collect::<Vec<_>>()))
+            let bans = view.bans_in(&set)?.into_iter().map(ban);
+            Ok((lists, shared.added.held_in(&set).into_iter().chain(bans).collect::<Vec<_>>()))
         };
-        let (lists, others) = self.daemon.with_engine_for(caller.has_all_rights(), read).await?;
+        let (lists, others) = self.daemon.read_sets(read).await?;
         let listed = lists.into_iter().flat_map(List::shared_iter).map(Held::listed);
         let runs: Box<dyn Iterator<Item = _> + Send> =
             Box::new(parts::runs(listed.chain(others).map(Held::to_api)));

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ipnet::IpNet;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason, SetEntryKind};
 use sanitizer_dataplane::{Error, Members, monotonic_time};
@@ -17,7 +18,7 @@ use sanitizer_policy::sets::{Entry, OwnedSet, SetId};
 pub use alert_bans::{AlertBans, Orders};
 pub use lockout::lockouts;
 
-use crate::engine::Enforced;
+use crate::engine::{Enforced, kernel_failure};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SetName {
@@ -89,6 +90,15 @@ impl View {
         let ruleset = &self.enforced.ruleset;
         let index = ruleset.set_index(&name.owner, &name.name).ok_or_else(|| name.not_found())?;
         Ok(&ruleset.sets[index])
+    }
+
+    /// A set's bans in order, each with its end on the kernel's clock.
+    pub fn bans_in(&self, set: &SetName) -> Result<Vec<(IpNet, Duration)>, Failure> {
+        let all = self.members.bans(monotonic_time()).map_err(kernel_failure)?;
+        let mut own: Vec<_> =
+            all.into_iter().filter(|ban| ban.0 == set.id()).map(|ban| (ban.1, ban.2)).collect();
+        own.sort_unstable();
+        Ok(own)
     }
 
     pub fn contents(&self) -> Contents<'_> {

@@ -29,6 +29,7 @@ pub use inputs::Change;
 use listing::{Listing, log_refusals};
 pub use overrides::{Overrides, Selector, read_effect, read_id};
 
+use crate::apart::{Apart, PATIENCE};
 use crate::daemon::{blocking, stopping};
 use crate::store::Store;
 
@@ -56,6 +57,8 @@ pub struct Catalog {
     writer: Arc<Mutex<Option<Writer>>>,
     listing: watch::Receiver<Arc<Listing>>,
     problem: watch::Receiver<Option<String>>,
+    /// Whether the start has gone on without the files.
+    is_late: bool,
 }
 
 struct Writer {
@@ -76,7 +79,15 @@ impl Catalog {
         may_be_unreadable: bool,
     ) -> anyhow::Result<Self> {
         let mut inputs = arguments.unread(&home)?;
-        let problem = match inputs.read_paths().context("--signatures") {
+        let mut own = inputs.clone();
+        let mut reading = Apart::begin(move || (own.read_paths(), own));
+        let read = reading.wait(if may_be_unreadable { PATIENCE } else { Duration::MAX });
+        let is_late = read.is_none();
+        let outcome = read.context("it does not answer yet").and_then(|(outcome, read)| {
+            inputs = read;
+            Ok(outcome?)
+        });
+        let problem = match outcome.context("--signatures") {
             Ok(()) => None,
             Err(error) if may_be_unreadable => {
                 Some(format!("signatures are missing until a reload succeeds: {error:#}"))
@@ -95,7 +106,7 @@ impl Catalog {
         let (listings, listing) = watch::channel(Arc::new(listing));
         let (problems, problem) = watch::channel(problem);
         let writer = Writer { store, hook, listing: listings, problem: problems };
-        Ok(Self { writer: Arc::new(Mutex::new(Some(writer))), listing, problem })
+        Ok(Self { writer: Arc::new(Mutex::new(Some(writer))), listing, problem, is_late })
     }
 
     pub fn listing(&self) -> Arc<Listing> {
@@ -126,6 +137,13 @@ impl Catalog {
     /// Reads the files again. A failure is logged, and shown in the status.
     pub async fn reload(&self, author: &str) {
         _ = self.write(Write::of(author, Change::Reload), || Ok(())).await;
+    }
+
+    /// Reads the files that were too slow for the start.
+    pub async fn catch_up(&self) {
+        if self.is_late {
+            self.reload("the start").await;
+        }
     }
 
     /// Loads again, without reading the files, if these addresses change `HOME_NET`.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use sanitizer_policy::Named;
 use sanitizer_sync::Stopwatch;
 
-use super::{Error, Setting, Store, create, explain};
+use super::{Error, Setting, Store, create, explain, sets};
 use crate::engine::State;
 use crate::locked;
 
@@ -30,6 +30,7 @@ impl Store {
             self.earlier_load(&set)?;
         }
         self.added_entries()?;
+        *locked(&self.load_times) = self.run(sets::load_times)?;
         self.interfaces()?;
         self.signature_sources()?;
         self.signature_overrides()?;

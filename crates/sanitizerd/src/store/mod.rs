@@ -107,13 +107,20 @@ pub struct Store {
     connection: Arc<Mutex<Connection>>,
     path: PathBuf,
     health: Arc<Health>,
+    load_times: Arc<Mutex<sets::LoadTimes>>,
     _lock: Option<Arc<File>>,
 }
 
 impl Store {
     fn new(connection: Connection, path: PathBuf, lock: Option<File>) -> Self {
         let connection = Arc::new(Mutex::new(connection));
-        Self { connection, path, health: Arc::default(), _lock: lock.map(Arc::new) }
+        Self {
+            connection,
+            path,
+            health: Arc::default(),
+            load_times: Arc::default(),
+            _lock: lock.map(Arc::new),
+        }
     }
 
     /// Opens or creates the store in a directory; with none, one in memory.
@@ -189,7 +196,13 @@ impl Store {
         let saved = self.run(|db| {
             let transaction = db.unchecked_transaction()?;
             edits.iter().try_for_each(|edit| apply(&transaction, edit).map(drop))?;
-            transaction.commit()
+            let is_date = |edit: &Edit| matches!(edit, Edit::Sets(SetEdit::Date(..)));
+            let times = edits.iter().any(is_date).then(|| sets::load_times(db)).transpose()?;
+            transaction.commit()?;
+            if let Some(times) = times {
+                *crate::locked(&self.load_times) = times;
+            }
+            Ok(())
         });
         // SQLite undoes a large write that failed only at the next read. Until then it would keep
         // the disk full.

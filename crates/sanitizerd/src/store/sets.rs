@@ -12,6 +12,7 @@ use sanitizer_policy::mapped::{map_prefix, unmap_prefix};
 use sanitizer_policy::sets::{Digest, List};
 
 use super::{Error, Store};
+use crate::locked;
 use crate::sets::SetName;
 
 pub const SCHEMA: &str = "
@@ -57,6 +58,17 @@ pub enum SetEdit<'a> {
     Forget(&'a SetName),
 }
 
+/// A copy of the table, by set and digest.
+pub type LoadTimes = BTreeMap<(SetName, String), SystemTime>;
+
+pub fn load_times(db: &Connection) -> rusqlite::Result<LoadTimes> {
+    let read = |row: &rusqlite::Row| {
+        let (owner, name, digest, loaded) = row.try_into()?;
+        Ok(((SetName { owner, name }, digest), time(loaded)))
+    };
+    db.prepare("SELECT * FROM load_times")?.query_map([], read)?.collect()
+}
+
 impl Store {
     /// Gives a stored policy the entries of its sets' files.
     pub(super) fn attach_lists(&self, policy: &mut Policy) -> Result<(), Error> {
@@ -98,11 +110,9 @@ impl Store {
         Ok(rows.into_iter().map(read).collect())
     }
 
-    /// When the set last got the list with this digest.
-    pub fn load_time(&self, set: &SetName, digest: Digest) -> Result<Option<SystemTime>, Error> {
-        let query = "SELECT time_ms FROM load_times WHERE owner = ? AND name = ? AND digest = ?";
-        let key = [&set.owner, &set.name, &digest.to_string()];
-        self.run(|db| db.query_row(query, key, |row| row.get(0).map(time)).optional())
+    /// When the set last got the list with this digest. It does not wait for the disk.
+    pub fn load_time(&self, set: &SetName, digest: Digest) -> Option<SystemTime> {
+        locked(&self.load_times).get(&(set.clone(), digest.to_string())).copied()
     }
 
     pub fn added_entries(&self) -> Result<Vec<(SetName, IpNet, Option<SystemTime>)>, Error> {

@@ -1,0 +1,71 @@
+//! The entries that were added to sets one by one.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use ipnet::IpNet;
+use sanitizer_api::v1::SetEntryKind;
+
+use super::room::Usage;
+use crate::locked;
+use crate::sets::{Held, SetName};
+
+/// Each with the time at which it expires.
+type Prefixes = BTreeMap<IpNet, Option<SystemTime>>;
+
+/// Clones share them, and only the engine changes them.
+#[derive(Clone, Default)]
+pub struct Added(Arc<Mutex<BTreeMap<SetName, Prefixes>>>);
+
+impl Added {
+    /// A set's entries that have not expired.
+    pub fn held_in(&self, set: &SetName) -> Vec<Held> {
+        let (all, now) = (locked(&self.0), SystemTime::now());
+        let own = all.get(set).into_iter().flatten().filter(|it| !has_expired(it.1, now));
+        own.map(|(&prefix, &expires)| Held {
+            entry: prefix.into(),
+            kind: SetEntryKind::Added,
+            expires,
+        })
+        .collect()
+    }
+
+    /// When an entry expires; `None` if there is no such entry.
+    pub(super) fn get(&self, set: &SetName, prefix: &IpNet) -> Option<Option<SystemTime>> {
+        locked(&self.0).get(set)?.get(prefix).copied()
+    }
+
+    pub(super) fn sets(&self) -> Vec<SetName> {
+        locked(&self.0).keys().cloned().collect()
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        Usage::of(locked(&self.0).iter().map(|(set, own)| (&*set.owner, own.len())))
+    }
+
+    pub(super) fn expired(&self, now: SystemTime) -> Vec<(SetName, Vec<IpNet>)> {
+        let of_set = |(set, own): (&SetName, &Prefixes)| {
+            let expired = own.iter().filter(|it| has_expired(it.1, now));
+            let expired: Vec<_> = expired.map(|(&prefix, _)| prefix).collect();
+            (!expired.is_empty()).then(|| (set.clone(), expired))
+        };
+        locked(&self.0).iter().filter_map(of_set).collect()
+    }
+
+    pub(super) fn insert(&self, set: SetName, prefixes: &[IpNet], expires: Option<SystemTime>) {
+        locked(&self.0).entry(set).or_default().extend(prefixes.iter().map(|&it| (it, expires)));
+    }
+
+    pub(super) fn remove(&self, set: &SetName, prefix: &IpNet) {
+        locked(&self.0).get_mut(set).map(|own| own.remove(prefix));
+    }
+
+    pub(super) fn remove_all(&self, set: &SetName) -> impl Iterator<Item = IpNet> + use<> {
+        locked(&self.0).remove(set).unwrap_or_default().into_keys()
+    }
+}
+
+fn has_expired(expires: &Option<SystemTime>, now: SystemTime) -> bool {
+    expires.is_some_and(|time| time <= now)
+}
