@@ -41,6 +41,8 @@ __verified_alone bool unload(context *ctx, const struct packet *packet, struct s
 	cargo->offset = packet->transport_offset + header_length;
 	cargo->length = packet->ip_end - cargo->offset;
 	cargo->sequence = bpf_ntohl(tcp->sequence);
+	cargo->acknowledgment =
+		(__u32)bpf_ntohs(tcp->acknowledgment[0]) << 16 | bpf_ntohs(tcp->acknowledgment[1]);
 	cargo->flags = bpf_ntohs(tcp->control);
 	/* A datagram with bytes behind its end has two readings. */
 	if (packet->class == CLASS_UDP && key_get(packet, FIELD_EXTENT) != transport_length(packet))
@@ -56,7 +58,7 @@ __verified_alone bool unload(context *ctx, const struct packet *packet, struct s
 	scan->fields[ROW_WINDOW - HEAD_BYTES] = bpf_ntohs(tcp->window);
 	scan->fields[ROW_ACKNOWLEDGMENT - HEAD_BYTES] = bpf_ntohs(tcp->acknowledgment[1]);
 	return !cargo->length || (cargo->length <= 0xffff &&
-				  !frame_load_bytes(ctx, cargo->offset, scratch->bytes,
+				  !frame_load_bytes(ctx, cargo->offset, &scratch->bytes[TAIL_BYTES],
 						    bounded(cargo->length - 1, 0xffff) + 1));
 }
 
@@ -88,40 +90,40 @@ __verified_alone int follow_segment(struct watch *sender, struct watch *receiver
 		progress->stream_bytes = 0;
 		sender->flags = (sender->flags & ~WATCH_CLOSING) | WATCH_IN_SEQUENCE;
 		sender->tail_length = 0;
-		sender->keep = TAIL_BYTES;
 		return INTEREST_CONTROL;
 	}
 	if (cargo->length && unlikely(!extends_stream(sender, cargo))) {
+		/* User space may prefer these bytes to those in the tail. */
 		interest = INTEREST_DOUBT;
+		sender->tail_length = 0;
 	} else if (cargo->length) {
+		__u32 gain = cargo->length;
+
 		if (likely(sender->flags & WATCH_IN_SEQUENCE &&
 			   cargo->sequence == progress->next_sequence)) {
-			/* A signature that is anchored to the message's start may end in it. */
-			if (progress->message_bytes && progress->message_bytes < TAIL_BYTES)
+			/* A trigger may begin before the tail, or be a head that ends here. */
+			if (sender->tail_length < TAIL_BYTES ||
+			    (progress->message_bytes && progress->message_bytes < TAIL_BYTES))
 				interest = INTEREST_HEADER;
-			else if (sender->keep)
-				interest = INTEREST_AFTER_HIT;
-			sender->keep -= at_most(cargo->length, sender->keep);
-			sender->tail_length =
-				at_most(sender->tail_length + cargo->length, TAIL_BYTES);
-			progress->stream_bytes =
-				at_most((__u64)progress->stream_bytes + cargo->length, -1);
+			sender->tail_length = at_most(sender->tail_length + gain, TAIL_BYTES);
+			progress->stream_bytes = at_most((__u64)progress->stream_bytes + gain, -1);
 		} else {
-			/*
-			 * It is followed from here. Its message's start is no longer known, so the
-			 * search may miss what counts from there, and it is taken for a hit.
-			 */
+			/* It is followed from here. */
 			interest = INTEREST_DOUBT;
-			sender->keep = KEEP_BYTES + TAIL_BYTES;
-			sender->tail_length = at_most(cargo->length, TAIL_BYTES);
+			if (sender->flags & WATCH_IN_SEQUENCE)
+				gain += cargo->sequence - progress->next_sequence;
+			sender->tail_length = 0;
 			sender->flags |= WATCH_IN_SEQUENCE;
 		}
 		progress->next_sequence = cargo->sequence + cargo->length;
-		progress->message_bytes =
-			at_most((__u64)progress->message_bytes + cargo->length, -1);
+		progress->message_bytes = at_most((__u64)progress->message_bytes + gain, -1);
 		if (receiver->progress.message_bytes)
 			receiver->progress.message_bytes = 0;
 	}
+	/* User space gives up on missing bytes once they are acknowledged. A FIN counts as one. */
+	if (unlikely(precedes(receiver->progress.next_sequence + 1, cargo->acknowledgment)) &&
+	    cargo->flags & TCP_ACK && receiver->flags & WATCH_IN_SEQUENCE)
+		interest = INTEREST_DOUBT;
 	if (unlikely(cargo->flags & (TCP_FIN | TCP_RST))) {
 		sender->flags |= WATCH_CLOSING;
 		return INTEREST_CONTROL;

@@ -53,11 +53,10 @@ static __always_inline const void *section_at(const struct search_tables *tables
 __verified_alone int search_heads(struct scratch *scratch, const struct search_tables *tables,
 				  __u32 start)
 {
-	const struct prefilter *header = (const void *)tables;
 	const __u64(*rows)[256];
 	struct scan *scan;
 	const __u8 *text;
-	__u64 groups, lasting;
+	__u64 groups;
 
 	if (!scratch || !tables)
 		return 0;
@@ -67,8 +66,6 @@ __verified_alone int search_heads(struct scratch *scratch, const struct search_t
 	scan->fields[ROW_LENGTH - HEAD_BYTES] = at_most(scan->end - start, 255);
 	scan->fields[ROW_LENGTH_EIGHTHS - HEAD_BYTES] = at_most((scan->end - start) / 8, 255);
 	groups = scan->scope.heads;
-	lasting = header->lasting_heads[bounded(scan->section != 0, 1)];
-	scan->reads_stream = (scan->scope.classes | (groups & lasting)) != 0;
 #pragma unroll
 	for (int row = HEAD_BYTES; row < HEAD_ROWS; row++)
 		groups &= rows[row][scan->fields[row - HEAD_BYTES]];
@@ -78,10 +75,8 @@ __verified_alone int search_heads(struct scratch *scratch, const struct search_t
 			return 0;
 		groups &= rows[row][text[row]];
 	}
-	if (groups) {
+	if (groups)
 		scan->interest = INTEREST_HEADER;
-		scan->lasts |= (groups & lasting) != 0;
-	}
 	return 0;
 }
 
@@ -253,10 +248,8 @@ __verified_alone int try_pattern(struct scratch *scratch, const struct pattern *
 	if (scan->scope.classes >> (pattern->class & 63) & 1 &&
 	    is_within(scan->src_port, pattern->src_ports) &&
 	    is_within(scan->dst_port, pattern->dst_ports) &&
-	    is_within(scan->end - TAIL_BYTES, pattern->payload_lengths)) {
+	    is_within(scan->end - TAIL_BYTES, pattern->payload_lengths))
 		scan->interest = INTEREST_PATTERN;
-		scan->lasts |= pattern->lasts != 0;
-	}
 	return 0;
 }
 
@@ -298,6 +291,11 @@ __verified_alone int try_candidates(struct scratch *scratch, const struct search
 	return 0;
 }
 
+static __always_inline bool has_found(const struct scan *scan)
+{
+	return scan->interest != INTEREST_NONE;
+}
+
 static __always_inline bool has_only_lone_pairs(const struct scan *scan)
 {
 	return scan->scope.pairs < BIT(LONE_PAIRS);
@@ -331,11 +329,9 @@ static __always_inline bool search_on(const struct scanning *scanning, const boo
 	text = text_at(scratch, scan->place);
 	try_candidates(scratch, scanning->tables, for_pairs ? *(const __u16 *)text : gram_at(text));
 	scan->place += for_pairs ? 1 : GRAM_STRIDE;
-	if (unlikely(scan->budget < 0)) {
+	if (unlikely(scan->budget < 0))
 		scan->interest = INTEREST_DOUBT;
-		scan->lasts = true;
-	}
-	return scan->lasts || scan->place >= scan->end;
+	return has_found(scan) || scan->place >= scan->end;
 }
 
 static long search_grams(__u32 turn, struct scanning *scanning)
@@ -367,11 +363,11 @@ __verified_alone int search_payload(struct scratch *scratch, const struct search
 	scan = &scratch->scan;
 	start = scan->first < TAIL_BYTES ? EARLIEST_PLACE : TAIL_BYTES;
 	scan->budget = SPARE_CANDIDATES + (scan->end - TAIL_BYTES) / BYTES_PER_CANDIDATE;
-	if (scan->scope.classes && !scan->lasts) {
+	if (scan->scope.classes && !has_found(scan)) {
 		scan->place = start;
 		bpf_loop(scan->end, search_grams, &scanning, 0);
 	}
-	if (unlikely(begun < TAIL_BYTES && begun % GRAM_STRIDE) && !scan->lasts) {
+	if (unlikely(begun < TAIL_BYTES && begun % GRAM_STRIDE) && !has_found(scan)) {
 		scan->place = EARLIEST_PLACE - begun % GRAM_STRIDE;
 		bpf_loop(scan->end, search_grams, &scanning, 0);
 	}
@@ -382,7 +378,7 @@ __verified_alone int search_payload(struct scratch *scratch, const struct search
 	lone_pairs = header->lone_pairs[bounded(scan->section != 0, 1)];
 #pragma unroll
 	for (int group = 0; group < LONE_PAIRS; group++) {
-		if (searches & BIT(group) && !scan->lasts) {
+		if (searches & BIT(group) && !has_found(scan)) {
 			*(__u16 *)scan->pair = lone_pairs[group];
 			scan->place = start;
 			bpf_loop(scan->end, search_pairs, &scanning, 0);

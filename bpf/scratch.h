@@ -23,11 +23,8 @@ struct scan {
 	__u8 pair[2];
 	/* The value that picks a word from each row after the payload's. */
 	__u8 fields[HEAD_ROWS - HEAD_BYTES];
-	/* What has been found, and whether the bytes after this segment must go up too. */
+	/* What has been found. */
 	__u8 interest;
-	bool lasts;
-	/* Some signature in the scope looks at more than one segment. */
-	bool reads_stream;
 };
 
 /* What a TCP segment or a datagram carries. */
@@ -35,6 +32,7 @@ struct cargo {
 	__u32 offset;
 	__u32 length;
 	__u32 sequence;
+	__u32 acknowledgment;
 	__u32 flags;
 };
 
@@ -44,10 +42,10 @@ struct scratch {
 	struct cargo cargo;
 	struct flow_search search;
 	struct scan scan;
-	/* The hint ends in the tail, so that the two stand right in front of a payload or a frame.
-	 */
+	/* It stands right in front of a frame that is copied. */
 	struct hint hint;
-	__u8 bytes[0x10000 + SEARCH_SLACK];
+	/* That frame; or before, the tail and the payload that are searched. */
+	__u8 bytes[TAIL_BYTES + 0x10000 + SEARCH_SLACK];
 };
 
 /* One for each CPU; the loader sets their number. A per-CPU map takes no value of this size. */
@@ -71,5 +69,5 @@ static __always_inline const __u8 *text_at(const struct scratch *scratch, __u64 
 	place = opaque(place);
 	if (unlikely(place > 0xffff + TAIL_BYTES))
 		place = 0;
-	return (const __u8 *)scratch->hint.tail + place;
+	return scratch->bytes + place;
 }

@@ -5,6 +5,7 @@
 #include "clock.h"
 #include "counters.h"
 #include "encapsulation.h"
+#include "history.h"
 #include "order.h"
 
 /* In ticks. A flow that has expired starts again, and so starts up. */
@@ -24,6 +25,9 @@ static __always_inline __u32 lifetime_of(const struct flow *flow, const struct p
 {
 	const struct watch *sides = flow->sides;
 
+	/* User space has yet to learn how far the stream has come. */
+	if (sides[0].unseen || sides[1].unseen)
+		return TCP_LIFETIME;
 	if (!sides[0].progress.packets || !sides[1].progress.packets ||
 	    (sides[0].flags & sides[1].flags & WATCH_CLOSING))
 		return SHORT_LIFETIME;
@@ -113,17 +117,16 @@ __verified_alone int open_watch(const struct packet *packet, struct scratch *scr
 	sender->progress.bytes += packet->frame_length;
 	hint->sender = sender->progress;
 	hint->receiver = receiver->progress;
-	hint->sender_flags = sender->flags;
 	hint->receiver_flags = receiver->flags;
-	hint->tail_length = sender->tail_length;
+	hint->sender_unseen = sender->unseen;
+	hint->receiver_unseen = receiver->unseen;
 	if (sender->tail_length)
-		copy_tail(hint->tail, flow->tails[side]);
+		copy_tail((__u64 *)scratch->bytes, flow->tails[side]);
 
 	scratch->hand_back = *(volatile __u64 *)&flow->hand_back;
 	scan->scope = flow->scopes[side];
-	scan->first = TAIL_BYTES - hint->tail_length;
+	scan->first = TAIL_BYTES - sender->tail_length;
 	scan->interest = INTEREST_NONE;
-	scan->lasts = scan->reads_stream = false;
 	return 0;
 }
 
@@ -139,6 +142,16 @@ static __always_inline void search_packet(struct scratch *scratch,
 	if (unlikely(begun && begun < HEAD_BYTES))
 		search_heads(scratch, tables, TAIL_BYTES - begun);
 	search_payload(scratch, tables, begun);
+}
+
+/* The interest of a segment's payload, by what user space has said that it waits for. */
+static __always_inline int awaited(const struct scope *scope, const struct cargo *cargo)
+{
+	if (scope->flags & SCOPE_AWAITED)
+		return INTEREST_AFTER_HIT;
+	if (scope->flags & SCOPE_LIMITED && precedes(scope->limit, cargo->sequence + cargo->length))
+		return INTEREST_FLOW_UP;
+	return INTEREST_NONE;
 }
 
 /* Moves the sender's stream past the segment that has been searched. */
@@ -157,57 +170,76 @@ __verified_alone int advance_watch(struct scratch *scratch, struct flow *flow)
 	if (flow->sides[side].progress.next_sequence != before)
 		copy_tail(flow->tails[side],
 			  (const __u64 *)text_at(scratch, scratch->cargo.length));
-	if (scratch->scan.lasts)
-		flow->sides[side].keep = KEEP_BYTES;
-	if (!scratch->scan.reads_stream &&
-	    (interest == INTEREST_HEADER || interest == INTEREST_AFTER_HIT))
+	if (interest == INTEREST_HEADER &&
+	    !(has_scope(scratch) && scratch->scan.scope.flags & SCOPE_READS_STREAM))
 		interest = INTEREST_NONE;
+	if (interest == INTEREST_NONE && scratch->cargo.length && has_scope(scratch))
+		interest = awaited(&scratch->scan.scope, &scratch->cargo);
 	if (scratch->scan.interest == INTEREST_NONE)
 		scratch->scan.interest = interest;
 	return 0;
 }
 
-/* Returns the interest that the packet has, of its own or for its flow's sake, and numbers it. */
-__verified_alone int close_watch(struct scratch *scratch, struct flow *flow, bool forced)
+/*
+ * Gives the scan the interest that the packet has for its flow's sake, if it has none of its own.
+ * Returns whether user space has to answer it before anything passes unseen again.
+ */
+__verified_alone bool consider_flow(struct scratch *scratch, const struct flow *flow, bool forced)
+{
+	__u8 *interest;
+
+	if (!scratch || !flow)
+		return true;
+	interest = &scratch->scan.interest;
+	if (*interest != INTEREST_NONE)
+		return true;
+	if (forced) {
+		*interest = INTEREST_FORCED;
+	} else if (scratch->hint.sender.packets == 1 ||
+		   (__s32)(scratch->search.tick - flow->last_shown) > HEARTBEAT) {
+		*interest = INTEREST_CONTROL;
+	} else if (!has_scope(scratch)) {
+		*interest = INTEREST_FLOW_UP;
+	} else if (precedes(scratch->hand_back, flow->sides[0].needed) ||
+		   precedes(scratch->hand_back, flow->sides[1].needed)) {
+		*interest = INTEREST_FLOW_UP;
+		/* The history must stay as it is until it has been read. */
+		return scratch->hint.sender_unseen;
+	}
+	return true;
+}
+
+/* Notes a packet that passes unseen, or numbers one that goes up. */
+__verified_alone int close_watch(struct scratch *scratch, struct flow *flow, bool is_needed)
 {
 	struct watch *sender;
 	struct hint *hint;
-	int interest;
 	__u64 side;
 
 	if (!scratch || !flow)
-		return INTEREST_DOUBT;
+		return 0;
 	hint = &scratch->hint;
 	side = bounded(scratch->search.side, 1);
 	sender = &flow->sides[side];
-	interest = scratch->scan.interest;
-	if (interest == INTEREST_NONE) {
-		if (forced)
-			interest = INTEREST_FORCED;
-		else if (sender->progress.packets == 1 ||
-			 (__s32)(scratch->search.tick - flow->last_shown) > HEARTBEAT)
-			interest = INTEREST_CONTROL;
-		else if (!has_scope(scratch) ||
-			 precedes(scratch->hand_back, flow->sides[0].needed) ||
-			 precedes(scratch->hand_back, flow->sides[1].needed))
-			interest = INTEREST_FLOW_UP;
-	}
-	if (likely(interest == INTEREST_NONE)) {
-		if (sender->progress.next_sequence != hint->sender.next_sequence)
-			sender->flags |= WATCH_UNSEEN;
-		return interest;
+	if (likely(scratch->scan.interest == INTEREST_NONE)) {
+		__u32 gain = sender->progress.next_sequence - hint->sender.next_sequence;
+
+		sender->unseen = at_most((__u64)sender->unseen + gain, 0xffff);
+		return 0;
 	}
 	hint->serial = __sync_fetch_and_add(&flow->serial, 1) + 1;
 	hint->first_serial = flow->first_serial;
 	hint->sequence_after = sender->progress.next_sequence;
+	hint->message_after = sender->progress.message_bytes;
 	hint->flags |= side * HINT_SECOND_SIDE;
-	if (sender->flags & WATCH_IN_SEQUENCE)
-		hint->flags |= HINT_IN_SEQUENCE;
-	if (interest != INTEREST_FLOW_UP || !has_scope(scratch))
+	hint->sender_flags = sender->flags;
+	if (is_needed) {
 		sender->needed = hint->serial;
-	sender->flags &= ~WATCH_UNSEEN;
+		hint->flags |= HINT_NEEDED;
+	}
+	sender->unseen = 0;
 	flow->last_shown = scratch->search.tick;
-	return interest;
+	return 0;
 }
 
 /* Watches a packet of the flow that the hint names, and returns its interest. */
@@ -216,24 +248,27 @@ __verified_alone int watch_flow(context *ctx, const struct packet *packet, struc
 {
 	const struct prefilter *header = (const void *)tables;
 	struct flow_place place;
+	bool is_needed;
 
 	if (!packet || !scratch || !tables || !flow_at(scratch->hint.flow, &place))
 		return INTEREST_DOUBT;
 	open_watch(packet, scratch, place.flow);
 	if (likely(!key_get(packet, FIELD_FRAGMENT) && unload(ctx, packet, scratch))) {
-		/* Without a scope nothing can be ruled out, so the packet counts as a hit. */
 		if (has_scope(scratch))
 			search_packet(scratch, tables);
-		else
-			scratch->scan.lasts = scratch->cargo.length != 0;
 		if (packet->class == CLASS_TCP)
 			advance_watch(scratch, place.flow);
 	} else {
 		scratch->scan.interest = INTEREST_DOUBT;
 	}
+	is_needed = consider_flow(scratch, place.flow,
+				  header->everything | (scratch->hint.flags & HINT_OFFLOADED));
+	if (scratch->scan.interest == INTEREST_NONE && scratch->cargo.length &&
+	    scratch->scan.scope.flags & SCOPE_READS_STREAM && !add_to_history(ctx, scratch))
+		scratch->scan.interest = INTEREST_FLOW_UP;
+	close_watch(scratch, place.flow, is_needed);
 	refresh_flow(&place, &scratch->search, lifetime_of(place.flow, packet));
-	return close_watch(scratch, place.flow,
-			   header->everything | (scratch->hint.flags & HINT_OFFLOADED));
+	return scratch->scan.interest;
 }
 
 /* Adds what the IDS needs to the scratch's hint, and HINT_INSPECT if it has to see the packet. */

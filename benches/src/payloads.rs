@@ -13,7 +13,7 @@ use sanitizer_abi::Named;
 use sanitizer_abi::prefilter::PATTERN_BYTES;
 use sanitizer_abi::steering::{Interest, Placement, Port};
 use sanitizer_compiler::prefilter::{FlowFacts, Prefilter};
-use sanitizer_dataplane::{Dataplane, PrefilterTables};
+use sanitizer_dataplane::{Dataplane, HistorySize, PrefilterTables};
 use sanitizer_ids::{Detector, Engine};
 use sanitizer_policy::Ruleset;
 use sanitizer_signatures::{Buffer, Direction, Signature};
@@ -217,6 +217,7 @@ fn watching(driver: &Driver, signatures: &[Signature], frame: &[u8]) -> Result<D
     let mut scopes = Direction::BOTH.map(|direction| prefilter.scopes.of(&facts, direction));
     scopes.rotate_left(is_swapped.into());
     flow.set_scopes(1, || scopes);
+    [0, 1].into_iter().for_each(|side| flow.set_history(side, Some(HistorySize::Long)));
     flow.hand_back(1, hint.serial + (1 << 30));
     Ok(dataplane)
 }

@@ -13,7 +13,7 @@ shared_constants! {
     NO_FLOW: u32 = u32::MAX;
     /// Flows age in ticks of about a second: nanoseconds shifted down by this.
     TICK_SHIFT: u32 = 30;
-    /// The bytes that are kept of the end of what each side has sent.
+    /// The end of what each side has sent is searched again with its next segment: so many bytes.
     TAIL_BYTES: usize = 64;
 
     /// Where [`FlowKey::rest`] has the protocol, above the first side's port and the second's.
@@ -30,8 +30,6 @@ shared_constants! {
 
     /// In [`Watch::flags`]: its next sequence number is known.
     WATCH_IN_SEQUENCE: u8 = 1;
-    /// In [`Watch::flags`]: it has sent data that user space has not heard of.
-    WATCH_UNSEEN: u8 = 2;
     /// In [`Watch::flags`]: it has sent a FIN or a RST.
     WATCH_CLOSING: u8 = 4;
 }
@@ -126,8 +124,8 @@ shared_struct! {
         progress: Progress,
         /// The serial of its last packet of interest. The flow is up until that is handed back.
         needed: u32,
-        /// The bytes that still go up after a hit, as the rest of the signature may be in them.
-        keep: u16,
+        /// The payload that has passed unseen since its last packet went up. It stops at its maximum.
+        unseen: u16,
         /// How much of the tail is filled, from its end.
         tail_length: u8,
         flags: u8,

@@ -13,6 +13,7 @@ pub mod connections;
 pub mod counters;
 pub mod datagrams;
 pub mod flows;
+pub mod history;
 pub mod inlets;
 pub mod key;
 pub mod latency;
@@ -97,6 +98,7 @@ pub fn c_header() -> String {
         limiter::Guard::c_definition(),
         limiter::Bucket::c_definition(),
         limiter::BucketLine::c_definition(),
+        history::c_constants(),
         prefilter::c_constants(),
         prefilter::Prefilter::c_definition(),
         prefilter::Scope::c_definition(),

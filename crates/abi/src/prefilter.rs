@@ -31,8 +31,6 @@ shared_constants! {
     MAX_CANDIDATES: usize = 1 << 18;
     /// Their patterns.
     MAX_PATTERNS: usize = 1 << 16;
-    /// The bytes that go up after a hit.
-    KEEP_BYTES: u16 = 4096;
 
     /// The payload's bytes that have a row of their own.
     HEAD_BYTES: usize = 32;
@@ -70,6 +68,18 @@ shared_constants! {
 
     /// So many groups of pairs, the first ones, each have a lone pair.
     LONE_PAIRS: usize = 3;
+
+    /// In [`Scope::flags`]: some signature looks at more than one segment, so payload passes unseen
+    /// only if it can be kept in a history.
+    SCOPE_READS_STREAM: u8 = 1;
+    /// In [`Scope::flags`]: all payload goes up, since a signature or a parser waits for it.
+    SCOPE_AWAITED: u8 = 2;
+    /// In [`Scope::flags`]: payload that goes past [`Scope::limit`] goes up.
+    SCOPE_LIMITED: u8 = 4;
+    /// In [`Scope::flags`]: [`Scope::history`] is the number of a short history.
+    SCOPE_SHORT_HISTORY: u8 = 8;
+    /// In [`Scope::flags`]: it is that of a long one.
+    SCOPE_LONG_HISTORY: u8 = 16;
 }
 
 const _: () = assert!(HEADS_OFFSET + HEAD_ROWS * 256 * size_of::<u64>() <= SECTION_BYTES);
@@ -88,8 +98,6 @@ shared_struct! {
         everything: u32,
         /// A bit for each IP protocol that some signature applies to.
         protocols: [u64; 4],
-        /// For each section, the head groups whose signatures may go on in the next segment.
-        lasting_heads: [u64; 2],
         /// For each section, the highest offset in its Bloom filter: a power of two, less one.
         gram_masks: [u32; 2],
         /// For each section, its lone pairs.
@@ -98,14 +106,19 @@ shared_struct! {
 }
 
 shared_struct! {
-    /// The signatures that can apply to one direction of a flow, as user space has found.
+    /// The signatures that can apply to one direction of a flow, and how much of its payload may
+    /// pass unseen, as user space has found.
     struct Scope as scope {
         /// A bit for each [`Pattern::class`].
         classes: u64,
         /// A bit for each head group.
         heads: u64,
         /// A bit for each group of pairs.
-        pairs: u64,
+        pairs: u8,
+        flags: u8,
+        history: u16,
+        /// A sequence number.
+        limit: u32,
     }
 }
 
@@ -137,8 +150,6 @@ shared_struct! {
         length: u8,
         /// Its bit in [`Scope::classes`].
         class: u8,
-        /// Not 0 if its signature may go on in the next segment.
-        lasts: u8,
-        padding: [u8; 13],
+        padding: [u8; 14],
     }
 }

@@ -1,6 +1,6 @@
 //! How packets get from the kernel to user space.
 
-use crate::flows::{Progress, TAIL_BYTES};
+use crate::flows::Progress;
 use crate::inlets::SHORTCUTS;
 
 shared_constants! {
@@ -37,10 +37,10 @@ shared_constants! {
     HINT_SECOND_SIDE: u8 = 8;
     /// In [`Hint::flags`]: the host sent it.
     HINT_SENT: u8 = 16;
-    /// In [`Hint::flags`]: [`Hint::sequence_after`] is known.
-    HINT_IN_SEQUENCE: u8 = 32;
+    /// In [`Hint::flags`]: nothing of its flow passes unseen until user space has answered it.
+    HINT_NEEDED: u8 = 32;
     /// In [`Hint::flags`]: it is a SYN or a RST of a blocked flow.
-    HINT_BLOCKED: u8 = 128;
+    HINT_BLOCKED: u8 = 64;
 }
 
 named_enum! {
@@ -66,7 +66,7 @@ named_enum! {
         Pattern = "pattern",
         /// The headers or the first bytes fit a signature.
         Header = "header",
-        /// It follows a hit.
+        /// A signature whose trigger has come, or a parser, waits for it.
         AfterHit = "after_hit",
         /// User space has not handed the flow back.
         FlowUp = "flow_up",
@@ -168,13 +168,16 @@ shared_struct! {
         /// A hash of its two addresses, in either order; 0 if it is not IP.
         owner: u32,
         flags: u8,
-        /// The [`crate::flows::Watch::flags`] of each side, from before this packet.
+        /// The [`crate::flows::Watch::flags`] of each side, after this packet.
         sender_flags: u8,
         receiver_flags: u8,
-        tail_length: u8,
+        padding: u8,
         /// Where the kernel expects the sender to go on after this packet.
         sequence_after: u32,
-        /// The end of what the sender had sent before.
-        tail: [u64; TAIL_BYTES / 8],
+        /// The length of the sender's message after this packet.
+        message_after: u32,
+        /// The [`crate::flows::Watch::unseen`] of each side, from before this packet.
+        sender_unseen: u16,
+        receiver_unseen: u16,
     }
 }

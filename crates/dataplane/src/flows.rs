@@ -3,17 +3,18 @@
 use std::mem::offset_of;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
 
 use libbpf_rs::libbpf_sys::BPF_F_INNER_MAP;
 use libbpf_rs::{MapCore, MapHandle};
 use sanitizer_abi::Shared;
-use sanitizer_abi::flows::{self as abi, FLOW_WAYS, FlowBucket, FlowKey};
-use sanitizer_abi::prefilter::Scope;
+use sanitizer_abi::flows::{self as abi, FLOW_WAYS, FlowBucket, FlowKey, Watch};
+use sanitizer_abi::prefilter::{SCOPE_AWAITED, SCOPE_LIMITED, SCOPE_READS_STREAM, Scope};
 use sanitizer_abi::steering::{HINT_SECOND_SIDE, Hint, Switches};
 
 use crate::error::{Doing, Error};
+use crate::histories::{Borrower, Histories, History, HistorySize};
 use crate::mapped::{self, Memory};
 use crate::steering::Steering;
 
@@ -32,6 +33,9 @@ fn flows_for_memory(bytes: u64) -> usize {
     (flows * 3 / 4).next_power_of_two().clamp(FEWEST_FLOWS, MOST_FLOWS)
 }
 
+/// No stream has more bytes than this, so a limit beyond it is none.
+const ENDLESS: u64 = 1 << 62;
+
 /// What the flows' hashes depend on. A table keeps its own, in a bucket behind the last.
 type Seeds = [u64; 6];
 
@@ -39,6 +43,7 @@ pub struct Flows {
     map: MapHandle,
     memory: Memory,
     buckets: usize,
+    histories: Histories,
 }
 
 /// One flow of the table.
@@ -46,6 +51,8 @@ pub struct Flows {
 pub struct Flow<'a> {
     pub(crate) table: &'a Memory,
     pub(crate) offset: usize,
+    all: &'a Flows,
+    number: usize,
 }
 
 /// With half as many to spare, nearly all of `max_flows` connections find a firm place.
@@ -54,10 +61,15 @@ fn buckets_for(max_flows: usize) -> usize {
 }
 
 impl Flows {
+    fn new(steering: &Steering, map: MapHandle, max_flows: usize) -> Result<Self, Error> {
+        let histories = Histories::new(steering.maps.histories.clone(), max_flows);
+        Ok(Self { memory: Memory::of(&map)?, map, buckets: buckets_for(max_flows), histories })
+    }
+
     pub(crate) fn create(steering: &Steering, max_flows: usize) -> Result<Self, Error> {
         let buckets = buckets_for(max_flows);
         let map = mapped::create_with(BPF_F_INNER_MAP, "flows", FlowBucket::SIZE, buckets + 1)?;
-        let flows = Self { memory: Memory::of(&map)?, map, buckets };
+        let flows = Self::new(steering, map, max_flows)?;
         let seeds: Seeds = steering.switches.read(offset_of!(Switches, seeds));
         flows.memory.write(buckets * FlowBucket::SIZE, &seeds);
         flows.install(steering)
@@ -71,7 +83,7 @@ impl Flows {
         {
             return None;
         }
-        let flows = Self { memory: Memory::of(&map).ok()?, map, buckets };
+        let flows = Self::new(steering, map, max_flows).ok()?;
         // What that daemon's IDS knew of a flow has gone with it.
         for flow in (0..flows.places()).map(|number| flows.at(number)) {
             flow.keep();
@@ -104,7 +116,8 @@ impl Flows {
 
     pub(crate) fn at(&self, number: usize) -> Flow<'_> {
         let bucket = number / FLOW_WAYS * FlowBucket::SIZE + offset_of!(FlowBucket, flows);
-        Flow { table: &self.memory, offset: bucket + number % FLOW_WAYS * abi::Flow::SIZE }
+        let offset = bucket + number % FLOW_WAYS * abi::Flow::SIZE;
+        Flow { table: &self.memory, offset, all: self, number }
     }
 
     pub(crate) fn label(&self, number: usize) -> &AtomicU64 {
@@ -114,8 +127,7 @@ impl Flows {
     /// A packet's flow, unless it has none or another has taken its place.
     pub fn of(&self, hint: &Hint) -> Option<Flow<'_>> {
         let flow = ((hint.flow as usize) < self.places()).then(|| self.at(hint.flow as usize))?;
-        let first_serial = flow.table.half_word(flow.offset + offset_of!(abi::Flow, first_serial));
-        (first_serial.load(Relaxed) == hint.first_serial).then_some(flow)
+        (flow.first_serial() == hint.first_serial).then_some(flow)
     }
 }
 
@@ -142,15 +154,89 @@ impl Flow<'_> {
         self.table.half_word(self.offset + offset_of!(abi::Flow, inspected)).store(serial, Relaxed);
     }
 
-    /// Sets each side's scope, unless they were last set with this digest.
+    fn first_serial(self) -> u32 {
+        self.table.half_word(self.offset + offset_of!(abi::Flow, first_serial)).load(Relaxed)
+    }
+
+    fn scope(self, side: usize) -> Scope {
+        self.table.read(self.offset + offset_of!(abi::Flow, scopes) + side * Scope::SIZE)
+    }
+
+    fn set_scope(self, side: usize, scope: Scope) {
+        self.table.write(self.offset + offset_of!(abi::Flow, scopes) + side * Scope::SIZE, &scope);
+    }
+
+    fn borrower(self, side: usize) -> Borrower {
+        Borrower { flow: self.number, first_serial: self.first_serial(), side }
+    }
+
+    /// A side's history. Its scope may still name that of an earlier flow, or an earlier daemon's.
+    fn history(self, side: usize) -> Option<History> {
+        let is_its_own = |it: &History| self.all.histories.is_lent_to(*it, self.borrower(side));
+        History::of(&self.scope(side)).filter(is_its_own)
+    }
+
+    /// Sets each side's scope, unless they were last set with this digest. Histories stay.
     pub fn set_scopes(self, digest: u64, scopes: impl FnOnce() -> [Scope; 2]) {
         let last = self.table.word(self.offset + offset_of!(abi::Flow, scopes_digest));
         if last.load(Relaxed) != digest {
             // The kernel must not take new scopes for those of an earlier hand-back.
             self.keep();
-            self.table.write(self.offset + offset_of!(abi::Flow, scopes), &scopes());
+            for (side, scope) in scopes().into_iter().enumerate() {
+                self.set_scope(side, History::put(self.history(side), scope));
+            }
             last.store(digest, Relaxed);
         }
+    }
+
+    /// Lets so many bytes of a side pass unseen, from a sequence number on. Returns false if more
+    /// than those are already on their way up.
+    pub fn set_skippable(self, side: usize, sequence: u32, bytes: u64) -> bool {
+        /// Sequence numbers that are further apart cannot be compared.
+        const LONGEST: u64 = 1 << 30;
+        let old = self.scope(side);
+        let (flag, limit) = match bytes {
+            0 => (SCOPE_AWAITED, 0),
+            1..=ENDLESS => (SCOPE_LIMITED, sequence.wrapping_add(bytes.min(LONGEST) as u32)),
+            _ => (0, 0),
+        };
+        let new =
+            Scope { flags: old.flags & !(SCOPE_AWAITED | SCOPE_LIMITED) | flag, limit, ..old };
+        if new != old {
+            self.set_scope(side, new);
+            fence(SeqCst);
+        }
+        let watch = self.offset + offset_of!(abi::Flow, sides) + side * Watch::SIZE;
+        let reached = self.table.half_word(watch + offset_of!(Watch, progress.next_sequence));
+        flag == 0 || u64::from(reached.load(Relaxed).wrapping_sub(sequence)) <= bytes
+    }
+
+    /// Gives a side a history of this size, if it needs one and one is free, or takes its own away.
+    /// The kernel must be waiting for an answer, with nothing in the old one that is still unread.
+    pub fn set_history(self, side: usize, size: Option<HistorySize>) {
+        let (scope, histories) = (self.scope(side), &self.all.histories);
+        let (old, size) =
+            (History::of(&scope), size.filter(|_| scope.flags & SCOPE_READS_STREAM != 0));
+        if old.map(|it| it.size) == size {
+            return;
+        }
+        let tick =
+            self.table.half_word(self.offset + offset_of!(abi::Flow, last_shown)).load(Relaxed);
+        let is_alive = |Borrower { flow, first_serial, .. }| {
+            self.all.at(flow).first_serial() == first_serial
+                && self.all.label(flow).load(Relaxed) as u32 > tick
+        };
+        let new = size.and_then(|size| histories.lend(size, self.borrower(side), tick, is_alive));
+        if new.is_some() || size.is_none() {
+            self.set_scope(side, History::put(new, scope));
+            old.into_iter().for_each(|old| histories.take_back(old));
+        }
+    }
+
+    /// The last of the `length` bytes that a side has passed unseen before a sequence number.
+    pub fn unseen_bytes(self, side: usize, end: u32, length: usize) -> Vec<u8> {
+        let read = |history| self.all.histories.read(history, end, length);
+        self.history(side).map(read).unwrap_or_default()
     }
 
     /// Leaves the flow to the kernel, unless a packet after `serial` was of interest, or the

@@ -113,6 +113,18 @@ impl Memory {
         }
     }
 
+    /// Copies bytes that the kernel has stopped writing to.
+    pub fn append_to(&self, bytes: &mut Vec<u8>, offset: usize, length: usize) {
+        assert!(offset + length <= self.len());
+        bytes.reserve(length);
+        // SAFETY: the source is in the mapping, the vector has room, and any byte is a valid one.
+        unsafe {
+            let end = bytes.as_mut_ptr().add(bytes.len());
+            end.copy_from_nonoverlapping(self.0.as_ptr().add(offset), length);
+            bytes.set_len(bytes.len() + length);
+        }
+    }
+
     fn place<T>(&self, offset: usize) -> *mut T {
         assert!(offset.is_multiple_of(size_of::<T>()) && offset + size_of::<T>() <= self.len());
         self.0.as_mut_ptr().wrapping_add(offset).cast()

@@ -109,6 +109,7 @@ impl Program {
                     switches: map("switches"),
                     ports: map("ports"),
                     prefilter: map("prefilter"),
+                    histories: map("histories"),
                     flows: map("flows"),
                     blocked_flows: map("blocked_flows"),
                     rings: map("rings"),

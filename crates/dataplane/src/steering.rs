@@ -24,6 +24,7 @@ pub(crate) struct Maps {
     pub switches: Arc<MapHandle>,
     pub ports: Arc<MapHandle>,
     pub prefilter: Arc<MapHandle>,
+    pub histories: Arc<MapHandle>,
     pub flows: Arc<MapHandle>,
     pub blocked_flows: Arc<MapHandle>,
     pub rings: Arc<MapHandle>,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::decode::{Datagram, Layer, Malformed, Segment, Vlans, be16};
 use crate::defrag::Defragmenter;
 use crate::flow::{Claim, Flow, FlowKey, FlowTable, Pool, Verdict};
-use crate::inspect::{Inspector, Scratch};
+use crate::inspect::{Inspector, Scratch, catch_up};
 use crate::{Counters, Detector, Outcome, Packet, Ruling, Settings, Shared, Sink, app};
 
 /// The most tunnels and fragmentations around a packet.
@@ -174,7 +174,7 @@ impl Engine {
         let inner_packet = Packet { progress: None, ..*packet };
         let inner = if datagram.is_fragment() {
             self.counters.fragments += 1;
-            self.catch_up_at_fragment(packet, &datagram, vlans, sink);
+            self.catch_up_at_fragment(packet, &datagram, vlans);
             let whole = self.fragments.add(&datagram, vlans, packet.time, &mut self.counters);
             whole.map_or_else(Outcome::default, |whole| {
                 let inner = self.inspect_layer(&inner_packet, whole.layer(), layers + 1, sink);
@@ -191,13 +191,7 @@ impl Engine {
     }
 
     /// What the kernel knows of a flow comes with the first fragment, and the whole will need it.
-    fn catch_up_at_fragment(
-        &mut self,
-        packet: &Packet<'_>,
-        first: &Datagram<'_>,
-        vlans: Vlans,
-        sink: Sink<'_>,
-    ) {
+    fn catch_up_at_fragment(&mut self, packet: &Packet<'_>, first: &Datagram<'_>, vlans: Vlans) {
         let ports = be16(first.rest, 0).zip(be16(first.rest, 2));
         let Some((progress, ports)) = packet.progress.zip(ports) else { return };
         let mut whole = *first;
@@ -206,7 +200,7 @@ impl Engine {
         let (key, sender) = FlowKey::of(&whole, vlans);
         if let Some(mut flow) = self.flows.take(&key) {
             self.update_generation(&mut flow);
-            self.inspector(sink).catch_up(&mut flow, sender, &progress, packet.time);
+            catch_up(&mut flow, sender, &progress);
             self.put_back(flow);
         }
     }
@@ -327,7 +321,7 @@ impl Engine {
         }
         // The kernel may have passed the bytes that make the segment fit.
         if let Some(progress) = &packet.progress {
-            self.inspector(sink).catch_up(flow, sender, progress, packet.time);
+            catch_up(flow, sender, progress);
         }
         let mut rival = match flow.claim(sender, segment, &self.settings) {
             Claim::Main => return None,

@@ -25,6 +25,6 @@ pub use counters::{Counter, CounterKind, Counters};
 pub use decode::holds_ip;
 pub use detector::Detector;
 pub use engine::{Engine, innermost_addresses, is_fragment};
-pub use packet::{FlowId, Outcome, Packet, Progress, Release, Resumed, Ruling, Side, Way};
+pub use packet::{FlowId, Onward, Outcome, Packet, Progress, Release, Resumed, Ruling, Side, Way};
 pub use settings::Settings;
 pub use shared::Shared;

@@ -66,8 +66,8 @@ pub struct Side {
 /// What the kernel kept of the packets that it passed unseen.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Resumed<'a> {
-    /// Up to 64 bytes that end at the sender's `next_sequence`.
-    pub tail: &'a [u8],
+    /// The last of those bytes, as far back as a signature can look from the sender's `next_sequence`.
+    pub history: &'a [u8],
     /// The bytes that the sender has sent since the other side last sent data.
     pub message_bytes: u32,
 }
@@ -104,12 +104,22 @@ pub enum Ruling {
 /// What the kernel needs in order to watch a flow on its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release {
-    /// TCP: where the sender and the receiver go on. If the kernel thinks otherwise, a forged
-    /// segment may have misled it, and the flow must stay up.
-    pub next_sequences: [Option<u32>; 2],
+    /// TCP: of the sender, and of the receiver, unless their bytes are of no interest.
+    pub streams: [Option<Onward>; 2],
     pub sender_is_client: bool,
     /// What the flow speaks, if that was recognised.
     pub app_protocol: Option<AppProtocol>,
     /// No signature looks at this flow's payload any more: it is encrypted, or a rule passed it.
     pub ignores_payload: bool,
+}
+
+/// How one direction of a connection goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Onward {
+    /// If the kernel expects another, a forged segment may have misled it.
+    pub next_sequence: u32,
+    /// The length of the message under way, on which the kernel must agree too.
+    pub message_bytes: u64,
+    /// How many of the next bytes need not be shown, unless they hold a trigger.
+    pub skippable: u64,
 }

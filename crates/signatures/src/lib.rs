@@ -23,6 +23,7 @@ mod reason;
 mod rule;
 mod statements;
 mod thresholds;
+pub mod trigger;
 mod values;
 mod variables;
 mod warnings;

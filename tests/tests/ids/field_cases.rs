@@ -9,11 +9,6 @@ use crate::cases::{counts, read};
 
 /// The cases that give other alerts, and why.
 const EXCEPTIONS: &[(&str, &str)] = &[
-    ("content-after-pattern", "the prefilter misses the later content"),
-    ("content-before-pattern", "the prefilter misses the earlier content"),
-    ("negated-content", "the client's next message hides the forbidden content"),
-    ("negation-before-pattern", "the prefilter misses the forbidden content"),
-    //
     ("http2-cleartext", "HTTP/2 is not parsed"),
     ("mail-attachment", "SMTP is not parsed"),
     //

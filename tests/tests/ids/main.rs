@@ -1,7 +1,10 @@
 //! Both stages of the IDS, through `sanitizerd replay`.
 
+mod bodies;
 mod cases;
 mod encapsulations;
+mod equivalence;
+mod far_apart;
 mod field_cases;
 mod planted;
 mod steering;

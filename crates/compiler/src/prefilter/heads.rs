@@ -19,13 +19,11 @@ pub struct Head {
     rows: [Values; HEAD_ROWS],
     /// A bit for each row that may not allow all.
     narrowed: u64,
-    /// Whether a signature may go on in the next segment.
-    lasts: bool,
 }
 
 impl Head {
-    pub fn any(lasts: bool) -> Self {
-        Self { rows: [ALL; HEAD_ROWS], narrowed: 0, lasts }
+    pub fn any() -> Self {
+        Self { rows: [ALL; HEAD_ROWS], narrowed: 0 }
     }
 
     pub fn narrow(&mut self, row: usize, allows: impl Fn(u8) -> bool) {
@@ -75,15 +73,14 @@ impl<'a> Group<'a> {
         let words = self.head.rows.as_flattened_mut().iter_mut();
         words.zip(other.head.rows.as_flattened()).for_each(|(word, more)| *word |= more);
         self.head.narrowed &= other.head.narrowed;
-        self.head.lasts |= other.head.lasts;
         self.signatures.extend(other.signatures);
         self.exposure = (self.exposure + other.exposure).min(1.0);
         self.odds = self.head.odds_with(&self.head);
     }
 }
 
-/// Writes a section's rows. Returns the groups that last.
-pub fn put(heads: Vec<(&Signature, Head)>, section: &mut [u8], scopes: &mut ScopeBuilder) -> u64 {
+/// Writes a section's rows.
+pub fn put(heads: Vec<(&Signature, Head)>, section: &mut [u8], scopes: &mut ScopeBuilder) {
     let mut alike: FxHashMap<Head, Vec<&Signature>> = FxHashMap::default();
     for (signature, head) in heads {
         alike.entry(head).or_default().push(signature);
@@ -100,20 +97,17 @@ pub fn put(heads: Vec<(&Signature, Head)>, section: &mut [u8], scopes: &mut Scop
     }
 
     let mut rows = vec![[0u64; 256]; HEAD_ROWS];
-    let mut lasting = 0;
     for (bit, group) in groups.iter().enumerate() {
         for (words, allowed) in rows.iter_mut().zip(&group.head.rows) {
             for (value, word) in words.iter_mut().enumerate() {
                 *word |= (allowed[value / 64] >> (value % 64) & 1) << bit;
             }
         }
-        lasting |= u64::from(group.head.lasts) << bit;
         group.signatures.iter().for_each(|signature| scopes.add_head(signature, bit));
     }
     for (index, word) in rows.as_flattened().iter().enumerate() {
         word.write(&mut section[HEADS_OFFSET + index * u64::SIZE..]);
     }
-    lasting
 }
 
 fn merge_closest(groups: &mut Vec<Group>) {

@@ -4,8 +4,9 @@ use rustc_hash::FxHashMap;
 use sanitizer_abi::Shared;
 use sanitizer_abi::flows::TAIL_BYTES;
 use sanitizer_abi::prefilter::{Candidate, GRAM_FOLD, GRAM_STRIDE, LONE_PAIRS};
+use sanitizer_signatures::trigger::rarity;
 
-use super::clue::{Window, rarity};
+use super::clue::Window;
 
 pub const CASE_BIT: u8 = 0x20;
 const GRAM_BYTES: usize = 4;

@@ -1,8 +1,8 @@
 //! Compiles signatures to the tables of the IDS's kernel stage.
 //!
-//! Each signature on raw packets yields a *clue* (`clue`): a piece of a content to search for
-//! (`keys`, `patterns`), or what the headers and first bytes must be (`heads`). Whom it applies to is
-//! worked out once for each flow, in user space (`scopes`). Everything errs towards a hit.
+//! Each signature on raw packets has a trigger, which yields a *clue* (`clue`): a piece of a content
+//! to search for (`keys`, `patterns`), or what the headers and first bytes must be (`heads`). Whom it
+//! applies to is worked out once for each flow, in user space (`scopes`). Everything errs towards a hit.
 
 mod clue;
 mod heads;
@@ -16,7 +16,7 @@ use sanitizer_signatures::{HeaderCondition, HeaderField, Numbers, Signature, Sta
 
 pub use scopes::{FlowFacts, Scopes};
 
-use clue::Clue;
+use clue::{Clue, reads_stream};
 use patterns::Patterns;
 use scopes::ScopeBuilder;
 
@@ -44,7 +44,10 @@ impl Prefilter {
 
         for (section, protocol) in TRANSPORTS.into_iter().enumerate() {
             let (mut windows, mut heads) = (Vec::new(), Vec::new());
+            let mut builder = ScopeBuilder::default();
             let applying = on_packets.iter().filter(|it| covers(it, protocol));
+            let streaming = applying.clone().filter(|it| protocol == TCP && reads_stream(it));
+            streaming.for_each(|signature| builder.add_stream(signature));
             for &signature in applying.filter(|it| !goes_up_anyway(it, protocol)) {
                 match Clue::of(signature, protocol == TCP) {
                     Clue::Window(window) => windows.push((signature, window)),
@@ -54,8 +57,7 @@ impl Prefilter {
                 }
             }
             let bytes = &mut image[section * SECTION_BYTES..][..SECTION_BYTES];
-            let mut builder = ScopeBuilder::default();
-            header.lasting_heads[section] = heads::put(heads, bytes, &mut builder);
+            heads::put(heads, bytes, &mut builder);
             let Some(searches) = patterns.put_section(&windows, bytes, &mut builder) else {
                 return Self::everything();
             };

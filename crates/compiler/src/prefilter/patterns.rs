@@ -125,7 +125,6 @@ fn pattern(signature: &Signature, window: &Window, class: u8) -> Pattern {
         max_after: window.max_after as u16,
         length: window.bytes.len() as u8,
         class,
-        lasts: window.lasts.into(),
         padding: Default::default(),
     }
 }

@@ -7,14 +7,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sanitizer_abi::prefilter::Scope;
+use sanitizer_abi::prefilter::{SCOPE_READS_STREAM, Scope};
+use sanitizer_signatures::trigger::rarity;
 use sanitizer_signatures::{
     AddressSet, AppProtocol, Direction, Endpoint, HeaderCondition, PortSet, Signature, StreamSide,
     StreamSize,
 };
 
 use super::TRANSPORTS;
-use super::clue::{Window, rarity};
+use super::clue::Window;
 
 /// The classes with the weakest patterns have a bit each, and the rest share these.
 const OWN_CLASS_BITS: usize = 48;
@@ -175,9 +176,14 @@ impl ScopeBuilder {
         self.scope(Reach::of(signature)).heads |= 1 << bit;
     }
 
+    /// Has the streams of the signature's flows followed, and their last bytes kept.
+    pub fn add_stream(&mut self, signature: &Signature) {
+        self.scope(Reach::of(signature)).flags |= SCOPE_READS_STREAM;
+    }
+
     /// Has the signature's flows searched for the group of pairs that has this bit.
     pub fn add_pairs(&mut self, signature: &Signature, group: u8) {
-        self.scope(Reach::of(signature)).pairs |= u64::from(group);
+        self.scope(Reach::of(signature)).pairs |= group;
     }
 
     /// The class of each signature with a pattern. Ports are left to the pattern where it can test them.
@@ -272,6 +278,8 @@ impl Scopes {
                 classes: scope.classes | bits.classes,
                 heads: scope.heads | bits.heads,
                 pairs: scope.pairs | bits.pairs,
+                flags: scope.flags | bits.flags,
+                ..scope
             };
             if ports[0] & from != 0
                 && ports[1] & to != 0

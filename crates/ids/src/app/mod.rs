@@ -195,6 +195,11 @@ pub trait Parser: Send {
         false
     }
 
+    /// How many of a direction's next bytes it would make no more of than of a [gap](Self::gap).
+    fn skippable(&self, _direction: Direction) -> u64 {
+        0
+    }
+
     fn status(&self) -> Status;
 
     /// Once it has [switched](Status::Switched): how many bytes at the end of the last piece it left.

@@ -3,6 +3,7 @@
 mod endpoints;
 mod grams;
 mod patterns;
+mod reach;
 mod rule;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use sanitizer_signatures::{
 
 use self::endpoints::EndpointIndex;
 pub use self::patterns::{Hits, Matcher};
-pub use self::rule::{Anchor, Rule, RuleId, STAND_IN, Scope};
+pub use self::rule::{Anchor, Rule, RuleId, Scope};
 use crate::decode::TCP;
 use crate::facts::Facts;
 use crate::flow::name_key;
@@ -29,7 +30,7 @@ pub struct Detector {
     thresholds: ThresholdConfig,
     pub(crate) home_net: AddressSet,
     pub(crate) regexes: Regexes,
-    /// The flow bits and counters without which some rule cannot match.
+    /// The flow bits and counters without which some rule on raw packets cannot match.
     pub(crate) required_variables: FxHashSet<u64>,
 
     pub(crate) first_packet_rules: EndpointIndex,
@@ -67,8 +68,9 @@ impl Detector {
         signatures.shrink_to_fit();
         let mut order: Vec<_> = (0..signatures.len()).collect();
         order.sort_by_cached_key(|&position| rule::rank(&signatures[position]));
-        let rules: Vec<_> =
-            order.iter().map(|&it| Rule::new(it, &signatures[it], thresholds)).collect();
+        let required_variables = required_variables(&signatures);
+        let rule = |&it: &usize| Rule::new(it, &signatures[it], thresholds, &required_variables);
+        let rules: Vec<_> = order.iter().map(rule).collect();
 
         let [mut first_packet, mut header, mut patternless] = [const { Vec::new() }; 3];
         let mut in_payload = [const { Vec::new() }; 3];
@@ -76,7 +78,7 @@ impl Detector {
         let mut applications: BTreeMap<_, [ApplicationRules; 2]> = BTreeMap::new();
         for (id, rule) in (0..).map(RuleId).zip(&rules) {
             let signature = &signatures[rule.signature as usize];
-            match (rule::pattern(signature), rule.scope, signature.application) {
+            match (rule.pattern(signature), rule.scope, signature.application) {
                 (Some((inspection, pattern)), ..) => match inspection.buffer.application() {
                     Some(protocol) => rule.directions().for_each(|direction| {
                         // In a response the two are the same bytes, which are then searched once.
@@ -113,7 +115,7 @@ impl Detector {
             thresholds: thresholds.clone(),
             home_net,
             regexes,
-            required_variables: required_variables(&signatures),
+            required_variables,
             first_packet_rules: EndpointIndex::new(&first_packet),
             header_rules: EndpointIndex::new(&header),
             patternless_rules: EndpointIndex::new(&patternless),
@@ -163,7 +165,8 @@ fn payload_matchers_of(rule: &Rule, protocol: Protocol) -> impl Iterator<Item = 
 }
 
 fn required_variables(signatures: &[Signature]) -> FxHashSet<u64> {
-    let tests = signatures.iter().flat_map(|signature| &signature.state_tests);
+    let raw = signatures.iter().filter(|signature| !signature.needs_parser());
+    let tests = raw.flat_map(|signature| &signature.state_tests);
     let names = tests.flat_map(|test| match test {
         StateTest::FlowBits { any_of, set: true } => any_of.as_slice(),
         StateTest::FlowIntIsSet { name, set: true } | StateTest::FlowInt { name, .. } => {

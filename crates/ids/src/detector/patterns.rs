@@ -31,8 +31,8 @@ pub struct Pattern<'a> {
 #[derive(Clone, Copy)]
 pub struct Hit {
     pub rule: RuleId,
-    /// Where the rule's pattern was first found.
-    pub start: usize,
+    /// Where the rule's pattern first ends.
+    pub end: usize,
 }
 
 /// The results of searches, and what a search needs to report each pattern only once.
@@ -216,8 +216,8 @@ impl<'a> Search<'a> {
 
     fn report(&mut self, pattern: u32, start: usize) {
         self.hits.found_in[pattern as usize] = self.hits.search;
-        let rules = &self.matcher.patterns[pattern as usize].rules;
-        self.hits.found.extend(rules.iter().map(|&rule| Hit { rule, start }));
+        let Stored { bytes, rules, .. } = &self.matcher.patterns[pattern as usize];
+        self.hits.found.extend(rules.iter().map(|&rule| Hit { rule, end: start + bytes.len() }));
     }
 }
 

@@ -1,7 +1,10 @@
 //! What the engine works out about a signature before any packet comes.
 
 use std::cmp::Reverse;
+use std::ops::{Range, RangeInclusive};
 
+use rustc_hash::FxHashSet;
+use sanitizer_signatures::trigger::Trigger;
 use sanitizer_signatures::{
     Action, BitChange, Buffer, Content, Direction, FlowConditions, HeaderCondition, HeaderField,
     Inspection, JumpOrigin, Operation, Regex, Signature, StateChange, StateTest, Threshold,
@@ -9,6 +12,11 @@ use sanitizer_signatures::{
 };
 
 use super::patterns::{LONGEST_PATTERN, Pattern};
+use super::reach::Reach;
+use crate::flow::name_key;
+
+/// A shorter pattern is searched for only where it can be, if that is known.
+const LONG_ENOUGH: usize = 5;
 
 /// What a signature is tried on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +36,10 @@ pub enum Scope {
 }
 
 impl Scope {
+    pub fn reads_stream(self) -> bool {
+        matches!(self, Self::Anchored | Self::Stream)
+    }
+
     pub fn of(signature: &Signature) -> Self {
         let buffers = || signature.inspections.iter().map(|inspection| inspection.buffer);
         if signature.needs_parser() {
@@ -130,21 +142,6 @@ fn starts_anchored(regex: &Regex) -> bool {
     regex.flags.anchored || has_caret || rest.starts_with(r"\A")
 }
 
-/// Takes the place of a byte that the kernel has passed unseen.
-pub const STAND_IN: u8 = 0xa5;
-
-/// Whether an operation cannot be satisfied by stand-ins where it would not be by the real bytes.
-fn needs_real_bytes(operation: &Operation) -> bool {
-    match operation {
-        Operation::Content(content) => {
-            let edges = [content.bytes.first(), content.bytes.last()];
-            !content.negated && !edges.contains(&Some(&STAND_IN))
-        }
-        Operation::IsDataAt { .. } | Operation::Length { .. } => true,
-        _ => false,
-    }
-}
-
 /// Whether more bytes at the end of the buffer can undo a match.
 fn is_provisional(operation: &Operation) -> bool {
     match operation {
@@ -176,17 +173,27 @@ pub struct Rule {
     /// Of its inspection of the raw payload, as is the next.
     pub anchor: Anchor,
     pub is_provisional: bool,
-    /// It counts from a message's start, and cannot match [`STAND_IN`]s. So the bytes before its
-    /// contents need not be known, only their number.
-    pub only_counts_bytes: bool,
+    pub reach: Reach,
+    /// Where its trigger is: the operation on the raw payload, and the bytes of that content.
+    trigger: Option<(usize, Range<usize>)>,
+    /// It changes a flow bit or counter that some rule on the raw payload requires.
+    pub wakes_others: bool,
     /// A `pass` or `drop` holds for the whole flow, even if a lone packet matched.
     pub acts_on_flow: bool,
     pub threshold: Option<Threshold>,
 }
 
 impl Rule {
-    pub fn new(position: usize, signature: &Signature, thresholds: &ThresholdConfig) -> Self {
+    /// `required` has the keys of the variables that rules on the raw payload require.
+    pub fn new(
+        position: usize,
+        signature: &Signature,
+        thresholds: &ThresholdConfig,
+        required: &FxHashSet<u64>,
+    ) -> Self {
         let scope = Scope::of(signature);
+        let trigger = scope.reads_stream().then(|| signature.trigger());
+        let needle = trigger.as_ref().and_then(Trigger::needle);
         let payload = signature.payload();
         let implied = signature.inspections.iter().find_map(|it| it.buffer.direction());
         let is_about_flow =
@@ -199,12 +206,37 @@ impl Rule {
             has_payload: payload.is_some(),
             anchor: payload.map_or(Anchor::None, anchor),
             is_provisional: payload.is_some_and(|it| it.operations.iter().any(is_provisional)),
-            only_counts_bytes: payload.is_some_and(|it| {
-                anchor(it) != Anchor::None && it.operations.iter().all(needs_real_bytes)
-            }),
+            reach: Reach::of(signature, needle),
+            trigger: needle
+                .map(|(it, end)| (it.operation, end.saturating_sub(LONGEST_PATTERN)..end)),
+            wakes_others: changed_variables(signature).any(|key| required.contains(&key)),
             acts_on_flow: is_about_flow || matches!(scope, Scope::Recognition | Scope::Transaction),
             threshold: thresholds.threshold(signature),
         }
+    }
+
+    /// The bytes that start a watch, and whether their case is ignored.
+    pub fn trigger<'a>(&self, signature: &'a Signature) -> Option<(&'a [u8], bool)> {
+        let (operation, bytes) = self.trigger.clone()?;
+        match &signature.raw_operations()[operation] {
+            Operation::Content(content) => Some((&content.bytes[bytes], content.nocase)),
+            _ => None,
+        }
+    }
+
+    /// A pattern that every match holds, and the inspection that it is in.
+    pub fn pattern<'a>(&self, signature: &'a Signature) -> Option<(&'a Inspection, Pattern<'a>)> {
+        if !self.scope.reads_stream() {
+            return pattern(signature);
+        }
+        let (trigger, (bytes, nocase)) = (signature.trigger(), self.trigger(signature)?);
+        let (needle, _) = trigger.needle()?;
+        let starts = few_starts(needle.starts.clone());
+        let is_placed = bytes.len() < LONG_ENOUGH || matches!(trigger, Trigger::Head(_));
+        Some((
+            signature.payload()?,
+            Pattern { bytes, nocase, starts: starts.filter(|_| is_placed) },
+        ))
     }
 
     pub fn is_anchored(&self) -> bool {
@@ -215,6 +247,16 @@ impl Rule {
         let only = self.direction;
         Direction::BOTH.into_iter().filter(move |&it| only.is_none_or(|only| only == it))
     }
+}
+
+fn changed_variables(signature: &Signature) -> impl Iterator<Item = u64> {
+    signature.state_changes.iter().filter_map(|change| match change {
+        StateChange::FlowBit { name, .. }
+        | StateChange::FlowIntSet { name, .. }
+        | StateChange::FlowIntAdd { name, .. }
+        | StateChange::FlowIntSubtract { name, .. } => Some(name_key(name)),
+        StateChange::HostBit { .. } => None,
+    })
 }
 
 /// Suricata's order: by action; those that write state before those that read it; by priority.
@@ -246,8 +288,8 @@ pub fn rank(signature: &Signature) -> impl Ord + use<> {
     (action, state, signature.priority, signature.sid, signature.gid)
 }
 
-/// A pattern that every match holds, and the inspection that it is in.
-pub fn pattern(signature: &Signature) -> Option<(&Inspection, Pattern<'_>)> {
+/// The pattern of a rule that does not follow a stream.
+fn pattern(signature: &Signature) -> Option<(&Inspection, Pattern<'_>)> {
     let (preferred, content) = signature.fast_pattern()?;
     let others = signature.inspections.iter().filter_map(|it| Some((it, it.fast_pattern()?)));
     [(preferred, content)].into_iter().chain(others).find_map(|(inspection, content)| {
@@ -267,7 +309,7 @@ pub fn pattern(signature: &Signature) -> Option<(&Inspection, Pattern<'_>)> {
 
 /// Takes the content as it is if it is long, else a longer one, else one that has a known place.
 fn improve<'a>(inspection: &'a Inspection, chosen: &'a Content) -> Pattern<'a> {
-    const LONG_ENOUGH: usize = 5;
+    let few_starts = |content: &Content| few_starts(content.starts(&(0..=Content::FAR)));
     let pattern = |bytes: &'a [u8], content: &Content| Pattern {
         bytes: &bytes[..bytes.len().min(LONGEST_PATTERN)],
         nocase: content.nocase,
@@ -284,8 +326,8 @@ fn improve<'a>(inspection: &'a Inspection, chosen: &'a Content) -> Pattern<'a> {
 }
 
 /// Where a content can start, if that is only a few places.
-fn few_starts(content: &Content) -> Option<std::ops::RangeInclusive<u16>> {
+fn few_starts(starts: RangeInclusive<usize>) -> Option<RangeInclusive<u16>> {
     const MOST_SLACK: usize = 32;
-    let (first, last) = content.starts(&(0..=Content::FAR)).into_inner();
+    let (first, last) = starts.into_inner();
     (last < Content::FAR && last - first <= MOST_SLACK).then_some(first as u16..=last as u16)
 }

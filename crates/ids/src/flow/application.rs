@@ -69,6 +69,8 @@ pub struct Parsing {
 pub struct Review {
     pub revision: u32,
     pub is_done: bool,
+    /// The parser skips the rest of the message, so its raw bytes do not count either.
+    pub is_past_payload: bool,
     /// A bit for each buffer that is final and has been searched.
     pub searched: u64,
     /// For each buffer that is growing: the position and length of its last value when searched.
@@ -107,12 +109,16 @@ impl Application {
         matches!(&self.stage, Stage::Parsing(parsing) if parsing.closed != [true; 2])
     }
 
-    /// Whether it has to see every byte.
-    pub fn wants_bytes(&self, transport: Transport) -> bool {
-        match self.stage {
-            Stage::Detecting(_) => transport == Transport::Tcp && self.seeking != Some(0),
-            Stage::Parsing(_) | Stage::Paused { .. } => true,
-            Stage::Over => false,
+    /// How many of an end's next bytes it can do without.
+    pub fn skippable(&self, parties: &Parties, end: usize) -> u64 {
+        match &self.stage {
+            Stage::Detecting(openings) if parties.transport == Some(Transport::Tcp) => {
+                let has_given_up = self.seeking == Some(0) && !openings[end].is_unused();
+                if has_given_up { u64::MAX } else { 0 }
+            }
+            Stage::Parsing(parsing) => parsing.parser.skippable(parties.direction(end)),
+            Stage::Paused { .. } => 0,
+            Stage::Detecting(_) | Stage::Over => u64::MAX,
         }
     }
 
@@ -288,7 +294,9 @@ impl Application {
     pub fn forget_rules(&mut self) {
         let reviews = self.parsing().into_iter().flat_map(|parsing| &mut parsing.reviews);
         for review in reviews.flat_map(|(_, both)| both).filter(|review| !review.is_done) {
-            *review = Review { matched: std::mem::take(&mut review.matched), ..Review::default() };
+            let (matched, is_past_payload) =
+                (std::mem::take(&mut review.matched), review.is_past_payload);
+            *review = Review { matched, is_past_payload, ..Review::default() };
         }
     }
 

@@ -23,12 +23,12 @@ pub use self::rival::Claim;
 pub use self::stream::{Arrival, Placement, Stream};
 pub use self::table::{FlowTable, Pool};
 pub use self::variables::{Variables, name_key};
-pub use self::watch::{CHUNK, WINDOW, Watch, Watched};
+pub use self::watch::{CHUNK, FAR, NEAR, Stale, Watch, Watched};
 use crate::alert::FlowSummary;
 use crate::app::{Endpoints, Transport};
 use crate::decode::{Context, Datagram, Segment, TCP, UDP, Vlans};
 use crate::facts::{Facts, FlowFacts, Recognition};
-use crate::{FlowId, Packet, Release};
+use crate::{FlowId, Onward, Packet, Release};
 
 /// The same for both directions. The lower address and port is *end* 0, and the other end 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -283,25 +283,37 @@ impl Flow {
 
     /// Present if the kernel can watch the flow on its own.
     pub fn release(&self, sender: usize, required: &FxHashSet<u64>) -> Option<Release> {
+        let skippable = |end: usize| match self.parties.transport {
+            // Without a connection, a TCP packet is inspected alone.
+            Some(Transport::Tcp) if self.connection.is_none() => u64::MAX,
+            Some(_) if self.is_inspected() => self.application.skippable(&self.parties, end),
+            _ => u64::MAX,
+        };
         let is_needed = || {
-            let wants_bytes = match (&self.connection, self.parties.transport) {
-                (Some(connection), _) => {
-                    let is_open = |half: &Half| half.stream.has_hole() || half.watch.is_undecided();
-                    !connection.is_established()
-                        || connection.halves.iter().any(is_open)
-                        || self.application.wants_bytes(Transport::Tcp)
-                        || !self.is_recognition_confirmed()
-                }
-                (None, Some(Transport::Udp)) => self.application.wants_bytes(Transport::Udp),
-                (None, _) => false,
-            };
-            wants_bytes || self.variables.keys().any(|key| required.contains(key))
+            let is_unsettled = self.connection.as_ref().is_some_and(|connection| {
+                let is_open = |half: &Half| half.stream.has_hole() || half.watch.is_undecided();
+                !connection.is_established()
+                    || connection.halves.iter().any(is_open)
+                    || !self.is_recognition_confirmed()
+            });
+            is_unsettled
+                || [0, 1].map(skippable) == [0, 0]
+                || self.variables.keys().any(|key| required.contains(key))
         };
         let is_held = self.verdict == Verdict::Drop || (self.is_inspected() && is_needed());
         let connection = self.connection.as_ref().filter(|_| !self.ignores_payload());
-        let next_sequence = |end: usize| connection?.halves[end].stream.next_sequence();
+        let stream = |end: usize| {
+            let (connection, Half { stream, watch }) = (connection?, &connection?.halves[end]);
+            let is_speaking = connection.speaker == Some(end);
+            let skippable = if watch.is_waiting() { 0 } else { skippable(end) };
+            Some(Onward {
+                next_sequence: stream.next_sequence()?,
+                message_bytes: if is_speaking { stream.next() - watch.message_start } else { 0 },
+                skippable: skippable.saturating_sub(stream.reached() - stream.next()),
+            })
+        };
         (!is_held).then(|| Release {
-            next_sequences: [sender, 1 - sender].map(next_sequence),
+            streams: [sender, 1 - sender].map(stream),
             sender_is_client: sender == self.parties.client,
             app_protocol: self.application.recognition.protocol(),
             ignores_payload: self.ignores_payload(),

@@ -48,6 +48,8 @@ pub struct Stream {
     next: u64,
     /// The bytes just before `next`.
     history: Vec<u8>,
+    /// A segment is not compared with the bytes before this, even if they are still kept.
+    compared_from: u64,
     queue: Pieces,
     /// What the receiver last acknowledged.
     acknowledged: u64,
@@ -168,7 +170,7 @@ impl Stream {
             self.append(start, data);
             self.take_slice();
             Placement::Appended
-        } else if is_probe || start >= self.start() {
+        } else if is_probe || start >= self.first_compared() {
             Placement::Repeated
         } else {
             Placement::Late
@@ -176,9 +178,18 @@ impl Stream {
         arrival
     }
 
+    pub fn compare_from(&mut self, offset: u64) {
+        self.compared_from = offset;
+    }
+
+    fn first_compared(&self) -> u64 {
+        self.start().max(self.compared_from)
+    }
+
     fn contradicts(&self, start: u64, data: &[u8]) -> bool {
-        let forgotten = self.start().saturating_sub(start).min(data.len() as u64) as usize;
-        let (kept, data) = (self.since(start), &data[forgotten..]);
+        let first = self.first_compared().max(start);
+        let forgotten = (first - start).min(data.len() as u64) as usize;
+        let (kept, data) = (self.since(first), &data[forgotten..]);
         let common = kept.len().min(data.len());
         kept[..common] != data[..common]
     }
@@ -250,9 +261,9 @@ impl Stream {
     pub fn forget_before(&mut self, offset: u64) {
         // The next slice is compared with the bytes that it overlaps.
         let kept = self.since(offset.min(self.queue.first_start().unwrap_or(u64::MAX))).len();
-        if self.history.len() > 2 * kept {
+        if self.history.len() > kept + kept / 2 {
             self.history.drain(..self.history.len() - kept);
-            self.history.shrink_to(4 * kept);
+            self.history.shrink_to(2 * kept);
         }
     }
 

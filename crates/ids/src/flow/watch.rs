@@ -1,34 +1,44 @@
 //! What raw signatures have made of one direction of a stream so far.
 //!
-//! A rule is *watched* from the moment that its pattern turns up until the pattern has left the
-//! window, since the rest of the rule may be in segments still to come.
+//! A rule is *watched* from the moment that its trigger turns up until no further byte can complete
+//! it. Only a trigger starts a watch, and the kernel finds every trigger. So it can pass the
+//! segments of a side that has no watch, as long as it keeps their last bytes for the next one.
 
 use std::time::Duration;
 
 use crate::detector::RuleId;
 
-/// How far before a segment a rule can look.
-pub const WINDOW: u64 = 4_096;
+/// How far a rule looks from its trigger, whatever messages the bytes belong to.
+pub const NEAR: u64 = 4_096;
+
+/// How far it looks within one message.
+pub const FAR: u64 = 65_535;
 
 /// Suricata inspects a stream in chunks of this size, and a rule alerts once in each.
 pub const CHUNK: u64 = 2_560;
-
-/// The most bytes by which undecided matches can hold the window back. No one packet is as long.
-const LONGEST_HOLD: u64 = 128 << 10;
 
 /// After this long a rule alerts again, even within a chunk.
 const QUIET_TIME: Duration = Duration::from_secs(5);
 
 const MOST_MARKS: usize = 64;
 
+#[derive(Clone, Copy)]
 pub struct Watched {
     pub rule: RuleId,
-    /// Where its pattern first started.
-    pub first: u64,
-    /// Where the stream ended when its pattern last turned up.
+    /// Where it starts to read.
+    pub floor: u64,
+    /// Where the message with its latest trigger began.
+    pub message_start: u64,
+    /// Where the stream ended when its trigger last turned up.
     pub last: u64,
+    /// No byte from here on can complete it.
+    pub until: u64,
     /// It is forgotten when the next message begins.
     pub ends_with_message: bool,
+    /// It is a rule on transactions, which has bytes only as long as the parser wants them.
+    pub is_for_parser: bool,
+    /// The operation with a content that is nowhere in the bytes so far.
+    pub lacks: Option<usize>,
     /// It has matched since the stream ended here, but more bytes may undo that.
     pub undecided_since: Option<u64>,
 }
@@ -42,13 +52,24 @@ struct Mark {
     reported: Option<(u64, Duration)>,
 }
 
+/// The rules for which bytes that have been searched are to be searched again.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stale {
+    #[default]
+    None,
+    /// A flow bit or counter has changed, so those that test one.
+    WithState,
+    /// The rules have changed.
+    All,
+}
+
 #[derive(Default)]
 pub struct Watch {
-    /// The bytes before this have been given to the parser and searched.
-    pub delivered: u64,
-    /// The rules have changed, so the window has to be searched again.
-    pub is_stale: bool,
-    pub window_start: u64,
+    /// The bytes before this have been given to the parser.
+    pub parsed: u64,
+    /// The bytes before this have been searched, here or in the kernel.
+    pub searched: u64,
+    pub stale: Stale,
     /// Where this side began to send after the other had, or after the fence.
     pub message_start: u64,
     /// Where the last message ended, according to the flow's parser.
@@ -60,10 +81,30 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn add(&mut self, watched: Watched) {
-        match self.watched.binary_search_by_key(&watched.rule, |it| it.rule) {
-            Ok(place) => self.watched[place].last = watched.last,
-            Err(place) => self.watched.insert(place, watched),
+    /// The earliest byte that a rule with this window can see from a trigger at an offset.
+    pub fn horizon(&self, offset: u64, window: u64) -> u64 {
+        offset.saturating_sub(window).max(self.message_start).min(offset.saturating_sub(NEAR))
+    }
+
+    /// The first byte that some rule may still ask for, if the stream goes on at an offset.
+    pub fn first_needed(&self, offset: u64, window: u64) -> u64 {
+        let floors = self.watched.iter().filter(|it| !it.is_for_parser).map(|it| it.floor);
+        floors.fold(self.horizon(offset, window), u64::min)
+    }
+
+    /// Starts a watch, or renews one, which then reads from `earliest` on at the most.
+    pub fn add(&mut self, new: Watched, earliest: u64) {
+        match self.watched.binary_search_by_key(&new.rule, |it| it.rule) {
+            Ok(place) => {
+                let old = &mut self.watched[place];
+                *old = Watched {
+                    floor: old.floor.max(earliest).min(new.floor),
+                    lacks: old.lacks.filter(|_| old.floor <= new.floor),
+                    undecided_since: old.undecided_since,
+                    ..new
+                };
+            }
+            Err(place) => self.watched.insert(place, new),
         }
     }
 
@@ -73,29 +114,32 @@ impl Watch {
     }
 
     pub fn remove(&mut self, rule: RuleId) {
-        self.watched.retain(|watched| watched.rule != rule);
+        if let Ok(place) = self.watched.binary_search_by_key(&rule, |it| it.rule) {
+            self.watched.remove(place);
+        }
+    }
+
+    /// Whether some rule waits for this side's next bytes.
+    pub fn is_waiting(&self) -> bool {
+        self.watched.iter().any(|watched| !watched.is_for_parser)
     }
 
     pub fn is_undecided(&self) -> bool {
         self.watched.iter().any(|watched| watched.undecided_since.is_some())
     }
 
-    /// Moves the window on for new bytes at an offset.
+    /// Forgets the rules that have had no turn, and whose triggers are too far from this offset.
     pub fn slide(&mut self, fresh: u64) {
-        if !self.is_undecided() {
-            self.window_start = self.window_start.max(fresh.saturating_sub(WINDOW));
-            self.watched.retain(|watched| watched.last > self.window_start);
-        }
-    }
-
-    /// Whether the undecided matches must be decided now. They can take turns without end.
-    pub fn is_overdue(&self, fresh: u64) -> bool {
-        fresh.saturating_sub(self.window_start) > LONGEST_HOLD
+        self.watched
+            .retain(|it| it.undecided_since.is_some() || fresh < it.until.max(it.last + NEAR));
     }
 
     pub fn begin_message(&mut self, offset: u64) {
         self.message_start = offset;
-        self.watched.retain(|watched| !watched.ends_with_message);
+        self.watched.retain_mut(|watched| {
+            watched.until = watched.until.min(watched.last + NEAR);
+            !watched.ends_with_message && offset < watched.last + NEAR
+        });
     }
 
     pub fn set_fence(&mut self, offset: u64) {
@@ -131,7 +175,7 @@ impl Watch {
 
     pub fn forget_rules(&mut self) {
         self.watched.clear();
-        self.is_stale = true;
+        self.stale = Stale::All;
     }
 
     pub fn memory(&self) -> usize {

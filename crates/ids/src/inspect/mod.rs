@@ -5,18 +5,21 @@ mod report;
 mod segment;
 mod state;
 mod transactions;
+mod view;
 
 use std::time::Duration;
 
 use sanitizer_signatures::AppProtocol;
 
-use self::payload::{Occasion, StreamView};
+use self::payload::Occasion;
 use self::report::Match;
+pub use self::segment::catch_up;
+use self::view::StreamView;
 use crate::app::{self, Transport};
 use crate::decode::Datagram;
 use crate::detector::{Hits, RuleId};
 use crate::facts::{Facts, FlowFacts, Recognition};
-use crate::flow::{Arrival, Flow, Half, Pool, Verdict, WINDOW};
+use crate::flow::{Arrival, Flow, Half, NEAR, Pool, Stale, Verdict};
 use crate::matching::Evaluator;
 use crate::{Counters, Detector, Packet, Settings, Shared, Sink};
 
@@ -179,7 +182,9 @@ impl Inspector<'_> {
         let (lost, data) = match (connection, event.packet) {
             (Some(connection), _) => {
                 let Half { stream, watch } = &connection.halves[sender];
-                (stream.start().saturating_sub(watch.delivered), stream.since(watch.delivered))
+                // The parser has no use for what the kernel has passed unseen, even if it is kept.
+                let start = stream.start().max(watch.searched);
+                (start.saturating_sub(watch.parsed), stream.since(start))
             }
             (None, Some((_, datagram))) if parties.transport == Some(Transport::Udp) => {
                 (0, datagram.rest)
@@ -214,26 +219,29 @@ impl Inspector<'_> {
             reads_payload: !flow.ignores_payload(),
         };
         let direction = flow.parties.direction(sender);
-        let mut parsing = flow.application.parsing();
+        let parsing = flow.application.parsing();
         let ends_message =
             parsing.as_ref().is_some_and(|it| it.parser.is_between_messages(direction));
         let ends_protocol = parsing.as_ref().is_some_and(|it| !it.rest.is_empty());
+        // A rule on a certificate may look for the start of a long handshake as well.
+        let parser_window = parsing.as_ref().map_or(NEAR, |parsing| match parsing.protocol {
+            AppProtocol::Tls => 4 * NEAR,
+            _ => NEAR + parsing.rest.len() as u64,
+        });
         let mut view = flow.connection.as_mut().map(|connection| {
             let settles = event.settles || event.closes || ends_message || ends_protocol;
-            StreamView::new(&mut connection.halves[sender], &event, settles)
+            StreamView::new(&mut connection.halves[sender], &event, settles, parser_window)
         });
 
         self.match_payload(&facts, occasion, Some(&mut flow.variables), view.as_mut());
-        if let Some(parsing) = &mut parsing {
-            self.match_transactions(&facts, parsing, &mut flow.variables, view.as_ref());
-        }
+        let wakes_others = parsing.is_some_and(|parsing| {
+            self.match_transactions(&facts, parsing, &mut flow.variables, view.as_ref())
+        });
         if let Some(view) = view {
-            // A rule on a certificate may look for the start of a long handshake as well.
-            let kept = parsing.map_or(WINDOW, |parsing| match parsing.protocol {
-                AppProtocol::Tls => 4 * WINDOW,
-                _ => WINDOW + parsing.rest.len() as u64,
-            });
-            view.conclude(ends_message, kept);
+            if wakes_others {
+                view.watch.stale = view.watch.stale.max(Stale::WithState);
+            }
+            view.conclude(ends_message);
         }
         self.report(&facts, Some(flow))
     }

@@ -1,16 +1,15 @@
 //! Tries the signatures on a packet's headers, its payload, and the stream that it belongs to.
 
-use std::borrow::Cow;
-use std::time::Duration;
+use sanitizer_signatures::trigger::HEAD_BYTES;
+use sanitizer_signatures::{Action, Buffer, Operation, Signature};
 
-use sanitizer_signatures::{Action, Buffer, Signature};
-
+use super::Inspector;
 use super::report::Match;
-use super::{Event, Inspector};
-use crate::detector::{Anchor, Rule, RuleId, STAND_IN, Scope};
-use crate::facts::Facts;
-use crate::flow::{Arrival, CHUNK, Half, Placement, Stream, Variables, WINDOW, Watch, Watched};
-use crate::matching::{fits_endpoints, fits_flow, fits_packet, header_buffer};
+use super::view::StreamView;
+use crate::detector::{Rule, RuleId, Scope};
+use crate::facts::{Facts, Recognition};
+use crate::flow::{Arrival, CHUNK, NEAR, Placement, Stale, Variables};
+use crate::matching::{find, fits_endpoints, fits_flow, fits_packet, header_buffer};
 
 /// Which kinds of rule have their turn.
 #[derive(Clone, Copy)]
@@ -18,106 +17,6 @@ pub struct Occasion {
     pub is_first: bool,
     pub is_recognition: bool,
     pub reads_payload: bool,
-}
-
-/// One direction of a stream, at the moment of an event.
-pub struct StreamView<'a> {
-    stream: &'a mut Stream,
-    watch: &'a mut Watch,
-    /// The offset of the first byte that has not been searched.
-    fresh: u64,
-    arrival: Arrival,
-    settles: bool,
-    /// The watched rules are to be tried.
-    is_due: bool,
-}
-
-impl<'a> StreamView<'a> {
-    pub fn new(Half { stream, watch }: &'a mut Half, event: &Event<'_>, mut settles: bool) -> Self {
-        let fresh = watch.delivered.max(stream.start());
-        let is_due =
-            fresh < stream.next() || event.packet.is_none() || (settles && watch.is_undecided());
-        if fresh < stream.next() {
-            watch.slide(fresh);
-            settles |= watch.is_overdue(fresh);
-        }
-        Self { stream, watch, fresh, arrival: event.arrival, settles, is_due }
-    }
-
-    pub fn has_fresh_bytes(&self) -> bool {
-        self.fresh < self.stream.next()
-    }
-
-    /// All that is kept of the message under way, or for a rule with `Anchor::Fixed` nothing
-    /// unless that is the whole message.
-    pub fn message(&self, anchor: Anchor) -> Option<&[u8]> {
-        let start =
-            if anchor == Anchor::None { self.watch.fence } else { self.watch.message_start };
-        (anchor != Anchor::Fixed || start >= self.stream.start()).then(|| self.stream.since(start))
-    }
-
-    fn window_start(&self) -> u64 {
-        self.watch.window_start.max(self.stream.start())
-    }
-
-    /// Where a watched rule starts to read, if it can.
-    fn floor(&self, rule: &Rule, pattern_start: u64) -> Option<u64> {
-        let Watch { message_start, fence, .. } = *self.watch;
-        let window_start =
-            if rule.only_counts_bytes { self.watch.window_start } else { self.window_start() };
-        let earliest = window_start.max(self.watch.consumed(rule.key));
-        let start = match rule.anchor {
-            Anchor::Fixed => return Some(message_start).filter(|&start| start >= earliest),
-            Anchor::Skips => message_start,
-            // What an earlier message holds must not keep a negated content from matching.
-            Anchor::None if rule.is_provisional => message_start.min(pattern_start),
-            Anchor::None => fence.min(pattern_start),
-        };
-        Some(start.max(earliest))
-    }
-
-    /// The stream from an offset on, with a stand-in for each byte that went by unseen.
-    fn bytes_from(&self, floor: u64) -> Cow<'_, [u8]> {
-        match self.stream.start().saturating_sub(floor).min(2 * WINDOW) as usize {
-            0 => self.stream.since(floor).into(),
-            unseen => [&vec![STAND_IN; unseen], self.stream.since(floor)].concat().into(),
-        }
-    }
-
-    /// Whether a rule should be tried on the packet alone, besides the stream.
-    fn needs_lone_try(&self, rule: &Rule) -> bool {
-        let Arrival { placement, start, overlaps, conflicts } = self.arrival;
-        let is_anchored = rule.scope == Scope::Anchored;
-        let is_unreported = || !overlaps || self.watch.consumed(rule.key) <= start;
-        match placement {
-            Placement::Outside | Placement::Refused => true,
-            Placement::Late => is_unreported(),
-            Placement::Queued if self.stream.may_be_behind => is_unreported(),
-            Placement::Appended | Placement::Queued => is_anchored && is_unreported(),
-            Placement::Repeated => is_anchored && conflicts,
-        }
-    }
-
-    /// Records a match, and says whether it should be reported.
-    fn mark(&mut self, rule: &Rule, end: u64, time: Duration, inline: bool) -> bool {
-        let is_first_of_chunk = self.watch.mark(rule.key, end, self.fresh, time);
-        is_first_of_chunk || inline || rule.scope != Scope::Stream || rule.threshold.is_some()
-    }
-
-    /// Ends the event, after which the stream needs to keep only `kept` bytes.
-    pub fn conclude(self, ends_message: bool, kept: u64) {
-        let next = self.stream.next();
-        self.watch.delivered = next;
-        if self.settles {
-            self.watch.watched.iter_mut().for_each(|watched| watched.undecided_since = None);
-        }
-        if ends_message && self.watch.fence < next {
-            self.watch.set_fence(next);
-        }
-        if !self.watch.is_undecided() {
-            self.stream.forget_before(next.saturating_sub(kept));
-        }
-    }
 }
 
 impl Inspector<'_> {
@@ -138,34 +37,54 @@ impl Inspector<'_> {
         if occasion.reads_payload {
             self.search_payload(facts, view.as_deref_mut(), &mut candidates);
         }
+        self.scratch.transaction_candidates.clear();
+        self.try_candidates(&mut candidates, facts, occasion, &mut variables, &mut view);
+
+        // A rule that has just set a bit lets those that require it see the message so far.
+        if let Some(stream) = &mut view
+            && stream.watch.stale == Stale::WithState
+            && occasion.reads_payload
+        {
+            stream.is_due = true;
+            self.search_again(facts, stream, &mut candidates);
+            let matches = &self.scratch.matches;
+            candidates.retain(|&id| !matches.iter().any(|found| found.rule == id));
+            self.try_candidates(&mut candidates, facts, occasion, &mut variables, &mut view);
+        }
+        self.scratch.candidates = candidates;
+    }
+
+    fn try_candidates(
+        &mut self,
+        candidates: &mut Vec<RuleId>,
+        facts: &Facts<'_>,
+        occasion: Occasion,
+        variables: &mut Option<&mut Variables>,
+        view: &mut Option<&mut StreamView<'_>>,
+    ) {
         candidates.sort_unstable();
         candidates.dedup();
-
-        self.scratch.transaction_candidates.clear();
+        let in_stream = view.as_ref().is_some_and(|view| view.is_due);
         for id in candidates.drain(..) {
             let (rule, signature) = self.detector.rule(id);
             if rule.scope == Scope::Transaction {
                 self.scratch.transaction_candidates.push(id);
                 continue;
             }
-            let in_stream = view.as_ref().is_some_and(|view| view.is_due);
-            if (rule.scope == Scope::Recognition && !occasion.is_recognition)
-                || !fits_endpoints(rule, signature, facts)
-                || !fits_packet(signature, facts)
-                || !fits_flow(rule, signature, facts, in_stream)
-            {
-                continue;
-            }
-            if !self.state_allows(signature, facts, variables.as_deref()) {
-                if let Some(watched) = view.as_mut().and_then(|view| view.watch.find(id)) {
-                    // State that a later message sets is no reason to match these bytes.
-                    watched.ends_with_message = true;
-                    watched.undecided_since = None;
+            let fits = (rule.scope != Scope::Recognition || occasion.is_recognition)
+                && fits_endpoints(rule, signature, facts)
+                && fits_packet(signature, facts)
+                && fits_flow(rule, signature, facts, in_stream);
+            if !fits || !self.state_allows(signature, facts, variables.as_deref()) {
+                // The protocol may yet turn out to be the rule's.
+                let may_fit = !fits && facts.recognition() == Recognition::Pending;
+                if let Some(view) = view.as_mut().filter(|_| in_stream && !may_fit) {
+                    view.watch.remove(id);
                 }
                 continue;
             }
-            let found = match (&mut view, rule.scope) {
-                (Some(view), Scope::Anchored | Scope::Stream) => self.try_stream(id, facts, view),
+            let found = match view {
+                Some(view) if rule.scope.reads_stream() => self.try_stream(id, facts, view),
                 _ => {
                     let is_allowed =
                         signature.flow.stream != Some(true) || (in_stream && !rule.has_payload);
@@ -175,9 +94,11 @@ impl Inspector<'_> {
             if let Some(found) = found {
                 self.change_state(signature, facts, variables.as_deref_mut());
                 self.scratch.matches.push(found);
+                if let Some(view) = view.as_mut().filter(|_| rule.wakes_others) {
+                    view.watch.stale = view.watch.stale.max(Stale::WithState);
+                }
             }
         }
-        self.scratch.candidates = candidates;
     }
 
     /// Finds the rules whose pattern is in the packet or in the stream's window.
@@ -190,8 +111,11 @@ impl Inspector<'_> {
         let (payload, matcher) = (facts.payload(), self.detector.payload_matcher(facts));
         let (mut is_searched, mut are_places_searched) = (false, false);
         if let Some(view) = view.filter(|view| view.is_due) {
-            if view.has_fresh_bytes() || view.watch.is_stale {
-                self.search_stream(facts, view, candidates);
+            if view.watch.stale != Stale::None {
+                self.search_again(facts, view, candidates);
+            }
+            if view.has_fresh_bytes() {
+                self.search_stream(facts, view, view.fresh, |_| true, candidates);
                 is_searched =
                     view.arrival.placement == Placement::Appended && !view.arrival.overlaps;
                 are_places_searched = is_searched && view.arrival.start == view.watch.message_start;
@@ -212,50 +136,62 @@ impl Inspector<'_> {
         candidates.extend(hits.found.drain(..).map(|hit| hit.rule));
     }
 
-    /// Searches a stream's new bytes, and watches the rules that turn up.
-    fn search_stream(
+    /// Searches the last bytes again, for the rules that could make nothing of them when they came.
+    fn search_again(
         &mut self,
         facts: &Facts<'_>,
         view: &mut StreamView<'_>,
         candidates: &mut Vec<RuleId>,
     ) {
+        let is_for_all = std::mem::take(&mut view.watch.stale) == Stale::All;
+        // State that a later message sets is no reason to match an earlier one.
+        let start = if is_for_all { view.watch.fence } else { view.watch.message_start };
+        let from = start.max(view.fresh.saturating_sub(NEAR)).max(view.stream.start());
+        let is_wanted = |it: &Signature| is_for_all || !it.state_tests.is_empty();
+        if from < view.stream.next() {
+            self.search_stream(facts, view, from, is_wanted, candidates);
+        }
+        candidates.retain(|&id| is_for_all || self.detector.rule(id).0.scope != Scope::Packet);
+    }
+
+    /// Searches a stream for the triggers that end after an offset, and watches their rules.
+    fn search_stream(
+        &mut self,
+        facts: &Facts<'_>,
+        view: &mut StreamView<'_>,
+        from: u64,
+        is_wanted: impl Fn(&Signature) -> bool,
+        candidates: &mut Vec<RuleId>,
+    ) {
         let (detector, hits) = (self.detector, &mut self.scratch.hits);
         let matcher = detector.payload_matcher(facts);
-        let (start, next) = (view.window_start(), view.stream.next());
-        let is_stale = std::mem::take(&mut view.watch.is_stale);
-        let known = if is_stale { start.max(view.watch.fence) } else { view.fresh };
+        let start = from.saturating_sub(NEAR).max(view.watch.fence).max(view.stream.start());
         let message_start = view.watch.message_start;
-        let mut watch = |id: RuleId, first: u64| {
-            let (rule, signature) = detector.rule(id);
-            // Whether the ports matter may depend on a protocol that is not known yet.
-            if !fits_endpoints(rule, signature, facts) && signature.services.is_empty() {
-                return;
-            }
-            if rule.scope == Scope::Packet {
-                candidates.push(id);
-            } else {
-                let ends_with_message = rule.is_anchored();
-                let undecided_since = None;
-                view.watch.add(Watched {
-                    rule: id,
-                    first,
-                    last: next,
-                    ends_with_message,
-                    undecided_since,
-                });
-            }
-        };
-
-        matcher.search(view.stream.since(start), known.saturating_sub(start) as usize, hits);
-        hits.found.drain(..).for_each(|hit| watch(hit.rule, start + hit.start as u64));
-        if message_start >= start {
-            let known = known.saturating_sub(message_start) as usize;
+        matcher.search(view.stream.since(start), from.saturating_sub(start) as usize, hits);
+        let anywhere = hits.found.len();
+        if message_start >= view.stream.start() {
+            // The kernel passes the beginning of a head unseen, while it is too short to tell.
+            let known = from.saturating_sub(message_start) as usize;
+            let known = if known < HEAD_BYTES { 0 } else { known };
             matcher.search_places(view.stream.since(message_start), known, hits);
-            hits.found.drain(..).for_each(|hit| watch(hit.rule, message_start));
         }
         let patternless = &mut self.scratch.patternless;
         detector.patternless_rules.find(facts, patternless);
-        patternless.drain(..).for_each(|id| watch(id, known));
+
+        let found = hits.found.drain(..).enumerate().map(|(index, hit)| {
+            (hit.rule, hit.end as u64 + if index < anywhere { start } else { message_start })
+        });
+        for (id, end) in found.chain(patternless.drain(..).map(|id| (id, from))) {
+            let (rule, signature) = detector.rule(id);
+            // Whether the ports matter may depend on a protocol that is not known yet.
+            let may_fit = fits_endpoints(rule, signature, facts) || !signature.services.is_empty();
+            if may_fit && is_wanted(signature) {
+                candidates.push(id);
+                if rule.scope != Scope::Packet {
+                    view.begin_watch(id, rule, rule.trigger(signature), end);
+                }
+            }
+        }
     }
 
     fn try_packet(&mut self, signature: &Signature, facts: &Facts<'_>) -> bool {
@@ -287,26 +223,59 @@ impl Inspector<'_> {
             return Some(Match::of_stream(id, view.mark(rule, end, facts.time, facts.inline)));
         }
 
-        let watched = view.watch.find(id).filter(|_| view.is_due)?;
-        let (first, undecided_since) = (watched.first, watched.undecided_since.take());
-        let floor = view.floor(rule, first).filter(|&floor| floor < next)?;
-        let is_the_packet = placement == Placement::Appended && (floor, next) == (start, end);
-        if is_the_packet && is_tried_alone && !view.arrival.conflicts {
+        let watched = *view.watch.find(id).filter(|_| view.is_due)?;
+        let is_the_packet = |floor| {
+            placement == Placement::Appended
+                && (floor, next) == (start, end)
+                && is_tried_alone
+                && !view.arrival.conflicts
+        };
+        let operations = signature.raw_operations();
+        let still_lacks = watched.lacks.is_some_and(|it| !is_in(&operations[it], view, view.fresh));
+        let is_match = !still_lacks
+            && view.floors(rule, &watched).any(|floor| {
+                let (mut evaluator, bytes) =
+                    (self.evaluator(signature.variables), view.stream.since(floor));
+                !is_the_packet(floor)
+                    && signature.inspections.iter().all(|it| evaluator.matches(it, bytes))
+            });
+        if !is_match {
+            if next >= watched.until {
+                view.watch.remove(id);
+            } else if !still_lacks {
+                // Until that content comes, only the new bytes need to be searched.
+                let lacks = operations.iter().position(|it| !is_in(it, view, watched.floor));
+                let watched = view.watch.find(id)?;
+                (watched.lacks, watched.undecided_since) = (lacks, None);
+            }
             return None;
         }
-        let mut evaluator = self.evaluator(signature.variables);
-        let bytes = view.bytes_from(floor);
-        if !signature.inspections.iter().all(|inspection| evaluator.matches(inspection, &bytes)) {
-            return None;
-        }
-        // A `pass` must be in time to silence the rules that match with it.
-        let may_wait = rule.is_provisional && !facts.inline && signature.action != Action::Pass;
-        let since = undecided_since.unwrap_or(next);
-        if may_wait && !view.settles && next < since + CHUNK {
-            view.watch.find(id)?.undecided_since = Some(since);
+        let since = watched.undecided_since.unwrap_or(next);
+        if may_wait(rule, signature, facts)
+            && !view.settles
+            && next < since + rule.reach.after.max(CHUNK)
+        {
+            let watched = view.watch.find(id)?;
+            (watched.lacks, watched.undecided_since) = (None, Some(since));
             return None;
         }
         view.watch.remove(id);
         Some(Match::of_stream(id, view.mark(rule, next, facts.time, facts.inline)))
+    }
+}
+
+/// A `pass` must be in time to silence the rules that match with it.
+fn may_wait(rule: &Rule, signature: &Signature, facts: &Facts<'_>) -> bool {
+    rule.is_provisional && !facts.inline && signature.action != Action::Pass
+}
+
+/// Whether a content that must be there ends after an offset. Any other operation counts as there.
+fn is_in(operation: &Operation, view: &StreamView<'_>, after: u64) -> bool {
+    match operation {
+        Operation::Content(content) if !content.negated => {
+            let start = after.saturating_sub(content.bytes.len() as u64);
+            find(view.stream.since(start), &content.bytes, content.nocase).is_some()
+        }
+        _ => true,
     }
 }

@@ -11,7 +11,7 @@ use crate::flow::{Flow, Verdict};
 use crate::shared::Admission;
 
 pub struct Match {
-    rule: RuleId,
+    pub rule: RuleId,
     /// It is in bytes that a retransmission would not bring up again.
     is_in_stream: bool,
     /// It is not just the last alert over again.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Event, Inspector};
 use crate::Progress;
 use crate::decode::Segment;
-use crate::flow::{Application, Flow, Followed, Half, Placement, Stream, Verdict};
+use crate::flow::{Application, FAR, Flow, Followed, Half, NEAR, Placement, Stream, Verdict};
 
 impl Inspector<'_> {
     pub(super) fn segment(
@@ -18,7 +18,7 @@ impl Inspector<'_> {
         let Some((packet, datagram)) = event.packet else { return false };
         // What the kernel says of a tunnel's flow is not about the flows inside.
         if let Some(progress) = packet.progress.filter(|_| datagram.context.depth == 0) {
-            self.catch_up(flow, sender, &progress, event.time);
+            catch_up(flow, sender, &progress);
         }
         let Some(connection) = &mut flow.connection else { return self.step(flow, sender, event) };
         // Of a flow that is still dormant this is a SYN, which may begin another connection.
@@ -101,7 +101,10 @@ impl Inspector<'_> {
             half(flow, sender).into_iter().for_each(|half| half.watch.set_fence(start));
         }
         let Some(connection) = &mut flow.connection else { return };
-        event.arrival = connection.halves[sender].stream.receive(start, data, room);
+        let window = if connection.speaker == Some(sender) { FAR } else { NEAR };
+        let Half { stream, watch } = &mut connection.halves[sender];
+        stream.compare_from(watch.horizon(stream.next(), window));
+        event.arrival = stream.receive(start, data, room);
         if event.arrival.conflicts && std::mem::take(&mut connection.refused_syn_data) {
             let half = &mut connection.halves[sender];
             let stream = half.stream.base().map(Stream::starting_at).unwrap_or_default();
@@ -131,48 +134,11 @@ impl Inspector<'_> {
             let Half { stream, watch } = &mut connection.halves[sender];
             watch.begin_message(stream.next());
             self.settle(flow, 1 - sender, time);
-        }
-    }
-
-    /// Accounts for the packets that the kernel has passed unseen.
-    pub fn catch_up(
-        &mut self,
-        flow: &mut Flow,
-        sender: usize,
-        progress: &Progress<'_>,
-        time: Duration,
-    ) {
-        if let Some((connection, sequence)) =
-            flow.connection.as_mut().zip(progress.receiver.next_sequence)
-        {
-            let stream = &mut connection.halves[1 - sender].stream;
-            let known = stream.size();
-            stream.hint(sequence);
-            if stream.size() > known {
-                connection.speaker = Some(1 - sender);
+            // A parser may want more, and then lets go of the rest itself.
+            let is_parsed = flow.application.parser().is_some();
+            if let Some(Half { stream, watch }) = half(flow, 1 - sender).filter(|_| !is_parsed) {
+                stream.forget_before(watch.first_needed(stream.next(), NEAR));
             }
-        }
-        let Some((resumed, sequence)) = progress.resumed.zip(progress.sender.next_sequence) else {
-            return;
-        };
-        let Some(Half { stream, .. }) = half(flow, sender) else { return };
-        let Some(offset) = stream.hint(sequence).filter(|&offset| offset > stream.next()) else {
-            return;
-        };
-        self.settle(flow, sender, time);
-        self.settle(flow, 1 - sender, time);
-        let ignores_payload = flow.ignores_payload();
-        let Some(connection) = &mut flow.connection else { return };
-        let half = &mut connection.halves[sender];
-        let message_start = offset.saturating_sub(resumed.message_bytes.into());
-        if message_start > half.watch.message_start {
-            half.watch.begin_message(message_start);
-        }
-        connection.speaker = Some(if resumed.message_bytes == 0 { 1 - sender } else { sender });
-        if ignores_payload {
-            pass_over(half, offset);
-        } else {
-            half.stream.skip_to(offset, resumed.tail);
         }
     }
 
@@ -216,6 +182,43 @@ impl Inspector<'_> {
     }
 }
 
+/// Accounts for the packets that the kernel has passed unseen.
+pub fn catch_up(flow: &mut Flow, sender: usize, progress: &Progress<'_>) {
+    if let Some((connection, sequence)) =
+        flow.connection.as_mut().zip(progress.receiver.next_sequence)
+    {
+        let stream = &mut connection.halves[1 - sender].stream;
+        let known = stream.size();
+        stream.hint(sequence);
+        if stream.size() > known {
+            connection.speaker = Some(1 - sender);
+        }
+    }
+    let Some((resumed, sequence)) = progress.resumed.zip(progress.sender.next_sequence) else {
+        return;
+    };
+    let Some(Half { stream, .. }) = half(flow, sender) else { return };
+    let Some(offset) = stream.hint(sequence).filter(|&offset| offset > stream.next()) else {
+        return;
+    };
+    // A dormant flow has lost its past, whichever stage had kept it.
+    let history = if flow.is_dormant { &[] } else { resumed.history };
+    let ignores_payload = flow.ignores_payload();
+    let Some(connection) = &mut flow.connection else { return };
+    let half = &mut connection.halves[sender];
+    let message_start = offset.saturating_sub(resumed.message_bytes.into());
+    if message_start > half.watch.message_start {
+        half.watch.begin_message(message_start);
+    }
+    connection.speaker = Some(if resumed.message_bytes == 0 { 1 - sender } else { sender });
+    if ignores_payload {
+        pass_over(half, offset);
+    } else {
+        half.stream.skip_to(offset, history);
+        half.watch.searched = offset;
+    }
+}
+
 fn half(flow: &mut Flow, sender: usize) -> Option<&mut Half> {
     Some(&mut flow.connection.as_mut()?.halves[sender])
 }
@@ -223,8 +226,9 @@ fn half(flow: &mut Flow, sender: usize) -> Option<&mut Half> {
 /// Has the last bytes searched again, as the beginning of another protocol.
 pub(super) fn begin_again(flow: &mut Flow, sender: usize, length: usize) {
     let Some(Half { stream, watch }) = half(flow, sender) else { return };
-    watch.delivered = stream.next().saturating_sub(length as u64);
-    watch.set_fence(watch.delivered);
+    let start = stream.next().saturating_sub(length as u64);
+    (watch.parsed, watch.searched) = (start, start);
+    watch.set_fence(start);
 }
 
 /// What waits behind a hole has come, and is no gap once it is of no interest.
@@ -239,5 +243,5 @@ pub(super) fn pass_over_queues(flow: &mut Flow) {
 /// Counts the bytes up to an offset, and keeps none.
 fn pass_over(Half { stream, watch }: &mut Half, offset: u64) {
     stream.skip_to(offset.max(stream.next()), &[]);
-    watch.delivered = stream.next();
+    (watch.parsed, watch.searched) = (stream.next(), stream.next());
 }

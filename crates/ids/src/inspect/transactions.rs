@@ -6,8 +6,8 @@
 use sanitizer_signatures::{AppCondition, Buffer, Direction, Inspection, Signature};
 
 use super::Inspector;
-use super::payload::StreamView;
 use super::report::Match;
+use super::view::StreamView;
 use crate::app::{Readiness, Transaction};
 use crate::detector::{ApplicationRules, Rule, RuleId};
 use crate::facts::Facts;
@@ -30,6 +30,7 @@ struct Subject<'a> {
     direction: Direction,
     facts: &'a Facts<'a>,
     view: Option<&'a StreamView<'a>>,
+    sees_payload: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -40,14 +41,16 @@ impl<'a> Subject<'a> {
 }
 
 impl Inspector<'_> {
+    /// Returns whether a rule has changed what some rule on the raw payload requires.
     pub(super) fn match_transactions(
         &mut self,
         facts: &Facts<'_>,
         Parsing { protocol, parser, reviews, .. }: &mut Parsing,
         variables: &mut Variables,
         view: Option<&StreamView<'_>>,
-    ) {
-        let Some(direction) = facts.direction() else { return };
+    ) -> bool {
+        let Some(direction) = facts.direction() else { return false };
+        let (skips, mut wakes_others) = (parser.skippable(direction) > 0, false);
         let rules = self.detector.application_rules(*protocol, direction);
         let has_fresh_bytes = view.is_some_and(StreamView::has_fresh_bytes);
         for (position, (_, both)) in reviews.iter_mut().enumerate() {
@@ -55,7 +58,13 @@ impl Inspector<'_> {
             let Some(transaction) = parser.transaction(position).filter(|_| !review.is_done) else {
                 continue;
             };
-            let subject = Subject { transaction, direction, facts, view };
+            let subject = Subject {
+                transaction,
+                direction,
+                facts,
+                view,
+                sees_payload: !review.is_past_payload,
+            };
             let (revision, is_complete) =
                 (transaction.revision(direction), transaction.is_complete(direction));
             if revision > 0 {
@@ -77,15 +86,18 @@ impl Inspector<'_> {
                         self.change_state(signature, facts, Some(variables));
                         self.scratch.matches.push(Match::of_transaction(pending.rule, position));
                         review.matched.push(rule.key);
+                        wakes_others |= rule.wakes_others;
                     }
                     attempt == Attempt::Later
                 });
             }
             review.revision = revision;
+            review.is_past_payload |= skips && revision > 0;
             if is_complete {
                 *review = Review { is_done: true, ..Review::default() };
             }
         }
+        wakes_others
     }
 
     /// Nominates the rules whose pattern is in the new parts of the buffers. Returns whether the
@@ -231,5 +243,6 @@ fn payloads<'a>(rule: &Rule, subject: Subject<'a>) -> impl Iterator<Item = &'a [
     let packet = subject.facts.payload();
     let is_tried_alone =
         message.is_none_or(|message| rule.is_anchored() && message.len() != packet.len());
-    message.into_iter().chain(is_tried_alone.then_some(packet)).filter(|bytes| !bytes.is_empty())
+    let both = message.into_iter().chain(is_tried_alone.then_some(packet));
+    both.filter(move |bytes| subject.sees_payload && !bytes.is_empty())
 }

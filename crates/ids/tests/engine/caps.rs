@@ -95,7 +95,7 @@ fn a_long_stream_keeps_only_its_window() {
     let mut talk = rig.connect(Talk::new());
     for _ in 0..1_000 {
         rig.send(&talk.data(CLIENT, &[0x7f; 1_400]));
-        assert!(rig.engine.counters().stream_memory <= 17 << 10);
+        assert!(rig.engine.counters().stream_memory <= 130 << 10);
     }
 }
 
@@ -261,7 +261,8 @@ fn no_packets_or_hints_make_it_panic_or_lose_count_of_its_memory() {
                 next_sequence: Some(talk.sequences[side].wrapping_add_signed(ahead)),
                 ..Side::default()
             };
-            let resumed = Some(Resumed { tail: &text[..text.len().min(64)], ..Resumed::default() });
+            let resumed =
+                Some(Resumed { history: &text[..text.len().min(64)], ..Resumed::default() });
             let progress = random.random_ratio(1, 40).then_some(Progress {
                 sender: hint,
                 receiver: hint,

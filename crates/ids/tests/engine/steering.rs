@@ -1,6 +1,6 @@
 //! The contract with the kernel stage: which flows are handed back, and how they come up again.
 
-use sanitizer_ids::{Progress, Release, Resumed, Side};
+use sanitizer_ids::{Onward, Progress, Release, Resumed, Side};
 use sanitizer_signatures::AppProtocol;
 
 use crate::rig::*;
@@ -16,7 +16,9 @@ fn released(rules: &str) -> (Rig, Talk) {
     }
     let release = rig.send(&talk.data(SERVER, b"\x7f~~~~~~~~~~~~~~~")).release;
     let expected = Release {
-        next_sequences: [SERVER, CLIENT].map(|side| Some(talk.sequences[side])),
+        streams: [(SERVER, 16), (CLIENT, 0)].map(|(side, message_bytes)| {
+            Some(Onward { next_sequence: talk.sequences[side], message_bytes, skippable: u64::MAX })
+        }),
         sender_is_client: false,
         app_protocol: None,
         ignores_payload: false,
@@ -30,7 +32,7 @@ fn resume(rig: &mut Rig, talk: &mut Talk, unseen: usize, tail: &[u8], data: &[u8
     talk.skip(CLIENT, unseen);
     let [sender, receiver] =
         talk.sequences.map(|next| Side { next_sequence: Some(next), packets: 900, bytes: 90_000 });
-    let resumed = Some(Resumed { tail, ..Resumed::default() });
+    let resumed = Some(Resumed { history: tail, ..Resumed::default() });
     let outcome =
         rig.send_with(&talk.data(CLIENT, data), Some(Progress { sender, receiver, resumed }));
     assert!(outcome.release.is_some());

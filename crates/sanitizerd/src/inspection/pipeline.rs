@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use sanitizer_abi::flows::NO_FLOW;
 use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Hint, Placement};
 use sanitizer_dataplane::{BlockedFlows, Flows, Ring, segments};
-use sanitizer_ids::{Counters, Engine, Packet, innermost_addresses, is_fragment};
+use sanitizer_ids::{Alert, Counters, Engine, Packet, innermost_addresses, is_fragment};
 
 use super::arguments::Arguments;
 use super::blocked;
@@ -257,11 +257,13 @@ impl Pipeline {
                 way: route.way_of(hint),
                 ..Default::default()
             };
+            let (flows, mut publish) =
+                (self.flows.get(), |alert: &Alert| self.alerts.publish(alert));
             let mut outcome =
-                inspector::inspect(engine, hint, packet, &mut |alert| self.alerts.publish(alert));
+                inspector::inspect(engine, flows.map(Arc::as_ref), hint, packet, &mut publish);
             drop = outcome.drop;
             blocked::enforce(&self.blocked, hint, &mut outcome);
-            if let Some(flows) = self.flows.get() {
+            if let Some(flows) = flows {
                 generation.answer(flows, hint, outcome.release);
             }
         }

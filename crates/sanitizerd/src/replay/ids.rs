@@ -114,7 +114,7 @@ impl Ids {
     pub fn inspect(&mut self, hint: &Hint, packet: Packet, on_alert: impl Fn(&Alert)) -> bool {
         let due = packet.number.unwrap_or(0) + 1 + self.delay;
         let packet = Packet { separate_vlans: true, ..packet };
-        let outcome = inspect(&mut self.engine, hint, packet, &mut |alert| {
+        let outcome = inspect(&mut self.engine, Some(&self.flows), hint, packet, &mut |alert| {
             on_alert(alert);
             self.log.add(alert);
         });

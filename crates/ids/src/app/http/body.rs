@@ -86,6 +86,11 @@ impl Body {
         self.layers = Vec::new();
     }
 
+    /// Whether the rest is only counted.
+    pub fn is_past_limit(&self) -> bool {
+        self.is_final && self.length >= BODY_LIMIT as u64
+    }
+
     pub fn is_due(&self) -> bool {
         let wanted = if self.inline { self.shown + 1 } else { FIRST_SHOWING.max(2 * self.shown) };
         self.bytes.len() >= wanted || self.is_closed != self.is_final

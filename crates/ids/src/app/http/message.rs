@@ -96,6 +96,14 @@ impl Message {
         self.body.add(data, counters);
     }
 
+    /// The framing of what is left, once no more of the body is inspected.
+    pub fn uninspected_rest(&self) -> Option<Framing> {
+        match self.stage {
+            Stage::Body(framing) if self.body.is_past_limit() => Some(framing),
+            _ => None,
+        }
+    }
+
     /// Steps over lost bytes, if they are all in the body.
     pub fn skip(&mut self, length: u64) -> bool {
         let Stage::Body(framing) = &mut self.stage else { return false };

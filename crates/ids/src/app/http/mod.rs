@@ -21,13 +21,16 @@ use sanitizer_signatures::Direction::{self, ToClient, ToServer};
 use self::exchange::Exchange;
 use self::framing::Framing;
 use self::head::Header;
-use self::message::Stage;
+use self::message::{Message, Stage};
 pub(super) use self::seek::seek;
 use super::line::Line;
 use super::{Context, Counters, Endpoints, Parser, Probe, Status, Transaction, probe};
 
 /// The most requests that may wait for their responses. Beyond it the oldest stops waiting.
 const PIPELINE_LIMIT: u64 = 256;
+
+/// How much of a chunked response is followed in any case. It is Suricata's reassembly depth.
+const FOLLOWED_CHUNK_BYTES: u64 = 1 << 20;
 
 const METHODS: [&str; 28] = [
     "GET",
@@ -110,6 +113,8 @@ struct Stream {
     has_begun: bool,
     /// After a gap, nothing is read until a piece starts like a message.
     is_lost: bool,
+    /// The chunks of a long response are no longer followed, so it lasts until the next request.
+    skips_chunks: bool,
 }
 
 impl Http {
@@ -123,6 +128,28 @@ impl Http {
         let position = self.position(id);
         let exchange = self.exchanges.get_mut(position)?;
         (exchange.id == id && !exchange.is_complete(direction)).then_some(exchange)
+    }
+
+    /// The latest message of a direction, unless it has been released.
+    fn latest(&self, direction: Direction) -> Option<&Message> {
+        let id = self.streams[direction.index()].current?;
+        let exchange = self.exchanges.get(self.position(id)).filter(|it| it.id == id)?;
+        Some(exchange.message(direction))
+    }
+
+    /// The kernel can pass a body unseen up to a given byte, but cannot follow its chunks. That is
+    /// not needed while no request waits for the next response.
+    fn stop_following_chunks(&mut self) {
+        let is_last = self.next_to_answer == self.next_id && self.is_between_messages(ToServer);
+        let Some(Exchange { response, .. }) = self.current(ToClient).filter(|_| is_last) else {
+            return;
+        };
+        if let Some(Framing::Chunked(_)) = response.uninspected_rest()
+            && response.body.length >= FOLLOWED_CHUNK_BYTES
+        {
+            response.stage = Stage::Body(Framing::UntilClose);
+            self.streams[ToClient.index()].skips_chunks = true;
+        }
     }
 
     fn stage(&mut self, direction: Direction) -> Option<Stage> {
@@ -267,6 +294,11 @@ fn starts_message(direction: Direction, line: &[u8]) -> bool {
 impl Parser for Http {
     fn feed(&mut self, direction: Direction, mut data: &[u8], context: &mut Context) {
         let counters = &mut context.counters;
+        if direction == ToServer && std::mem::take(&mut self.streams[ToClient.index()].skips_chunks)
+        {
+            self.end_message(ToClient, counters);
+            self.streams[ToClient.index()].is_lost = true;
+        }
         let stream = &mut self.streams[direction.index()];
         if stream.is_lost {
             let Some(start) = seek::next_message(direction, data) else {
@@ -291,6 +323,7 @@ impl Parser for Http {
         if let Some(exchange) = self.current(direction) {
             exchange.message_mut(direction).show_body_if_due();
         }
+        self.stop_following_chunks();
     }
 
     fn gap(&mut self, direction: Direction, length: u64, context: &mut Context) {
@@ -330,11 +363,23 @@ impl Parser for Http {
 
     fn is_interrupted_by(&self, direction: Direction, data: &[u8]) -> bool {
         let stream = &self.streams[direction.index()];
-        let exchange = stream.current.and_then(|id| self.exchanges.get(self.position(id)));
-        exchange.is_some_and(|exchange| exchange.message(direction).stage == Stage::Unframed)
+        if stream.is_lost {
+            return starts_message(direction, data);
+        }
+        self.latest(direction).is_some_and(|message| message.stage == Stage::Unframed)
             && stream.line.begun().is_empty()
             && direction == ToServer
             && probe_request(data) == Probe::Sent(ToServer)
+    }
+
+    fn skippable(&self, direction: Direction) -> u64 {
+        match self.latest(direction).and_then(Message::uninspected_rest) {
+            // The last byte ends the message, which signatures must learn at once.
+            Some(Framing::Length(left)) => left - 1,
+            Some(Framing::Chunked(left)) => left,
+            Some(Framing::UntilClose) => u64::MAX,
+            None => 0,
+        }
     }
 
     fn status(&self) -> Status {

@@ -5,6 +5,9 @@ use sanitizer_signatures::Direction::{self, ToClient, ToServer};
 
 use super::{METHODS, Probe, probe_request, starts_message};
 
+const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
+const BEHIND_CHUNKS: &[u8] = b"0\r\n\r\nHTTP/1.";
+
 /// Where a message starts in a flow that may not be HTTP at all, and which way it goes. What a
 /// server sends may quote a request, so only a client's piece is searched beyond its start.
 pub(in crate::app) fn seek(direction: Direction, data: &[u8]) -> Option<(usize, Direction)> {
@@ -24,7 +27,8 @@ pub fn next_message(direction: Direction, data: &[u8]) -> Option<usize> {
         _ if starts_message(direction, first_line) => Some(0),
         ToServer if probe_request(text) != Probe::No => Some(0),
         ToServer => request_line(data),
-        ToClient => b"HTTP".starts_with(text).then_some(0),
+        ToClient if b"HTTP".starts_with(text) => Some(0),
+        ToClient => memmem::find(data, BEHIND_CHUNKS).map(|start| start + LAST_CHUNK.len()),
     }
 }
 

@@ -1,0 +1,111 @@
+//! Long HTTP bodies stay in the kernel, and hide nothing that is in them or behind them.
+
+use std::collections::BTreeMap;
+
+use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER};
+use sanitizer_tests::packet::{Packet, TCP};
+use sanitizer_tests::random::Random;
+use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
+
+use crate::equivalence::filler;
+
+const RULES: &str = r#"
+    alert http any any -> any any (http.uri; content:"/next"; flowbits:set,next; sid:1;)
+    alert http any any -> any any (flowbits:isset,next; http.stat_code; content:"418"; sid:2;)
+    alert http any any -> any any (content:"To"; content:"deep inside"; distance:0; sid:3;)
+    alert http any any -> any any (http.method; content:"T"; flowbits:set,next; noalert; sid:4;)"#;
+const GET: &[u8] = b"GET /big HTTP/1.1\r\n\r\n";
+const NEXT: &[u8] = b"GET /next HTTP/1.1\r\n\r\n";
+const TEAPOT: &[u8] = b"HTTP/1.1 418 Teapot\r\nContent-Length: 0\r\n\r\n";
+const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
+
+fn body() -> Vec<u8> {
+    let mut random = Random::new(1);
+    let [lead, gap, trail] = [6_000_000, 5000, 2_000_000].map(|length| filler(&mut random, length));
+    [&lead, &b"To"[..], &gap, b"deep inside", &trail].concat()
+}
+
+fn with_length(first_line: &str) -> Vec<u8> {
+    let body = body();
+    [format!("{first_line}\r\nContent-Length: {}\r\n\r\n", body.len()).into(), body].concat()
+}
+
+fn in_chunks(first_line: &str, size: usize) -> Vec<u8> {
+    let mut message = format!("{first_line}\r\nTransfer-Encoding: chunked\r\n\r\n").into_bytes();
+    for chunk in body().chunks(size).chain([&[][..]]) {
+        message.extend([format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
+    }
+    message
+}
+
+/// `percent` is the most of the packets that may reach user space.
+#[track_caller]
+fn check(messages: &[(usize, &[u8])], sids: &[u64], percent: u64) {
+    let mut flow = Conversation::open(Packet { ports: (40_000, 80), ..Packet::v4(TCP) });
+    for &(side, message) in messages {
+        for segments in message.chunks(2 * 1400) {
+            segments.chunks(1400).for_each(|segment| flow.send(side, segment));
+            flow.send(1 - side, &[]);
+        }
+    }
+    let frames = flow.close();
+    for mode in PREFILTER_MODES {
+        let replayed = Replayed::frames(&frames, RULES, mode);
+        assert_eq!(
+            replayed.by_sid(),
+            BTreeMap::from_iter(sids.iter().map(|&sid| (sid, 1))),
+            "{mode:?}"
+        );
+        let share = 100 * replayed.count("inspected") / replayed.count("packets");
+        assert!(!mode.is_empty() || share < percent, "{}", replayed.summary);
+    }
+}
+
+#[test]
+fn a_download_with_a_length() {
+    let response = with_length("HTTP/1.1 200 OK");
+    check(&[(CLIENT, GET), (SERVER, &response), (CLIENT, NEXT), (SERVER, TEAPOT)], &[1, 2, 3], 3);
+    check(
+        &[(CLIENT, &[GET, NEXT].concat()), (SERVER, &[&response, TEAPOT].concat())],
+        &[1, 2, 3],
+        3,
+    );
+    let (early, late) = response.split_at(3_000_000);
+    check(
+        &[(CLIENT, GET), (SERVER, early), (CLIENT, NEXT), (SERVER, &[late, TEAPOT].concat())],
+        &[1, 2, 3],
+        3,
+    );
+}
+
+#[test]
+fn a_download_until_the_close() {
+    check(
+        &[(CLIENT, GET), (SERVER, &[&b"HTTP/1.0 200 OK\r\n\r\n"[..], &body()].concat())],
+        &[3],
+        3,
+    );
+}
+
+#[test]
+fn a_download_in_chunks() {
+    let response = in_chunks("HTTP/1.1 200 OK", 2000);
+    check(&[(CLIENT, GET), (SERVER, &response), (CLIENT, NEXT), (SERVER, TEAPOT)], &[1, 2, 3], 15);
+    let (early, late) = response.split_at(response.len() - 9000);
+    check(
+        &[(CLIENT, GET), (SERVER, early), (CLIENT, NEXT), (SERVER, &[late, TEAPOT].concat())],
+        &[1, 2, 3],
+        15,
+    );
+}
+
+#[test]
+fn an_upload_with_a_request_right_behind_it() {
+    for upload in [with_length("PUT /big HTTP/1.1"), in_chunks("PUT /big HTTP/1.1", 1 << 16)] {
+        check(
+            &[(CLIENT, &[&upload, NEXT].concat()), (SERVER, &[OK, TEAPOT].concat())],
+            &[1, 2, 3],
+            5,
+        );
+    }
+}
