@@ -95,11 +95,11 @@ counters! {
     datagrams_reassembled: Total,
     /// Bytes held in unfinished datagrams.
     fragment_memory: Gauge,
-    /// Unfinished datagrams forgotten for lack of memory.
+    /// Unfinished datagrams forgotten, or fragments dropped, for lack of memory.
     fragment_cap_hits: Total,
     /// Bytes held by the HTTP, DNS and TLS parsers.
     app_memory: Gauge,
-    /// Flows no longer parsed for lack of memory.
+    /// Times that a parser gave up its messages for lack of memory.
     app_cap_hits: Total,
     /// HTTP exchanges, DNS messages, and TLS and SSH handshakes begun.
     app_transactions: Total,

@@ -50,18 +50,14 @@ impl Reassembled {
     }
 }
 
+#[derive(Default)]
 pub struct Defragmenter {
     /// Oldest first.
     datagrams: LinkedHashMap<Key, Unfinished>,
     memory: usize,
-    cap: usize,
 }
 
 impl Defragmenter {
-    pub fn new(cap: usize) -> Self {
-        Self { datagrams: LinkedHashMap::new(), memory: 0, cap }
-    }
-
     pub fn memory(&self) -> usize {
         self.memory
     }
@@ -93,10 +89,6 @@ impl Defragmenter {
         unfinished.add(fragment, datagram);
         if unfinished.length.is_none_or(|length| unfinished.reached < length) {
             self.memory += unfinished.memory();
-            while self.memory > self.cap {
-                self.forget_oldest();
-                counters.fragment_cap_hits += 1;
-            }
             return None;
         }
 
@@ -112,6 +104,21 @@ impl Defragmenter {
             context: Context { origin: "defrag", defragmented: true, ..datagram.context },
             has_conflict: finished.has_conflict,
         })
+    }
+
+    /// Forgets the oldest datagrams until the rest fit. Returns how many.
+    pub fn enforce(&mut self, cap: usize) -> u64 {
+        let before = self.datagrams.len();
+        while self.memory > cap {
+            self.forget_oldest();
+        }
+        (before - self.datagrams.len()) as u64
+    }
+
+    /// The most memory that a fragment can take.
+    pub fn cost_of(fragment: &Datagram<'_>) -> usize {
+        const BOOKKEEPING: usize = 1_024;
+        fragment.length + BOOKKEEPING
     }
 
     pub fn expire(&mut self, now: Duration) {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::budget::{Budget, Resource};
 use crate::decode::{Datagram, Layer, Malformed, Segment, Vlans, be16};
 use crate::defrag::Defragmenter;
 use crate::flow::{Claim, Flow, FlowKey, FlowTable, Pool, Verdict};
@@ -42,6 +43,7 @@ pub struct Engine {
     generation: u32,
     shared: Arc<Shared>,
     settings: Settings,
+    budget: Budget,
     counters: Counters,
     flows: FlowTable,
     /// The flows to look at again if they fall silent, and when.
@@ -58,11 +60,12 @@ impl Engine {
         Self {
             detector,
             generation: 0,
+            budget: Budget::new(shared.totals.clone()),
             shared,
             counters: Counters::default(),
             flows: FlowTable::default(),
             waiting: VecDeque::new(),
-            fragments: Defragmenter::new(settings.fragment_memory),
+            fragments: Defragmenter::default(),
             parsers: app::Context::default(),
             scratch: Scratch::default(),
             now: Duration::ZERO,
@@ -89,7 +92,7 @@ impl Engine {
         let mut outcome = self.inspect_layer(packet, Layer::frame(packet.frame), 0, sink);
         outcome.drop &= packet.inline;
         self.counters.dropped_packets += u64::from(outcome.drop);
-        self.enforce_caps();
+        self.enforce_caps(sink);
         outcome
     }
 
@@ -109,7 +112,7 @@ impl Engine {
                 self.flows.put(flow);
             }
         }
-        self.enforce_caps();
+        self.enforce_caps(sink);
     }
 
     /// Ends every flow, as at the end of a capture.
@@ -119,6 +122,7 @@ impl Engine {
         }
         self.waiting.clear();
         self.fragments.expire(Duration::MAX);
+        self.enforce_caps(sink);
     }
 
     pub fn counters(&self) -> Counters {
@@ -175,6 +179,12 @@ impl Engine {
         let inner = if datagram.is_fragment() {
             self.counters.fragments += 1;
             self.catch_up_at_fragment(packet, &datagram, vlans);
+            // The rest of a datagram that had been forgotten would pass uninspected.
+            let needed = self.fragments.memory() + Defragmenter::cost_of(&datagram);
+            if self.settings.fail_closed && packet.inline && needed > self.most_fragment_memory() {
+                self.counters.fragment_cap_hits += 1;
+                return Outcome { drop: true, ..Outcome::default() };
+            }
             let whole = self.fragments.add(&datagram, vlans, packet.time, &mut self.counters);
             whole.map_or_else(Outcome::default, |whole| {
                 let inner = self.inspect_layer(&inner_packet, whole.layer(), layers + 1, sink);
@@ -237,7 +247,7 @@ impl Engine {
         let mut flow = match self.flows.take(&key) {
             Some(flow) if !segment.is_some_and(|it| flow.is_superseded(sender, &it)) => flow,
             old => {
-                let is_full = old.is_none() && self.flows.len() >= self.settings.max_flows;
+                let is_full = old.is_none() && self.flows.len() >= self.most_flows();
                 if let Some(mut old) = if is_full { self.flows.take_weakest() } else { old } {
                     self.counters.flow_cap_hits += u64::from(is_full && !old.is_dormant);
                     self.end(&mut old, sink);
@@ -290,7 +300,9 @@ impl Engine {
         if let Some(segment) = datagram.segment().filter(|_| flow.connection.is_none()) {
             flow.open(sender, &segment, packet.way, &self.settings);
         }
-        self.inspector(sink).packet(flow, sender, packet, datagram)
+        let drop = self.inspector(sink).packet(flow, sender, packet, datagram);
+        flow.free_delivered();
+        drop
     }
 
     /// Drops a flow that an earlier daemon has dropped. The kernel does so too, but it does not look
@@ -403,10 +415,28 @@ impl Engine {
         }
     }
 
-    fn enforce_caps(&mut self) {
-        self.counters.stream_cap_hits +=
-            self.flows.enforce(Pool::Streams, self.settings.stream_memory);
-        self.counters.app_cap_hits += self.flows.enforce(Pool::Parsers, self.settings.app_memory);
+    fn most_flows(&mut self) -> usize {
+        self.budget.allowance(Resource::Flows, self.flows.len(), self.settings.max_flows)
+    }
+
+    fn most_fragment_memory(&mut self) -> usize {
+        let (held, cap) = (self.fragments.memory(), self.settings.fragment_memory);
+        self.budget.allowance(Resource::FragmentMemory, held, cap)
+    }
+
+    fn enforce_caps(&mut self, sink: Sink<'_>) {
+        // Other engines may have claimed their share.
+        while self.flows.len() > self.most_flows()
+            && let Some(mut flow) = self.flows.take_weakest()
+        {
+            self.counters.flow_cap_hits += u64::from(!flow.is_dormant);
+            self.end(&mut flow, sink);
+        }
+        let (held, cap) = (self.flows.total_memory(), self.settings.flow_memory);
+        let cap = self.budget.allowance(Resource::FlowMemory, held, cap);
+        self.flows.enforce(cap, self.settings.fail_closed, &mut self.counters);
+        let cap = self.most_fragment_memory();
+        self.counters.fragment_cap_hits += self.fragments.enforce(cap);
     }
 
     fn inspector<'a>(&'a mut self, sink: Sink<'a>) -> Inspector<'a> {

@@ -5,6 +5,7 @@
 
 mod alert;
 pub mod app;
+mod budget;
 mod counters;
 mod decode;
 mod defrag;

@@ -1,16 +1,18 @@
-//! What the engines of one daemon count and remember together: thresholds and `xbits`.
+//! What the engines of one daemon count and remember together: thresholds, `xbits`, memory and
+//! the flows that were blocked before.
 
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::iter::successors;
 use std::net::IpAddr;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use sanitizer_signatures::{Action, BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
 use sanitizer_sync::locked;
 
+use crate::budget::Totals;
 use crate::facts::Facts;
 use crate::flow::name_key;
 use crate::{Counters, FlowId};
@@ -21,6 +23,7 @@ pub struct Shared {
     periods: Mutex<Recent<(u64, Subject), Period>>,
     /// By name: when each bit that is set runs out.
     bits: Mutex<Recent<(u64, Subject), Duration>>,
+    pub(crate) totals: Arc<Totals>,
     /// The flows that an earlier daemon has dropped: by which sid, and until when.
     blocked: OnceLock<HashMap<FlowId, (u32, Duration)>>,
 }
@@ -61,7 +64,12 @@ impl Default for Shared {
 impl Shared {
     /// Keeps this many threshold counts, and as many bits, forgetting the least recently used.
     pub fn with_capacity(entries: usize) -> Self {
-        Self { periods: Recent::new(entries), bits: Recent::new(entries), blocked: OnceLock::new() }
+        Self {
+            periods: Recent::new(entries),
+            bits: Recent::new(entries),
+            totals: Arc::default(),
+            blocked: OnceLock::new(),
+        }
     }
 
     /// Has flows dropped that the engines have yet to meet, each by a sid and until a time. Only

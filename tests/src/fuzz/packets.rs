@@ -81,17 +81,17 @@ fn check(input: &[u8]) -> bool {
         midstream: is_set(1),
         async_oneside: is_set(2),
         max_flows: MAX_FLOWS,
-        stream_memory: MAX_BYTES,
+        fail_closed: is_set(8),
+        flow_memory: MAX_BYTES,
         out_of_order_memory: MAX_BYTES / 4,
         fragment_memory: MAX_BYTES,
-        app_memory: MAX_BYTES,
     });
     watcher.inline = is_set(4);
     for (flags, frame) in flagged_pieces(input) {
         watcher.time += Duration::from_secs([0, 2, 61, 601][usize::from(flags >> 6)]);
         watcher.inspect(frame);
         let held = watcher.engine.counters();
-        let most = held.stream_memory.max(held.app_memory).max(held.fragment_memory);
+        let most = (held.stream_memory + held.app_memory).max(held.fragment_memory);
         assert!(held.flows as usize <= MAX_FLOWS && most as usize <= MAX_BYTES, "{held:?}");
     }
     watcher.finish().1.flows_created > 0

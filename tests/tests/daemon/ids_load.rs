@@ -20,6 +20,9 @@ const RULES: &str = r#"
     alert udp any any -> any 7 (content:"evil payload"; sid:2;)
     drop ip any any -> any any (content:"near miss"; content:"never sent"; distance:0; within:12; sid:3;)"#;
 
+/// The kernel takes it for a match of the last signature, and user space does not.
+const NEAR_MISS: &str = "never sent, near miss";
+
 fn start(flags: &str) -> (Daemon, Host) {
     let (client, server) = Host::pair();
     let mut daemon = Daemon::on(&server);
@@ -51,7 +54,7 @@ fn inline_reorders_no_datagram() {
             let socket = UdpSocket::bind("192.0.2.1:0").unwrap();
             for number in 0..COUNT {
                 let rest = match number % 500 {
-                    0 | 130 | 131 => b"a near miss".to_vec(),
+                    0 | 130 | 131 => NEAR_MISS.into(),
                     300 => vec![0; 3_000],
                     _ => vec![0; 100],
                 };
@@ -66,8 +69,9 @@ fn inline_reorders_no_datagram() {
         });
         let late = received.windows(2).filter(|pair| pair[0] > pair[1]).count();
         assert_eq!(late, 0, "{mode}");
-        let interests = &daemon.stats()["ids"]["interests"];
-        assert!(interests["none"].as_u64() > Some(0), "{mode}: {interests}");
+        for interest in ["pattern", "order", "none"] {
+            assert!(daemon.count(&format!("/ids/interests/{interest}")) > 0, "{mode}: {interest}");
+        }
     }
 }
 
@@ -81,7 +85,7 @@ fn a_flow_that_fills_its_queue_is_cut_short_and_not_overtaken() {
         client.enter(|| {
             stay_on_this_cpu();
             let socket = UdpSocket::bind("192.0.2.1:0").unwrap();
-            let rest = "near miss ".repeat(140);
+            let rest = format!("{NEAR_MISS:1400}");
             for number in 0..60_000u32 {
                 let payload = [&number.to_be_bytes(), rest.as_bytes()].concat();
                 socket.send_to(&payload, "192.0.2.2:5000").unwrap();
@@ -105,16 +109,17 @@ fn inline_reorders_no_segment() {
         near.set_nodelay(true).and(far.set_read_timeout(Some(PATIENCE))).unwrap();
         client.enter(|| {
             stay_on_this_cpu();
-            let (pieces, mut received) = ([&b"a near miss."[..], &[0x7f; 996]], [0; 9_000]);
+            let (pieces, mut received) = ([NEAR_MISS.as_bytes(), &[0x7f; 996]], [0; 9_000]);
             for _ in 0..2_000 {
                 [1, 1, 1, 1, 1, 0, 1, 1, 1]
                     .iter()
                     .for_each(|&it| near.write_all(pieces[it]).unwrap());
-                far.read_exact(&mut received[..12 + 8 * 996]).unwrap();
+                far.read_exact(&mut received[..NEAR_MISS.len() + 8 * 996]).unwrap();
             }
         });
         let early = daemon.host.shell("nstat -asz TcpExtTCPOFOQueue");
         assert_eq!(early.split_whitespace().nth(2), Some("0"), "{mode}");
+        assert!(daemon.count("/ids/interests/pattern") > 0, "{mode}");
     }
 }
 
@@ -164,7 +169,7 @@ fn none_of_200_alerts_is_lost_beside_a_download() {
 fn a_flow_that_cannot_be_bypassed_leaves_room_for_the_others() {
     let payload = [&[8, 0, 0, 0, 0, 0, 1, 0][..], &[0; 1_400]].concat();
     let tunnel = Packet { ports: (5555, 4789), payload, ..Packet::v4(UDP) }.frame();
-    let matching = datagram_with(9, "near miss ".repeat(140).as_bytes());
+    let matching = datagram_with(9, format!("{NEAR_MISS:1400}").as_bytes());
     for (flags, heavy) in [
         ("--ids host", &matching),
         ("--ids host --xdp-mode tc", &tunnel),
@@ -191,6 +196,36 @@ fn a_flow_that_cannot_be_bypassed_leaves_room_for_the_others() {
         eventually("it is logged", || daemon.log().contains("IDS has lost packets"));
         if flags.contains("mirror") {
             eventually("the problem has passed", || !is_shown());
+        }
+    }
+}
+
+#[test]
+fn a_lack_of_memory_is_a_problem_and_fails_closed_if_asked() {
+    for (flag, is_open) in [("", true), ("--fail-closed", false)] {
+        let (daemon, client) = start(&format!("--ids inline --ids-memory 256KiB {flag}"));
+        let listener = daemon.host.enter(|| TcpListener::bind("192.0.2.2:80").unwrap());
+        let head = format!("PUT / HTTP/1.1\r\nContent-Length: 1301\r\n\r\n{}", "~".repeat(1_300));
+        let upload = |_| {
+            let address = listener.local_addr().unwrap();
+            let mut near = client.enter(|| TcpStream::connect_timeout(&address, PATIENCE).unwrap());
+            let (mut far, _) = listener.accept().unwrap();
+            near.write_all(head.as_bytes()).and(far.set_read_timeout(Some(PATIENCE))).unwrap();
+            far.read_exact(&mut vec![0; head.len()]).unwrap();
+            (near, far)
+        };
+        let mut uploads: Vec<_> = (0..100).map(upload).collect();
+        assert!(problems(&daemon).iter().any(|it| it.contains("--ids-memory")));
+
+        let (near, far) = &mut uploads[0];
+        near.write_all(b"~GET /evil HTTP/1.1\r\n\r\n").unwrap();
+        if is_open {
+            far.read_exact(&mut [0]).unwrap();
+            eventually("it alerts", || read_eve(&daemon.path("eve.json")).len() == 1);
+        } else {
+            eventually("it is dropped", || daemon.count("/drops/signature") > 0);
+            far.set_nonblocking(true).unwrap();
+            assert!(far.read(&mut [0]).is_err());
         }
     }
 }

@@ -200,6 +200,11 @@ pub trait Parser: Send {
         0
     }
 
+    /// Whether it has no transaction and no part of one, so that a new parser would go on alike.
+    fn is_idle(&self) -> bool {
+        false
+    }
+
     fn status(&self) -> Status;
 
     /// Once it has [switched](Status::Switched): how many bytes at the end of the last piece it left.

@@ -60,6 +60,8 @@ pub struct Parsing {
     pub reviews: Vec<(u64, [Review; 2])>,
     /// By direction.
     closed: [bool; 2],
+    /// A direction was closed in the middle of a message.
+    was_cut: bool,
     /// What the server has sent behind its consent to another protocol.
     pub rest: Vec<u8>,
 }
@@ -134,7 +136,7 @@ impl Application {
         let direction = parties.direction(end);
         if self.parsing().is_some_and(|parsing| parsing.closed[direction.index()]) {
             // The end of the stream was forged, and the parser has believed it.
-            self.stage = self.paused(true).unwrap_or_default();
+            self.stage = self.paused().unwrap_or_default();
         }
         if let Stage::Paused { protocol, is_lost } = self.stage {
             self.stage = Parsing::new(protocol, parties, context).map_or(Stage::Over, |mut it| {
@@ -232,7 +234,8 @@ impl Application {
     /// Returns whether the parser had not been told before.
     pub fn close(&mut self, direction: Direction, context: &mut Context) -> bool {
         let parsing = self.parsing().filter(|parsing| !parsing.closed[direction.index()]);
-        let Some(Parsing { parser, closed, .. }) = parsing else { return false };
+        let Some(Parsing { parser, closed, was_cut, .. }) = parsing else { return false };
+        *was_cut |= !parser.is_idle();
         closed[direction.index()] = true;
         parser.close(direction, context);
         true
@@ -251,6 +254,7 @@ impl Application {
             !is_done
         });
         match parser.status() {
+            Status::Parsing if !self.is_open() => self.pause(),
             Status::Parsing => {}
             Status::Switched => self.stage = Stage::default(),
             Status::Done => self.abandon(),
@@ -272,19 +276,33 @@ impl Application {
         match &self.stage {
             Stage::Detecting(openings) if openings.iter().all(Opening::is_unused) => {}
             Stage::Detecting(_) => self.start_midstream(),
-            Stage::Parsing(_) => self.stage = self.paused(true).unwrap_or(Stage::Over),
+            Stage::Parsing(_) => self.stage = self.paused().unwrap_or(Stage::Over),
             Stage::Paused { .. } | Stage::Over => {}
         }
     }
 
-    /// The stage without the parser, if another can take its place.
-    fn paused(&self, is_lost: bool) -> Option<Stage> {
-        match self.stage {
-            Stage::Parsing(Parsing { protocol, .. }) if can_resume(protocol) => {
-                Some(Stage::Paused { protocol, is_lost })
-            }
-            _ => None,
+    /// Frees a parser that nothing is lost with.
+    pub fn free_if_idle(&mut self) {
+        match self.parser() {
+            Some(_) if !self.is_open() => self.start_over(),
+            Some(parser) if parser.is_idle() => self.pause(),
+            _ => {}
         }
+    }
+
+    fn pause(&mut self) {
+        if let Some(paused) = self.paused() {
+            self.stage = paused;
+        }
+    }
+
+    /// The stage without the parser, if another can take its place.
+    fn paused(&self) -> Option<Stage> {
+        let Stage::Parsing(Parsing { protocol, parser, was_cut, .. }) = &self.stage else {
+            return None;
+        };
+        let is_lost = *was_cut || !parser.is_idle();
+        can_resume(*protocol).then_some(Stage::Paused { protocol: *protocol, is_lost })
     }
 
     pub fn abandon(&mut self) {
@@ -347,8 +365,8 @@ impl Opening {
 impl Parsing {
     fn new(protocol: AppProtocol, parties: &Parties, context: &Context) -> Option<Self> {
         let parser = context.parser(protocol, &parties.endpoints(), parties.is_inline())?;
-        let (reviews, closed, rest) = Default::default();
-        Some(Self { protocol, parser, reviews, closed, rest })
+        let (reviews, closed, was_cut, rest) = Default::default();
+        Some(Self { protocol, parser, reviews, closed, was_cut, rest })
     }
 
     fn feed(&mut self, direction: Direction, lost: u64, data: &[u8], context: &mut Context) {

@@ -272,15 +272,4 @@ impl Connection {
         (self.phase, self.handshake) = (Phase::Established, Handshake::default());
         Some(())
     }
-
-    pub fn memory(&self) -> usize {
-        self.halves.iter().map(|half| half.stream.memory() + half.watch.memory()).sum()
-    }
-
-    pub fn free(&mut self) {
-        for Half { stream, watch } in &mut self.halves {
-            stream.free();
-            watch.free();
-        }
-    }
 }

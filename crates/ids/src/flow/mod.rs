@@ -3,6 +3,7 @@
 mod application;
 mod connection;
 mod handshake;
+mod memory;
 mod proof;
 mod rival;
 mod stream;
@@ -19,9 +20,10 @@ use sanitizer_signatures::Direction;
 
 pub use self::application::{Application, Parsing, Pending, Review};
 pub use self::connection::{Connection, Followed, Half};
+pub use self::memory::Pool;
 pub use self::rival::Claim;
 pub use self::stream::{Arrival, Placement, Stream};
-pub use self::table::{FlowTable, Pool};
+pub use self::table::FlowTable;
 pub use self::variables::{Variables, name_key};
 pub use self::watch::{CHUNK, FAR, NEAR, Stale, Watch, Watched};
 use crate::alert::FlowSummary;
@@ -369,20 +371,5 @@ impl Flow {
         let halves = self.connection.iter_mut().flat_map(|connection| &mut connection.halves);
         halves.for_each(|half| half.watch.forget_rules());
         self.application.forget_rules();
-    }
-
-    fn memory(&self, pool: Pool) -> usize {
-        let own = match pool {
-            Pool::Streams => self.connection.as_ref().map_or(0, |connection| connection.memory()),
-            Pool::Parsers => self.application.memory(),
-        };
-        own + self.rival.as_ref().map_or(0, |rival| rival.memory(pool))
-    }
-
-    pub fn free(&mut self, pool: Pool) {
-        match pool {
-            Pool::Streams => self.connection.iter_mut().for_each(|connection| connection.free()),
-            Pool::Parsers => self.application.abandon(),
-        }
     }
 }

@@ -60,7 +60,7 @@ impl Connection {
         match self.distances(end, segment) {
             (OUTSIDE, ..) => false,
             (data, true, acknowledgement) => data <= IN_FLIGHT && acknowledgement <= NEAR,
-            (..=NEAR, false, _) => true,
+            (0, false, _) | (..=NEAR, false, ..=NEAR) => true,
             _ if self.halves[end].stream.may_be_behind => true,
             (_, false, NEAR) => !self.is_picked_up,
             (_, false, acknowledgement) => acknowledgement < NEAR,

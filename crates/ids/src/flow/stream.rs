@@ -100,6 +100,11 @@ impl Stream {
         self.base.map_or(0, |_| self.next.max(self.hinted) + 1)
     }
 
+    /// Whether the receiver has all of it, with any FIN.
+    pub fn is_acknowledged(&self) -> bool {
+        self.acknowledged >= self.next + u64::from(self.has_sent_fin())
+    }
+
     pub fn has_hole(&self) -> bool {
         self.queue.first_start().is_some()
     }

@@ -4,20 +4,14 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 
-use super::{Flow, FlowKey};
+use super::{Flow, FlowKey, Pool};
+use crate::Counters;
 
 /// How long a flow may be silent: one that is unanswered or closed, any other, and one that is
 /// dormant. The kernel shows a packet of a busy flow only every 30 seconds.
 const TIMEOUTS: [Duration; 3] =
     [Duration::from_secs(60), Duration::from_secs(600), Duration::from_secs(86_400)];
 const DORMANT: usize = 2;
-
-/// What flows hold memory for.
-#[derive(Clone, Copy)]
-pub enum Pool {
-    Streams,
-    Parsers,
-}
 
 impl Flow {
     /// How long it stays dropped without a packet.
@@ -43,14 +37,17 @@ impl FlowTable {
         self.memory[pool as usize]
     }
 
+    pub fn total_memory(&self) -> usize {
+        self.memory.iter().sum()
+    }
+
     pub fn take(&mut self, key: &FlowKey) -> Option<Box<Flow>> {
         let flow = [1, 0, DORMANT].into_iter().find_map(|list| self.lists[list].remove(key));
         self.taken(flow)
     }
 
     pub fn put(&mut self, mut flow: Box<Flow>) {
-        flow.charged = [Pool::Streams, Pool::Parsers].map(|pool| flow.memory(pool));
-        self.memory = std::array::from_fn(|pool| self.memory[pool] + flow.charged[pool]);
+        charge(&mut flow, &mut self.memory);
         let list = if flow.is_dormant { DORMANT } else { usize::from(flow.is_lasting()) };
         self.lists[list].insert(flow.key, flow);
     }
@@ -72,32 +69,40 @@ impl FlowTable {
     }
 
     fn taken(&mut self, flow: Option<Box<Flow>>) -> Option<Box<Flow>> {
-        let flow = flow?;
-        self.memory = std::array::from_fn(|pool| self.memory[pool] - flow.charged[pool]);
+        let mut flow = flow?;
+        let charged = std::mem::take(&mut flow.charged);
+        self.memory = std::array::from_fn(|pool| self.memory[pool] - charged[pool]);
         Some(flow)
     }
 
-    /// If a pool is over its cap, frees a quarter of it, so that this walk is rare: first the
-    /// flows that hold much, then the longest silent. Returns how many flows lost their share.
-    pub fn enforce(&mut self, pool: Pool, cap: usize) -> u64 {
+    /// If the flows hold more than `cap`, frees a quarter of it, so that this walk is rare: first
+    /// what no signature needs, then the flows that hold much, then the longest silent.
+    pub fn enforce(&mut self, cap: usize, fails_closed: bool, counters: &mut Counters) {
         const MUCH: usize = 64 << 10;
-        let (total, mut freed) = (&mut self.memory[pool as usize], 0);
-        if *total <= cap {
-            return 0;
+        if self.total_memory() <= cap {
+            return;
         }
-        for least in [MUCH, 0] {
+        for (least, evicts) in [(0, false), (MUCH, true), (0, true)] {
             for flow in self.lists.iter_mut().flat_map(LinkedHashMap::values_mut) {
-                if *total <= cap - cap / 4 {
-                    return freed;
+                if self.memory.iter().sum::<usize>() <= cap - cap / 4 {
+                    return;
                 }
-                if flow.charged[pool as usize] > least {
-                    *total -= std::mem::take(&mut flow.charged[pool as usize]);
-                    flow.free(pool);
-                    flow.rival.iter_mut().for_each(|rival| rival.free(pool));
-                    freed += 1;
+                if flow.charged.iter().sum::<usize>() > least {
+                    if evicts {
+                        flow.evict(fails_closed, counters)
+                    } else {
+                        flow.free_spare()
+                    }
+                    charge(flow, &mut self.memory);
                 }
             }
         }
-        freed
     }
+}
+
+/// Brings a flow's part in the totals up to date.
+fn charge(flow: &mut Flow, totals: &mut [usize; 2]) {
+    let held = [Pool::Streams, Pool::Parsers].map(|pool| flow.memory(pool));
+    *totals = std::array::from_fn(|pool| totals[pool] + held[pool] - flow.charged[pool]);
+    flow.charged = held;
 }

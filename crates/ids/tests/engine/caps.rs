@@ -75,7 +75,7 @@ fn endless_holes_in_one_flow_do_not_cost_it_its_place() {
 
 #[test]
 fn holes_in_many_flows_stay_under_the_cap() {
-    let mut rig = Rig::with(EVIL, Settings { stream_memory: CAP, ..Settings::default() });
+    let mut rig = Rig::with(EVIL, Settings { flow_memory: CAP, ..Settings::default() });
     for number in 0..500 {
         let talk = rig.connect(Talk::numbered(number));
         for hole in 1..5 {
@@ -151,7 +151,7 @@ fn in_a_later_slice_a_match_does_not_wait_and_an_overlap_is_compared() {
 
 #[test]
 fn unfinished_requests_stay_under_the_cap() {
-    let mut rig = Rig::with(EVIL, Settings { app_memory: CAP, ..Settings::default() });
+    let mut rig = Rig::with(EVIL, Settings { flow_memory: CAP, ..Settings::default() });
     let request =
         [&b"POST / HTTP/1.1\r\nContent-Length: 99999\r\n\r\n"[..], &[b'x'; 9_000]].concat();
     let mut talks: Vec<_> = (0..200).map(|number| rig.connect(Talk::numbered(number))).collect();
@@ -224,10 +224,10 @@ fn no_packets_or_hints_make_it_panic_or_lose_count_of_its_memory() {
             midstream: random.random(),
             async_oneside: random.random(),
             max_flows: 4,
-            stream_memory: 12_000,
+            fail_closed: random.random(),
+            flow_memory: 20_000,
             out_of_order_memory: 5_000,
             fragment_memory: 9_000,
-            app_memory: 12_000,
         };
         let mut rig = Rig::of(Engine::new(detector.clone(), Arc::default(), settings));
         rig.inline = random.random();

@@ -146,6 +146,21 @@ fn any_part_of_a_handshake_may_be_missing_and_any_connection_may_have_had_the_po
 }
 
 #[test]
+fn a_connection_whose_numbers_jump_is_picked_up_again() {
+    let jumps = [0, 3_000, 90_000_000, -90_000_000, i32::MIN];
+    for (client, server) in jumps.into_iter().flat_map(|client| jumps.map(|it| (client, it))) {
+        let mut rig = Rig::new(RULES);
+        let mut talk = rig.connect(Talk::new());
+        exchange(&mut rig, &mut talk, "/good", 200);
+        talk.skip(CLIENT, client as usize);
+        talk.skip(SERVER, server as usize);
+        for round in 0..2 {
+            assert_is_followed(&mut rig, &mut talk, (client, server, round));
+        }
+    }
+}
+
+#[test]
 fn a_forged_conversation_between_the_same_ports_does_not_split_a_request() {
     let mut rig = Rig::new(RULES);
     let mut talk = rig.connect(Talk::new());

@@ -7,6 +7,7 @@ mod eve;
 mod forgeries;
 mod handshakes;
 mod keywords;
+mod memory;
 mod midstream;
 mod rig;
 mod state;

@@ -25,7 +25,7 @@ use super::route::Route;
 use crate::alerts::Alerts;
 use crate::locked;
 
-/// More would divide the memory caps too finely.
+/// Each has a ring and a worker.
 const MAX_SHARDS: usize = 8;
 
 pub struct Pipeline {
@@ -90,7 +90,7 @@ impl Pipeline {
             blocked,
             newest: Mutex::default(),
             newest_number: AtomicU32::new(0),
-            settings: arguments.tracking.settings(count),
+            settings: arguments.tracking.settings(arguments.fail_closed),
             shared: Arc::default(),
             alerts,
             exchange: Exchange::default(),

@@ -92,7 +92,7 @@ impl Ids {
             Some(Port { placement, flags: PORT_SEPARATES_VLANS, ..Default::default() }),
         )?;
         Ok(Self {
-            engine: Engine::new(detector, Arc::default(), arguments.tracking.settings(1)),
+            engine: Engine::new(detector, Arc::default(), arguments.tracking.settings(false)),
             generation,
             flows,
             answers: VecDeque::new(),

@@ -120,6 +120,11 @@ impl Parser for Dns {
         }
     }
 
+    fn is_idle(&self) -> bool {
+        let is_clear = |stream: &Stream| !stream.is_lost && stream.begun.is_empty();
+        self.messages.is_empty() && self.streams.iter().all(is_clear)
+    }
+
     fn status(&self) -> Status {
         Status::Parsing
     }

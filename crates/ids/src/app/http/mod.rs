@@ -382,6 +382,11 @@ impl Parser for Http {
         }
     }
 
+    fn is_idle(&self) -> bool {
+        let is_clear = |stream: &Stream| !stream.is_lost && stream.line.begun().is_empty();
+        self.exchanges.is_empty() && self.streams.iter().all(is_clear)
+    }
+
     fn status(&self) -> Status {
         self.status
     }
