@@ -1,7 +1,7 @@
 /* Whom a received packet is for: this host, or one that the host would pass it on to. */
 #pragma once
 
-#include "bench.h"
+#include "test_run.h"
 #include "inlets.h"
 #include "sets.h"
 
@@ -16,12 +16,12 @@ struct {
 	__type(value, __u8);
 } mac_addresses SEC(".maps");
 
-/* Whether a device of the host has this address. On a bench, that is the frame's addressee. */
+/* Whether a device of the host has this address. In a test run, that is the frame's addressee. */
 __verified_alone int is_own_mac_address(context *ctx, __u64 address)
 {
 	__u64 addressee;
 
-	if (!variant.on_bench)
+	if (!variant.is_test_run)
 		return bpf_map_lookup_elem(&mac_addresses, &address) != NULL;
 	addressee = mac_address_at(ctx, 0);
 	return !is_group_address(address) && (address == addressee || is_group_address(addressee));
@@ -31,7 +31,7 @@ __verified_alone int is_own_mac_address(context *ctx, __u64 address)
  */
 __verified_alone __u32 forwarding_device(context *ctx, const struct packet *packet)
 {
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 	struct bpf_fib_lookup route = {};
 	long result;
 

@@ -161,7 +161,7 @@ static __always_inline void rehearse(context *ctx, struct trial *trial, struct p
 __verified_alone int count_findings(const struct findings *findings, __u32 packets)
 {
 	struct counters *all = this_cpus_counters();
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 	__u64 reason;
 
 	if (!findings || !all)

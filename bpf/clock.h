@@ -1,11 +1,11 @@
-/* The time. On a bench it is what the bench says. */
+/* The time. In a test run it is what the runner says. */
 #pragma once
 
-#include "bench.h"
+#include "test_run.h"
 
 static __always_inline __u64 now(void)
 {
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 
 	return control ? control->time : bpf_ktime_get_ns();
 }
@@ -13,7 +13,7 @@ static __always_inline __u64 now(void)
 /* The time in ticks, from a clock that costs a tenth as much. */
 static __always_inline __u32 now_in_ticks(void)
 {
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 
 	return (control ? control->time : bpf_ktime_get_coarse_ns()) >> TICK_SHIFT;
 }

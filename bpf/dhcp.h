@@ -69,7 +69,7 @@ static __always_inline bool is_to_dhcp_server(const struct packet *packet)
 /* Only strict tracking is sure to have seen the request. */
 static __always_inline bool sees_requests(__u32 stages)
 {
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 
 	return (stages & (STAGE_TRACKING | STAGE_LOOSE)) == STAGE_TRACKING &&
 	       !(control && (control->overhears || control->leaves_no_trace));

@@ -126,7 +126,7 @@ __verified_alone int hold(context *ctx, struct scratch *scratch)
 
 	if (!scratch)
 		return DROP_INTERNAL_ERROR;
-	if (shown_on_bench(&scratch->hint))
+	if (reported_to_test_run(&scratch->hint))
 		return HELD_AS_COPY;
 	device = port_of(scratch->hint.device);
 	if (!device)

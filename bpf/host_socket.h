@@ -1,7 +1,7 @@
 /* Asks the host about a connection that is not in the table: from before, or evicted. */
 #pragma once
 
-#include "bench.h"
+#include "test_run.h"
 #include "syn_cookie.h"
 
 /* Whether the host has a connected socket for a received UDP packet. */
@@ -39,7 +39,7 @@ __verified_alone int has_udp_socket(context *ctx, const struct packet *packet)
 /* In a SYN flood, all that the host has of a true handshake may be the cookie that comes back. */
 static __always_inline bool is_known_to_host(context *ctx, const struct packet *packet)
 {
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 
 	if (control)
 		return control->has_socket;

@@ -8,7 +8,7 @@ SEC("tc")
 int sanitizer_tc(struct __sk_buff *skb)
 {
 	__u32 device = receiving_device(skb), status;
-	const struct bench *control = bench();
+	const struct test_run *control = test_run();
 	const struct inlet *inlet;
 	bool is_returned;
 

@@ -1,7 +1,7 @@
 /* Runs the IP and ICMP operators on a packet. */
 #pragma once
 
-#include "bench.h"
+#include "test_run.h"
 #include "ip_screen.h"
 
 #define IP_OPERATORS OPERATOR_RUN(VERIFY_CHECKSUMS, TRIM_PADDING)
@@ -71,7 +71,7 @@ static __always_inline void strip_ip_options(context *ctx, volatile struct optio
 
 static __always_inline __u16 random_id(void)
 {
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 
 	return control ? control->random : bpf_get_prandom_u32();
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "bench.h"
+#include "test_run.h"
 #include "inlets.h"
 
 /* What a copy for user space begins with, in place of the frame's first `replaced` bytes. */

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "bench.h"
+#include "test_run.h"
 
 #define ORIGINS 256
 #define MAX_RESTRAINT 0xffff
@@ -35,7 +35,7 @@ static __always_inline __u32 forwarded_from(context *ctx)
 #ifdef AT_TC
 	return ctx->ingress_ifindex;
 #else
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 
 	return control ? control->forwarded_from : 0;
 #endif

@@ -1,7 +1,7 @@
 /* The path of a received packet, the same at both hooks. */
 #pragma once
 
-#include "bench.h"
+#include "test_run.h"
 #include "counters.h"
 #include "observe.h"
 #include "parse.h"
@@ -109,6 +109,6 @@ static __always_inline __u32 receive(context *ctx, const struct inlet *inlet)
 		count_rule(walk.counter, &packet);
 	count_packet(all, slot, &packet, status, matched);
 	finish_observing(ctx, all, &packet, status, matched, walk.counter);
-	report_to_bench(&packet, status, walk.rank);
+	report_to_test_run(&packet, status, walk.rank);
 	return status;
 }

@@ -1,7 +1,7 @@
 /* Sends copies of frames up, through ring buffers. */
 #pragma once
 
-#include "bench.h"
+#include "test_run.h"
 #include "link_layer.h"
 #include "shares.h"
 
@@ -30,10 +30,10 @@ static __always_inline void start_hint(struct hint *hint, __u32 device, __u32 in
 	hint->flags = flags;
 }
 
-/* On a bench the hint is reported, and nothing is sent. */
-static __always_inline bool shown_on_bench(const struct hint *hint)
+/* In a test run the hint is reported, and nothing is sent. */
+static __always_inline bool reported_to_test_run(const struct hint *hint)
 {
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 
 	if (control)
 		control->hint = *hint;
@@ -71,7 +71,7 @@ __verified_alone bool send_copy(context *ctx, struct scratch *scratch)
 	length = opaque((__u32)(frame_size(ctx) - header.replaced));
 	if (length + header.length > MAX_SHOWN_BYTES)
 		return false;
-	if (shown_on_bench(&scratch->hint))
+	if (reported_to_test_run(&scratch->hint))
 		return true;
 	index = ring_index_for(&scratch->hint);
 	ring = bpf_map_lookup_elem(&rings, &index);

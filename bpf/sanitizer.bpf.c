@@ -15,9 +15,9 @@ int sanitizer(struct xdp_md *ctx)
 	return unlikely(status == HELD_IN_SOCKET) ? XDP_REDIRECT : XDP_DROP;
 }
 
-/* Stands in for the tc hooks on a bench, where a tc test run would refuse long frames. */
+/* Stands in for the tc hooks in a test run, where a tc test run would refuse long frames. */
 SEC("xdp.frags")
-int sent_on_bench(struct xdp_md *ctx)
+int sent_in_test_run(struct xdp_md *ctx)
 {
 	track_sent(ctx);
 	watch_sent(ctx, receiving_device(ctx));

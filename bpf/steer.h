@@ -62,8 +62,8 @@ __verified_alone int send_up(context *ctx, struct scratch *scratch, const struct
 	status = hold(ctx, scratch);
 	if (unlikely(status != HELD_IN_SOCKET && status != HELD_AS_COPY))
 		return fall_back(ctx, scratch, port, status);
-	/* On a bench no packet waits. */
-	if (scratch->hint.flags & HINT_HELD && !bench())
+	/* In a test run no packet waits. */
+	if (scratch->hint.flags & HINT_HELD && !test_run())
 		note_held(scratch);
 	return status;
 }
@@ -87,7 +87,7 @@ __verified_alone int steer(context *ctx, const struct packet *packet, bool offlo
 	if (!port) {
 		if (!offloaded)
 			return PROCEED;
-		return shown_on_bench(hint) ? HELD_AS_COPY : DROP_OFFLOAD_UNAVAILABLE;
+		return reported_to_test_run(hint) ? HELD_AS_COPY : DROP_OFFLOAD_UNAVAILABLE;
 	}
 
 	if (port->placement != PLACEMENT_OFF)

@@ -1,6 +1,6 @@
 /*
  * SYN cookies. The kernel makes them for the listener, and only while that is flooded; it then
- * knows to accept the ACK that brings one back. A bench has no listeners.
+ * knows to accept the ACK that brings one back. A test runner has no listeners.
  */
 #pragma once
 
@@ -34,7 +34,7 @@ __verified_alone int is_for_this_host(const struct packet *packet)
 {
 	struct address destination;
 
-	if (!packet || variant.on_bench || key_get(packet, FIELD_FRAGMENT))
+	if (!packet || variant.is_test_run || key_get(packet, FIELD_FRAGMENT))
 		return false;
 	destination = address_in(packet, true);
 	return membership(SLOT_OWN, &destination);

@@ -30,7 +30,7 @@ static __always_inline void rescale(context *ctx, struct packet *packet, struct 
 static __always_inline void settle(struct packet *packet, struct message *message, __u64 state)
 {
 	struct counters *all = this_cpus_counters();
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 
 	if (control && control->assumed_state)
 		state = control->assumed_state - 1;
@@ -48,7 +48,7 @@ static __always_inline void settle(struct packet *packet, struct message *messag
 __verified_alone int look_for_connection(context *ctx, struct packet *packet, __u32 stages)
 {
 	struct tracker *tracker = this_cpus_tracker();
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 	struct message *message;
 
 	if (!packet || !tracker)
@@ -106,7 +106,7 @@ static __always_inline void recognize(context *ctx, struct packet *packet, __u32
 __verified_alone int conclude(const struct packet *packet, __u32 status)
 {
 	struct tracker *tracker = this_cpus_tracker();
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 	struct message *message;
 
 	if (!packet || !tracker || (control && control->leaves_no_trace))

@@ -38,7 +38,7 @@ __verified_alone int clamp_sent_mss(context *ctx, struct tracker *tracker,
 {
 	const __u64 bit = OPERATOR_BIT(CLAMP_SENT_MSS);
 	struct counters *all = this_cpus_counters();
-	struct bench *control = bench();
+	struct test_run *control = test_run();
 	const struct packet *packet;
 	__u16 mss;
 

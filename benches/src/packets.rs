@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use sanitizer_dataplane::capture::{Bounds, Fate, Filter};
 use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, monotonic_time};
-use sanitizer_policy::interpreter::interpret;
+use sanitizer_interpreter::interpret;
 use sanitizer_policy::{Host, Ruleset};
 
 use crate::driver::Driver;

@@ -1,7 +1,8 @@
 //! The kernel program and the interpreter side by side.
 
-use sanitizer_dataplane::{Bench, Build};
-use sanitizer_policy::interpreter::{Arrival, Interpreter, Outcome};
+use sanitizer_dataplane::{Arrival, Outcome};
+use sanitizer_dataplane::{Build, TestRunner};
+use sanitizer_interpreter::Interpreter;
 use sanitizer_policy::{DropReason, Host, Policy, Ruleset, json};
 
 /// The reasons that no policy and frame alone lead to.
@@ -20,7 +21,7 @@ pub const MAX_FLOWS: usize = 16_384;
 
 /// A private instance of the kernel program, whose every answer is checked against the interpreter.
 pub struct Kernel {
-    pub bench: Bench,
+    pub runner: TestRunner,
     interpreter: Interpreter,
     ruleset: Ruleset,
     host: Host,
@@ -51,10 +52,10 @@ impl Kernel {
 
     /// Likewise, with another build of the engine.
     pub fn of(build: Build, members: &str) -> Self {
-        let mut bench = Bench::load_build(build).unwrap_or_else(|error| panic!("{error}"));
-        bench.size_flow_table(MAX_FLOWS);
+        let mut runner = TestRunner::load_build(build).unwrap_or_else(|error| panic!("{error}"));
+        runner.size_flow_table(MAX_FLOWS);
         let mut kernel = Self {
-            bench,
+            runner,
             interpreter: Interpreter::default(),
             ruleset: Ruleset::default(),
             host: host(),
@@ -72,7 +73,7 @@ impl Kernel {
         }
         let tables = sanitizer_compiler::compile(&self.ruleset, &self.host).unwrap().tables;
         let pages = tables.pages().len();
-        self.bench.enforce(&self.ruleset, tables).unwrap();
+        self.runner.enforce(&self.ruleset, tables).unwrap();
         pages
     }
 
@@ -86,7 +87,7 @@ impl Kernel {
     }
 
     pub fn run_as(&mut self, arrival: Arrival, frame: &[u8]) -> Outcome {
-        let actual = self.bench.run_as(arrival, frame).unwrap().0;
+        let actual = self.runner.run_as(arrival, frame).unwrap().0;
         let expected = self.interpreter.run(&self.ruleset, &self.host, arrival, frame);
         let start =
             |frame: &[u8]| format!("{} bytes {:02x?}", frame.len(), &frame[..frame.len().min(200)]);

@@ -1,6 +1,6 @@
 //! The compiler leaves out rules that it finds can never match, so it must not be wrong about one.
 
-use sanitizer_policy::interpreter::interpret;
+use sanitizer_interpreter::interpret;
 use sanitizer_policy::{DEFAULT_OWNER, Ruleset};
 use sanitizer_tests::kernel::host;
 use sanitizer_tests::random::Random;

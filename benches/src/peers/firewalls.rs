@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use sanitizer_benches::traffic::{self, Frame};
-use sanitizer_policy::interpreter::interpret;
+use sanitizer_interpreter::interpret;
 use sanitizer_policy::{Action, Host, Policy, Ruleset, json};
 use sanitizer_tests::kernel::policy;
 use sanitizer_tests::packet::{Packet, TCP, UDP};

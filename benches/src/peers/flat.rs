@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sanitizer_benches::traffic::{self, Waiting};
-use sanitizer_policy::interpreter::interpret;
+use sanitizer_interpreter::interpret;
 use sanitizer_policy::{Host, Policy, Ruleset};
 
 use super::firewalls::{idle, sanitizer};

@@ -7,7 +7,6 @@
 mod declare;
 
 pub mod audit;
-pub mod bench;
 pub mod capture;
 pub mod connections;
 pub mod counters;
@@ -25,6 +24,7 @@ pub mod sets;
 pub mod socket_filter;
 pub mod steering;
 pub mod tables;
+pub mod test_run;
 pub mod timeouts;
 
 pub use declare::{Named, Shared};
@@ -126,8 +126,8 @@ pub fn c_header() -> String {
         capture::CaptureControl::c_definition(),
         capture::CaptureRecord::c_definition(),
         capture::CaptureMisses::c_definition(),
-        bench::Variant::c_definition(),
-        bench::Bench::c_definition(),
+        test_run::Variant::c_definition(),
+        test_run::TestRun::c_definition(),
         socket_filter::layout(),
     ];
     sections.join("\n")

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sanitizer_policy::sets::{Filed, Set};
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{AlertBan, Ban, Limit, Unit};
+use sanitizer_text::quoted;
 
 use crate::convert::{Twin, twin};
 use crate::v1::limit::Rate;

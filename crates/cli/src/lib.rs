@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::process::exit;
 
 use clap::error::ErrorKind::{ArgumentConflict, MissingRequiredArgument};
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 pub use logging::Logging;
 pub use settings::Config;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use sanitizer_sync::IoThread;
+use sanitizer_files::IoThread;
 
 /// Further lines are lost.
 const MAX_QUEUED_BYTES: usize = 4 << 20;

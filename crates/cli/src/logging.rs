@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
 
-use sanitizer_policy::text::{is_unprintable, printable};
+use sanitizer_text::{is_unprintable, printable};
 use tracing::field::Field;
 use tracing::{Dispatch, Level};
 use tracing_subscriber::field::MakeExt;

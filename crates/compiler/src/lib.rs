@@ -22,8 +22,8 @@ mod values;
 
 use sanitizer_abi::limits::{KEPT_RULES, KEPT_SETS, MAX_RULES, MAX_SETS, MAX_STEPS};
 use sanitizer_abi::tables::{MAX_PAGES, PAGE_BYTES};
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{DEFAULT_OWNER, Host, Ruleset};
+use sanitizer_text::quoted;
 
 pub use guard::{member, prefix_of, source_sizes};
 pub use layout::Tables;

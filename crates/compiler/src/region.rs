@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use sanitizer_abi::ProtocolClass;
 use sanitizer_abi::key::{Field, HAS_ICMP, HAS_PORTS, HAS_TCP, HAS_UDP, Key, VLAN_TAGGED};
 use sanitizer_policy::names::{AH, protocol_of};
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{
     AddressField, Fragment, FragmentPosition, Host, Match, NumberField, Numbers, Ruleset,
 };
+use sanitizer_text::quoted;
 
 use crate::values::{Pattern, SetTest, Values};
 

@@ -13,7 +13,7 @@ use sanitizer_abi::key::Field;
 use sanitizer_abi::timeouts::{ESTABLISHED_TICKS, ticks};
 use sanitizer_abi::{Named, Shared};
 
-use crate::bench::test_run;
+use crate::test_run::test_run;
 use crate::{Flows, conntrack};
 
 /// A connection, as it was at one moment.

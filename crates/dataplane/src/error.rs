@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 /// Each message says what to do, where there is something to be done.
 #[derive(Debug, thiserror::Error)]

@@ -1,13 +1,13 @@
 //! Lends [histories](sanitizer_abi::history) to flows, and reads them back.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use libbpf_rs::MapHandle;
+use parking_lot::Mutex;
 use sanitizer_abi::history::{
     ARENA_BYTES, ARENA_MAP_BYTES, LONG_HISTORY_BYTES, MAX_ARENAS, SHORT_HISTORY_BYTES,
 };
 use sanitizer_abi::prefilter::{SCOPE_LONG_HISTORY, SCOPE_SHORT_HISTORY, Scope};
-use sanitizer_sync::locked;
 
 use crate::mapped::{self, Memory};
 
@@ -93,7 +93,7 @@ impl Histories {
     }
 
     pub fn is_lent_to(&self, history: History, borrower: Borrower) -> bool {
-        let pool = locked(&self.pools[history.size as usize]);
+        let pool = self.pools[history.size as usize].lock();
         pool.borrowers.get(usize::from(history.number)) == Some(&Some(borrower))
     }
 
@@ -105,7 +105,7 @@ impl Histories {
         tick: u32,
         is_alive: impl Fn(Borrower) -> bool,
     ) -> Option<History> {
-        let pool = &mut *locked(&self.pools[size as usize]);
+        let pool = &mut *self.pools[size as usize].lock();
         if pool.free.is_empty() && std::mem::replace(&mut pool.swept, tick) != tick {
             for (number, borrower) in pool.borrowers.iter_mut().enumerate() {
                 if borrower.take_if(|it| !is_alive(*it)).is_some() {
@@ -143,7 +143,7 @@ impl Histories {
     }
 
     pub fn take_back(&self, history: History) {
-        let pool = &mut *locked(&self.pools[history.size as usize]);
+        let pool = &mut *self.pools[history.size as usize].lock();
         if pool.borrowers[usize::from(history.number)].take().is_some() {
             pool.free.push(history.number);
         }

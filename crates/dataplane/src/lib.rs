@@ -5,7 +5,6 @@
 
 #![allow(unsafe_code)]
 
-mod bench;
 mod blocked;
 pub mod capture;
 mod connections;
@@ -13,7 +12,6 @@ mod conntrack;
 mod error;
 mod flows;
 mod gateways;
-pub mod heap;
 mod histories;
 mod hooks;
 pub mod host;
@@ -38,6 +36,7 @@ mod tap;
 mod tc_programs;
 #[cfg(test)]
 mod test_namespace;
+mod test_run;
 mod tracking;
 
 use std::collections::BTreeMap;
@@ -45,11 +44,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use sanitizer_abi::Named;
-use sanitizer_abi::bench::Variant;
+use sanitizer_abi::test_run::Variant;
 use sanitizer_compiler::Tables;
 use sanitizer_policy::Ruleset;
 
-pub use bench::{Bench, Build, MAX_BENCH_FRAME};
 pub use blocked::{Block, BlockedFlows, BlockedKey};
 pub use connections::Connection;
 pub use error::Error;
@@ -64,12 +62,12 @@ pub use pins::Pins;
 pub use ring::Ring;
 pub use sanitizer_abi::counters::{InterfaceCounters, Tally};
 pub use sanitizer_abi::latency::Histogram;
-pub use sanitizer_policy::interpreter::Arrival;
 pub use sets::{Members, monotonic_time};
 pub use socket::{Socket, SocketDrops, SocketMeter, SocketOptions};
 pub use stats::{Stats, Verdicts};
 pub use steering::{PrefilterTables, Steering};
 pub use tap::Tap;
+pub use test_run::{Arrival, Build, Findings, MAX_TEST_FRAME, Outcome, TestRunner};
 
 use host::Snapshot;
 use pages::Pages;
@@ -140,7 +138,7 @@ impl Dataplane {
             rule_counters: RuleCounters::new(&program, pinned)?,
             hooks: Hooks::new(&program)?,
             program,
-            tracking: Tracking::new(variant.on_bench != 0),
+            tracking: Tracking::new(variant.is_test_run != 0),
         };
         dataplane.set_sampling(DEFAULT_SAMPLING);
         Ok(dataplane)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{MapCore, MapHandle};
 use sanitizer_abi::Shared;
-use sanitizer_abi::bench::Variant;
+use sanitizer_abi::test_run::Variant;
 
 use crate::error::{Doing, Error, log_libbpf};
 use crate::hooks::alterations::Alterations;
@@ -26,12 +26,12 @@ mod skeleton {
 /// A loaded program and its maps.
 pub struct Program {
     pub xdp: OwnedFd,
-    pub sent_on_bench: Option<OwnedFd>,
+    pub sent_in_test_run: Option<OwnedFd>,
     pub pages: Arc<MapHandle>,
     pub counters: Arc<MapHandle>,
     pub rule_counters: Arc<MapHandle>,
     pub latencies: Arc<MapHandle>,
-    pub bench_control: Arc<MapHandle>,
+    pub test_control: Arc<MapHandle>,
     pub inlets: Arc<MapHandle>,
     pub slot_owners: Arc<MapHandle>,
     pub capture: Arc<capture::Maps>,
@@ -54,9 +54,9 @@ impl Program {
         let mut storage = MaybeUninit::uninit();
         let mut open =
             skeleton::SanitizerSkelBuilder::default().open(&mut storage).map_err(refused)?;
-        let on_bench = variant.on_bench != 0;
+        let is_test_run = variant.is_test_run != 0;
         open.maps.rodata_variant.set_initial_value(&variant.to_bytes()).map_err(refused)?;
-        open.progs.sent_on_bench.set_autoload(on_bench);
+        open.progs.sent_in_test_run.set_autoload(is_test_run);
         let template = rule_counters::new_block_map()
             .map_err(|error| Error::missing_capabilities().unwrap_or(error))?;
         open.maps
@@ -94,7 +94,9 @@ impl Program {
         let own = |program: BorrowedFd| program.try_clone_to_owned().doing("keep the program open");
         Ok(Self {
             xdp: own(loaded.progs.sanitizer.as_fd())?,
-            sent_on_bench: on_bench.then(|| own(loaded.progs.sent_on_bench.as_fd())).transpose()?,
+            sent_in_test_run: is_test_run
+                .then(|| own(loaded.progs.sent_in_test_run.as_fd()))
+                .transpose()?,
             pages: map("pages"),
             counters: map("counters"),
             rule_counters: map("rule_counters"),
@@ -125,7 +127,7 @@ impl Program {
                 bans: map("bans"),
                 buckets: map("buckets"),
             })?,
-            bench_control: map("bench_control"),
+            test_control: map("test_control"),
             mac_addresses: MacAddresses::new(map("mac_addresses")),
             inlets: map("inlets"),
             slot_owners: map("slot_owners"),

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use libbpf_rs::{MapCore, MapFlags};
 use sanitizer_abi::Shared;
 use sanitizer_abi::steering::{BUFFER_BYTES, Hint, Lane};
-use sanitizer_sync::locked;
 use xsk_rs::config::{BindFlags, FrameSize, LibxdpFlags, QueueSize, SocketConfig, UmemConfig};
 use xsk_rs::{FillQueue, FrameDesc, RxQueue, Umem};
 
@@ -59,7 +58,7 @@ pub struct SocketMeter {
     /// The most buffers in a frame.
     pub max_buffers: u32,
     packets: AtomicU64,
-    drops: std::sync::Mutex<SocketDrops>,
+    drops: parking_lot::Mutex<SocketDrops>,
     steering: Arc<Steering>,
     lane: u32,
 }
@@ -92,7 +91,7 @@ impl SocketMeter {
 
     /// As of the last [`Socket::take_stock`].
     pub fn drops(&self) -> SocketDrops {
-        *locked(&self.drops)
+        *self.drops.lock()
     }
 }
 
@@ -213,7 +212,7 @@ impl Socket {
     /// Reads the kernel's drop counts into the meter.
     pub fn take_stock(&mut self) {
         if let Ok(counts) = self.received.fd().xdp_statistics() {
-            *locked(&self.meter.drops) = SocketDrops {
+            *self.meter.drops.lock() = SocketDrops {
                 receive_ring_full: counts.rx_ring_full(),
                 fill_ring_empty: counts.rx_fill_ring_empty_descs(),
                 invalid_descriptors: counts.rx_invalid_descs(),

@@ -1,16 +1,16 @@
 //! What decides which packets go to user space: the interfaces' ports, and the prefilter.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
-use std::sync::{Arc, Mutex};
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use parking_lot::Mutex;
 use sanitizer_abi::Shared;
-use sanitizer_abi::bench::Variant;
 use sanitizer_abi::inlets::{NO_SHORTCUT, SHORTCUTS};
 use sanitizer_abi::prefilter::PREFILTER_BYTES;
 use sanitizer_abi::steering::{Placement, Port, Switches};
-use sanitizer_sync::locked;
+use sanitizer_abi::test_run::Variant;
 
 use crate::blocked::BlockedFlows;
 use crate::error::{Doing, Error};
@@ -90,7 +90,7 @@ impl Steering {
 
     /// Says what happens on the interface with this index. With `None`, nothing does.
     pub fn set_port(&self, interface: u32, port: Option<Port>) -> Result<(), Error> {
-        let _changing = locked(&self.port_changes);
+        let _changing = self.port_changes.lock();
         let (ports, key) = (&self.maps.ports, interface.to_ne_bytes());
         if ports.lookup(&key, MapFlags::ANY).is_ok_and(|old| old == port.map(|it| it.to_bytes())) {
             return Ok(());
@@ -126,7 +126,7 @@ impl Steering {
 
     /// The flow table. The first call makes it, with room for this many flows.
     pub fn flows(&self, max_flows: usize) -> Result<Arc<Flows>, Error> {
-        match &mut *locked(&self.flows) {
+        match &mut *self.flows.lock() {
             Some(flows) => Ok(flows.clone()),
             none => Ok(none.insert(Arc::new(Flows::create(self, max_flows)?)).clone()),
         }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use libbpf_rs::{MapHandle, ObjectBuilder, Program};
-use sanitizer_abi::bench::Variant;
+use parking_lot::Mutex;
+use sanitizer_abi::test_run::Variant;
 use sanitizer_abi::{Named, Shared, named_enum};
-use sanitizer_sync::locked;
 
 use crate::error::{Doing, Error};
 
@@ -77,7 +77,7 @@ impl TcPrograms {
     }
 
     pub fn get(&self, which: TcProgram) -> Result<Arc<Loaded>, Error> {
-        let mut loaded = locked(&self.loaded);
+        let mut loaded = self.loaded.lock();
         if let Some(program) = loaded.get(&which) {
             return Ok(program.clone());
         }
@@ -86,7 +86,7 @@ impl TcPrograms {
     }
 
     pub fn with_id(&self, id: u32) -> Option<Arc<Loaded>> {
-        locked(&self.loaded).values().find(|program| program.id == id).cloned()
+        self.loaded.lock().values().find(|program| program.id == id).cloned()
     }
 
     fn load(&self, which: TcProgram) -> libbpf_rs::Result<Loaded> {

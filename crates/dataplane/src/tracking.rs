@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use sanitizer_policy::Ruleset;
-use sanitizer_sync::locked;
 
 use crate::connections::adopt_connections;
 use crate::error::Error;
@@ -26,16 +25,16 @@ impl Needs {
 }
 
 pub struct Tracking {
-    on_bench: bool,
+    is_test_run: bool,
     max_flows: usize,
     prepared: Needs,
     in_force: Needs,
 }
 
 impl Tracking {
-    pub fn new(on_bench: bool) -> Self {
+    pub fn new(is_test_run: bool) -> Self {
         Self {
-            on_bench,
+            is_test_run,
             max_flows: FEWEST_FLOWS,
             prepared: Needs::default(),
             in_force: Needs::default(),
@@ -55,7 +54,7 @@ impl Dataplane {
         // A daemon that ended in the middle of a commit may not have picked the connections up.
         let has_connections = |flows: &Flows| flows.connections(Flows::now(), 0).next().is_some();
         self.tracking.in_force.connections = pinned.as_deref().is_some_and(has_connections);
-        *locked(&steering.flows) = pinned;
+        *steering.flows.lock() = pinned;
     }
 
     pub fn max_flows(&self) -> usize {
@@ -64,7 +63,7 @@ impl Dataplane {
 
     /// The flow table, once a policy or the IDS has needed one.
     pub fn flow_table(&self) -> Option<Arc<Flows>> {
-        locked(&self.program.steering.flows).clone()
+        self.program.steering.flows.lock().clone()
     }
 
     /// The flow table, while the policy in force tracks connections.
@@ -79,7 +78,7 @@ impl Dataplane {
             path.map(|path| flows.pin(&path)).transpose()?;
         }
         self.hooks.serve_policy(needs.hooks.and(&self.tracking.in_force.hooks))?;
-        if needs.connections && !self.tracking.in_force.connections && !self.tracking.on_bench {
+        if needs.connections && !self.tracking.in_force.connections && !self.tracking.is_test_run {
             self.adopt("that this host forwards", |visit| conntrack::each_connection(visit));
             self.adopt_bound_sockets();
         }

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 use std::error::Error;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
 use sanitizer_api::dial::{Dialer, root_cause};
 use sanitizer_api::{Client, v1};
-use sanitizer_policy::text::quoted;
-use sanitizer_sync::locked;
+use sanitizer_text::quoted;
 use tokio::time::{Instant, timeout_at};
 
 use crate::arguments::Arguments;
@@ -111,7 +111,7 @@ impl Target {
     }
 
     fn log(&self, trouble: Option<String>) {
-        let mut last = locked(&self.trouble);
+        let mut last = self.trouble.lock();
         if *last != trouble {
             match &trouble {
                 Some(trouble) => tracing::warn!(daemon = self.name, "{trouble}"),

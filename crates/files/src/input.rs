@@ -2,15 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::stat::{SFlag, fstat};
-use sanitizer_policy::sets::published::Length;
 
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 
@@ -26,17 +24,10 @@ pub fn open(path: impl AsRef<Path>) -> io::Result<Input> {
     Ok(Input { file, patience: MAX_SILENCE })
 }
 
-/// Likewise, for a list of addresses.
-pub fn open_list(path: impl AsRef<Path>) -> io::Result<(Input, Length)> {
-    let input = open(path)?;
-    let length = length_of(&input.file);
-    Ok((input, length))
-}
-
-/// Tells a regular file from a stream.
-pub fn length_of(file: impl AsFd) -> Length {
-    let kind = fstat(file).map(|it| SFlag::from_bits_truncate(it.st_mode) & SFlag::S_IFMT);
-    if kind == Ok(SFlag::S_IFREG) { Length::Saved } else { Length::Unknown }
+impl AsFd for Input {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
 }
 
 impl Read for Input {

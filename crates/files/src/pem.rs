@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sanitizer_policy::text;
+use sanitizer_text as text;
 
 /// What a file must hold.
 #[derive(Clone, Copy, Debug)]
@@ -29,29 +29,28 @@ pub enum PemError {
         .0.label().to_lowercase()
     )]
     Missing(Pem),
+    #[error("its PEM is damaged: {}", text::printable(&.0.to_string()))]
+    Damaged(#[from] pem::PemError),
     #[error("the key has a passphrase; take that off with `openssl pkey`")]
     Encrypted,
 }
 
 /// The file in the one spelling that every PEM parser takes.
 pub fn read_pem(path: &Path, wanted: Pem) -> Result<String, PemError> {
-    tidy(&crate::read_bytes(path)?, wanted)
+    match crate::read_commented_text(path) {
+        Err(text::Error::NotText(_)) => Err(PemError::Missing(wanted)),
+        text => rewrite(&text?, wanted),
+    }
 }
 
-fn tidy(bytes: &[u8], wanted: Pem) -> Result<String, PemError> {
-    // The remarks between the blocks may be in any encoding.
-    let text = text::decode_mixed(bytes).map_err(|_| PemError::Missing(wanted))?;
-    if !text.contains(&format!("{}-----", wanted.label())) {
-        return Err(PemError::Missing(wanted));
-    }
-    let is_encrypted = ["BEGIN ENCRYPTED", "4,ENCRYPTED"].iter().any(|mark| text.contains(mark));
-    if is_encrypted && matches!(wanted, Pem::PrivateKey) {
+fn rewrite(text: &str, wanted: Pem) -> Result<String, PemError> {
+    let blocks = pem::parse_many(text)?;
+    let block = blocks.iter().find(|block| block.tag().ends_with(wanted.label()));
+    let block = block.ok_or(PemError::Missing(wanted))?;
+    if block.tag().starts_with("ENCRYPTED") || block.headers().get("DEK-Info").is_some() {
         return Err(PemError::Encrypted);
     }
-    // Files that were joined have byte-order marks in the middle, and may lack a line break there.
-    let text = text.replace('\u{feff}', "").replace("----------", "-----\n-----");
-    let lines = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty());
-    Ok(lines.flat_map(|line| [line, "\n"]).collect())
+    Ok(pem::encode_many(&blocks))
 }
 
 #[cfg(test)]
@@ -60,21 +59,29 @@ mod tests {
 
     const BLOCK: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
 
+    fn words(text: &str) -> Vec<&str> {
+        text.split_whitespace().collect()
+    }
+
     #[test]
     fn a_chain_may_be_joined_from_files_as_they_are() {
         let joined = format!("\u{feff}{}", BLOCK.trim_end()).repeat(2);
-        assert_eq!(tidy(joined.as_bytes(), Pem::Certificate).unwrap(), BLOCK.repeat(2));
+        let chain = rewrite(&joined, Pem::Certificate).unwrap();
+        assert_eq!(Vec::from_iter(chain.split_whitespace()), [BLOCK; 2].map(words).concat());
     }
 
     #[test]
     fn what_is_no_usable_key_is_named() {
-        for (bytes, words) in [
-            (BLOCK.as_bytes(), "no private key in PEM"),
-            (b"\x30\x81\x87\x02\x01\x00", "if it is DER"),
-            (b"-----BEGIN ENCRYPTED PRIVATE KEY-----", "passphrase"),
-            (b"-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED", "passphrase"),
+        let block = |tag, head| format!("-----BEGIN {tag}-----\n{head}AAAA\n-----END {tag}-----");
+        let legacy = "Proc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n";
+        for (text, words) in [
+            (BLOCK.into(), "no private key in PEM"),
+            ("0\u{fffd}\x02\x01".into(), "if it is DER"),
+            (block("ENCRYPTED PRIVATE KEY", ""), "passphrase"),
+            (block("RSA PRIVATE KEY", legacy), "passphrase"),
+            (block("PRIVATE KEY", "?"), "is damaged"),
         ] {
-            let error = tidy(bytes, Pem::PrivateKey).unwrap_err().to_string();
+            let error = rewrite(&text, Pem::PrivateKey).unwrap_err().to_string();
             assert!(error.contains(words), "{error}");
         }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 const FORM: &str = "etcd://HOST:PORT[,HOST:PORT].../PREFIX";
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
+use sanitizer_lists::Leap;
 use sanitizer_policy::json;
-use sanitizer_policy::sets::Leap;
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 use crate::content::MAX_REVISION_BYTES;
 use crate::manifest::FORMAT;

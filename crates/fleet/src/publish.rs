@@ -10,6 +10,8 @@
 
 use std::collections::BTreeSet;
 
+use sanitizer_lists::check_succession;
+
 use crate::content::{MAX_REVISION_BYTES, hash};
 use crate::etcd::NOW;
 use crate::manifest::{Checked, FORMAT};
@@ -122,8 +124,7 @@ impl Fleet {
             let changed = old.lists.get(set).filter(|hashes| **hashes != content.lists[set]);
             let Some(hashes) = changed else { continue };
             match self.list(set, hashes, published, &mut room).await {
-                Ok(before) => list
-                    .check_succeeds(&before)
+                Ok(before) => check_succession(&before, list)
                     .map_err(|leap| Error::SuspectList { set: set.clone(), leap: leap.into() })?,
                 Err(Error::Bad(_)) => is_whole = false,
                 Err(error) => return Err(error),

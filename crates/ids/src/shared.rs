@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::iter::successors;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
+use parking_lot::Mutex;
 use sanitizer_signatures::{Action, BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
-use sanitizer_sync::locked;
 
 use crate::budget::Totals;
 use crate::facts::Facts;
@@ -99,7 +99,7 @@ impl Shared {
             (Track::Rule, _) => Subject::Everyone,
         };
         let fresh = || Period { start: facts.time, matches: 0, exceeded: None };
-        let mut periods = locked(&self.periods);
+        let mut periods = self.periods.lock();
         let (period, evicted) = periods.touch((signature, subject), fresh());
         counters.tracker_cap_hits += u64::from(evicted);
         let is_over = |start, seconds: u32| {
@@ -148,7 +148,7 @@ impl Shared {
 
     pub(crate) fn is_set(&self, bit: &HostBit, facts: &Facts<'_>) -> bool {
         let key = (name_key(&bit.name), Subject::of(bit.key, facts));
-        locked(&self.bits).entries.get(&key).is_some_and(|&end| facts.time <= end)
+        self.bits.lock().entries.get(&key).is_some_and(|&end| facts.time <= end)
     }
 
     pub(crate) fn change(
@@ -160,7 +160,7 @@ impl Shared {
         counters: &mut Counters,
     ) {
         let key = (name_key(&bit.name), Subject::of(bit.key, facts));
-        let mut bits = locked(&self.bits);
+        let mut bits = self.bits.lock();
         let was_set = bits.entries.remove(&key).is_some_and(|end| facts.time <= end);
         if change == BitChange::Set || (change == BitChange::Toggle && !was_set) {
             let end = facts.time.saturating_add(Duration::from_secs(seconds.into()));

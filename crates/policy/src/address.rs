@@ -6,9 +6,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use sanitizer_text::quoted;
 
 use crate::mapped::unmap_range;
-use crate::text::quoted;
 
 /// Some addresses of one family as they were written, or a name for some.
 #[derive(Clone, Debug, PartialEq, Eq)]

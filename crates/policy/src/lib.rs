@@ -1,9 +1,8 @@
-//! Policies: the model, its JSON, validation, and the interpreter that defines what they mean.
+//! Policies: the model, its JSON and validation.
 //!
 //! This crate does no I/O. It is internal to Sanitizer and may change in any release.
 
 mod address;
-pub mod interpreter;
 pub mod json;
 mod limit;
 pub mod mapped;
@@ -14,7 +13,6 @@ mod normalization;
 mod ruleset;
 pub mod sets;
 pub mod source;
-pub mod text;
 mod validate;
 mod warnings;
 

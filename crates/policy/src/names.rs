@@ -1,8 +1,7 @@
 //! The names of protocols and flags, and how names are compared.
 
 use sanitizer_abi::{Named, ProtocolClass};
-
-use crate::text::quoted;
+use sanitizer_text::unknown;
 
 /// The Authentication Header, which is a protocol in IPv4 and an extension header in IPv6.
 pub const AH: u8 = 51;
@@ -85,21 +84,4 @@ pub fn look_up<T: Copy>(what: &str, name: &str, table: &[(&str, T)]) -> Result<T
 pub fn variant<T: Named>(what: &str, name: &str) -> Result<T, String> {
     let table: Vec<_> = T::ALL.iter().map(|&variant| (variant.name(), variant)).collect();
     look_up(what, name, &table)
-}
-
-/// Says that `name` is unknown, and which of `known` is nearest; or all of a few, if none is near.
-pub fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    const FEW: usize = 6;
-    let start: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
-    let alike = |known: &str| strsim::normalized_damerau_levenshtein(&start, known);
-    let likeness = |known: &str| alike(known) + strsim::jaro_winkler(&start, known);
-    let known: Vec<_> = known.collect();
-    let hint = match known.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right))) {
-        None => String::new(),
-        Some(nearest) if (2..=FEW).contains(&known.len()) && alike(nearest) < 0.5 => {
-            format!("; the choices are \"{}\"", known.join("\", \""))
-        }
-        Some(nearest) => format!("; the nearest is \"{nearest}\""),
-    };
-    format!("unknown {what} {}{hint}", quoted(name))
 }

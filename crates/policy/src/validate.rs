@@ -5,8 +5,8 @@ use std::fmt;
 
 use sanitizer_abi::Named;
 use sanitizer_abi::limits::{MAX_MASKS, MAX_RULES};
+use sanitizer_text::quoted;
 
-use crate::text::quoted;
 use crate::{
     DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Operator, Parameter, Policy, Rule,
 };

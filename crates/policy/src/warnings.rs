@@ -3,9 +3,9 @@
 use std::fmt;
 
 use sanitizer_abi::{Named, Operator, ProtocolClass};
+use sanitizer_text::quoted;
 
 use crate::names::{flag, protocol_of};
-use crate::text::quoted;
 use crate::{
     Action, Address, AddressField, FragmentPosition, Match, Normalization, NumberField, Numbers,
     Parameter, Policy, Rule, Ruleset, State,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sanitizer_api::{Client, v1};
 use sanitizer_policy::json;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use crate::Context;
 use crate::output::{Format, end, print, protocol, sections, table, time};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use sanitizer_api::v1;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 use serde_json::json;
 use tempfile::NamedTempFile;
 

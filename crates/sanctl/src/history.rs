@@ -3,7 +3,7 @@
 use anyhow::Result;
 use sanitizer_api::v1;
 use sanitizer_api::v1::watch_policy_response::Event;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use crate::output::{table, time, to_json};
 use crate::{Context, write};

@@ -25,7 +25,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use connection::Connection;
 use output::Format;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sanitizer_api::v1;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use crate::Context;
 use crate::output::{sections, table, time, to_json};

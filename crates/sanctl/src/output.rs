@@ -10,7 +10,7 @@ use prost_reflect::{DynamicMessage, Kind, ReflectMessage};
 use sanitizer_api::schema;
 use sanitizer_policy::json;
 use sanitizer_policy::names::PROTOCOLS;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

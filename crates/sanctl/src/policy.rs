@@ -39,10 +39,11 @@ impl File {
                 policy.validate()?;
             }
             let folder = self.file.parent().unwrap_or(Path::new(""));
-            policy
-                .read_set_files(|path| sanitizer_files::open_list(folder.join(path)))?
-                .iter()
-                .for_each(write::warn);
+            sanitizer_lists::read_set_files(&mut policy, |path| {
+                sanitizer_lists::open(folder.join(path))
+            })?
+            .iter()
+            .for_each(write::warn);
             Ok(policy)
         };
         read().with_context(|| self.file.display().to_string())

@@ -3,8 +3,8 @@
 use anyhow::{Context as _, Result, ensure};
 use sanitizer_api::v1::rule_write::{Create, Delete, Write};
 use sanitizer_api::{Client, convert, v1};
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Rule, json};
+use sanitizer_text::quoted;
 use serde_json::{Map, Value};
 
 use crate::{Context, output, policy, write};

@@ -7,7 +7,7 @@ use sanitizer_api::convert::Twin;
 use sanitizer_api::v1::{self, trace_packet_request::Packet};
 use sanitizer_policy::State;
 use sanitizer_policy::names::{PROTOCOLS, TCP_FLAGS, look_up, variant};
-use sanitizer_policy::text::{printable, quoted};
+use sanitizer_text::{printable, quoted};
 
 use crate::Context;
 use crate::output::to_json;

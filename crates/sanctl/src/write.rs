@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use sanitizer_api::v1;
 use sanitizer_policy::DEFAULT_OWNER;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use crate::Context;
 use crate::output::time;

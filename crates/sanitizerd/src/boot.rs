@@ -9,8 +9,8 @@ use sanitizer_api::Failure;
 use sanitizer_api::v1::ErrorReason::{StoreFailed, StoreFull};
 use sanitizer_dataplane::{Error as KernelError, Pins};
 use sanitizer_policy::sets::List;
-use sanitizer_policy::text::printable;
 use sanitizer_policy::{DEFAULT_OWNER, Policy};
+use sanitizer_text::printable;
 
 use crate::apart::{Apart, PATIENCE};
 use crate::arguments::{DEFAULT_PIN_DIR, Serve};

@@ -120,7 +120,7 @@ impl Daemon {
     pub fn problems(&self) -> Vec<String> {
         let mut problems = Vec::from_iter(self.store.problem());
         problems.extend(self.shared.problems.borrow().values().cloned());
-        problems.extend(crate::locked(&self.shared.interface_problems).iter().cloned());
+        problems.extend(self.shared.interface_problems.lock().iter().cloned());
         problems.extend(self.catalog.problem().into_iter().chain(self.alerts.problem()));
         problems.extend(self.signature_findings().problems);
         problems.extend(self.inspection.problems().into_iter().chain(self.losses.problems()));

@@ -1,11 +1,12 @@
 //! Reports what the IDS has lately lost: packets, alerts, and flows' state at its caps.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::daemon::Daemon;
 use crate::engine::Kernel;
-use crate::locked;
 
 const ROUND: Duration = Duration::from_secs(2);
 /// A loss is a problem until there has been no other of its kind for this long.
@@ -50,7 +51,7 @@ impl Loss {
 impl Losses {
     /// The first totals are no problem: the kernel's go back to earlier daemons.
     fn observe(&self, totals: Totals, now: Instant) {
-        let mut losses = locked(&self.0);
+        let mut losses = self.0.lock();
         let losses = losses.get_or_insert(totals.map(|total| Loss { total, spell: None }));
         for ((loss, total), kind) in losses.iter_mut().zip(totals).zip(KINDS) {
             let Loss { total: known, spell } = *loss;
@@ -69,7 +70,7 @@ impl Losses {
     }
 
     pub fn problems(&self) -> Vec<String> {
-        let losses = locked(&self.0);
+        let losses = self.0.lock();
         losses.iter().flatten().zip(KINDS).filter_map(|(loss, kind)| loss.problem(kind)).collect()
     }
 }

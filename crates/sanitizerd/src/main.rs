@@ -32,9 +32,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use sanitizer_dataplane::Pins;
-use sanitizer_sync::locked;
 
 use arguments::{Arguments, Command};
+
+/// glibc's allocator keeps, for each thread, most of the memory that a commit or a reload has freed.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let arguments: Arguments = sanitizer_cli::parse();

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use sanitizer_api::convert;
 use sanitizer_api::etag::policy_etag;
 use sanitizer_api::v1::ErrorReason;
-use sanitizer_files::{open, open_list};
+use sanitizer_files::open;
 use sanitizer_policy::sets::Digest;
 use sanitizer_policy::{Policy, json};
 
@@ -59,7 +59,9 @@ pub fn read_document(path: &Path) -> Result<Policy> {
 
 pub fn read_lists(path: &Path, mut policy: Policy) -> Result<Policy> {
     let folder = path.parent().unwrap_or(path);
-    let notes = policy.read_set_files(|file| open_list(folder.join(file)));
+    let notes = sanitizer_lists::read_set_files(&mut policy, |file| {
+        sanitizer_lists::open(folder.join(file))
+    });
     for note in notes.with_context(|| path.display().to_string())? {
         tracing::warn!(file = %path.display(), "{note}");
     }

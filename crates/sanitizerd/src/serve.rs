@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use sanitizer_cli::{Stop, log_queue};
 use sanitizer_dataplane::host::{Changes, Snapshot};
-use sanitizer_dataplane::{Dataplane, Error, heap};
+use sanitizer_dataplane::{Dataplane, Error};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::alerts::Alerts;
@@ -30,7 +30,6 @@ const GRACE: Duration = Duration::from_secs(2);
 pub fn run(arguments: &Serve) -> Result<()> {
     // The store and the socket are closed to others from their first moment.
     umask(Mode::from_bits_truncate(0o077));
-    heap::retain();
     log_queue::start()?;
     // Room for more connections. Without it, fewer are accepted.
     _ = getrlimit(Resource::RLIMIT_NOFILE)

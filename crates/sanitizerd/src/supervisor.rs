@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sanitizer_api::v1::XdpMode;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 use sd_notify::NotifyState;
 use tokio::task::spawn_blocking;
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sanitizer_api::Failure;
-use sanitizer_dataplane::heap;
 use sanitizer_dataplane::host::Changes;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
@@ -22,8 +21,6 @@ const RETRY: Duration = Duration::from_secs(2);
 const ENGINE_PATIENCE: Duration = Duration::from_secs(1);
 /// How often expired entries and bans are cleared away, and the gateways looked up.
 const TIDY: Duration = Duration::from_secs(2);
-/// Freed memory is given back each time that this passes without a commit.
-const IDLE: Duration = Duration::from_secs(2);
 
 pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
     daemon.spawn(follow_host(daemon.clone(), changes));
@@ -40,7 +37,6 @@ pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
     daemon.spawn(tidy_sets(daemon.clone()));
     daemon.spawn(crate::flow_pressure::report(daemon.clone()));
     daemon.spawn(crate::losses::report(daemon.clone()));
-    daemon.spawn(release_memory_when_idle(daemon.clone()));
 }
 
 /// Keeps attachments, interface names and `@self` current.
@@ -138,14 +134,5 @@ async fn tidy_sets(daemon: Arc<Daemon>) {
             tracing::warn!("cannot clear expired entries away: {failure}");
         }
         was_failing = outcome.is_err();
-    }
-}
-
-async fn release_memory_when_idle(daemon: Arc<Daemon>) {
-    let mut states = daemon.watch();
-    loop {
-        if timeout(IDLE, states.changed()).await.is_err() {
-            _ = tokio::task::spawn_blocking(heap::release).await;
-        }
     }
 }

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 use sanitizer_dataplane::socket_filter::{attach_object, is_locked};
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use arguments::{Arguments, Command, Start};
 use launch::Account;

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use sanitizer_abi::socket_filter::MAX_CHECKS_IN_TURN;
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Action, AddressField, Match, NumberField, json};
+use sanitizer_text::quoted;
 use serde_json::Value;
 
 use crate::rules::{self, Rule, always};

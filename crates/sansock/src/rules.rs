@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use sanitizer_abi::socket_filter::SourceCheck;
 use sanitizer_policy::mapped::BLOCK;
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Address, Match, Numbers};
+use sanitizer_text::quoted;
 
 use crate::policy_file;
 

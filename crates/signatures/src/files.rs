@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sanitizer_policy::text::{self, Undecodable, printable};
+use sanitizer_text::{self as text, Undecodable, printable};
 
 use crate::Source;
 use crate::limits::FILE_BYTES;
@@ -92,5 +92,5 @@ fn read_text(path: &Path, room: &mut u64) -> Result<String, Problem> {
 
 /// The text of a file's bytes.
 pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    Ok(text::decode_mixed(bytes)?.into_owned())
+    Ok(text::decode(bytes)?.into_owned())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use sanitizer_policy::mapped::unmap_range;
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 use crate::limits::{NESTING, RANGES};
 use crate::values::{Parsed, expected, negation, number, without_last_comma};

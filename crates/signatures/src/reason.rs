@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use sanitizer_policy::text::{printable, quoted};
+use sanitizer_text::{printable, quoted};
 
 /// A statement that was left out.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 use crate::Numbers;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 use crate::lists::Lists;
 use crate::values::unquoted;

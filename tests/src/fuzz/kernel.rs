@@ -5,7 +5,7 @@
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
-use sanitizer_policy::interpreter::Arrival;
+use sanitizer_dataplane::Arrival;
 use sanitizer_policy::{DEFAULT_OWNER, Policy, Tracking, json};
 
 use super::{Target, flagged_pieces, joined, seeds};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use sanitizer_policy::sets::{Entries, Entry, List, SetId, published};
+use sanitizer_lists as lists;
+use sanitizer_policy::sets::{Entries, Entry, List, SetId};
 
 use super::{Target, assert_printable, seeds, with_crlf};
 
@@ -10,7 +11,7 @@ pub const LISTS: Target = Target { name: "lists", check, seeds };
 
 fn read(file: &[u8], skip_bad: bool) -> Option<List> {
     let mut entries = Entries::default();
-    let report = published::read(file, skip_bad, &mut entries).map_err(assert_printable).ok()?;
+    let report = lists::read(file, skip_bad, &mut entries).map_err(assert_printable).ok()?;
     report.notes().chain(report.cut_off.clone()).for_each(assert_printable);
     Some(entries.finish())
 }

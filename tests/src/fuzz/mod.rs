@@ -15,7 +15,7 @@ mod streams;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use sanitizer_policy::text::is_unprintable;
+use sanitizer_text::is_unprintable;
 
 pub use captures::CAPTURES;
 pub use kernel::KERNEL;

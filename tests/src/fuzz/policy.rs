@@ -2,7 +2,7 @@
 
 use prost::Message;
 use sanitizer_api::{convert, v1};
-use sanitizer_policy::sets::published::Length;
+use sanitizer_lists::Length;
 use sanitizer_policy::{DEFAULT_OWNER, Policy, Ruleset, json};
 
 use super::{Target, assert_printable, seeds, with_crlf};
@@ -26,7 +26,8 @@ fn check_valid(mut policy: Policy) {
     if policy.sets.values().all(|set| set.filed.is_none()) {
         assert_eq!(json::read_policy(&json::write_policy(&policy)).as_ref(), Ok(&policy));
     }
-    policy.read_set_files(|_| Ok((&b"192.0.2.0/24"[..], Length::Saved))).unwrap();
+    sanitizer_lists::read_set_files(&mut policy, |_| Ok((&b"192.0.2.0/24"[..], Length::Saved)))
+        .unwrap();
     let (message, bytes) = (convert::policy_to_api(&policy), convert::encode_policy(&policy));
     assert_eq!(v1::Policy::decode(&bytes[..]).as_ref(), Ok(&message));
     assert_eq!(convert::policy_from_api(message).as_ref(), Ok(&policy));

@@ -3,7 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use sanitizer_signatures::{Variables, files, load};
+use sanitizer_policy::json;
+use sanitizer_signatures::{Source, Variables, files, load};
 use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::program::{Finished, built, run};
@@ -32,11 +33,17 @@ const WAYS: [(&str, Save); 12] = [
         format!("\u{feff}{text}").chars().flat_map(|it| u32::from(it).to_le_bytes()).collect()
     }),
     ("UTF-16 appended", |text| [text.into(), utf16("more\r\n", u16::to_le_bytes)].concat()),
-    ("cut UTF-16", |text| utf16(text, u16::to_le_bytes).split_last().unwrap().1.into()),
+    ("cut UTF-16", |text| {
+        utf16(&format!("\u{feff}{text}"), u16::to_le_bytes).split_last().unwrap().1.into()
+    }),
 ];
 
-const NOT_TEXT: [(&str, &str); 3] =
-    [("UTF-32", "NUL byte"), ("UTF-16 appended", "NUL byte"), ("cut UTF-16", "begins as UTF-16")];
+const NOT_TEXT: [(&str, &str); 4] = [
+    ("UTF-32", "NUL byte"),
+    ("bare UTF-16", "NUL byte"),
+    ("UTF-16 appended", "NUL byte"),
+    ("cut UTF-16", "begins as UTF-16"),
+];
 const ONLY_UNICODE: (&str, &str) = ("Windows-1252", "is not UTF-8");
 
 /// `refused` has the ways besides [`NOT_TEXT`] that must fail, with words of the message.
@@ -99,7 +106,8 @@ fn signatures_and_their_side_files() {
         let (priority, suppressed) =
             (loaded.signatures[0].priority, &loaded.thresholds.suppressions);
         assert_eq!((priority, suppressed.len(), loaded.refused.len()), (1, 1, 0));
-        Ok(format!("{loaded:?}"))
+        // A message shows where it had a byte that is not UTF-8.
+        Ok(format!("{loaded:?}").replace(['ü', 'è'], "\u{fffd}"))
     };
     let unchanged = clean.map(|(name, text)| (name, text.as_bytes()));
     for (changed, text) in clean {
@@ -116,10 +124,29 @@ fn signatures_and_their_side_files() {
 }
 
 #[test]
+fn a_byte_that_is_not_utf8_refuses_only_what_it_would_change() {
+    let rules = b"alert tcp any any -> any any (msg:\"\xe4\"; content:\"a\"; sid:1;) # \xe4\n\
+        alert tcp any any -> any any (content:\"\xe4\"; sid:2;)\n\
+        alert tcp any any -> any any (pcre:\"/\xe4/\"; sid:3;)\n";
+    let source = Source { name: "a.rules".into(), text: files::decode(rules).unwrap() };
+    let loaded = load(&[source], &Variables::default());
+    assert_eq!(Vec::from_iter(loaded.signatures.iter().map(|it| it.sid)), [1]);
+    assert_eq!(Vec::from_iter(loaded.refused.iter().map(|it| it.line)), [2, 3]);
+    assert!(loaded.refused.iter().all(|it| it.to_string().contains("is not UTF-8")));
+
+    let daemon = Daemon::on(&Host::create());
+    daemon.write("saved", b"# \xe4\ninterface = \"\xe4\"\n");
+    daemon.attempt("doctor --config saved").fails_with(":2: interface: it has a byte that is not");
+    let policy =
+        b"{\"version\": \"1\", \"rules\": [{\"description\": \"\xe4\", \"action\": \"drop\"}]}";
+    assert_eq!(json::read_file(&policy[..]).unwrap().rules.len(), 1);
+}
+
+#[test]
 fn settings_and_the_policy_of_sansock() {
     let daemon = Daemon::on(&Host::create());
     let settings = "# Zürich\nephemeral = true\ninterface = \"absent0\"\n";
-    try_each_way(settings, &[ONLY_UNICODE, ("CR", "carriage return")], |bytes| {
+    try_each_way(settings, &[("CR", "carriage return")], |bytes| {
         daemon.write("saved", bytes);
         let report = daemon.attempt("doctor --config saved");
         report.stdout.find("absent0").map(|_| String::new()).ok_or(report.stderr)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sanitizer_policy::interpreter::Arrival;
+use sanitizer_dataplane::Arrival;
 use sanitizer_policy::{DropReason, Operator, Policy};
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;
@@ -30,7 +30,7 @@ fn an_audited_rule_is_counted_and_the_search_goes_on() {
     assert_eq!(kernel.run(&to_port(80)).verdict, Err(DropReason::Rule));
 
     let (stats, rules) =
-        (kernel.bench.dataplane().stats().unwrap(), kernel.bench.dataplane().rule_stats());
+        (kernel.runner.dataplane().stats().unwrap(), kernel.runner.dataplane().rule_stats());
     assert_eq!(Vec::from_iter(rules.iter().map(|tally| tally.packets)), [1; 5]);
     assert_eq!((stats.audited_drops(DropReason::Rule), stats.drops(DropReason::Rule)), (1, 1));
     assert_eq!(
@@ -49,7 +49,7 @@ fn an_audited_scrub_leaves_the_rules_in_force() {
         (outcome.verdict, outcome.audit.operators),
         (Ok(to_port(22)), [Operator::FixUrgent].into())
     );
-    assert_eq!(kernel.bench.dataplane().stats().unwrap().audited_rewrites(), 1);
+    assert_eq!(kernel.runner.dataplane().stats().unwrap().audited_rewrites(), 1);
     assert_eq!(kernel.run(&to_port(23)).verdict, Err(DropReason::Rule));
 }
 

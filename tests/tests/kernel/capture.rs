@@ -1,10 +1,10 @@
-//! What a capture takes, on the bench's clock.
+//! What a capture takes, on a test run's clock.
 
 use std::time::Duration;
 
 use sanitizer_abi::capture::MAX_SNAP_BYTES;
+use sanitizer_dataplane::Arrival;
 use sanitizer_dataplane::capture::{Bounds, Capture, Fate, Filter, Frame, Reader, RuleId};
-use sanitizer_policy::interpreter::Arrival;
 use sanitizer_policy::{DropReason, Operator, ProtocolClass, Ruleset};
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::{ICMP, Packet, SYN, TCP, UDP};
@@ -22,7 +22,7 @@ const ALL: Bounds = Bounds {
 const LEASE_END: Duration = Duration::from_secs(100);
 
 fn start(kernel: &Kernel, filter: Filter, bounds: Bounds) -> (Capture, Reader) {
-    kernel.bench.dataplane().capture(&filter, bounds, LEASE_END).unwrap()
+    kernel.runner.dataplane().capture(&filter, bounds, LEASE_END).unwrap()
 }
 
 fn rule(name: &str) -> RuleId {
@@ -138,7 +138,7 @@ fn every_chosen_packet_is_captured_or_counted_until_the_count_is_reached() {
 
     let (capture, mut reader) = start(&kernel, Filter::default(), ALL);
     let jumbo = to_port(Packet { payload: vec![7; 9000], ..Packet::v4(UDP) }, 9);
-    (0..1000).for_each(|_| drop(kernel.bench.run(1, &jumbo).unwrap()));
+    (0..1000).for_each(|_| drop(kernel.runner.run(1, &jumbo).unwrap()));
     let misses = capture.misses();
     assert!(misses.lost > 0 && misses.over_rate == 0, "{misses:?}");
     assert_eq!(reader.take(1000).len() as u64 + misses.lost, 1000);
@@ -147,14 +147,14 @@ fn every_chosen_packet_is_captured_or_counted_until_the_count_is_reached() {
 #[test]
 fn capturing_and_timing_each_keep_their_own_sample() {
     let mut kernel = Kernel::with(POLICY);
-    kernel.bench.dataplane().set_sampling(4);
+    kernel.runner.dataplane().set_sampling(4);
     let (_capture, mut reader) = start(&kernel, Filter::default(), Bounds { one_in: 10, ..ALL });
     run_at(&mut kernel, 1, 1000);
-    let latency = kernel.bench.dataplane().protocol_latency(ProtocolClass::Udp).unwrap();
+    let latency = kernel.runner.dataplane().protocol_latency(ProtocolClass::Udp).unwrap();
     // Each CPU has its own phase, and can be a few off.
     let (captured, timed) = (reader.take(1000).len(), latency.samples());
     assert!((70..130).contains(&captured) && (220..280).contains(&timed), "{captured} {timed}");
-    assert_eq!(latency.max, 0, "the bench's clock stands still");
+    assert_eq!(latency.max, 0, "a test run's clock stands still");
 }
 
 #[test]

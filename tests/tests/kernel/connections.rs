@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use sanitizer_dataplane::{Arrival, Outcome};
 use sanitizer_policy::State::{self, *};
-use sanitizer_policy::interpreter::{Arrival, Outcome};
 use sanitizer_tests::kernel::Kernel;
 use sanitizer_tests::packet::*;
 

@@ -8,7 +8,7 @@ use crate::cases::ethernet;
 
 /// Packets and bytes, by rank.
 fn rule_counts(kernel: &Kernel) -> Vec<(u64, u64)> {
-    let tallies = kernel.bench.dataplane().rule_stats();
+    let tallies = kernel.runner.dataplane().rule_stats();
     tallies.iter().map(|tally| (tally.packets, tally.bytes)).collect()
 }
 
@@ -47,7 +47,7 @@ fn each_packet_is_counted_under_its_protocol_reason_operator_and_rule() {
 
     // None of the rest belongs to a policy.
     kernel.enforce(&[policy("")]);
-    let stats = kernel.bench.dataplane().stats().unwrap();
+    let stats = kernel.runner.dataplane().stats().unwrap();
     for &class in ProtocolClass::ALL {
         let expected = match class {
             ProtocolClass::Tcp => [6, 4, 2, 1, 2],

@@ -2,8 +2,8 @@
 
 use std::net::Ipv4Addr;
 
+use sanitizer_dataplane::Arrival;
 use sanitizer_policy::DropReason;
-use sanitizer_policy::interpreter::Arrival;
 use sanitizer_tests::dhcp::{advertise, discover, offer, solicit};
 use sanitizer_tests::kernel::Kernel;
 use sanitizer_tests::packet::*;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use sanitizer_dataplane::Arrival;
 use sanitizer_policy::State::{self, *};
-use sanitizer_policy::interpreter::Arrival;
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;
 
@@ -18,14 +18,14 @@ fn small_table() -> Tracked {
 
 fn table_for(max_flows: usize) -> Tracked {
     let mut host = Tracked::with("");
-    host.kernel.bench.size_flow_table(max_flows);
+    host.kernel.runner.size_flow_table(max_flows);
     host.kernel.enforce(&[policy(FIREWALL)]);
     host
 }
 
 fn unchecked(kernel: &mut Kernel, sent: bool, packet: &Packet) -> Option<State> {
     let arrival = Arrival { sent, ..Arrival::default() };
-    kernel.bench.run_as(arrival, &packet.frame()).unwrap().0.state
+    kernel.runner.run_as(arrival, &packet.frame()).unwrap().0.state
 }
 
 fn from_port(protocol: u8, port: usize) -> Packet {
@@ -56,7 +56,7 @@ fn a_flood_evicts_no_established_connection_and_shuts_no_new_one_out() {
         assert_eq!(host.state(&packet), Established, "{:?}", packet.ports);
     }
     host.accept(&from_port(TCP, 999), &[]);
-    let table = host.kernel.bench.dataplane().tracked_flows().unwrap();
+    let table = host.kernel.runner.dataplane().tracked_flows().unwrap();
     assert_eq!(table.connections(Duration::ZERO, 0).count(), PLACES);
 }
 
@@ -82,7 +82,7 @@ fn forged_conversations_evict_no_established_one_and_leave_room() {
         host.send(&answer.reversed());
         host.accept(&Packet::v6(TCP), &[]);
         assert_eq!(host.state(&answer), Established);
-        assert_eq!(host.kernel.bench.dataplane().stats().unwrap().untracked(), 0);
+        assert_eq!(host.kernel.runner.dataplane().stats().unwrap().untracked(), 0);
     }
 }
 
@@ -151,14 +151,14 @@ fn idle_connections_of_either_side_leave_room_for_what_the_host_begins() {
         let first = (1..=ROOM * 3 / 4).map(|port| from_port(TCP, port));
         let lost = first.filter(|next| unchecked(kernel, false, next) != Some(Established)).count();
         assert!(lost < ROOM / 100, "{lost}");
-        assert_eq!(kernel.bench.dataplane().stats().unwrap().untracked(), 0);
+        assert_eq!(kernel.runner.dataplane().stats().unwrap().untracked(), 0);
     }
 }
 
 #[test]
 fn pressure_shortens_the_timeouts_of_idle_connections() {
     let kernel = &mut small_table().kernel;
-    let table = kernel.bench.dataplane().tracked_flows().unwrap();
+    let table = kernel.runner.dataplane().tracked_flows().unwrap();
     let hours_left = || {
         let first = table.connections(Duration::ZERO, 0).filter(|it| it.src.port() <= 100);
         let mut left = Vec::from_iter(first.map(|it| it.expires_in.as_secs() / 3600));
@@ -181,7 +181,7 @@ fn pressure_shortens_the_timeouts_of_idle_connections() {
 #[test]
 fn short_and_refused_connections_put_no_pressure_on_a_table_that_has_room() {
     let kernel = &mut small_table().kernel;
-    let table = kernel.bench.dataplane().tracked_flows().unwrap();
+    let table = kernel.runner.dataplane().tracked_flows().unwrap();
     (1..=ROOM / 4).for_each(|port| converse(kernel, &from_port(TCP, port)));
     for next in (1000..1000 + 20 * ROOM).map(|port| from_port(TCP, port)) {
         if next.ports.0 % 2 == 0 {
@@ -199,7 +199,7 @@ fn short_and_refused_connections_put_no_pressure_on_a_table_that_has_room() {
 fn a_deleted_connection_stays_invalid_until_a_new_syn() {
     let (mut host, next) = (small_table(), Packet::v6(TCP));
     host.accept(&next, &[]);
-    let table = host.kernel.bench.dataplane().tracked_flows().unwrap();
+    let table = host.kernel.runner.dataplane().tracked_flows().unwrap();
     let listed = table.connections(Duration::ZERO, 0).next().unwrap();
     assert_eq!(
         [listed.src, listed.dst].map(|end| end.to_string()),
@@ -209,7 +209,7 @@ fn a_deleted_connection_stays_invalid_until_a_new_syn() {
     host.send(&Packet { payload: b"unacknowledged".into(), ..next.reversed() });
     table.delete(&listed, Duration::ZERO);
     let later = Arrival { time: Duration::from_secs(3600), has_socket: true, ..Arrival::default() };
-    assert_eq!(host.kernel.bench.run_as(later, &next.frame()).unwrap().0.state, Some(Invalid));
+    assert_eq!(host.kernel.runner.run_as(later, &next.frame()).unwrap().0.state, Some(Invalid));
     unchecked(&mut host.kernel, true, &next.reversed());
     assert_eq!(unchecked(&mut host.kernel, false, &next), Some(Invalid));
     assert_eq!(table.connections(Duration::ZERO, 0).count(), 0);
@@ -231,9 +231,9 @@ fn connections_last_through_commits_until_none_tracks() {
 /// A router with all its interfaces filtered. It translates addresses unless `translated` is `None`.
 fn forward(kernel: &mut Kernel, [from, to]: [u16; 2], packet: &Packet, translated: Option<Packet>) {
     let received = Arrival { interface: from.into(), ..Arrival::default() };
-    kernel.bench.run_as(received, &packet.frame()).unwrap();
+    kernel.runner.run_as(received, &packet.frame()).unwrap();
     let sent = Arrival { interface: to.into(), sent: true, forwarded_from: from, ..received };
-    kernel.bench.run_as(sent, &translated.as_ref().unwrap_or(packet).frame()).unwrap();
+    kernel.runner.run_as(sent, &translated.as_ref().unwrap_or(packet).frame()).unwrap();
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! What a sender can make of the tracker if it writes any source, and sees no answer.
 
+use sanitizer_dataplane::{Arrival, Outcome};
+use sanitizer_interpreter::Floods;
 use sanitizer_policy::State::*;
-use sanitizer_policy::interpreter::{Arrival, Floods, Outcome};
 use sanitizer_policy::{DropReason, Ruleset};
 use sanitizer_tests::kernel::{Kernel, host, policy};
 use sanitizer_tests::packet::*;
@@ -23,7 +24,7 @@ impl Limited {
     }
 
     pub fn run(&mut self, arrival: Arrival, frame: &[u8]) -> Outcome {
-        let outcome = self.kernel.bench.run_as(arrival, frame).unwrap().0;
+        let outcome = self.kernel.runner.run_as(arrival, frame).unwrap().0;
         assert_eq!(outcome, self.floods.run(&self.ruleset, &host(), arrival, frame));
         outcome
     }

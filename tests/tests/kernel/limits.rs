@@ -1,4 +1,4 @@
-//! Limits, bans and added entries, on the bench's clock.
+//! Limits, bans and added entries, on a test run's clock.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use sanitizer_abi::limits::MAX_BANS;
+use sanitizer_dataplane::Outcome;
 use sanitizer_dataplane::{Arrival, Build, Members};
-use sanitizer_policy::interpreter::{Floods, Outcome};
+use sanitizer_interpreter::Floods;
 use sanitizer_policy::sets::SetId;
 use sanitizer_policy::{DEFAULT_OWNER, DropReason, Ruleset};
 use sanitizer_tests::kernel::{Kernel, host, policy};
@@ -20,11 +21,11 @@ use crate::cases::{datagram_from, ip};
 const START: Duration = Duration::from_secs(1_800_000_000);
 
 fn run_at(kernel: &mut Kernel, time: Duration, frame: &[u8]) -> Outcome {
-    kernel.bench.run_as(Arrival { time, interface: 1, ..Default::default() }, frame).unwrap().0
+    kernel.runner.run_as(Arrival { time, interface: 1, ..Default::default() }, frame).unwrap().0
 }
 
 fn members(kernel: &Kernel) -> Arc<Members> {
-    kernel.bench.dataplane().members().clone()
+    kernel.runner.dataplane().members().clone()
 }
 
 fn banning(limit: &str, seconds: u32) -> String {
@@ -228,7 +229,7 @@ fn a_limit_without_its_table_is_an_internal_error_and_a_ban_without_its_set_is_n
     ] {
         let mut kernel = Kernel::with("");
         let tables = sanitizer_compiler::compile(&with_ban, &host()).unwrap().tables;
-        kernel.bench.enforce(&ruleset(&format!(r#""rules": [{{{rule}}}]"#)), tables).unwrap();
+        kernel.runner.enforce(&ruleset(&format!(r#""rules": [{{{rule}}}]"#)), tables).unwrap();
         let frame = datagram_from(ip("198.51.100.1"));
         let [_, second] = [(); 2].map(|()| run_at(&mut kernel, START, &frame).verdict);
         assert_eq!(second, Err(reason));

@@ -1,4 +1,4 @@
-//! The kernel program on a bench: no interface, no daemon.
+//! The kernel program in a test run: no interface, no daemon.
 
 mod audit;
 mod capture;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sanitizer_dataplane::{Arrival, Bench, Build, Tally};
+use sanitizer_dataplane::{Arrival, Build, Tally, TestRunner};
 use sanitizer_policy::DropReason;
 use sanitizer_tests::kernel::Kernel;
 use sanitizer_tests::packet::{Checksum, Packet, TCP, UDP};
@@ -14,32 +14,33 @@ fn merged(packet: Packet) -> Packet {
     Packet { payload: vec![7; 5 * SEGMENT_BYTES + 100], checksum: Checksum::Fixed(1), ..packet }
 }
 
-fn bench(members: &str, counted_segments: u32) -> Bench {
-    let mut bench = Kernel::of(Build::Tc, members).bench;
-    bench.merge(SEGMENT_BYTES as u32, counted_segments);
-    bench
+fn runner(members: &str, counted_segments: u32) -> TestRunner {
+    let mut runner = Kernel::of(Build::Tc, members).runner;
+    runner.merge(SEGMENT_BYTES as u32, counted_segments);
+    runner
 }
 
-fn verdict(bench: &mut Bench, packet: &Packet) -> Result<(), DropReason> {
+fn verdict(runner: &mut TestRunner, packet: &Packet) -> Result<(), DropReason> {
     let arrival = Arrival { interface: 1, time: Duration::from_secs(1), ..Default::default() };
-    bench.run_as(arrival, &packet.frame()).unwrap().0.verdict.map(drop)
+    runner.run_as(arrival, &packet.frame()).unwrap().0.verdict.map(drop)
 }
 
 #[test]
 fn counters_have_the_packets_and_bytes_of_the_wire() {
     for counted_segments in [6, 0] {
-        let mut bench = bench(r#""rules": [{"dst_port": 80, "action": "drop"}]"#, counted_segments);
+        let mut runner =
+            runner(r#""rules": [{"dst_port": 80, "action": "drop"}]"#, counted_segments);
         let mut expected = Tally::default();
         for packet in
             [Packet::v4(TCP), Packet::v6(UDP), Packet { vlans: vec![7], ..Packet::v6(TCP) }]
         {
             let bytes = 6 * packet.frame().len() + merged(packet.clone()).payload.len();
             expected = expected + Tally { packets: 6, bytes: bytes as u64 };
-            assert_eq!(verdict(&mut bench, &merged(packet)), Err(DropReason::Rule));
+            assert_eq!(verdict(&mut runner, &merged(packet)), Err(DropReason::Rule));
         }
-        let stats = bench.dataplane().stats().unwrap();
+        let stats = runner.dataplane().stats().unwrap();
         assert_eq!(
-            (stats.total().received, bench.dataplane().rule_stats()[0]),
+            (stats.total().received, runner.dataplane().rule_stats()[0]),
             (expected, expected)
         );
         assert_eq!(
@@ -58,23 +59,23 @@ fn limits_charge_for_every_segment() {
         format!(r#""bytes_per_second": 10, "burst": {}"#, 4 * wire_bytes - 1),
     ];
     for limit in limits {
-        let mut bench = bench(&format!(r#""rules": [{{"limit": {{{limit}}}}}]"#), 6);
-        let verdicts = [(); 4].map(|()| verdict(&mut bench, &packet));
+        let mut runner = runner(&format!(r#""rules": [{{"limit": {{{limit}}}}}]"#), 6);
+        let verdicts = [(); 4].map(|()| verdict(&mut runner, &packet));
         assert_eq!(verdicts, [Ok(()), Ok(()), Ok(()), Err(DropReason::RateLimit)], "{limit}");
     }
 }
 
 #[test]
 fn rules_see_a_segments_length_and_no_checksum_is_held_against_it() {
-    let mut bench = bench(
+    let mut runner = runner(
         r#""default_action": "drop", "scrub": {"normalize": ["verify_checksums"]}, "rules": [
             {"protocol": "tcp", "ip_length": 540, "action": "pass"},
             {"ip_length": 528, "udp_length": 508, "action": "pass"}]"#,
         6,
     );
     for protocol in [TCP, UDP] {
-        assert_eq!(verdict(&mut bench, &merged(Packet::v4(protocol))), Ok(()));
+        assert_eq!(verdict(&mut runner, &merged(Packet::v4(protocol))), Ok(()));
         let single = Packet { payload: vec![7; SEGMENT_BYTES], ..merged(Packet::v4(protocol)) };
-        assert_eq!(verdict(&mut bench, &single), Err(DropReason::BadChecksum));
+        assert_eq!(verdict(&mut runner, &single), Err(DropReason::BadChecksum));
     }
 }

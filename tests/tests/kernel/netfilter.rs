@@ -15,7 +15,7 @@ use nix::sys::time::TimeVal;
 use nix::unistd::Pid;
 use rand::RngExt;
 use rand::seq::SliceRandom;
-use sanitizer_policy::interpreter::Arrival;
+use sanitizer_dataplane::Arrival;
 use sanitizer_tests::hosts::{Host, Wire};
 use sanitizer_tests::kernel::Kernel;
 use sanitizer_tests::packet::*;
@@ -144,7 +144,7 @@ impl Rig {
             TCP | UDP => packet.ports.0.max(packet.ports.1),
             _ => 0,
         };
-        let table = self.kernel.bench.dataplane().tracked_flows().unwrap();
+        let table = self.kernel.runner.dataplane().tracked_flows().unwrap();
         let found = table.connections(now, 0).find(|flow| {
             (flow.protocol, flow.src.is_ipv4(), flow.src.port().max(flow.dst.port()))
                 == (packet.protocol, packet.src.is_ipv4(), port)

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use sanitizer_dataplane::Arrival;
 use sanitizer_policy::Operator::{self, *};
-use sanitizer_policy::interpreter::Arrival;
 use sanitizer_policy::{DropReason, Named};
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;

@@ -7,8 +7,8 @@ use sanitizer_tests::packet::{Packet, UDP};
 
 #[test]
 fn a_port_holds_although_another_thread_removes_one_meanwhile() {
-    let mut bench = Kernel::with("").bench;
-    let (steering, frame) = (bench.dataplane().steering().clone(), Packet::v4(UDP).frame());
+    let mut runner = Kernel::with("").runner;
+    let (steering, frame) = (runner.dataplane().steering().clone(), Packet::v4(UDP).frame());
     let mirror = Port { placement: Placement::Mirror as u32, ..Port::default() };
     for _ in 0..200 {
         steering.set_port(1, None).unwrap();
@@ -21,6 +21,6 @@ fn a_port_holds_although_another_thread_removes_one_meanwhile() {
             start.wait();
             steering.set_port(1, Some(mirror)).unwrap();
         });
-        assert_eq!(bench.run(1, &frame).unwrap().verdict, Err(DropReason::Mirror));
+        assert_eq!(runner.run(1, &frame).unwrap().verdict, Err(DropReason::Mirror));
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use sanitizer_dataplane::Arrival;
 use sanitizer_dataplane::Build;
-use sanitizer_policy::interpreter::Arrival;
 use sanitizer_policy::{
     DEFAULT_OWNER, DropReason, Named, NumberField, Operator, Parameter, Policy, Ruleset, Settings,
     State, Tracking,
@@ -41,7 +41,7 @@ fn random_policies_at_xdp() {
 
 #[test]
 fn random_policies_at_tc() {
-    let at_tc = on_packets_and_connections(Build::Tc).bench.runs_at_tc();
+    let at_tc = on_packets_and_connections(Build::Tc).runner.runs_at_tc();
     // The kernel runs no long frame at tc, and none that ends inside its IP header.
     assert!(at_tc > seeds().end * PACKETS_PER_SEED * 9 / 10, "only {at_tc} frames ran at tc");
 }

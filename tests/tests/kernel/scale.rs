@@ -51,7 +51,7 @@ fn the_most_rules_span_pages_and_are_swapped_whole() {
         assert_eq!(rule_for(&mut kernel, ipv6, 5, 0, 6), None);
         assert_eq!(rule_for(&mut kernel, !ipv6, 5, 0, 5), None);
     }
-    let counts = kernel.bench.dataplane().rule_stats();
+    let counts = kernel.runner.dataplane().rule_stats();
     assert_eq!(probes.map(|index| counts[index].packets), [3; 7]);
 }
 

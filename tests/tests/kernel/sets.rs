@@ -4,7 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use rand::RngExt;
-use sanitizer_policy::sets::{Entries, Entry, List, published};
+use sanitizer_lists as lists;
+use sanitizer_policy::sets::{Entries, Entry, List};
 use sanitizer_tests::data;
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::random::{Random, address_from, bits_of};
@@ -78,7 +79,7 @@ fn assert_kernel_agrees(all: &[Entry]) {
     let anywhere = (0..1000).map(|index| address_from(random.0.random(), index % 2 == 0));
     let anywhere: Vec<_> = anywhere.collect();
     for src in (0..5000).flat_map(|_| edges(random.pick(all))).chain(anywhere) {
-        let verdict = kernel.bench.run(1, &datagram_from(src)).unwrap().verdict;
+        let verdict = kernel.runner.run(1, &datagram_from(src)).unwrap().verdict;
         assert_eq!(verdict.is_err(), list.find(src.into()).is_some(), "{src}");
     }
 }
@@ -96,7 +97,7 @@ fn two_million_entries_in_the_deepest_trees() {
 fn published_blocklists() {
     for path in data::public("blocklists") {
         let mut entries = Entries::default();
-        published::read(std::fs::File::open(&path).unwrap(), false, &mut entries).unwrap();
+        lists::read(std::fs::File::open(&path).unwrap(), false, &mut entries).unwrap();
         let text = std::fs::read_to_string(path).unwrap();
         assert_eq!(entries.len(), text.lines().filter(|line| !line.starts_with('#')).count());
         assert_kernel_agrees(&entries.finish().iter().collect::<Vec<_>>());

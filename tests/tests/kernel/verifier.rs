@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use libbpf_rs::query::ProgInfoIter;
 use sanitizer_dataplane::socket_filter::{Loader, Plan, Table, Transport};
-use sanitizer_dataplane::{Bench, Dataplane};
+use sanitizer_dataplane::{Dataplane, TestRunner};
 use sanitizer_tests::data::in_repository;
 use sanitizer_tests::hosts::Host;
 
@@ -43,7 +43,7 @@ fn verified() -> BTreeMap<String, u32> {
 #[test]
 fn every_program_takes_under_half_of_the_limit() {
     Host::create().enter(|| {
-        let _bench = Bench::load().unwrap();
+        let _bench = TestRunner::load().unwrap();
         let live = Dataplane::load().unwrap();
         live.load_tc_programs().unwrap();
         let plan = Plan {

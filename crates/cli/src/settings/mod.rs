@@ -11,8 +11,7 @@ use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, Command};
-use sanitizer_policy::names::unknown;
-use sanitizer_policy::text::{line_of, stray_character};
+use sanitizer_text::{NOT_UTF8, is_damaged, line_of, stray_character, unknown};
 use toml::de::DeTable;
 
 const CONFIG: &str = "config";
@@ -80,7 +79,8 @@ fn find<'a>(command: &'a Command, wanted: &str) -> Option<&'a Arg> {
 
 fn read(program: &Command, path: &Path) -> Result<Vec<Setting>, Error> {
     let error = |line, cause| Error { path: path.to_owned(), line, cause };
-    let text = sanitizer_files::read_text(path).map_err(|cause| error(None, cause.to_string()))?;
+    let text = sanitizer_files::read_commented_text(path)
+        .map_err(|cause| error(None, cause.to_string()))?;
     parse(program, &text, path.parent().unwrap_or(path))
         .map_err(|Mistake { offset, cause }| error(Some(line_of(text.as_bytes(), offset)), cause))
 }
@@ -115,6 +115,9 @@ fn parse(program: &Command, text: &str, folder: &Path) -> Result<Vec<Setting>, M
         }
         let words = value::words(flag, &name, value, folder)
             .map_err(|it| Mistake { cause: format!("{name}: {}", it.cause), ..it })?;
+        if words.iter().any(|word| is_damaged(&word.to_string_lossy())) {
+            return Err(mistake(format!("{name}: {NOT_UTF8}")));
+        }
         settings.push(Setting { flag: name, words });
     }
     Ok(settings)

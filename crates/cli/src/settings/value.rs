@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValue;
 use clap::{Arg, ArgAction, Command};
-use sanitizer_policy::names::unknown;
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
+use sanitizer_text::unknown;
 use toml::Spanned;
 use toml::de::DeValue;
 

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use nix::libc::IFF_PROMISC;
+use parking_lot::Mutex;
 use sanitizer_abi::{Named, named_enum};
-use sanitizer_sync::locked;
 
 use super::classic::qdisc::{self, Made};
 use crate::error::{Doing, Error};
@@ -112,7 +111,7 @@ impl Alterations {
 
     /// Undoes those of these that were made.
     pub fn undo(&self, device: u32, all: &[Alteration]) {
-        for &which in all.iter().filter(|&&which| locked(&self.made).contains(&(device, which))) {
+        for &which in all.iter().filter(|&&which| self.made.lock().contains(&(device, which))) {
             if let Some(name) = host::name_of(device)
                 && let Err(error) = which.undo(device, &name)
             {
@@ -123,19 +122,19 @@ impl Alterations {
     }
 
     pub fn devices(&self) -> BTreeSet<u32> {
-        locked(&self.made).iter().map(|&(device, _)| device).collect()
+        self.made.lock().iter().map(|&(device, _)| device).collect()
     }
 
     fn record(&self, device: u32, which: Alteration) -> Result<(), Error> {
         let path = self.path(device, which);
         path.map(std::fs::create_dir_all).transpose().doing("record a change to a device")?;
-        locked(&self.made).insert((device, which));
+        self.made.lock().insert((device, which));
         Ok(())
     }
 
     fn forget(&self, device: u32, which: Alteration) {
         _ = self.path(device, which).map(|path| pins::remove(&path));
-        locked(&self.made).remove(&(device, which));
+        self.made.lock().remove(&(device, which));
     }
 
     fn path(&self, device: u32, which: Alteration) -> Option<PathBuf> {

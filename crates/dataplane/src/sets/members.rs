@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::offset_of;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle};
 use nix::time::{ClockId, clock_gettime};
+use parking_lot::{Mutex, MutexGuard};
 use sanitizer_abi::Shared;
 use sanitizer_abi::limits::{ADDED_ROOM, KEPT_ADDED, MAX_ADDED, MAX_BANS};
 use sanitizer_abi::sets::{
@@ -18,14 +19,13 @@ use sanitizer_compiler::{member, prefix_of, source_sizes};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::sets::SetId;
 use sanitizer_policy::source::subnet_of;
-use sanitizer_sync::locked;
 
 use crate::error::{Doing, Error};
 use crate::mapped::Memory;
 
 const FOREVER: Duration = Duration::from_nanos(u64::MAX);
 
-/// The time on the clock by which entries leave. A bench has its own.
+/// The time on the clock by which entries leave. A test runner has its own.
 pub fn monotonic_time() -> Duration {
     clock_gettime(ClockId::CLOCK_MONOTONIC).expect("every Linux has this clock").into()
 }
@@ -232,7 +232,7 @@ impl Members {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        locked(&self.state)
+        self.state.lock()
     }
 }
 

@@ -11,7 +11,7 @@ mod write;
 use std::fmt;
 
 pub use file::{FileError, read_file};
-pub(crate) use node::Pairs;
+pub use node::Pairs;
 pub use read::{read_policy, read_rule};
 pub use syntax::check_syntax;
 pub use write::{one_line, rule_value, write_policy, write_rule};

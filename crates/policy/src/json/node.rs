@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use sanitizer_text::quoted;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::Error;
 use super::syntax::{COMMENT, EMPTY, check_syntax, error_at};
 use crate::names;
-use crate::text::quoted;
 
 /// One value of a document.
 #[derive(Clone, Copy)]
@@ -138,7 +138,7 @@ impl<'a> Node<'a> {
 impl Member<'_> {
     /// The error for a key that is none of `known`.
     pub fn unknown<'k>(&self, known: impl IntoIterator<Item = &'k str>) -> Error {
-        self.key.error(names::unknown("key", &self.name, known.into_iter()))
+        self.key.error(sanitizer_text::unknown("key", &self.name, known.into_iter()))
     }
 
     /// Names this key in an error about its value.
@@ -148,7 +148,7 @@ impl Member<'_> {
 }
 
 /// An object's keys and values as they stand, repeats included.
-pub(crate) struct Pairs<'a>(pub(crate) Vec<(&'a RawValue, &'a RawValue)>);
+pub struct Pairs<'a>(pub Vec<(&'a RawValue, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Pairs<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

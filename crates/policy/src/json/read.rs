@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use sanitizer_abi::Named;
 use sanitizer_abi::limits::MAX_RULES;
+use sanitizer_text::quoted;
 
 use super::node::{Member, Node};
 use super::values::{self, any_of, variant};
 use super::{Error, VERSION, floods};
 use crate::names::{PROTOCOLS, look_up};
-use crate::text::quoted;
 use crate::{
     Action, AddressField, DEFAULT_OWNER, Invalid, Match, Normalization, NumberField, Numbers,
     Parameter, Policy, Rule,

@@ -1,9 +1,9 @@
 //! Whether a document is JSON at all, and of a shape that can be read in bounded memory.
 
+use sanitizer_text::stray_character;
 use serde_json::value::RawValue;
 
 use super::Error;
-use crate::text::stray_character;
 
 /// Room for the most rules with the most ranges. Each costs many times its text once it is read.
 const MAX_VALUES: usize = 8_000_000;

@@ -3,13 +3,13 @@
 use std::io;
 
 use sanitizer_abi::Named;
+use sanitizer_text::is_unprintable;
 use serde::Serialize;
 use serde_json::ser::Formatter;
 use serde_json::{Map, Value, json};
 
 use super::{VERSION, floods};
 use crate::names::{PROTOCOLS, TCP_FLAGS};
-use crate::text::is_unprintable;
 use crate::{DEFAULT_OWNER, Fragment, Match, Normalization, NumberField, Numbers, Policy, Rule};
 
 /// An object under construction, which leaves out what is `None`.

@@ -6,11 +6,11 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 use sanitizer_abi::limits::MAX_LIST_ENTRIES;
+use sanitizer_text::quoted;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use crate::Address;
 use crate::mapped::unmap_range;
-use crate::text::quoted;
 
 /// The addresses of one family from `first` to `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,7 +51,7 @@ impl Entry {
     }
 
     /// A bare address or prefix that is not mapped, as nearly all of a long list is.
-    pub(super) fn plain(text: &str) -> Option<Self> {
+    pub fn plain(text: &str) -> Option<Self> {
         // A prefix length has three digits at most, and an IPv6 group four.
         let from_end = text.bytes().rev().take(4).position(|byte| byte == b'/');
         let (address, length) = text.split_at(text.len() - from_end.map_or(0, |count| count + 1));

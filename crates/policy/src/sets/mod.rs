@@ -2,24 +2,18 @@
 
 mod list;
 mod packed;
-pub mod published;
-mod succession;
 
 use std::collections::BTreeMap;
-use std::io::Read;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use sanitizer_abi::Named;
-use sanitizer_abi::limits::{MAX_LISTED_ENTRIES, MAX_RULE_SETS, MAX_SETS};
+use sanitizer_abi::limits::{MAX_RULE_SETS, MAX_SETS};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub use list::{Digest, Entries, Entry, List, TooMany};
 pub use packed::{BadPacking, Packed};
-pub use succession::Leap;
 
-use crate::text::{self, quoted};
-use crate::{Action, Address, AddressField, Invalid, Match, Policy, Rule, names};
+use crate::{Action, Address, AddressField, Invalid, Match, Policy, Rule};
 
 /// No automatic ban holds for an address in the set of this name.
 pub const NEVER_BAN: &str = "never_ban";
@@ -142,29 +136,6 @@ impl OwnedSet {
     pub fn find(&self, wanted: impl Into<Entry> + Copy) -> Option<Entry> {
         self.lists.iter().find_map(|list| list.find(wanted.into()))
     }
-
-    pub(crate) fn lists_plainly(&self, address: IpAddr) -> bool {
-        let mut entries = self.lists.iter().flat_map(|list| list.iter());
-        entries.any(|entry| (entry.first()..=entry.last()).contains(&address))
-    }
-}
-
-/// Why a set's file cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[error("set \"{set}\": {}: {cause}{}", quoted(path), self.advice())]
-pub struct FileError {
-    set: String,
-    path: String,
-    cause: published::Error,
-}
-
-impl FileError {
-    fn advice(&self) -> &'static str {
-        match self.cause {
-            published::Error::Line(_) => r#"; mend it, or give the set "skip_bad_lines": true"#,
-            _ => "",
-        }
-    }
 }
 
 impl Match {
@@ -204,45 +175,6 @@ impl Rule {
 }
 
 impl Policy {
-    /// Reads the files of its sets with `open`. Returns notes on the lines that were skipped.
-    pub fn read_set_files<R: Read>(
-        &mut self,
-        open: impl Fn(&str) -> std::io::Result<(R, published::Length)>,
-    ) -> Result<Vec<String>, FileError> {
-        let (mut notes, mut listed) = (Vec::new(), 0);
-        for (name, set) in self.sets.iter_mut().filter(|(_, set)| !set.files.is_empty()) {
-            let (mut entries, mut cut_off) = (Entries::default(), None);
-            for path in &set.files {
-                let mut read = || {
-                    let (file, length) = open(path).map_err(text::Error::from)?;
-                    let skipped = published::read_watched(
-                        file,
-                        length,
-                        set.skip_bad_lines,
-                        &mut entries,
-                        &|_, _| (),
-                    )?;
-                    match listed + entries.len() {
-                        ..=MAX_LISTED_ENTRIES => Ok(skipped),
-                        _ => Err(published::Error::TooManyInAll),
-                    }
-                };
-                let skipped = read().map_err(|cause| FileError {
-                    set: name.clone(),
-                    path: path.clone(),
-                    cause,
-                })?;
-                notes.extend(skipped.notes().map(|note| format!("{}: {note}", quoted(path))));
-                let blame = |why| format!("{} looks cut off: {why}", quoted(path));
-                cut_off = cut_off.or(skipped.cut_off.map(blame));
-            }
-            let list = entries.finish();
-            listed += list.len();
-            Arc::make_mut(set).filed = Some(Filed { cut_off, ..list.into() });
-        }
-        Ok(notes)
-    }
-
     /// Says of each set with a file that looks cut off which one does, and why.
     pub fn cut_off_files(&self) -> impl Iterator<Item = String> {
         self.sets.iter().filter_map(|(name, set)| {
@@ -298,6 +230,6 @@ fn declared(sets: &BTreeMap<String, Arc<Set>>, name: &str) -> Result<(), String>
     if sets.contains_key(name) {
         return Ok(());
     }
-    let unknown = names::unknown("set", name, sets.keys().map(String::as_str));
+    let unknown = sanitizer_text::unknown("set", name, sets.keys().map(String::as_str));
     Err(format!("{unknown}; a set is declared under \"sets\", if only as {{}}"))
 }

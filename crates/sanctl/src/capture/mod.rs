@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use clap::value_parser;
 use sanitizer_api::v1;
 use sanitizer_cli::Stop;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Streaming;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use etherparse::{LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use sanitizer_api::v1::capture_packets_response::Start;
 use sanitizer_api::v1::{CapturedPacket, Operator};
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use crate::output;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use sanitizer_fleet::{BadRevision, Error, Fleet, Manifest, Report, State};
 use sanitizer_policy::Named;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout_at};
 

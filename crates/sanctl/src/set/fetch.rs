@@ -8,8 +8,8 @@ use reqwest::blocking::{Client, Response};
 use reqwest::header::TRANSFER_ENCODING;
 use reqwest::{StatusCode, Url, Version};
 use sanitizer_api::dial::root_cause;
-use sanitizer_policy::sets::published::Length;
-use sanitizer_policy::text;
+use sanitizer_lists::Length;
+use sanitizer_text as text;
 
 /// The list's reader takes no more. A server that announces more is refused at once.
 const MAX_BYTES: u64 = 512 << 20;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use sanitizer_api::v1;
-use sanitizer_policy::sets::published::{self, Length};
+use sanitizer_lists::{self as lists, Length};
 use sanitizer_policy::sets::{Entries, List};
 
 use super::{Target, fetch};
@@ -113,12 +113,11 @@ impl Input {
                 progress.reveal();
             }
         };
-        let report =
-            match published::read_watched(file, length, self.skip_bad_lines, entries, &watch) {
-                Ok(report) => report,
-                Err(published::Error::Empty) if self.allow_empty => return Ok(()),
-                Err(error) => bail!("{error}{}", self.advice(&error)),
-            };
+        let report = match lists::read_watched(file, length, self.skip_bad_lines, entries, &watch) {
+            Ok(report) => report,
+            Err(lists::Error::Empty) if self.allow_empty => return Ok(()),
+            Err(error) => bail!("{error}{}", self.advice(&error)),
+        };
         let cut_off = report.cut_off.as_ref().map(|why| format!("it looks cut off: {why}"));
         if let Some(cause) = cut_off.as_ref().filter(|_| !self.force) {
             bail!("{cause}; if it is whole, give --force");
@@ -128,12 +127,12 @@ impl Input {
         Ok(())
     }
 
-    fn advice(&self, error: &published::Error) -> &'static str {
+    fn advice(&self, error: &lists::Error) -> &'static str {
         match error {
-            published::Error::Line(_) if !self.skip_bad_lines => {
+            lists::Error::Line(_) if !self.skip_bad_lines => {
                 "; --skip-bad-lines leaves such lines out"
             }
-            published::Error::Empty => " If not, --allow-empty empties the set",
+            lists::Error::Empty => " If not, --allow-empty empties the set",
             _ => "",
         }
     }
@@ -149,9 +148,9 @@ fn open(source: &OsStr) -> Result<(String, Box<dyn Read>, Length)> {
         return Ok((name, Box::new(download), length));
     }
     if name == "-" {
-        return Ok((name, Box::new(stdin()), sanitizer_files::length_of(stdin())));
+        return Ok((name, Box::new(stdin()), Length::of(stdin())));
     }
-    let (file, length) = sanitizer_files::open_list(source).context(name.clone())?;
+    let (file, length) = sanitizer_lists::open(source).context(name.clone())?;
     Ok((name, Box::new(file), length))
 }
 

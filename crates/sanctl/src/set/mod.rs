@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use sanitizer_api::v1::{self, SetEntryKind};
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use crate::output::{self, Format, time};
 use crate::{Context, write};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use prost::{Message, Name};
 use sanitizer_api::v1::{self, signature_selector::Selector};
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use super::{show_counts, show_id};
 use crate::Context;

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use sanitizer_api::v1::{self, OverrideEffect, signature_selector::Selector};
-use sanitizer_policy::text::printable;
 use sanitizer_signatures::{Source, files};
+use sanitizer_text::printable;
 
 use super::{id, show_counts};
 use crate::Context;

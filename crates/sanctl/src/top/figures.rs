@@ -1,7 +1,7 @@
 //! Numbers and names, made to fit their columns.
 
 use ratatui::text::Span;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 /// Three digits and a prefix, in five columns at most.
 pub fn short(number: f64) -> String {

@@ -7,7 +7,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 use sanitizer_api::v1::{self, XdpMode};
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use super::board::Board;
 use super::feed::Sample;

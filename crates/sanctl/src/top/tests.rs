@@ -102,7 +102,7 @@ fn no_size_panics_or_lets_a_control_character_through() {
     for width in [0, 1, 29, 30, 47, 48, 77, 78, 250] {
         for height in (0..16).chain([80]) {
             let drawn = drawn(&board, width, height);
-            assert!(!drawn.lines().any(|it| it.contains(sanitizer_policy::text::is_unprintable)));
+            assert!(!drawn.lines().any(|it| it.contains(sanitizer_text::is_unprintable)));
         }
     }
 }

@@ -1,12 +1,12 @@
 //! A value made from files, and made again when they change.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sanitizer_sync::IoThread;
+use parking_lot::Mutex;
+use sanitizer_files::IoThread;
 
-use crate::locked;
 use crate::stamp::stamps;
 
 /// Files that take longer, as on a lost network file system, count as unchanged meanwhile.
@@ -40,10 +40,10 @@ impl<T: Send + Sync + 'static> Reloading<T> {
             if now != seen {
                 seen = now;
                 let made = make();
-                locked(&shown).is_stale = made.is_err();
+                shown.lock().is_stale = made.is_err();
                 match made {
                     Ok(new) => {
-                        locked(&shown).value = Arc::new(new);
+                        shown.lock().value = Arc::new(new);
                         tracing::info!("reloaded {}", files[0].display());
                     }
                     Err(error) => {
@@ -51,7 +51,7 @@ impl<T: Send + Sync + 'static> Reloading<T> {
                     }
                 }
             }
-            locked(&shown).looked = looked;
+            shown.lock().looked = looked;
         };
         Ok(Self { looker: IoThread::spawn("reloading", usize::MAX, look)?, current })
     }
@@ -59,22 +59,22 @@ impl<T: Send + Sync + 'static> Reloading<T> {
     /// While the files are bad, as between writing a certificate and its key, the last good value stays.
     pub fn get(&self) -> Arc<T> {
         self.look();
-        locked(&self.current).value.clone()
+        self.current.lock().value.clone()
     }
 
     /// For a caller that asks with every packet, and cannot afford to wake a thread each time.
     pub fn get_recent(&self) -> Arc<T> {
-        if locked(&self.current).looked.elapsed() >= RECENT {
+        if self.current.lock().looked.elapsed() >= RECENT {
             self.look();
         }
-        locked(&self.current).value.clone()
+        self.current.lock().value.clone()
     }
 
     /// The cause is left to the log, since it may quote the file.
     pub fn problem(&self, what: &str) -> Option<String> {
         let cause = match self.look() {
             false => "its disk does not answer",
-            true if locked(&self.current).is_stale => "the log says why",
+            true if self.current.lock().is_stale => "the log says why",
             true => return None,
         };
         Some(format!("cannot reload {what}, and going on as before; {cause}"))

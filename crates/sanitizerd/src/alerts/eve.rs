@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Result};
 use sanitizer_api::v1;
 use sanitizer_ids::Alert;
-use sanitizer_policy::text::is_unprintable;
+use sanitizer_text::is_unprintable;
 
 /// TCP, UDP and SCTP.
 const PROTOCOLS_WITH_PORTS: [u8; 3] = [6, 17, 132];

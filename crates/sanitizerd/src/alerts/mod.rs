@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use prost::Message;
 use sanitizer_api::v1;
+use sanitizer_files::Stopwatch;
 use sanitizer_ids::Alert;
-use sanitizer_sync::Stopwatch;
 use tokio::sync::watch;
 
 pub use eve::EveFile;

@@ -15,7 +15,7 @@ use sanitizer_dataplane::host::{Framing, Interface, Snapshot, pppoe_carriers};
 use sanitizer_dataplane::layout::{Layout, Uses};
 use sanitizer_dataplane::survey::Survey;
 use sanitizer_policy::json;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use crate::arguments::{DEFAULT_PIN_DIR, XdpMode};
 use finding::{Finding, Level};

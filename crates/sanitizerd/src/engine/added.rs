@@ -1,14 +1,14 @@
 //! The entries that were added to sets one by one.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use ipnet::IpNet;
+use parking_lot::Mutex;
 use sanitizer_api::v1::SetEntryKind;
 
 use super::room::Usage;
-use crate::locked;
 use crate::sets::{Held, SetName};
 
 /// Each with the time at which it expires.
@@ -21,7 +21,7 @@ pub struct Added(Arc<Mutex<BTreeMap<SetName, Prefixes>>>);
 impl Added {
     /// A set's entries that have not expired.
     pub fn held_in(&self, set: &SetName) -> Vec<Held> {
-        let (all, now) = (locked(&self.0), SystemTime::now());
+        let (all, now) = (self.0.lock(), SystemTime::now());
         let own = all.get(set).into_iter().flatten().filter(|it| !has_expired(it.1, now));
         own.map(|(&prefix, &expires)| Held {
             entry: prefix.into(),
@@ -33,15 +33,15 @@ impl Added {
 
     /// When an entry expires; `None` if there is no such entry.
     pub(super) fn get(&self, set: &SetName, prefix: &IpNet) -> Option<Option<SystemTime>> {
-        locked(&self.0).get(set)?.get(prefix).copied()
+        self.0.lock().get(set)?.get(prefix).copied()
     }
 
     pub(super) fn sets(&self) -> Vec<SetName> {
-        locked(&self.0).keys().cloned().collect()
+        self.0.lock().keys().cloned().collect()
     }
 
     pub(super) fn usage(&self) -> Usage {
-        Usage::of(locked(&self.0).iter().map(|(set, own)| (&*set.owner, own.len())))
+        Usage::of(self.0.lock().iter().map(|(set, own)| (&*set.owner, own.len())))
     }
 
     pub(super) fn expired(&self, now: SystemTime) -> Vec<(SetName, Vec<IpNet>)> {
@@ -50,19 +50,19 @@ impl Added {
             let expired: Vec<_> = expired.map(|(&prefix, _)| prefix).collect();
             (!expired.is_empty()).then(|| (set.clone(), expired))
         };
-        locked(&self.0).iter().filter_map(of_set).collect()
+        self.0.lock().iter().filter_map(of_set).collect()
     }
 
     pub(super) fn insert(&self, set: SetName, prefixes: &[IpNet], expires: Option<SystemTime>) {
-        locked(&self.0).entry(set).or_default().extend(prefixes.iter().map(|&it| (it, expires)));
+        self.0.lock().entry(set).or_default().extend(prefixes.iter().map(|&it| (it, expires)));
     }
 
     pub(super) fn remove(&self, set: &SetName, prefix: &IpNet) {
-        locked(&self.0).get_mut(set).map(|own| own.remove(prefix));
+        self.0.lock().get_mut(set).map(|own| own.remove(prefix));
     }
 
     pub(super) fn remove_all(&self, set: &SetName) -> impl Iterator<Item = IpNet> + use<> {
-        locked(&self.0).remove(set).unwrap_or_default().into_keys()
+        self.0.lock().remove(set).unwrap_or_default().into_keys()
     }
 }
 

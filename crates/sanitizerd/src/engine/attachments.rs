@@ -83,10 +83,8 @@ impl Engine {
     ) -> Result<(), Failure> {
         let name = &request.name;
         if self.shared.kernel().interfaces.describe(name).is_none() {
-            let cause = format!(
-                "{} is not one of the daemon's interfaces",
-                sanitizer_policy::text::quoted(name)
-            );
+            let cause =
+                format!("{} is not one of the daemon's interfaces", sanitizer_text::quoted(name));
             return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "name", cause));
         }
         if !request.validate_only {
@@ -120,7 +118,7 @@ impl Engine {
             return;
         }
         interfaces.take_stock(dataplane);
-        *crate::locked(&self.shared.interface_problems) = interfaces.problems();
+        *self.shared.interface_problems.lock() = interfaces.problems();
         let (suspicion, hooked) =
             (interfaces.suspected_misspelling(dataplane), dataplane.hooks().hooked());
         drop(kernel);

@@ -8,8 +8,8 @@ use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::v1::{self, ErrorReason, rule_write};
 use sanitizer_api::{Failure, convert};
 use sanitizer_dataplane::host::Snapshot;
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Host, Policy, Ruleset};
+use sanitizer_text::quoted;
 
 use super::edit::{Draft, record};
 use super::filed::{Readings, filed_lists, keep_lists};

@@ -8,8 +8,8 @@ use sanitizer_api::etag::etag;
 use sanitizer_api::v1::rule_write::{self, Write};
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Failure, convert, schema};
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Policy, Rule, names};
+use sanitizer_text::quoted;
 
 /// A rule with its etag.
 pub fn record(rule: &Rule) -> v1::RuleRecord {
@@ -156,7 +156,7 @@ fn copy_field(from: &DynamicMessage, to: &mut DynamicMessage, path: &str) -> Res
     let descriptor = from.descriptor();
     let Some(field) = descriptor.get_field_by_name(name) else {
         let known: Vec<_> = descriptor.fields().collect();
-        return Err(names::unknown("field", name, known.iter().map(|field| field.name())));
+        return Err(sanitizer_text::unknown("field", name, known.iter().map(|field| field.name())));
     };
     match rest {
         None if from.has_field(&field) => to.set_field(&field, from.get_field(&field).into_owned()),

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use sanitizer_api::Failure;
 use sanitizer_api::v1::ErrorReason;
+use sanitizer_lists::check_succession;
 use sanitizer_policy::Policy;
 use sanitizer_policy::sets::{Digest, List};
 
@@ -74,7 +75,7 @@ impl Layers {
                 continue;
             }
             let cut_off = new.sets[name].filed.as_ref().and_then(|filed| filed.cut_off.clone());
-            let leap = || Some(list.check_succeeds(before?).err()?.to_string());
+            let leap = || Some(check_succession(before?, list).err()?.to_string());
             if let Some(cause) = cut_off.or_else(leap) {
                 return Err(Failure::new(ErrorReason::SuspectList, format!("{set}: {cause}")));
             }

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_lists::check_succession;
 use sanitizer_policy::Policy;
 use sanitizer_policy::sets::{List, NEVER_BAN};
 
@@ -58,7 +59,7 @@ impl Engine {
         }
         if !load.force {
             let refusal = |leap| Failure::new(ErrorReason::SuspectList, format!("{set}: {leap}"));
-            list.check_succeeds(&earlier).map_err(refusal)?;
+            check_succession(&earlier, &list).map_err(refusal)?;
         }
         let enforced = self.shared.sets().enforced;
         room::check_load(writer, &enforced.ruleset, &self.layers.waits, set, list.len())?;

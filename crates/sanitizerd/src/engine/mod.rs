@@ -15,8 +15,9 @@ mod state;
 mod waiting;
 mod warnings;
 
+use parking_lot::{Mutex, MutexGuard};
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use sanitizer_api::Failure;
 use sanitizer_api::v1::ErrorReason;
@@ -109,7 +110,7 @@ pub struct Shared {
 impl Shared {
     /// Nobody holds this while waiting for a disk or a client.
     pub fn kernel(&self) -> MutexGuard<'_, Kernel> {
-        crate::locked(&self.kernel)
+        self.kernel.lock()
     }
 
     pub fn sets(&self) -> View {

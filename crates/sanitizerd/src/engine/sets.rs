@@ -10,8 +10,8 @@ use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_dataplane::{Members, monotonic_time};
 use sanitizer_policy::sets::{Entry, List};
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Host, Policy, Ruleset, Warning};
+use sanitizer_text::quoted;
 
 use super::commit::current_host;
 use super::waiting::{Wait, Waits};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use sanitizer_api::{convert, v1};
 use sanitizer_dataplane::Hooks;
-use sanitizer_policy::text::quoted;
 use sanitizer_policy::{Action, Host, Policy, Warning};
+use sanitizer_text::quoted;
 
 use crate::inspection::Inspection;
 

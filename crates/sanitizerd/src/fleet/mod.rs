@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use sanitizer_fleet::{Access, Address, Error, Fleet, Secrets};
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 use tokio::time::{sleep, timeout};
 
 pub use arguments::Arguments;

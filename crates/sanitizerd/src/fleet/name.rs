@@ -1,7 +1,7 @@
 //! The name that this host reports under.
 
 use anyhow::{Result, ensure};
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 const MAX_NAME_BYTES: usize = 253;
 

@@ -78,7 +78,7 @@ impl Arguments {
             ensure!(
                 names.iter().any(|named| named == name),
                 "--ids names {}, which no --interface does",
-                sanitizer_policy::text::quoted(name)
+                sanitizer_text::quoted(name)
             );
         }
         interfaces.iter().try_for_each(|interface| self.check_mirror(interface))

@@ -1,15 +1,15 @@
 //! Offloaded packets on their way to gRPC clients, and the answers on their way back.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sanitizer_api::v1::consume_packets_request::Verdict;
 use sanitizer_api::v1::{ConsumePacketsResponse, OffloadedPacket};
 use tokio::sync::{broadcast, mpsc};
 
 use super::route::{Fate, Route};
-use crate::locked;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The packets that wait for an answer, and their bytes.
@@ -61,7 +61,7 @@ impl Exchange {
 
     /// The questions for the consumer, unless there is one already. It must [`Self::leave`].
     pub fn enter(&self) -> Option<mpsc::Receiver<ConsumePacketsResponse>> {
-        let mut consumer = locked(&self.consumer);
+        let mut consumer = self.consumer.lock();
         consumer.is_none().then(|| {
             let (sender, receiver) = mpsc::channel(MAX_QUESTIONS);
             *consumer = Some(Consumer { sender, next_id: 1, questions: BTreeMap::new(), bytes: 0 });
@@ -70,12 +70,12 @@ impl Exchange {
     }
 
     pub fn leave(&self) {
-        let unanswered = locked(&self.consumer).take().into_iter().flat_map(|it| it.questions);
+        let unanswered = self.consumer.lock().take().into_iter().flat_map(|it| it.questions);
         unanswered.for_each(|(_, question)| question.route.fail(&question.frame));
     }
 
     pub(super) fn ask(&self, route: &Arc<Route>, packet: OffloadedPacket) {
-        let mut consumer = locked(&self.consumer);
+        let mut consumer = self.consumer.lock();
         let has_room = |it: &&mut Consumer| {
             it.questions.len() < MAX_QUESTIONS && it.bytes < MAX_QUESTION_BYTES
         };
@@ -94,7 +94,7 @@ impl Exchange {
     }
 
     pub fn answer(&self, id: u64, verdict: Verdict) {
-        let question = locked(&self.consumer).as_mut().and_then(|consumer| consumer.remove(id));
+        let question = self.consumer.lock().as_mut().and_then(|consumer| consumer.remove(id));
         let Some(Question { route, frame, .. }) = question else { return };
         match verdict {
             Verdict::Pass(_) => route.settle(Fate::Passed, &frame),
@@ -105,7 +105,7 @@ impl Exchange {
 
     /// Ends the wait of the packets that have waited too long.
     pub(super) fn give_up(&self, now: Instant) {
-        let Some(consumer) = &mut *locked(&self.consumer) else { return };
+        let Some(consumer) = &mut *self.consumer.lock() else { return };
         while let Some((&id, oldest)) = consumer.questions.first_key_value()
             && now.duration_since(oldest.asked) >= PATIENCE
             && let Some(question) = consumer.remove(id)

@@ -14,11 +14,12 @@ mod station;
 mod stations;
 mod worker;
 
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use ipnet::IpNet;
 use sanitizer_abi::steering::Placement;
@@ -28,7 +29,7 @@ use sanitizer_compiler::prefilter::Prefilter;
 use sanitizer_dataplane::host::{Interface, Snapshot};
 use sanitizer_dataplane::{Hooked, Steering, Wish};
 use sanitizer_ids::{Counters, Detector};
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 use tokio::sync::watch;
 
 pub use arguments::{Arguments, Tracking};
@@ -37,7 +38,6 @@ pub use inspector::{Generation, inspect};
 
 use crate::alerts::Alerts;
 use crate::engine::kernel_failure;
-use crate::locked;
 use crate::signatures::{Activation, Surroundings, Watched};
 use crate::store::Store;
 use offload::Offload;
@@ -107,12 +107,12 @@ impl Inspection {
     /// Readies the kernel for an interface that is about to be hooked. Returns what the IDS and
     /// offload ask of its hooks.
     pub fn expect(&self, snapshot: &Snapshot, interface: &Interface) -> Wish {
-        locked(&self.stations).expect(snapshot, interface)
+        self.stations.lock().expect(snapshot, interface)
     }
 
     /// Follows the devices that are hooked.
     pub fn follow(&self, hooked: Vec<Hooked>) {
-        let stations = &mut locked(&self.stations);
+        let stations = &mut self.stations.lock();
         stations.hooked = hooked;
         let home = home_of(&self.arguments, stations.named());
         self.home.send_if_modified(|old| std::mem::replace(old, home) != *old);
@@ -123,14 +123,14 @@ impl Inspection {
         stations.arrange();
         let surroundings = surroundings_of(&self.arguments, stations);
         self.surroundings.send_if_modified(|old| std::mem::replace(old, surroundings) != *old);
-        *locked(&self.recordings) =
+        *self.recordings.lock() =
             stations.offloads.values().filter_map(|offload| offload.recording.clone()).collect();
         let problems = stations.problems.iter().map(|(name, cause)| format!("{name}: {cause}"));
         let fallbacks: Vec<_> = (stations.named())
             .filter_map(|interface| self.arguments.check_mirror(interface).err())
             .map(|cause| format!("the IDS falls back to `host`: {cause}"))
             .collect();
-        let mut shown = locked(&self.problems);
+        let mut shown = self.problems.lock();
         for fallback in fallbacks.iter().filter(|fallback| !shown.contains(*fallback)) {
             tracing::warn!("{fallback}");
         }
@@ -145,7 +145,7 @@ impl Inspection {
         let prepare = |detector: Arc<Detector>| {
             let flows = self.steering.flows(self.arguments.tracking.max_flows as usize)?;
             self.pipeline.flows.get_or_init(|| flows);
-            locked(&self.stations).start_rings()?;
+            self.stations.lock().start_rings()?;
             let prefilter = prefilter_for(&detector);
             Generation::new(self.last_generation.fetch_add(1, Relaxed) + 1, detector, prefilter)
                 .map(Arc::new)
@@ -153,7 +153,7 @@ impl Inspection {
         let (generation, this) =
             (detector.map(prepare).transpose().map_err(kernel_failure)?, self.clone());
         Ok(Box::new(move || {
-            let stations = &mut locked(&this.stations);
+            let stations = &mut this.stations.lock();
             this.pipeline.announce(generation.clone());
             if let Err(error) = this.steering.select(generation.as_ref().map(|it| &it.tables)) {
                 tracing::error!("{error}");
@@ -172,7 +172,7 @@ impl Inspection {
         let (name, settings) = (&request.interface, request.settings.unwrap_or_default());
         let directory = self.state_directory.as_deref();
         Offload::check(&settings, directory).map_err(|failure| failure.within("settings"))?;
-        if locked(&self.stations).named().all(|interface| interface.name != *name) {
+        if self.stations.lock().named().all(|interface| interface.name != *name) {
             let cause = format!("the daemon is not attached to {}", quoted(name));
             return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "interface", cause));
         }
@@ -181,7 +181,7 @@ impl Inspection {
             self.change_offload(name, Some(Offload::new(name, settings, directory)?))?;
             tracing::info!(author, interface = name, "start offload");
         }
-        Ok(locked(&self.stations).describe(name))
+        Ok(self.stations.lock().describe(name))
     }
 
     pub fn stop_offload(
@@ -190,7 +190,7 @@ impl Inspection {
         request: v1::StopOffloadRequest,
     ) -> Result<(), Failure> {
         let name = &request.interface;
-        if !locked(&self.stations).offloads.contains_key(name) {
+        if !self.stations.lock().offloads.contains_key(name) {
             let cause = format!("offloading is not started on {}", quoted(name));
             return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "interface", cause));
         }
@@ -203,14 +203,14 @@ impl Inspection {
 
     /// If the kernel or the store refuses the change, it is undone.
     fn change_offload(&self, name: &str, offload: Option<Offload>) -> Result<(), Failure> {
-        let _turn = locked(&self.changing_offloads);
-        let (before, starts) = (locked(&self.stations).offloads.clone(), offload.is_some());
+        let _turn = self.changing_offloads.lock();
+        let (before, starts) = (self.stations.lock().offloads.clone(), offload.is_some());
         let mut after = before.clone();
         after.remove(name);
         after.extend(offload.map(|offload| (name.to_owned(), offload)));
         // Returns the interface's problem.
         let arrange = |offloads: &BTreeMap<_, _>| {
-            let stations = &mut locked(&self.stations);
+            let stations = &mut self.stations.lock();
             stations.offloads = offloads.clone();
             self.arrange(stations);
             stations.problems.get(name).cloned()
@@ -230,8 +230,8 @@ impl Inspection {
 
     /// What is not working as it should.
     pub fn problems(&self) -> Vec<String> {
-        let mut problems = locked(&self.problems).clone();
-        problems.extend(locked(&self.recordings).iter().filter_map(|it| it.problem()));
+        let mut problems = self.problems.lock().clone();
+        problems.extend(self.recordings.lock().iter().filter_map(|it| it.problem()));
         problems.extend(home_net_warning(&self.counters()));
         problems
     }
@@ -242,7 +242,7 @@ impl Inspection {
     }
 
     pub fn status(&self) -> Vec<v1::OffloadStatus> {
-        locked(&self.stations).describe_all()
+        self.stations.lock().describe_all()
     }
 
     pub fn counters(&self) -> Counters {
@@ -255,8 +255,8 @@ impl Inspection {
 
     /// Finishes the packets that have come. The kernel goes on as it does without sockets.
     pub fn stop(&self) {
-        locked(&self.stations).stop();
-        let recordings = locked(&self.recordings).clone();
+        self.stations.lock().stop();
+        let recordings = self.recordings.lock().clone();
         recordings.iter().for_each(|recording| recording.flush());
     }
 }

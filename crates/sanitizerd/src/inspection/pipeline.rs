@@ -8,9 +8,10 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
 use sanitizer_abi::flows::NO_FLOW;
 use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Hint, Placement};
 use sanitizer_dataplane::{BlockedFlows, Flows, Ring, segments};
@@ -23,7 +24,6 @@ use super::inspector::{self, Generation};
 use super::order::{self, Waiting};
 use super::route::Route;
 use crate::alerts::Alerts;
-use crate::locked;
 
 /// Each has a ring and a worker.
 const MAX_SHARDS: usize = 8;
@@ -63,17 +63,17 @@ struct State {
 impl Shard {
     /// A fault in the engine costs this shard its flows, and not the daemon its worker.
     fn work(&self, work: impl FnOnce(&mut State)) {
-        let state = &mut *locked(&self.state);
+        let state = &mut *self.state.lock();
         if catch_unwind(AssertUnwindSafe(|| work(state))).is_err() {
             tracing::error!("the IDS has a bug, and has forgotten some flows; please report it");
             state.detection = None;
-            state.past = locked(&self.counters).totals();
+            state.past = self.counters.lock().totals();
         }
         let mut counters = state.past;
         if let Some((engine, _)) = &state.detection {
             counters += engine.counters();
         }
-        *locked(&self.counters) = counters;
+        *self.counters.lock() = counters;
     }
 }
 
@@ -104,7 +104,7 @@ impl Pipeline {
     /// Gives a device these routes and no others, by the index that its packets go by.
     pub fn set_routes(&self, device: u32, new: &[(u32, Arc<Route>)]) {
         for shard in &self.shards {
-            let routes = &mut locked(&shard.state).routes;
+            let routes = &mut shard.state.lock().routes;
             routes.retain(|&(known, _), _| known != device);
             routes.extend(new.iter().map(|(index, route)| ((device, *index), route.clone())));
         }
@@ -117,7 +117,7 @@ impl Pipeline {
         if let Some(Generation { detector, .. }) = generation.as_deref() {
             self.shared.inherit_blocked(|| blocked::inherit(&self.blocked, detector, wall_clock()));
         }
-        *locked(&self.newest) = generation;
+        *self.newest.lock() = generation;
         self.newest_number.store(number, Relaxed);
     }
 
@@ -171,13 +171,13 @@ impl Pipeline {
     /// The engines' counters, summed.
     pub fn counters(&self) -> Counters {
         let mut sum = Counters::default();
-        self.shards.iter().for_each(|shard| sum += *locked(&shard.counters));
+        self.shards.iter().for_each(|shard| sum += *shard.counters.lock());
         sum
     }
 
     /// Returns only if no worker is stuck.
     pub fn wait_for_each_shard(&self) {
-        self.shards.iter().for_each(|shard| drop(locked(&shard.state)));
+        self.shards.iter().for_each(|shard| drop(shard.state.lock()));
     }
 
     fn process_overdue(&self, state: &mut State, now: Instant) {
@@ -201,7 +201,7 @@ impl Pipeline {
         if own == self.newest_number.load(Relaxed) {
             return;
         }
-        let newest = locked(&self.newest).clone();
+        let newest = self.newest.lock().clone();
         state.detection = match (state.detection.take(), newest) {
             (Some((mut engine, _)), Some(newest)) => {
                 engine.set_detector(newest.detector.clone());
@@ -293,8 +293,8 @@ mod tests {
 
         let shard = Shard::default();
         let counted = || {
-            let _stuck_worker = locked(&shard.state);
-            let Counters { packets, flows_created, flows, .. } = *locked(&shard.counters);
+            let _stuck_worker = shard.state.lock();
+            let Counters { packets, flows_created, flows, .. } = *shard.counters.lock();
             [packets, flows_created, flows]
         };
         for round in 1..=2 {

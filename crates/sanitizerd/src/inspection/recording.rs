@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use sanitizer_sync::IoThread;
+use sanitizer_files::IoThread;
 
 use crate::capture::{Format, Record, Writer};
 

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use ipnet::IpNet;
 use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Interest, Placement};
-use sanitizer_dataplane::{Arrival, Bench, MAX_BENCH_FRAME};
+use sanitizer_dataplane::{Arrival, MAX_TEST_FRAME, TestRunner};
 use sanitizer_ids::{Packet, holds_ip};
 use sanitizer_policy::{DEFAULT_OWNER, DropReason, Host, Named, Policy, Ruleset};
 
@@ -73,7 +73,7 @@ fn prefix(text: &str) -> Result<IpNet, &'static str> {
 }
 
 struct Replay<'a> {
-    bench: Bench,
+    runner: TestRunner,
     ids: Option<Ids>,
     ruleset: &'a Ruleset,
     alert_bans: Orders,
@@ -103,20 +103,20 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let detector = arguments.signatures.load(&arguments.local, &arguments.surroundings())?;
     let (eve, output) = (arguments.signatures.eve.as_deref(), arguments.output.as_deref());
     eve.into_iter().chain(output).try_for_each(|path| spare_capture(path, &arguments.capture))?;
-    let (mut bench, eve) = (Bench::load()?, eve.map(EveFile::create).transpose()?);
-    bench.size_flow_table(arguments.ids.tracking.max_flows as usize);
-    let ids = detector.map(|it| Ids::start(&arguments.ids, it, bench.dataplane().steering(), eve));
+    let (mut runner, eve) = (TestRunner::load()?, eve.map(EveFile::create).transpose()?);
+    runner.size_flow_table(arguments.ids.tracking.max_flows as usize);
+    let ids = detector.map(|it| Ids::start(&arguments.ids, it, runner.dataplane().steering(), eve));
     let mut replay = Replay {
         ids: ids.transpose()?,
-        bench,
+        runner,
         ruleset: &ruleset,
         alert_bans: Orders::of(&ruleset),
         arguments,
         summary: Summary::default(),
         unknown_link_type: None,
     };
-    replay.bench.dataplane().members().set_host(&arguments.local, &[])?;
-    replay.bench.enforce(&ruleset, compiled.tables)?;
+    replay.runner.dataplane().members().set_host(&arguments.local, &[])?;
+    replay.runner.enforce(&ruleset, compiled.tables)?;
     let mut writer = output.map(Writer::create).transpose()?;
 
     // What comes before a fault in the capture is still written and reported.
@@ -140,12 +140,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     replay.summary.alerts = replay.ids.take().map_or(Ok(0), Ids::finish)?;
 
-    let stats = replay.bench.dataplane().stats()?;
+    let stats = replay.runner.dataplane().stats()?;
     replay.summary.add_uninspected(TOO_LONG, stats.uninspected());
     let interests =
         Interest::ALL.iter().map(|&interest| (interest.name(), stats.interest(interest)));
     replay.summary.interests = interests.filter(|(_, count)| *count > 0).collect();
-    let counts = replay.bench.dataplane().rule_stats();
+    let counts = replay.runner.dataplane().rule_stats();
     let names = ruleset.rules.iter().map(|owned| owned.rule.name.clone());
     replay.summary.rules = names.zip(counts.iter().map(|tally| tally.packets)).collect();
     replay.summary.report(arguments.json, !arguments.signatures.paths.is_empty())?;
@@ -185,10 +185,10 @@ impl Replay<'_> {
         let (captured, missing) = (frame.len(), record.length.saturating_sub(record.bytes.len()));
         if missing > 0 {
             self.summary.cut_short += 1;
-            wire::fill(&mut frame, (captured + missing).min(MAX_BENCH_FRAME).max(captured));
+            wire::fill(&mut frame, (captured + missing).min(MAX_TEST_FRAME).max(captured));
         }
         let frames = wire::segments(&frame).unwrap_or_else(|| vec![frame]);
-        if frames.iter().any(|frame| frame.len() > MAX_BENCH_FRAME) {
+        if frames.iter().any(|frame| frame.len() > MAX_TEST_FRAME) {
             return Ok(self.pass_unseen(TOO_LONG, record));
         }
 
@@ -233,7 +233,7 @@ impl Replay<'_> {
         let overheard = self.arguments.local.is_empty() || placement == Placement::Mirror;
         let arrival =
             Arrival { time, interface: INTERFACE, sent, overheard, random, ..Arrival::default() };
-        let (outcome, hint) = self.bench.run_as(arrival, frame)?;
+        let (outcome, hint) = self.runner.run_as(arrival, frame)?;
         self.summary.count(&outcome);
         let is_for_ids =
             self.ids.is_some() && matches!(outcome.verdict, Ok(_) | Err(DropReason::Mirror));
@@ -251,7 +251,7 @@ impl Replay<'_> {
                 inline: hint.flags & HINT_HELD != 0,
                 ..Default::default()
             };
-            let members = self.bench.dataplane().members();
+            let members = self.runner.dataplane().members();
             let sets = Contents { ruleset: self.ruleset, members, now: time };
             if ids.inspect(&hint, packet, |alert| self.alert_bans.carry_out(&sets, alert)) {
                 return Ok(Err(DropReason::Signature.name()));

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
-use sanitizer_policy::interpreter::{Findings, Outcome};
-use sanitizer_policy::text::printable;
+use sanitizer_dataplane::{Findings, Outcome};
 use sanitizer_policy::{Named, json};
+use sanitizer_text::printable;
 use serde::Serialize;
 
 /// The cause for frames without IP, of which any network has a few.

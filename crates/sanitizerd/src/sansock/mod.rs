@@ -4,11 +4,12 @@
 mod registry;
 mod session;
 
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::io::Write;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -113,7 +114,7 @@ impl Turns {
         self.0.insert(peer.uid(), Arc::downgrade(&turn));
         let session = Session { stream, uid: peer.uid(), pid: peer.pid() as u32, registry, limits };
         let answer = move || {
-            let _turn = crate::locked(&turn);
+            let _turn = turn.lock();
             session.answer();
         };
         std::thread::Builder::new().name("sansock".into()).spawn(answer).map(drop)

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
 use std::time::SystemTime;
 
+use parking_lot::{Mutex, MutexGuard};
 use sanitizer_dataplane::socket_filter::{Filter, Transport};
 use tokio::sync::OwnedSemaphorePermit;
-
-use crate::locked;
 
 pub struct Entry {
     pub filter: Filter,
@@ -31,12 +29,12 @@ pub struct Registry {
 
 impl Registry {
     pub fn add(&self, entry: Entry) {
-        locked(&self.entries).insert(self.next_serial.fetch_add(1, Relaxed), entry);
+        self.entries.lock().insert(self.next_serial.fetch_add(1, Relaxed), entry);
     }
 
     /// Those that a socket still has, by serial number.
     pub fn alive(&self) -> MutexGuard<'_, BTreeMap<u64, Entry>> {
-        let mut entries = locked(&self.entries);
+        let mut entries = self.entries.lock();
         entries.retain(|_, entry| entry.filter.is_alive());
         entries
     }

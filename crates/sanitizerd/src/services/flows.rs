@@ -10,7 +10,7 @@ use sanitizer_api::v1::flow_service_server::FlowService;
 use sanitizer_api::v1::*;
 use sanitizer_dataplane::{Connection, Flows};
 use sanitizer_policy::mapped;
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 use tonic::Request;
 
 use super::paging::{bad_token, page};

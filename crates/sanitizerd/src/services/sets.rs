@@ -10,7 +10,7 @@ use sanitizer_api::v1::*;
 use sanitizer_api::{Failure, parts};
 use sanitizer_dataplane::monotonic_time;
 use sanitizer_policy::sets::{BadPacking, Entries, Entry, List, OwnedSet, Packed, SetId, TooMany};
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 use tonic::{Request, Status, Streaming};
 
 use super::streams::{Stream, next_of_upload, start_of_upload};

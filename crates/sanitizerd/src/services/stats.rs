@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use sanitizer_abi::steering::Interest;
 use sanitizer_api::Failure;
 use sanitizer_api::convert::Twin;
@@ -148,7 +149,7 @@ fn sample(
     let (dataplane, enforced) = (&kernel.dataplane, kernel.enforced.clone().unwrap_or_default());
     let (counters, tallies, rules) =
         (dataplane.stats()?, dataplane.rule_stats(), &enforced.ruleset.rules);
-    let recent = earlier.map(|earlier| crate::locked(earlier).advance(rules, &tallies));
+    let recent = earlier.map(|earlier| earlier.lock().advance(rules, &tallies));
     let recent = |rank: usize| recent.as_ref().map(|recent| recent[rank]);
 
     let mut ranks: Vec<_> =

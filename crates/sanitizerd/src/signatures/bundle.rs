@@ -8,8 +8,8 @@ use sanitizer_api::Failure;
 use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::v1::upload_signature_source_request::Start;
 use sanitizer_api::v1::{self, ErrorReason};
-use sanitizer_policy::text::is_unprintable;
 use sanitizer_signatures::{Source, files};
+use sanitizer_text::is_unprintable;
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_FILE_NAME_BYTES: usize = 255;

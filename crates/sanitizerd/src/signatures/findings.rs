@@ -2,8 +2,8 @@
 
 use ipnet::IpNet;
 use sanitizer_abi::steering::Placement;
-use sanitizer_policy::text::printable;
 use sanitizer_signatures::{Action, AddressSet, Loaded, Signature, ThresholdKind, about};
+use sanitizer_text::printable;
 
 /// Where the signatures run.
 #[derive(Clone, Default, PartialEq)]

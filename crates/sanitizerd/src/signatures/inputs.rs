@@ -11,8 +11,8 @@ use prost::Message;
 use sanitizer_api::Failure;
 use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::v1::{ErrorReason, OverrideEffect};
-use sanitizer_policy::text::quoted;
 use sanitizer_signatures::{Variables, files};
+use sanitizer_text::quoted;
 
 use super::{Bundle, Overrides, Selector};
 use crate::store::Edit;

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason, SignatureAction, SignatureCounts};
 use sanitizer_ids::Detector;
-use sanitizer_policy::text::{printable, quoted};
 use sanitizer_signatures::{
     Action, AddressSet, Entry, Signature, Source, ThresholdConfig, load_chosen,
 };
+use sanitizer_text::{printable, quoted};
 
 use super::findings::Needs;
 use super::inputs::Inputs;

@@ -19,7 +19,7 @@ use ipnet::IpNet;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_ids::Detector;
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 use tokio::sync::{Mutex, watch};
 
 pub use arguments::Arguments;

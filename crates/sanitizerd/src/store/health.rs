@@ -4,12 +4,11 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use sanitizer_files::Stopwatch;
 use sanitizer_policy::Named;
-use sanitizer_sync::Stopwatch;
 
 use super::{Error, Setting, Store, create, explain, sets};
 use crate::engine::State;
-use crate::locked;
 
 /// A read or a transaction that takes longer is a problem.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -30,7 +29,7 @@ impl Store {
             self.earlier_load(&set)?;
         }
         self.added_entries()?;
-        *locked(&self.load_times) = self.run(sets::load_times)?;
+        *self.load_times.lock() = self.run(sets::load_times)?;
         self.interfaces()?;
         self.signature_sources()?;
         self.signature_overrides()?;
@@ -43,7 +42,7 @@ impl Store {
     /// That serves for what is kept elsewhere anyway: the policy file, and a fleet's revision.
     pub fn give_up(&self, cause: String) -> Result<(), Error> {
         let stand_in = create(Path::new(":memory:")).map_err(|error| explain(&self.path, error))?;
-        *locked(&self.connection) = stand_in;
+        *self.connection.lock() = stand_in;
         _ = self.health.unusable.set(cause);
         self.problem().inspect(|problem| tracing::error!("{problem}"));
         Ok(())

@@ -8,9 +8,10 @@ mod offloads;
 mod sets;
 mod signatures;
 
+use parking_lot::Mutex;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use prost::Message;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
@@ -200,7 +201,7 @@ impl Store {
             let times = edits.iter().any(is_date).then(|| sets::load_times(db)).transpose()?;
             transaction.commit()?;
             if let Some(times) = times {
-                *crate::locked(&self.load_times) = times;
+                *self.load_times.lock() = times;
             }
             Ok(())
         });
@@ -283,7 +284,7 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
     ) -> Result<T, Error> {
-        let mut connection = crate::locked(&self.connection);
+        let mut connection = self.connection.lock();
         self.health.work.time(|| work(&mut connection)).map_err(|error| explain(&self.path, error))
     }
 

@@ -12,7 +12,6 @@ use sanitizer_policy::mapped::{map_prefix, unmap_prefix};
 use sanitizer_policy::sets::{Digest, List};
 
 use super::{Error, Store};
-use crate::locked;
 use crate::sets::SetName;
 
 pub const SCHEMA: &str = "
@@ -112,7 +111,7 @@ impl Store {
 
     /// When the set last got the list with this digest. It does not wait for the disk.
     pub fn load_time(&self, set: &SetName, digest: Digest) -> Option<SystemTime> {
-        locked(&self.load_times).get(&(set.clone(), digest.to_string())).copied()
+        self.load_times.lock().get(&(set.clone(), digest.to_string())).copied()
     }
 
     pub fn added_entries(&self) -> Result<Vec<(SetName, IpNet, Option<SystemTime>)>, Error> {

@@ -1,6 +1,6 @@
 //! The keywords that read a number from a buffer.
 
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 use super::Keyword::Inspect;
 use super::Table;

@@ -1,6 +1,6 @@
 //! `content` and its modifiers.
 
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 use super::Keyword::{Inspect, OfContent};
 use super::{Table, no_value};

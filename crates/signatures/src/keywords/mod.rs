@@ -14,6 +14,7 @@ mod requires;
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
+use sanitizer_text::{NOT_UTF8, is_damaged};
 
 pub use general::text;
 pub use requires::check as check_requirements;
@@ -39,6 +40,9 @@ pub enum Keyword {
     /// Compares a field, whose largest value this is.
     Field(HeaderField, u64),
 }
+
+/// The keywords whose values change no match.
+const FREE_TEXT: [&str; 4] = ["msg", "reference", "metadata", "rem"];
 
 type Table = &'static [(&'static str, Keyword)];
 
@@ -67,6 +71,10 @@ pub fn look_up(name: &str) -> Option<(&'static str, &'static Keyword)> {
 pub fn apply(draft: &mut Draft, option: RuleOption) -> Result<(), Reason> {
     let unknown = || Reason::unsupported("keyword", option.name, KEYWORDS.keys().copied());
     let (name, keyword) = option.keyword.ok_or_else(unknown)?;
+    if is_damaged(option.value) && !FREE_TEXT.contains(&name) {
+        let remedy = "or write the byte in hexadecimal";
+        return Err(Reason::invalid(name)(format!("{NOT_UTF8}, {remedy}")));
+    }
     keyword.apply(draft, option.value).map_err(Reason::invalid(name))
 }
 

@@ -1,6 +1,6 @@
 //! `pcre` and `pcrexform`.
 
-use sanitizer_policy::text::printable;
+use sanitizer_text::printable;
 
 use super::Keyword::{Inspect, Valued};
 use super::Table;

@@ -1,6 +1,6 @@
 //! `requires`, by which a rule says which engines are to skip it.
 
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 use super::Keyword::Valued;
 use super::{Table, look_up};

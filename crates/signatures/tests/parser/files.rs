@@ -1,7 +1,7 @@
 use std::fs;
 
-use sanitizer_policy::text::Undecodable::Binary;
 use sanitizer_signatures::files::{Problem, read};
+use sanitizer_text::Undecodable::Binary;
 
 #[test]
 fn a_folder_means_its_rules_and_its_configuration() {

@@ -1,7 +1,7 @@
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use sanitizer_policy::text::is_unprintable;
+use sanitizer_text::is_unprintable;
 
 use crate::load_files;
 

@@ -13,7 +13,7 @@ use sanitizer_dataplane::capture::{Bounds, Fate, Filter, RuleId};
 use sanitizer_dataplane::host::{Interface, Snapshot};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::names::variant;
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 use super::names::verdict;
 use crate::engine::{Kernel, kernel_failure, no_such_rule};

@@ -11,7 +11,7 @@ use sanitizer_api::Failure;
 use sanitizer_api::v1::PacketDescription;
 use sanitizer_api::v1::trace_packet_response::Rewrite;
 use sanitizer_policy::names::{TCP_FLAGS, flag};
-use sanitizer_policy::text::quoted;
+use sanitizer_text::quoted;
 
 const MAX_PAYLOAD_BYTES: u32 = 65_000;
 const SCTP_HEADER_BYTES: usize = 12;

@@ -12,10 +12,10 @@ use sanitizer_api::v1::trace_packet_request::Packet;
 use sanitizer_api::v1::trace_packet_response::{Audit, AuditedRule};
 use sanitizer_api::v1::trace_service_server::TraceService;
 use sanitizer_api::v1::{PacketVerdict, TracePacketRequest, TracePacketResponse};
-use sanitizer_dataplane::Bench;
+use sanitizer_dataplane::Outcome;
+use sanitizer_dataplane::TestRunner;
 use sanitizer_dataplane::host::{Kind, Snapshot};
 use sanitizer_policy::State;
-use sanitizer_policy::interpreter::Outcome;
 use tonic::Request;
 
 use super::{Reply, Services, reply};
@@ -27,7 +27,7 @@ use crate::sets::View;
 /// A private instance of the kernel program, loaded by the first trace.
 #[derive(Default)]
 pub struct Tracer {
-    bench: Option<Bench>,
+    runner: Option<TestRunner>,
     /// What its tables were made from.
     loaded: Weak<Enforced>,
 }
@@ -41,12 +41,12 @@ impl Tracer {
         frame: &[u8],
     ) -> Result<Outcome, Failure> {
         let enforced = &view.enforced;
-        let bench = match &mut self.bench {
-            Some(bench) => bench,
-            none => none.insert(Bench::load().map_err(kernel_failure)?),
+        let runner = match &mut self.runner {
+            Some(runner) => runner,
+            none => none.insert(TestRunner::load().map_err(kernel_failure)?),
         };
         // It never holds a flow.
-        bench.size_flow_table(1);
+        runner.size_flow_table(1);
         if !self.loaded.ptr_eq(&Arc::downgrade(enforced)) {
             // A traced packet is within every limit, however often it is traced.
             let mut ruleset = enforced.ruleset.clone();
@@ -54,16 +54,16 @@ impl Tracer {
                 Arc::make_mut(&mut owned.rule).limit = None;
             }
             let tables = compile(&ruleset, &enforced.host)?.tables;
-            bench.enforce(&ruleset, tables).map_err(kernel_failure)?;
+            runner.enforce(&ruleset, tables).map_err(kernel_failure)?;
             self.loaded = Arc::downgrade(enforced);
         }
-        run_with_members(bench, view, interface, state, frame).map_err(kernel_failure)
+        run_with_members(runner, view, interface, state, frame).map_err(kernel_failure)
     }
 }
 
-/// A bench has the lists of sets. For one run, it learns of the entries beside them that matter.
+/// A test runner has the lists of sets. For one run, it learns of the entries beside them that matter.
 fn run_with_members(
-    bench: &mut Bench,
+    runner: &mut TestRunner,
     view: &View,
     interface: u32,
     state: Option<State>,
@@ -79,14 +79,14 @@ fn run_with_members(
             }
             _ => Vec::new(),
         };
-    let (members, mut held) = (bench.dataplane().members().clone(), Vec::new());
+    let (members, mut held) = (runner.dataplane().members().clone(), Vec::new());
     for set in &view.enforced.ruleset.sets {
         for &address in &addresses {
             held.extend(view.contents().find(set, address)?.map(|_| (set.id(), address.into())));
         }
     }
     let added = held.iter().try_for_each(|&(set, prefix)| members.add(set, prefix, None));
-    let outcome = added.and_then(|()| bench.trace(interface, state, frame));
+    let outcome = added.and_then(|()| runner.trace(interface, state, frame));
     held.iter().try_for_each(|&(set, prefix)| members.remove(set, prefix)).and(outcome)
 }
 

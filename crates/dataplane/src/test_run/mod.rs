@@ -1,0 +1,243 @@
+//! A private instance of the kernel program, run on frames from memory.
+
+mod outcome;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+
+use libbpf_rs::libbpf_sys::{XDP_PASS, bpf_prog_test_run_opts, bpf_test_run_opts};
+use sanitizer_abi::audit;
+use sanitizer_abi::limits::MAX_RESIZED_BYTES;
+use sanitizer_abi::steering::{HINT_OFFLOADED, Hint};
+use sanitizer_abi::tables::NO_RANK;
+use sanitizer_abi::{DropReason, Named, Operator, test_run};
+use sanitizer_compiler::Tables;
+use sanitizer_policy::{Ruleset, State};
+
+pub use self::outcome::{Arrival, Findings, Outcome};
+use crate::Dataplane;
+use crate::error::{Doing, Error, checked};
+use crate::mapped::Memory;
+use crate::tc_programs::{Loaded, TcProgram};
+
+/// The longest frame that a test run takes.
+pub const MAX_TEST_FRAME: usize = 73_152;
+
+const ETHERNET_HEADER_BYTES: usize = 14;
+/// Where a frame has its outer VLAN tag, if it has one.
+const OUTER_TAG: std::ops::Range<usize> = 12..16;
+const TC_ACT_UNSPEC: u32 = u32::MAX;
+// Words of a `struct __sk_buff`.
+const GSO_SEGMENTS: usize = 41;
+const GSO_SIZE: usize = 44;
+
+/// Which build of the engine a test runner runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Build {
+    #[default]
+    Xdp,
+    /// To it, every frame looks as if its first buffer were empty.
+    XdpWithEmptyFirstBuffer,
+    /// The XDP build, which has the same maps, takes the frames that the kernel will not run at tc,
+    /// or cannot cut there.
+    Tc,
+}
+
+/// Runs frames through the real kernel program without touching an interface.
+pub struct TestRunner {
+    dataplane: Dataplane,
+    control: Memory,
+    tc: Option<Arc<Loaded>>,
+    runs_at_tc: u64,
+    /// What a run at tc is told of merged segments: the payload of each, and their number.
+    merged: (u32, u32),
+}
+
+impl TestRunner {
+    pub fn load() -> Result<Self, Error> {
+        Self::load_build(Build::default())
+    }
+
+    pub fn load_build(build: Build) -> Result<Self, Error> {
+        let empty_first_buffer = (build == Build::XdpWithEmptyFirstBuffer).into();
+        let dataplane =
+            Dataplane::new(test_run::Variant { is_test_run: 1, empty_first_buffer }, None)?;
+        let programs = &dataplane.program.steering.tc_programs;
+        let tc = (build == Build::Tc).then(|| programs.get(TcProgram::Engine)).transpose()?;
+        let control = Memory::of(&dataplane.program.test_control)?;
+        Ok(Self { dataplane, control, tc, runs_at_tc: 0, merged: (0, 0) })
+    }
+
+    /// How many frames the tc build has taken.
+    pub fn runs_at_tc(&self) -> u64 {
+        self.runs_at_tc
+    }
+
+    /// Has the tc build take later frames as merged from segments with this much payload. A
+    /// virtual machine gives 0 for their number.
+    pub fn merge(&mut self, segment_bytes: u32, segments: u32) {
+        self.merged = (segment_bytes, segments);
+    }
+
+    /// Sets the size of the flow table, before anything has made one.
+    pub fn size_flow_table(&mut self, max_flows: usize) {
+        self.dataplane.size_flow_table(max_flows);
+    }
+
+    /// Puts a ruleset's tables in force.
+    pub fn enforce(&mut self, ruleset: &Ruleset, tables: Tables) -> Result<(), Error> {
+        let generation = self.dataplane.prepare(ruleset, tables)?;
+        self.dataplane.commit(generation)
+    }
+
+    /// The instance, for its counters and its steering.
+    pub fn dataplane(&self) -> &Dataplane {
+        &self.dataplane
+    }
+
+    /// Runs one frame, as if it had come by the interface with the index `interface`.
+    pub fn run(&mut self, interface: u32, frame: &[u8]) -> Result<Outcome, Error> {
+        Ok(self.run_as(Arrival { interface, ..Default::default() }, frame)?.0)
+    }
+
+    /// Runs one frame. If it would have gone up, it comes back with its hint.
+    pub fn run_as(
+        &mut self,
+        arrival: Arrival,
+        frame: &[u8],
+    ) -> Result<(Outcome, Option<Hint>), Error> {
+        self.run_told(arrival, test_run::TestRun::default(), frame)
+    }
+
+    /// Runs a received frame of which the tracker takes no note, in the state given if one is.
+    pub fn trace(
+        &mut self,
+        interface: u32,
+        state: Option<State>,
+        frame: &[u8],
+    ) -> Result<Outcome, Error> {
+        let assumed_state = state.map_or(0, |state| 1 + state as u16);
+        let told = test_run::TestRun { assumed_state, leaves_no_trace: 1, ..Default::default() };
+        let arrival = Arrival { interface, random: rand::random(), ..Default::default() };
+        Ok(self.run_told(arrival, told, frame)?.0)
+    }
+
+    fn run_told(
+        &mut self,
+        arrival: Arrival,
+        told: test_run::TestRun,
+        frame: &[u8],
+    ) -> Result<(Outcome, Option<Hint>), Error> {
+        if frame.len() > MAX_TEST_FRAME {
+            return Err(Error::FrameTooLong(frame.len()));
+        }
+        // The kernel runs nothing so short. A VLAN type with no tag is dropped for the same reason.
+        let cut_tag = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x81, 0];
+        let is_runnable = frame.len() >= ETHERNET_HEADER_BYTES;
+
+        let told = test_run::TestRun {
+            time: arrival.time.as_nanos() as u64,
+            interface: arrival.interface,
+            random: arrival.random,
+            has_socket: arrival.has_socket.into(),
+            is_routed: arrival.is_routed.into(),
+            forwarded_from: arrival.forwarded_from,
+            overhears: arrival.overheard.into(),
+            rank: NO_RANK,
+            findings: audit::Findings { drop_reason: u32::MAX, ..Default::default() },
+            ..told
+        };
+        let output = self.run_frame(arrival.sent, told, if is_runnable { frame } else { &cut_tag });
+        let (output, passed) = output.doing("run a frame through the kernel program")?;
+        let report: test_run::TestRun = self.control.read(0);
+
+        let ranks = report.findings.ranks.iter().take(report.findings.rules as usize);
+        let outcome = Outcome {
+            verdict: match DropReason::ALL.get(report.drop_reason as usize) {
+                _ if passed || report.hint.flags != 0 => {
+                    Ok(if is_runnable { output } else { frame.to_vec() })
+                }
+                reason => Err(*reason.unwrap_or(&DropReason::InternalError)),
+            },
+            rule: (report.rank != NO_RANK).then_some(report.rank as usize),
+            operators: Operator::all_in(report.operators).collect(),
+            state: report.state.checked_sub(1).map(|index| State::ALL[index as usize]),
+            audit: Findings {
+                drop: DropReason::ALL.get(report.findings.drop_reason as usize).copied(),
+                rules: ranks.map(|&rank| rank as usize).collect(),
+                operators: Operator::all_in(report.findings.operators).collect(),
+            },
+            offloaded: report.hint.flags & HINT_OFFLOADED != 0,
+        };
+        Ok((outcome, (report.hint.flags != 0).then_some(report.hint)))
+    }
+
+    /// The frame as it leaves the program, and whether it is passed.
+    fn run_frame(
+        &mut self,
+        sent: bool,
+        told: test_run::TestRun,
+        frame: &[u8],
+    ) -> io::Result<(Vec<u8>, bool)> {
+        if let Some(outcome) = self
+            .tc
+            .as_ref()
+            .filter(|_| !sent && frame.len() <= MAX_RESIZED_BYTES)
+            .map(|tc| self.run_at_tc(tc, told, frame))
+            && !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidInput)
+        {
+            self.runs_at_tc += 1;
+            return outcome;
+        }
+        let programs = &self.dataplane.program;
+        let program = programs.sent_in_test_run.as_ref().filter(|_| sent).unwrap_or(&programs.xdp);
+        self.control.write(0, &told);
+        test_run(program, frame, None).map(|(output, verdict)| (output, verdict == XDP_PASS))
+    }
+
+    /// Lifts the outer tag out of the frame for the run, as the kernel does on the way to tc.
+    fn run_at_tc(
+        &self,
+        program: &Loaded,
+        mut told: test_run::TestRun,
+        frame: &[u8],
+    ) -> io::Result<(Vec<u8>, bool)> {
+        let (mut frame, mut tag) = (frame.to_vec(), Vec::new());
+        if frame.len() >= ETHERNET_HEADER_BYTES + OUTER_TAG.len()
+            && let [a @ 0x81, b @ 0, c, d] | [a @ 0x88, b @ 0xa8, c, d] = frame[OUTER_TAG]
+        {
+            [told.vlan_protocol, told.vlan_control] = [[a, b], [c, d]].map(u16::from_be_bytes);
+            tag.extend(frame.drain(OUTER_TAG));
+        }
+        self.control.write(0, &told);
+        let mut context = [0; GSO_SIZE + 1];
+        (context[GSO_SIZE], context[GSO_SEGMENTS]) = self.merged;
+        let (mut output, verdict) = test_run(program, &frame, Some(&context))?;
+        output.splice(OUTER_TAG.start..OUTER_TAG.start, tag);
+        Ok((output, verdict == TC_ACT_UNSPEC))
+    }
+}
+
+/// The frame as it leaves the program, and what that returns.
+pub(crate) fn test_run(
+    program: &impl AsFd,
+    frame: &[u8],
+    context: Option<&[u32]>,
+) -> io::Result<(Vec<u8>, u32)> {
+    let mut output = vec![0; frame.len()];
+    let mut options = bpf_test_run_opts {
+        sz: size_of::<bpf_test_run_opts>() as _,
+        data_in: frame.as_ptr().cast(),
+        data_size_in: frame.len() as u32,
+        data_out: output.as_mut_ptr().cast(),
+        data_size_out: output.len() as u32,
+        ctx_in: context.map_or(std::ptr::null(), |it| it.as_ptr().cast()),
+        ctx_size_in: context.map_or(0, size_of_val) as u32,
+        ..Default::default()
+    };
+    // SAFETY: the buffers and the context outlive the call, and are as long as the options say.
+    checked(unsafe { bpf_prog_test_run_opts(program.as_fd().as_raw_fd(), &mut options) })?;
+    output.truncate(options.data_size_out as usize);
+    Ok((output, options.retval))
+}
