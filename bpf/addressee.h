@@ -1,9 +1,9 @@
 /* Whom a received packet is for: this host, or one that the host would pass it on to. */
 #pragma once
 
-#include "test_run.h"
 #include "inlets.h"
 #include "sets.h"
+#include "test_run.h"
 
 #define AF_INET 2
 #define AF_INET6 10

@@ -19,7 +19,7 @@ struct {
 
 /*
  * Whether a packet of interest belongs to a blocked flow. A SYN or a RST may be part of a new
- * connection between the same ports, so it only gets HINT_BLOCKED, and user space judges it.
+ * connection between the same ports, so it only gets METADATA_BLOCKED, and user space judges it.
  */
 __verified_alone bool is_blocked(const struct packet *packet)
 {
@@ -34,10 +34,10 @@ __verified_alone bool is_blocked(const struct packet *packet)
 	if (likely(!blocked) || blocked->expires <= tick)
 		return false;
 	if (packet->class == CLASS_TCP && key_get(packet, FIELD_TCP_FLAGS) & (TCP_SYN | TCP_RST)) {
-		scratch->hint.flags |= HINT_BLOCKED;
+		scratch->metadata.flags |= METADATA_BLOCKED;
 		return false;
 	}
-	if (!(scratch->hint.flags & HINT_SENT))
+	if (!(scratch->metadata.flags & METADATA_SENT))
 		blocked->expires = tick + blocked->lifetime;
 	return true;
 }

@@ -9,7 +9,7 @@
 #include "rings.h"
 #include "sets.h"
 
-_Static_assert(FATE_PASSED == PROCEED, "a status up to PROCEED is its own fate");
+_Static_assert(VERDICT_PASSED == PROCEED, "a status up to PROCEED is its own verdict");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -157,8 +157,8 @@ __verified_alone int finish_capture(context *ctx, const struct packet *packet, _
 	if (!packet || !desk || !control || !ring)
 		return 0;
 	record = &desk->record;
-	record->fate = at_most(status, FATE_OFFLOADED);
-	if (!(control->filter.fates >> record->fate & 1) ||
+	record->verdict = at_most(status, VERDICT_OFFLOADED);
+	if (!(control->filter.verdicts >> record->verdict & 1) ||
 	    (control->filter.rewritten && !packet->operators) ||
 	    !has_wanted_ends(&control->filter, packet))
 		return 0;
@@ -176,7 +176,7 @@ __verified_alone int finish_capture(context *ctx, const struct packet *packet, _
 	record->lengths[1] = record->kept[1] = 0;
 	if (packet->operators && status >= PROCEED)
 		keep_frame(ctx, control, desk, true,
-			   status == HELD_IN_SOCKET ? sizeof(struct hint) : 0);
+			   status == HELD_IN_SOCKET ? sizeof(struct metadata) : 0);
 	bytes = opaque((__u64)record->kept[0] + record->kept[1]);
 	/* The daemon polls, which spares the packet an interrupt. */
 	if (bytes > 2 * MAX_SNAP_BYTES ||

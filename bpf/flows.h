@@ -220,10 +220,10 @@ __verified_alone bool claim_place(const struct flow_search *search, __u32 number
 	flow = place.flow;
 	flow->key = search->key;
 	flow->first_serial = flow->serial + 1;
-	flow->hand_back = 0;
+	flow->bypass = 0;
 	flow->queues[0] = flow->queues[1] = (struct queue){};
 	flow->connection.expires = 0;
-	flow->sides[0] = flow->sides[1] = (struct watch){.needed = flow->first_serial};
+	flow->sides[0] = flow->sides[1] = (struct flow_side){.needed = flow->first_serial};
 	/* An exchange, so that no CPU sees the label before the flow. */
 	__sync_lock_test_and_set(place.label, label_of(search, NEW_FLOW_LIFETIME));
 	return true;

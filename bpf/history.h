@@ -37,16 +37,17 @@ __verified_alone bool add_to_history(context *ctx, const struct scratch *scratch
 {
 	__u32 size = LONG_HISTORY_BYTES, index = MAX_ARENAS, zero = 0;
 	__u32 start, place, first;
-	const struct cargo *cargo;
+	const struct payload *payload;
 	struct arena *arena;
 	void *map;
 
 	if (!scratch)
 		return false;
-	cargo = &scratch->cargo;
+	payload = &scratch->payload;
 	if (!(scratch->scan.scope.flags & SCOPE_LONG_HISTORY)) {
 		if (!(scratch->scan.scope.flags & SCOPE_SHORT_HISTORY) ||
-		    (__u64)scratch->hint.sender.message_bytes + cargo->length > SHORT_HISTORY_BYTES)
+		    (__u64)scratch->metadata.sender.message_bytes + payload->length >
+			    SHORT_HISTORY_BYTES)
 			return false;
 		size = SHORT_HISTORY_BYTES;
 		index = 0;
@@ -55,9 +56,9 @@ __verified_alone bool add_to_history(context *ctx, const struct scratch *scratch
 	index += start / ARENA_BYTES;
 	map = bpf_map_lookup_elem(&histories, &index);
 	arena = map ? bpf_map_lookup_elem(map, &zero) : NULL;
-	place = cargo->sequence & (size - 1);
-	first = at_most(cargo->length, size - place);
-	return arena && copy_to_arena(ctx, cargo->offset, arena, start + place, first) &&
-	       (first == cargo->length ||
-		copy_to_arena(ctx, cargo->offset + first, arena, start, cargo->length - first));
+	place = payload->sequence & (size - 1);
+	first = at_most(payload->length, size - place);
+	return arena && copy_to_arena(ctx, payload->offset, arena, start + place, first) &&
+	       (first == payload->length ||
+		copy_to_arena(ctx, payload->offset + first, arena, start, payload->length - first));
 }

@@ -39,22 +39,23 @@ static __always_inline bool is_stuck(struct lane *lane, __u64 progress, bool is_
 }
 
 /* Whether the worker that reads the packet's ring is there to return it. */
-__verified_alone int ring_status(context *ctx, const struct hint *hint, const struct port *device)
+__verified_alone int ring_status(context *ctx, const struct metadata *metadata,
+				 const struct port *device)
 {
 	__u32 index;
 	struct lane *lane;
 	void *ring;
 
-	if (!hint || !device)
+	if (!metadata || !device)
 		return DROP_INTERNAL_ERROR;
-	index = ring_index_for(hint);
+	index = ring_index_for(metadata);
 	ring = bpf_map_lookup_elem(&rings, &index);
 	index += MAX_LANES;
 	lane = bpf_map_lookup_elem(&lanes, &index);
 	if (!ring || !lane)
 		return DROP_OFFLOAD_UNAVAILABLE;
 	/* A ring outlives the daemon's process, but its TAP device does not. */
-	if (hint->flags & HINT_HELD && !device_exists(ctx, device->returns_by))
+	if (metadata->flags & METADATA_HELD && !device_exists(ctx, device->returns_by))
 		return DROP_OFFLOAD_UNAVAILABLE;
 	return is_stuck(lane, bpf_ringbuf_query(ring, BPF_RB_CONS_POS),
 			!bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA))
@@ -100,18 +101,18 @@ static __always_inline int offer_to_socket(context *ctx, struct scratch *scratch
 	if (queue >= device->lanes || !lane || !bpf_map_lookup_elem(&sockets, &index))
 		return DROP_OFFLOAD_UNAVAILABLE;
 
-	buffers = (frame_size(ctx) + sizeof(struct hint) - 1) / BUFFER_BYTES + 1;
+	buffers = (frame_size(ctx) + sizeof(struct metadata) - 1) / BUFFER_BYTES + 1;
 	if (unlikely(buffers > device->max_buffers))
 		return PROCEED;
 	status = take_room(lane, index, buffers);
 	if (unlikely(status != PROCEED))
 		return status;
-	/* A driver may leave no room for the hint. */
-	if (unlikely(bpf_xdp_adjust_head(ctx, -(int)sizeof(struct hint)))) {
+	/* A driver may leave no room for the metadata. */
+	if (unlikely(bpf_xdp_adjust_head(ctx, -(int)sizeof(struct metadata)))) {
 		__sync_fetch_and_add(&lane->used, -(__u64)buffers);
 		return PROCEED;
 	}
-	frame_store(ctx, 0, &scratch->hint);
+	frame_store(ctx, 0, &scratch->metadata);
 	bpf_redirect_map(&sockets, index, XDP_DROP);
 	return HELD_IN_SOCKET;
 }
@@ -126,12 +127,12 @@ __verified_alone int hold(context *ctx, struct scratch *scratch)
 
 	if (!scratch)
 		return DROP_INTERNAL_ERROR;
-	if (reported_to_test_run(&scratch->hint))
+	if (reported_to_test_run(&scratch->metadata))
 		return HELD_AS_COPY;
-	device = port_of(scratch->hint.device);
+	device = port_of(scratch->metadata.device);
 	if (!device)
 		return DROP_OFFLOAD_UNAVAILABLE;
-	status = takes_copies(device) ? ring_status(ctx, &scratch->hint, device)
+	status = takes_copies(device) ? ring_status(ctx, &scratch->metadata, device)
 				      : offer_to_socket(ctx, scratch, device);
 	if (likely(status != PROCEED))
 		return status;

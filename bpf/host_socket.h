@@ -1,8 +1,8 @@
 /* Asks the host about a connection that is not in the table: from before, or evicted. */
 #pragma once
 
-#include "test_run.h"
 #include "syn_cookie.h"
+#include "test_run.h"
 
 /* Whether the host has a connected socket for a received UDP packet. */
 __verified_alone int has_udp_socket(context *ctx, const struct packet *packet)

@@ -1,8 +1,8 @@
 /* Runs the IP and ICMP operators on a packet. */
 #pragma once
 
-#include "test_run.h"
 #include "ip_screen.h"
+#include "test_run.h"
 
 #define IP_OPERATORS OPERATOR_RUN(VERIFY_CHECKSUMS, TRIM_PADDING)
 #define IP_SCREENS OPERATOR_RUN(VERIFY_CHECKSUMS, DROP_OVERLAPPING_FRAGMENTS)

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "test_run.h"
 #include "inlets.h"
+#include "test_run.h"
 
 /* What a copy for user space begins with, in place of the frame's first `replaced` bytes. */
 struct link_header {

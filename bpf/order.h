@@ -15,7 +15,8 @@ __verified_alone bool is_behind_held(const struct scratch *scratch)
 	const volatile struct queue *queue;
 	struct flow_place place;
 
-	if (!scratch || scratch->hint.flow == NO_FLOW || !flow_at(scratch->hint.flow, &place))
+	if (!scratch || scratch->metadata.flow == NO_FLOW ||
+	    !flow_at(scratch->metadata.flow, &place))
 		return false;
 	queue = &place.flow->queues[bounded(scratch->search.side, 1)];
 	return queue->held != queue->settled;
@@ -26,11 +27,11 @@ __verified_alone int join_queue(struct scratch *scratch)
 {
 	struct flow_place place;
 
-	if (!scratch || !flow_at(scratch->hint.flow, &place))
+	if (!scratch || !flow_at(scratch->metadata.flow, &place))
 		return 0;
-	scratch->hint.serial = __sync_fetch_and_add(&place.flow->serial, 1) + 1;
-	scratch->hint.first_serial = place.flow->first_serial;
-	scratch->hint.flags |= HINT_HELD | scratch->search.side * HINT_SECOND_SIDE;
+	scratch->metadata.serial = __sync_fetch_and_add(&place.flow->serial, 1) + 1;
+	scratch->metadata.first_serial = place.flow->first_serial;
+	scratch->metadata.flags |= METADATA_HELD | scratch->search.side * METADATA_SECOND_SIDE;
 	return 0;
 }
 
@@ -38,17 +39,19 @@ __verified_alone int note_held(const struct scratch *scratch)
 {
 	struct flow_place place;
 
-	if (scratch && scratch->hint.flow != NO_FLOW && flow_at(scratch->hint.flow, &place))
-		place.flow->queues[bounded(scratch->search.side, 1)].held = scratch->hint.serial;
+	if (scratch && scratch->metadata.flow != NO_FLOW && flow_at(scratch->metadata.flow, &place))
+		place.flow->queues[bounded(scratch->search.side, 1)].held =
+			scratch->metadata.serial;
 	return 0;
 }
 
 /* Takes back the serial of a packet that user space will not get, so that none waits for it. */
-__verified_alone int withdraw(const struct hint *hint)
+__verified_alone int withdraw(const struct metadata *metadata)
 {
 	struct flow_place place;
 
-	if (hint && hint->flow != NO_FLOW && flow_at(hint->flow, &place))
-		__sync_val_compare_and_swap(&place.flow->serial, hint->serial, hint->serial - 1);
+	if (metadata && metadata->flow != NO_FLOW && flow_at(metadata->flow, &place))
+		__sync_val_compare_and_swap(&place.flow->serial, metadata->serial,
+					    metadata->serial - 1);
 	return 0;
 }

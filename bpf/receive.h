@@ -1,13 +1,13 @@
 /* The path of a received packet, the same at both hooks. */
 #pragma once
 
-#include "test_run.h"
 #include "counters.h"
 #include "observe.h"
 #include "parse.h"
 #include "policy.h"
 #include "returned.h"
 #include "steer.h"
+#include "test_run.h"
 #include "wire.h"
 
 /* What the packet's inlet says of it. */

@@ -1,9 +1,9 @@
 /* Sends copies of frames up, through ring buffers. */
 #pragma once
 
-#include "test_run.h"
 #include "link_layer.h"
 #include "shares.h"
+#include "test_run.h"
 
 /* The kernel copies less than 64 KiB at a time. */
 #define FIRST_PART_BYTES 0x8000
@@ -20,29 +20,30 @@ struct {
 	__array(values, struct ring);
 } rings SEC(".maps");
 
-/* Starts the hint for a packet. */
-static __always_inline void start_hint(struct hint *hint, __u32 device, __u32 interface, __u8 flags)
+/* Starts the metadata for a packet. */
+static __always_inline void start_metadata(struct metadata *metadata, __u32 device, __u32 interface,
+					   __u8 flags)
 {
-	hint->device = device;
-	hint->interface = interface;
-	hint->generation = hint->owner = hint->segment_bytes = 0;
-	hint->flow = NO_FLOW;
-	hint->flags = flags;
+	metadata->device = device;
+	metadata->interface = interface;
+	metadata->generation = metadata->owner = metadata->segment_bytes = 0;
+	metadata->flow = NO_FLOW;
+	metadata->flags = flags;
 }
 
-/* In a test run the hint is reported, and nothing is sent. */
-static __always_inline bool reported_to_test_run(const struct hint *hint)
+/* In a test run the metadata is reported, and nothing is sent. */
+static __always_inline bool reported_to_test_run(const struct metadata *metadata)
 {
 	struct test_run *control = test_run();
 
 	if (control)
-		control->hint = *hint;
+		control->metadata = *metadata;
 	return control;
 }
 
-static __always_inline __u32 ring_index_for(const struct hint *hint)
+static __always_inline __u32 ring_index_for(const struct metadata *metadata)
 {
-	return scale(hint->owner, switches.rings);
+	return scale(metadata->owner, switches.rings);
 }
 
 /* Whether a ring has room for a frame of the packet's flow. */
@@ -53,10 +54,10 @@ static __always_inline bool has_room_in(void *ring, __u32 index, __u32 length)
 
 	return likely(!is_filling(used, capacity)) ||
 	       take_share(MAX_LANES + index, bpf_ringbuf_query(ring, BPF_RB_CONS_POS), used,
-			  capacity, sizeof(struct hint) + length);
+			  capacity, sizeof(struct metadata) + length);
 }
 
-/* Copies the hint and the frame to the ring of the packet's owner. */
+/* Copies the metadata and the frame to the ring of the packet's owner. */
 __verified_alone bool send_copy(context *ctx, struct scratch *scratch)
 {
 	__u64 length, first, rest;
@@ -71,9 +72,9 @@ __verified_alone bool send_copy(context *ctx, struct scratch *scratch)
 	length = opaque((__u32)(frame_size(ctx) - header.replaced));
 	if (length + header.length > MAX_SHOWN_BYTES)
 		return false;
-	if (reported_to_test_run(&scratch->hint))
+	if (reported_to_test_run(&scratch->metadata))
 		return true;
-	index = ring_index_for(&scratch->hint);
+	index = ring_index_for(&scratch->metadata);
 	ring = bpf_map_lookup_elem(&rings, &index);
 	if (!ring || !has_room_in(ring, index, length))
 		return false;
@@ -89,5 +90,5 @@ __verified_alone bool send_copy(context *ctx, struct scratch *scratch)
 		return false;
 	length = opaque(length + header.length);
 	return length <= MAX_SHOWN_BYTES &&
-	       !bpf_ringbuf_output(ring, &scratch->hint, sizeof(struct hint) + length, 0);
+	       !bpf_ringbuf_output(ring, &scratch->metadata, sizeof(struct metadata) + length, 0);
 }

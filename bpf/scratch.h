@@ -28,7 +28,7 @@ struct scan {
 };
 
 /* What a TCP segment or a datagram carries. */
-struct cargo {
+struct payload {
 	__u32 offset;
 	__u32 length;
 	__u32 sequence;
@@ -38,12 +38,12 @@ struct cargo {
 
 struct scratch {
 	/* The flow's word of that name, as it was before the search. */
-	__u64 hand_back;
-	struct cargo cargo;
+	__u64 bypass;
+	struct payload payload;
 	struct flow_search search;
 	struct scan scan;
 	/* It stands right in front of a frame that is copied. */
-	struct hint hint;
+	struct metadata metadata;
 	/* That frame; or before, the tail and the payload that are searched. */
 	__u8 bytes[TAIL_BYTES + 0x10000 + SEARCH_SLACK];
 };

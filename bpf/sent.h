@@ -20,13 +20,13 @@ static __always_inline void watch_sent(context *ctx, __u32 interface)
 
 	if (!scratch || !watches_both_ways(port) || parse_any(ctx, &packet, interface) != PROCEED)
 		return;
-	start_hint(&scratch->hint, interface, interface, HINT_SENT);
+	start_metadata(&scratch->metadata, interface, interface, METADATA_SENT);
 	watch(ctx, &packet, scratch, port);
-	if (!(scratch->hint.flags & HINT_INSPECT))
+	if (!(scratch->metadata.flags & METADATA_INSPECT))
 		return;
 	/* A daemon that has not blocked the flow itself would take it for a clean one. */
 	if (port->placement == PLACEMENT_INLINE && unlikely(is_blocked(&packet)))
-		withdraw(&scratch->hint);
+		withdraw(&scratch->metadata);
 	else if (!send_copy(ctx, scratch))
-		note_uninspected(&scratch->hint);
+		note_uninspected(&scratch->metadata);
 }

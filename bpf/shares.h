@@ -41,10 +41,11 @@ __verified_alone bool take_share(__u32 lane, __u32 position, __u32 used, __u32 c
 	if (!scratch || used + size > capacity)
 		return false;
 	/* Where the IDS does not look, all of the room is the consumer's. */
-	if ((scratch->hint.flags & (HINT_OFFLOADED | HINT_INSPECT)) == HINT_OFFLOADED)
+	if ((scratch->metadata.flags & (METADATA_OFFLOADED | METADATA_INSPECT)) ==
+	    METADATA_OFFLOADED)
 		return true;
 	/* Frames whose addresses the kernel cannot read count as one flow. */
-	tag = (scratch->hint.owner ? scratch->search.tag / 2 : 0) + lane;
+	tag = (scratch->metadata.owner ? scratch->search.tag / 2 : 0) + lane;
 	index = tag % SHARES;
 	share = bpf_map_lookup_elem(&shares, &index);
 	if (!share)

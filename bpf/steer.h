@@ -9,14 +9,15 @@
 static __always_inline bool fails_closed(const struct scratch *scratch, const struct port *port,
 					 int cause)
 {
-	__u8 flags = scratch->hint.flags;
+	__u8 flags = scratch->metadata.flags;
 
-	if (flags & HINT_BLOCKED ||
-	    (flags & HINT_OFFLOADED && !(port->flags & PORT_OFFLOAD_FAILS_OPEN)))
+	if (flags & METADATA_BLOCKED ||
+	    (flags & METADATA_OFFLOADED && !(port->flags & PORT_OFFLOAD_FAILS_OPEN)))
 		return true;
 	if (port->placement != PLACEMENT_INLINE)
 		return false;
-	if (port->flags & PORT_INLINE_FAILS_CLOSED && flags & (HINT_INSPECT | HINT_OFFLOADED))
+	if (port->flags & PORT_INLINE_FAILS_CLOSED &&
+	    flags & (METADATA_INSPECT | METADATA_OFFLOADED))
 		return true;
 	/* It would overtake its flow. As in any full queue, the loss also slows its sender. */
 	return cause == CROWDED && is_behind_held(scratch);
@@ -27,16 +28,16 @@ static __always_inline int fall_back(context *ctx, struct scratch *scratch, cons
 				     int cause)
 {
 	struct counters *all = this_cpus_counters();
-	struct hint *hint = &scratch->hint;
-	bool offloaded = hint->flags & HINT_OFFLOADED;
+	struct metadata *metadata = &scratch->metadata;
+	bool offloaded = metadata->flags & METADATA_OFFLOADED;
 	bool closed = fails_closed(scratch, port, cause);
 
 	/* The IDS can still raise its alerts. A copy would overtake what waits in a full socket. */
-	hint->flags &= ~(HINT_HELD | HINT_OFFLOADED);
-	if (closed || cause != DROP_OFFLOAD_UNAVAILABLE || !(hint->flags & HINT_INSPECT) ||
+	metadata->flags &= ~(METADATA_HELD | METADATA_OFFLOADED);
+	if (closed || cause != DROP_OFFLOAD_UNAVAILABLE || !(metadata->flags & METADATA_INSPECT) ||
 	    !send_copy(ctx, scratch))
-		note_uninspected(hint);
-	if (hint->flags & HINT_BLOCKED)
+		note_uninspected(metadata);
+	if (metadata->flags & METADATA_BLOCKED)
 		return DROP_SIGNATURE;
 	if (closed || cause == DROP_INTERNAL_ERROR)
 		return cause == CROWDED ? DROP_OFFLOAD_FULL : cause;
@@ -45,25 +46,25 @@ static __always_inline int fall_back(context *ctx, struct scratch *scratch, cons
 	return port->placement == PLACEMENT_MIRROR ? DROP_MIRROR : PROCEED;
 }
 
-/* Sends up a packet whose hint has a flag, and returns its status. */
-__verified_alone int send_up(context *ctx, struct scratch *scratch, const struct port *port)
+/* Sends up a packet whose metadata has a flag, and returns its status. */
+__verified_alone int punt(context *ctx, struct scratch *scratch, const struct port *port)
 {
 	int status;
 
 	if (!scratch || !port)
 		return DROP_INTERNAL_ERROR;
-	if (port->placement == PLACEMENT_HOST && !(scratch->hint.flags & HINT_OFFLOADED)) {
+	if (port->placement == PLACEMENT_HOST && !(scratch->metadata.flags & METADATA_OFFLOADED)) {
 		if (!send_copy(ctx, scratch))
-			note_uninspected(&scratch->hint);
+			note_uninspected(&scratch->metadata);
 		return PROCEED;
 	}
 	if (port->placement != PLACEMENT_MIRROR)
-		scratch->hint.flags |= HINT_HELD;
+		scratch->metadata.flags |= METADATA_HELD;
 	status = hold(ctx, scratch);
 	if (unlikely(status != HELD_IN_SOCKET && status != HELD_AS_COPY))
 		return fall_back(ctx, scratch, port, status);
 	/* In a test run no packet waits. */
-	if (scratch->hint.flags & HINT_HELD && !test_run())
+	if (scratch->metadata.flags & METADATA_HELD && !test_run())
 		note_held(scratch);
 	return status;
 }
@@ -73,35 +74,36 @@ __verified_alone int steer(context *ctx, const struct packet *packet, bool offlo
 {
 	struct scratch *scratch = this_cpus_scratch();
 	const struct port *port;
-	struct hint *hint;
+	struct metadata *metadata;
 	__u32 interface;
 
 	if (!packet || !scratch)
 		return DROP_INTERNAL_ERROR;
-	hint = &scratch->hint;
+	metadata = &scratch->metadata;
 	interface = key_get(packet, FIELD_INTERFACE);
 	port = port_of(interface);
-	start_hint(hint, receiving_device(ctx), interface, offloaded ? HINT_OFFLOADED : 0);
+	start_metadata(metadata, receiving_device(ctx), interface,
+		       offloaded ? METADATA_OFFLOADED : 0);
 	if (packets_on_wire(packet) > 1)
-		hint->segment_bytes = segment_bytes_of(ctx);
+		metadata->segment_bytes = segment_bytes_of(ctx);
 	if (!port) {
 		if (!offloaded)
 			return PROCEED;
-		return reported_to_test_run(hint) ? HELD_AS_COPY : DROP_OFFLOAD_UNAVAILABLE;
+		return reported_to_test_run(metadata) ? HELD_AS_COPY : DROP_OFFLOAD_UNAVAILABLE;
 	}
 
 	if (port->placement != PLACEMENT_OFF)
 		watch(ctx, packet, scratch, port);
-	if (offloaded && !hint->generation) {
+	if (offloaded && !metadata->generation) {
 		describe_flow(packet, &scratch->search, 0, 0);
-		hint->owner = scratch->search.owner;
+		metadata->owner = scratch->search.owner;
 	}
-	if (likely(!hint->flags))
+	if (likely(!metadata->flags))
 		return port->placement == PLACEMENT_MIRROR ? DROP_MIRROR : PROCEED;
-	if (port->placement == PLACEMENT_INLINE && hint->flags & HINT_INSPECT &&
+	if (port->placement == PLACEMENT_INLINE && metadata->flags & METADATA_INSPECT &&
 	    unlikely(is_blocked(packet))) {
-		withdraw(hint);
+		withdraw(metadata);
 		return DROP_SIGNATURE;
 	}
-	return send_up(ctx, scratch, port);
+	return punt(ctx, scratch, port);
 }

@@ -1,4 +1,5 @@
-/* Lets a private instance be run in a test run. In a live instance the verifier removes all of it. */
+/* Lets a private instance be run in a test run. In a live instance the verifier removes all of it.
+ */
 #pragma once
 
 #include "context.h"
@@ -15,7 +16,8 @@ struct {
 static __always_inline struct test_run *test_run(void)
 {
 	/* The key is made only in this branch, or a live instance would be left with the store. */
-	return unlikely(variant.is_test_run) ? bpf_map_lookup_elem(&test_control, &(__u32){0}) : NULL;
+	return unlikely(variant.is_test_run) ? bpf_map_lookup_elem(&test_control, &(__u32){0})
+					     : NULL;
 }
 
 static __always_inline __u32 receiving_device(context *ctx)
@@ -28,7 +30,8 @@ static __always_inline __u32 receiving_device(context *ctx)
 	return control ? control->interface : real;
 }
 
-static __always_inline void report_to_test_run(const struct packet *packet, __u32 status, __u32 rank)
+static __always_inline void report_to_test_run(const struct packet *packet, __u32 status,
+					       __u32 rank)
 {
 	struct test_run *control = test_run();
 

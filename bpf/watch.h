@@ -1,12 +1,12 @@
 /* The IDS's kernel stage: decides whether user space has to see a packet. Doubt always goes up. */
 #pragma once
 
-#include "cargo.h"
 #include "clock.h"
 #include "counters.h"
 #include "encapsulation.h"
 #include "history.h"
 #include "order.h"
+#include "payload.h"
 
 /* In ticks. A flow that has expired starts again, and so starts up. */
 #define SHORT_LIFETIME 60
@@ -18,18 +18,18 @@
 /* Whether user space has handed the flow back under these signatures, if only too late. */
 static __always_inline bool has_scope(const struct scratch *scratch)
 {
-	return scratch->hand_back >> 32 == scratch->hint.generation;
+	return scratch->bypass >> 32 == scratch->metadata.generation;
 }
 
 static __always_inline __u32 lifetime_of(const struct flow *flow, const struct packet *packet)
 {
-	const struct watch *sides = flow->sides;
+	const struct flow_side *sides = flow->sides;
 
 	/* User space has yet to learn how far the stream has come. */
 	if (sides[0].unseen || sides[1].unseen)
 		return TCP_LIFETIME;
 	if (!sides[0].progress.packets || !sides[1].progress.packets ||
-	    (sides[0].flags & sides[1].flags & WATCH_CLOSING))
+	    (sides[0].flags & sides[1].flags & SIDE_CLOSING))
 		return SHORT_LIFETIME;
 	return packet->class == CLASS_TCP ? TCP_LIFETIME : UDP_LIFETIME;
 }
@@ -57,28 +57,29 @@ __verified_alone int fetch_flow(const struct flow_search *search)
 	return 0;
 }
 
-/* Sets the hint's owner, generation and flow. Returns the interest of a packet that has no flow. */
+/* Sets the metadata's owner, generation and flow. Returns the interest of a packet that has no
+ * flow. */
 __verified_alone int locate(const struct packet *packet, struct scratch *scratch,
 			    const struct prefilter *header, const struct port *port)
 {
 	__u32 protocol, vlan;
-	struct hint *hint;
+	struct metadata *metadata;
 
 	if (!packet || !scratch || !header || !port)
 		return INTEREST_DOUBT;
-	hint = &scratch->hint;
+	metadata = &scratch->metadata;
 	vlan = port->flags & PORT_SEPARATES_VLANS ? key_get(packet, FIELD_VLAN) : 0;
 	describe_flow(packet, &scratch->search, vlan, now_in_ticks());
-	hint->owner = scratch->search.owner;
-	hint->generation = header->generation;
+	metadata->owner = scratch->search.owner;
+	metadata->generation = header->generation;
 
 	if (unlikely(is_to_tunnel(packet)))
 		return INTEREST_DOUBT;
 	if (likely(key_get(packet, FIELD_HEADERS) & (HAS_TCP | HAS_UDP))) {
 		fetch_flow(&scratch->search);
-		hint->flow = find_flow(&scratch->search);
-		if (unlikely(hint->flow == NO_FLOW))
-			hint->flow = add_flow(&scratch->search);
+		metadata->flow = find_flow(&scratch->search);
+		if (unlikely(metadata->flow == NO_FLOW))
+			metadata->flow = add_flow(&scratch->search);
 		return INTEREST_NO_ROOM;
 	}
 	if (key_get(packet, FIELD_FRAGMENT))
@@ -86,7 +87,8 @@ __verified_alone int locate(const struct packet *packet, struct scratch *scratch
 	protocol = key_get(packet, FIELD_PROTOCOL);
 	if (header->protocols[bounded(protocol / 64, 3)] >> protocol % 64 & 1)
 		return INTEREST_HEADER;
-	return header->everything || hint->flags & HINT_OFFLOADED ? INTEREST_FORCED : INTEREST_NONE;
+	return header->everything || metadata->flags & METADATA_OFFLOADED ? INTEREST_FORCED
+									  : INTEREST_NONE;
 }
 
 static __always_inline void copy_tail(__u64 *to, const __u64 *from)
@@ -96,18 +98,18 @@ static __always_inline void copy_tail(__u64 *to, const __u64 *from)
 		((volatile __u64 *)to)[word] = ((const volatile __u64 *)from)[word];
 }
 
-/* Counts the packet, puts the flow's state into the hint, and starts the scan. */
+/* Counts the packet, puts the flow's state into the metadata, and starts the scan. */
 __verified_alone int open_watch(const struct packet *packet, struct scratch *scratch,
 				struct flow *flow)
 {
-	struct watch *sender, *receiver;
-	struct hint *hint;
+	struct flow_side *sender, *receiver;
+	struct metadata *metadata;
 	struct scan *scan;
 	__u64 side;
 
 	if (!packet || !scratch || !flow)
 		return 0;
-	hint = &scratch->hint;
+	metadata = &scratch->metadata;
 	scan = &scratch->scan;
 	side = bounded(scratch->search.side, 1);
 	sender = &flow->sides[side];
@@ -115,15 +117,15 @@ __verified_alone int open_watch(const struct packet *packet, struct scratch *scr
 
 	sender->progress.packets++;
 	sender->progress.bytes += packet->frame_length;
-	hint->sender = sender->progress;
-	hint->receiver = receiver->progress;
-	hint->receiver_flags = receiver->flags;
-	hint->sender_unseen = sender->unseen;
-	hint->receiver_unseen = receiver->unseen;
+	metadata->sender = sender->progress;
+	metadata->receiver = receiver->progress;
+	metadata->receiver_flags = receiver->flags;
+	metadata->sender_unseen = sender->unseen;
+	metadata->receiver_unseen = receiver->unseen;
 	if (sender->tail_length)
 		copy_tail((__u64 *)scratch->bytes, flow->tails[side]);
 
-	scratch->hand_back = *(volatile __u64 *)&flow->hand_back;
+	scratch->bypass = *(volatile __u64 *)&flow->bypass;
 	scan->scope = flow->scopes[side];
 	scan->first = TAIL_BYTES - sender->tail_length;
 	scan->interest = INTEREST_NONE;
@@ -136,20 +138,21 @@ static __always_inline void search_packet(struct scratch *scratch,
 	__u32 begun;
 
 	search_heads(scratch, tables, TAIL_BYTES);
-	if (!scratch->cargo.length)
+	if (!scratch->payload.length)
 		return;
-	begun = scratch->hint.sender.message_bytes;
+	begun = scratch->metadata.sender.message_bytes;
 	if (unlikely(begun && begun < HEAD_BYTES))
 		search_heads(scratch, tables, TAIL_BYTES - begun);
 	search_payload(scratch, tables, begun);
 }
 
 /* The interest of a segment's payload, by what user space has said that it waits for. */
-static __always_inline int awaited(const struct scope *scope, const struct cargo *cargo)
+static __always_inline int awaited(const struct scope *scope, const struct payload *payload)
 {
 	if (scope->flags & SCOPE_AWAITED)
 		return INTEREST_AFTER_HIT;
-	if (scope->flags & SCOPE_LIMITED && precedes(scope->limit, cargo->sequence + cargo->length))
+	if (scope->flags & SCOPE_LIMITED &&
+	    precedes(scope->limit, payload->sequence + payload->length))
 		return INTEREST_FLOW_UP;
 	return INTEREST_NONE;
 }
@@ -166,15 +169,15 @@ __verified_alone int advance_watch(struct scratch *scratch, struct flow *flow)
 	side = bounded(scratch->search.side, 1);
 	before = flow->sides[side].progress.next_sequence;
 	interest = follow_segment(&flow->sides[side], &flow->sides[bounded(side ^ 1, 1)],
-				  &scratch->cargo);
+				  &scratch->payload);
 	if (flow->sides[side].progress.next_sequence != before)
 		copy_tail(flow->tails[side],
-			  (const __u64 *)text_at(scratch, scratch->cargo.length));
+			  (const __u64 *)text_at(scratch, scratch->payload.length));
 	if (interest == INTEREST_HEADER &&
 	    !(has_scope(scratch) && scratch->scan.scope.flags & SCOPE_READS_STREAM))
 		interest = INTEREST_NONE;
-	if (interest == INTEREST_NONE && scratch->cargo.length && has_scope(scratch))
-		interest = awaited(&scratch->scan.scope, &scratch->cargo);
+	if (interest == INTEREST_NONE && scratch->payload.length && has_scope(scratch))
+		interest = awaited(&scratch->scan.scope, &scratch->payload);
 	if (scratch->scan.interest == INTEREST_NONE)
 		scratch->scan.interest = interest;
 	return 0;
@@ -195,16 +198,16 @@ __verified_alone bool consider_flow(struct scratch *scratch, const struct flow *
 		return true;
 	if (forced) {
 		*interest = INTEREST_FORCED;
-	} else if (scratch->hint.sender.packets == 1 ||
+	} else if (scratch->metadata.sender.packets == 1 ||
 		   (__s32)(scratch->search.tick - flow->last_shown) > HEARTBEAT) {
 		*interest = INTEREST_CONTROL;
 	} else if (!has_scope(scratch)) {
 		*interest = INTEREST_FLOW_UP;
-	} else if (precedes(scratch->hand_back, flow->sides[0].needed) ||
-		   precedes(scratch->hand_back, flow->sides[1].needed)) {
+	} else if (precedes(scratch->bypass, flow->sides[0].needed) ||
+		   precedes(scratch->bypass, flow->sides[1].needed)) {
 		*interest = INTEREST_FLOW_UP;
 		/* The history must stay as it is until it has been read. */
-		return scratch->hint.sender_unseen;
+		return scratch->metadata.sender_unseen;
 	}
 	return true;
 }
@@ -212,37 +215,37 @@ __verified_alone bool consider_flow(struct scratch *scratch, const struct flow *
 /* Notes a packet that passes unseen, or numbers one that goes up. */
 __verified_alone int close_watch(struct scratch *scratch, struct flow *flow, bool is_needed)
 {
-	struct watch *sender;
-	struct hint *hint;
+	struct flow_side *sender;
+	struct metadata *metadata;
 	__u64 side;
 
 	if (!scratch || !flow)
 		return 0;
-	hint = &scratch->hint;
+	metadata = &scratch->metadata;
 	side = bounded(scratch->search.side, 1);
 	sender = &flow->sides[side];
 	if (likely(scratch->scan.interest == INTEREST_NONE)) {
-		__u32 gain = sender->progress.next_sequence - hint->sender.next_sequence;
+		__u32 gain = sender->progress.next_sequence - metadata->sender.next_sequence;
 
 		sender->unseen = at_most((__u64)sender->unseen + gain, 0xffff);
 		return 0;
 	}
-	hint->serial = __sync_fetch_and_add(&flow->serial, 1) + 1;
-	hint->first_serial = flow->first_serial;
-	hint->sequence_after = sender->progress.next_sequence;
-	hint->message_after = sender->progress.message_bytes;
-	hint->flags |= side * HINT_SECOND_SIDE;
-	hint->sender_flags = sender->flags;
+	metadata->serial = __sync_fetch_and_add(&flow->serial, 1) + 1;
+	metadata->first_serial = flow->first_serial;
+	metadata->sequence_after = sender->progress.next_sequence;
+	metadata->message_after = sender->progress.message_bytes;
+	metadata->flags |= side * METADATA_SECOND_SIDE;
+	metadata->sender_flags = sender->flags;
 	if (is_needed) {
-		sender->needed = hint->serial;
-		hint->flags |= HINT_NEEDED;
+		sender->needed = metadata->serial;
+		metadata->flags |= METADATA_NEEDED;
 	}
 	sender->unseen = 0;
 	flow->last_shown = scratch->search.tick;
 	return 0;
 }
 
-/* Watches a packet of the flow that the hint names, and returns its interest. */
+/* Watches a packet of the flow that the metadata names, and returns its interest. */
 __verified_alone int watch_flow(context *ctx, const struct packet *packet, struct scratch *scratch,
 				const struct search_tables *tables)
 {
@@ -250,10 +253,10 @@ __verified_alone int watch_flow(context *ctx, const struct packet *packet, struc
 	struct flow_place place;
 	bool is_needed;
 
-	if (!packet || !scratch || !tables || !flow_at(scratch->hint.flow, &place))
+	if (!packet || !scratch || !tables || !flow_at(scratch->metadata.flow, &place))
 		return INTEREST_DOUBT;
 	open_watch(packet, scratch, place.flow);
-	if (likely(!key_get(packet, FIELD_FRAGMENT) && unload(ctx, packet, scratch))) {
+	if (likely(!key_get(packet, FIELD_FRAGMENT) && copy_payload(ctx, packet, scratch))) {
 		if (has_scope(scratch))
 			search_packet(scratch, tables);
 		if (packet->class == CLASS_TCP)
@@ -261,9 +264,10 @@ __verified_alone int watch_flow(context *ctx, const struct packet *packet, struc
 	} else {
 		scratch->scan.interest = INTEREST_DOUBT;
 	}
-	is_needed = consider_flow(scratch, place.flow,
-				  header->everything | (scratch->hint.flags & HINT_OFFLOADED));
-	if (scratch->scan.interest == INTEREST_NONE && scratch->cargo.length &&
+	is_needed =
+		consider_flow(scratch, place.flow,
+			      header->everything | (scratch->metadata.flags & METADATA_OFFLOADED));
+	if (scratch->scan.interest == INTEREST_NONE && scratch->payload.length &&
 	    scratch->scan.scope.flags & SCOPE_READS_STREAM && !add_to_history(ctx, scratch))
 		scratch->scan.interest = INTEREST_FLOW_UP;
 	close_watch(scratch, place.flow, is_needed);
@@ -271,7 +275,8 @@ __verified_alone int watch_flow(context *ctx, const struct packet *packet, struc
 	return scratch->scan.interest;
 }
 
-/* Adds what the IDS needs to the scratch's hint, and HINT_INSPECT if it has to see the packet. */
+/* Adds what the IDS needs to the scratch's metadata, and METADATA_INSPECT if it has to see the
+ * packet. */
 static __always_inline void watch(context *ctx, const struct packet *packet,
 				  struct scratch *scratch, const struct port *port)
 {
@@ -287,11 +292,12 @@ static __always_inline void watch(context *ctx, const struct packet *packet,
 		interest = INTEREST_DOUBT;
 	else
 		return;
-	if (likely(scratch->hint.flow != NO_FLOW))
+	if (likely(scratch->metadata.flow != NO_FLOW))
 		interest = (__u32)watch_flow(ctx, packet, scratch, tables);
 	if (interest != INTEREST_NONE) {
-		scratch->hint.flags |= HINT_INSPECT;
-	} else if (port->placement == PLACEMENT_INLINE && !(scratch->hint.flags & HINT_SENT) &&
+		scratch->metadata.flags |= METADATA_INSPECT;
+	} else if (port->placement == PLACEMENT_INLINE &&
+		   !(scratch->metadata.flags & METADATA_SENT) &&
 		   unlikely(is_behind_held(scratch))) {
 		join_queue(scratch);
 		interest = INTEREST_ORDER;
@@ -303,11 +309,11 @@ static __always_inline void watch(context *ctx, const struct packet *packet,
 }
 
 /* Accounts for a packet that could not be sent to user space. */
-__verified_alone int note_uninspected(const struct hint *hint)
+__verified_alone int note_uninspected(const struct metadata *metadata)
 {
 	struct counters *all = this_cpus_counters();
 
-	if (hint && all && hint->flags & HINT_INSPECT)
+	if (metadata && all && metadata->flags & METADATA_INSPECT)
 		all->uninspected++;
-	return withdraw(hint);
+	return withdraw(metadata);
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sanitizer_dataplane::capture::{Bounds, Fate, Filter};
+use sanitizer_dataplane::capture::{Bounds, Filter, Verdict};
 use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, monotonic_time};
 use sanitizer_interpreter::interpret;
 use sanitizer_policy::{Host, Ruleset};
@@ -103,14 +103,14 @@ pub fn capture(driver: &Driver) -> Result<()> {
     let policy = workloads::reference()?;
     let instance = || anyhow::Ok(enforcing(&Ruleset::new([&policy]))?.0);
     let instances = [instance()?, instance()?, instance()?, instance()?];
-    let start = |dataplane: &Dataplane, fates, one_in| {
+    let start = |dataplane: &Dataplane, verdicts, one_in| {
         let bounds =
             Bounds { max_packets: u64::MAX, packets_per_second: 1000, one_in, snap_bytes: 9216 };
         let lease_end = monotonic_time() + Duration::from_secs(3600);
-        dataplane.capture(&Filter { fates, ..Default::default() }, bounds, lease_end)
+        dataplane.capture(&Filter { verdicts, ..Default::default() }, bounds, lease_end)
     };
     let running = [
-        start(&instances[1], vec![Fate::Offloaded], 1)?,
+        start(&instances[1], vec![Verdict::Offloaded], 1)?,
         start(&instances[2], Vec::new(), 1)?,
         start(&instances[3], Vec::new(), 100)?,
     ];

@@ -196,12 +196,12 @@ fn watching(driver: &Driver, signatures: &[Signature], frame: &[u8]) -> Result<D
 
     let (rings, mut first) = (steering.rings(1)?, None);
     driver.run_once(dataplane.program(), frame)?;
-    rings[0].reader(|hint, _| first = Some(*hint))?();
+    rings[0].reader(|metadata, _| first = Some(*metadata))?();
     // With no ring, a hit costs its search alone.
     steering.rings(0)?;
 
-    let hint = first.context("a flow's first packet did not come up")?;
-    let flow = flows.of(&hint).context("the packet has no flow")?;
+    let metadata = first.context("a flow's first packet did not come up")?;
+    let flow = flows.of(&metadata).context("the packet has no flow")?;
     let (protocol, mut ends) = flow.endpoints();
     let is_swapped = ends[0].port() < ends[1].port();
     ends.sort_by_key(|end| std::cmp::Reverse(end.port()));
@@ -218,6 +218,6 @@ fn watching(driver: &Driver, signatures: &[Signature], frame: &[u8]) -> Result<D
     scopes.rotate_left(is_swapped.into());
     flow.set_scopes(1, || scopes);
     [0, 1].into_iter().for_each(|side| flow.set_history(side, Some(HistorySize::Long)));
-    flow.hand_back(1, hint.serial + (1 << 30));
+    flow.bypass(1, metadata.serial + (1 << 30));
     Ok(dataplane)
 }

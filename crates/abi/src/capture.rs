@@ -7,21 +7,21 @@ shared_constants! {
     MAX_SNAP_BYTES: usize = 9216;
     /// The most interfaces, and the most rules, that a capture can name.
     MAX_CHOICES: usize = 8;
-    /// A fate is a [`DropReason`], or this, or the next.
-    FATE_PASSED: u32 = DropReason::ALL.len() as u32;
+    /// A verdict is a [`DropReason`], or this, or the next.
+    VERDICT_PASSED: u32 = DropReason::ALL.len() as u32;
     /// The packet was left to user space.
-    FATE_OFFLOADED: u32 = FATE_PASSED + 1;
+    VERDICT_OFFLOADED: u32 = VERDICT_PASSED + 1;
     /// How far ahead of its rate a capture may get, in nanoseconds.
     CAPTURE_BURST: u64 = 1_000_000_000;
 }
 
-const _: () = assert!(FATE_OFFLOADED < u64::BITS);
+const _: () = assert!(VERDICT_OFFLOADED < u64::BITS);
 
 shared_struct! {
     /// Which packets are wanted. A list ends at its first 0, and an empty one fits any packet.
     struct CaptureFilter as capture_filter {
-        /// A bit for each fate.
-        fates: u64,
+        /// A bit for each verdict.
+        verdicts: u64,
         interfaces: [u64; MAX_CHOICES],
         /// The second word of each rule's identity, as its counter has it.
         rules: [u64; MAX_CHOICES],
@@ -67,7 +67,7 @@ shared_struct! {
         /// As in [`CaptureFilter::rules`], or 0.
         rule: u64,
         interface: u32,
-        fate: u32,
+        verdict: u32,
         /// The length of each frame, and how much of it is here.
         lengths: [u32; 2],
         kept: [u32; 2],

@@ -1,7 +1,7 @@
 //! Macros that declare a thing in Rust and in C at once.
 
 /// A value with the same bytes in Rust and in C.
-pub trait Shared: Copy {
+pub trait ReprC: Copy {
     /// Its size in bytes.
     const SIZE: usize = size_of::<Self>();
     /// The value whose bytes are all zero.
@@ -26,7 +26,7 @@ pub trait Shared: Copy {
 
 macro_rules! shared_integers {
     ($($integer:ident)*) => {$(
-        impl Shared for $integer {
+        impl ReprC for $integer {
             const ZERO: Self = 0;
 
             fn c_member(name: &str) -> String {
@@ -45,7 +45,7 @@ macro_rules! shared_integers {
 }
 shared_integers!(u8 u16 u32 u64);
 
-impl<T: Shared, const N: usize> Shared for [T; N] {
+impl<T: ReprC, const N: usize> ReprC for [T; N] {
     const ZERO: Self = [T::ZERO; N];
 
     fn c_member(name: &str) -> String {
@@ -78,7 +78,7 @@ macro_rules! shared_struct {
         // It cannot be derived where an array has more than 32 elements.
         impl Default for $name {
             fn default() -> Self {
-                $crate::Shared::ZERO
+                $crate::ReprC::ZERO
             }
         }
 
@@ -86,13 +86,13 @@ macro_rules! shared_struct {
 
         impl $name {
             pub(crate) fn c_definition() -> String {
-                let members = [$(<$type as $crate::Shared>::c_member(stringify!($field))),*];
+                let members = [$(<$type as $crate::ReprC>::c_member(stringify!($field))),*];
                 format!("struct {} {{\n\t{};\n}};\n", stringify!($c_name), members.join(";\n\t"))
             }
         }
 
-        impl $crate::Shared for $name {
-            const ZERO: Self = Self { $($field: $crate::Shared::ZERO,)* };
+        impl $crate::ReprC for $name {
+            const ZERO: Self = Self { $($field: $crate::ReprC::ZERO,)* };
 
             fn c_member(name: &str) -> String {
                 format!("struct {} {name}", stringify!($c_name))
@@ -100,12 +100,12 @@ macro_rules! shared_struct {
 
             fn read(bytes: &[u8]) -> Self {
                 Self {
-                    $($field: $crate::Shared::read(&bytes[std::mem::offset_of!(Self, $field)..]),)*
+                    $($field: $crate::ReprC::read(&bytes[std::mem::offset_of!(Self, $field)..]),)*
                 }
             }
 
             fn write(&self, bytes: &mut [u8]) {
-                $($crate::Shared::write(&self.$field, &mut bytes[std::mem::offset_of!(Self, $field)..]);)*
+                $($crate::ReprC::write(&self.$field, &mut bytes[std::mem::offset_of!(Self, $field)..]);)*
             }
         }
     };

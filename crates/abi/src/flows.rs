@@ -28,10 +28,10 @@ shared_constants! {
     /// The flows that the kernel keeps blocked.
     MAX_BLOCKED_FLOWS: usize = 1 << 15;
 
-    /// In [`Watch::flags`]: its next sequence number is known.
-    WATCH_IN_SEQUENCE: u8 = 1;
-    /// In [`Watch::flags`]: it has sent a FIN or a RST.
-    WATCH_CLOSING: u8 = 4;
+    /// In [`FlowSide::flags`]: its next sequence number is known.
+    SIDE_IN_SEQUENCE: u8 = 1;
+    /// In [`FlowSide::flags`]: it has sent a FIN or a RST.
+    SIDE_CLOSING: u8 = 4;
 }
 
 /// The tick in which a time of the kernel program's clock lies.
@@ -120,7 +120,7 @@ shared_struct! {
 
 shared_struct! {
     /// What the IDS's kernel stage remembers of one side.
-    struct Watch as watch {
+    struct FlowSide as flow_side {
         progress: Progress,
         /// The serial of its last packet of interest. The flow is up until that is handed back.
         needed: u32,
@@ -133,7 +133,7 @@ shared_struct! {
 }
 
 shared_struct! {
-    /// One flow. User space writes `hand_back`, `inspected`, the scopes and what it has settled,
+    /// One flow. User space writes `bypass`, `inspected`, the scopes and what it has settled,
     /// and may delete the connection; the kernel writes the rest.
     struct Flow as flow {
         key: FlowKey,
@@ -143,7 +143,7 @@ shared_struct! {
         first_serial: u32,
         /// The signatures' generation, above the serial of the last packet that user space has
         /// seen and after which it can do without the flow. With 0, it cannot.
-        hand_back: u64,
+        bypass: u64,
         /// When a packet last went up, in ticks.
         last_shown: u32,
         /// The serial of the last packet that user space has seen.
@@ -151,7 +151,7 @@ shared_struct! {
 
         connection: Connection,
 
-        sides: [Watch; 2],
+        sides: [FlowSide; 2],
 
         scopes: [Scope; 2],
         /// A digest of what user space derived the scopes from.

@@ -27,7 +27,7 @@ pub mod tables;
 pub mod test_run;
 pub mod timeouts;
 
-pub use declare::{Named, Shared};
+pub use declare::{Named, ReprC};
 pub use names::{DropReason, Operator, ProtocolClass};
 
 /// The part of the header that gives counters their meaning. Programs that agree on it can share them.
@@ -49,8 +49,14 @@ pub fn counters_layout() -> String {
     sections.join("\n")
 }
 
-/// Likewise for the flow table.
+/// Likewise for the flow table. Its pin is named after this text, so members that have only been
+/// renamed keep their first names here, or an upgrade would forget every connection.
 pub fn flows_layout() -> String {
+    let first_names = [("flow_side", "watch"), (" SIDE_", " WATCH_"), (" bypass;", " hand_back;")];
+    first_names.iter().fold(flows_in_c(), |text, (now, first)| text.replace(now, first))
+}
+
+fn flows_in_c() -> String {
     let sections = [
         connections::c_constants(),
         connections::Phase::c_enum(),
@@ -61,7 +67,7 @@ pub fn flows_layout() -> String {
         flows::c_constants(),
         flows::FlowKey::c_definition(),
         flows::Progress::c_definition(),
-        flows::Watch::c_definition(),
+        flows::FlowSide::c_definition(),
         flows::Queue::c_definition(),
         flows::Flow::c_definition(),
         flows::FlowBucket::c_definition(),
@@ -104,7 +110,7 @@ pub fn c_header() -> String {
         prefilter::Scope::c_definition(),
         prefilter::Candidate::c_definition(),
         prefilter::Pattern::c_definition(),
-        flows_layout(),
+        flows_in_c(),
         flows::BlockedFlow::c_definition(),
         connections::Adoption::c_definition(),
         timeouts::c_constants(),
@@ -120,7 +126,7 @@ pub fn c_header() -> String {
         steering::Switches::c_definition(),
         steering::Port::c_definition(),
         steering::Lane::c_definition(),
-        steering::Hint::c_definition(),
+        steering::Metadata::c_definition(),
         capture::c_constants(),
         capture::CaptureFilter::c_definition(),
         capture::CaptureControl::c_definition(),

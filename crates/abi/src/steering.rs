@@ -27,20 +27,20 @@ shared_constants! {
     /// In [`Port::flags`]: what XDP holds goes up through the rings, as at tc, and not sockets.
     PORT_TAKES_COPIES: u32 = 8;
 
-    /// In [`Hint::flags`]: the IDS is to see it.
-    HINT_INSPECT: u8 = 1;
-    /// In [`Hint::flags`]: a rule offloaded it.
-    HINT_OFFLOADED: u8 = 2;
-    /// In [`Hint::flags`]: it goes no further unless user space returns it.
-    HINT_HELD: u8 = 4;
-    /// In [`Hint::flags`]: its sender is the flow's second side.
-    HINT_SECOND_SIDE: u8 = 8;
-    /// In [`Hint::flags`]: the host sent it.
-    HINT_SENT: u8 = 16;
-    /// In [`Hint::flags`]: nothing of its flow passes unseen until user space has answered it.
-    HINT_NEEDED: u8 = 32;
-    /// In [`Hint::flags`]: it is a SYN or a RST of a blocked flow.
-    HINT_BLOCKED: u8 = 64;
+    /// In [`Metadata::flags`]: the IDS is to see it.
+    METADATA_INSPECT: u8 = 1;
+    /// In [`Metadata::flags`]: a rule offloaded it.
+    METADATA_OFFLOADED: u8 = 2;
+    /// In [`Metadata::flags`]: it goes no further unless user space returns it.
+    METADATA_HELD: u8 = 4;
+    /// In [`Metadata::flags`]: its sender is the flow's second side.
+    METADATA_SECOND_SIDE: u8 = 8;
+    /// In [`Metadata::flags`]: the host sent it.
+    METADATA_SENT: u8 = 16;
+    /// In [`Metadata::flags`]: nothing of its flow passes unseen until user space has answered it.
+    METADATA_NEEDED: u8 = 32;
+    /// In [`Metadata::flags`]: it is a SYN or a RST of a blocked flow.
+    METADATA_BLOCKED: u8 = 64;
 }
 
 named_enum! {
@@ -149,7 +149,7 @@ shared_struct! {
 
 shared_struct! {
     /// What the kernel puts in front of each frame that goes up.
-    struct Hint as hint {
+    struct Metadata as metadata {
         /// The sequence numbers and payload counts are from before this packet.
         sender: Progress,
         receiver: Progress,
@@ -161,14 +161,14 @@ shared_struct! {
         /// That of the signatures which it met.
         generation: u32,
         /// Its flow's number, or [`crate::flows::NO_FLOW`]: then only the fields above from
-        /// the device on, the owner and the hint's own flags count.
+        /// the device on, the owner and the metadata's own flags count.
         flow: u32,
         serial: u32,
         first_serial: u32,
         /// A hash of its two addresses, in either order; 0 if it is not IP.
         owner: u32,
         flags: u8,
-        /// The [`crate::flows::Watch::flags`] of each side, after this packet.
+        /// The [`crate::flows::FlowSide::flags`] of each side, after this packet.
         sender_flags: u8,
         receiver_flags: u8,
         padding: u8,
@@ -176,7 +176,7 @@ shared_struct! {
         sequence_after: u32,
         /// The length of the sender's message after this packet.
         message_after: u32,
-        /// The [`crate::flows::Watch::unseen`] of each side, from before this packet.
+        /// The [`crate::flows::FlowSide::unseen`] of each side, from before this packet.
         sender_unseen: u16,
         receiver_unseen: u16,
     }

@@ -1,7 +1,7 @@
 //! The control block of a private instance, which is run in a test run and never attached.
 
 use crate::audit::Findings;
-use crate::steering::Hint;
+use crate::steering::Metadata;
 
 shared_struct! {
     /// What is settled when a program is loaded. A live one has all zeros.
@@ -48,6 +48,6 @@ shared_struct! {
         /// Out: what audited rules and settings would have done.
         findings: Findings,
         /// Out: what would have gone up with it. Nothing would if it has no flags.
-        hint: Hint,
+        metadata: Metadata,
     }
 }

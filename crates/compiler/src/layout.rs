@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use rustc_hash::FxHashMap;
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::key::{Field, Key, RANGE_GUARDS, WORD_ADDRESSES, WORD_TRAITS};
 use sanitizer_abi::limiter::{ACTION_GUARDED, Guard};
 use sanitizer_abi::sets::{NO_SLOT, SetPlace, TEST_DESTINATION, TEST_NEGATED, TEST_SET};
@@ -79,7 +79,7 @@ impl Tables {
         Ok(start)
     }
 
-    fn put(&mut self, offset: usize, value: impl Shared) {
+    fn put(&mut self, offset: usize, value: impl ReprC) {
         value.write(&mut self.image[offset..]);
     }
 

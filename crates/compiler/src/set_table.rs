@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::sets::{Division, NODE_IS_LEAF, NODE_WORDS, SET_BLOCK_BYTES, SetHeader};
 use sanitizer_policy::sets::{List, SetId};
 

@@ -8,12 +8,12 @@ use std::time::Duration;
 use ipnet::IpNet;
 use libbpf_rs::{MapCore, MapHandle, RingBuffer, RingBufferBuilder};
 use sanitizer_abi::capture::{
-    CAPTURE_BURST, CaptureControl, CaptureFilter, CaptureMisses, CaptureRecord, FATE_OFFLOADED,
-    FATE_PASSED,
+    CAPTURE_BURST, CaptureControl, CaptureFilter, CaptureMisses, CaptureRecord, VERDICT_OFFLOADED,
+    VERDICT_PASSED,
 };
 use sanitizer_abi::flows::tick_at;
 use sanitizer_abi::steering::Switches;
-use sanitizer_abi::{DropReason, Named, Operator, Shared};
+use sanitizer_abi::{DropReason, Named, Operator, ReprC};
 
 use crate::error::{Doing, Error};
 use crate::mapped::{self, Memory};
@@ -34,14 +34,14 @@ pub(crate) struct Maps {
 
 /// What became of a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Verdict {
     Dropped(DropReason),
     Passed,
     /// It was left to user space.
     Offloaded,
 }
 
-impl Fate {
+impl Verdict {
     pub fn all() -> impl Iterator<Item = Self> {
         DropReason::ALL.iter().copied().map(Self::Dropped).chain([Self::Passed, Self::Offloaded])
     }
@@ -49,8 +49,8 @@ impl Fate {
     fn number(self) -> u32 {
         match self {
             Self::Dropped(reason) => reason as u32,
-            Self::Passed => FATE_PASSED,
-            Self::Offloaded => FATE_OFFLOADED,
+            Self::Passed => VERDICT_PASSED,
+            Self::Offloaded => VERDICT_OFFLOADED,
         }
     }
 }
@@ -68,7 +68,7 @@ impl RuleId {
 /// The packets that fit every field. An empty list fits any, and none may be over `MAX_CHOICES`.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    pub fates: Vec<Fate>,
+    pub verdicts: Vec<Verdict>,
     pub interfaces: Vec<u32>,
     pub rules: Vec<RuleId>,
     /// Of either end.
@@ -90,10 +90,13 @@ impl Filter {
                 (6, [net.addr(), net.netmask()].map(|part| halves(part.to_bits())))
             }
         };
-        let fates =
-            self.fates.iter().map(|fate| 1u64 << fate.number()).reduce(|all, bit| all | bit);
+        let verdicts = self
+            .verdicts
+            .iter()
+            .map(|verdict| 1u64 << verdict.number())
+            .reduce(|all, bit| all | bit);
         CaptureFilter {
-            fates: fates.unwrap_or(u64::MAX),
+            verdicts: verdicts.unwrap_or(u64::MAX),
             interfaces: std::array::from_fn(|at| {
                 self.interfaces.get(at).map_or(0, |&index| index.into())
             }),
@@ -132,7 +135,7 @@ pub struct Packet {
     /// On the clock of [`crate::monotonic_time`].
     pub time: Duration,
     pub interface: u32,
-    pub fate: Fate,
+    pub verdict: Verdict,
     pub rule: Option<RuleId>,
     pub operators: Vec<Operator>,
     pub received: Frame,
@@ -149,7 +152,7 @@ impl Packet {
         Some(Self {
             time: Duration::from_nanos(record.time),
             interface: record.interface,
-            fate: Fate::all().find(|fate| fate.number() == record.fate)?,
+            verdict: Verdict::all().find(|verdict| verdict.number() == record.verdict)?,
             rule: (record.rule != 0).then_some(RuleId(record.rule)),
             operators: Operator::all_in(record.operators).collect(),
             received: frame(received, record.lengths[0]),

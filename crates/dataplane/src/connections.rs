@@ -11,7 +11,7 @@ use sanitizer_abi::connections::{self as abi, CONNECTION_PICKED_UP, Phase};
 use sanitizer_abi::flows::{Flow, TICK_SHIFT, tick_at};
 use sanitizer_abi::key::Field;
 use sanitizer_abi::timeouts::{ESTABLISHED_TICKS, ticks};
-use sanitizer_abi::{Named, Shared};
+use sanitizer_abi::{Named, ReprC};
 
 use crate::test_run::test_run;
 use crate::{Flows, conntrack};

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use libbpf_rs::libbpf_sys::BPF_F_INNER_MAP;
 use libbpf_rs::{MapCore, MapHandle};
-use sanitizer_abi::Shared;
-use sanitizer_abi::flows::{self as abi, FLOW_WAYS, FlowBucket, FlowKey, Watch};
+use sanitizer_abi::ReprC;
+use sanitizer_abi::flows::{self as abi, FLOW_WAYS, FlowBucket, FlowKey, FlowSide};
 use sanitizer_abi::prefilter::{SCOPE_AWAITED, SCOPE_LIMITED, SCOPE_READS_STREAM, Scope};
-use sanitizer_abi::steering::{HINT_SECOND_SIDE, Hint, Switches};
+use sanitizer_abi::steering::{METADATA_SECOND_SIDE, Metadata, Switches};
 
 use crate::error::{Doing, Error};
 use crate::histories::{Borrower, Histories, History, HistorySize};
@@ -86,7 +86,7 @@ impl Flows {
         let flows = Self::new(steering, map, max_flows).ok()?;
         // What that daemon's IDS knew of a flow has gone with it.
         for flow in (0..flows.places()).map(|number| flows.at(number)) {
-            flow.keep();
+            flow.punt_all();
             flow.table.word(flow.offset + offset_of!(abi::Flow, scopes_digest)).store(0, Relaxed);
             flow.set_inspected(
                 flow.table.half_word(flow.offset + offset_of!(abi::Flow, serial)).load(Relaxed),
@@ -125,9 +125,10 @@ impl Flows {
     }
 
     /// A packet's flow, unless it has none or another has taken its place.
-    pub fn of(&self, hint: &Hint) -> Option<Flow<'_>> {
-        let flow = ((hint.flow as usize) < self.places()).then(|| self.at(hint.flow as usize))?;
-        (flow.first_serial() == hint.first_serial).then_some(flow)
+    pub fn of(&self, metadata: &Metadata) -> Option<Flow<'_>> {
+        let flow =
+            ((metadata.flow as usize) < self.places()).then(|| self.at(metadata.flow as usize))?;
+        (flow.first_serial() == metadata.first_serial).then_some(flow)
     }
 }
 
@@ -138,11 +139,11 @@ impl Flow<'_> {
     }
 
     /// Notes that a held packet has gone on or been dropped, so that later ones may pass.
-    pub fn settle(self, hint: &Hint) {
-        let side = usize::from(hint.flags & HINT_SECOND_SIDE != 0);
+    pub fn settle(self, metadata: &Metadata) {
+        let side = usize::from(metadata.flags & METADATA_SECOND_SIDE != 0);
         let queue = self.offset + offset_of!(abi::Flow, queues) + side * abi::Queue::SIZE;
         let settled = self.table.quarter_word(queue + offset_of!(abi::Queue, settled));
-        settled.store(hint.serial as u16, Release);
+        settled.store(metadata.serial as u16, Release);
     }
 
     /// The serial of the last packet that user space has seen.
@@ -181,7 +182,7 @@ impl Flow<'_> {
         let last = self.table.word(self.offset + offset_of!(abi::Flow, scopes_digest));
         if last.load(Relaxed) != digest {
             // The kernel must not take new scopes for those of an earlier hand-back.
-            self.keep();
+            self.punt_all();
             for (side, scope) in scopes().into_iter().enumerate() {
                 self.set_scope(side, History::put(self.history(side), scope));
             }
@@ -206,8 +207,8 @@ impl Flow<'_> {
             self.set_scope(side, new);
             fence(SeqCst);
         }
-        let watch = self.offset + offset_of!(abi::Flow, sides) + side * Watch::SIZE;
-        let reached = self.table.half_word(watch + offset_of!(Watch, progress.next_sequence));
+        let place = self.offset + offset_of!(abi::Flow, sides) + side * FlowSide::SIZE;
+        let reached = self.table.half_word(place + offset_of!(FlowSide, progress.next_sequence));
         flag == 0 || u64::from(reached.load(Relaxed).wrapping_sub(sequence)) <= bytes
     }
 
@@ -241,17 +242,17 @@ impl Flow<'_> {
 
     /// Leaves the flow to the kernel, unless a packet after `serial` was of interest, or the
     /// signatures are no longer of this generation.
-    pub fn hand_back(self, generation: u32, serial: u32) {
-        self.set_hand_back(u64::from(generation) << 32 | u64::from(serial));
+    pub fn bypass(self, generation: u32, serial: u32) {
+        self.set_bypass(u64::from(generation) << 32 | u64::from(serial));
     }
 
     /// Has every packet of the flow come up.
-    pub fn keep(self) {
-        self.set_hand_back(0);
+    pub fn punt_all(self) {
+        self.set_bypass(0);
     }
 
-    fn set_hand_back(self, word: u64) {
-        self.table.word(self.offset + offset_of!(abi::Flow, hand_back)).store(word, Release);
+    fn set_bypass(self, word: u64) {
+        self.table.word(self.offset + offset_of!(abi::Flow, bypass)).store(word, Release);
     }
 }
 

@@ -7,7 +7,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use rustc_hash::FxHashMap;
 use sanitizer_abi::latency::{FIRST_CLASS_HISTOGRAM, Histogram};
 use sanitizer_abi::steering::Switches;
-use sanitizer_abi::{Named, ProtocolClass, Shared};
+use sanitizer_abi::{Named, ProtocolClass, ReprC};
 
 use crate::Dataplane;
 use crate::error::{Doing, Error};

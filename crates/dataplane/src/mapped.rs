@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 use libbpf_rs::libbpf_sys::{BPF_F_MMAPABLE, bpf_map_create_opts};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use memmap2::{MmapOptions, MmapRaw};
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 
 use crate::error::{Doing, Error};
 
@@ -101,13 +101,13 @@ impl Memory {
     }
 
     /// Reads a value of whole words, a word at a time.
-    pub fn read<T: Shared>(&self, offset: usize) -> T {
+    pub fn read<T: ReprC>(&self, offset: usize) -> T {
         let words = (offset..offset + T::SIZE).step_by(u64::SIZE);
         T::read(&words.flat_map(|at| self.word(at).load(Relaxed).to_ne_bytes()).collect::<Vec<_>>())
     }
 
     /// Writes one likewise.
-    pub fn write<T: Shared>(&self, offset: usize, value: &T) {
+    pub fn write<T: ReprC>(&self, offset: usize, value: &T) {
         for (at, word) in (offset..).step_by(u64::SIZE).zip(value.to_bytes().chunks(u64::SIZE)) {
             self.word(at).store(u64::read(word), Relaxed);
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{MapCore, MapHandle};
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::test_run::Variant;
 
 use crate::error::{Doing, Error, log_libbpf};

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Release;
 
 use libbpf_rs::libbpf_sys::bpf_map_create_opts;
 use libbpf_rs::{MapHandle, MapType, RingBufferBuilder};
-use sanitizer_abi::Shared;
-use sanitizer_abi::steering::{Hint, Switches};
+use sanitizer_abi::ReprC;
+use sanitizer_abi::steering::{Metadata, Switches};
 
 use crate::error::{Doing, Error};
 use crate::mapped;
@@ -44,18 +44,18 @@ impl Steering {
 
 impl Ring {
     /// Which of `count` rings takes a packet.
-    pub fn index_for(hint: &Hint, count: usize) -> usize {
-        ((u64::from(hint.owner) * count as u64) >> 32) as usize
+    pub fn index_for(metadata: &Metadata, count: usize) -> usize {
+        ((u64::from(metadata.owner) * count as u64) >> 32) as usize
     }
 
     /// A function that gives one batch of frames to `take`, and returns their number.
     pub fn reader<'a>(
         &self,
-        mut take: impl FnMut(&Hint, &[u8]) + 'a,
+        mut take: impl FnMut(&Metadata, &[u8]) + 'a,
     ) -> Result<impl FnMut() -> usize + 'a, Error> {
         let mut builder = RingBufferBuilder::new();
         let split = move |record: &[u8]| {
-            take(&Hint::read(record), &record[Hint::SIZE..]);
+            take(&Metadata::read(record), &record[Metadata::SIZE..]);
             0
         };
         builder.add(&self.0, split).doing("read a ring buffer")?;

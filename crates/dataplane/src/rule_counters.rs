@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use libbpf_rs::MapHandle;
 use memmap2::MmapRaw;
 use rustc_hash::FxHashMap;
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::counters::{BLOCK_COUNTERS, Tally};
 use sanitizer_policy::{OwnedRule, Ruleset};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};

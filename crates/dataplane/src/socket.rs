@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use libbpf_rs::{MapCore, MapFlags};
-use sanitizer_abi::Shared;
-use sanitizer_abi::steering::{BUFFER_BYTES, Hint, Lane};
+use sanitizer_abi::ReprC;
+use sanitizer_abi::steering::{BUFFER_BYTES, Lane, Metadata};
 use xsk_rs::config::{BindFlags, FrameSize, LibxdpFlags, QueueSize, SocketConfig, UmemConfig};
 use xsk_rs::{FillQueue, FrameDesc, RxQueue, Umem};
 
@@ -182,7 +182,7 @@ impl Socket {
     }
 
     /// Gives one batch of frames to `take`. Returns the buffers that they were in.
-    pub fn read(&mut self, mut take: impl FnMut(&Hint, &[u8])) -> usize {
+    pub fn read(&mut self, mut take: impl FnMut(&Metadata, &[u8])) -> usize {
         // SAFETY: the descriptors are of this socket's memory.
         let count = unsafe { self.received.consume(&mut self.batch) };
         let (mut packets, mut room) = (0, 0);
@@ -194,8 +194,8 @@ impl Socket {
                 bytes = &self.joined;
             }
             if !descriptor.has_more_frames() {
-                if let Some((hint, frame)) = bytes.split_at_checked(Hint::SIZE) {
-                    take(&Hint::read(hint), frame);
+                if let Some((metadata, frame)) = bytes.split_at_checked(Metadata::SIZE) {
+                    take(&Metadata::read(metadata), frame);
                 }
                 packets += 1;
                 room += bytes.len().div_ceil(BUFFER_BYTES) as u64;

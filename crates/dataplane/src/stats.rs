@@ -7,7 +7,7 @@ use sanitizer_abi::counters::{
     Tally, operator_slot,
 };
 use sanitizer_abi::steering::Interest;
-use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass, Shared};
+use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass, ReprC};
 
 use crate::error::{Doing, Error};
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Release;
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use parking_lot::Mutex;
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::inlets::{NO_SHORTCUT, SHORTCUTS};
 use sanitizer_abi::prefilter::PREFILTER_BYTES;
 use sanitizer_abi::steering::{Placement, Port, Switches};

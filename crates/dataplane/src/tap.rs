@@ -10,7 +10,7 @@ use etherparse::checksum::Sum16BitWords;
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use nix::errno::Errno;
 use nix::libc::{IFF_NO_PI, IFF_TAP, IFF_UP, IFF_VNET_HDR, TUNSETIFF};
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::steering::{ETHERTYPE_RETURNED, Port};
 
 use crate::Mode;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use libbpf_rs::{MapHandle, ObjectBuilder, Program};
 use parking_lot::Mutex;
 use sanitizer_abi::test_run::Variant;
-use sanitizer_abi::{Named, Shared, named_enum};
+use sanitizer_abi::{Named, ReprC, named_enum};
 
 use crate::error::{Doing, Error};
 
@@ -28,7 +28,7 @@ named_enum! {
         /// Returns the frames that are written to a TAP device.
         Back = "sanitizer_back",
         /// Shows the IDS what the host sends.
-        Watch = "sanitizer_sent",
+        FlowSide = "sanitizer_sent",
         /// Shows the tracker what the host sends.
         Track = "sanitizer_track",
         /// Puts a connection into the flow table.

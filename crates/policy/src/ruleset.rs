@@ -92,7 +92,7 @@ impl Ruleset {
         rules.filter(|(_, rule)| rule.is_enabled())
     }
 
-    /// Those of them that decide a packet's fate.
+    /// Those of them that decide a packet's verdict.
     pub fn enforced(&self) -> impl Iterator<Item = (usize, &Rule)> {
         self.enabled().filter(|(rank, _)| !self.rules[*rank].is_audited())
     }

@@ -58,7 +58,7 @@ impl Fragment {
 
 /// What a policy does with a packet in the end.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum Verdict {
     Passed,
     Offloaded,
     Dropped,
@@ -68,7 +68,7 @@ pub enum Fate {
 #[derive(Default)]
 struct Datagram {
     expires: u32,
-    first: Option<Fate>,
+    first: Option<Verdict>,
     /// The units that have passed.
     runs: Vec<Range<usize>>,
     units: Option<usize>,
@@ -114,9 +114,9 @@ impl Datagrams {
             || runs.iter().any(|run| units.start < run.end && run.start < units.end)
     }
 
-    pub fn fate_of_first(&self, fragment: Fragment) -> Option<Fate> {
+    pub fn verdict_of_first(&self, fragment: Fragment) -> Option<Verdict> {
         let noted = self.passing.get(&fragment.datagram).and_then(|datagram| datagram.first);
-        noted.or(self.refused.get(&fragment.datagram).map(|_| Fate::Dropped))
+        noted.or(self.refused.get(&fragment.datagram).map(|_| Verdict::Dropped))
     }
 
     pub fn had_early(&self, fragment: Option<Fragment>) -> bool {
@@ -129,9 +129,9 @@ impl Datagrams {
         self.early_until - drained_by(tick) + fragment.early_cost() <= EARLY_BYTES as i64
     }
 
-    pub fn remember(&mut self, fragment: Fragment, fate: Fate, took_leeway: bool, tick: u32) {
+    pub fn remember(&mut self, fragment: Fragment, verdict: Verdict, took_leeway: bool, tick: u32) {
         let overlaps = self.overlaps(fragment);
-        if fate == Fate::Dropped {
+        if verdict == Verdict::Dropped {
             if !overlaps {
                 self.remember_drop(fragment, tick);
             }
@@ -140,7 +140,7 @@ impl Datagrams {
         let new = Datagram { expires: tick + FRAGMENT_TICKS, ..Datagram::default() };
         let datagram = self.passing.entry(fragment.datagram).or_insert(new);
         if fragment.offset == 0 {
-            datagram.first = Some(fate);
+            datagram.first = Some(verdict);
             self.early_until -= datagram.early_bytes.as_mut().map_or(0, std::mem::take);
             self.refused.remove(&fragment.datagram);
         } else if took_leeway && datagram.first.is_none() {
@@ -176,7 +176,7 @@ impl Datagrams {
                 self.refused.remove(&id);
             }
         } else if let Some(datagram) = self.passing.get_mut(&id) {
-            datagram.first = Some(Fate::Dropped);
+            datagram.first = Some(Verdict::Dropped);
         } else {
             let expires = tick + FRAGMENT_TICKS;
             self.refused.insert(id, Refusal { expires, units: None, units_seen: units.len() });

@@ -24,7 +24,7 @@ use sanitizer_abi::{DropReason, Operator, ProtocolClass};
 
 use connection::Role;
 pub use floods::Floods;
-use fragments::{Datagrams, Fate, Fragment};
+use fragments::{Datagrams, Fragment, Verdict};
 use ip_operators::Circumstances;
 use packet::Packet;
 use sanitizer_dataplane::{Arrival, Findings, Outcome};
@@ -97,10 +97,10 @@ impl Interpreter {
             state: None,
             audit: Findings::default(),
         };
-        let fate = if arrival.sent { Ok(run.send(self)) } else { run.receive(self) };
+        let verdict = if arrival.sent { Ok(run.send(self)) } else { run.receive(self) };
         let Run { frame, rule, operators, state, audit, .. } = run;
-        let offloaded = fate == Ok(Fate::Offloaded);
-        Outcome { verdict: fate.map(|_| frame), rule, operators, offloaded, state, audit }
+        let offloaded = verdict == Ok(Verdict::Offloaded);
+        Outcome { verdict: verdict.map(|_| frame), rule, operators, offloaded, state, audit }
     }
 }
 
@@ -124,17 +124,17 @@ struct Run<'a> {
     audit: Findings,
 }
 
-type Decided = Result<Fate, DropReason>;
+type Decided = Result<Verdict, DropReason>;
 
 fn drop_if(condition: bool, reason: DropReason) -> Decided {
-    if condition { Err(reason) } else { Ok(Fate::Passed) }
+    if condition { Err(reason) } else { Ok(Verdict::Passed) }
 }
 
 impl Run<'_> {
     fn receive(&mut self, memory: &mut Interpreter) -> Decided {
         let early = match Packet::parse(&self.frame) {
             Ok(packet) if self.admits_as_essential(&packet, &memory.connections) => {
-                Ok(Fate::Passed)
+                Ok(Verdict::Passed)
             }
             Ok(packet) if packet.class == ProtocolClass::NonIp => {
                 drop_if(self.ruleset.settings.drops_non_ip(), DropReason::NonIp)
@@ -146,7 +146,7 @@ impl Run<'_> {
             Err(reason) => Err(reason),
         };
         self.audit.drop = early.err().filter(|&reason| self.ruleset.excuses(reason));
-        if self.audit.drop.is_some() { Ok(Fate::Passed) } else { early }
+        if self.audit.drop.is_some() { Ok(Verdict::Passed) } else { early }
     }
 
     fn track_and_enforce(&mut self, memory: &mut Interpreter, packet: &Packet) -> Decided {
@@ -156,9 +156,9 @@ impl Run<'_> {
         self.overlaps = fragment.is_some_and(|fragment| datagrams.overlaps(fragment));
 
         let follower = fragment.filter(|_| packet.later_fragment && !self.overlaps);
-        let first = follower.and_then(|fragment| datagrams.fate_of_first(fragment));
+        let first = follower.and_then(|fragment| datagrams.verdict_of_first(fragment));
         self.has_leeway = follower.is_some_and(|fragment| match first {
-            Some(fate) => fate != Fate::Dropped,
+            Some(verdict) => verdict != Verdict::Dropped,
             None => datagrams.has_room_ahead(fragment, self.tick),
         });
 
@@ -168,8 +168,9 @@ impl Run<'_> {
             inherited = Some(Err(DropReason::OverlappingFragment));
         }
         if self.ruleset.tracks_connections() && packet.later_fragment {
-            inherited = first.map(|fate| {
-                drop_if(fate == Fate::Dropped, DropReason::FirstFragmentDropped).and(Ok(fate))
+            inherited = first.map(|verdict| {
+                drop_if(verdict == Verdict::Dropped, DropReason::FirstFragmentDropped)
+                    .and(Ok(verdict))
             });
             self.state = Some(match inherited {
                 Some(Ok(_)) => State::Established,
@@ -191,8 +192,8 @@ impl Run<'_> {
 
         let decided = self.enforce(inherited);
         if let Some(fragment) = fragment {
-            let fate = decided.unwrap_or(Fate::Dropped);
-            datagrams.remember(fragment, fate, self.took_leeway, self.tick);
+            let verdict = decided.unwrap_or(Verdict::Dropped);
+            datagrams.remember(fragment, verdict, self.took_leeway, self.tick);
         }
         if let Some((mut message, state)) = judged.filter(|_| decided.is_ok()) {
             if let Role::Segment(syn) = &mut message.role
@@ -221,7 +222,7 @@ impl Run<'_> {
             && self.concerns_passed_flow(&packet)
         {
             self.rule = None;
-            return Ok(Fate::Passed);
+            return Ok(Verdict::Passed);
         }
         let Some((rank, rule)) = first else {
             let drops = ruleset.settings.drops_by_default() && !ruleset.audits_settings;
@@ -232,15 +233,15 @@ impl Run<'_> {
         drop_if(self.exceeds_limit(rank, &packet), DropReason::RateLimit)?;
         if self.has_leeway && ruleset.unsure_drops().has_rule(rank) {
             (self.took_leeway, self.rule) = (true, None);
-            return Ok(Fate::Passed);
+            return Ok(Verdict::Passed);
         }
         drop_if(rule.action == Action::Drop, DropReason::Rule)?;
         self.apply(&rule.normalization)?;
-        Ok(if rule.action == Action::OffloadAfXdp { Fate::Offloaded } else { Fate::Passed })
+        Ok(if rule.action == Action::OffloadAfXdp { Verdict::Offloaded } else { Verdict::Passed })
     }
 
     /// What the host sends always passes.
-    fn send(&mut self, Interpreter { connections, .. }: &mut Interpreter) -> Fate {
+    fn send(&mut self, Interpreter { connections, .. }: &mut Interpreter) -> Verdict {
         let is_seen = |packet: &Packet| {
             let is_essential = self.ruleset.settings.passes_essentials()
                 && packet.class != ProtocolClass::Udp
@@ -248,7 +249,7 @@ impl Run<'_> {
             packet.class != ProtocolClass::NonIp && !packet.later_fragment && !is_essential
         };
         let Some(packet) = Packet::parse(&self.frame).ok().filter(is_seen) else {
-            return Fate::Passed;
+            return Verdict::Passed;
         };
         let [scrub, audited] = self.ruleset.scrubs();
         self.operators.extend(clamp_sent_mss(&scrub, &packet, &mut self.frame));
@@ -261,7 +262,7 @@ impl Run<'_> {
             let is_own = self.arrival.forwarded_from == 0;
             connections.note_question(&packet, &self.frame, message, is_own, self.tick);
         }
-        Fate::Passed
+        Verdict::Passed
     }
 
     fn exceeds_limit(&mut self, rank: usize, packet: &Packet) -> bool {

@@ -260,7 +260,7 @@ fn inline_fails_open_when_the_daemon_is_stuck_or_gone_unless_told_otherwise() {
 }
 
 #[test]
-fn new_signatures_reach_flows_that_were_handed_back() {
+fn new_signatures_reach_flows_that_were_bypassed() {
     let (daemon, client) = start("", "");
     let (mut near, mut far) = connection(&client, &daemon.host);
     daemon.write(

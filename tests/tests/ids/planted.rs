@@ -167,13 +167,8 @@ fn no_split_or_spelling_hides_a_signature() {
             );
 
             let unseen = replayed.count("packets") - replayed.count("inspected");
-            let were_handed_back = unseen as usize > flows.len() * LEAD_IN / 2;
-            assert_eq!(
-                were_handed_back,
-                mode != "--no-prefilter",
-                "{mode:?}: {}",
-                replayed.summary
-            );
+            let were_bypassed = unseen as usize > flows.len() * LEAD_IN / 2;
+            assert_eq!(were_bypassed, mode != "--no-prefilter", "{mode:?}: {}", replayed.summary);
         }
     }
 }

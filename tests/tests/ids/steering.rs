@@ -131,7 +131,7 @@ fn a_forged_segment_misleads_neither_stage() {
 }
 
 #[test]
-fn a_flow_is_handed_back_again_after_retransmissions_which_do_not_make_it_longer() {
+fn a_flow_is_bypassed_again_after_retransmissions_which_do_not_make_it_longer() {
     let mut flow = settled(40_000);
     let again = flow.frames[flow.frames.len() - 20..].to_vec();
     flow.frames.extend([&again[..]; 5].concat());

@@ -52,7 +52,7 @@ fn cookies_and_sockets_need_no_byte_in_the_first_buffer() {
         let (frame, mut taken) = (Packet::v4(UDP).frame(), Vec::new());
         client.wire("eth0").send(&frame);
         eventually("it is held", || {
-            socket.read(|hint, frame| taken.push((hint.device, frame.to_vec()))) > 0
+            socket.read(|metadata, frame| taken.push((metadata.device, frame.to_vec()))) > 0
         });
         assert_eq!(taken, [(index, frame)]);
     });

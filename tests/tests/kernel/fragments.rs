@@ -9,7 +9,7 @@ use crate::cases::both_families;
 use crate::connections::{FIREWALL, Tracked};
 
 /// The drop of a fragment with this many units of 8 bytes.
-fn fate(
+fn verdict(
     host: &mut Tracked,
     whole: &Packet,
     offset: u16,
@@ -76,13 +76,17 @@ fn later_fragments_follow_their_first() {
     let host = &mut Tracked::with(FIREWALL);
     for wanted in both_families(UDP) {
         let unwanted = Packet { ports: (1, 9), id: 2, ..wanted.clone() };
-        assert_eq!(fate(host, &wanted, 0, 4, true), None);
-        assert_eq!(fate(host, &unwanted, 0, 4, true), Some(DefaultAction));
-        assert_eq!(fate(host, &wanted, 8, 4, false), None);
-        assert_eq!(fate(host, &unwanted, 4, 4, false), Some(FirstFragmentDropped));
-        assert_eq!(fate(host, &wanted, 8, 4, false), Some(DefaultAction), "each follows only once");
-        assert_eq!(fate(host, &wanted, 4, 4, true), None);
-        assert_eq!(fate(host, &unwanted, 4, 4, false), None, "its id is free again");
+        assert_eq!(verdict(host, &wanted, 0, 4, true), None);
+        assert_eq!(verdict(host, &unwanted, 0, 4, true), Some(DefaultAction));
+        assert_eq!(verdict(host, &wanted, 8, 4, false), None);
+        assert_eq!(verdict(host, &unwanted, 4, 4, false), Some(FirstFragmentDropped));
+        assert_eq!(
+            verdict(host, &wanted, 8, 4, false),
+            Some(DefaultAction),
+            "each follows only once"
+        );
+        assert_eq!(verdict(host, &wanted, 4, 4, true), None);
+        assert_eq!(verdict(host, &unwanted, 4, 4, false), None, "its id is free again");
     }
 }
 
@@ -102,10 +106,10 @@ fn a_drop_that_no_first_fragment_escapes_takes_the_later_ones_too() {
     for rule in [r#""src": "192.0.2.1""#, r#""fragment": "later""#, r#""fragment": true"#] {
         let rules = format!(r#""rules": [{{{rule}, "action": "drop"}}, "#);
         let host = &mut Tracked::with(&FIREWALL.replace(r#""rules": ["#, &rules));
-        assert_eq!(fate(host, &Packet::v4(UDP), 4, 4, false), Some(Rule), "{rule}");
+        assert_eq!(verdict(host, &Packet::v4(UDP), 4, 4, false), Some(Rule), "{rule}");
     }
     let host = &mut Tracked::with(r#""default_action": "drop""#);
-    assert_eq!(fate(host, &Packet::v4(UDP), 4, 4, false), Some(DefaultAction));
+    assert_eq!(verdict(host, &Packet::v4(UDP), 4, 4, false), Some(DefaultAction));
 }
 
 #[test]
@@ -146,11 +150,11 @@ fn fragments_without_a_first_cannot_fill_the_hosts_memory() {
 fn overlaps_are_dropped_in_any_order_and_an_id_can_be_used_again() {
     let host = &mut Tracked::with(r#""scrub": {"normalize": "drop_overlapping_fragments"}"#);
     for whole in [both_families(UDP), both_families(UDP)].concat() {
-        assert_eq!(fate(host, &whole, 8, 4, false), None);
-        assert_eq!(fate(host, &whole, 0, 9, true), Some(OverlappingFragment));
-        assert_eq!(fate(host, &whole, 0, 4, true), None);
-        assert_eq!(fate(host, &whole, 3, 2, true), Some(OverlappingFragment));
-        assert_eq!(fate(host, &whole.reversed(), 0, 1, false), None);
-        assert_eq!(fate(host, &whole, 4, 4, true), None);
+        assert_eq!(verdict(host, &whole, 8, 4, false), None);
+        assert_eq!(verdict(host, &whole, 0, 9, true), Some(OverlappingFragment));
+        assert_eq!(verdict(host, &whole, 0, 4, true), None);
+        assert_eq!(verdict(host, &whole, 3, 2, true), Some(OverlappingFragment));
+        assert_eq!(verdict(host, &whole.reversed(), 0, 1, false), None);
+        assert_eq!(verdict(host, &whole, 4, 4, true), None);
     }
 }

@@ -1,7 +1,7 @@
 //! Merges what signatures ask of a packet's head into as many groups as a word has bits.
 
 use rustc_hash::FxHashMap;
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::prefilter::{HEAD_ROWS, HEADS_OFFSET, ROW_LENGTH};
 use sanitizer_signatures::Signature;
 

@@ -1,7 +1,7 @@
 //! Chooses the grams or the pair by which the kernel finds each window.
 
 use rustc_hash::FxHashMap;
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::flows::TAIL_BYTES;
 use sanitizer_abi::prefilter::{Candidate, GRAM_FOLD, GRAM_STRIDE, LONE_PAIRS};
 use sanitizer_signatures::trigger::rarity;

@@ -10,7 +10,7 @@ mod keys;
 mod patterns;
 mod scopes;
 
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::prefilter::{self as abi, SECTION_BYTES};
 use sanitizer_signatures::{HeaderCondition, HeaderField, Numbers, Signature, StateTest};
 
@@ -48,7 +48,7 @@ impl Prefilter {
             let applying = on_packets.iter().filter(|it| covers(it, protocol));
             let streaming = applying.clone().filter(|it| protocol == TCP && reads_stream(it));
             streaming.for_each(|signature| builder.add_stream(signature));
-            for &signature in applying.filter(|it| !goes_up_anyway(it, protocol)) {
+            for &signature in applying.filter(|it| !is_punted_anyway(it, protocol)) {
                 match Clue::of(signature, protocol == TCP) {
                     Clue::Window(window) => windows.push((signature, window)),
                     Clue::Heads(any_of) => {
@@ -109,8 +109,8 @@ fn numbers(signature: &Signature, field: HeaderField) -> impl Iterator<Item = Nu
 }
 
 /// Whether the kernel sends up whatever can match, without knowing of this signature.
-fn goes_up_anyway(signature: &Signature, protocol: u8) -> bool {
-    let keeps_flow_up = |test: &StateTest| {
+fn is_punted_anyway(signature: &Signature, protocol: u8) -> bool {
+    let prevents_bypass = |test: &StateTest| {
         matches!(
             test,
             StateTest::FlowBits { set: true, .. }
@@ -141,6 +141,6 @@ fn goes_up_anyway(signature: &Signature, protocol: u8) -> bool {
         HeaderCondition::Masked(..) | HeaderCondition::SameIp => false,
     };
     signature.flow.defragmented == Some(true)
-        || signature.state_tests.iter().any(keeps_flow_up)
+        || signature.state_tests.iter().any(prevents_bypass)
         || signature.header_conditions.iter().any(fits_no_plain_packet)
 }

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::prefilter::{
     CANDIDATES_OFFSET, Candidate, GRAM_SHIFT, GRAMS_OFFSET, LONE_PAIRS, MAX_CANDIDATES,
     MAX_PATTERNS, PAIRS_OFFSET, PATTERN_BYTES, PATTERNS_OFFSET, Pattern, SLOT_SHIFT, SLOTS_OFFSET,
@@ -116,8 +116,8 @@ fn pattern(signature: &Signature, window: &Window, class: u8) -> Pattern {
     };
     let lengths = &window.payload_lengths;
     Pattern {
-        bytes: Shared::read(&bytes),
-        masks: Shared::read(&masks),
+        bytes: ReprC::read(&bytes),
+        masks: ReprC::read(&masks),
         src_ports: hull(&signature.source.ports),
         dst_ports: hull(&signature.destination.ports),
         payload_lengths: [*lengths.start() as u16, *lengths.end() as u16],

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::inlets::{INLET_DIVERTS, Inlet, InletKey, NO_SHORTCUT};
 
 use super::layout::Way;

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle};
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::{Mutex, MutexGuard};
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::limits::{ADDED_ROOM, KEPT_ADDED, MAX_ADDED, MAX_BANS};
 use sanitizer_abi::sets::{
     Member, PART_MASK, SET_OF_OWN_SUBNETS, SLOT_OWN, SLOT_SPARED, SetHeader,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use libbpf_rs::libbpf_sys::BPF_F_INNER_MAP;
 use libbpf_rs::{MapCore, MapHandle};
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::limiter::{BUCKET_LINES, BucketLine};
 use sanitizer_abi::sets::{SET_BLOCK_BYTES, SET_SLOTS, SLOT_OWN, SLOT_SPARED};
 use sanitizer_policy::Ruleset;

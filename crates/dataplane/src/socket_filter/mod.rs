@@ -11,7 +11,7 @@ use std::path::Path;
 
 use libbpf_rs::libbpf_sys::bpf_prog_get_fd_by_id;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder, ProgramType};
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::socket_filter::{MAX_KNOCKERS, SocketCounters};
 
 use crate::error::{Doing, Error, checked, log_libbpf};
@@ -81,7 +81,7 @@ fn map_named(object: &Object, name: &str) -> libbpf_rs::Result<MapHandle> {
     MapHandle::try_from(&map.ok_or(io::Error::from(io::ErrorKind::NotFound))?)
 }
 
-fn fill<T: Shared>(array: &MapHandle, values: &[T]) -> libbpf_rs::Result<()> {
+fn fill<T: ReprC>(array: &MapHandle, values: &[T]) -> libbpf_rs::Result<()> {
     let count = values.len() as u32;
     let keys: Vec<_> = (0..count).flat_map(u32::to_ne_bytes).collect();
     array.update_batch(&keys, &plan::bytes_of(values), count, MapFlags::ANY, MapFlags::ANY)

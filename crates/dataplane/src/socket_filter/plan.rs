@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use sanitizer_abi::socket_filter::{MAX_KNOCKERS, SocketSettings, SourceCheck, SourceRange};
-use sanitizer_abi::{Shared, named_enum};
+use sanitizer_abi::{ReprC, named_enum};
 
 named_enum! {
     enum Transport {
@@ -59,7 +59,7 @@ impl Plan {
     }
 }
 
-pub(super) fn bytes_of<T: Shared>(values: &[T]) -> Vec<u8> {
+pub(super) fn bytes_of<T: ReprC>(values: &[T]) -> Vec<u8> {
     let mut bytes = vec![0; values.len() * T::SIZE];
     values.iter().zip(bytes.chunks_mut(T::SIZE)).for_each(|(value, place)| value.write(place));
     bytes

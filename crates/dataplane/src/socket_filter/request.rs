@@ -13,7 +13,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use sanitizer_abi::Shared;
+use sanitizer_abi::ReprC;
 use sanitizer_abi::socket_filter::{
     self, MAX_SOURCE_CHECKS, MAX_SOURCE_RANGES, SocketSettings, SourceRange,
 };
@@ -122,7 +122,7 @@ pub fn read_plan(mut stream: impl Read, transport: Transport) -> io::Result<Plan
     })
 }
 
-fn read<T: Shared>(stream: &mut impl Read, count: usize) -> io::Result<Vec<T>> {
+fn read<T: ReprC>(stream: &mut impl Read, count: usize) -> io::Result<Vec<T>> {
     let mut bytes = vec![0; count * T::SIZE];
     stream.read_exact(&mut bytes)?;
     Ok(bytes.chunks(T::SIZE).map(T::read).collect())

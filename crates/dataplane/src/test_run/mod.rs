@@ -9,7 +9,7 @@ use std::sync::Arc;
 use libbpf_rs::libbpf_sys::{XDP_PASS, bpf_prog_test_run_opts, bpf_test_run_opts};
 use sanitizer_abi::audit;
 use sanitizer_abi::limits::MAX_RESIZED_BYTES;
-use sanitizer_abi::steering::{HINT_OFFLOADED, Hint};
+use sanitizer_abi::steering::{METADATA_OFFLOADED, Metadata};
 use sanitizer_abi::tables::NO_RANK;
 use sanitizer_abi::{DropReason, Named, Operator, test_run};
 use sanitizer_compiler::Tables;
@@ -101,12 +101,12 @@ impl TestRunner {
         Ok(self.run_as(Arrival { interface, ..Default::default() }, frame)?.0)
     }
 
-    /// Runs one frame. If it would have gone up, it comes back with its hint.
+    /// Runs one frame. If it would have gone up, it comes back with its metadata.
     pub fn run_as(
         &mut self,
         arrival: Arrival,
         frame: &[u8],
-    ) -> Result<(Outcome, Option<Hint>), Error> {
+    ) -> Result<(Outcome, Option<Metadata>), Error> {
         self.run_told(arrival, test_run::TestRun::default(), frame)
     }
 
@@ -128,7 +128,7 @@ impl TestRunner {
         arrival: Arrival,
         told: test_run::TestRun,
         frame: &[u8],
-    ) -> Result<(Outcome, Option<Hint>), Error> {
+    ) -> Result<(Outcome, Option<Metadata>), Error> {
         if frame.len() > MAX_TEST_FRAME {
             return Err(Error::FrameTooLong(frame.len()));
         }
@@ -155,7 +155,7 @@ impl TestRunner {
         let ranks = report.findings.ranks.iter().take(report.findings.rules as usize);
         let outcome = Outcome {
             verdict: match DropReason::ALL.get(report.drop_reason as usize) {
-                _ if passed || report.hint.flags != 0 => {
+                _ if passed || report.metadata.flags != 0 => {
                     Ok(if is_runnable { output } else { frame.to_vec() })
                 }
                 reason => Err(*reason.unwrap_or(&DropReason::InternalError)),
@@ -168,9 +168,9 @@ impl TestRunner {
                 rules: ranks.map(|&rank| rank as usize).collect(),
                 operators: Operator::all_in(report.findings.operators).collect(),
             },
-            offloaded: report.hint.flags & HINT_OFFLOADED != 0,
+            offloaded: report.metadata.flags & METADATA_OFFLOADED != 0,
         };
-        Ok((outcome, (report.hint.flags != 0).then_some(report.hint)))
+        Ok((outcome, (report.metadata.flags != 0).then_some(report.metadata)))
     }
 
     /// The frame as it leaves the program, and whether it is passed.

@@ -78,7 +78,7 @@ impl CaptureFile {
         let interface = self.number_of(&packet.interface)?;
         let time = packet.time.and_then(|time| SystemTime::try_from(time).ok());
         let time = time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let (time, fate) = (time.unwrap_or_default(), words::fate(packet));
+        let (time, verdict) = (time.unwrap_or_default(), words::verdict(packet));
         let (before, after) =
             ((&packet.received, " frame=before"), (&packet.rewritten, " frame=after"));
         let frames: &[_] = match self.frames {
@@ -89,7 +89,8 @@ impl CaptureFile {
         };
         for (frame, label) in frames {
             let Some(frame) = frame else { continue };
-            let (length, bytes, comment) = (frame.length, &frame.data, &format!("{fate}{label}"));
+            let (length, bytes, comment) =
+                (frame.length, &frame.data, &format!("{verdict}{label}"));
             write_packet(&mut self.output, &Packet { interface, time, length, bytes, comment })?;
         }
         Ok(())

@@ -26,7 +26,7 @@ pub fn announcement(start: &Start) -> String {
 }
 
 /// What became of a packet, as `key=value` pairs. Scripts read this from the comments of a file.
-pub fn fate(packet: &CapturedPacket) -> String {
+pub fn verdict(packet: &CapturedPacket) -> String {
     let short = |name: &str, prefix| name.trim_start_matches(prefix).to_lowercase();
     let operator = |&number: &i32| match Operator::try_from(number) {
         Ok(known) => short(known.as_str_name(), "OPERATOR_"),
@@ -52,7 +52,7 @@ pub fn line(packet: &CapturedPacket) -> String {
     let (bytes, length) =
         packet.received.as_ref().map_or((&[][..], 0), |it| (&it.data[..], it.length));
     let interface = printable(&packet.interface);
-    format!("{time}  {interface}  {}  {length} bytes  {}", ends(bytes), fate(packet))
+    format!("{time}  {interface}  {}  {length} bytes  {}", ends(bytes), verdict(packet))
 }
 
 /// The protocol, the source and the destination, as far as the frame can be read.

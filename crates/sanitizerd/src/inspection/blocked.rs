@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use sanitizer_abi::steering::{HINT_BLOCKED, Hint};
+use sanitizer_abi::steering::{METADATA_BLOCKED, Metadata};
 use sanitizer_dataplane::{Block, BlockedFlows, BlockedKey};
 use sanitizer_ids::{Detector, FlowId, Outcome, Ruling};
 use sanitizer_signatures::Action;
@@ -13,8 +13,8 @@ fn key_of(FlowId { protocol, ends, depth }: FlowId) -> BlockedKey {
 }
 
 /// Tells the kernel what the IDS has decided at a packet.
-pub fn enforce(blocked: &BlockedFlows, hint: &Hint, outcome: &mut Outcome) {
-    let was_blocked = hint.flags & HINT_BLOCKED != 0;
+pub fn enforce(blocked: &BlockedFlows, metadata: &Metadata, outcome: &mut Outcome) {
+    let was_blocked = metadata.flags & METADATA_BLOCKED != 0;
     // The kernel looks only at the packets that it would send here.
     outcome.release = outcome.release.filter(|_| !was_blocked);
     match outcome.ruling {

@@ -9,7 +9,7 @@ use sanitizer_api::v1::consume_packets_request::Verdict;
 use sanitizer_api::v1::{ConsumePacketsResponse, OffloadedPacket};
 use tokio::sync::{broadcast, mpsc};
 
-use super::route::{Fate, Route};
+use super::route::{HeldVerdict, Route};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The packets that wait for an answer, and their bytes.
@@ -97,9 +97,9 @@ impl Exchange {
         let question = self.consumer.lock().as_mut().and_then(|consumer| consumer.remove(id));
         let Some(Question { route, frame, .. }) = question else { return };
         match verdict {
-            Verdict::Pass(_) => route.settle(Fate::Passed, &frame),
-            Verdict::Drop(_) => route.settle(Fate::Dropped, &frame),
-            Verdict::Replacement(other) => route.settle(Fate::Replaced, &other),
+            Verdict::Pass(_) => route.settle(HeldVerdict::Passed, &frame),
+            Verdict::Drop(_) => route.settle(HeldVerdict::Dropped, &frame),
+            Verdict::Replacement(other) => route.settle(HeldVerdict::Replaced, &other),
         }
     }
 

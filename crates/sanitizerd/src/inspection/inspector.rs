@@ -3,9 +3,9 @@
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use sanitizer_abi::flows::{self, NO_FLOW, WATCH_CLOSING, WATCH_IN_SEQUENCE};
+use sanitizer_abi::flows::{self, NO_FLOW, SIDE_CLOSING, SIDE_IN_SEQUENCE};
 use sanitizer_abi::history::{LONG_HISTORY_BYTES, SHORT_HISTORY_BYTES};
-use sanitizer_abi::steering::{HINT_NEEDED, HINT_SECOND_SIDE, Hint};
+use sanitizer_abi::steering::{METADATA_NEEDED, METADATA_SECOND_SIDE, Metadata};
 use sanitizer_compiler::prefilter::{FlowFacts, Prefilter, Scopes};
 use sanitizer_dataplane::{Error, Flows, HistorySize, PrefilterTables};
 use sanitizer_ids::{
@@ -32,18 +32,22 @@ impl Generation {
     }
 
     /// Hands a packet's flow back to the kernel, or keeps it.
-    pub fn answer(&self, flows: &Flows, hint: &Hint, release: Option<Release>) {
-        let Some(flow) = flows.of(hint) else { return };
-        let Some(release) = release.filter(|it| is_in_step(hint, it)) else { return flow.keep() };
+    pub fn answer(&self, flows: &Flows, metadata: &Metadata, release: Option<Release>) {
+        let Some(flow) = flows.of(metadata) else { return };
+        let Some(release) = release.filter(|it| is_in_step(metadata, it)) else {
+            return flow.punt_all();
+        };
 
-        let sender = sender_of(hint);
+        let sender = sender_of(metadata);
         let client = if release.sender_is_client { sender } else { 1 - sender };
-        let mut sent = [hint.sender, hint.receiver].map(|it| self.scopes.rounded(it.stream_bytes));
+        let mut sent =
+            [metadata.sender, metadata.receiver].map(|it| self.scopes.rounded(it.stream_bytes));
         if !release.sender_is_client {
             sent.reverse();
         }
         let Release { app_protocol: application, ignores_payload, .. } = release;
-        let changing = (self.number, hint.first_serial, client, sent, application, ignores_payload);
+        let changing =
+            (self.number, metadata.first_serial, client, sent, application, ignores_payload);
         flow.set_scopes(digest(changing), || {
             let (protocol, sides) = flow.endpoints();
             let (client_address, server) = (sides[client], sides[1 - client]);
@@ -59,31 +63,31 @@ impl Generation {
         });
         let streams = [sender, 1 - sender].into_iter().zip(release.streams);
         let mut is_up_to_date = true;
-        for ((side, stream), message_bytes) in streams.zip(kernels_messages(hint)) {
+        for ((side, stream), message_bytes) in streams.zip(kernels_messages(metadata)) {
             let (sequence, bytes) = stream.map_or((0, u64::MAX), |stream| {
                 let agrees = message_bytes.is_none_or(|bytes| is_same_message(&stream, bytes));
                 (stream.next_sequence, if agrees { stream.skippable } else { 0 })
             });
             is_up_to_date &= flow.set_skippable(side, sequence, bytes);
         }
-        if hint.flags & HINT_NEEDED != 0 {
-            flow.set_history(sender, history_size(hint, release.streams[0]));
+        if metadata.flags & METADATA_NEEDED != 0 {
+            flow.set_history(sender, history_size(metadata, release.streams[0]));
         }
         // Bytes that the engine waits for may make it want the other side's too.
         if is_up_to_date {
-            flow.hand_back(self.number, hint.serial);
+            flow.bypass(self.number, metadata.serial);
         }
     }
 }
 
-fn sender_of(hint: &Hint) -> usize {
-    usize::from(hint.flags & HINT_SECOND_SIDE != 0)
+fn sender_of(metadata: &Metadata) -> usize {
+    usize::from(metadata.flags & METADATA_SECOND_SIDE != 0)
 }
 
 /// The length of the sender's message and of the receiver's, unless only the kernel can know it.
-fn kernels_messages(hint: &Hint) -> [Option<u32>; 2] {
-    let receivers = if hint.message_after == 0 { hint.receiver.message_bytes } else { 0 };
-    [Some(hint.message_after), (hint.receiver_unseen == 0).then_some(receivers)]
+fn kernels_messages(metadata: &Metadata) -> [Option<u32>; 2] {
+    let receivers = if metadata.message_after == 0 { metadata.receiver.message_bytes } else { 0 };
+    [Some(metadata.message_after), (metadata.receiver_unseen == 0).then_some(receivers)]
 }
 
 /// The stages can disagree on where a message began, as after a retransmission out of turn. That
@@ -94,11 +98,11 @@ fn is_same_message(stream: &Onward, kernels_bytes: u32) -> bool {
 }
 
 /// The history that a packet's sender should go on with.
-fn history_size(hint: &Hint, stream: Option<Onward>) -> Option<HistorySize> {
-    let has_sent = hint.sender.stream_bytes > 0 || hint.message_after > 0;
-    let has_ended =
-        hint.sender_flags & WATCH_CLOSING != 0 && hint.sequence_after == hint.sender.next_sequence;
-    let recent = hint.message_after.max(hint.sender_unseen.into()) as usize;
+fn history_size(metadata: &Metadata, stream: Option<Onward>) -> Option<HistorySize> {
+    let has_sent = metadata.sender.stream_bytes > 0 || metadata.message_after > 0;
+    let has_ended = metadata.sender_flags & SIDE_CLOSING != 0
+        && metadata.sequence_after == metadata.sender.next_sequence;
+    let recent = metadata.message_after.max(metadata.sender_unseen.into()) as usize;
     match stream {
         _ if !has_sent || has_ended => None,
         Some(Onward { skippable: 0, .. }) => None,
@@ -108,10 +112,11 @@ fn history_size(hint: &Hint, stream: Option<Onward>) -> Option<HistorySize> {
 }
 
 /// Whether both stages expect the same bytes next, wherever both expect any.
-fn is_in_step(hint: &Hint, release: &Release) -> bool {
+fn is_in_step(metadata: &Metadata, release: &Release) -> bool {
     let expected = [
-        Some(hint.sequence_after).filter(|_| hint.sender_flags & WATCH_IN_SEQUENCE != 0),
-        Some(hint.receiver.next_sequence).filter(|_| hint.receiver_flags & WATCH_IN_SEQUENCE != 0),
+        Some(metadata.sequence_after).filter(|_| metadata.sender_flags & SIDE_IN_SEQUENCE != 0),
+        Some(metadata.receiver.next_sequence)
+            .filter(|_| metadata.receiver_flags & SIDE_IN_SEQUENCE != 0),
     ];
     let mut both = expected.into_iter().zip(release.streams);
     both.all(|(kernel, engine)| {
@@ -123,11 +128,11 @@ pub fn digest(value: impl Hash) -> u64 {
     std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().hash_one(value)
 }
 
-/// Inspects a packet that came up with `hint`.
+/// Inspects a packet that was punted with `metadata`.
 pub fn inspect(
     engine: &mut Engine,
     flows: Option<&Flows>,
-    hint: &Hint,
+    metadata: &Metadata,
     packet: Packet,
     sink: &mut impl FnMut(&Alert),
 ) -> Outcome {
@@ -136,16 +141,20 @@ pub fn inspect(
         packets: progress.packets.into(),
         bytes: progress.bytes,
     };
-    let flow = flows.filter(|_| hint.sender_unseen > 0).and_then(|flows| flows.of(hint));
+    let flow = flows.filter(|_| metadata.sender_unseen > 0).and_then(|flows| flows.of(metadata));
     let history = flow.map(|flow| {
-        flow.unseen_bytes(sender_of(hint), hint.sender.next_sequence, hint.sender_unseen.into())
+        flow.unseen_bytes(
+            sender_of(metadata),
+            metadata.sender.next_sequence,
+            metadata.sender_unseen.into(),
+        )
     });
-    let progress = (hint.flow != NO_FLOW).then(|| Progress {
-        sender: side(hint.sender, hint.sender_unseen),
-        receiver: side(hint.receiver, hint.receiver_unseen),
-        resumed: (hint.sender_unseen > 0).then(|| Resumed {
+    let progress = (metadata.flow != NO_FLOW).then(|| Progress {
+        sender: side(metadata.sender, metadata.sender_unseen),
+        receiver: side(metadata.receiver, metadata.receiver_unseen),
+        resumed: (metadata.sender_unseen > 0).then(|| Resumed {
             history: history.as_deref().unwrap_or_default(),
-            message_bytes: hint.sender.message_bytes,
+            message_bytes: metadata.sender.message_bytes,
         }),
     });
     engine.inspect(&Packet { progress, ..packet }, sink)

@@ -158,7 +158,7 @@ impl Inspection {
             if let Err(error) = this.steering.select(generation.as_ref().map(|it| &it.tables)) {
                 tracing::error!("{error}");
             }
-            this.pipeline.tend();
+            this.pipeline.tick();
             stations.has_signatures = generation.is_some();
             this.arrange(stations);
         }))

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use sanitizer_abi::flows::NO_FLOW;
-use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Hint, Placement};
+use sanitizer_abi::steering::{METADATA_HELD, METADATA_INSPECT, Metadata, Placement};
 use sanitizer_dataplane::{BlockedFlows, Flows, Ring, segments};
 use sanitizer_ids::{Alert, Counters, Engine, Packet, innermost_addresses, is_fragment};
 
@@ -56,7 +56,7 @@ struct State {
     /// The totals of engines that are gone.
     past: Counters,
     waiting: Waiting,
-    /// By a hint's device and interface.
+    /// By the metadata's device and interface.
     routes: HashMap<(u32, u32), Arc<Route>, rustc_hash::FxBuildHasher>,
 }
 
@@ -111,7 +111,7 @@ impl Pipeline {
     }
 
     /// Comes before the kernel's swap. A shard changes over with the first packet that has met the
-    /// new tables, or when it is next tended.
+    /// new tables, or at its next tick.
     pub fn announce(&self, generation: Option<Arc<Generation>>) {
         let number = generation.as_ref().map_or(0, |generation| generation.number);
         if let Some(Generation { detector, .. }) = generation.as_deref() {
@@ -121,40 +121,40 @@ impl Pipeline {
         self.newest_number.store(number, Relaxed);
     }
 
-    /// Whether some packet waits for others, so that [`Self::tend`] is needed soon.
+    /// Whether some packet waits for others, so that [`Self::tick`] is needed soon.
     pub fn has_waiting(&self) -> bool {
         self.shards.iter().any(|shard| shard.has_waiting.load(Relaxed))
     }
 
     /// The kernel knows only the outer addresses, and the two directions of a mirrored flow may
     /// come through different tunnels.
-    fn shard_of(&self, hint: &Hint, frame: &[u8]) -> &Shard {
-        let inner = (hint.flow == NO_FLOW).then(|| innermost_addresses(frame)).flatten();
-        &self.shards[match inner.filter(|(_, is_tunnelled)| *is_tunnelled || hint.owner == 0) {
+    fn shard_of(&self, metadata: &Metadata, frame: &[u8]) -> &Shard {
+        let inner = (metadata.flow == NO_FLOW).then(|| innermost_addresses(frame)).flatten();
+        &self.shards[match inner.filter(|(_, is_tunnelled)| *is_tunnelled || metadata.owner == 0) {
             Some((addresses, _)) => inspector::digest(addresses) as usize % self.shards.len(),
-            None => Ring::index_for(hint, self.shards.len()),
+            None => Ring::index_for(metadata, self.shards.len()),
         }]
     }
 
-    pub fn take(&self, hint: &Hint, frame: &[u8]) {
-        let shard = self.shard_of(hint, frame);
+    pub fn take(&self, metadata: &Metadata, frame: &[u8]) {
+        let shard = self.shard_of(metadata, frame);
         shard.work(|state| {
-            let flow = self.flows.get().and_then(|flows| flows.of(hint));
-            if flow.is_some_and(|flow| order::is_early(hint, flow.inspected())) {
+            let flow = self.flows.get().and_then(|flows| flows.of(metadata));
+            if flow.is_some_and(|flow| order::is_early(metadata, flow.inspected())) {
                 let now = Instant::now();
-                if let Some((hint, frame)) = state.waiting.add(hint, frame, now) {
-                    self.process(state, &hint, &frame);
+                if let Some((metadata, frame)) = state.waiting.add(metadata, frame, now) {
+                    self.process(state, &metadata, &frame);
                 }
                 self.process_overdue(state, now);
                 shard.has_waiting.store(true, Relaxed);
             } else {
-                self.process_run(state, hint, frame);
+                self.process_run(state, metadata, frame);
             }
         });
     }
 
     /// Does what depends on time alone.
-    pub fn tend(&self) {
+    pub fn tick(&self) {
         for shard in &self.shards {
             shard.work(|state| {
                 self.process_overdue(state, Instant::now());
@@ -181,18 +181,18 @@ impl Pipeline {
     }
 
     fn process_overdue(&self, state: &mut State, now: Instant) {
-        while let Some((hint, frame)) = state.waiting.overdue(now) {
-            self.process_run(state, &hint, &frame);
+        while let Some((metadata, frame)) = state.waiting.overdue(now) {
+            self.process_run(state, &metadata, &frame);
         }
     }
 
     /// Processes a packet, and those that waited for it.
-    fn process_run(&self, state: &mut State, hint: &Hint, frame: &[u8]) {
-        self.process(state, hint, frame);
-        let mut last = *hint;
-        while let Some((hint, frame)) = state.waiting.after(&last) {
-            self.process(state, &hint, &frame);
-            last = hint;
+    fn process_run(&self, state: &mut State, metadata: &Metadata, frame: &[u8]) {
+        self.process(state, metadata, frame);
+        let mut last = *metadata;
+        while let Some((metadata, frame)) = state.waiting.after(&last) {
+            self.process(state, &metadata, &frame);
+            last = metadata;
         }
     }
 
@@ -221,58 +221,58 @@ impl Pipeline {
     }
 
     /// Merged datagrams are inspected and returned one by one, and so are a tunnel's segments.
-    fn process(&self, state: &mut State, hint: &Hint, frame: &[u8]) {
-        if let Some(frames) = segments::split(frame, hint.segment_bytes as u16) {
-            let hint = Hint { segment_bytes: 0, ..*hint };
-            frames.iter().for_each(|frame| self.process_one(state, &hint, frame));
+    fn process(&self, state: &mut State, metadata: &Metadata, frame: &[u8]) {
+        if let Some(frames) = segments::split(frame, metadata.segment_bytes as u16) {
+            let metadata = Metadata { segment_bytes: 0, ..*metadata };
+            frames.iter().for_each(|frame| self.process_one(state, &metadata, frame));
         } else {
-            self.process_one(state, hint, frame);
+            self.process_one(state, metadata, frame);
         }
         // The later fragments have no flow in the kernel, and must not be overtaken either.
-        if hint.flags & HINT_HELD != 0
-            && let Some(flow) = self.flows.get().and_then(|flows| flows.of(hint))
+        if metadata.flags & METADATA_HELD != 0
+            && let Some(flow) = self.flows.get().and_then(|flows| flows.of(metadata))
             && !is_fragment(frame)
         {
-            flow.settle(hint);
+            flow.settle(metadata);
         }
     }
 
-    fn process_one(&self, state: &mut State, hint: &Hint, frame: &[u8]) {
-        if state.detection.as_ref().is_none_or(|(_, own)| own.number != hint.generation) {
+    fn process_one(&self, state: &mut State, metadata: &Metadata, frame: &[u8]) {
+        if state.detection.as_ref().is_none_or(|(_, own)| own.number != metadata.generation) {
             self.change_over(state);
         }
-        let Some(route) = state.routes.get(&(hint.device, hint.interface)) else { return };
-        let (time, by_rule) = (wall_clock(), route.offloads_to_ids(hint));
+        let Some(route) = state.routes.get(&(metadata.device, metadata.interface)) else { return };
+        let (time, by_rule) = (wall_clock(), route.offloads_to_ids(metadata));
         let mut drop = false;
         if let Some((engine, generation)) = &mut state.detection
-            && (by_rule || hint.flags & HINT_INSPECT != 0)
+            && (by_rule || metadata.flags & METADATA_INSPECT != 0)
         {
             let packet = Packet {
                 time,
                 frame,
                 interface: &route.interface,
-                inline: hint.flags & HINT_HELD != 0
+                inline: metadata.flags & METADATA_HELD != 0
                     && (by_rule || route.placement == Placement::Inline),
                 separate_vlans: route.placement == Placement::Mirror,
-                way: route.way_of(hint),
+                way: route.way_of(metadata),
                 ..Default::default()
             };
             let (flows, mut publish) =
                 (self.flows.get(), |alert: &Alert| self.alerts.publish(alert));
             let mut outcome =
-                inspector::inspect(engine, flows.map(Arc::as_ref), hint, packet, &mut publish);
+                inspector::inspect(engine, flows.map(Arc::as_ref), metadata, packet, &mut publish);
             drop = outcome.drop;
-            blocked::enforce(&self.blocked, hint, &mut outcome);
+            blocked::enforce(&self.blocked, metadata, &mut outcome);
             if let Some(flows) = flows {
-                generation.answer(flows, hint, outcome.release);
+                generation.answer(flows, metadata, outcome.release);
             }
         }
-        if let Some(flow) = self.flows.get().and_then(|flows| flows.of(hint))
-            && order::is_latest(hint, flow.inspected())
+        if let Some(flow) = self.flows.get().and_then(|flows| flows.of(metadata))
+            && order::is_latest(metadata, flow.inspected())
         {
-            flow.set_inspected(hint.serial);
+            flow.set_inspected(metadata.serial);
         }
-        route.finish(hint, frame, time, drop, &self.exchange);
+        route.finish(metadata, frame, time, drop, &self.exchange);
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use sanitizer_abi::steering::{HINT_HELD, HINT_OFFLOADED, HINT_SENT, Hint, Placement};
+use sanitizer_abi::steering::{
+    METADATA_HELD, METADATA_OFFLOADED, METADATA_SENT, Metadata, Placement,
+};
 use sanitizer_abi::{Named, named_enum};
 use sanitizer_api::v1::{Consumer, OffloadedPacket};
 use sanitizer_dataplane::Tap;
@@ -16,7 +18,7 @@ use super::recording::Recording;
 
 named_enum! {
     /// What became of a packet that waited in user space.
-    enum Fate {
+    enum HeldVerdict {
         Passed = "passed",
         Replaced = "replaced",
         Dropped = "dropped",
@@ -28,14 +30,14 @@ named_enum! {
 }
 
 #[derive(Default)]
-pub struct Fates([AtomicU64; Fate::ALL.len()]);
+pub struct HeldVerdicts([AtomicU64; HeldVerdict::ALL.len()]);
 
-impl Fates {
+impl HeldVerdicts {
     pub fn by_name(&self) -> BTreeMap<String, u64> {
-        Fate::ALL
+        HeldVerdict::ALL
             .iter()
             .zip(&self.0)
-            .map(|(fate, count)| (fate.to_string(), count.load(Relaxed)))
+            .map(|(verdict, count)| (verdict.to_string(), count.load(Relaxed)))
             .collect()
     }
 }
@@ -50,7 +52,7 @@ pub struct Route {
     pub recording: Option<Arc<Recording>>,
     /// There is one wherever packets are held.
     pub tap: Option<Arc<Tap>>,
-    pub fates: Arc<Fates>,
+    pub verdicts: Arc<HeldVerdicts>,
 }
 
 impl PartialEq for Route {
@@ -60,7 +62,7 @@ impl PartialEq for Route {
             (
                 it.recording.as_ref().map(Arc::as_ptr),
                 it.tap.as_ref().map(Arc::as_ptr),
-                Arc::as_ptr(&it.fates),
+                Arc::as_ptr(&it.verdicts),
             )
         };
         (&self.interface, settings(self), parts(self))
@@ -69,14 +71,14 @@ impl PartialEq for Route {
 }
 
 impl Route {
-    pub fn offloads_to_ids(&self, hint: &Hint) -> bool {
-        hint.flags & HINT_OFFLOADED != 0 && self.consumer == Consumer::Ids
+    pub fn offloads_to_ids(&self, metadata: &Metadata) -> bool {
+        metadata.flags & METADATA_OFFLOADED != 0 && self.consumer == Consumer::Ids
     }
 
-    pub fn way_of(&self, hint: &Hint) -> Way {
+    pub fn way_of(&self, metadata: &Metadata) -> Way {
         match self.placement {
             Placement::Mirror => Way::Unknown,
-            _ if hint.flags & HINT_SENT != 0 => Way::Sent,
+            _ if metadata.flags & METADATA_SENT != 0 => Way::Sent,
             _ => Way::Link(self.link),
         }
     }
@@ -84,14 +86,14 @@ impl Route {
     /// `drop` is the IDS's verdict.
     pub fn finish(
         self: &Arc<Self>,
-        hint: &Hint,
+        metadata: &Metadata,
         frame: &[u8],
         time: Duration,
         drop: bool,
         exchange: &Exchange,
     ) {
-        let is_held = hint.flags & HINT_HELD != 0;
-        if hint.flags & HINT_OFFLOADED != 0 {
+        let is_held = metadata.flags & METADATA_HELD != 0;
+        if metadata.flags & METADATA_OFFLOADED != 0 {
             let packet = || OffloadedPacket {
                 time: Some((SystemTime::UNIX_EPOCH + time).into()),
                 interface: self.interface.clone(),
@@ -99,36 +101,42 @@ impl Route {
             };
             exchange.show(packet);
             if self.recording.as_ref().is_some_and(|recording| !recording.add(time, frame)) {
-                self.count(Fate::NotCopied);
+                self.count(HeldVerdict::NotCopied);
             }
             if self.consumer == Consumer::Stream && !drop {
                 return exchange.ask(self, packet());
             }
         }
         if is_held {
-            let fate = if drop { Fate::Dropped } else { Fate::Passed };
-            self.settle_merged(fate, frame, hint.segment_bytes as u16);
+            let verdict = if drop { HeldVerdict::Dropped } else { HeldVerdict::Passed };
+            self.settle_merged(verdict, frame, metadata.segment_bytes as u16);
         }
     }
 
     /// For a packet that its consumer could not be asked about, or did not answer for.
     pub fn fail(&self, frame: &[u8]) {
-        self.settle(if self.fail_open { Fate::FailedOpen } else { Fate::FailedClosed }, frame);
+        self.settle(
+            if self.fail_open { HeldVerdict::FailedOpen } else { HeldVerdict::FailedClosed },
+            frame,
+        );
     }
 
-    pub fn settle(&self, fate: Fate, frame: &[u8]) {
-        self.settle_merged(fate, frame, 0);
+    pub fn settle(&self, verdict: HeldVerdict, frame: &[u8]) {
+        self.settle_merged(verdict, frame, 0);
     }
 
-    fn settle_merged(&self, fate: Fate, frame: &[u8], segment_bytes: u16) {
-        let goes_on = matches!(fate, Fate::Passed | Fate::Replaced | Fate::FailedOpen);
+    fn settle_merged(&self, verdict: HeldVerdict, frame: &[u8], segment_bytes: u16) {
+        let goes_on = matches!(
+            verdict,
+            HeldVerdict::Passed | HeldVerdict::Replaced | HeldVerdict::FailedOpen
+        );
         if goes_on && self.tap.as_ref().is_some_and(|tap| tap.send(frame, segment_bytes).is_err()) {
-            self.count(Fate::NotReturned);
+            self.count(HeldVerdict::NotReturned);
         }
-        self.count(fate);
+        self.count(verdict);
     }
 
-    fn count(&self, fate: Fate) {
-        self.fates.0[fate as usize].fetch_add(1, Relaxed);
+    fn count(&self, verdict: HeldVerdict) {
+        self.verdicts.0[verdict as usize].fetch_add(1, Relaxed);
     }
 }

@@ -14,7 +14,7 @@ use sanitizer_dataplane::{
 
 use super::pipeline::Pipeline;
 use super::plan::{Plan, Role};
-use super::route::{Fates, Route};
+use super::route::{HeldVerdicts, Route};
 use super::worker::Worker;
 
 /// What all stations use.
@@ -24,7 +24,7 @@ pub struct Site {
     /// Whether some interface holds packets.
     pub urgent: Arc<AtomicBool>,
     /// By the name of the interface.
-    pub fates: BTreeMap<String, Arc<Fates>>,
+    pub verdicts: BTreeMap<String, Arc<HeldVerdicts>>,
 }
 
 /// Its parts are dropped in the order that they stand in.
@@ -132,7 +132,7 @@ impl Station {
                 fail_open: role.offload.is_some_and(|offload| offload.settings.fail_open),
                 recording: role.offload.and_then(|offload| offload.recording.clone()),
                 tap: self.tap.as_ref().map(|(_, tap)| tap.clone()),
-                fates: site.fates[role.name].clone(),
+                verdicts: site.verdicts[role.name].clone(),
             };
             (*index, Arc::new(route))
         };

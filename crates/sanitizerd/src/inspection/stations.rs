@@ -42,7 +42,7 @@ impl Stations {
             has_signatures: false,
             problems: BTreeMap::new(),
             arguments,
-            site: Site { steering, pipeline, urgent: Arc::default(), fates: BTreeMap::new() },
+            site: Site { steering, pipeline, urgent: Arc::default(), verdicts: BTreeMap::new() },
             stations: BTreeMap::new(),
             expected: BTreeSet::new(),
             rings: Vec::new(),
@@ -107,12 +107,12 @@ impl Stations {
         let (hooked, offloads) = (self.hooked.clone(), self.offloads.clone());
         let plans: Vec<_> = hooked.iter().map(|hooked| self.plan(&offloads, hooked)).collect();
         self.site.urgent.store(plans.iter().any(Plan::holds_packets), Relaxed);
-        let mut fates = std::mem::take(&mut self.site.fates);
+        let mut verdicts = std::mem::take(&mut self.site.verdicts);
         for name in hooked.iter().flat_map(|it| &it.routes).map(|(_, named)| &named.name) {
             self.site
-                .fates
+                .verdicts
                 .entry(name.clone())
-                .or_insert_with(|| fates.remove(name).unwrap_or_default());
+                .or_insert_with(|| verdicts.remove(name).unwrap_or_default());
         }
 
         let keys: BTreeSet<_> = hooked.iter().map(|it| key_of(&it.device)).collect();
@@ -187,7 +187,12 @@ impl Stations {
             settings: offload.map(|offload| offload.settings),
             file: recording.map(|it| it.path.display().to_string()).unwrap_or_default(),
             sockets: stations.flat_map(Station::describe_sockets).collect(),
-            fates: self.site.fates.get(name).map(|fates| fates.by_name()).unwrap_or_default(),
+            fates: self
+                .site
+                .verdicts
+                .get(name)
+                .map(|verdicts| verdicts.by_name())
+                .unwrap_or_default(),
             problem: self.problems.get(name).cloned().unwrap_or_default(),
         }
     }

@@ -12,8 +12,8 @@ use sanitizer_dataplane::{Error, Ring, Socket};
 
 use super::pipeline::Pipeline;
 
-/// How often the pipeline is tended: as a rule, and while packets wait for others.
-const TEND_MILLISECONDS: u16 = 1000;
+/// How often the pipeline ticks: as a rule, and while packets wait for others.
+const TICK_MILLISECONDS: u16 = 1000;
 const HURRIED_MILLISECONDS: u16 = 25;
 /// Waking a thread costs more than a packet does. Where no packet waits for a verdict, a worker
 /// that has read everything lets the next batch gather for this long.
@@ -46,7 +46,7 @@ trait Source {
         false
     }
     /// `idle` says that nothing has come for a whole interval.
-    fn tend(&mut self, _idle: bool) {}
+    fn tick(&mut self, _idle: bool) {}
 }
 
 struct SocketSource(Socket, Arc<Pipeline>);
@@ -57,14 +57,14 @@ impl Source for SocketSource {
     }
 
     fn read(&mut self) -> bool {
-        self.0.read(|hint, frame| self.1.take(hint, frame)) > 0
+        self.0.read(|metadata, frame| self.1.take(metadata, frame)) > 0
     }
 
     fn is_nearly_empty(&self) -> bool {
         self.0.meter().backlog() < WORTHWHILE_BACKLOG
     }
 
-    fn tend(&mut self, idle: bool) {
+    fn tick(&mut self, idle: bool) {
         self.0.take_stock();
         if idle {
             self.0.allow_whole_ring();
@@ -100,7 +100,7 @@ impl Worker {
         urgent: &Arc<AtomicBool>,
     ) -> Result<Self, Error> {
         let taker = pipeline.clone();
-        let reader = ring.reader(move |hint, frame| taker.take(hint, frame))?;
+        let reader = ring.reader(move |metadata, frame| taker.take(metadata, frame))?;
         Self::spawn("ring", RingSource(ring, reader), pipeline, urgent)
     }
 
@@ -138,10 +138,10 @@ fn gather(source: &impl Source) {
 }
 
 fn run(mut source: impl Source, pipeline: &Pipeline, urgent: &AtomicBool, stopped: &PipeReader) {
-    let mut tended = Instant::now();
+    let mut last_tick = Instant::now();
     loop {
         let interval =
-            if pipeline.has_waiting() { HURRIED_MILLISECONDS } else { TEND_MILLISECONDS };
+            if pipeline.has_waiting() { HURRIED_MILLISECONDS } else { TICK_MILLISECONDS };
         let mut both =
             [source.descriptor(), stopped.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
         let idle = poll(&mut both, interval) == Ok(0);
@@ -161,12 +161,12 @@ fn run(mut source: impl Source, pipeline: &Pipeline, urgent: &AtomicBool, stoppe
             }
         };
         if is_stopped {
-            return pipeline.tend();
+            return pipeline.tick();
         }
-        if idle || tended.elapsed() >= Duration::from_millis(interval.into()) {
-            source.tend(idle);
-            pipeline.tend();
-            tended = Instant::now();
+        if idle || last_tick.elapsed() >= Duration::from_millis(interval.into()) {
+            source.tick(idle);
+            pipeline.tick();
+            last_tick = Instant::now();
         }
         match urgent.load(Relaxed) {
             _ if idle || !emptied => {}

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::Result;
-use sanitizer_abi::steering::{Hint, PORT_SEPARATES_VLANS, Placement, Port};
+use sanitizer_abi::steering::{Metadata, PORT_SEPARATES_VLANS, Placement, Port};
 use sanitizer_compiler::prefilter::Prefilter;
 use sanitizer_dataplane::{Flows, Steering};
 use sanitizer_ids::{Alert, Counters, Detector, Engine, Packet, Release};
@@ -52,7 +52,7 @@ pub struct Ids {
     generation: Generation,
     flows: Arc<Flows>,
     /// Each with the number of the packet from which on the kernel has it.
-    answers: VecDeque<(u64, Hint, Option<Release>)>,
+    answers: VecDeque<(u64, Metadata, Option<Release>)>,
     delay: u64,
     log: Log,
 }
@@ -104,21 +104,27 @@ impl Ids {
     /// Gives the kernel the answers that are due before the packet with this number.
     pub fn answer(&mut self, number: u64) {
         while self.answers.front().is_some_and(|(due, ..)| *due <= number)
-            && let Some((_, hint, release)) = self.answers.pop_front()
+            && let Some((_, metadata, release)) = self.answers.pop_front()
         {
-            self.generation.answer(&self.flows, &hint, release);
+            self.generation.answer(&self.flows, &metadata, release);
         }
     }
 
     /// Returns whether the packet is dropped.
-    pub fn inspect(&mut self, hint: &Hint, packet: Packet, on_alert: impl Fn(&Alert)) -> bool {
+    pub fn inspect(
+        &mut self,
+        metadata: &Metadata,
+        packet: Packet,
+        on_alert: impl Fn(&Alert),
+    ) -> bool {
         let due = packet.number.unwrap_or(0) + 1 + self.delay;
         let packet = Packet { separate_vlans: true, ..packet };
-        let outcome = inspect(&mut self.engine, Some(&self.flows), hint, packet, &mut |alert| {
-            on_alert(alert);
-            self.log.add(alert);
-        });
-        self.answers.push_back((due, *hint, outcome.release));
+        let outcome =
+            inspect(&mut self.engine, Some(&self.flows), metadata, packet, &mut |alert| {
+                on_alert(alert);
+                self.log.add(alert);
+            });
+        self.answers.push_back((due, *metadata, outcome.release));
         outcome.drop
     }
 

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use ipnet::IpNet;
-use sanitizer_abi::steering::{HINT_HELD, HINT_INSPECT, Interest, Placement};
+use sanitizer_abi::steering::{Interest, METADATA_HELD, METADATA_INSPECT, Placement};
 use sanitizer_dataplane::{Arrival, MAX_TEST_FRAME, TestRunner};
 use sanitizer_ids::{Packet, holds_ip};
 use sanitizer_policy::{DEFAULT_OWNER, DropReason, Host, Named, Policy, Ruleset};
@@ -233,27 +233,28 @@ impl Replay<'_> {
         let overheard = self.arguments.local.is_empty() || placement == Placement::Mirror;
         let arrival =
             Arrival { time, interface: INTERFACE, sent, overheard, random, ..Arrival::default() };
-        let (outcome, hint) = self.runner.run_as(arrival, frame)?;
+        let (outcome, metadata) = self.runner.run_as(arrival, frame)?;
         self.summary.count(&outcome);
         let is_for_ids =
             self.ids.is_some() && matches!(outcome.verdict, Ok(_) | Err(DropReason::Mirror));
         self.summary.add_uninspected(NOT_IP, (is_for_ids && !holds_ip(frame)).into());
-        let (Ok(frame), Some(ids), Some(hint)) = (&outcome.verdict, &mut self.ids, hint) else {
+        let (Ok(frame), Some(ids), Some(metadata)) = (&outcome.verdict, &mut self.ids, metadata)
+        else {
             return Ok(outcome.verdict.map_err(DropReason::name));
         };
-        if hint.flags & HINT_INSPECT != 0 {
+        if metadata.flags & METADATA_INSPECT != 0 {
             self.summary.inspected += 1;
             let packet = Packet {
                 time,
                 frame,
                 interface: self.arguments.interface_name.as_deref().unwrap_or_default(),
                 number: Some(number),
-                inline: hint.flags & HINT_HELD != 0,
+                inline: metadata.flags & METADATA_HELD != 0,
                 ..Default::default()
             };
             let members = self.runner.dataplane().members();
             let sets = Contents { ruleset: self.ruleset, members, now: time };
-            if ids.inspect(&hint, packet, |alert| self.alert_bans.carry_out(&sets, alert)) {
+            if ids.inspect(&metadata, packet, |alert| self.alert_bans.carry_out(&sets, alert)) {
                 return Ok(Err(DropReason::Signature.name()));
             }
         }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use rustc_hash::FxHashMap;
 use sanitizer_api::convert::Twin;
 use sanitizer_api::{Failure, v1};
-use sanitizer_dataplane::capture::{Fate, Frame, Packet, RuleId};
+use sanitizer_dataplane::capture::{Frame, Packet, RuleId, Verdict};
 use sanitizer_dataplane::host::Snapshot;
 use sanitizer_dataplane::monotonic_time;
 use sanitizer_policy::OwnedRule;
@@ -74,9 +74,9 @@ impl Names {
         v1::CapturedPacket {
             time: Some((self.boot + packet.time).into()),
             interface: self.interfaces.get(&packet.interface).cloned().unwrap_or_default(),
-            verdict: verdict(packet.fate).into(),
-            drop_reason: match packet.fate {
-                Fate::Dropped(reason) => reason.to_string(),
+            verdict: packet_verdict(packet.verdict).into(),
+            drop_reason: match packet.verdict {
+                Verdict::Dropped(reason) => reason.to_string(),
                 _ => String::new(),
             },
             owner: rule.map(|owned| owned.owner.to_string()).unwrap_or_default(),
@@ -88,10 +88,10 @@ impl Names {
     }
 }
 
-pub fn verdict(fate: Fate) -> v1::PacketVerdict {
-    match fate {
-        Fate::Dropped(_) => v1::PacketVerdict::Drop,
-        Fate::Passed => v1::PacketVerdict::Pass,
-        Fate::Offloaded => v1::PacketVerdict::Offload,
+pub fn packet_verdict(verdict: Verdict) -> v1::PacketVerdict {
+    match verdict {
+        Verdict::Dropped(_) => v1::PacketVerdict::Drop,
+        Verdict::Passed => v1::PacketVerdict::Pass,
+        Verdict::Offloaded => v1::PacketVerdict::Offload,
     }
 }

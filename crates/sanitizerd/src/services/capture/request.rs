@@ -9,13 +9,13 @@ use sanitizer_api::v1::capture_filter::RuleName;
 use sanitizer_api::v1::capture_packets_response::Start;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Failure, convert};
-use sanitizer_dataplane::capture::{Bounds, Fate, Filter, RuleId};
+use sanitizer_dataplane::capture::{Bounds, Filter, RuleId, Verdict};
 use sanitizer_dataplane::host::{Interface, Snapshot};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::names::variant;
 use sanitizer_text::quoted;
 
-use super::names::verdict;
+use super::names::packet_verdict;
 use crate::engine::{Kernel, kernel_failure, no_such_rule};
 use crate::services::flows::{at_most, prefix};
 
@@ -107,7 +107,7 @@ fn filter(
         })
     };
     Ok(Filter {
-        fates: fates(chosen)?,
+        verdicts: verdicts(chosen)?,
         interfaces: chosen.interfaces.iter().map(interface).collect::<Result<_, _>>()?,
         rules: chosen.rules.iter().map(|name| rule(name, ruleset)).collect::<Result<_, _>>()?,
         address: prefix("address", chosen.address.as_deref())?,
@@ -116,27 +116,27 @@ fn filter(
     })
 }
 
-fn fates(chosen: &v1::CaptureFilter) -> Result<Vec<Fate>, Failure> {
+fn verdicts(chosen: &v1::CaptureFilter) -> Result<Vec<Verdict>, Failure> {
     if chosen.verdicts.contains(&v1::PacketVerdict::Unspecified.into()) {
         return Err(Failure::invalid("verdicts", "each must be specified"));
     }
     let reason = |name: &String| match name.as_str() {
         "signature" => Err("what a signature drops has the verdict offload, and an alert".into()),
-        name => variant::<DropReason>("drop reason", name).map(Fate::Dropped),
+        name => variant::<DropReason>("drop reason", name).map(Verdict::Dropped),
     };
     let reasons = chosen.drop_reasons.iter().map(reason).collect::<Result<Vec<_>, _>>();
     let reasons = reasons.map_err(|cause| Failure::invalid("drop_reasons", cause))?;
-    let fits = |fate: &Fate| {
-        (chosen.verdicts.is_empty() || chosen.verdicts.contains(&verdict(*fate).into()))
-            && (reasons.is_empty() || reasons.contains(fate))
-            && !(chosen.rewritten && matches!(fate, Fate::Dropped(_)))
+    let fits = |verdict: &Verdict| {
+        (chosen.verdicts.is_empty() || chosen.verdicts.contains(&packet_verdict(*verdict).into()))
+            && (reasons.is_empty() || reasons.contains(verdict))
+            && !(chosen.rewritten && matches!(verdict, Verdict::Dropped(_)))
     };
-    match Fate::all().filter(fits).collect::<Vec<_>>() {
-        fates if fates.is_empty() => Err(Failure::invalid(
+    match Verdict::all().filter(fits).collect::<Vec<_>>() {
+        verdicts if verdicts.is_empty() => Err(Failure::invalid(
             "verdicts",
             "no packet can fit: only a dropped one has a reason, and none of those counts as rewritten",
         )),
-        fates => Ok(fates),
+        verdicts => Ok(verdicts),
     }
 }
 
