@@ -13,8 +13,9 @@ use sanitizer_abi::key::Field;
 use sanitizer_abi::timeouts::{ESTABLISHED_TICKS, ticks};
 use sanitizer_abi::{Named, ReprC};
 
+use crate::Flows;
+use crate::host::conntrack;
 use crate::test_run::test_run;
-use crate::{Flows, conntrack};
 
 /// A connection, as it was at one moment.
 #[derive(Clone, Copy, Debug)]

@@ -7,9 +7,9 @@ use sanitizer_policy::Ruleset;
 use crate::connections::adopt_connections;
 use crate::error::Error;
 use crate::flows::FEWEST_FLOWS;
-use crate::host::bound_sockets;
+use crate::host::{bound_sockets, conntrack};
 use crate::tc_programs::TcProgram;
-use crate::{Dataplane, Flows, Pins, conntrack, hooks};
+use crate::{Dataplane, Flows, Pins, hooks};
 
 /// What a generation needs beside its tables.
 #[derive(Clone, Default)]

@@ -9,8 +9,8 @@ use std::time::Duration;
 use nix::libc::{AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP};
 use nix::sys::socket::SockProtocol;
 
-use crate::conntrack::Known;
-use crate::netlink::{dump, put};
+use crate::host::conntrack::Known;
+use crate::host::netlink::{dump, put};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 /// The size of a `struct inet_diag_req_v2`.

@@ -12,7 +12,7 @@ use nix::libc::{
 use nix::sys::socket::SockProtocol;
 
 use crate::Mode;
-use crate::netlink::{self, array, attribute};
+use crate::host::netlink::{self, array, attribute};
 
 /// The bytes of a `struct ifinfomsg`.
 const LINK_HEADER: usize = 16;

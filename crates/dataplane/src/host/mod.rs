@@ -1,10 +1,13 @@
 //! The interfaces and addresses of this network namespace. sysfs is not used: it may show another's.
 
 pub(crate) mod bound_sockets;
+pub(crate) mod conntrack;
 mod driver;
 pub(crate) mod ethtool;
+pub(crate) mod gateways;
 mod interface;
 pub(crate) mod memory;
+pub(crate) mod netlink;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -12,7 +12,7 @@ use nix::libc::{ETH_P_8021AD, ETH_P_8021Q, ETH_P_ALL};
 
 use super::messages::{Filter, Side, TCA_BPF_FD, TCA_BPF_ID};
 use crate::error::checked;
-use crate::netlink::{NESTED, Request, attribute, attributes, number, put, records, text};
+use crate::host::netlink::{NESTED, Request, attribute, attributes, number, put, records, text};
 
 // The attributes of an action.
 const ACTION_KIND: u16 = 1;

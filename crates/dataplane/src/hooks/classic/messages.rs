@@ -9,7 +9,7 @@ use nix::libc::{
 };
 use nix::sys::socket::SockProtocol::NetlinkRoute;
 
-use crate::netlink::{self, NESTED, Request, attribute, number, put, put_text, text};
+use crate::host::netlink::{self, NESTED, Request, attribute, number, put, put_text, text};
 
 /// The handles of our `bpf` filters, by which a later daemon finds those that were left.
 const OUR_HANDLES: RangeInclusive<u32> = 0x5340..=0x534f;

@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::libc::{EOPNOTSUPP, ETH_P_ALL};
 
-use crate::netlink::{number, put, put_text};
+use crate::host::netlink::{number, put, put_text};
 pub use messages::Side;
 use messages::{Filter, Qdisc, TCA_BPF_FD, TCA_BPF_ID, send};
 

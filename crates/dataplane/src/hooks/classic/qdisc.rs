@@ -140,7 +140,7 @@ mod tests {
     use super::*;
     use crate::hooks::classic;
     use crate::hooks::classic::messages::TCA_BPF_FD;
-    use crate::netlink::put;
+    use crate::host::netlink::put;
     use crate::test_namespace::{
         DROP, LOOPBACK, NEXT, arrives, drop_sys_admin, isolated, program, run, try_run,
     };

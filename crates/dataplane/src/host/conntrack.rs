@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::sys::socket::SockProtocol;
 
-use crate::netlink::{array, attribute, dump};
+use crate::host::netlink::{array, attribute, dump};
 
 /// The family and the version come first.
 const MESSAGE_START: usize = 4;

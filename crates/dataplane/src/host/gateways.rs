@@ -8,7 +8,7 @@ use nix::libc::{AF_INET, AF_INET6, RTA_GATEWAY, RTA_MULTIPATH, RTM_F_CLONED, RTM
 use nix::sys::socket::SockProtocol::NetlinkRoute;
 
 use crate::error::{Doing, Error};
-use crate::netlink::{attribute, dump, records};
+use crate::host::netlink::{attribute, dump, records};
 
 /// A router with a full table has far more routes than next hops, and takes seconds to list them.
 const MAX_LISTED: usize = 10_000;
