@@ -13,7 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         libbpf_cargo::SkeletonBuilder::new()
             .source(format!("bpf/{object}.bpf.c"))
             .clang(env::var("CLANG").unwrap_or("clang".into()))
-            .clang_args(["-Wall", "-Werror", &format!("-I{}", out.display())])
+            .clang_args(["-Wall", "-Werror", "-I../bpf", &format!("-I{}", out.display())])
             .obj(out.join(format!("{object}.bpf.o")))
             .build()?;
     }

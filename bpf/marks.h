@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "inlets.h"
+#include "parse/inlets.h"
 
-#define ALL_MARKS (MARK_HANDLED | MARK_HANDLED_FOR_VLAN | MARK_ANSWER | MARK_WATCHED)
+#define ALL_MARKS (MARK_HANDLED | MARK_HANDLED_FOR_VLAN | MARK_ANSWER | MARK_INSPECTED)
 
 static __always_inline void set_marks(struct __sk_buff *skb, __u32 marks)
 {

@@ -1,14 +1,14 @@
 /* The path of a parsed packet through the policy: scrub, first matching rule, its action. */
 #pragma once
 
-#include "audit.h"
-#include "classify.h"
-#include "dhcp.h"
-#include "guard.h"
-#include "ip_normalize.h"
-#include "path_mtu.h"
-#include "tcp_normalize.h"
-#include "track_received.h"
+#include "classify/classify.h"
+#include "conntrack/dhcp.h"
+#include "conntrack/path_mtu.h"
+#include "conntrack/received.h"
+#include "flood/guard.h"
+#include "normalize/ip.h"
+#include "normalize/tcp.h"
+#include "observe/audit.h"
 
 static __always_inline int normalize(context *ctx, struct packet *packet,
 				     const struct normalization *normalization,

@@ -1,14 +1,14 @@
 /* The path of a received packet, the same at both hooks. */
 #pragma once
 
-#include "counters.h"
-#include "observe.h"
-#include "parse.h"
+#include "base/counters.h"
+#include "base/test_run.h"
+#include "inspect/returned.h"
+#include "inspect/steer.h"
+#include "observe/observe.h"
+#include "parse/parse.h"
+#include "parse/wire.h"
 #include "policy.h"
-#include "returned.h"
-#include "steer.h"
-#include "test_run.h"
-#include "wire.h"
 
 /* What the packet's inlet says of it. */
 struct arrival {

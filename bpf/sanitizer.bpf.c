@@ -1,7 +1,7 @@
 /* The XDP entry point. One program serves every policy: the rules are data. */
+#include "conntrack/sent.h"
+#include "inspect/sent.h"
 #include "receive.h"
-#include "sent.h"
-#include "track_sent.h"
 
 SEC("xdp.frags")
 int sanitizer(struct xdp_md *ctx)
@@ -20,7 +20,7 @@ SEC("xdp.frags")
 int sent_in_test_run(struct xdp_md *ctx)
 {
 	track_sent(ctx);
-	watch_sent(ctx, receiving_device(ctx));
+	inspect_sent(ctx, receiving_device(ctx));
 	return XDP_PASS;
 }
 

@@ -1,6 +1,6 @@
 /* The filter that sansock puts on a socket. Each socket has an instance of its own. */
 
-#include "base.h"
+#include "base/base.h"
 
 #define IPV4_SOURCE_OFFSET 12
 #define IPV6_SOURCE_OFFSET 8

@@ -2,8 +2,8 @@
 
 #define AT_TC
 
+#include "conntrack/sent.h"
 #include "marks.h"
-#include "track_sent.h"
 
 /* On the way out of an interface, where it outlives the daemon as the filter does. */
 SEC("tc")

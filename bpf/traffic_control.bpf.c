@@ -1,14 +1,14 @@
 /* The small tc entry points. They share the XDP program's maps. */
 #define AT_TC
+#include "inspect/sent.h"
 #include "marks.h"
-#include "sent.h"
 
 /* Whether the IDS has seen a forwarded packet as it came in. */
 static __always_inline bool was_received(struct __sk_buff *skb)
 {
 	const struct inlet *inlet = skb->ingress_ifindex ? inlet_of(skb->ingress_ifindex) : NULL;
 
-	return inlet && watches_both_ways(port_of(inlet->interface));
+	return inlet && inspects_both_ways(port_of(inlet->interface));
 }
 
 SEC("tc")
@@ -19,10 +19,10 @@ int sanitizer_sent(struct __sk_buff *skb)
 	if (!switches.inspecting || is_own_answer(skb) || was_received(skb))
 		return TC_ACT_UNSPEC;
 	inlet = inlet_of(skb->ifindex);
-	if (inlet && inlet->flags & INLET_HAS_UPPERS && skb->tc_index & MARK_WATCHED)
+	if (inlet && inlet->flags & INLET_HAS_UPPERS && skb->tc_index & MARK_INSPECTED)
 		return TC_ACT_UNSPEC;
-	watch_sent(skb, skb->ifindex);
-	skb->tc_index |= MARK_WATCHED;
+	inspect_sent(skb, skb->ifindex);
+	skb->tc_index |= MARK_INSPECTED;
 	return TC_ACT_UNSPEC;
 }
 

@@ -1,8 +1,8 @@
 /* A driver that feeds varied frames to any XDP program, and programs to compare with. */
 
-#include "../../bpf/ipv4.h"
-#include "../../bpf/ipv6.h"
-#include "../../bpf/transport.h"
+#include "parse/ipv4.h"
+#include "parse/ipv6.h"
+#include "parse/transport.h"
 
 #define FRAMES 8192
 #define LINEAR_RULES 64

@@ -1,9 +1,9 @@
 /* A driver that feeds one TCP stream of varied payloads to any XDP program, and one to compare
  * with. */
 
-#include "../../bpf/ethernet.h"
-#include "../../bpf/ipv4.h"
-#include "../../bpf/tcp.h"
+#include "parse/ethernet.h"
+#include "parse/ipv4.h"
+#include "parse/tcp.h"
 
 #define PAYLOADS 1024
 #define PAYLOAD_BYTES 1000

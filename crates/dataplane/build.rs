@@ -14,14 +14,15 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // Left to merge the ends of the fast path's branches, clang passes their values on the stack.
     let keep_branches_apart = ["-mllvm", "-simplifycfg-sink-common=false"];
-    let include = format!("-I{}", out.display());
+    let includes = [format!("-I{SOURCES}"), format!("-I{}", out.display())];
+    let flags = ["-mcpu=v3", "-Wall", &includes[0], &includes[1]];
     let builder = |object| {
         let mut builder = libbpf_cargo::SkeletonBuilder::new();
         builder
             .source(format!("{SOURCES}/{object}.bpf.c"))
             .obj(out.join(format!("{object}.o")))
             .clang(env::var("CLANG").unwrap_or("clang".into()))
-            .clang_args(["-mcpu=v3", "-Wall", &include].into_iter().chain(keep_branches_apart));
+            .clang_args(flags.into_iter().chain(keep_branches_apart));
         builder
     };
     let built = builder("sanitizer").build_and_generate(out.join("sanitizer.skel.rs"));

@@ -27,7 +27,7 @@ shared_constants! {
     /// Likewise: it is a SYN cookie on its way out.
     MARK_ANSWER: u16 = 0x2000;
     /// Likewise: the IDS has seen it being sent.
-    MARK_WATCHED: u16 = 0x1000;
+    MARK_INSPECTED: u16 = 0x1000;
 }
 
 shared_struct! {

@@ -11,7 +11,7 @@ shared_constants! {
     /// Ring buffers.
     MAX_RINGS: usize = 16;
     /// The longest frame that goes up: the longest IP packet, behind two VLAN tags.
-    MAX_SHOWN_BYTES: usize = 0xffff + 40 + 22;
+    MAX_PUNTED_BYTES: usize = 0xffff + 40 + 22;
     /// What a socket's buffer holds at least, whatever room the kernel keeps around it.
     BUFFER_BYTES: usize = 3456;
     /// The EtherType of the header in front of a frame that returns in generic mode.

@@ -28,7 +28,7 @@ named_enum! {
         /// Returns the frames that are written to a TAP device.
         Back = "sanitizer_back",
         /// Shows the IDS what the host sends.
-        FlowSide = "sanitizer_sent",
+        Sent = "sanitizer_sent",
         /// Shows the tracker what the host sends.
         Track = "sanitizer_track",
         /// Puts a connection into the flow table.

@@ -18,6 +18,7 @@ const NAME_BYTES: usize = 15;
 /// The name of each program in `bpf/`.
 fn written() -> BTreeSet<String> {
     let files = in_repository("bpf").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let files = files.filter(|path| path.extension().is_some_and(|it| it == "c"));
     let sources: String = files.map(|path| fs::read_to_string(path).unwrap()).collect();
     let entries = sources.split("\nSEC(").skip(1).map(|rest| rest.split_once("\nint ").unwrap().1);
     entries.map(|it| it.split('(').next().unwrap().chars().take(NAME_BYTES).collect()).collect()
@@ -43,7 +44,7 @@ fn verified() -> BTreeMap<String, u32> {
 #[test]
 fn every_program_takes_under_half_of_the_limit() {
     Host::create().enter(|| {
-        let _bench = TestRunner::load().unwrap();
+        let _runner = TestRunner::load().unwrap();
         let live = Dataplane::load().unwrap();
         live.load_tc_programs().unwrap();
         let plan = Plan {

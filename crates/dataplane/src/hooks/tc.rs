@@ -204,7 +204,7 @@ fn chain(device: u32, hook: u32) -> io::Result<Vec<u32>> {
 impl Steering {
     /// Shows the IDS what the host sends through an interface.
     pub fn watch_sent(self: &Arc<Self>, interface: &Interface) -> Result<TcHook, Error> {
-        TcHook::attach(self, interface, (Seat::Watching, TcProgram::FlowSide), None)
+        TcHook::attach(self, interface, (Seat::Watching, TcProgram::Sent), None)
     }
 
     /// Has the frames that are written to a TAP device go where its port says.

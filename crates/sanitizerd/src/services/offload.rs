@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sanitizer_abi::steering::MAX_SHOWN_BYTES;
+use sanitizer_abi::steering::MAX_PUNTED_BYTES;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::consume_packets_request::Verdict;
 use sanitizer_api::v1::offload_service_server::OffloadService;
@@ -17,7 +17,7 @@ use crate::daemon::blocking;
 use crate::engine::Engine;
 use crate::inspection::Inspection;
 
-const FRAME_LENGTHS: std::ops::RangeInclusive<usize> = 14..=MAX_SHOWN_BYTES;
+const FRAME_LENGTHS: std::ops::RangeInclusive<usize> = 14..=MAX_PUNTED_BYTES;
 
 /// Gives up the consumer's place, however its stream ends.
 struct Seat(Arc<Inspection>);
@@ -133,7 +133,7 @@ async fn take_answers(
         match answer.verdict {
             None => return Err(Failure::invalid("verdict", "it is required")),
             Some(Verdict::Replacement(frame)) if !FRAME_LENGTHS.contains(&frame.len()) => {
-                let cause = format!("a frame has from 14 to {MAX_SHOWN_BYTES} bytes");
+                let cause = format!("a frame has from 14 to {MAX_PUNTED_BYTES} bytes");
                 return Err(Failure::invalid("replacement", cause));
             }
             Some(verdict) => inspection.exchange().answer(answer.id, verdict),

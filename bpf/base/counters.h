@@ -1,0 +1,108 @@
+/* Counters. They live outside the generations, and so survive a swap. */
+#pragma once
+
+#include "base/packet.h"
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct counters);
+} counters SEC(".maps");
+
+/* Whose each slot is. It is for the next daemon: no program reads it. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, INTERFACE_SLOTS);
+	__type(key, __u32);
+	__type(value, struct slot_owner);
+} slot_owners SEC(".maps");
+
+/* One CPU's share of a block of rule counters. */
+struct counter_row {
+	struct tally rules[BLOCK_COUNTERS];
+};
+
+/*
+ * A row for each CPU; the loader sets their number. Unlike a per-CPU map, this lets user space zero
+ * one counter for a new rule while its neighbours go on counting.
+ */
+struct counter_block {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct counter_row));
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, MAX_BLOCKS);
+	__type(key, __u32);
+	__array(values, struct counter_block);
+} rule_counters SEC(".maps");
+
+static __always_inline struct counters *this_cpus_counters(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&counters, &zero);
+}
+
+static __always_inline void add_to(struct tally *tally, const struct packet *packet)
+{
+	tally->packets += packets_on_wire(packet);
+	tally->bytes += bytes_on_wire(packet);
+}
+
+static __always_inline void count_rule(__u32 counter, const struct packet *packet)
+{
+	__u32 index = counter / BLOCK_COUNTERS, cpu = bpf_get_smp_processor_id();
+	void *block = bpf_map_lookup_elem(&rule_counters, &index);
+	struct counter_row *row = likely(block) ? bpf_map_lookup_elem(block, &cpu) : NULL;
+
+	if (likely(row))
+		add_to(&row->rules[bounded(counter, BLOCK_COUNTERS - 1)], packet);
+}
+
+static __always_inline void count_operators(__u64 counts[OPERATOR_SLOTS], __u64 operators,
+					    __u32 packets)
+{
+	for_each_turn (turn, OPERATOR_COUNT) {
+		__u64 lowest = operators & -operators;
+
+		counts[bounded(lowest * BIT_SPREADER >> BIT_SPREADER_SHIFT, OPERATOR_SLOTS - 1)] +=
+			packets;
+		operators ^= lowest;
+		if (!operators)
+			break;
+	}
+}
+
+static __always_inline void count_packet(struct counters *all, __u32 slot,
+					 const struct packet *packet, __u64 status, bool matched)
+{
+	struct interface_counters *own = &all->interfaces[bounded(slot, INTERFACE_SLOTS - 1)];
+	__u64 class = opaque(packet->class), outcome = matched * OUTCOME_MATCHED;
+
+	status = opaque(status);
+	if (unlikely(class >= CLASS_COUNT))
+		return;
+	if (status < DROP_COUNT) {
+		all->drops[status] += packets_on_wire(packet);
+		outcome |= OUTCOME_DROPPED;
+		add_to(&own->dropped, packet);
+	} else if (unlikely(status != PROCEED)) {
+		outcome |= OUTCOME_HELD;
+		add_to(&own->held, packet);
+	} else {
+		add_to(&own->passed, packet);
+	}
+	if (packet->operators) {
+		outcome |= OUTCOME_MODIFIED;
+		count_operators(all->operators, packet->operators, packets_on_wire(packet));
+	}
+	if (unlikely(packet->spared))
+		all->signed_segments += packets_on_wire(packet);
+	add_to(&all->outcomes[class][bounded(outcome, OUTCOMES - 1)], packet);
+}

@@ -1,0 +1,121 @@
+/* What the parsers learn of a packet, and what the later stages note about it. */
+#pragma once
+
+#include "base/base.h"
+
+/* Where a field lies in the key. */
+struct field {
+	__u8 word, shift, bits;
+};
+
+/* In a route: the sender has chosen the path. */
+#define ROUTE_BY_SOURCE 1
+/* In a route: the destination address may not be the last. */
+#define ROUTE_UNFINISHED 2
+
+/* What a later fragment may do where the rules are unsure about dropping it. */
+enum leeway {
+	LEEWAY_NONE,
+	LEEWAY_GIVEN,
+	LEEWAY_TAKEN
+};
+
+struct packet {
+	__u64 key[KEY_WORDS];
+	/* Bytes as received. Padding that goes on past the first buffer may be left out. */
+	__u32 frame_length;
+	__u32 ip_offset;
+	__u32 transport_offset;
+	/* Where the IP packet ends and any padding begins. */
+	__u32 ip_end;
+	/* A bit for each operator that has changed or dropped it. */
+	__u64 operators;
+	/* Where an IPv6 fragment's header is. */
+	__u16 fragment_header;
+	__u8 class;
+	bool ipv6;
+	/* By its headers, it keeps the host on the network. */
+	bool essential;
+	/* A fragment that does not begin with the transport header. */
+	bool later_fragment;
+	/* A first fragment that ends inside the transport header. */
+	bool tiny_fragment;
+	/* It is signed, and operators have left it alone. */
+	bool spared;
+	/* The fast path has parsed it. */
+	bool plain;
+	/* The ROUTE_ bits of its IPv6 routing headers. */
+	__u8 route;
+	/* A fragment that covers bytes of its datagram which have passed. */
+	bool overlaps;
+	/* The status that a fragment takes from the others of its datagram, or 0. */
+	__u8 inherited;
+	__u8 leeway;
+	/* What `enforce_wscale` has lowered the scale to. */
+	__u8 window_scale;
+	/* If it is established, it has come from where it says. */
+	bool proves_source;
+#ifdef AT_TC
+	/* Its device has no Ethernet header. */
+	bool lacks_ethernet;
+	/* The segments beyond the first that have been merged into it. */
+	__u16 merged_segments;
+	/* What the frame has lost since the wire: its VLAN tag, and those segments' headers. */
+	__u32 removed_bytes;
+#endif
+};
+
+#ifdef AT_TC
+#define has_ethernet(packet) (!(packet)->lacks_ethernet)
+#define packets_on_wire(packet) (1 + (packet)->merged_segments)
+#define bytes_on_wire(packet) ((packet)->frame_length + (packet)->removed_bytes)
+#else
+#define has_ethernet(packet) true
+#define packets_on_wire(packet) 1
+#define bytes_on_wire(packet) ((packet)->frame_length)
+#endif
+
+static __always_inline __u64 field_mask(const struct field field)
+{
+	return (1ULL << field.bits) - 1;
+}
+
+static __always_inline __u32 key_get(const struct packet *packet, const struct field field)
+{
+	return packet->key[field.word] >> field.shift & field_mask(field);
+}
+
+/* The key's word at a byte offset that comes from the tables. */
+static __always_inline __u64 key_word_at(const struct packet *packet, __u64 offset)
+{
+	return *(const __u64 *)((const void *)packet->key +
+				bounded(offset, (KEY_WORDS - 1) * sizeof(__u64)));
+}
+
+/* Sets a field that is still zero. */
+static __always_inline void key_set(struct packet *packet, const struct field field, __u64 value)
+{
+	packet->key[field.word] |= value << field.shift;
+}
+
+static __always_inline void key_replace(struct packet *packet, const struct field field,
+					__u64 value)
+{
+	packet->key[field.word] &= ~(field_mask(field) << field.shift);
+	key_set(packet, field, value);
+}
+
+/* Writes an IPv6 packet's source and destination as eight words, in the order of the wire. */
+static __always_inline void put_ipv6_addresses(const struct packet *packet, __be32 *words)
+{
+#pragma unroll
+	for (int word = 0; word < 8; word++)
+		words[word] =
+			bpf_htonl(packet->key[WORD_ADDRESSES + word / 2] >> (word % 2 ? 0 : 32));
+}
+
+/* Bytes from the start of the transport header to the end of the IP packet. */
+static __always_inline __u32 transport_length(const struct packet *packet)
+{
+	return packet->ip_end - packet->transport_offset;
+}

@@ -1,0 +1,41 @@
+/* Mends a TCP checksum, which may be partial. */
+#pragma once
+
+#include "base/checksum.h"
+#include "parse/tcp.h"
+
+/*
+ * A sender with transmit offload (veth, virtio) leaves only the pseudo-header's sum in the checksum
+ * field, for whoever sends the frame on to complete. That sum does not change with the segment's
+ * bytes. One complete checksum in 65,536 has the same value, and only summing tells them apart.
+ */
+static __always_inline bool is_left_to_complete(context *ctx, const struct packet *packet,
+						__u32 checksum, __u32 changes)
+{
+	__u16 sum_now;
+
+	if (key_get(packet, FIELD_FRAGMENT))
+		return false;
+	/* Only offload makes a frame so long. */
+	if (packet->ip_end > MAX_SUMMED_BYTES)
+		return true;
+	sum_now = frame_sum(ctx, packet->transport_offset, packet->ip_end);
+	return fold(checksum + sum_now) != fold(SUM_ZERO + changes);
+}
+
+static __always_inline bool checksum_is_partial(context *ctx, const struct packet *packet,
+						__u16 checksum, __u32 changes)
+{
+	return unlikely(checksum == pseudo_header_sum(packet)) &&
+	       is_left_to_complete(ctx, packet, checksum, changes);
+}
+
+/* Adds `changes`, which the segment has been through, to its checksum. Returns PROCEED. */
+__verified_alone int mend_checksum(context *ctx, const struct packet *packet, __u32 checksum,
+				   __u32 changes)
+{
+	if (packet && !checksum_is_partial(ctx, packet, checksum, changes))
+		frame_store16(ctx, packet->transport_offset + offsetof(struct tcp_header, checksum),
+			      checksum_after(checksum, changes));
+	return PROCEED;
+}
