@@ -9,7 +9,6 @@ use serde_json::value::RawValue;
 
 use super::Error;
 use super::syntax::{COMMENT, EMPTY, check_syntax, error_at};
-use crate::names;
 
 /// One value of a document.
 #[derive(Clone, Copy)]

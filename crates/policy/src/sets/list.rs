@@ -174,12 +174,12 @@ impl Entries {
     }
 
     /// How many there are of each family.
-    pub(super) fn counts(&self) -> [usize; 2] {
+    pub fn counts(&self) -> [usize; 2] {
         [self.v4.len(), self.v6.len()]
     }
 
     /// Those that came between two calls of [`Self::counts`]: the IPv4 ones, then the others.
-    pub(super) fn added(
+    pub fn added(
         &self,
         from: [usize; 2],
         to: [usize; 2],
