@@ -7,6 +7,7 @@
 
 #define AF_INET 2
 #define AF_INET6 10
+#define LOOPBACK_DEVICE 1
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -47,6 +48,11 @@ __verified_alone __u32 forwarding_device(context *ctx, const struct packet *pack
 		route.addresses[4] = bpf_htonl(key_get(packet, FIELD_DST4));
 	}
 	result = bpf_fib_lookup(ctx, &route, sizeof(route), 0);
+	/* IPv6 is forwarded from a device whose own switch is off, as long as that of all is on. */
+	if (result == BPF_FIB_LKUP_RET_FWD_DISABLED && packet->ipv6) {
+		route.ifindex = LOOPBACK_DEVICE;
+		result = bpf_fib_lookup(ctx, &route, sizeof(route), 0);
+	}
 	if (result == BPF_FIB_LKUP_RET_SUCCESS ||
 	    (result >= BPF_FIB_LKUP_RET_UNSUPP_LWT && result <= BPF_FIB_LKUP_RET_FRAG_NEEDED))
 		return route.ifindex;

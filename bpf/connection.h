@@ -35,14 +35,14 @@ struct message {
 	__u32 length;
 	__u16 control;
 	__u16 window;
+	/* That of a flow which begins with it. */
+	__u16 origin;
 	/* The scale that a SYN offers, and how much of that `enforce_wscale` has taken off. */
 	__u8 scale;
 	__u8 excess;
 	__u8 side;
 	__u8 role;
 	__u8 state;
-	/* That of a flow which begins with it. */
-	__u8 origin;
 	/* The host has made it, and does not just forward it. */
 	bool is_own;
 	bool sent;

@@ -101,6 +101,7 @@ __verified_alone int shares_subnet(__u64 subnet)
 	struct member member = {host_set(SET_OF_OWN_SUBNETS) | PART_HIGH, 1, {subnet}};
 
 	return subnet == LINK_LOCAL_SUBNET || subnet == NAT64_SUBNET ||
+	       subnet >> 16 == LOCAL_NAT64_PREFIX || subnet >> 32 == TEREDO_PREFIX ||
 	       bpf_map_lookup_elem(&added, &member);
 }
 

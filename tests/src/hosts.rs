@@ -12,8 +12,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, setns, unshare};
+use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, sched_setaffinity, setns, unshare};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
+use nix::unistd::Pid;
 
 use crate::program::{PATIENCE, run};
 
@@ -192,4 +193,12 @@ impl Drop for Mount {
     fn drop(&mut self) {
         _ = umount2(&self.0, MntFlags::MNT_DETACH);
     }
+}
+
+/// Keeps this thread on the nth CPU that the process may use.
+pub fn pin_to_cpu(nth: usize) {
+    let (allowed, mut one) = (sched_getaffinity(Pid::this()).unwrap(), CpuSet::new());
+    let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap());
+    one.set(cpus.cycle().nth(nth).unwrap()).unwrap();
+    sched_setaffinity(Pid::from_raw(0), &one).unwrap();
 }

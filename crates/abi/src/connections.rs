@@ -120,9 +120,8 @@ shared_struct! {
         ending: u8,
         /// Not 0 while it is established, and has one of the places that are never evicted.
         is_firm: u8,
-        /// The low byte of the index of the interface on whose side it was begun.
-        origin: u8,
-        padding: u8,
+        /// The low half of the index of the interface on whose side it was begun.
+        origin: u16,
     }
 }
 

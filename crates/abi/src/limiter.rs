@@ -42,6 +42,9 @@ shared_constants! {
     /// The high halves of `fe80::/64` and of NAT64's `64:ff9b::/96`, which are always shared.
     LINK_LOCAL_SUBNET: u64 = 0xfe80 << 48;
     NAT64_SUBNET: u64 = 0x64_ff9b << 32;
+    /// So is each /64 in `64:ff9b:1::/48` (RFC 8215), and in `2001::/32`, where it names a server.
+    LOCAL_NAT64_PREFIX: u64 = 0x64_ff9b_0001;
+    TEREDO_PREFIX: u64 = 0x2001_0000;
 }
 
 shared_struct! {

@@ -1,5 +1,7 @@
 //! Each form in which lists are published gives exactly its entries, or is refused by name.
 
+use std::path::Path;
+
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use sanitizer_policy::sets::Entries;
@@ -48,13 +50,26 @@ fn assert_needs_no_last_line_break(text: &str) {
 }
 
 #[test]
-fn lists_from_the_field_need_no_last_line_break() {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/field_lists");
-    for file in std::fs::read_dir(folder).unwrap() {
-        let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
-        let list = read(&text, false).unwrap();
-        assert!(list.starts_with("198.51.100.") && !list.contains("cut off"), "{text}: {list}");
-        assert_needs_no_last_line_break(&text);
+fn lists_from_the_field_give_their_entries() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/field_lists");
+    for (name, expected) in [
+        ("country.csv", RANGES),
+        ("emule.dat", "198.51.100.0/24 203.0.113.0/25"),
+        ("guardian.p2p", RANGES),
+        ("ip-port.csv", HOSTS),
+        ("length-column.csv", NETWORKS),
+        ("mapped.txt", HOSTS),
+        ("nested.json", NETWORKS),
+        ("nginx.conf", MIXED),
+        ("oneline.json", NETWORKS),
+        ("padded.txt", HOSTS),
+        ("router.rsc", HOSTS),
+        ("set.nft", NETWORKS),
+        ("slash-column.csv", NETWORKS),
+        ("tor.txt", HOSTS),
+        ("worded-ranges.txt", "198.51.100.1-198.51.100.9 203.0.113.1-203.0.113.20"),
+    ] {
+        assert_all_read(expected, &[&std::fs::read_to_string(folder.join(name)).unwrap()]);
     }
 }
 
@@ -602,6 +617,13 @@ fn an_entry_that_is_marked_as_withdrawn_is_named_and_not_listed() {
         "- {ip: 198.51.100.7}\n- {ip: 10.0.0.1, enabled: no}\n- {ip: 203.0.113.9, enabled: yes}",
         "new:\n- 198.51.100.7\ndeleted_ips:\n- 10.0.0.1\nold:\n- 203.0.113.9",
         "[[a]]\nip = \"198.51.100.7\"\n[[a]]\nip = \"10.0.0.1\"\n\nenabled = false\n[[a]]\nip = \"203.0.113.9\"",
+        "current:\n198.51.100.7\nexpired:\n10.0.0.1\nold:\n203.0.113.9",
+        "current:\n\n198.51.100.7\n203.0.113.9\n\nexpired:\n\n10.0.0.1",
+        "- ip: 198.51.100.7\n- ip: 10.0.0.1\n  deleted_at: 2026-01-01T00:00:00.123Z\n- ip: 203.0.113.9",
+        "- ip: 198.51.100.7\n- ip: 10.0.0.1\n  is-active: false\n- ip: 203.0.113.9",
+        "ip,Removed On\n198.51.100.7,\n10.0.0.1,2026-01-01\n203.0.113.9,",
+        " 0    bad   198.51.100.7\n 1 XD bad   10.0.0.1\n 2  D bad   203.0.113.9",
+        "prefix-list bad {\n  198.51.100.7/32;\n  inactive: 10.0.0.1/32;\n  203.0.113.9/32;\n}",
         "[new]\n198.51.100.7\n[disabled]\n10.0.0.1\n[old]\n203.0.113.9",
         "define expired = {\n10.0.0.1\n}\ndefine bad = {\n198.51.100.7,\n203.0.113.9\n}",
         "ip: 198.51.100.7\n\nip: 10.0.0.1\nstatus: Revoked.\n\nip: 203.0.113.9",
@@ -624,11 +646,28 @@ fn an_entry_that_is_marked_as_withdrawn_is_named_and_not_listed() {
 }
 
 #[test]
+fn an_entry_stays_when_only_something_that_it_has_is_withdrawn() {
+    assert_all_read(
+        HOSTS,
+        &[
+            "ip,cert_status\n198.51.100.7,expired\n203.0.113.9,valid",
+            r#"[{"ip": "198.51.100.7", "domainStatus": "expired"}, {"ip": "203.0.113.9"}]"#,
+            "define expired_certs = {\n198.51.100.7,\n203.0.113.9\n}",
+            r#"{"disabled_accounts": ["198.51.100.7", "203.0.113.9"]}"#,
+            "expired:\nip: 198.51.100.7\nip: 203.0.113.9",
+            "geo $bad {\n  default 0;\n  198.51.100.7 1;\n  203.0.113.9 1;\n}",
+            "geo $stranger {\n  default 1;\n  198.51.100.7 0;\n  203.0.113.9 0;\n}",
+        ],
+    );
+}
+
+#[test]
 fn an_order_to_remove_an_entry_is_refused_and_so_is_a_verdict_in_a_block() {
     assert_all_refused(
         "which a set cannot hold",
         &[
             "ip,action\n10.0.0.1,add\n10.0.0.1,remove",
+            "set policy-options prefix-list a 10.0.0.1/32\ndeactivate policy-options prefix-list a 10.0.0.1/32",
             "add:\n  - 10.0.0.0/8\nremove:\n  - 10.0.0.1",
             "- ip: 10.0.0.1\n  op: add\n- ip: 10.0.0.1\n  op: del",
             r#"[{"ip": "10.0.0.1", "action": "add"}, {"ip": "10.0.0.1", "action": "unban"}]"#,
@@ -638,6 +677,8 @@ fn an_order_to_remove_an_entry_is_refused_and_so_is_a_verdict_in_a_block() {
         "allows one",
         &[
             "- ip: 10.0.0.1\n  action: deny\n- ip: 10.0.0.2\n  action: allow",
+            "geo $bad {\n  default 0;\n  10.0.0.0/8 1;\n  10.0.0.2 0;\n}",
+            "10.0.0.0/8 1;\n10.1.0.0/16 1;\n10.0.0.2 0;",
             r#"[["10.0.0.1", "deny"], ["10.0.0.2", "allow"]]"#,
             r#"{"10.0.0.1": {"action": "deny"}, "10.0.0.2": {"action": "allow"}}"#,
         ],

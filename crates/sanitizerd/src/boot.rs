@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail};
 use sanitizer_api::Failure;
 use sanitizer_api::v1::ErrorReason::{StoreFailed, StoreFull};
 use sanitizer_dataplane::{Error as KernelError, Pins};
-use sanitizer_policy::sets::List;
-use sanitizer_policy::text::printable;
+use sanitizer_policy::sets::{List, Set};
+use sanitizer_policy::text::{printable, quoted};
 use sanitizer_policy::{DEFAULT_OWNER, Policy};
 
 use crate::apart::{Apart, PATIENCE};
@@ -21,10 +21,11 @@ use crate::store::{self, Store};
 /// An empty policy in place of a bad one would look like a working filter, and be none.
 const NO_POLICY: &str =
     "no interface was attached, since the policy file is bad and no earlier policy is stored";
+const FILTER_STAYS: &str = "the running filter stays as it is, since a start would enforce less";
 
 /// Checking a large store takes a while. After 90 s, systemd would bring the network up unfiltered.
 const STORE_PATIENCE: Duration = Duration::from_secs(45);
-/// What each set's files get once those of others have used the patience up.
+/// What each list gets once others have used the patience up.
 const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Opens the store and the pins.
@@ -42,7 +43,7 @@ pub fn open(arguments: &Serve) -> Result<(Store, Option<Pins>)> {
         && !pins.interfaces()?.is_empty()
         && !pins.is_replaceable()
     {
-        bail!("the running filter stays as it is, since a start would enforce less: {error}");
+        bail!("{FILTER_STAYS}: {error}");
     }
     if arguments.policy.is_none() && !arguments.fleet.follows() {
         bail!("no interface was attached, since there is no --policy to fall back on: {error}");
@@ -76,14 +77,13 @@ fn open_pins(arguments: &Serve) -> Result<Option<Pins>> {
 
 /// Where something is stored, a file that is slow to read is left to finish later.
 pub fn apply_policy_file(
+    arguments: &Serve,
     engine: &mut Engine,
     store: &Store,
     path: &Path,
-    is_at_boot: bool,
 ) -> Result<Unfinished> {
     if engine.state().revision == 0 {
-        let patience = if is_at_boot { PATIENCE } else { Duration::MAX };
-        return apply_first_policy(engine, store, path, patience).context(NO_POLICY);
+        return apply_first_policy(arguments, engine, store, path);
     }
     let mut reading = policy_file::begin_reading(path);
     let Some(read) = reading.wait(PATIENCE) else {
@@ -94,65 +94,96 @@ pub fn apply_policy_file(
     Ok(Unfinished { held: policy_file::report(engine, outcome), reading: None })
 }
 
+/// A part of the policy is better than an open host, but worse than a filter that still runs.
 fn apply_first_policy(
+    arguments: &Serve,
     engine: &mut Engine,
     store: &Store,
     path: &Path,
-    patience: Duration,
 ) -> Result<Unfinished> {
-    let document = policy_file::read_document(path)?;
-    if store.check_usable().is_err() {
-        return apply_with_sound_lists(engine, path, document);
-    }
-    let (own, unread) = (path.to_owned(), document.clone());
-    let read = Apart::begin(move || policy_file::read_lists(&own, unread)).wait(patience);
-    let Some(policy) = read.transpose()? else {
-        return apply_with_sound_lists(engine, path, document);
-    };
-    if let Err(error) = policy_file::apply(engine, path, policy.clone()) {
-        let Some(failure @ Failure { reason: StoreFull | StoreFailed, .. }) = error.downcast_ref()
-        else {
-            return Err(error);
+    let is_unattended = arguments.before_network || store.check_usable().is_err();
+    let is_filtering = engine.has_running_filter()?;
+    let may_lack = is_unattended && !is_filtering;
+    let outcome = policy_file::read_document(path).and_then(|document| {
+        let (policy, lack) = match may_lack {
+            true => read_sound_lists(path, document),
+            false => (policy_file::read_lists(path, document)?, Lack::default()),
         };
-        store.give_up(failure.to_string())?;
-        policy_file::apply(engine, path, policy)?;
+        apply_even_unstored(engine, store, path, policy)?;
+        Ok(lack.report(engine, path))
+    });
+    match outcome {
+        Err(error) if is_filtering => Err(error.context(FILTER_STAYS)),
+        Err(error) if may_lack && arguments.fleet.follows() => {
+            Ok(Unfinished { held: policy_file::report(engine, Err(error)), reading: None })
+        }
+        outcome => outcome.context(NO_POLICY),
     }
-    Ok(Unfinished::default())
 }
 
-/// With nothing stored there is no last good list, and the rules alone are better than an open host. So
-/// a set stays empty whose files are bad, look cut off or do not answer.
-fn apply_with_sound_lists(
+fn apply_even_unstored(
     engine: &mut Engine,
+    store: &Store,
     path: &Path,
-    mut policy: Policy,
-) -> Result<Unfinished> {
-    let (mut causes, mut late, mut deadline) = (Vec::new(), Vec::new(), Instant::now() + PATIENCE);
-    for (name, set) in policy.sets.iter_mut().filter(|(_, set)| !set.files.is_empty()) {
-        let (own, sets) = (path.to_owned(), [(name.clone(), set.clone())].into());
-        let alone = Policy { sets, ..Policy::empty(DEFAULT_OWNER) };
-        let mut reading = Apart::begin(move || policy_file::read_lists(&own, alone));
-        deadline = deadline.max(Instant::now() + LEAST_PATIENCE);
-        Arc::make_mut(set).filed = Some(List::from_iter([]).into());
-        match reading.wait(deadline - Instant::now()) {
-            Some(Ok(read)) => match read.cut_off_files().next() {
-                Some(cause) => causes.push(cause),
-                None => *set = read.sets[name].clone(),
-            },
-            Some(Err(error)) => causes.push(format!("{error:#}")),
-            None => late.push(format!("set \"{name}\": its files do not answer yet")),
+    policy: Policy,
+) -> Result<()> {
+    let Err(error) = policy_file::apply(engine, path, policy.clone()) else { return Ok(()) };
+    let Some(failure @ Failure { reason: StoreFull | StoreFailed, .. }) = error.downcast_ref()
+    else {
+        return Err(error);
+    };
+    store.give_up(failure.to_string())?;
+    policy_file::apply(engine, path, policy)
+}
+
+/// The files that a policy's sets go without.
+#[derive(Default)]
+struct Lack {
+    causes: Vec<String>,
+    may_yet_answer: bool,
+}
+
+impl Lack {
+    fn report(self, engine: &Engine, path: &Path) -> Unfinished {
+        if !self.causes.is_empty() {
+            let causes = self.causes.join("; ");
+            let problem = format!("the policy file is in force without some lists: {causes}");
+            tracing::error!("{}", printable(&problem));
+            engine.shared().set_problem(Problem::PolicyFile, Some(problem));
         }
+        let reading = self.may_yet_answer.then(|| policy_file::begin_reading(path));
+        Unfinished { held: None, reading }
     }
-    policy_file::apply(engine, path, policy)?;
-    let reading = (!late.is_empty()).then(|| policy_file::begin_reading(path));
-    causes.extend(late);
-    if !causes.is_empty() {
-        let problem =
-            format!("the policy file is in force without some lists: {}", causes.join("; "));
-        tracing::error!("{}", printable(&problem));
-        engine.shared().set_problem(Problem::PolicyFile, Some(problem));
+}
+
+/// Leaves out each file that is bad, looks cut off or does not answer.
+fn read_sound_lists(path: &Path, mut policy: Policy) -> (Policy, Lack) {
+    let (mut lack, mut deadline) = (Lack::default(), Instant::now() + PATIENCE);
+    for (name, set) in policy.sets.iter_mut().filter(|(_, set)| !set.files.is_empty()) {
+        let mut lists = Vec::new();
+        for file in &set.files {
+            let part = Set { files: vec![file.clone()], entries: None, ..Set::clone(set) };
+            let (own, sets) = (path.to_owned(), [(name.clone(), part.into())].into());
+            let alone = Policy { sets, ..Policy::empty(DEFAULT_OWNER) };
+            let mut reading = Apart::begin(move || policy_file::read_lists(&own, alone));
+            deadline = deadline.max(Instant::now() + LEAST_PATIENCE);
+            match reading.wait(deadline - Instant::now()) {
+                Some(Ok(read)) => match read.cut_off_files().next() {
+                    Some(cause) => lack.causes.push(cause),
+                    None => lists.extend(read.sets[name].filed_list().cloned()),
+                },
+                Some(Err(error)) => lack.causes.push(format!("{error:#}")),
+                None => {
+                    lack.causes
+                        .push(format!("set \"{name}\": {} does not answer yet", quoted(file)));
+                    lack.may_yet_answer = true;
+                }
+            }
+        }
+        let joined: List = lists.iter().flat_map(|list| list.iter()).collect();
+        Arc::make_mut(set).filed = Some(joined.into());
     }
-    Ok(Unfinished { held: None, reading })
+    (policy, lack)
 }
 
 /// Tells the next daemon whether the filter that is about to be pinned has only the policy file.

@@ -105,7 +105,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     // What is stored may be the fleet's, which the file must not replace.
     let may_apply = membership.is_ok() || engine.state().revision == 0;
     let unfinished = match arguments.policy.as_ref().filter(|_| may_apply) {
-        Some(path) => boot::apply_policy_file(&mut engine, &store, path, arguments.before_network)?,
+        Some(path) => boot::apply_policy_file(arguments, &mut engine, &store, path)?,
         None => Unfinished::default(),
     };
     boot::mark_pins(arguments, &engine, &store)?;

@@ -9,6 +9,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use sanitizer_api::v1;
 use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::hosts::Host;
+use sanitizer_tests::packet::{ICMPV6, Packet};
 use sanitizer_tests::program::{PATIENCE, eventually};
 use sanitizer_tests::replay::{read_eve, sid};
 use sanitizer_tests::transfer::{End, Feature, Transfer};
@@ -328,4 +329,27 @@ fn trace_and_stats_tell_of_states_and_audits() {
     daemon.apply(&firewall(r#", "normalize": "set_dscp", "dscp_value": 8"#));
     let text = daemon.sanctl(&format!("{trace} --state established")).ok();
     assert!(text.contains(r#"rule      "known""#) && text.contains("dscp: 0 -> 8"), "{text}");
+}
+
+#[test]
+fn forged_discovery_is_not_forwarded_however_forwarding_is_switched_on() {
+    for switches in [
+        "echo 1 >all/forwarding",
+        "echo 1 >all/forwarding; echo 0 >eth0/forwarding",
+        // Only Linux 6.17 and later have this one.
+        "echo 0 >all/forwarding; echo 1 >eth0/force_forwarding || echo 1 >all/forwarding",
+    ] {
+        let network = Network::new();
+        network.router.shell(&format!("cd /proc/sys/net/ipv6/conf; {switches}"));
+        let mut daemon = Daemon::on(&network.router);
+        daemon.start("--interface eth0");
+        daemon.apply(r#""default_action": "drop""#);
+        let before = daemon.count("/drops/default_action");
+        for dst in ["2001:db8::2", "2001:db8:1::2"] {
+            let plain = Packet::new(ICMPV6, "2001:db8::1".parse().unwrap(), dst.parse().unwrap());
+            network.host.wire("eth0").send(&Packet { ports: (135, 0), ttl: 255, ..plain }.frame());
+        }
+        println!("{switches}");
+        daemon.expect_count("/drops/default_action", before + 1);
+    }
 }

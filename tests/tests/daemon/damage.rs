@@ -221,3 +221,45 @@ fn without_its_store_the_daemon_follows_its_file_and_refuses_what_it_would_forge
     lab.daemon.attempt(BOOT).fails_with("the running filter stays as it is");
     assert!(lab.open_ports().is_empty());
 }
+
+const WITH_TWO_FILES: &str = r#"{"version": "1", "sets": {"feed": {"files": ["one", "other"]}},
+    "rules": [{"src": "@feed", "protocol": "udp", "dst_port": 9, "action": "drop"}]}"#;
+
+#[test]
+fn with_nothing_stored_a_boot_enforces_the_lists_that_are_sound() {
+    for other in [None, Some("<html>\n"), Some("45.9.1.0/24\n45.9.2.0/24\n45.9.148.0/2")] {
+        let mut lab = Lab::new();
+        lab.daemon.write("policy.json", WITH_TWO_FILES);
+        lab.daemon.write("one", "192.0.2.1\n");
+        if let Some(text) = other {
+            lab.daemon.write("other", text);
+        }
+        lab.daemon.start(BOOT);
+        assert_eq!(lab.open_ports(), [10], "{other:?}");
+        assert_eq!(lab.daemon.sanctl("set list feed").ok(), "192.0.2.1\n");
+        assert!(problems(&lab.daemon).concat().contains(r#"set "feed": "other""#), "{other:?}");
+
+        lab.daemon.write("other", "203.0.113.9\n");
+        lab.daemon.signal(Signal::SIGHUP);
+        eventually("all is well", || problems(&lab.daemon).is_empty());
+        assert_eq!(lab.daemon.sanctl("set list feed").ok(), "192.0.2.1\n203.0.113.9\n");
+    }
+}
+
+#[test]
+fn with_nothing_stored_a_restart_takes_no_list_from_a_running_filter() {
+    let mut lab = Lab::new();
+    fs::create_dir(lab.daemon.path("state")).unwrap();
+    lab.daemon.write(STORE, "garbage");
+    lab.daemon.write("policy.json", WITH_TWO_FILES);
+    lab.daemon.write("one", "192.0.2.1\n");
+    lab.daemon.write("other", "203.0.113.9\n");
+    lab.daemon.start(BOOT);
+    lab.daemon.stop(Signal::SIGTERM);
+    fs::remove_file(lab.daemon.path("one")).unwrap();
+
+    lab.daemon.attempt(BOOT).fails_with("the running filter stays as it is");
+    fs::remove_file(lab.daemon.path(STORE)).unwrap();
+    lab.daemon.attempt(BOOT).fails_with("the running filter stays as it is");
+    assert_eq!(lab.open_ports(), [10]);
+}

@@ -5,12 +5,10 @@ use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::signal::Signal;
 use nix::sys::socket::{Backlog, listen};
-use nix::unistd::Pid;
 use sanitizer_tests::daemon::Daemon;
-use sanitizer_tests::hosts::Host;
+use sanitizer_tests::hosts::{Host, pin_to_cpu};
 use sanitizer_tests::packet::{Packet, SYN, TCP, UDP};
 use sanitizer_tests::program::{PATIENCE, eventually};
 
@@ -35,14 +33,6 @@ fn from(src: &str) -> Packet {
 
 fn is_banned(daemon: &Daemon, address: &str) -> bool {
     daemon.sanctl(&format!("set test banned {address}")).status == Some(0)
-}
-
-/// Keeps this thread on the nth CPU that it may use.
-fn pin_to_cpu(nth: usize) {
-    let (allowed, mut one) = (sched_getaffinity(Pid::from_raw(0)).unwrap(), CpuSet::new());
-    let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap());
-    one.set(cpus.cycle().nth(nth).unwrap()).unwrap();
-    sched_setaffinity(Pid::from_raw(0), &one).unwrap();
 }
 
 #[test]

@@ -273,7 +273,7 @@ fn with_nothing_stored_a_list_that_hangs_at_boot_leaves_the_rules_in_force() {
     replace_by_pipe(&daemon, "list");
     daemon.start(BOOT);
     assert!(!is_open(&daemon, &client) && !is_locked_out(&daemon, &client));
-    expect_problem(&daemon, r#"set "feed": its files do not answer yet"#);
+    expect_problem(&daemon, r#"set "feed": "list" does not answer yet"#);
 
     fs::remove_file(daemon.path("list")).unwrap();
     daemon.write("list", "192.0.2.1\n");

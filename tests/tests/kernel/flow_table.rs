@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sanitizer_policy::State::{self, *};
 use sanitizer_policy::interpreter::Arrival;
+use sanitizer_tests::hosts::pin_to_cpu;
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;
 
@@ -241,11 +242,13 @@ fn a_flood_through_a_router_spares_what_its_inside_begins() {
     const ROOM: usize = 4096;
     const INSIDE: u16 = 1;
     let server = Packet::v4(0).dst;
-    for (outsides, translates) in [(&[2][..], false), (&[2], true), (&[2, 2, 2, 2, 3], true)] {
+    let cases = [(&[2][..], false), (&[2], true), (&[2, 2, 2, 2, 3], true), (&[257], false)];
+    for (outsides, translates) in cases {
         let kernel = &mut table_for(ROOM).kernel;
         kernel.enforce(&[policy(r#""tracking": "strict""#)]);
         let mut strangers = (1..).zip(outsides.iter().cycle());
         let mut flood = |kernel: &mut Kernel| {
+            pin_to_cpu(0);
             for (port, &outside) in strangers.by_ref().take(3 * ROOM) {
                 let syn = Packet { flags: SYN, ..from_port(TCP, port) };
                 let public = Packet { dst: [203, 0, 113, 1].into(), ..syn };
@@ -260,6 +263,7 @@ fn a_flood_through_a_router_spares_what_its_inside_begins() {
 
         flood(kernel);
         let answers = (5000..5100).map(|port| Packet { ports: (53, port), ..Packet::v4(UDP) });
+        pin_to_cpu(1);
         answers.clone().for_each(|it| forward(kernel, [INSIDE, 2], &it.reversed(), None));
         flood(kernel);
         let lost = answers.filter(|answer| unchecked(kernel, false, answer) != Some(Established));

@@ -146,6 +146,8 @@ fn an_ipv6_source_is_its_subnet_unless_many_hosts_are_known_to_share_that() {
         ("", "2001:db8::", apart, "2001:db8::a1/128"),
         ("", "fe80::", apart, "fe80::a1/128"),
         ("", "64:ff9b::c633:", apart, "64:ff9b::c633:a1/128"),
+        ("", "64:ff9b:1:7::c633:", apart, "64:ff9b:1:7::c633:a1/128"),
+        ("", "2001:0:c000:201::", apart, "2001:0:c000:201::a1/128"),
         (r#", "ipv6_prefix": 128"#, "2001:db8:7::", apart, "2001:db8:7::a1/128"),
         (r#", "ipv6_prefix": 64"#, "2001:db8::", as_one, "2001:db8::/64"),
     ] {

@@ -192,11 +192,14 @@ impl Engine {
         &self.inspection
     }
 
+    pub fn has_running_filter(&self) -> Result<bool, Failure> {
+        let pinned = self.shared.kernel().dataplane.pins().map(Pins::interfaces).transpose();
+        Ok(pinned.map_err(kernel_failure)?.is_some_and(|names| !names.is_empty()))
+    }
+
     /// Whether the pinned filter runs a policy that cannot have come from this store.
     pub fn would_lose_a_running_policy(&self) -> Result<bool, Failure> {
-        let pinned = self.shared.kernel().dataplane.pins().map(Pins::interfaces).transpose();
-        let is_running = pinned.map_err(kernel_failure)?.is_some_and(|names| !names.is_empty());
-        Ok(is_running && self.store.setting(Setting::Used)?.is_none())
+        Ok(self.has_running_filter()? && self.store.setting(Setting::Used)?.is_none())
     }
 
     pub fn shared(&self) -> &Arc<Shared> {

@@ -123,7 +123,6 @@ fn each_rule_alerts_the_same() {
         let (all, unseen) =
             compare(&in_turn(&flows), &folder, "", &["", "--answer-delay 30"], describe);
         let alerting = all.by_sid().len();
-        println!("{planted} rules, {alerting} alerting, {unseen} unseen");
         assert!(alerting > planted / 3, "only {alerting} of {planted} rules have matched");
         assert!(unseen > 0.2, "only {unseen} of the packets have stayed in the kernel");
     }

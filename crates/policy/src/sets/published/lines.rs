@@ -139,6 +139,7 @@ impl<'a> Reader<'a> {
         if leads && !in_brackets {
             extents::join_all(own, self.habits.neighbour);
             let stance = marks::in_line(text, own).or_else(|| remark_stance(own));
+            let stance = stance.or_else(|| statement::stance_in_map(raw));
             let stance = stance.or(self.stance()).unwrap_or(Stance::Lists);
             let found = self.leading(text, own);
             self.cast(raw, own, &found, stance);
@@ -184,6 +185,7 @@ impl<'a> Reader<'a> {
         }
         let neutral = if is_statement { Stance::Mentions } else { Stance::Lists };
         let found = statement::entries(text, own, in_brackets);
+        let stance = stance.or_else(|| statement::stance_in_map(raw));
         let stance = marks::in_line(text, own).or(stance).or(outer).unwrap_or(neutral);
         self.cast(raw, own, &found, stance);
         tally.take_all(line, found, stance)

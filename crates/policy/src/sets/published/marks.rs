@@ -17,7 +17,7 @@ const VERDICT_KEYS: [&str; 2] = ["action", "verdict"];
 
 /// Finds what a line with a mark must contain. Few lists have any, and the others are read faster.
 static MARK_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let words = names::withdrawal_words().chain(VERDICT_KEYS).chain([" X "]);
+    let words = names::withdrawal_words().chain(VERDICT_KEYS).chain([" X ", " XD ", " XI "]);
     AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("the words are few")
 });
 
@@ -89,7 +89,7 @@ impl Marks {
 struct Level {
     brackets: usize,
     column: usize,
-    /// YAML's items may stand in the column of their key.
+    /// YAML's items, and bare entries, may stand in the column of their key.
     is_item: bool,
 }
 
@@ -107,6 +107,8 @@ struct Outline {
     brackets: usize,
     has_sections: bool,
     follows_blank: bool,
+    /// The last line with text was only a name and a colon.
+    follows_label: bool,
 }
 
 impl Outline {
@@ -118,13 +120,16 @@ impl Outline {
         }
         let column = 1 + raw.bytes().take_while(u8::is_ascii_whitespace).count();
         let (brackets, rest) = (self.follow_brackets(text), text.strip_prefix("- "));
-        let level = Level { brackets, column, is_item: rest.is_some() };
+        let is_bare = tokens(text).next().is_some_and(|it| it.is_entry());
+        let level = Level { brackets, column, is_item: rest.is_some() || is_bare };
 
         let is_section = brackets == 0 && text.starts_with('[') && text.ends_with(']');
         self.has_sections |= is_section;
         let is_paragraph = std::mem::take(&mut self.follows_blank)
             && !self.has_sections
-            && level == Level { column: 1, ..Level::default() };
+            && !(self.follows_label && is_bare)
+            && (brackets, column, rest) == (0, 1, None);
+        self.follows_label = !is_bare && text.ends_with(':');
         if is_section || is_paragraph || text == "---" || self.open.is_empty() {
             self.begin(Level::default(), line);
         }
@@ -180,7 +185,7 @@ fn field_stance(text: &str) -> Option<Stance> {
     let (key, value) = text.split_once([':', '=']).or_else(|| text.split_once(' '))?;
     let [key, value] =
         [key, value].map(|it| it.trim_matches([' ', '\t', '"', '\'', ',', ';', '.']));
-    if value.contains('.') || !key.bytes().all(|it| it.is_ascii_alphabetic() || it == b'_') {
+    if !key.bytes().all(|it| it.is_ascii_alphabetic() || b"_-".contains(&it)) {
         return None;
     }
     let is_verdict = VERDICT_KEYS.iter().any(|it| key.eq_ignore_ascii_case(it));
@@ -196,8 +201,9 @@ fn heading(text: &str) -> Option<&str> {
         .then(|| lead.split_whitespace().next_back())?
 }
 
-/// RouterOS prints an X behind the number of a row that is disabled.
+/// RouterOS prints a row's flags behind its number, and first an X if it is disabled.
 fn is_crossed_out(text: &str) -> bool {
     let mut words = text.split_whitespace();
-    words.next().is_some_and(|it| it.parse::<u32>().is_ok()) && words.next() == Some("X")
+    words.next().is_some_and(|it| it.parse::<u32>().is_ok())
+        && matches!(words.next(), Some("X" | "XD" | "XI"))
 }

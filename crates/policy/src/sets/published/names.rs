@@ -105,9 +105,30 @@ const LIVE_WORDS: [&str; 3] = ["enabled", "enable", "active"];
 /// How the keys end whose values say whether their record is in the list.
 const STATUS_WORDS: [&str; 9] =
     ["status", "state", "action", "op", "operation", "change", "event", "flag", "lifecycle"];
-/// Keys that are empty for as long as their record is in the list.
-const WITHDRAWAL_DATES: [&str; 6] =
-    ["deleted_at", "deletedAt", "removed_at", "removedAt", "revoked_at", "revokedAt"];
+/// With a word for a time, as in `deleted_at`: empty for as long as the record is in the list.
+/// When a ban expires or is lifted may well be written down in advance.
+const DATED_WORDS: [&str; 7] =
+    ["deleted", "removed", "revoked", "withdrawn", "delisted", "disabled", "deactivated"];
+const TIME_WORDS: [&str; 4] = ["at", "on", "date", "time"];
+/// What can expire or be disabled while its address stays listed, as in `cert_status`.
+const BELONGINGS: [&str; 16] = [
+    "cert",
+    "certificate",
+    "ssl",
+    "tls",
+    "domain",
+    "dns",
+    "whois",
+    "registration",
+    "url",
+    "account",
+    "user",
+    "password",
+    "token",
+    "session",
+    "license",
+    "subscription",
+];
 /// What takes an entry out of a list.
 const REMOVAL_WORDS: [&str; 8] =
     ["del", "delete", "deletions", "remove", "removals", "unban", "unblock", "withdraw"];
@@ -271,7 +292,14 @@ pub fn stance_of_value(value: &str) -> Option<Stance> {
 pub fn withdrawal_by_name(name: &str) -> Option<Stance> {
     let words = words(name);
     let is_negated = has_any(&words, &["not", "non", "never", "include"]);
-    words.into_iter().find_map(withdrawal_by_word).filter(|_| !is_negated)
+    let stance = words.iter().copied().find_map(withdrawal_by_word);
+    stance.filter(|_| !is_negated && !names_belonging(&words))
+}
+
+fn names_belonging(words: &[&str]) -> bool {
+    let is_plural =
+        |word: &str| word.strip_suffix(['s', 'S']).is_some_and(|it| is_in(it, &BELONGINGS));
+    words.iter().any(|word| is_in(word, &BELONGINGS) || is_plural(word))
 }
 
 fn withdrawal_by_word(word: &str) -> Option<Stance> {
@@ -284,19 +312,26 @@ fn withdrawal_by_word(word: &str) -> Option<Stance> {
 pub fn withdrawal(key: &str, value: &str) -> Option<Stance> {
     if let Some(stance) = withdrawal_by_word(value.trim_end_matches('.')) {
         // Without a heading, "DEL" is more likely Delhi.
-        let is_status = words(key).last().map_or(value.len() > 3, |it| is_in(it, &STATUS_WORDS));
-        return is_status.then_some(stance);
+        let words = words(key);
+        let is_status = words.last().map_or(value.len() > 3, |it| is_in(it, &STATUS_WORDS));
+        return (is_status && !names_belonging(&words)).then_some(stance);
     }
     let flags: &[&str] = if is_in(value, &["true", "yes", "y", "t", "x", "on", "1"]) {
         &WITHDRAWN_WORDS
-    } else if is_in(value, &["false", "no", "n", "f", "off", "0"]) {
+    } else if is_false(value) {
         &LIVE_WORDS
     } else {
-        let is_dated = value.starts_with(['1', '2']) && is_in(key, &WITHDRAWAL_DATES);
+        let is_dated = value.starts_with(['1', '2'])
+            && key.len() > "deleted".len()
+            && matches!(words(key)[..], [what, when] if is_in(what, &DATED_WORDS) && is_in(when, &TIME_WORDS));
         return is_dated.then_some(Stance::Withdraws);
     };
     matches!(words(key)[..], [word] | ["is" | "Is" | "IS", word] if is_in(word, flags))
         .then_some(Stance::Withdraws)
+}
+
+pub fn is_false(value: &str) -> bool {
+    is_in(value, &["false", "no", "n", "f", "off", "0"])
 }
 
 /// A text without any of these withdraws nothing.

@@ -6,7 +6,7 @@ use super::tally::{Fault, Stance};
 use crate::sets::Entry;
 use crate::text::quoted;
 
-const REMOVALS: [&str; 6] = ["no", "del", "delete", "remove", "-D", "--delete"];
+const REMOVALS: [&str; 7] = ["no", "del", "delete", "remove", "deactivate", "-D", "--delete"];
 
 /// Takes out the words that are a rule's comment.
 pub fn drop_comments(tokens: &mut Vec<Token>) {
@@ -78,6 +78,13 @@ pub fn verdicts<'a>(tokens: &'a [Token]) -> impl Iterator<Item = Stance> + 'a {
 pub fn stance(tokens: &[Token]) -> Option<Stance> {
     let names = tokens.iter().filter(|it| it.is_word() && !it.is_host_name() && !is_ipset(tokens));
     verdicts(tokens).last().or_else(|| names.filter_map(|it| names::stance_of_name(it.text)).next())
+}
+
+/// A row of a server's map, such as nginx's `geo`, spares its entry with `192.0.2.1 0;`.
+pub fn stance_in_map(raw: &str) -> Option<Stance> {
+    let (_, value) = raw.split_once(';')?.0.trim().split_once([' ', '\t'])?;
+    let value = value.trim().trim_matches(['"', '\'']);
+    (value.is_empty() || names::is_false(value)).then_some(Stance::Allows)
 }
 
 /// Refuses a line that takes addresses out of the list.
