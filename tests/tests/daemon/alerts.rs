@@ -136,7 +136,8 @@ fn a_full_disk_leaves_whole_lines_and_a_count_of_the_rest() {
     fs::remove_file(filler).unwrap();
     watched.raise(2);
     assert_eq!(watched.logged("eve.json"), [vec![1; written], vec![2]].concat());
-    assert!(!daemon.sanctl("status").ok().contains("PROBLEM"));
+    let status = daemon.sanctl("status").ok();
+    assert!(!status.contains("cannot be written") && status.contains("lost alerts"), "{status}");
 }
 
 #[test]

@@ -210,7 +210,7 @@ fn connections_outlive_the_start_of_tracking_and_the_daemon() {
     daemon.apply("");
     assert_eq!(daemon.sanctl("flow list -o json").json()["flows"], json!([]));
     let pins = daemon.host.shell(&format!("cd {}; ls . hooks", daemon.path("bpf/pins").display()));
-    assert!(!pins.contains("flows") && !pins.contains("eth0"), "{pins}");
+    assert!(!pins.contains("flows-") && !pins.contains("eth0"), "{pins}");
     daemon.apply(&firewall(""));
     daemon.stop(Signal::SIGTERM);
     daemon.attempt("detach").ok();
@@ -340,7 +340,9 @@ fn forged_discovery_is_not_forwarded_however_forwarding_is_switched_on() {
         "echo 0 >all/forwarding; echo 1 >eth0/force_forwarding || echo 1 >all/forwarding",
     ] {
         let network = Network::new();
-        network.router.shell(&format!("cd /proc/sys/net/ipv6/conf; {switches}"));
+        network.router.shell(&format!(
+            "ip link set eth0 address 02:00:00:00:00:02; cd /proc/sys/net/ipv6/conf; {switches}"
+        ));
         let mut daemon = Daemon::on(&network.router);
         daemon.start("--interface eth0");
         daemon.apply(r#""default_action": "drop""#);

@@ -26,7 +26,7 @@ fn add_command(names: &mut Names, command: &str) {
     let (mut own, mut flag) = (Names::new(), "");
     for line in help.lines().map(str::trim) {
         for word in line.split(' ').take_while(|word| word.starts_with('-')) {
-            flag = word.trim_end_matches(',');
+            flag = word.split([',', '[']).next().unwrap();
             own.insert(flag.into());
         }
         let after = |start, end| Some(line.split_once(start)?.1.split_once(end)?.0);

@@ -107,7 +107,8 @@ fn pins_of_an_unknown_layout_are_rebuilt_without_a_gap() {
         paths.sort();
         paths
     };
-    let (before, counters) = (listing(), listing().remove(1));
+    let before = listing();
+    let counters = before.iter().find(|it| it.to_string_lossy().contains("/counters-")).unwrap();
 
     // As another version would name them; then under this version's name, but the wrong map.
     for (from, to) in [

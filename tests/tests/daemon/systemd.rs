@@ -39,7 +39,8 @@ fn installed(server: &Host, capabilities: &[String], settings: &str) -> (Daemon,
         .replace("\"sanitizer-exporter\"", "\"nobody\"")
         .replace("#interface", "interface");
     daemon.write("sanitizerd.toml", format!("{packaged}signatures = 'test.rules'\n{settings}"));
-    daemon.write("test.rules", signature(1, "").replace("alert", "drop"));
+    let action = if settings.contains("inline") { "drop" } else { "alert" };
+    daemon.write("test.rules", signature(1, "").replace("alert", action));
     // A stateful rule brings the tracker's tc hook in.
     let stateful = r#""rules": [{"state": "invalid", "action": "drop"}]"#;
     daemon.write_policy("policy.json", stateful);

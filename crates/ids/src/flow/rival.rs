@@ -46,7 +46,11 @@ impl Connection {
         }
         let (own, peer) = (&self.halves[end].stream, &self.halves[1 - end].stream);
         let (data, is_behind) = distance(own, segment.sequence, segment.data.len(), 0);
-        let acknowledged = |number| distance(peer, number, 0, IN_FLIGHT).0;
+        let acknowledged = |number| match distance(peer, number, 0, IN_FLIGHT).0 {
+            // It may be for what has come after a long loss.
+            NEAR.. if peer.offset(number).is_some_and(|it| peer.end_of_queue() == Some(it)) => 0,
+            distance => distance,
+        };
         (data, is_behind, segment.acknowledgement.map_or(NEAR, acknowledged))
     }
 

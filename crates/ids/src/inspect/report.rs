@@ -67,7 +67,10 @@ impl Inspector<'_> {
                 || (facts.packet.is_none() && facts.flow.is_some_and(|it| it.sends_inline));
             let blocked = action == Action::Drop && can_drop;
             drop |= blocked;
-            if let Some(flow) = flow.as_mut().filter(|_| rule.acts_on_flow || found.is_in_stream) {
+            // The data in a SYN may never be accepted, and must not exempt the connection.
+            let is_early = action == Action::Pass && facts.flow.is_some_and(|it| !it.established);
+            let is_lasting = rule.acts_on_flow || (found.is_in_stream && !is_early);
+            if let Some(flow) = flow.as_mut().filter(|_| is_lasting) {
                 if blocked && signature.action == Action::Drop {
                     flow.dropped_by = signature.sid;
                 }

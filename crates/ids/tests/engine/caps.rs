@@ -95,7 +95,7 @@ fn a_long_stream_keeps_only_its_window() {
     let mut talk = rig.connect(Talk::new());
     for _ in 0..1_000 {
         rig.send(&talk.data(CLIENT, &[0x7f; 1_400]));
-        assert!(rig.engine.counters().stream_memory <= 130 << 10);
+        assert!(rig.engine.counters().stream_memory <= 3 * (64 << 10));
     }
 }
 

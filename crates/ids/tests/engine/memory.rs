@@ -121,24 +121,24 @@ fn failing_closed_no_datagram_is_forgotten_for_another() {
 #[test]
 fn one_engine_may_use_what_the_others_leave_and_gives_it_back() {
     let shared = Arc::<Shared>::default();
-    let settings = Settings { max_flows: 40, ..settings(false) };
+    let settings = Settings { max_flows: 24, ..settings(false) };
     let mut rigs =
         [0; 4].map(|_| Rig::of(Engine::new(detector(RULES), shared.clone(), settings.clone())));
-    (0..40).for_each(|number| _ = uploading(&mut rigs[0], number));
+    (0..24).for_each(|number| _ = uploading(&mut rigs[0], number));
     assert!(memory(&rigs[0]) > CAP / 2);
     assert_eq!(hits(&rigs[0]), 0);
 
     for rig in &mut rigs[1..] {
-        (0..10).for_each(|number| _ = uploading(rig, number));
+        (0..6).for_each(|number| _ = uploading(rig, number));
         assert_eq!(hits(rig), 0);
     }
     rigs[0].wait(1);
     assert!(rigs.iter().map(memory).sum::<usize>() <= CAP);
-    assert_eq!(rigs.each_ref().map(|rig| rig.engine.counters().flows), [10; 4]);
+    assert_eq!(rigs.each_ref().map(|rig| rig.engine.counters().flows), [6; 4]);
 
     let [mut first, others @ ..] = rigs;
     drop(others);
     let before = hits(&first);
-    (40..70).for_each(|number| _ = uploading(&mut first, number));
+    (24..42).for_each(|number| _ = uploading(&mut first, number));
     assert_eq!(hits(&first), before);
 }

@@ -107,7 +107,7 @@ struct Outline {
     brackets: usize,
     has_sections: bool,
     follows_blank: bool,
-    /// The last line with text was only a name and a colon.
+    /// Only bare entries have come since a name and a colon.
     follows_label: bool,
 }
 
@@ -120,16 +120,18 @@ impl Outline {
         }
         let column = 1 + raw.bytes().take_while(u8::is_ascii_whitespace).count();
         let (brackets, rest) = (self.follow_brackets(text), text.strip_prefix("- "));
-        let is_bare = tokens(text).next().is_some_and(|it| it.is_entry());
+        let is_bare = self.follows_label && tokens(text).next().is_some_and(|it| it.is_entry());
         let level = Level { brackets, column, is_item: rest.is_some() || is_bare };
 
         let is_section = brackets == 0 && text.starts_with('[') && text.ends_with(']');
         self.has_sections |= is_section;
         let is_paragraph = std::mem::take(&mut self.follows_blank)
             && !self.has_sections
-            && !(self.follows_label && is_bare)
+            && !(self.follows_label
+                && is_bare
+                && self.open.last().is_some_and(|it| !it.level.is_item))
             && (brackets, column, rest) == (0, 1, None);
-        self.follows_label = !is_bare && text.ends_with(':');
+        self.follows_label = is_bare || text.ends_with(':');
         if is_section || is_paragraph || text == "---" || self.open.is_empty() {
             self.begin(Level::default(), line);
         }
