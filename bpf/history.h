@@ -46,7 +46,7 @@ __verified_alone bool add_to_history(context *ctx, const struct scratch *scratch
 	cargo = &scratch->cargo;
 	if (!(scratch->scan.scope.flags & SCOPE_LONG_HISTORY)) {
 		if (!(scratch->scan.scope.flags & SCOPE_SHORT_HISTORY) ||
-		    (__u64)scratch->hint.sender.message_bytes + cargo->length > SHORT_HISTORY_BYTES)
+		    (__u64)scratch->hint.sender.message_bytes + cargo->length > SHORT_MESSAGE_BYTES)
 			return false;
 		size = SHORT_HISTORY_BYTES;
 		index = 0;

@@ -12,9 +12,12 @@ _Static_assert(BLOCK_BYTES % GRAM_STRIDE == 0 && BLOCK_BYTES % sizeof(__u64) == 
  */
 #define EARLIEST_PLACE (TAIL_BYTES - PATTERN_BYTES + 1)
 _Static_assert((TAIL_BYTES - EARLIEST_PLACE) % GRAM_STRIDE == 0, "out of step with the payload");
-/* Near misses may cost about twice as much as the search itself. Past that the packet goes up. */
-#define BYTES_PER_CANDIDATE 64
+/* Text is full of near misses. They may cost about as much as user space would, and no more. */
+#define BYTES_PER_CANDIDATE 2
 #define SPARE_CANDIDATES 10
+#define LEAP_BYTES 24
+_Static_assert(LEAP_BYTES % GRAM_STRIDE == 0 && LEAP_BYTES >= PATTERN_BYTES + 2 * GRAM_STRIDE,
+	       "a leap could miss a pattern");
 
 struct search_tables {
 	__u8 bytes[PREFILTER_BYTES];
@@ -291,6 +294,39 @@ __verified_alone int try_candidates(struct scratch *scratch, const struct search
 	return 0;
 }
 
+static __always_inline bool is_run(const __u8 *text, __u64 word)
+{
+	const __u64 *words = (const __u64 *)text;
+
+	return words[0] == word && words[1] == word && words[2] == word;
+}
+
+/*
+ * Within a run of one byte, each place fails as the scan's has. So this leaps towards the run's
+ * end, short of the places from which a pattern could reach it.
+ */
+__verified_alone int leap_over_run(struct scratch *scratch)
+{
+	struct scan *scan;
+	const __u8 *text;
+	__u64 word;
+
+	if (!scratch || scratch->scan.place < TAIL_BYTES + LEAP_BYTES)
+		return 0;
+	scan = &scratch->scan;
+	text = text_at(scratch, scan->place - LEAP_BYTES);
+	word = text[LEAP_BYTES] * 0x0101010101010101ULL;
+	if (likely(!is_run(text, word)) || !is_run(text + LEAP_BYTES, word))
+		return 0;
+	for_each_turn (turn, STRETCH_BYTES / LEAP_BYTES) {
+		if (scan->place + 2 * LEAP_BYTES > scan->end ||
+		    !is_run(text_at(scratch, scan->place + LEAP_BYTES), word))
+			break;
+		scan->place += LEAP_BYTES;
+	}
+	return 0;
+}
+
 static __always_inline bool has_found(const struct scan *scan)
 {
 	return scan->interest != INTEREST_NONE;
@@ -328,6 +364,7 @@ static __always_inline bool search_on(const struct scanning *scanning, const boo
 		return false;
 	text = text_at(scratch, scan->place);
 	try_candidates(scratch, scanning->tables, for_pairs ? *(const __u16 *)text : gram_at(text));
+	leap_over_run(scratch);
 	scan->place += for_pairs ? 1 : GRAM_STRIDE;
 	if (unlikely(scan->budget < 0))
 		scan->interest = INTEREST_DOUBT;

@@ -207,6 +207,7 @@ fn watching(driver: &Driver, signatures: &[Signature], frame: &[u8]) -> Result<D
     ends.sort_by_key(|end| std::cmp::Reverse(end.port()));
     let [client, server] = ends;
     let facts = FlowFacts {
+        variables: 0,
         protocol,
         client,
         server,

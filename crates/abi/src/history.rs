@@ -6,13 +6,15 @@
 
 shared_constants! {
     /// A short history serves a side whose messages are no longer than this.
-    SHORT_HISTORY_BYTES: usize = 4 << 10;
+    SHORT_MESSAGE_BYTES: usize = 4 << 10;
+    /// It also holds what a signature sees of earlier messages.
+    SHORT_HISTORY_BYTES: usize = 8 << 10;
     /// A long one serves any.
     LONG_HISTORY_BYTES: usize = 64 << 10;
     /// The rings of one arena.
     ARENA_BYTES: usize = 4 << 20;
     /// The arenas of each size. Those of short histories come first.
-    MAX_ARENAS: usize = 64;
+    MAX_ARENAS: usize = 128;
     /// What an arena takes. The verifier cannot tell that a copy ends within its ring.
     ARENA_MAP_BYTES: usize = ARENA_BYTES + LONG_HISTORY_BYTES;
 }

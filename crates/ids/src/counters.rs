@@ -118,3 +118,10 @@ counters! {
     /// Rules given up on a buffer after too much backtracking.
     backtrack_limit_hits: Total,
 }
+
+impl Counters {
+    /// How often bytes were forgotten for want of memory.
+    pub fn memory_cap_hits(&self) -> u64 {
+        self.stream_cap_hits + self.app_cap_hits + self.fragment_cap_hits
+    }
+}

@@ -111,6 +111,8 @@ pub struct Release {
     pub app_protocol: Option<AppProtocol>,
     /// No signature looks at this flow's payload any more: it is encrypted, or a rule passed it.
     pub ignores_payload: bool,
+    /// The [mask](sanitizer_signatures::state::mask) of its variables that some signature requires.
+    pub variables: u64,
 }
 
 /// How one direction of a connection goes on.

@@ -9,12 +9,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
+use sanitizer_signatures::state::name_key;
 use sanitizer_signatures::{Action, BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
 use sanitizer_sync::locked;
 
 use crate::budget::Totals;
 use crate::facts::Facts;
-use crate::flow::name_key;
 use crate::{Counters, FlowId};
 
 /// State that outlives flows and reloads.

@@ -82,7 +82,7 @@ pub async fn update(daemon: &Daemon) {
     let totals = [
         packets,
         alerts.lost_queue_full + alerts.lost_write_failed,
-        ids.stream_cap_hits + ids.app_cap_hits + ids.fragment_cap_hits,
+        ids.memory_cap_hits(),
         ids.flow_cap_hits,
     ];
     daemon.losses.observe(totals, Instant::now());

@@ -24,7 +24,7 @@ pub fn settle(signature: &mut Signature) -> Result<(), Reason> {
 /// refused.
 fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
     /// FTP, SMTP, POP3, IMAP, SMB and NFS.
-    const PORTS: [u16; 9] = [20, 21, 25, 110, 139, 143, 445, 587, 2049];
+    const PORTS: [u16; 11] = [20, 21, 25, 110, 139, 143, 445, 465, 587, 2049, 2525];
     let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
     let (files, others): (Vec<_>, Vec<_>) =
         buffers.partition(|buffer| matches!(buffer, Buffer::FileData | Buffer::FileName));

@@ -21,6 +21,7 @@ mod model;
 mod options;
 mod reason;
 mod rule;
+pub mod state;
 mod statements;
 mod thresholds;
 pub mod trigger;

@@ -47,7 +47,7 @@ pub fn without_last_comma(text: &str) -> &str {
 pub fn after_name<'a>(setting: &'a str, name: &str) -> Option<&'a str> {
     let (start, value) = setting.trim().split_at_checked(name.len())?;
     // Two colons begin an IPv6 address.
-    let value = value.strip_prefix(':').filter(|it| !it.starts_with(':')).unwrap_or(value);
+    let value = value.strip_prefix([':', '=']).filter(|it| !it.starts_with(':')).unwrap_or(value);
     start.eq_ignore_ascii_case(name).then(|| value.trim_start())
 }
 

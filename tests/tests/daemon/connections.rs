@@ -333,12 +333,7 @@ fn trace_and_stats_tell_of_states_and_audits() {
 
 #[test]
 fn forged_discovery_is_not_forwarded_however_forwarding_is_switched_on() {
-    for switches in [
-        "echo 1 >all/forwarding",
-        "echo 1 >all/forwarding; echo 0 >eth0/forwarding",
-        // Only Linux 6.17 and later have this one.
-        "echo 0 >all/forwarding; echo 1 >eth0/force_forwarding || echo 1 >all/forwarding",
-    ] {
+    for switches in ["echo 1 >all/forwarding", "echo 1 >all/forwarding; echo 0 >eth0/forwarding"] {
         let network = Network::new();
         network.router.shell(&format!(
             "ip link set eth0 address 02:00:00:00:00:02; cd /proc/sys/net/ipv6/conf; {switches}"

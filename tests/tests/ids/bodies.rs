@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER};
+use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER, capture};
+use sanitizer_tests::data;
 use sanitizer_tests::packet::{Packet, TCP};
 use sanitizer_tests::random::Random;
 use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
@@ -38,9 +39,7 @@ fn in_chunks(first_line: &str, size: usize) -> Vec<u8> {
     message
 }
 
-/// `percent` is the most of the packets that may reach user space.
-#[track_caller]
-fn check(messages: &[(usize, &[u8])], sids: &[u64], percent: u64) {
+fn frames(messages: &[(usize, &[u8])]) -> Vec<Vec<u8>> {
     let mut flow = Conversation::open(Packet { ports: (40_000, 80), ..Packet::v4(TCP) });
     for &(side, message) in messages {
         for segments in message.chunks(2 * 1400) {
@@ -48,9 +47,19 @@ fn check(messages: &[(usize, &[u8])], sids: &[u64], percent: u64) {
             flow.send(1 - side, &[]);
         }
     }
-    let frames = flow.close();
+    flow.close()
+}
+
+/// `percent` is the most of the packets that may reach user space.
+#[track_caller]
+fn check(messages: &[(usize, &[u8])], sids: &[u64], percent: u64) {
+    check_frames(&frames(messages), sids, percent);
+}
+
+#[track_caller]
+fn check_frames(frames: &[Vec<u8>], sids: &[u64], percent: u64) {
     for mode in PREFILTER_MODES {
-        let replayed = Replayed::frames(&frames, RULES, mode);
+        let replayed = Replayed::frames(frames, RULES, mode);
         assert_eq!(
             replayed.by_sid(),
             BTreeMap::from_iter(sids.iter().map(|&sid| (sid, 1))),
@@ -107,5 +116,40 @@ fn an_upload_with_a_request_right_behind_it() {
             &[1, 2, 3],
             5,
         );
+    }
+}
+
+#[test]
+fn a_download_whose_head_or_chunk_size_is_lost() {
+    const FIRST_OF_RESPONSE: usize = 5;
+    let status = "HTTP/1.1 200 OK";
+    for (response, lost) in [(with_length(status), 0), (in_chunks(status, 2000), 1)] {
+        let mut all =
+            frames(&[(CLIENT, GET), (SERVER, &response), (CLIENT, NEXT), (SERVER, TEAPOT)]);
+        all.remove(FIRST_OF_RESPONSE + lost);
+        check_frames(&all, &[1, 2, 3], 16);
+    }
+}
+
+#[test]
+fn under_et_open_so_do_text_zeros_and_programs() {
+    let Some(rules) = data::public("rules").into_iter().find(|it| it.ends_with("et-open")) else {
+        return;
+    };
+    const BYTES: usize = 6_000_000;
+    let record =
+        |id| format!("{{\"id\":{id},\"name\":\"user{id}\",\"active\":true}},\n").into_bytes();
+    let program =
+        [&b"MZ"[..], &[0; 58], b"\x40\0\0\0PE\0\0", &Random::new(1).bytes(BYTES)].concat();
+    let records = (0..).flat_map(record).take(BYTES).collect();
+    for body in [records, vec![0; BYTES], vec![b'x'; BYTES], program] {
+        let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len());
+        let response = [head.as_bytes(), &body].concat();
+        let input = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&input, capture(&frames(&[(CLIENT, GET), (SERVER, &response)]))).unwrap();
+        let home = format!("--var HOME_NET={}", Packet::v4(TCP).src);
+        let replayed = Replayed::files(input.path(), &rules, &home);
+        let share = 100 * replayed.count("inspected") / replayed.count("packets");
+        assert!(share < 5, "{:?}: {}", &body[..4], replayed.summary);
     }
 }

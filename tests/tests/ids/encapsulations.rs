@@ -102,7 +102,7 @@ fn every_link_type_is_read_also_from_gzip() {
         [b"\x02\0\0\0", prefix.as_flattened(), b"x\0\0\0", payload.as_flattened(), ip].concat()
     }
     let behind = |header: &'static [u8]| move |ip: &[u8]| [header, ip].concat();
-    let links: [(u16, Dress); 19] = [
+    let links: [(u16, Dress); 20] = [
         (8, &behind(&[0; 16])),
         (9, &behind(b"\xff\x03\0\x21")),
         (9, &behind(b"\x21")),
@@ -121,6 +121,9 @@ fn every_link_type_is_read_also_from_gzip() {
         (226, &behind(&[0; 24])),
         (239, &|ip| nflog(u16::to_le_bytes, ip)),
         (239, &|ip| nflog(u16::to_be_bytes, ip)),
+        (239, &|ip| {
+            [b"\x07\0\0\0\x08\0\x01\0\x08\0\0\0", &nflog(u16::to_le_bytes, ip)[4..]].concat()
+        }),
         (258, &behind(b"\x0c\0\0\0\x01\0\0\0\x0c\0\0\0")),
     ];
     let file = pcapng((1..).zip(links).flat_map(|(port, (link_type, wrap))| {

@@ -68,6 +68,52 @@ fn a_content_is_found_far_before_the_rarest_and_far_behind_it() {
 }
 
 #[test]
+fn a_message_reaches_back_into_the_end_of_the_last() {
+    for options in [
+        r#"content:"To"; content:"Project Bluebird"; distance:0;"#,
+        r#"content:"To: Project"; content:"bird"; distance:0;"#,
+    ] {
+        assert_alerts(options, &["_To: Project", "_Project Bluebird"], GAPS.len());
+    }
+}
+
+#[test]
+fn short_contents_reach_as_far_if_chance_cannot_bring_them_together() {
+    assert_alerts(r#"content:"ABC"; content:"XYZ"; distance:0;"#, &["ABC_XYZ"], GAPS.len());
+    assert_alerts(r#"content:"AB"; content:"YZ"; distance:6490; within:100;"#, &["AB_YZ"], 1);
+    assert_alerts(r#"content:"PAY"; content:!"Approved";"#, &["Approved_PAY"], 0);
+}
+
+#[test]
+fn an_interim_response_does_not_part_a_request() {
+    let rule = r#"alert tcp any any -> any any (content:"wire it"; content:!"Approved"; sid:1;)"#;
+    let mut flow = Conversation::open(Packet { ports: (40_000, 80), ..Packet::v4(TCP) });
+    for header in ["Approved", "Rejected"] {
+        flow.send(
+            CLIENT,
+            format!("PUT / HTTP/1.1\r\n{header}: 1\r\nContent-Length: 7\r\n\r\n").as_bytes(),
+        );
+        flow.send(SERVER, b"HTTP/1.1 100 Continue\r\n\r\n");
+        flow.send(CLIENT, b"wire it");
+        flow.send(SERVER, b"HTTP/1.1 204 Done\r\n\r\n");
+    }
+    let frames = flow.close();
+    for mode in PREFILTER_MODES {
+        let alerts = Replayed::frames(&frames, rule, mode).alerts;
+        assert_eq!(Vec::from_iter(alerts.iter().map(|it| &it["pcap_cnt"])), [10], "{mode:?}");
+    }
+}
+
+#[test]
+fn replay_says_when_a_cap_may_have_lost_alerts() {
+    let (frames, rule) =
+        (flows(&["To_Bluebird"]), r#"alert tcp any any -> any any (content:"Blue"; sid:1;)"#);
+    let hits = |arguments| Replayed::frames(&frames, rule, arguments).summary["cap_hits"].clone();
+    assert_eq!(hits(""), serde_json::json!({}));
+    assert!(hits("--no-prefilter --ids-memory 64K")["ids-memory"].as_u64() > Some(0));
+}
+
+#[test]
 fn an_anchor_counts_from_the_start_of_a_long_message() {
     let options = r#"content:"*"; depth:1; byte_test:1,>,2,1,string,dec; content:"module load";"#;
     assert_alerts(options, &["*3_module load", "*1_module load", "+*3_module load"], GAPS.len());

@@ -37,7 +37,7 @@ fn rules() -> String {
 fn the_public_captures_fill_the_same_buffers() {
     for path in data::captures() {
         let trial = Trial::new(&fs::read(&path).unwrap(), &rules());
-        let both = [trial.sanitizer(""), trial.suricata()];
+        let both = [trial.sanitizer("--midstream=false"), trial.suricata()];
         let [ours, theirs] = both.map(|alerts| Alerts::new(alerts, &BTreeSet::new()));
         let (missing, extra) = (theirs.without(&ours), ours.without(&theirs));
         println!("{path:?}: {} of {} missing, {} extra", missing.len(), theirs.len(), extra.len());

@@ -2,12 +2,17 @@
 
 use rustc_hash::FxHashMap;
 use sanitizer_abi::Shared;
-use sanitizer_abi::prefilter::{HEAD_ROWS, HEADS_OFFSET, ROW_LENGTH};
+use sanitizer_abi::prefilter::{
+    HEAD_BYTES, HEAD_ROWS, HEADS_OFFSET, ROW_LENGTH, ROW_LENGTH_EIGHTHS,
+};
 use sanitizer_signatures::Signature;
 
 use super::scopes::{ScopeBuilder, exposure};
 
 const GROUPS: usize = u64::BITS as usize;
+/// Payloads are taken to be random, but for full segments of zeros, as in programs and disk images.
+const SHARE_OF_ZEROS: f64 = 0.05;
+const FULL_SEGMENT_BYTES: usize = 1448;
 
 /// A bit for each value of a byte.
 type Values = [u64; 4];
@@ -33,7 +38,7 @@ impl Head {
         }
     }
 
-    /// The share of random packets that this head or the other allows, once they are merged.
+    /// The share of packets that this head or the other allows, once they are merged.
     fn odds_with(&self, other: &Self) -> f64 {
         // The two rows of the length say much the same.
         let mut rows = self.narrowed & other.narrowed & !(1 << ROW_LENGTH);
@@ -44,7 +49,12 @@ impl Head {
             odds *= f64::from(either.map(|(a, b)| (a | b).count_ones()).sum::<u32>()) / 256.0;
             rows &= rows - 1;
         }
-        odds
+        let allows = |row: usize, value: usize| {
+            (self.rows[row][value / 64] | other.rows[row][value / 64]) >> (value % 64) & 1 != 0
+        };
+        let allows_zeros = allows(ROW_LENGTH_EIGHTHS, FULL_SEGMENT_BYTES / 8)
+            && (0..HEAD_BYTES).all(|row| allows(row, 0));
+        odds * (1.0 - SHARE_OF_ZEROS) + if allows_zeros { SHARE_OF_ZEROS } else { 0.0 }
     }
 }
 

@@ -18,6 +18,9 @@ const MAX_WILDCARD_GRAMS: usize = 16_000;
 /// The same for signatures that apply to under this share of the flows, which alone pay for pairs.
 const MAX_RARE_WILDCARD_GRAMS: usize = 2000;
 const RARE_EXPOSURE: f64 = 0.2;
+/// Below this are the signatures for one service. Their pairs, as in FTP's commands, are common in
+/// text, and so share no group with any for the web.
+const NICHE_EXPOSURE: f64 = 0.02;
 
 /// A section's candidates.
 #[derive(Default)]
@@ -129,11 +132,12 @@ impl Keys {
             _ => None,
         };
         // A flow that some rare window applies to meets only a share of the other rare ones.
-        let rare = LONE_PAIRS + 1..u8::BITS as usize;
+        let rare = LONE_PAIRS + 2..u8::BITS as usize;
         let group = 1
             << match lone {
                 Some(group) => group,
                 None if exposure >= RARE_EXPOSURE => LONE_PAIRS,
+                None if exposure >= NICHE_EXPOSURE => LONE_PAIRS + 1,
                 None => rare.start + usize::from(pattern) % rare.len(),
             };
         for pair in &self.pairs[known..] {

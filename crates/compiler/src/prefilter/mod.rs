@@ -12,7 +12,7 @@ mod scopes;
 
 use sanitizer_abi::Shared;
 use sanitizer_abi::prefilter::{self as abi, SECTION_BYTES};
-use sanitizer_signatures::{HeaderCondition, HeaderField, Numbers, Signature, StateTest};
+use sanitizer_signatures::{HeaderCondition, HeaderField, Numbers, Signature};
 
 pub use scopes::{FlowFacts, Scopes};
 
@@ -110,14 +110,6 @@ fn numbers(signature: &Signature, field: HeaderField) -> impl Iterator<Item = Nu
 
 /// Whether the kernel sends up whatever can match, without knowing of this signature.
 fn goes_up_anyway(signature: &Signature, protocol: u8) -> bool {
-    let keeps_flow_up = |test: &StateTest| {
-        matches!(
-            test,
-            StateTest::FlowBits { set: true, .. }
-                | StateTest::FlowIntIsSet { set: true, .. }
-                | StateTest::FlowInt { .. }
-        )
-    };
     let fits_no_plain_packet = |condition: &HeaderCondition| match *condition {
         HeaderCondition::TcpFlags(bits) => {
             protocol != TCP
@@ -141,6 +133,5 @@ fn goes_up_anyway(signature: &Signature, protocol: u8) -> bool {
         HeaderCondition::Masked(..) | HeaderCondition::SameIp => false,
     };
     signature.flow.defragmented == Some(true)
-        || signature.state_tests.iter().any(keeps_flow_up)
         || signature.header_conditions.iter().any(fits_no_plain_packet)
 }

@@ -1,6 +1,6 @@
 //! Works out which patterns and heads can apply to a flow.
 //!
-//! Addresses, direction and application protocol stay the same for a flow's life. So user space
+//! Addresses, direction, application protocol and flow bits change only in user space. So that
 //! tests them once, when it hands the flow back, and the kernel only tests a bit.
 
 use std::net::SocketAddr;
@@ -11,7 +11,7 @@ use sanitizer_abi::prefilter::{SCOPE_READS_STREAM, Scope};
 use sanitizer_signatures::trigger::rarity;
 use sanitizer_signatures::{
     AddressSet, AppProtocol, Direction, Endpoint, HeaderCondition, PortSet, Signature, StreamSide,
-    StreamSize,
+    StreamSize, state,
 };
 
 use super::TRANSPORTS;
@@ -30,6 +30,8 @@ pub struct FlowFacts {
     pub application: Option<AppProtocol>,
     /// No signature looks at its payload any more.
     pub ignores_payload: bool,
+    /// The [`state::mask`] of its flow bits and counters.
+    pub variables: u64,
     /// At least this much payload has gone each way, by [`Direction::index`].
     pub sent: [u32; 2],
 }
@@ -82,6 +84,8 @@ struct Terms {
     direction: Option<Direction>,
     application: Option<AppProtocol>,
     services: Vec<AppProtocol>,
+    /// Unless it is 0, a flow's variables must share a bit with it.
+    variables: u64,
     max_sent: [u32; 2],
 }
 
@@ -110,6 +114,7 @@ impl Reach {
             direction: signature.flow.direction,
             application: signature.application,
             services: signature.services.clone(),
+            variables: state::mask(signature.required_variables()),
             max_sent,
         };
         Self { ends: [signature.source.clone(), signature.destination.clone()], terms }
@@ -131,6 +136,7 @@ impl Reach {
         };
         terms.application.is_none_or(|only| facts.application == Some(only))
             && !(terms.reads_payload && facts.ignores_payload)
+            && (terms.variables == 0 || terms.variables & facts.variables != 0)
             && (!terms.same_address || from.ip() == to.ip())
             && facts.sent.iter().zip(terms.max_sent).all(|(sent, max)| *sent <= max)
             && (joins(from, to) || terms.bidirectional && joins(to, from))
@@ -153,7 +159,12 @@ pub fn exposure(signature: &Signature) -> f64 {
         ends.iter().map(|end| of_ports(&end.ports) * of_addresses(&end.addresses)).product();
     let ends_early = |it: &StreamSize| !it.size.negated && it.size.max < u32::MAX.into();
     let share = if signature.stream_sizes.iter().any(ends_early) { share * 0.25 } else { share };
-    if signature.application.is_some() { share * 0.1 } else { share }
+    let share = if signature.required_variables().next().is_some() { share * 0.01 } else { share };
+    match signature.application {
+        None => share,
+        Some(AppProtocol::Http | AppProtocol::Tls) => share * 0.1,
+        Some(_) => share * 0.01,
+    }
 }
 
 /// Collects the reaches of one section.
@@ -176,9 +187,12 @@ impl ScopeBuilder {
         self.scope(Reach::of(signature)).heads |= 1 << bit;
     }
 
-    /// Has the streams of the signature's flows followed, and their last bytes kept.
+    /// Has the streams of the signature's flows followed, and their last bytes kept. It may
+    /// look back from the moment when a bit is set.
     pub fn add_stream(&mut self, signature: &Signature) {
-        self.scope(Reach::of(signature)).flags |= SCOPE_READS_STREAM;
+        let mut reach = Reach::of(signature);
+        reach.terms.variables = 0;
+        self.scope(reach).flags |= SCOPE_READS_STREAM;
     }
 
     /// Has the signature's flows searched for the group of pairs that has this bit.

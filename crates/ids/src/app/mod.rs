@@ -108,6 +108,8 @@ pub struct Counters {
 #[derive(Debug, Default)]
 pub struct Context {
     pub counters: Counters,
+    /// Of the flow that is being parsed.
+    pub hears_both_sides: bool,
 }
 
 impl Context {
@@ -187,6 +189,11 @@ pub trait Parser: Send {
 
     /// Whether a direction's last byte ended a message, past which raw signatures should not look.
     fn is_between_messages(&self, _direction: Direction) -> bool {
+        false
+    }
+
+    /// Whether such a message has begun, and the parser will know its end.
+    fn is_in_message(&self, _direction: Direction) -> bool {
         false
     }
 

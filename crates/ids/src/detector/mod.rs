@@ -10,8 +10,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sanitizer_signatures::{
-    AddressSet, AppProtocol, Buffer, Direction, Protocol, Signature, StateTest, ThresholdConfig,
-    Transform,
+    AddressSet, AppProtocol, Buffer, Direction, Protocol, Signature, ThresholdConfig, Transform,
 };
 
 use self::endpoints::EndpointIndex;
@@ -19,7 +18,6 @@ pub use self::patterns::{Hits, Matcher};
 pub use self::rule::{Anchor, Rule, RuleId, Scope};
 use crate::decode::TCP;
 use crate::facts::Facts;
-use crate::flow::name_key;
 use crate::matching::Regexes;
 
 /// A set of signatures, ready for use by any number of engines.
@@ -166,13 +164,5 @@ fn payload_matchers_of(rule: &Rule, protocol: Protocol) -> impl Iterator<Item = 
 
 fn required_variables(signatures: &[Signature]) -> FxHashSet<u64> {
     let raw = signatures.iter().filter(|signature| !signature.needs_parser());
-    let tests = raw.flat_map(|signature| &signature.state_tests);
-    let names = tests.flat_map(|test| match test {
-        StateTest::FlowBits { any_of, set: true } => any_of.as_slice(),
-        StateTest::FlowIntIsSet { name, set: true } | StateTest::FlowInt { name, .. } => {
-            std::slice::from_ref(name)
-        }
-        _ => &[],
-    });
-    names.map(|name| name_key(name)).collect()
+    raw.flat_map(Signature::required_variables).collect()
 }

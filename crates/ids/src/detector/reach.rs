@@ -6,7 +6,7 @@ use sanitizer_signatures::{ByteRead, Content, Operation, Signature, Value};
 use crate::flow::{FAR, NEAR};
 
 /// A shorter trigger turns up by chance in every long message, and so would the rest of its rule.
-const LONG_TRIGGER_BYTES: usize = 4;
+const LONG_TRIGGER_BYTES: usize = 3;
 /// The most that a number takes, as text.
 const NUMBER_BYTES: u64 = 24;
 
@@ -104,7 +104,8 @@ impl Reach {
         let bounded = |place: usize| (place < Content::FAR).then_some(place as u64);
         reach.latest_end = bounded(*needle.starts.end()).map(|start| start + end as u64);
         reach.most_following = bounded(needle.max_after).map(|after| after + rest);
-        if needle.content.bytes.len() >= LONG_TRIGGER_BYTES {
+        let asks_for_far = steps.as_deref().is_some_and(|steps| spans(steps) > NEAR);
+        if needle.content.bytes.len() >= LONG_TRIGGER_BYTES || asks_for_far {
             (reach.window, reach.after) = (FAR, FAR);
         }
         let Some(steps) = steps else { return reach };

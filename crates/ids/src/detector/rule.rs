@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashSet;
+use sanitizer_signatures::state::name_key;
 use sanitizer_signatures::trigger::Trigger;
 use sanitizer_signatures::{
     Action, BitChange, Buffer, Content, Direction, FlowConditions, HeaderCondition, HeaderField,
@@ -13,7 +14,6 @@ use sanitizer_signatures::{
 
 use super::patterns::{LONGEST_PATTERN, Pattern};
 use super::reach::Reach;
-use crate::flow::name_key;
 
 /// A shorter pattern is searched for only where it can be, if that is known.
 const LONG_ENOUGH: usize = 5;

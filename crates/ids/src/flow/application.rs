@@ -162,6 +162,7 @@ impl Application {
         context: &mut Context,
     ) -> bool {
         let Stage::Detecting(openings) = &mut self.stage else { return false };
+        let is_first_to_speak = openings[1 - end].is_unused();
         let (opening, before) = (&mut openings[end], self.recognition);
         let is_stream = parties.transport == Some(Transport::Tcp);
         if let Some(left) = self.seeking.as_mut().filter(|_| opening.is_unused()) {
@@ -171,11 +172,20 @@ impl Application {
             true => Detection::Unknown,
             false => opening.detect(parties, end, data, context),
         };
-        let mut data = data;
+        if self.seeking.is_some()
+            && is_first_to_speak
+            && !is_credible(detection, parties, end, data, context)
+        {
+            detection = Detection::Unknown;
+        }
+        // What the kernel has passed unseen must make no difference.
+        let (mut data, lost) =
+            (data, if self.seeking.is_some() && opening.is_unknown { 0 } else { lost });
         if let Some(left) = self.seeking.as_mut().filter(|left| **left > 0) {
-            *left = left.saturating_sub(lost + data.len() as u64);
+            *left = left.saturating_sub(data.len() as u64);
             if detection == Detection::Unknown
                 && let Some((start, found)) = context.seek(parties.direction(end), data)
+                && is_credible(found, parties, end, &data[start..], context)
             {
                 (*opening, detection, data) = (Opening::default(), found, &data[start..]);
             }
@@ -212,7 +222,7 @@ impl Application {
         }
         let is_too_long = is_stream && !opening.keep(lost, data);
         let has_failed = is_too_long || openings.iter().all(|opening| opening.is_unknown);
-        if !is_stream || has_failed {
+        if !is_stream || has_failed || self.seeking == Some(0) {
             self.recognition = Recognition::Failed;
         }
         let is_over = match self.seeking {
@@ -332,6 +342,29 @@ impl Application {
             }
             Stage::Paused { .. } | Stage::Over => 0,
         }
+    }
+}
+
+/// Whether bytes that may be from the middle of a body are to be believed. A mistake would blind the
+/// signatures to the rest of the flow.
+fn is_credible(
+    detection: Detection,
+    parties: &Parties,
+    end: usize,
+    data: &[u8],
+    context: &Context,
+) -> bool {
+    const HTTP_PORTS: [u16; 3] = [80, 8000, 8080];
+    let Detection::Found { protocol, reversed } = detection else { return true };
+    let [client, server] = parties.in_order(parties.ends).map(|it| it.port());
+    let direction = parties.direction(end);
+    match protocol {
+        _ if reversed && client >= 32_768 && (server < 1_024 || HTTP_PORTS.contains(&server)) => {
+            false
+        }
+        AppProtocol::Http => !reversed || context.seek(direction, data).is_some(),
+        AppProtocol::Tls if direction == Direction::ToServer => true,
+        _ => !HTTP_PORTS.contains(&server),
     }
 }
 

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use sanitizer_signatures::Direction;
+use sanitizer_signatures::state;
 
 pub use self::application::{Application, Parsing, Pending, Review};
 pub use self::connection::{Connection, Followed, Half};
@@ -24,7 +25,7 @@ pub use self::memory::Pool;
 pub use self::rival::Claim;
 pub use self::stream::{Arrival, Placement, Stream};
 pub use self::table::FlowTable;
-pub use self::variables::{Variables, name_key};
+pub use self::variables::Variables;
 pub use self::watch::{CHUNK, FAR, NEAR, Stale, Watch, Watched};
 use crate::alert::FlowSummary;
 use crate::app::{Endpoints, Transport};
@@ -298,9 +299,7 @@ impl Flow {
                     || connection.halves.iter().any(is_open)
                     || !self.is_recognition_confirmed()
             });
-            is_unsettled
-                || [0, 1].map(skippable) == [0, 0]
-                || self.variables.keys().any(|key| required.contains(key))
+            is_unsettled || [0, 1].map(skippable) == [0, 0]
         };
         let is_held = self.verdict == Verdict::Drop || (self.is_inspected() && is_needed());
         let connection = self.connection.as_ref().filter(|_| !self.ignores_payload());
@@ -319,6 +318,9 @@ impl Flow {
             sender_is_client: sender == self.parties.client,
             app_protocol: self.application.recognition.protocol(),
             ignores_payload: self.ignores_payload(),
+            variables: state::mask(
+                self.variables.keys().filter(|it| required.contains(it)).copied(),
+            ),
         })
     }
 

@@ -1,11 +1,7 @@
 //! A flow's `flowbits` and `flowint` counters. They are kept by name, so they survive a reload.
 
+use sanitizer_signatures::state::name_key;
 use sanitizer_signatures::{BitChange, FlowIntOperand};
-
-/// Stands for a name. Names come from the rules, not from the traffic, so 64 bits keep them apart.
-pub fn name_key(name: &str) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(name.as_bytes())
-}
 
 #[derive(Default)]
 pub struct Variables {

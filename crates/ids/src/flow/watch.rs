@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::detector::RuleId;
 
-/// How far a rule looks from its trigger, whatever messages the bytes belong to.
+/// How far a rule looks from its trigger in any case, and into earlier messages.
 pub const NEAR: u64 = 4_096;
 
 /// How far it looks within one message.
@@ -83,7 +83,7 @@ pub struct Watch {
 impl Watch {
     /// The earliest byte that a rule with this window can see from a trigger at an offset.
     pub fn horizon(&self, offset: u64, window: u64) -> u64 {
-        offset.saturating_sub(window).max(self.message_start).min(offset.saturating_sub(NEAR))
+        offset.saturating_sub(window).max(self.message_start.min(offset).saturating_sub(NEAR))
     }
 
     /// The first byte that some rule may still ask for, if the stream goes on at an offset.
@@ -136,10 +136,7 @@ impl Watch {
 
     pub fn begin_message(&mut self, offset: u64) {
         self.message_start = offset;
-        self.watched.retain_mut(|watched| {
-            watched.until = watched.until.min(watched.last + NEAR);
-            !watched.ends_with_message && offset < watched.last + NEAR
-        });
+        self.watched.retain(|it| !it.ends_with_message && offset < it.last + NEAR);
     }
 
     pub fn set_fence(&mut self, offset: u64) {

@@ -177,6 +177,7 @@ impl Inspector<'_> {
 
     /// Returns whether the flow's protocol has just become known.
     fn parse(&mut self, flow: &mut Flow, sender: usize, event: &Event<'_>) -> bool {
+        self.parsers.hears_both_sides = flow.is_two_sided();
         let Flow { parties, application, connection, .. } = flow;
         let client = parties.client;
         let (lost, data) = match (connection, event.packet) {
@@ -228,9 +229,13 @@ impl Inspector<'_> {
             AppProtocol::Tls => 4 * NEAR,
             _ => NEAR + parsing.rest.len() as u64,
         });
+        let is_framed = parsing.as_ref().is_some_and(|it| it.parser.is_in_message(direction));
         let mut view = flow.connection.as_mut().map(|connection| {
             let settles = event.settles || event.closes || ends_message || ends_protocol;
-            StreamView::new(&mut connection.halves[sender], &event, settles, parser_window)
+            let half = &mut connection.halves[sender];
+            let mut view = StreamView::new(half, &event, settles, parser_window);
+            view.is_framed = is_framed || ends_message;
+            view
         });
 
         self.match_payload(&facts, occasion, Some(&mut flow.variables), view.as_mut());

@@ -21,6 +21,8 @@ pub struct StreamView<'a> {
     pub is_due: bool,
     /// How far back the rules on transactions see across messages.
     parser_window: u64,
+    /// The parser knows where messages end, so an answer in the middle of one does not end it.
+    pub is_framed: bool,
 }
 
 impl<'a> StreamView<'a> {
@@ -32,7 +34,8 @@ impl<'a> StreamView<'a> {
         if fresh < stream.next() {
             watch.slide(fresh);
         }
-        Self { stream, watch, fresh, arrival: event.arrival, settles, is_due, parser_window }
+        let arrival = event.arrival;
+        Self { stream, watch, fresh, arrival, settles, is_due, parser_window, is_framed: false }
     }
 
     pub fn has_fresh_bytes(&self) -> bool {
@@ -93,7 +96,7 @@ impl<'a> StreamView<'a> {
         let watched = Watched {
             rule: id,
             floor,
-            message_start,
+            message_start: if self.is_framed { self.watch.fence } else { message_start },
             last: next,
             until: until.min(reach.longest_message.map_or(u64::MAX, |it| message_start + it)),
             ends_with_message: rule.is_anchored(),

@@ -2,6 +2,7 @@
 
 use sanitizer_ids::{Onward, Progress, Release, Resumed, Side};
 use sanitizer_signatures::AppProtocol;
+use sanitizer_signatures::state;
 
 use crate::rig::*;
 
@@ -16,6 +17,7 @@ fn released(rules: &str) -> (Rig, Talk) {
     }
     let release = rig.send(&talk.data(SERVER, b"\x7f~~~~~~~~~~~~~~~")).release;
     let expected = Release {
+        variables: 0,
         streams: [(SERVER, 16), (CLIENT, 0)].map(|(side, message_bytes)| {
             Some(Onward { next_sequence: talk.sequences[side], message_bytes, skippable: u64::MAX })
         }),
@@ -66,19 +68,17 @@ fn unseen_bytes_of_both_sides_count_in_stream_size() {
 }
 
 #[test]
-fn a_flow_is_held_for_a_hole_and_for_a_bit_that_a_rule_requires() {
+fn a_flow_is_held_for_a_hole_and_goes_back_with_the_bits_that_rules_require() {
     let (mut rig, mut talk) = released(&rules(&[
         r#"content:"idle"; flowbits:set,idle; noalert;"#,
         r#"content:"start"; flowbits:set,wanted; noalert;"#,
         r#"content:"stop"; flowbits:isset,wanted; flowbits:isnotset,other; flowbits:unset,wanted;"#,
     ]));
     assert_eq!(rig.send(&talk.at(CLIENT, 2, ACK, b"le")).release, None);
-    for (text, is_released) in [("idle", true), ("start", false), ("more", false), ("stop", true)] {
-        assert_eq!(
-            rig.send(&talk.data(CLIENT, text.as_bytes())).release.is_some(),
-            is_released,
-            "{text}"
-        );
+    let wanted = state::mask([state::name_key("wanted")]);
+    for (text, variables) in [("idle", 0), ("start", wanted), ("more", wanted), ("stop", 0)] {
+        let release = rig.send(&talk.data(CLIENT, text.as_bytes())).release;
+        assert_eq!(release.map(|it| it.variables), Some(variables), "{text}");
     }
 }
 

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use sanitizer_abi::flows::{self, NO_FLOW, WATCH_CLOSING, WATCH_IN_SEQUENCE};
-use sanitizer_abi::history::{LONG_HISTORY_BYTES, SHORT_HISTORY_BYTES};
+use sanitizer_abi::history::{LONG_HISTORY_BYTES, SHORT_MESSAGE_BYTES};
 use sanitizer_abi::steering::{HINT_NEEDED, HINT_SECOND_SIDE, Hint};
 use sanitizer_compiler::prefilter::{FlowFacts, Prefilter, Scopes};
 use sanitizer_dataplane::{Error, Flows, HistorySize, PrefilterTables};
@@ -42,8 +42,9 @@ impl Generation {
         if !release.sender_is_client {
             sent.reverse();
         }
-        let Release { app_protocol: application, ignores_payload, .. } = release;
-        let changing = (self.number, hint.first_serial, client, sent, application, ignores_payload);
+        let Release { app_protocol: application, ignores_payload, variables, .. } = release;
+        let state = (application, ignores_payload, variables);
+        let changing = (self.number, hint.first_serial, client, sent, state);
         flow.set_scopes(digest(changing), || {
             let (protocol, sides) = flow.endpoints();
             let (client_address, server) = (sides[client], sides[1 - client]);
@@ -53,6 +54,7 @@ impl Generation {
                 server,
                 application,
                 ignores_payload,
+                variables,
                 sent,
             };
             [0, 1].map(|side| self.scopes.of(&facts, Direction::BOTH[usize::from(side != client)]))
@@ -102,7 +104,7 @@ fn history_size(hint: &Hint, stream: Option<Onward>) -> Option<HistorySize> {
     match stream {
         _ if !has_sent || has_ended => None,
         Some(Onward { skippable: 0, .. }) => None,
-        _ if recent <= SHORT_HISTORY_BYTES => Some(HistorySize::Short),
+        _ if recent <= SHORT_MESSAGE_BYTES => Some(HistorySize::Short),
         _ => Some(HistorySize::Long),
     }
 }

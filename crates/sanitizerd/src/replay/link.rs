@@ -12,6 +12,7 @@ const IPV6: u16 = 0x86dd;
 const MPLS: u16 = 0x8847;
 /// The EtherType for local experiments: anything that is not IP.
 const NOT_IP: u16 = 0x88b5;
+const NFLOG_PACKET_HEADER: u16 = 1;
 const NFLOG_PAYLOAD: u16 = 9;
 
 #[derive(Clone, Copy)]
@@ -189,13 +190,17 @@ fn ppp(bytes: &[u8], mut at: usize) -> Option<(u16, usize)> {
 
 /// An address family, and then attributes, of which one is the packet.
 fn nflog(packet: &[u8], start: usize) -> Option<Dressing> {
-    let (ether_type, mut at) = (Some(of_family(*packet.get(start)?)), start + 4);
+    let (mut ether_type, mut at) = (Some(of_family(*packet.get(start)?)), start + 4);
     while let Some(&[a, b, c, d]) = packet.get(at..).and_then(<[u8]>::first_chunk) {
         // They are in the order of the capturing host, which a converted file no longer tells. A
         // type does: it is small, apart from two flags.
         let is_big_endian = c & 0x3f == 0;
         let number = if is_big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
         let length = Some(usize::from(number([a, b]))).filter(|&length| length >= 4)?;
+        // The families of bridges and devices carry any protocol.
+        if number([c, d]) == NFLOG_PACKET_HEADER && ether_type == Some(NOT_IP) {
+            ether_type = be16(packet, at + 4).or(ether_type);
+        }
         if number([c, d]) == NFLOG_PAYLOAD {
             let carried = at + 4..packet.len().min(at + length);
             return Some(Dressing { carried, ether_type, length_order: Some(is_big_endian) });

@@ -137,6 +137,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some(counters) = replay.ids.as_ref().map(Ids::counters) {
         replay.summary.add_uninspected("malformed", counters.malformed_packets);
         replay.summary.add_uninspected("tunnel_depth", counters.tunnel_depth_hits);
+        let hits =
+            [("ids-memory", counters.memory_cap_hits()), ("max-flows", counters.flow_cap_hits)];
+        replay.summary.cap_hits = hits.into_iter().filter(|(_, count)| *count > 0).collect();
     }
     replay.summary.alerts = replay.ids.take().map_or(Ok(0), Ids::finish)?;
 

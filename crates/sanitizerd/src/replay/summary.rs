@@ -25,6 +25,8 @@ pub struct Summary {
     pub cut_short: u64,
     /// Packets that were not dropped for a reason of their own, and that the IDS could not look into.
     pub uninspected: BTreeMap<&'static str, u64>,
+    /// How often the IDS had to forget something, by the flag that would have given it room.
+    pub cap_hits: BTreeMap<&'static str, u64>,
     pub drops: BTreeMap<&'static str, u64>,
     pub interests: BTreeMap<&'static str, u64>,
     pub operators: BTreeMap<&'static str, u64>,
@@ -68,6 +70,11 @@ impl Summary {
                 "warning: {} packets are cut short in the capture, and ran with filler for the rest; \
                  capture with `tcpdump -s 0` for exact results",
                 self.cut_short
+            );
+        }
+        for (flag, count) in &self.cap_hits {
+            eprintln!(
+                "warning: the IDS ran out of room {count} times, so alerts may be missing; raise --{flag}"
             );
         }
         for (&cause, &count) in &self.uninspected {

@@ -60,7 +60,8 @@ fn class(draft: &mut Draft, value: &str) -> Parsed {
 }
 
 fn priority(draft: &mut Draft, value: &str) -> Parsed {
-    let priority = number(unquoted(value), 0..=u8::MAX)?;
+    // Suricata takes any number, though its manual ends at the lowest priority.
+    let priority = number(unquoted(value), 0..=u32::MAX)?.try_into().unwrap_or(u8::MAX);
     draft.priority = Some(draft.priority.map_or(priority, |earlier| earlier.min(priority)));
     Ok(())
 }

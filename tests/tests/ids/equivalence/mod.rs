@@ -1,6 +1,7 @@
 //! The alerts are the same with the prefilter and without it.
 
 mod et_open;
+mod runs;
 mod shapes;
 
 use std::collections::BTreeSet;

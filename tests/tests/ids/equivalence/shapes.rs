@@ -14,6 +14,7 @@ const RULES: u16 = 240;
 /// So many rules share a port and a flow bit.
 const FAMILY: u16 = 4;
 const FLOWS_PER_RULE: usize = 3;
+const HANDSHAKE: usize = 3;
 const GAPS: [usize; 14] = [0, 0, 1, 7, 60, 70, 700, 1500, 2600, 3500, 4100, 6500, 20_000, 64_000];
 
 /// A part of a message.
@@ -57,6 +58,7 @@ impl Rule {
                 &["flowbits:set,FAMILY; ", "flowbits:isset,FAMILY; ", "flowbits:isnotset,FAMILY; "]
                     [..],
                 &["flowbits:unset,FAMILY; ", "stream_size:either,>,12000; ", "isdataat:!3000; "],
+                &["app-layer-protocol:!http; ", "app-layer-protocol:failed; "],
                 &[""; 8],
             ]
             .concat(),
@@ -162,7 +164,8 @@ fn flow(family: &[Rule], own: &Rule, ports: (u16, u16), random: &mut Random) -> 
     let anywhere = random.0.random();
     let sequence = random.pick(&[anywhere, u32::MAX - 20_000]);
     let mut flow = Conversation::open(Packet { ports, sequence, ..headers });
-    for side in [CLIENT, SERVER].repeat(4) {
+    let is_picked_up = random.one_in(6);
+    for side in [CLIENT, SERVER].repeat(if is_picked_up { random.below(2) } else { 4 }) {
         flow.send(side, &filler(random, 200));
     }
     let relative = &family[random.below(family.len())];
@@ -173,14 +176,17 @@ fn flow(family: &[Rule], own: &Rule, ports: (u16, u16), random: &mut Random) -> 
             last.extend(own.messages(random).concat());
         }
         for message in messages {
-            chat(&mut flow, 1 - rule.side, random);
+            if !(is_picked_up && random.one_in(2)) {
+                chat(&mut flow, 1 - rule.side, random);
+            }
             send_in_pieces(&mut flow, rule.side, &message, random);
         }
     }
     for side in [1 - own.side, own.side].into_iter().take(random.below(3)) {
         chat(&mut flow, side, random);
     }
-    if random.one_in(2) { flow.close() } else { flow.frames }
+    let frames = if random.one_in(2) { flow.close() } else { flow.frames };
+    frames[if is_picked_up { HANDSHAKE } else { 0 }..].to_vec()
 }
 
 fn check(action: &str, options: &str, modes: &[&str]) {

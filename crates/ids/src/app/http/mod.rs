@@ -29,8 +29,8 @@ use super::{Context, Counters, Endpoints, Parser, Probe, Status, Transaction, pr
 /// The most requests that may wait for their responses. Beyond it the oldest stops waiting.
 const PIPELINE_LIMIT: u64 = 256;
 
-/// How much of a chunked response is followed in any case. It is Suricata's reassembly depth.
-const FOLLOWED_CHUNK_BYTES: u64 = 1 << 20;
+/// How much of a chunked or lost response is followed in any case. It is Suricata's reassembly depth.
+const FOLLOWED_BYTES: u64 = 1 << 20;
 
 const METHODS: [&str; 28] = [
     "GET",
@@ -113,8 +113,12 @@ struct Stream {
     has_begun: bool,
     /// After a gap, nothing is read until a piece starts like a message.
     is_lost: bool,
-    /// The chunks of a long response are no longer followed, so it lasts until the next request.
-    skips_chunks: bool,
+    /// The bytes in which no such piece has come.
+    sought: u64,
+    /// The gap came between two messages, so the first line of one may be missing.
+    has_lost_head: bool,
+    /// A long response is no longer followed, so it lasts until the next request.
+    is_skipped: bool,
 }
 
 impl Http {
@@ -145,11 +149,28 @@ impl Http {
             return;
         };
         if let Some(Framing::Chunked(_)) = response.uninspected_rest()
-            && response.body.length >= FOLLOWED_CHUNK_BYTES
+            && response.body.length >= FOLLOWED_BYTES
         {
             response.stage = Stage::Body(Framing::UntilClose);
-            self.streams[ToClient.index()].skips_chunks = true;
+            self.streams[ToClient.index()].is_skipped = true;
         }
+    }
+
+    /// Likewise the next response need not be sought while no request waits for it.
+    fn stop_seeking(&mut self) {
+        let Stream { sought, has_lost_head, .. } = self.streams[ToClient.index()];
+        let is_last = self.next_id - self.next_to_answer <= has_lost_head.into();
+        if sought >= FOLLOWED_BYTES && is_last && !self.is_in_message(ToServer) {
+            self.exchanges.iter_mut().for_each(|exchange| exchange.response.finish());
+            self.next_to_answer = self.next_id;
+            self.streams[ToClient.index()].is_skipped = true;
+        }
+    }
+
+    fn lose(&mut self, direction: Direction, has_lost_head: bool, counters: &mut Counters) {
+        self.end_message(direction, counters);
+        let stream = &mut self.streams[direction.index()];
+        (stream.is_lost, stream.sought, stream.has_lost_head) = (true, 0, has_lost_head);
     }
 
     fn stage(&mut self, direction: Direction) -> Option<Stage> {
@@ -294,15 +315,18 @@ fn starts_message(direction: Direction, line: &[u8]) -> bool {
 impl Parser for Http {
     fn feed(&mut self, direction: Direction, mut data: &[u8], context: &mut Context) {
         let counters = &mut context.counters;
-        if direction == ToServer && std::mem::take(&mut self.streams[ToClient.index()].skips_chunks)
-        {
-            self.end_message(ToClient, counters);
-            self.streams[ToClient.index()].is_lost = true;
+        if direction == ToServer && std::mem::take(&mut self.streams[ToClient.index()].is_skipped) {
+            self.lose(ToClient, false, counters);
         }
         let stream = &mut self.streams[direction.index()];
         if stream.is_lost {
-            let Some(start) = seek::next_message(direction, data) else {
+            let Some(start) = seek::next_message(direction, data).filter(|_| !stream.is_skipped)
+            else {
+                stream.sought += data.len() as u64;
                 self.unread = data.len();
+                if direction == ToClient && context.hears_both_sides {
+                    self.stop_seeking();
+                }
                 return;
             };
             (stream.is_lost, data) = (false, &data[start..]);
@@ -328,9 +352,9 @@ impl Parser for Http {
 
     fn gap(&mut self, direction: Direction, length: u64, context: &mut Context) {
         let message = self.current(direction).map(|exchange| exchange.message_mut(direction));
-        if !message.is_some_and(|message| message.skip(length)) {
-            self.end_message(direction, &mut context.counters);
-            self.streams[direction.index()].is_lost = true;
+        let is_skipped = message.map(|message| message.skip(length));
+        if is_skipped != Some(true) && !self.streams[direction.index()].is_lost {
+            self.lose(direction, is_skipped.is_none(), &mut context.counters);
         }
     }
 
@@ -361,10 +385,15 @@ impl Parser for Http {
         !stream.is_lost && stream.line.begun().is_empty() && stream.current.is_some_and(is_over)
     }
 
+    fn is_in_message(&self, direction: Direction) -> bool {
+        let stream = &self.streams[direction.index()];
+        !stream.is_lost && stream.current.is_some() && !self.is_between_messages(direction)
+    }
+
     fn is_interrupted_by(&self, direction: Direction, data: &[u8]) -> bool {
         let stream = &self.streams[direction.index()];
         if stream.is_lost {
-            return starts_message(direction, data);
+            return !stream.is_skipped && starts_message(direction, data);
         }
         self.latest(direction).is_some_and(|message| message.stage == Stage::Unframed)
             && stream.line.begun().is_empty()
@@ -378,6 +407,7 @@ impl Parser for Http {
             Some(Framing::Length(left)) => left - 1,
             Some(Framing::Chunked(left)) => left,
             Some(Framing::UntilClose) => u64::MAX,
+            None if self.streams[direction.index()].is_skipped => u64::MAX,
             None => 0,
         }
     }
