@@ -294,7 +294,9 @@ impl Flow {
         };
         let is_needed = || {
             let is_unsettled = self.connection.as_ref().is_some_and(|connection| {
-                let is_open = |half: &Half| half.stream.has_hole() || half.watch.is_undecided();
+                let is_open = |Half { stream, watch }: &Half| {
+                    stream.has_hole() || stream.is_acknowledged_ahead() || watch.is_undecided()
+                };
                 !connection.is_established()
                     || connection.halves.iter().any(is_open)
                     || !self.is_recognition_confirmed()

@@ -105,6 +105,11 @@ impl Stream {
         self.acknowledged >= self.next + u64::from(self.has_sent_fin())
     }
 
+    /// Whether the last acknowledgement is for bytes that have not come. The next may take it back.
+    pub fn is_acknowledged_ahead(&self) -> bool {
+        self.acknowledged > self.reached() + 1
+    }
+
     pub fn has_hole(&self) -> bool {
         self.queue.first_start().is_some()
     }

@@ -105,3 +105,12 @@ fn a_side_that_talks_alone_is_not_held_for_long() {
     assert_eq!(released, [false, false, false, false, true]);
     assert!(rig.send(&Talk::new().udp(CLIENT, b"whatever")).release.is_some());
 }
+
+#[test]
+fn a_flow_is_held_until_a_wild_acknowledgement_is_taken_back() {
+    let (mut rig, talk) = released(&rules(&[r#"content:"evil";"#]));
+    let mut forger = talk.clone();
+    forger.skip(SERVER, 1_000_000);
+    assert_eq!(rig.send(&forger.at(CLIENT, 0, ACK, b"")).release, None);
+    assert!(rig.send(&talk.at(CLIENT, 0, ACK, b"")).release.is_some());
+}
