@@ -187,11 +187,16 @@ pub fn catch_up(flow: &mut Flow, sender: usize, progress: &Progress<'_>) {
     if let Some((connection, sequence)) =
         flow.connection.as_mut().zip(progress.receiver.next_sequence)
     {
-        let stream = &mut connection.halves[1 - sender].stream;
+        let Half { stream, watch } = &mut connection.halves[1 - sender];
         let known = stream.size();
         stream.hint(sequence);
         if stream.size() > known {
             connection.speaker = Some(1 - sender);
+        }
+        // A dormant flow has lost its past, whichever stage had kept it.
+        if flow.is_dormant {
+            stream.skip_to(stream.reached(), &[]);
+            watch.searched = stream.next();
         }
     }
     let Some((resumed, sequence)) = progress.resumed.zip(progress.sender.next_sequence) else {
@@ -201,7 +206,6 @@ pub fn catch_up(flow: &mut Flow, sender: usize, progress: &Progress<'_>) {
     let Some(offset) = stream.hint(sequence).filter(|&offset| offset > stream.next()) else {
         return;
     };
-    // A dormant flow has lost its past, whichever stage had kept it.
     let history = if flow.is_dormant { &[] } else { resumed.history };
     let ignores_payload = flow.ignores_payload();
     let Some(connection) = &mut flow.connection else { return };

@@ -114,3 +114,15 @@ fn a_flow_is_held_until_a_wild_acknowledgement_is_taken_back() {
     assert_eq!(rig.send(&forger.at(CLIENT, 0, ACK, b"")).release, None);
     assert!(rig.send(&talk.at(CLIENT, 0, ACK, b"")).release.is_some());
 }
+
+#[test]
+fn what_the_kernel_has_kept_is_forgotten_too_once_a_flow_is_dormant() {
+    let (mut rig, mut talk) = released(&rules(&[r#"content:"evil payload";"#]));
+    talk.skip(CLIENT, 6);
+    rig.wait(700);
+    let receiver = Side { next_sequence: Some(talk.sequences[CLIENT]), packets: 9, bytes: 900 };
+    let sender = Side { next_sequence: None, ..receiver };
+    rig.send_with(&talk.data(SERVER, b"~"), Some(Progress { sender, receiver, resumed: None }));
+    resume(&mut rig, &mut talk, 0, b"evil p", b"ayload");
+    assert_eq!(rig.finish(), NONE);
+}
