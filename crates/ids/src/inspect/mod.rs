@@ -116,6 +116,10 @@ impl Inspector<'_> {
         let event = Event { packet: Some((packet, datagram)), ..Event::at(packet.time) };
         let segment = datagram.segment();
         if flow.verdict != Verdict::Drop {
+            // What the kernel says of a tunnel's flow is not about the flows inside.
+            if let Some(progress) = packet.progress.filter(|_| datagram.context.depth == 0) {
+                catch_up(flow, sender, &progress);
+            }
             flow.is_dormant &= segment.is_some_and(|it| it.syn);
         } else if flow.may_be_renewed() && segment.is_some_and(|it| it.rst && it.data.is_empty()) {
             // A client that uses the ports again has to end what the server has left of the flow.

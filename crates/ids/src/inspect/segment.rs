@@ -15,11 +15,7 @@ impl Inspector<'_> {
         segment: &Segment<'_>,
         mut event: Event<'_>,
     ) -> bool {
-        let Some((packet, datagram)) = event.packet else { return false };
-        // What the kernel says of a tunnel's flow is not about the flows inside.
-        if let Some(progress) = packet.progress.filter(|_| datagram.context.depth == 0) {
-            catch_up(flow, sender, &progress);
-        }
+        let Some((packet, _)) = event.packet else { return false };
         let Some(connection) = &mut flow.connection else { return self.step(flow, sender, event) };
         // Of a flow that is still dormant this is a SYN, which may begin another connection.
         let is_opening = !connection.is_established() || flow.is_dormant;
