@@ -197,13 +197,12 @@ fn a_restart_without_the_signature_lets_its_flows_go() {
 fn a_forged_segment_does_not_keep_a_connection_from_its_ports() {
     let (mut daemon, client) = start("");
     let listener = daemon.host.enter(|| TcpListener::bind("192.0.2.2:80").unwrap());
-    let mut flows = [40_000, 40_001].into_iter().map(|port| {
+    let ports = [40_000, 40_001];
+    for port in ports {
         let mut flow = Conversation::open(Packet { ports: (port, 80), ..Packet::v4(TCP) });
         flow.send(CLIENT, b"GET /evil HTTP/1.1\r\n\r\n");
         client.wire("eth0").send(flow.frames.last().unwrap());
-        port
-    });
-    let ports = [flows.next().unwrap(), flows.next().unwrap()];
+    }
     eventually("both are blocked", || alerts(&daemon) == 2);
     for port in ports {
         client.shell(&format!("sysctl -q net.ipv4.ip_local_port_range='{port} {port}'"));
