@@ -85,6 +85,11 @@ fn short_contents_reach_as_far_if_chance_cannot_bring_them_together() {
 }
 
 #[test]
+fn so_does_a_regular_expression_without_a_content() {
+    assert_alerts(r#"pcre:"/To[^a-z]*Bluebird/";"#, &["To_Bluebird"], GAPS.len());
+}
+
+#[test]
 fn an_interim_response_does_not_part_a_request() {
     let rule = r#"alert tcp any any -> any any (content:"wire it"; content:!"Approved"; sid:1;)"#;
     let mut flow = Conversation::open(Packet { ports: (40_000, 80), ..Packet::v4(TCP) });

@@ -94,6 +94,9 @@ impl Reach {
             ..Self::default()
         };
         let Some((needle, end)) = trigger else {
+            if operations.iter().any(|operation| matches!(operation, Operation::Regex(_))) {
+                (reach.window, reach.after) = (FAR, FAR);
+            }
             if let Some(steps) = steps.filter(|steps| !steps.iter().any(|step| step.is_open)) {
                 reach.after = spans(&steps).min(FAR);
             }
