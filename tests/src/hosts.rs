@@ -12,7 +12,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, sched_setaffinity, setns, unshare};
+use nix::sched::{
+    CloneFlags, CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity, setns, unshare,
+};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
 use nix::unistd::Pid;
 
@@ -197,8 +199,18 @@ impl Drop for Mount {
 
 /// Keeps this thread on the nth CPU that the process may use.
 pub fn pin_to_cpu(nth: usize) {
-    let (allowed, mut one) = (sched_getaffinity(Pid::this()).unwrap(), CpuSet::new());
+    let allowed = sched_getaffinity(Pid::this()).unwrap();
     let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap());
-    one.set(cpus.cycle().nth(nth).unwrap()).unwrap();
-    sched_setaffinity(Pid::from_raw(0), &one).unwrap();
+    pin_to(cpus.cycle().nth(nth).unwrap());
+}
+
+/// Keeps this thread on the CPU that it is on. A veth's packets take the queue of their sender's CPU.
+pub fn stay_on_this_cpu() {
+    pin_to(sched_getcpu().unwrap());
+}
+
+fn pin_to(cpu: usize) {
+    let mut only = CpuSet::new();
+    only.set(cpu).unwrap();
+    sched_setaffinity(Pid::from_raw(0), &only).unwrap();
 }

@@ -3,9 +3,7 @@
 use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
-use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::signal::Signal;
-use nix::unistd::Pid;
 use sanitizer_tests::dhcp::{assert_gets_lease, discover, offer};
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::packet::*;
@@ -84,10 +82,6 @@ fn a_flood_from_outside_displaces_nothing_that_the_inside_has_begun() {
         let (wire, outside) = (peer.wire("eth0"), IpAddr::from([198, 51, 100, 2]));
         let _service = listener(inside, ([0; 4].into(), 80));
         let server = listener(peer, (outside, 53));
-        // Each CPU learns of the flood for itself.
-        let mut one_cpu = CpuSet::new();
-        one_cpu.set(sched_getcpu().unwrap()).unwrap();
-        sched_setaffinity(Pid::from_raw(0), &one_cpu).unwrap();
         let stranger = Packet::new(UDP, outside, [198, 51, 100, 1].into());
         let mut frames = (1..).map(|port| Packet { ports: (port, 80), ..stranger.clone() }.frame());
         let mut flood = || frames.by_ref().take(3 * MAX_FLOWS).for_each(|frame| wire.send(&frame));

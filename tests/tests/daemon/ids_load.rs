@@ -8,7 +8,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use nix::sys::socket::{setsockopt, sockopt};
 use sanitizer_tests::daemon::Daemon;
-use sanitizer_tests::hosts::Host;
+use sanitizer_tests::hosts::{Host, stay_on_this_cpu};
 use sanitizer_tests::packet::{Packet, UDP};
 use sanitizer_tests::program::{PATIENCE, eventually};
 use sanitizer_tests::replay::read_eve;
@@ -31,13 +31,6 @@ fn start(flags: &str) -> (Daemon, Host) {
     // Packets that wait for a neighbour's address may be overtaken.
     client.echo(&server, "192.0.2.2", 1);
     (daemon, client)
-}
-
-/// Keeps the calling thread on one CPU. A veth's packets take the queue of the CPU that sends them.
-fn stay_on_this_cpu() {
-    let mut only = nix::sched::CpuSet::new();
-    only.set(nix::sched::sched_getcpu().unwrap()).unwrap();
-    nix::sched::sched_setaffinity(nix::unistd::Pid::from_raw(0), &only).unwrap();
 }
 
 #[test]

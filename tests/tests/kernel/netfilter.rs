@@ -9,14 +9,12 @@ use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, sockopt};
 use nix::sys::time::TimeVal;
-use nix::unistd::Pid;
 use rand::RngExt;
 use rand::seq::SliceRandom;
 use sanitizer_policy::interpreter::Arrival;
-use sanitizer_tests::hosts::{Host, Wire};
+use sanitizer_tests::hosts::{Host, Wire, stay_on_this_cpu};
 use sanitizer_tests::kernel::Kernel;
 use sanitizer_tests::packet::*;
 use sanitizer_tests::program::PATIENCE;
@@ -76,9 +74,7 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         // One CPU keeps the marker behind the trial.
-        let mut cpu = CpuSet::new();
-        cpu.set(sched_getcpu().unwrap()).unwrap();
-        sched_setaffinity(Pid::from_raw(0), &cpu).unwrap();
+        stay_on_this_cpu();
 
         let (router, ends) = (Host::create(), Host::create());
         ["out", "in"].iter().for_each(|side| router.connect(side, &ends, side));

@@ -127,9 +127,7 @@ impl Outline {
         self.has_sections |= is_section;
         let is_paragraph = std::mem::take(&mut self.follows_blank)
             && !self.has_sections
-            && !(self.follows_label
-                && is_bare
-                && self.open.last().is_some_and(|it| !it.level.is_item))
+            && !(is_bare && self.open.last().is_some_and(|it| !it.level.is_item))
             && (brackets, column, rest) == (0, 1, None);
         self.follows_label = is_bare || text.ends_with(':');
         if is_section || is_paragraph || text == "---" || self.open.is_empty() {
