@@ -15,7 +15,7 @@ use sanitizer_tests::replay::{read_eve, sid};
 use sanitizer_tests::transfer::{End, Feature, Transfer};
 use serde_json::json;
 
-use crate::support::MODES;
+use crate::support::{MODES, problems};
 
 const RULES: &str = r#""default_action": "drop", "rules": [
     {"name": "known", "state": ["established", "related"], "action": "pass"},
@@ -332,7 +332,7 @@ fn trace_and_stats_tell_of_states_and_audits() {
 }
 
 #[test]
-fn forged_discovery_is_not_forwarded_however_forwarding_is_switched_on() {
+fn forged_discovery_is_not_forwarded_whatever_the_interfaces_own_switch_says() {
     for switches in ["echo 1 >all/forwarding", "echo 1 >all/forwarding; echo 0 >eth0/forwarding"] {
         let network = Network::new();
         network.router.shell(&format!(
@@ -349,4 +349,17 @@ fn forged_discovery_is_not_forwarded_however_forwarding_is_switched_on() {
         println!("{switches}");
         daemon.expect_count("/drops/default_action", before + 1);
     }
+}
+
+#[test]
+fn forced_forwarding_alone_is_a_problem() {
+    let (daemon, _client) = Daemon::with_client();
+    let switch = "/proc/sys/net/ipv6/conf/eth0/force_forwarding";
+    if daemon.host.shell(&format!("test -e {switch} || echo absent")).contains("absent") {
+        return println!("skipped: Linux has this switch from 6.17 on");
+    }
+    daemon.host.shell(&format!("echo 1 >{switch}"));
+    eventually("it is reported", || problems(&daemon).concat().contains("force_forwarding"));
+    daemon.host.shell("echo 1 >/proc/sys/net/ipv6/conf/all/forwarding");
+    eventually("all is well", || problems(&daemon).is_empty());
 }

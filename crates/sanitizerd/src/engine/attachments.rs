@@ -26,6 +26,7 @@ impl Engine {
         self.check_syn_cookies(&enforced.ruleset);
 
         let followed = self.change_interfaces(&snapshot, Interfaces::follow);
+        self.check_forwarding(&snapshot);
         outcome.and(followed.map_err(kernel_failure))
     }
 
@@ -33,12 +34,33 @@ impl Engine {
     fn check_syn_cookies(&self, ruleset: &Ruleset) {
         const PROBLEM: &str = "the syn_cookie rules only pass packets, since the host has SYN cookies \
             turned off; run `sysctl net.ipv4.tcp_syncookies=1`";
-        let setting = || std::fs::read_to_string("/proc/sys/net/ipv4/tcp_syncookies");
-        let is_off = ruleset.has_syn_cookies() && setting().is_ok_and(|it| it.trim() == "0");
-        if is_off && !self.shared.problems.borrow().contains_key(&Problem::SynCookies) {
-            tracing::warn!("{PROBLEM}");
+        let is_off = ruleset.has_syn_cookies() && is_set("ipv4/tcp_syncookies", "0");
+        self.report(Problem::SynCookies, is_off.then_some(PROBLEM));
+    }
+
+    /// The kernel program asks for a packet's route, and gets none under `force_forwarding` alone.
+    fn check_forwarding(&self, snapshot: &Snapshot) {
+        const PROBLEM: &str = "forged neighbour discovery can pass the rules and be forwarded, since \
+            only force_forwarding is on; run `sysctl net.ipv6.conf.all.forwarding=1`";
+        let attached = self.shared.kernel().interfaces.attached(snapshot);
+        let is_forced = |name: &str| {
+            is_set(&format!("ipv6/conf/{name}/force_forwarding"), "1")
+                && is_set(&format!("ipv6/conf/{name}/forwarding"), "0")
+        };
+        let mut filtered = attached.iter().flat_map(|it| snapshot.with_uppers(it));
+        let is_blind =
+            is_set("ipv6/conf/lo/forwarding", "0") && filtered.any(|it| is_forced(&it.name));
+        self.report(Problem::Forwarding, is_blind.then_some(PROBLEM));
+    }
+
+    /// Logs a problem when it begins, and shows it for as long as it lasts.
+    fn report(&self, kind: Problem, problem: Option<&str>) {
+        if let Some(problem) =
+            problem.filter(|_| !self.shared.problems.borrow().contains_key(&kind))
+        {
+            tracing::warn!("{problem}");
         }
-        self.shared.set_problem(Problem::SynCookies, is_off.then(|| PROBLEM.into()));
+        self.shared.set_problem(kind, problem.map(String::from));
     }
 
     pub fn attach(
@@ -132,4 +154,9 @@ impl Engine {
         }
         self.inspection.follow(hooked);
     }
+}
+
+/// Whether a sysctl under `net` has this value.
+fn is_set(name: &str, value: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/sys/net/{name}")).is_ok_and(|it| it.trim() == value)
 }

@@ -90,6 +90,7 @@ pub enum Problem {
     Bans,
     FlowTable,
     SynCookies,
+    Forwarding,
     FleetConnection,
     FleetRevision,
     FleetReport,
