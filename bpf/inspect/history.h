@@ -47,7 +47,7 @@ __verified_alone bool add_to_history(context *ctx, const struct scratch *scratch
 	if (!(scratch->scan.scope.flags & SCOPE_LONG_HISTORY)) {
 		if (!(scratch->scan.scope.flags & SCOPE_SHORT_HISTORY) ||
 		    (__u64)scratch->metadata.sender.message_bytes + payload->length >
-			    SHORT_HISTORY_BYTES)
+			    SHORT_MESSAGE_BYTES)
 			return false;
 		size = SHORT_HISTORY_BYTES;
 		index = 0;

@@ -12,8 +12,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, setns, unshare};
+use nix::sched::{
+    CloneFlags, CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity, setns, unshare,
+};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
+use nix::unistd::Pid;
 
 use crate::program::{PATIENCE, run};
 
@@ -192,4 +195,22 @@ impl Drop for Mount {
     fn drop(&mut self) {
         _ = umount2(&self.0, MntFlags::MNT_DETACH);
     }
+}
+
+/// Keeps this thread on the nth CPU that the process may use.
+pub fn pin_to_cpu(nth: usize) {
+    let allowed = sched_getaffinity(Pid::this()).unwrap();
+    let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap());
+    pin_to(cpus.cycle().nth(nth).unwrap());
+}
+
+/// Keeps this thread on the CPU that it is on. A veth's packets take the queue of their sender's CPU.
+pub fn stay_on_this_cpu() {
+    pin_to(sched_getcpu().unwrap());
+}
+
+fn pin_to(cpu: usize) {
+    let mut only = CpuSet::new();
+    only.set(cpu).unwrap();
+    sched_setaffinity(Pid::from_raw(0), &only).unwrap();
 }

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
+use sanitizer_signatures::state::name_key;
 use sanitizer_signatures::{Action, BitChange, HostBit, HostKey, Threshold, ThresholdKind, Track};
 
 use crate::budget::Totals;
 use crate::facts::Facts;
-use crate::flow::name_key;
 use crate::{Counters, FlowId};
 
 /// State that outlives flows and reloads.

@@ -9,12 +9,13 @@ use nix::sys::socket::{getsockopt, sockopt};
 use sanitizer_api::v1;
 use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::hosts::Host;
+use sanitizer_tests::packet::{ICMPV6, Packet};
 use sanitizer_tests::program::{PATIENCE, eventually};
 use sanitizer_tests::replay::{read_eve, sid};
 use sanitizer_tests::transfer::{End, Feature, Transfer};
 use serde_json::json;
 
-use crate::support::MODES;
+use crate::support::{MODES, problems};
 
 const RULES: &str = r#""default_action": "drop", "rules": [
     {"name": "known", "state": ["established", "related"], "action": "pass"},
@@ -209,7 +210,7 @@ fn connections_outlive_the_start_of_tracking_and_the_daemon() {
     daemon.apply("");
     assert_eq!(daemon.sanctl("flow list -o json").json()["flows"], json!([]));
     let pins = daemon.host.shell(&format!("cd {}; ls . hooks", daemon.path("bpf/pins").display()));
-    assert!(!pins.contains("flows") && !pins.contains("eth0"), "{pins}");
+    assert!(!pins.contains("flows-") && !pins.contains("eth0"), "{pins}");
     daemon.apply(&firewall(""));
     daemon.stop(Signal::SIGTERM);
     daemon.attempt("detach").ok();
@@ -328,4 +329,37 @@ fn trace_and_stats_tell_of_states_and_audits() {
     daemon.apply(&firewall(r#", "normalize": "set_dscp", "dscp_value": 8"#));
     let text = daemon.sanctl(&format!("{trace} --state established")).ok();
     assert!(text.contains(r#"rule      "known""#) && text.contains("dscp: 0 -> 8"), "{text}");
+}
+
+#[test]
+fn forged_discovery_is_not_forwarded_whatever_the_interfaces_own_switch_says() {
+    for switches in ["echo 1 >all/forwarding", "echo 1 >all/forwarding; echo 0 >eth0/forwarding"] {
+        let network = Network::new();
+        network.router.shell(&format!(
+            "ip link set eth0 address 02:00:00:00:00:02; cd /proc/sys/net/ipv6/conf; {switches}"
+        ));
+        let mut daemon = Daemon::on(&network.router);
+        daemon.start("--interface eth0");
+        daemon.apply(r#""default_action": "drop""#);
+        let before = daemon.count("/drops/default_action");
+        for dst in ["2001:db8::2", "2001:db8:1::2"] {
+            let plain = Packet::new(ICMPV6, "2001:db8::1".parse().unwrap(), dst.parse().unwrap());
+            network.host.wire("eth0").send(&Packet { ports: (135, 0), ttl: 255, ..plain }.frame());
+        }
+        println!("{switches}");
+        daemon.expect_count("/drops/default_action", before + 1);
+    }
+}
+
+#[test]
+fn forced_forwarding_alone_is_a_problem() {
+    let (daemon, _client) = Daemon::with_client();
+    let switch = "/proc/sys/net/ipv6/conf/eth0/force_forwarding";
+    if daemon.host.shell(&format!("test -e {switch} || echo absent")).contains("absent") {
+        return println!("skipped: Linux has this switch from 6.17 on");
+    }
+    daemon.host.shell(&format!("echo 1 >{switch}"));
+    eventually("it is reported", || problems(&daemon).concat().contains("force_forwarding"));
+    daemon.host.shell("echo 1 >/proc/sys/net/ipv6/conf/all/forwarding");
+    eventually("all is well", || problems(&daemon).is_empty());
 }

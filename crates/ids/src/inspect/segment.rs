@@ -15,11 +15,7 @@ impl Inspector<'_> {
         segment: &Segment<'_>,
         mut event: Event<'_>,
     ) -> bool {
-        let Some((packet, datagram)) = event.packet else { return false };
-        // What the kernel says of a tunnel's flow is not about the flows inside.
-        if let Some(progress) = packet.progress.filter(|_| datagram.context.depth == 0) {
-            catch_up(flow, sender, &progress);
-        }
+        let Some((packet, _)) = event.packet else { return false };
         let Some(connection) = &mut flow.connection else { return self.step(flow, sender, event) };
         // Of a flow that is still dormant this is a SYN, which may begin another connection.
         let is_opening = !connection.is_established() || flow.is_dormant;
@@ -187,11 +183,16 @@ pub fn catch_up(flow: &mut Flow, sender: usize, progress: &Progress<'_>) {
     if let Some((connection, sequence)) =
         flow.connection.as_mut().zip(progress.receiver.next_sequence)
     {
-        let stream = &mut connection.halves[1 - sender].stream;
+        let Half { stream, watch } = &mut connection.halves[1 - sender];
         let known = stream.size();
         stream.hint(sequence);
         if stream.size() > known {
             connection.speaker = Some(1 - sender);
+        }
+        // A dormant flow has lost its past, whichever stage had kept it.
+        if flow.is_dormant {
+            stream.skip_to(stream.reached(), &[]);
+            watch.searched = stream.next();
         }
     }
     let Some((resumed, sequence)) = progress.resumed.zip(progress.sender.next_sequence) else {
@@ -201,7 +202,6 @@ pub fn catch_up(flow: &mut Flow, sender: usize, progress: &Progress<'_>) {
     let Some(offset) = stream.hint(sequence).filter(|&offset| offset > stream.next()) else {
         return;
     };
-    // A dormant flow has lost its past, whichever stage had kept it.
     let history = if flow.is_dormant { &[] } else { resumed.history };
     let ignores_payload = flow.ignores_payload();
     let Some(connection) = &mut flow.connection else { return };

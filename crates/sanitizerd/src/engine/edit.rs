@@ -8,7 +8,7 @@ use sanitizer_api::etag::etag;
 use sanitizer_api::v1::rule_write::{self, Write};
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Failure, convert, schema};
-use sanitizer_policy::{Policy, Rule, names};
+use sanitizer_policy::{Policy, Rule};
 use sanitizer_text::quoted;
 
 /// A rule with its etag.

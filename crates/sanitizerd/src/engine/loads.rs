@@ -59,7 +59,7 @@ impl Engine {
         }
         if !load.force {
             let refusal = |leap| Failure::new(ErrorReason::SuspectList, format!("{set}: {leap}"));
-            check_succession(&earlier, &list).map_err(refusal)?;
+            check_succession(&earlier, list).map_err(refusal)?;
         }
         let enforced = self.shared.sets().enforced;
         room::check_load(writer, &enforced.ruleset, &self.layers.waits, set, list.len())?;
