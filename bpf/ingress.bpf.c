@@ -7,9 +7,10 @@
 SEC("tc")
 int sanitizer_tc(struct __sk_buff *skb)
 {
-	__u32 device = receiving_device(skb), status;
+	__u32 device = receiving_device(skb);
 	const struct test_run *control = test_run();
 	const struct inlet *inlet;
+	enum result result;
 	bool is_returned;
 
 	/* A test run is given no lifted tag. */
@@ -27,10 +28,10 @@ int sanitizer_tc(struct __sk_buff *skb)
 	if (is_returned)
 		return TC_ACT_UNSPEC;
 
-	status = receive(skb, inlet);
-	if (status == PROCEED)
+	result = receive(skb, inlet);
+	if (result == RESULT_PASS)
 		return TC_ACT_UNSPEC;
-	if (unlikely(status == DROP_SYN_COOKIE)) {
+	if (unlikely(is_transmit(result))) {
 		set_marks(skb, MARK_ANSWER);
 		return bpf_redirect(device, 0);
 	}

@@ -48,67 +48,68 @@ static __always_inline bool arrive(context *ctx, const struct inlet *inlet, stru
 	return !inlet->left_to || !device_exists(ctx, inlet->left_to);
 }
 
-static __always_inline int decide(context *ctx, const struct inlet *inlet, struct packet *packet,
-				  struct walk *walk, __u32 *slot)
+static __always_inline enum result decide(context *ctx, const struct inlet *inlet,
+					  struct packet *packet, struct walk *walk, __u32 *slot)
 {
 	const struct page *first = page_in_slot(SELECTOR_SLOT);
 	struct arrival arrival;
 
 	if (unlikely(!arrive(ctx, inlet, &arrival, slot))) {
 		unwrap_returned(ctx);
-		return PASS_UNCOUNTED;
+		return RESULT_PASS_UNCOUNTED;
 	}
 	if (unlikely(!arrival.is_plain || !is_as_on_wire(ctx) ||
 		     !parse_plain(ctx, packet, arrival.interface))) {
-		int status;
+		enum result result;
 
 		*packet = (struct packet){};
 		if (unlikely(unwrap_returned(ctx)))
-			return PASS_UNCOUNTED;
-		status = parse_any(ctx, packet, arrival.interface);
-		if (status == PROCEED) {
+			return RESULT_PASS_UNCOUNTED;
+		result = parse_any(ctx, packet, arrival.interface);
+		if (result == RESULT_PASS) {
 			describe_wire(ctx, packet);
 			if (arrival.vlan)
 				key_replace(packet, FIELD_VLAN, arrival.vlan);
-			status = first ? decide_early(ctx, header_of(first), packet) : NOT_PLAIN;
+			result = first ? decide_early(ctx, header_of(first), packet)
+				       : RESULT_UNDECIDED;
 		}
-		if (status != NOT_PLAIN)
-			return excuse(first, status);
+		if (result != RESULT_UNDECIDED)
+			return excuse(first, result);
 	}
-	return likely(first) ? track_and_enforce(ctx, first, packet, walk) : DROP_INTERNAL_ERROR;
+	return likely(first) ? track_and_enforce(ctx, first, packet, walk)
+			     : drop(DROP_INTERNAL_ERROR);
 }
 
-/*
- * Decides on a packet and counts it. Returns PROCEED, how it is held, or a drop reason. `inlet` is
- * for tc, which has looked it up already.
- */
-static __always_inline __u32 receive(context *ctx, const struct inlet *inlet)
+/* Decides on a packet and counts it. `inlet` is for tc, which has looked it up already. */
+static __always_inline enum result receive(context *ctx, const struct inlet *inlet)
 {
 	struct counters *all = this_cpus_counters();
 	struct walk walk = {.rank = NO_RANK};
 	struct packet packet;
-	__u32 status, slot;
+	enum result result;
+	__u32 slot;
 	bool matched;
 
 	if (unlikely(!all))
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	maybe_observe(ctx, all);
-	status = decide(ctx, inlet, &packet, &walk, &slot);
-	if (unlikely(status > PROCEED)) {
-		if (status == PASS_UNCOUNTED) {
+	result = decide(ctx, inlet, &packet, &walk, &slot);
+	if (unlikely(!is_pass_or_drop(result))) {
+		if (result == RESULT_PASS_UNCOUNTED) {
 			all->timing_since = 0;
-			return PROCEED;
+			return RESULT_PASS;
 		}
-		status = steer(ctx, &packet, true);
-	} else if (unlikely(switches.inspecting) && status == PROCEED) {
-		status = steer(ctx, &packet, false);
+		if (result == RESULT_HOLD)
+			result = steer(ctx, &packet, true);
+	} else if (unlikely(switches.inspecting) && result == RESULT_PASS) {
+		result = steer(ctx, &packet, false);
 	}
 
 	matched = walk.rank != NO_RANK;
 	if (matched)
 		count_rule(walk.counter, &packet);
-	count_packet(all, slot, &packet, status, matched);
-	finish_observing(ctx, all, &packet, status, matched, walk.counter);
-	report_to_test_run(&packet, status, walk.rank);
-	return status;
+	count_packet(all, slot, &packet, result, matched);
+	finish_observing(ctx, all, &packet, result, matched, walk.counter);
+	report_to_test_run(&packet, result, walk.rank);
+	return result;
 }

@@ -6,13 +6,13 @@
 SEC("xdp.frags")
 int sanitizer(struct xdp_md *ctx)
 {
-	__u32 status = receive(ctx, NULL);
+	enum result result = receive(ctx, NULL);
 
-	if (status == PROCEED)
+	if (result == RESULT_PASS)
 		return XDP_PASS;
-	if (unlikely(status == DROP_SYN_COOKIE))
+	if (unlikely(is_transmit(result)))
 		return XDP_TX;
-	return unlikely(status == HELD_IN_SOCKET) ? XDP_REDIRECT : XDP_DROP;
+	return unlikely(result == RESULT_HELD_IN_SOCKET) ? XDP_REDIRECT : XDP_DROP;
 }
 
 /* Stands in for the tc hooks in a test run, where a tc test run would refuse long frames. */

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use rand::RngExt;
 use sanitizer_dataplane::{Dataplane, Flows};
+use sanitizer_policy::PacketVerdict;
 use sanitizer_policy::{Host, Ruleset, State};
 use sanitizer_tests::conversation::Conversation;
 use sanitizer_tests::kernel::policy;
@@ -81,7 +82,10 @@ fn profiles(driver: &Driver) -> Result<Vec<Vec<String>>> {
         row("strict: data", strict - empty, scan),
     ];
     for instance in &instances {
-        ensure!(instance.stats()?.total().dropped == 0, "the frames were dropped");
+        ensure!(
+            instance.stats()?.total().packets(PacketVerdict::Drop) == 0,
+            "the frames were dropped"
+        );
     }
     Ok(rows)
 }

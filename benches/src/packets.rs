@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sanitizer_dataplane::capture::{Bounds, Filter, Verdict};
+use sanitizer_dataplane::capture::{Bounds, Filter};
 use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, monotonic_time};
 use sanitizer_interpreter::interpret;
+use sanitizer_policy::PacketVerdict;
 use sanitizer_policy::{Host, Ruleset};
 
 use crate::driver::Driver;
@@ -110,7 +111,7 @@ pub fn capture(driver: &Driver) -> Result<()> {
         dataplane.capture(&Filter { verdicts, ..Default::default() }, bounds, lease_end)
     };
     let running = [
-        start(&instances[1], vec![Verdict::Offloaded], 1)?,
+        start(&instances[1], vec![PacketVerdict::Offload], 1)?,
         start(&instances[2], Vec::new(), 1)?,
         start(&instances[3], Vec::new(), 100)?,
     ];

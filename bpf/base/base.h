@@ -12,18 +12,6 @@
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define BIT(position) (1U << (position))
 
-/* What a stage returns in place of a drop reason, to let the packet go on. */
-#define PROCEED DROP_COUNT
-/* What the fast path returns for a packet that it leaves to the general one. */
-#define NOT_PLAIN (PROCEED + 1)
-/* A rule wants the packet in user space. */
-#define OFFLOAD (PROCEED + 2)
-/* User space has the packet: in a socket, or as a copy that stands in for it. */
-#define HELD_IN_SOCKET (PROCEED + 3)
-#define HELD_AS_COPY (PROCEED + 4)
-/* It has been counted before user space gave it back, or will be by a hook above. */
-#define PASS_UNCOUNTED (PROCEED + 5)
-
 volatile struct switches switches;
 
 /* Set before the program is loaded, so the verifier removes what they rule out. */

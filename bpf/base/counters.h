@@ -79,24 +79,38 @@ static __always_inline void count_operators(__u64 counts[OPERATOR_SLOTS], __u64 
 	}
 }
 
-static __always_inline void count_packet(struct counters *all, __u32 slot,
-					 const struct packet *packet, __u64 status, bool matched)
+/* Counts a packet under its interface. Returns the verdict's part of its outcome. */
+static __always_inline __u64 count_verdict(struct verdict_tallies *own, const struct packet *packet,
+					   enum verdict verdict)
 {
-	struct interface_counters *own = &all->interfaces[bounded(slot, INTERFACE_SLOTS - 1)];
+	add_to(&own->tallies[verdict], packet);
+	return verdict << OUTCOME_VERDICT_SHIFT;
+}
+
+static __always_inline void count_drop(struct counters *all, const struct packet *packet,
+				       enum drop_reason reason)
+{
+	all->drops[bounded(reason, MAX_DROP_REASONS - 1)] += packets_on_wire(packet);
+}
+
+static __always_inline void count_packet(struct counters *all, __u32 slot,
+					 const struct packet *packet, enum result result,
+					 bool matched)
+{
+	struct verdict_tallies *own = &all->interfaces[bounded(slot, INTERFACE_SLOTS - 1)];
 	__u64 class = opaque(packet->class), outcome = matched * OUTCOME_MATCHED;
 
-	status = opaque(status);
 	if (unlikely(class >= CLASS_COUNT))
 		return;
-	if (status < DROP_COUNT) {
-		all->drops[status] += packets_on_wire(packet);
-		outcome |= OUTCOME_DROPPED;
-		add_to(&own->dropped, packet);
-	} else if (unlikely(status != PROCEED)) {
-		outcome |= OUTCOME_HELD;
-		add_to(&own->held, packet);
+	if (is_drop(result)) {
+		count_drop(all, packet, reason_of(result));
+		outcome |= count_verdict(own, packet, VERDICT_DROP);
+	} else if (likely(result == RESULT_PASS)) {
+		outcome |= count_verdict(own, packet, VERDICT_PASS);
 	} else {
-		add_to(&own->passed, packet);
+		if (is_transmit(result))
+			count_drop(all, packet, reason_of(result));
+		outcome |= count_verdict(own, packet, verdict_of(result));
 	}
 	if (packet->operators) {
 		outcome |= OUTCOME_MODIFIED;

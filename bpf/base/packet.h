@@ -1,7 +1,7 @@
 /* What the parsers learn of a packet, and what the later stages note about it. */
 #pragma once
 
-#include "base/base.h"
+#include "base/result.h"
 
 /* Where a field lies in the key. */
 struct field {
@@ -48,7 +48,7 @@ struct packet {
 	__u8 route;
 	/* A fragment that covers bytes of its datagram which have passed. */
 	bool overlaps;
-	/* The status that a fragment takes from the others of its datagram, or 0. */
+	/* The result that a fragment takes from the others of its datagram, or 0. */
 	__u8 inherited;
 	__u8 leeway;
 	/* What `enforce_wscale` has lowered the scale to. */

@@ -30,14 +30,14 @@ static __always_inline __u32 receiving_device(context *ctx)
 	return control ? control->interface : real;
 }
 
-static __always_inline void report_to_test_run(const struct packet *packet, __u32 status,
+static __always_inline void report_to_test_run(const struct packet *packet, enum result result,
 					       __u32 rank)
 {
 	struct test_run *control = test_run();
 
 	if (control) {
 		control->rank = rank;
-		control->drop_reason = status;
+		control->drop_reason = reason_of(result);
 		control->operators = packet->operators;
 	}
 }

@@ -3,6 +3,9 @@
 
 #include "parse/fragment.h"
 
+/* Where a datagram or a fragment keeps a result, 0 says that it has none. */
+_Static_assert(RESULT_FIRST_DROP + DROP_RULE == 0, "0 must be a result that is never inherited");
+
 #define DATAGRAM_MAP(name, record)                   \
 	struct {                                     \
 		__uint(type, BPF_MAP_TYPE_LRU_HASH); \
@@ -120,7 +123,7 @@ __verified_alone int look_up_fragment(context *ctx, struct packet *packet, __u32
 {
 	struct piece *piece = this_cpus_piece();
 	struct datagram *datagram;
-	__u8 verdict = 0;
+	__u8 first = 0;
 
 	if (!packet || !piece)
 		return 0;
@@ -129,24 +132,24 @@ __verified_alone int look_up_fragment(context *ctx, struct packet *packet, __u32
 	datagram = live_record(datagrams, datagram, piece);
 	if (datagram) {
 		compare_with_runs(datagram, piece);
-		verdict = datagram->verdict;
+		first = datagram->first_result;
 	}
 	packet->overlaps = piece->overlaps;
 	if (!packet->later_fragment) {
 		/* The early fragment could replace the header that the rules would judge. */
 		if (packet->overlaps && datagram && datagram->had_early)
-			packet->inherited = DROP_OVERLAPPING_FRAGMENT;
+			packet->inherited = drop(DROP_OVERLAPPING_FRAGMENT);
 		return 0;
 	}
 	if (packet->overlaps)
 		return 0;
 
-	if (!verdict && live_record(refusals, refusal, piece))
-		verdict = DROP_FIRST_FRAGMENT_DROPPED;
+	if (!first && live_record(refusals, refusal, piece))
+		first = drop(DROP_FIRST_FRAGMENT_DROPPED);
 	if (stages & STAGE_TRACKING)
-		packet->inherited = verdict;
-	if (verdict ? verdict != DROP_FIRST_FRAGMENT_DROPPED
-		    : early_bytes_held(piece) + (__s64)early_cost(piece) <= (__s64)EARLY_BYTES)
+		packet->inherited = first;
+	if (first ? first != drop(DROP_FIRST_FRAGMENT_DROPPED)
+		  : early_bytes_held(piece) + (__s64)early_cost(piece) <= (__s64)EARLY_BYTES)
 		packet->leeway = LEEWAY_GIVEN;
 	return 0;
 }
@@ -192,7 +195,7 @@ static __always_inline void charge_early(struct datagram *datagram, const struct
 	datagram->had_early = true;
 }
 
-__verified_alone int note_passed_fragment(const struct packet *packet, __u32 status)
+__verified_alone int note_passed_fragment(const struct packet *packet, enum result result)
 {
 	struct piece *piece = this_cpus_piece();
 	struct datagram *datagram;
@@ -209,11 +212,11 @@ __verified_alone int note_passed_fragment(const struct packet *packet, __u32 sta
 			return 0;
 	}
 	if (!packet->later_fragment) {
-		datagram->verdict = status;
+		datagram->first_result = result;
 		__sync_fetch_and_add(&switches.early_until, -(__u64)datagram->early_bytes);
 		datagram->early_bytes = 0;
 		bpf_map_delete_elem(&refusals, &piece->key);
-	} else if (packet->leeway == LEEWAY_TAKEN && !datagram->verdict) {
+	} else if (packet->leeway == LEEWAY_TAKEN && !datagram->first_result) {
 		charge_early(datagram, piece);
 	}
 	return packet->overlaps ? 0 : add_piece(datagram);
@@ -229,7 +232,7 @@ __verified_alone int note_dropped_fragment(const struct packet *packet)
 		return 0;
 	datagram = packet->later_fragment ? NULL : live_record(datagrams, datagram, piece);
 	if (datagram) {
-		datagram->verdict = DROP_FIRST_FRAGMENT_DROPPED;
+		datagram->first_result = drop(DROP_FIRST_FRAGMENT_DROPPED);
 	} else if (!packet->later_fragment) {
 		struct refusal new = {piece->tick + FRAGMENT_TICKS, 0, piece->end};
 

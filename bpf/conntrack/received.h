@@ -64,7 +64,7 @@ __verified_alone int look_for_connection(context *ctx, struct packet *packet, __
 	if (likely(!packet->later_fragment))
 		message->state = judge(ctx, packet, tracker);
 	else if (packet->inherited)
-		message->state = packet->inherited < DROP_COUNT ? STATE_INVALID : STATE_ESTABLISHED;
+		message->state = is_drop(packet->inherited) ? STATE_INVALID : STATE_ESTABLISHED;
 	else
 		message->state = packet->overlaps ? STATE_INVALID : STATE_NEW;
 	if (unlikely(message->is_stranger))
@@ -103,7 +103,7 @@ static __always_inline void recognize(context *ctx, struct packet *packet, __u32
 }
 
 /* Takes note of what the policy has done with that packet. */
-__verified_alone int conclude(const struct packet *packet, __u32 status)
+__verified_alone int conclude(const struct packet *packet, enum result result)
 {
 	struct tracker *tracker = this_cpus_tracker();
 	struct test_run *control = test_run();
@@ -111,11 +111,11 @@ __verified_alone int conclude(const struct packet *packet, __u32 status)
 
 	if (!packet || !tracker || (control && control->leaves_no_trace))
 		return 0;
-	if (status != PROCEED && status != OFFLOAD)
+	if (result != RESULT_PASS && result != RESULT_HOLD)
 		return unlikely(key_get(packet, FIELD_FRAGMENT)) ? note_dropped_fragment(packet)
 								 : 0;
 	if (unlikely(key_get(packet, FIELD_FRAGMENT)))
-		note_passed_fragment(packet, status);
+		note_passed_fragment(packet, result);
 	message = &tracker->message;
 	message->excess = 0;
 	message->origin = key_get(packet, FIELD_INTERFACE);

@@ -79,7 +79,7 @@ static __always_inline void track_sent(context *ctx)
 	header = header_of(first);
 	packet = &tracker->sent;
 	*packet = (struct packet){};
-	if (parse_any(ctx, packet, 0) != PROCEED || packet->class == CLASS_NON_IP ||
+	if (parse_any(ctx, packet, 0) != RESULT_PASS || packet->class == CLASS_NON_IP ||
 	    packet->later_fragment ||
 	    (packet->essential && header->essentials && packet->class != CLASS_UDP))
 		return;

@@ -13,31 +13,31 @@ static __always_inline const struct guard *guard_at(const struct page *first, __
 }
 
 /* If the packet goes on, leaves the action for it in `*walk`. */
-static __always_inline int pass_guard(context *ctx, const struct page *first,
-				      const struct packet *packet, struct walk *walk)
+static __always_inline enum result pass_guard(context *ctx, const struct page *first,
+					      const struct packet *packet, struct walk *walk)
 {
 	const struct guard *guard = guard_at(first, walk->action);
-	int status = PROCEED;
+	enum result result = RESULT_PASS;
 
 	if (unlikely(!guard))
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	if (guard->flags & GUARD_LIMITS) {
 		__u32 bucket = apply_limit(first, guard, packet, walk->counter);
 
 		if (bucket != WITHIN_LIMIT) {
 			if (unlikely(bucket == NO_BUCKET))
-				return DROP_INTERNAL_ERROR;
-			status = DROP_RATE_LIMIT;
+				return drop(DROP_INTERNAL_ERROR);
+			result = drop(DROP_RATE_LIMIT);
 			if (guard->ban_seconds)
 				ban_source(first, guard, packet, bucket);
 		}
 	}
-	if (guard->flags & GUARD_SYN_COOKIE && status == PROCEED &&
+	if (guard->flags & GUARD_SYN_COOKIE && result == RESULT_PASS &&
 	    (key_get(packet, FIELD_TCP_FLAGS) & HANDSHAKE_FLAGS) == TCP_SYN &&
 	    is_for_this_host(packet))
-		status = offer_cookie(ctx, packet);
+		result = offer_cookie(ctx, packet);
 	walk->action = guard->then;
-	return status;
+	return result;
 }
 
 /*

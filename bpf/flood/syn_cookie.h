@@ -175,15 +175,15 @@ static __always_inline void swap_ethernet_addresses(context *ctx)
 }
 
 /* Rewrites the frame, behind any VLAN tags, to go back where it came from. */
-__verified_alone int answer_syn(context *ctx, const struct packet *packet, struct headers *headers,
-				__u64 cookie_and_mss)
+__verified_alone enum result answer_syn(context *ctx, const struct packet *packet,
+					struct headers *headers, __u64 cookie_and_mss)
 {
 	const __u32 tcp_length = sizeof(headers->tcp) + sizeof(*headers->options);
 	__u32 mss = (__u16)(cookie_and_mss >> 32), mtu = 0, tcp_offset;
 	__u16 pseudo_header;
 
 	if (!packet || !headers)
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	/* That is the client's MSS, which may be more than this link carries. */
 	bpf_check_mtu(ctx, 0, &mtu, 0, 0);
 	mtu -= ip_header_length(packet) + sizeof(headers->tcp);
@@ -191,7 +191,7 @@ __verified_alone int answer_syn(context *ctx, const struct packet *packet, struc
 
 	tcp_offset = packet->ip_offset + ip_header_length(packet);
 	if (frame_resize(ctx, tcp_offset + tcp_length))
-		return PROCEED;
+		return RESULT_PASS;
 	if (has_ethernet(packet))
 		swap_ethernet_addresses(ctx);
 	if (packet->ipv6)
@@ -199,7 +199,7 @@ __verified_alone int answer_syn(context *ctx, const struct packet *packet, struc
 	else
 		frame_store_bytes(ctx, packet->ip_offset, headers, sizeof(headers->ipv4));
 	store_answer(ctx, tcp_offset, &headers->tcp, tcp_length, pseudo_header);
-	return DROP_SYN_COOKIE;
+	return transmit(DROP_SYN_COOKIE);
 }
 
 /* The cookie, with the MSS above it; or a negative number if the stack is to answer. */
@@ -238,20 +238,20 @@ __verified_alone bool is_answerable(context *ctx, const struct packet *packet)
 	return !is_group_address(mac_address_at(ctx, 0));
 }
 
-/* Returns DROP_SYN_COOKIE if the frame has become the answer to a SYN. */
-__verified_alone int offer_cookie(context *ctx, const struct packet *packet)
+/* Turns a SYN into its answer if the listener is flooded, and otherwise passes it. */
+__verified_alone enum result offer_cookie(context *ctx, const struct packet *packet)
 {
 	struct headers headers = {};
 	__s64 cookie;
 	__u32 length;
 
 	if (!packet || !is_answerable(ctx, packet))
-		return PROCEED;
+		return RESULT_PASS;
 	length = load_headers(ctx, packet, &headers);
 	if (is_signed(ctx, packet, length))
-		return PROCEED;
+		return RESULT_PASS;
 	cookie = make_cookie(ctx, packet, &headers, opaque(length));
-	return cookie < 0 ? PROCEED : answer_syn(ctx, packet, &headers, cookie);
+	return cookie < 0 ? RESULT_PASS : answer_syn(ctx, packet, &headers, cookie);
 }
 
 enum standing {

@@ -18,7 +18,8 @@ static __always_inline void inspect_sent(context *ctx, __u32 interface)
 	struct scratch *scratch = this_cpus_scratch();
 	struct packet packet = {};
 
-	if (!scratch || !inspects_both_ways(port) || parse_any(ctx, &packet, interface) != PROCEED)
+	if (!scratch || !inspects_both_ways(port) ||
+	    parse_any(ctx, &packet, interface) != RESULT_PASS)
 		return;
 	start_metadata(&scratch->metadata, interface, interface, METADATA_SENT);
 	run_prefilter(ctx, &packet, scratch, port);

@@ -1,4 +1,4 @@
-/* Sends up the received packets that a rule offloads or the IDS has to see. */
+/* Punts the received packets that a rule offloads or the IDS has to see. */
 #pragma once
 
 #include "inspect/blocked.h"
@@ -7,7 +7,7 @@
 
 /* Whether a packet that `cause` kept from being held is dropped. */
 static __always_inline bool fails_closed(const struct scratch *scratch, const struct port *port,
-					 int cause)
+					 enum holding cause)
 {
 	__u8 flags = scratch->metadata.flags;
 
@@ -20,12 +20,12 @@ static __always_inline bool fails_closed(const struct scratch *scratch, const st
 	    flags & (METADATA_INSPECT | METADATA_OFFLOADED))
 		return true;
 	/* It would overtake its flow. As in any full queue, the loss also slows its sender. */
-	return cause == CROWDED && is_behind_held(scratch);
+	return cause == HOLDING_NO_ROOM && is_behind_held(scratch);
 }
 
 /* What becomes of a packet that was to be held, and that `cause` kept from it. */
-static __always_inline int fall_back(context *ctx, struct scratch *scratch, const struct port *port,
-				     int cause)
+static __always_inline enum result fall_back(context *ctx, struct scratch *scratch,
+					     const struct port *port, enum holding cause)
 {
 	struct counters *all = this_cpus_counters();
 	struct metadata *metadata = &scratch->metadata;
@@ -34,43 +34,46 @@ static __always_inline int fall_back(context *ctx, struct scratch *scratch, cons
 
 	/* The IDS can still raise its alerts. A copy would overtake what waits in a full socket. */
 	metadata->flags &= ~(METADATA_HELD | METADATA_OFFLOADED);
-	if (closed || cause != DROP_OFFLOAD_UNAVAILABLE || !(metadata->flags & METADATA_INSPECT) ||
+	if (closed || cause != HOLDING_NO_WORKER || !(metadata->flags & METADATA_INSPECT) ||
 	    !send_copy(ctx, scratch))
 		note_uninspected(metadata);
 	if (metadata->flags & METADATA_BLOCKED)
-		return DROP_SIGNATURE;
-	if (closed || cause == DROP_INTERNAL_ERROR)
-		return cause == CROWDED ? DROP_OFFLOAD_FULL : cause;
+		return drop(DROP_SIGNATURE);
+	if (cause == HOLDING_INTERNAL_ERROR)
+		return drop(DROP_INTERNAL_ERROR);
+	if (closed)
+		return cause == HOLDING_NO_WORKER ? drop(DROP_OFFLOAD_UNAVAILABLE)
+						  : drop(DROP_OFFLOAD_FULL);
 	if (offloaded && all)
 		all->offload_bypassed++;
-	return port->placement == PLACEMENT_MIRROR ? DROP_MIRROR : PROCEED;
+	return port->placement == PLACEMENT_MIRROR ? drop(DROP_MIRROR) : RESULT_PASS;
 }
 
-/* Sends up a packet whose metadata has a flag, and returns its status. */
-__verified_alone int punt(context *ctx, struct scratch *scratch, const struct port *port)
+/* Sends user space a packet whose metadata has a flag: a copy of it, or the packet to hold. */
+__verified_alone enum result punt(context *ctx, struct scratch *scratch, const struct port *port)
 {
-	int status;
+	enum holding holding;
 
 	if (!scratch || !port)
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	if (port->placement == PLACEMENT_HOST && !(scratch->metadata.flags & METADATA_OFFLOADED)) {
 		if (!send_copy(ctx, scratch))
 			note_uninspected(&scratch->metadata);
-		return PROCEED;
+		return RESULT_PASS;
 	}
 	if (port->placement != PLACEMENT_MIRROR)
 		scratch->metadata.flags |= METADATA_HELD;
-	status = hold(ctx, scratch);
-	if (unlikely(status != HELD_IN_SOCKET && status != HELD_AS_COPY))
-		return fall_back(ctx, scratch, port, status);
+	holding = hold(ctx, scratch);
+	if (unlikely(holding != HOLDING_IN_SOCKET && holding != HOLDING_AS_COPY))
+		return fall_back(ctx, scratch, port, holding);
 	/* In a test run no packet waits. */
 	if (scratch->metadata.flags & METADATA_HELD && !test_run())
 		note_held(scratch);
-	return status;
+	return holding == HOLDING_IN_SOCKET ? RESULT_HELD_IN_SOCKET : RESULT_HELD_AS_COPY;
 }
 
-/* Takes a packet that the policy lets through, and returns its status. */
-__verified_alone int steer(context *ctx, const struct packet *packet, bool offloaded)
+/* Gives the final result for a packet that the policy lets through. */
+__verified_alone enum result steer(context *ctx, const struct packet *packet, bool offloaded)
 {
 	struct scratch *scratch = this_cpus_scratch();
 	const struct port *port;
@@ -78,7 +81,7 @@ __verified_alone int steer(context *ctx, const struct packet *packet, bool offlo
 	__u32 interface;
 
 	if (!packet || !scratch)
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	metadata = &scratch->metadata;
 	interface = key_get(packet, FIELD_INTERFACE);
 	port = port_of(interface);
@@ -88,8 +91,9 @@ __verified_alone int steer(context *ctx, const struct packet *packet, bool offlo
 		metadata->segment_bytes = segment_bytes_of(ctx);
 	if (!port) {
 		if (!offloaded)
-			return PROCEED;
-		return reported_to_test_run(metadata) ? HELD_AS_COPY : DROP_OFFLOAD_UNAVAILABLE;
+			return RESULT_PASS;
+		return reported_to_test_run(metadata) ? RESULT_HELD_AS_COPY
+						      : drop(DROP_OFFLOAD_UNAVAILABLE);
 	}
 
 	if (port->placement != PLACEMENT_OFF)
@@ -99,11 +103,11 @@ __verified_alone int steer(context *ctx, const struct packet *packet, bool offlo
 		metadata->owner = scratch->search.owner;
 	}
 	if (likely(!metadata->flags))
-		return port->placement == PLACEMENT_MIRROR ? DROP_MIRROR : PROCEED;
+		return port->placement == PLACEMENT_MIRROR ? drop(DROP_MIRROR) : RESULT_PASS;
 	if (port->placement == PLACEMENT_INLINE && metadata->flags & METADATA_INSPECT &&
 	    unlikely(is_blocked(packet))) {
 		withdraw(metadata);
-		return DROP_SIGNATURE;
+		return drop(DROP_SIGNATURE);
 	}
 	return punt(ctx, scratch, port);
 }

@@ -48,9 +48,9 @@ static __always_inline void edit(struct edits *edits, enum operator_id which, __
 	edits->acted ^= 1ULL << which;
 }
 
-static __always_inline int drop_for(struct packet *packet, enum operator_id which,
-				    enum drop_reason reason)
+static __always_inline enum result drop_for(struct packet *packet, enum operator_id which,
+					    enum drop_reason reason)
 {
 	packet->operators |= 1ULL << which;
-	return reason;
+	return drop(reason);
 }

@@ -171,32 +171,31 @@ __verified_alone int zero_echo_code(context *ctx, struct packet *packet,
 	return 0;
 }
 
-static __always_inline int trim_padding(context *ctx, struct packet *packet,
-					const struct normalization *normalization)
+static __always_inline enum result trim_padding(context *ctx, struct packet *packet,
+						const struct normalization *normalization)
 {
 	__u32 length = frame_size(ctx), end = packet->ip_offset + MIN_PAYLOAD_BYTES;
 
 	if (end < packet->ip_end)
 		end = packet->ip_end;
 	if (likely(length <= end) || !can_resize(ctx, end))
-		return PROCEED;
+		return RESULT_PASS;
 	packet->operators |= OPERATOR_BIT(TRIM_PADDING);
 	if (writes(normalization) && frame_resize(ctx, end))
-		return DROP_INTERNAL_ERROR;
-	return PROCEED;
+		return drop(DROP_INTERNAL_ERROR);
+	return RESULT_PASS;
 }
 
-/* Returns PROCEED or a drop reason. */
-__verified_alone int normalize_any_ip(context *ctx, struct packet *packet,
-				      const struct normalization *normalization)
+__verified_alone enum result normalize_any_ip(context *ctx, struct packet *packet,
+					      const struct normalization *normalization)
 {
 	if (!packet || !normalization)
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	if (normalization->operators & IP_SCREENS) {
-		int status = screen(ctx, packet, normalization);
+		enum result result = screen(ctx, packet, normalization);
 
-		if (status != PROCEED)
-			return status;
+		if (result != RESULT_PASS)
+			return result;
 	}
 	if (normalization->operators & OPERATOR_RUN(MIN_TTL, STRIP_IP_OPTIONS)) {
 		mark_key(packet, normalization);
@@ -209,15 +208,15 @@ __verified_alone int normalize_any_ip(context *ctx, struct packet *packet,
 		zero_echo_code(ctx, packet, normalization);
 	return wants(normalization, OPERATOR_TRIM_PADDING)
 		       ? trim_padding(ctx, packet, normalization)
-		       : PROCEED;
+		       : RESULT_PASS;
 }
 
-static __always_inline int normalize_ip(context *ctx, struct packet *packet,
-					const struct normalization *normalization)
+static __always_inline enum result normalize_ip(context *ctx, struct packet *packet,
+						const struct normalization *normalization)
 {
 	if (!(normalization->operators & IP_OPERATORS) ||
 	    likely(!(normalization->operators & ON_PLAIN_PACKETS) && packet->plain &&
 		   source_is_ordinary(packet)))
-		return PROCEED;
+		return RESULT_PASS;
 	return normalize_any_ip(ctx, packet, normalization);
 }

@@ -143,13 +143,13 @@ static __always_inline bool is_tiny(const struct packet *packet, const struct fr
 	       (fragment->more_follow && fragment->length % FRAGMENT_UNIT);
 }
 
-__verified_alone int screen_fragment(context *ctx, struct packet *packet,
-				     const struct normalization *normalization)
+__verified_alone enum result screen_fragment(context *ctx, struct packet *packet,
+					     const struct normalization *normalization)
 {
 	struct fragment fragment = {};
 
 	if (!packet || !normalization)
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	describe_fragment(ctx, packet, &fragment);
 	if (wants(normalization, OPERATOR_DROP_TINY_FRAGMENTS) && is_tiny(packet, &fragment))
 		return drop_for(packet, OPERATOR_DROP_TINY_FRAGMENTS, DROP_TINY_FRAGMENT);
@@ -159,11 +159,11 @@ __verified_alone int screen_fragment(context *ctx, struct packet *packet,
 	if (wants(normalization, OPERATOR_DROP_OVERLAPPING_FRAGMENTS) && packet->overlaps)
 		return drop_for(packet, OPERATOR_DROP_OVERLAPPING_FRAGMENTS,
 				DROP_OVERLAPPING_FRAGMENT);
-	return PROCEED;
+	return RESULT_PASS;
 }
 
-static __always_inline int screen(context *ctx, struct packet *packet,
-				  const struct normalization *normalization)
+static __always_inline enum result screen(context *ctx, struct packet *packet,
+					  const struct normalization *normalization)
 {
 	__u32 route = route_of(ctx, packet);
 
@@ -177,5 +177,5 @@ static __always_inline int screen(context *ctx, struct packet *packet,
 	    is_for_group(ctx, packet))
 		return drop_for(packet, OPERATOR_DROP_BROADCAST_ECHO, DROP_BROADCAST_ECHO);
 	return key_get(packet, FIELD_FRAGMENT) ? screen_fragment(ctx, packet, normalization)
-					       : PROCEED;
+					       : RESULT_PASS;
 }

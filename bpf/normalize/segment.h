@@ -30,12 +30,12 @@ static __always_inline bool checksum_is_partial(context *ctx, const struct packe
 	       is_left_to_complete(ctx, packet, checksum, changes);
 }
 
-/* Adds `changes`, which the segment has been through, to its checksum. Returns PROCEED. */
-__verified_alone int mend_checksum(context *ctx, const struct packet *packet, __u32 checksum,
-				   __u32 changes)
+/* Adds `changes`, which the segment has been through, to its checksum. It always passes. */
+__verified_alone enum result mend_checksum(context *ctx, const struct packet *packet,
+					   __u32 checksum, __u32 changes)
 {
 	if (packet && !checksum_is_partial(ctx, packet, checksum, changes))
 		frame_store16(ctx, packet->transport_offset + offsetof(struct tcp_header, checksum),
 			      checksum_after(checksum, changes));
-	return PROCEED;
+	return RESULT_PASS;
 }

@@ -122,34 +122,35 @@ static __always_inline struct draft *this_cpus_draft(void)
 }
 
 /* Drops the segment, or leaves its data to be stripped, if an operator wants either. */
-static __always_inline int plan_stripping(struct packet *packet,
-					  const struct normalization *normalization,
-					  struct draft *draft)
+static __always_inline enum result plan_stripping(struct packet *packet,
+						  const struct normalization *normalization,
+						  struct draft *draft)
 {
 	__u32 stripper = stripper_of(normalization, packet, &draft->tcp);
 
 	if (stripper == OPERATOR_COUNT)
-		return PROCEED;
+		return RESULT_PASS;
 	if (key_get(packet, FIELD_FRAGMENT) || packet->ip_end > MAX_SUMMED_BYTES)
 		return drop_for(packet, stripper,
 				stripper == OPERATOR_STRIP_SYN_DATA ? DROP_UNSTRIPPABLE_SYN
 								    : DROP_UNSTRIPPABLE_RST);
 	draft->survey.options.edits.acted |= 1ULL << stripper;
 	key_replace(packet, FIELD_IP_LENGTH, draft->survey.options.end - packet->ip_offset);
-	return PROCEED;
+	return RESULT_PASS;
 }
 
-/* Normalizes the options in place, and the rest in the draft. Returns PROCEED or a drop reason. */
-__verified_alone int draft_segment(context *ctx, struct packet *packet,
-				   const struct normalization *normalization, struct draft *draft)
+/* Normalizes the options in place, and the rest in the draft. */
+__verified_alone enum result draft_segment(context *ctx, struct packet *packet,
+					   const struct normalization *normalization,
+					   struct draft *draft)
 {
 	struct tcp_header *tcp;
 	struct edits *edits;
-	int status;
+	enum result result;
 
 	if (!packet || !normalization || !draft ||
 	    !frame_load(ctx, packet->transport_offset, &draft->tcp))
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	tcp = &draft->tcp;
 	edits = &draft->survey.options.edits;
 	survey_options(ctx, packet, control_of(tcp), &draft->survey);
@@ -159,32 +160,32 @@ __verified_alone int draft_segment(context *ctx, struct packet *packet,
 	if (wants(normalization, OPERATOR_DROP_BAD_OPTIONS) && draft->survey.has_bad_length)
 		return drop_for(packet, OPERATOR_DROP_BAD_OPTIONS, DROP_BAD_TCP_OPTION);
 	if (packet->spared)
-		return PROCEED;
+		return RESULT_PASS;
 
 	edit_any_header(normalization, tcp, edits);
 	if (normalization->operators & concerned_by(&draft->survey, control_of(tcp)))
 		rewrite_options(ctx, &draft->survey, normalization, control_of(tcp),
 				packet->transport_offset + sizeof(*tcp));
-	status = plan_stripping(packet, normalization, draft);
-	if (status != PROCEED)
-		return status;
+	result = plan_stripping(packet, normalization, draft);
+	if (result != RESULT_PASS)
+		return result;
 	packet->operators |= edits->acted;
 	if (edits->acted & OPERATOR_BIT(ENFORCE_WSCALE))
 		packet->window_scale = normalization->window_scale_max;
 	update_key(packet, tcp);
-	return PROCEED;
+	return RESULT_PASS;
 }
 
 /* Its calls follow each other, since nested they would need more stack than Linux 6.1 allows. */
-static __always_inline int normalize_any_segment(context *ctx, struct packet *packet,
-						 const struct normalization *normalization)
+static __always_inline enum result normalize_any_segment(context *ctx, struct packet *packet,
+							 const struct normalization *normalization)
 {
 	struct draft *draft = this_cpus_draft();
-	int status = draft_segment(ctx, packet, normalization, draft);
+	enum result result = draft_segment(ctx, packet, normalization, draft);
 	const struct edits *edits;
 
-	if (!draft || status != PROCEED || !draft->survey.options.edits.acted)
-		return status;
+	if (!draft || result != RESULT_PASS || !draft->survey.options.edits.acted)
+		return result;
 	edits = &draft->survey.options.edits;
 	frame_store_bytes(ctx, packet->transport_offset, &draft->tcp, sizeof(draft->tcp));
 	if (edits->acted & OPERATOR_RUN(STRIP_SYN_DATA, STRIP_RST_DATA))
@@ -199,10 +200,10 @@ static __always_inline bool concerns_tcp(const struct packet *packet,
 	return key_get(packet, FIELD_HEADERS) & HAS_TCP && normalization->operators & TCP_OPERATORS;
 }
 
-/* Returns PROCEED or a drop reason. The packet has a whole TCP header. */
-static __always_inline int normalize_tcp(context *ctx, struct packet *packet,
-					 const struct normalization *normalization,
-					 const bool before_rules)
+/* The packet has a whole TCP header. */
+static __always_inline enum result normalize_tcp(context *ctx, struct packet *packet,
+						 const struct normalization *normalization,
+						 const bool before_rules)
 {
 	struct tcp_header *tcp = first_buffer_at(ctx, packet->transport_offset, sizeof(*tcp));
 	struct edits edits = no_edits(normalization);
@@ -215,12 +216,12 @@ static __always_inline int normalize_tcp(context *ctx, struct packet *packet,
 		return normalize_any_segment(ctx, packet, normalization);
 
 	if (!WRITES_IN_PLACE || header_is_left_alone(normalization, tcp))
-		return PROCEED;
+		return RESULT_PASS;
 	if (unlikely(!check_flags(normalization, tcp, &edits, false)))
 		return drop_for(packet, OPERATOR_SANITIZE_FLAGS, DROP_INVALID_TCP_FLAGS);
 	edit_header(normalization, tcp, &edits);
 	if (!edits.acted)
-		return PROCEED;
+		return RESULT_PASS;
 
 	packet->operators |= edits.acted;
 	if (before_rules)
@@ -229,5 +230,5 @@ static __always_inline int normalize_tcp(context *ctx, struct packet *packet,
 	if (unlikely(checksum == pseudo_header_sum(packet)))
 		return mend_checksum(ctx, packet, checksum, edits.changes);
 	tcp->checksum = bpf_htons(checksum_after(checksum, edits.changes));
-	return PROCEED;
+	return RESULT_PASS;
 }

@@ -127,7 +127,7 @@ __verified_alone int find_audited_rules(const struct page *first, __u32 decider)
 {
 	struct audit_walk walk = {first, this_cpus_trial()};
 
-	if (!first || !walk.trial || walk.trial->findings.drop_reason != PROCEED)
+	if (!first || !walk.trial || walk.trial->findings.drop_reason != NO_DROP_REASON)
 		return 0;
 	walk.trial->floor = 0;
 	walk.trial->decider = decider;
@@ -136,10 +136,10 @@ __verified_alone int find_audited_rules(const struct page *first, __u32 decider)
 	return 0;
 }
 
-static __always_inline void would_drop(struct trial *trial, __u32 status)
+static __always_inline void would_drop(struct trial *trial, enum drop_reason reason)
 {
-	if (trial->findings.drop_reason == PROCEED)
-		trial->findings.drop_reason = status;
+	if (trial->findings.drop_reason == NO_DROP_REASON)
+		trial->findings.drop_reason = reason;
 }
 
 /* Leaves in `*copy` what audited operators would make of the packet. */
@@ -147,15 +147,15 @@ static __always_inline void rehearse(context *ctx, struct trial *trial, struct p
 				     const struct packet *packet,
 				     const struct normalization *normalization)
 {
-	int status;
+	enum result result;
 
 	*copy = *packet;
 	copy->operators = 0;
-	status = normalize_any_ip(ctx, copy, normalization);
-	if (status == PROCEED && concerns_tcp(copy, normalization))
-		status = draft_segment(ctx, copy, normalization, &trial->draft);
+	result = normalize_any_ip(ctx, copy, normalization);
+	if (result == RESULT_PASS && concerns_tcp(copy, normalization))
+		result = draft_segment(ctx, copy, normalization, &trial->draft);
 	trial->findings.operators |= copy->operators;
-	would_drop(trial, status);
+	would_drop(trial, reason_of(result));
 }
 
 __verified_alone int count_findings(const struct findings *findings, __u32 packets)
@@ -187,7 +187,7 @@ __verified_alone int rehearse_scrub(context *ctx, const struct page *first,
 	if (!first || !packet || !trial)
 		return 0;
 	audited = &header_of(first)->audit;
-	trial->findings = (struct findings){.drop_reason = PROCEED};
+	trial->findings = (struct findings){.drop_reason = NO_DROP_REASON};
 	trial->is_undecided = false;
 	if (packet->tiny_fragment && audited->inspected & BIT(packet->class))
 		would_drop(trial, DROP_TINY_FRAGMENT);
@@ -259,13 +259,14 @@ static __always_inline void audit(context *ctx, const struct page *first,
 	rehearse_actions(ctx, first, packet);
 }
 
-/* The status of a frame that was decided before `scrub`, if that drop may be only audited. */
-__verified_alone int excuse(const struct page *first, __u32 status)
+/* Passes a frame that is dropped before `scrub`, if that drop is only audited. */
+__verified_alone enum result excuse(const struct page *first, enum result result)
 {
-	struct findings findings = {.drop_reason = status};
+	struct findings findings = {.drop_reason = reason_of(result)};
 
-	if (!first || status >= DROP_COUNT || !(header_of(first)->audit.excused >> status & 1))
-		return status;
+	if (!first || !is_drop(result) ||
+	    !(header_of(first)->audit.excused >> reason_of(result) & 1))
+		return result;
 	count_findings(&findings, 1);
-	return PROCEED;
+	return RESULT_PASS;
 }

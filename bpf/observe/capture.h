@@ -1,5 +1,5 @@
 /*
- * Copies chosen packets to user space, with what became of them. Which are chosen is known only
+ * Copies chosen packets to user space, with their verdicts. Which are chosen is known only
  * after operators have rewritten them, so while a capture runs each frame is first put aside.
  */
 #pragma once
@@ -8,8 +8,6 @@
 #include "base/counters.h"
 #include "classify/sets.h"
 #include "inspect/rings.h"
-
-_Static_assert(VERDICT_PASSED == PROCEED, "a status up to PROCEED is its own verdict");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -133,6 +131,13 @@ static __always_inline bool has_wanted_ends(const struct capture_filter *filter,
 				  key_get(packet, FIELD_DST_PORT) + 1 == filter->port));
 }
 
+static __always_inline bool has_wanted_verdict(const struct capture_filter *filter,
+					       const struct capture_record *record)
+{
+	return filter->verdicts >> record->verdict & 1 &&
+	       (record->verdict != VERDICT_DROP || filter->drop_reasons >> record->drop_reason & 1);
+}
+
 /* A packet over the rate only reads, so CPUs do not contend under a flood. */
 static __always_inline bool is_within_rate(struct capture_control *control, __u64 time)
 {
@@ -144,8 +149,8 @@ static __always_inline bool is_within_rate(struct capture_control *control, __u6
 	return true;
 }
 
-/* Sends up the frame that was put aside, if its packet has turned out to be wanted. */
-__verified_alone int finish_capture(context *ctx, const struct packet *packet, __u32 status,
+/* Sends user space the frame that was put aside, if its packet has turned out to be wanted. */
+__verified_alone int finish_capture(context *ctx, const struct packet *packet, enum result result,
 				    bool matched, __u32 counter)
 {
 	struct capture_desk *desk = entry_of(&capture_desks, bpf_get_smp_processor_id());
@@ -157,8 +162,9 @@ __verified_alone int finish_capture(context *ctx, const struct packet *packet, _
 	if (!packet || !desk || !control || !ring)
 		return 0;
 	record = &desk->record;
-	record->verdict = at_most(status, VERDICT_OFFLOADED);
-	if (!(control->filter.verdicts >> record->verdict & 1) ||
+	record->verdict = verdict_of(result);
+	record->drop_reason = reason_of(result);
+	if (!has_wanted_verdict(&control->filter, record) ||
 	    (control->filter.rewritten && !packet->operators) ||
 	    !has_wanted_ends(&control->filter, packet))
 		return 0;
@@ -174,9 +180,9 @@ __verified_alone int finish_capture(context *ctx, const struct packet *packet, _
 
 	record->operators = packet->operators;
 	record->lengths[1] = record->kept[1] = 0;
-	if (packet->operators && status >= PROCEED)
+	if (packet->operators && record->verdict != VERDICT_DROP)
 		keep_frame(ctx, control, desk, true,
-			   status == HELD_IN_SOCKET ? sizeof(struct metadata) : 0);
+			   result == RESULT_HELD_IN_SOCKET ? sizeof(struct metadata) : 0);
 	bytes = opaque((__u64)record->kept[0] + record->kept[1]);
 	/* The daemon polls, which spares the packet an interrupt. */
 	if (bytes > 2 * MAX_SNAP_BYTES ||

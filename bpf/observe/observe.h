@@ -22,7 +22,7 @@ static __always_inline void maybe_observe(context *ctx, struct counters *all)
 }
 
 static __always_inline void finish_observing(context *ctx, struct counters *all,
-					     const struct packet *packet, __u32 status,
+					     const struct packet *packet, enum result result,
 					     bool matched, __u32 counter)
 {
 	__u64 since = all->timing_since;
@@ -33,5 +33,5 @@ static __always_inline void finish_observing(context *ctx, struct counters *all,
 	if (since & ~BEING_CAPTURED)
 		add_samples(packet, matched, counter, (now() - since) & ~BEING_CAPTURED);
 	if (since & BEING_CAPTURED)
-		finish_capture(ctx, packet, status, matched, counter);
+		finish_capture(ctx, packet, result, matched, counter);
 }

@@ -54,7 +54,8 @@ static __always_inline void set_vlan(struct packet *packet, __be16 control)
 }
 
 /* Finds what the frame carries, and where that begins. */
-static __always_inline int parse_ethernet(context *ctx, struct packet *packet, __be16 *ethertype)
+static __always_inline enum result parse_ethernet(context *ctx, struct packet *packet,
+						  __be16 *ethertype)
 {
 	__be16 spare_type;
 	const __be16 *type = frame_peek(ctx, GENERAL_PATH, ETHERTYPE_OFFSET, &spare_type);
@@ -62,7 +63,7 @@ static __always_inline int parse_ethernet(context *ctx, struct packet *packet, _
 	int depth = 0;
 
 	if (unlikely(!type))
-		return DROP_TRUNCATED_ETHERNET;
+		return drop(DROP_TRUNCATED_ETHERNET);
 	*ethertype = *type;
 	packet->ip_offset = ETHERNET_HEADER_BYTES;
 	if (take_lifted_tag(ctx, &lifted)) {
@@ -78,14 +79,14 @@ static __always_inline int parse_ethernet(context *ctx, struct packet *packet, _
 		const typeof(spare) *rest;
 
 		if (depth == MAX_VLAN_TAGS)
-			return DROP_TOO_MANY_VLANS;
+			return drop(DROP_TOO_MANY_VLANS);
 		rest = frame_peek(ctx, GENERAL_PATH, packet->ip_offset, &spare);
 		if (!rest)
-			return DROP_TRUNCATED_ETHERNET;
+			return drop(DROP_TRUNCATED_ETHERNET);
 		if (depth == 0)
 			set_vlan(packet, rest->control);
 		*ethertype = rest->ethertype;
 		packet->ip_offset += sizeof(*rest);
 	}
-	return PROCEED;
+	return RESULT_PASS;
 }

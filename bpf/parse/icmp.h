@@ -51,7 +51,7 @@ static __always_inline bool is_too_big(const struct packet *packet)
 	       (packet->ipv6 || key_get(packet, FIELD_ICMP_CODE) == ICMP_FRAGMENTATION_NEEDED);
 }
 
-static __always_inline int parse_icmp(context *ctx, struct packet *packet)
+static __always_inline enum result parse_icmp(context *ctx, struct packet *packet)
 {
 	struct icmp_header spare;
 	const struct icmp_header *icmp = transport_peek(ctx, GENERAL_PATH, packet, &spare);
@@ -61,5 +61,5 @@ static __always_inline int parse_icmp(context *ctx, struct packet *packet)
 	key_set(packet, FIELD_HEADERS, HAS_ICMP);
 	key_set(packet, FIELD_ICMP_TYPE, icmp->type);
 	key_set(packet, FIELD_ICMP_CODE, icmp->code);
-	return PROCEED;
+	return RESULT_PASS;
 }

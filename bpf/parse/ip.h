@@ -31,17 +31,17 @@ static __always_inline __u32 ip_length_or_rest(const enum code_path path, __be16
 }
 
 /* Notes the length of the IP packet, header included. */
-static __always_inline int set_ip_length(const enum code_path path, struct packet *packet,
-					 __u32 length)
+static __always_inline enum result set_ip_length(const enum code_path path, struct packet *packet,
+						 __u32 length)
 {
 	packet->ip_end = packet->ip_offset + length;
 	if (unlikely(packet->ip_end > packet->frame_length))
-		return DROP_TRUNCATED_IP_PACKET;
+		return drop(DROP_TRUNCATED_IP_PACKET);
 	if (unlikely(length > MAX_IP_LENGTH)) {
 		if (path == FAST_PATH)
-			return NOT_PLAIN;
+			return RESULT_UNDECIDED;
 		length = MAX_IP_LENGTH;
 	}
 	key_set(packet, FIELD_IP_LENGTH, length);
-	return PROCEED;
+	return RESULT_PASS;
 }

@@ -27,26 +27,26 @@ static __always_inline bool is_fragment(const struct ipv4_header *ip)
 	return ip->fragment & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET);
 }
 
-static __always_inline int parse_ipv4(context *ctx, const enum code_path path,
-				      struct packet *packet)
+static __always_inline enum result parse_ipv4(context *ctx, const enum code_path path,
+					      struct packet *packet)
 {
 	struct ipv4_header spare;
 	const struct ipv4_header *ip = frame_peek(ctx, path, packet->ip_offset, &spare);
 	__u32 header_length, length;
 
 	if (unlikely(!ip))
-		return DROP_TRUNCATED_IP_HEADER;
+		return drop(DROP_TRUNCATED_IP_HEADER);
 	if (path == FAST_PATH && unlikely(ip->version_and_words != IPV4_WITHOUT_OPTIONS ||
 					  ip->fragment & bpf_htons(0xffff & ~IPV4_DONT_FRAGMENT)))
-		return NOT_PLAIN;
+		return RESULT_UNDECIDED;
 	if (unlikely(ip->version_and_words >> 4 != 4))
-		return DROP_BAD_IP_VERSION;
+		return drop(DROP_BAD_IP_VERSION);
 	header_length = (ip->version_and_words & 0xf) * 4;
 	if (unlikely(header_length < sizeof(*ip)))
-		return DROP_BAD_IP_HEADER_LENGTH;
+		return drop(DROP_BAD_IP_HEADER_LENGTH);
 	length = ip_length_or_rest(path, ip->length, packet->frame_length - packet->ip_offset);
 	if (unlikely(length < header_length))
-		return DROP_BAD_IP_LENGTH;
+		return drop(DROP_BAD_IP_LENGTH);
 
 	packet->transport_offset = packet->ip_offset + header_length;
 	key_set(packet, FIELD_SRC4, bpf_ntohl(ip->src));

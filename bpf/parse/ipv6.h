@@ -35,17 +35,17 @@ static __always_inline bool is_extension(__u8 protocol)
 }
 
 /* Steps over the extension header that the key names as the protocol. */
-__verified_alone int skip_extension(context *ctx, struct packet *packet)
+__verified_alone enum result skip_extension(context *ctx, struct packet *packet)
 {
 	struct ipv6_extension spare;
 	const struct ipv6_extension *header;
 	__u32 length;
 
 	if (!packet)
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	header = frame_peek(ctx, GENERAL_PATH, packet->transport_offset, &spare);
 	if (!header)
-		return DROP_TRUNCATED_EXTENSION_HEADER;
+		return drop(DROP_TRUNCATED_EXTENSION_HEADER);
 
 	switch (key_get(packet, FIELD_PROTOCOL)) {
 	case PROTOCOL_FRAGMENT:
@@ -70,45 +70,45 @@ __verified_alone int skip_extension(context *ctx, struct packet *packet)
 		length = (header->length + 1) * 8;
 	}
 	if (length > transport_length(packet))
-		return DROP_TRUNCATED_EXTENSION_HEADER;
+		return drop(DROP_TRUNCATED_EXTENSION_HEADER);
 	packet->transport_offset += length;
 	key_replace(packet, FIELD_PROTOCOL, header->next_header);
-	return PROCEED;
+	return RESULT_PASS;
 }
 
-static __always_inline int skip_extensions(context *ctx, struct packet *packet)
+static __always_inline enum result skip_extensions(context *ctx, struct packet *packet)
 {
 	/* Linux 6.1 refuses the way that clang 14 lays this out as a loop. */
 #pragma unroll
 	for (int count = 0; count <= MAX_EXTENSION_HEADERS; count++) {
-		int status;
+		enum result result;
 
 		/* What follows a later fragment's header is data, whatever it is called. */
 		if (likely(!is_extension(key_get(packet, FIELD_PROTOCOL))) ||
 		    packet->later_fragment)
-			return PROCEED;
+			return RESULT_PASS;
 		if (count == MAX_EXTENSION_HEADERS)
 			break;
-		status = skip_extension(ctx, packet);
-		if (status != PROCEED)
-			return status;
+		result = skip_extension(ctx, packet);
+		if (result != RESULT_PASS)
+			return result;
 	}
-	return DROP_TOO_MANY_EXTENSION_HEADERS;
+	return drop(DROP_TOO_MANY_EXTENSION_HEADERS);
 }
 
-static __always_inline int parse_ipv6(context *ctx, const enum code_path path,
-				      struct packet *packet)
+static __always_inline enum result parse_ipv6(context *ctx, const enum code_path path,
+					      struct packet *packet)
 {
 	struct ipv6_header spare;
 	const struct ipv6_header *ip = frame_peek(ctx, path, packet->ip_offset, &spare);
 	__u32 first_word, payload_length;
-	int status;
+	enum result result;
 
 	if (unlikely(!ip))
-		return DROP_TRUNCATED_IP_HEADER;
+		return drop(DROP_TRUNCATED_IP_HEADER);
 	first_word = bpf_ntohl(ip->version_class_and_label);
 	if (unlikely(first_word >> 28 != 6))
-		return DROP_BAD_IP_VERSION;
+		return drop(DROP_BAD_IP_VERSION);
 
 	packet->ipv6 = true;
 	packet->transport_offset = packet->ip_offset + sizeof(*ip);
@@ -121,6 +121,7 @@ static __always_inline int parse_ipv6(context *ctx, const enum code_path path,
 
 	payload_length = ip_length_or_rest(path, ip->payload_length,
 					   packet->frame_length - packet->transport_offset);
-	status = set_ip_length(path, packet, sizeof(*ip) + payload_length);
-	return path == GENERAL_PATH && status == PROCEED ? skip_extensions(ctx, packet) : status;
+	result = set_ip_length(path, packet, sizeof(*ip) + payload_length);
+	return path == GENERAL_PATH && result == RESULT_PASS ? skip_extensions(ctx, packet)
+							     : result;
 }

@@ -50,7 +50,8 @@ __verified_alone int bare_network_offset(context *ctx)
 	return bounded(too_low + 1, MAX_NETWORK_OFFSET - 1);
 }
 
-static __always_inline int parse_link_layer(context *ctx, struct packet *packet, __be16 *ethertype)
+static __always_inline enum result parse_link_layer(context *ctx, struct packet *packet,
+						    __be16 *ethertype)
 {
 	int offset = bare_network_offset(ctx);
 
@@ -59,7 +60,7 @@ static __always_inline int parse_link_layer(context *ctx, struct packet *packet,
 	packet->lacks_ethernet = true;
 	packet->ip_offset = offset;
 	*ethertype = ctx->protocol;
-	return PROCEED;
+	return RESULT_PASS;
 }
 
 /* User space knows only whole Ethernet frames. This writes what makes one of the frame. */

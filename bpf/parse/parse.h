@@ -10,66 +10,66 @@
 #include "parse/tcp.h"
 #include "parse/udp.h"
 
-static __always_inline int parse_transport(context *ctx, struct packet *packet)
+static __always_inline enum result parse_transport(context *ctx, struct packet *packet)
 {
 	__u8 protocol = key_get(packet, FIELD_PROTOCOL);
 	bool has_header = !packet->later_fragment;
 
 	if (protocol == PROTOCOL_TCP) {
 		packet->class = CLASS_TCP;
-		return has_header ? parse_tcp(ctx, GENERAL_PATH, packet) : PROCEED;
+		return has_header ? parse_tcp(ctx, GENERAL_PATH, packet) : RESULT_PASS;
 	}
 	if (protocol == PROTOCOL_UDP) {
 		packet->class = CLASS_UDP;
-		return has_header ? parse_udp(ctx, GENERAL_PATH, packet) : PROCEED;
+		return has_header ? parse_udp(ctx, GENERAL_PATH, packet) : RESULT_PASS;
 	}
 	if (protocol == (packet->ipv6 ? PROTOCOL_ICMPV6 : PROTOCOL_ICMP)) {
 		packet->class = packet->ipv6 ? CLASS_ICMPV6 : CLASS_ICMP;
-		return has_header ? parse_icmp(ctx, packet) : PROCEED;
+		return has_header ? parse_icmp(ctx, packet) : RESULT_PASS;
 	}
 	if (protocol == PROTOCOL_SCTP) {
 		packet->class = CLASS_SCTP;
-		return has_header ? parse_sctp(ctx, packet) : PROCEED;
+		return has_header ? parse_sctp(ctx, packet) : RESULT_PASS;
 	}
-	return PROCEED;
+	return RESULT_PASS;
 }
 
-static __always_inline int parse_frame(context *ctx, struct packet *packet)
+static __always_inline enum result parse_frame(context *ctx, struct packet *packet)
 {
 	__be16 ethertype;
-	int status;
+	enum result result;
 
 	packet->class = CLASS_NON_IP;
-	status = parse_link_layer(ctx, packet, &ethertype);
-	if (status != PROCEED)
-		return status;
+	result = parse_link_layer(ctx, packet, &ethertype);
+	if (result != RESULT_PASS)
+		return result;
 
 	if (ethertype == bpf_htons(ETHERTYPE_IPV4)) {
 		packet->class = CLASS_OTHER_IP;
-		status = parse_ipv4(ctx, GENERAL_PATH, packet);
-		return status == PROCEED ? parse_transport(ctx, packet) : status;
+		result = parse_ipv4(ctx, GENERAL_PATH, packet);
+		return result == RESULT_PASS ? parse_transport(ctx, packet) : result;
 	}
 	if (ethertype == bpf_htons(ETHERTYPE_IPV6)) {
 		packet->class = CLASS_OTHER_IP;
-		status = parse_ipv6(ctx, GENERAL_PATH, packet);
-		return status == PROCEED ? parse_transport(ctx, packet) : status;
+		result = parse_ipv6(ctx, GENERAL_PATH, packet);
+		return result == RESULT_PASS ? parse_transport(ctx, packet) : result;
 	}
 	packet->essential = keeps_link_up(ctx, packet, bpf_ntohs(ethertype));
-	return PROCEED;
+	return RESULT_PASS;
 }
 
-__verified_alone int parse_any(context *ctx, struct packet *packet, __u32 interface)
+__verified_alone enum result parse_any(context *ctx, struct packet *packet, __u32 interface)
 {
-	int status;
+	enum result result;
 
 	if (!packet)
-		return DROP_INTERNAL_ERROR;
+		return drop(DROP_INTERNAL_ERROR);
 	packet->frame_length = frame_size(ctx);
 	key_set(packet, FIELD_INTERFACE, interface);
-	status = parse_frame(ctx, packet);
+	result = parse_frame(ctx, packet);
 	key_set(packet, FIELD_LATER_FRAGMENT, packet->later_fragment);
 	packet->essential |= looks_essential(packet);
-	return status;
+	return result;
 }
 
 /* Parses a frame that is known to be of this kind, so that no other kind's code is left in it. */
@@ -84,9 +84,9 @@ static __always_inline bool parse_plain_as(context *ctx, struct packet *packet, 
 	};
 
 	key_set(&plain, FIELD_INTERFACE, interface);
-	if (unlikely((ipv6 ? parse_ipv6 : parse_ipv4)(ctx, FAST_PATH, &plain) != PROCEED ||
+	if (unlikely((ipv6 ? parse_ipv6 : parse_ipv4)(ctx, FAST_PATH, &plain) != RESULT_PASS ||
 		     (class == CLASS_TCP ? parse_tcp : parse_udp)(ctx, FAST_PATH, &plain) !=
-			     PROCEED ||
+			     RESULT_PASS ||
 		     (class == CLASS_UDP && is_to_dhcp_client(&plain))))
 		return false;
 	*packet = plain;

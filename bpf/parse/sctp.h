@@ -9,7 +9,7 @@ struct sctp_header {
 	__be32 checksum;
 };
 
-static __always_inline int parse_sctp(context *ctx, struct packet *packet)
+static __always_inline enum result parse_sctp(context *ctx, struct packet *packet)
 {
 	struct sctp_header spare;
 	const struct sctp_header *sctp = transport_peek(ctx, GENERAL_PATH, packet, &spare);
@@ -17,5 +17,5 @@ static __always_inline int parse_sctp(context *ctx, struct packet *packet)
 	if (unlikely(!sctp))
 		return transport_cut(packet, DROP_TRUNCATED_SCTP);
 	set_ports(packet, &sctp->ports);
-	return PROCEED;
+	return RESULT_PASS;
 }

@@ -42,7 +42,8 @@ static __always_inline bool flags_are_invalid(__u16 control)
 	return (control & (TCP_RST | TCP_FIN | TCP_URG)) != TCP_RST;
 }
 
-static __always_inline int parse_tcp(context *ctx, const enum code_path path, struct packet *packet)
+static __always_inline enum result parse_tcp(context *ctx, const enum code_path path,
+					     struct packet *packet)
 {
 	struct tcp_header spare;
 	const struct tcp_header *tcp = transport_peek(ctx, path, packet, &spare);
@@ -52,7 +53,7 @@ static __always_inline int parse_tcp(context *ctx, const enum code_path path, st
 		return transport_cut(packet, DROP_TRUNCATED_TCP);
 	control = bpf_ntohs(tcp->control);
 	if (unlikely(tcp_header_length(control) < sizeof(*tcp)))
-		return DROP_BAD_TCP_OFFSET;
+		return drop(DROP_BAD_TCP_OFFSET);
 	if (unlikely(tcp_header_length(control) > transport_length(packet)))
 		return transport_cut(packet, DROP_TRUNCATED_TCP);
 
@@ -60,5 +61,5 @@ static __always_inline int parse_tcp(context *ctx, const enum code_path path, st
 	key_set(packet, FIELD_HEADERS, HAS_TCP);
 	key_set(packet, FIELD_TCP_FLAGS, control & TCP_FLAGS);
 	key_set(packet, FIELD_EXTENT, bpf_ntohs(tcp->window));
-	return PROCEED;
+	return RESULT_PASS;
 }

@@ -16,12 +16,12 @@ struct ports {
 		 : NULL)
 
 /* A cut header is malformed, unless the rest of it may be in the next fragment. */
-static __always_inline int transport_cut(struct packet *packet, enum drop_reason reason)
+static __always_inline enum result transport_cut(struct packet *packet, enum drop_reason reason)
 {
 	if (!key_get(packet, FIELD_FRAGMENT))
-		return reason;
+		return drop(reason);
 	packet->tiny_fragment = true;
-	return PROCEED;
+	return RESULT_PASS;
 }
 
 static __always_inline void set_ports(struct packet *packet, const struct ports *ports)

@@ -1,27 +1,21 @@
-//! Copies of chosen packets, with what became of them.
-
-use crate::{DropReason, Named};
+//! Copies of chosen packets, with their verdicts.
 
 shared_constants! {
     /// The most that is kept of a frame: a jumbo frame.
     MAX_SNAP_BYTES: usize = 9216;
     /// The most interfaces, and the most rules, that a capture can name.
     MAX_CHOICES: usize = 8;
-    /// A verdict is a [`DropReason`], or this, or the next.
-    VERDICT_PASSED: u32 = DropReason::ALL.len() as u32;
-    /// The packet was left to user space.
-    VERDICT_OFFLOADED: u32 = VERDICT_PASSED + 1;
     /// How far ahead of its rate a capture may get, in nanoseconds.
     CAPTURE_BURST: u64 = 1_000_000_000;
 }
 
-const _: () = assert!(VERDICT_OFFLOADED < u64::BITS);
-
 shared_struct! {
     /// Which packets are wanted. A list ends at its first 0, and an empty one fits any packet.
     struct CaptureFilter as capture_filter {
-        /// A bit for each verdict.
+        /// A bit for each [`crate::PacketVerdict`].
         verdicts: u64,
+        /// A bit for each [`crate::DropReason`]. Only dropped packets are held to it.
+        drop_reasons: u64,
         interfaces: [u64; MAX_CHOICES],
         /// The second word of each rule's identity, as its counter has it.
         rules: [u64; MAX_CHOICES],
@@ -51,7 +45,7 @@ shared_struct! {
         identity_row: u32,
         /// The tick at which the program turns the capture off. The daemon keeps moving it on.
         lease_end: u32,
-        padding: [u32; 11],
+        padding: [u32; 9],
         /// When the packets so far are paid for. The program writes only from here on.
         paid_until: u64,
         packets: u64,
@@ -67,7 +61,9 @@ shared_struct! {
         /// As in [`CaptureFilter::rules`], or 0.
         rule: u64,
         interface: u32,
-        verdict: u32,
+        verdict: u16,
+        /// One past the last reason if the packet was not dropped.
+        drop_reason: u16,
         /// The length of each frame, and how much of it is here.
         lengths: [u32; 2],
         kept: [u32; 2],

@@ -36,8 +36,8 @@ shared_struct! {
         expires: u32,
         /// What its early fragments hold of [`EARLY_BYTES`].
         early_bytes: u32,
-        /// The status of its first fragment, or 0 until that has come.
-        verdict: u8,
+        /// The `enum result` of its first fragment, or 0 until that has come.
+        first_result: u8,
         /// Not 0 once a fragment has passed only because the first might.
         had_early: u8,
         run_count: u16,

@@ -26,13 +26,16 @@ pub mod steering;
 pub mod tables;
 pub mod test_run;
 pub mod timeouts;
+mod verdict;
 
 pub use declare::{Named, ReprC};
 pub use names::{DropReason, Operator, ProtocolClass};
+pub use verdict::PacketVerdict;
 
 /// The part of the header that gives counters their meaning. Programs that agree on it can share them.
 pub fn counters_layout() -> String {
     let sections = [
+        PacketVerdict::c_enum(),
         DropReason::c_enum(),
         Operator::c_enum(),
         ProtocolClass::c_enum(),
@@ -40,7 +43,7 @@ pub fn counters_layout() -> String {
         connections::State::c_enum(),
         counters::c_constants(),
         counters::Tally::c_definition(),
-        counters::InterfaceCounters::c_definition(),
+        counters::VerdictTallies::c_definition(),
         counters::SlotOwner::c_definition(),
         counters::Counters::c_definition(),
         latency::c_constants(),
@@ -49,14 +52,8 @@ pub fn counters_layout() -> String {
     sections.join("\n")
 }
 
-/// Likewise for the flow table. Its pin is named after this text, so members that have only been
-/// renamed keep their first names here, or an upgrade would forget every connection.
+/// The part of the header that gives the flow table its meaning.
 pub fn flows_layout() -> String {
-    let first_names = [("flow_side", "watch"), (" SIDE_", " WATCH_"), (" bypass;", " hand_back;")];
-    first_names.iter().fold(flows_in_c(), |text, (now, first)| text.replace(now, first))
-}
-
-fn flows_in_c() -> String {
     let sections = [
         connections::c_constants(),
         connections::Phase::c_enum(),
@@ -110,7 +107,7 @@ pub fn c_header() -> String {
         prefilter::Scope::c_definition(),
         prefilter::Candidate::c_definition(),
         prefilter::Pattern::c_definition(),
-        flows_in_c(),
+        flows_layout(),
         flows::BlockedFlow::c_definition(),
         connections::Adoption::c_definition(),
         timeouts::c_constants(),

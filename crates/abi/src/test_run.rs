@@ -41,13 +41,13 @@ shared_struct! {
         state: u32,
         /// Out: the rank of the rule that matched.
         rank: u32,
-        /// Out: why the frame was dropped, if it was.
+        /// Out: why the frame was dropped, or one past the last reason.
         drop_reason: u32,
         /// Out: a bit for each operator that changed or dropped it.
         operators: u64,
         /// Out: what audited rules and settings would have done.
         findings: Findings,
-        /// Out: what would have gone up with it. Nothing would if it has no flags.
+        /// Out: the metadata that it would be punted with. Without flags, it would not be punted.
         metadata: Metadata,
     }
 }

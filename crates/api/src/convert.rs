@@ -5,8 +5,8 @@ use std::sync::Arc;
 use prost::Message;
 use sanitizer_policy::{
     Action, AddressField, DEFAULT_OWNER, Fragment, FragmentPosition, Invalid, Match, Named,
-    Normalization, NumberField, Numbers, Operator, Parameter, Per, Policy, Profile, Rule, Settings,
-    State as ConnectionState, Tracking, Verdict, Warning,
+    Normalization, NumberField, Numbers, Operator, PacketVerdict, Parameter, Per, Policy, Profile,
+    Rule, Settings, State as ConnectionState, Tracking, Verdict, Warning,
 };
 
 use crate::v1::number::Form;
@@ -30,7 +30,7 @@ macro_rules! twins {
 }
 twins!(Per: "PER_", Action: "ACTION_", Verdict: "VERDICT_", Operator: "OPERATOR_");
 twins!(Profile: "PROFILE_", Tracking: "TRACKING_", ConnectionState: "CONNECTION_STATE_");
-twins!(FragmentPosition: "FRAGMENT_POSITION_");
+twins!(FragmentPosition: "FRAGMENT_POSITION_", PacketVerdict: "PACKET_VERDICT_");
 
 pub(crate) fn twin<T: Twin>(field: &str, number: i32) -> Result<T, Failure> {
     T::ALL.iter().copied().find(|variant| variant.number() == number).ok_or_else(|| match number {

@@ -19,6 +19,8 @@ mod codec;
 #[doc(hidden)]
 pub mod convert;
 #[doc(hidden)]
+pub mod counters;
+#[doc(hidden)]
 pub mod dial;
 #[doc(hidden)]
 pub mod etag;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use prost::{Message, Name};
 use prost_reflect::prost_types::method_options::IdempotencyLevel;
-use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor};
 
 /// The encoded `FileDescriptorSet` of the API.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
@@ -29,9 +29,12 @@ pub fn is_write(method: &MethodDescriptor) -> bool {
     options.is_none_or(|options| options.idempotency_level() != IdempotencyLevel::NoSideEffects)
 }
 
+pub fn descriptor<M: Name>() -> MessageDescriptor {
+    POOL.get_message_by_name(&M::full_name()).expect("a message of this API")
+}
+
 /// The same message, in a form whose fields can be reached by name.
 pub fn reflect<M: Message + Name>(message: &M) -> DynamicMessage {
-    let descriptor = POOL.get_message_by_name(&M::full_name()).expect("a message of this API");
-    DynamicMessage::decode(descriptor, message.encode_to_vec().as_slice())
+    DynamicMessage::decode(descriptor::<M>(), message.encode_to_vec().as_slice())
         .expect("its own encoding")
 }

@@ -8,12 +8,11 @@ use std::time::Duration;
 use ipnet::IpNet;
 use libbpf_rs::{MapCore, MapHandle, RingBuffer, RingBufferBuilder};
 use sanitizer_abi::capture::{
-    CAPTURE_BURST, CaptureControl, CaptureFilter, CaptureMisses, CaptureRecord, VERDICT_OFFLOADED,
-    VERDICT_PASSED,
+    CAPTURE_BURST, CaptureControl, CaptureFilter, CaptureMisses, CaptureRecord,
 };
 use sanitizer_abi::flows::tick_at;
 use sanitizer_abi::steering::Switches;
-use sanitizer_abi::{DropReason, Named, Operator, ReprC};
+use sanitizer_abi::{DropReason, Named, Operator, PacketVerdict, ReprC};
 
 use crate::error::{Doing, Error};
 use crate::mapped::{self, Memory};
@@ -32,29 +31,6 @@ pub(crate) struct Maps {
     pub ring: Arc<MapHandle>,
 }
 
-/// What became of a packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Dropped(DropReason),
-    Passed,
-    /// It was left to user space.
-    Offloaded,
-}
-
-impl Verdict {
-    pub fn all() -> impl Iterator<Item = Self> {
-        DropReason::ALL.iter().copied().map(Self::Dropped).chain([Self::Passed, Self::Offloaded])
-    }
-
-    fn number(self) -> u32 {
-        match self {
-            Self::Dropped(reason) => reason as u32,
-            Self::Passed => VERDICT_PASSED,
-            Self::Offloaded => VERDICT_OFFLOADED,
-        }
-    }
-}
-
 /// Stands for an owner's rule of one name, through all commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RuleId(u64);
@@ -68,7 +44,9 @@ impl RuleId {
 /// The packets that fit every field. An empty list fits any, and none may be over `MAX_CHOICES`.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<PacketVerdict>,
+    /// Only dropped packets need to fit this.
+    pub drop_reasons: Vec<DropReason>,
     pub interfaces: Vec<u32>,
     pub rules: Vec<RuleId>,
     /// Of either end.
@@ -76,6 +54,11 @@ pub struct Filter {
     pub port: Option<u16>,
     /// An operator has changed or dropped the packet.
     pub rewritten: bool,
+}
+
+/// A bit for each number, or all bits if there is no number.
+fn bits(numbers: impl Iterator<Item = u32>) -> u64 {
+    numbers.map(|number| 1 << number).reduce(|all, bit| all | bit).unwrap_or(u64::MAX)
 }
 
 impl Filter {
@@ -90,13 +73,9 @@ impl Filter {
                 (6, [net.addr(), net.netmask()].map(|part| halves(part.to_bits())))
             }
         };
-        let verdicts = self
-            .verdicts
-            .iter()
-            .map(|verdict| 1u64 << verdict.number())
-            .reduce(|all, bit| all | bit);
         CaptureFilter {
-            verdicts: verdicts.unwrap_or(u64::MAX),
+            verdicts: bits(self.verdicts.iter().map(|&verdict| verdict as u32)),
+            drop_reasons: bits(self.drop_reasons.iter().map(|&reason| reason as u32)),
             interfaces: std::array::from_fn(|at| {
                 self.interfaces.get(at).map_or(0, |&index| index.into())
             }),
@@ -135,7 +114,8 @@ pub struct Packet {
     /// On the clock of [`crate::monotonic_time`].
     pub time: Duration,
     pub interface: u32,
-    pub verdict: Verdict,
+    pub verdict: PacketVerdict,
+    pub drop_reason: Option<DropReason>,
     pub rule: Option<RuleId>,
     pub operators: Vec<Operator>,
     pub received: Frame,
@@ -152,7 +132,8 @@ impl Packet {
         Some(Self {
             time: Duration::from_nanos(record.time),
             interface: record.interface,
-            verdict: Verdict::all().find(|verdict| verdict.number() == record.verdict)?,
+            verdict: *PacketVerdict::ALL.get(usize::from(record.verdict))?,
+            drop_reason: DropReason::ALL.get(usize::from(record.drop_reason)).copied(),
             rule: (record.rule != 0).then_some(RuleId(record.rule)),
             operators: Operator::all_in(record.operators).collect(),
             received: frame(received, record.lengths[0]),

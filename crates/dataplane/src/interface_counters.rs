@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::ReprC;
-use sanitizer_abi::counters::{InterfaceCounters, MAX_INTERFACES, SlotOwner};
+use sanitizer_abi::counters::{MAX_INTERFACES, SlotOwner, VerdictTallies};
 
 use crate::Stats;
 use crate::error::{Doing, Error};
@@ -16,7 +16,7 @@ pub struct Slots {
     counters: Arc<MapHandle>,
     owners: Arc<MapHandle>,
     /// Each name's slot, and what that had counted before.
-    taken: BTreeMap<String, (u16, InterfaceCounters)>,
+    taken: BTreeMap<String, (u16, VerdictTallies)>,
 }
 
 fn key(slot: u16) -> [u8; 4] {
@@ -61,14 +61,10 @@ impl Slots {
     }
 
     /// `stats` were read after the last slot was taken.
-    pub fn read(&self, stats: &Stats) -> BTreeMap<String, InterfaceCounters> {
-        let own = |&(slot, start): &(u16, InterfaceCounters)| {
+    pub fn read(&self, stats: &Stats) -> BTreeMap<String, VerdictTallies> {
+        let own = |&(slot, start): &(u16, VerdictTallies)| {
             let now = stats.slot(slot);
-            InterfaceCounters {
-                passed: now.passed - start.passed,
-                dropped: now.dropped - start.dropped,
-                held: now.held - start.held,
-            }
+            VerdictTallies::from_fn(|verdict| now.of(verdict) - start.of(verdict))
         };
         self.taken.iter().map(|(name, taken)| (name.clone(), own(taken))).collect()
     }

@@ -57,11 +57,11 @@ pub use latency::DEFAULT_SAMPLING;
 pub use pages::Generation;
 pub use pins::Pins;
 pub use ring::Ring;
-pub use sanitizer_abi::counters::{InterfaceCounters, Tally};
+pub use sanitizer_abi::counters::{Tally, VerdictTallies};
 pub use sanitizer_abi::latency::Histogram;
 pub use sets::{Members, monotonic_time};
 pub use socket::{Socket, SocketDrops, SocketMeter, SocketOptions};
-pub use stats::{Stats, Verdicts};
+pub use stats::{Stats, Traffic};
 pub use steering::{PrefilterTables, Steering};
 pub use tap::Tap;
 pub use test_run::{Arrival, Build, Findings, MAX_TEST_FRAME, Outcome, TestRunner};
@@ -184,7 +184,7 @@ impl Dataplane {
     }
 
     /// Each named interface's part of some counters.
-    pub fn interface_stats(&self, stats: &Stats) -> BTreeMap<String, InterfaceCounters> {
+    pub fn interface_stats(&self, stats: &Stats) -> BTreeMap<String, VerdictTallies> {
         self.hooks.slots().read(stats)
     }
 

@@ -3,31 +3,32 @@
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use sanitizer_abi::connections::State;
 use sanitizer_abi::counters::{
-    Counters, InterfaceCounters, OUTCOME_DROPPED, OUTCOME_HELD, OUTCOME_MATCHED, OUTCOME_MODIFIED,
-    Tally, operator_slot,
+    Count, Counter, Counters, OUTCOME_MATCHED, OUTCOME_MODIFIED, OUTCOME_VERDICT_SHIFT, Tally,
+    VerdictTallies, operator_slot,
 };
 use sanitizer_abi::steering::Interest;
-use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass, ReprC};
+use sanitizer_abi::{DropReason, Named, Operator, PacketVerdict, ProtocolClass, ReprC};
 
 use crate::error::{Doing, Error};
 
 /// The counters of all CPUs, as read at one time.
 pub struct Stats(Vec<Counters>);
 
-/// What became of some packets.
+/// The counts of some received packets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Verdicts {
-    /// All of them: those passed, those dropped and those offloaded.
+pub struct Traffic {
     pub received: Tally,
-    pub passed: u64,
-    pub dropped: u64,
-    pub dropped_bytes: u64,
-    /// Those that user space took over.
-    pub offloaded: u64,
-    /// Those that a rule matched.
+    pub by_verdict: VerdictTallies,
+    /// The packets that a rule matched.
     pub matched: u64,
-    /// Those that were rewritten and passed.
+    /// The packets that were rewritten and not dropped.
     pub modified: u64,
+}
+
+impl Traffic {
+    pub fn packets(&self, verdict: PacketVerdict) -> u64 {
+        self.by_verdict.of(verdict).packets
+    }
 }
 
 impl Stats {
@@ -37,12 +38,17 @@ impl Stats {
         Ok(Self(values.iter().flatten().map(|bytes| Counters::read(bytes)).collect()))
     }
 
-    pub fn total(&self) -> Verdicts {
-        self.verdicts(ProtocolClass::ALL)
+    /// The value of one of [`sanitizer_abi::counters::COUNTERS`].
+    pub fn count(&self, counter: &Counter) -> Count {
+        counter.sum(&self.0)
     }
 
-    pub fn protocol(&self, class: ProtocolClass) -> Verdicts {
-        self.verdicts(&[class])
+    pub fn total(&self) -> Traffic {
+        self.traffic(ProtocolClass::ALL)
+    }
+
+    pub fn protocol(&self, class: ProtocolClass) -> Traffic {
+        self.traffic(&[class])
     }
 
     pub fn drops(&self, reason: DropReason) -> u64 {
@@ -89,46 +95,37 @@ impl Stats {
         self.0.iter().map(|cpu| cpu.interests[interest as usize]).sum()
     }
 
-    /// The packets of interest that could not be sent up.
+    /// The packets of interest that could not be punted.
     pub fn uninspected(&self) -> u64 {
         self.0.iter().map(|cpu| cpu.uninspected).sum()
     }
 
-    /// The offloaded packets that could not be sent up, and passed.
-    pub fn offload_bypassed(&self) -> u64 {
-        self.0.iter().map(|cpu| cpu.offload_bypassed).sum()
-    }
-
     /// All that a slot for interfaces has ever counted.
-    pub(crate) fn slot(&self, slot: u16) -> InterfaceCounters {
-        let cpus = || self.0.iter().map(|cpu| &cpu.interfaces[usize::from(slot)]);
-        InterfaceCounters {
-            passed: cpus().map(|it| it.passed).sum(),
-            dropped: cpus().map(|it| it.dropped).sum(),
-            held: cpus().map(|it| it.held).sum(),
-        }
+    pub(crate) fn slot(&self, slot: u16) -> VerdictTallies {
+        VerdictTallies::from_fn(|verdict| {
+            self.0.iter().map(|cpu| cpu.interfaces[usize::from(slot)].of(verdict)).sum()
+        })
     }
 
-    fn verdicts(&self, classes: &[ProtocolClass]) -> Verdicts {
-        let with = |set: usize, clear: usize| -> Tally {
+    fn traffic(&self, classes: &[ProtocolClass]) -> Traffic {
+        let sum = |is_wanted: &dyn Fn(usize) -> bool| -> Tally {
             let rows = self
                 .0
                 .iter()
                 .flat_map(|cpu| classes.iter().map(|&class| &cpu.outcomes[class as usize]));
             let cells = rows.flat_map(|row| row.iter().enumerate());
-            cells
-                .filter(|(outcome, _)| outcome & (set | clear) == set)
-                .map(|(_, tally)| *tally)
-                .sum()
+            cells.filter(|(outcome, _)| is_wanted(*outcome)).map(|(_, tally)| *tally).sum()
         };
-        Verdicts {
-            received: with(0, 0),
-            passed: with(0, OUTCOME_DROPPED | OUTCOME_HELD).packets,
-            offloaded: with(OUTCOME_HELD, 0).packets,
-            dropped: with(OUTCOME_DROPPED, 0).packets,
-            dropped_bytes: with(OUTCOME_DROPPED, 0).bytes,
-            matched: with(OUTCOME_MATCHED, 0).packets,
-            modified: with(OUTCOME_MODIFIED, OUTCOME_DROPPED).packets,
+        let has = |outcome: usize, verdict: PacketVerdict| {
+            outcome >> OUTCOME_VERDICT_SHIFT == verdict as usize
+        };
+        let by_verdict = VerdictTallies::from_fn(|verdict| sum(&|outcome| has(outcome, verdict)));
+        let is_modified = |it| it & OUTCOME_MODIFIED != 0 && !has(it, PacketVerdict::Drop);
+        Traffic {
+            received: by_verdict.total(),
+            by_verdict,
+            matched: sum(&|outcome| outcome & OUTCOME_MATCHED != 0).packets,
+            modified: sum(&is_modified).packets,
         }
     }
 }

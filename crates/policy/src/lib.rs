@@ -23,6 +23,6 @@ pub use model::{Action, DEFAULT_OWNER, Policy, Rule, RuleChanges, Settings, Trac
 pub use normalization::{Normalization, Parameter, Profile};
 pub use ruleset::{Host, OwnedRule, Ruleset, UnsureDrops};
 pub use sanitizer_abi::connections::State;
-pub use sanitizer_abi::{DropReason, Named, Operator, ProtocolClass};
+pub use sanitizer_abi::{DropReason, Named, Operator, PacketVerdict, ProtocolClass};
 pub use validate::{Invalid, validate_owner};
 pub use warnings::Warning;

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use sanitizer_api::counters::{self, ByVerdict, Count, Named, PacketVerdict, Shape, Topic};
 use sanitizer_api::v1;
 
-use crate::output::{Format, sections, table, time, to_json};
+use crate::output::{Format, sections, table, table_of_any_width, time, to_json};
 use crate::{Context, write};
 
 /// The rules that a table shows unless more are asked for.
@@ -67,48 +68,19 @@ impl Stats {
     }
 }
 
+const LATENCY: &str = "NS: MEAN/P95/P99/MAX";
+
 fn for_people(stats: &v1::Stats) -> String {
-    const LATENCY: &str = "NS: MEAN/P95/P99/MAX";
-    let latency = |latency: &Option<v1::Latency>| {
-        latency
-            .as_ref()
-            .map(|ns| format!("{}/{}/{}/{}", ns.mean_ns, ns.p95_ns, ns.p99_ns, ns.max_ns))
-            .unwrap_or_default()
-    };
-    let seen = stats
-        .protocols
-        .iter()
-        .filter(|(_, traffic)| traffic.packets > 0)
-        .map(|(name, traffic)| (name.as_str(), traffic));
-    let protocols =
-        seen.chain(stats.total.iter().map(|total| ("total", total))).map(|(name, traffic)| {
-            [
-                name.to_owned(),
-                traffic.packets.to_string(),
-                traffic.bytes.to_string(),
-                traffic.passed.to_string(),
-                traffic.dropped.to_string(),
-                traffic.dropped_bytes.to_string(),
-                traffic.offloaded.to_string(),
-                traffic.matched.to_string(),
-                traffic.modified.to_string(),
-                latency(&traffic.latency),
-            ]
-        });
-    let interfaces = stats.interfaces.iter().map(|(name, traffic)| {
-        [
-            name.clone(),
-            traffic.packets.to_string(),
-            traffic.bytes.to_string(),
-            traffic.passed.to_string(),
-            traffic.dropped.to_string(),
-            traffic.dropped_bytes.to_string(),
-            traffic.offloaded.to_string(),
-        ]
-    });
-    let counts = |heading, counts: &BTreeMap<String, u64>| {
-        let counted = counts.iter().filter(|(_, count)| **count > 0);
-        table(heading, counted.map(|(name, count)| [name.clone(), count.to_string()]))
+    let counts = counters::counts(stats);
+    let topic = |topic: Topic| {
+        let own = counts.iter().filter(|(counter, _)| counter.topic == topic);
+        sections(own.map(|(counter, count)| match (&counter.shape, count) {
+            (Shape::Single { note: Some(what) }, Count::Single(count)) => note(*count, what),
+            (Shape::ByName { heading, .. }, Count::ByName(counts)) => {
+                count_table([heading, "PACKETS"], counts)
+            }
+            _ => String::new(),
+        }))
     };
     let rules = stats.rules.iter().map(|rule| {
         [
@@ -119,37 +91,13 @@ fn for_people(stats: &v1::Stats) -> String {
             latency(&rule.latency),
         ]
     });
-    let note =
-        |count: u64, what: &str| if count == 0 { String::new() } else { format!("{count} {what}") };
     let ids = stats.ids.clone().unwrap_or_default();
-    let audit = stats.audit.clone().unwrap_or_default();
     sections([
-        table(
-            [
-                "PROTOCOL",
-                "PACKETS",
-                "BYTES",
-                "PASSED",
-                "DROPPED",
-                "DROPPED BYTES",
-                "OFFLOADED",
-                "MATCHED",
-                "MODIFIED",
-                LATENCY,
-            ],
-            protocols,
-        ),
-        table(
-            ["INTERFACE", "PACKETS", "BYTES", "PASSED", "DROPPED", "DROPPED BYTES", "OFFLOADED"],
-            interfaces,
-        ),
-        counts(["DROP REASON", "PACKETS"], &stats.drops),
-        counts(["OPERATOR", "PACKETS"], &stats.operators),
-        note(stats.signed_segments, "signed segments were left alone"),
-        note(stats.offload_bypassed, "offloaded packets passed without reaching user space"),
-        counts(["IDS INTEREST", "PACKETS"], &ids.interests),
-        note(ids.uninspected, "packets of interest were not inspected"),
-        counts(
+        protocol_table(stats),
+        interface_table(stats),
+        topic(Topic::Policy),
+        topic(Topic::Ids),
+        count_table(
             ["IDS IN USER SPACE", "COUNT"],
             &ids.counters.into_iter().chain(ids.gauges).collect(),
         ),
@@ -157,13 +105,69 @@ fn for_people(stats: &v1::Stats) -> String {
             ids.alerts.map_or(0, |it| it.lost_queue_full + it.lost_write_failed),
             "alerts were lost",
         ),
-        counts(["STATE", "PACKETS"], &stats.states),
-        note(stats.untracked, "packets found no room in the flow table; see --max-flows"),
-        counts(["AUDIT: WOULD DROP", "PACKETS"], &audit.drops),
-        counts(["AUDIT: OPERATOR", "PACKETS"], &audit.operators),
+        topic(Topic::Connections),
+        topic(Topic::Audit),
         table(["RULE", "OWNER", "PACKETS", "BYTES", LATENCY], rules),
         note(stats.rules_omitted.into(), "quieter rules are not shown; see --rules"),
     ])
+}
+
+fn protocol_table(stats: &v1::Stats) -> String {
+    let seen = stats.protocols.iter().filter(|(_, traffic)| traffic.packets > 0);
+    let seen = seen.map(|(name, traffic)| (name.as_str(), traffic));
+    let rows = seen.chain(stats.total.iter().map(|total| ("total", total))).map(|(name, it)| {
+        let mut row = traffic_row(name, [it.packets, it.bytes], it, it.dropped_bytes);
+        row.extend([it.matched.to_string(), it.modified.to_string(), latency(&it.latency)]);
+        row
+    });
+    let mut header = traffic_header("PROTOCOL");
+    header.extend(["MATCHED", "MODIFIED", LATENCY].map(String::from));
+    table_of_any_width(header, rows)
+}
+
+fn interface_table(stats: &v1::Stats) -> String {
+    let interfaces = stats.interfaces.iter();
+    let rows = interfaces
+        .map(|(name, it)| traffic_row(name, [it.packets, it.bytes], it, it.dropped_bytes));
+    table_of_any_width(traffic_header("INTERFACE"), rows)
+}
+
+fn traffic_header(first: &str) -> Vec<String> {
+    let mut header = Vec::from([first, "PACKETS", "BYTES"].map(String::from));
+    for &verdict in PacketVerdict::ALL {
+        header.push(verdict.participle().to_uppercase());
+        header.extend((verdict == PacketVerdict::Drop).then(|| "DROPPED BYTES".into()));
+    }
+    header
+}
+
+fn traffic_row(
+    name: &str,
+    [packets, bytes]: [u64; 2],
+    traffic: &impl ByVerdict,
+    dropped_bytes: u64,
+) -> Vec<String> {
+    let mut row = vec![name.to_owned(), packets.to_string(), bytes.to_string()];
+    for (verdict, packets) in traffic.by_verdict() {
+        row.push(packets.to_string());
+        row.extend((verdict == PacketVerdict::Drop).then(|| dropped_bytes.to_string()));
+    }
+    row
+}
+
+fn count_table(header: [&str; 2], counts: &BTreeMap<String, u64>) -> String {
+    let counted = counts.iter().filter(|(_, count)| **count > 0);
+    table(header, counted.map(|(name, count)| [name.clone(), count.to_string()]))
+}
+
+fn note(count: u64, what: &str) -> String {
+    if count == 0 { String::new() } else { format!("{count} {what}") }
+}
+
+fn latency(latency: &Option<v1::Latency>) -> String {
+    let show =
+        |ns: &v1::Latency| format!("{}/{}/{}/{}", ns.mean_ns, ns.p95_ns, ns.p99_ns, ns.max_ns);
+    latency.as_ref().map(show).unwrap_or_default()
 }
 
 #[derive(clap::Args)]

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use sanitizer_api::convert::Twin;
+use sanitizer_api::counters::{Named, PacketVerdict};
 use sanitizer_api::v1::{self, trace_packet_request::Packet};
 use sanitizer_policy::State;
 use sanitizer_policy::names::{PROTOCOLS, TCP_FLAGS, look_up, variant};
@@ -143,10 +144,10 @@ fn for_people(trace: &v1::TracePacketResponse) -> String {
     if !audit.drop_reason.is_empty() {
         lines.push(format!("audit     would drop ({})", audit.drop_reason));
     }
-    lines.push(match trace.verdict() {
-        v1::PacketVerdict::Drop => format!("verdict   drop ({})", trace.drop_reason),
-        v1::PacketVerdict::Offload => "verdict   offload".into(),
-        _ => "verdict   pass".into(),
+    let verdict = PacketVerdict::ALL.iter().find(|verdict| verdict.number() == trace.verdict);
+    lines.push(match verdict.unwrap_or(&PacketVerdict::Pass) {
+        PacketVerdict::Drop => format!("verdict   drop ({})", trace.drop_reason),
+        verdict => format!("verdict   {verdict}"),
     });
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

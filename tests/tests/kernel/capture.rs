@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use sanitizer_abi::PacketVerdict;
 use sanitizer_abi::capture::MAX_SNAP_BYTES;
 use sanitizer_dataplane::Arrival;
-use sanitizer_dataplane::capture::{Bounds, Capture, Filter, Frame, Reader, RuleId, Verdict};
+use sanitizer_dataplane::capture::{Bounds, Capture, Filter, Frame, Reader, RuleId};
 use sanitizer_policy::{DropReason, Operator, ProtocolClass, Ruleset};
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::{ICMP, Packet, SYN, TCP, UDP};
@@ -60,12 +61,18 @@ fn each_field_of_a_filter_chooses_its_packets() {
         (1, vec![0; 60]),
     ];
     let any = Filter::default;
-    let verdicts = |verdicts: &[Verdict]| Filter { verdicts: verdicts.into(), ..any() };
+    let verdicts = |verdicts: &[PacketVerdict]| Filter { verdicts: verdicts.into(), ..any() };
     let address = |text: &str| Filter { address: text.parse().ok(), ..any() };
     let cases: [(_, &[usize]); 13] = [
         (any(), &[0, 1, 2, 3, 4, 5, 6, 7]),
-        (verdicts(&[Verdict::Passed]), &[2, 3, 6, 7]),
-        (verdicts(&[Verdict::Offloaded, Verdict::Dropped(DropReason::TruncatedTcp)]), &[4, 5]),
+        (verdicts(&[PacketVerdict::Pass]), &[2, 3, 6, 7]),
+        (
+            Filter {
+                drop_reasons: vec![DropReason::TruncatedTcp],
+                ..verdicts(&[PacketVerdict::Offload, PacketVerdict::Drop])
+            },
+            &[4, 5],
+        ),
         (Filter { interfaces: vec![3, 2], ..any() }, &[1, 3]),
         (Filter { rules: vec![rule("held"), rule("blocked")], ..any() }, &[0, 1, 4]),
         (Filter { rules: vec![rule("blocked")], interfaces: vec![1], ..any() }, &[0]),

@@ -1,5 +1,6 @@
 //! What is counted, and which counters a swap keeps.
 
+use sanitizer_abi::PacketVerdict::{Drop, Pass};
 use sanitizer_policy::{DropReason, Named, Operator, Policy, ProtocolClass};
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;
@@ -57,7 +58,8 @@ fn each_packet_is_counted_under_its_protocol_reason_operator_and_rule() {
             ProtocolClass::NonIp => [2, 1, 1, 0, 0],
         };
         let of = stats.protocol(class);
-        let actual = [of.received.packets, of.passed, of.dropped, of.matched, of.modified];
+        let actual =
+            [of.received.packets, of.packets(Pass), of.packets(Drop), of.matched, of.modified];
         assert_eq!(actual, expected, "{class}");
     }
     for &reason in DropReason::ALL {
@@ -79,7 +81,7 @@ fn each_packet_is_counted_under_its_protocol_reason_operator_and_rule() {
     assert_eq!(stats.signed_segments(), 1);
 
     let total = stats.total();
-    assert_eq!([total.received.packets, total.passed, total.dropped], [14, 9, 5]);
+    assert_eq!([total.received.packets, total.packets(Pass), total.packets(Drop)], [14, 9, 5]);
     assert_eq!(total.received.bytes, frames.concat().len() as u64);
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sanitizer_dataplane::{Arrival, Build, Tally, TestRunner};
 use sanitizer_policy::DropReason;
+use sanitizer_policy::PacketVerdict;
 use sanitizer_tests::kernel::Kernel;
 use sanitizer_tests::packet::{Checksum, Packet, TCP, UDP};
 
@@ -44,7 +45,7 @@ fn counters_have_the_packets_and_bytes_of_the_wire() {
             (expected, expected)
         );
         assert_eq!(
-            (stats.drops(DropReason::Rule), stats.total().dropped_bytes),
+            (stats.drops(DropReason::Rule), stats.total().by_verdict.of(PacketVerdict::Drop).bytes),
             (18, expected.bytes)
         );
     }

@@ -44,18 +44,6 @@ pub(super) const IDS: &[Metric<IdsStats>] = &[
     counter("alerts_suppressed", &[], "Matches that a threshold silenced.", |ids, out| {
         total(ids, out, "alerts_suppressed")
     }),
-    counter(
-        "ids_prefilter_packets",
-        &["interest"],
-        "Packets that the kernel stage has seen, by why user space was to see them.",
-        |ids, out| out.each(&ids.interests),
-    ),
-    counter(
-        "ids_uninspected_packets",
-        &[],
-        "Packets of interest that did not reach user space.",
-        |ids, out| out.set(ids.uninspected),
-    ),
     counter("ids_inspected_packets", &[], "Packets inspected in user space.", |ids, out| {
         total(ids, out, "packets")
     }),

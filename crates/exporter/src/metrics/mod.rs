@@ -1,4 +1,5 @@
-//! Each metric is declared once, with how to read it. Names and labels can never change.
+//! Each metric is declared once, with how to read it. The kernel's counters come from
+//! [`COUNTERS`]. Names and labels can never change.
 
 mod daemon;
 mod inspection;
@@ -14,18 +15,34 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
+use sanitizer_api::counters::{self, COUNTERS, Count, Counter, Shape};
 use sanitizer_text::printable;
 
 use crate::target::Reading;
 
-/// A metric that is read from one part of a daemon's answers.
-struct Metric<Part> {
+/// What Prometheus is told about a metric.
+struct Family {
     /// Without `sanitizer_` in front, and without the `_total` or `_info` that its type adds.
     name: &'static str,
     kind: MetricType,
     /// Beside `daemon`. A series that gives fewer values lacks the last of them.
     labels: &'static [&'static str],
     help: &'static str,
+}
+
+impl From<&'static Counter> for Family {
+    fn from(counter: &'static Counter) -> Self {
+        let labels = match &counter.shape {
+            Shape::Single { .. } => &[],
+            Shape::ByName { label, .. } => std::slice::from_ref(label),
+        };
+        Self { name: counter.metric, kind: MetricType::Counter, labels, help: counter.help }
+    }
+}
+
+/// A metric that is read from one part of a daemon's answers.
+struct Metric<Part> {
+    family: Family,
     read: Read<Part>,
 }
 
@@ -39,7 +56,7 @@ macro_rules! constructors {
             help: &'static str,
             read: Read<Part>,
         ) -> Metric<Part> {
-            Metric { name, kind: MetricType::$kind, labels, help, read }
+            Metric { family: Family { name, kind: MetricType::$kind, labels, help }, read }
         }
     )*};
 }
@@ -108,6 +125,7 @@ impl Collector for Scrape {
         self.write(encoder, daemon::LIMITS, |it| it.limits.as_ref())?;
         self.write(encoder, daemon::SETS, |it| it.sets.as_ref())?;
         self.write(encoder, traffic::STATS, |it| it.stats.as_ref())?;
+        self.write_kernel_counters(encoder)?;
         self.write(encoder, traffic::FLOWS, |it| it.flows.as_ref())?;
         self.write(encoder, inspection::SIGNATURES, |it| it.signatures.as_ref())?;
         self.write(encoder, inspection::IDS, |it| it.stats.as_ref()?.ids.as_ref())?;
@@ -122,38 +140,64 @@ impl Scrape {
         metrics: &[Metric<Part>],
         part_of: fn(&Reading) -> Option<&Part>,
     ) -> fmt::Result {
-        for metric in metrics {
-            let mut all = Vec::new();
-            for reading in &self.0 {
+        metrics.iter().try_for_each(|metric| {
+            let read = |reading| {
                 let mut series = Series::default();
                 part_of(reading).inspect(|part| (metric.read)(part, &mut series));
-                all.extend(series.0.into_iter().map(|(values, value)| {
-                    let own = metric.labels.iter().copied().zip(values);
-                    (
-                        Vec::from_iter([("daemon", plain(&reading.daemon))].into_iter().chain(own)),
-                        value,
-                    )
-                }));
-            }
-            if all.is_empty() {
-                continue;
-            }
-            let mut family =
-                encoder.encode_descriptor(metric.name, metric.help, None, metric.kind)?;
-            for (labels, value) in &all {
-                let mut series = family.encode_family(labels)?;
-                match (value, metric.kind) {
-                    (Value::Whole(count), MetricType::Counter) => {
-                        series.encode_counter::<NoLabelSet, _, u64>(count, None)
-                    }
-                    (Value::Whole(number), _) => series.encode_gauge(number),
-                    (Value::Real(number), _) => series.encode_gauge(number),
-                    (Value::Histogram { sum, buckets }, _) => {
-                        let count = buckets.iter().map(|(_, samples)| samples).sum();
-                        series.encode_histogram::<NoLabelSet>(*sum, count, buckets, None)
-                    }
-                }?;
-            }
+                series
+            };
+            self.write_family(encoder, &metric.family, self.0.iter().map(read))
+        })
+    }
+
+    fn write_kernel_counters(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let counts = |reading: &Reading| reading.stats.as_ref().map(counters::counts);
+        let by_daemon: Vec<_> = self.0.iter().map(|it| counts(it).unwrap_or_default()).collect();
+        COUNTERS.iter().try_for_each(|counter| {
+            let series = by_daemon.iter().map(|counts| {
+                let mut series = Series::default();
+                match counts.iter().find(|(counted, _)| counted.field == counter.field) {
+                    Some((_, Count::Single(count))) => series.set(*count),
+                    Some((_, Count::ByName(counts))) => series.each(counts),
+                    None => {}
+                }
+                series
+            });
+            self.write_family(encoder, &counter.into(), series)
+        })
+    }
+
+    /// `by_daemon` is in the order of the readings.
+    fn write_family(
+        &self,
+        encoder: &mut DescriptorEncoder,
+        family: &Family,
+        by_daemon: impl Iterator<Item = Series>,
+    ) -> fmt::Result {
+        let mut all = Vec::new();
+        for (reading, series) in self.0.iter().zip(by_daemon) {
+            all.extend(series.0.into_iter().map(|(values, value)| {
+                let own = family.labels.iter().copied().zip(values);
+                (Vec::from_iter([("daemon", plain(&reading.daemon))].into_iter().chain(own)), value)
+            }));
+        }
+        if all.is_empty() {
+            return Ok(());
+        }
+        let mut members = encoder.encode_descriptor(family.name, family.help, None, family.kind)?;
+        for (labels, value) in &all {
+            let mut series = members.encode_family(labels)?;
+            match (value, family.kind) {
+                (Value::Whole(count), MetricType::Counter) => {
+                    series.encode_counter::<NoLabelSet, _, u64>(count, None)
+                }
+                (Value::Whole(number), _) => series.encode_gauge(number),
+                (Value::Real(number), _) => series.encode_gauge(number),
+                (Value::Histogram { sum, buckets }, _) => {
+                    let count = buckets.iter().map(|(_, samples)| samples).sum();
+                    series.encode_histogram::<NoLabelSet>(*sum, count, buckets, None)
+                }
+            }?;
         }
         Ok(())
     }

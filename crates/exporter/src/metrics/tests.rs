@@ -6,29 +6,31 @@ fn of_stats(stats: v1::Stats) -> String {
     encode(vec![Reading { daemon: "a".into(), stats: Some(stats), ..Default::default() }]).unwrap()
 }
 
-fn manual_rows<Part>(metrics: &[Metric<Part>]) -> Vec<String> {
-    let row = |metric: &Metric<Part>| {
-        let (suffix, kind) = match metric.kind {
-            MetricType::Counter => ("_total", "counter"),
-            MetricType::Info => ("_info", "gauge"),
-            MetricType::Histogram => ("", "histogram"),
-            _ => ("", "gauge"),
-        };
-        let labels: Vec<_> = metric.labels.iter().map(|label| format!(" `{label}`")).collect();
-        let (name, help) = (metric.name, metric.help.trim_end_matches('.'));
-        format!("| `sanitizer_{name}{suffix}` | {kind} |{} | {help} |", labels.join(","))
+fn manual_row(metric: &Family) -> String {
+    let (suffix, kind) = match metric.kind {
+        MetricType::Counter => ("_total", "counter"),
+        MetricType::Info => ("_info", "gauge"),
+        MetricType::Histogram => ("", "histogram"),
+        _ => ("", "gauge"),
     };
-    metrics.iter().map(row).collect()
+    let labels: Vec<_> = metric.labels.iter().map(|label| format!(" `{label}`")).collect();
+    let (name, help) = (metric.name, metric.help.trim_end_matches('.'));
+    format!("| `sanitizer_{name}{suffix}` | {kind} |{} | {help} |", labels.join(","))
+}
+
+fn manual_rows<Part>(metrics: &[Metric<Part>]) -> Vec<String> {
+    metrics.iter().map(|metric| manual_row(&metric.family)).collect()
 }
 
 #[test]
 fn the_manual_lists_every_metric_and_no_other() {
-    let declared = [
+    let mut declared = [
         manual_rows(daemon::SCRAPE),
         manual_rows(daemon::STATUS),
         manual_rows(daemon::LIMITS),
         manual_rows(daemon::SETS),
         manual_rows(traffic::STATS),
+        COUNTERS.iter().map(|counter| manual_row(&counter.into())).collect(),
         manual_rows(traffic::FLOWS),
         manual_rows(inspection::SIGNATURES),
         manual_rows(inspection::IDS),
@@ -36,7 +38,10 @@ fn the_manual_lists_every_metric_and_no_other() {
     ]
     .concat();
     let manual = include_str!("../../../../docs/metrics.md");
-    let listed: Vec<_> = manual.lines().filter(|line| line.starts_with("| `sanitizer_")).collect();
+    let mut listed: Vec<_> =
+        manual.lines().filter(|line| line.starts_with("| `sanitizer_")).collect();
+    declared.sort();
+    listed.sort();
     assert!(listed == declared, "docs/metrics.md should list:\n{}", declared.join("\n"));
 }
 

@@ -1,5 +1,6 @@
 //! What the kernel program has done with packets.
 
+use sanitizer_api::counters::{ByVerdict, Named};
 use sanitizer_api::v1::{GetFlowSummaryResponse, Latency, Stats, Traffic};
 
 use super::{Metric, Series, Value, counter, gauge, histogram};
@@ -11,9 +12,7 @@ const BOUNDS_NS: [u32; 16] =
 pub(super) const STATS: &[Metric<Stats>] = &[
     counter("packets", &["protocol", "verdict"], "Received packets.", |stats, out| {
         for (protocol, traffic) in &stats.protocols {
-            out.add(&[protocol, "pass"], traffic.passed);
-            out.add(&[protocol, "drop"], traffic.dropped);
-            out.add(&[protocol, "offload"], traffic.offloaded);
+            by_verdict(protocol, traffic, out);
         }
     }),
     counter("received_bytes", &["protocol"], "Bytes in received packets.", |stats, out| {
@@ -28,9 +27,7 @@ pub(super) const STATS: &[Metric<Stats>] = &[
         "Packets received on an interface.",
         |stats, out| {
             for (interface, traffic) in &stats.interfaces {
-                out.add(&[interface, "pass"], traffic.passed);
-                out.add(&[interface, "drop"], traffic.dropped);
-                out.add(&[interface, "offload"], traffic.offloaded);
+                by_verdict(interface, traffic, out);
             }
         },
     ),
@@ -62,21 +59,6 @@ pub(super) const STATS: &[Metric<Stats>] = &[
         "Packets rewritten and not dropped.",
         |stats, out| by_protocol(stats, out, |traffic| traffic.modified.into()),
     ),
-    counter("dropped_packets", &["reason"], "Packets dropped at XDP or tc.", |stats, out| {
-        out.each(&stats.drops)
-    }),
-    counter(
-        "operator_packets",
-        &["operator"],
-        "Packets that an operator changed or dropped.",
-        |stats, out| out.each(&stats.operators),
-    ),
-    counter(
-        "signed_segments",
-        &[],
-        "TCP segments that operators left alone because they are signed.",
-        |stats, out| out.set(stats.signed_segments),
-    ),
     counter("rule_packets", &["owner", "rule"], "Packets that matched a rule.", |stats, out| {
         stats.rules.iter().for_each(|rule| out.add(&[&rule.owner, &rule.name], rule.packets))
     }),
@@ -99,39 +81,6 @@ pub(super) const STATS: &[Metric<Stats>] = &[
         let one_in = f64::from(stats.latency_one_in);
         out.set(Value::Real(if one_in > 0.0 { one_in.recip() } else { 0.0 }))
     }),
-    counter(
-        "audit_dropped_packets",
-        &["reason"],
-        "Packets that audited rules and settings would have dropped.",
-        |stats, out| stats.audit.iter().for_each(|audit| out.each(&audit.drops)),
-    ),
-    counter(
-        "audit_modified_packets",
-        &[],
-        "Packets that audited operators would have rewritten and passed.",
-        |stats, out| stats.audit.iter().for_each(|audit| out.set(audit.modified)),
-    ),
-    counter(
-        "audit_operator_packets",
-        &["operator"],
-        "Packets that an audited operator would have changed or dropped.",
-        |stats, out| stats.audit.iter().for_each(|audit| out.each(&audit.operators)),
-    ),
-    counter("tracked_packets", &["state"], "Packets that the tracker has judged.", |stats, out| {
-        out.each(&stats.states)
-    }),
-    counter(
-        "untracked_packets",
-        &[],
-        "Packets whose connection found no room in the flow table.",
-        |stats, out| out.set(stats.untracked),
-    ),
-    counter(
-        "offload_bypassed_packets",
-        &[],
-        "Packets to be offloaded that passed without reaching user space.",
-        |stats, out| out.set(stats.offload_bypassed),
-    ),
 ];
 
 pub(super) const FLOWS: &[Metric<GetFlowSummaryResponse>] = &[
@@ -145,6 +94,12 @@ pub(super) const FLOWS: &[Metric<GetFlowSummaryResponse>] = &[
         out.each(&flows.connections)
     }),
 ];
+
+fn by_verdict(label: &str, traffic: &impl ByVerdict, out: &mut Series) {
+    for (verdict, packets) in traffic.by_verdict() {
+        out.add(&[label, verdict.name()], packets);
+    }
+}
 
 fn by_protocol(stats: &Stats, out: &mut Series, value: fn(&Traffic) -> Value) {
     stats.protocols.iter().for_each(|(protocol, traffic)| out.add(&[protocol], value(traffic)));

@@ -9,9 +9,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
+use sanitizer_api::convert::Twin;
 use sanitizer_api::v1;
 use sanitizer_cli::Stop;
+use sanitizer_policy::names::variant;
+use sanitizer_policy::{Named, PacketVerdict};
 use sanitizer_text::printable;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Streaming;
@@ -46,8 +50,8 @@ struct Filter {
     #[arg(short, long, value_name = "IF")]
     interface: Vec<String>,
     /// What became of it
-    #[arg(long, value_delimiter = ',')]
-    verdict: Vec<Verdict>,
+    #[arg(long, value_delimiter = ',', value_parser = verdict_parser())]
+    verdict: Vec<PacketVerdict>,
     /// Why it was dropped, as `stats` names it
     #[arg(long, value_delimiter = ',')]
     reason: Vec<String>,
@@ -85,25 +89,20 @@ struct Bounds {
     sample: Option<u32>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Verdict {
-    Pass,
-    Drop,
-    /// Left to the IDS or a consumer
-    Offload,
+fn verdict_parser() -> impl TypedValueParser<Value = PacketVerdict> {
+    let values = PacketVerdict::ALL.iter().map(|verdict| {
+        let value = PossibleValue::new(verdict.name());
+        verdict.help().into_iter().fold(value, PossibleValue::help)
+    });
+    PossibleValuesParser::new(values).try_map(|name| variant("verdict", &name))
 }
 
 impl Filter {
     fn into_api(self, owner: &str) -> v1::CaptureFilter {
-        let verdict = |verdict| match verdict {
-            Verdict::Pass => v1::PacketVerdict::Pass as i32,
-            Verdict::Drop => v1::PacketVerdict::Drop as i32,
-            Verdict::Offload => v1::PacketVerdict::Offload as i32,
-        };
         let rule = |name| v1::capture_filter::RuleName { owner: owner.to_owned(), name };
         v1::CaptureFilter {
             interfaces: self.interface,
-            verdicts: self.verdict.into_iter().map(verdict).collect(),
+            verdicts: self.verdict.into_iter().map(Twin::number).collect(),
             drop_reasons: self.reason,
             rules: self.rule.into_iter().map(rule).collect(),
             address: self.address,

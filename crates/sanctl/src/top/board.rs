@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
+use sanitizer_api::counters::ByVerdict;
 use sanitizer_api::v1;
 
 use super::feed::{News, Sample};
@@ -29,6 +30,8 @@ pub struct Board {
 pub struct Step {
     pub seconds: f64,
     pub traffic: v1::Traffic,
+    /// Packets, in the order of `PacketVerdict::ALL`.
+    pub by_verdict: Vec<u64>,
     /// The packets that were timed, and the time that they took.
     timed: u64,
     spent_ns: u64,
@@ -119,12 +122,12 @@ impl Step {
             traffic: v1::Traffic {
                 packets: rise(|it| it.packets),
                 bytes: rise(|it| it.bytes),
-                passed: rise(|it| it.passed),
-                dropped: rise(|it| it.dropped),
-                offloaded: rise(|it| it.offloaded),
                 modified: rise(|it| it.modified),
                 ..Default::default()
             },
+            by_verdict: std::iter::zip(before.by_verdict(), after.by_verdict())
+                .map(|((_, before), (_, after))| after.saturating_sub(before))
+                .collect(),
             timed,
             spent_ns,
         })

@@ -8,6 +8,7 @@ use ratatui::layout::{Alignment, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{RenderDirection, Sparkline};
+use sanitizer_api::counters::{ByVerdict, PacketVerdict};
 use sanitizer_api::v1;
 
 use super::board::{Board, Counted, Step};
@@ -33,19 +34,31 @@ pub struct Graph {
 
 pub fn graphs(board: &Board, sample: &Sample) -> Vec<Graph> {
     let total = sample.stats.total.clone().unwrap_or_default();
-    let graph = |name, color, read: fn(&v1::Traffic) -> f64| {
-        let rate = |step: &Step| read(&step.traffic) / step.seconds;
+    let graph_of = |name, color, total: f64, read: &dyn Fn(&Step) -> f64| {
+        let rate = |step: &Step| read(step) / step.seconds;
         let history = board.history.iter().map(rate).collect();
-        let (now, total) = (board.step().map(rate), short(read(&total)));
-        Graph { name, color, now, total, history, show: short }
+        Graph {
+            name,
+            color,
+            now: board.step().map(rate),
+            total: short(total),
+            history,
+            show: short,
+        }
     };
-    let mut graphs = vec![
-        graph("packets", Color::Cyan, |it| it.packets as f64),
-        graph("passed", Color::Green, |it| it.passed as f64),
-        graph("dropped", Color::Red, |it| it.dropped as f64),
-    ];
-    if total.offloaded > 0 {
-        graphs.push(graph("offloaded", Color::Magenta, |it| it.offloaded as f64));
+    let graph = |name, color, read: fn(&v1::Traffic) -> f64| {
+        graph_of(name, color, read(&total), &|step| read(&step.traffic))
+    };
+    let mut graphs = vec![graph("packets", Color::Cyan, |it| it.packets as f64)];
+    for (verdict, packets) in total.by_verdict() {
+        let color = match verdict {
+            PacketVerdict::Pass => Color::Green,
+            PacketVerdict::Drop => Color::Red,
+            _ if packets > 0 => Color::Magenta,
+            _ => continue,
+        };
+        let read = |step: &Step| step.by_verdict[verdict as usize] as f64;
+        graphs.push(graph_of(verdict.participle(), color, packets as f64, &read));
     }
     if total.modified > 0 {
         graphs.push(graph("modified", Color::Yellow, |it| it.modified as f64));

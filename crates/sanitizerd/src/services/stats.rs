@@ -1,19 +1,19 @@
 //! `StatsService`.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use sanitizer_abi::steering::Interest;
 use sanitizer_api::Failure;
 use sanitizer_api::convert::Twin;
+use sanitizer_api::counters::{ByVerdict, stats_with};
 use sanitizer_api::v1::stats_service_server::StatsService;
 use sanitizer_api::v1::*;
-use sanitizer_dataplane::{Error, Histogram, InterfaceCounters, Tally, Verdicts};
+use sanitizer_dataplane::{Error, Histogram, Tally};
 use sanitizer_ids::{Counter, CounterKind};
-use sanitizer_policy::{DropReason, Named, Operator, OwnedRule, ProtocolClass, State};
+use sanitizer_policy::{Named, OwnedRule, ProtocolClass};
 use tokio::time::MissedTickBehavior;
 use tonic::Request;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -179,6 +179,9 @@ fn sample(
         .map(|&class| dataplane.protocol_latency(class))
         .collect::<Result<Vec<_>, _>>()?;
     let protocols = ProtocolClass::ALL.iter().zip(&histograms);
+    let mut counted = stats_with(|counter| counters.count(counter));
+    let audit = counted.audit.get_or_insert_default();
+    audit.dropped = audit.drops.values().sum();
     Ok(Stats {
         time: Some(SystemTime::now().into()),
         revision: enforced.revision,
@@ -191,68 +194,24 @@ fn sample(
                 (class.to_string(), traffic(counters.protocol(class), histogram))
             })
             .collect(),
-        drops: by_name(|reason| counters.drops(reason)),
-        operators: by_name(|operator| counters.operator(operator)),
-        signed_segments: counters.signed_segments(),
         rules: ranks.iter().map(rule_stats).collect(),
         rules_omitted,
-        audit: Some(Audit {
-            dropped: DropReason::ALL.iter().map(|&reason| counters.audited_drops(reason)).sum(),
-            modified: counters.audited_rewrites(),
-            drops: by_name(|reason| counters.audited_drops(reason)),
-            operators: by_name(|operator: Operator| counters.audited_operator(operator)),
-        }),
-        states: by_name(|state: State| counters.state(state)),
-        untracked: counters.untracked(),
         latency_one_in: kernel.latency_one_in,
-        ids: Some(IdsStats {
-            interests: Interest::ALL
-                .iter()
-                .map(|&it| (it.to_string(), counters.interest(it)))
-                .collect(),
-            uninspected: counters.uninspected(),
-            ..Default::default()
-        }),
-        offload_bypassed: counters.offload_bypassed(),
         interfaces: dataplane
             .interface_stats(&counters)
             .into_iter()
-            .map(|(name, it)| (name, interface_traffic(it)))
+            .map(|(name, tallies)| (name, InterfaceTraffic::of(&tallies)))
             .collect(),
+        ..counted
     })
 }
 
-fn by_name<T: Named>(count: impl Fn(T) -> u64) -> BTreeMap<String, u64> {
-    T::ALL.iter().map(|&variant| (variant.name().to_owned(), count(variant))).collect()
-}
-
-fn traffic(verdicts: Verdicts, histogram: &Histogram) -> Traffic {
-    let Verdicts { received, passed, dropped, dropped_bytes, offloaded, matched, modified } =
-        verdicts;
+fn traffic(counts: sanitizer_dataplane::Traffic, histogram: &Histogram) -> Traffic {
     Traffic {
-        packets: received.packets,
-        bytes: received.bytes,
-        passed,
-        dropped,
-        dropped_bytes,
-        offloaded,
-        matched,
-        modified,
+        matched: counts.matched,
+        modified: counts.modified,
         latency: latency(histogram),
-    }
-}
-
-fn interface_traffic(
-    InterfaceCounters { passed, dropped, held }: InterfaceCounters,
-) -> InterfaceTraffic {
-    let Tally { packets, bytes } = passed + dropped + held;
-    InterfaceTraffic {
-        packets,
-        bytes,
-        passed: passed.packets,
-        dropped: dropped.packets,
-        dropped_bytes: dropped.bytes,
-        offloaded: held.packets,
+        ..Traffic::of(&counts.by_verdict)
     }
 }
 

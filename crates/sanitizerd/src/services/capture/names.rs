@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use rustc_hash::FxHashMap;
 use sanitizer_api::convert::Twin;
 use sanitizer_api::{Failure, v1};
-use sanitizer_dataplane::capture::{Frame, Packet, RuleId, Verdict};
+use sanitizer_dataplane::capture::{Frame, Packet, RuleId};
 use sanitizer_dataplane::host::Snapshot;
 use sanitizer_dataplane::monotonic_time;
 use sanitizer_policy::OwnedRule;
@@ -74,24 +74,13 @@ impl Names {
         v1::CapturedPacket {
             time: Some((self.boot + packet.time).into()),
             interface: self.interfaces.get(&packet.interface).cloned().unwrap_or_default(),
-            verdict: packet_verdict(packet.verdict).into(),
-            drop_reason: match packet.verdict {
-                Verdict::Dropped(reason) => reason.to_string(),
-                _ => String::new(),
-            },
+            verdict: packet.verdict.number(),
+            drop_reason: packet.drop_reason.map(|reason| reason.to_string()).unwrap_or_default(),
             owner: rule.map(|owned| owned.owner.to_string()).unwrap_or_default(),
             rule: rule.map(|owned| owned.rule.name.clone()).unwrap_or_default(),
             operators: packet.operators.into_iter().map(Twin::number).collect(),
             received: Some(frame(packet.received)),
             rewritten: packet.rewritten.map(frame),
         }
-    }
-}
-
-pub fn packet_verdict(verdict: Verdict) -> v1::PacketVerdict {
-    match verdict {
-        Verdict::Dropped(_) => v1::PacketVerdict::Drop,
-        Verdict::Passed => v1::PacketVerdict::Pass,
-        Verdict::Offloaded => v1::PacketVerdict::Offload,
     }
 }

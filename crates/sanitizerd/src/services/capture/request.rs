@@ -3,19 +3,19 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use sanitizer_abi::DropReason;
 use sanitizer_abi::capture::{MAX_CHOICES, MAX_SNAP_BYTES};
+use sanitizer_abi::{DropReason, Named, PacketVerdict};
+use sanitizer_api::convert::Twin;
 use sanitizer_api::v1::capture_filter::RuleName;
 use sanitizer_api::v1::capture_packets_response::Start;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_api::{Failure, convert};
-use sanitizer_dataplane::capture::{Bounds, Filter, RuleId, Verdict};
+use sanitizer_dataplane::capture::{Bounds, Filter, RuleId};
 use sanitizer_dataplane::host::{Interface, Snapshot};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::names::variant;
 use sanitizer_text::quoted;
 
-use super::names::packet_verdict;
 use crate::engine::{Kernel, kernel_failure, no_such_rule};
 use crate::services::flows::{at_most, prefix};
 
@@ -106,8 +106,10 @@ fn filter(
             Failure::of_field(ErrorReason::InterfaceNotFound, "interfaces", cause)
         })
     };
+    let (verdicts, drop_reasons) = verdicts(chosen)?;
     Ok(Filter {
-        verdicts: verdicts(chosen)?,
+        verdicts,
+        drop_reasons,
         interfaces: chosen.interfaces.iter().map(interface).collect::<Result<_, _>>()?,
         rules: chosen.rules.iter().map(|name| rule(name, ruleset)).collect::<Result<_, _>>()?,
         address: prefix("address", chosen.address.as_deref())?,
@@ -116,27 +118,26 @@ fn filter(
     })
 }
 
-fn verdicts(chosen: &v1::CaptureFilter) -> Result<Vec<Verdict>, Failure> {
+fn verdicts(chosen: &v1::CaptureFilter) -> Result<(Vec<PacketVerdict>, Vec<DropReason>), Failure> {
     if chosen.verdicts.contains(&v1::PacketVerdict::Unspecified.into()) {
         return Err(Failure::invalid("verdicts", "each must be specified"));
     }
     let reason = |name: &String| match name.as_str() {
         "signature" => Err("what a signature drops has the verdict offload, and an alert".into()),
-        name => variant::<DropReason>("drop reason", name).map(Verdict::Dropped),
+        name => variant::<DropReason>("drop reason", name),
     };
     let reasons = chosen.drop_reasons.iter().map(reason).collect::<Result<Vec<_>, _>>();
     let reasons = reasons.map_err(|cause| Failure::invalid("drop_reasons", cause))?;
-    let fits = |verdict: &Verdict| {
-        (chosen.verdicts.is_empty() || chosen.verdicts.contains(&packet_verdict(*verdict).into()))
-            && (reasons.is_empty() || reasons.contains(verdict))
-            && !(chosen.rewritten && matches!(verdict, Verdict::Dropped(_)))
+    let fits = |verdict: &PacketVerdict| {
+        (chosen.verdicts.is_empty() || chosen.verdicts.contains(&verdict.number()))
+            && if *verdict == PacketVerdict::Drop { !chosen.rewritten } else { reasons.is_empty() }
     };
-    match Verdict::all().filter(fits).collect::<Vec<_>>() {
+    match PacketVerdict::ALL.iter().copied().filter(fits).collect::<Vec<_>>() {
         verdicts if verdicts.is_empty() => Err(Failure::invalid(
             "verdicts",
             "no packet can fit: only a dropped one has a reason, and none of those counts as rewritten",
         )),
-        verdicts => Ok(verdicts),
+        verdicts => Ok((verdicts, reasons)),
     }
 }
 

@@ -6,12 +6,13 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
+use sanitizer_abi::PacketVerdict;
 use sanitizer_api::Failure;
 use sanitizer_api::convert::{Twin, optional_twin};
 use sanitizer_api::v1::trace_packet_request::Packet;
 use sanitizer_api::v1::trace_packet_response::{Audit, AuditedRule};
 use sanitizer_api::v1::trace_service_server::TraceService;
-use sanitizer_api::v1::{PacketVerdict, TracePacketRequest, TracePacketResponse};
+use sanitizer_api::v1::{TracePacketRequest, TracePacketResponse};
 use sanitizer_dataplane::Outcome;
 use sanitizer_dataplane::TestRunner;
 use sanitizer_dataplane::host::{Kind, Snapshot};
@@ -147,7 +148,7 @@ impl TraceService for Services {
                 Ok(_) => PacketVerdict::Pass,
             };
             Ok(TracePacketResponse {
-                verdict: named.into(),
+                verdict: named.number(),
                 drop_reason: verdict.as_ref().err().map(ToString::to_string).unwrap_or_default(),
                 owner: rule.map(|owned| owned.owner.to_string()).unwrap_or_default(),
                 rule: rule.map(|owned| owned.rule.name.clone()).unwrap_or_default(),
