@@ -14,6 +14,10 @@ pub fn policy_etag(policy: &sanitizer_policy::Policy) -> String {
     etag_of_bytes(&crate::convert::encode_policy(policy))
 }
 
+pub fn rule_etag(rule: &sanitizer_policy::Rule) -> String {
+    etag(&crate::convert::rule_to_api(rule))
+}
+
 /// A message has lost fields that this version does not know.
 #[derive(Debug, thiserror::Error)]
 #[error(

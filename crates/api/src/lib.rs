@@ -33,6 +33,7 @@ pub mod schema;
 
 pub use client::{Client, ConnectError, Credentials, Transport};
 pub use failure::Failure;
+pub use v1::ErrorReason;
 
 /// Where the daemon listens unless it is told otherwise.
 pub const DEFAULT_SERVER: &str = "unix:/run/sanitizer/sanitizer.sock";

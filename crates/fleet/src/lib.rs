@@ -17,7 +17,7 @@ pub use access::{Access, Secrets};
 pub use address::Address;
 pub use content::Content;
 pub use error::{BadRevision, Error};
-pub use etcd::{Lease, Watch};
+pub use etcd::{KeyChanges, Lease};
 pub use manifest::{Manifest, Revision};
 pub use publish::{Proposal, Publication};
 pub use read::{Lists, Published};

@@ -9,7 +9,7 @@ use sanitizer_policy::{Policy, json};
 
 use crate::content::{MAX_REVISION_BYTES, hash, read_list};
 use crate::etcd::NOW;
-use crate::{BadRevision, Error, Fleet, Manifest, Watch};
+use crate::{BadRevision, Error, Fleet, KeyChanges, Manifest};
 
 /// What the manifest's key holds, sound or not.
 pub struct Published {
@@ -31,7 +31,7 @@ impl Published {
 pub struct Lists(HashMap<Vec<String>, Arc<List>>);
 
 impl Fleet {
-    pub async fn watch(&self) -> Result<Watch, Error> {
+    pub async fn watch(&self) -> Result<KeyChanges, Error> {
         self.etcd.watch(self.address.manifest_key()).await
     }
 

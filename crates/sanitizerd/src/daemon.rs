@@ -4,33 +4,46 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use sanitizer_api::Failure;
-use sanitizer_api::v1::ErrorReason;
 use tokio::sync::{Mutex, watch};
 
-use crate::alerts::Alerts;
-use crate::engine::{Engine, Kernel, Shared, State};
-use crate::inspection::Inspection;
-use crate::listen::Plan;
-use crate::losses::Losses;
+use crate::access::listen::Endpoints;
+use crate::blocking::blocking;
+use crate::engine::{Engine, EngineHandle, Kernel, State};
+use crate::events::Events;
+use crate::failure::stopping;
+use crate::ids::Ids;
+use crate::offload::Offload;
+use crate::packet_io::PacketIo;
 use crate::signatures::{Catalog, Findings};
 use crate::store::Store;
 
 pub struct Daemon {
     engine: Arc<Mutex<Engine>>,
     /// Held by the one read-only or limited client that may wait for the engine.
-    antechamber: Mutex<()>,
-    shared: Arc<Shared>,
-    reading: Arc<Mutex<Arc<Shared>>>,
-    reading_sets: Arc<Mutex<Arc<Shared>>>,
+    restricted_turn: Mutex<()>,
+    handle: Arc<EngineHandle>,
+    /// Held by the one reader that may take the kernel's lock.
+    reading: Arc<Mutex<Arc<EngineHandle>>>,
+    /// Held by the one reader that may go through the sets.
+    reading_sets: Arc<Mutex<Arc<EngineHandle>>>,
     stopping: watch::Sender<bool>,
     pub start_time: SystemTime,
     pub store: Store,
     pub catalog: Catalog,
-    pub alerts: Alerts,
-    pub inspection: Arc<Inspection>,
-    pub losses: Losses,
+    pub events: Events,
+    pub packet_io: Arc<PacketIo>,
+    pub ids: Arc<Ids>,
+    pub offload: Offload,
     pub socket_filters: Arc<crate::sansock::Registry>,
-    listening: Plan,
+    endpoints: Endpoints,
+}
+
+/// The parts that a punted packet, and what is learnt from it, pass through.
+pub struct PacketPath {
+    pub packet_io: Arc<PacketIo>,
+    pub ids: Arc<Ids>,
+    pub offload: Offload,
+    pub events: Events,
 }
 
 impl Daemon {
@@ -38,24 +51,27 @@ impl Daemon {
         engine: Engine,
         store: Store,
         catalog: Catalog,
-        alerts: Alerts,
-        listening: Plan,
+        PacketPath { packet_io, ids, offload, events }: PacketPath,
+        endpoints: Endpoints,
     ) -> Self {
         Self {
-            shared: engine.shared().clone(),
-            reading: Arc::new(Mutex::new(engine.shared().clone())),
-            reading_sets: Arc::new(Mutex::new(engine.shared().clone())),
-            inspection: engine.inspection().clone(),
+            handle: engine.handle().clone(),
+            reading: Arc::new(Mutex::new(engine.handle().clone())),
+            reading_sets: Arc::new(Mutex::new(engine.handle().clone())),
+
             engine: Arc::new(Mutex::new(engine)),
             stopping: watch::Sender::new(false),
             start_time: SystemTime::now(),
-            losses: Losses::default(),
+
             socket_filters: Arc::default(),
-            antechamber: Mutex::default(),
+            restricted_turn: Mutex::default(),
             store,
             catalog,
-            alerts,
-            listening,
+            events,
+            packet_io,
+            ids,
+            offload,
+            endpoints,
         }
     }
 
@@ -78,20 +94,20 @@ impl Daemon {
         has_all_rights: bool,
         work: impl FnOnce(&mut Engine) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let _turn = if has_all_rights { None } else { Some(self.antechamber.lock().await) };
+        let _turn = if has_all_rights { None } else { Some(self.restricted_turn.lock().await) };
         self.with_engine(work).await
     }
 
-    pub fn shared(&self) -> &Shared {
-        &self.shared
+    pub fn engine_handle(&self) -> &EngineHandle {
+        &self.handle
     }
 
     pub fn state(&self) -> Arc<State> {
-        self.shared.state.borrow().clone()
+        self.handle.state.borrow().clone()
     }
 
     pub fn watch(&self) -> watch::Receiver<Arc<State>> {
-        self.shared.state.subscribe()
+        self.handle.state.subscribe()
     }
 
     /// Readers take turns, so that however many there are, a commit waits for one at most.
@@ -99,32 +115,42 @@ impl Daemon {
         &self,
         read: impl FnOnce(&Kernel) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let shared = self.reading.clone().lock_owned().await;
-        blocking(move || read(&shared.kernel())).await
+        let handle = self.reading.clone().lock_owned().await;
+        blocking(move || read(&handle.kernel())).await
     }
 
     pub fn signature_findings(&self) -> Findings {
-        self.catalog.listing().needs.findings(&self.inspection.surroundings.borrow())
+        self.catalog.listing().needs.findings(&self.ids.surroundings())
     }
 
-    /// These readers take turns too, but apart: going through all bans takes too long for the kernel's lock.
+    /// Readers of sets have a queue of their own, since going through all bans takes too long for the
+    /// kernel's lock.
     pub async fn read_sets<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Shared) -> Result<T, Failure> + Send + 'static,
+        read: impl FnOnce(&EngineHandle) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let shared = self.reading_sets.clone().lock_owned().await;
-        blocking(move || read(&shared)).await
+        let handle = self.reading_sets.clone().lock_owned().await;
+        blocking(move || read(&handle)).await
     }
 
-    /// It may wait a moment for the access file's disk.
+    /// Brings the IDS's losses up to date.
+    pub async fn update_losses(&self) {
+        let read = |kernel: &Kernel| Ok(kernel.dataplane.stats().map(|stats| stats.uninspected()));
+        if let Ok(Ok(uninspected)) = self.read_kernel(read).await {
+            self.ids.update_losses(uninspected);
+        }
+    }
+
+    /// All that `sanctl status` lists. It may wait a moment for the access file's disk.
     pub fn problems(&self) -> Vec<String> {
         let mut problems = Vec::from_iter(self.store.problem());
-        problems.extend(self.shared.problems.borrow().values().cloned());
-        problems.extend(self.shared.interface_problems.lock().iter().cloned());
-        problems.extend(self.catalog.problem().into_iter().chain(self.alerts.problem()));
+        problems.extend(self.handle.problems.borrow().values().cloned());
+        problems.extend(self.handle.interface_problems.lock().iter().cloned());
+        problems.extend(self.catalog.problem().into_iter().chain(self.events.problem()));
         problems.extend(self.signature_findings().problems);
-        problems.extend(self.inspection.problems().into_iter().chain(self.losses.problems()));
-        problems.extend(self.listening.problems().chain(sanitizer_cli::log_queue::problem()));
+        problems.extend(self.packet_io.status().problems());
+        problems.extend(self.offload.problems().into_iter().chain(self.ids.problems()));
+        problems.extend(self.endpoints.problems().chain(sanitizer_cli::log_queue::problem()));
         problems
     }
 
@@ -151,18 +177,4 @@ impl Daemon {
         _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
         stopping()
     }
-}
-
-pub fn stopping() -> Failure {
-    Failure::new(ErrorReason::Stopping, "the daemon is stopping")
-}
-
-/// Runs slow work off the threads that serve connections.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
-) -> Result<T, Failure> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|error| {
-        Failure::new(ErrorReason::Unspecified, format!("the daemon has a bug: {error}"))
-    })?
 }

@@ -4,20 +4,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use sanitizer_api::convert;
+use sanitizer_api::ErrorReason;
 use sanitizer_api::etag::policy_etag;
-use sanitizer_api::v1::ErrorReason;
 use sanitizer_files::open;
 use sanitizer_policy::sets::Digest;
 use sanitizer_policy::{Policy, json};
 
-use crate::apart::Apart;
-use crate::engine::{Change, Engine, Problem, Readings, Shared, State, Write};
+use crate::engine::{Change, Engine, EngineHandle, Problem, Readings, State, Write};
+use crate::files::apart::Apart;
 use crate::store::Setting;
 
 /// Why a sound file was not applied. It is tried again once that has passed.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Held {
+pub enum Postponed {
     #[error("it will be applied once the last commit of \"{owner}\" is confirmed or rolled back")]
     ByCommit { owner: String },
     #[error("{cause}; mend the file, or if that is meant, run `sanctl apply --force -f {}`", path.display())]
@@ -27,11 +26,11 @@ pub enum Held {
 /// What is left to do about the file.
 #[derive(Default)]
 pub struct Unfinished {
-    pub held: Option<Held>,
+    pub postponed: Option<Postponed>,
     pub reading: Option<Reading>,
 }
 
-impl Held {
+impl Postponed {
     pub fn is_released(&self, state: &State) -> bool {
         match self {
             Self::ByCommit { owner } => state.owner(owner).deadline.is_none(),
@@ -77,13 +76,13 @@ pub fn begin_reading(path: &Path) -> Reading {
 }
 
 /// Shows in the status that a reading is slow to end.
-pub fn report_delay(shared: &Shared, path: &Path) {
+pub fn report_delay(handle: &EngineHandle, path: &Path) {
     let problem = format!(
         "the policy file {}, or a file of its sets, does not answer yet; it is applied once it does",
         path.display()
     );
     tracing::warn!("{problem}");
-    shared.set_problem(Problem::PolicyFile, Some(problem));
+    handle.set_problem(Problem::PolicyFile, Some(problem));
 }
 
 /// The files that the policy's sets are read from. A bad policy has none.
@@ -160,9 +159,9 @@ pub fn apply(engine: &mut Engine, path: &Path, policy: Policy) -> Result<()> {
         ..Write::new(&owner, &author, change)
     };
     let receipt = engine.write(write).map_err(|failure| match failure.reason {
-        ErrorReason::ConfirmationPending => anyhow::Error::new(Held::ByCommit { owner }),
+        ErrorReason::ConfirmationPending => anyhow::Error::new(Postponed::ByCommit { owner }),
         ErrorReason::SuspectList => {
-            Held::ByList { owner, lists, cause: failure.message, path: path.to_owned() }.into()
+            Postponed::ByList { owner, lists, cause: failure.message, path: path.to_owned() }.into()
         }
         _ => failure.into(),
     });
@@ -171,25 +170,25 @@ pub fn apply(engine: &mut Engine, path: &Path, policy: Policy) -> Result<()> {
     if undoes_changes {
         tracing::warn!(file = %path.display(), "it replaces changes that were made through the API; `sanctl rollback` brings them back");
     }
-    for warning in receipt.result.unwrap_or_default().warnings {
-        tracing::warn!(file = %path.display(), "{}", convert::warning_from_api(warning));
+    for warning in receipt.warnings {
+        tracing::warn!(file = %path.display(), "{warning}");
     }
     Ok(())
 }
 
 /// Logs a failure, and shows it in the status until the file is next applied.
-pub fn report(engine: &Engine, outcome: Result<()>) -> Option<Held> {
-    let held = outcome.as_ref().err().and_then(|error| error.downcast_ref()).cloned();
+pub fn report(engine: &Engine, outcome: Result<()>) -> Option<Postponed> {
+    let postponed = outcome.as_ref().err().and_then(|error| error.downcast_ref()).cloned();
     let problem = outcome.err().map(|error| {
         format!(
             "the policy file was not applied, and the policy before it stays in force: {error:#}"
         )
     });
-    match (&problem, &held) {
-        (Some(problem), Some(Held::ByCommit { .. })) => tracing::warn!("{problem}"),
+    match (&problem, &postponed) {
+        (Some(problem), Some(Postponed::ByCommit { .. })) => tracing::warn!("{problem}"),
         (Some(problem), _) => tracing::error!("{problem}"),
         (None, _) => {}
     }
-    engine.shared().set_problem(Problem::PolicyFile, problem);
-    held
+    engine.handle().set_problem(Problem::PolicyFile, problem);
+    postponed
 }

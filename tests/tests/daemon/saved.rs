@@ -136,7 +136,9 @@ fn a_byte_that_is_not_utf8_refuses_only_what_it_would_change() {
 
     let daemon = Daemon::on(&Host::create());
     daemon.write("saved", b"# \xe4\ninterface = \"\xe4\"\n");
-    daemon.attempt("doctor --config saved").fails_with(":2: interface: it has a byte that is not");
+    let Finished { status, stderr, .. } = daemon.attempt("doctor --config saved");
+    assert_eq!(status, Some(2));
+    assert!(stderr.contains(":2: interface: it has a byte that is not"), "{stderr}");
     let policy =
         b"{\"version\": \"1\", \"rules\": [{\"description\": \"\xe4\", \"action\": \"drop\"}]}";
     assert_eq!(json::read_file(&policy[..]).unwrap().rules.len(), 1);

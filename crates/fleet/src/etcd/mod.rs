@@ -41,7 +41,7 @@ pub(crate) struct Client {
 pub struct Lease(pub(crate) i64);
 
 /// Tells that a key has changed, and not how. So it has no history that a compaction could take.
-pub struct Watch(Streaming<WatchResponse>);
+pub struct KeyChanges(Streaming<WatchResponse>);
 
 /// From 3.7 on, etcd answers `Keys` from its index, which has revisions but no leases. So only the
 /// revision of such an answer leaves this module.
@@ -186,14 +186,14 @@ impl Client {
     }
 
     /// Every change after this returns is told.
-    pub async fn watch(&self, key: String) -> Result<Watch, Error> {
+    pub async fn watch(&self, key: String) -> Result<KeyChanges, Error> {
         let create = WatchRequest { create: WatchCreate { key } };
         let request = self.request(tokio_stream::once(create).chain(tokio_stream::pending()));
         let start = async {
             let path = PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
             let mut grpc = self.ready().await.map_err(explain)?;
             let response = grpc.streaming(request, path, ProstCodec::default()).await;
-            let mut watch = Watch(response.map_err(explain)?.into_inner());
+            let mut watch = KeyChanges(response.map_err(explain)?.into_inner());
             // The first message says that the watch stands.
             watch.changed().await.map(|()| watch)
         };
@@ -239,7 +239,7 @@ impl Client {
     }
 }
 
-impl Watch {
+impl KeyChanges {
     /// Waits for the next change. Dropping the future loses none.
     pub async fn changed(&mut self) -> Result<(), Error> {
         match self.0.message().await.map_err(explain)? {

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use sanitizer_api::Failure;
-use sanitizer_api::v1::ErrorReason;
+use sanitizer_api::{ErrorReason, Failure};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use x509_parser::extensions::GeneralName;

@@ -7,8 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
-use sanitizer_api::Failure;
-use sanitizer_api::v1::ErrorReason;
+use sanitizer_api::{ErrorReason, Failure};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::{mpsc, watch};
@@ -21,7 +20,7 @@ use super::clients::Proof;
 use super::quota::Place;
 use super::{Gate, Quota, Tls};
 
-/// Over TCP, and as many over Unix sockets.
+/// The connections over TCP; there may be as many over Unix sockets.
 const MAX_CONNECTIONS: u64 = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A TCP connection is closed unless the gate admits a call on it within this time.

@@ -1,8 +1,10 @@
 //! Who is calling, and what they may do. Every call passes the gate, health and reflection too.
 
+mod arguments;
 mod authority;
 mod clients;
 mod connections;
+pub mod listen;
 mod quota;
 mod reloading;
 mod tls;
@@ -12,19 +14,18 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use sanitizer_api::v1::ErrorReason;
-use sanitizer_api::{Failure, convert, schema};
+use sanitizer_api::{ErrorReason, Failure, convert, schema};
 use tonic::Request;
 use tonic::transport::server::UdsConnectInfo;
 
+use crate::model::SetName;
+pub use arguments::Arguments;
 use clients::{Client, Clients, Proof, Role};
 use connections::Peer;
 pub use connections::{Slots, accept_tcp, accept_unix};
 pub use quota::Quota;
 use reloading::Reloading;
 pub use tls::Tls;
-
-use crate::sets::SetName;
 
 /// How the paths begin that a client may call although it is limited to some sets.
 const OPEN_TO_SET_CLIENTS: [&str; 3] =
@@ -35,7 +36,7 @@ const OPEN_TO_SET_CLIENTS: [&str; 3] =
 pub struct CallPath(pub String);
 
 pub struct Gate {
-    /// Without them, TCP is plain, on loopback, and open to all.
+    /// Without an access file, TCP is plain, on loopback, and open to all.
     clients: Option<Reloading<Clients>>,
     /// The ids of the users who may only read on a Unix socket.
     readers: Vec<u32>,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use sanitizer_files::IoThread;
 
-use crate::stamp::stamps;
+use crate::files::stamp::stamps;
 
 /// Files that take longer, as on a lost network file system, count as unchanged meanwhile.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -6,10 +6,10 @@ use std::time::SystemTime;
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use sanitizer_api::v1::SetEntryKind;
 
 use super::room::Usage;
-use crate::sets::{Held, SetName};
+use crate::model::SetName;
+use crate::sets::{EntryKind, SetItem};
 
 /// Each with the time at which it expires.
 type Prefixes = BTreeMap<IpNet, Option<SystemTime>>;
@@ -20,12 +20,12 @@ pub struct Added(Arc<Mutex<BTreeMap<SetName, Prefixes>>>);
 
 impl Added {
     /// A set's entries that have not expired.
-    pub fn held_in(&self, set: &SetName) -> Vec<Held> {
+    pub fn items_of(&self, set: &SetName) -> Vec<SetItem> {
         let (all, now) = (self.0.lock(), SystemTime::now());
         let own = all.get(set).into_iter().flatten().filter(|it| !has_expired(it.1, now));
-        own.map(|(&prefix, &expires)| Held {
+        own.map(|(&prefix, &expires)| SetItem {
             entry: prefix.into(),
-            kind: SetEntryKind::Added,
+            kind: EntryKind::Added,
             expires,
         })
         .collect()

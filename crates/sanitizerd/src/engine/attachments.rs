@@ -1,12 +1,13 @@
 //! Keeps the program on the interfaces that are wanted, as they and the host change.
 
-use sanitizer_api::Failure;
-use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_api::{ErrorReason, Failure};
+use sanitizer_dataplane::Mode;
 use sanitizer_dataplane::host::Snapshot;
 use sanitizer_policy::Ruleset;
 
-use super::{Engine, Kernel, Problem, kernel_failure};
-use crate::interfaces::{Interfaces, Means};
+use super::interfaces::{HookContext, Interfaces};
+use super::{Engine, InterfaceStatus, Kernel, Problem};
+use crate::failure::kernel_failure;
 use crate::store::Edit;
 
 impl Engine {
@@ -14,7 +15,7 @@ impl Engine {
     pub fn follow_host(&mut self) -> Result<(), Failure> {
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
         let (host, enforced) =
-            (snapshot.host(), self.shared.kernel().enforced.clone().unwrap_or_default());
+            (snapshot.host(), self.handle.kernel().enforced.clone().unwrap_or_default());
         let mut outcome = self.describe_host(&enforced.ruleset, &host);
         if enforced.ruleset.relevant_part(&host) != enforced.host {
             outcome = self.enforce_unstored(enforced.ruleset.clone(), &host);
@@ -22,7 +23,7 @@ impl Engine {
         let problem = outcome.as_ref().err().map(|failure| {
             format!("the rules lag behind the host's interfaces or addresses: {failure}")
         });
-        self.shared.set_problem(Problem::Host, problem);
+        self.handle.set_problem(Problem::Host, problem);
         self.check_syn_cookies(&enforced.ruleset);
 
         let followed = self.change_interfaces(&snapshot, Interfaces::follow);
@@ -42,7 +43,7 @@ impl Engine {
     fn check_forwarding(&self, snapshot: &Snapshot) {
         const PROBLEM: &str = "forged neighbour discovery can pass the rules and be forwarded, since \
             only force_forwarding is on; run `sysctl net.ipv6.conf.all.forwarding=1`";
-        let attached = self.shared.kernel().interfaces.attached(snapshot);
+        let attached = self.handle.kernel().interfaces.attached(snapshot);
         let is_forced = |name: &str| {
             is_set(&format!("ipv6/conf/{name}/force_forwarding"), "1")
                 && is_set(&format!("ipv6/conf/{name}/forwarding"), "0")
@@ -56,63 +57,59 @@ impl Engine {
     /// Logs a problem when it begins, and shows it for as long as it lasts.
     fn report(&self, kind: Problem, problem: Option<&str>) {
         if let Some(problem) =
-            problem.filter(|_| !self.shared.problems.borrow().contains_key(&kind))
+            problem.filter(|_| !self.handle.problems.borrow().contains_key(&kind))
         {
             tracing::warn!("{problem}");
         }
-        self.shared.set_problem(kind, problem.map(String::from));
+        self.handle.set_problem(kind, problem.map(String::from));
     }
 
     pub fn attach(
         &mut self,
         author: &str,
-        request: &v1::AttachInterfaceRequest,
-    ) -> Result<v1::Interface, Failure> {
-        let (name, snapshot) = (&request.name, Snapshot::take().map_err(kernel_failure)?);
+        name: &str,
+        asked: Option<Mode>,
+        validate_only: bool,
+    ) -> Result<InterfaceStatus, Failure> {
+        let snapshot = Snapshot::take().map_err(kernel_failure)?;
         let interface = snapshot.interface(name).map_err(kernel_failure)?;
         // Asking again without a mode keeps the stored one, if that is in force.
         let earlier = self.store.interfaces()?.into_iter().find(|(stored, _)| stored == name);
-        let now = self.shared.kernel().interfaces.describe(name).unwrap_or_default();
-        let mode = match (request.mode(), earlier) {
-            (v1::XdpMode::Unspecified, Some((_, earlier))) if earlier == now.mode() => earlier,
-            (asked, _) => asked,
-        };
+        let now = self.handle.kernel().interfaces.describe(name).unwrap_or_default();
+        let mode =
+            asked.or(earlier.and_then(|(_, mode)| mode).filter(|&mode| Some(mode) == now.mode));
         let was_wanted = !now.name.is_empty();
         {
-            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            let means = Means { dataplane, inspection: &self.inspection, snapshot: &snapshot };
-            interfaces.check(&means, interface, request.mode())?;
+            let Kernel { dataplane, interfaces, .. } = &mut *self.handle.kernel();
+            let context =
+                HookContext { dataplane, packet_io: &self.packet_io, snapshot: &snapshot };
+            interfaces.check(&context, interface, asked)?;
         }
-        if request.validate_only {
-            return Ok(v1::Interface { name: name.clone(), ..now });
+        if validate_only {
+            return Ok(InterfaceStatus { name: name.to_owned(), ..now });
         }
-        self.change_interfaces(&snapshot, |all, means| all.add(means, name, request.mode()))
+        self.change_interfaces(&snapshot, |all, context| all.add(context, name, asked))
             .map_err(kernel_failure)?;
         let saved = self.store.save(&[Edit::Attach(name, mode)]);
         if saved.is_err() && !was_wanted {
-            self.change_interfaces(&snapshot, |all, means| all.remove(means, name))
+            self.change_interfaces(&snapshot, |all, context| all.remove(context, name))
                 .map_err(kernel_failure)?;
         }
         saved?;
         tracing::info!(author, interface = name, "attach");
-        Ok(self.shared.kernel().interfaces.describe(name).unwrap_or_default())
+        Ok(self.handle.kernel().interfaces.describe(name).unwrap_or_default())
     }
 
-    pub fn detach(
-        &mut self,
-        author: &str,
-        request: &v1::DetachInterfaceRequest,
-    ) -> Result<(), Failure> {
-        let name = &request.name;
-        if self.shared.kernel().interfaces.describe(name).is_none() {
+    pub fn detach(&mut self, author: &str, name: &str, validate_only: bool) -> Result<(), Failure> {
+        if self.handle.kernel().interfaces.describe(name).is_none() {
             let cause =
                 format!("{} is not one of the daemon's interfaces", sanitizer_text::quoted(name));
             return Err(Failure::of_field(ErrorReason::InterfaceNotFound, "name", cause));
         }
-        if !request.validate_only {
+        if !validate_only {
             let snapshot = Snapshot::take().map_err(kernel_failure)?;
             self.store.save(&[Edit::Detach(name)])?;
-            self.change_interfaces(&snapshot, |all, means| all.remove(means, name))
+            self.change_interfaces(&snapshot, |all, context| all.remove(context, name))
                 .map_err(kernel_failure)?;
             tracing::info!(author, interface = name, "detach");
         }
@@ -122,11 +119,11 @@ impl Engine {
     pub(super) fn change_interfaces<T>(
         &self,
         snapshot: &Snapshot,
-        change: impl FnOnce(&mut Interfaces, &mut Means) -> T,
+        change: impl FnOnce(&mut Interfaces, &mut HookContext) -> T,
     ) -> T {
         let outcome = {
-            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            change(interfaces, &mut Means { dataplane, inspection: &self.inspection, snapshot })
+            let Kernel { dataplane, interfaces, .. } = &mut *self.handle.kernel();
+            change(interfaces, &mut HookContext { dataplane, packet_io: &self.packet_io, snapshot })
         };
         self.follow_hooks();
         outcome
@@ -134,23 +131,23 @@ impl Engine {
 
     /// Brings the status and user space's part up to date, if the hooks have been arranged.
     pub(super) fn follow_hooks(&self) {
-        let mut kernel = self.shared.kernel();
+        let mut kernel = self.handle.kernel();
         let Kernel { dataplane, interfaces, .. } = &mut *kernel;
         if !dataplane.hooks_mut().take_news() {
             return;
         }
-        interfaces.take_stock(dataplane);
-        *self.shared.interface_problems.lock() = interfaces.problems();
+        interfaces.refresh(dataplane);
+        *self.handle.interface_problems.lock() = interfaces.problems();
         let (suspicion, hooked) =
             (interfaces.suspected_misspelling(dataplane), dataplane.hooks().hooked());
         drop(kernel);
 
-        let is_new = self.shared.problems.borrow().get(&Problem::Misspelling) != suspicion.as_ref();
+        let is_new = self.handle.problems.borrow().get(&Problem::Misspelling) != suspicion.as_ref();
         if is_new {
             suspicion.iter().for_each(|suspicion| tracing::error!("{suspicion}"));
-            self.shared.set_problem(Problem::Misspelling, suspicion);
+            self.handle.set_problem(Problem::Misspelling, suspicion);
         }
-        self.inspection.follow(hooked);
+        self.packet_io.follow(hooked);
     }
 }
 

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use sanitizer_api::etag::etag_of_bytes;
-use sanitizer_api::v1::{self, ErrorReason, rule_write};
-use sanitizer_api::{Failure, convert};
+use sanitizer_api::{ErrorReason, Failure, convert};
 use sanitizer_dataplane::host::Snapshot;
-use sanitizer_policy::{Host, Policy, Ruleset};
+use sanitizer_policy::{Host, Policy, Rule, Ruleset};
 use sanitizer_text::quoted;
 
-use super::edit::{Draft, record};
+use super::edit::{Draft, RuleWrite};
 use super::filed::{Readings, filed_lists, keep_lists};
-use super::{Engine, Owner, Problem, State, compile, kernel_failure, room, warnings};
+use super::{Engine, Owner, Problem, State, compile, room, warnings};
+use crate::failure::kernel_failure;
+use crate::model::{Commit, Receipt, RuleCounts};
 use crate::store::{Edit, SetEdit, Setting};
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
@@ -21,16 +22,14 @@ pub(super) const MAX_COMMENT_BYTES: usize = 1024;
 pub(super) const TIMER: &str = "confirm timer";
 const MAX_CONFIRM_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// The answer to any write: its result, and the rule that it left if it was about one.
-pub type Receipt = v1::CreateRuleResponse;
-
 #[allow(clippy::large_enum_variant, reason = "there is one for each call")]
 pub enum Change {
     Replace(Policy),
     /// The policy with a set declared or deleted, and that operation.
     Sets(Policy, String),
-    Rule(rule_write::Write),
-    Batch(Vec<v1::RuleWrite>),
+    Rule(RuleWrite),
+    /// A write that could not be read fails the batch in its turn.
+    Batch(Vec<Result<RuleWrite, Failure>>),
     /// To a revision, or with 0 to the one before the last.
     Rollback(u64),
 }
@@ -44,6 +43,20 @@ impl Change {
     }
 }
 
+#[derive(Default)]
+pub struct WriteOptions {
+    /// The etag that the policy must have, unless this is empty.
+    pub policy_etag: String,
+    pub validate_only: bool,
+    /// A retry with the same id gets the first answer again. Empty for none.
+    pub request_id: String,
+    /// The commit is rolled back unless it is confirmed within this time.
+    pub confirm_within: Option<Duration>,
+    pub comment: String,
+    /// Takes lists that look like downloads that went wrong.
+    pub force: bool,
+}
+
 pub struct Write {
     pub owner: String,
     pub author: String,
@@ -52,7 +65,7 @@ pub struct Write {
     /// Whether the author may learn other owners' names.
     pub sees_all: bool,
     pub change: Change,
-    pub options: v1::WriteOptions,
+    pub options: WriteOptions,
     /// Tells a retry from another request with the same id.
     pub request_hash: String,
     /// Stored in the same transaction.
@@ -79,7 +92,8 @@ impl Write {
 struct Planned {
     policy: Policy,
     operation: String,
-    record: Option<v1::RuleRecord>,
+    /// The rule that a write of one rule leaves.
+    rule: Option<Arc<Rule>>,
 }
 
 impl Engine {
@@ -88,7 +102,7 @@ impl Engine {
         self.catch_up().and_then(|()| self.commit(write))
     }
 
-    /// Comes before a write, which would otherwise put a commit whose time is up in force again.
+    /// Rolls back what is overdue. Without that, a write would put an overdue commit in force again.
     pub(super) fn catch_up(&mut self) -> Result<(), Failure> {
         match self.roll_back_unconfirmed() {
             Err(failure) if failure.reason != ErrorReason::LimitExceeded => Err(failure),
@@ -121,7 +135,7 @@ impl Engine {
         let ends_the_wait = owner.deadline.is_some();
         let is_guarded = !options.force && !matches!(change, Change::Rollback(_));
         let readings = Readings::of(change.replacement());
-        let Planned { policy, operation, record } = self.plan(&owner, change)?;
+        let Planned { policy, operation, rule } = self.plan(&owner, change)?;
         if is_guarded {
             self.layers.check_filed_lists(&policy, &owner.policy)?;
         }
@@ -131,34 +145,34 @@ impl Engine {
         let compiled = compile(&ruleset, &host)?;
         // The confirm timer's rollback gets any room that there is.
         if !ends_the_wait {
-            let enforced = self.shared.sets().enforced;
+            let enforced = self.handle.sets().enforced;
             room::check_lists(&enforced.ruleset, &ruleset, &self.layers.waits)?;
             room::check_cost(&name, enforced.cost, compiled.cost)?;
         }
         let stored = convert::encode_policy(&policy);
         let lockouts = self.layers.lockouts(&policy, &ruleset, &host, address);
         let idle =
-            warnings::idle_interfaces(&policy, &host, self.shared.kernel().dataplane.hooks());
+            warnings::idle_interfaces(&policy, &host, self.handle.kernel().dataplane.hooks());
         let all = (lockouts.into_iter())
-            .chain(warnings::absent_consumer(&policy, &self.inspection))
+            .chain(warnings::absent_consumer(&policy, &self.packet_io))
             .chain(policy.warnings())
             .chain(compiled.warnings(&ruleset, &policy.owner, sees_all))
             .chain(idle);
-        let mut result =
-            v1::WriteResult { policy_etag: etag_of_bytes(&stored), ..warnings::listed(all) };
-        let now = SystemTime::now();
-        result.commit = (result.policy_etag != owner.etag).then(|| v1::Commit {
+        let (warnings, warnings_omitted) = warnings::listed(all);
+        let (policy_etag, now) = (etag_of_bytes(&stored), SystemTime::now());
+        let commit = (policy_etag != owner.etag).then(|| Commit {
             revision: if options.validate_only { 0 } else { state.revision + 1 },
             owner: name.clone(),
             author: author.clone(),
-            time: Some(now.into()),
+            time: now,
             operation: operation.clone(),
             comment: options.comment.clone(),
-            policy_etag: result.policy_etag.clone(),
-            confirm_deadline: wait.map(|wait| (now + wait).into()),
-            ..count_changes(&owner.policy, &policy)
+            rules: RuleCounts::between(&owner.policy, &policy),
+            policy_etag: policy_etag.clone(),
+            confirm_deadline: wait.map(|wait| now + wait),
         });
-        let (commit, receipt) = (result.commit.clone(), Receipt { result: Some(result), record });
+        let receipt =
+            Receipt { commit: commit.clone(), policy_etag, warnings, warnings_omitted, rule };
         if options.validate_only {
             return Ok(receipt);
         }
@@ -204,20 +218,22 @@ impl Engine {
         edits.extend(abandoned.iter().map(|set| Edit::Sets(SetEdit::Forget(set))));
         self.enforce(commit.revision, ruleset, &host, compiled, &edits)?;
         abandoned.iter().for_each(|set| self.layers.forget(set));
-        self.shared.state.send_replace(Arc::new(state));
+        self.handle.state.send_replace(Arc::new(state));
         tracing::info!(author, owner = name, revision = commit.revision, "{operation}");
         Ok(receipt)
     }
 
-    pub fn confirm(
+    /// Confirms the commit with this revision, or with 0 the one that waits.
+    pub(super) fn confirm(
         &mut self,
         author: &str,
         name: &str,
-        request: &v1::ConfirmCommitRequest,
-    ) -> Result<v1::Commit, Failure> {
+        revision: u64,
+        validate_only: bool,
+    ) -> Result<Commit, Failure> {
         let mut state = State::clone(&self.state());
         let mut owner = Owner::clone(&state.owner(name));
-        let is_meant = |commit: &v1::Commit| match request.revision {
+        let is_meant = |commit: &Commit| match revision {
             0 => commit.confirm_deadline.is_some(),
             revision => commit.revision == revision,
         };
@@ -229,12 +245,12 @@ impl Engine {
             );
             return Err(Failure::new(ErrorReason::NothingToConfirm, cause));
         };
-        let Some(settled) = owner.settle().filter(|_| !request.validate_only) else {
+        let Some(settled) = owner.settle().filter(|_| !validate_only) else {
             return Ok(last);
         };
         self.store.save(&[Edit::AmendCommit(&settled)])?;
         state.owners.insert(name.to_owned(), Arc::new(owner));
-        self.shared.state.send_replace(Arc::new(state));
+        self.handle.state.send_replace(Arc::new(state));
         tracing::info!(author, owner = name, revision = settled.revision, "confirm");
         Ok(settled)
     }
@@ -258,7 +274,7 @@ impl Engine {
                 ));
             }
         }
-        self.shared.set_problem(Problem::Rollback, failure.as_ref().map(Failure::to_string));
+        self.handle.set_problem(Problem::Rollback, failure.as_ref().map(Failure::to_string));
         // A full disk must not keep an operator locked out. The stored deadline has passed, so a
         // restart comes to the same rollback.
         if failure.is_some() {
@@ -270,7 +286,7 @@ impl Engine {
     fn earlier_answer(
         &self,
         owner: &str,
-        options: &v1::WriteOptions,
+        options: &WriteOptions,
         hash: &str,
     ) -> Result<Option<Receipt>, Failure> {
         if options.request_id.is_empty() || options.validate_only {
@@ -288,17 +304,15 @@ impl Engine {
 
     fn plan(&self, owner: &Owner, change: Change) -> Result<Planned, Failure> {
         let name = &owner.policy.owner;
-        let planned = |policy, operation| Planned { policy, operation, record: None };
+        let planned = |policy, operation| Planned { policy, operation, rule: None };
         Ok(match change {
             Change::Replace(policy) => planned(keep_lists(policy, &owner.policy)?, "apply".into()),
             Change::Sets(policy, operation) => planned(policy, operation),
             Change::Rule(write) => {
                 let verb = match &write {
-                    rule_write::Write::Create(_) => "create rule".into(),
-                    rule_write::Write::Update(_) => "update rule".into(),
-                    rule_write::Write::Delete(delete) => {
-                        format!("delete rule {}", quoted(&delete.name))
-                    }
+                    RuleWrite::Create(_) => "create rule".into(),
+                    RuleWrite::Update { .. } => "update rule".into(),
+                    RuleWrite::Delete { name, .. } => format!("delete rule {}", quoted(name)),
                 };
                 let mut draft = Draft::of(&owner.policy);
                 let (position, policy) = (draft.write(write)?, draft.finish());
@@ -306,7 +320,7 @@ impl Engine {
                 let operation = rule
                     .as_ref()
                     .map_or(verb.clone(), |rule| format!("{verb} {}", quoted(&rule.name)));
-                Planned { policy, operation, record: rule.as_deref().map(record) }
+                Planned { policy, operation, rule }
             }
             Change::Batch(writes) => {
                 let (mut draft, operation) =
@@ -337,7 +351,7 @@ pub(super) fn current_host() -> Result<Host, Failure> {
 }
 
 /// Returns how long the write may wait for its confirmation.
-fn check_options(options: &v1::WriteOptions) -> Result<Option<Duration>, Failure> {
+fn check_options(options: &WriteOptions) -> Result<Option<Duration>, Failure> {
     for (field, text, limit) in [
         ("request_id", &options.request_id, MAX_REQUEST_ID_BYTES),
         ("comment", &options.comment, MAX_COMMENT_BYTES),
@@ -352,9 +366,8 @@ fn check_options(options: &v1::WriteOptions) -> Result<Option<Duration>, Failure
     options.confirm_within.map(check_wait).transpose()
 }
 
-pub(super) fn check_wait(wait: prost_types::Duration) -> Result<Duration, Failure> {
-    let sound =
-        Duration::try_from(wait).ok().filter(|wait| !wait.is_zero() && *wait <= MAX_CONFIRM_WAIT);
+pub(super) fn check_wait(wait: Duration) -> Result<Duration, Failure> {
+    let sound = Some(wait).filter(|wait| !wait.is_zero() && *wait <= MAX_CONFIRM_WAIT);
     sound.ok_or_else(|| {
         Failure::invalid("confirm_within", "it must be above zero, and at most a day")
     })
@@ -362,7 +375,7 @@ pub(super) fn check_wait(wait: prost_types::Duration) -> Result<Duration, Failur
 
 fn check_preconditions(
     owner: &Owner,
-    options: &v1::WriteOptions,
+    options: &WriteOptions,
     change: &Change,
 ) -> Result<(), Failure> {
     let name = &owner.policy.owner;
@@ -371,7 +384,7 @@ fn check_preconditions(
             format!("the policy of \"{name}\" has changed since it was read; read it again");
         return Err(Failure::of_field(ErrorReason::EtagMismatch, "options.policy_etag", cause));
     }
-    // A second timer would fall back on a policy that nobody confirmed.
+    // A second commit that waited would fall back on a policy that nobody confirmed.
     let ends_the_wait = matches!(change, Change::Rollback(_)) && options.confirm_within.is_none();
     if owner.deadline.is_some() && !ends_the_wait {
         let cause =
@@ -379,16 +392,4 @@ fn check_preconditions(
         return Err(Failure::new(ErrorReason::ConfirmationPending, cause));
     }
     Ok(())
-}
-
-/// A commit with only its counts of rules filled in.
-fn count_changes(old: &Policy, new: &Policy) -> v1::Commit {
-    let changes = old.rule_changes(new);
-    v1::Commit {
-        rules_created: changes.created.len() as u32,
-        rules_updated: changes.updated.len() as u32,
-        rules_deleted: changes.deleted.len() as u32,
-        rule_count: new.rules.len() as u32,
-        ..Default::default()
-    }
 }

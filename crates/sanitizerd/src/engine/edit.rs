@@ -3,19 +3,29 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use prost_reflect::{DynamicMessage, ReflectMessage};
-use sanitizer_api::etag::etag;
-use sanitizer_api::v1::rule_write::{self, Write};
-use sanitizer_api::v1::{self, ErrorReason};
-use sanitizer_api::{Failure, convert, schema};
+use sanitizer_api::etag::rule_etag;
+use sanitizer_api::{ErrorReason, Failure, convert};
 use sanitizer_policy::{Policy, Rule};
 use sanitizer_text::quoted;
 
-/// A rule with its etag.
-pub fn record(rule: &Rule) -> v1::RuleRecord {
-    let rule = convert::rule_to_api(rule);
-    v1::RuleRecord { etag: etag(&rule), rule: Some(rule) }
+/// A write's rule is made only in its turn, so that a batch fails at its first fault, and a stale
+/// etag is reported before a bad field.
+pub enum RuleWrite {
+    Create(Box<dyn FnOnce() -> Result<Rule, Failure> + Send>),
+    /// `etag` is the one that the rule must have, unless it is empty.
+    Update {
+        name: String,
+        etag: String,
+        edit: RuleEdit,
+    },
+    Delete {
+        name: String,
+        etag: String,
+    },
 }
+
+/// Makes the new rule from the old one.
+type RuleEdit = Box<dyn FnOnce(&Rule) -> Result<Rule, Failure> + Send>;
 
 pub struct Draft<'a> {
     base: &'a Policy,
@@ -47,11 +57,15 @@ impl<'a> Draft<'a> {
     }
 
     /// Makes one write. Returns the position of the rule that it leaves, if no rule was deleted before.
-    pub fn write(&mut self, write: Write) -> Result<Option<usize>, Failure> {
+    pub fn write(&mut self, write: RuleWrite) -> Result<Option<usize>, Failure> {
         match write {
-            Write::Create(create) => self.create(create).map(Some),
-            Write::Update(update) => self.update(update).map(Some),
-            Write::Delete(rule_write::Delete { name, etag }) => {
+            RuleWrite::Create(make) => self.create(make()?).map(Some),
+            RuleWrite::Update { name, etag, edit } => {
+                let (position, old) = self.find("rule.name", &name, &etag)?;
+                self.rules[position] = Some(self.validated(edit(old)?)?);
+                Ok(Some(position))
+            }
+            RuleWrite::Delete { name, etag } => {
                 let (position, _) = self.find("name", &name, &etag)?;
                 self.rules[position] = None;
                 self.positions.remove(&name);
@@ -60,24 +74,22 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn write_all(&mut self, writes: Vec<v1::RuleWrite>) -> Result<(), Failure> {
-        for (index, v1::RuleWrite { write }) in writes.into_iter().enumerate() {
-            let place = format!("writes[{index}]");
-            let write = write.ok_or_else(|| {
-                Failure::invalid(&place, "it needs one of create, update and delete")
-            })?;
+    pub fn write_all(&mut self, writes: Vec<Result<RuleWrite, Failure>>) -> Result<(), Failure> {
+        for (index, write) in writes.into_iter().enumerate() {
+            let write = write?;
             let kind = match write {
-                Write::Create(_) => "create",
-                Write::Update(_) => "update",
-                Write::Delete(_) => "delete",
+                RuleWrite::Create(_) => "create",
+                RuleWrite::Update { .. } => "update",
+                RuleWrite::Delete { .. } => "delete",
             };
-            self.write(write).map_err(|failure| failure.within(kind).within(&place))?;
+            self.write(write)
+                .map_err(|failure| failure.within(&format!("writes[{index}].{kind}")))?;
         }
         Ok(())
     }
 
-    fn create(&mut self, create: rule_write::Create) -> Result<usize, Failure> {
-        let rule = self.validated(create.rule.unwrap_or_default())?;
+    fn create(&mut self, rule: Rule) -> Result<usize, Failure> {
+        let rule = self.validated(rule)?;
         let position = self.rules.len();
         if !rule.name.is_empty() && self.positions.insert(rule.name.clone(), position).is_some() {
             let cause = format!("there is already a rule {}", quoted(&rule.name));
@@ -87,58 +99,26 @@ impl<'a> Draft<'a> {
         Ok(position)
     }
 
-    fn update(&mut self, update: rule_write::Update) -> Result<usize, Failure> {
-        let given = update.rule.unwrap_or_default();
-        let (position, old) = self.find("rule.name", &given.name, &update.etag)?;
-        let paths = update.update_mask.unwrap_or_default().paths;
-        let new = match paths.as_slice() {
-            [] => {
-                return Err(Failure::invalid(
-                    "update_mask",
-                    "name the fields to change, or \"*\" for all",
-                ));
-            }
-            [all] if all == "*" => given,
-            _ => {
-                let (mut merged, given) = (schema::reflect(&old), schema::reflect(&given));
-                for (index, path) in paths.iter().enumerate() {
-                    copy_field(&given, &mut merged, path).map_err(|cause| {
-                        Failure::invalid(format!("update_mask.paths[{index}]"), cause)
-                    })?;
-                }
-                merged.transcode_to().expect("it is a rule")
-            }
-        };
-        self.rules[position] = Some(self.validated(new)?);
-        Ok(position)
+    fn validated(&self, rule: Rule) -> Result<Arc<Rule>, Failure> {
+        self.base
+            .validate_sets_of(&rule)
+            .map_err(|invalid| convert::failure(invalid).within("rule"))?;
+        Ok(Arc::new(rule))
     }
 
-    fn validated(&self, rule: v1::Rule) -> Result<Arc<Rule>, Failure> {
-        let checked = convert::rule_from_api(rule).and_then(|rule| {
-            self.base.validate_sets_of(&rule).map_err(convert::failure)?;
-            Ok(Arc::new(rule))
-        });
-        checked.map_err(|failure| failure.within("rule"))
-    }
-
-    fn find(
-        &self,
-        field: &str,
-        name: &str,
-        wanted_etag: &str,
-    ) -> Result<(usize, v1::Rule), Failure> {
+    fn find(&self, field: &str, name: &str, wanted_etag: &str) -> Result<(usize, &Rule), Failure> {
         let found = self
             .positions
             .get(name)
             .and_then(|&position| Some((position, self.rules[position].as_ref()?)));
         let (position, rule) = found.ok_or_else(|| no_such_rule(field, &self.base.owner, name))?;
-        let record = record(rule);
-        if !wanted_etag.is_empty() && wanted_etag != record.etag {
+
+        if !wanted_etag.is_empty() && wanted_etag != rule_etag(rule) {
             let cause =
                 format!("the rule {} has changed since it was read; read it again", quoted(name));
             return Err(Failure::of_field(ErrorReason::EtagMismatch, "etag", cause));
         }
-        Ok((position, record.rule.unwrap_or_default()))
+        Ok((position, rule))
     }
 }
 
@@ -148,25 +128,4 @@ pub fn no_such_rule(field: &str, owner: &str, name: &str) -> Failure {
         field,
         format!("the owner \"{owner}\" has no rule {}", quoted(name)),
     )
-}
-
-/// Makes the field at a dotted path in `to` what it is in `from`, set or unset.
-fn copy_field(from: &DynamicMessage, to: &mut DynamicMessage, path: &str) -> Result<(), String> {
-    let (name, rest) = path.split_once('.').map_or((path, None), |(name, rest)| (name, Some(rest)));
-    let descriptor = from.descriptor();
-    let Some(field) = descriptor.get_field_by_name(name) else {
-        let known: Vec<_> = descriptor.fields().collect();
-        return Err(sanitizer_text::unknown("field", name, known.iter().map(|field| field.name())));
-    };
-    match rest {
-        None if from.has_field(&field) => to.set_field(&field, from.get_field(&field).into_owned()),
-        None => to.clear_field(&field),
-        Some(rest) => {
-            match (from.get_field(&field).as_message(), to.get_field_mut(&field).as_message_mut()) {
-                (Some(from), Some(to)) => copy_field(from, to, rest)?,
-                _ => return Err(format!("\"{name}\" has no fields of its own")),
-            }
-        }
-    }
-    Ok(())
 }

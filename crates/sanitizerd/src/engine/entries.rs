@@ -6,21 +6,34 @@ use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
 use sanitizer_abi::limits::{MAX_ADDED, MAX_BANS};
-use sanitizer_api::Failure;
-use sanitizer_api::v1::{self, ErrorReason, SetEntryKind};
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_dataplane::monotonic_time;
 use sanitizer_policy::mapped::unmap_prefix;
 use sanitizer_policy::sets::{Entry, List};
 
 use super::commit::current_host;
 use super::room::ADDED;
-use super::{Engine, Problem, Writer, kernel_failure};
-use crate::sets::SetName;
+use super::{Engine, Problem, SetWriter};
+use crate::failure::kernel_failure;
+use crate::model::SetName;
+use crate::sets::EntryKind;
 use crate::store::{Edit, SetEdit};
 
-/// Added entries that are named in the log, and warnings about deleted ones.
+/// The most entries that a line of the log names, and the most warnings about deleted ones.
 const MAX_NAMED: usize = 10;
-const MAX_NAMED_BANS: usize = 1000;
+
+pub struct Addition {
+    /// The prefixes that were not in the set yet.
+    pub added_count: usize,
+    pub expires: Option<SystemTime>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Deletion {
+    pub deleted_count: u32,
+    pub lifted_bans: Vec<Entry>,
+    pub warnings: Vec<String>,
+}
 
 /// The prefixes that an entry is kept as. The kernel has none of length 0. An IPv6 range goes
 /// without those that the store would read back as IPv4.
@@ -40,12 +53,12 @@ fn named(entries: &[Entry]) -> String {
 impl Engine {
     pub fn add_entries(
         &mut self,
-        writer: &Writer,
+        writer: &SetWriter,
         set: &SetName,
         entries: &[Entry],
         ttl: Option<Duration>,
-    ) -> Result<v1::AddSetEntriesResponse, Failure> {
-        self.shared.sets().set(set)?;
+    ) -> Result<Addition, Failure> {
+        self.handle.sets().set(set)?;
         let mut wanted = BTreeSet::new();
         for prefix in entries.iter().copied().flat_map(prefixes) {
             if wanted.insert(prefix) && wanted.len() > MAX_ADDED {
@@ -53,7 +66,7 @@ impl Engine {
             }
         }
         let (wanted, expires) = (Vec::from_iter(wanted), ttl.map(|ttl| SystemTime::now() + ttl));
-        let added_count = self.make_room(writer, set, &wanted)? as u32;
+        let added_count = self.make_room(writer, set, &wanted)?;
         if !writer.validate_only {
             self.add_prefixes(set, &wanted, expires)?;
             tracing::info!(
@@ -67,17 +80,13 @@ impl Engine {
         // The entries are in force by now, and a warning is not worth failing the call for.
         let warnings =
             self.lockouts(writer, set, &entries.iter().copied().collect()).unwrap_or_default();
-        Ok(v1::AddSetEntriesResponse {
-            added_count,
-            expire_time: expires.map(Into::into),
-            warnings,
-        })
+        Ok(Addition { added_count, expires, warnings })
     }
 
     /// Returns how many of the prefixes are new.
     fn make_room(
         &mut self,
-        writer: &Writer,
+        writer: &SetWriter,
         set: &SetName,
         wanted: &[IpNet],
     ) -> Result<usize, Failure> {
@@ -120,11 +129,11 @@ impl Engine {
 
     pub fn delete_entries(
         &mut self,
-        writer: &Writer,
+        writer: &SetWriter,
         set: &SetName,
         entries: &[Entry],
-    ) -> Result<v1::DeleteSetEntriesResponse, Failure> {
-        let view = self.shared.sets();
+    ) -> Result<Deletion, Failure> {
+        let view = self.handle.sets();
         let (enforced, all): (_, List) = (view.set(set)?, entries.iter().copied().collect());
         let mut bans = view.bans_in(set)?;
         bans.retain(|(prefix, _)| all.find((*prefix).into()).is_some());
@@ -144,14 +153,8 @@ impl Engine {
             deleted_count += u32::from(was_temporary || is_hole);
         }
         let lifted: Vec<Entry> = bans.iter().map(|&(prefix, _)| prefix.into()).collect();
-        let response = v1::DeleteSetEntriesResponse {
-            deleted_count,
-            warnings: Vec::new(),
-            lifted_ban_count: lifted.len() as u32,
-            lifted_bans: lifted.iter().take(MAX_NAMED_BANS).map(Entry::to_string).collect(),
-        };
         if writer.validate_only {
-            return Ok(response);
+            return Ok(Deletion { deleted_count, lifted_bans: lifted, warnings: Vec::new() });
         }
 
         let removal = SetEdit::Remove(set, &added);
@@ -177,27 +180,32 @@ impl Engine {
             "delete from {set}: {}",
             named(entries)
         );
-        Ok(v1::DeleteSetEntriesResponse { warnings: self.still_held(set, entries)?, ..response })
+        Ok(Deletion {
+            deleted_count,
+            lifted_bans: lifted,
+            warnings: self.still_held(set, entries)?,
+        })
     }
 
     fn still_held(&self, set: &SetName, entries: &[Entry]) -> Result<Vec<String>, Failure> {
-        let view = self.shared.sets();
+        let view = self.handle.sets();
         let enforced = view.set(set)?;
         let describe = |entry: &Entry| {
-            let held = view.contents().find(enforced, entry.first()).ok()??;
-            let advice = match held.kind {
-                SetEntryKind::Listed if enforced.is_open => "which was loaded; delete it once more",
-                SetEntryKind::Listed => "which the policy gives; change it there",
+            let item = view.contents().find(enforced, entry.first()).ok()??;
+            let advice = match item.kind {
+                EntryKind::Listed if enforced.is_open => "which was loaded; delete it once more",
+                EntryKind::Listed => "which the policy gives; change it there",
                 _ => "which must be deleted as a whole",
             };
-            Some(format!("{entry} is still in the set by the entry {}, {advice}", held.entry))
+            Some(format!("{entry} is still in the set by the entry {}, {advice}", item.entry))
         };
         Ok(entries.iter().filter_map(describe).take(MAX_NAMED).collect())
     }
 
-    /// Frees the room of what has expired, which the kernel already ignores; and follows the routes.
+    /// Frees the room of expired entries and bans, which the kernel already ignores, and looks up the
+    /// gateways that bans spare.
     pub fn tidy_sets(&mut self) -> Result<(), Failure> {
-        let view = self.shared.sets();
+        let view = self.handle.sets();
         if view.enforced.ruleset.bans() {
             self.describe_host(&view.enforced.ruleset, &current_host()?)?;
         }
@@ -207,7 +215,7 @@ impl Engine {
                 "{MAX_BANS} sources are banned, which is the limit; further ones are only limited"
             )
         });
-        self.shared.set_problem(Problem::Bans, problem);
+        self.handle.set_problem(Problem::Bans, problem);
         self.expire_entries()
     }
 

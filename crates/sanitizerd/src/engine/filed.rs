@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use sanitizer_api::Failure;
-use sanitizer_api::v1::ErrorReason;
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_lists::check_succession;
 use sanitizer_policy::Policy;
 use sanitizer_policy::sets::{Digest, List};
 
 use super::Engine;
 use super::sets::Layers;
-use crate::sets::SetName;
+use crate::model::SetName;
 use crate::store::{Edit, SetEdit};
 
 /// Gives sets that came with only a digest the lists that the policy in force has.
@@ -56,7 +55,7 @@ impl Readings {
         Self(all.collect())
     }
 
-    /// These follow the edits that store the lists.
+    /// The edits that date the lists. They must follow those that store the lists.
     pub(super) fn edits(&self, time: SystemTime) -> impl Iterator<Item = Edit<'_>> {
         self.0.iter().map(move |(set, digest)| Edit::Sets(SetEdit::Date(set, *digest, time)))
     }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use sanitizer_api::etag::policy_etag;
-use sanitizer_api::v1::{self, ErrorReason};
-use sanitizer_api::{Failure, convert};
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_fleet::{Manifest, Revision};
 use sanitizer_policy::Policy;
 use serde::{Deserialize, Serialize};
@@ -20,7 +19,7 @@ const AUTHOR: &str = "fleet";
 struct Taken {
     owner: String,
     revision: Revision,
-    /// The owner's policy has another if it was changed while the daemon followed nothing.
+    /// The revision's etag. The owner's differs if its policy was changed while the daemon followed nothing.
     etag: String,
     /// See [`Manifest::origin`].
     #[serde(default)]
@@ -68,13 +67,14 @@ impl Engine {
     ) -> Result<Option<Trial>, Failure> {
         self.catch_up()?;
         let owner = policy.owner.clone();
-        // It has waited since before a restart, and nobody is left to confirm it.
+        // A commit that still waits is from before a restart, and nobody is left to confirm it.
         if self.state().owner(&owner).deadline.is_some() {
             self.commit(Write::new(&owner, AUTHOR, Change::Rollback(0)))?;
         }
 
         let origin = manifest.origin(&revision.id).map(String::from);
-        // What the host had before the fleet's policy, or in its place, is no measure for a list.
+        // The publisher has checked the lists against `origin`. The host checks them again only if it
+        // has missed that, and comes from another revision of the fleet.
         let is_vouched_for =
             self.taken_in_force()?.zip(origin.as_ref()).is_none_or(|(last, origin)| {
                 last.revision.id == *origin || last.origin.as_ref() == Some(origin)
@@ -85,20 +85,18 @@ impl Engine {
         let mut write = Write::new(&owner, AUTHOR, Change::Replace(policy));
         write.options.comment = comment(manifest);
         write.options.force = is_vouched_for;
-        write.options.confirm_within =
-            wait.and_then(|seconds| Duration::from_secs(seconds.into()).try_into().ok());
+        write.options.confirm_within = wait.map(|seconds| Duration::from_secs(seconds.into()));
         write.setting = wait.is_none().then(|| (Setting::FleetRevision, taken.to_json()));
-        let result = self.commit(write)?.result.unwrap_or_default();
-        for warning in result.warnings {
-            tracing::warn!("{}", convert::warning_from_api(warning));
+        let receipt = self.commit(write)?;
+        for warning in receipt.warnings {
+            tracing::warn!("{warning}");
         }
-        Ok(wait.and(result.commit).map(|commit| Trial { commit: commit.revision, taken }))
+        Ok(wait.and(receipt.commit).map(|commit| Trial { commit: commit.revision, taken }))
     }
 
     /// Keeps a revision, now that etcd has been reached under it. Returns false if that is too late.
     pub fn end_trial(&mut self, Trial { commit, taken }: Trial) -> Result<bool, Failure> {
-        let request = v1::ConfirmCommitRequest { revision: commit, ..Default::default() };
-        match self.confirm(AUTHOR, &taken.owner, &request) {
+        match self.confirm(AUTHOR, &taken.owner, commit, false) {
             Ok(_) => self.store.save(&[Edit::Set(Setting::FleetRevision, &taken.to_json())])?,
             Err(failure) if failure.reason == ErrorReason::NothingToConfirm => {
                 return self.catch_up().map(|()| false);
@@ -125,7 +123,7 @@ impl Taken {
     }
 }
 
-/// For the history.
+/// The commit's comment in the history.
 fn comment(Manifest { revision, author, comment, .. }: &Manifest) -> String {
     let mut text = format!("fleet revision {revision}");
     for (joint, part) in [(" by ", author), (": ", comment)] {

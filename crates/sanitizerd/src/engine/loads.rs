@@ -1,74 +1,90 @@
 //! Loads, which replace a set's list, and their rollback.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use sanitizer_api::Failure;
-use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_lists::check_succession;
 use sanitizer_policy::Policy;
 use sanitizer_policy::sets::{List, NEVER_BAN};
 
 use super::commit::{check_wait, current_host};
 use super::waiting::{Wait, operation_of_load};
-use super::{Engine, Writer, compile, room};
-use crate::sets::SetName;
+use super::{Engine, SetWriter, WriteOptions, compile, room};
+use crate::model::{Commit, SetName};
 use crate::store::{Edit, SetEdit};
 
 /// A new list for a set, and the terms on which it is taken.
 pub struct Load {
     pub list: Arc<List>,
     pub force: bool,
-    pub confirm_within: Option<prost_types::Duration>,
+    pub confirm_within: Option<Duration>,
+}
+
+pub struct LoadOutcome {
+    pub listed_count: usize,
+    /// The commit that has declared the set as `{}`, if the policy did not have it so.
+    pub commit: Option<Commit>,
+    pub warnings: Vec<String>,
+    pub confirm_deadline: Option<SystemTime>,
+    /// Whether the set had this list already.
+    pub unchanged: bool,
+}
+
+pub struct RollbackOutcome {
+    pub listed_count: usize,
+    /// The commit that has undone the one which the load made, if that was waiting.
+    pub commit: Option<Commit>,
+    pub warnings: Vec<String>,
 }
 
 impl Engine {
     pub fn load_set(
         &mut self,
-        writer: &Writer,
+        writer: &SetWriter,
         set: &SetName,
         load: &Load,
-    ) -> Result<v1::LoadSetResponse, Failure> {
+    ) -> Result<LoadOutcome, Failure> {
         let wait = load.confirm_within.map(check_wait).transpose();
         let wait = wait.map_err(|failure| failure.within("start"))?;
         self.catch_up()?;
         let (policy, list) = (self.state().owner(&set.owner).policy.clone(), &load.list);
         let is_open = policy.sets.get(&set.name).is_some_and(|declared| declared.is_open());
         let earlier = self.list_in_force(set);
-        let mut response = v1::LoadSetResponse {
-            listed_count: list.len() as u32,
+        let mut outcome = LoadOutcome {
+            listed_count: list.len(),
             commit: None,
             warnings: self.lockouts(writer, set, list)?,
-            confirm_deadline: self.shared.confirm_deadline(set).filter(|_| is_open),
+            confirm_deadline: self.handle.confirm_deadline(set).filter(|_| is_open),
             unchanged: is_open && earlier.digest() == list.digest(),
         };
         if !policy.rules.iter().any(|rule| rule.uses_set(&set.name)) && set.name != NEVER_BAN {
-            response.warnings.push(format!("no rule names @{}, so it has no effect yet", set.name));
+            outcome.warnings.push(format!("no rule names @{}, so it has no effect yet", set.name));
         }
 
-        // A second timer would fall back on a list that nobody confirmed.
-        let is_retry = response.unchanged && wait.is_some();
-        if response.confirm_deadline.is_some() && !is_retry {
+        // A second load that waited would fall back on a list that nobody confirmed.
+        let is_retry = outcome.unchanged && wait.is_some();
+        if outcome.confirm_deadline.is_some() && !is_retry {
             let cause =
                 format!("the last load of the {set} is waiting; confirm it or roll it back first");
             return Err(Failure::new(ErrorReason::ConfirmationPending, cause));
         }
-        // This comes before the guard, whose advice would not help where the commit is refused.
+        // The commit's dry run comes first: if that is refused, the advice to use --force would not help.
         if !is_open {
-            response.commit = self.open_set(writer, set, load, true)?;
+            outcome.commit = self.open_set(writer, set, load, true)?;
         }
         if !load.force {
             let refusal = |leap| Failure::new(ErrorReason::SuspectList, format!("{set}: {leap}"));
             check_succession(&earlier, list).map_err(refusal)?;
         }
-        let enforced = self.shared.sets().enforced;
+        let enforced = self.handle.sets().enforced;
         room::check_load(writer, &enforced.ruleset, &self.layers.waits, set, list.len())?;
         if writer.validate_only {
-            return Ok(response);
+            return Ok(outcome);
         }
 
         let now = SystemTime::now();
-        if response.unchanged {
+        if outcome.unchanged {
             let edits = [SetEdit::Load(set, list), SetEdit::Date(set, list.digest(), now)];
             self.replace_loaded(set, list.clone(), &edits.map(Edit::Sets))?;
         } else {
@@ -78,7 +94,7 @@ impl Engine {
         }
         // While the policy gives the list, a loaded one lies unused; so the commit is the one step.
         if !is_open {
-            response.commit = self.open_set(writer, set, load, false)?;
+            outcome.commit = self.open_set(writer, set, load, false)?;
         }
         tracing::info!(
             author = writer.author,
@@ -87,33 +103,33 @@ impl Engine {
             forced = load.force.then_some(true),
             "load {set}"
         );
-        Ok(v1::LoadSetResponse { confirm_deadline: self.shared.confirm_deadline(set), ..response })
+        Ok(LoadOutcome { confirm_deadline: self.handle.confirm_deadline(set), ..outcome })
     }
 
     pub fn roll_back_set(
         &mut self,
-        writer: &Writer,
+        writer: &SetWriter,
         set: &SetName,
-    ) -> Result<v1::RollbackSetResponse, Failure> {
+    ) -> Result<RollbackOutcome, Failure> {
         self.catch_up()?;
-        if !self.shared.sets().set(set)?.is_open {
+        if !self.handle.sets().set(set)?.is_open {
             let cause = format!("the policy gives the list of the {set}; roll the policy back");
             return Err(Failure::new(ErrorReason::NoEarlierList, cause));
         }
         let list = self.earlier_list(set)?;
-        let mut response = v1::RollbackSetResponse {
-            listed_count: list.len() as u32,
+        let mut outcome = RollbackOutcome {
+            listed_count: list.len(),
             commit: None,
             warnings: self.lockouts(writer, set, &list)?,
         };
-        match self.shared.waiting_commit_of(set) {
+        match self.handle.waiting_commit_of(set) {
             _ if writer.validate_only => {}
             Some(_) => {
-                response.commit = self.roll_back_waiting_commit(&set.owner, &writer.author)?
+                outcome.commit = self.roll_back_waiting_commit(&set.owner, &writer.author)?
             }
             None => self.restore(&writer.author, set, list)?,
         }
-        Ok(response)
+        Ok(outcome)
     }
 
     pub(super) fn earlier_list(&self, set: &SetName) -> Result<Arc<List>, Failure> {
@@ -146,7 +162,7 @@ impl Engine {
         let digest = list.digest();
         let old = self.layers.loaded.insert(set.clone(), list);
         let is_change = old.as_ref().is_none_or(|old| old.digest() != digest);
-        let view = self.shared.sets();
+        let view = self.handle.sets();
         let mut replace = || match view.set(set) {
             Ok(enforced) if enforced.is_open && is_change => {
                 let (mut ruleset, host) = (view.enforced.ruleset.clone(), current_host()?);
@@ -158,7 +174,7 @@ impl Engine {
             _ => Ok(self.store.save(edits)?),
         };
         let outcome = replace();
-        // Of two equal lists, the one that the tables share stays.
+        // If the new list equals the old one, the old one stays, since the tables share it.
         if outcome.is_err() || !is_change {
             self.layers.loaded.remove(set);
             self.layers.loaded.extend(old.map(|old| (set.clone(), old)));
@@ -186,7 +202,7 @@ impl Engine {
 
     /// All that a set lists, whether it was loaded or the policy gives it.
     fn list_in_force(&self, set: &SetName) -> Arc<List> {
-        let view = self.shared.sets();
+        let view = self.handle.sets();
         match view.set(set).map_or(&[][..], |enforced| &enforced.lists) {
             [list] => list.clone(),
             lists => Arc::new(lists.iter().flat_map(|list| list.iter()).collect()),
@@ -196,14 +212,14 @@ impl Engine {
     /// Makes the commit that declares a set as `{}`.
     fn open_set(
         &mut self,
-        writer: &Writer,
+        writer: &SetWriter,
         set: &SetName,
         &Load { confirm_within, .. }: &Load,
         validate_only: bool,
-    ) -> Result<Option<v1::Commit>, Failure> {
+    ) -> Result<Option<Commit>, Failure> {
         let mut policy = Policy::clone(&self.state().owner(&set.owner).policy);
         policy.sets.insert(set.name.clone(), Arc::default());
-        let options = v1::WriteOptions { validate_only, confirm_within, ..Default::default() };
+        let options = WriteOptions { validate_only, confirm_within, ..Default::default() };
         self.commit_sets(writer, options, policy, operation_of_load(set))
     }
 }

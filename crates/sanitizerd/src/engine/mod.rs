@@ -7,6 +7,8 @@ mod edit;
 mod entries;
 mod filed;
 mod following;
+mod handle;
+mod interfaces;
 mod loads;
 mod overdue;
 mod room;
@@ -15,122 +17,38 @@ mod state;
 mod waiting;
 mod warnings;
 
-use parking_lot::{Mutex, MutexGuard};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sanitizer_api::Failure;
-use sanitizer_api::v1::ErrorReason;
-use sanitizer_compiler::{Compiled, Cost};
+use parking_lot::Mutex;
+use sanitizer_api::{ErrorReason, Failure};
+use sanitizer_compiler::Compiled;
 use sanitizer_dataplane::host::Snapshot;
-use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, Error as KernelError, Mode, Pins};
-use sanitizer_policy::sets::List;
+use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, Mode, Pins};
 use sanitizer_policy::{Host, Policy, Ruleset};
 use tokio::sync::watch;
 
-pub use added::Added;
-pub use commit::{Change, Receipt, Write};
-pub use edit::{no_such_rule, record};
+use crate::failure::kernel_failure;
+use crate::model::Enforced;
+use crate::packet_io::PacketIo;
+use crate::sets::AlertBans;
+use crate::store::{Edit, Setting, Store};
+pub use commit::{Change, Write, WriteOptions};
+pub use edit::{RuleWrite, no_such_rule};
+pub use entries::{Addition, Deletion};
 pub use filed::Readings;
 pub use following::Trial;
-pub use loads::Load;
-pub use sets::Writer;
+pub use handle::{EngineHandle, Kernel, Problem};
+pub use interfaces::InterfaceStatus;
+use interfaces::{HookContext, Interfaces};
+pub use loads::{Load, LoadOutcome, RollbackOutcome};
+pub use sets::SetWriter;
 pub use state::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS, Owner, State};
-pub use waiting::Waits;
-
-use crate::inspection::Inspection;
-use crate::interfaces::{Interfaces, Means};
-use crate::sets::{AlertBans, SetName, View};
-use crate::store::{Edit, Setting, Store};
-
-/// What is in force.
-pub struct Kernel {
-    pub dataplane: Dataplane,
-    pub interfaces: Interfaces,
-    /// `None` only while the daemon starts.
-    pub enforced: Option<Arc<Enforced>>,
-    pub latency_one_in: u32,
-}
-
-impl Kernel {
-    fn enforces(&self, enforced: Option<&Arc<Enforced>>) -> bool {
-        self.enforced.as_ref().map(Arc::as_ptr) == enforced.map(Arc::as_ptr)
-    }
-
-    pub fn sets(&self) -> View {
-        View {
-            enforced: self.enforced.clone().unwrap_or_default(),
-            members: self.dataplane.members().clone(),
-        }
-    }
-}
-
-/// What the generation in force was made from.
-#[derive(Default)]
-pub struct Enforced {
-    pub revision: u64,
-    pub ruleset: Ruleset,
-    /// The part of the host that the rules refer to.
-    pub host: Host,
-    pub table_bytes: usize,
-    cost: Cost,
-    /// What was loaded into sets, also into those that only a rollback would bring back.
-    loaded: BTreeMap<SetName, Arc<List>>,
-    /// The overdue commits and loads that were left out without the engine.
-    unstored_rollbacks: usize,
-}
-
-/// A kind of trouble that stays in the status until it is over.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Problem {
-    PolicyFile,
-    Rollback,
-    SetRollback,
-    Host,
-    Misspelling,
-    Bans,
-    FlowTable,
-    SynCookies,
-    Forwarding,
-    FleetConnection,
-    FleetRevision,
-    FleetReport,
-}
-
-/// What readers see of the engine.
-pub struct Shared {
-    pub state: watch::Sender<Arc<State>>,
-    pub problems: watch::Sender<BTreeMap<Problem, String>>,
-    pub interface_problems: Mutex<Vec<String>>,
-    pub alert_bans: AlertBans,
-    pub waiting_loads: Waits,
-    pub added: Added,
-    kernel: Mutex<Kernel>,
-}
-
-impl Shared {
-    /// Nobody holds this while waiting for a disk or a client.
-    pub fn kernel(&self) -> MutexGuard<'_, Kernel> {
-        self.kernel.lock()
-    }
-
-    pub fn sets(&self) -> View {
-        self.kernel().sets()
-    }
-
-    pub fn set_problem(&self, kind: Problem, problem: Option<String>) {
-        self.problems.send_modify(|problems| {
-            problems.remove(&kind);
-            problems.extend(problem.map(|problem| (kind, problem)));
-        });
-    }
-}
 
 pub struct Engine {
     store: Store,
     layers: sets::Layers,
-    shared: Arc<Shared>,
-    inspection: Arc<Inspection>,
+    handle: Arc<EngineHandle>,
+    packet_io: Arc<PacketIo>,
     followed_owner: Option<String>,
 }
 
@@ -139,7 +57,7 @@ impl Engine {
     pub fn new(
         store: Store,
         dataplane: Dataplane,
-        inspection: Arc<Inspection>,
+        packet_io: Arc<PacketIo>,
         default_mode: Option<Mode>,
     ) -> Result<Self, Failure> {
         let stored_rate = store.setting(Setting::LatencyOneIn)?.and_then(|text| text.parse().ok());
@@ -157,9 +75,9 @@ impl Engine {
         Ok(Self {
             store,
             layers,
-            inspection,
+            packet_io,
             followed_owner: None,
-            shared: Arc::new(Shared {
+            handle: Arc::new(EngineHandle {
                 state,
                 problems: watch::Sender::default(),
                 interface_problems: Mutex::default(),
@@ -174,7 +92,7 @@ impl Engine {
     /// Puts the policies in force, and only then the program on the interfaces.
     pub fn start(&mut self, named: &[String], is_at_boot: bool) -> Result<(), Failure> {
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
-        if self.shared.kernel().enforced.is_none() {
+        if self.handle.kernel().enforced.is_none() {
             self.enforce_unstored(Ruleset::new(self.state().policies()), &snapshot.host())?;
         }
         if self.store.setting(Setting::Used)?.is_none() {
@@ -182,20 +100,17 @@ impl Engine {
         }
         let stored = self.store.interfaces()?;
         {
-            let Kernel { dataplane, interfaces, .. } = &mut *self.shared.kernel();
-            let mut means = Means { dataplane, inspection: &self.inspection, snapshot: &snapshot };
-            interfaces.start(&mut means, named, stored, is_at_boot).map_err(kernel_failure)?;
+            let Kernel { dataplane, interfaces, .. } = &mut *self.handle.kernel();
+            let mut context =
+                HookContext { dataplane, packet_io: &self.packet_io, snapshot: &snapshot };
+            interfaces.start(&mut context, named, stored, is_at_boot).map_err(kernel_failure)?;
         }
         self.follow_hooks();
         Ok(())
     }
 
-    pub fn inspection(&self) -> &Arc<Inspection> {
-        &self.inspection
-    }
-
     pub fn has_running_filter(&self) -> Result<bool, Failure> {
-        let pinned = self.shared.kernel().dataplane.pins().map(Pins::interfaces).transpose();
+        let pinned = self.handle.kernel().dataplane.pins().map(Pins::interfaces).transpose();
         Ok(pinned.map_err(kernel_failure)?.is_some_and(|names| !names.is_empty()))
     }
 
@@ -204,12 +119,12 @@ impl Engine {
         Ok(self.has_running_filter()? && self.store.setting(Setting::Used)?.is_none())
     }
 
-    pub fn shared(&self) -> &Arc<Shared> {
-        &self.shared
+    pub fn handle(&self) -> &Arc<EngineHandle> {
+        &self.handle
     }
 
     pub fn state(&self) -> Arc<State> {
-        self.shared.state.borrow().clone()
+        self.handle.state.borrow().clone()
     }
 
     pub fn setting(&self, setting: Setting) -> Result<Option<String>, Failure> {
@@ -230,7 +145,7 @@ impl Engine {
 
     pub fn set_sampling(&mut self, author: &str, one_in: u32) -> Result<(), Failure> {
         self.store.save(&[Edit::Set(Setting::LatencyOneIn, &one_in.to_string())])?;
-        let mut kernel = self.shared.kernel();
+        let mut kernel = self.handle.kernel();
         kernel.dataplane.set_sampling(one_in);
         kernel.latency_one_in = one_in;
         tracing::info!(author, one_in, "set latency sampling");
@@ -254,7 +169,7 @@ impl Engine {
         self.layers.fill(&mut ruleset);
         self.describe_host(&ruleset, host)?;
         let (before, generation) = {
-            let mut kernel = self.shared.kernel();
+            let mut kernel = self.handle.kernel();
             (kernel.enforced.clone(), kernel.dataplane.prepare(&ruleset, tables))
         };
         self.follow_hooks();
@@ -271,7 +186,7 @@ impl Engine {
         if !edits.is_empty() {
             self.store.save(edits)?;
         }
-        let mut kernel = self.shared.kernel();
+        let mut kernel = self.handle.kernel();
         // If the confirm timer has swapped meanwhile, it has used the room of this generation.
         let generation = if kernel.enforces(before.as_ref()) {
             Ok(generation)
@@ -288,7 +203,7 @@ impl Engine {
             std::process::exit(1);
         }
         kernel.enforced = Some(Arc::new(enforced));
-        self.shared.alert_bans.follow(kernel.sets());
+        self.handle.alert_bans.follow(kernel.sets());
         drop(kernel);
         self.follow_hooks();
         Ok(())
@@ -298,16 +213,4 @@ impl Engine {
 pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Failure> {
     sanitizer_compiler::compile(ruleset, host)
         .map_err(|error| Failure::new(ErrorReason::LimitExceeded, error.to_string()))
-}
-
-pub fn kernel_failure(error: KernelError) -> Failure {
-    let reason = match error {
-        KernelError::NoSuchInterface { .. } => ErrorReason::InterfaceNotFound,
-        KernelError::NotEthernet(_)
-        | KernelError::HookBusy { .. }
-        | KernelError::NoNativeMode { .. } => ErrorReason::CannotAttach,
-        KernelError::FrameTooLong(_) => ErrorReason::LimitExceeded,
-        _ => ErrorReason::KernelFailed,
-    };
-    Failure::new(reason, error.to_string())
 }

@@ -9,10 +9,11 @@ use sanitizer_compiler::Compiled;
 use sanitizer_policy::Ruleset;
 
 use super::commit::current_host;
-use super::{Enforced, Engine, Problem, Shared, compile, kernel_failure};
-use crate::sets::SetName;
+use super::{Engine, EngineHandle, Problem, compile};
+use crate::failure::kernel_failure;
+use crate::model::{Enforced, SetName};
 
-impl Shared {
+impl EngineHandle {
     /// Enforces what overdue commits and loads fall back on, and stores nothing. The stored deadline has
     /// passed, so a restart comes to the same rollback. [`Engine::enforce_state`] must follow.
     pub fn roll_back_in_kernel(&self) -> Result<(), Failure> {

@@ -5,19 +5,19 @@ use sanitizer_abi::limits::{
     KEPT_ADDED, KEPT_LISTED_ENTRIES, KEPT_RULES, KEPT_SETS, MAX_ADDED, MAX_LISTED_ENTRIES,
     MAX_RULES, MAX_SETS,
 };
-use sanitizer_api::Failure;
-use sanitizer_api::v1::ErrorReason;
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_compiler::Cost;
 use sanitizer_policy::sets::OwnedSet;
 use sanitizer_policy::{DEFAULT_OWNER, Policy, Ruleset};
 
-use super::{MAX_OWNERS, Owner, State, Waits, Writer};
-use crate::sets::SetName;
+use super::waiting::Waits;
+use super::{MAX_OWNERS, Owner, SetWriter, State};
+use crate::model::SetName;
 
 /// Other owners cannot take more than this of what the compiler allows.
 const OTHERS_PERCENT: usize = 95;
 
-/// Something that is counted by owner.
+/// A limit on something that is counted by owner.
 pub struct Room {
     what: &'static str,
     limit: usize,
@@ -70,7 +70,12 @@ impl Room {
     }
 
     /// A client that is limited to some of `default`'s sets must leave the operator the kept room too.
-    pub fn check_for(&self, writer: &Writer, before: Usage, after: Usage) -> Result<(), Failure> {
+    pub fn check_for(
+        &self,
+        writer: &SetWriter,
+        before: Usage,
+        after: Usage,
+    ) -> Result<(), Failure> {
         let (&Self { what, limit, kept }, total) = (self, after.default + after.others);
         let is_over = after.default > limit - kept || total > limit;
         if writer.is_limited && after.default > before.default && is_over {
@@ -106,14 +111,15 @@ pub fn check_policy(state: &State, new: &Policy, will_wait: bool) -> Result<(), 
     Ok(())
 }
 
-/// Both rulesets have been filled. Room is kept for the lists that waiting loads fall back on.
+/// Checks the entries of all lists; both rulesets must have their loaded ones. Room is kept for the
+/// lists that waiting loads fall back on.
 pub fn check_lists(before: &Ruleset, after: &Ruleset, waits: &Waits) -> Result<(), Failure> {
     LISTED.check(listed(&before.sets, waits), listed(&after.sets, waits))
 }
 
 /// Likewise, before a set gets a list of `count` entries.
 pub fn check_load(
-    writer: &Writer,
+    writer: &SetWriter,
     before: &Ruleset,
     waits: &Waits,
     set: &SetName,
@@ -128,7 +134,7 @@ fn listed<'a>(sets: impl IntoIterator<Item = &'a OwnedSet>, waits: &Waits) -> Us
     Usage::of(sets.into_iter().map(|set| (&*set.owner, set.entry_count().max(earlier(set)))))
 }
 
-/// What rules cost together cannot be told by owner, so the writer decides.
+/// The cost of the compiled rules cannot be split by owner, so the limit depends on who writes.
 pub fn check_cost(writer: &str, before: Cost, after: Cost) -> Result<(), Failure> {
     let parts = |cost: Cost| [cost.ranges, cost.table_bytes, cost.steps];
     let names = ["values in lists", "bytes of tables", "steps for one packet"];
@@ -176,8 +182,12 @@ mod tests {
 
     #[test]
     fn a_client_that_is_limited_to_sets_gets_none_of_the_kept_room() {
-        let writer =
-            Writer { author: String::new(), address: None, validate_only: false, is_limited: true };
+        let writer = SetWriter {
+            author: String::new(),
+            address: None,
+            validate_only: false,
+            is_limited: true,
+        };
         for room in [LISTED, ADDED] {
             let Room { limit, kept, .. } = room;
             let usage = |(default, others)| Usage { default, others };

@@ -6,23 +6,25 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ipnet::IpNet;
-use sanitizer_api::Failure;
-use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_dataplane::{Members, monotonic_time};
 use sanitizer_policy::sets::{Entry, List};
 use sanitizer_policy::{Host, Policy, Ruleset, Warning};
 use sanitizer_text::quoted;
 
+use super::added::Added;
 use super::commit::current_host;
 use super::waiting::{Wait, Waits};
-use super::{Added, Change, Engine, Write, kernel_failure};
-use crate::sets::{Contents, SetName, lockouts};
+use super::{Change, Engine, Write, WriteOptions};
+use crate::failure::kernel_failure;
+use crate::model::{Commit, SetName};
+use crate::sets::{Contents, lockouts};
 use crate::store::{Edit, SetEdit, Store};
 
 const MAX_WARNINGS: usize = 20;
 
 /// Who writes to a set.
-pub struct Writer {
+pub struct SetWriter {
     pub author: String,
     pub address: Option<IpAddr>,
     pub validate_only: bool,
@@ -30,7 +32,8 @@ pub struct Writer {
     pub is_limited: bool,
 }
 
-/// A set that leaves its policy keeps these until its owner's next commit, for a rollback.
+/// What sets hold beside their policies: loaded lists, added entries and bans. A set that leaves its
+/// policy keeps them until its owner's next commit, for a rollback.
 pub struct Layers {
     pub members: Arc<Members>,
     pub loaded: BTreeMap<SetName, Arc<List>>,
@@ -95,7 +98,7 @@ impl Layers {
             .collect()
     }
 
-    /// Drops all that a set holds, once the store has.
+    /// Drops all that a set holds. The store must have forgotten the set already.
     pub fn forget(&mut self, set: &SetName) {
         self.loaded.remove(set);
         self.waits.set(set, None);
@@ -116,9 +119,9 @@ impl Layers {
 impl Engine {
     pub fn delete_set(
         &mut self,
-        writer: &Writer,
+        writer: &SetWriter,
         set: &SetName,
-    ) -> Result<v1::DeleteSetResponse, Failure> {
+    ) -> Result<Option<Commit>, Failure> {
         self.catch_up()?;
         let mut policy = Policy::clone(&self.state().owner(&set.owner).policy);
         policy.sets.remove(&set.name).ok_or_else(|| set.not_found())?;
@@ -129,24 +132,23 @@ impl Engine {
             let cause = format!("{user} names the {set}; change that first");
             return Err(Failure::of_field(ErrorReason::SetInUse, "name", cause));
         }
-        let options =
-            v1::WriteOptions { validate_only: writer.validate_only, ..Default::default() };
+        let options = WriteOptions { validate_only: writer.validate_only, ..Default::default() };
         let commit = self.commit_sets(writer, options, policy, format!("delete {set}"))?;
         if !writer.validate_only {
             self.store.save(&[Edit::Sets(SetEdit::Forget(set))])?;
             self.layers.forget(set);
         }
-        Ok(v1::DeleteSetResponse { commit })
+        Ok(commit)
     }
 
     /// Warnings about new entries of a set.
     pub(super) fn lockouts(
         &self,
-        writer: &Writer,
+        writer: &SetWriter,
         set: &SetName,
         new: &List,
     ) -> Result<Vec<String>, Failure> {
-        let (policy, view) = (self.state().owner(&set.owner).policy.clone(), self.shared.sets());
+        let (policy, view) = (self.state().owner(&set.owner).policy.clone(), self.handle.sets());
         let find = |name: &str, address: IpAddr| -> Option<Entry> {
             if name == set.name {
                 return new.find(address.into());
@@ -169,14 +171,14 @@ impl Engine {
 
     pub(super) fn commit_sets(
         &mut self,
-        writer: &Writer,
-        options: v1::WriteOptions,
+        writer: &SetWriter,
+        options: WriteOptions,
         policy: Policy,
         operation: String,
-    ) -> Result<Option<v1::Commit>, Failure> {
+    ) -> Result<Option<Commit>, Failure> {
         let mut write =
             Write::new(&policy.owner.clone(), &writer.author, Change::Sets(policy, operation));
         write.options = options;
-        Ok(self.write(write)?.result.unwrap_or_default().commit)
+        Ok(self.write(write)?.commit)
     }
 }

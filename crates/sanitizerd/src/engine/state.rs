@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use sanitizer_api::etag::policy_etag;
-use sanitizer_api::v1;
 use sanitizer_policy::{DEFAULT_OWNER, Policy};
 
-use crate::store::{self, Store};
+use crate::model::Commit;
+use crate::store::{self, History, Store};
 
 /// Owners with a policy; and as many more whose policy is empty, before the oldest is forgotten.
 /// `default` counts for neither.
@@ -32,7 +32,7 @@ pub struct Owner {
     pub policy: Arc<Policy>,
     pub etag: String,
     /// Oldest first, each with the size of its stored policy.
-    history: Vec<(Arc<v1::Commit>, usize)>,
+    history: Vec<(Arc<Commit>, usize)>,
     /// Its commits since the daemon started, whether or not the history still has them.
     pub commits_made: u64,
     /// When the last commit is rolled back, unless it is confirmed.
@@ -43,23 +43,23 @@ pub struct Owner {
 
 impl State {
     pub fn load(store: &Store) -> Result<Self, store::Error> {
-        let mut histories = BTreeMap::<_, Vec<_>>::new();
-        for (commit, bytes) in store.commits()? {
-            histories.entry(commit.owner.clone()).or_default().push((Arc::new(commit), bytes));
-        }
         let mut state = Self::default();
-        for (name, history) in histories {
-            let (last, _) = history.last().expect("an owner is known by its commits");
+        for history in store.histories()? {
+            let History { commits, policy, fallback } = history?;
+            let (last, _) = commits.last().expect("an owner is known by its commits");
             state.revision = state.revision.max(last.revision);
-            let (policy, etag, deadline) =
-                (Arc::new(store.policy(last)?), last.policy_etag.clone(), deadline(last));
-            let before = |_| match history.iter().nth_back(1) {
-                Some((commit, _)) => store.policy(commit),
-                None => Ok(Policy::empty(&name)),
+            let owner = Owner {
+                policy: Arc::new(policy),
+                etag: last.policy_etag.clone(),
+                deadline: deadline(last),
+                history: commits
+                    .into_iter()
+                    .map(|(commit, bytes)| (Arc::new(commit), bytes))
+                    .collect(),
+                commits_made: 0,
+                fallback: fallback.map(Arc::new),
             };
-            let fallback = deadline.map(before).transpose()?.map(Arc::new);
-            let owner = Owner { policy, etag, history, commits_made: 0, deadline, fallback };
-            state.owners.insert(name, Arc::new(owner));
+            state.owners.insert(owner.policy.owner.clone(), Arc::new(owner));
         }
         Ok(state)
     }
@@ -95,7 +95,7 @@ impl State {
     }
 
     /// The commits of the chosen owners, oldest first.
-    pub fn commits(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<&v1::Commit> {
+    pub fn commits(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<&Commit> {
         let chosen = self.owners.iter().filter(|(name, _)| is_chosen(name));
         let mut commits: Vec<_> = chosen.flat_map(|(_, owner)| owner.commits()).collect();
         commits.sort_unstable_by_key(|commit| commit.revision);
@@ -137,7 +137,7 @@ impl Owner {
     }
 
     /// Oldest first.
-    pub fn commits(&self) -> impl DoubleEndedIterator<Item = &v1::Commit> {
+    pub fn commits(&self) -> impl DoubleEndedIterator<Item = &Commit> {
         self.history.iter().map(|(commit, _)| &**commit)
     }
 
@@ -145,7 +145,7 @@ impl Owner {
         self.history.iter().map(|(_, bytes)| bytes).sum()
     }
 
-    pub fn last_commit(&self) -> Option<&v1::Commit> {
+    pub fn last_commit(&self) -> Option<&Commit> {
         self.commits().next_back()
     }
 
@@ -159,7 +159,7 @@ impl Owner {
     }
 
     /// Ends the wait for a confirmation, if there is one, and returns the commit as it then stands.
-    pub fn settle(&mut self) -> Option<v1::Commit> {
+    pub fn settle(&mut self) -> Option<Commit> {
         self.deadline.take()?;
         self.fallback = None;
         let commit = Arc::make_mut(&mut self.history.last_mut()?.0);
@@ -168,7 +168,7 @@ impl Owner {
     }
 
     /// Takes on a new policy of `bytes` when stored. Returns the revisions that leave the history.
-    pub fn advance(&mut self, policy: Policy, commit: &v1::Commit, bytes: usize) -> Vec<u64> {
+    pub fn advance(&mut self, policy: Policy, commit: &Commit, bytes: usize) -> Vec<u64> {
         self.fallback = commit.confirm_deadline.map(|_| self.policy.clone());
         (self.policy, self.etag, self.deadline) =
             (Arc::new(policy), commit.policy_etag.clone(), deadline(commit));
@@ -185,10 +185,8 @@ impl Owner {
     }
 }
 
-fn deadline(commit: &v1::Commit) -> Option<Instant> {
-    let [made, due] = [commit.time?, commit.confirm_deadline?]
-        .map(|time| SystemTime::try_from(time).unwrap_or(SystemTime::UNIX_EPOCH));
-    Some(end_of(&(made..due)))
+fn deadline(commit: &Commit) -> Option<Instant> {
+    Some(end_of(&(commit.time..commit.confirm_deadline?)))
 }
 
 /// A clock that was set back does not stretch the wait beyond what was asked for.
@@ -207,7 +205,17 @@ mod tests {
         let mut commit = |name: &str, bytes| {
             state.revision += 1;
             let mut owner = Owner::clone(&state.owner(name));
-            let commit = v1::Commit { revision: state.revision, ..Default::default() };
+            let commit = Commit {
+                revision: state.revision,
+                owner: name.into(),
+                author: String::new(),
+                time: SystemTime::now(),
+                operation: String::new(),
+                comment: String::new(),
+                rules: Default::default(),
+                policy_etag: String::new(),
+                confirm_deadline: None,
+            };
             owner.advance(Policy::empty(name), &commit, bytes);
             state.owners.insert(name.into(), Arc::new(owner));
             state.trim_histories().len()

@@ -7,15 +7,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use sanitizer_api::Failure;
-use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_policy::sets::List;
 use tokio::sync::watch;
 
 use super::commit::TIMER;
 use super::state::end_of;
-use super::{Change, Engine, Problem, Shared, Write, Writer};
-use crate::sets::SetName;
+use super::{Change, Engine, EngineHandle, Problem, SetWriter, Write};
+use crate::model::{Commit, SetName};
 use crate::store::{Edit, SetEdit};
 
 #[derive(Clone)]
@@ -42,20 +41,16 @@ impl Waits {
         self.0.subscribe()
     }
 
-    pub fn to_api(&self) -> Vec<v1::WaitingLoad> {
-        let describe = |(set, wait): (&SetName, &Wait)| v1::WaitingLoad {
-            owner: set.owner.clone(),
-            set: set.name.clone(),
-            confirm_deadline: Some(wait.time.end.into()),
-        };
-        self.0.borrow().iter().map(describe).collect()
+    /// The sets whose loads wait, each with its deadline.
+    pub fn deadlines(&self) -> Vec<(SetName, SystemTime)> {
+        self.0.borrow().iter().map(|(set, wait)| (set.clone(), wait.time.end)).collect()
     }
 
     pub(super) fn get(&self, set: &SetName) -> Option<Wait> {
         self.0.borrow().get(set).cloned()
     }
 
-    /// Whoever asks for a plain rollback while a load waits means that, and not an earlier commit.
+    /// Refuses a plain rollback while a load waits: its author means the load, and not an earlier commit.
     pub(super) fn check_none_of(&self, owner: &str) -> Result<(), Failure> {
         let waits = self.0.borrow();
         let Some(set) = waits.keys().find(|set| set.owner == owner) else { return Ok(()) };
@@ -97,15 +92,15 @@ pub fn operation_of_load(set: &SetName) -> String {
     format!("load {set}")
 }
 
-impl Shared {
+impl EngineHandle {
     /// When a set's last load is rolled back, unless it is confirmed.
-    pub fn confirm_deadline(&self, set: &SetName) -> Option<prost_types::Timestamp> {
-        let own = self.waiting_loads.get(set).map(|wait| wait.time.end.into());
+    pub fn confirm_deadline(&self, set: &SetName) -> Option<SystemTime> {
+        let own = self.waiting_loads.get(set).map(|wait| wait.time.end);
         own.or_else(|| self.waiting_commit_of(set)?.confirm_deadline)
     }
 
     /// The commit that a load of this set has made, if that waits.
-    pub(super) fn waiting_commit_of(&self, set: &SetName) -> Option<v1::Commit> {
+    pub(super) fn waiting_commit_of(&self, set: &SetName) -> Option<Commit> {
         let owner = self.state.borrow().owners.get(&set.owner)?.clone();
         let waiting = owner.last_commit().filter(|_| owner.deadline.is_some());
         waiting.filter(|commit| commit.operation == operation_of_load(set)).cloned()
@@ -114,32 +109,32 @@ impl Shared {
 
 impl Engine {
     /// Confirms the commit that is meant; and without a revision, the owner's loads too.
+    /// Returns that commit, and the sets of those loads.
     pub fn confirm_all(
         &mut self,
         author: &str,
         owner: &str,
-        request: &v1::ConfirmCommitRequest,
-    ) -> Result<v1::ConfirmCommitResponse, Failure> {
+        revision: u64,
+        validate_only: bool,
+    ) -> Result<(Option<Commit>, Vec<SetName>), Failure> {
         let [_, mut sets] = self.layers.waits.late_and_timely();
-        sets.retain(|set| set.owner == owner && request.revision == 0);
-        let commit = match self.confirm(author, owner, request) {
+        sets.retain(|set| set.owner == owner && revision == 0);
+        let commit = match self.confirm(author, owner, revision, validate_only) {
             Err(failure) if failure.reason == ErrorReason::NothingToConfirm && !sets.is_empty() => {
                 None
             }
             outcome => Some(outcome?),
         };
-        if !request.validate_only {
+        if !validate_only {
             sets.iter().try_for_each(|set| self.keep_load(author, set))?;
         }
-        Ok(v1::ConfirmCommitResponse { commit, sets: sets.into_iter().map(|it| it.name).collect() })
+        Ok((commit, sets))
     }
 
-    pub fn confirm_set(&mut self, writer: &Writer, set: &SetName) -> Result<(), Failure> {
-        let &Writer { ref author, validate_only, .. } = writer;
-        if let Some(v1::Commit { revision, .. }) = self.shared.waiting_commit_of(set) {
-            let request =
-                v1::ConfirmCommitRequest { revision, validate_only, ..Default::default() };
-            return self.confirm(author, &set.owner, &request).map(drop);
+    pub fn confirm_set(&mut self, writer: &SetWriter, set: &SetName) -> Result<(), Failure> {
+        let &SetWriter { ref author, validate_only, .. } = writer;
+        if let Some(Commit { revision, .. }) = self.handle.waiting_commit_of(set) {
+            return self.confirm(author, &set.owner, revision, validate_only).map(drop);
         }
         let [_, timely] = self.layers.waits.late_and_timely();
         if !timely.contains(set) {
@@ -159,7 +154,7 @@ impl Engine {
                 failure = Some(Failure::new(error.reason, cause));
             }
         }
-        self.shared.set_problem(Problem::SetRollback, failure.as_ref().map(Failure::to_string));
+        self.handle.set_problem(Problem::SetRollback, failure.as_ref().map(Failure::to_string));
         failure.map_or(Ok(()), Err)
     }
 
@@ -168,16 +163,16 @@ impl Engine {
         &mut self,
         owner: &str,
         author: &str,
-    ) -> Result<Option<v1::Commit>, Failure> {
+    ) -> Result<Option<Commit>, Failure> {
         let mut sets = self.layers.loaded.keys().filter(|set| set.owner == owner);
-        let loaded = sets.find(|set| self.shared.waiting_commit_of(set).is_some()).cloned();
+        let loaded = sets.find(|set| self.handle.waiting_commit_of(set).is_some()).cloned();
         let receipt = self.commit(Write::new(owner, author, Change::Rollback(0)))?;
         // The list now lies unused, but a later policy that declares the set as `{}` would enforce it.
         if let Some(set) = loaded {
             let outcome = self.earlier_list(&set).and_then(|list| self.restore(author, &set, list));
             outcome.unwrap_or_else(|failure| tracing::error!("{failure}"));
         }
-        Ok(receipt.result.unwrap_or_default().commit)
+        Ok(receipt.commit)
     }
 
     fn keep_load(&mut self, author: &str, set: &SetName) -> Result<(), Failure> {

@@ -2,22 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use sanitizer_api::{convert, v1};
 use sanitizer_dataplane::Hooks;
 use sanitizer_policy::{Action, Host, Policy, Warning};
 use sanitizer_text::quoted;
 
-use crate::inspection::Inspection;
+use crate::packet_io::{InterfaceIo, PacketIo};
 
 const MAX_WARNINGS: usize = 100;
 
-/// A result with only its warnings filled in.
-pub fn listed(mut all: impl Iterator<Item = Warning>) -> v1::WriteResult {
-    let warnings = all.by_ref().take(MAX_WARNINGS).map(convert::warning_to_api).collect();
-    v1::WriteResult { warnings, warnings_omitted: all.count() as u32, ..Default::default() }
+/// The warnings that fit in an answer, and how many more there are.
+pub fn listed(mut all: impl Iterator<Item = Warning>) -> (Vec<Warning>, u32) {
+    (all.by_ref().take(MAX_WARNINGS).collect(), all.count() as u32)
 }
 
-/// About the interfaces on which rules can match nothing.
+/// Warns of the interfaces on which rules can match nothing.
 pub fn idle_interfaces(policy: &Policy, host: &Host, hooks: &Hooks) -> Vec<Warning> {
     let mut causes = BTreeMap::new();
     let cause = |name: &String| match host.interfaces.contains_key(name) {
@@ -37,14 +35,14 @@ pub fn idle_interfaces(policy: &Policy, host: &Host, hooks: &Hooks) -> Vec<Warni
     warnings.collect()
 }
 
-/// About the first rule that offloads, if no interface would take its packets.
-pub fn absent_consumer(policy: &Policy, inspection: &Inspection) -> Option<Warning> {
+/// Warns of the first rule that offloads, if no interface would take its packets.
+pub fn absent_consumer(policy: &Policy, packet_io: &PacketIo) -> Option<Warning> {
     let mut enabled = policy.rules.iter().filter(|rule| rule.is_enabled());
     let rule = enabled.find(|rule| rule.action == Action::OffloadAfXdp)?;
     // At the start no interface is attached yet, and nothing can be said.
-    let interfaces = inspection.status();
-    let is_idle = |it: &v1::OffloadStatus| it.settings.is_none() && it.sockets.is_empty();
-    (!interfaces.is_empty() && interfaces.iter().all(is_idle)).then(|| Warning {
+    let interfaces = &packet_io.status().interfaces;
+    let is_idle = |io: &InterfaceIo| io.offload.is_none() && io.sockets.is_empty();
+    (!interfaces.is_empty() && interfaces.values().all(is_idle)).then(|| Warning {
         rule: Some(rule.name.clone()),
         message: "no interface offloads, so nothing takes its packets; see `sanctl offload start`"
             .into(),

@@ -8,7 +8,7 @@ use sanitizer_policy::{DEFAULT_OWNER, validate_owner};
 
 use super::begin_reading;
 use super::name::Name;
-use crate::apart::PATIENCE;
+use crate::files::apart::PATIENCE;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Fleet")]

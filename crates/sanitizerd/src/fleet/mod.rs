@@ -14,13 +14,12 @@ use sanitizer_fleet::{Access, Address, Error, Fleet, Secrets};
 use sanitizer_text::printable;
 use tokio::time::{sleep, timeout};
 
+use crate::daemon::Daemon;
+use crate::engine::Problem;
+use crate::files::apart::{Apart, PATIENCE};
 pub use arguments::Arguments;
 use arguments::Membership;
 use revisions::Revisions;
-
-use crate::apart::{Apart, PATIENCE};
-use crate::daemon::Daemon;
-use crate::engine::Problem;
 
 /// How often the lease is renewed, and the manifest read in case the watch has fallen silent.
 const BEAT: Duration = Duration::from_secs(5);
@@ -92,8 +91,8 @@ async fn secrets(daemon: &Daemon, membership: &Membership) -> Result<Secrets> {
 
 /// Shows it in the status, and logs when it comes, changes or goes.
 fn set_problem(daemon: &Daemon, kind: Problem, problem: Option<String>) {
-    let shared = daemon.shared();
-    if shared.problems.borrow().get(&kind) == problem.as_ref() {
+    let handle = daemon.engine_handle();
+    if handle.problems.borrow().get(&kind) == problem.as_ref() {
         return;
     }
     match (&problem, kind) {
@@ -101,5 +100,5 @@ fn set_problem(daemon: &Daemon, kind: Problem, problem: Option<String>) {
         (None, Problem::FleetConnection) => tracing::info!("the fleet is in reach again"),
         (None, _) => {}
     }
-    shared.set_problem(kind, problem);
+    handle.set_problem(kind, problem);
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sanitizer_api::v1::ErrorReason;
+use sanitizer_api::ErrorReason;
 use sanitizer_fleet::{Error, Fleet, Lists, Published, Report, Revision, Trouble};
 use tokio::sync::watch;
 

@@ -10,8 +10,8 @@ use sanitizer_dataplane::{Flows, Steering};
 use sanitizer_ids::{Alert, Counters, Detector, Engine, Packet, Release};
 
 use super::INTERFACE;
-use crate::alerts::EveFile;
-use crate::inspection::{Generation, Tracking, inspect, prefilter_for};
+use crate::events::EveFile;
+use crate::ids::{Generation, Tracking, inspect, prefilter_for};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "IDS")]
@@ -19,7 +19,7 @@ use crate::inspection::{Generation, Tracking, inspect, prefilter_for};
 pub struct Arguments {
     /// With inline, drop signatures drop; with mirror, nothing passes [default: only alert]
     #[arg(long, value_name = "mirror|inline", ignore_case = true, hide_possible_values = true)]
-    ids: Option<Place>,
+    ids: Option<PlacementFlag>,
     /// Show user space every packet, without the kernel stage's choice
     #[arg(long)]
     no_prefilter: bool,
@@ -31,7 +31,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Place {
+enum PlacementFlag {
     Host,
     Inline,
     Mirror,
@@ -40,14 +40,14 @@ enum Place {
 impl Arguments {
     pub fn placement(&self) -> Placement {
         match self.ids {
-            None | Some(Place::Host) => Placement::Host,
-            Some(Place::Inline) => Placement::Inline,
-            Some(Place::Mirror) => Placement::Mirror,
+            None | Some(PlacementFlag::Host) => Placement::Host,
+            Some(PlacementFlag::Inline) => Placement::Inline,
+            Some(PlacementFlag::Mirror) => Placement::Mirror,
         }
     }
 }
 
-pub struct Ids {
+pub struct ReplayIds {
     engine: Engine,
     generation: Generation,
     flows: Arc<Flows>,
@@ -74,7 +74,7 @@ impl Log {
     }
 }
 
-impl Ids {
+impl ReplayIds {
     pub fn start(
         arguments: &Arguments,
         detector: Arc<Detector>,
@@ -135,7 +135,7 @@ impl Ids {
     /// Ends the flows. Returns the number of alerts.
     pub fn finish(mut self) -> Result<u64> {
         self.engine.finish(&mut |alert| self.log.add(alert));
-        if let Some(warning) = crate::inspection::home_net_warning(&self.engine.counters()) {
+        if let Some(warning) = crate::ids::home_net_warning(&self.engine.counters()) {
             eprintln!("warning: {warning}");
         }
         self.log.file?.map(EveFile::finish).transpose()?;

@@ -17,13 +17,14 @@ use ipnet::IpNet;
 use sanitizer_abi::steering::{Interest, METADATA_HELD, METADATA_INSPECT, Placement};
 use sanitizer_dataplane::{Arrival, MAX_TEST_FRAME, TestRunner};
 use sanitizer_ids::{Packet, holds_ip};
+use sanitizer_pcapng::{Reader, Record};
 use sanitizer_policy::{DEFAULT_OWNER, DropReason, Host, Named, Policy, Ruleset};
 
-use crate::alerts::EveFile;
-use crate::capture::{Reader, Record, Writer};
+use crate::events::EveFile;
+use crate::files::CaptureWriter;
 use crate::sets::{Contents, Orders};
-use crate::signatures::{Surroundings, Watched};
-use ids::Ids;
+use crate::signatures::{Monitored, Surroundings};
+use ids::ReplayIds;
 use link::{Dressing, Unknown};
 use summary::{NOT_IP, Summary};
 
@@ -62,7 +63,7 @@ impl Arguments {
     fn surroundings(&self) -> Surroundings {
         let name = self.interface_name.clone().unwrap_or("--local".into());
         let (placement, addresses) = (self.ids.placement(), self.local.clone());
-        let interfaces = vec![Watched { name, placement, addresses }];
+        let interfaces = vec![Monitored { name, placement, addresses }];
         Surroundings { can_drop: placement == Placement::Inline, interfaces }
     }
 }
@@ -74,7 +75,7 @@ fn prefix(text: &str) -> Result<IpNet, &'static str> {
 
 struct Replay<'a> {
     runner: TestRunner,
-    ids: Option<Ids>,
+    ids: Option<ReplayIds>,
     ruleset: &'a Ruleset,
     alert_bans: Orders,
     arguments: &'a Arguments,
@@ -105,7 +106,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     eve.into_iter().chain(output).try_for_each(|path| spare_capture(path, &arguments.capture))?;
     let (mut runner, eve) = (TestRunner::load()?, eve.map(EveFile::create).transpose()?);
     runner.size_flow_table(arguments.ids.tracking.max_flows as usize);
-    let ids = detector.map(|it| Ids::start(&arguments.ids, it, runner.dataplane().steering(), eve));
+    let ids =
+        detector.map(|it| ReplayIds::start(&arguments.ids, it, runner.dataplane().steering(), eve));
     let mut replay = Replay {
         ids: ids.transpose()?,
         runner,
@@ -117,7 +119,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     replay.runner.dataplane().members().set_host(&arguments.local, &[])?;
     replay.runner.enforce(&ruleset, compiled.tables)?;
-    let mut writer = output.map(Writer::create).transpose()?;
+    let mut writer = output.map(CaptureWriter::create).transpose()?;
 
     // What comes before a fault in the capture is still written and reported.
     let fault = loop {
@@ -134,14 +136,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
     };
     writer.map(|writer| writer.finish(reader.first_format())).transpose()?;
-    if let Some(counters) = replay.ids.as_ref().map(Ids::counters) {
+    if let Some(counters) = replay.ids.as_ref().map(ReplayIds::counters) {
         replay.summary.add_uninspected("malformed", counters.malformed_packets);
         replay.summary.add_uninspected("tunnel_depth", counters.tunnel_depth_hits);
         let hits =
             [("ids-memory", counters.memory_cap_hits()), ("max-flows", counters.flow_cap_hits)];
         replay.summary.cap_hits = hits.into_iter().filter(|(_, count)| *count > 0).collect();
     }
-    replay.summary.alerts = replay.ids.take().map_or(Ok(0), Ids::finish)?;
+    replay.summary.alerts = replay.ids.take().map_or(Ok(0), ReplayIds::finish)?;
 
     let stats = replay.runner.dataplane().stats()?;
     replay.summary.add_uninspected(TOO_LONG, stats.uninspected());

@@ -4,7 +4,6 @@
 mod registry;
 mod session;
 
-use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::io::Write;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -14,16 +13,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{getsockopt, sockopt};
+use parking_lot::Mutex;
 use sanitizer_dataplane::socket_filter::{Filter, request};
 use tokio::sync::Semaphore;
 
-use crate::listen::{SocketFile, bind_unix, group_id};
-pub use registry::{Entry, Registry};
+use crate::access::listen::{SocketFile, bind_unix, group_id};
+pub use registry::{AttachedFilter, Registry};
 use session::{Limits, Session};
 
-/// One of them is served, and the others wait.
+/// One request of a user is served at a time, and the others wait.
 const MAX_REQUESTS_PER_USER: usize = 16;
-/// Each takes a thread, and one person may have many user ids.
+/// Each request takes a thread, and one person may have many user ids.
 const MAX_REQUESTS: usize = 256;
 /// The wait after a failure to accept, as for want of descriptors.
 const RETRY: Duration = Duration::from_millis(100);

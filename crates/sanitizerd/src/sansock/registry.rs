@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use sanitizer_dataplane::socket_filter::{Filter, Transport};
 use tokio::sync::OwnedSemaphorePermit;
 
-pub struct Entry {
+pub struct AttachedFilter {
     pub filter: Filter,
     pub uid: u32,
     pub pid: u32,
@@ -23,17 +23,17 @@ pub struct Entry {
 
 #[derive(Default)]
 pub struct Registry {
-    entries: Mutex<BTreeMap<u64, Entry>>,
+    entries: Mutex<BTreeMap<u64, AttachedFilter>>,
     next_serial: AtomicU64,
 }
 
 impl Registry {
-    pub fn add(&self, entry: Entry) {
+    pub fn add(&self, entry: AttachedFilter) {
         self.entries.lock().insert(self.next_serial.fetch_add(1, Relaxed), entry);
     }
 
     /// Those that a socket still has, by serial number.
-    pub fn alive(&self) -> MutexGuard<'_, BTreeMap<u64, Entry>> {
+    pub fn alive(&self) -> MutexGuard<'_, BTreeMap<u64, AttachedFilter>> {
         let mut entries = self.entries.lock();
         entries.retain(|_, entry| entry.filter.is_alive());
         entries

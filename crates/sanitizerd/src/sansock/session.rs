@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use sanitizer_dataplane::socket_filter::{Loader, is_locked, request, transport_of};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Entry, Registry};
+use super::{AttachedFilter, Registry};
 
 /// For the whole request to arrive.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -69,7 +69,7 @@ impl Session {
             sockets.iter().zip(ready)
         {
             let (filter, attach_time) = (loaded.attach(socket.as_fd())?, SystemTime::now());
-            self.registry.add(Entry {
+            self.registry.add(AttachedFilter {
                 filter,
                 uid,
                 pid,

@@ -13,8 +13,11 @@ use super::{
     reply,
 };
 use crate::access::Caller;
-use crate::daemon::blocking;
-use crate::engine::{Kernel, MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS};
+use crate::blocking::blocking;
+use crate::engine::{
+    Engine, InterfaceStatus, Kernel, MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS,
+};
+use crate::store::messages::{mode_from_api, mode_to_api};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -52,10 +55,17 @@ impl DaemonService for Services {
             ))
         };
         let (enforced, interfaces, pinned) = self.daemon.read_kernel(read).await?;
-        let mut waiting_loads = self.daemon.shared().waiting_loads.to_api();
-        waiting_loads.retain(|load| caller.sees(&load.owner));
-        crate::losses::update(&self.daemon).await;
-        // They may quote the policy file.
+        let deadlines = self.daemon.engine_handle().waiting_loads.deadlines().into_iter();
+        let waiting_loads = deadlines
+            .filter(|(set, _)| caller.sees(&set.owner))
+            .map(|(set, deadline)| WaitingLoad {
+                owner: set.owner,
+                set: set.name,
+                confirm_deadline: Some(deadline.into()),
+            })
+            .collect();
+        self.daemon.update_losses().await;
+        // Problems may quote the policy file, which is the default owner's.
         let (daemon, sees_problems) =
             (self.daemon.clone(), caller.sees(sanitizer_policy::DEFAULT_OWNER));
         let problems =
@@ -72,7 +82,7 @@ impl DaemonService for Services {
             settings_audited: enforced.ruleset.audits_settings,
             table_bytes: enforced.table_bytes as u64,
             pinned,
-            interfaces,
+            interfaces: interfaces.into_iter().map(Into::into).collect(),
             owners: self.last_commits(&caller),
             waiting_loads,
             problems,
@@ -89,10 +99,16 @@ impl DaemonService for Services {
         caller.require_unlimited()?;
         XdpMode::try_from(request.mode)
             .map_err(|_| Failure::invalid("mode", "this daemon does not know that mode"))?;
-        let interface = self
-            .write_as(caller, move |engine, caller| engine.attach(caller.name(), &request))
-            .await?;
-        reply(AttachInterfaceResponse { interface: Some(interface) })
+        let attach = move |engine: &mut Engine, caller: &Caller| {
+            engine.attach(
+                caller.name(),
+                &request.name,
+                mode_from_api(request.mode),
+                request.validate_only,
+            )
+        };
+        let interface = self.write_as(caller, attach).await?;
+        reply(AttachInterfaceResponse { interface: Some(interface.into()) })
     }
 
     async fn detach_interface(
@@ -101,7 +117,10 @@ impl DaemonService for Services {
     ) -> Reply<DetachInterfaceResponse> {
         let (caller, request) = Caller::of(request);
         caller.require_unlimited()?;
-        self.write_as(caller, move |engine, caller| engine.detach(caller.name(), &request)).await?;
+        self.write_as(caller, move |engine, caller| {
+            engine.detach(caller.name(), &request.name, request.validate_only)
+        })
+        .await?;
         reply(DetachInterfaceResponse {})
     }
 
@@ -125,5 +144,13 @@ impl DaemonService for Services {
             }
             Ok(())
         })
+    }
+}
+
+impl From<InterfaceStatus> for Interface {
+    fn from(InterfaceStatus { name, mode, note, hooks, problems }: InterfaceStatus) -> Self {
+        let hook = |(device, mode)| Hook { device, mode: mode_to_api(Some(mode)) };
+        let hooks = hooks.into_iter().map(hook).collect();
+        Self { name, mode: mode_to_api(mode), note, hooks, problems }
     }
 }

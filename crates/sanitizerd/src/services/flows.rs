@@ -16,7 +16,7 @@ use tonic::Request;
 use super::paging::{bad_token, page};
 use super::{Reply, Services, reply};
 use crate::access::Caller;
-use crate::daemon::blocking;
+use crate::blocking::blocking;
 use crate::engine::Kernel;
 
 #[tonic::async_trait]

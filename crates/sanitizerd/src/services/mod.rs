@@ -7,6 +7,7 @@ mod flows;
 mod offload;
 mod paging;
 mod policy;
+mod rule_writes;
 mod sets;
 mod signatures;
 mod socket_filters;
@@ -39,10 +40,10 @@ use tonic::transport::Server;
 use tonic::{Response, Status};
 use tower::util::MapRequestLayer;
 
+use crate::access::listen::Listener;
 use crate::access::{self, CallPath, Caller, Gate, Quota};
 use crate::daemon::Daemon;
 use crate::engine::Engine;
-use crate::listen::Listener;
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_UPLOAD_BYTES: usize = 64 << 20;
@@ -50,10 +51,10 @@ const MAX_UPLOAD_BYTES: usize = 64 << 20;
 const MAX_UPLOADS: usize = 16;
 const MAX_SIGNATURE_UPLOADS: usize = 4;
 const MAX_SET_UPLOADS: usize = 4;
-/// Each is held in memory until it has been read.
+/// Each backup is held in memory until it has been read.
 const MAX_BACKUPS: usize = 4;
 const MAX_STREAMS: usize = 256;
-/// On one connection. HTTP/2 has the client hold further ones back.
+/// The calls at once on one connection. HTTP/2 has the client hold further ones back.
 const MAX_CALLS: u32 = 1024;
 const DEFAULT_PAGE_SIZE: usize = 500;
 const MAX_PAGE_SIZE: usize = 10_000;
@@ -183,4 +184,9 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
 
 fn reply<T>(message: T) -> Reply<T> {
     Ok(Response::new(message))
+}
+
+/// A negative time becomes zero, which the engine refuses too.
+fn wait_from_api(wait: prost_types::Duration) -> Duration {
+    wait.try_into().unwrap_or_default()
 }

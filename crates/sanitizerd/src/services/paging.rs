@@ -1,8 +1,7 @@
 //! Long lists, a page at a time.
 
 use prost::Message;
-use sanitizer_api::v1::ErrorReason;
-use sanitizer_api::{Failure, parts};
+use sanitizer_api::{ErrorReason, Failure, parts};
 
 use super::{DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE};
 

@@ -12,21 +12,44 @@ use tonic::{Request, Streaming};
 use super::paging::{Page, bad_token, page, page_of};
 use super::streams::Stream;
 use super::upload::{self, Files};
-use super::{Reply, Services, reply, watch};
+use super::{Reply, Services, reply, rule_writes, wait_from_api, watch};
 use crate::access::Caller;
-use crate::daemon::blocking;
-use crate::engine::{self, Change, Receipt};
+use crate::blocking::blocking;
+use crate::engine::{self, Change};
+use crate::model::Receipt;
+use crate::store::messages::rule_record;
 
 /// What tells one request from another under the same id.
 fn hash<M: Message + Name>(request: &M) -> String {
     format!("{} {}", M::NAME, etag(request))
 }
 
+fn result(receipt: &Receipt) -> Option<WriteResult> {
+    Some(receipt.into())
+}
+
+fn record(receipt: &Receipt) -> Option<RuleRecord> {
+    receipt.rule.as_deref().map(rule_record)
+}
+
+impl From<WriteOptions> for engine::WriteOptions {
+    fn from(message: WriteOptions) -> Self {
+        Self {
+            policy_etag: message.policy_etag,
+            validate_only: message.validate_only,
+            request_id: message.request_id,
+            confirm_within: message.confirm_within.map(wait_from_api),
+            comment: message.comment,
+            force: message.force,
+        }
+    }
+}
+
 impl Services {
     pub(super) fn last_commits(&self, caller: &Caller) -> Vec<Commit> {
         let state = self.daemon.state();
         let seen = state.owners.iter().filter(|(name, _)| caller.sees(name));
-        seen.filter_map(|(_, owner)| owner.last_commit().cloned()).collect()
+        seen.filter_map(|(_, owner)| owner.last_commit().map(Into::into)).collect()
     }
 
     async fn write(
@@ -39,7 +62,7 @@ impl Services {
     ) -> Result<Receipt, Failure> {
         let write = engine::Write::new(&caller.owner(owner)?, caller.name(), change);
         let write = engine::Write {
-            options: options.unwrap_or_default(),
+            options: options.unwrap_or_default().into(),
             request_hash,
             address: caller.address(),
             sees_all: caller.sees_all(),
@@ -67,10 +90,8 @@ impl Services {
             Ok((hash, request.options, policy))
         };
         let (hash, options, policy) = blocking(read).await?;
-        Ok(self
-            .write(caller, &policy.owner.clone(), hash, options, Change::Replace(policy))
-            .await?
-            .result)
+        let owner = policy.owner.clone();
+        Ok(result(&self.write(caller, &owner, hash, options, Change::Replace(policy)).await?))
     }
 
     /// A policy and its etag.
@@ -159,7 +180,7 @@ impl PolicyService for Services {
         let rule = policy.rules.iter().find(|rule| rule.name == request.name);
         let rule =
             rule.ok_or_else(|| engine::no_such_rule("name", &policy.owner, &request.name))?;
-        reply(GetRuleResponse { record: Some(engine::record(rule)) })
+        reply(GetRuleResponse { record: Some(rule_record(rule)) })
     }
 
     async fn list_rules(&self, request: Request<ListRulesRequest>) -> Reply<ListRulesResponse> {
@@ -167,15 +188,16 @@ impl PolicyService for Services {
         let (policy, policy_etag) = self.read(&caller, &request.owner, 0).await?;
         let asked = (request.page_token.as_str(), request.page_size);
         let Page { items: records, next_page_token, total_size } =
-            page_of(&policy.rules, &policy_etag, asked, |rule| engine::record(rule))?;
+            page_of(&policy.rules, &policy_etag, asked, |rule| rule_record(rule))?;
         reply(ListRulesResponse { records, next_page_token, policy_etag, total_size })
     }
 
     async fn create_rule(&self, request: Request<CreateRuleRequest>) -> Reply<CreateRuleResponse> {
         let (caller, request) = Caller::of(request);
         let (hash, CreateRuleRequest { owner, rule, options }) = (hash(&request), request);
-        let change = Change::Rule(rule_write::Write::Create(rule_write::Create { rule }));
-        reply(self.write(&caller, &owner, hash, options, change).await?)
+        let change = Change::Rule(rule_writes::create(rule_write::Create { rule }));
+        let receipt = self.write(&caller, &owner, hash, options, change).await?;
+        reply(CreateRuleResponse { result: result(&receipt), record: record(&receipt) })
     }
 
     async fn update_rule(&self, request: Request<UpdateRuleRequest>) -> Reply<UpdateRuleResponse> {
@@ -184,18 +206,17 @@ impl PolicyService for Services {
         let hash = hash(&UpdateRuleRequest { etag: String::new(), ..request.clone() });
         let UpdateRuleRequest { owner, rule, update_mask, etag, options } = request;
         let change =
-            Change::Rule(rule_write::Write::Update(rule_write::Update { rule, update_mask, etag }));
-        let Receipt { result, record } = self.write(&caller, &owner, hash, options, change).await?;
-        reply(UpdateRuleResponse { result, record })
+            Change::Rule(rule_writes::update(rule_write::Update { rule, update_mask, etag }));
+        let receipt = self.write(&caller, &owner, hash, options, change).await?;
+        reply(UpdateRuleResponse { result: result(&receipt), record: record(&receipt) })
     }
 
     async fn delete_rule(&self, request: Request<DeleteRuleRequest>) -> Reply<DeleteRuleResponse> {
         let (caller, request) = Caller::of(request);
         let (hash, DeleteRuleRequest { owner, name, etag, options }) = (hash(&request), request);
-        let change = Change::Rule(rule_write::Write::Delete(rule_write::Delete { name, etag }));
-        reply(DeleteRuleResponse {
-            result: self.write(&caller, &owner, hash, options, change).await?.result,
-        })
+        let change = Change::Rule(engine::RuleWrite::Delete { name, etag });
+        let receipt = self.write(&caller, &owner, hash, options, change).await?;
+        reply(DeleteRuleResponse { result: result(&receipt) })
     }
 
     async fn batch_write_rules(
@@ -204,9 +225,9 @@ impl PolicyService for Services {
     ) -> Reply<BatchWriteRulesResponse> {
         let (caller, request) = Caller::of(request);
         let (hash, BatchWriteRulesRequest { owner, writes, options }) = (hash(&request), request);
-        reply(BatchWriteRulesResponse {
-            result: self.write(&caller, &owner, hash, options, Change::Batch(writes)).await?.result,
-        })
+        let change = Change::Batch(rule_writes::batch(writes));
+        let receipt = self.write(&caller, &owner, hash, options, change).await?;
+        reply(BatchWriteRulesResponse { result: result(&receipt) })
     }
 
     async fn list_commits(
@@ -222,7 +243,7 @@ impl PolicyService for Services {
         };
         let mut all = state.commits(is_listed);
         all.retain(|commit| commit.revision < before);
-        let commits = page(all.iter().rev().map(|&commit| commit.clone()), request.page_size);
+        let commits = page(all.iter().rev().map(|&commit| Commit::from(commit)), request.page_size);
         let last = commits.last().filter(|_| commits.len() < all.len());
         reply(ListCommitsResponse {
             next_page_token: last.map(|commit| commit.revision.to_string()).unwrap_or_default(),
@@ -237,9 +258,13 @@ impl PolicyService for Services {
         let (caller, request) = Caller::of(request);
         let owner = caller.owner(&request.owner)?;
         let confirm = move |engine: &mut engine::Engine, caller: &Caller| {
-            engine.confirm_all(caller.name(), &owner, &request)
+            engine.confirm_all(caller.name(), &owner, request.revision, request.validate_only)
         };
-        reply(self.write_as(caller, confirm).await?)
+        let (commit, sets) = self.write_as(caller, confirm).await?;
+        reply(ConfirmCommitResponse {
+            commit: commit.as_ref().map(Into::into),
+            sets: sets.into_iter().map(|set| set.name).collect(),
+        })
     }
 
     async fn rollback_policy(
@@ -248,11 +273,8 @@ impl PolicyService for Services {
     ) -> Reply<RollbackPolicyResponse> {
         let (caller, request) = Caller::of(request);
         let (hash, RollbackPolicyRequest { owner, revision, options }) = (hash(&request), request);
-        reply(RollbackPolicyResponse {
-            result: self
-                .write(&caller, &owner, hash, options, Change::Rollback(revision))
-                .await?
-                .result,
-        })
+        let change = Change::Rollback(revision);
+        let receipt = self.write(&caller, &owner, hash, options, change).await?;
+        reply(RollbackPolicyResponse { result: result(&receipt) })
     }
 }

@@ -14,13 +14,19 @@ use sanitizer_text::quoted;
 use tonic::{Request, Status, Streaming};
 
 use super::streams::{Stream, next_of_upload, start_of_upload};
-use super::{Reply, Services, reply};
+use super::{Reply, Services, reply, wait_from_api};
 use crate::access::Caller;
-use crate::daemon::blocking;
-use crate::engine::{Engine, Load, Shared, Writer, kernel_failure};
-use crate::sets::{Held, SetName};
+use crate::blocking::blocking;
+use crate::engine::{
+    Addition, Deletion, Engine, EngineHandle, Load, LoadOutcome, RollbackOutcome, SetWriter,
+};
+use crate::failure::kernel_failure;
+use crate::model::SetName;
+use crate::sets::{EntryKind, SetItem};
 
 const MAX_TESTED: usize = 10_000;
+/// The lifted bans that an answer names.
+const MAX_NAMED_BANS: usize = 1000;
 const MAX_TTL: Duration = Duration::from_secs(3653 * 24 * 60 * 60);
 
 impl Services {
@@ -28,9 +34,9 @@ impl Services {
         &self,
         caller: Caller,
         validate_only: bool,
-        write: impl FnOnce(&mut Engine, &Writer) -> Result<T, Failure> + Send + 'static,
+        write: impl FnOnce(&mut Engine, &SetWriter) -> Result<T, Failure> + Send + 'static,
     ) -> Reply<T> {
-        let writer = Writer {
+        let writer = SetWriter {
             author: caller.name().to_owned(),
             address: caller.address(),
             validate_only,
@@ -48,8 +54,8 @@ impl SetService for Services {
         let (caller, request) = Caller::of(request);
         let is_listed = caller.owners(&request.owner)?;
         let store = self.daemon.store.clone();
-        let list = move |shared: &Shared| {
-            let (view, state) = (shared.sets(), shared.state.borrow().clone());
+        let list = move |handle: &EngineHandle| {
+            let (view, state) = (handle.sets(), handle.state.borrow().clone());
             let mut bans = HashMap::<SetId, u32>::new();
             for (set, ..) in view.members.bans(monotonic_time()).map_err(kernel_failure)? {
                 *bans.entry(set).or_default() += 1;
@@ -63,12 +69,12 @@ impl SetService for Services {
                     name: set.name.clone(),
                     from_policy: !set.is_open,
                     listed_count: set.entry_count() as u32,
-                    added_count: shared.added.held_in(&name).len() as u32,
+                    added_count: handle.added.items_of(&name).len() as u32,
                     banned_count: bans.get(&set.id()).copied().unwrap_or(0),
                     rule_count: policy.rules.iter().filter(|rule| rule.uses_set(&set.name)).count()
                         as u32,
                     load_time: load_time.map(Into::into),
-                    confirm_deadline: shared.confirm_deadline(&name),
+                    confirm_deadline: handle.confirm_deadline(&name).map(Into::into),
                 }
             };
             let all = view.enforced.ruleset.sets.iter();
@@ -84,19 +90,19 @@ impl SetService for Services {
     ) -> Reply<Self::DownloadSetStream> {
         let (caller, request) = Caller::of(request);
         let set = caller.set(&request.owner, &request.name)?;
-        let read = move |shared: &Shared| {
-            let view = shared.sets();
+        let read = move |handle: &EngineHandle| {
+            let view = handle.sets();
             let lists = view.set(&set)?.lists.clone();
             let ban = |(prefix, end): (ipnet::IpNet, _)| {
-                Held::until(prefix.into(), SetEntryKind::Banned, Some(end))
+                SetItem::until(prefix.into(), EntryKind::Banned, Some(end))
             };
             let bans = view.bans_in(&set)?.into_iter().map(ban);
-            Ok((lists, shared.added.held_in(&set).into_iter().chain(bans).collect::<Vec<_>>()))
+            Ok((lists, handle.added.items_of(&set).into_iter().chain(bans).collect::<Vec<_>>()))
         };
         let (lists, others) = self.daemon.read_sets(read).await?;
-        let listed = lists.into_iter().flat_map(List::shared_iter).map(Held::listed);
+        let listed = lists.into_iter().flat_map(List::shared_iter).map(SetItem::listed);
         let runs: Box<dyn Iterator<Item = _> + Send> =
-            Box::new(parts::runs(listed.chain(others).map(Held::to_api)));
+            Box::new(parts::runs(listed.chain(others).map(SetEntry::from)));
         self.stream(caller, |outlet| async move {
             for entries in runs {
                 outlet.send(DownloadSetResponse { entries }).await?;
@@ -128,7 +134,7 @@ impl SetService for Services {
                 let wanted = address.trim().parse::<IpAddr>().map_err(bad)?;
                 let found = view.contents().find(set, wanted.to_canonical());
                 Ok(test_set_response::Result {
-                    found: found.map_err(kernel_failure)?.map(Held::to_api),
+                    found: found.map_err(kernel_failure)?.map(SetEntry::from),
                     address,
                 })
             };
@@ -151,9 +157,13 @@ impl SetService for Services {
         let list = blocking(|| Ok(entries.finish())).await?;
         // An empty list has come this far only with `allow_empty`, which says that the loss is meant.
         let force = start.force || list.is_empty();
-        let load = Load { list: list.into(), force, confirm_within: start.confirm_within };
+        let load = Load {
+            list: list.into(),
+            force,
+            confirm_within: start.confirm_within.map(wait_from_api),
+        };
         self.write_set(caller, start.validate_only, move |engine, writer| {
-            engine.load_set(writer, &set, &load)
+            engine.load_set(writer, &set, &load).map(Into::into)
         })
         .await
     }
@@ -174,7 +184,7 @@ impl SetService for Services {
         let (caller, request) = Caller::of(request);
         let set = caller.set(&request.owner, &request.name)?;
         self.write_set(caller, request.validate_only, move |engine, writer| {
-            engine.roll_back_set(writer, &set)
+            engine.roll_back_set(writer, &set).map(Into::into)
         })
         .await
     }
@@ -194,8 +204,8 @@ impl SetService for Services {
             })
         };
         let ttl = request.ttl.map(checked).transpose()?;
-        let add = move |engine: &mut Engine, writer: &Writer| {
-            engine.add_entries(writer, &set, &entries, ttl)
+        let add = move |engine: &mut Engine, writer: &SetWriter| {
+            engine.add_entries(writer, &set, &entries, ttl).map(Into::into)
         };
         self.write_set(caller, request.validate_only, add).await
     }
@@ -207,8 +217,8 @@ impl SetService for Services {
         let (caller, request) = Caller::of(request);
         let (set, entries) =
             (caller.set(&request.owner, &request.name)?, parse_all(&request.entries)?);
-        let delete = move |engine: &mut Engine, writer: &Writer| {
-            engine.delete_entries(writer, &set, &entries)
+        let delete = move |engine: &mut Engine, writer: &SetWriter| {
+            engine.delete_entries(writer, &set, &entries).map(Into::into)
         };
         self.write_set(caller, request.validate_only, delete).await
     }
@@ -217,9 +227,60 @@ impl SetService for Services {
         let (caller, request) = Caller::of(request);
         let set = caller.set(&request.owner, &request.name)?;
         self.write_set(caller, request.validate_only, move |engine, writer| {
-            engine.delete_set(writer, &set)
+            let commit = engine.delete_set(writer, &set)?;
+            Ok(DeleteSetResponse { commit: commit.as_ref().map(Into::into) })
         })
         .await
+    }
+}
+
+impl From<SetItem> for SetEntry {
+    fn from(SetItem { entry, kind, expires }: SetItem) -> Self {
+        let kind = match kind {
+            EntryKind::Listed => SetEntryKind::Listed,
+            EntryKind::Added => SetEntryKind::Added,
+            EntryKind::Banned => SetEntryKind::Banned,
+        };
+        Self { entry: entry.to_string(), kind: kind.into(), expire_time: expires.map(Into::into) }
+    }
+}
+
+impl From<LoadOutcome> for LoadSetResponse {
+    fn from(outcome: LoadOutcome) -> Self {
+        Self {
+            listed_count: outcome.listed_count as u32,
+            commit: outcome.commit.as_ref().map(Into::into),
+            warnings: outcome.warnings,
+            confirm_deadline: outcome.confirm_deadline.map(Into::into),
+            unchanged: outcome.unchanged,
+        }
+    }
+}
+
+impl From<RollbackOutcome> for RollbackSetResponse {
+    fn from(RollbackOutcome { listed_count, commit, warnings }: RollbackOutcome) -> Self {
+        Self {
+            listed_count: listed_count as u32,
+            commit: commit.as_ref().map(Into::into),
+            warnings,
+        }
+    }
+}
+
+impl From<Addition> for AddSetEntriesResponse {
+    fn from(Addition { added_count, expires, warnings }: Addition) -> Self {
+        Self { added_count: added_count as u32, expire_time: expires.map(Into::into), warnings }
+    }
+}
+
+impl From<Deletion> for DeleteSetEntriesResponse {
+    fn from(Deletion { deleted_count, lifted_bans, warnings }: Deletion) -> Self {
+        Self {
+            deleted_count,
+            warnings,
+            lifted_ban_count: lifted_bans.len() as u32,
+            lifted_bans: lifted_bans.iter().take(MAX_NAMED_BANS).map(Entry::to_string).collect(),
+        }
     }
 }
 

@@ -7,8 +7,8 @@ use tonic::Request;
 
 use super::{Reply, Services, paging, reply};
 use crate::access::Caller;
-use crate::daemon::blocking;
-use crate::sansock::Entry;
+use crate::blocking::blocking;
+use crate::sansock::AttachedFilter;
 
 #[tonic::async_trait]
 impl SocketFilterService for Services {
@@ -36,7 +36,7 @@ impl SocketFilterService for Services {
     }
 }
 
-fn describe(entry: &Entry) -> Result<SocketFilter, Failure> {
+fn describe(entry: &AttachedFilter) -> Result<SocketFilter, Failure> {
     let counters = (entry.filter.counters())
         .map_err(|error| Failure::new(ErrorReason::KernelFailed, error.to_string()))?;
     Ok(SocketFilter {

@@ -22,7 +22,8 @@ use super::streams::Stream;
 use super::{Reply, Services, reply};
 use crate::access::Caller;
 use crate::daemon::Daemon;
-use crate::engine::{Kernel, kernel_failure};
+use crate::engine::Kernel;
+use crate::failure::kernel_failure;
 
 const DEFAULT_RULE_LIMIT: u32 = 1000;
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -126,16 +127,16 @@ fn sampler(
 ) -> Result<impl Fn(&Kernel) -> Result<Stats, Failure> + Clone + Send + use<>, Failure> {
     let RuleSelection { owner, limit } = rules.unwrap_or_default();
     let (is_chosen, limit) = (caller.owners(&owner)?, limit.unwrap_or(DEFAULT_RULE_LIMIT) as usize);
-    let (inspection, alerts) = (daemon.inspection.clone(), daemon.alerts.clone());
+    let (detection, events) = (daemon.ids.clone(), daemon.events.clone());
     Ok(move |kernel: &Kernel| {
         let mut stats =
             sample(kernel, &is_chosen, limit, earlier.as_deref()).map_err(kernel_failure)?;
         let ids = stats.ids.get_or_insert_default();
-        for Counter { name, kind, value, .. } in inspection.counters().iter() {
+        for Counter { name, kind, value, .. } in detection.counters().iter() {
             let map = if kind == CounterKind::Total { &mut ids.counters } else { &mut ids.gauges };
             map.insert(name.into(), value);
         }
-        ids.alerts = Some(alerts.counts());
+        ids.alerts = Some(events.counts().into());
         Ok(stats)
     })
 }

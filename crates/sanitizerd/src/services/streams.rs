@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use sanitizer_api::Failure;
-use sanitizer_api::v1::ErrorReason;
+use sanitizer_api::{ErrorReason, Failure};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};

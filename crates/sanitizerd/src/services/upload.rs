@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 use sanitizer_abi::limits::{MAX_LISTED_ENTRIES, MAX_RULES};
-use sanitizer_api::Failure;
 use sanitizer_api::v1::upload_policy_request::FileEntries;
-use sanitizer_api::v1::{ApplyPolicyRequest, ErrorReason, Policy, UploadPolicyRequest};
+use sanitizer_api::v1::{ApplyPolicyRequest, Policy, UploadPolicyRequest};
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_policy::sets::{Entries, Filed};
 use tonic::{Status, Streaming};
 

@@ -120,6 +120,6 @@ fn checkpoint(
     (!listed.is_empty()).then(|| Checkpoint {
         revision: state.revision,
         commits_omitted: made.saturating_sub(listed.len() as u64),
-        commits: listed.into_iter().cloned().collect(),
+        commits: listed.into_iter().map(Into::into).collect(),
     })
 }

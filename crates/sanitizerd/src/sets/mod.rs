@@ -3,78 +3,47 @@
 mod alert_bans;
 mod lockout;
 
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
 use sanitizer_api::Failure;
-use sanitizer_api::v1::{self, ErrorReason, SetEntryKind};
 use sanitizer_dataplane::{Error, Members, monotonic_time};
 use sanitizer_policy::Ruleset;
-use sanitizer_policy::sets::{Entry, OwnedSet, SetId};
+use sanitizer_policy::sets::{Entry, OwnedSet};
 
+use crate::failure::kernel_failure;
+use crate::model::{Enforced, SetName};
 pub use alert_bans::{AlertBans, Orders};
 pub use lockout::lockouts;
 
-use crate::engine::{Enforced, kernel_failure};
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SetName {
-    pub owner: String,
-    pub name: String,
-}
-
-impl SetName {
-    pub fn of(set: &OwnedSet) -> Self {
-        Self { owner: set.owner.to_string(), name: set.name.clone() }
-    }
-
-    pub fn id(&self) -> SetId {
-        SetId::of(&self.owner, &self.name)
-    }
-
-    pub fn not_found(&self) -> Failure {
-        let cause = format!(
-            "the owner \"{}\" has no set \"{}\"; declare it in the policy, or load a list into it",
-            self.owner, self.name
-        );
-        Failure::of_field(ErrorReason::SetNotFound, "name", cause)
-    }
-}
-
-impl fmt::Display for SetName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "set \"{}\"", self.name)
-    }
+/// How an entry came into its set.
+#[derive(Clone, Copy)]
+pub enum EntryKind {
+    /// By the policy, or by a load.
+    Listed,
+    Added,
+    Banned,
 }
 
 /// An entry of a set, and how it came there.
 #[derive(Clone, Copy)]
-pub struct Held {
+pub struct SetItem {
     pub entry: Entry,
-    pub kind: SetEntryKind,
+    pub kind: EntryKind,
     pub expires: Option<SystemTime>,
 }
 
-impl Held {
+impl SetItem {
     pub fn listed(entry: Entry) -> Self {
-        Self { entry, kind: SetEntryKind::Listed, expires: None }
+        Self { entry, kind: EntryKind::Listed, expires: None }
     }
 
     /// `end` is on the kernel's clock.
-    pub fn until(entry: Entry, kind: SetEntryKind, end: Option<Duration>) -> Self {
+    pub fn until(entry: Entry, kind: EntryKind, end: Option<Duration>) -> Self {
         let expires = end.map(|end| SystemTime::now() + end.saturating_sub(monotonic_time()));
         Self { entry, kind, expires }
-    }
-
-    pub fn to_api(self) -> v1::SetEntry {
-        v1::SetEntry {
-            entry: self.entry.to_string(),
-            kind: self.kind.into(),
-            expire_time: self.expires.map(Into::into),
-        }
     }
 }
 
@@ -116,14 +85,14 @@ pub struct Contents<'a> {
 
 impl Contents<'_> {
     /// An entry that holds the address.
-    pub fn find(&self, set: &OwnedSet, address: IpAddr) -> Result<Option<Held>, Error> {
-        if let Some(held) = self.find_unbanned(set, address)? {
-            return Ok(Some(held));
+    pub fn find(&self, set: &OwnedSet, address: IpAddr) -> Result<Option<SetItem>, Error> {
+        if let Some(item) = self.find_unbanned(set, address)? {
+            return Ok(Some(item));
         }
         Ok(match self.members.ban_on(set.id(), address, self.now)? {
             Some(_) if self.spares(&set.owner, address)? => None,
             ban => {
-                ban.map(|(prefix, end)| Held::until(prefix.into(), SetEntryKind::Banned, Some(end)))
+                ban.map(|(prefix, end)| SetItem::until(prefix.into(), EntryKind::Banned, Some(end)))
             }
         })
     }
@@ -145,11 +114,11 @@ impl Contents<'_> {
         self.members.is_spared(address)
     }
 
-    fn find_unbanned(&self, set: &OwnedSet, address: IpAddr) -> Result<Option<Held>, Error> {
+    fn find_unbanned(&self, set: &OwnedSet, address: IpAddr) -> Result<Option<SetItem>, Error> {
         if let Some(entry) = set.find(address) {
-            return Ok(Some(Held::listed(entry)));
+            return Ok(Some(SetItem::listed(entry)));
         }
         let added = self.members.added_entry(set.id(), address, self.now)?;
-        Ok(added.map(|(prefix, end)| Held::until(prefix.into(), SetEntryKind::Added, end)))
+        Ok(added.map(|(prefix, end)| SetItem::until(prefix.into(), EntryKind::Added, end)))
     }
 }

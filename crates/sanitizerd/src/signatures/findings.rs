@@ -10,11 +10,11 @@ use sanitizer_text::printable;
 pub struct Surroundings {
     /// Whether packets wait for the IDS's verdict on some interface.
     pub can_drop: bool,
-    pub interfaces: Vec<Watched>,
+    pub interfaces: Vec<Monitored>,
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Watched {
+pub struct Monitored {
     pub name: String,
     pub placement: Placement,
     pub addresses: Vec<IpNet>,
@@ -31,9 +31,9 @@ pub struct Findings {
 /// What one load needs of its surroundings, and what is amiss with it anywhere.
 pub struct Needs {
     anywhere: Findings,
-    /// What to say if nothing can drop.
+    /// The problem to report if no interface can drop.
     only_alerts: Option<String>,
-    /// If the user has set it, and there are signatures.
+    /// `HOME_NET`, if the user has set it and there are signatures.
     home_net: Option<AddressSet>,
 }
 
@@ -70,7 +70,7 @@ impl Needs {
             let outside = self.home_net.as_ref().and_then(|home| interface.outside_of(home));
             match interface.placement {
                 Placement::Host => findings.problems.extend(outside),
-                // It may guard the networks behind it, and not itself.
+                // An inline host may guard the networks behind it, and not itself.
                 Placement::Inline => findings.warnings.extend(outside),
                 Placement::Mirror | Placement::Off => {}
             }
@@ -79,7 +79,7 @@ impl Needs {
     }
 }
 
-impl Watched {
+impl Monitored {
     fn outside_of(&self, home: &AddressSet) -> Option<String> {
         let is_link_local = |prefix: &IpNet| match prefix {
             IpNet::V4(prefix) => prefix.addr().is_link_local(),
@@ -104,7 +104,7 @@ impl Findings {
         self.problems.into_iter().chain(self.warnings.into_iter().filter(is_new))
     }
 
-    /// Logs those that `before` does not have.
+    /// Logs the findings that `before` does not have.
     pub fn log_since(&self, before: &Self) {
         let known = Vec::from_iter(before.problems.iter().chain(&before.warnings));
         for new in self.problems.iter().chain(&self.warnings).filter(|it| !known.contains(it)) {

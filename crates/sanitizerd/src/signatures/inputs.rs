@@ -7,15 +7,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
-use prost::Message;
-use sanitizer_api::Failure;
 use sanitizer_api::etag::etag_of_bytes;
-use sanitizer_api::v1::{ErrorReason, OverrideEffect};
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_signatures::{Variables, files};
 use sanitizer_text::quoted;
 
-use super::{Bundle, Overrides, Selector};
+use crate::model::{Bundle, Effect, Overrides, Selector};
 use crate::store::Edit;
+use crate::store::messages::encode_overrides;
 
 const MAX_UPLOADS: usize = 256;
 const MAX_UPLOADED_BYTES: u64 = 256 << 20;
@@ -23,7 +22,7 @@ const MAX_OVERRIDES: usize = 100_000;
 /// The edits of overrides that a line of the log names.
 const EDITS_LOGGED: usize = 100;
 
-/// Clones share the texts. They are kept so that only a reload reads the files.
+/// The files' texts are kept, so that only a reload reads the files. Clones share the texts.
 #[derive(Clone)]
 pub struct Inputs {
     paths: Vec<PathBuf>,
@@ -40,7 +39,7 @@ pub enum Change {
     Upload(Arc<Bundle>),
     Delete(String),
     /// In order. `None` removes an override.
-    Override(Vec<(Selector, Option<OverrideEffect>)>),
+    Override(Vec<(Selector, Option<Effect>)>),
     Home(Vec<IpNet>),
 }
 
@@ -61,7 +60,7 @@ impl Inputs {
             files.retain(|file| {
                 seen.insert(fs::canonicalize(&file.name).unwrap_or(file.name.clone().into()))
             });
-            let bundle = Bundle::of_path(path, files);
+            let bundle = Bundle::new(path.display().to_string(), None, files);
             let same = before.get(index).filter(|old| old.checksum == bundle.checksum);
             self.read.push(same.cloned().unwrap_or_else(|| Arc::new(bundle)));
         }
@@ -95,9 +94,7 @@ impl Inputs {
     pub fn etag(&self) -> String {
         let mut bytes = self.home_net().join(",").into_bytes();
         self.bundles().for_each(|bundle| bytes.extend(bundle.checksum.as_bytes()));
-        for message in self.overrides.to_api() {
-            bytes.extend(message.encode_length_delimited_to_vec());
-        }
+        bytes.extend(encode_overrides(&self.overrides));
         etag_of_bytes(&bytes)
     }
 
@@ -107,7 +104,7 @@ impl Inputs {
             Change::Reload => next
                 .read_paths()
                 .map_err(|error| Failure::new(ErrorReason::SourceUnreadable, error.to_string()))?,
-            Change::Upload(bundle) => _ = next.uploads.insert(bundle.name().into(), bundle.clone()),
+            Change::Upload(bundle) => _ = next.uploads.insert(bundle.name.clone(), bundle.clone()),
             Change::Delete(name) => {
                 next.uploads.remove(name).ok_or_else(|| {
                     let cause = format!("no signatures were uploaded as {}", quoted(name));
@@ -126,7 +123,7 @@ impl Inputs {
     }
 
     fn check_limits(&self) -> Result<(), Failure> {
-        let bytes = self.uploads.values().map(|bundle| bundle.summary.size_bytes).sum();
+        let bytes = self.uploads.values().map(|bundle| bundle.size_bytes()).sum();
         for (count, limit, what) in [
             (self.uploads.len() as u64, MAX_UPLOADS as u64, "uploaded sources"),
             (bytes, MAX_UPLOADED_BYTES, "bytes of uploaded signatures"),
@@ -161,15 +158,15 @@ impl Change {
     pub fn describe(&self) -> String {
         match self {
             Self::Reload => "reload signatures".into(),
-            Self::Upload(bundle) => format!("upload signatures {:?}", bundle.name()),
+            Self::Upload(bundle) => format!("upload signatures {:?}", bundle.name),
             Self::Delete(name) => format!("delete signatures {name:?}"),
             Self::Home(_) => "change HOME_NET".into(),
             Self::Override(edits) => {
                 let describe = |(selector, effect): &(Selector, _)| match effect {
-                    Some(OverrideEffect::Disable) => format!("disable {selector}"),
-                    Some(OverrideEffect::Enable) => format!("enable {selector}"),
-                    Some(OverrideEffect::Drop) => format!("drop {selector}"),
-                    Some(OverrideEffect::Unspecified) | None => format!("reset {selector}"),
+                    Some(Effect::Disable) => format!("disable {selector}"),
+                    Some(Effect::Enable) => format!("enable {selector}"),
+                    Some(Effect::Drop) => format!("drop {selector}"),
+                    None => format!("reset {selector}"),
                 };
                 let mut named: Vec<_> = edits.iter().take(EDITS_LOGGED).map(describe).collect();
                 if edits.len() > EDITS_LOGGED {

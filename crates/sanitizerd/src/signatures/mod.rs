@@ -3,11 +3,11 @@
 //! Writers take turns here and not at the engine, so that a slow load holds up no policy commit.
 
 mod arguments;
-mod bundle;
+
 mod findings;
 mod inputs;
 mod listing;
-mod overrides;
+
 #[cfg(test)]
 mod tests;
 
@@ -16,54 +16,71 @@ use std::time::Duration;
 
 use anyhow::Context;
 use ipnet::IpNet;
-use sanitizer_api::Failure;
-use sanitizer_api::v1::{self, ErrorReason};
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_ids::Detector;
 use sanitizer_text::printable;
 use tokio::sync::{Mutex, watch};
 
-pub use arguments::Arguments;
-pub use bundle::{Bundle, check_upload};
-pub use findings::{Findings, Surroundings, Watched};
-pub use inputs::Change;
-use listing::{Listing, log_refusals};
-pub use overrides::{Overrides, Selector, read_effect, read_id};
-
-use crate::apart::{Apart, PATIENCE};
-use crate::daemon::{blocking, stopping};
+use crate::blocking::blocking;
+use crate::failure::stopping;
+use crate::files::apart::{Apart, PATIENCE};
 use crate::store::Store;
+pub use arguments::Arguments;
+pub use findings::{Findings, Monitored, Surroundings};
+pub use inputs::Change;
+use listing::log_refusals;
+pub use listing::{Counts, Filter, Listed, Listing, Refusal};
 
-/// The refusals, and the warnings, in one answer.
+/// The most refusals in one answer, and the most warnings.
 const MAX_LISTED: usize = 100;
 /// A load may hang, as on a lost network file system. That must not keep the daemon from stopping.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Does all that can fail in putting a detector in force, or none. It is called on a thread that
-/// may block.
-pub type Hook = Box<dyn FnMut(Option<Arc<Detector>>) -> Result<Activation, Failure> + Send>;
-/// Does the rest. One that is dropped instead changes nothing.
+/// Does all that can fail in putting a detector in force; `None` stands for no signatures. It is
+/// called on a thread that may block.
+pub type Prepare = Box<dyn FnMut(Option<Arc<Detector>>) -> Result<Activation, Failure> + Send>;
+/// Puts a prepared detector in force. Dropping it instead changes nothing.
 pub type Activation = Box<dyn FnOnce()>;
 
 pub struct Write {
     pub author: String,
-    pub options: v1::SignatureWriteOptions,
+    pub options: WriteOptions,
     pub change: Change,
     /// For the answer's warnings.
     pub surroundings: Surroundings,
 }
 
+#[derive(Default)]
+pub struct WriteOptions {
+    /// The etag that the signatures must have, unless this is empty.
+    pub etag: String,
+    pub validate_only: bool,
+    /// Goes on although over half of the signatures would be lost.
+    pub force: bool,
+}
+
+/// What a write has done, or a dry run would.
+pub struct WriteOutcome {
+    pub changed: bool,
+    pub before: Counts,
+    pub after: Counts,
+    pub etag: String,
+    pub new_refusals: Vec<Refusal>,
+    pub warnings: Vec<String>,
+}
+
 pub struct Catalog {
     /// `None` once the daemon is stopping.
-    writer: Arc<Mutex<Option<Writer>>>,
+    loader: Arc<Mutex<Option<Loader>>>,
     listing: watch::Receiver<Arc<Listing>>,
     problem: watch::Receiver<Option<String>>,
     /// Whether the start has gone on without the files.
     is_late: bool,
 }
 
-struct Writer {
+struct Loader {
     store: Store,
-    hook: Hook,
+    prepare: Prepare,
     listing: watch::Sender<Arc<Listing>>,
     problem: watch::Sender<Option<String>>,
 }
@@ -75,7 +92,7 @@ impl Catalog {
         arguments: &Arguments,
         store: Store,
         home: Vec<IpNet>,
-        mut hook: Hook,
+        mut prepare: Prepare,
         may_be_unreadable: bool,
     ) -> anyhow::Result<Self> {
         let mut inputs = arguments.unread(&home)?;
@@ -96,17 +113,17 @@ impl Catalog {
         };
         problem.iter().for_each(|problem| tracing::error!("{}", printable(problem)));
         let uploads = store.signature_sources()?.into_iter();
-        inputs.uploads = uploads.map(|bundle| (bundle.name().into(), Arc::new(bundle))).collect();
+        inputs.uploads = uploads.map(|bundle| (bundle.name.clone(), Arc::new(bundle))).collect();
         inputs.overrides = store.signature_overrides()?;
         let (listing, loaded) = Listing::load(inputs);
-        hook(loaded.compile())?();
-        if !listing.summary.sources.is_empty() {
+        prepare(loaded.compile())?();
+        if !listing.sources.is_empty() {
             listing.log();
         }
         let (listings, listing) = watch::channel(Arc::new(listing));
         let (problems, problem) = watch::channel(problem);
-        let writer = Writer { store, hook, listing: listings, problem: problems };
-        Ok(Self { writer: Arc::new(Mutex::new(Some(writer))), listing, problem, is_late })
+        let loader = Loader { store, prepare, listing: listings, problem: problems };
+        Ok(Self { loader: Arc::new(Mutex::new(Some(loader))), listing, problem, is_late })
     }
 
     pub fn listing(&self) -> Arc<Listing> {
@@ -128,10 +145,10 @@ impl Catalog {
         &self,
         write: Write,
         is_allowed: impl FnOnce() -> Result<(), Failure>,
-    ) -> Result<v1::SignatureWriteResult, Failure> {
-        let mut writer = self.writer.clone().lock_owned().await;
+    ) -> Result<WriteOutcome, Failure> {
+        let mut loader = self.loader.clone().lock_owned().await;
         is_allowed()?;
-        blocking(move || writer.as_mut().ok_or_else(stopping)?.write(&write)).await
+        blocking(move || loader.as_mut().ok_or_else(stopping)?.write(&write)).await
     }
 
     /// Reads the files again. A failure is logged, and shown in the status.
@@ -151,10 +168,10 @@ impl Catalog {
         self.write(Write::of("the host", Change::Home(home)), || Ok(())).await.map(drop)
     }
 
-    /// Waits for the write in progress, refuses further ones, and lets go of the hook.
+    /// Waits for the write in progress, refuses further ones, and lets go of the IDS.
     pub async fn stop(&self) {
-        match tokio::time::timeout(STOP_PATIENCE, self.writer.lock()).await {
-            Ok(mut writer) => *writer = None,
+        match tokio::time::timeout(STOP_PATIENCE, self.loader.lock()).await {
+            Ok(mut loader) => *loader = None,
             Err(_) => tracing::warn!("a load of signatures is not waited for"),
         }
     }
@@ -167,10 +184,10 @@ impl Write {
     }
 }
 
-impl Writer {
-    fn write(&mut self, write: &Write) -> Result<v1::SignatureWriteResult, Failure> {
+impl Loader {
+    fn write(&mut self, write: &Write) -> Result<WriteOutcome, Failure> {
         let before = self.listing.borrow().clone();
-        if !write.options.etag.is_empty() && write.options.etag != before.etag() {
+        if !write.options.etag.is_empty() && write.options.etag != before.etag {
             let cause = "the signatures have changed since that etag; read them again";
             return Err(Failure::of_field(ErrorReason::EtagMismatch, "options.etag", cause));
         }
@@ -183,11 +200,11 @@ impl Writer {
             [&before, &after].map(|it| it.needs.findings(&write.surroundings));
         let warnings =
             found.for_answer(&found_before).chain(warnings(&write.change, &before, &after));
-        Ok(v1::SignatureWriteResult {
-            changed: after.etag() != before.etag(),
-            before: Some(before.counts()),
-            after: Some(after.counts()),
-            etag: after.etag().to_owned(),
+        Ok(WriteOutcome {
+            changed: after.etag != before.etag,
+            before: before.counts,
+            after: after.counts,
+            etag: after.etag.clone(),
             new_refusals: after.refusals_since(&before).take(MAX_LISTED).cloned().collect(),
             warnings: warnings.take(MAX_LISTED).collect(),
         })
@@ -197,7 +214,7 @@ impl Writer {
     fn advance(&mut self, before: &Arc<Listing>, write: &Write) -> Result<Arc<Listing>, Failure> {
         let Write { author, options, change, .. } = write;
         let inputs = before.inputs.after(change)?;
-        if inputs.etag() == before.etag() {
+        if inputs.etag() == before.etag {
             if change.replaces_text() && !options.validate_only {
                 tracing::info!(author, "{}: nothing has changed", change.describe());
             }
@@ -207,7 +224,7 @@ impl Writer {
         if change.replaces_text() && !options.force {
             check_loss(before, &after)?;
         }
-        let (after, activate) = (Arc::new(after), (self.hook)(signatures.compile())?);
+        let (after, activate) = (Arc::new(after), (self.prepare)(signatures.compile())?);
         if options.validate_only {
             return Ok(after);
         }
@@ -218,7 +235,7 @@ impl Writer {
         self.listing.send_replace(after.clone());
 
         log_refusals(after.refusals_since(before));
-        let v1::SignatureCounts { loaded, disabled, refused } = after.counts();
+        let Counts { loaded, disabled, refused } = after.counts;
         tracing::info!(author, loaded, disabled, refused, "{}", change.describe());
         Ok(after)
     }
@@ -234,8 +251,7 @@ impl Writer {
 
 /// Guards against a download that was cut short, or a folder that is being refilled.
 fn check_loss(before: &Listing, after: &Listing) -> Result<(), Failure> {
-    let (had, v1::SignatureCounts { loaded, refused, .. }) =
-        (before.counts().loaded, after.counts());
+    let (had, Counts { loaded, refused, .. }) = (before.counts.loaded, after.counts);
     if loaded >= had.div_ceil(2) {
         return Ok(());
     }
@@ -252,11 +268,12 @@ fn warnings(change: &Change, before: &Listing, after: &Listing) -> Vec<String> {
             vec!["the daemon has no --signatures, so there is nothing to read again".into()]
         }
         Change::Upload(bundle) => {
-            let name = &bundle.summary.name;
             let loaded = |listing: &Listing| {
-                let mut sources = listing.summary.sources.iter();
-                let source = sources.find(|source| source.uploaded && source.name == *name);
-                source.and_then(|source| source.counts).map_or(0, |counts| counts.loaded)
+                let mut uploads =
+                    listing.sources.iter().filter(|(source, _)| source.uploader.is_some());
+                uploads
+                    .find(|(source, _)| source.name == bundle.name)
+                    .map_or(0, |(_, counts)| counts.loaded)
             };
             let (had, has) = (loaded(before), loaded(after));
             let warning = format!("this upload had {had} signatures in force, and now has {has}");

@@ -8,7 +8,6 @@ use sanitizer_files::Stopwatch;
 use sanitizer_policy::Named;
 
 use super::{Error, Setting, Store, create, explain, sets};
-use crate::engine::State;
 
 /// A read or a transaction that takes longer is a problem.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -23,7 +22,7 @@ pub struct Health {
 impl Store {
     /// Reads all that a start reads, so that damage is found while nothing has been changed.
     pub(super) fn read_through(&self) -> Result<(), Error> {
-        State::load(self)?;
+        self.histories()?.try_for_each(|history| history.map(drop))?;
         self.loads()?;
         for (set, _) in self.waiting_loads()? {
             self.earlier_load(&set)?;
@@ -48,7 +47,7 @@ impl Store {
         Ok(())
     }
 
-    /// Comes before any write that only the store would keep.
+    /// Fails once the file is given up. It guards every write that only the store would keep.
     pub fn check_usable(&self) -> Result<(), Error> {
         self.health.unusable.get().map_or(Ok(()), |cause| Err(Error::GivenUp(cause.clone())))
     }

@@ -1,30 +1,28 @@
 //! Policies, their history, uploaded signatures and the daemon's settings, in SQLite.
-//!
-//! Policies, commits and receipts are stored as the API's messages, which never change incompatibly.
 
 mod backup;
 mod health;
+mod history;
+pub mod messages;
 mod offloads;
 mod sets;
 mod signatures;
 
-use parking_lot::Mutex;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use prost::Message;
+use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
-use sanitizer_api::etag::etag_of_bytes;
-use sanitizer_api::v1::{self, ErrorReason};
-use sanitizer_api::{Failure, convert};
-use sanitizer_policy::{Named, Policy};
+use sanitizer_api::{ErrorReason, Failure};
+use sanitizer_dataplane::Mode;
+use sanitizer_policy::Named;
 
+use crate::model::{Bundle, Commit, Overrides, Receipt};
 use health::Health;
+pub use history::History;
+use messages::Stored;
 pub use sets::SetEdit;
-
-use crate::engine::Receipt;
-use crate::signatures::{Bundle, Overrides};
 
 /// Rises when an older daemon could misread the store, such as when rules gain a field.
 const FORMAT_VERSION: u32 = 2;
@@ -88,12 +86,12 @@ impl From<Error> for Failure {
 /// One change to the store.
 #[derive(Clone, Copy)]
 pub enum Edit<'a> {
-    AddCommit { commit: &'a v1::Commit, policy: &'a [u8] },
-    AmendCommit(&'a v1::Commit),
+    AddCommit { commit: &'a Commit, policy: &'a [u8] },
+    AmendCommit(&'a Commit),
     ForgetCommit(u64),
     AddReceipt { owner: &'a str, request_id: &'a str, request_hash: &'a str, receipt: &'a Receipt },
     ForgetReceipts { owner: &'a str },
-    Attach(&'a str, v1::XdpMode),
+    Attach(&'a str, Option<Mode>),
     Detach(&'a str),
     Set(Setting, &'a str),
     Sets(SetEdit<'a>),
@@ -210,54 +208,10 @@ impl Store {
         saved.inspect_err(|_| _ = self.setting(Setting::Used))
     }
 
-    /// Every commit, oldest first, with the size of its policy and of the lists that it brought.
-    pub fn commits(&self) -> Result<Vec<(v1::Commit, usize)>, Error> {
-        let lists = "SELECT coalesce(sum(new_bytes), 0) FROM commit_lists WHERE revision = commits.revision";
-        let rows: Vec<(Vec<u8>, u32)> = self.rows(&format!(
-            "SELECT summary, length(policy) + ({lists}) FROM commits ORDER BY revision"
-        ))?;
-        rows.iter().map(|(summary, bytes)| Ok((self.decode(summary)?, *bytes as usize))).collect()
-    }
-
-    /// The policy that a commit left.
-    pub fn policy(&self, commit: &v1::Commit) -> Result<Policy, Error> {
-        let query = "SELECT policy FROM commits WHERE revision = ?";
-        let bytes: Option<Vec<u8>> = self
-            .run(|db| db.query_row(query, [commit.revision as i64], |row| row.get(0)).optional())?;
-        let damaged = |cause: &dyn std::fmt::Display| {
-            self.damaged(&format!("the policy of revision {}: {cause}", commit.revision))
-        };
-        let bytes = bytes
-            .filter(|bytes| etag_of_bytes(bytes) == commit.policy_etag)
-            .ok_or_else(|| damaged(&"its checksum is wrong"))?;
-        let mut policy =
-            convert::policy_from_api(self.decode(&bytes)?).map_err(|failure| damaged(&failure))?;
-        if policy.owner != commit.owner {
-            return Err(damaged(&"it is another owner's"));
-        }
-        self.attach_lists(&mut policy)?;
-        Ok(policy)
-    }
-
-    /// The hash of the request that had this id, and its answer.
-    pub fn receipt(
-        &self,
-        owner: &str,
-        request_id: &str,
-    ) -> Result<Option<(String, Receipt)>, Error> {
-        let query = "SELECT request_hash, receipt FROM receipts WHERE owner = ? AND request_id = ?";
-        let row: Option<(String, Vec<u8>)> = self
-            .run(|db| db.query_row(query, [owner, request_id], |row| row.try_into()).optional())?;
-        row.map(|(hash, receipt)| Ok((hash, self.decode(&receipt)?))).transpose()
-    }
-
-    /// The interfaces that were attached through the API.
-    pub fn interfaces(&self) -> Result<Vec<(String, v1::XdpMode)>, Error> {
+    /// The interfaces that were attached through the API, each with the mode that was asked for.
+    pub fn interfaces(&self) -> Result<Vec<(String, Option<Mode>)>, Error> {
         let rows: Vec<(String, i32)> = self.rows("SELECT name, mode FROM interfaces")?;
-        Ok(rows
-            .into_iter()
-            .map(|(name, mode)| (name, mode.try_into().unwrap_or_default()))
-            .collect())
+        Ok(rows.into_iter().map(|(name, mode)| (name, messages::mode_from_api(mode))).collect())
     }
 
     pub fn setting(&self, setting: Setting) -> Result<Option<String>, Error> {
@@ -288,8 +242,8 @@ impl Store {
         self.health.work.time(|| work(&mut connection)).map_err(|error| explain(&self.path, error))
     }
 
-    fn decode<M: Message + Default>(&self, bytes: &[u8]) -> Result<M, Error> {
-        M::decode(bytes).map_err(|error| self.damaged(&error.to_string()))
+    fn decode<T: Stored>(&self, bytes: &[u8]) -> Result<T, Error> {
+        T::decode(bytes).map_err(|cause| self.damaged(&cause.to_string()))
     }
 
     fn damaged(&self, cause: &str) -> Error {
@@ -322,11 +276,11 @@ fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
     match *edit {
         Edit::AddCommit { commit, policy } => db.execute(
             "INSERT INTO commits VALUES (?, ?, ?)",
-            params![commit.revision as i64, commit.encode_to_vec(), policy],
+            params![commit.revision as i64, commit.encode(), policy],
         ),
         Edit::AmendCommit(commit) => db.execute(
             "UPDATE commits SET summary = ? WHERE revision = ?",
-            params![commit.encode_to_vec(), commit.revision as i64],
+            params![commit.encode(), commit.revision as i64],
         ),
         Edit::ForgetCommit(revision) => {
             sets::forget_lists_of(db, revision)?;
@@ -335,7 +289,7 @@ fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
         Edit::AddReceipt { owner, request_id, request_hash, receipt } => {
             db.execute(
                 "INSERT INTO receipts VALUES (NULL, ?, ?, ?, ?)",
-                params![owner, request_id, request_hash, receipt.encode_to_vec()],
+                params![owner, request_id, request_hash, receipt.encode()],
             )?;
             let oldest =
                 "SELECT id FROM receipts WHERE owner = ? ORDER BY id DESC LIMIT -1 OFFSET ?";
@@ -347,9 +301,10 @@ fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
         Edit::ForgetReceipts { owner } => {
             db.execute("DELETE FROM receipts WHERE owner = ?", [owner])
         }
-        Edit::Attach(name, mode) => {
-            db.execute("REPLACE INTO interfaces VALUES (?, ?)", params![name, i32::from(mode)])
-        }
+        Edit::Attach(name, mode) => db.execute(
+            "REPLACE INTO interfaces VALUES (?, ?)",
+            params![name, messages::mode_to_api(mode)],
+        ),
         Edit::Detach(name) => db.execute("DELETE FROM interfaces WHERE name = ?", [name]),
         Edit::Set(setting, value) => {
             db.execute("REPLACE INTO settings VALUES (?, ?)", [setting.name(), value])

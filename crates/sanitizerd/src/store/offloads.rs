@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use prost::Message;
-use sanitizer_api::v1::OffloadSettings;
-
+use super::messages::Stored;
 use super::{Edit, Error, Setting, Store};
+use crate::model::OffloadSettings;
 
 impl Store {
     pub fn offloads(&self) -> Result<BTreeMap<String, OffloadSettings>, Error> {
@@ -19,7 +18,7 @@ impl Store {
         &self,
         offloads: impl Iterator<Item = (&'a String, OffloadSettings)>,
     ) -> Result<(), Error> {
-        let messages = offloads.map(|(name, settings)| (name, settings.encode_to_vec()));
+        let messages = offloads.map(|(name, settings)| (name, settings.encode()));
         self.save(&[Edit::Set(
             Setting::Offloads,
             &serde_json::Value::from_iter(messages).to_string(),

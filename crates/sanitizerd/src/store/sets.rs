@@ -12,7 +12,7 @@ use sanitizer_policy::mapped::{map_prefix, unmap_prefix};
 use sanitizer_policy::sets::{Digest, List};
 
 use super::{Error, Store};
-use crate::sets::SetName;
+use crate::model::SetName;
 
 pub const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS lists (digest TEXT PRIMARY KEY, entries BLOB NOT NULL);
@@ -222,7 +222,7 @@ pub fn forget_lists_of(db: &Connection, revision: u64) -> rusqlite::Result<usize
     }
 }
 
-/// Returns its digest.
+/// Stores a list unless it is there already, and returns its digest.
 fn put_list(db: &Connection, list: &List) -> rusqlite::Result<String> {
     let digest = list.digest().to_string();
     if !db.prepare("SELECT 1 FROM lists WHERE digest = ?")?.exists([&digest])? {

@@ -6,9 +6,9 @@ mod request;
 use std::time::Duration;
 
 use sanitizer_abi::capture::CaptureMisses;
-use sanitizer_api::Failure;
 use sanitizer_api::v1::capture_service_server::CaptureService;
-use sanitizer_api::v1::{CapturePacketsRequest, CapturePacketsResponse, ErrorReason};
+use sanitizer_api::v1::{CapturePacketsRequest, CapturePacketsResponse};
+use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_dataplane::capture::{Capture, Reader};
 use sanitizer_dataplane::monotonic_time;
 use tokio::sync::{OwnedMutexGuard, watch};
@@ -17,17 +17,18 @@ use tonic::Request;
 use super::streams::{Outlet, Stream};
 use super::{Reply, Services};
 use crate::access::Caller;
-use crate::engine::{Kernel, kernel_failure};
+use crate::engine::Kernel;
+use crate::failure::kernel_failure;
 use names::Names;
-use request::Plan;
+use request::CapturePlan;
 
 /// The kernel ends a capture that the daemon has not renewed for this long.
 const LEASE: Duration = Duration::from_secs(10);
-/// How often it is renewed, and an empty ring looked at again.
+/// How often the lease is renewed, and an empty ring looked at again.
 const POLL: Duration = Duration::from_millis(20);
 /// How long a capture waits for the last one, whose caller may have left a moment ago.
 const HANDOVER: Duration = Duration::from_secs(3);
-/// With two whole frames each, they fit in a message of 4 MiB.
+/// The packets in one message. With two whole frames each, they fit in 4 MiB.
 const BATCH: u64 = 128;
 
 /// The capture is turned off before the seat is given up.
@@ -46,14 +47,14 @@ impl CaptureService for Services {
     ) -> Reply<Self::CapturePacketsStream> {
         let (caller, request) = Caller::of(request);
         caller.require_unlimited()?;
-        let plan = self.daemon.read_kernel(move |kernel| Plan::new(request, kernel)).await?;
+        let plan = self.daemon.read_kernel(move |kernel| CapturePlan::new(request, kernel)).await?;
         let seat = tokio::time::timeout(HANDOVER, self.capture_seat.clone().lock_owned()).await;
         let seat = seat.map_err(|_| {
             let cause = "another capture is running, and there can be one; the log says whose";
             Failure::new(ErrorReason::LimitExceeded, cause)
         })?;
 
-        let Plan { filter, bounds, duration, start } = plan;
+        let CapturePlan { filter, bounds, duration, start } = plan;
         let mut names = Names::new(self.daemon.clone());
         names.refresh().await?;
         let begin = move |kernel: &Kernel| {

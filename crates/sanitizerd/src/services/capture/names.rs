@@ -11,8 +11,10 @@ use sanitizer_dataplane::host::Snapshot;
 use sanitizer_dataplane::monotonic_time;
 use sanitizer_policy::OwnedRule;
 
-use crate::daemon::{Daemon, blocking};
-use crate::engine::{Enforced, kernel_failure};
+use crate::blocking::blocking;
+use crate::daemon::Daemon;
+use crate::failure::kernel_failure;
+use crate::model::Enforced;
 
 pub struct Names {
     daemon: Arc<Daemon>,

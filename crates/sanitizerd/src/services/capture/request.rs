@@ -8,15 +8,15 @@ use sanitizer_abi::{DropReason, Named, PacketVerdict};
 use sanitizer_api::convert::Twin;
 use sanitizer_api::v1::capture_filter::RuleName;
 use sanitizer_api::v1::capture_packets_response::Start;
-use sanitizer_api::v1::{self, ErrorReason};
-use sanitizer_api::{Failure, convert};
+use sanitizer_api::{ErrorReason, Failure, convert, v1};
 use sanitizer_dataplane::capture::{Bounds, Filter, RuleId};
 use sanitizer_dataplane::host::{Interface, Snapshot};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::names::variant;
 use sanitizer_text::quoted;
 
-use crate::engine::{Kernel, kernel_failure, no_such_rule};
+use crate::engine::{Kernel, no_such_rule};
+use crate::failure::kernel_failure;
 use crate::services::flows::{at_most, prefix};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10 * 60);
@@ -25,7 +25,7 @@ const DEFAULT_RATE: u32 = 1000;
 const RATES: RangeInclusive<u32> = 1..=1_000_000;
 const SNAP_LENGTHS: RangeInclusive<u32> = 14..=MAX_SNAP_BYTES as u32;
 
-pub struct Plan {
+pub struct CapturePlan {
     pub filter: Filter,
     pub bounds: Bounds,
     pub duration: Duration,
@@ -33,7 +33,7 @@ pub struct Plan {
     pub start: Start,
 }
 
-impl Plan {
+impl CapturePlan {
     pub fn new(request: v1::CapturePacketsRequest, kernel: &Kernel) -> Result<Self, Failure> {
         let asked = request.bounds.unwrap_or_default();
         let (bounds, duration) = bounds(asked).map_err(|failure| failure.within("bounds"))?;

@@ -13,16 +13,17 @@ use sanitizer_api::v1::trace_packet_request::Packet;
 use sanitizer_api::v1::trace_packet_response::{Audit, AuditedRule};
 use sanitizer_api::v1::trace_service_server::TraceService;
 use sanitizer_api::v1::{TracePacketRequest, TracePacketResponse};
-use sanitizer_dataplane::Outcome;
-use sanitizer_dataplane::TestRunner;
 use sanitizer_dataplane::host::{Kind, Snapshot};
+use sanitizer_dataplane::{Outcome, TestRunner};
 use sanitizer_policy::State;
 use tonic::Request;
 
 use super::{Reply, Services, reply};
 use crate::access::Caller;
-use crate::daemon::blocking;
-use crate::engine::{Enforced, Kernel, compile, kernel_failure};
+use crate::blocking::blocking;
+use crate::engine::{Kernel, compile};
+use crate::failure::kernel_failure;
+use crate::model::Enforced;
 use crate::sets::View;
 
 /// A private instance of the kernel program, loaded by the first trace.
@@ -46,7 +47,7 @@ impl Tracer {
             Some(runner) => runner,
             none => none.insert(TestRunner::load().map_err(kernel_failure)?),
         };
-        // It never holds a flow.
+        // A trace adds no flow to the table.
         runner.size_flow_table(1);
         if !self.loaded.ptr_eq(&Arc::downgrade(enforced)) {
             // A traced packet is within every limit, however often it is traced.

@@ -1,6 +1,0 @@
-//! Capture files.
-
-mod writer;
-
-pub use sanitizer_pcapng::{Format, Reader, Record};
-pub use writer::Writer;

@@ -1,0 +1,153 @@
+//! What a running daemon does unasked: it follows the host and the clock, and tidies up.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sanitizer_api::Failure;
+use sanitizer_dataplane::host::Changes;
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+
+use crate::blocking::blocking;
+use crate::daemon::Daemon;
+use crate::engine::Engine;
+use crate::ids::home_addresses;
+use crate::signatures::Findings;
+
+/// How often the hooks are looked over. Netlink announces neither a new tcx program nor a new listener.
+const ROUND: Duration = Duration::from_secs(5);
+/// The wait before a rollback that failed is tried again.
+const RETRY: Duration = Duration::from_secs(2);
+/// How long a rollback that is due waits for the engine and the store.
+const ENGINE_PATIENCE: Duration = Duration::from_secs(1);
+/// How often expired entries and bans are cleared away, and the gateways looked up.
+const TIDY: Duration = Duration::from_secs(2);
+/// How often the IDS is asked what it has lost.
+const LOSSES: Duration = Duration::from_secs(2);
+
+pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
+    daemon.spawn(follow_host(daemon.clone(), changes));
+    daemon.spawn(follow_home(daemon.clone()));
+    let findings = daemon.signature_findings();
+    findings.log_since(&Findings::default());
+    daemon.spawn(log_signature_findings(daemon.clone(), findings));
+    daemon.spawn(follow_deadlines(daemon.clone(), daemon.watch(), |state| state.next_deadline()));
+    daemon.spawn(follow_deadlines(
+        daemon.clone(),
+        daemon.engine_handle().waiting_loads.watch(),
+        |waits| waits.values().map(|wait| wait.deadline).min(),
+    ));
+    daemon.spawn(tidy_sets(daemon.clone()));
+    daemon.spawn(super::flow_pressure::report(daemon.clone()));
+    daemon.spawn(follow_losses(daemon.clone()));
+}
+
+/// Keeps attachments, interface names and `@self` current.
+async fn follow_host(daemon: Arc<Daemon>, changes: Changes) {
+    let changed = Arc::new(Notify::new());
+    let notifier = changed.clone();
+    std::thread::spawn(move || {
+        loop {
+            match changes.wait() {
+                Ok(()) => notifier.notify_one(),
+                Err(error) => return tracing::error!("{error}"),
+            }
+        }
+    });
+    loop {
+        if let Err(failure) = daemon.with_engine(Engine::follow_host).await {
+            tracing::error!("cannot follow a change of interfaces or addresses: {failure}");
+        }
+        _ = timeout(ROUND, changed.notified()).await;
+    }
+}
+
+/// Keeps the host's addresses in the default `HOME_NET` current.
+async fn follow_home(daemon: Arc<Daemon>) {
+    let (mut placements, mut last) = (daemon.packet_io.placements(), None);
+    loop {
+        let home = home_addresses(
+            placements.borrow_and_update().iter().map(|it| (it.placement, &it.addresses)),
+        );
+        if last.replace(home.clone()).as_ref() != Some(&home)
+            && let Err(failure) = daemon.catalog.set_home(home).await
+        {
+            tracing::error!("HOME_NET lags behind the host's addresses: {failure}");
+        }
+        _ = placements.changed().await;
+    }
+}
+
+/// Logs what keeps signatures from their job, when they or the interfaces change.
+async fn log_signature_findings(daemon: Arc<Daemon>, mut logged: Findings) {
+    let mut listings = daemon.catalog.watch();
+    let mut placements = daemon.packet_io.placements();
+    loop {
+        let findings = daemon.signature_findings();
+        findings.log_since(&logged);
+        logged = findings;
+        tokio::select! {
+            Ok(()) = listings.changed() => {}
+            _ = placements.changed() => {}
+        }
+    }
+}
+
+/// Rolls back the commits, or the loads, that were not confirmed in time.
+async fn follow_deadlines<T>(
+    daemon: Arc<Daemon>,
+    mut states: watch::Receiver<T>,
+    next_deadline: fn(&T) -> Option<Instant>,
+) {
+    loop {
+        let Some(deadline) = next_deadline(&states.borrow_and_update()) else {
+            _ = states.changed().await;
+            continue;
+        };
+        if tokio::time::timeout_at(deadline.into(), states.changed()).await.is_err()
+            && let Err(failure) = roll_back(&daemon).await
+        {
+            tracing::error!("{failure}");
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+}
+
+/// Has the engine roll back. While that is held up, the kernel is rolled back without it.
+async fn roll_back(daemon: &Arc<Daemon>) -> Result<(), Failure> {
+    let mut turn = pin!(daemon.with_engine(Engine::roll_back_unconfirmed));
+    if let Ok(outcome) = timeout(ENGINE_PATIENCE, &mut turn).await {
+        return outcome;
+    }
+    loop {
+        let asked = daemon.clone();
+        if let Err(failure) = blocking(move || asked.engine_handle().roll_back_in_kernel()).await {
+            tracing::error!("cannot roll back in the kernel: {failure}");
+        }
+        if timeout(ENGINE_PATIENCE, &mut turn).await.is_ok() {
+            break;
+        }
+    }
+    // What held the engine may have been the confirmation, which the kernel must then follow.
+    daemon.with_engine(|engine| engine.enforce_state().and(engine.roll_back_unconfirmed())).await
+}
+
+async fn tidy_sets(daemon: Arc<Daemon>) {
+    let mut was_failing = false;
+    loop {
+        tokio::time::sleep(TIDY).await;
+        let outcome = daemon.with_engine(Engine::tidy_sets).await;
+        if let (Err(failure), false) = (&outcome, was_failing) {
+            tracing::warn!("cannot clear expired entries away: {failure}");
+        }
+        was_failing = outcome.is_err();
+    }
+}
+
+async fn follow_losses(daemon: Arc<Daemon>) {
+    loop {
+        tokio::time::sleep(LOSSES).await;
+        daemon.update_losses().await;
+    }
+}

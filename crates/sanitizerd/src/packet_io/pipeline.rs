@@ -1,0 +1,234 @@
+//! What the workers do with a packet: put it in order, show it to the inspector and the offloader,
+//! and send it on its route.
+//!
+//! Flows are divided among shards by their addresses. Whichever worker has a packet does the work,
+//! under the lock of its flow's shard, so no packet has to change threads. Nothing waits
+//! for a disk or a client under that lock.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
+use sanitizer_abi::flows::NO_FLOW;
+use sanitizer_abi::steering::{METADATA_HELD, METADATA_OFFLOADED, Metadata};
+use sanitizer_dataplane::{Flows, Ring, segments};
+use sanitizer_ids::{innermost_addresses, is_fragment};
+
+use super::handlers::{Inspector, Offloader, Punted};
+use super::order::{self, ReorderBuffer};
+use super::route::{HeldVerdict, Route};
+
+/// Each shard has a ring and a worker.
+const MAX_SHARDS: usize = 8;
+
+pub struct Pipeline {
+    shards: Vec<Shard>,
+    /// Made with the first signatures.
+    pub flows: OnceLock<Arc<Flows>>,
+    pub offloader: OnceLock<Arc<dyn Offloader>>,
+}
+
+#[derive(Default)]
+struct Shard {
+    state: Mutex<ShardState>,
+    has_waiting: AtomicBool,
+}
+
+#[derive(Default)]
+struct ShardState {
+    inspector: Option<Box<dyn Inspector>>,
+    waiting: ReorderBuffer,
+    /// By the metadata's device and interface.
+    routes: HashMap<(u32, u32), Arc<Route>, FxBuildHasher>,
+}
+
+impl Shard {
+    /// A panic in the inspector costs this shard its flows, and not the daemon its worker.
+    fn work(&self, work: impl FnOnce(&mut ShardState)) {
+        let state = &mut *self.state.lock();
+        let has_panicked = catch_unwind(AssertUnwindSafe(|| work(state))).is_err();
+        if has_panicked {
+            tracing::error!("the IDS has a bug, and has forgotten some flows; please report it");
+        }
+        if let Some(inspector) = &mut state.inspector {
+            if has_panicked {
+                inspector.reset();
+            }
+            inspector.publish_counters();
+        }
+    }
+}
+
+fn wall_clock() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+impl Pipeline {
+    pub fn new() -> Self {
+        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS);
+        Self {
+            shards: std::iter::repeat_with(Shard::default).take(count).collect(),
+            flows: OnceLock::new(),
+            offloader: OnceLock::new(),
+        }
+    }
+
+    pub fn set_inspectors(&self, mut make: impl FnMut() -> Box<dyn Inspector>) {
+        self.shards.iter().for_each(|shard| shard.state.lock().inspector = Some(make()));
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Gives a device these routes and no others, by the index that its packets go by.
+    pub fn set_routes(&self, device: u32, new: &[(u32, Arc<Route>)]) {
+        for shard in &self.shards {
+            let routes = &mut shard.state.lock().routes;
+            routes.retain(|&(known, _), _| known != device);
+            routes.extend(new.iter().map(|(index, route)| ((device, *index), route.clone())));
+        }
+    }
+
+    /// Whether some packet waits for others, so that [`Self::tick`] is needed soon.
+    pub fn has_waiting(&self) -> bool {
+        self.shards.iter().any(|shard| shard.has_waiting.load(Relaxed))
+    }
+
+    /// The kernel knows only the outer addresses, and the two directions of a mirrored flow may
+    /// come through different tunnels.
+    fn shard_of(&self, metadata: &Metadata, frame: &[u8]) -> &Shard {
+        let inner = (metadata.flow == NO_FLOW).then(|| innermost_addresses(frame)).flatten();
+        &self.shards[match inner.filter(|(_, is_tunnelled)| *is_tunnelled || metadata.owner == 0) {
+            Some((addresses, _)) => {
+                BuildHasherDefault::<DefaultHasher>::default().hash_one(addresses) as usize
+                    % self.shards.len()
+            }
+            None => Ring::index_for(metadata, self.shards.len()),
+        }]
+    }
+
+    pub fn take(&self, metadata: &Metadata, frame: &[u8]) {
+        let shard = self.shard_of(metadata, frame);
+        shard.work(|state| {
+            let flow = self.flows.get().and_then(|flows| flows.of(metadata));
+            if flow.is_some_and(|flow| order::is_early(metadata, flow.inspected())) {
+                let now = Instant::now();
+                if let Some((metadata, frame)) = state.waiting.add(metadata, frame, now) {
+                    self.process(state, &metadata, &frame);
+                }
+                self.process_overdue(state, now);
+                shard.has_waiting.store(true, Relaxed);
+            } else {
+                self.process_run(state, metadata, frame);
+            }
+        });
+    }
+
+    /// Does what depends on time alone.
+    pub fn tick(&self) {
+        for shard in &self.shards {
+            shard.work(|state| {
+                self.process_overdue(state, Instant::now());
+                shard.has_waiting.store(!state.waiting.is_empty(), Relaxed);
+                state.inspector.iter_mut().for_each(|inspector| inspector.tick(wall_clock()));
+            });
+        }
+        self.offloader.get().inspect(|offloader| offloader.tick(Instant::now()));
+    }
+
+    /// Returns only if no worker is stuck.
+    pub fn wait_for_each_shard(&self) {
+        self.shards.iter().for_each(|shard| drop(shard.state.lock()));
+    }
+
+    fn process_overdue(&self, state: &mut ShardState, now: Instant) {
+        while let Some((metadata, frame)) = state.waiting.overdue(now) {
+            self.process_run(state, &metadata, &frame);
+        }
+    }
+
+    /// Processes a packet, and those that waited for it.
+    fn process_run(&self, state: &mut ShardState, metadata: &Metadata, frame: &[u8]) {
+        self.process(state, metadata, frame);
+        let mut last = *metadata;
+        while let Some((metadata, frame)) = state.waiting.after(&last) {
+            self.process(state, &metadata, &frame);
+            last = metadata;
+        }
+    }
+
+    /// Merged datagrams are inspected and returned one by one, and so are a tunnel's segments.
+    fn process(&self, state: &mut ShardState, metadata: &Metadata, frame: &[u8]) {
+        if let Some(frames) = segments::split(frame, metadata.segment_bytes as u16) {
+            let metadata = Metadata { segment_bytes: 0, ..*metadata };
+            frames.iter().for_each(|frame| self.process_one(state, &metadata, frame));
+        } else {
+            self.process_one(state, metadata, frame);
+        }
+        // The later fragments have no flow in the kernel, and must not be overtaken either.
+        if metadata.flags & METADATA_HELD != 0
+            && let Some(flow) = self.flows.get().and_then(|flows| flows.of(metadata))
+            && !is_fragment(frame)
+        {
+            flow.settle(metadata);
+        }
+    }
+
+    fn process_one(&self, state: &mut ShardState, metadata: &Metadata, frame: &[u8]) {
+        let Some(route) = state.routes.get(&(metadata.device, metadata.interface)) else { return };
+        let flows = self.flows.get().map(Arc::as_ref);
+        let packet = Punted { metadata, frame, time: wall_clock(), route, flows };
+        let is_dropped = state.inspector.as_mut().is_some_and(|it| it.inspect(&packet));
+        if let Some(flow) = flows.and_then(|flows| flows.of(metadata))
+            && order::is_latest(metadata, flow.inspected())
+        {
+            flow.set_inspected(metadata.serial);
+        }
+        let is_kept = metadata.flags & METADATA_OFFLOADED != 0
+            && self.offloader.get().is_some_and(|it| it.offer(&packet, is_dropped));
+        if metadata.flags & METADATA_HELD != 0 && !is_kept {
+            let verdict = if is_dropped { HeldVerdict::Dropped } else { HeldVerdict::Passed };
+            route.settle_merged(verdict, frame, metadata.segment_bytes as u16);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{self, Sender};
+
+    use super::*;
+
+    struct Spy(Sender<&'static str>);
+
+    impl Inspector for Spy {
+        fn inspect(&mut self, _: &Punted) -> bool {
+            false
+        }
+
+        fn tick(&mut self, _: Duration) {}
+
+        fn reset(&mut self) {
+            self.0.send("reset").unwrap();
+        }
+
+        fn publish_counters(&self) {
+            self.0.send("publish").unwrap();
+        }
+    }
+
+    #[test]
+    fn an_inspector_publishes_after_all_work_and_is_reset_after_a_panic() {
+        let (shard, (spy, calls)) = (Shard::default(), mpsc::channel());
+        shard.work(|state| state.inspector = Some(Box::new(Spy(spy))));
+        shard.work(|_| panic!("a bug"));
+        assert_eq!(Vec::from_iter(calls.try_iter()), ["publish", "reset", "publish"]);
+    }
+}
