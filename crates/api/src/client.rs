@@ -60,8 +60,8 @@ pub enum ConnectError {
     Transport(#[from] tonic::transport::Error),
 }
 
-/// The messages of an upload, each made when it is due. With the bare iterator in it, the compiler
-/// cannot prove a caller's future to be `Send`.
+/// The messages of an upload, each made only when it is sent. The type hides the iterator's own,
+/// with which the compiler cannot prove a caller's future to be `Send`.
 struct Messages<M>(Box<dyn Iterator<Item = M> + Send>);
 
 impl<M> Iterator for Messages<M> {
@@ -99,7 +99,7 @@ impl Client {
         Ok(Self(InterceptedService::new(endpoint.connect().await?, bearer)))
     }
 
-    /// All of connecting that needs no daemon.
+    /// The part of connecting that needs no daemon: it checks the address and the credentials.
     pub(crate) fn prepare(
         server: &str,
         credentials: &Credentials,
@@ -209,7 +209,8 @@ impl Client {
         self.upload_set(start, parts::runs(entries).map(message)).await
     }
 
-    /// Likewise, with a list that has been read. `progress` is told how many entries have gone.
+    /// Like [`Self::load_set`], with a list that has been read. `progress` is told how many entries
+    /// have been sent.
     #[doc(hidden)]
     pub async fn load_list(
         &self,
@@ -243,7 +244,7 @@ impl Client {
         self.apply_with_files(policy, Vec::new(), options).await
     }
 
-    /// Likewise, with the entries of its sets' files, by the name of the set.
+    /// Like [`Self::apply`], with the entries of the sets' files, by the name of the set.
     #[doc(hidden)]
     pub async fn apply_with_files(
         &self,

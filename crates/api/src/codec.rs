@@ -1,6 +1,8 @@
-//! Refuses writes with fields that this version does not know, and messages that would swell.
+//! Refuses writes with fields that this version does not know, and messages that would take too
+//! much memory once decoded.
 //!
-//! Protobuf drops such fields. A rule from a newer client would lose a match field, and so match more.
+//! Protobuf drops unknown fields. A rule from a newer client would lose a match field, and so match
+//! more.
 
 use std::collections::{HashMap, HashSet};
 use std::marker::PhantomData;
@@ -84,7 +86,7 @@ impl<Out, In: Message + Name + Default> Decoder for StrictCodec<Out, In> {
     }
 }
 
-/// The items of lists that each take the room of a rule, filled in or not.
+/// Counts the list items that each take a rule's memory once decoded, even if they are empty.
 fn count_rules(descriptor: &MessageDescriptor, mut bytes: &[u8]) -> Result<usize, DecodeError> {
     let mut count = 0;
     while !bytes.is_empty() {

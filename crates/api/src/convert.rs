@@ -1,48 +1,17 @@
-//! Between the API's messages and the policy model. What comes in is validated.
+//! Converts between the API's messages and the policy model, and validates what comes in.
 
 use std::sync::Arc;
 
 use prost::Message;
 use sanitizer_policy::{
-    Action, AddressField, DEFAULT_OWNER, Fragment, FragmentPosition, Invalid, Match, Named,
-    Normalization, NumberField, Numbers, Operator, PacketVerdict, Parameter, Per, Policy, Profile,
-    Rule, Settings, State as ConnectionState, Tracking, Verdict, Warning,
+    AddressField, DEFAULT_OWNER, Fragment, Invalid, Match, Named, Normalization, NumberField,
+    Numbers, Parameter, Policy, Rule, Settings, Warning,
 };
 
+use crate::twin::twin;
+pub use crate::twin::{Twin, optional_twin};
 use crate::v1::number::Form;
 use crate::{Failure, floods, v1};
-
-/// A model's enum whose variants have twins of the same names in the API.
-pub trait Twin: Named {
-    /// The twin's number.
-    fn number(self) -> i32;
-}
-
-macro_rules! twins {
-    ($($model:ident: $prefix:literal),*) => {$(
-        impl Twin for $model {
-            fn number(self) -> i32 {
-                let name = [$prefix, &self.name().to_uppercase()].concat();
-                v1::$model::from_str_name(&name).expect("every variant is in the API").into()
-            }
-        }
-    )*};
-}
-twins!(Per: "PER_", Action: "ACTION_", Verdict: "VERDICT_", Operator: "OPERATOR_");
-twins!(Profile: "PROFILE_", Tracking: "TRACKING_", ConnectionState: "CONNECTION_STATE_");
-twins!(FragmentPosition: "FRAGMENT_POSITION_", PacketVerdict: "PACKET_VERDICT_");
-
-pub(crate) fn twin<T: Twin>(field: &str, number: i32) -> Result<T, Failure> {
-    T::ALL.iter().copied().find(|variant| variant.number() == number).ok_or_else(|| match number {
-        0 => Failure::invalid(field, "it must be specified"),
-        _ => Failure::invalid(field, format!("this daemon does not know the value {number}")),
-    })
-}
-
-/// The variant with this number, if a field has one.
-pub fn optional_twin<T: Twin>(field: &str, number: i32) -> Result<Option<T>, Failure> {
-    (number != 0).then(|| twin(field, number)).transpose()
-}
 
 fn address_slot(matches: &mut v1::Match, field: AddressField) -> &mut Option<v1::StringList> {
     match field {
@@ -204,7 +173,7 @@ pub fn owner_from_api(owner: &str) -> Result<&str, Failure> {
     sanitizer_policy::validate_owner(owner).map(|()| owner).map_err(failure)
 }
 
-/// Also names its nameless rules.
+/// Converts and validates a policy, and names its nameless rules.
 pub fn policy_from_api(message: v1::Policy) -> Result<Policy, Failure> {
     let rules = message.rules.into_iter().enumerate().map(|(index, rule)| {
         unchecked_rule(rule)

@@ -16,7 +16,7 @@ pub struct Dialer {
     /// A client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
     pub token_file: Option<PathBuf>,
-    /// Stands in if there is no `token_file`.
+    /// The token to send if there is no `token_file`.
     pub token: Option<String>,
 }
 

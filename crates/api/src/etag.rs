@@ -25,8 +25,8 @@ pub fn rule_etag(rule: &sanitizer_policy::Rule) -> String {
 )]
 pub struct Incomplete;
 
-/// Checks that a message is all that the daemon sent. Read, changed and written back, one that is
-/// not would match more than it did.
+/// Checks that decoding has dropped no field of a message. A rule that had lost one, and was then
+/// written back, would match more than it did.
 pub fn check_whole(message: &impl Message, its_etag: &str) -> Result<(), Incomplete> {
     if etag(message) == its_etag { Ok(()) } else { Err(Incomplete) }
 }

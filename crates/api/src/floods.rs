@@ -7,7 +7,7 @@ use sanitizer_policy::sets::{Filed, Set};
 use sanitizer_policy::{AlertBan, Ban, Limit, Unit};
 use sanitizer_text::quoted;
 
-use crate::convert::{Twin, twin};
+use crate::twin::{Twin, twin};
 use crate::v1::limit::Rate;
 use crate::{Failure, v1};
 
@@ -25,7 +25,7 @@ pub fn sets_from_api(
     sets: BTreeMap<String, v1::Set>,
 ) -> Result<BTreeMap<String, Arc<Set>>, Failure> {
     let convert = |(name, set): (String, v1::Set)| {
-        sanitizer_policy::sets::validate_name(&name)
+        sanitizer_policy::validate_set_name(&name)
             .map_err(|cause| Failure::invalid("sets", cause))?;
         let set = set_from_api(set).map_err(|failure| failure.within(&format!("sets.{name}")))?;
         Ok((name, Arc::new(set)))

@@ -30,6 +30,7 @@ mod floods;
 pub mod parts;
 #[doc(hidden)]
 pub mod schema;
+mod twin;
 
 pub use client::{Client, ConnectError, Credentials, Transport};
 pub use failure::Failure;

@@ -7,7 +7,7 @@ use sanitizer_policy::sets::{List, Packed};
 
 use crate::v1;
 
-/// A quarter of the usual limit on a message.
+/// A quarter of gRPC's default limit on a message.
 pub const PART_BYTES: usize = 1 << 20;
 
 /// Runs of `items` that each encode to about [`PART_BYTES`], or to one item if that is larger.

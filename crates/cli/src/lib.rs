@@ -1,5 +1,6 @@
 //! What all of Sanitizer's programs derive from their command line's definition: a settings file,
-//! shell completions and manual pages. And the log and the stop signals of those that run on.
+//! shell completions and manual pages. The long-running programs also get their log and their stop
+//! signals here.
 
 pub mod log_queue;
 mod logging;

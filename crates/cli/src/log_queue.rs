@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use sanitizer_files::IoThread;
 
-/// Further lines are lost.
+/// Lines that do not fit into the queue are lost.
 const MAX_QUEUED_BYTES: usize = 4 << 20;
-/// While the log is less far behind, an event is written before its thread goes on. So a write's
-/// line is there when the write is answered, and a kill loses none.
+/// A thread waits for its line to be written unless the log is this far behind. So a write RPC is
+/// in the log by the time it is answered, and a kill loses no line.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 static WRITER: OnceLock<IoThread<Vec<u8>>> = OnceLock::new();
-/// Since the log last told of lost lines.
+/// The lines lost since the log last reported a loss.
 static LOST_LINES: AtomicU64 = AtomicU64::new(0);
 
 /// Until this is called, [`Output`] writes straight to standard error.
@@ -30,7 +30,7 @@ pub fn start() -> io::Result<()> {
     Ok(())
 }
 
-/// Says so if the log's reader has stalled.
+/// A message for the status, if the log's reader has stalled.
 pub fn problem() -> Option<String> {
     (WRITER.get()?.delay() >= PATIENCE).then(|| {
         let mebibytes = MAX_QUEUED_BYTES >> 20;
@@ -38,7 +38,7 @@ pub fn problem() -> Option<String> {
     })
 }
 
-/// Each write is one line.
+/// The log's writer. Each call of `write` is one line.
 pub struct Output;
 
 impl Write for Output {

@@ -89,7 +89,8 @@ fn text_field(writer: &mut Writer, field: &Field, value: &dyn fmt::Debug) -> fmt
     }
 }
 
-/// JSON may hold some characters as they are that a terminal would act on. Each write is an event.
+/// Escapes the characters that JSON allows but a terminal would act on. Each call of `write` is one
+/// event.
 struct EscapedJson<W>(W);
 
 impl<W: Write> Write for EscapedJson<W> {

@@ -18,7 +18,7 @@ pub fn add_subcommands(command: Command) -> Command {
             .value_parser(value_parser!(PathBuf))
             .value_hint(ValueHint::DirPath),
     );
-    // Neither needs the flags that a program's own work does.
+    // `completions` and `manual` do not need the flags that the program's own work requires.
     let works_alone = !command.is_subcommand_required_set();
     command.subcommands([completions, manual]).subcommand_negates_reqs(works_alone)
 }

@@ -12,7 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 
-/// Reading it fails once it has been silent for too long.
+/// An open file or pipe. A read fails once no data has come for too long.
 pub struct Input {
     file: File,
     patience: Duration,
@@ -33,7 +33,7 @@ impl AsFd for Input {
 impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let timeout = PollTimeout::try_from(self.patience).unwrap_or(PollTimeout::MAX);
-        // This comes first, since a pipe whose writer is yet to come would read as empty.
+        // `poll` comes before `read`, since a pipe that has no writer yet would read as empty.
         if poll(&mut [PollFd::new(self.file.as_fd(), PollFlags::POLLIN)], timeout)? == 0 {
             let cause =
                 format!("it is a pipe or a device, and has been silent for {:?}", self.patience);

@@ -77,7 +77,8 @@ impl<Job: Send + 'static> IoThread<Job> {
     }
 
     /// Waits for the jobs sent so far, and returns whether they are done. It gives up when
-    /// [`Self::delay`] reaches `patience`, so of all who wait for a hung thread only the first do.
+    /// [`Self::delay`] reaches `patience`, so once the thread has hung that long no caller waits at
+    /// all.
     pub fn wait(&self, patience: Duration) -> bool {
         let mut state = self.queue.state.lock();
         let sent = state.sent;

@@ -16,7 +16,7 @@ pub use self::io_thread::IoThread;
 pub use self::pem::{Pem, PemError, read_pem};
 pub use self::stopwatch::Stopwatch;
 
-/// Of settings, an access file, a key, a token or a bundle of certificates.
+/// The size limit for settings, an access file, a key, a token or a bundle of certificates.
 const MAX_BYTES: u64 = 4 << 20;
 
 /// The text of a file in which every character counts, such as a credential.

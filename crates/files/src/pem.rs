@@ -35,7 +35,7 @@ pub enum PemError {
     Encrypted,
 }
 
-/// The file in the one spelling that every PEM parser takes.
+/// Reads a PEM file, and returns it in the canonical form that every PEM parser takes.
 pub fn read_pem(path: &Path, wanted: Pem) -> Result<String, PemError> {
     match crate::read_commented_text(path) {
         Err(text::Error::NotText(_)) => Err(PemError::Missing(wanted)),

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use sanitizer_files::{Pem, read_pem, read_text};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
-use crate::etcd::root_cause;
+use crate::error::root_cause;
 use crate::{Address, Error};
 
-/// The files are read for each connection, so that renewed ones need no restart.
+/// The paths of the credentials for etcd. The files are read for each connection, so that renewed
+/// ones need no restart.
 #[derive(Clone, Default)]
 pub struct Access {
     /// The authority that signed etcd's certificates. With it, the connection is TLS.
@@ -19,7 +20,7 @@ pub struct Access {
     pub user_file: Option<PathBuf>,
 }
 
-/// What the files hold.
+/// What the files of an [`Access`] hold.
 #[derive(Default)]
 pub struct Secrets {
     pub(crate) tls: Option<ClientTlsConfig>,
@@ -27,7 +28,7 @@ pub struct Secrets {
 }
 
 impl Access {
-    /// Blocks for as long as the files do. It calls nobody.
+    /// Reads the files, which may block. It makes no connection.
     pub fn read(&self, address: &Address) -> Result<Secrets, Error> {
         if self.user_file.is_some() && self.ca.is_none() && !address.is_loopback() {
             return Err(Error::PasswordInPlainText);
@@ -50,7 +51,8 @@ impl Access {
     }
 }
 
-/// tonic looks at the keys only once it has an endpoint for them. This one is never called.
+/// Checks the keys in `config`. tonic parses them only for an endpoint, so one is made, but never
+/// connected.
 fn usable(config: ClientTlsConfig, newest: &Path) -> Result<ClientTlsConfig, Error> {
     match Endpoint::from_static("https://localhost").tls_config(config.clone()) {
         Ok(_) => Ok(config),

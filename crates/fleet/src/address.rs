@@ -24,7 +24,7 @@ pub(crate) struct Member {
 }
 
 impl Address {
-    /// Whether nothing that is sent to it leaves this host.
+    /// Whether every member is on this host.
     pub fn is_loopback(&self) -> bool {
         self.members.iter().all(|member| {
             let host = member.host.trim_matches(['[', ']']);

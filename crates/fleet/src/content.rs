@@ -13,11 +13,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::BadRevision;
 
 pub(crate) const MAX_REVISION_BYTES: usize = 256 << 20;
-/// With this, the manifest of the largest revision fits a request too.
+/// Chunks this large are few enough for the largest revision's manifest to fit into a request.
 const MIN_CHUNK_BYTES: usize = 64 << 10;
-/// How far past its least size a chunk goes, on average.
+/// The average by which a chunk exceeds `MIN_CHUNK_BYTES`.
 const MEAN_EXCESS_BYTES: u64 = 128 << 10;
-/// A third of what etcd takes by default.
+/// A third of etcd's default limit on a request.
 const MAX_CHUNK_BYTES: usize = 512 << 10;
 
 /// What a revision consists of.
@@ -25,9 +25,9 @@ const MAX_CHUNK_BYTES: usize = 512 << 10;
 pub struct Content {
     pub(crate) policy: Vec<String>,
     pub(crate) lists: BTreeMap<String, Vec<String>>,
-    /// What those chunks spell out.
+    /// The lists whose chunks `lists` names.
     pub(crate) entries: BTreeMap<String, Arc<List>>,
-    /// By their hashes.
+    /// The content of each chunk, by its hash.
     pub(crate) chunks: BTreeMap<String, Vec<u8>>,
     bytes: usize,
 }

@@ -10,6 +10,8 @@ use sanitizer_text::quoted;
 use crate::content::MAX_REVISION_BYTES;
 use crate::manifest::FORMAT;
 
+const MAX_ERROR_BYTES: usize = 1024;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}: {cause}", path.display())]
@@ -54,4 +56,26 @@ pub enum BadRevision {
     Unpaired(String),
     #[error("the list of the set {}, line {line}: {cause}", quoted(set))]
     List { set: String, line: usize, cause: String },
+}
+
+/// An error's message, cut to a length that a report can hold. It may quote a value of any size.
+pub(crate) fn cut(error: &impl ToString) -> String {
+    let message = error.to_string();
+    let fits = |(start, letter): &(usize, char)| start + letter.len_utf8() <= MAX_ERROR_BYTES;
+    message.char_indices().take_while(fits).map(|(_, letter)| letter).collect()
+}
+
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.last().unwrap_or(error).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_error_is_cut_between_letters() {
+        assert_eq!(cut(&"€".repeat(1000)), "€".repeat(341));
+    }
 }

@@ -1,10 +1,10 @@
-//! The one key whose change is a new revision.
+//! The manifest: the one key whose change publishes a new revision.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::BadRevision;
+use crate::error::{BadRevision, cut};
 
 /// Rises when an older reader could misread a revision. Readers ignore keys that they do not know.
 pub(crate) const FORMAT: u32 = 1;
@@ -23,25 +23,28 @@ pub struct Manifest {
     pub confirm_within_seconds: Option<u32>,
     /// The hashes of the chunks that make up the policy's JSON.
     pub(crate) policy: Vec<String>,
-    /// Likewise for the entries of each set that has files.
+    /// The hashes of the chunks of each set that has files, by the name of the set.
     #[serde(default)]
     pub(crate) lists: BTreeMap<String, Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) checked: Option<Checked>,
 }
 
-/// The publisher's word that hosts need not compare the lists with their own. A host that has missed
-/// revisions could not tell small steps, or a forced one, from a download that went wrong.
+/// Records that the publisher has compared the lists with the previous revision's, so that hosts
+/// need not. A host that has missed revisions could not tell many small changes, or a forced one,
+/// from a download that went wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checked {
-    /// The manifest's own. A program that copies keys which it does not know vouches for nothing.
+    /// The manifest's revision. It differs, and voids the record, if a publisher has only copied
+    /// this key.
     pub revision: u64,
-    /// The id of a revision since which each was compared with the one before. `None` if one of them
-    /// was forced, which holds for every host.
+    /// The id of the revision since which each revision was compared with the one before. `None` if
+    /// one of them was forced, and then no host compares.
     pub since: Option<String>,
 }
 
-/// Numbers begin again in a new cluster, and go back in a restored one, so only `id` identifies.
+/// Names a revision. Only `id` identifies it: numbers begin again in a new cluster, and go back in
+/// a restored one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
     #[serde(rename = "revision")]
@@ -56,7 +59,7 @@ impl Manifest {
         struct AnyFormat {
             format: u32,
         }
-        let garbled = |error: serde_json::Error| BadRevision::Manifest(crate::reports::cut(&error));
+        let garbled = |error: serde_json::Error| BadRevision::Manifest(cut(&error));
         match serde_json::from_slice::<AnyFormat>(bytes).map_err(garbled)?.format {
             FORMAT => serde_json::from_slice(bytes).map_err(garbled),
             other => Err(BadRevision::Format(other)),
@@ -67,8 +70,8 @@ impl Manifest {
         serde_json::to_vec(self).expect("its keys are text")
     }
 
-    /// The id of the revision at which the comparisons that lead to this one began, given its own.
-    /// `None` if a revision on the way was forced.
+    /// The id of the revision at which the chain of comparisons up to this one began. `id` is this
+    /// revision's. `None` if a revision in the chain was forced.
     pub fn origin<'a>(&'a self, id: &'a str) -> Option<&'a str> {
         let checked = self.checked.as_ref().filter(|checked| checked.revision == self.revision);
         checked.map_or(Some(id), |checked| checked.since.as_deref())

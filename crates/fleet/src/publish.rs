@@ -1,4 +1,4 @@
-//! Publishes a revision: chunks first, then the manifest, then away with the chunks of the past.
+//! Publishes a revision: writes the chunks, then the manifest, and then deletes the old chunks.
 //!
 //! No lock is taken, so a publisher that dies holds nobody up. Instead:
 //!
@@ -33,7 +33,7 @@ pub struct Proposal {
 }
 
 pub struct Publication {
-    /// The new one; or the one that stays, if nothing has changed.
+    /// The new manifest; or the old one, if nothing has changed.
     pub manifest: Manifest,
     pub id: String,
     pub is_changed: bool,
@@ -66,7 +66,8 @@ impl Fleet {
             None => None,
         };
         let lacking = self.lacking(content, old.as_ref()).await?;
-        // Or else a revision that hosts have rolled back could return unguarded.
+        // The deadline is inherited, or a revision that hosts have rolled back could return without
+        // one.
         let inherited = old.as_ref().and_then(|old| old.confirm_within_seconds);
         let manifest = Manifest {
             format: FORMAT,
@@ -111,7 +112,7 @@ impl Fleet {
         Ok(publication)
     }
 
-    /// Refuses a list that is very unlike the published one. Returns false if one of those is
+    /// Refuses a list that is very unlike the published one. Returns false if a published list is
     /// damaged, which leaves the comparison to the hosts.
     async fn compare(
         &self,
@@ -133,7 +134,8 @@ impl Fleet {
         Ok(is_whole)
     }
 
-    /// The chunks to write. Those that stay are compared, so that publishing mends any damage.
+    /// The chunks to write. Chunks that etcd already has are compared, so that publishing repairs
+    /// any damage.
     async fn lacking<'a>(
         &self,
         content: &'a Content,

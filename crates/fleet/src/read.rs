@@ -26,7 +26,7 @@ impl Published {
     }
 }
 
-/// The lists of the last download, by their chunks. One that stays is not fetched again.
+/// The lists of the last download, by their chunks' hashes. An unchanged list is not fetched again.
 #[derive(Default)]
 pub struct Lists(HashMap<Vec<String>, Arc<List>>);
 
@@ -120,7 +120,7 @@ impl Fleet {
     }
 }
 
-/// Parses off the threads that serve connections.
+/// Runs a parser on a blocking thread, so that it holds up no connection.
 async fn aside<T: Send + 'static>(
     parse: impl FnOnce() -> Result<T, BadRevision> + Send + 'static,
 ) -> Result<T, Error> {

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::cut;
 use crate::etcd::NOW;
 use crate::{Error, Fleet, Lease, Revision};
 
-/// How long a report outlasts its host's last word.
+/// How long a report lasts after its host last renewed the lease.
 const LEASE_LIFE: Duration = Duration::from_secs(30);
-const MAX_ERROR_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
-    /// Of the daemon.
+    /// The daemon's version.
     pub version: String,
     /// When the report was written.
     pub time: String,
@@ -35,26 +35,19 @@ impl Trouble {
     }
 }
 
-/// An error may quote a value of any length.
-pub(crate) fn cut(error: &impl ToString) -> String {
-    let message = error.to_string();
-    let fits = |(start, letter): &(usize, char)| start + letter.len_utf8() <= MAX_ERROR_BYTES;
-    message.char_indices().take_while(fits).map(|(_, letter)| letter).collect()
-}
-
 sanitizer_abi::named_enum! {
-    /// How a host stands to the published revision.
+    /// Whether a host has the published revision in force.
     enum State {
         Converged = "converged",
         Pending = "pending",
         Failed = "failed",
-        /// It had a report, and has none now.
+        /// The host had a report, and has none now.
         Missing = "missing",
     }
 }
 
 impl Report {
-    /// Its error, unless that is about another revision than `published`.
+    /// The report's error, unless it is about another revision than `published`.
     pub fn error_under(&self, published: Option<&str>) -> Option<&str> {
         let error = self.error.as_ref()?;
         (error.id.is_none() || error.id.as_deref() == published).then_some(&error.message)
@@ -96,7 +89,7 @@ impl Fleet {
         Ok(entry.map(|entry| Lease(entry.lease)))
     }
 
-    /// By the hosts' names.
+    /// All reports, by the name of the host.
     pub async fn reports(&self) -> Result<BTreeMap<String, Report>, Error> {
         let all = self.etcd.list(&self.address.host_key("")).await?;
         Ok(all.into_iter().map(|(name, entry)| (name, Report::from_bytes(&entry.value))).collect())
@@ -128,10 +121,5 @@ mod tests {
             [State::Converged, State::Failed, State::Pending, State::Pending]
         );
         assert_eq!(Report::from_bytes(b"garbage").state(Some("good")), State::Failed);
-    }
-
-    #[test]
-    fn a_long_error_is_cut_between_letters() {
-        assert_eq!(cut(&"€".repeat(1000)), "€".repeat(341));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::scan::tokens;
+use crate::scan::tokens;
 
 /// What Markdown puts around text that is pasted.
 pub const FENCE: &str = "```";
@@ -12,7 +12,8 @@ pub fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> + Clone {
     text.lines().flat_map(|line| line.split('\r')).zip(1..)
 }
 
-/// Files that were joined have byte-order marks in the middle.
+/// A line without surrounding space, and without the byte-order mark that joining files leaves in
+/// their middle.
 pub fn trimmed(line: &str) -> &str {
     line.trim_start_matches('\u{feff}').trim()
 }

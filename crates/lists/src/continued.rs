@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::comments::{content, lines};
-use super::names;
-use super::scan::tokens;
+use crate::comments::{content, lines};
+use crate::names;
+use crate::scan::tokens;
 
-/// The text with each statement in one line, and the line of one that the text ends within.
-/// Blank lines keep the numbers of the others.
+/// The text with each statement joined into one line, and the line of a last statement that is
+/// never finished. Blank lines are added so that line numbers stay right.
 pub fn joined(text: &str) -> (Cow<'_, str>, Option<usize>) {
     if !text.contains('\\') {
         return (text.into(), None);
@@ -55,7 +55,7 @@ fn ends_an_item(head: &str, next: &str) -> bool {
     head.trim_end().ends_with([',', ';', '{']) || around.all(|it| !it.is_word())
 }
 
-/// A table's row may end in a backslash too, as in `C:\`.
+/// Whether a backslash continues a statement. A table's row may end in one too, as in `C:\`.
 fn is_wrapped(head: &str, next: &str) -> bool {
     let has_command = || tokens(head).any(|it| names::is_command(&it) && !it.gap.contains(','));
     head.ends_with([' ', '='])

@@ -6,9 +6,9 @@ use ipnet::{IpNet, ipv4_mask_to_prefix};
 use sanitizer_policy::sets::Entry;
 use sanitizer_text::quoted;
 
-use super::names::Extent;
-use super::scan::{self, Kind, Token, tokens};
-use super::tally::Fault;
+use crate::error::Fault;
+use crate::names::Extent;
+use crate::scan::{self, Kind, Token, tokens};
 
 /// What the column after the addresses is, where no heading says. One row seldom shows that.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Neighbour {
 }
 
 impl Neighbour {
-    /// Each row's tokens begin with its first entry.
+    /// Infers the column's meaning from some rows, each of which begins with its first entry.
     pub fn of<'a>(rows: impl Iterator<Item = &'a [Token<'a>]>) -> Self {
         let (mut count, mut ranges, mut lengths) = (0, 0, 0);
         let (mut has_block, mut has_network) = (false, false);

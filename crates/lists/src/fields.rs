@@ -2,11 +2,11 @@
 
 use sanitizer_policy::sets::Entry;
 
-use super::extents::{self, Neighbour};
-use super::scan::{Token, tokens};
-use super::short;
-use super::statement::several;
-use super::tally::Fault;
+use crate::error::Fault;
+use crate::extents::{self, Neighbour};
+use crate::scan::{Token, tokens};
+use crate::short_tokens;
+use crate::statement::{check_exception, several};
 
 /// The tokens of a value, with masks joined to their addresses.
 pub fn scan(value: &str) -> Vec<Token<'_>> {
@@ -15,14 +15,14 @@ pub fn scan(value: &str) -> Vec<Token<'_>> {
     own
 }
 
-/// Likewise, of a value that is meant to hold entries, so that `10/8` is no date.
+/// Like [`scan`], for a value that is meant to hold entries, so that `10/8` is no date.
 pub fn scan_entries(value: &str) -> Vec<Token<'_>> {
     let mut own = scan(value);
-    short::read_value(&mut own);
+    short_tokens::read_value(&mut own);
     own
 }
 
-/// Whether a value is entries and nothing else, be they broken.
+/// Whether a value holds only entries, valid or broken.
 pub fn is_entries(value: &str, own: &[Token]) -> bool {
     !own.is_empty()
         && own.iter().all(|it| !it.is_word() && !it.gap.contains(['{', '[', '!']))
@@ -31,7 +31,7 @@ pub fn is_entries(value: &str, own: &[Token]) -> bool {
 
 /// The entries that a value begins with.
 pub fn entries(value: &str, own: &[Token]) -> Result<Vec<Entry>, Fault> {
-    super::statement::check_exception(value, &own[..1])?;
+    check_exception(value, &own[..1])?;
     let is_item = |it: &&Token| it.is_entry() || (!it.is_word() && it.gap.contains([',', ';']));
     match &own[..1 + own[1..].iter().take_while(is_item).count()] {
         [one, other] if one.bare().is_some() && other.bare().is_some() && other.gap == " " => {

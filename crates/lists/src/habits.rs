@@ -2,23 +2,23 @@
 
 use std::collections::HashSet;
 
-use super::extents::{self, Neighbour};
-use super::names;
-use super::sample::{Row, Sample};
-use super::scan::Token;
+use crate::extents::{self, Neighbour};
+use crate::names;
+use crate::sample::{Row, Sample};
+use crate::scan::Token;
 
 pub const OPENERS: [char; 2] = ['{', '['];
 
 /// What the lines of a file have in common.
 pub struct Habits<'a> {
-    /// Most have words in front of their entries, so that the lines without one are syntax.
+    /// Most lines have words in front of their entries, so the lines without an entry are syntax.
     pub is_worded: bool,
     /// Lines of nothing but entries are enumerations, and not the rows of a table.
     pub enumerates: bool,
     pub neighbour: Neighbour,
     /// A label such as `Members:` leads the entries, so that other `name: value` lines describe them.
     pub has_fields: bool,
-    /// Some are labelled ranges.
+    /// Some lines are labelled ranges.
     pub has_labels: bool,
     /// The words that stand right in front of entries.
     pub keywords: HashSet<&'a str>,
@@ -54,7 +54,8 @@ impl<'a> Habits<'a> {
     }
 }
 
-/// The rows of a table are all as long, and two bare addresses may be a range.
+/// Whether the lines enumerate entries. They do not if all are equally long, as a table's rows are,
+/// or if two bare addresses may be a range.
 fn enumerates(rows: &[Row], neighbour: Neighbour) -> bool {
     let pure = rows.iter().filter(|row| row.tokens.iter().all(|it| !it.is_word())).map(|row| {
         let mut tokens = row.tokens.clone();

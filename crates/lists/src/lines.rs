@@ -3,17 +3,20 @@
 use sanitizer_policy::sets::Entry;
 use sanitizer_text::quoted;
 
-use super::comments::{content, lines, trimmed};
-use super::cut_off::LastLine;
-use super::extents::{self, Neighbour};
-use super::habits::{Habits, OPENERS, opens};
-use super::json::{self, Records};
-use super::marks::{self, Marks};
-use super::names::{self, Extent};
-use super::sample::{Sample, labelled_range};
-use super::scan::{self, Token, tokens};
-use super::tally::{Fault, Stance, Tally};
-use super::{Error, LINES_TO_A_REPORT, Progress, short, statement};
+use crate::comments::{content, lines, trimmed};
+use crate::cut_off::LastLine;
+use crate::error::{Error, Fault};
+use crate::extents::{self, Neighbour};
+use crate::habits::{Habits, OPENERS, opens};
+use crate::json::{self, Records};
+use crate::marks::{self, Marks};
+use crate::names::{self, Extent};
+use crate::progress::{PROGRESS_INTERVAL, Progress};
+use crate::sample::{Sample, labelled_range};
+use crate::scan::{self, Token, tokens};
+use crate::stance::Stance;
+use crate::tally::Tally;
+use crate::{short_tokens, statement};
 
 const CLOSERS: [char; 2] = ['}', ']'];
 
@@ -28,19 +31,19 @@ pub fn read(
         records: Records::new(text, progress),
         open: Vec::new(),
         section: None,
-        mould: None,
+        template: None,
     };
     let has_heading = sample.has_heading() && !reader.habits.is_worded;
     let mut preamble = sample.preamble.iter().filter(|_| has_heading).peekable();
     let (mut buffer, mut marks) = (Vec::new(), Marks::of(text));
     for (raw, line) in lines(text) {
         tally.mark = marks.at(line);
-        if line % LINES_TO_A_REPORT == 0 {
+        if line % PROGRESS_INTERVAL == 0 {
             progress(raw.as_ptr().addr() - text.as_ptr().addr(), text.len());
         }
-        if let Some(entry) = Entry::plain(raw) {
+        if let Some(entry) = Entry::parse_plain(raw) {
             tally.take(line, entry, reader.stance().unwrap_or(Stance::Lists))?;
-        } else if let Some((entry, stance)) = reader.mould.as_ref().and_then(|it| it.fit(raw)) {
+        } else if let Some((entry, stance)) = reader.template.as_ref().and_then(|it| it.fit(raw)) {
             tally.take(line, entry, stance)?;
         } else if let Some((text, _)) = preamble.next_if(|it| it.1 == line && !is_heading(it.0)) {
             tally.warn(line, format!("{} is taken for a banner or a header", quoted(text)));
@@ -72,22 +75,22 @@ struct Section {
     indent: usize,
 }
 
-/// The line before, without its entry. A long list repeats it, and is then read much faster.
-struct Mould<'a> {
+/// The previous line without its entry. A long list repeats it, and is then read much faster.
+struct Template<'a> {
     lead: &'a str,
     tail: &'a str,
     stance: Stance,
 }
 
-impl<'a> Mould<'a> {
-    /// `None` unless the line's only entry is what it says, and nothing else has to be followed.
+impl<'a> Template<'a> {
+    /// `None` unless the line has one plain entry that nothing widens, and no bracket.
     fn of(raw: &'a str, own: &[Token<'a>], found: &[Entry], stance: Stance) -> Option<Self> {
         let mut entries = own.iter().filter(|it| !it.is_word());
         let (Some(token), None) = (entries.next(), entries.next()) else { return None };
         let (lead, rest) = raw.split_at(token.text.as_ptr().addr() - raw.as_ptr().addr());
         let tail = &rest[token.text.len()..];
         let has_extent = tail.contains(['.', '/']) || tail.to_ascii_lowercase().contains("mask");
-        let is_plain = Entry::plain(token.text).is_some_and(|entry| found == [entry]);
+        let is_plain = Entry::parse_plain(token.text).is_some_and(|entry| found == [entry]);
         (is_plain
             && !has_extent
             && !lead.ends_with(':')
@@ -97,7 +100,7 @@ impl<'a> Mould<'a> {
     }
 
     fn fit(&self, raw: &str) -> Option<(Entry, Stance)> {
-        let entry = Entry::plain(raw.strip_prefix(self.lead)?.strip_suffix(self.tail)?)?;
+        let entry = Entry::parse_plain(raw.strip_prefix(self.lead)?.strip_suffix(self.tail)?)?;
         // The unspecified address has other meanings, such as "any".
         (!entry.first().is_unspecified()).then_some((entry, self.stance))
     }
@@ -109,7 +112,7 @@ struct Reader<'a> {
     /// The line of each bracket that is open.
     open: Vec<usize>,
     section: Option<Section>,
-    mould: Option<Mould<'a>>,
+    template: Option<Template<'a>>,
 }
 
 impl<'a> Reader<'a> {
@@ -124,7 +127,7 @@ impl<'a> Reader<'a> {
         own: &mut Vec<Token<'a>>,
         tally: &mut Tally,
     ) -> Result<(), Error> {
-        self.mould = None;
+        self.template = None;
         if self.open.is_empty() && json::is_record(trimmed(raw)) {
             return self.records.line(trimmed(raw), line, tally);
         }
@@ -135,7 +138,7 @@ impl<'a> Reader<'a> {
         own.clear();
         own.extend(tokens(text));
         let in_brackets = !self.open.is_empty();
-        short::read_line(own, in_brackets);
+        short_tokens::read_line(own, in_brackets);
         let leads = own.first().is_some_and(|it| !it.is_word() && !it.gap.contains(OPENERS));
         if leads && !in_brackets {
             extents::join_all(own, self.habits.neighbour);
@@ -143,7 +146,7 @@ impl<'a> Reader<'a> {
             let stance = stance.or_else(|| statement::stance_in_map(raw));
             let stance = stance.or(self.stance()).unwrap_or(Stance::Lists);
             let found = self.leading(text, own);
-            self.cast(raw, own, &found, stance);
+            self.keep_template(raw, own, &found, stance);
             return tally.take_all(line, found, stance);
         }
 
@@ -188,11 +191,11 @@ impl<'a> Reader<'a> {
         let found = statement::entries(text, own, in_brackets);
         let stance = stance.or_else(|| statement::stance_in_map(raw));
         let stance = marks::in_line(text, own).or(stance).or(outer).unwrap_or(neutral);
-        self.cast(raw, own, &found, stance);
+        self.keep_template(raw, own, &found, stance);
         tally.take_all(line, found, stance)
     }
 
-    fn cast(
+    fn keep_template(
         &mut self,
         raw: &'a str,
         own: &[Token<'a>],
@@ -200,7 +203,7 @@ impl<'a> Reader<'a> {
         stance: Stance,
     ) {
         let found = found.as_ref().ok().filter(|_| self.habits.neighbour == Neighbour::Unrelated);
-        self.mould = found.and_then(|found| Mould::of(raw, own, found, stance));
+        self.template = found.and_then(|found| Template::of(raw, own, found, stance));
     }
 
     /// The entries that a line begins with. Any further on are part of a remark.

@@ -8,14 +8,14 @@ use std::vec;
 
 use aho_corasick::AhoCorasick;
 
-use super::comments::{content, lines};
-use super::names;
-use super::scan::{Token, tokens};
-use super::tally::Stance;
+use crate::comments::{content, lines};
+use crate::names;
+use crate::scan::{Token, tokens};
+use crate::stance::Stance;
 
 const VERDICT_KEYS: [&str; 2] = ["action", "verdict"];
 
-/// Finds what a line with a mark must contain. Few lists have any, and the others are read faster.
+/// Finds the words that a mark needs. A list without any, as most are, is not searched for blocks.
 static MARK_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let words = names::withdrawal_words().chain(VERDICT_KEYS).chain([" X ", " XD ", " XI "]);
     AhoCorasick::builder().ascii_case_insensitive(true).build(words).expect("the words are few")
@@ -31,7 +31,7 @@ pub fn in_line(text: &str, own: &[Token]) -> Option<Stance> {
             || own.get(at + 1).map_or(text.ends_with('='), |next| next.gap.contains('='));
         match is_keyed {
             true => names::withdrawal(word(at - 1), word(at)),
-            // In a remark, a verb is no order.
+            // A verb such as "remove" counts only if it is the line's one word beside the entry.
             false if is_alone && !is_key => names::withdrawal("", word(at))
                 .filter(|&it| it == Stance::Withdraws || own.len() == 2),
             false => None,
@@ -154,7 +154,7 @@ impl Outline {
         }
     }
 
-    /// Returns how many are open around the line.
+    /// Returns how many brackets are open around the line.
     fn follow_brackets(&mut self, text: &str) -> usize {
         let around = self.brackets.saturating_sub(text.starts_with(['}', ']']).into());
         for byte in text.split('"').step_by(2).flat_map(str::bytes) {

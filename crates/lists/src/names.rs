@@ -1,7 +1,7 @@
 //! What headings, keys and keywords say about the addresses beside them.
 
-use super::scan::Token;
-use super::tally::Stance;
+use crate::scan::Token;
+use crate::stance::Stance;
 
 const ADDRESS_WORDS: [&str; 17] = [
     "ip",
@@ -239,9 +239,10 @@ pub fn extent(own: &str, other: &str, holds_addresses: bool) -> Option<Extent> {
     }
 }
 
-/// Both names are in lower case.
+/// Whether the field `end` holds the end of a range that `start` begins. Both names are in lower
+/// case.
 fn ends(start: &str, end: &str, holds_addresses: bool) -> bool {
-    // "first_seen_ip" and "last_seen_ip" have nothing between them.
+    // "first_seen_ip" and "last_seen_ip" are no range.
     if start.contains("seen") || end.contains("seen") {
         return false;
     }
@@ -334,7 +335,7 @@ pub fn is_false(value: &str) -> bool {
     is_in(value, &["false", "no", "n", "f", "off", "0"])
 }
 
-/// A text without any of these withdraws nothing.
+/// The words of which a withdrawal needs at least one.
 pub fn withdrawal_words() -> impl Iterator<Item = &'static str> {
     WITHDRAWN_WORDS.into_iter().chain(REMOVAL_WORDS).chain(LIVE_WORDS)
 }

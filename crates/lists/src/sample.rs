@@ -1,13 +1,13 @@
 //! The first rows of a list, which show how the others are meant.
 
-use super::comments::{comment, content, lines, trimmed};
-use super::scan::{Token, tokens};
-use super::tally::Stance;
-use super::{json, names, short};
+use crate::comments::{comment, content, lines, trimmed};
+use crate::limits::SAMPLED_ROWS;
+use crate::scan::{Token, tokens};
+use crate::stance::Stance;
+use crate::{json, names, short_tokens};
 
 /// Lines of banner and header in front of the entries.
 pub const MAX_PREAMBLE: usize = 50;
-pub const SAMPLED_ROWS: usize = 1000;
 /// Rows beyond these bytes are not sampled, however few there are before.
 const SAMPLED_BYTES: usize = 1 << 20;
 
@@ -49,7 +49,7 @@ impl<'a> Sample<'a> {
             let is_cell = |it: &&str| !text.is_empty() && it.contains([',', '\t', ';', '|']);
             let row = |text| {
                 let mut tokens: Vec<_> = tokens(text).collect();
-                short::read_line(&mut tokens, false);
+                short_tokens::read_line(&mut tokens, false);
                 Some(Row { line, text, first: tokens.iter().position(Token::is_entry)?, tokens })
             };
             let row = row(text).or_else(|| row(Some(trimmed(raw)).filter(is_cell)?));
@@ -81,7 +81,7 @@ impl<'a> Sample<'a> {
             };
             row.tokens[row.first].bare().is_some() && row.tokens.iter().any(is_name)
         };
-        // Some send all their names to a server of their own.
+        // Some hosts files point all their names at one sinkhole server.
         let is_shared = |row: &Row| matches!(&row.tokens[..], [address, name] if address.text == first.tokens[0].text && name.gap.trim().is_empty());
         let has_one_address = self.rows.len() > 2 && self.rows.iter().all(is_shared);
         let is_sink = |row: &&Row| {

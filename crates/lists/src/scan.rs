@@ -9,8 +9,8 @@ use sanitizer_policy::Address;
 use sanitizer_policy::sets::Entry;
 use sanitizer_text::quoted;
 
-use super::short;
-use super::tally::Fault;
+use crate::error::Fault;
+use crate::short_prefix;
 
 const DASHES: [&str; 8] = ["-", "..", "~", "\u{2010}", "\u{2011}", "–", "—", "−"];
 
@@ -93,7 +93,7 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
 
 /// Why a text that should be an entry is none.
 pub fn no_entry(text: &str) -> Fault {
-    if let Some(doubt) = short::doubt(text) {
+    if let Some(doubt) = short_prefix::doubt(text) {
         return doubt;
     }
     let cause = format!("{} is not an address, a prefix or a range", quoted(text));
@@ -245,7 +245,7 @@ fn may_be_octal(text: &str) -> bool {
     text.split('.').any(differs) && text.split('.').any(|octet| octet.len() < 3)
 }
 
-/// Eight pairs of digits are a long MAC address or a fingerprint.
+/// Parses an IPv6 address. Eight pairs of digits are none, but a long MAC address or a fingerprint.
 fn ipv6(text: &str) -> Option<Ipv6Addr> {
     text.parse().ok().filter(|_| text.split(':').any(|group| group.len() != 2))
 }
@@ -259,7 +259,7 @@ fn starred(text: &str) -> Option<(Kind, &str)> {
     Some((Kind::Entry(IpNet::new(network.into(), 32 - 8 * stars as u8).ok()?.into()), rest))
 }
 
-/// Dates, times, MAC addresses and host names do not.
+/// Whether a word looks meant for an address. Dates, times, MAC addresses and host names do not.
 fn resembles_an_address(word: &str) -> bool {
     let head = word.split(['/', ':', '-']).next().unwrap_or_default();
     if head.starts_with(|it: char| it.is_ascii_digit()) && head.contains('.') {

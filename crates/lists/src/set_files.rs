@@ -8,7 +8,9 @@ use sanitizer_policy::Policy;
 use sanitizer_policy::sets::{Entries, Filed};
 use sanitizer_text::{self as text, quoted};
 
-use crate::{Error, Length, read_watched};
+use crate::error::Error;
+use crate::length::Length;
+use crate::read::read_with_progress;
 
 /// Why a set's file cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -39,21 +41,21 @@ pub fn read_set_files<R: Read>(
         for path in &set.files {
             let mut read = || {
                 let (file, length) = open(path).map_err(text::Error::from)?;
-                let skipped =
-                    read_watched(file, length, set.skip_bad_lines, &mut entries, &|_, _| ())?;
+                let report =
+                    read_with_progress(file, length, set.skip_bad_lines, &mut entries, &|_, _| ())?;
                 match listed + entries.len() {
-                    ..=MAX_LISTED_ENTRIES => Ok(skipped),
+                    ..=MAX_LISTED_ENTRIES => Ok(report),
                     _ => Err(Error::TooManyInAll),
                 }
             };
-            let skipped = read().map_err(|cause| SetFileError {
+            let report = read().map_err(|cause| SetFileError {
                 set: name.clone(),
                 path: path.clone(),
                 cause,
             })?;
-            notes.extend(skipped.notes().map(|note| format!("{}: {note}", quoted(path))));
+            notes.extend(report.notes().map(|note| format!("{}: {note}", quoted(path))));
             let blame = |why| format!("{} looks cut off: {why}", quoted(path));
-            cut_off = cut_off.or(skipped.cut_off.map(blame));
+            cut_off = cut_off.or(report.cut_off.map(blame));
         }
         let list = entries.finish();
         listed += list.len();

@@ -3,9 +3,10 @@
 use sanitizer_policy::sets::Entry;
 use sanitizer_text::quoted;
 
-use super::names;
-use super::scan::Token;
-use super::tally::{Fault, Stance};
+use crate::error::Fault;
+use crate::names;
+use crate::scan::Token;
+use crate::stance::Stance;
 
 const REMOVALS: [&str; 7] = ["no", "del", "delete", "remove", "deactivate", "-D", "--delete"];
 
@@ -36,7 +37,8 @@ fn closes_quote(gap: &str) -> bool {
     gap.matches('"').count() > gap.matches("\\\"").count()
 }
 
-/// `add NAME ENTRY`, whose name says nothing: the sets of `ipset save` are joined.
+/// Whether a line is `add NAME ENTRY`. The name carries no verdict, since all the sets of `ipset
+/// save` are joined.
 fn is_ipset(tokens: &[Token]) -> bool {
     matches!(tokens, [add, _, entry, ..] if add.text == "add" && !entry.is_word() && entry.gap.trim().is_empty())
 }
@@ -64,7 +66,7 @@ pub fn declaration(text: &str, tokens: &[Token]) -> Option<Result<(), Fault>> {
     })
 }
 
-/// The verdicts among its words, in their order.
+/// The verdicts among a statement's words, in their order.
 pub fn verdicts<'a>(tokens: &'a [Token]) -> impl Iterator<Item = Stance> + 'a {
     // Apache denies with "Require not".
     let is_negated = tokens.iter().any(|it| it.is_one_of(&["not"]));
@@ -75,7 +77,7 @@ pub fn verdicts<'a>(tokens: &'a [Token]) -> impl Iterator<Item = Stance> + 'a {
     })
 }
 
-/// Its last verdict, since a chain or a list in front of that may be named like one.
+/// A statement's last verdict. A chain or a list in front of that may only be named like one.
 pub fn stance(tokens: &[Token]) -> Option<Stance> {
     let names = tokens.iter().filter(|it| it.is_word() && !it.is_host_name() && !is_ipset(tokens));
     verdicts(tokens).last().or_else(|| names.filter_map(|it| names::stance_of_name(it.text)).next())
@@ -110,7 +112,7 @@ pub fn check_exception(text: &str, tokens: &[Token]) -> Result<(), Fault> {
     }
 }
 
-/// Its entries. Several must be an enumeration, and not a source and a destination.
+/// A statement's entries. Several must be an enumeration, and not a source and a destination.
 pub fn entries(text: &str, tokens: &[Token], in_brackets: bool) -> Result<Vec<Entry>, Fault> {
     check_exception(text, tokens)?;
     let has_verdict = verdicts(tokens).next().is_some();
@@ -142,7 +144,8 @@ pub fn entries(text: &str, tokens: &[Token], in_brackets: bool) -> Result<Vec<En
     Ok(found)
 }
 
-/// Servers take `192.0.2` for a network, where a list would have been cut.
+/// Refuses a part of an address. A server takes `192.0.2` for a network, but in a list it may be a
+/// cut.
 pub fn partial(token: &Token) -> Option<Fault> {
     let mut octets = token.text.trim_end_matches('.').split('.');
     (octets.clone().count() < 4 && octets.all(|it| it.parse::<u8>().is_ok())).then(|| {

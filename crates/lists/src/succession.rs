@@ -104,7 +104,7 @@ fn coverage<T: Copy + Into<u128>>(spans: &[[T; 2]]) -> u128 {
     sum
 }
 
-/// Nobody reads a number of thirty digits.
+/// A number of addresses, in scientific notation if it is huge.
 fn amount(addresses: u128) -> String {
     match u64::try_from(addresses) {
         Ok(few) => few.to_string(),

@@ -2,59 +2,11 @@
 
 use sanitizer_policy::sets::{Entries, Entry};
 
-use super::cut_off::{self, LastLine};
-use super::{BadLine, Error, Length, Report, Skipped};
-
-/// Why a line gives no entry.
-#[derive(Clone, Debug)]
-pub enum Fault {
-    /// Nothing in it belongs in the list, which is right without it.
-    Junk(String),
-    /// It says something about addresses, so the list may be wrong without it.
-    Unclear(String),
-}
-
-/// What a file says about an entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stance {
-    /// Nothing.
-    Lists,
-    Denies,
-    Allows,
-    /// A remark such as "OK", which counts only beside entries that are denied.
-    Approves,
-    /// It is in a statement with no verdict, such as `listen 192.0.2.1`.
-    Mentions,
-    /// It has left the list, as `enabled: false` says.
-    Withdraws,
-    /// It is to be taken out of a list, as `action: remove` says.
-    Removes,
-}
-
-impl Stance {
-    pub fn is_out(self) -> bool {
-        matches!(self, Self::Withdraws | Self::Removes)
-    }
-
-    /// Whether entries of both kinds cannot be meant for one list.
-    fn excludes(self, other: Self) -> bool {
-        let one_way = |one, other| match one {
-            Self::Allows => matches!(other, Self::Lists | Self::Denies | Self::Mentions),
-            Self::Denies => matches!(other, Self::Approves | Self::Mentions),
-            _ => false,
-        };
-        one_way(self, other) || one_way(other, self)
-    }
-
-    fn verb(self) -> &'static str {
-        match self {
-            Self::Denies => "denies",
-            Self::Allows | Self::Approves => "allows",
-            Self::Lists | Self::Mentions => "only names",
-            Self::Withdraws | Self::Removes => "withdraws",
-        }
-    }
-}
+use crate::cut_off::{self, LastLine};
+use crate::error::{BadLine, Error, Fault};
+use crate::length::Length;
+use crate::report::{Report, Skipped};
+use crate::stance::Stance;
 
 /// Where something is. A JSON value's line takes a search, so it is asked only for a message.
 pub trait Place: Copy {
@@ -69,18 +21,18 @@ impl Place for usize {
 
 pub struct Tally<'a> {
     entries: &'a mut Entries,
-    /// Of each family, from earlier files.
+    /// The number of entries of each family that earlier files gave.
     before: [usize; 2],
     skip_bad: bool,
     length: Length,
     skipped: Skipped,
     first_bad: Option<BadLine>,
-    /// Each with the line in which it was first taken.
+    /// The stances seen so far, each with the line of its first entry.
     stances: Vec<(Stance, usize)>,
     pub last: LastLine,
     /// What the block around the present line says about its entries.
     pub mark: Option<Stance>,
-    /// Evidence that the format itself gives.
+    /// Why the file's syntax shows it to be cut off, as an unclosed bracket does.
     pub cut_off: Option<String>,
 }
 

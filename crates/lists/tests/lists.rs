@@ -388,7 +388,9 @@ fn no_whole_list_looks_cut_off_without_its_last_line_break() {
 
 fn saved_file_cut_off(text: &str) -> Option<String> {
     let entries = &mut Entries::default();
-    lists::read_watched(text.as_bytes(), Length::Saved, true, entries, &|_, _| ()).unwrap().cut_off
+    lists::read_with_progress(text.as_bytes(), Length::Saved, true, entries, &|_, _| ())
+        .unwrap()
+        .cut_off
 }
 
 #[test]
@@ -429,8 +431,13 @@ fn a_cut_anywhere_in_a_prefix_is_seen_in_a_stream_and_in_a_saved_file() {
 fn a_verified_length_leaves_only_the_strong_signs() {
     let verified = |last: &str| {
         let (text, entries) = (rows("45.9.N.0/24") + last, &mut Entries::default());
-        let report =
-            lists::read_watched(text.as_bytes(), Length::Verified, false, entries, &|_, _| ());
+        let report = lists::read_with_progress(
+            text.as_bytes(),
+            Length::Verified,
+            false,
+            entries,
+            &|_, _| (),
+        );
         report.unwrap().cut_off
     };
     assert_eq!(verified("45.9.148.12"), None);

@@ -7,7 +7,8 @@ use flate2::read::MultiGzDecoder;
 
 pub const MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// It ends at a fault, and notes which, so that the packets before that are still read.
+/// A gzip reader that ends at the first error and keeps it, so that the packets before it are still
+/// read.
 pub struct Unpacked<R> {
     decoder: MultiGzDecoder<R>,
     fault: Arc<OnceLock<ErrorKind>>,

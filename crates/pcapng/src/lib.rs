@@ -29,9 +29,9 @@ const NANOSECONDS: [u8; 1] = [9];
 pub struct Packet<'a> {
     /// Interfaces are numbered from 0, in the order that they were written.
     pub interface: u32,
-    /// Since 1970.
+    /// The time since 1970.
     pub time: Duration,
-    /// On the wire. `bytes` may be only the start.
+    /// The length on the wire. `bytes` may be only the packet's start.
     pub length: u32,
     pub bytes: &'a [u8],
     /// May be empty.

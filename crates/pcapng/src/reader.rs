@@ -11,11 +11,11 @@ use crate::gzip::{self, Unpacked};
 
 /// The longest record or block. Capture tools write none above 256 KiB.
 const MAX_BLOCK_BYTES: usize = 16 << 20;
-/// In one section of pcapng.
+/// The limit for one section of pcapng.
 const MAX_INTERFACES: usize = 65_536;
 /// The buffer's size until a block needs more. It has room for a file's header, with its options.
 const FIRST_BYTES: usize = 256 << 10;
-/// It is obsolete, and the parser does not know it.
+/// The type of pcapng's obsolete Packet Block, which the parser does not know.
 const OLD_PACKET_BLOCK: u32 = 2;
 const MICROSECONDS: u64 = 1_000_000;
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -81,16 +81,16 @@ impl Format {
 /// One packet.
 pub struct Record {
     pub format: Format,
-    /// Since 1970.
+    /// The time since 1970.
     pub time: Duration,
-    /// On the wire. `bytes` may be only the start.
+    /// The length on the wire. `bytes` may be only the packet's start.
     pub length: usize,
     pub bytes: Vec<u8>,
 }
 
 pub struct Reader<'a> {
     blocks: Box<dyn PcapReaderIterator + Send + 'a>,
-    /// Of the current section's interfaces.
+    /// The format of each interface in the current section.
     formats: Vec<Format>,
     packets: u64,
     gzip_fault: Arc<OnceLock<ErrorKind>>,

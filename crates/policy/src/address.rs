@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use sanitizer_text::quoted;
 
+use crate::identifier::validate_set_name;
 use crate::mapped::unmap_range;
 
 /// Some addresses of one family as they were written, or a name for some.
@@ -51,7 +52,8 @@ impl Address {
         })
     }
 
-    /// Reads any but a name. `forms` are those beside a plain address, for the message.
+    /// Reads an address, a prefix or a range, but no `@name`. `forms` lists, for the error message,
+    /// what the caller takes beside a plain address.
     pub(crate) fn literal(text: &str, forms: &str) -> Result<Self, String> {
         let trimmed = text.trim();
         let problem = |what: &str| format!("{} {what}", quoted(text));
@@ -88,7 +90,7 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().strip_prefix('@') {
             Some(name) if name.eq_ignore_ascii_case("self") => Ok(Self::Own),
-            Some(name) => crate::sets::validate_name(name).map(|()| Self::Set(name.into())),
+            Some(name) => validate_set_name(name).map(|()| Self::Set(name.into())),
             None => Self::literal(text, "a prefix such as 192.0.2.0/24, a range, @self or a set"),
         }
     }

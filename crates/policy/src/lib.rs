@@ -3,6 +3,7 @@
 //! This crate does no I/O. It is internal to Sanitizer and may change in any release.
 
 mod address;
+mod identifier;
 pub mod json;
 mod limit;
 pub mod mapped;
@@ -10,6 +11,7 @@ mod matching;
 mod model;
 pub mod names;
 mod normalization;
+mod rule_names;
 mod ruleset;
 pub mod sets;
 pub mod source;
@@ -17,6 +19,7 @@ mod validate;
 mod warnings;
 
 pub use address::Address;
+pub use identifier::validate_set_name;
 pub use limit::{AlertBan, Ban, Limit, Per, Unit};
 pub use matching::{AddressField, Fragment, FragmentPosition, Match, NumberField, Numbers};
 pub use model::{Action, DEFAULT_OWNER, Policy, Rule, RuleChanges, Settings, Tracking, Verdict};

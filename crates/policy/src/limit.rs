@@ -1,20 +1,12 @@
 //! Limits on a rule's rate, and the bans that follow from them and from alerts.
 
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 use sanitizer_abi::limiter::{PRICE_SHIFT, TIME_SHIFT};
 use sanitizer_abi::named_enum;
 
-use crate::names::protocol_of;
-use crate::sets::NEVER_BAN;
-use crate::{Action, Invalid, Match, ProtocolClass, Rule, State, source};
-
-/// The longest ban, and the longest that a burst may take to build up again.
-const MAX_SECONDS: u32 = 30 * 24 * 60 * 60;
-const MAX_RATE: f64 = 1e12;
-const MAX_SIDS: usize = 10_000;
+use crate::source;
 
 /// A rate that a rule's packets may not exceed.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,7 +36,7 @@ named_enum! {
 }
 
 named_enum! {
-    /// Who has the rate to themselves.
+    /// What a limit applies to: the rule as a whole, or each source.
     enum Per {
         Rule = "rule",
         Src = "src",
@@ -56,7 +48,7 @@ named_enum! {
 pub struct Ban {
     pub set: String,
     pub seconds: u32,
-    /// Also on traffic whose source anyone could have written.
+    /// Whether to ban even for traffic whose source address could be spoofed.
     pub even_if_forged: bool,
 }
 
@@ -100,73 +92,6 @@ impl Limit {
     pub fn cost(&self, units: u64) -> u64 {
         ((u128::from(units) * u128::from(self.price())) >> PRICE_SHIFT) as u64
     }
-
-    fn validate(&self, matches: &Match) -> Result<(), Invalid> {
-        // Lower or higher, a packet's cost would overflow or vanish.
-        let rates = if self.unit == Unit::Packets { 0.0001..=1e8 } else { 10.0..=MAX_RATE };
-        within(&self.unit.to_string(), self.rate, rates)?;
-        let most = (self.rate * f64::from(MAX_SECONDS)) as u64;
-        within("burst", self.effective_burst(), 1..=most)?;
-        let prefixes =
-            [("ipv4_prefix", self.ipv4_prefix, 32), ("ipv6_prefix", self.ipv6_prefix, 128)];
-        let needs_source = |field| match self.is_per_source() {
-            true => Ok(()),
-            false => Err(Invalid::new(field, r#"it needs "per": "src""#)),
-        };
-        for (field, length, longest) in prefixes {
-            length.map_or(Ok(()), |length| {
-                needs_source(field).and(within(field, length, 1..=longest))
-            })?;
-        }
-        let Some(ban) = &self.ban else { return Ok(()) };
-        needs_source("ban")?;
-        if self.needs_proof() && !matches.is_only_established_tcp() {
-            let cause = "outside established TCP anyone can forge a source, and so have it banned; \
-                         match \"protocol\": \"tcp\" with \"state\": \"established\", or accept that \
-                         with \"even_if_forged\": true";
-            return Err(Invalid::new("ban", cause));
-        }
-        ban.validate().map_err(|invalid| invalid.within("ban"))
-    }
-}
-
-impl Match {
-    /// No other packet can prove its source. The tracker tells which of these do.
-    fn is_only_established_tcp(&self) -> bool {
-        let is_tcp = |protocol| Some(protocol) == protocol_of(ProtocolClass::Tcp);
-        let only_tcp = self.transports() == Some(vec![ProtocolClass::Tcp])
-            || (0..=u8::MAX).all(|protocol| is_tcp(protocol) || !self.allows_protocol(protocol));
-        let is_established = |state: &State| *state == State::Established;
-        only_tcp && self.states.as_ref().is_some_and(|states| states.iter().all(is_established))
-    }
-}
-
-impl Rule {
-    pub fn ban(&self) -> Option<&Ban> {
-        self.limit.as_ref()?.ban.as_ref()
-    }
-
-    pub(crate) fn validate_limit(&self) -> Result<(), Invalid> {
-        let checked = self.limit.as_ref().map_or(Ok(()), |limit| limit.validate(&self.matches));
-        checked.map_err(|invalid| invalid.within("limit"))
-    }
-
-    pub(crate) fn limit_warning(&self) -> Option<String> {
-        (self.limit.is_some() && self.action == Action::Drop).then(|| {
-            "it drops the packets within its limit too; with \"action\": \"pass\" only the excess \
-             is dropped"
-                .into()
-        })
-    }
-}
-
-impl Ban {
-    fn validate(&self) -> Result<(), Invalid> {
-        if self.set == NEVER_BAN {
-            return Err(Invalid::new("set", "it holds the addresses that are never banned"));
-        }
-        within("seconds", self.seconds, 1..=MAX_SECONDS)
-    }
 }
 
 impl AlertBan {
@@ -174,22 +99,4 @@ impl AlertBan {
     pub fn source_prefix(&self, source: IpAddr, is_neighbour: bool) -> IpNet {
         source::prefix(source, self.ipv6_prefix.filter(|_| source.is_ipv6()), is_neighbour)
     }
-
-    pub(crate) fn validate(&self) -> Result<(), Invalid> {
-        if !(1..=MAX_SIDS).contains(&self.sids.len()) {
-            return Err(Invalid::new("sids", format!("give 1 to {MAX_SIDS} of them")));
-        }
-        self.ipv6_prefix.map_or(Ok(()), |length| within("ipv6_prefix", length, 1..=128))?;
-        self.ban.validate()
-    }
-}
-
-fn within<T>(field: &str, value: T, bounds: RangeInclusive<T>) -> Result<(), Invalid>
-where
-    T: PartialOrd + std::fmt::Display,
-{
-    if bounds.contains(&value) {
-        return Ok(());
-    }
-    Err(Invalid::new(field, format!("{value} is not from {} to {}", bounds.start(), bounds.end())))
 }

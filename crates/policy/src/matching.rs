@@ -32,7 +32,7 @@ impl Match {
         Some(classes)
     }
 
-    /// Whether it may take a first fragment for what the later ones do not show.
+    /// Whether the match may hold for a first fragment and not for the later ones.
     pub fn tells_first_fragments_apart(&self) -> bool {
         match self.fragment {
             Some(Fragment::Only(position)) => position == FragmentPosition::First,
@@ -43,6 +43,15 @@ impl Match {
                     || self.numbers.contains_key(&NumberField::IpLength)
             }
         }
+    }
+
+    /// The sets that a field names.
+    pub fn sets_in(&self, field: AddressField) -> impl Iterator<Item = &str> {
+        self.addresses.get(&field).into_iter().flatten().filter_map(Address::set_name)
+    }
+
+    pub fn sets(&self) -> impl Iterator<Item = &str> {
+        self.addresses.values().flatten().filter_map(Address::set_name)
     }
 
     /// Whether it names `@self`.

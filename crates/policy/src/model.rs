@@ -1,12 +1,12 @@
 //! A policy as its author wrote it. What was left out stays `None`, so it reads back the same.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use sanitizer_abi::named_enum;
 
-use crate::sets::Set;
-use crate::{AlertBan, Limit, Match, Normalization, json};
+use crate::sets::{List, Set};
+use crate::{AddressField, AlertBan, Ban, Limit, Match, Normalization};
 
 /// The owner of a policy that names none, and of the host-wide settings.
 pub const DEFAULT_OWNER: &str = "default";
@@ -17,7 +17,7 @@ pub struct Policy {
     pub owner: String,
     /// Free text that has no effect on packets.
     pub metadata: BTreeMap<String, String>,
-    /// Whether all of it is only counted, and not enforced.
+    /// Whether the whole policy is only counted, and not enforced.
     pub audit: Option<bool>,
     pub settings: Settings,
     pub sets: BTreeMap<String, Arc<Set>>,
@@ -54,23 +54,16 @@ impl Policy {
         RuleChanges { deleted: gone.map(|rule| rule.name.as_str()).collect(), ..changes }
     }
 
-    /// Names each nameless rule after what it does, so that its counters follow it.
-    pub fn name_rules(&mut self) {
-        if self.rules.iter().all(|rule| !rule.name.is_empty()) {
-            return;
-        }
-        let mut taken: HashSet<String> = self.rules.iter().map(|rule| rule.name.clone()).collect();
-        let mut copies = BTreeMap::<String, usize>::new();
-        for rule in self.rules.iter_mut().filter(|rule| rule.name.is_empty()) {
-            let stem = rule.name_from_content();
-            let mut name = stem.clone();
-            while !taken.insert(name.clone()) {
-                let copy = copies.entry(stem.clone()).or_insert(1);
-                *copy += 1;
-                name = format!("{stem}-{copy}");
-            }
-            Arc::make_mut(rule).name = name;
-        }
+    /// A message for each set with a file that looks cut off: which file, and why.
+    pub fn cut_off_files(&self) -> impl Iterator<Item = String> {
+        self.sets.iter().filter_map(|(name, set)| {
+            Some(format!("set \"{name}\": {}", set.filed.as_ref()?.cut_off.as_ref()?))
+        })
+    }
+
+    /// The lists of its sets' files, by the name of the set.
+    pub fn filed_lists(&self) -> impl Iterator<Item = (&String, &Arc<List>)> {
+        self.sets.iter().filter_map(|(name, set)| Some((name, set.filed_list()?)))
     }
 }
 
@@ -89,11 +82,11 @@ pub struct Settings {
     pub default_action: Option<Verdict>,
     /// For frames that are not IP.
     pub non_ip: Option<Verdict>,
-    /// Whether what keeps a host on the network passes before the rules.
+    /// Whether the packets that keep a host on the network pass before the rules.
     pub essentials: Option<bool>,
     /// Runs on every packet, before the rules.
     pub scrub: Normalization,
-    /// Whether that is only counted.
+    /// Whether `scrub` is only counted.
     pub audit_scrub: Option<bool>,
     /// If given, connections are tracked even though no rule names a state.
     pub tracking: Option<Tracking>,
@@ -121,7 +114,7 @@ pub struct Rule {
     pub description: String,
     pub priority: Option<u32>,
     pub enabled: Option<bool>,
-    /// Whether it is only counted, and the search goes on.
+    /// Whether a match is only counted, and the search goes on with the next rule.
     pub audit: Option<bool>,
     pub matches: Match,
     pub limit: Option<Box<Limit>>,
@@ -155,27 +148,32 @@ impl Rule {
         self.enabled.unwrap_or(true)
     }
 
-    fn name_from_content(&self) -> String {
-        let essence = Self {
-            limit: self.limit.clone(),
-            normalization: self.normalization.clone(),
-            ..Self::new(self.matches.clone(), self.action)
-        };
-        let hash = xxhash_rust::xxh3::xxh3_64(json::write_rule(&essence).as_bytes());
-        format!("rule-{:012x}", hash >> 16)
+    pub fn ban(&self) -> Option<&Ban> {
+        self.limit.as_ref()?.ban.as_ref()
+    }
+
+    /// Whether it matches on the set, or bans into it.
+    pub fn uses_set(&self, name: &str) -> bool {
+        self.matches.sets().chain(self.ban().map(|ban| ban.set.as_str())).any(|own| own == name)
+    }
+
+    /// The sets whose members it drops.
+    pub fn dropped_sets(&self) -> impl Iterator<Item = &str> {
+        let drops = self.action == Action::Drop && self.is_enabled();
+        self.matches.sets_in(AddressField::Src).filter(move |_| drops)
     }
 }
 
 named_enum! {
     /// What a rule does with a packet.
     enum Action {
-        /// Normalize it, then pass it.
+        /// Normalize the packet, then pass it.
         Apply = "apply",
         Pass = "pass",
         Drop = "drop",
-        /// Normalize it, then hand it to user space.
+        /// Normalize the packet, then send it to user space.
         OffloadAfXdp = "offload_af_xdp",
-        /// Pass it, but answer a SYN with a cookie while its listener is flooded.
+        /// Pass the packet, but answer a SYN with a cookie while its listener is flooded.
         SynCookie = "syn_cookie",
     }
 }
@@ -199,7 +197,7 @@ named_enum! {
     enum Tracking {
         /// Both directions, so it checks sequence numbers.
         Strict = "strict",
-        /// Perhaps only one.
+        /// Perhaps only one direction, so it does not.
         Loose = "loose",
     }
 }

@@ -77,7 +77,7 @@ impl Ruleset {
         [self.set_index(DEFAULT_OWNER, NEVER_BAN), own]
     }
 
-    /// Whether anything bans by itself.
+    /// Whether a limit or an alert can ban a source.
     pub fn bans(&self) -> bool {
         !self.alert_bans.is_empty() || self.enforced().any(|(_, rule)| rule.ban().is_some())
     }
@@ -92,12 +92,12 @@ impl Ruleset {
         rules.filter(|(_, rule)| rule.is_enabled())
     }
 
-    /// Those of them that decide a packet's verdict.
+    /// The enabled rules that decide a packet's verdict.
     pub fn enforced(&self) -> impl Iterator<Item = (usize, &Rule)> {
         self.enabled().filter(|(rank, _)| !self.rules[*rank].is_audited())
     }
 
-    /// Those of them that are only counted.
+    /// The enabled rules that are only counted.
     pub fn audited(&self) -> impl Iterator<Item = (usize, &Rule)> {
         self.enabled().filter(|(rank, _)| self.rules[*rank].is_audited())
     }
@@ -139,8 +139,9 @@ impl Ruleset {
         UnsureDrops { ruleset: self, from: first.map(|found| found.map(|(rank, _)| rank)) }
     }
 
-    /// Whether the drop by this rule, or else by default, lets "packet too big" by for a flow that
-    /// passes. One that names sources, a state or anything in a header may be meant for the error.
+    /// Whether a drop by this rule, or with `None` by default, spares "packet too big" for a flow
+    /// that passes. A rule that names sources, a state or a header field does not, since it may be
+    /// meant for that error.
     pub fn spares_path_mtu(&self, rule: Option<&Rule>) -> bool {
         let drops_the_rest = |Rule { matches, action, limit, .. }: &Rule| {
             *action == Action::Drop
@@ -153,7 +154,7 @@ impl Ruleset {
             && rule.map_or(self.settings.drops_by_default(), drops_the_rest)
     }
 
-    /// Whether it has to see what the host sends.
+    /// Whether the kernel program has to see what the host sends.
     pub fn watches_sent_packets(&self) -> bool {
         self.tracks_connections() || self.settings.scrub.has(Operator::ClampSentMss)
     }
@@ -163,7 +164,7 @@ impl Ruleset {
         looks_at(class, &self.scrubs()[0], self.enforced())
     }
 
-    /// Whether any audited one does.
+    /// Like [`Self::inspects`], for the audited rules and operators.
     pub fn audit_inspects(&self, class: ProtocolClass) -> bool {
         looks_at(class, &self.scrubs()[1], self.audited())
     }
@@ -185,7 +186,8 @@ impl Ruleset {
     }
 }
 
-/// The drops that a later fragment may meet although its first would pass. Those must not lose it.
+/// The drops that a later fragment may meet although its first fragment would pass. Such a drop
+/// must spare the later fragment.
 pub struct UnsureDrops<'a> {
     ruleset: &'a Ruleset,
     /// The first rule that may pass only a first fragment: among the enforced, and among all.
@@ -240,7 +242,8 @@ impl OwnedRule {
         self.in_audited_policy || self.rule.audit == Some(true)
     }
 
-    /// Whether it ends the search among the audited rules, as it would if its policy were enforced.
+    /// Whether a match of this rule ends the search among the audited rules, as it would if its
+    /// policy were enforced.
     pub fn ends_audit(&self) -> bool {
         self.rule.audit != Some(true)
     }

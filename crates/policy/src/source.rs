@@ -1,7 +1,8 @@
 //! Which addresses count as one source, for limits and bans.
 //!
 //! An IPv6 host can take any address in its /64, so by default that is one source. The exceptions
-//! are the subnets that many hosts are known to share: one of them must not have all banned.
+//! are the subnets that many hosts are known to share: one host there must not get all of them
+//! banned.
 
 use std::net::IpAddr;
 

@@ -11,7 +11,7 @@ use crate::{
     Parameter, Policy, Rule, Ruleset, State,
 };
 
-/// Stand for the ports from which a host opens connections.
+/// Samples of the ephemeral ports from which a host opens connections.
 const EPHEMERAL_PORTS: [u32; 2] = [50_000, 60_000];
 
 const NO_ANSWERS: &str = "default_action: no rule of this policy passes the answers to the host's \
@@ -160,7 +160,11 @@ fn of_rule(rule: &Rule, is_tracked: bool) -> Vec<String> {
     if rule.action != Action::Drop && names_first_fragments_to_any_port(matches) {
         messages.push(ANY_PORT.into());
     }
-    messages.extend(rule.limit_warning());
+    if rule.limit.is_some() && rule.action == Action::Drop {
+        let message = "it drops the packets within its limit too; with \"action\": \"pass\" only \
+                       the excess is dropped";
+        messages.push(message.into());
+    }
     for address in matches.addresses.values().flatten() {
         if let Some(mistake) = address.mapped_length_mistake() {
             messages.push(mistake);

@@ -66,7 +66,7 @@ impl Alerts {
     }
 }
 
-/// An empty table would look like a quiet network.
+/// Without this warning, an empty table would look like a quiet network.
 async fn warn_without_signatures(client: &Client) -> Result<()> {
     let response =
         client.signatures().get_signature_summary(v1::GetSignatureSummaryRequest {}).await?;

@@ -1,14 +1,15 @@
 //! `check`, which needs no daemon.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use sanitizer_signatures::{Loaded, Reason, Refused, Variables, files};
 use serde_json::{Map, Value, json};
 
+use crate::Context;
 use crate::output::{sections, table};
-use crate::{Context, policy};
+use crate::policy::{File, check_files_are_whole, try_out};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true).multiple(true))]
@@ -28,14 +29,14 @@ pub struct Check {
 }
 
 /// What a check found, for programs and for people.
-pub struct Findings {
-    pub json: Value,
-    pub text: String,
+struct Findings {
+    json: Value,
+    text: String,
 }
 
 impl Check {
     pub fn run(self, context: &Context) -> Result<()> {
-        let policy = self.file.as_deref().map(|file| policy::check(context, file)).transpose()?;
+        let policy = self.file.as_deref().map(|file| check_policy(context, file)).transpose()?;
         let loaded = (!self.signatures.is_empty()).then(|| self.load()).transpose()?;
 
         let (mut members, mut texts) = (Map::new(), Vec::new());
@@ -62,6 +63,20 @@ impl Check {
         loaded.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(loaded)
     }
+}
+
+fn check_policy(context: &Context, path: &Path) -> Result<Findings> {
+    let policy = File { file: path.to_owned() }.read(context)?;
+    check_files_are_whole(&policy, false)?;
+    let (rules, (warnings, steps)) = (policy.rules.len(), try_out(&policy)?);
+    let listed = warnings.iter().map(|warning| json!({"rule": warning.rule.clone().unwrap_or_default(), "message": warning.message}));
+    Ok(Findings {
+        json: json!({"owner": policy.owner, "rules": rules, "worst_steps": steps, "warnings": listed.collect::<Vec<_>>()}),
+        text: format!(
+            "valid: {rules} rules, {} warnings, at most {steps} steps a packet",
+            warnings.len()
+        ),
+    })
 }
 
 fn describe(Loaded { signatures, refused, .. }: &Loaded) -> Findings {

@@ -1,4 +1,4 @@
-//! `get`, `apply`, `diff`, and the check of a policy.
+//! `get`, `apply` and `diff`, and the reading of a policy file.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,7 +9,6 @@ use sanitizer_api::{convert, v1};
 use sanitizer_policy::{DEFAULT_OWNER, Host, Policy, Ruleset, Warning, json};
 use serde_json::json;
 
-use crate::check::Findings;
 use crate::{Context, output, write};
 
 /// After this long, a diff is still right but no longer the shortest.
@@ -19,7 +18,7 @@ const DIFF_PATIENCE: Duration = Duration::from_secs(2);
 pub struct File {
     /// The policy; - for standard input
     #[arg(short, long = "file", value_name = "FILE")]
-    file: PathBuf,
+    pub file: PathBuf,
 }
 
 impl File {
@@ -140,18 +139,4 @@ pub fn try_out(policy: &Policy) -> Result<(Vec<Warning>, u32)> {
     let warnings = [policy.warnings(), compiled.warnings(&ruleset, &policy.owner, true)].concat();
     warnings.iter().for_each(write::warn);
     Ok((warnings, compiled.worst_steps))
-}
-
-pub fn check(context: &Context, path: &Path) -> Result<Findings> {
-    let policy = File { file: path.to_owned() }.read(context)?;
-    check_files_are_whole(&policy, false)?;
-    let (rules, (warnings, steps)) = (policy.rules.len(), try_out(&policy)?);
-    let listed = warnings.iter().map(|warning| json!({"rule": warning.rule.clone().unwrap_or_default(), "message": warning.message}));
-    Ok(Findings {
-        json: json!({"owner": policy.owner, "rules": rules, "worst_steps": steps, "warnings": listed.collect::<Vec<_>>()}),
-        text: format!(
-            "valid: {rules} rules, {} warnings, at most {steps} steps a packet",
-            warnings.len()
-        ),
-    })
 }

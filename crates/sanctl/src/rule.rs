@@ -114,7 +114,7 @@ async fn set(
     let mut keys = json::rule_value(&old).as_object().cloned().unwrap_or_default();
     for (key, value) in changes {
         if value.is_null() {
-            // On a retry it is already gone.
+            // When the command is retried, the key is already gone.
             let is_known =
                 keys.shift_remove(&key).is_some() || !options.for_api().request_id.is_empty();
             ensure!(is_known, "the rule has no key {key:?} to remove");

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crate::sockets::Listen;
-use crate::{attach, knock, rules};
+use crate::{attach, flags, knock};
 
 /// Starts a program with a firewall on its own sockets.
 ///
@@ -45,7 +45,7 @@ pub struct Start {
     #[command(flatten)]
     pub attach: attach::Options,
     #[command(flatten)]
-    pub rules: rules::Flags,
+    pub flags: flags::Flags,
     #[command(flatten)]
     pub knocking: knock::Knocking,
 }

@@ -55,7 +55,7 @@ pub fn filters(sockets: &[&Socket], plans: &[Plan], options: &Options) -> Result
                 .with_context(|| format!("sanitizerd at {}", options.daemon.display())),
         };
         failures.extend(outcome.err().map(|error| format!("{error:#}")));
-        // What counts is the socket's state, and not anyone's word for it.
+        // Only the socket itself shows that it has a locked filter. A method's success does not.
         jobs.retain(|(socket, _)| !is_locked(*socket));
     }
     let Some((_, plan)) = jobs.first() else { return Ok(()) };
@@ -65,7 +65,8 @@ pub fn filters(sockets: &[&Socket], plans: &[Plan], options: &Options) -> Result
 
 fn load(jobs: &[Job]) -> Result<()> {
     let mut loader = Loader::default();
-    // All or none, since sockets that hear knocks share state with the others.
+    // All programs are loaded before any is attached, since the knock sockets share state with the
+    // others.
     let loaded = jobs.iter().map(|(_, plan)| loader.load(plan)).collect::<Result<Vec<_>, _>>()?;
     for (filter, (socket, _)) in loaded.into_iter().zip(jobs) {
         filter.attach(*socket)?;

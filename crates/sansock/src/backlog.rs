@@ -12,11 +12,12 @@ use sanitizer_dataplane::socket_filter::Transport;
 
 use crate::sockets::Socket;
 
-/// More than a queue holds: it ends the discarding if packets that the filter passes keep coming.
+/// More than any queue holds. The bound ends the discarding if packets that the filter passes keep
+/// coming.
 const MAX_WAITING: usize = 1 << 20;
 
-/// Discards all that waits, unless it is connections whose peers are all known to pass. A queue
-/// can only be taken from the front, and nothing can be put back.
+/// Empties a socket's queue, unless it holds only connections from peers that the filter passes.
+/// Single items cannot be dropped: a queue is taken from the front, and nothing can be put back.
 pub fn screen(socket: &Socket, passes: impl Fn(SocketAddr) -> bool) -> Result<()> {
     let is_clean = || {
         socket.transport == Transport::Tcp

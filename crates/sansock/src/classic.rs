@@ -43,7 +43,7 @@ pub fn compile(table: &Table) -> Option<Code> {
     choice(is_ipv6, ipv4, [refuse_mapped, ipv6].concat())
 }
 
-/// `test` runs off its end for yes, and skips one further instruction for no.
+/// Runs `yes` if `test` falls through its end, and `no` if `test` jumps one instruction further.
 fn choice(test: Code, no: Code, yes: Code) -> Option<Code> {
     let code = [test, vec![plain(BPF_JMP | BPF_JA, no.len() as u32)], no, yes].concat();
     (code.len() <= BPF_MAXINSNS as usize).then_some(code)
@@ -77,7 +77,7 @@ fn is_ipv6_from(start: u128) -> Code {
     code
 }
 
-/// Returns the verdict, or runs off its end.
+/// Code that returns the check's verdict if it matches, and otherwise falls through.
 fn check(check: &SourceCheck) -> Code {
     let only_within = |value: Code, first: u32, last: u32, then: Code| {
         let skip = then.len() as u8;

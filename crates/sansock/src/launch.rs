@@ -1,4 +1,4 @@
-//! Becomes the program.
+//! Replaces this process with the user's program.
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsString};
@@ -13,7 +13,7 @@ use crate::sockets::Socket;
 pub struct Account(User);
 
 impl Account {
-    /// By name or number.
+    /// Finds a user by name or by number.
     pub fn find(user: &str) -> Result<Self> {
         let found = match (User::from_name(user)?, user.parse()) {
             (None, Ok(number)) => User::from_uid(Uid::from_raw(number))?,
@@ -30,7 +30,8 @@ impl Account {
     }
 }
 
-/// The program is told of the first `announced` sockets. It only keeps the others, the knocks', open.
+/// Announces the first `announced` sockets to the program. The others, which hear knocks, only stay
+/// open in it.
 pub fn exec(
     command_line: &[OsString],
     account: Option<Account>,

@@ -4,6 +4,7 @@ mod arguments;
 mod attach;
 mod backlog;
 mod classic;
+mod flags;
 mod knock;
 mod launch;
 mod policy_file;
@@ -22,7 +23,6 @@ use sanitizer_text::printable;
 
 use arguments::{Arguments, Command, Start};
 use launch::Account;
-use rules::Rules;
 use sockets::Socket;
 
 fn main() -> ExitCode {
@@ -51,7 +51,7 @@ fn start(arguments: &Start) -> Result<Infallible> {
         Arguments::command().error(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
     }
     let account = arguments.user.as_deref().map(Account::find).transpose()?;
-    let rules = Rules::gather(&arguments.rules)?;
+    let rules = arguments.flags.rules()?;
     sockets.extend(Socket::open_all(&arguments.listen)?);
     let announced = sockets.len();
     sockets.extend(arguments.knocking.open_sockets(&sockets)?);

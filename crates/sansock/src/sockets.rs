@@ -58,7 +58,7 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// Those in `LISTEN_FDS`. Call this before anything else is opened.
+    /// The sockets that systemd passes in `LISTEN_FDS`. Call this before anything else is opened.
     pub fn handed() -> Result<Vec<Self>> {
         let variable = |name| env::var(name).unwrap_or_default();
         if variable("LISTEN_PID").parse() != Ok(std::process::id()) {
@@ -68,7 +68,8 @@ impl Socket {
         let names = variable("LISTEN_FDNAMES");
         let mut names = names.split_terminator(':');
         let numbers = descriptors::FIRST..descriptors::FIRST + i32::from(count);
-        // The last first: a copy lands above its original, and must not fill a gap in the list.
+        // From the last descriptor down: a duplicate gets a higher number than its original, and
+        // must not fill a gap in the list.
         let mut sockets = Vec::new();
         for number in numbers.rev() {
             let socket = Self::inherit(number);
@@ -109,7 +110,7 @@ impl Socket {
         wanted.iter().map(open).collect()
     }
 
-    /// Not yet bound, so nothing can reach it.
+    /// Opens a socket without binding it, so no packet can reach it yet.
     pub fn open(Listen { name, transport, address, is_ipv6_only }: Listen) -> Result<Self> {
         let create = || -> nix::Result<OwnedFd> {
             let family = if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
@@ -127,7 +128,7 @@ impl Socket {
         Ok(Self { descriptor, name, transport, address, was_handed: false })
     }
 
-    /// Lets packets come.
+    /// Lets the socket receive, now that it has its filter.
     pub fn listen(&self) -> Result<()> {
         if self.was_handed {
             return Ok(());

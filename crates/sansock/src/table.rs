@@ -67,7 +67,8 @@ fn is_for(rule: &Rule, transport: Transport, port: u16) -> bool {
         && ports.is_none_or(|ports| ports.iter().any(|ports| ports.contains(port.into())))
 }
 
-/// Up to the first that always matches, and no further than the kernel looks.
+/// The checks that can decide: those up to the first that always matches, and no more than the
+/// kernel tries.
 pub fn deciding<'a>(checks: impl IntoIterator<Item = &'a SourceCheck>) -> Vec<SourceCheck> {
     let mut kept = Vec::new();
     for check in checks.into_iter().take(MAX_CHECKS_IN_TURN) {
@@ -88,7 +89,7 @@ pub fn range_at(table: &Table, source: u128) -> usize {
     table.ranges.partition_point(|range| start_of(range) <= source) - 1
 }
 
-/// Whether it passes a peer by whichever interface that came.
+/// Whether the table passes a peer on every interface.
 pub fn surely_passes(table: &Table, peer: SocketAddr) -> bool {
     let range = table.ranges[range_at(table, point(peer.ip()))];
     let mut checks = table.checks[range.first_check as usize..].iter().filter(|check| {

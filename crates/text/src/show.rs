@@ -1,7 +1,7 @@
 //! Shows users' text in messages, so that it stays text.
 
-/// If `rest` begins with what word processors and web pages put for a quote or a space, says so.
-/// A parser's own message would puzzle, since the text looks right.
+/// A message if `rest` begins with what word processors and web pages put for a quote or a space. A
+/// parser's own message would puzzle, since the text looks right.
 pub fn stray_character(rest: &str) -> Option<String> {
     let character = rest.chars().next().filter(|character| !character.is_ascii())?;
     let (what, remedy) = match character {

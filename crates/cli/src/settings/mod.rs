@@ -33,7 +33,7 @@ pub struct Error {
     cause: String,
 }
 
-/// What is wrong at an offset into the text.
+/// An error in the settings file, with its offset.
 struct Mistake {
     offset: usize,
     cause: String,
@@ -44,11 +44,12 @@ struct Setting {
     words: Vec<OsString>,
 }
 
-/// Adds the settings of the file that `words` name to them, and returns that file's path.
+/// If the command line in `words` names a settings file, adds that file's settings to `words` and
+/// returns its path.
 ///
 /// The file always describes the program itself. A subcommand takes what it has flags for.
 pub fn insert(program: &Command, words: &mut Vec<OsString>) -> Result<Option<PathBuf>, Error> {
-    // Whatever is wrong with the words is reported when they are parsed in earnest.
+    // Errors in the command line are reported later, by the real parse.
     let Ok(matches) = program.clone().ignore_errors(true).try_get_matches_from(&*words) else {
         return Ok(None);
     };
@@ -87,9 +88,10 @@ fn read(program: &Command, path: &Path) -> Result<Vec<Setting>, Error> {
 
 fn not_toml(text: &str, error: &toml::de::Error) -> Mistake {
     let offset = error.span().map_or(0, |span| span.start);
-    // The parser blames the whole word or key that such a character is in, or the one after it.
+    // The TOML parser does not point at a stray character, but at the word or key around it or
+    // after it.
     let line = text.split('\n').nth(line_of(text.as_bytes(), offset) - 1).unwrap_or_default();
-    // After a quote or in a comment, it may be meant.
+    // In a string or a comment, such a character may be meant.
     let code = line.split(['#', '"', '\'']).next().unwrap_or_default();
     let stray = code.char_indices().find_map(|(index, _)| stray_character(&code[index..]));
     Mistake { offset, cause: format!("not TOML: {}", stray.as_deref().unwrap_or(error.message())) }

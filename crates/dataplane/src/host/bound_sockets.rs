@@ -6,26 +6,23 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use netlink_bindings::inet_diag::{self, BytecodeOp, BytecodeOpCode, Msg, ReqV2, TcpState};
 use nix::libc::{AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP};
-use nix::sys::socket::SockProtocol;
 
-use crate::host::conntrack::Known;
-use crate::host::netlink::{dump, put};
-
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
-/// The size of a `struct inet_diag_req_v2`.
-const REQUEST_BYTES: usize = 56;
-const INET_DIAG_REQ_BYTECODE: u16 = 1;
+use super::conntrack::Known;
+use super::netlink::dump;
 
 const TCP: u8 = IPPROTO_TCP as u8;
 const UDP: u8 = IPPROTO_UDP as u8;
 
-// Sets of states. A connected UDP socket counts as established.
-const LISTENING: u32 = 1 << 10;
-const ESTABLISHED: u32 = 1 << 1;
-/// Also SYN_SENT, FIN_WAIT1, FIN_WAIT2, CLOSE_WAIT, LAST_ACK and CLOSING. Any peer can cause
-/// SYN_RECV, and TIME_WAIT awaits nothing.
-const CONNECTED: u32 = ESTABLISHED | 1 << 2 | 1 << 4 | 1 << 5 | 1 << 8 | 1 << 9 | 1 << 11;
+const LISTENING: &[TcpState] = &[TcpState::Listen];
+/// A connected UDP socket counts as established.
+const ESTABLISHED: &[TcpState] = &[TcpState::Established];
+/// Without SYN_RECV, which any peer can cause, and TIME_WAIT, which awaits no packet.
+const CONNECTED: &[TcpState] = {
+    use TcpState::*;
+    &[Established, SynSent, FinWait1, FinWait2, CloseWait, LastAck, Closing]
+};
 
 const TCP_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 const UDP_LIFETIME: Duration = Duration::from_secs(180);
@@ -47,7 +44,7 @@ pub fn devices_with_listeners() -> io::Result<BTreeSet<u32>> {
 }
 
 /// Shows `visit` each connected TCP or UDP socket that is bound to a device, for as long as it
-/// returns true. The local end stands for the one that began the connection.
+/// returns true. The local end stands for the initiator.
 pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
     for (protocol, states, expires_in) in
         [(TCP, CONNECTED, TCP_LIFETIME), (UDP, ESTABLISHED, UDP_LIFETIME)]
@@ -63,16 +60,18 @@ pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
 /// Returns false if `visit` did.
 fn each_socket(
     protocol: u8,
-    states: u32,
+    states: &[TcpState],
     mut visit: impl FnMut(Socket) -> bool,
 ) -> io::Result<bool> {
+    let states = states.iter().fold(0, |set, &state| set | 1 << state as u32);
     let mut goes_on = true;
-    for family in [AF_INET, AF_INET6] {
-        let mut request = [[family as u8, protocol, 0, 0], states.to_ne_bytes()].concat();
-        request.resize(REQUEST_BYTES, 0);
-        put(&mut request, INET_DIAG_REQ_BYTECODE, &only_bound());
-        dump(SockProtocol::NetlinkSockDiag, SOCK_DIAG_BY_FAMILY, &request, |message| {
-            goes_on = socket(message).is_none_or(&mut visit);
+    for family in [AF_INET as u8, AF_INET6 as u8] {
+        // The header's protocol decides what is listed: UDP takes the same request as TCP.
+        let header = ReqV2 { family, protocol, states, ..Default::default() };
+        let mut request = inet_diag::Request::new().op_tcp_diag_dump(&header);
+        request.encode().push_bytecode(&only_bound());
+        dump(&request, |(reply, _)| {
+            goes_on = visit(socket(&reply));
             goes_on
         })
         .map_err(|error| match error.kind() {
@@ -89,28 +88,22 @@ fn each_socket(
     Ok(goes_on)
 }
 
-/// A filter for the kernel to run. Each operation says how many bytes to go on if it holds, and if
-/// not. A socket is listed if that leads exactly to the end.
+/// A filter for the kernel to run. Each operation says how many bytes to jump if it holds, and if
+/// not. A socket is listed if the jumps lead exactly to the end.
 fn only_bound() -> Vec<u8> {
-    const JUMP: u8 = 1;
-    const DEVICE_IS: u8 = 9;
-    let operation = |code, yes, no: u16| [[code, yes], no.to_ne_bytes()].concat();
-    [operation(DEVICE_IS, 8, 12), vec![0; 4], operation(JUMP, 4, 8)].concat()
+    let if_device_is = BytecodeOp { code: BytecodeOpCode::DevCond as u8, yes: 8, no: 12 };
+    let no_device = 0_u32.to_ne_bytes();
+    let reject = BytecodeOp { code: BytecodeOpCode::Jmp as u8, yes: 4, no: 8 };
+    [if_device_is.into_array(), no_device, reject.into_array()].concat()
 }
 
-/// Reads a `struct inet_diag_msg`.
-fn socket(message: &[u8]) -> Option<Socket> {
-    fn at<const N: usize>(message: &[u8], offset: usize) -> Option<[u8; N]> {
-        message.get(offset..)?.first_chunk().copied()
-    }
-    let end = |port, address| {
-        let address = match i32::from(*message.first()?) {
-            AF_INET => IpAddr::from(at::<4>(message, address)?),
-            _ => IpAddr::from(at::<16>(message, address)?).to_canonical(),
-        };
-        Some(SocketAddr::new(address, u16::from_be_bytes(at(message, port)?)))
+fn socket(Msg { family, sockid, .. }: &Msg) -> Socket {
+    let end = |address @ [a, b, c, d, ..]: [u8; 16], port| match i32::from(*family) {
+        AF_INET => SocketAddr::from(([a, b, c, d], port)),
+        _ => SocketAddr::new(IpAddr::from(address).to_canonical(), port),
     };
-    Some(Socket { device: u32::from_ne_bytes(at(message, 40)?), ends: [end(4, 8)?, end(6, 24)?] })
+    let ends = [end(sockid.src, sockid.sport()), end(sockid.dst, sockid.dport())];
+    Socket { device: sockid.r#if, ends }
 }
 
 #[cfg(test)]

@@ -4,23 +4,23 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::IpAddr;
 
-use nix::libc::{AF_INET, AF_INET6, RTA_GATEWAY, RTA_MULTIPATH, RTM_F_CLONED, RTM_GETROUTE};
-use nix::sys::socket::SockProtocol::NetlinkRoute;
+use netlink_bindings::rt_route::{self, IterableRouteAttrs, RouteAttrs, Rtmsg};
+use netlink_bindings::traits::{NetlinkRequest, Protocol};
+use netlink_bindings::utils::{IterateAttrs, find_attr, parse_ip};
+use nix::libc::{AF_INET, AF_INET6, NETLINK_ROUTE, NLM_F_DUMP, RTM_F_CLONED, sa_family_t};
 
+use super::netlink::dump;
 use crate::error::{Doing, Error};
-use crate::host::netlink::{attribute, dump, records};
 
 /// A router with a full table has far more routes than next hops, and takes seconds to list them.
 const MAX_LISTED: usize = 10_000;
 
-// What stands in front of the attributes: of a route, of one of its paths, of a nexthop object.
-const ROUTE_BYTES: usize = 12;
-const PATH_BYTES: usize = 8;
-const NEXTHOP_BYTES: usize = 8;
-
+// What the bindings lack, from `linux/rtnetlink.h` and `linux/nexthop.h`.
 const RTA_VIA: u16 = 18;
 const RTM_GETNEXTHOP: u16 = 106;
 const NHA_GATEWAY: u16 = 6;
+const RTNEXTHOP_BYTES: usize = 8;
+const NHMSG_BYTES: usize = 8;
 
 pub fn gateways() -> Result<Vec<IpAddr>, Error> {
     let mut found = BTreeSet::new();
@@ -31,42 +31,82 @@ pub fn gateways() -> Result<Vec<IpAddr>, Error> {
     Ok(found.into_iter().collect())
 }
 
-fn of_routes(family: u8, found: &mut BTreeSet<IpAddr>) -> io::Result<()> {
-    let (mut request, mut count) = ([0; ROUTE_BYTES], 0);
-    request[0] = family;
-    dump(NetlinkRoute, RTM_GETROUTE, &request, |message| {
-        let Some((&[.., a, b, c, d], route)) = message.split_first_chunk::<ROUTE_BYTES>() else {
-            return true;
-        };
-        // Those are what ICMP has taught the kernel. A stranger must not crowd out the real ones.
-        if u32::from_ne_bytes([a, b, c, d]) & RTM_F_CLONED == 0 {
-            let paths = records(attribute(route, RTA_MULTIPATH).unwrap_or_default());
-            let paths = paths.filter_map(|path| path.get(PATH_BYTES..));
-            found.extend(paths.chain([route]).filter_map(next_hop));
+fn of_routes(rtm_family: u8, found: &mut BTreeSet<IpAddr>) -> io::Result<()> {
+    let header = Rtmsg { rtm_family, ..Default::default() };
+    let mut count = 0;
+    dump(&rt_route::Request::new().op_getroute_dump(&header), |(header, route)| {
+        // ICMP makes cloned routes, so a stranger could crowd out the real ones with them.
+        if header.rtm_flags & RTM_F_CLONED == 0 {
+            found.extend(paths(route).chain([route]).filter_map(next_hop));
             count += 1;
         }
         count < MAX_LISTED
     })
 }
 
-/// Routes name these only by number, where `net.ipv4.nexthop_compat_mode` is off.
+/// The attributes of each path of a multipath route. A path begins with its length, as an
+/// attribute does.
+fn paths(route: IterableRouteAttrs<'_>) -> impl Iterator<Item = IterableRouteAttrs<'_>> {
+    let paths = IterateAttrs::new(route.get_multipath().unwrap_or_default());
+    paths.filter_map(|path| path.get(RTNEXTHOP_BYTES..)).map(RouteAttrs::new)
+}
+
+fn next_hop(route: IterableRouteAttrs) -> Option<IpAddr> {
+    // An IPv4 route may have an IPv6 gateway. `get_via` overlooks the family in front of it.
+    let via = || parse_ip(find_attr(route.get_buf(), RTA_VIA)?.get(size_of::<sa_family_t>()..)?);
+    route.get_gateway().ok().or_else(via)
+}
+
+/// Where `net.ipv4.nexthop_compat_mode` is off, a route has only the id of its nexthop object.
 fn of_nexthop_objects(found: &mut BTreeSet<IpAddr>) -> io::Result<()> {
     let mut count = 0;
-    dump(NetlinkRoute, RTM_GETNEXTHOP, &[0; NEXTHOP_BYTES], |message| {
-        let attributes = message.get(NEXTHOP_BYTES..).unwrap_or_default();
-        found.extend(attribute(attributes, NHA_GATEWAY).and_then(address));
+    dump(&NexthopDump, |gateway| {
+        found.extend(gateway);
         count += 1;
         count < MAX_LISTED
     })
 }
 
-fn next_hop(attributes: &[u8]) -> Option<IpAddr> {
-    // An IPv4 route may go by an IPv6 address, which then follows its family.
-    let of_other_family = || attribute(attributes, RTA_VIA)?.get(size_of::<u16>()..);
-    address(attribute(attributes, RTA_GATEWAY).or_else(of_other_family)?)
+/// Asks for the gateway of each nexthop object.
+struct NexthopDump;
+
+impl NetlinkRequest for NexthopDump {
+    type ReplyType<'a> = Option<IpAddr>;
+
+    fn protocol(&self) -> Protocol {
+        Protocol::Raw { protonum: NETLINK_ROUTE as u16, request_type: RTM_GETNEXTHOP }
+    }
+
+    fn flags(&self) -> u16 {
+        NLM_F_DUMP as u16
+    }
+
+    fn payload(&self) -> &[u8] {
+        &[0; NHMSG_BYTES]
+    }
+
+    fn decode_reply(reply: &[u8]) -> Option<IpAddr> {
+        parse_ip(find_attr(reply.get(NHMSG_BYTES..)?, NHA_GATEWAY)?)
+    }
 }
 
-fn address(bytes: &[u8]) -> Option<IpAddr> {
-    let ipv4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-    ipv4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_namespace::{isolated, run};
+
+    #[test]
+    fn each_form_of_route_gives_its_gateways() {
+        isolated(|| {
+            run("ip link add a up type veth peer b; ip link set b up
+                 ip address add 192.0.2.100/24 dev a
+                 ip route add 10.1.0.0/16 via 192.0.2.1 table 7
+                 ip route add 10.2.0.0/16 nexthop via 192.0.2.2 nexthop via inet6 fe80::1 dev a
+                 ip route add 10.3.0.0/16 via inet6 fe80::2 dev a
+                 ip route add 2001:db8::/32 via fe80::3 dev a
+                 ip nexthop add id 1 via 192.0.2.3 dev a");
+            let found: Vec<_> = gateways().unwrap().iter().map(IpAddr::to_string).collect();
+            assert_eq!(found.join(" "), "192.0.2.1 192.0.2.2 192.0.2.3 fe80::1 fe80::2 fe80::3");
+        });
+    }
 }

@@ -3,33 +3,27 @@
 use std::io;
 use std::net::IpAddr;
 
+use netlink_bindings::rt_link::{
+    self, Ifinfomsg, IterableLinkAttrs, IterableLinkinfoAttrs, LinkinfoDataMsg,
+    LinkinfoMemberDataMsg,
+};
+use netlink_bindings::utils::{find_attr, parse_u16, parse_u32};
 use nix::libc::{
     ARPHRD_ETHER, ARPHRD_LOOPBACK, ARPHRD_PPP, IFF_BROADCAST, IFF_LOWER_UP, IFF_POINTOPOINT,
-    IFF_UP, IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_INFO_SLAVE_DATA,
-    IFLA_INFO_SLAVE_KIND, IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU,
-    IFLA_XDP, RTM_GETLINK,
+    IFF_UP, IFLA_INFO_DATA,
 };
-use nix::sys::socket::SockProtocol;
 
+use super::netlink::dump;
 use crate::Mode;
-use crate::host::netlink::{self, array, attribute};
 
-/// The bytes of a `struct ifinfomsg`.
-const LINK_HEADER: usize = 16;
-
-// Attributes within those of a kind of device, and their values.
-const BOND_MEMBER_STATE: u16 = 1;
-const BACKUP: [u8; 1] = [1];
-const BRIDGE_VLAN_FILTERING: u16 = 7;
-const VLAN_ID: u16 = 1;
-const VLAN_PROTOCOL: u16 = 5;
-const MACVLAN_MODE: u16 = 1;
-/// private, vepa and bridge.
-const BY_DESTINATION: [u32; 3] = [1, 2, 4];
-const IPVLAN_MODE: u16 = 1;
-const L3S: u16 = 2;
-const XDP_NATIVE_PROGRAM: u16 = 5;
-const XDP_GENERIC_PROGRAM: u16 = 6;
+// What the bindings lack, from `linux/if_link.h` and `linux/if_bonding.h`.
+const IFLA_MACVLAN_MODE: u16 = 1;
+const MACVLAN_MODE_PRIVATE: u32 = 1;
+const MACVLAN_MODE_VEPA: u32 = 2;
+const MACVLAN_MODE_BRIDGE: u32 = 4;
+const IFLA_IPVLAN_MODE: u16 = 1;
+const IPVLAN_MODE_L3S: u16 = 2;
+const BOND_STATE_BACKUP: u8 = 1;
 
 /// A network interface.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,7 +34,7 @@ pub struct Interface {
     pub kind: Kind,
     /// The index of the bond or the bridge that it is a member of.
     pub master: Option<u32>,
-    /// That of the device from whose frames it takes its own, if that is in this namespace.
+    /// The index of the device that it is stacked on, as a VLAN is, if that is in this namespace.
     pub parent: Option<u32>,
     /// Its bond drops what it receives.
     pub is_standby: bool,
@@ -117,110 +111,126 @@ impl Interface {
     }
 }
 
-/// They have no addresses yet.
+/// The namespace's interfaces, with `addresses` left empty.
 pub fn all() -> io::Result<Vec<Interface>> {
     let mut interfaces = Vec::new();
-    netlink::dump(SockProtocol::NetlinkRoute, RTM_GETLINK, &[0; LINK_HEADER], |message| {
-        let parts = message.split_first_chunk();
-        interfaces.extend(parts.and_then(|(header, attributes)| parse(header, attributes)));
+    dump(&rt_link::Request::new().op_getlink_dump(&Ifinfomsg::new()), |(header, link)| {
+        interfaces.extend(parse(&header, link));
         true
     })?;
     Ok(interfaces)
 }
 
-fn text(list: &[u8], which: u16) -> Option<&[u8]> {
-    attribute(list, which)?.strip_suffix(&[0])
-}
-
-fn number(list: &[u8], which: u16) -> Option<u32> {
-    array(list, which).map(u32::from_ne_bytes)
-}
-
-fn parse(header: &[u8; LINK_HEADER], attributes: &[u8]) -> Option<Interface> {
-    let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|byte| header[at + byte]));
-    let within = |list, which| attribute(list, which).unwrap_or_default();
-    let (details, xdp) = (within(attributes, IFLA_LINKINFO), within(attributes, IFLA_XDP));
-    let kind = kind_of(text(details, IFLA_INFO_KIND), within(details, IFLA_INFO_DATA));
+fn parse(header: &Ifinfomsg, link: IterableLinkAttrs) -> Option<Interface> {
+    let has = |flag| header.ifi_flags as i32 & flag != 0;
+    let (info, xdp) = (link.get_linkinfo().unwrap_or_default(), link.get_xdp().unwrap_or_default());
+    let kind = kind_of(info);
     let has_parent = matches!(kind, Kind::Vlan { .. } | Kind::Macvlan | Kind::Branch { .. })
-        && number(attributes, IFLA_LINK_NETNSID).is_none();
-    let hooks = [(XDP_NATIVE_PROGRAM, Mode::Native), (XDP_GENERIC_PROGRAM, Mode::Generic)];
+        && link.get_link_netnsid().is_err();
+    let programs = [(xdp.get_drv_prog_id(), Mode::Native), (xdp.get_skb_prog_id(), Mode::Generic)];
     Some(Interface {
-        name: String::from_utf8_lossy(text(attributes, IFLA_IFNAME)?).into_owned(),
-        index: word(4),
-        framing: match u16::from_ne_bytes([header[2], header[3]]) {
+        name: link.get_ifname().ok()?.to_string_lossy().into_owned(),
+        index: header.ifi_index as u32,
+        framing: match header.ifi_type {
             ARPHRD_ETHER => Framing::Ethernet,
             ARPHRD_LOOPBACK => Framing::Loopback,
             ARPHRD_PPP => Framing::Ppp,
-            _ if word(8) as i32 & (IFF_POINTOPOINT | IFF_BROADCAST) == IFF_POINTOPOINT => {
-                Framing::PointToPoint
-            }
+            _ if has(IFF_POINTOPOINT) && !has(IFF_BROADCAST) => Framing::PointToPoint,
             _ => Framing::Other,
         },
         kind,
-        master: number(attributes, IFLA_MASTER),
-        parent: number(attributes, IFLA_LINK).filter(|_| has_parent),
-        is_standby: text(details, IFLA_INFO_SLAVE_KIND) == Some(b"bond")
-            && array(within(details, IFLA_INFO_SLAVE_DATA), BOND_MEMBER_STATE) == Some(BACKUP),
-        is_up: word(8) & IFF_UP as u32 != 0,
-        has_carrier: word(8) & IFF_LOWER_UP as u32 != 0,
-        mtu: number(attributes, IFLA_MTU)?,
-        ethernet_address: array(attributes, IFLA_ADDRESS).unwrap_or_default(),
-        xdp_program: hooks.into_iter().find_map(|(which, mode)| Some((number(xdp, which)?, mode))),
+        master: link.get_master().ok(),
+        parent: link.get_link().ok().filter(|_| has_parent),
+        is_standby: matches!(
+            info.get_slave_data(),
+            Ok(LinkinfoMemberDataMsg::Bond(member)) if member.get_state() == Ok(BOND_STATE_BACKUP)
+        ),
+        is_up: has(IFF_UP),
+        has_carrier: has(IFF_LOWER_UP),
+        mtu: link.get_mtu().ok()?,
+        ethernet_address: link.get_address().unwrap_or_default().try_into().unwrap_or_default(),
+        xdp_program: programs.into_iter().find_map(|(id, mode)| Some((id.ok()?, mode))),
         addresses: Vec::new(),
     })
 }
 
-fn kind_of(name: Option<&[u8]>, data: &[u8]) -> Kind {
-    let goes_by_destination =
-        || number(data, MACVLAN_MODE).is_some_and(|mode| BY_DESTINATION.contains(&mode));
-    match name {
-        None => Kind::Nic,
-        Some(b"veth") => Kind::Veth,
-        Some(b"tun") => Kind::Tap,
-        Some(b"bond" | b"team") => Kind::Bond,
-        Some(b"bridge") => {
-            Kind::Bridge { filters_vlans: array(data, BRIDGE_VLAN_FILTERING) == Some([1]) }
+fn kind_of(info: IterableLinkinfoAttrs) -> Kind {
+    let Ok(name) = info.get_kind() else { return Kind::Nic };
+    let setting = |which| find_attr(find_attr(info.get_buf(), IFLA_INFO_DATA)?, which);
+    let selects_by_destination = || {
+        let mode = setting(IFLA_MACVLAN_MODE).and_then(parse_u32);
+        matches!(mode, Some(MACVLAN_MODE_PRIVATE | MACVLAN_MODE_VEPA | MACVLAN_MODE_BRIDGE))
+    };
+    match (name.to_bytes(), info.get_data()) {
+        (_, Ok(LinkinfoDataMsg::Bridge(bridge))) => {
+            Kind::Bridge { filters_vlans: bridge.get_vlan_filtering() == Ok(1) }
         }
-        Some(b"openvswitch") => Kind::OpenVswitch,
-        Some(b"vrf") => Kind::Bridge { filters_vlans: false },
-        Some(b"vlan") => Kind::Vlan {
-            protocol: array(data, VLAN_PROTOCOL).map_or(0, u16::from_be_bytes),
-            id: array(data, VLAN_ID).map_or(0, u16::from_ne_bytes),
+        (_, Ok(LinkinfoDataMsg::Vlan(vlan))) => Kind::Vlan {
+            protocol: vlan.get_protocol().unwrap_or(0),
+            id: vlan.get_id().unwrap_or(0),
         },
-        Some(b"macvlan") if goes_by_destination() => Kind::Macvlan,
-        Some(b"macvlan" | b"macvtap") => Kind::Branch { is_passed_over: false },
-        Some(b"ipvlan" | b"ipvtap") => Kind::Branch {
-            is_passed_over: array(data, IPVLAN_MODE).map(u16::from_ne_bytes) == Some(L3S),
+        (b"veth", _) => Kind::Veth,
+        (b"tun", _) => Kind::Tap,
+        (b"bond" | b"team", _) => Kind::Bond,
+        (b"openvswitch", _) => Kind::OpenVswitch,
+        (b"vrf", _) => Kind::Bridge { filters_vlans: false },
+        (b"macvlan", _) if selects_by_destination() => Kind::Macvlan,
+        (b"macvlan" | b"macvtap", _) => Kind::Branch { is_passed_over: false },
+        (b"ipvlan" | b"ipvtap", _) => Kind::Branch {
+            is_passed_over: setting(IFLA_IPVLAN_MODE).and_then(parse_u16) == Some(IPVLAN_MODE_L3S),
         },
-        Some(_) => Kind::Other,
+        _ => Kind::Other,
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use netlink_bindings::rt_link::{LinkAttrs, PushLinkAttrs};
+    use netlink_bindings::utils::push_header;
+    use nix::libc::{IFLA_STATS64, IFLA_TXQLEN};
 
-    fn encoded(kind: u16, value: &[u8]) -> Vec<u8> {
-        let mut bytes = [4 + value.len() as u16, kind].map(u16::to_ne_bytes).concat();
-        bytes.extend(value);
-        bytes.resize(bytes.len().next_multiple_of(4), 0);
-        bytes
+    use super::*;
+    use crate::test_namespace::{isolated, run};
+
+    fn parsed(attributes: &[u8]) -> Interface {
+        parse(&Ifinfomsg::new(), LinkAttrs::new(attributes)).unwrap()
+    }
+
+    fn add_vlan(attributes: &mut Vec<u8>) {
+        let link = PushLinkAttrs::new(attributes).push_ifname(c"x").push_mtu(1500).push_link(2);
+        link.nested_linkinfo().nested_data_vlan().push_id(7).push_protocol(0x8100);
     }
 
     #[test]
     fn a_parent_in_another_namespace_is_none_of_this_ones_devices() {
-        let data = [encoded(VLAN_ID, &7u16.to_ne_bytes()), encoded(VLAN_PROTOCOL, &[0x81, 0])];
-        let details = [encoded(IFLA_INFO_KIND, b"vlan\0"), encoded(IFLA_INFO_DATA, &data.concat())];
-        let attributes = [
-            encoded(IFLA_IFNAME, b"x\0"),
-            encoded(IFLA_MTU, &1500u32.to_ne_bytes()),
-            encoded(IFLA_LINKINFO, &details.concat()),
-            encoded(IFLA_LINK, &2u32.to_ne_bytes()),
-            encoded(IFLA_LINK_NETNSID, &[0; 4]),
-        ];
-        let [near, far] =
-            [4, 5].map(|count| parse(&[0; LINK_HEADER], &attributes[..count].concat()).unwrap());
+        let mut attributes = Vec::new();
+        add_vlan(&mut attributes);
+        let near = parsed(&attributes);
         assert_eq!((near.kind, near.parent), (Kind::Vlan { protocol: 0x8100, id: 7 }, Some(2)));
-        assert_eq!(far.parent, None);
+        PushLinkAttrs::new(&mut attributes).push_link_netnsid(0);
+        assert_eq!(parsed(&attributes).parent, None);
+    }
+
+    #[test]
+    fn attributes_that_a_newer_kernel_adds_or_lengthens_change_nothing() {
+        let (mut usual, mut newer) = (Vec::new(), Vec::new());
+        for kind in [1000, IFLA_STATS64, IFLA_TXQLEN] {
+            push_header(&mut newer, kind, 400);
+            newer.extend([1; 400]);
+        }
+        add_vlan(&mut usual);
+        add_vlan(&mut newer);
+        assert_eq!(parsed(&newer), parsed(&usual));
+    }
+
+    #[test]
+    fn a_name_that_is_not_utf_8_and_a_long_message_lose_no_device() {
+        isolated(|| {
+            run(r"ip tuntap add $(printf 'a\377') mode tap; ip tuntap add b mode tap
+                  seq -f 'link property add dev b altname %0100g' 100 | ip -batch -
+                  ip tuntap add c mode tap");
+            let taps = all().unwrap().into_iter().filter(|it| it.kind == Kind::Tap);
+            assert_eq!(taps.map(|it| it.name).collect::<Vec<_>>(), ["a\u{fffd}", "b", "c"]);
+        });
     }
 }

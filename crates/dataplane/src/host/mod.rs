@@ -247,16 +247,11 @@ pub struct Changes(OwnedFd);
 impl Changes {
     pub fn subscribe() -> Result<Self, Error> {
         let groups = (RTMGRP_LINK | RTMGRP_TC | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR) as u32;
-        socket::socket(
-            AddressFamily::Netlink,
-            SockType::Raw,
-            SockFlag::SOCK_CLOEXEC,
-            SockProtocol::NetlinkRoute,
-        )
-        .and_then(|fd| {
-            socket::bind(fd.as_raw_fd(), &NetlinkAddr::new(0, groups)).map(|()| Self(fd))
-        })
-        .doing("watch the interfaces")
+        netlink::open(SockProtocol::NetlinkRoute)
+            .and_then(|fd| {
+                socket::bind(fd.as_raw_fd(), &NetlinkAddr::new(0, groups)).map(|()| Self(fd))
+            })
+            .doing("watch the interfaces")
     }
 
     /// Blocks until something has changed. A burst of changes counts as one.

@@ -1,4 +1,6 @@
-//! A small client of etcd. The `etcd-client` crate would have every build install protoc.
+//! A small client of etcd. The `etcd-client` crate runs protoc in its build script, so every build
+//! of Sanitizer would need protoc installed. `etcdv3client` needs none, but would bring in a second,
+//! older tonic and prost.
 //!
 //! Every read is linearizable, so a member that is cut off fails instead of serving the past.
 
@@ -20,9 +22,9 @@ use tonic_prost::ProstCodec;
 pub(crate) use wire::KeyValue;
 use wire::*;
 
-use crate::Error;
 use crate::access::Secrets;
 use crate::address::Member;
+use crate::error::{Error, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -36,11 +38,12 @@ pub(crate) struct Client {
     token: Option<AsciiMetadataValue>,
 }
 
-/// Keys that are put under it vanish unless it is renewed.
+/// An etcd lease. Its keys are deleted unless it is renewed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Lease(pub(crate) i64);
 
-/// Tells that a key has changed, and not how. So it has no history that a compaction could take.
+/// Tells that a key has changed, and not how. It needs no history, so etcd's compactions cannot
+/// break it.
 pub struct KeyChanges(Streaming<WatchResponse>);
 
 /// From 3.7 on, etcd answers `Keys` from its index, which has revisions but no leases. So only the
@@ -52,7 +55,7 @@ enum Wanted {
 }
 
 impl Client {
-    /// Connects, logs in, and reads `probe` to see that the member is of use.
+    /// Connects, logs in, and reads `probe` to see that the member can answer.
     pub async fn connect(member: &Member, secrets: &Secrets, probe: &str) -> Result<Self, Error> {
         let connect = async {
             let endpoint = match secrets.tls.clone() {
@@ -122,7 +125,7 @@ impl Client {
         folder: &str,
         wanted: Wanted,
     ) -> Result<Vec<(String, KeyValue)>, Error> {
-        // The digit follows the slash in ASCII.
+        // "0" follows "/" in ASCII, so this is the first key behind the folder.
         let end = format!("{}0", folder.trim_end_matches('/'));
         let (mut all, mut next) = (Vec::new(), Some(folder.as_bytes().to_vec()));
         while let Some(key) = next {
@@ -176,7 +179,7 @@ impl Client {
         Ok(Lease(response.id))
     }
 
-    /// Returns whether the lease still lived.
+    /// Returns false if the lease had already expired.
     pub async fn renew(&self, lease: Lease) -> Result<bool, Error> {
         // The RPC is a stream each way, and one message each way is a unary call on the wire.
         let request = LeaseKeepAliveRequest { id: lease.0 };
@@ -185,7 +188,7 @@ impl Client {
         Ok(response.seconds > 0)
     }
 
-    /// Every change after this returns is told.
+    /// Watches a key. Every change after this call returns is reported.
     pub async fn watch(&self, key: String) -> Result<KeyChanges, Error> {
         let create = WatchRequest { create: WatchCreate { key } };
         let request = self.request(tokio_stream::once(create).chain(tokio_stream::pending()));
@@ -194,7 +197,7 @@ impl Client {
             let mut grpc = self.ready().await.map_err(explain)?;
             let response = grpc.streaming(request, path, ProstCodec::default()).await;
             let mut watch = KeyChanges(response.map_err(explain)?.into_inner());
-            // The first message says that the watch stands.
+            // etcd's first message confirms that the watch is in place.
             watch.changed().await.map(|()| watch)
         };
         within(CALL_TIMEOUT, start).await?
@@ -263,9 +266,4 @@ fn explain(status: Status) -> Error {
         Some(source) => format!("the connection failed: {}", root_cause(source)),
         None => status.message().to_owned(),
     })
-}
-
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |error| error.source());
-    causes.last().unwrap_or(error).to_string()
 }

@@ -6,7 +6,7 @@ use prost::Message;
 
 #[derive(Message)]
 pub struct Header {
-    /// Of the whole store, when it answered.
+    /// The revision of the whole store when etcd answered.
     #[prost(int64, tag = "3")]
     pub revision: i64,
 }

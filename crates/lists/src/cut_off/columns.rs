@@ -5,10 +5,11 @@ use crate::comments::content;
 use crate::scan::tokens;
 use crate::statement::verdicts;
 
-/// What parts columns, each with the number of rows that make a habit of it.
+/// The delimiters, each with the number of rows that must agree on its count.
 const MARKS: [(char, usize); 4] = [(',', FEW), ('|', FEW), (';', HABIT), ('\t', HABIT)];
 
-/// `rows` are the lines above, the nearest first. Whoever types a line may leave its remarks out.
+/// What the last line lacks. `rows` are the lines above, the nearest first. A line that was typed
+/// by hand may leave its remarks out.
 pub fn missing(line: &str, rows: &[&str], may_be_typed: bool) -> Option<&'static str> {
     if line.trim_end().ends_with(['}', ']', ')']) {
         return None;
@@ -42,7 +43,8 @@ fn tail(row: &str) -> Option<&str> {
     Some(&row[entry.as_ptr().addr() - row.as_ptr().addr() + entry.len()..])
 }
 
-/// Only the mark behind the entries parts columns. Any other is part of a cell's text.
+/// How many cells `line` has fewer than `rows`. Only the delimiter right behind the entries counts,
+/// since any other is part of a cell's text.
 fn lacking_cells(line: &str, rows: &[&str]) -> usize {
     let behind = rows.iter().find_map(|row| tail(row)).unwrap_or_default();
     let behind = behind.trim_start_matches([' ', '"', '\'', '`']);

@@ -40,7 +40,8 @@ impl<I: Iterator<Item = Entry> + Clone> Ending<'_, I> {
         IpNet::new(written.unwrap_or(read.addr()), length).ok()
     }
 
-    /// Why its length must have lost a digit. Such a prefix does harm wherever the cut was made.
+    /// Why the prefix length must have lost a digit. So wide a prefix does harm even if the cut was
+    /// made before the download.
     pub fn too_wide(&self) -> Option<&'static str> {
         let prefix = self.prefix()?;
         let length = prefix.prefix_len();
@@ -59,7 +60,7 @@ impl<I: Iterator<Item = Entry> + Clone> Ending<'_, I> {
         (is_unicast && shortest >= length + 5).then_some("a prefix far wider than any other")
     }
 
-    /// The signs that a whole list may show by chance.
+    /// A weak sign of a cut, which a whole list may also show by chance.
     pub fn oddity(&self) -> Option<&'static str> {
         let ends_in_mask = |row: &&str| last_word(row).starts_with("255.");
         if ["2", "25", "255"].contains(&self.word()) && self.rows.first().is_some_and(ends_in_mask)
@@ -99,7 +100,8 @@ impl<I: Iterator<Item = Entry> + Clone> Ending<'_, I> {
             && self.family().nth(habit - 1).is_some()
     }
 
-    /// Among few rows, one without a length makes the lengths of all look like other numbers.
+    /// Whether the last row lacks the length that the rows above have. In a short list, that makes
+    /// the whole column look like other numbers.
     fn spoils_lengths(&self) -> bool {
         let above: Vec<_> = self.rows.iter().map(|row| from_entry(row)).collect();
         let is_cut = self

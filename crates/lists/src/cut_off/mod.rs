@@ -9,12 +9,12 @@ use sanitizer_policy::sets::Entry;
 use sanitizer_text::quoted;
 
 use self::entry::Ending;
-use super::Length;
-use super::comments::comment;
+use crate::comments::comment;
+use crate::length::Length;
 
-/// So many rows that agree make a habit, and fewer a coincidence.
+/// So many rows must agree before a last line that differs is suspect.
 const HABIT: usize = 10;
-/// So many are enough where rows seldom agree by chance.
+/// So many rows are enough for a trait on which rows seldom agree by chance.
 const FEW: usize = 3;
 /// The rows that the last one is compared with, and the lines in which a banner is looked for.
 const NEARBY_LINES: usize = 100;

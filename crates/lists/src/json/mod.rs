@@ -10,13 +10,12 @@ use serde_json::value::RawValue;
 
 use self::node::{Member, Node};
 use self::walk::Walk;
-use super::comments::{FENCE, comment, lines, trimmed};
-use super::scan::tokens;
-use super::tally::{Fault, Place, Tally};
-use super::{BadLine, Error, MAX_LINE_BYTES, Progress};
-
-/// In one document, which is held as a slice for each value of a list.
-pub const MAX_VALUES: usize = 16_000_000;
+use crate::comments::{FENCE, comment, lines, trimmed};
+use crate::error::{BadLine, Error, Fault};
+use crate::limits::{MAX_LINE_BYTES, MAX_VALUES};
+use crate::progress::Progress;
+use crate::scan::tokens;
+use crate::tally::{Place, Tally};
 
 /// Whether a text begins as an object with a key.
 pub fn is_record(text: &str) -> bool {
@@ -104,9 +103,9 @@ fn check_success(members: &[Member]) -> Result<(), Error> {
 pub struct Records<'a> {
     file: &'a str,
     walk: Walk<'a>,
-    /// Since the last closing record, for files may have been joined.
+    /// The records since the last closing record. Joined files have several closing records.
     count: u64,
-    /// The last record among them that is one of Spamhaus's, which closes its lists with a count.
+    /// The last of those records that is Spamhaus's, whose lists must end in a closing record.
     unclosed: Option<Node<'a>>,
 }
 

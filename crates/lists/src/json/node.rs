@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use sanitizer_policy::json::Pairs;
+use sanitizer_policy::json::RawMembers;
 use serde_json::value::RawValue;
 
 use crate::comments::lines;
@@ -56,9 +56,9 @@ impl<'a> Node<'a> {
         items.into_iter().map(move |item| self.child(item))
     }
 
-    /// None, unless it is an object.
+    /// An object's members. Any other value has none.
     pub fn members(self) -> Vec<Member<'a>> {
-        let pairs = serde_json::from_str(self.text).map_or(Vec::new(), |Pairs(pairs)| pairs);
+        let pairs = serde_json::from_str(self.text).map_or(Vec::new(), |RawMembers(pairs)| pairs);
         let member =
             |(key, value)| (self.child(key).scalar().unwrap_or_default(), self.child(value));
         pairs.into_iter().map(member).collect()

@@ -7,9 +7,9 @@ use sanitizer_text::quoted;
 
 use super::node::Node;
 use crate::comments::content;
+use crate::error::Fault;
 use crate::names::{self, Extent, Role};
 use crate::scan::{Token, tokens};
-use crate::tally::Fault;
 use crate::{extents, fields};
 
 /// The fields that are searched for what widens an address.
@@ -96,7 +96,7 @@ fn widener<'f, 'a, 'k>(
     extents.min_by_key(|&(extent, _)| extent)
 }
 
-/// Of a record's candidates, the best; and one of the other family, if it is as good.
+/// The best of a record's candidates, and one of the other address family if it is as good.
 pub fn choose(mut candidates: Vec<Candidate>) -> Result<Vec<Candidate>, Fault> {
     let (role, is_cidr) = (candidates[0].role, candidates[0].key == "cidr");
     let family = |it: &Candidate| Some(it.entries.as_ref().ok()?.first()?.first().is_ipv4());

@@ -4,8 +4,8 @@ use sanitizer_policy::sets::Entry;
 use sanitizer_text::quoted;
 
 use super::record::Field;
+use crate::error::Fault;
 use crate::scan::{Token, tokens};
-use crate::tally::Fault;
 
 /// The addresses that an object's pattern matches. `None` if it has no pattern with one.
 pub fn entries(fields: &[Field]) -> Option<Result<Vec<Entry>, Fault>> {

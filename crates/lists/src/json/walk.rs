@@ -9,19 +9,22 @@ use super::node::{Member, Node};
 use super::record::{self, Candidate, Field};
 use super::stix;
 use crate::comments::content;
+use crate::error::{BadLine, Error, Fault};
 use crate::extents::{self, Neighbour};
+use crate::limits::SAMPLED_ROWS;
 use crate::names::{self, Role};
-use crate::sample::SAMPLED_ROWS;
+use crate::progress::{PROGRESS_INTERVAL, Progress};
 use crate::scan::{self, Token, tokens};
-use crate::tally::{Fault, Place, Stance, Tally};
-use crate::{BadLine, Error, LINES_TO_A_REPORT, Progress, fields, short, statement};
+use crate::stance::Stance;
+use crate::tally::{Place, Tally};
+use crate::{fields, short_prefix, statement};
 
 const MAX_NESTING: usize = 32;
 /// Objects about the download itself.
 const ENVELOPES: [&str; 7] =
     ["meta", "metadata", "metainfo", "links", "pagination", "query", "request"];
 
-/// The way to a value.
+/// Where a value lies in its document.
 #[derive(Clone, Copy)]
 struct Path<'a> {
     /// The nearest key.
@@ -42,7 +45,7 @@ struct Column<'a> {
 
 pub struct Walk<'a> {
     progress: Progress<'a>,
-    /// For each depth.
+    /// The columns at each depth, by key.
     columns: [BTreeMap<String, Column<'a>>; MAX_NESTING + 1],
     has_empty_list: bool,
     /// Strings with an address among other words, in lists that have no entries.
@@ -129,7 +132,7 @@ impl<'a> Walk<'a> {
         let neighbour = Neighbour::of(rows.iter().map(Vec::as_slice));
         let (mut strays, mut is_of_entries) = (Vec::new(), false);
         for (item, index) in items.zip(1..) {
-            if index % LINES_TO_A_REPORT == 0 {
+            if index % PROGRESS_INTERVAL == 0 {
                 (self.progress)(item.offset(), item.file.len());
             }
             let Some(value) = item.scalar() else {
@@ -158,7 +161,7 @@ impl<'a> Walk<'a> {
         for item in strays {
             let is_meant = || {
                 let first = tokens(item.text).next();
-                first.is_some_and(|it| it.is_entry() || short::is_distinct(it.text))
+                first.is_some_and(|it| it.is_entry() || short_prefix::is_distinct(it.text))
                     || (role == Role::Address && has_entry(item))
             };
             if is_of_entries || (role < Role::Beside && is_meant()) {
@@ -315,7 +318,7 @@ fn stance_of_row(node: Node) -> Option<Stance> {
     names::stance_of_fields(cells.iter().map(|it| ("", &**it)))
 }
 
-/// What no skipping can mend.
+/// An error that refuses the file even if bad lines are skipped.
 fn refusal(node: Node, cause: String) -> Error {
     Error::Unclear(BadLine { line: node.line(), cause })
 }

@@ -45,7 +45,7 @@ pub fn cell(row: &StringRecord, index: usize) -> &str {
     content(row.get(index).unwrap_or_default())
 }
 
-/// The first token of a cell that is entries and nothing else, be they broken.
+/// The first token of a cell that holds only entries, valid or broken.
 pub fn whole(row: &StringRecord, index: usize) -> Option<Token<'_>> {
     let (text, mut own) = (cell(row, index), fields::scan(cell(row, index)));
     fields::is_entries(text, &own).then(|| own.swap_remove(0))

@@ -8,11 +8,12 @@ use super::cells::{cell, cleaned, has_entry, has_lone_quote, parser, split, whol
 use super::columns;
 use crate::comments::lines;
 use crate::extents::Neighbour;
-use crate::sample::{SAMPLED_ROWS, Sample};
+use crate::limits::SAMPLED_ROWS;
+use crate::sample::Sample;
 use crate::scan::{Token, tokens};
-use crate::{names, short};
+use crate::{names, short_prefix};
 
-/// A space stands for any run of them, and needs a header.
+/// A space stands for any run of spaces, and delimits only in a table with a header.
 const DELIMITERS: [u8; 5] = *b",\t;| ";
 
 impl Table {
@@ -77,7 +78,7 @@ impl<'a> Attempt<'a> {
     fn is_bare_table(&self) -> bool {
         let (row, count) = (&self.rows[0], self.sample.rows.len());
         let first = self.sample.rows[0].entries_on();
-        if short::is_distinct(first[0].text) {
+        if short_prefix::is_distinct(first[0].text) {
             return false;
         }
         let is_text = |it: &str| {
@@ -115,7 +116,7 @@ impl<'a> Attempt<'a> {
         let index = columns[0].index;
         // A row whose address is broken is no banner.
         let is_row = |row: &StringRecord| {
-            whole(row, index).is_some() || short::doubt(cell(row, index)).is_some()
+            whole(row, index).is_some() || short_prefix::doubt(cell(row, index)).is_some()
         };
         let banner = self.preamble.iter().take_while(|it| !is_row(&self.split(it).0));
         let note = |&(text, line): &(&str, _)| {

@@ -1,5 +1,5 @@
-//! Reads CSV and its kin. The columns are chosen once, so that a broken address is never made up
-//! for by one from another column.
+//! Reads CSV and other delimited tables. The columns are chosen once, so that an address from
+//! another column never takes the place of a broken one.
 
 mod cells;
 mod columns;
@@ -11,13 +11,16 @@ use sanitizer_text::quoted;
 
 use self::cells::{cell, cleaned, has_entry, has_lone_quote, parser, split};
 use self::columns::Column;
-use super::comments::{content, lines, trimmed};
-use super::cut_off::LastLine;
-use super::extents::{self, Neighbour};
-use super::sample::SAMPLED_ROWS;
-use super::scan::{self, Token, tokens};
-use super::tally::{Fault, Stance, Tally};
-use super::{BadLine, Error, LINES_TO_A_REPORT, Progress, fields, names, statement};
+use crate::comments::{content, lines, trimmed};
+use crate::cut_off::LastLine;
+use crate::error::{BadLine, Error, Fault};
+use crate::extents::{self, Neighbour};
+use crate::limits::SAMPLED_ROWS;
+use crate::progress::{PROGRESS_INTERVAL, Progress};
+use crate::scan::{self, Token, tokens};
+use crate::stance::Stance;
+use crate::tally::Tally;
+use crate::{fields, names, statement};
 
 pub struct Table {
     delimiter: u8,
@@ -26,7 +29,7 @@ pub struct Table {
     /// The header's line and a note, if a column of addresses is left out.
     unread: Option<(usize, String)>,
     header: Option<StringRecord>,
-    /// One, or one for each family.
+    /// The columns to read: one, or one for each address family.
     columns: Vec<Column>,
     neighbour: Neighbour,
     /// Whether it is a registry's delegations, whose rows say what their numbers mean.
@@ -51,7 +54,7 @@ impl Table {
         while parser.read_record(&mut row).unwrap_or(false) {
             let (line, offset) =
                 row.position().map_or((0, 0), |it| (it.line() as usize, it.byte()));
-            if line % LINES_TO_A_REPORT == 0 {
+            if line % PROGRESS_INTERVAL == 0 {
                 progress(offset as usize, text.len());
             }
             tally.last = LastLine::Other;
@@ -99,7 +102,7 @@ impl Table {
             let is_alone = column.extent.is_none()
                 && self.neighbour == Neighbour::Unrelated
                 && !row.get(column.index + 1).is_some_and(|next| next.contains(['.', ':', '/']));
-            if let Some(entry) = Entry::plain(text).filter(|_| is_alone) {
+            if let Some(entry) = Entry::parse_plain(text).filter(|_| is_alone) {
                 found.push(entry);
                 continue;
             }

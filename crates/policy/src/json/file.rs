@@ -1,4 +1,4 @@
-//! Policies as people save them.
+//! Reads a policy from a file, in the encodings that editors save.
 
 use std::io::Read;
 
@@ -32,7 +32,7 @@ pub fn read_file(file: impl Read) -> Result<Policy, FileError> {
     Ok(policy)
 }
 
-/// Lets only the free text have bytes that are not UTF-8.
+/// Refuses bytes that are not UTF-8, except in free text such as a description.
 fn check_undamaged(node: Node) -> Result<(), super::Error> {
     if node.is_object() {
         let mut members = node.members()?.into_iter();

@@ -1,15 +1,13 @@
-//! Reads and writes sets, limits and bans.
+//! Reads sets, limits and bans.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sanitizer_abi::Named;
-use serde_json::{Value, json};
 
 use super::Error;
 use super::node::Node;
 use super::values::{any_of, variant};
-use super::write::Object;
 use crate::sets::Set;
 use crate::{Address, AlertBan, Ban, Limit, Unit};
 
@@ -98,40 +96,4 @@ pub fn read_alert_ban(node: Node) -> Result<AlertBan, Error> {
     let sids = fields.required("sids", |list| any_of(list, Node::number))?;
     let ipv6_prefix = fields.optional("ipv6_prefix", Node::number)?;
     Ok(AlertBan { sids, ipv6_prefix, ban: fields.ban()? })
-}
-
-pub fn set_value(set: &Set) -> Value {
-    let mut object = Object::default();
-    let entries = set.entries.as_ref();
-    object
-        .put("entries", entries.map(|all| all.iter().map(ToString::to_string).collect::<Value>()));
-    object.put("files", Some(set.files.clone()).filter(|files| !files.is_empty()));
-    object.put("skip_bad_lines", set.skip_bad_lines.then_some(true));
-    object.0.into()
-}
-
-pub fn limit_value(limit: &Limit) -> Value {
-    let mut object = Object::default();
-    let rate = if limit.rate.fract() == 0.0 { json!(limit.rate as u64) } else { json!(limit.rate) };
-    object.put(limit.unit.name(), Some(rate));
-    object.put("burst", limit.burst);
-    object.put("per", limit.per.map(Named::name));
-    object.put("ipv4_prefix", limit.ipv4_prefix);
-    object.put("ipv6_prefix", limit.ipv6_prefix);
-    object.put("ban", limit.ban.as_ref().map(|ban| with_ban(Object::default(), ban)));
-    object.0.into()
-}
-
-pub fn alert_ban_value(alert_ban: &AlertBan) -> Value {
-    let mut object = Object::default();
-    object.put("sids", Some(alert_ban.sids.clone()));
-    object.put("ipv6_prefix", alert_ban.ipv6_prefix);
-    with_ban(object, &alert_ban.ban)
-}
-
-fn with_ban(mut object: Object, ban: &Ban) -> Value {
-    object.put("set", Some(ban.set.as_str()));
-    object.put("seconds", Some(ban.seconds));
-    object.put("even_if_forged", ban.even_if_forged.then_some(true));
-    object.0.into()
 }

@@ -3,6 +3,7 @@
 mod file;
 mod floods;
 mod node;
+mod raw_members;
 mod read;
 mod syntax;
 mod values;
@@ -11,7 +12,7 @@ mod write;
 use std::fmt;
 
 pub use file::{FileError, read_file};
-pub use node::Pairs;
+pub use raw_members::RawMembers;
 pub use read::{read_policy, read_rule};
 pub use syntax::check_syntax;
 pub use write::{one_line, rule_value, write_policy, write_rule};

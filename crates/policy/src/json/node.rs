@@ -1,13 +1,13 @@
 //! JSON values that know their place: each is a slice of the document, parsed when it is asked.
 
 use std::collections::HashSet;
-use std::fmt;
 
 use sanitizer_text::quoted;
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Error;
+use super::raw_members::RawMembers;
 use super::syntax::{COMMENT, EMPTY, check_syntax, error_at};
 
 /// One value of a document.
@@ -117,7 +117,7 @@ impl<'a> Node<'a> {
     }
 
     fn all_members(self) -> Result<Vec<Member<'a>>, Error> {
-        let Pairs(pairs) = self.decode().ok_or_else(|| self.expected("an object"))?;
+        let RawMembers(pairs) = self.decode().ok_or_else(|| self.expected("an object"))?;
         let member = |(key, value)| {
             let (key, value) = (self.child(key), self.child(value));
             Ok(Member { name: key.string()?, key, value })
@@ -143,29 +143,5 @@ impl Member<'_> {
     /// Names this key in an error about its value.
     pub fn blame(&self, error: Error) -> Error {
         Error { cause: format!("{}: {}", self.name, error.cause), ..error }
-    }
-}
-
-/// An object's keys and values as they stand, repeats included.
-pub struct Pairs<'a>(pub Vec<(&'a RawValue, &'a RawValue)>);
-
-impl<'de> Deserialize<'de> for Pairs<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Pairs(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Pairs<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(pair) = map.next_entry()? {
-            self.0.push(pair);
-        }
-        Ok(self)
     }
 }

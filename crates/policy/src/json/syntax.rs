@@ -7,7 +7,7 @@ use super::Error;
 
 /// Room for the most rules with the most ranges. Each costs many times its text once it is read.
 const MAX_VALUES: usize = 8_000_000;
-/// In one object.
+/// The limit for one object.
 const MAX_KEYS: usize = 10_000;
 const MAX_NESTING: usize = 32;
 
@@ -21,7 +21,7 @@ pub fn check_syntax(document: &str) -> Result<&str, Error> {
     check_shape(document).map(|()| root.get())
 }
 
-/// The document is known to be JSON.
+/// Checks the limits on values, keys and nesting, in a document whose syntax is valid.
 fn check_shape(document: &str) -> Result<(), Error> {
     // The keys so far of each open list or object.
     let (mut open, mut values) = (Vec::new(), 1);

@@ -8,16 +8,20 @@ use serde::Serialize;
 use serde_json::ser::Formatter;
 use serde_json::{Map, Value, json};
 
-use super::{VERSION, floods};
+use super::VERSION;
 use crate::names::{PROTOCOLS, TCP_FLAGS};
-use crate::{DEFAULT_OWNER, Fragment, Match, Normalization, NumberField, Numbers, Policy, Rule};
+use crate::sets::Set;
+use crate::{
+    AlertBan, Ban, DEFAULT_OWNER, Fragment, Limit, Match, Normalization, NumberField, Numbers,
+    Policy, Rule,
+};
 
 /// An object under construction, which leaves out what is `None`.
 #[derive(Default)]
-pub(super) struct Object(pub Map<String, Value>);
+struct Object(Map<String, Value>);
 
 impl Object {
-    pub fn put(&mut self, key: &str, value: Option<impl Into<Value>>) {
+    fn put(&mut self, key: &str, value: Option<impl Into<Value>>) {
         self.0.extend(value.map(|value| (key.to_owned(), value.into())));
     }
 
@@ -103,7 +107,7 @@ pub fn rule_value(rule: &Rule) -> Value {
     object.put("enabled", rule.enabled);
     object.put("audit", rule.audit);
     object.put_match(&rule.matches);
-    object.put("limit", rule.limit.as_deref().map(floods::limit_value));
+    object.put("limit", rule.limit.as_deref().map(limit_value));
     object.put_text("action", rule.action.name());
     object.put_normalization(&rule.normalization);
     object.0.into()
@@ -134,12 +138,12 @@ pub fn write_policy(policy: &Policy) -> String {
     let mut text = format!("{{\n{head}");
     if !policy.sets.is_empty() {
         let set = |(name, set): (_, &std::sync::Arc<_>)| {
-            format!("\"{name}\": {}", one_line(&floods::set_value(set)))
+            format!("\"{name}\": {}", one_line(&set_value(set)))
         };
         text += &format!("  \"sets\": {{{}}},\n", lines(policy.sets.iter().map(set)));
     }
     if !policy.alert_bans.is_empty() {
-        let bans = policy.alert_bans.iter().map(|ban| one_line(&floods::alert_ban_value(ban)));
+        let bans = policy.alert_bans.iter().map(|ban| one_line(&alert_ban_value(ban)));
         text += &format!("  \"alert_bans\": [{}],\n", lines(bans));
     }
     format!(
@@ -152,6 +156,42 @@ pub fn write_policy(policy: &Policy) -> String {
 fn lines(items: impl Iterator<Item = String>) -> String {
     let lines: Vec<_> = items.map(|item| format!("\n    {item}")).collect();
     lines.join(",") + if lines.is_empty() { "" } else { "\n  " }
+}
+
+fn set_value(set: &Set) -> Value {
+    let mut object = Object::default();
+    let entries = set.entries.as_ref();
+    object
+        .put("entries", entries.map(|all| all.iter().map(ToString::to_string).collect::<Value>()));
+    object.put("files", Some(set.files.clone()).filter(|files| !files.is_empty()));
+    object.put("skip_bad_lines", set.skip_bad_lines.then_some(true));
+    object.0.into()
+}
+
+fn limit_value(limit: &Limit) -> Value {
+    let mut object = Object::default();
+    let rate = if limit.rate.fract() == 0.0 { json!(limit.rate as u64) } else { json!(limit.rate) };
+    object.put(limit.unit.name(), Some(rate));
+    object.put("burst", limit.burst);
+    object.put("per", limit.per.map(Named::name));
+    object.put("ipv4_prefix", limit.ipv4_prefix);
+    object.put("ipv6_prefix", limit.ipv6_prefix);
+    object.put("ban", limit.ban.as_ref().map(|ban| with_ban(Object::default(), ban)));
+    object.0.into()
+}
+
+fn alert_ban_value(alert_ban: &AlertBan) -> Value {
+    let mut object = Object::default();
+    object.put("sids", Some(alert_ban.sids.clone()));
+    object.put("ipv6_prefix", alert_ban.ipv6_prefix);
+    with_ban(object, &alert_ban.ban)
+}
+
+fn with_ban(mut object: Object, ban: &Ban) -> Value {
+    object.put("set", Some(ban.set.as_str()));
+    object.put("seconds", Some(ban.seconds));
+    object.put("even_if_forged", ban.even_if_forged.then_some(true));
+    object.0.into()
 }
 
 /// Any value on one line, spaced for reading and safe to show in a terminal.

@@ -50,8 +50,9 @@ impl Entry {
         Self { first, last }
     }
 
-    /// A bare address or prefix that is not mapped, as nearly all of a long list is.
-    pub fn plain(text: &str) -> Option<Self> {
+    /// The fast path of parsing: reads a bare address or prefix, which nearly every line of a long
+    /// list is. `None` for anything else, including a [mapped](crate::mapped) address.
+    pub fn parse_plain(text: &str) -> Option<Self> {
         // A prefix length has three digits at most, and an IPv6 group four.
         let from_end = text.bytes().rev().take(4).position(|byte| byte == b'/');
         let (address, length) = text.split_at(text.len() - from_end.map_or(0, |count| count + 1));
@@ -120,7 +121,7 @@ impl FromStr for Entry {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if let Some(entry) = Self::plain(text) {
+        if let Some(entry) = Self::parse_plain(text) {
             return Ok(entry);
         }
         let address = Address::literal(text, "a prefix such as 192.0.2.0/24 or a range")?;
@@ -178,7 +179,8 @@ impl Entries {
         [self.v4.len(), self.v6.len()]
     }
 
-    /// Those that came between two calls of [`Self::counts`]: the IPv4 ones, then the others.
+    /// The entries that were added between two calls of [`Self::counts`]: the IPv4 ones, then the
+    /// IPv6 ones.
     pub fn added(&self, from: [usize; 2], to: [usize; 2]) -> impl Iterator<Item = Entry> + Clone {
         let v4 = self.v4[from[0]..to[0]].iter().map(|it| it.map(Ipv4Addr::from).map(IpAddr::V4));
         let v6 = self.v6[from[1]..to[1]].iter().map(|it| it.map(Ipv6Addr::from).map(IpAddr::V6));
@@ -190,7 +192,7 @@ impl Entries {
         self.v6.retain(|&ends| as_ipv4(ends).inspect(|&ends| self.v4.push(ends)).is_none());
     }
 
-    /// Sorts them, and leaves out each that another holds whole.
+    /// Sorts the entries, and leaves out each that lies within another.
     pub fn finish(mut self) -> List {
         fn tidy<T: Ord + Copy>(spans: &mut Vec<[T; 2]>) {
             spans.sort_unstable_by_key(|&[first, last]| (first, std::cmp::Reverse(last)));
@@ -240,7 +242,7 @@ impl Extend<Entry> for Entries {
     }
 }
 
-/// Tells one list from another.
+/// The hash of a list's stored form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub u128);
 
@@ -333,7 +335,7 @@ impl List {
         kept.finish()
     }
 
-    /// As it is stored. This form must not change, since digests are made from it.
+    /// The list's stored form. It must not change, since digests are made from it.
     pub fn to_bytes(&self) -> Vec<u8> {
         if let Some(stored) = &self.stored {
             return stored.clone();

@@ -1,4 +1,5 @@
-//! Entries on their way to the daemon. As text, they would take most of a long load's time.
+//! The binary form in which entries are sent to the daemon. As text, they would take most of a long
+//! load's time.
 
 use std::ops::Range;
 
@@ -45,7 +46,7 @@ impl List {
 }
 
 impl Entries {
-    /// Adds all of them, or none.
+    /// Adds all the packed entries, or none.
     pub fn unpack(&mut self, packed: &Packed) -> Result<(), BadPacking> {
         fn unpack<T: Ord, const N: usize>(
             bytes: &[u8],

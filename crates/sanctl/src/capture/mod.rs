@@ -144,7 +144,8 @@ impl Capture {
         let mut service = context.connection.open().await?.capture();
         let mut stream = service.capture_packets(request).await?.into_inner();
         let start = stream.message().await?.and_then(|first| first.start).unwrap_or_default();
-        // Only now, so that a refused capture leaves an earlier file alone.
+        // The file is created after the daemon has accepted, so that a refused capture leaves an
+        // earlier file alone.
         let create = |path| CaptureFile::create(path, &start.interfaces, self.frames);
         let file = self.write.as_deref().map(create).transpose()?;
 
@@ -165,7 +166,7 @@ impl Capture {
             Some(outcome) => outcome,
             None => match tokio::time::timeout(GRACE, written).await {
                 Ok(outcome) => outcome?,
-                // Nothing is said, since standard error may lead to the same reader.
+                // No error is printed, since standard error may lead to the same reader.
                 Err(_) => return Ok(ExitCode::FAILURE),
             },
         };
@@ -175,8 +176,8 @@ impl Capture {
     }
 }
 
-/// A reader that stalls then holds up only that thread, and signals are still seen. The outcome
-/// comes once the sender is dropped and all is written, or with the first failure.
+/// Writes the packets on a thread, so that a stalled reader cannot keep signals from being seen.
+/// The outcome comes once the sender is dropped and all is written, or with the first failure.
 fn write_on_a_thread(
     mut file: Option<CaptureFile>,
     format: Format,

@@ -14,10 +14,10 @@ use super::Etcd;
 use crate::output::{sections, table};
 use crate::{Context, write};
 
-/// The wait between two looks at the reports doubles from the first to the second.
+/// The pause between two polls of the reports doubles from the shortest to the longest.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// How long a look may take, though the time is up meanwhile.
+/// How long the last poll may take, even past the deadline.
 const LAST_LOOK: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -121,7 +121,7 @@ impl Wait {
 /// The fleet as it was last seen.
 #[derive(Default)]
 pub struct Survey {
-    /// With its id.
+    /// The published revision's id and manifest.
     published: Option<(String, Result<Manifest, BadRevision>)>,
     /// The last report of each host that was ever seen.
     reports: BTreeMap<String, Report>,

@@ -11,7 +11,7 @@ use sanitizer_api::dial::root_cause;
 use sanitizer_lists::Length;
 use sanitizer_text as text;
 
-/// The list's reader takes no more. A server that announces more is refused at once.
+/// The limit of `sanitizer_lists`. A server that announces more is refused at once.
 const MAX_BYTES: u64 = 512 << 20;
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 const MAX_TIME: Duration = Duration::from_secs(900);

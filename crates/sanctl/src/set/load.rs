@@ -13,7 +13,7 @@ use sanitizer_policy::sets::{Entries, List};
 use super::{Target, fetch};
 use crate::{Context, write};
 
-/// A shorter file is loaded before a bar could be read.
+/// A shorter file is loaded too quickly for a progress bar to help.
 const LONG_FILE_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
@@ -113,11 +113,12 @@ impl Input {
                 progress.reveal();
             }
         };
-        let report = match lists::read_watched(file, length, self.skip_bad_lines, entries, &watch) {
-            Ok(report) => report,
-            Err(lists::Error::Empty) if self.allow_empty => return Ok(()),
-            Err(error) => bail!("{error}{}", self.advice(&error)),
-        };
+        let report =
+            match lists::read_with_progress(file, length, self.skip_bad_lines, entries, &watch) {
+                Ok(report) => report,
+                Err(lists::Error::Empty) if self.allow_empty => return Ok(()),
+                Err(error) => bail!("{error}{}", self.advice(&error)),
+            };
         let cut_off = report.cut_off.as_ref().map(|why| format!("it looks cut off: {why}"));
         if let Some(cause) = cut_off.as_ref().filter(|_| !self.force) {
             bail!("{cause}; if it is whole, give --force");

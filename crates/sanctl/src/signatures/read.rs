@@ -9,7 +9,7 @@ use super::{show_counts, show_id};
 use crate::Context;
 use crate::output::{sections, table, time, to_json};
 
-/// The daemon gives fewer if it must.
+/// The daemon caps a page at its own limit.
 const PAGE_SIZE: u32 = u32::MAX;
 
 pub async fn status(context: &Context) -> Result<()> {

@@ -64,7 +64,7 @@ impl Client {
                 r#"the list of sets is empty; leave "sets" out to allow all"#
             );
             sets.iter()
-                .try_for_each(|set| sanitizer_policy::sets::validate_name(set))
+                .try_for_each(|set| sanitizer_policy::validate_set_name(set))
                 .map_err(anyhow::Error::msg)?;
         }
         Ok(())

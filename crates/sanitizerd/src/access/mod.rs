@@ -191,7 +191,7 @@ impl Caller {
     /// The set that an `owner` and a `name` field mean, if the caller may use it.
     pub fn set(&self, owner: &str, name: &str) -> Result<SetName, Failure> {
         let (owner, name) = (self.owner(owner)?, name.strip_prefix('@').unwrap_or(name));
-        sanitizer_policy::sets::validate_name(name)
+        sanitizer_policy::validate_set_name(name)
             .map_err(|cause| Failure::invalid("name", cause))?;
         if !self.sees_set(name) {
             return Err(self.refuse(&format!("may not use the set \"{name}\"")));

@@ -2,31 +2,40 @@
 //!
 //! A copy shares its actions with the original, by their index, so a policer keeps its rate and
 //! every action its counters. That holds for as long as any filter uses the action.
+//!
+//! Options are copied as raw attributes, so those that the bindings do not know survive.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use libbpf_rs::libbpf_sys::bpf_prog_get_fd_by_id;
+use netlink_bindings::tc::{
+    ActAttrs, BpfAttrs, ClsFlags, PushBpfAttrs, PushFlowerAttrs, TcGact, TcPolice, TcU32Mark,
+    U32Attrs,
+};
+use netlink_bindings::utils::{IterableChunks, IterateAttrs, align, find_attr, parse_u32};
 use nix::libc::{ETH_P_8021AD, ETH_P_8021Q, ETH_P_ALL};
 
-use super::messages::{Filter, Side, TCA_BPF_FD, TCA_BPF_ID};
+use super::messages::{Filter, Side};
 use crate::error::checked;
-use crate::host::netlink::{NESTED, Request, attribute, attributes, number, put, records, text};
+use crate::host::netlink::{Request, push, push_nested};
 
-// The attributes of an action.
-const ACTION_KIND: u16 = 1;
-const ACTION_OPTIONS: u16 = 2;
-/// Its kind, its cookie, its flags and how hardware should count for it.
-const ACTION_SETTINGS: [u16; 4] = [ACTION_KIND, 6, 7, 8];
-
-const TCA_FLOWER_KEY_ETH_TYPE: u16 = 8;
-const TCA_U32_DIVISOR: u16 = 4;
+// From `linux/pkt_cls.h`.
+const TCA_ACT_KIND: u16 = 1;
+const TCA_ACT_OPTIONS: u16 = 2;
+const TCA_ACT_COOKIE: u16 = 6;
+const TCA_ACT_FLAGS: u16 = 7;
+const TCA_ACT_HW_STATS: u16 = 8;
 const TCA_U32_MARK: u16 = 10;
+
+/// The attributes of an action that are copied as they are.
+const ACTION_SETTINGS: [u16; 4] = [TCA_ACT_KIND, TCA_ACT_COOKIE, TCA_ACT_FLAGS, TCA_ACT_HW_STATS];
 /// u32 numbers the tables that it makes unasked from here up, in the top 12 bits of their handles.
 const FIRST_AUTOMATIC_TABLE: u32 = 0x800;
 /// `TCA_CLS_FLAGS_IN_HW` and `TCA_CLS_FLAGS_NOT_IN_HW`, which only the kernel may set.
-const OFFLOAD_STATE: u32 = 0b1100;
+const OFFLOAD_STATE: u32 = ClsFlags::InHw as u32 | ClsFlags::NotInNw as u32;
 /// `TC_ACT_GOTO_CHAIN`, in the top 4 bits of a verdict.
 const GOTO_CHAIN: u32 = 2;
 
@@ -67,6 +76,26 @@ fn action_layout(kind: &str) -> Option<(&'static [u16], u16)> {
     })
 }
 
+/// Where the fields lie that the parameters of every action have.
+struct Offsets {
+    index: usize,
+    verdict: usize,
+    references: [usize; 2],
+}
+
+const POLICE: Offsets = Offsets {
+    index: offset_of!(TcPolice, index),
+    verdict: offset_of!(TcPolice, action),
+    references: [offset_of!(TcPolice, refcnt), offset_of!(TcPolice, bindcnt)],
+};
+
+/// The parameters of all other actions begin as those of `gact` do.
+const GENERIC: Offsets = Offsets {
+    index: offset_of!(TcGact, index),
+    verdict: offset_of!(TcGact, action),
+    references: [offset_of!(TcGact, refcnt), offset_of!(TcGact, bindcnt)],
+};
+
 /// The ingress filters of a device, without ours, and without what changes as they are used.
 #[derive(Default, PartialEq, Eq)]
 pub struct Filters(Vec<Filter>);
@@ -74,7 +103,7 @@ pub struct Filters(Vec<Filter>);
 /// The requests that make some filters.
 pub struct Copying {
     pub requests: Vec<Request>,
-    /// The requests name these by their descriptors.
+    /// The programs of `bpf` filters, which the requests name by their descriptors.
     _programs: Vec<OwnedFd>,
 }
 
@@ -98,23 +127,23 @@ impl Filters {
         self.0.is_empty()
     }
 
-    /// For a device whose qdisc is new.
+    /// The requests that make these filters on a device whose qdisc is new.
     pub fn copy_to(&self, device: u32) -> io::Result<Copying> {
         let mut requests = self.u32_tables(device);
         let mut programs = Vec::new();
         for classifier in self.classifiers() {
             let mut filters: Vec<_> =
                 classifier.iter().filter(|it| it.options.is_some() && !is_table(it)).collect();
-            // These put a new filter in front of the others.
+            // These classifiers put a new filter in front of the others.
             if matches!(classifier[0].kind.as_str(), "basic" | "bpf" | "fw") {
                 filters.reverse();
             }
             for mut filter in filters.into_iter().cloned() {
                 if let ("bpf", Some(options)) = (filter.kind.as_str(), &mut filter.options)
-                    && let Some(id) = number(options, TCA_BPF_ID)
+                    && let Ok(id) = BpfAttrs::new(options).get_id()
                 {
                     let program = open_program(id)?;
-                    put(options, TCA_BPF_FD, &program.as_raw_fd().to_ne_bytes());
+                    PushBpfAttrs::new(options).push_fd(program.as_raw_fd() as u32);
                     programs.push(program);
                 }
                 // flower lists the EtherType behind the tags, but must be given the first tag's.
@@ -122,7 +151,7 @@ impl Filters {
                 if let ("flower", Some(options)) = (filter.kind.as_str(), &mut filter.options)
                     && matches!(filter.protocol.into(), ETH_P_8021Q | ETH_P_8021AD)
                 {
-                    put(options, TCA_FLOWER_KEY_ETH_TYPE, &filter.protocol.to_be_bytes());
+                    PushFlowerAttrs::new(options).push_key_eth_type(filter.protocol);
                 }
                 requests.push(filter.add(device, Side::Ingress));
             }
@@ -176,7 +205,7 @@ impl Filters {
 }
 
 fn is_table(filter: &Filter) -> bool {
-    let has_divisor = |options| attribute(options, TCA_U32_DIVISOR).is_some();
+    let has_divisor = |options| U32Attrs::new(options).get_divisor().is_ok();
     filter.kind == "u32" && filter.options.as_deref().is_some_and(has_divisor)
 }
 
@@ -197,25 +226,24 @@ fn unknown(what: &str, kind: &str) -> io::Error {
 fn settings(kind: &str, options: &[u8]) -> io::Result<Vec<u8>> {
     let layout = Layout::of(kind).ok_or_else(|| unknown("a filter", kind))?;
     let mut list = Vec::new();
-    for record in records(options) {
+    for record in IterateAttrs::new(options) {
         let Some((option, value)) = attributes(record).next() else { continue };
         if option == layout.actions {
             let mut actions = Vec::new();
             for (order, action) in attributes(value) {
-                put(&mut actions, order | NESTED, &action_settings(action)?);
+                push_nested(&mut actions, order, &action_settings(action)?);
             }
-            put(&mut list, option | NESTED, &actions);
+            push_nested(&mut list, option, &actions);
         } else if Some(option) == layout.police {
-            put(&mut list, option | NESTED, &action_options("police", value)?);
+            push_nested(&mut list, option, &action_options("police", value)?);
         } else if Some(option) == layout.flags {
-            let flags = number(record, option).unwrap_or(0) & !OFFLOAD_STATE;
-            put(&mut list, option, &flags.to_ne_bytes());
+            let flags = parse_u32(value).unwrap_or(0) & !OFFLOAD_STATE;
+            push(&mut list, option, &flags.to_ne_bytes());
         } else if (kind, option) == ("u32", TCA_U32_MARK) {
-            // A count of matches follows the value and the mask.
-            put(&mut list, option, &zeroed(value, 8..12));
+            push(&mut list, option, &zeroed(value, &[offset_of!(TcU32Mark, success)]));
         } else if Some(option) != layout.counters {
             list.extend(record);
-            list.resize(list.len().next_multiple_of(4), 0);
+            align(&mut list);
         }
     }
     Ok(list)
@@ -224,37 +252,43 @@ fn settings(kind: &str, options: &[u8]) -> io::Result<Vec<u8>> {
 fn action_settings(action: &[u8]) -> io::Result<Vec<u8>> {
     let mut list = Vec::new();
     for (setting, value) in attributes(action).filter(|(it, _)| ACTION_SETTINGS.contains(it)) {
-        put(&mut list, setting, value);
+        push(&mut list, setting, value);
     }
-    let kind = text(action, ACTION_KIND).unwrap_or_default();
-    let options = action_options(kind, attribute(action, ACTION_OPTIONS).unwrap_or_default())?;
-    put(&mut list, ACTION_OPTIONS | NESTED, &options);
+    let kind = ActAttrs::new(action).get_kind().unwrap_or_default().to_string_lossy();
+    let options = action_options(&kind, find_attr(action, TCA_ACT_OPTIONS).unwrap_or_default())?;
+    push_nested(&mut list, TCA_ACT_OPTIONS, &options);
     Ok(list)
 }
 
 fn action_options(kind: &str, options: &[u8]) -> io::Result<Vec<u8>> {
     let (parameters, times) = action_layout(kind).ok_or_else(|| unknown("an action", kind))?;
-    // In a `struct tc_police`, or else in the `tc_gen` that begins the others' parameters.
-    let (index, verdict, references) =
-        if kind == "police" { (0..4, 4, 44..52) } else { (0..4, 8, 12..20) };
+    let offsets = if kind == "police" { &POLICE } else { &GENERIC };
     let mut list = Vec::new();
     for (option, value) in attributes(options).filter(|&(option, _)| option != times) {
         let mut value = value.to_vec();
         if parameters.contains(&option) {
-            value = zeroed(&value, references.clone());
+            value = zeroed(&value, &offsets.references);
             // An action that goes to a chain stays tied to the old qdisc's, so it is made anew.
-            let verdict = value.get(verdict..).and_then(<[u8]>::first_chunk);
+            let verdict = value.get(offsets.verdict..).and_then(<[u8]>::first_chunk);
             if verdict.is_some_and(|&it| u32::from_ne_bytes(it) >> 28 == GOTO_CHAIN) {
-                value = zeroed(&value, index.clone());
+                value = zeroed(&value, &[offsets.index]);
             }
         }
-        put(&mut list, option, &value);
+        push(&mut list, option, &value);
     }
     Ok(list)
 }
 
-fn zeroed(value: &[u8], range: std::ops::Range<usize>) -> Vec<u8> {
+/// The kind and the value of each attribute.
+fn attributes(list: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    IterableChunks::new(list).map(|(header, value)| (header.r#type, value))
+}
+
+/// A copy of a struct, with zeros in the 32-bit fields at these offsets.
+fn zeroed(value: &[u8], fields: &[usize]) -> Vec<u8> {
     let mut value = value.to_vec();
-    value.get_mut(range).unwrap_or_default().fill(0);
+    for &at in fields {
+        value.get_mut(at..at + size_of::<u32>()).unwrap_or_default().fill(0);
+    }
     value
 }

@@ -1,31 +1,27 @@
 //! The netlink messages about a device's `ingress` or `clsact` qdisc, and about its filters.
 
+use std::ffi::CStr;
 use std::io;
 use std::ops::RangeInclusive;
 
-use nix::libc::{
-    NLM_F_CREATE, NLM_F_EXCL, RTM_DELQDISC, RTM_DELTFILTER, RTM_GETQDISC, RTM_GETTFILTER,
-    RTM_NEWQDISC, RTM_NEWTFILTER, TCA_KIND, TCA_OPTIONS,
-};
-use nix::sys::socket::SockProtocol::NetlinkRoute;
+use netlink_bindings::tc::{self, IterableAttrs, Tcmsg};
+use netlink_bindings::traits::Pusher;
+use netlink_bindings::utils::find_attr;
+use nix::libc::{NLM_F_DUMP, TCA_OPTIONS};
 
-use crate::host::netlink::{self, NESTED, Request, attribute, number, put, put_text, text};
+use crate::host::netlink::{Request, dump, push_nested};
 
 /// The handles of our `bpf` filters, by which a later daemon finds those that were left.
 const OUR_HANDLES: RangeInclusive<u32> = 0x5340..=0x534f;
 
-/// The size of a `struct tcmsg`.
-const HEADER_BYTES: usize = 20;
-const QDISC_HANDLE: u32 = 0xffff_0000;
-const QDISC_PARENT: u32 = 0xffff_fff1;
-const RTM_GETCHAIN: u16 = 102;
-const TCA_CHAIN: u16 = 11;
-const TCA_INGRESS_BLOCK: u16 = 13;
-const TCA_EGRESS_BLOCK: u16 = 14;
+// From `linux/pkt_sched.h`.
+const TC_H_CLSACT: u32 = 0xffff_fff1;
+const TC_H_MAJ_MASK: u32 = 0xffff_0000;
+const TC_H_MIN_INGRESS: u32 = 0xfff2;
+const TC_H_MIN_EGRESS: u32 = 0xfff3;
 
-// The options of a `bpf` filter.
-pub const TCA_BPF_FD: u16 = 6;
-pub const TCA_BPF_ID: u16 = 11;
+/// The handle of an `ingress` or a `clsact` qdisc, which `tc` shows as `ffff:`.
+const QDISC_HANDLE: u32 = TC_H_CLSACT & TC_H_MAJ_MASK;
 
 /// Which of a device's two lists of filters. An `ingress` qdisc takes both to mean its only one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,11 +31,13 @@ pub enum Side {
 }
 
 impl Side {
-    fn parent(self) -> u32 {
-        match self {
-            Self::Ingress => 0xffff_fff2,
-            Self::Egress => 0xffff_fff3,
-        }
+    /// The header of a message about all the filters on this side of a device.
+    fn header(self, device: u32) -> Tcmsg {
+        let minor = match self {
+            Self::Ingress => TC_H_MIN_INGRESS,
+            Self::Egress => TC_H_MIN_EGRESS,
+        };
+        Tcmsg { ifindex: device as i32, parent: QDISC_HANDLE | minor, ..Default::default() }
     }
 }
 
@@ -55,14 +53,13 @@ pub struct Qdisc {
 impl Qdisc {
     pub fn of(device: u32) -> io::Result<Option<Self>> {
         let mut found = None;
-        netlink::dump(NetlinkRoute, RTM_GETQDISC, &header(device, 0, 0, 0), |message| {
-            if let Some(([index, _, QDISC_PARENT, _], list)) = parse(message)
-                && index == device
-            {
+        let header = Tcmsg { ifindex: device as i32, ..Default::default() };
+        dump(&tc::Request::new().op_getqdisc_dump(&header), |(listed, qdisc)| {
+            if (listed.ifindex, listed.parent) == (header.ifindex, TC_H_CLSACT) {
                 found = Some(Self {
-                    is_clsact: text(list, TCA_KIND) == Some("clsact"),
-                    ingress_block: number(list, TCA_INGRESS_BLOCK),
-                    egress_block: number(list, TCA_EGRESS_BLOCK),
+                    is_clsact: qdisc.get_kind() == Ok(c"clsact"),
+                    ingress_block: qdisc.get_ingress_block().ok(),
+                    egress_block: qdisc.get_egress_block().ok(),
                 });
             }
             found.is_none()
@@ -71,26 +68,32 @@ impl Qdisc {
     }
 
     pub fn add(self, device: u32) -> Request {
-        let mut body = self.body(device);
-        let blocks =
-            [(TCA_INGRESS_BLOCK, self.ingress_block), (TCA_EGRESS_BLOCK, self.egress_block)];
-        for (kind, block) in blocks {
-            if let Some(block) = block {
-                put(&mut body, kind, &block.to_ne_bytes());
-            }
+        let exclusive = tc::Request::new().set_create().set_excl();
+        let mut request = exclusive.op_newqdisc_do(&Self::header(device));
+        request.encode().push_kind(self.kind());
+        if let Some(block) = self.ingress_block {
+            request.encode().push_ingress_block(block);
         }
-        Request { kind: RTM_NEWQDISC, flags: NLM_F_CREATE | NLM_F_EXCL, body }
+        if let Some(block) = self.egress_block {
+            request.encode().push_egress_block(block);
+        }
+        Request::new(&request)
     }
 
-    /// Its filters go with it.
+    /// The qdisc's filters are deleted with it.
     pub fn delete(self, device: u32) -> Request {
-        Request { kind: RTM_DELQDISC, flags: 0, body: self.body(device) }
+        let mut request = tc::Request::new().op_delqdisc_do(&Self::header(device));
+        request.encode().push_kind(self.kind());
+        Request::new(&request)
     }
 
-    fn body(self, device: u32) -> Vec<u8> {
-        let mut body = header(device, QDISC_HANDLE, QDISC_PARENT, 0);
-        put_text(&mut body, TCA_KIND, if self.is_clsact { "clsact" } else { "ingress" });
-        body
+    fn kind(self) -> &'static CStr {
+        if self.is_clsact { c"clsact" } else { c"ingress" }
+    }
+
+    fn header(device: u32) -> Tcmsg {
+        let ifindex = device as i32;
+        Tcmsg { ifindex, handle: QDISC_HANDLE, parent: TC_H_CLSACT, ..Default::default() }
     }
 }
 
@@ -105,34 +108,41 @@ pub struct Filter {
     pub protocol: u16,
     pub kind: String,
     pub handle: u32,
+    /// Encoded attributes, whose meaning depends on the kind.
     pub options: Option<Vec<u8>>,
 }
 
 impl Filter {
     /// Within a chain, by priority. Those of a `bpf` classifier are in the order in which they run.
     pub fn list(device: u32, side: Side) -> io::Result<Vec<Self>> {
-        Self::dump(RTM_GETTFILTER, device, side)
+        let mut filters = Vec::new();
+        dump(&tc::Request::new().op_gettfilter_dump(&side.header(device)), |(header, filter)| {
+            filters.push(Self::parse(&header, filter));
+            true
+        })?;
+        Ok(filters)
     }
 
     /// Whether a chain is held to a template, as by `tc chain add`.
     pub fn has_template(device: u32, side: Side) -> io::Result<bool> {
-        Ok(Self::dump(RTM_GETCHAIN, device, side)?.iter().any(|chain| !chain.kind.is_empty()))
+        let mut found = false;
+        let all = tc::Request::new().set_flags(NLM_F_DUMP as u16);
+        dump(&all.op_getchain_do(&side.header(device)), |(_, chain)| {
+            found = chain.get_kind().is_ok();
+            !found
+        })?;
+        Ok(found)
     }
 
-    fn dump(kind: u16, device: u32, side: Side) -> io::Result<Vec<Self>> {
-        let mut filters = Vec::new();
-        netlink::dump(NetlinkRoute, kind, &header(device, 0, side.parent(), 0), |message| {
-            filters.extend(parse(message).map(|([_, handle, _, info], list)| Self {
-                chain: number(list, TCA_CHAIN).unwrap_or(0),
-                priority: (info >> 16) as u16,
-                protocol: u16::from_be(info as u16),
-                kind: text(list, TCA_KIND).unwrap_or_default().to_owned(),
-                handle,
-                options: attribute(list, TCA_OPTIONS).map(<[u8]>::to_vec),
-            }));
-            true
-        })?;
-        Ok(filters)
+    fn parse(header: &Tcmsg, filter: IterableAttrs) -> Self {
+        Self {
+            chain: filter.get_chain().unwrap_or(0),
+            priority: (header.info >> 16) as u16,
+            protocol: u16::from_be(header.info as u16),
+            kind: filter.get_kind().unwrap_or_default().to_string_lossy().into_owned(),
+            handle: header.handle,
+            options: find_attr(filter.get_buf(), TCA_OPTIONS).map(<[u8]>::to_vec),
+        }
     }
 
     pub fn is_ours(&self) -> bool {
@@ -146,44 +156,32 @@ impl Filter {
 
     /// Fails if the handle is taken.
     pub fn add(&self, device: u32, side: Side) -> Request {
-        Request { flags: NLM_F_CREATE | NLM_F_EXCL, ..self.replace(device, side) }
+        self.create(tc::Request::new().set_excl(), device, side)
     }
 
     /// Takes the place of the filter with its priority and handle, if there is one.
     pub fn replace(&self, device: u32, side: Side) -> Request {
-        let mut body = self.body(device, side);
-        if let Some(options) = &self.options {
-            put(&mut body, TCA_OPTIONS | NESTED, options);
-        }
-        Request { kind: RTM_NEWTFILTER, flags: NLM_F_CREATE, body }
+        self.create(tc::Request::new(), device, side)
     }
 
-    /// With the handle 0, the whole classifier goes.
+    /// With the handle 0, the whole classifier is deleted.
     pub fn delete(&self, device: u32, side: Side) -> Request {
-        Request { kind: RTM_DELTFILTER, flags: 0, body: self.body(device, side) }
+        let mut request = tc::Request::new().op_deltfilter_do(&self.header(device, side));
+        request.encode().push_kind_bytes(self.kind.as_bytes()).push_chain(self.chain);
+        Request::new(&request)
     }
 
-    fn body(&self, device: u32, side: Side) -> Vec<u8> {
+    fn create(&self, request: tc::Request, device: u32, side: Side) -> Request {
+        let mut request = request.set_create().op_newtfilter_do(&self.header(device, side));
+        request.encode().push_kind_bytes(self.kind.as_bytes()).push_chain(self.chain);
+        if let Some(options) = &self.options {
+            push_nested(request.encode().as_vec_mut(), TCA_OPTIONS, options);
+        }
+        Request::new(&request)
+    }
+
+    fn header(&self, device: u32, side: Side) -> Tcmsg {
         let info = u32::from(self.priority) << 16 | u32::from(self.protocol.to_be());
-        let mut body = header(device, self.handle, side.parent(), info);
-        put_text(&mut body, TCA_KIND, &self.kind);
-        put(&mut body, TCA_CHAIN, &self.chain.to_ne_bytes());
-        body
+        Tcmsg { handle: self.handle, info, ..side.header(device) }
     }
-}
-
-/// See [`netlink::request`].
-pub fn send(requests: &[Request]) -> io::Result<()> {
-    netlink::request(NetlinkRoute, requests)
-}
-
-fn header(device: u32, handle: u32, parent: u32, info: u32) -> Vec<u8> {
-    [0, device, handle, parent, info].map(u32::to_ne_bytes).concat()
-}
-
-/// The arguments of [`header`], and the attributes.
-fn parse(message: &[u8]) -> Option<([u32; 4], &[u8])> {
-    let (header, list) = message.split_at_checked(HEADER_BYTES)?;
-    let (words, _) = header.as_chunks();
-    Some(([1, 2, 3, 4].map(|at| u32::from_ne_bytes(words[at])), list))
 }

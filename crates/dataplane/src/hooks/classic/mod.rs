@@ -7,15 +7,14 @@ pub mod qdisc;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use netlink_bindings::tc::{BpfAttrs, PushBpfAttrs};
 use nix::libc::{EOPNOTSUPP, ETH_P_ALL};
 
-use crate::host::netlink::{number, put, put_text};
+use crate::host::netlink::send;
 pub use messages::Side;
-use messages::{Filter, Qdisc, TCA_BPF_FD, TCA_BPF_ID, send};
+use messages::{Filter, Qdisc};
 
-const TCA_BPF_NAME: u16 = 7;
-const TCA_BPF_FLAGS: u16 = 8;
-const DIRECT_ACTION: u32 = 1;
+const TCA_BPF_FLAG_ACT_DIRECT: u32 = 1;
 const ALL_PROTOCOLS: u16 = ETH_P_ALL as u16;
 
 /// Where a filter of ours is.
@@ -74,7 +73,7 @@ pub fn detach(device: u32, side: Side, handle: u32) {
 pub fn find(device: u32, side: Side, handle: u32) -> io::Result<Option<Found>> {
     let filters = first_chain(device, side)?;
     let Some(place) = filters.iter().position(|it| has_handle(it, handle)) else { return Ok(None) };
-    let program = filters[place].options.as_deref().and_then(|it| number(it, TCA_BPF_ID));
+    let program = filters[place].options.as_deref().and_then(|it| BpfAttrs::new(it).get_id().ok());
     let is_first = filters[..place].iter().all(Filter::is_ours_or_idle);
     let found = program.map(|program| Found { program, is_first });
     Ok(if exists(device, side)? { found } else { None })
@@ -100,9 +99,10 @@ fn has_handle(filter: &Filter, handle: u32) -> bool {
 
 fn filter(priority: u16, handle: u32, program: BorrowedFd) -> Filter {
     let mut options = Vec::new();
-    put(&mut options, TCA_BPF_FD, &program.as_raw_fd().to_ne_bytes());
-    put_text(&mut options, TCA_BPF_NAME, "sanitizer");
-    put(&mut options, TCA_BPF_FLAGS, &DIRECT_ACTION.to_ne_bytes());
+    PushBpfAttrs::new(&mut options)
+        .push_fd(program.as_raw_fd() as u32)
+        .push_name(c"sanitizer")
+        .push_flags(TCA_BPF_FLAG_ACT_DIRECT);
     let (kind, options) = ("bpf".to_owned(), Some(options));
     Filter { chain: 0, priority, protocol: ALL_PROTOCOLS, kind, handle, options }
 }

@@ -11,7 +11,8 @@ use nix::errno::Errno;
 use nix::libc::{IFF_NO_PI, IFF_TAP, TUNSETIFF};
 
 use super::filter_copy::Filters;
-use super::messages::{Filter, Qdisc, Side, send};
+use super::messages::{Filter, Qdisc, Side};
+use crate::host::netlink::send;
 use crate::host::request_about;
 
 const CLSACT: Qdisc = Qdisc { is_clsact: true, ingress_block: None, egress_block: None };
@@ -137,10 +138,10 @@ impl Scratch {
 mod tests {
     use std::os::fd::AsFd;
 
+    use netlink_bindings::tc::PushBpfAttrs;
+
     use super::*;
-    use crate::hooks::classic;
-    use crate::hooks::classic::messages::TCA_BPF_FD;
-    use crate::host::netlink::put;
+    use crate::hooks::classic::{self, TCA_BPF_FLAG_ACT_DIRECT};
     use crate::test_namespace::{
         DROP, LOOPBACK, NEXT, arrives, drop_sys_admin, isolated, program, run, try_run,
     };
@@ -214,8 +215,9 @@ mod tests {
     fn add_foreign_program() {
         let (drop, _) = program(DROP);
         let mut options = Vec::new();
-        put(&mut options, TCA_BPF_FD, &drop.as_raw_fd().to_ne_bytes());
-        put(&mut options, 8, &1_u32.to_ne_bytes());
+        PushBpfAttrs::new(&mut options)
+            .push_fd(drop.as_raw_fd() as u32)
+            .push_flags(TCA_BPF_FLAG_ACT_DIRECT);
         let (kind, options) = ("bpf".to_owned(), Some(options));
         let filter = Filter { chain: 0, priority: 5, protocol: 3, kind, handle: 1, options };
         send(&[filter.add(LOOPBACK, Side::Ingress)]).unwrap();

@@ -1,58 +1,25 @@
 //! What makes a policy acceptable, whether it came as JSON or through the API.
 
+mod invalid;
+mod limit;
+mod sets;
+
 use std::collections::HashSet;
-use std::fmt;
 
 use sanitizer_abi::Named;
 use sanitizer_abi::limits::{MAX_MASKS, MAX_RULES};
 use sanitizer_text::quoted;
 
+pub use self::invalid::Invalid;
+use crate::identifier::check_identifier;
 use crate::{
     DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Operator, Parameter, Policy, Rule,
 };
 
-const MAX_OWNER_BYTES: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 const MAX_TEXT_BYTES: usize = 4096;
 const MAX_METADATA_ENTRIES: usize = 256;
 const MAX_INTERFACE_BYTES: usize = 15;
-
-/// What is wrong with a policy, and where.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub struct Invalid {
-    /// The index of the rule, if it is in one.
-    pub rule: Option<usize>,
-    /// The key, as in JSON: `dst_port`, or `scrub.mss_clamp`.
-    pub field: String,
-    /// The index in that key's list.
-    pub item: Option<usize>,
-    pub cause: String,
-}
-
-impl Invalid {
-    pub fn new(field: impl fmt::Display, cause: impl Into<String>) -> Self {
-        Self { rule: None, field: field.to_string(), item: None, cause: cause.into() }
-    }
-
-    pub fn in_rule(self, index: usize) -> Self {
-        Self { rule: Some(index), ..self }
-    }
-
-    pub fn at_item(self, index: usize) -> Self {
-        Self { item: Some(index), ..self }
-    }
-
-    /// Puts the field inside `parent`.
-    pub fn within(self, parent: &str) -> Self {
-        Self { field: format!("{parent}.{}", self.field), ..self }
-    }
-}
-
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.field, self.cause)
-    }
-}
 
 type Checked = Result<(), Invalid>;
 
@@ -112,15 +79,7 @@ impl Policy {
 
 /// Checks the name of an owner.
 pub fn validate_owner(owner: &str) -> Checked {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if (1..=MAX_OWNER_BYTES).contains(&owner.len()) && owner.bytes().all(allowed) {
-        return Ok(());
-    }
-    let cause = format!(
-        "{} is not 1 to {MAX_OWNER_BYTES} letters, digits, dots, hyphens and underscores",
-        quoted(owner)
-    );
-    Err(Invalid::new("owner", cause))
+    check_identifier(owner).map_err(|cause| Invalid::new("owner", cause))
 }
 
 impl Rule {
