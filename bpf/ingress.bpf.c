@@ -19,7 +19,7 @@ int sanitizer_tc(struct __sk_buff *skb)
 	is_returned = take_token(skb);
 	inlet = inlet_for(skb, device);
 	if (inlet && skb->tc_index & inlet->trusted_marks) {
-		/* They would outlast a tunnel's header, and vouch for the packet inside. */
+		/* The marks would outlast a tunnel's header, and vouch for the inner packet. */
 		if (!(inlet->flags & INLET_HAS_UPPERS))
 			set_marks(skb, 0);
 		return TC_ACT_UNSPEC;
@@ -35,7 +35,7 @@ int sanitizer_tc(struct __sk_buff *skb)
 		set_marks(skb, MARK_ANSWER);
 		return bpf_redirect(device, 0);
 	}
-	/* That includes what is held: tcx would take TC_ACT_STOLEN for "go on". */
+	/* A held packet is shot too: tcx would take TC_ACT_STOLEN for "go on". */
 	return TC_ACT_SHOT;
 }
 

@@ -14,7 +14,7 @@ static __always_inline void set_marks(struct __sk_buff *skb, __u32 marks)
 	__u32 index = (skb->tc_index & ~ALL_MARKS) | marks;
 
 	skb->tc_index = index;
-	/* That becomes the index if a later tcx program ends the chain. */
+	/* `tc_classid` becomes the index if a later tcx program ends the chain. */
 	skb->tc_classid = index;
 }
 

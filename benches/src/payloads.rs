@@ -183,7 +183,7 @@ fn check_baseline(driver: &Driver, frame: &[u8], patterns: &[&[u8]]) -> Result<(
     Ok(())
 }
 
-/// An instance to which the frame's flow has been handed back, as if by a worker that is never late.
+/// An instance in which the frame's flow has been bypassed, as if by a worker that is never late.
 fn watching(driver: &Driver, signatures: &[Signature], frame: &[u8]) -> Result<Dataplane> {
     let (dataplane, _) = enforcing(&Ruleset::default())?;
     let (steering, mut prefilter) = (dataplane.steering(), Prefilter::compile(signatures));
@@ -200,7 +200,7 @@ fn watching(driver: &Driver, signatures: &[Signature], frame: &[u8]) -> Result<D
     // With no ring, a hit costs its search alone.
     steering.rings(0)?;
 
-    let metadata = first.context("a flow's first packet did not come up")?;
+    let metadata = first.context("a flow's first packet was not punted")?;
     let flow = flows.of(&metadata).context("the packet has no flow")?;
     let (protocol, mut ends) = flow.endpoints();
     let is_swapped = ends[0].port() < ends[1].port();

@@ -32,7 +32,7 @@ typedef struct xdp_md context;
 #define WRITES_IN_PLACE true
 
 #define frame_size bpf_xdp_get_buff_len
-/* It leaves out all but the first buffer. */
+/* The size of the first buffer alone. */
 #define frame_size_quickly(ctx) ((ctx)->data_end - (ctx)->data)
 #define frame_load_bytes bpf_xdp_load_bytes
 #define frame_store_bytes bpf_xdp_store_bytes

@@ -10,7 +10,7 @@ struct {
 	__type(value, struct counters);
 } counters SEC(".maps");
 
-/* Whose each slot is. It is for the next daemon: no program reads it. */
+/* The interface that owns each slot. Only the next daemon reads this map. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, INTERFACE_SLOTS);

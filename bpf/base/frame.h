@@ -21,7 +21,7 @@ static __always_inline void *first_buffer_at(context *ctx, __u32 offset, const _
 	return start;
 }
 
-/* Likewise, for the general path, which a variant can have find every first buffer empty. */
+/* Direct access for the general path. In one test variant it finds every first buffer empty. */
 #define frame_direct(ctx, offset, size) \
 	(variant.empty_first_buffer ? NULL : first_buffer_at(ctx, offset, size))
 

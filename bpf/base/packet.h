@@ -40,7 +40,7 @@ struct packet {
 	bool later_fragment;
 	/* A first fragment that ends inside the transport header. */
 	bool tiny_fragment;
-	/* It is signed, and operators have left it alone. */
+	/* The segment is signed, and operators have left it alone. */
 	bool spared;
 	/* The fast path has parsed it. */
 	bool plain;

@@ -13,7 +13,7 @@
 
 #include "base/base.h"
 
-/* So a drop reason, or any other enum, cannot be returned in place of a result. */
+/* Clang refuses a drop reason, or any other enum, in place of a result. */
 #pragma clang diagnostic error "-Wenum-conversion"
 #pragma clang diagnostic error "-Wenum-compare"
 
@@ -23,7 +23,7 @@ enum result {
 	RESULT_FIRST_DROP,
 	/* From a stage: nothing here stops the packet. */
 	RESULT_PASS = DROP_COUNT,
-	/* It has been counted before user space returned it, or will be by a hook above. */
+	/* The packet was counted before user space returned it, or a hook above counts it. */
 	RESULT_PASS_UNCOUNTED,
 	/* The stage leaves the packet to another, as the fast path does to the general one. */
 	RESULT_UNDECIDED,

@@ -16,7 +16,7 @@
 
 /* What a packet is to its flow. */
 enum role {
-	/* It has none. */
+	/* The packet has no flow. */
 	ROLE_ALONE,
 	ROLE_SEGMENT,
 	ROLE_DATAGRAM,
@@ -35,7 +35,7 @@ struct message {
 	__u32 length;
 	__u16 control;
 	__u16 window;
-	/* That of a flow which begins with it. */
+	/* The origin of a flow that begins with this packet. */
 	__u16 origin;
 	/* The scale that a SYN offers, and how much of that `enforce_wscale` has taken off. */
 	__u8 scale;

@@ -14,7 +14,7 @@ _Static_assert(RESULT_FIRST_DROP + DROP_RULE == 0, "0 must be a result that is n
 		__type(value, struct record);        \
 	} name SEC(".maps")
 
-/* They are apart, so that a flood which is dropped takes no room from what passes. */
+/* Two maps, so that a flood which is dropped takes no room from the datagrams that pass. */
 DATAGRAM_MAP(datagrams, datagram);
 DATAGRAM_MAP(refusals, refusal);
 

@@ -184,7 +184,7 @@ __verified_alone enum result answer_syn(context *ctx, const struct packet *packe
 
 	if (!packet || !headers)
 		return drop(DROP_INTERNAL_ERROR);
-	/* That is the client's MSS, which may be more than this link carries. */
+	/* `mss` is the client's, and may be more than this link carries. */
 	bpf_check_mtu(ctx, 0, &mtu, 0, 0);
 	mtu -= ip_header_length(packet) + sizeof(headers->tcp);
 	pseudo_header = write_answer(packet, headers, cookie_and_mss, mss < mtu ? mss : mtu);
@@ -256,7 +256,7 @@ __verified_alone enum result offer_cookie(context *ctx, const struct packet *pac
 
 enum standing {
 	UNKNOWN_TO_HOST,
-	/* It brings a cookie back to a listener. */
+	/* The segment brings a cookie back to a listener. */
 	HAS_COOKIE,
 	/* Its handshake is under way or done. */
 	HAS_SOCKET

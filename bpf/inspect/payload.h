@@ -75,8 +75,8 @@ static __always_inline bool extends_stream(const struct flow_side *sender,
 /*
  * Moves a side past a segment. Returns the interest that the segment has whatever is in it.
  *
- * A forged segment can lead this astray. But any that is not the next one goes up, and user space
- * hands a flow back only when its own reassembly has come to the same place.
+ * A forged segment can mislead this. But a segment out of sequence is punted, and user space
+ * bypasses a flow only when its own reassembly has come to the same place.
  */
 __verified_alone int follow_segment(struct flow_side *sender, struct flow_side *receiver,
 				    const struct payload *payload)
@@ -110,7 +110,7 @@ __verified_alone int follow_segment(struct flow_side *sender, struct flow_side *
 			sender->tail_length = at_most(sender->tail_length + gain, TAIL_BYTES);
 			progress->stream_bytes = at_most((__u64)progress->stream_bytes + gain, -1);
 		} else {
-			/* It is followed from here. */
+			/* The side is followed from this segment on. */
 			interest = INTEREST_DOUBT;
 			if (sender->flags & SIDE_IN_SEQUENCE)
 				gain += payload->sequence - progress->next_sequence;

@@ -1,4 +1,4 @@
-/* The IDS's kernel stage: decides whether user space has to see a packet. Doubt always goes up. */
+/* The IDS's kernel stage: decides whether user space has to see a packet. In doubt it punts. */
 #pragma once
 
 #include "base/clock.h"
@@ -15,7 +15,7 @@
 /* User space hears of a busy flow this often, or else it would forget it. */
 #define HEARTBEAT 28
 
-/* Whether user space has handed the flow back under these signatures, if only too late. */
+/* Whether user space has bypassed the flow under these signatures, if only too late. */
 static __always_inline bool has_scope(const struct scratch *scratch)
 {
 	return scratch->bypass >> 32 == scratch->metadata.generation;
@@ -212,7 +212,7 @@ __verified_alone bool consider_flow(struct scratch *scratch, const struct flow *
 	return true;
 }
 
-/* Notes a packet that passes unseen, or numbers one that goes up. */
+/* Notes a packet that passes unseen, or numbers one that is punted. */
 __verified_alone int end_scan(struct scratch *scratch, struct flow *flow, bool is_needed)
 {
 	struct flow_side *sender;

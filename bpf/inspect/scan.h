@@ -155,7 +155,7 @@ static __always_inline __u64 groups_at(const __u8 *text, const __u8 *table)
 	return *add_base(*(const __u16 *)text, table);
 }
 
-/* Likewise for the next pair of a group in the scope. */
+/* The same search, for the next pair of a group in the scope. */
 __verified_alone __u32 next_pair(const struct scratch *scratch, const struct search_tables *tables)
 {
 	const __u8 *text, *table;

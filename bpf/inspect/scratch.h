@@ -42,9 +42,9 @@ struct scratch {
 	struct payload payload;
 	struct flow_search search;
 	struct scan scan;
-	/* It stands right in front of a frame that is copied. */
+	/* Right in front of `bytes`, so that one copy takes both to a ring. */
 	struct metadata metadata;
-	/* That frame; or before, the tail and the payload that are searched. */
+	/* First the tail and the payload that are searched, later the frame that is copied. */
 	__u8 bytes[TAIL_BYTES + 0x10000 + SEARCH_SLACK];
 };
 

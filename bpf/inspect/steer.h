@@ -19,7 +19,7 @@ static __always_inline bool fails_closed(const struct scratch *scratch, const st
 	if (port->flags & PORT_INLINE_FAILS_CLOSED &&
 	    flags & (METADATA_INSPECT | METADATA_OFFLOADED))
 		return true;
-	/* It would overtake its flow. As in any full queue, the loss also slows its sender. */
+	/* The packet would overtake its flow. As in any full queue, the loss slows its sender. */
 	return cause == HOLDING_NO_ROOM && is_behind_held(scratch);
 }
 

@@ -6,7 +6,7 @@
 
 #define IP_OPERATORS OPERATOR_RUN(VERIFY_CHECKSUMS, TRIM_PADDING)
 #define IP_SCREENS OPERATOR_RUN(VERIFY_CHECKSUMS, DROP_OVERLAPPING_FRAGMENTS)
-/* Those that may have work to do on a packet of the fast path, whose source is ordinary. */
+/* The operators that may act on a packet of the fast path, whose source is ordinary. */
 #define ON_PLAIN_PACKETS                                                     \
 	(OPERATOR_BIT(VERIFY_CHECKSUMS) | OPERATOR_RUN(MIN_TTL, RANDOM_ID) | \
 	 OPERATOR_BIT(TRIM_PADDING))

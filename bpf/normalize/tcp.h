@@ -5,7 +5,7 @@
 #include "normalize/tcp_strip.h"
 
 #define TCP_OPERATORS OPERATOR_RUN(CLEAR_SYN_FIN, STRIP_RST_DATA)
-/* Those that may change a fixed header in which nothing is amiss. */
+/* The operators that may change a fixed header in which nothing is amiss. */
 #define ON_SOUND_HEADERS                                                   \
 	(OPERATOR_RUN(REMOVE_ECN, CLEAR_ECN) | OPERATOR_BIT(ENFORCE_ACK) | \
 	 OPERATOR_RUN(CLAMP_WINDOW, FORCE_WINDOW))

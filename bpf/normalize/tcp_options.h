@@ -8,7 +8,7 @@
 #define FAST_OPEN_MAGIC 0xf989
 
 #define SYN_OPTION_REMOVERS OPERATOR_RUN(REMOVE_TIMESTAMPS, REMOVE_MPTCP)
-/* Those that may change well-formed MSS, window scale, SACK-permitted or timestamps on a SYN. */
+/* The operators that may change a SYN's sound MSS, window scale, SACK-permitted or timestamps. */
 #define ON_USUAL_SYN_OPTIONS                                                                    \
 	(OPERATOR_RUN(REMOVE_TIMESTAMPS, REMOVE_SACK) | OPERATOR_BIT(REMOVE_UNLISTED_OPTIONS) | \
 	 OPERATOR_RUN(CLAMP_MSS, ZERO_TIMESTAMPS))

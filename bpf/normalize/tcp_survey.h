@@ -27,11 +27,11 @@ struct survey {
 	struct options options;
 	/* Where the value of the last MSS option is, or 0. */
 	__u32 mss_offset;
-	/* That of the last window-scale option, or NO_SCALE. */
+	/* The shift in the last window-scale option, or NO_SCALE. */
 	__u8 scale;
 	bool is_signed;
 	bool has_bad_length;
-	/* It has an option that is meant for SYNs alone. */
+	/* The segment has an option that is meant for SYNs alone. */
 	bool negotiates;
 	/* The list has an end-of-options. */
 	bool has_end;

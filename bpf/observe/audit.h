@@ -21,7 +21,7 @@ struct trial {
 	__u32 floor;
 	/* The rank of the enforced rule that takes the packet. */
 	__u32 decider;
-	/* Those of the rules in the findings. */
+	/* The actions of the rules in the findings. */
 	__u32 actions[MAX_AUDITED_MATCHES];
 	__u32 counters[MAX_AUDITED_MATCHES];
 	bool is_over_limit[MAX_AUDITED_MATCHES];

@@ -22,7 +22,7 @@ shared_struct! {
         /// A prefix that holds one of the two addresses. IPv4 is the low half of the first word.
         address: [u64; 2],
         mask: [u64; 2],
-        /// That prefix's IP version, or 0 if there is none.
+        /// The IP version of `address`, or 0 if there is none.
         ip_version: u16,
         /// Not 0 if an operator must have acted.
         rewritten: u16,

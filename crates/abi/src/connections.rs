@@ -24,13 +24,13 @@ shared_constants! {
 named_enum! {
     /// What a packet is to the tracked connections. The two that most rules pass share a bit.
     enum State as state, "STATE" {
-        /// It begins a connection, or belongs to one that has had no answer.
+        /// The packet begins a connection, or belongs to one that has had no answer.
         New = "new",
-        /// It fits no connection, and can begin none.
+        /// The packet fits no connection, and can begin none.
         Invalid = "invalid",
-        /// It belongs to a connection that has been answered, or is the answer.
+        /// The packet belongs to a connection that has been answered, or is the answer.
         Established = "established",
-        /// It is an ICMP error about a connection.
+        /// The packet is an ICMP error about a connection.
         Related = "related",
     }
 }
@@ -38,7 +38,7 @@ named_enum! {
 named_enum! {
     /// How far a connection has come.
     enum Phase as phase, "PHASE" {
-        /// It has only just been given its place.
+        /// The flow has only just been given its place.
         None = "none",
         /// One side has spoken.
         Opening = "opening",
@@ -130,7 +130,7 @@ shared_struct! {
     struct Adoption as adoption {
         /// Stands where a test run expects an Ethernet header.
         padding: [u64; 2],
-        /// That of a packet from the end that began it.
+        /// The key of a packet from the connection's initiator.
         key: Key,
         ipv6: u32,
         /// In ticks.

@@ -75,7 +75,7 @@ macro_rules! shared_struct {
             $($(#[$field_doc])* pub $field: $type,)*
         }
 
-        // It cannot be derived where an array has more than 32 elements.
+        // `Default` cannot be derived where an array has more than 32 elements.
         impl Default for $name {
             fn default() -> Self {
                 $crate::ReprC::ZERO

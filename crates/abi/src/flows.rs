@@ -90,7 +90,7 @@ shared_struct! {
         /// In ticks. Each packet that is dropped sets it a lifetime ahead.
         expires: u32,
         lifetime: u32,
-        /// That of the signature, or 0 if the IDS itself dropped the flow.
+        /// The sid of the signature that blocked the flow, or 0 if the IDS itself dropped the flow.
         sid: u32,
     }
 }
@@ -98,9 +98,9 @@ shared_struct! {
 shared_struct! {
     /// One side's packets that wait in user space. None does while the two are equal.
     struct Queue as queue {
-        /// The low bits of the serial of the last that was held.
+        /// The low bits of the serial of the last packet that was held.
         held: u16,
-        /// Those of the last that user space has returned or dropped.
+        /// The same bits for the last packet that user space has returned or dropped.
         settled: u16,
     }
 }
@@ -122,9 +122,9 @@ shared_struct! {
     /// What the IDS's kernel stage remembers of one side.
     struct FlowSide as flow_side {
         progress: Progress,
-        /// The serial of its last packet of interest. The flow is up until that is handed back.
+        /// The serial of its last packet of interest. Only a bypass from there on counts.
         needed: u32,
-        /// The payload that has passed unseen since its last packet went up. It stops at its maximum.
+        /// The payload that has passed unseen since its last punted packet. It saturates.
         unseen: u16,
         /// How much of the tail is filled, from its end.
         tail_length: u8,
@@ -137,14 +137,14 @@ shared_struct! {
     /// and may delete the connection; the kernel writes the rest.
     struct Flow as flow {
         key: FlowKey,
-        /// Numbers the packets that go up. It goes on counting from one flow of a place to the next.
+        /// Numbers the punted packets. It goes on counting from one flow of a place to the next.
         serial: u32,
-        /// That of this flow's first packet.
+        /// The serial of this flow's first packet.
         first_serial: u32,
         /// The signatures' generation, above the serial of the last packet that user space has
         /// seen and after which it can do without the flow. With 0, it cannot.
         bypass: u64,
-        /// When a packet last went up, in ticks.
+        /// When a packet was last punted, in ticks.
         last_shown: u32,
         /// The serial of the last packet that user space has seen.
         inspected: u32,

@@ -7,7 +7,7 @@
 shared_constants! {
     /// A short history serves a side whose messages are no longer than this.
     SHORT_MESSAGE_BYTES: usize = 4 << 10;
-    /// It also holds what a signature sees of earlier messages.
+    /// A short history also holds what a signature sees of earlier messages.
     SHORT_HISTORY_BYTES: usize = 8 << 10;
     /// A long one serves any.
     LONG_HISTORY_BYTES: usize = 64 << 10;

@@ -30,7 +30,7 @@ shared_constants! {
     MAX_LISTED_ENTRIES: usize = 8_000_000;
     /// Prefixes added to all sets at run time.
     MAX_ADDED: usize = 250_000;
-    /// Those, and room for the host's own addresses and its gateways.
+    /// [`MAX_ADDED`], and room for the host's own addresses and its gateways.
     ADDED_ROOM: usize = 1 << 18;
     /// Automatic bans in all sets.
     MAX_BANS: usize = 1 << 17;

@@ -66,15 +66,15 @@ shared_constants! {
     /// All of the tables.
     PREFILTER_BYTES: usize = PATTERNS_OFFSET + MAX_PATTERNS * size_of::<Pattern>();
 
-    /// So many groups of pairs, the first ones, each have a lone pair.
+    /// The number of groups of pairs, the first ones, that each have a lone pair.
     LONE_PAIRS: usize = 3;
 
     /// In [`Scope::flags`]: some signature looks at more than one segment, so payload passes unseen
     /// only if it can be kept in a history.
     SCOPE_READS_STREAM: u8 = 1;
-    /// In [`Scope::flags`]: all payload goes up, since a signature or a parser waits for it.
+    /// In [`Scope::flags`]: all payload is punted, since a signature or a parser waits for it.
     SCOPE_AWAITED: u8 = 2;
-    /// In [`Scope::flags`]: payload that goes past [`Scope::limit`] goes up.
+    /// In [`Scope::flags`]: payload that goes past [`Scope::limit`] is punted.
     SCOPE_LIMITED: u8 = 4;
     /// In [`Scope::flags`]: [`Scope::history`] is the number of a short history.
     SCOPE_SHORT_HISTORY: u8 = 8;

@@ -21,7 +21,7 @@ shared_constants! {
 
     /// The slot of the host's own addresses, and their id.
     SLOT_OWN: u32 = 0;
-    /// Likewise for those and the gateways, which are never banned.
+    /// The slot of the host's addresses and its gateways, which are never banned.
     SLOT_SPARED: u32 = 1;
     /// The id of the host's own IPv6 subnets. It has only added entries, each a /64, and no slot.
     SET_OF_OWN_SUBNETS: u32 = 2;

@@ -10,21 +10,21 @@ shared_constants! {
     MAX_LANES: usize = 1024;
     /// Ring buffers.
     MAX_RINGS: usize = 16;
-    /// The longest frame that goes up: the longest IP packet, behind two VLAN tags.
+    /// The longest frame that is punted: the longest IP packet, behind two VLAN tags.
     MAX_PUNTED_BYTES: usize = 0xffff + 40 + 22;
     /// What a socket's buffer holds at least, whatever room the kernel keeps around it.
     BUFFER_BYTES: usize = 3456;
     /// The EtherType of the header in front of a frame that returns in generic mode.
     ETHERTYPE_RETURNED: u16 = 0x88b5;
 
-    /// In [`Port::flags`]: an offloaded packet that cannot go up passes.
+    /// In [`Port::flags`]: an offloaded packet that cannot be punted passes.
     PORT_OFFLOAD_FAILS_OPEN: u32 = 1;
-    /// In [`Port::flags`]: a packet of interest that cannot go up is dropped.
+    /// In [`Port::flags`]: a packet of interest that cannot be punted is dropped.
     PORT_INLINE_FAILS_CLOSED: u32 = 2;
     /// In [`Port::flags`]: flows in different VLANs are different flows. A host's two directions
     /// would differ in their tags wherever a NIC adds or strips them.
     PORT_SEPARATES_VLANS: u32 = 4;
-    /// In [`Port::flags`]: what XDP holds goes up through the rings, as at tc, and not sockets.
+    /// In [`Port::flags`]: what XDP holds is punted through the rings, as at tc, and not sockets.
     PORT_TAKES_COPIES: u32 = 8;
 
     /// In [`Metadata::flags`]: the IDS is to see it.
@@ -46,9 +46,9 @@ shared_constants! {
 named_enum! {
     /// Where the IDS sits on an interface.
     enum Placement as placement, "PLACEMENT" {
-        /// It does not look.
+        /// The IDS sees none of the interface's packets.
         Off = "off",
-        /// It gets copies.
+        /// The IDS gets copies.
         Host = "host",
         /// Packets of interest wait for its verdict.
         Inline = "inline",
@@ -60,7 +60,7 @@ named_enum! {
 named_enum! {
     /// Why the kernel stage wants user space to see a packet.
     enum Interest as interest, "INTEREST" {
-        /// It does not.
+        /// User space does not have to see the packet.
         None = "none",
         /// The payload holds a signature's pattern.
         Pattern = "pattern",
@@ -68,9 +68,9 @@ named_enum! {
         Header = "header",
         /// A signature whose trigger has come, or a parser, waits for it.
         AfterHit = "after_hit",
-        /// User space has not handed the flow back.
+        /// User space has not bypassed the flow.
         FlowUp = "flow_up",
-        /// It opens or closes a flow, or shows that one is alive.
+        /// The packet opens or closes a flow, or shows that one is alive.
         Control = "control",
         /// A fragment, a tunnel's packet, a segment out of order, or a payload with too many near misses.
         Doubt = "doubt",
@@ -78,7 +78,7 @@ named_enum! {
         NoRoom = "no_room",
         /// The prefilter is off, or a rule offloaded it.
         Forced = "forced",
-        /// It is of no interest, but must not overtake a packet of its flow that is held.
+        /// The packet is of no interest, but must not overtake a packet of its flow that is held.
         Order = "order",
     }
 }
@@ -148,7 +148,7 @@ shared_struct! {
 }
 
 shared_struct! {
-    /// What the kernel puts in front of each frame that goes up.
+    /// What the kernel puts in front of each frame that is punted.
     struct Metadata as metadata {
         /// The sequence numbers and payload counts are from before this packet.
         sender: Progress,
@@ -158,7 +158,7 @@ shared_struct! {
         interface: u32,
         /// If segments have been merged into it, the payload of each; or else 0.
         segment_bytes: u32,
-        /// That of the signatures which it met.
+        /// The generation of the signatures that the packet met.
         generation: u32,
         /// Its flow's number, or [`crate::flows::NO_FLOW`]: then only the fields above from
         /// the device on, the owner and the metadata's own flags count.

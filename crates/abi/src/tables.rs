@@ -36,9 +36,9 @@ shared_constants! {
     ACTION_PASS: u32 = 0;
     /// Set in an action that drops.
     ACTION_DROP: u32 = 1;
-    /// Set beside that if the policy may pass a first fragment whose later ones it leads here.
+    /// With [`ACTION_DROP`]: the policy may pass the first fragment of a later one that ends here.
     ACTION_UNSURE: u32 = 4;
-    /// Set beside that if it lets "packet too big" by, for a flow that the policy passes.
+    /// With [`ACTION_DROP`]: "packet too big" passes, if it is about a flow that the policy passes.
     ACTION_SPARES_PATH_MTU: u32 = 8;
     /// Stands for the unknown window, UDP length and UDP checksum of that flow's packets.
     USUAL_VALUE: u16 = 512;

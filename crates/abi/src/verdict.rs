@@ -5,7 +5,7 @@ named_enum! {
     /// What the kernel program has done with a received packet. Each packet is counted under one.
     enum PacketVerdict as verdict, "VERDICT" {
         Pass = "pass",
-        /// It has a [`crate::DropReason`]. That includes a packet which the program has answered.
+        /// With a [`crate::DropReason`]. A packet that the program has answered counts as dropped.
         Drop = "drop",
         /// User space holds it, for a rule or for the IDS.
         Offload = "offload",

@@ -6,7 +6,7 @@ use sanitizer_abi::tables::{
     STAGE_FRAGMENTS, STAGE_LOOSE, STAGE_SYN_COOKIES, STAGE_TRACKING,
 };
 use sanitizer_abi::{DropReason, Named, ProtocolClass};
-use sanitizer_policy::{Action, Normalization, OwnedRule, Parameter, Ruleset, Tracking};
+use sanitizer_policy::{Normalization, OwnedRule, Parameter, Ruleset, Tracking};
 
 pub fn header(ruleset: &Ruleset, roots: [u32; 2], audited_roots: [u32; 2]) -> Header {
     let (settings, [scrub, audited_scrub]) = (&ruleset.settings, ruleset.scrubs());
@@ -55,7 +55,7 @@ pub fn action(drops: bool, is_unsure: bool, spares_path_mtu: bool) -> u32 {
 }
 
 pub fn audit_bits(owned: &OwnedRule, is_unsure: bool) -> u16 {
-    let drops = if owned.rule.action == Action::Drop { AUDIT_DROPS } else { 0 };
+    let drops = if owned.rule.action.drops() { AUDIT_DROPS } else { 0 };
     let decides = if owned.ends_audit() { AUDIT_DECIDES } else { 0 };
     let unsure = if is_unsure { AUDIT_UNSURE } else { 0 };
     if owned.is_audited() { AUDIT_ONLY | drops | decides | unsure } else { 0 }

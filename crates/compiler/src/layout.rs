@@ -99,7 +99,7 @@ impl Tables {
                 if normalization.operators == 0 && normalization.offload == 0 && !owned.is_audited()
                 {
                     let spares_path_mtu = ruleset.spares_path_mtu(Some(&owned.rule));
-                    action(owned.rule.action == Action::Drop, is_unsure, spares_path_mtu)
+                    action(owned.rule.action.drops(), is_unsure, spares_path_mtu)
                 } else if let Some(&link) = links.get(&normalization) {
                     link
                 } else {

@@ -35,7 +35,7 @@ impl BlockedFlows {
     }
 
     pub fn remove(&self, flow: BlockedKey) {
-        // It may have made way for another.
+        // The entry may have made way for another.
         _ = self.0.delete(&key_of(flow));
     }
 

@@ -19,7 +19,7 @@ use crate::mapped::{self, Memory};
 use crate::steering::Steering;
 use crate::{Dataplane, latency, ring, rule_counters};
 
-/// It holds 50 ms of full-size frames at 100,000 a second.
+/// Room for 50 ms of full-size frames at 100,000 a second.
 const RING_BYTES: u32 = 8 << 20;
 /// Above every sampling phase.
 const EVERY_PACKET: u64 = 1 << 32;

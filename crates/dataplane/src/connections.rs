@@ -47,7 +47,7 @@ impl Flows {
         self.alive(tick_at(now), 0).count()
     }
 
-    /// Likewise, without the connections that are closed or deleted, which give way to newcomers.
+    /// The places in use, less those of closed or deleted connections, which give way to newcomers.
     pub fn load(&self, now: Duration) -> usize {
         let is_over = |&number: &usize| {
             let tracked: abi::Connection =
@@ -84,7 +84,7 @@ impl Flows {
         })
     }
 
-    /// It keeps its place, or else the host's socket would bring it back at once. A TCP socket can
+    /// The flow keeps its place, or the host's socket would bring it back at once. A TCP socket can
     /// outlast the short timeout of a connection that waits, so that gets the longest.
     pub fn delete(&self, connection: &Connection, now: Duration) {
         let (table, start) =

@@ -1,4 +1,4 @@
-//! The kernel's flow table, as user space reads it and hands flows back.
+//! The kernel's flow table, as user space reads it and bypasses flows.
 
 use std::mem::offset_of;
 use std::net::SocketAddr;
@@ -181,7 +181,7 @@ impl Flow<'_> {
     pub fn set_scopes(self, digest: u64, scopes: impl FnOnce() -> [Scope; 2]) {
         let last = self.table.word(self.offset + offset_of!(abi::Flow, scopes_digest));
         if last.load(Relaxed) != digest {
-            // The kernel must not take new scopes for those of an earlier hand-back.
+            // The kernel must not take new scopes for those of an earlier bypass.
             self.punt_all();
             for (side, scope) in scopes().into_iter().enumerate() {
                 self.set_scope(side, History::put(self.history(side), scope));
@@ -191,7 +191,7 @@ impl Flow<'_> {
     }
 
     /// Lets so many bytes of a side pass unseen, from a sequence number on. Returns false if more
-    /// than those are already on their way up.
+    /// than those are already punted.
     pub fn set_skippable(self, side: usize, sequence: u32, bytes: u64) -> bool {
         /// Sequence numbers that are further apart cannot be compared.
         const LONGEST: u64 = 1 << 30;
@@ -246,7 +246,7 @@ impl Flow<'_> {
         self.set_bypass(u64::from(generation) << 32 | u64::from(serial));
     }
 
-    /// Has every packet of the flow come up.
+    /// Has the kernel punt every packet of the flow.
     pub fn punt_all(self) {
         self.set_bypass(0);
     }

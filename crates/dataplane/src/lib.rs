@@ -17,6 +17,7 @@ mod interface_counters;
 mod latency;
 mod mac_addresses;
 mod mapped;
+mod mode;
 mod pages;
 mod pins;
 mod program;
@@ -51,9 +52,10 @@ pub use error::Error;
 pub use flows::{Flow, Flows, default_max_flows};
 pub use histories::HistorySize;
 pub use hooks::tc::TcHook;
-pub use hooks::{Attachment, Hooked, Hooks, Mode, Wish, layout};
+pub use hooks::{Attachment, Hooked, Hooks, Wish, layout};
 pub use host::gateways::gateways;
 pub use latency::DEFAULT_SAMPLING;
+pub use mode::Mode;
 pub use pages::Generation;
 pub use pins::Pins;
 pub use ring::Ring;
@@ -71,7 +73,7 @@ use pages::Pages;
 use program::Program;
 use rule_counters::RuleCounters;
 use tc_programs::TcProgram;
-use tracking::{Needs, Tracking};
+use tracking::{Tracking, TrackingNeeds};
 
 /// The kernel program with its maps. It drops every packet until a generation is committed.
 pub struct Dataplane {
@@ -88,7 +90,7 @@ impl Dataplane {
         Self::new(Variant::default(), None)
     }
 
-    /// Likewise, but to its program every frame looks as if its first buffer were empty.
+    /// Loads an instance to which every frame looks as if its first buffer were empty.
     pub fn load_with_empty_first_buffer() -> Result<Self, Error> {
         Self::new(Variant { empty_first_buffer: 1, ..Default::default() }, None)
     }
@@ -132,7 +134,11 @@ impl Dataplane {
         latency::reserve(&program.latencies)?;
         let dataplane = Self {
             pages,
-            rule_counters: RuleCounters::new(&program, pinned)?,
+            rule_counters: RuleCounters::new(
+                program.rule_counters.clone(),
+                program.latencies.clone(),
+                pinned,
+            )?,
             hooks: Hooks::new(&program)?,
             program,
             tracking: Tracking::new(variant.is_test_run != 0),
@@ -143,7 +149,7 @@ impl Dataplane {
 
     /// Fills the maps of a new generation. Packets see nothing of it until it is committed.
     pub fn prepare(&mut self, ruleset: &Ruleset, mut tables: Tables) -> Result<Generation, Error> {
-        self.prepare_tracking(Needs::of(ruleset))?;
+        self.prepare_tracking(TrackingNeeds::of(ruleset))?;
         let set_slots = self.program.sets.prepare(ruleset)?;
         tables.bind_sets(ruleset, &set_slots);
         let mut generation = self.pages.prepare(tables, self.rule_counters.assign(ruleset)?)?;

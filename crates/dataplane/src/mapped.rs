@@ -16,7 +16,7 @@ pub fn create(name: &str, value_bytes: usize, entries: usize) -> Result<MapHandl
     create_with(0, name, value_bytes, entries)
 }
 
-/// Likewise, with further flags.
+/// As [`create`], with further flags.
 pub fn create_with(
     flags: u32,
     name: &str,

@@ -13,12 +13,8 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
-use sanitizer_abi::Named;
 
 use crate::error::{Doing, Error, log_libbpf};
-use crate::hooks::alterations::{Alteration, Alterations};
-use crate::hooks::link::Link;
-use crate::hooks::tc::Seat;
 
 const LINKS: &str = "links";
 const INGRESS: &str = "ingress";
@@ -81,42 +77,25 @@ impl Pins {
         if is_replaceable { fs::create_dir_all(mark).doing("mark the pins") } else { remove(&mark) }
     }
 
-    /// Takes the programs off a device that has a hook here.
-    pub(crate) fn detach(&self, name: &str) -> Result<(), Error> {
-        let pins = self.device(name);
-        Link::open(&pins.xdp).map(|link| link.detach_xdp()).transpose()?;
-        let index = nix::net::if_::if_nametoindex(name).ok();
-        Seat::Watching.clear(index, None)?;
-        Seat::Receiving.clear(index, Some(&pins.receiving))?;
-        Seat::Tracking.clear(index, Some(&pins.tracking))?;
-        remove(&pins.xdp)
-    }
-
-    /// Detaches from every device, undoes their settings, and deletes the counters, bans and flows.
-    /// Returns the devices.
-    pub fn clear(self) -> Result<Vec<String>, Error> {
-        let (interfaces, alterations) = (self.interfaces()?, self.alterations()?);
-        interfaces.iter().try_for_each(|interface| self.detach(interface))?;
-        for device in alterations.devices() {
-            alterations.undo(device, Alteration::ALL);
-        }
+    /// Deletes all that is pinned here. The hooks have been detached.
+    pub(crate) fn remove_directory(self) -> Result<(), Error> {
         self.remove_counters(|_| true)?;
         remove(&self.bans())?;
         remove(&self.blocked_flows())?;
         self.remove_flows(|_| true)?;
         self.set_replaceable(false)?;
         FOLDERS.iter().try_for_each(|folder| remove(&self.directory.join(folder)))?;
-        // It stays if it is a mount point, or if others keep something in it.
+        // The directory stays if it is a mount point, or if others keep something in it.
         _ = fs::remove_dir(&self.directory);
-        Ok(interfaces)
+        Ok(())
     }
 
     pub(crate) fn device(&self, name: &str) -> DevicePins {
         DevicePins::within(&self.directory, name)
     }
 
-    pub(crate) fn alterations(&self) -> Result<Alterations, Error> {
-        Alterations::pinned(self.directory.join(UNDO))
+    pub(crate) fn undo(&self) -> PathBuf {
+        self.directory.join(UNDO)
     }
 
     /// The place for a flow table of this version's layout.

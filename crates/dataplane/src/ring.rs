@@ -1,4 +1,4 @@
-//! The ring buffers through which copies of frames come up.
+//! The ring buffers through which the kernel punts copies of frames.
 
 use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd};

@@ -17,7 +17,6 @@ use sanitizer_policy::{OwnedRule, Ruleset};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::error::{Doing, Error};
-use crate::program::Program;
 use crate::{latency, mapped};
 
 const ROW_BYTES: usize = BLOCK_COUNTERS * Tally::SIZE;
@@ -56,10 +55,14 @@ pub struct RuleCounters {
 
 impl RuleCounters {
     /// Takes over the blocks that are pinned beside the program's maps.
-    pub fn new(program: &Program, pinned: Option<&Path>) -> Result<Self, Error> {
+    pub fn new(
+        outer: Arc<MapHandle>,
+        latencies: Arc<MapHandle>,
+        pinned: Option<&Path>,
+    ) -> Result<Self, Error> {
         let mut counters = Self {
-            outer: program.rule_counters.clone(),
-            latencies: program.latencies.clone(),
+            outer,
+            latencies,
             pinned: pinned.map(Path::to_owned),
             blocks: Vec::new(),
             cpus: cpus()?,

@@ -32,7 +32,7 @@ pub(crate) struct Maps {
     pub lanes: Arc<MapHandle>,
 }
 
-/// It is independent of the policy's generations, and any thread may use it.
+/// Steering is independent of the policy's generations, and any thread may use it.
 pub struct Steering {
     pub(crate) maps: Maps,
     pub(crate) switches: Memory,

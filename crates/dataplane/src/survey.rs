@@ -39,7 +39,7 @@ pub struct Device {
     pub strips_tags: bool,
     pub cannot_keep_tags: bool,
     pub merges_segments: bool,
-    /// That of its XDP program, if it has one.
+    /// The origin of the device's XDP program, if it has one.
     pub origin: Origin,
 }
 
@@ -64,7 +64,7 @@ pub enum PinDirectory {
 }
 
 impl Survey {
-    /// It loads a private instance of the program, which it attaches to nothing.
+    /// Loads a private instance of the program, and attaches it to nothing.
     pub fn take(pin_directory: &Path) -> Result<Self, Error> {
         let setting = |name| {
             std::fs::read_to_string(format!("/proc/sys/{name}")).map(|text| text.trim().to_owned())

@@ -58,7 +58,7 @@ impl Tap {
         self.index
     }
 
-    /// It is not if someone has set it down or deleted it.
+    /// False if someone has set the device down or deleted it.
     pub fn is_up(&self) -> bool {
         host::name_of(self.index).is_some_and(|name| host::has_flag(&name, IFF_UP) == Ok(true))
     }
@@ -105,7 +105,7 @@ fn create() -> io::Result<(File, u32)> {
     // SAFETY: the kernel has written the name that it chose, with a zero at its end.
     let name = unsafe { CStr::from_ptr(request.ifr_name.as_ptr()) }.to_string_lossy().into_owned();
 
-    // It would take an address, and solicit routers. A container may not be allowed to say so.
+    // With IPv6 the device would take an address and solicit routers. In a container this may fail.
     _ = std::fs::write(format!("/proc/sys/net/ipv6/conf/{name}/disable_ipv6"), "1");
     host::set_flag(&name, IFF_UP, true)?;
     Ok((device, nix::net::if_::if_nametoindex(name.as_str())?))

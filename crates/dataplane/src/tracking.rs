@@ -13,12 +13,12 @@ use crate::{Dataplane, Flows, Pins, hooks};
 
 /// What a generation needs beside its tables.
 #[derive(Clone, Default)]
-pub struct Needs {
+pub struct TrackingNeeds {
     connections: bool,
     hooks: hooks::Needs,
 }
 
-impl Needs {
+impl TrackingNeeds {
     pub fn of(ruleset: &Ruleset) -> Self {
         Self { connections: ruleset.tracks_connections(), hooks: hooks::Needs::of(ruleset) }
     }
@@ -27,8 +27,8 @@ impl Needs {
 pub struct Tracking {
     is_test_run: bool,
     max_flows: usize,
-    prepared: Needs,
-    in_force: Needs,
+    prepared: TrackingNeeds,
+    in_force: TrackingNeeds,
 }
 
 impl Tracking {
@@ -36,8 +36,8 @@ impl Tracking {
         Self {
             is_test_run,
             max_flows: FEWEST_FLOWS,
-            prepared: Needs::default(),
-            in_force: Needs::default(),
+            prepared: TrackingNeeds::default(),
+            in_force: TrackingNeeds::default(),
         }
     }
 }
@@ -71,7 +71,7 @@ impl Dataplane {
         self.flow_table().filter(|_| self.tracking.in_force.connections)
     }
 
-    pub(crate) fn prepare_tracking(&mut self, needs: Needs) -> Result<(), Error> {
+    pub(crate) fn prepare_tracking(&mut self, needs: TrackingNeeds) -> Result<(), Error> {
         if needs.connections {
             let flows = self.program.steering.flows(self.tracking.max_flows)?;
             let path = self.pins().map(Pins::flows).filter(|path| !path.exists());

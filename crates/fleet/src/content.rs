@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::BadRevision;
+use crate::format::MAX_REVISION_BYTES;
 
-pub(crate) const MAX_REVISION_BYTES: usize = 256 << 20;
 /// Chunks this large are few enough for the largest revision's manifest to fit into a request.
 const MIN_CHUNK_BYTES: usize = 64 << 10;
 /// The average by which a chunk exceeds `MIN_CHUNK_BYTES`.

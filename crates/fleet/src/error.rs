@@ -7,8 +7,7 @@ use sanitizer_lists::Leap;
 use sanitizer_policy::json;
 use sanitizer_text::quoted;
 
-use crate::content::MAX_REVISION_BYTES;
-use crate::manifest::FORMAT;
+use crate::format::{FORMAT, MAX_REVISION_BYTES};
 
 const MAX_ERROR_BYTES: usize = 1024;
 

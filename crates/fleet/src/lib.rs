@@ -8,6 +8,7 @@ mod address;
 mod content;
 mod error;
 mod etcd;
+mod format;
 mod manifest;
 mod publish;
 mod read;

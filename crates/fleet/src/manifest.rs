@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{BadRevision, cut};
-
-/// Rises when an older reader could misread a revision. Readers ignore keys that they do not know.
-pub(crate) const FORMAT: u32 = 1;
+use crate::format::FORMAT;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {

@@ -12,9 +12,10 @@ use std::collections::BTreeSet;
 
 use sanitizer_lists::check_succession;
 
-use crate::content::{MAX_REVISION_BYTES, hash};
+use crate::content::hash;
 use crate::etcd::NOW;
-use crate::manifest::{Checked, FORMAT};
+use crate::format::{FORMAT, MAX_REVISION_BYTES};
+use crate::manifest::Checked;
 use crate::{Content, Error, Fleet, Manifest, Published};
 
 /// What is to be published, and on which terms.

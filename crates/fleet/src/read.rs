@@ -7,8 +7,9 @@ use sanitizer_abi::limits::MAX_LISTED_ENTRIES;
 use sanitizer_policy::sets::{Filed, List};
 use sanitizer_policy::{Policy, json};
 
-use crate::content::{MAX_REVISION_BYTES, hash, read_list};
+use crate::content::{hash, read_list};
 use crate::etcd::NOW;
+use crate::format::MAX_REVISION_BYTES;
 use crate::{BadRevision, Error, Fleet, KeyChanges, Manifest};
 
 /// What the manifest's key holds, sound or not.

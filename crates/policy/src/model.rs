@@ -159,7 +159,7 @@ impl Rule {
 
     /// The sets whose members it drops.
     pub fn dropped_sets(&self) -> impl Iterator<Item = &str> {
-        let drops = self.action == Action::Drop && self.is_enabled();
+        let drops = self.action.drops() && self.is_enabled();
         self.matches.sets_in(AddressField::Src).filter(move |_| drops)
     }
 }
@@ -179,6 +179,11 @@ named_enum! {
 }
 
 impl Action {
+    /// Whether no packet gets past a rule with this action.
+    pub fn drops(self) -> bool {
+        self == Self::Drop
+    }
+
     pub fn normalizes(self) -> bool {
         matches!(self, Self::Apply | Self::OffloadAfXdp)
     }

@@ -133,7 +133,7 @@ impl Ruleset {
 
     pub fn unsure_drops(&self) -> UnsureDrops<'_> {
         let opens = |(_, rule): &(usize, &Rule)| {
-            rule.action != Action::Drop && rule.matches.tells_first_fragments_apart()
+            !rule.action.drops() && rule.matches.tells_first_fragments_apart()
         };
         let first = [self.enforced().find(opens), self.enabled().find(opens)];
         UnsureDrops { ruleset: self, from: first.map(|found| found.map(|(rank, _)| rank)) }
@@ -144,7 +144,7 @@ impl Ruleset {
     /// meant for that error.
     pub fn spares_path_mtu(&self, rule: Option<&Rule>) -> bool {
         let drops_the_rest = |Rule { matches, action, limit, .. }: &Rule| {
-            *action == Action::Drop
+            action.drops()
                 && limit.is_none()
                 && matches.numbers.keys().all(|&field| field == NumberField::Vlan)
                 && !matches.addresses.contains_key(&AddressField::Src)
@@ -198,7 +198,7 @@ impl UnsureDrops<'_> {
     pub fn has_rule(&self, rank: usize) -> bool {
         let owned = &self.ruleset.rules[rank];
         let (matches, from) = (&owned.rule.matches, self.from[usize::from(owned.is_audited())]);
-        owned.rule.action == Action::Drop
+        owned.rule.action.drops()
             && matches.fragment.is_none()
             && matches.transports().is_none()
             && (matches.states.is_some() || from.is_some_and(|from| from < rank))

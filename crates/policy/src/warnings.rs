@@ -64,9 +64,8 @@ impl Policy {
     fn lockout_warnings(&self) -> impl Iterator<Item = String> {
         let settings = &self.settings;
         let drops_all = |may_match: fn(&Match) -> bool| {
-            let passes = |rule: &Rule| {
-                rule.is_enabled() && rule.audit != Some(true) && rule.action != Action::Drop
-            };
+            let passes =
+                |rule: &Rule| rule.is_enabled() && rule.audit != Some(true) && !rule.action.drops();
             settings.drops_by_default()
                 && !self.rules.iter().any(|rule| passes(rule) && may_match(&rule.matches))
         };
@@ -157,10 +156,10 @@ fn of_rule(rule: &Rule, is_tracked: bool) -> Vec<String> {
                 .into(),
         );
     }
-    if rule.action != Action::Drop && names_first_fragments_to_any_port(matches) {
+    if !rule.action.drops() && names_first_fragments_to_any_port(matches) {
         messages.push(ANY_PORT.into());
     }
-    if rule.limit.is_some() && rule.action == Action::Drop {
+    if rule.limit.is_some() && rule.action.drops() {
         let message = "it drops the packets within its limit too; with \"action\": \"pass\" only \
                        the excess is dropped";
         messages.push(message.into());

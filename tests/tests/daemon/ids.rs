@@ -38,7 +38,7 @@ fn alert(daemon: &Daemon, wanted: u64) -> Value {
     find().unwrap()
 }
 
-/// Both ends of a connection that has carried enough to be handed back.
+/// Both ends of a connection that has carried enough to be bypassed.
 fn connection(client: &Host, server: &Host) -> (TcpStream, TcpStream) {
     let listener = server.enter(|| TcpListener::bind("192.0.2.2:0").unwrap());
     let address = listener.local_addr().unwrap();

@@ -9,7 +9,7 @@ use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
 
 const EVIL: &str = r#"drop tcp any any -> any any (content:"evil payload"; sid:1;)"#;
 
-/// A connection that has been handed back.
+/// A connection that has been bypassed.
 fn settled(client_port: u16) -> Conversation {
     let mut flow = Conversation::open(Packet { ports: (client_port, 5000), ..Packet::v4(TCP) });
     exchange(&mut flow, 50);

@@ -73,7 +73,7 @@ impl<'a> Group<'a> {
         Self { odds: head.odds_with(&head), head, signatures, exposure }
     }
 
-    /// The share of packets that would go up in addition.
+    /// The share of packets that would be punted in addition.
     fn loss_with(&self, other: &Self) -> f64 {
         let odds = self.head.odds_with(&other.head);
         self.exposure * (odds - self.odds) + other.exposure * (odds - other.odds)

@@ -108,7 +108,7 @@ fn numbers(signature: &Signature, field: HeaderField) -> impl Iterator<Item = Nu
     })
 }
 
-/// Whether the kernel sends up whatever can match, without knowing of this signature.
+/// Whether the kernel punts whatever can match, without knowing of this signature.
 fn is_punted_anyway(signature: &Signature, protocol: u8) -> bool {
     let fits_no_plain_packet = |condition: &HeaderCondition| match *condition {
         HeaderCondition::TcpFlags(bits) => {

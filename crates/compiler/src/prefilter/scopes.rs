@@ -1,7 +1,7 @@
 //! Works out which patterns and heads can apply to a flow.
 //!
-//! Addresses, direction, application protocol and flow bits change only in user space. So that
-//! tests them once, when it hands the flow back, and the kernel only tests a bit.
+//! Addresses, direction, application protocol and flow bits change only in user space. So user
+//! space tests them once, when it bypasses the flow, and the kernel only tests a bit.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

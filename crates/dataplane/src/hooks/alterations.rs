@@ -16,9 +16,9 @@ use crate::pins;
 named_enum! {
     /// Their names are in the pin directory, where a later daemon reads them.
     enum Alteration {
-        /// It takes frames for other hosts.
+        /// The device takes frames for other hosts.
         Promiscuous = "promiscuous",
-        /// It leaves 802.1Q tags in the frames.
+        /// The device leaves 802.1Q tags in the frames.
         TagsKept = "rxvlan-off",
         /// Likewise for 802.1ad.
         ServiceTagsKept = "rx-vlan-stag-off",
@@ -26,7 +26,7 @@ named_enum! {
         LroOff = "lro-off",
         /// Likewise.
         HardwareGroOff = "rx-gro-hw-off",
-        /// It has been given a `clsact` queueing discipline.
+        /// The device has been given a `clsact` queueing discipline.
         Clsact = "clsact",
         /// Its `ingress` queueing discipline has become one.
         ClsactForIngress = "clsact-for-ingress",
@@ -59,7 +59,7 @@ impl Alteration {
 #[derive(Default)]
 pub struct Alterations {
     made: Mutex<BTreeSet<(u32, Alteration)>>,
-    /// It has an empty directory for each, which is all that the BPF file system can hold.
+    /// Has an empty directory for each alteration, since the BPF file system holds no plain files.
     directory: Option<PathBuf>,
 }
 

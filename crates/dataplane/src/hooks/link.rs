@@ -72,7 +72,7 @@ impl Link {
             .then_some(Ends { interface, program: info.prog_id })
     }
 
-    /// It is not once it is detached, or its interface is gone.
+    /// False once the link is detached, or its interface is gone.
     pub fn is_on(&self, interface: u32) -> bool {
         self.ends().is_some_and(|ends| ends.interface == interface)
     }
@@ -98,7 +98,7 @@ impl Link {
         checked(unsafe { sys::bpf_link_detach(self.0.as_raw_fd()) }).map(drop)
     }
 
-    /// Likewise for an XDP link, whose driver has a say.
+    /// Detaches an XDP link, which the device's driver can refuse.
     pub fn detach_xdp(&self) -> Result<(), Error> {
         let host = Snapshot::take()?;
         let device = self.ends().and_then(|ends| host.at(ends.interface));

@@ -6,18 +6,20 @@ mod classic;
 mod inlets;
 pub mod layout;
 pub(crate) mod link;
+mod pinned;
 mod site;
 pub(crate) mod tc;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sanitizer_abi::Named;
 use sanitizer_abi::inlets::{INLET_RUNS_AT_TC, Inlet};
-use sanitizer_abi::{Named, named_enum};
 use sanitizer_policy::{NumberField, Ruleset};
 
 use crate::error::{Doing, Error};
 use crate::host::{self, Interface, Snapshot, bound_sockets};
 use crate::interface_counters::Slots;
+use crate::mode::Mode;
 use crate::pins::Pins;
 use crate::program::Program;
 use alterations::Alteration;
@@ -25,18 +27,6 @@ use inlets::Inlets;
 use layout::{Layout, Post, Uses, Way};
 use link::Link;
 use site::{Kit, Order, Site};
-
-named_enum! {
-    /// Where the program runs, the earliest first.
-    enum Mode {
-        /// In the driver.
-        Native = "native",
-        /// At the bottom of the stack, on any driver. It turns GRO off.
-        Generic = "generic",
-        /// At traffic control's ingress hook, behind GRO, on any device.
-        Tc = "tc",
-    }
-}
 
 /// What is asked of a named interface.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -291,7 +291,7 @@ impl Site {
         self.pin(None).map_or(Ok(()), |pin| pins::remove(&pin))
     }
 
-    /// That of a seat at tc, or with none that of the XDP link.
+    /// The pin of a seat at tc, or with `None` the pin of the XDP link.
     fn pin(&self, seat: Option<Seat>) -> Option<PathBuf> {
         let pins = self.pins.as_ref()?;
         Some(match seat {

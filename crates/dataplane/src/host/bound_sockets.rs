@@ -27,7 +27,7 @@ const CONNECTED: &[TcpState] = {
 const TCP_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 const UDP_LIFETIME: Duration = Duration::from_secs(180);
 
-struct Socket {
+struct BoundSocket {
     device: u32,
     /// The local end and the remote one.
     ends: [SocketAddr; 2],
@@ -49,7 +49,7 @@ pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
     for (protocol, states, expires_in) in
         [(TCP, CONNECTED, TCP_LIFETIME), (UDP, ESTABLISHED, UDP_LIFETIME)]
     {
-        let known = |socket: Socket| Known { protocol, ends: [socket.ends; 2], expires_in };
+        let known = |socket: BoundSocket| Known { protocol, ends: [socket.ends; 2], expires_in };
         if !each_socket(protocol, states, |socket| visit(known(socket)))? {
             break;
         }
@@ -61,7 +61,7 @@ pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
 fn each_socket(
     protocol: u8,
     states: &[TcpState],
-    mut visit: impl FnMut(Socket) -> bool,
+    mut visit: impl FnMut(BoundSocket) -> bool,
 ) -> io::Result<bool> {
     let states = states.iter().fold(0, |set, &state| set | 1 << state as u32);
     let mut goes_on = true;
@@ -97,13 +97,13 @@ fn only_bound() -> Vec<u8> {
     [if_device_is.into_array(), no_device, reject.into_array()].concat()
 }
 
-fn socket(Msg { family, sockid, .. }: &Msg) -> Socket {
+fn socket(Msg { family, sockid, .. }: &Msg) -> BoundSocket {
     let end = |address @ [a, b, c, d, ..]: [u8; 16], port| match i32::from(*family) {
         AF_INET => SocketAddr::from(([a, b, c, d], port)),
         _ => SocketAddr::new(IpAddr::from(address).to_canonical(), port),
     };
     let ends = [end(sockid.src, sockid.sport()), end(sockid.dst, sockid.dport())];
-    Socket { device: sockid.r#if, ends }
+    BoundSocket { device: sockid.r#if, ends }
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ pub struct Driver {
     pub name: String,
     /// Drivers tell from Linux 6.3 on. One that has no native XDP is as silent as those before.
     pub native: Option<NativeSupport>,
-    /// It runs XDP, but cannot send a frame to an AF_XDP socket.
+    /// The driver runs XDP, but cannot send a frame to an AF_XDP socket.
     pub lacks_redirect: bool,
 }
 

@@ -17,7 +17,7 @@ const ANSWER_WORDS: usize = 3 + 256 * NAME_WORDS;
 /// The offloads that take the outer tag out of a frame: 802.1Q's, and 802.1ad's.
 pub const STRIPS_TAGS: &str = "rx-vlan-hw-parse";
 pub const STRIPS_SERVICE_TAGS: &str = "rx-vlan-stag-hw-parse";
-/// Those that merge segments in the NIC.
+/// The features that merge segments in the NIC.
 pub const LRO: &str = "rx-lro";
 pub const HARDWARE_GRO: &str = "rx-gro-hw";
 

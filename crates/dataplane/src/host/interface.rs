@@ -77,9 +77,9 @@ pub enum Kind {
         protocol: u16,
         id: u16,
     },
-    /// It takes the frames for its Ethernet address.
+    /// A device that takes the frames for its Ethernet address.
     Macvlan,
-    /// It takes some of its parent's frames by other means, as an ipvlan does.
+    /// A device that takes some of its parent's frames by other means, as an ipvlan does.
     Branch {
         /// Its frames become its own only in netfilter, past every hook.
         is_passed_over: bool,

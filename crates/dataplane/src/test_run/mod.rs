@@ -101,7 +101,7 @@ impl TestRunner {
         Ok(self.run_as(Arrival { interface, ..Default::default() }, frame)?.0)
     }
 
-    /// Runs one frame. If it would have gone up, it comes back with its metadata.
+    /// Runs one frame. If it would have been punted, it comes back with its metadata.
     pub fn run_as(
         &mut self,
         arrival: Arrival,

@@ -4,7 +4,7 @@ use sanitizer_api::v1::{IdsStats, OffloadStatus, SignatureSummary, SocketStatus}
 
 use super::{Metric, Series, Value, counter, gauge};
 
-/// Those of the standard classes. Without a zero before it, `increase` would miss the first alert.
+/// The standard classes' severities. They start at zero, or `increase` would miss the first alert.
 const USUAL_SEVERITIES: [u32; 4] = [1, 2, 3, 4];
 
 pub(super) const SIGNATURES: &[Metric<SignatureSummary>] = &[
@@ -156,7 +156,7 @@ fn total(ids: &IdsStats, out: &mut Series, name: &str) {
     ids.counters.get(name).inspect(|&&count| out.set(count));
 }
 
-/// These are counted beside a packet's fate, so they would spoil the sum of the fates.
+/// Errors are counted beside a packet's verdict, so they would spoil the sum of the verdicts.
 fn is_mishap(fate: &str) -> bool {
     fate.starts_with("not_")
 }

@@ -90,7 +90,7 @@ impl Board {
         self.rate(read(&self.latest.as_ref()?.stats).saturating_sub(read(self.earlier.as_ref()?)))
     }
 
-    /// Those of some counters that are not zero, the busiest first.
+    /// The rates of the counters that are not zero, the busiest first.
     pub fn busiest(
         &self,
         of: fn(&v1::Stats) -> Option<&BTreeMap<String, u64>>,

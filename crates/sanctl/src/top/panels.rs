@@ -146,7 +146,7 @@ pub struct List {
 impl List {
     /// A heading and a row.
     pub const LEAST_HEIGHT: u16 = 2;
-    /// So that numbers do not push the columns about as they change.
+    /// A fixed width, so that numbers do not push the columns about as they change.
     const NUMBER_WIDTH: usize = 5;
 
     /// With a blank line below.

@@ -37,7 +37,7 @@ impl Tls {
 }
 
 fn configure(chain: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig> {
-    // It lacks post-quantum key exchange, but builds with no more than a C compiler.
+    // ring lacks post-quantum key exchange, but builds with no more than a C compiler.
     #[allow(deprecated)]
     let provider = Arc::new(ring::default_provider());
     let verifier = match client_ca {

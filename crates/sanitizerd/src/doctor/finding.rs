@@ -10,7 +10,7 @@ named_enum! {
     enum Level {
         /// All is well.
         Ok = "ok",
-        /// It matters only to some policies, or cannot be told.
+        /// The finding matters only to some policies, or cannot be told.
         Note = "note",
         /// Filtering works, but slower or less fully than it could.
         Warning = "warning",

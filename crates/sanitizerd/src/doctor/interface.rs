@@ -28,11 +28,11 @@ const NATIVE_DRIVERS: &[&str] = &[
     "veth",
     "virtio_net",
 ];
-/// These keep half of their queues for what XDP sends.
+/// Drivers that keep half of their queues for what XDP sends.
 const HALVING_DRIVERS: &[&str] = &["ena", "gve"];
-/// These reset the device when a program is attached or detached.
+/// Drivers that reset the device when a program is attached or detached.
 const RESETTING_DRIVERS: &[&str] = &["i40e", "igb", "ixgbe"];
-/// These also do when it is replaced.
+/// Drivers that also reset the device when a program is replaced.
 const ALWAYS_RESETTING_DRIVERS: &[&str] = &["bnxt_en", "gve"];
 
 /// `named` are all the interfaces to be filtered, and `layout` their hooks.

@@ -13,7 +13,7 @@ pub struct LogFile {
 struct Open {
     file: File,
     identity: (u64, u64),
-    /// It ends in a part of a line that could not be taken back.
+    /// The file ends in a part of a line that could not be taken back.
     is_torn: bool,
 }
 

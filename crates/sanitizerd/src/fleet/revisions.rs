@@ -20,12 +20,12 @@ pub struct Revisions<'a> {
     lists: Lists,
     in_force: Option<Revision>,
     trial: Option<Trial>,
-    refusal: Option<Refusal>,
+    refusal: Option<RefusedRevision>,
     reports: watch::Sender<Report>,
 }
 
 /// Why the published revision is not in force.
-struct Refusal {
+struct RefusedRevision {
     id: String,
     cause: String,
     time: Instant,
@@ -64,7 +64,8 @@ impl<'a> Revisions<'a> {
                     let cause = format!(
                         "revision {number} was rolled back, since etcd could not be reached under it; if it was not to blame, publish it with --force"
                     );
-                    self.refusal = Some(Refusal { id, cause, time: Instant::now(), wait: None });
+                    self.refusal =
+                        Some(RefusedRevision { id, cause, time: Instant::now(), wait: None });
                 }
                 Err(failure) => self.refuse(&id, format!("revision {number}: {failure}")),
             }
@@ -144,7 +145,8 @@ impl<'a> Revisions<'a> {
     fn refuse(&mut self, id: &str, cause: String) {
         let before = self.refusal.take().and_then(|refusal| refusal.wait);
         let wait = Some(before.map_or(BEAT, |wait| LONGEST_RETRY.min(wait * 2)));
-        self.refusal = Some(Refusal { id: id.to_owned(), cause, time: Instant::now(), wait });
+        self.refusal =
+            Some(RefusedRevision { id: id.to_owned(), cause, time: Instant::now(), wait });
     }
 
     async fn look_at_engine(&mut self) -> Result<()> {

@@ -63,7 +63,7 @@ impl FileWatcher {
 struct Files {
     policy: Option<PathBuf>,
     signatures: Vec<PathBuf>,
-    /// Those that the policy named when it had `policy_stamp`.
+    /// The sets' files that the policy named when it had `policy_stamp`.
     sets: Vec<PathBuf>,
     policy_stamp: Vec<Stamp>,
 }

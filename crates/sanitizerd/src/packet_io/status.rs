@@ -13,7 +13,7 @@ use super::route::HeldVerdicts;
 
 #[derive(Default)]
 pub struct Status {
-    /// Those that are attached, or on which offload is started; by name.
+    /// The interfaces that are attached, or on which offload is started; by name.
     pub interfaces: BTreeMap<String, InterfaceIo>,
     /// A line for each mirror that has become `host`, because its interface has an address.
     pub(super) fallbacks: Vec<String>,

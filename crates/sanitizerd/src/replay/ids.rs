@@ -58,7 +58,7 @@ pub struct ReplayIds {
 }
 
 struct Log {
-    /// Or why it could not be written.
+    /// The EVE file, or why it could not be written.
     file: Result<Option<EveFile>>,
     alerts: u64,
 }

@@ -32,7 +32,7 @@ impl Registry {
         self.entries.lock().insert(self.next_serial.fetch_add(1, Relaxed), entry);
     }
 
-    /// Those that a socket still has, by serial number.
+    /// The filters that a socket still has, by serial number.
     pub fn alive(&self) -> MutexGuard<'_, BTreeMap<u64, AttachedFilter>> {
         let mut entries = self.entries.lock();
         entries.retain(|_, entry| entry.filter.is_alive());

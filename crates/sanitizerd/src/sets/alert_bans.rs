@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::{Contents, View};
 
-/// Those of the generation in force. Clones share one state.
+/// The `alert_bans` of the generation in force. Clones share one state.
 #[derive(Clone, Default)]
 pub struct AlertBans(watch::Sender<Option<Arc<(Orders, View)>>>);
 

@@ -20,7 +20,7 @@ const CLSACT: Qdisc = Qdisc { is_clsact: true, ingress_block: None, egress_block
 /// What it took for a device to have a `clsact` qdisc.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Made {
-    /// It had one.
+    /// The device already had the qdisc.
     Nothing,
     Anew,
     FromIngress,

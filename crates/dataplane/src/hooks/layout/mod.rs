@@ -44,7 +44,7 @@ pub struct Post {
     pub is_below_others: bool,
     /// What the host sends or forwards by it passes no hook above.
     pub sends: bool,
-    /// It tells the frames of a device above from the rest, also by their having no tag.
+    /// The hook tells the frames of a device above from the rest, also by their having no tag.
     pub reads_tags: bool,
     /// A VLAN device lies above it, and a bridge does.
     pub carries_vlans: bool,
@@ -73,7 +73,7 @@ pub struct Flaw {
 pub struct Layout {
     /// By index.
     pub posts: BTreeMap<u32, Post>,
-    /// They have no slots yet.
+    /// The inlets have no slots of counters yet.
     pub inlets: BTreeMap<Way, Inlet>,
     pub flaws: Vec<Flaw>,
 }
