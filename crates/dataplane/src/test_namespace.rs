@@ -1,5 +1,7 @@
 //! A network namespace for a unit test, and what the tests of tc filters do in it.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::process::Command;
@@ -57,10 +59,17 @@ pub fn program(verdict: i32) -> (OwnedFd, u32) {
 
 /// Whether a datagram to a port gets through `lo`.
 pub fn arrives(port: u16) -> bool {
-    let socket = UdpSocket::bind(("127.0.0.1", port)).unwrap();
-    socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
-    _ = socket.send_to(&[0; 100], ("127.0.0.1", port));
-    socket.recv(&mut [0; 100]).is_ok()
+    thread_local! {
+        /// Kept open: a child that another test has just forked would hold on to a closed one's port.
+        static SOCKETS: RefCell<HashMap<u16, UdpSocket>> = RefCell::default();
+    }
+    SOCKETS.with_borrow_mut(|sockets| {
+        let address = ("127.0.0.1", port);
+        let socket = sockets.entry(port).or_insert_with(|| UdpSocket::bind(address).unwrap());
+        socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+        _ = socket.send_to(&[0; 100], address);
+        socket.recv(&mut [0; 100]).is_ok()
+    })
 }
 
 /// Takes from this thread the capability that the daemon does without.
