@@ -36,7 +36,7 @@ __verified_alone __u64 claim_to_stay(const struct flow_search *search, __u32 num
 		return NEVER_EVICTED;
 	connection = &place.flow->connection;
 	if (!is_tracked(place.flow, search))
-		return CLAIM_NOT_CLOSED | 2ULL * place.flow->last_shown;
+		return CLAIM_NOT_CLOSED | 2ULL * place.flow->last_heartbeat;
 	if (connection->phase == PHASE_CLOSED)
 		return connection->seen;
 	if (connection->is_firm && is_established(connection->phase))

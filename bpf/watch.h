@@ -12,8 +12,6 @@
 #define SHORT_LIFETIME 60
 #define UDP_LIFETIME 330
 #define TCP_LIFETIME 660
-/* User space hears of a busy flow this often, or else it would forget it. */
-#define HEARTBEAT 28
 
 /* Whether user space has handed the flow back under these signatures, if only too late. */
 static __always_inline bool has_scope(const struct scratch *scratch)
@@ -113,6 +111,11 @@ __verified_alone int open_watch(const struct packet *packet, struct scratch *scr
 	sender = &flow->sides[side];
 	receiver = &flow->sides[bounded(side ^ 1, 1)];
 
+	if (unlikely((__s32)(scratch->search.tick - flow->last_heartbeat) > HEARTBEAT_TICKS ||
+		     !(sender->progress.packets | receiver->progress.packets))) {
+		flow->last_heartbeat = scratch->search.tick;
+		hint->flags |= HINT_HEARTBEAT;
+	}
 	sender->progress.packets++;
 	sender->progress.bytes += packet->frame_length;
 	hint->sender = sender->progress;
@@ -195,8 +198,7 @@ __verified_alone bool consider_flow(struct scratch *scratch, const struct flow *
 		return true;
 	if (forced) {
 		*interest = INTEREST_FORCED;
-	} else if (scratch->hint.sender.packets == 1 ||
-		   (__s32)(scratch->search.tick - flow->last_shown) > HEARTBEAT) {
+	} else if (scratch->hint.sender.packets == 1 || scratch->hint.flags & HINT_HEARTBEAT) {
 		*interest = INTEREST_CONTROL;
 	} else if (!has_scope(scratch)) {
 		*interest = INTEREST_FLOW_UP;
@@ -238,7 +240,6 @@ __verified_alone int close_watch(struct scratch *scratch, struct flow *flow, boo
 		hint->flags |= HINT_NEEDED;
 	}
 	sender->unseen = 0;
-	flow->last_shown = scratch->search.tick;
 	return 0;
 }
 

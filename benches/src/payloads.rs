@@ -186,7 +186,8 @@ fn check_baseline(driver: &Driver, frame: &[u8], patterns: &[&[u8]]) -> Result<(
 /// An instance to which the frame's flow has been handed back, as if by a worker that is never late.
 fn watching(driver: &Driver, signatures: &[Signature], frame: &[u8]) -> Result<Dataplane> {
     let (dataplane, _) = enforcing(&Ruleset::default())?;
-    let (steering, mut prefilter) = (dataplane.steering(), Prefilter::compile(signatures));
+    let (steering, mut prefilter) =
+        (dataplane.steering(), Prefilter::compile(signatures, &sanitizer_ids::LANDMARKS));
     let flows = steering.flows(1024)?;
     steering.select(Some(&PrefilterTables::new(prefilter.image(1))?))?;
     steering.set_port(

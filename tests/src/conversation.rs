@@ -1,5 +1,7 @@
 //! Builds both sides of a flow, and captures of such frames.
 
+use std::time::Duration;
+
 use crate::packet::{ACK, FIN, Packet, SYN, TCP};
 use crate::pcap;
 
@@ -61,9 +63,21 @@ impl Conversation {
     }
 }
 
-/// A pcap file of Ethernet frames, 10 microseconds apart.
+/// Stands among frames for a silence. No frame is so short.
+pub fn pause(seconds: u16) -> Vec<u8> {
+    seconds.to_be_bytes().into()
+}
+
+/// A pcap file of Ethernet frames, 10 microseconds apart but for each [`pause`].
 pub fn capture(frames: &[Vec<u8>]) -> Vec<u8> {
     let mut writer = pcap::Writer::new(Vec::new(), 100_000).unwrap();
-    frames.iter().for_each(|frame| writer.add(frame).unwrap());
+    for frame in frames {
+        match frame[..] {
+            [high, low] => {
+                writer.pause(Duration::from_secs(u16::from_be_bytes([high, low]).into()))
+            }
+            _ => writer.add(frame).unwrap(),
+        }
+    }
     writer.into_inner()
 }

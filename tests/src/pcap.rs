@@ -12,21 +12,26 @@ pub struct Writer<W> {
     file: W,
     packets_per_second: u32,
     count: u64,
+    paused: Duration,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(mut file: W, packets_per_second: u32) -> io::Result<Self> {
         file.write_all(HEADER.map(u32::to_le_bytes).as_flattened())?;
-        Ok(Self { file, packets_per_second, count: 0 })
+        Ok(Self { file, packets_per_second, count: 0, paused: Duration::ZERO })
     }
 
     pub fn add(&mut self, frame: &[u8]) -> io::Result<()> {
-        let time = START + Duration::from_secs(self.count) / self.packets_per_second;
+        let time = START + self.paused + Duration::from_secs(self.count) / self.packets_per_second;
         let length = frame.len() as u32;
         let record = [time.as_secs() as u32, time.subsec_micros(), length, length];
         self.count += 1;
         self.file.write_all(record.map(u32::to_le_bytes).as_flattened())?;
         self.file.write_all(frame)
+    }
+
+    pub fn pause(&mut self, time: Duration) {
+        self.paused += time;
     }
 
     pub fn into_inner(self) -> W {

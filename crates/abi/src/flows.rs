@@ -13,6 +13,9 @@ shared_constants! {
     NO_FLOW: u32 = u32::MAX;
     /// Flows age in ticks of about a second: nanoseconds shifted down by this.
     TICK_SHIFT: u32 = 30;
+    /// A flow's first packet is a *heartbeat*, and so is the next after more than so many ticks.
+    /// Those always go up, and user space times the flow by them.
+    HEARTBEAT_TICKS: u32 = 26;
     /// The end of what each side has sent is searched again with its next segment: so many bytes.
     TAIL_BYTES: usize = 64;
 
@@ -144,8 +147,8 @@ shared_struct! {
         /// The signatures' generation, above the serial of the last packet that user space has
         /// seen and after which it can do without the flow. With 0, it cannot.
         hand_back: u64,
-        /// When a packet last went up, in ticks.
-        last_shown: u32,
+        /// In ticks.
+        last_heartbeat: u32,
         /// The serial of the last packet that user space has seen.
         inspected: u32,
 

@@ -41,6 +41,8 @@ shared_constants! {
     HINT_NEEDED: u8 = 32;
     /// In [`Hint::flags`]: it is a SYN or a RST of a blocked flow.
     HINT_BLOCKED: u8 = 64;
+    /// In [`Hint::flags`]: it is a [heartbeat](crate::flows::HEARTBEAT_TICKS) of its flow.
+    HINT_HEARTBEAT: u8 = 128;
 }
 
 named_enum! {

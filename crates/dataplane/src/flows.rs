@@ -126,8 +126,12 @@ impl Flows {
 
     /// A packet's flow, unless it has none or another has taken its place.
     pub fn of(&self, hint: &Hint) -> Option<Flow<'_>> {
-        let flow = ((hint.flow as usize) < self.places()).then(|| self.at(hint.flow as usize))?;
-        (flow.first_serial() == hint.first_serial).then_some(flow)
+        self.find(hint.flow, hint.first_serial)
+    }
+
+    pub fn find(&self, number: u32, first_serial: u32) -> Option<Flow<'_>> {
+        let flow = ((number as usize) < self.places()).then(|| self.at(number as usize))?;
+        (flow.first_serial() == first_serial).then_some(flow)
     }
 }
 
@@ -135,6 +139,12 @@ impl Flow<'_> {
     /// Its IP protocol, and its two sides.
     pub fn endpoints(self) -> (u8, [SocketAddr; 2]) {
         self.table.read::<FlowKey>(self.offset + offset_of!(abi::Flow, key)).endpoints()
+    }
+
+    /// For each side that has sent data unseen since its last packet shown: where that ends.
+    pub fn unseen_ends(self) -> [Option<u32>; 2] {
+        let sides: [Watch; 2] = self.table.read(self.offset + offset_of!(abi::Flow, sides));
+        sides.map(|side| (side.unseen > 0).then_some(side.progress.next_sequence))
     }
 
     /// Notes that a held packet has gone on or been dropped, so that later ones may pass.
@@ -221,7 +231,7 @@ impl Flow<'_> {
             return;
         }
         let tick =
-            self.table.half_word(self.offset + offset_of!(abi::Flow, last_shown)).load(Relaxed);
+            self.table.half_word(self.offset + offset_of!(abi::Flow, last_heartbeat)).load(Relaxed);
         let is_alive = |Borrower { flow, first_serial, .. }| {
             self.all.at(flow).first_serial() == first_serial
                 && self.all.label(flow).load(Relaxed) as u32 > tick

@@ -106,7 +106,8 @@ impl Histories {
         is_alive: impl Fn(Borrower) -> bool,
     ) -> Option<History> {
         let pool = &mut *locked(&self.pools[size as usize]);
-        if pool.free.is_empty() && std::mem::replace(&mut pool.swept, tick) != tick {
+        if pool.free.is_empty() && pool.swept < tick {
+            pool.swept = tick;
             for (number, borrower) in pool.borrowers.iter_mut().enumerate() {
                 if borrower.take_if(|it| !is_alive(*it)).is_some() {
                     pool.free.push(number as u16);

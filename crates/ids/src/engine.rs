@@ -10,7 +10,7 @@ use crate::decode::{Datagram, Layer, Malformed, Segment, Vlans, be16};
 use crate::defrag::Defragmenter;
 use crate::flow::{Claim, Flow, FlowKey, FlowTable, Pool, Verdict};
 use crate::inspect::{Inspector, Scratch, catch_up};
-use crate::{Counters, Detector, Outcome, Packet, Ruling, Settings, Shared, Sink, app};
+use crate::{Counters, Detector, Outcome, Packet, Recall, Ruling, Settings, Shared, Sink, app};
 
 /// The most tunnels and fragmentations around a packet.
 const MOST_LAYERS: u8 = 6;
@@ -53,6 +53,7 @@ pub struct Engine {
     scratch: Scratch,
     now: Duration,
     last_tick: Duration,
+    recall: Recall,
 }
 
 impl Engine {
@@ -70,8 +71,14 @@ impl Engine {
             scratch: Scratch::default(),
             now: Duration::ZERO,
             last_tick: Duration::ZERO,
+            recall: Box::new(|_| [None; 2]),
             settings,
         }
+    }
+
+    /// Lets it ask how far a flow has come that turns dormant, before the kernel forgets that.
+    pub fn with_recall(self, recall: Recall) -> Self {
+        Self { recall, ..self }
     }
 
     /// Changes the signatures. Flows keep their streams, parsers, bits and verdicts.
@@ -83,10 +90,7 @@ impl Engine {
     }
 
     pub fn inspect(&mut self, packet: &Packet<'_>, sink: Sink<'_>) -> Outcome {
-        self.now = packet.time;
-        if packet.time.abs_diff(self.last_tick) >= TICK {
-            self.expire(packet.time, sink);
-        }
+        self.advance(packet.time, sink);
         self.counters.packets += 1;
         self.counters.bytes += packet.frame.len() as u64;
         let mut outcome = self.inspect_layer(packet, Layer::frame(packet.frame), 0, sink);
@@ -94,6 +98,14 @@ impl Engine {
         self.counters.dropped_packets += u64::from(outcome.drop);
         self.enforce_caps(sink);
         outcome
+    }
+
+    /// Learns the time of a packet, whether or not that is inspected.
+    pub fn advance(&mut self, now: Duration, sink: Sink<'_>) {
+        self.now = now;
+        if now.abs_diff(self.last_tick) >= TICK {
+            self.expire(now, sink);
+        }
     }
 
     /// Ends what has timed out. [`Engine::inspect`] does so too: this is for when no packets come.
@@ -109,6 +121,8 @@ impl Engine {
         while let Some(mut flow) = self.flows.take_expired(now) {
             self.end(&mut flow, sink);
             if flow.retire() {
+                let ends = flow.pulse.place.map(&self.recall).unwrap_or_default();
+                flow.skip_unseen(ends);
                 self.flows.put(flow);
             }
         }
@@ -117,9 +131,9 @@ impl Engine {
 
     /// Ends every flow, as at the end of a capture.
     pub fn finish(&mut self, sink: Sink<'_>) {
-        while let Some(mut flow) = self.flows.take_weakest() {
-            self.end(&mut flow, sink);
-        }
+        let mut flows: Vec<_> = std::iter::from_fn(|| self.flows.take_weakest()).collect();
+        flows.sort_by_key(|flow| flow.start);
+        flows.iter_mut().for_each(|flow| self.end(flow, sink));
         self.waiting.clear();
         self.fragments.expire(Duration::MAX);
         self.enforce_caps(sink);
@@ -178,7 +192,7 @@ impl Engine {
         let inner_packet = Packet { progress: None, ..*packet };
         let inner = if datagram.is_fragment() {
             self.counters.fragments += 1;
-            self.catch_up_at_fragment(packet, &datagram, vlans);
+            self.catch_up_at_fragment(packet, &datagram, vlans, sink);
             // The rest of a datagram that had been forgotten would pass uninspected.
             let needed = self.fragments.memory() + Defragmenter::cost_of(&datagram);
             if self.settings.fail_closed && packet.inline && needed > self.most_fragment_memory() {
@@ -201,14 +215,20 @@ impl Engine {
     }
 
     /// What the kernel knows of a flow comes with the first fragment, and the whole will need it.
-    fn catch_up_at_fragment(&mut self, packet: &Packet<'_>, first: &Datagram<'_>, vlans: Vlans) {
+    fn catch_up_at_fragment(
+        &mut self,
+        packet: &Packet<'_>,
+        first: &Datagram<'_>,
+        vlans: Vlans,
+        sink: Sink<'_>,
+    ) {
         let ports = be16(first.rest, 0).zip(be16(first.rest, 2));
         let Some((progress, ports)) = packet.progress.zip(ports) else { return };
         let mut whole = *first;
         whole.source.set_port(ports.0);
         whole.destination.set_port(ports.1);
         let (key, sender) = FlowKey::of(&whole, vlans);
-        if let Some(mut flow) = self.flows.take(&key) {
+        if let Some(mut flow) = self.take_for(packet, &key, sink) {
             self.update_generation(&mut flow);
             catch_up(&mut flow, sender, &progress);
             self.put_back(flow);
@@ -225,12 +245,11 @@ impl Engine {
     ) -> bool {
         let related = FlowKey::reported_by(datagram, vlans);
         let Some((mut flow, sender)) =
-            related.and_then(|(key, end)| Some((self.flows.take(&key)?, end)))
+            related.and_then(|(key, end)| Some((self.take_for(packet, &key, sink)?, end)))
         else {
             return self.inspector(sink).lone_packet(packet, datagram);
         };
         let drop = self.inspector(sink).related_packet(&mut flow, sender, packet, datagram);
-        flow.last_seen = packet.time;
         self.put_back(flow);
         drop
     }
@@ -244,7 +263,7 @@ impl Engine {
     ) -> Outcome {
         let (key, sender) = FlowKey::of(datagram, vlans);
         let segment = datagram.segment();
-        let mut flow = match self.flows.take(&key) {
+        let mut flow = match self.take_for(packet, &key, sink) {
             Some(flow) if !segment.is_some_and(|it| flow.is_superseded(sender, &it)) => flow,
             old => {
                 let is_full = old.is_none() && self.flows.len() >= self.most_flows();
@@ -296,6 +315,7 @@ impl Engine {
         datagram: &Datagram<'_>,
         sink: Sink<'_>,
     ) -> bool {
+        flow.pulse.note(packet);
         flow.count(sender, packet, datagram);
         if let Some(segment) = datagram.segment().filter(|_| flow.connection.is_none()) {
             flow.open(sender, &segment, packet.way, &self.settings);
@@ -349,7 +369,6 @@ impl Engine {
             }
         };
         self.update_generation(&mut rival);
-        flow.last_seen = packet.time;
         Some(rival)
     }
 
@@ -366,7 +385,7 @@ impl Engine {
             main.rival = Some(rival);
             return main;
         }
-        rival.is_scheduled = main.is_scheduled;
+        (rival.is_scheduled, rival.pulse) = (main.is_scheduled, main.pulse);
         let is_verified = rival.connection.as_ref().is_some_and(|it| it.is_verified);
         if is_verified || main.verdict == Verdict::Drop {
             self.end(&mut main, sink);
@@ -375,6 +394,22 @@ impl Engine {
             rival.rival = Some(main);
         }
         rival
+    }
+
+    /// Takes a packet's flow out of the table.
+    fn take_for(
+        &mut self,
+        packet: &Packet<'_>,
+        key: &FlowKey,
+        sink: Sink<'_>,
+    ) -> Option<Box<Flow>> {
+        let mut flow = self.flows.take(key)?;
+        if flow.has_timed_out(packet.time) {
+            self.end(&mut flow, sink);
+            flow.retire().then_some(())?;
+        }
+        flow.pulse.note(packet);
+        Some(flow)
     }
 
     fn put_back(&mut self, mut flow: Box<Flow>) {
@@ -403,7 +438,7 @@ impl Engine {
     }
 
     fn end(&mut self, flow: &mut Flow, sink: Sink<'_>) {
-        let last_seen = flow.last_seen;
+        let last_seen = flow.pulse.last_seen;
         self.update_generation(flow);
         self.inspector(sink).finish(flow, last_seen);
         flow.rival.take().iter_mut().for_each(|rival| self.end(rival, sink));

@@ -22,10 +22,13 @@ mod settings;
 mod shared;
 
 pub use alert::{Alert, Sink};
+pub use app::LANDMARKS;
 pub use counters::{Counter, CounterKind, Counters};
 pub use decode::holds_ip;
 pub use detector::Detector;
 pub use engine::{Engine, innermost_addresses, is_fragment};
-pub use packet::{FlowId, Onward, Outcome, Packet, Progress, Release, Resumed, Ruling, Side, Way};
+pub use packet::{
+    FlowId, Onward, Outcome, Packet, Place, Progress, Recall, Release, Resumed, Ruling, Side, Way,
+};
 pub use settings::Settings;
 pub use shared::Shared;

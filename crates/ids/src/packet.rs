@@ -51,6 +51,20 @@ pub struct Progress<'a> {
     pub receiver: Side,
     /// Present when packets of this sender were passed unseen since the last one shown.
     pub resumed: Option<Resumed<'a>>,
+    /// Which packets are depends on their times alone, and they are always shown.
+    pub is_heartbeat: bool,
+    pub place: Place,
+}
+
+/// Where the kernel keeps a flow. It means nothing to the engine.
+pub type Place = [u32; 2];
+
+/// Gives the [`Side::next_sequence`] of a flow's lower end and of its higher one, between packets.
+pub type Recall = Box<dyn Fn(Place) -> [Option<u32>; 2] + Send>;
+
+impl Progress<'_> {
+    /// Each packet of a flow is a heartbeat, or comes within this time of one.
+    pub const HEARTBEAT: Duration = Duration::from_secs(30);
 }
 
 /// One end of a flow.
@@ -111,7 +125,8 @@ pub struct Release {
     pub app_protocol: Option<AppProtocol>,
     /// No signature looks at this flow's payload any more: it is encrypted, or a rule passed it.
     pub ignores_payload: bool,
-    /// The [mask](sanitizer_signatures::state::mask) of its variables that some signature requires.
+    /// The [mask](sanitizer_signatures::state::mask) of its variables that some signature requires,
+    /// and the bit that has the kernel search for [`LANDMARKS`](crate::LANDMARKS).
     pub variables: u64,
 }
 

@@ -7,9 +7,12 @@ pub fn name_key(name: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64(name.as_bytes())
 }
 
+/// In a flow's [`mask`]: the start of a message is being looked for.
+pub const SEEKING: u64 = 1 << 63;
+
 /// A bit for each key. Two sets whose masks share no bit share no key.
 pub fn mask(keys: impl IntoIterator<Item = u64>) -> u64 {
-    keys.into_iter().fold(0, |mask, key| mask | 1 << (key % 64))
+    keys.into_iter().fold(0, |mask, key| mask | 1 << (key % 63))
 }
 
 impl Signature {

@@ -131,6 +131,54 @@ fn a_download_whose_head_or_chunk_size_is_lost() {
     }
 }
 
+/// Each way to cut `message` into segments near the start of `next`, which follows it.
+fn cuts(message: &[u8], next: &[u8]) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
+    let both = [message, next].concat();
+    [-500, 0, 2, 8, 12, 18].into_iter().map(move |place| {
+        let (first, second) = both.split_at(message.len().strict_add_signed(place));
+        (first.into(), second.into())
+    })
+}
+
+#[test]
+fn a_message_right_behind_a_body_that_was_under_way_when_the_flow_was_picked_up() {
+    const HANDSHAKE: usize = 3;
+    let rest = &body()[5_500_000..6_500_000];
+    for (first, second) in cuts(rest, NEXT) {
+        let all = frames(&[(CLIENT, &first), (CLIENT, &second), (SERVER, &[OK, TEAPOT].concat())]);
+        check_frames(&all[HANDSHAKE..], &[1, 2], 5);
+    }
+    for (first, second) in cuts(rest, TEAPOT) {
+        let all = frames(&[(SERVER, rest), (CLIENT, NEXT), (SERVER, &first), (SERVER, &second)]);
+        check_frames(&all[HANDSHAKE..], &[1, 2, 3], 55);
+    }
+}
+
+#[test]
+fn a_response_right_behind_chunks_that_were_no_longer_followed() {
+    let mut response = in_chunks("HTTP/1.1 200 OK", 2000);
+    response.splice(response.len() - 2.., *b"Digest: 1\r\n\r\n");
+    let (early, late) = response.split_at(response.len() - 9000);
+    for (first, second) in cuts(late, TEAPOT) {
+        let rest = [(CLIENT, NEXT), (SERVER, &first), (SERVER, &second)];
+        check(&[&[(CLIENT, GET), (SERVER, early)], &rest[..]].concat(), &[1, 2, 3], 15);
+    }
+}
+
+#[test]
+fn a_response_that_a_lost_body_quotes_does_not_hide_the_next() {
+    let rest = &body()[..500_000];
+    for quoted in ["HTTP/1.1 200 OK\r\n\r\n", "HTTP/1.1 200 OK\r\nContent-Length: 9000000\r\n\r\n"]
+    {
+        let body = [rest, quoted.as_bytes(), rest].concat();
+        check_frames(
+            &frames(&[(SERVER, &body), (CLIENT, NEXT), (SERVER, TEAPOT)])[3..],
+            &[1, 2],
+            15,
+        );
+    }
+}
+
 #[test]
 fn under_et_open_so_do_text_zeros_and_programs() {
     let Some(rules) = data::public("rules").into_iter().find(|it| it.ends_with("et-open")) else {

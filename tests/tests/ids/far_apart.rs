@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER};
+use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER, pause};
 use sanitizer_tests::packet::{Packet, TCP};
 use sanitizer_tests::random::Random;
 use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
@@ -170,4 +170,21 @@ fn a_flow_for_which_no_history_is_left_stays_in_user_space() {
         ["1000", "100000"].map(|it| Replayed::frames(&frames, rule, &format!("--max-flows {it}")));
     assert_eq!([few.count("alerts"), many.count("alerts")], [100; 2]);
     assert!(few.count("inspected") > many.count("inspected") + 36 * 20, "{}", few.summary);
+}
+
+#[test]
+fn a_silence_counts_from_the_last_packet_although_that_has_passed_unseen() {
+    let rule = r#"alert tcp any any -> any any (content:"To"; content:"Bluebird"; sid:1;)"#;
+    for (seconds, alerts) in [(595, 1), (635, 0)] {
+        let mut flow = Conversation::open(Packet { ports: (40_000, 5000), ..Packet::v4(TCP) });
+        (0..10).for_each(|_| flow.send(CLIENT, &[0xc0; 1000]));
+        flow.frames.push(pause(25));
+        flow.send(CLIENT, b"To");
+        flow.frames.push(pause(seconds));
+        flow.send(CLIENT, b"Bluebird");
+        for mode in PREFILTER_MODES {
+            let found = Replayed::frames(&flow.frames, rule, mode).count("alerts");
+            assert_eq!(found, alerts, "{seconds} {mode:?}");
+        }
+    }
 }

@@ -26,6 +26,8 @@ const TCP: u8 = 6;
 /// IPv4, IPv6 and GRE, which carry packets that any signature may apply to.
 const TUNNELS: [u8; 3] = [4, 41, 47];
 const FIN_SYN_OR_RST: u8 = 0x07;
+/// No signature of a user's has it.
+const LANDMARK_SID: u32 = 0;
 
 /// The tables for one set of signatures.
 pub struct Prefilter {
@@ -35,12 +37,15 @@ pub struct Prefilter {
 }
 
 impl Prefilter {
-    /// Signatures that outgrow the tables get [`Self::everything`].
-    pub fn compile(signatures: &[Signature]) -> Self {
+    /// Signatures that outgrow the tables get [`Self::everything`]. `landmarks` are searched for in
+    /// the flows that are [seeking](sanitizer_signatures::state::SEEKING).
+    pub fn compile(signatures: &[Signature], landmarks: &[&[u8]]) -> Self {
+        let landmarks: Vec<_> = landmarks.iter().map(|bytes| landmark(bytes)).collect();
         let mut image = vec![0; TRANSPORTS.len() * SECTION_BYTES];
         let mut header = abi::Prefilter::default();
         let (mut patterns, mut scopes) = (Patterns::default(), Scopes::default());
-        let on_packets: Vec<_> = signatures.iter().filter(|it| !it.needs_parser()).collect();
+        let on_packets: Vec<_> =
+            signatures.iter().chain(&landmarks).filter(|it| !it.needs_parser()).collect();
 
         for (section, protocol) in TRANSPORTS.into_iter().enumerate() {
             let (mut windows, mut heads) = (Vec::new(), Vec::new());
@@ -94,6 +99,12 @@ impl Prefilter {
         abi::Prefilter { generation, ..self.header }.write(&mut self.image);
         &self.image
     }
+}
+
+fn landmark(bytes: &[u8]) -> Signature {
+    let hex: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    let rule = format!(r#"alert tcp any any -> any any (content:"|{}|"; sid:1;)"#, hex.join(" "));
+    Signature { sid: LANDMARK_SID, ..sanitizer_signatures::parse(&rule).expect("a plain content") }
 }
 
 fn covers(signature: &Signature, protocol: u8) -> bool {

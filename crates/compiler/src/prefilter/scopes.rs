@@ -14,8 +14,8 @@ use sanitizer_signatures::{
     StreamSize, state,
 };
 
-use super::TRANSPORTS;
 use super::clue::Window;
+use super::{LANDMARK_SID, TRANSPORTS};
 
 /// The classes with the weakest patterns have a bit each, and the rest share these.
 const OWN_CLASS_BITS: usize = 48;
@@ -114,7 +114,10 @@ impl Reach {
             direction: signature.flow.direction,
             application: signature.application,
             services: signature.services.clone(),
-            variables: state::mask(signature.required_variables()),
+            variables: match signature.sid {
+                LANDMARK_SID => state::SEEKING,
+                _ => state::mask(signature.required_variables()),
+            },
             max_sent,
         };
         Self { ends: [signature.source.clone(), signature.destination.clone()], terms }
@@ -191,7 +194,7 @@ impl ScopeBuilder {
     /// look back from the moment when a bit is set.
     pub fn add_stream(&mut self, signature: &Signature) {
         let mut reach = Reach::of(signature);
-        reach.terms.variables = 0;
+        reach.terms.variables &= state::SEEKING;
         self.scope(reach).flags |= SCOPE_READS_STREAM;
     }
 

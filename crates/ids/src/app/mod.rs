@@ -21,6 +21,7 @@ use std::net::SocketAddr;
 use sanitizer_signatures::{AppCondition, AppProtocol, Buffer, Direction};
 use serde_json::{Map, Value};
 
+pub use self::http::{LANDMARKS, begun};
 use self::probe::Probe;
 
 /// Tried in this order. DNS is last, because it has no magic bytes.
@@ -54,6 +55,11 @@ impl Protocol {
 /// Whether a protocol's parser finds the next message after a gap.
 pub fn can_resume(protocol: AppProtocol) -> bool {
     matches!(protocol, AppProtocol::Http | AppProtocol::Dns)
+}
+
+/// Whether a protocol is known by a word, with which any piece of text may begin.
+pub fn is_known_by_a_word(protocol: AppProtocol) -> bool {
+    matches!(protocol, AppProtocol::Http | AppProtocol::Smtp | AppProtocol::Ftp)
 }
 
 /// The most bytes of one direction that detection waits for, besides blanks in front.
@@ -205,6 +211,11 @@ pub trait Parser: Send {
     /// How many of a direction's next bytes it would make no more of than of a [gap](Self::gap).
     fn skippable(&self, _direction: Direction) -> u64 {
         0
+    }
+
+    /// Whether it looks for the start of a message, and so wants the segments with [`LANDMARKS`].
+    fn is_seeking(&self, _direction: Direction) -> bool {
+        false
     }
 
     /// Whether it has no transaction and no part of one, so that a new parser would go on alike.

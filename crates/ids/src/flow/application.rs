@@ -1,17 +1,15 @@
 //! Recognises what a flow speaks, and feeds its parser.
 
-use sanitizer_signatures::{AppProtocol, Buffer, Direction};
+use sanitizer_signatures::{AppProtocol, Direction};
 
-use super::Parties;
-use crate::app::{Context, DETECTION_BYTES, Detection, Parser, Status, Transport, can_resume};
-use crate::detector::RuleId;
+use super::doubt::{Doubt, Finding, is_credible};
+use super::opening::Opening;
+use super::{Parsing, Parties, Pending, Review};
+use crate::app::{Context, Detection, Parser, Status, Transport, can_resume};
 use crate::facts::Recognition;
 
-/// The most bytes of one side that are kept while the other may still tell the protocol.
-const OPENING_BYTES: usize = 4_096;
-
 /// In a flow that was picked up, the start of a message is looked for in so many bytes after each
-/// side's first. A side that only begins to send after the other has is at one.
+/// side's first, and for as long as only one has spoken. A side that only begins to send after the other has is at one.
 const SEEKING_BYTES: u64 = 16 << 10;
 
 #[derive(Default)]
@@ -23,6 +21,7 @@ pub struct Application {
     stage: Stage,
     /// Present if the flow was picked up: in how many more bytes a message is looked for.
     seeking: Option<u64>,
+    doubt: Option<Box<Doubt>>,
 }
 
 enum Stage {
@@ -42,53 +41,6 @@ impl Default for Stage {
     fn default() -> Self {
         Self::Detecting(Default::default())
     }
-}
-
-/// The first bytes of one side.
-#[derive(Default)]
-struct Opening {
-    bytes: Vec<u8>,
-    is_unknown: bool,
-    /// How many bytes after these were lost, or not kept because of a loss.
-    lost: u64,
-}
-
-pub struct Parsing {
-    pub protocol: AppProtocol,
-    pub parser: Box<dyn Parser>,
-    /// One for each of the parser's transactions, in its order.
-    pub reviews: Vec<(u64, [Review; 2])>,
-    /// By direction.
-    closed: [bool; 2],
-    /// A direction was closed in the middle of a message.
-    was_cut: bool,
-    /// What the server has sent behind its consent to another protocol.
-    pub rest: Vec<u8>,
-}
-
-/// How far one direction of one transaction has been inspected.
-#[derive(Default)]
-pub struct Review {
-    pub revision: u32,
-    pub is_done: bool,
-    /// The parser skips the rest of the message, so its raw bytes do not count either.
-    pub is_past_payload: bool,
-    /// A bit for each buffer that is final and has been searched.
-    pub searched: u64,
-    /// For each buffer that is growing: the position and length of its last value when searched.
-    pub grown: Vec<(Buffer, usize, usize)>,
-    /// The rules that may yet match, in order.
-    pub pending: Vec<Pending>,
-    /// The keys of the rules that have matched.
-    pub matched: Vec<u64>,
-}
-
-pub struct Pending {
-    pub rule: RuleId,
-    /// It has not been tried since its pattern last turned up.
-    pub is_new: bool,
-    /// Its inspection of the raw payload has not matched yet.
-    pub lacks_payload: bool,
 }
 
 impl Application {
@@ -114,6 +66,7 @@ impl Application {
     /// How many of an end's next bytes it can do without.
     pub fn skippable(&self, parties: &Parties, end: usize) -> u64 {
         match &self.stage {
+            _ if self.doubt.as_ref().is_some_and(|doubt| doubt.speaker != end) => 0,
             Stage::Detecting(openings) if parties.transport == Some(Transport::Tcp) => {
                 let has_given_up = self.seeking == Some(0) && !openings[end].is_unused();
                 if has_given_up { u64::MAX } else { 0 }
@@ -122,6 +75,20 @@ impl Application {
             Stage::Paused { .. } => 0,
             Stage::Detecting(_) | Stage::Over => u64::MAX,
         }
+    }
+
+    /// Whether it wants the segments of an end in which a message starts, even if it skips others.
+    pub fn is_seeking(&self, parties: &Parties, end: usize) -> bool {
+        self.doubt.as_ref().is_some_and(|doubt| doubt.is_seeking(end))
+            || match &self.stage {
+                Stage::Detecting(openings) => {
+                    let is_due = |left| left > 0 || openings[1 - end].is_unused();
+                    self.seeking.is_some_and(is_due) && openings[end].is_unknown
+                }
+                Stage::Parsing(parsing) => parsing.parser.is_seeking(parties.direction(end)),
+                Stage::Paused { is_lost, .. } => *is_lost,
+                Stage::Over => false,
+            }
     }
 
     /// Takes a datagram, or the next bytes of a stream after `lost` others.
@@ -133,6 +100,7 @@ impl Application {
         (lost, data): (u64, &[u8]),
         context: &mut Context,
     ) -> bool {
+        self.weigh_doubt(parties, end, (lost, data), context);
         let direction = parties.direction(end);
         if self.parsing().is_some_and(|parsing| parsing.closed[direction.index()]) {
             // The end of the stream was forged, and the parser has believed it.
@@ -152,6 +120,26 @@ impl Application {
             Stage::Paused { .. } | Stage::Over => {}
         }
         false
+    }
+
+    fn weigh_doubt(
+        &mut self,
+        parties: &mut Parties,
+        end: usize,
+        piece: (u64, &[u8]),
+        context: &Context,
+    ) {
+        let Some(mut doubt) = self.doubt.take() else { return };
+        match doubt.weigh(parties, end, piece, context) {
+            Finding::Open => self.doubt = Some(doubt),
+            Finding::Upheld => self.is_encrypted = doubt.is_encrypted,
+            Finding::Overturned => {
+                (parties.client, parties.is_guess) = (doubt.client, true);
+                let mut openings = <[Opening; 2]>::default();
+                openings[1 - doubt.speaker] = doubt.answer;
+                (self.stage, self.seeking) = (Stage::Detecting(openings), Some(SEEKING_BYTES));
+            }
+        }
     }
 
     fn detect(
@@ -181,7 +169,7 @@ impl Application {
         // What the kernel has passed unseen must make no difference.
         let (mut data, lost) =
             (data, if self.seeking.is_some() && opening.is_unknown { 0 } else { lost });
-        if let Some(left) = self.seeking.as_mut().filter(|left| **left > 0) {
+        if let Some(left) = self.seeking.as_mut().filter(|left| **left > 0 || is_first_to_speak) {
             *left = left.saturating_sub(data.len() as u64);
             if detection == Detection::Unknown
                 && let Some((start, found)) = context.seek(parties.direction(end), data)
@@ -192,12 +180,14 @@ impl Application {
         }
         match detection {
             Detection::Found { protocol, reversed } if !reversed || parties.is_guess => {
+                let is_picked_up = self.seeking.take().is_some();
+                let is_doubted = is_picked_up && is_first_to_speak;
+                self.doubt = is_doubted.then(|| Doubt::new(protocol, end, parties.client).into());
                 if reversed {
                     parties.client = 1 - parties.client;
                 }
                 parties.is_guess = false;
                 let openings = std::mem::take(openings);
-                let is_picked_up = self.seeking.take().is_some();
                 self.recognition = Recognition::Found(protocol);
                 self.unconfirmed_by = is_stream.then_some(1 - end);
                 self.stage = Stage::Over;
@@ -206,8 +196,8 @@ impl Application {
                 };
                 for earlier in [1 - end, end] {
                     let (direction, opening) = (parties.direction(earlier), &openings[earlier]);
-                    // The peer may be in the middle of a message.
-                    if is_picked_up && earlier != end && can_resume(protocol) {
+                    // Only an end that answers the other is known to be at the start of a message.
+                    if is_picked_up && (earlier != end || is_doubted) && can_resume(protocol) {
                         parsing.feed(direction, 1, &[], context);
                     }
                     parsing.feed(direction, 0, &opening.bytes, context);
@@ -266,10 +256,13 @@ impl Application {
         match parser.status() {
             Status::Parsing if !self.is_open() => self.pause(),
             Status::Parsing => {}
-            Status::Switched => self.stage = Stage::default(),
+            Status::Switched => (self.stage, self.doubt) = Default::default(),
             Status::Done => self.abandon(),
             Status::Encrypted => {
-                self.is_encrypted = true;
+                match &mut self.doubt {
+                    Some(doubt) => doubt.is_encrypted = true,
+                    None => self.is_encrypted = true,
+                }
                 self.abandon();
             }
         }
@@ -342,102 +335,5 @@ impl Application {
             }
             Stage::Paused { .. } | Stage::Over => 0,
         }
-    }
-}
-
-/// Whether bytes that may be from the middle of a body are to be believed. A mistake would blind the
-/// signatures to the rest of the flow.
-fn is_credible(
-    detection: Detection,
-    parties: &Parties,
-    end: usize,
-    data: &[u8],
-    context: &Context,
-) -> bool {
-    const HTTP_PORTS: [u16; 3] = [80, 8000, 8080];
-    let Detection::Found { protocol, reversed } = detection else { return true };
-    let [client, server] = parties.in_order(parties.ends).map(|it| it.port());
-    let direction = parties.direction(end);
-    match protocol {
-        _ if reversed && client >= 32_768 && (server < 1_024 || HTTP_PORTS.contains(&server)) => {
-            false
-        }
-        AppProtocol::Http => !reversed || context.seek(direction, data).is_some(),
-        AppProtocol::Tls if direction == Direction::ToServer => true,
-        _ => !HTTP_PORTS.contains(&server),
-    }
-}
-
-impl Opening {
-    fn is_unused(&self) -> bool {
-        self.bytes.is_empty() && !self.is_unknown
-    }
-
-    fn detect(&self, parties: &Parties, end: usize, data: &[u8], context: &Context) -> Detection {
-        let detect =
-            |bytes: &[u8]| context.detect(&parties.endpoints(), parties.direction(end), bytes);
-        if self.bytes.is_empty() {
-            return detect(data);
-        }
-        let blanks = data.len() - data.trim_ascii_start().len();
-        detect(&[&self.bytes, &data[..data.len().min(blanks + DETECTION_BYTES)]].concat())
-    }
-
-    /// Returns whether there was room.
-    fn keep(&mut self, lost: u64, data: &[u8]) -> bool {
-        let length = self.bytes.len() as u64 + self.lost + lost + data.len() as u64;
-        if self.lost + lost > 0 {
-            self.lost += lost + data.len() as u64;
-        } else if length <= OPENING_BYTES as u64 {
-            self.bytes.extend_from_slice(data);
-        }
-        length <= OPENING_BYTES as u64
-    }
-}
-
-impl Parsing {
-    fn new(protocol: AppProtocol, parties: &Parties, context: &Context) -> Option<Self> {
-        let parser = context.parser(protocol, &parties.endpoints(), parties.is_inline())?;
-        let (reviews, closed, was_cut, rest) = Default::default();
-        Some(Self { protocol, parser, reviews, closed, was_cut, rest })
-    }
-
-    fn feed(&mut self, direction: Direction, lost: u64, data: &[u8], context: &mut Context) {
-        if lost > 0 {
-            self.parser.gap(direction, lost, context);
-        }
-        if !data.is_empty() {
-            self.parser.feed(direction, data, context);
-            if direction == Direction::ToClient && self.parser.status() == Status::Switched {
-                self.rest.extend(&data[data.len() - self.parser.unread()..]);
-            }
-        }
-    }
-
-    /// Gives each of the parser's transactions its review.
-    pub fn align_reviews(&mut self) {
-        let mut position = 0;
-        while let Some(id) = self.parser.transaction(position).map(|it| it.id()) {
-            while self.reviews.get(position).is_some_and(|(known, _)| *known < id) {
-                self.reviews.remove(position);
-            }
-            if self.reviews.get(position).is_none_or(|(known, _)| *known != id) {
-                self.reviews.reserve_exact(usize::from(self.reviews.is_empty()));
-                self.reviews.insert(position, (id, Default::default()));
-            }
-            position += 1;
-        }
-        self.reviews.truncate(position);
-    }
-
-    pub fn has_news(&self, direction: Direction) -> bool {
-        self.reviews.iter().enumerate().any(|(position, (_, both))| {
-            let review = &both[direction.index()];
-            !review.is_done
-                && self.parser.transaction(position).is_some_and(|transaction| {
-                    transaction.revision(direction) != review.revision
-                        || transaction.is_complete(direction)
-                })
-        })
     }
 }

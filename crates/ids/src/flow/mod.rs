@@ -2,8 +2,11 @@
 
 mod application;
 mod connection;
+mod doubt;
 mod handshake;
 mod memory;
+mod opening;
+mod parsing;
 mod proof;
 mod rival;
 mod stream;
@@ -19,12 +22,13 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use sanitizer_signatures::Direction;
 use sanitizer_signatures::state;
 
-pub use self::application::{Application, Parsing, Pending, Review};
+pub use self::application::Application;
 pub use self::connection::{Connection, Followed, Half};
 pub use self::memory::Pool;
+pub use self::parsing::{Parsing, Pending, Review};
 pub use self::rival::Claim;
 pub use self::stream::{Arrival, Placement, Stream};
-pub use self::table::FlowTable;
+pub use self::table::{FlowTable, Pulse};
 pub use self::variables::Variables;
 pub use self::watch::{CHUNK, FAR, NEAR, Stale, Watch, Watched};
 use crate::alert::FlowSummary;
@@ -132,8 +136,8 @@ pub enum Verdict {
 pub struct Flow {
     pub key: FlowKey,
     id: u64,
-    start: Duration,
-    pub last_seen: Duration,
+    pub start: Duration,
+    pub pulse: Pulse,
     pub parties: Parties,
     context: Context,
     has_ports: bool,
@@ -159,6 +163,8 @@ pub struct Flow {
     pub generation: u32,
     /// When it last had data, or was reset.
     pub last_active: Duration,
+    /// When it last had data that its parser could not have done without.
+    pub last_parsed: Duration,
     /// The engine will look at it again shortly.
     pub is_scheduled: bool,
     /// It has timed out, and is kept without its bytes in case it goes on.
@@ -180,7 +186,7 @@ impl Flow {
             // Readers of JSON hold numbers in 53 bits.
             id: FxBuildHasher.hash_one((key, packet.time)) >> 13,
             start: packet.time,
-            last_seen: packet.time,
+            pulse: Pulse::new(packet),
             parties: Parties {
                 ends: key.ends.map(SocketAddr::from),
                 client: if is_answer { 1 - sender } else { sender },
@@ -203,6 +209,7 @@ impl Flow {
             application: Application::default(),
             generation: 0,
             last_active: packet.time,
+            last_parsed: packet.time,
             is_scheduled: false,
             is_dormant: false,
             charged: [0; 2],
@@ -220,7 +227,6 @@ impl Flow {
     }
 
     pub fn count(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) {
-        self.last_seen = packet.time;
         self.parties.sends_inline[sender] |= packet.inline;
         self.packets[sender] += 1;
         self.bytes[sender] += datagram.length as u64;
@@ -266,9 +272,23 @@ impl Flow {
         self.rival = None;
         self.free(Pool::Streams);
         self.application.start_over();
-        let halves = self.connection.iter_mut().flat_map(|connection| &mut connection.halves);
-        halves.for_each(|half| half.stream.may_be_behind = true);
+        if let Some(connection) = &mut self.connection {
+            connection.speaker = None;
+            connection.halves.iter_mut().for_each(|half| half.stream.may_be_behind = true);
+        }
         self.is_dormant
+    }
+
+    /// Has each end of a dormant flow go on at a sequence number. Its past is lost, whichever stage
+    /// had kept it.
+    pub fn skip_unseen(&mut self, sequences: [Option<u32>; 2]) {
+        let halves = self.connection.iter_mut().flat_map(|connection| &mut connection.halves);
+        for (Half { stream, watch }, sequence) in halves.zip(sequences) {
+            if let Some(offset) = sequence.and_then(|it| stream.hint(it)) {
+                stream.skip_to(offset, &[]);
+                watch.searched = stream.next();
+            }
+        }
     }
 
     fn is_recognition_confirmed(&self) -> bool {
@@ -308,21 +328,23 @@ impl Flow {
         let stream = |end: usize| {
             let (connection, Half { stream, watch }) = (connection?, &connection?.halves[end]);
             let is_speaking = connection.speaker == Some(end);
-            let skippable = if watch.is_waiting() { 0 } else { skippable(end) };
+            // More data would show that its end was forged.
+            let is_awaited = watch.is_waiting() || connection.is_closed();
+            let skippable = if is_awaited { 0 } else { skippable(end) };
             Some(Onward {
                 next_sequence: stream.next_sequence()?,
                 message_bytes: if is_speaking { stream.next() - watch.message_start } else { 0 },
                 skippable: skippable.saturating_sub(stream.reached() - stream.next()),
             })
         };
+        let variables = self.variables.keys().filter(|it| required.contains(it)).copied();
+        let is_seeking = [0, 1].iter().any(|&end| self.application.is_seeking(&self.parties, end));
         (!is_held).then(|| Release {
             streams: [sender, 1 - sender].map(stream),
             sender_is_client: sender == self.parties.client,
             app_protocol: self.application.recognition.protocol(),
             ignores_payload: self.ignores_payload(),
-            variables: state::mask(
-                self.variables.keys().filter(|it| required.contains(it)).copied(),
-            ),
+            variables: state::mask(variables) | if is_seeking { state::SEEKING } else { 0 },
         })
     }
 

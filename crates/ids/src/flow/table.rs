@@ -5,15 +5,53 @@ use std::time::Duration;
 use hashlink::LinkedHashMap;
 
 use super::{Flow, FlowKey, Pool};
-use crate::Counters;
+use crate::{Counters, Packet, Place, Progress};
 
 /// How long a flow may be silent: one that is unanswered or closed, any other, and one that is
-/// dormant. The kernel shows a packet of a busy flow only every 30 seconds.
+/// dormant.
 const TIMEOUTS: [Duration; 3] =
     [Duration::from_secs(60), Duration::from_secs(600), Duration::from_secs(86_400)];
 const DORMANT: usize = 2;
 
+/// When a flow's packets have come. It must time out alike whichever of them the kernel has shown.
+#[derive(Clone, Copy)]
+pub struct Pulse {
+    pub last_seen: Duration,
+    /// No packet has come since, seen or unseen.
+    silent_from: Duration,
+    /// Present if packets may pass unseen.
+    pub place: Option<Place>,
+}
+
+impl Pulse {
+    pub fn new(packet: &Packet<'_>) -> Self {
+        let place = packet.progress.map(|it| it.place);
+        let pulse = Self { last_seen: packet.time, silent_from: packet.time, place };
+        Self { silent_from: pulse.latest_unseen(), ..pulse }
+    }
+
+    fn latest_unseen(&self) -> Duration {
+        self.last_seen + self.place.map_or(Duration::ZERO, |_| Progress::HEARTBEAT)
+    }
+
+    pub fn note(&mut self, packet: &Packet<'_>) {
+        (self.last_seen, self.silent_from) = (packet.time, self.silent_from.max(packet.time));
+        if packet.progress.is_some_and(|it| it.is_heartbeat) {
+            *self = Self::new(packet);
+        }
+    }
+}
+
 impl Flow {
+    fn list(&self) -> usize {
+        if self.is_dormant { DORMANT } else { usize::from(self.is_lasting()) }
+    }
+
+    /// The table may find that out a little later.
+    pub fn has_timed_out(&self, now: Duration) -> bool {
+        now.saturating_sub(self.pulse.silent_from) > TIMEOUTS[self.list()]
+    }
+
     /// How long it stays dropped without a packet.
     pub fn block_time(&self) -> Duration {
         TIMEOUTS[usize::from(self.is_established())]
@@ -48,14 +86,14 @@ impl FlowTable {
 
     pub fn put(&mut self, mut flow: Box<Flow>) {
         charge(&mut flow, &mut self.memory);
-        let list = if flow.is_dormant { DORMANT } else { usize::from(flow.is_lasting()) };
-        self.lists[list].insert(flow.key, flow);
+        self.lists[flow.list()].insert(flow.key, flow);
     }
 
     pub fn take_expired(&mut self, now: Duration) -> Option<Box<Flow>> {
         let flow = self.lists.iter_mut().zip(TIMEOUTS).find_map(|(list, timeout)| {
             let (_, oldest) = list.front()?;
-            (now.saturating_sub(oldest.last_seen) > timeout).then(|| list.pop_front())?
+            (now.saturating_sub(oldest.pulse.latest_unseen()) > timeout)
+                .then(|| list.pop_front())?
         });
         self.taken(flow.map(|(_, flow)| flow))
     }

@@ -182,13 +182,18 @@ impl Inspector<'_> {
     /// Returns whether the flow's protocol has just become known.
     fn parse(&mut self, flow: &mut Flow, sender: usize, event: &Event<'_>) -> bool {
         self.parsers.hears_both_sides = flow.is_two_sided();
-        let Flow { parties, application, connection, .. } = flow;
+        let Flow { parties, application, connection, last_parsed, .. } = flow;
         let client = parties.client;
         let (lost, data) = match (connection, event.packet) {
             (Some(connection), _) => {
                 let Half { stream, watch } = &connection.halves[sender];
                 // The parser has no use for what the kernel has passed unseen, even if it is kept.
-                let start = stream.start().max(watch.searched);
+                let mut start = stream.start().max(watch.searched);
+                if start < stream.next() && application.is_seeking(parties, sender) {
+                    let from = start.saturating_sub(NEAR).max(stream.start());
+                    let (direction, fresh) = (parties.direction(sender), (start - from) as usize);
+                    start -= app::begun(direction, stream.since(from), fresh) as u64;
+                }
                 (start.saturating_sub(watch.parsed), stream.since(start))
             }
             (None, Some((_, datagram))) if parties.transport == Some(Transport::Udp) => {
@@ -196,6 +201,9 @@ impl Inspector<'_> {
             }
             (None, _) => return false,
         };
+        if !data.is_empty() && application.skippable(parties, sender) < lost + data.len() as u64 {
+            *last_parsed = event.time;
+        }
         let is_recognised = (lost > 0 || !data.is_empty())
             && application.feed(parties, sender, (lost, data), self.parsers);
         if event.closes {

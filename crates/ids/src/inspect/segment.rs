@@ -172,7 +172,7 @@ impl Inspector<'_> {
             self.skip_holes(flow, sender, time, true);
             self.settle(flow, sender, time);
             if flow.application.close(flow.parties.direction(sender), self.parsers) {
-                self.step(flow, sender, Event { closes: true, ..Event::at(time) });
+                self.step(flow, sender, Event { closes: true, ..Event::at(flow.last_parsed) });
             }
         }
     }
@@ -180,19 +180,19 @@ impl Inspector<'_> {
 
 /// Accounts for the packets that the kernel has passed unseen.
 pub fn catch_up(flow: &mut Flow, sender: usize, progress: &Progress<'_>) {
+    if flow.is_dormant {
+        let mut sequences = [progress.sender, progress.receiver].map(|it| it.next_sequence);
+        sequences.swap(0, sender);
+        return flow.skip_unseen(sequences);
+    }
     if let Some((connection, sequence)) =
         flow.connection.as_mut().zip(progress.receiver.next_sequence)
     {
-        let Half { stream, watch } = &mut connection.halves[1 - sender];
+        let stream = &mut connection.halves[1 - sender].stream;
         let known = stream.size();
         stream.hint(sequence);
         if stream.size() > known {
             connection.speaker = Some(1 - sender);
-        }
-        // A dormant flow has lost its past, whichever stage had kept it.
-        if flow.is_dormant {
-            stream.skip_to(stream.reached(), &[]);
-            watch.searched = stream.next();
         }
     }
     let Some((resumed, sequence)) = progress.resumed.zip(progress.sender.next_sequence) else {
@@ -202,7 +202,6 @@ pub fn catch_up(flow: &mut Flow, sender: usize, progress: &Progress<'_>) {
     let Some(offset) = stream.hint(sequence).filter(|&offset| offset > stream.next()) else {
         return;
     };
-    let history = if flow.is_dormant { &[] } else { resumed.history };
     let ignores_payload = flow.ignores_payload();
     let Some(connection) = &mut flow.connection else { return };
     let half = &mut connection.halves[sender];
@@ -214,7 +213,7 @@ pub fn catch_up(flow: &mut Flow, sender: usize, progress: &Progress<'_>) {
     if ignores_payload {
         pass_over(half, offset);
     } else {
-        half.stream.skip_to(offset, history);
+        half.stream.skip_to(offset, resumed.history);
         half.watch.searched = offset;
     }
 }

@@ -21,10 +21,10 @@ fn assert_still_detects(rig: &mut Rig, mut talk: Talk) {
 }
 
 fn assert_all_is_freed(rig: &mut Rig) {
-    rig.wait(601);
+    rig.wait(631);
     let counters = rig.engine.counters();
     assert_eq!([counters.stream_memory, counters.app_memory, counters.fragment_memory], [0; 3]);
-    rig.wait(86_400);
+    rig.wait(86_430);
     assert_eq!(rig.engine.counters().flows, 0);
 }
 
@@ -267,6 +267,7 @@ fn no_packets_or_hints_make_it_panic_or_lose_count_of_its_memory() {
                 sender: hint,
                 receiver: hint,
                 resumed,
+                ..Progress::default()
             });
             rig.send_with(&frame, progress);
             rig.wait(random.random_ratio(1, 20).into());

@@ -29,12 +29,16 @@ fn http_is_parsed_from_the_next_message_wherever_the_first_packet_is() {
         vec![(SERVER, "\x17\x03\x03\x01\x01 by chance"), request],
         vec![(SERVER, "SSH-2.0-quoted\r\n"), request],
         vec![(CLIENT, "USER quoted\r\n"), fine, request],
+        vec![(SERVER, "Features of the next release"), request],
+        vec![(SERVER, "HTTP/1.1 200 as quoted\r\n\r\n"), request],
+        vec![(CLIENT, "SSH-2.0-quoted\r\n"), (CLIENT, &body), (CLIENT, &joined)],
+        vec![(CLIENT, "GET the thing\r\nand more"), fine, request],
         vec![(CLIENT, "a body"), request],
         vec![(CLIENT, &joined)],
         vec![(CLIENT, "a body"), (SERVER, "another"), request],
     ];
     for (index, script) in scripts.iter().enumerate() {
-        for server in ["192.0.2.1:80", "192.0.2.1:8080"] {
+        for server in ["192.0.2.1:80", "192.0.2.1:8080", "192.0.2.1:9200"] {
             let (mut rig, mut talk) = (Rig::new(RULES), Talk::between("10.0.0.1:40000", server));
             for (side, text) in script.iter().chain([&response]) {
                 rig.send(&talk.data(*side, text.as_bytes()));

@@ -35,8 +35,10 @@ fn resume(rig: &mut Rig, talk: &mut Talk, unseen: usize, tail: &[u8], data: &[u8
     let [sender, receiver] =
         talk.sequences.map(|next| Side { next_sequence: Some(next), packets: 900, bytes: 90_000 });
     let resumed = Some(Resumed { history: tail, ..Resumed::default() });
-    let outcome =
-        rig.send_with(&talk.data(CLIENT, data), Some(Progress { sender, receiver, resumed }));
+    let outcome = rig.send_with(
+        &talk.data(CLIENT, data),
+        Some(Progress { sender, receiver, resumed, ..Progress::default() }),
+    );
     assert!(outcome.release.is_some());
 }
 
@@ -122,7 +124,10 @@ fn what_the_kernel_has_kept_is_forgotten_too_once_a_flow_is_dormant() {
     rig.wait(700);
     let receiver = Side { next_sequence: Some(talk.sequences[CLIENT]), packets: 9, bytes: 900 };
     let sender = Side { next_sequence: None, ..receiver };
-    rig.send_with(&talk.data(SERVER, b"~"), Some(Progress { sender, receiver, resumed: None }));
+    rig.send_with(
+        &talk.data(SERVER, b"~"),
+        Some(Progress { sender, receiver, ..Progress::default() }),
+    );
     resume(&mut rig, &mut talk, 0, b"evil p", b"ayload");
     assert_eq!(rig.finish(), NONE);
 }

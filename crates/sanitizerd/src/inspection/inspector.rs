@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use sanitizer_abi::flows::{self, NO_FLOW, WATCH_CLOSING, WATCH_IN_SEQUENCE};
 use sanitizer_abi::history::{LONG_HISTORY_BYTES, SHORT_MESSAGE_BYTES};
-use sanitizer_abi::steering::{HINT_NEEDED, HINT_SECOND_SIDE, Hint};
+use sanitizer_abi::steering::{HINT_HEARTBEAT, HINT_NEEDED, HINT_SECOND_SIDE, Hint};
 use sanitizer_compiler::prefilter::{FlowFacts, Prefilter, Scopes};
 use sanitizer_dataplane::{Error, Flows, HistorySize, PrefilterTables};
 use sanitizer_ids::{
-    Alert, Detector, Engine, Onward, Outcome, Packet, Progress, Release, Resumed, Side,
+    Alert, Detector, Engine, Onward, Outcome, Packet, Progress, Recall, Release, Resumed, Side,
 };
 use sanitizer_signatures::Direction;
+
+const _: () = assert!(flows::HEARTBEAT_TICKS < flows::tick_at(Progress::HEARTBEAT));
 
 /// One set of signatures, as both stages need it.
 pub struct Generation {
@@ -125,6 +127,12 @@ pub fn digest(value: impl Hash) -> u64 {
     std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().hash_one(value)
 }
 
+pub fn recall(flows: Arc<Flows>) -> Recall {
+    Box::new(move |[number, first_serial]| {
+        flows.find(number, first_serial).map(|flow| flow.unseen_ends()).unwrap_or_default()
+    })
+}
+
 /// Inspects a packet that came up with `hint`.
 pub fn inspect(
     engine: &mut Engine,
@@ -145,6 +153,8 @@ pub fn inspect(
     let progress = (hint.flow != NO_FLOW).then(|| Progress {
         sender: side(hint.sender, hint.sender_unseen),
         receiver: side(hint.receiver, hint.receiver_unseen),
+        is_heartbeat: hint.flags & HINT_HEARTBEAT != 0,
+        place: [hint.flow, hint.first_serial],
         resumed: (hint.sender_unseen > 0).then(|| Resumed {
             history: history.as_deref().unwrap_or_default(),
             message_bytes: hint.sender.message_bytes,

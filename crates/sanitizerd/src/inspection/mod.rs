@@ -33,7 +33,7 @@ use tokio::sync::watch;
 
 pub use arguments::{Arguments, Tracking};
 pub use exchange::Exchange;
-pub use inspector::{Generation, inspect};
+pub use inspector::{Generation, inspect, recall};
 
 use crate::alerts::Alerts;
 use crate::engine::kernel_failure;
@@ -263,7 +263,7 @@ impl Inspection {
 
 /// The kernel stage's tables for a detector's signatures.
 pub fn prefilter_for(detector: &Detector) -> Prefilter {
-    let prefilter = Prefilter::compile(detector.signatures());
+    let prefilter = Prefilter::compile(detector.signatures(), &sanitizer_ids::LANDMARKS);
     if prefilter.is_everything() {
         tracing::warn!(
             "the signatures on raw payload outgrow the kernel's tables, so user space has to see \

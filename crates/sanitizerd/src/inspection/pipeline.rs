@@ -209,7 +209,9 @@ impl Pipeline {
             }
             (None, Some(newest)) => {
                 let (detector, shared) = (newest.detector.clone(), self.shared.clone());
-                Some((Engine::new(detector, shared, self.settings.clone()), newest))
+                let engine = Engine::new(detector, shared, self.settings.clone());
+                let flows = self.flows.get().expect("the table is made before a generation");
+                Some((engine.with_recall(inspector::recall(flows.clone())), newest))
             }
             (Some((mut engine, _)), None) => {
                 engine.finish(&mut |alert| self.alerts.publish(alert));

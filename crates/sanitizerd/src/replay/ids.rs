@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use sanitizer_abi::steering::{Hint, PORT_SEPARATES_VLANS, Placement, Port};
@@ -11,7 +12,7 @@ use sanitizer_ids::{Alert, Counters, Detector, Engine, Packet, Release};
 
 use super::INTERFACE;
 use crate::alerts::EveFile;
-use crate::inspection::{Generation, Tracking, inspect, prefilter_for};
+use crate::inspection::{Generation, Tracking, inspect, prefilter_for, recall};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "IDS")]
@@ -92,7 +93,8 @@ impl Ids {
             Some(Port { placement, flags: PORT_SEPARATES_VLANS, ..Default::default() }),
         )?;
         Ok(Self {
-            engine: Engine::new(detector, Arc::default(), arguments.tracking.settings(false)),
+            engine: Engine::new(detector, Arc::default(), arguments.tracking.settings(false))
+                .with_recall(recall(flows.clone())),
             generation,
             flows,
             answers: VecDeque::new(),
@@ -101,8 +103,9 @@ impl Ids {
         })
     }
 
-    /// Gives the kernel the answers that are due before the packet with this number.
-    pub fn answer(&mut self, number: u64) {
+    /// Does what is due before a packet: the engine's timeouts, and the answers to the kernel.
+    pub fn advance(&mut self, number: u64, time: Duration) {
+        self.engine.advance(time, &mut |alert| self.log.add(alert));
         while self.answers.front().is_some_and(|(due, ..)| *due <= number)
             && let Some((_, hint, release)) = self.answers.pop_front()
         {

@@ -229,7 +229,7 @@ impl Replay<'_> {
     /// The frame as it goes on, or the name of the reason that it does not.
     fn judge(&mut self, frame: &[u8], time: Duration) -> Result<Result<Vec<u8>, &'static str>> {
         let (number, placement) = (self.summary.packets, self.arguments.ids.placement());
-        self.ids.iter_mut().for_each(|ids| ids.answer(number));
+        self.ids.iter_mut().for_each(|ids| ids.advance(number, time));
         let sent = self.is_sent(frame) && placement != Placement::Mirror;
         // The same capture gives the same output each time.
         let random = xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes()) as u16;

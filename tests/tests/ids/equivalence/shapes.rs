@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use rand::RngExt;
 use rand::seq::SliceRandom;
-use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER};
+use sanitizer_tests::conversation::{CLIENT, Conversation, SERVER, pause};
 use sanitizer_tests::packet::{Packet, TCP};
 use sanitizer_tests::random::Random;
 
@@ -59,6 +59,7 @@ impl Rule {
                     [..],
                 &["flowbits:unset,FAMILY; ", "stream_size:either,>,12000; ", "isdataat:!3000; "],
                 &["app-layer-protocol:!http; ", "app-layer-protocol:failed; "],
+                &["threshold:type both,track by_src,count 2,seconds 10; "],
                 &[""; 8],
             ]
             .concat(),
@@ -189,7 +190,14 @@ fn flow(family: &[Rule], own: &Rule, ports: (u16, u16), random: &mut Random) -> 
     frames[if is_picked_up { HANDSHAKE } else { 0 }..].to_vec()
 }
 
-fn check(action: &str, options: &str, modes: &[&str]) {
+/// Puts in silences around each timeout.
+fn with_pauses(frames: Vec<Vec<u8>>, random: &mut Random) -> Vec<Vec<u8>> {
+    const SECONDS: [u16; 14] = [2, 2, 6, 6, 14, 14, 25, 50, 75, 580, 595, 610, 625, 720];
+    let mut silence = || random.one_in(500).then(|| pause(random.pick(&SECONDS)));
+    frames.into_iter().flat_map(|frame| silence().into_iter().chain([frame])).collect()
+}
+
+fn check(action: &str, options: &str, modes: &[&str], pauses: bool) {
     for seed in 0..seeds() {
         let mut random = Random::new(seed + options.len() as u64 * 1000);
         let rules: Vec<_> = (0..RULES).map(|_| Rule::random(&mut random)).collect();
@@ -214,7 +222,9 @@ fn check(action: &str, options: &str, modes: &[&str]) {
                 text.lines().nth(sid as usize - usize::from(FAMILY)).unwrap()
             )
         };
-        let (all, unseen) = compare(&in_turn(&flows), file.path(), options, modes, describe);
+        let frames =
+            if pauses { with_pauses(in_turn(&flows), &mut random) } else { in_turn(&flows) };
+        let (all, unseen) = compare(&frames, file.path(), options, modes, describe);
         let alerting = all.by_sid().len();
         assert!(alerting > usize::from(RULES) / 2, "only {alerting} rules have matched");
         assert!(unseen > 0.25, "only {unseen} of the packets have stayed in the kernel");
@@ -223,10 +233,15 @@ fn check(action: &str, options: &str, modes: &[&str]) {
 
 #[test]
 fn alerts_are_the_same_however_late_the_answers_come() {
-    check("alert", "", &["", "--answer-delay 7", "--answer-delay 64"]);
+    check("alert", "", &["", "--answer-delay 7", "--answer-delay 64"], false);
 }
 
 #[test]
 fn so_are_drops() {
-    check("drop", "--ids inline", &["", "--answer-delay 30"]);
+    check("drop", "--ids inline", &["", "--answer-delay 30"], false);
+}
+
+#[test]
+fn and_flows_time_out_alike() {
+    check("alert", "", &["", "--answer-delay 7"], true);
 }

@@ -23,6 +23,7 @@ use self::framing::Framing;
 use self::head::Header;
 use self::message::{Message, Stage};
 pub(super) use self::seek::seek;
+pub use self::seek::{LANDMARKS, begun};
 use super::line::Line;
 use super::{Context, Counters, Endpoints, Parser, Probe, Status, Transaction, probe};
 
@@ -119,6 +120,10 @@ struct Stream {
     has_lost_head: bool,
     /// A long response is no longer followed, so it lasts until the next request.
     is_skipped: bool,
+    /// The peer has sent bytes since this stream's last.
+    has_turn: bool,
+    /// What was taken for a first line may be part of a body, so the next one ends that message.
+    is_guess: bool,
 }
 
 impl Http {
@@ -171,6 +176,47 @@ impl Http {
         self.end_message(direction, counters);
         let stream = &mut self.streams[direction.index()];
         (stream.is_lost, stream.sought, stream.has_lost_head) = (true, 0, has_lost_head);
+    }
+
+    /// Where a lost stream goes on in its next bytes, if it does.
+    fn find_again(&mut self, direction: Direction, data: &[u8], has_turn: bool) -> Option<usize> {
+        let stream = &mut self.streams[direction.index()];
+        let start = match stream.is_skipped {
+            true => seek::first_line(direction, data)?,
+            false => seek::next_message(direction, data)?,
+        };
+        stream.is_guess = match direction {
+            ToServer => seek::first_line(direction, &data[start..]) != Some(0),
+            ToClient => !has_turn || start > 0 || stream.is_skipped,
+        };
+        (stream.is_lost, stream.is_skipped) = (false, false);
+        Some(start)
+    }
+
+    /// Where a first line shows that a guess may have been wrong.
+    fn better_guess(&mut self, direction: Direction, data: &[u8]) -> Option<usize> {
+        let has_version = |it: &Message| it.head.word(2).is_some_and(|it| it.starts_with(b"HTTP/"));
+        let is_proven = direction == ToServer && self.latest(direction).is_some_and(has_version);
+        let stream = &mut self.streams[direction.index()];
+        stream.is_guess &= !is_proven;
+        stream.is_guess.then(|| seek::first_line(direction, data))?
+    }
+
+    /// Returns how many bytes are left, because the protocol has changed.
+    fn read(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
+        while !data.is_empty() && self.status == Status::Parsing {
+            let message = self.current(direction).map(|it| it.message_mut(direction));
+            match message.filter(|message| message.stage != Stage::Unframed) {
+                None => self.read_line(direction, &mut data, counters),
+                Some(message) => {
+                    message.read(&mut data, counters);
+                    if message.stage == Stage::HeadEnded {
+                        self.end_head(direction, counters);
+                    }
+                }
+            }
+        }
+        data.len()
     }
 
     fn stage(&mut self, direction: Direction) -> Option<Stage> {
@@ -318,32 +364,33 @@ impl Parser for Http {
         if direction == ToServer && std::mem::take(&mut self.streams[ToClient.index()].is_skipped) {
             self.lose(ToClient, false, counters);
         }
-        let stream = &mut self.streams[direction.index()];
-        if stream.is_lost {
-            let Some(start) = seek::next_message(direction, data).filter(|_| !stream.is_skipped)
-            else {
-                stream.sought += data.len() as u64;
+        self.streams[1 - direction.index()].has_turn = true;
+        let has_turn = std::mem::take(&mut self.streams[direction.index()].has_turn);
+        // So many bytes belong to the line at which the stream has just gone on.
+        let mut known = 0;
+        if self.streams[direction.index()].is_lost {
+            let Some(start) = self.find_again(direction, data, has_turn) else {
+                self.streams[direction.index()].sought += data.len() as u64;
                 self.unread = data.len();
                 if direction == ToClient && context.hears_both_sides {
                     self.stop_seeking();
                 }
                 return;
             };
-            (stream.is_lost, data) = (false, &data[start..]);
+            (data, known) = (&data[start..], 1);
         }
-        while !data.is_empty() && self.status == Status::Parsing {
-            let message = self.current(direction).map(|it| it.message_mut(direction));
-            match message.filter(|message| message.stage != Stage::Unframed) {
-                None => self.read_line(direction, &mut data, counters),
-                Some(message) => {
-                    message.read(&mut data, counters);
-                    if message.stage == Stage::HeadEnded {
-                        self.end_head(direction, counters);
-                    }
-                }
+        while let Some(start) = self.better_guess(direction, &data[known..]) {
+            let length = known + start;
+            let unread = self.read(direction, &data[..length], counters);
+            (data, known) = (&data[length - unread..], 1);
+            if self.status != Status::Parsing {
+                break;
             }
+            let is_guess = direction == ToClient && !self.is_between_messages(direction);
+            self.end_message(direction, counters);
+            self.streams[direction.index()].is_guess = is_guess;
         }
-        self.unread = data.len();
+        self.unread = self.read(direction, data, counters);
         if let Some(exchange) = self.current(direction) {
             exchange.message_mut(direction).show_body_if_due();
         }
@@ -410,6 +457,12 @@ impl Parser for Http {
             None if self.streams[direction.index()].is_skipped => u64::MAX,
             None => 0,
         }
+    }
+
+    fn is_seeking(&self, direction: Direction) -> bool {
+        let stream = &self.streams[direction.index()];
+        let is_in_body = |message: &Message| matches!(message.stage, Stage::Body(_));
+        stream.is_lost || (stream.is_guess && self.latest(direction).is_some_and(is_in_body))
     }
 
     fn is_idle(&self) -> bool {
