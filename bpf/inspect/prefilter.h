@@ -12,8 +12,6 @@
 #define SHORT_LIFETIME 60
 #define UDP_LIFETIME 330
 #define TCP_LIFETIME 660
-/* User space hears of a busy flow this often, or else it would forget it. */
-#define HEARTBEAT 28
 
 /* Whether user space has bypassed the flow under these signatures, if only too late. */
 static __always_inline bool has_scope(const struct scratch *scratch)
@@ -115,6 +113,11 @@ __verified_alone int begin_scan(const struct packet *packet, struct scratch *scr
 	sender = &flow->sides[side];
 	receiver = &flow->sides[bounded(side ^ 1, 1)];
 
+	if (unlikely((__s32)(scratch->search.tick - flow->last_heartbeat) > HEARTBEAT_TICKS ||
+		     !(sender->progress.packets | receiver->progress.packets))) {
+		flow->last_heartbeat = scratch->search.tick;
+		metadata->flags |= METADATA_HEARTBEAT;
+	}
 	sender->progress.packets++;
 	sender->progress.bytes += packet->frame_length;
 	metadata->sender = sender->progress;
@@ -199,7 +202,7 @@ __verified_alone bool consider_flow(struct scratch *scratch, const struct flow *
 	if (forced) {
 		*interest = INTEREST_FORCED;
 	} else if (scratch->metadata.sender.packets == 1 ||
-		   (__s32)(scratch->search.tick - flow->last_shown) > HEARTBEAT) {
+		   scratch->metadata.flags & METADATA_HEARTBEAT) {
 		*interest = INTEREST_CONTROL;
 	} else if (!has_scope(scratch)) {
 		*interest = INTEREST_FLOW_UP;
@@ -241,7 +244,6 @@ __verified_alone int end_scan(struct scratch *scratch, struct flow *flow, bool i
 		metadata->flags |= METADATA_NEEDED;
 	}
 	sender->unseen = 0;
-	flow->last_shown = scratch->search.tick;
 	return 0;
 }
 

@@ -41,6 +41,8 @@ shared_constants! {
     METADATA_NEEDED: u8 = 32;
     /// In [`Metadata::flags`]: it is a SYN or a RST of a blocked flow.
     METADATA_BLOCKED: u8 = 64;
+    /// In [`Metadata::flags`]: it is a [heartbeat](crate::flows::HEARTBEAT_TICKS) of its flow.
+    METADATA_HEARTBEAT: u8 = 128;
 }
 
 named_enum! {

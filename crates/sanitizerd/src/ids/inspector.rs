@@ -1,14 +1,14 @@
 //! One shard's engine, as the workers drive it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use sanitizer_abi::steering::{
     METADATA_HELD, METADATA_INSPECT, METADATA_OFFLOADED, METADATA_SENT, Placement,
 };
-use sanitizer_dataplane::BlockedFlows;
+use sanitizer_dataplane::{BlockedFlows, Flows};
 use sanitizer_ids::{Counters, Engine, Packet, Settings, Way};
 
 use super::blocked;
@@ -21,6 +21,8 @@ use crate::packet_io::{Inspector, Punted};
 pub struct Common {
     pub settings: Settings,
     pub events: Events,
+    /// The kernel's table, from the first signatures on.
+    pub flows: OnceLock<Arc<Flows>>,
     blocked: BlockedFlows,
     across_engines: Arc<sanitizer_ids::Shared>,
     newest: Mutex<Option<Arc<Generation>>>,
@@ -33,6 +35,7 @@ impl Common {
         Self {
             settings,
             events,
+            flows: OnceLock::new(),
             blocked,
             across_engines: Arc::default(),
             newest: Mutex::default(),
@@ -123,7 +126,9 @@ impl ShardInspector {
             }
             (None, Some(newest)) => {
                 let (detector, shared) = (newest.detector.clone(), common.across_engines.clone());
-                Some((Engine::new(detector, shared, common.settings.clone()), newest))
+                let engine = Engine::new(detector, shared, common.settings.clone());
+                let flows = common.flows.get().expect("the table is made before a generation");
+                Some((engine.with_recall(prefilter::recall(flows.clone())), newest))
             }
             (Some((mut engine, _)), None) => {
                 engine.finish(&mut |alert| common.events.publish(alert));

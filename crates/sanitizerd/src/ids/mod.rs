@@ -20,7 +20,7 @@ use sanitizer_ids::{Counters, Detector};
 pub use arguments::Tracking;
 use inspector::{Common, CountersSnapshot, ShardInspector};
 use losses::Losses;
-pub use prefilter::{Generation, inspect, prefilter_for};
+pub use prefilter::{Generation, inspect, prefilter_for, recall};
 
 use crate::events::Events;
 use crate::failure::kernel_failure;
@@ -71,7 +71,8 @@ impl Ids {
         detector: Option<Arc<Detector>>,
     ) -> Result<Activation, Failure> {
         let prepare = |detector: Arc<Detector>| {
-            self.packet_io.prepare_for_signatures(self.common.settings.max_flows)?;
+            let flows = self.packet_io.prepare_for_signatures(self.common.settings.max_flows)?;
+            self.common.flows.get_or_init(|| flows);
             let prefilter = prefilter_for(&detector);
             let number = self.last_generation.fetch_add(1, Relaxed) + 1;
             Generation::new(number, detector, prefilter).map(Arc::new)

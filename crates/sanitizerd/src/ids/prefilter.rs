@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use sanitizer_abi::flows::{self, NO_FLOW, SIDE_CLOSING, SIDE_IN_SEQUENCE};
 use sanitizer_abi::history::{LONG_HISTORY_BYTES, SHORT_MESSAGE_BYTES};
-use sanitizer_abi::steering::{METADATA_NEEDED, METADATA_SECOND_SIDE, Metadata};
+use sanitizer_abi::steering::{
+    METADATA_HEARTBEAT, METADATA_NEEDED, METADATA_SECOND_SIDE, Metadata,
+};
 use sanitizer_compiler::prefilter::{FlowFacts, Prefilter, Scopes};
 use sanitizer_dataplane::{Error, Flows, HistorySize, PrefilterTables};
 use sanitizer_ids::{
-    Alert, Detector, Engine, Onward, Outcome, Packet, Progress, Release, Resumed, Side,
+    Alert, Detector, Engine, Onward, Outcome, Packet, Progress, Recall, Release, Resumed, Side,
 };
 use sanitizer_signatures::Direction;
+
+const _: () = assert!(flows::HEARTBEAT_TICKS < flows::tick_at(Progress::HEARTBEAT));
 
 /// One set of signatures, as both stages need it.
 pub struct Generation {
@@ -83,7 +87,7 @@ impl Generation {
 
 /// The kernel stage's tables for a detector's signatures.
 pub fn prefilter_for(detector: &Detector) -> Prefilter {
-    let prefilter = Prefilter::compile(detector.signatures());
+    let prefilter = Prefilter::compile(detector.signatures(), &sanitizer_ids::LANDMARKS);
     if prefilter.is_everything() {
         tracing::warn!(
             "the signatures on raw payload outgrow the kernel's tables, so user space has to see \
@@ -141,6 +145,12 @@ fn digest(value: impl Hash) -> u64 {
     std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().hash_one(value)
 }
 
+pub fn recall(flows: Arc<Flows>) -> Recall {
+    Box::new(move |[number, first_serial]| {
+        flows.find(number, first_serial).map(|flow| flow.unseen_ends()).unwrap_or_default()
+    })
+}
+
 /// Inspects a packet that was punted with `metadata`.
 pub fn inspect(
     engine: &mut Engine,
@@ -165,6 +175,8 @@ pub fn inspect(
     let progress = (metadata.flow != NO_FLOW).then(|| Progress {
         sender: side(metadata.sender, metadata.sender_unseen),
         receiver: side(metadata.receiver, metadata.receiver_unseen),
+        is_heartbeat: metadata.flags & METADATA_HEARTBEAT != 0,
+        place: [metadata.flow, metadata.first_serial],
         resumed: (metadata.sender_unseen > 0).then(|| Resumed {
             history: history.as_deref().unwrap_or_default(),
             message_bytes: metadata.sender.message_bytes,

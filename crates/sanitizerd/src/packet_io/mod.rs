@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sanitizer_dataplane::host::{Interface, Snapshot};
-use sanitizer_dataplane::{Error, Hooked, Steering, Wish};
+use sanitizer_dataplane::{Error, Flows, Hooked, Steering, Wish};
 use tokio::sync::watch;
 
 pub use arguments::Arguments;
@@ -78,10 +78,11 @@ impl PacketIo {
     }
 
     /// Makes the flow table and starts the rings' workers, both of which signatures need.
-    pub fn prepare_for_signatures(&self, max_flows: usize) -> Result<(), Error> {
+    pub fn prepare_for_signatures(&self, max_flows: usize) -> Result<Arc<Flows>, Error> {
         let flows = self.steering.flows(max_flows)?;
-        self.pipeline.flows.get_or_init(|| flows);
-        self.devices.lock().start_rings()
+        self.pipeline.flows.get_or_init(|| flows.clone());
+        self.devices.lock().start_rings()?;
+        Ok(flows)
     }
 
     /// Runs `swap`, which puts other signatures in force or none, while no device changes.
