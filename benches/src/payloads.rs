@@ -110,14 +110,17 @@ fn in_user_space(detector: &Arc<Detector>, headers: &Packet, payloads: &[Vec<u8>
     payloads.iter().for_each(|payload| conversation.send(CLIENT, payload));
     let mut best = Duration::MAX;
     for _ in 0..ENGINE_ROUNDS {
-        let mut engine = Engine::new(detector.clone(), Arc::default(), Default::default());
+        let mut engine = Engine::new(detector.clone(), Default::default(), Default::default());
         let start = Instant::now();
         for frame in &conversation.frames {
             engine.inspect(&sanitizer_ids::Packet { frame, ..Default::default() }, &mut |_| {});
         }
         best = best.min(start.elapsed());
         let counters = engine.counters();
-        ensure!(counters.flows_created == 1 && counters.stream_strays == 0, "the stream broke");
+        ensure!(
+            counters.tracking.flows_created == 1 && counters.tracking.stream_strays == 0,
+            "the stream broke"
+        );
     }
     Ok(best.as_nanos() as f64 / payloads.len() as f64)
 }
@@ -126,7 +129,7 @@ fn in_user_space(detector: &Arc<Detector>, headers: &Packet, payloads: &[Vec<u8>
 fn raw_patterns(signatures: &[Signature]) -> Vec<&[u8]> {
     let fast = signatures.iter().filter_map(Signature::fast_pattern);
     let raw =
-        fast.filter(|(within, _)| within.buffer == Buffer::Payload).map(|(_, it)| it.fast_bytes());
+        fast.filter(|(within, _)| within.buffer == Buffer::PAYLOAD).map(|(_, it)| it.fast_bytes());
     let mut patterns: Vec<_> = raw.map(|bytes| &bytes[..bytes.len().min(PATTERN_BYTES)]).collect();
     patterns.sort_unstable();
     patterns.dedup();
@@ -186,8 +189,7 @@ fn check_baseline(driver: &Driver, frame: &[u8], patterns: &[&[u8]]) -> Result<(
 /// An instance in which the frame's flow has been bypassed, as if by a worker that is never late.
 fn watching(driver: &Driver, signatures: &[Signature], frame: &[u8]) -> Result<Dataplane> {
     let (dataplane, _) = enforcing(&Ruleset::default())?;
-    let (steering, mut prefilter) =
-        (dataplane.steering(), Prefilter::compile(signatures, &sanitizer_ids::LANDMARKS));
+    let (steering, mut prefilter) = (dataplane.steering(), Prefilter::compile(signatures));
     let flows = steering.flows(1024)?;
     steering.select(Some(&PrefilterTables::new(prefilter.image(1))?))?;
     steering.set_port(

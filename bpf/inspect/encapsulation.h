@@ -1,5 +1,5 @@
 /*
- * Packets that hold another, which only user space unwraps. `crates/ids/src/decode` has the same
+ * Packets that hold another, which only user space unwraps. `crates/flows/src/decode` has the same
  * ports and EtherTypes.
  */
 #pragma once

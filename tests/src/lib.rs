@@ -14,6 +14,7 @@ pub mod kernel;
 pub mod packet;
 pub mod pcap;
 pub mod program;
+pub mod protocols;
 pub mod provoke;
 pub mod random;
 pub mod replay;

@@ -1,127 +1,34 @@
-//! An engine's statistics, each declared once.
+//! An engine's statistics. Each is declared once, in its stage.
 
-/// Whether a statistic only grows, or says how things stand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CounterKind {
-    Total,
-    Gauge,
-}
+use sanitizer_flows::Counter;
 
-/// One statistic of [`Counters`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Counter {
-    pub name: &'static str,
-    pub help: &'static str,
-    pub kind: CounterKind,
-    pub value: u64,
-}
-
-macro_rules! counters {
-    ($(#[doc = $help:literal] $name:ident: $kind:ident,)*) => {
-        /// What an engine has seen, and what it holds. Those of several engines add up.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub struct Counters {
-            $(#[doc = $help] pub $name: u64,)*
-        }
-
-        impl Counters {
-            pub fn iter(&self) -> impl Iterator<Item = Counter> + use<> {
-                [$(Counter {
-                    name: stringify!($name),
-                    help: $help.trim_ascii(),
-                    kind: CounterKind::$kind,
-                    value: self.$name,
-                },)*]
-                .into_iter()
-            }
-
-            /// Without the gauges: what remains of an engine that is gone.
-            pub fn totals(&self) -> Self {
-                Self {
-                    $($name: match CounterKind::$kind {
-                        CounterKind::Total => self.$name,
-                        CounterKind::Gauge => 0,
-                    },)*
-                }
-            }
-        }
-
-        impl std::ops::AddAssign for Counters {
-            fn add_assign(&mut self, other: Self) {
-                $(self.$name += other.$name;)*
-            }
-        }
-    };
-}
-
-counters! {
-    /// Packets given to the engine.
-    packets: Total,
-    /// Bytes in those packets.
-    bytes: Total,
-    /// IP packets from or to an address in HOME_NET.
-    home_net_packets: Total,
-    /// IP packets with a header that is cut short or impossible.
-    malformed_packets: Total,
-    /// Packets taken out of a tunnel.
-    tunnel_packets: Total,
-    /// Packets in tunnels nested too deep to open.
-    tunnel_depth_hits: Total,
-    /// Inline packets dropped.
-    dropped_packets: Total,
-    /// Alerts raised.
-    alerts: Total,
-    /// Matches that a threshold or a suppression silenced.
-    alerts_suppressed: Total,
-    /// Flows being tracked.
-    flows: Gauge,
-    /// Flows begun.
-    flows_created: Total,
-    /// Flows ended early to make room for a new one.
-    flow_cap_hits: Total,
-    /// Bytes held in TCP streams.
-    stream_memory: Gauge,
-    /// Times that a stream gave up its buffers for lack of memory.
-    stream_cap_hits: Total,
-    /// Holes in TCP streams that were given up on.
-    stream_gaps: Total,
-    /// TCP segments that contradict data seen before.
-    stream_conflicts: Total,
-    /// TCP packets that do not fit their connection, and were inspected alone.
-    stream_strays: Total,
-    /// IP fragments seen.
-    fragments: Total,
-    /// IP datagrams put together from fragments.
-    datagrams_reassembled: Total,
-    /// Bytes held in unfinished datagrams.
-    fragment_memory: Gauge,
-    /// Unfinished datagrams forgotten, or fragments dropped, for lack of memory.
-    fragment_cap_hits: Total,
-    /// Bytes held by the HTTP, DNS and TLS parsers.
-    app_memory: Gauge,
-    /// Times that a parser gave up its messages for lack of memory.
-    app_cap_hits: Total,
-    /// HTTP exchanges, DNS messages, and TLS and SSH handshakes begun.
-    app_transactions: Total,
-    /// Messages that broke their protocol too badly to parse.
-    app_errors: Total,
-    /// Lines, headers, messages or queues of requests that were cut at their limit.
-    app_limit_hits: Total,
-    /// Bodies that were inspected only up to their limit.
-    body_limit_hits: Total,
-    /// Compressed bodies that were not expanded to their end, because of a limit.
-    decompression_limit_hits: Total,
-    /// Threshold and xbits entries forgotten for lack of room.
-    tracker_cap_hits: Total,
-    /// Regular expressions that ran into the match limit or did not compile.
-    pcre_limit_hits: Total,
-    /// Rules given up on a buffer after too much backtracking.
-    backtrack_limit_hits: Total,
+/// Those of several engines add up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub tracking: sanitizer_flows::Counters,
+    pub parsing: sanitizer_protocols::Counters,
+    pub detection: sanitizer_detect::Counters,
 }
 
 impl Counters {
-    /// How often bytes were forgotten for want of memory.
-    pub fn memory_cap_hits(&self) -> u64 {
-        self.stream_cap_hits + self.app_cap_hits + self.fragment_cap_hits
+    pub fn iter(&self) -> impl Iterator<Item = Counter> + use<> {
+        self.tracking.iter().chain(self.parsing.iter()).chain(self.detection.iter())
+    }
+
+    /// Without the gauges: what remains of an engine that is gone.
+    pub fn totals(&self) -> Self {
+        Self {
+            tracking: self.tracking.totals(),
+            parsing: self.parsing.totals(),
+            detection: self.detection.totals(),
+        }
+    }
+}
+
+impl std::ops::AddAssign for Counters {
+    fn add_assign(&mut self, other: Self) {
+        self.tracking += other.tracking;
+        self.parsing += other.parsing;
+        self.detection += other.detection;
     }
 }

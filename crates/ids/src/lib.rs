@@ -1,34 +1,22 @@
-//! The intrusion detector: flows, reassembly, protocol buffers and detection.
+//! The intrusion detector. An [`Engine`] joins its four stages, through which data moves one way:
+//! `flows`, `protocols`, `detect` and `events`.
 //!
 //! This crate does no I/O and reads no clock. It is internal to Sanitizer and may change in any
 //! release.
 
-mod alert;
-pub mod app;
-mod budget;
+mod bypass;
 mod counters;
-mod decode;
-mod defrag;
-mod detector;
 mod engine;
-mod eve;
-mod facts;
-mod flow;
-mod inspect;
-mod matching;
-mod packet;
-mod pieces;
-mod settings;
-mod shared;
+mod stages;
 
-pub use alert::{Alert, Sink};
-pub use app::LANDMARKS;
-pub use counters::{Counter, CounterKind, Counters};
-pub use decode::holds_ip;
-pub use detector::Detector;
-pub use engine::{Engine, innermost_addresses, is_fragment};
-pub use packet::{
-    FlowId, Onward, Outcome, Packet, Place, Progress, Recall, Release, Resumed, Ruling, Side, Way,
+pub use bypass::{Bypass, StreamBypass};
+pub use counters::Counters;
+pub use engine::{Engine, EngineGroup, Outcome};
+pub use sanitizer_detect::{CrossFlowState, Detector};
+pub use sanitizer_events::{Alert, Event, Kind, Sink};
+pub use sanitizer_flows::decode::holds_ip;
+pub use sanitizer_flows::{
+    Counter, CounterKind, FlowId, Packet, Progress, Recall, Resumed, Ruling, Settings, Side, Way,
+    innermost_addresses, is_fragment,
 };
-pub use settings::Settings;
-pub use shared::Shared;
+pub use stages::Records;

@@ -1,14 +1,16 @@
 //! What follows from a rule's options together, and whether they contradict each other.
 
+use sanitizer_protocols::{Case, Transport};
+
 use crate::{
     AppCondition, AppProtocol, Buffer, ByteRead, Direction, Inspection, Operation, Protocol,
-    Reason, Signature, Value,
+    ProtocolSet, Reason, Signature, Value,
 };
 
-/// Sets the protocol that the buffers imply, and refuses a signature that could never match.
+/// Sets the protocols that the buffers imply, and refuses a signature that could never match.
 pub fn settle(signature: &mut Signature) -> Result<(), Reason> {
     signature.wants_unseen_files = wants_unseen_files(signature)?;
-    signature.application = application(signature)?;
+    signature.applications = applications(signature)?;
     check_protocols(signature)?;
     check_direction(signature)?;
     let mut stored = 0;
@@ -27,12 +29,12 @@ fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
     const PORTS: [u16; 11] = [20, 21, 25, 110, 139, 143, 445, 465, 587, 2049, 2525];
     let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
     let (files, others): (Vec<_>, Vec<_>) =
-        buffers.partition(|buffer| matches!(buffer, Buffer::FileData | Buffer::FileName));
+        buffers.partition(|buffer| matches!(*buffer, Buffer::FILE_DATA | Buffer::FILE_NAME));
     let Some(file) = files.first() else { return Ok(false) };
-    let carries_files =
-        |it: &_| matches!(it, AppProtocol::Smtp | AppProtocol::Ftp | AppProtocol::Smb);
-    if let Some(protocol) = signature.application.filter(carries_files) {
-        return Err(Reason::UnseenFiles { part: file.name(), protocol: protocol.name() });
+    let hides_files =
+        |it: &AppProtocol| it.descriptor().carries_files && !file.providers().contains(*it);
+    if let Some(protocol) = signature.applications.iter().find(hides_files) {
+        return Err(Reason::UnseenFiles { part: file.name, protocol: protocol.name() });
     }
     let ends = [&signature.source.ports, &signature.destination.ports];
     // A wide range, such as `1024:`, stands for clients.
@@ -40,9 +42,8 @@ fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
         last - first < 256 && PORTS.iter().any(|port| (first..=last).contains(port))
     });
     let is_everywhere = signature.services.is_empty() && ends.iter().all(|ports| ports.is_any());
-    let is_on_http =
-        signature.application.is_some() || others.iter().any(|it| it.application().is_some());
-    Ok(!is_on_http && (names_port || is_everywhere || signature.services.iter().any(carries_files)))
+    let is_on_parsed = !signature.applications.is_empty() || others.iter().any(|it| it.is_parsed);
+    Ok(!is_on_parsed && (names_port || is_everywhere || signature.services.iter().any(hides_files)))
 }
 
 /// Suricata can find another protocol in each direction of a flow.
@@ -58,52 +59,50 @@ fn check_protocols(signature: &Signature) -> Result<(), Reason> {
     }
 }
 
-fn application(signature: &Signature) -> Result<Option<AppProtocol>, Reason> {
+fn applications(signature: &Signature) -> Result<ProtocolSet, Reason> {
     let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
-    let of_buffers = buffers.filter_map(|buffer| Some((buffer.name(), buffer.application()?)));
-    let of_conditions = signature.app_conditions.iter().filter_map(|condition| match condition {
+    let of_buffers = buffers.filter(|it| it.is_parsed).map(|it| (it.name, it.providers()));
+    let of_fields = signature.app_conditions.iter().filter_map(|condition| match condition {
         AppCondition::Protocol { .. } => None,
-        AppCondition::TlsVersion { .. } => Some(("tls.version", AppProtocol::Tls)),
-        AppCondition::TlsState { .. } => Some(("ssl_state", AppProtocol::Tls)),
-        AppCondition::DnsOpcode(_) => Some(("dns.opcode", AppProtocol::Dns)),
+        AppCondition::Field(field, _) => Some((field.0, field.providers())),
     });
-    let mut application = signature.application;
-    for (part, needed) in of_buffers.chain(of_conditions) {
-        let has_transport = match signature.protocol {
-            Protocol::Ip | Protocol::Ipv4 | Protocol::Ipv6 | Protocol::Tcp => true,
-            Protocol::Udp => needed == AppProtocol::Dns,
-            _ => false,
-        };
-        if *application.get_or_insert(needed) != needed || !has_transport {
-            let name = needed.name();
+    let has_transport = |protocol: AppProtocol| match signature.protocol {
+        Protocol::Ip | Protocol::Ipv4 | Protocol::Ipv6 => true,
+        Protocol::Tcp => protocol.runs_over(Transport::Tcp),
+        Protocol::Udp => protocol.runs_over(Transport::Udp),
+        _ => false,
+    };
+    let mut possible = signature.applications;
+    for (part, providers) in of_buffers.chain(of_fields) {
+        possible = providers
+            .retain(|it| has_transport(it) && (possible.is_empty() || possible.contains(it)));
+        if possible.is_empty() {
+            let names = Vec::from_iter(providers.iter().map(AppProtocol::name)).join(" and ");
             let problem =
-                format!("it is supported only for {name}, and the rule is for another protocol");
+                format!("it is supported only for {names}, and the rule is for another protocol");
             return Err(Reason::Invalid { part, problem });
         }
     }
-    Ok(application)
+    Ok(possible)
 }
 
 fn check_direction(signature: &Signature) -> Result<(), Reason> {
     let mut direction = signature.flow.direction;
     for Inspection { buffer, .. } in &signature.inspections {
-        let Some(needed) = buffer.direction() else { continue };
+        let Some(needed) = buffer.direction else { continue };
         if *direction.get_or_insert(needed) != needed {
             let sender = if needed == Direction::ToServer { "client" } else { "server" };
             return Err(Reason::NeverMatches(format!(
                 "{} comes from the {sender}, and the rest of the rule looks the other way",
-                buffer.name()
+                buffer.name
             )));
         }
     }
     Ok(())
 }
 
-/// Rules spell hexadecimal digits in either case, and Suricata converts them to the buffer's.
 fn ignore_case_of_digits(inspection: &mut Inspection) {
-    use Buffer::{Ja3Hash, Ja3sHash, TlsCertificateFingerprint, TlsCertificateSerial};
-    let buffers = [TlsCertificateSerial, TlsCertificateFingerprint, Ja3Hash, Ja3sHash];
-    if buffers.contains(&inspection.buffer) && inspection.transforms.is_empty() {
+    if inspection.buffer.case == Case::Hexadecimal && inspection.transforms.is_empty() {
         for operation in &mut inspection.operations {
             if let Operation::Content(content) = operation {
                 content.nocase = true;
@@ -113,12 +112,13 @@ fn ignore_case_of_digits(inspection: &mut Inspection) {
 }
 
 fn check_case(inspection: &Inspection) -> Result<(), Reason> {
-    let is_lower_case = inspection.buffer == Buffer::HttpHost && inspection.transforms.is_empty();
+    let is_lower_case = inspection.buffer.case == Case::Lower && inspection.transforms.is_empty();
     let mut exact = inspection.contents().filter(|content| !content.nocase && !content.negated);
     if is_lower_case && exact.any(|content| content.bytes.iter().any(u8::is_ascii_uppercase)) {
-        return Err(Reason::NeverMatches(
-            "http.host is in lower case, and a content is not".into(),
-        ));
+        return Err(Reason::NeverMatches(format!(
+            "{} is in lower case, and a content is not",
+            inspection.buffer.name
+        )));
     }
     Ok(())
 }

@@ -2,7 +2,9 @@
 //! `http_uri` and its kin select a buffer for what follows in Snort 3, and move the content before
 //! them in Snort 2 and Suricata.
 
-use crate::keywords::Keyword;
+use sanitizer_protocols::Keyword::{Content, Holds, Length, Modifier, Sticky};
+
+use crate::keywords::Keyword::{Declared, Inspect, OfContent};
 use crate::options::{RuleOption, split};
 use crate::statements::statements;
 use crate::values::{leading_string, negation};
@@ -17,7 +19,7 @@ pub enum Dialect {
 impl Dialect {
     /// `file` is asked only if the rule can be read both ways, and it matters.
     pub fn of_rule(options: &[RuleOption], file: impl FnOnce() -> Self) -> Self {
-        let is_modifier = |it: &RuleOption| matches!(it.keyword, Some((_, Keyword::Modifier(_))));
+        let is_modifier = |it: &RuleOption| matches!(it.keyword, Some((_, Declared(Modifier(..)))));
         if !options.iter().any(is_modifier) {
             return Self::shown_by(options).unwrap_or(Self::Suricata);
         }
@@ -41,15 +43,15 @@ impl Dialect {
             match (name, keyword) {
                 ("service" | "bufferlen" | "raw_data" | "rem", _) => return Some(Self::Snort3),
                 ("content", _) if has_inline_modifiers(option.value) => return Some(Self::Snort3),
-                (_, Keyword::Modifier(_)) if !has_content || !option.value.is_empty() => {
+                (_, Declared(Modifier(..))) if !has_content || !option.value.is_empty() => {
                     return Some(Self::Snort3);
                 }
-                ("uricontent" | "urilen", _) | (_, Keyword::OfContent(_)) => {
+                (_, Declared(Content(_) | Length(_)) | OfContent(_)) => {
                     return Some(Self::Suricata);
                 }
-                (_, Keyword::Sticky(_)) if name.contains('.') => return Some(Self::Suricata),
-                (_, Keyword::Modifier(_)) => ends_on_modifier = true,
-                (_, Keyword::Inspect(_)) => {
+                (_, Declared(Sticky(_))) if name.contains('.') => return Some(Self::Suricata),
+                (_, Declared(Modifier(..))) => ends_on_modifier = true,
+                (_, Inspect(_) | Declared(Holds(_))) => {
                     has_content |= name == "content";
                     ends_on_modifier = false;
                 }

@@ -1,5 +1,9 @@
 //! The part of a rule before its options: action, protocol, addresses and ports.
 
+use std::sync::LazyLock;
+
+use sanitizer_protocols::Transport;
+
 use crate::lists::{Lists, split_outside_brackets};
 use crate::values::{find, first_word};
 use crate::{
@@ -37,19 +41,8 @@ const PROTOCOLS: &[(&str, (Protocol, Option<bool>))] = &[
     ("ipv6", (Protocol::Ipv6, None)),
 ];
 
-/// Suricata's names, and Snort 3's.
-pub const APPLICATIONS: &[(&str, AppProtocol)] = &[
-    ("http", AppProtocol::Http),
-    ("http1", AppProtocol::Http),
-    ("dns", AppProtocol::Dns),
-    ("tls", AppProtocol::Tls),
-    ("ssl", AppProtocol::Tls),
-    ("ssh", AppProtocol::Ssh),
-    ("smtp", AppProtocol::Smtp),
-    ("ftp", AppProtocol::Ftp),
-    ("smb", AppProtocol::Smb),
-    ("netbios-ssn", AppProtocol::Smb),
-];
+pub static APPLICATIONS: LazyLock<Vec<(&str, AppProtocol)>> =
+    LazyLock::new(|| AppProtocol::by_names().collect());
 
 pub fn begins_with_action(line: &str) -> bool {
     action(line).is_some()
@@ -103,12 +96,15 @@ impl<'a> Headers<'a> {
                 .ok_or(Reason::Syntax("the arrow in a header is \"->\" or \"<>\""))?,
             ..Signature::default()
         };
-        signature.application = find(protocol, APPLICATIONS);
-        (signature.protocol, signature.flow.stream) = match signature.application {
-            Some(AppProtocol::Dns) => (Protocol::Ip, None),
-            Some(_) => (Protocol::Tcp, None),
+        let application = find(protocol, &APPLICATIONS);
+        signature.applications = application.into_iter().collect();
+        let transports = application.map(|it| it.descriptor().transports);
+        (signature.protocol, signature.flow.stream) = match transports {
+            Some([Transport::Tcp]) => (Protocol::Tcp, None),
+            Some([Transport::Udp]) => (Protocol::Udp, None),
+            Some(_) => (Protocol::Ip, None),
             None => find(protocol, PROTOCOLS).ok_or_else(|| {
-                let known = names(PROTOCOLS).chain(names(APPLICATIONS));
+                let known = names(PROTOCOLS).chain(names(&APPLICATIONS));
                 Reason::unsupported("protocol", protocol, known)
             })?,
         };

@@ -40,7 +40,7 @@ impl Inspections {
     pub fn new(dialect: Dialect) -> Self {
         let (views, steps) = (Vec::with_capacity(8), Vec::with_capacity(8));
         let mut inspections = Self { dialect, views, steps, sticky: None, latest: PAYLOAD };
-        inspections.view(Buffer::Payload);
+        inspections.view(Buffer::PAYLOAD);
         inspections
     }
 
@@ -68,7 +68,7 @@ impl Inspections {
     }
 
     pub fn select(&mut self, buffer: Buffer) {
-        let resets = buffer == Buffer::Payload && self.dialect == Dialect::Suricata;
+        let resets = buffer == Buffer::PAYLOAD && self.dialect == Dialect::Suricata;
         self.sticky = (!resets).then(|| self.view(buffer));
     }
 
@@ -87,7 +87,7 @@ impl Inspections {
         let mut view = self.sticky.ok_or(MISPLACED)?;
         let View { buffer, ref transforms, decoded_by } = self.views[view];
         let is_late = self.is_used(view);
-        if buffer == Buffer::Payload || decoded_by.is_some() || (is_late && !transforms.is_empty())
+        if buffer == Buffer::PAYLOAD || decoded_by.is_some() || (is_late && !transforms.is_empty())
         {
             return Err(MISPLACED.into());
         } else if is_late {
@@ -118,7 +118,7 @@ impl Inspections {
     fn named_view(&mut self, buffer: Buffer) -> usize {
         match self.sticky {
             Some(view) if self.views[view].buffer == buffer && !self.is_decoded() => view,
-            _ if buffer == Buffer::Payload => PAYLOAD,
+            _ if buffer == Buffer::PAYLOAD => PAYLOAD,
             _ => self.view(buffer),
         }
     }
@@ -178,12 +178,12 @@ impl Inspections {
                     .any(|it| it.view < index && self.views[it.view].buffer == view.buffer)
         };
         let is_idle = |&(index, view): &(usize, &View)| {
-            (view.buffer != Buffer::Payload || view.decoded_by.is_some())
+            (view.buffer != Buffer::PAYLOAD || view.decoded_by.is_some())
                 && !self.is_used(index)
                 && !is_afterthought(index, view)
         };
         if let Some((_, view)) = views.find(is_idle) {
-            let part = view.decoded_by.map_or(view.buffer.name(), |_| "base64_data");
+            let part = view.decoded_by.map_or(view.buffer.name, |_| "base64_data");
             return Err(Reason::Invalid { part, problem: "nothing is looked for in it".into() });
         }
         self.nest_decoded();
@@ -212,8 +212,7 @@ impl Inspections {
                 let buffer = self.views[view].buffer;
                 let transforms = std::mem::take(&mut self.views[view].transforms);
                 let is_same = |it: &Inspection| it.buffer == buffer && it.transforms == transforms;
-                let Some(index) =
-                    inspections.iter().position(is_same).filter(|_| !buffer.repeats())
+                let Some(index) = inspections.iter().position(is_same).filter(|_| !buffer.repeats)
                 else {
                     inspections.push(Inspection { buffer, transforms, operations: Vec::new() });
                     return inspections.len() - 1;

@@ -7,7 +7,7 @@ mod packets;
 mod policy;
 mod protocols;
 mod seeds;
-#[path = "../../../crates/ids/tests/app/session.rs"]
+#[path = "../../../crates/protocols/tests/parsers/session.rs"]
 pub mod session;
 mod signatures;
 mod streams;

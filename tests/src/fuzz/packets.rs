@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use sanitizer_ids::{Alert, Counters, Detector, Engine, Settings};
+use sanitizer_ids::{Counters, Detector, Engine, EngineGroup, Event, Settings};
 use sanitizer_signatures::{Loaded, Source, Variables, load};
 
 use super::{Target, flagged_pieces, joined, seeds};
@@ -34,13 +34,14 @@ pub struct Watcher {
 /// The sid of each, and the transaction if it has one.
 pub type Alerts = BTreeSet<(u32, Option<u64>)>;
 
-fn note(alerts: &mut Alerts, alert: &Alert) {
-    alerts.insert((alert.signature.sid, serde_json::json!(alert)["tx_id"].as_u64()));
+fn note(alerts: &mut Alerts, event: &Event) {
+    let transaction = serde_json::json!(event)["tx_id"].as_u64();
+    alerts.extend(event.alert().map(|alert| (alert.signature.sid, transaction)));
 }
 
 impl Watcher {
     pub fn new(detector: Arc<Detector>, settings: Settings) -> Self {
-        let engine = Engine::new(detector, Arc::default(), settings);
+        let engine = Engine::new(detector, EngineGroup::default(), settings);
         Self {
             engine,
             time: Duration::from_secs(1_700_000_000),
@@ -69,7 +70,15 @@ impl Watcher {
     pub fn finish(mut self) -> (Alerts, Counters) {
         self.engine.finish(&mut |alert| note(&mut self.alerts, alert));
         let held = self.engine.counters();
-        assert_eq!([held.flows, held.stream_memory, held.app_memory, held.fragment_memory], [0; 4]);
+        assert_eq!(
+            [
+                held.tracking.flows,
+                held.tracking.stream_memory,
+                held.tracking.app_memory,
+                held.tracking.fragment_memory
+            ],
+            [0; 4]
+        );
         (self.alerts, held)
     }
 }
@@ -91,10 +100,14 @@ fn check(input: &[u8]) -> bool {
         watcher.time += Duration::from_secs([0, 2, 61, 601][usize::from(flags >> 6)]);
         watcher.inspect(frame);
         let held = watcher.engine.counters();
-        let most = (held.stream_memory + held.app_memory).max(held.fragment_memory);
-        assert!(held.flows as usize <= MAX_FLOWS && most as usize <= MAX_BYTES, "{held:?}");
+        let most = (held.tracking.stream_memory + held.tracking.app_memory)
+            .max(held.tracking.fragment_memory);
+        assert!(
+            held.tracking.flows as usize <= MAX_FLOWS && most as usize <= MAX_BYTES,
+            "{held:?}"
+        );
     }
-    watcher.finish().1.flows_created > 0
+    watcher.finish().1.tracking.flows_created > 0
 }
 
 /// The frames of each conversation.

@@ -1,17 +1,18 @@
 //! A conversation for a parser. It keeps the promises that [`Session`] checks, also across gaps,
 //! and fills its buffers the same however sound messages are cut.
 
-use sanitizer_ids::app::{Context, Detection, Transport};
-use sanitizer_signatures::AppProtocol::{self, Dns, Ftp, Http, Smtp, Ssh, Tls};
+use sanitizer_protocols::AppProtocol;
+use sanitizer_protocols::{Detection, Transport, detect};
 
 use super::Target;
 use super::session::{Script, Session, endpoints};
 use super::streams::{script, seeds};
+use crate::protocols::{DNS, FTP, HTTP, SMTP, SSH, TLS};
 use crate::random::Random;
 
 pub const PROTOCOLS: Target = Target { name: "protocols", check, seeds };
 
-const PARSED: [AppProtocol; 6] = [Http, Dns, Tls, Ssh, Smtp, Ftp];
+const PARSED: [AppProtocol; 6] = [HTTP, DNS, TLS, SSH, SMTP, FTP];
 /// Room for two bodies at their limit, expanded, in each of a few transactions.
 const MAX_MEMORY: usize = 4 << 20;
 
@@ -19,17 +20,16 @@ fn check(input: &[u8]) -> bool {
     let script = script(input);
     let Some((direction, first)) = script.first() else { return false };
     let mut random = Random::new(input[0].into());
-    let protocol =
-        match Context::default().detect(&endpoints(Transport::Tcp, 53), *direction, first) {
-            Detection::Found { protocol, .. } if PARSED.contains(&protocol) => protocol,
-            _ => random.pick(&PARSED),
-        };
+    let protocol = match detect(&endpoints(Transport::Tcp, 53), *direction, first) {
+        Detection::Found { protocol, .. } if PARSED.contains(&protocol) => protocol,
+        _ => random.pick(&PARSED),
+    };
     let size = random.pick(&[1, 3, 16, 100]);
     feed_roughly(protocol, &script, size, &mut random);
 
     let [whole, cut] = [usize::MAX, size].map(|size| Session::in_pieces(protocol, &script, size));
     // After a broken message, a parser looks for the next at the start of a piece.
-    if whole.counters().errors + cut.counters().errors > 0 {
+    if whole.counters().app_errors + cut.counters().app_errors > 0 {
         return false;
     }
     assert_eq!(whole.seen, cut.seen);
@@ -49,9 +49,9 @@ fn feed_roughly(protocol: AppProtocol, script: &Script, size: usize, random: &mu
                 _ => stream.feed(*direction, piece),
             }
         }
-        if protocol == Dns {
+        if protocol == DNS {
             let without_length = message.get(2..).unwrap_or_default();
-            Session::new(Dns, Transport::Udp, false).feed(*direction, without_length);
+            Session::new(DNS, Transport::Udp, false).feed(*direction, without_length);
         }
     }
     stream.close();

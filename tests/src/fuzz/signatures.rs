@@ -41,7 +41,7 @@ fn check(input: &[u8]) -> bool {
         return false;
     }
 
-    Prefilter::compile(&loaded.signatures, &sanitizer_ids::LANDMARKS).image(1);
+    Prefilter::compile(&loaded.signatures).image(1);
     let mut provoker = Provoker::new(&loaded.signatures);
     let scripts: Vec<_> =
         loaded.signatures.iter().take(4).flat_map(|it| provoker.scripts(it)).collect();

@@ -68,14 +68,17 @@ fn check(input: &[u8]) -> bool {
         }
         segments
     });
-    assert_eq!([cut.1.stream_gaps, cut.1.stream_conflicts, cut.1.stream_strays], [0; 3]);
+    assert_eq!(
+        [cut.1.tracking.stream_gaps, cut.1.tracking.stream_conflicts, cut.1.tracking.stream_strays],
+        [0; 3]
+    );
 
     // After a broken message, a parser looks for the next at the start of a segment.
-    if whole.1.app_errors + cut.1.app_errors > 0 {
+    if whole.1.parsing.app_errors + cut.1.parsing.app_errors > 0 {
         return false;
     }
     // A parser also decides, segment by segment, where raw signatures stop looking.
-    let is_parsed = whole.1.app_transactions + cut.1.app_transactions > 0;
+    let is_parsed = whole.1.parsing.app_transactions + cut.1.parsing.app_transactions > 0;
     let [whole, cut] = [whole.0, cut.0].map(|alerts| {
         Vec::from_iter(
             alerts

@@ -1,12 +1,12 @@
 //! A DNS query and its answer.
 
-use sanitizer_signatures::Buffer::DnsQuery;
+use sanitizer_protocols::dns;
 use sanitizer_signatures::Direction::{ToClient, ToServer};
 
 use super::{Buffers, Messages, with_length};
 
 pub fn messages(buffers: &Buffers, is_tcp: bool) -> Messages {
-    let name = buffers.get(&DnsQuery).map_or(&b"example.org"[..], Vec::as_slice);
+    let name = buffers.get(&dns::QUERY).map_or(&b"example.org"[..], Vec::as_slice);
     let labels = name.split(|&byte| byte == b'.').flat_map(|label| match label {
         [] => b"www".chunks(63),
         label => label.chunks(63),

@@ -4,24 +4,24 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use sanitizer_signatures::Buffer::{self, *};
+use sanitizer_protocols::{Buffer, http};
 use sanitizer_signatures::Direction::{self, ToClient, ToServer};
 
 use super::{Buffers, Messages};
 
 const HEADERS: [(Buffer, &str); 12] = [
-    (HttpHost, "Host"),
-    (HttpHostRaw, "Host"),
-    (HttpUserAgent, "User-Agent"),
-    (HttpAccept, "Accept"),
-    (HttpAcceptLanguage, "Accept-Language"),
-    (HttpAcceptEncoding, "Accept-Encoding"),
-    (HttpReferer, "Referer"),
-    (HttpServer, "Server"),
-    (HttpLocation, "Location"),
-    (HttpContentType, "Content-Type"),
-    (HttpContentLength, "Content-Length"),
-    (HttpConnection, "Connection"),
+    (http::HOST, "Host"),
+    (http::HOST_RAW, "Host"),
+    (http::USER_AGENT, "User-Agent"),
+    (http::ACCEPT, "Accept"),
+    (http::ACCEPT_LANGUAGE, "Accept-Language"),
+    (http::ACCEPT_ENCODING, "Accept-Encoding"),
+    (http::REFERER, "Referer"),
+    (http::SERVER, "Server"),
+    (http::LOCATION, "Location"),
+    (http::CONTENT_TYPE, "Content-Type"),
+    (http::CONTENT_LENGTH, "Content-Length"),
+    (http::CONNECTION, "Connection"),
 ];
 
 /// `payload` goes in the body.
@@ -45,11 +45,13 @@ impl Message {
     }
 
     fn write(mut self, payload: &[u8]) -> Vec<u8> {
-        let body = self.take(&[HttpRequestBody, HttpResponseBody, FileData]).unwrap_or_default();
+        let body = self
+            .take(&[http::REQUEST_BODY, http::RESPONSE_BODY, Buffer::FILE_DATA])
+            .unwrap_or_default();
         let mut body = [&body, payload].concat();
-        let start = self.take(&[HttpStart]).unwrap_or_default();
+        let start = self.take(&[http::START]).unwrap_or_default();
         let mut start = lines(&start);
-        let given = self.take(&[HttpRequestLine, HttpResponseLine]).or_else(|| start.next());
+        let given = self.take(&[http::REQUEST_LINE, http::RESPONSE_LINE]).or_else(|| start.next());
         let line = self.first_line(given, !body.is_empty());
         let mut headers = self.headers(start.collect());
         let is_free = payload.is_empty() && !body.is_empty() && self.direction == ToClient;
@@ -70,17 +72,17 @@ impl Message {
     }
 
     fn first_line(&mut self, given: Option<Vec<u8>>, has_body: bool) -> Vec<u8> {
-        let protocol = self.take(&[HttpProtocol]).unwrap_or("HTTP/1.1".into());
+        let protocol = self.take(&[http::PROTOCOL]).unwrap_or("HTTP/1.1".into());
         if self.direction == ToClient {
-            let code = self.take(&[HttpStatusCode]).unwrap_or("200".into());
-            let reason = self.take(&[HttpStatusMessage]).unwrap_or("OK".into());
+            let code = self.take(&[http::STATUS_CODE]).unwrap_or("200".into());
+            let reason = self.take(&[http::STATUS_MESSAGE]).unwrap_or("OK".into());
             let usual = [protocol, code, reason].join(&b' ');
             return given.filter(|line| line.starts_with(b"HTTP/1.")).unwrap_or(usual);
         }
         let method =
-            self.take(&[HttpMethod]).unwrap_or(if has_body { "POST" } else { "GET" }.into());
-        let normalized = self.take(&[HttpUri]).map(|uri| self.escaped(&uri));
-        let target = self.take(&[HttpUriRaw]).or(normalized).unwrap_or_default();
+            self.take(&[http::METHOD]).unwrap_or(if has_body { "POST" } else { "GET" }.into());
+        let normalized = self.take(&[http::URI]).map(|uri| self.escaped(&uri));
+        let target = self.take(&[http::URI_RAW]).or(normalized).unwrap_or_default();
         let mut words = [method, target, protocol];
         for word in given.iter().flat_map(|line| line.split(|&byte| byte == b' ')) {
             match word {
@@ -108,17 +110,19 @@ impl Message {
     }
 
     fn headers(&mut self, mut headers: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-        for buffer in [HttpHeader, HttpHeaderRaw, HttpRequestHeader, HttpResponseHeader] {
+        for buffer in [http::HEADER, http::HEADER_RAW, http::REQUEST_HEADER, http::RESPONSE_HEADER]
+        {
             headers.extend(lines(&self.take(&[buffer]).unwrap_or_default()));
         }
         for line in headers.iter_mut().filter(|line| !line.contains(&b':')) {
             line.splice(..0, *b"X-Note: ");
         }
-        let cookie = (HttpCookie, if self.direction == ToServer { "Cookie" } else { "Set-Cookie" });
+        let cookie =
+            (http::COOKIE, if self.direction == ToServer { "Cookie" } else { "Set-Cookie" });
         for (buffer, name) in HEADERS.into_iter().chain([cookie]) {
             headers.extend(self.take(&[buffer]).map(|value| header(name.as_bytes(), &value)));
         }
-        let names = self.take(&[HttpHeaderNames]).unwrap_or_default();
+        let names = self.take(&[http::HEADER_NAMES]).unwrap_or_default();
         let mut ordered = Vec::new();
         for name in lines(&names) {
             match headers.iter().position(|line| value_of(line, &name).is_some()) {

@@ -14,9 +14,10 @@ mod tls;
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use crate::protocols::{DNS, FTP, HTTP, SMB, SMTP, SSH, TLS};
 use sanitizer_signatures::Direction::{self, ToClient, ToServer};
 use sanitizer_signatures::{
-    AppProtocol, BitChange, Buffer, Endpoint, Protocol, Signature, StateChange, StateTest,
+    BitChange, Buffer, Endpoint, Protocol, Signature, StateChange, StateTest,
 };
 
 pub use self::script::Script;
@@ -76,13 +77,13 @@ impl<'a> Provoker<'a> {
             Protocol::Udp => false,
             // Every tenth query goes over TCP.
             Protocol::Ip => {
-                signature.application != Some(AppProtocol::Dns) || signature.sid.is_multiple_of(10)
+                signature.applications.first() != Some(DNS) || signature.sid.is_multiple_of(10)
             }
             _ => return None,
         };
         // Until it knows the protocol, Suricata sets a flowbit only when the flow ends.
-        let mut messages = match signature.application {
-            Some(AppProtocol::Smb) => Direction::BOTH.map(|way| (way, smb::echo(way))).into(),
+        let mut messages = match signature.applications.first() {
+            Some(SMB) => Direction::BOTH.map(|way| (way, smb::echo(way))).into(),
             _ => Messages::new(),
         };
         for step in self.prerequisites(signature).into_iter().chain([signature]) {
@@ -91,8 +92,8 @@ impl<'a> Provoker<'a> {
             if let (Some((last, _)), Some((next, _))) = (messages.last(), more.first())
                 && last == next
             {
-                let reply = match step.application {
-                    Some(AppProtocol::Smb) => smb::echo(last.opposite()),
+                let reply = match step.applications.first() {
+                    Some(SMB) => smb::echo(last.opposite()),
                     _ => "ok\n".into(),
                 };
                 messages.push((last.opposite(), reply));
@@ -103,10 +104,10 @@ impl<'a> Provoker<'a> {
             ToServer => (&signature.source, &signature.destination),
             ToClient => (&signature.destination, &signature.source),
         };
-        let service = match signature.application {
-            Some(AppProtocol::Http) => 80,
-            Some(AppProtocol::Dns) => 53,
-            Some(AppProtocol::Tls) => 443,
+        let service = match signature.applications.first() {
+            Some(HTTP) => 80,
+            Some(DNS) => 53,
+            Some(TLS) => 443,
             _ => 7777,
         };
         self.serial += 2;
@@ -117,7 +118,7 @@ impl<'a> Provoker<'a> {
 }
 
 fn direction(signature: &Signature) -> Direction {
-    let implied = || signature.inspections.iter().find_map(|it| it.buffer.direction());
+    let implied = || signature.inspections.iter().find_map(|it| it.buffer.direction);
     signature.flow.direction.or_else(implied).unwrap_or(ToServer)
 }
 
@@ -137,19 +138,19 @@ fn messages(signature: &Signature, is_tcp: bool) -> Messages {
     for inspection in &signature.inspections {
         buffers.entry(inspection.buffer).or_default().extend(buffer::satisfying(inspection));
     }
-    let payload = smb::framed(buffers.remove(&Buffer::Payload).unwrap_or_default());
+    let payload = smb::framed(buffers.remove(&Buffer::PAYLOAD).unwrap_or_default());
     // The seed varies the framing from one signature to the next.
     let seed = signature.sid;
-    match signature.application {
-        Some(AppProtocol::Http) => http::messages(direction, buffers, &payload, seed),
-        Some(AppProtocol::Tls) => tls::messages(direction, buffers, &payload),
-        Some(AppProtocol::Dns) if payload.is_empty() => dns::messages(&buffers, is_tcp),
+    match signature.applications.first() {
+        Some(HTTP) => http::messages(direction, buffers, &payload, seed),
+        Some(TLS) => tls::messages(direction, buffers, &payload),
+        Some(DNS) if payload.is_empty() => dns::messages(&buffers, is_tcp),
         application => {
             let greeting: &[u8] = match application {
-                Some(AppProtocol::Smtp) => b"EHLO client\r\n",
-                Some(AppProtocol::Ftp) => b"USER client\r\n",
-                Some(AppProtocol::Ssh) => b"SSH-2.0-client\r\n",
-                Some(AppProtocol::Smb) => b"",
+                Some(SMTP) => b"EHLO client\r\n",
+                Some(FTP) => b"USER client\r\n",
+                Some(SSH) => b"SSH-2.0-client\r\n",
+                Some(SMB) => b"",
                 _ if direction == ToClient => b"hello\n",
                 _ => b"",
             };

@@ -1,6 +1,6 @@
 //! The first two flights of a TLS 1.2 handshake.
 
-use sanitizer_signatures::Buffer::{self, *};
+use sanitizer_protocols::{Buffer, tls};
 use sanitizer_signatures::Direction::{self, ToClient, ToServer};
 
 use super::{Buffers, Messages, with_length};
@@ -20,15 +20,15 @@ pub fn messages(direction: Direction, buffers: Buffers, payload: &[u8]) -> Messa
     let hello = |choices: &[u8], extensions: &[u8]| {
         [&[3, 3][..], &[7; 32], &[0], choices, &with_length(2, extensions)].concat()
     };
-    let name = Some(get(TlsSni)).filter(|name| !name.is_empty()).unwrap_or(b"example.org");
+    let name = Some(get(tls::SNI)).filter(|name| !name.is_empty()).unwrap_or(b"example.org");
     let name = with_length(2, &[vec![0], with_length(2, name)].concat());
     let extensions =
         [vec![0, 0], with_length(2, &name), vec![0, 35], with_length(2, payload(ToServer))]
             .concat();
     let certificate = certificate(
-        get(TlsCertificateSerial),
-        [get(TlsCertificateIssuer), get(TlsCertificateSubject)],
-        &[get(TlsCertificates), payload(ToClient)].concat(),
+        get(tls::CERTIFICATE_SERIAL),
+        [get(tls::CERTIFICATE_ISSUER), get(tls::CERTIFICATE_SUBJECT)],
+        &[get(tls::CERTIFICATES), payload(ToClient)].concat(),
     );
     let answer = [
         record(2, &hello(&[0, 0x2f, 0], &[0xff, 1, 0, 1, 0])),

@@ -6,14 +6,15 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddrV4;
 
-use sanitizer_ids::app::{Context, Endpoints, Transport};
+use sanitizer_protocols::{Counters, Endpoints, Transport};
+use sanitizer_signatures::AppProtocol;
 use sanitizer_signatures::Direction::{self, ToServer};
-use sanitizer_signatures::{AppProtocol, Buffer};
 use sanitizer_tests::conversation::capture;
 use sanitizer_tests::provoke::Script;
 use sanitizer_tests::replay::sid;
 
 use crate::trial::Trial;
+use sanitizer_tests::protocols::{HTTP, SSH};
 
 const GET: &str = "GET /file HTTP/1.1\r\nHost: example.org\r\n\r\n";
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
@@ -88,25 +89,24 @@ fn cases() -> Vec<(AppProtocol, [String; 2])> {
     });
     let http = targets.chain(headers).chain(EXCHANGES.iter().map(|it| it.map(String::from)));
     let banners = ["SSH-2.0-a-b_1\n", "SSH-1.99-OpenSSH_9.2p1 Debian-2\r\n"].map(String::from);
-    http.map(|it| (AppProtocol::Http, it)).chain([(AppProtocol::Ssh, banners)]).collect()
+    http.map(|it| (HTTP, it)).chain([(SSH, banners)]).collect()
 }
 
 /// The conditions of rules, and whether each should hold.
 fn claims(protocol: AppProtocol, script: &Script) -> Vec<(String, bool)> {
     let (client, server) = (script.client.into(), script.server.into());
     let endpoints = Endpoints { transport: Transport::Tcp, client, server };
-    let mut context = Context::default();
-    let mut parser = context.parser(protocol, &endpoints, false).unwrap();
-    script.messages.iter().for_each(|(way, bytes)| parser.feed(*way, bytes, &mut context));
-    Direction::BOTH.into_iter().for_each(|direction| parser.close(direction, &mut context));
+    let mut counters = Counters::default();
+    let mut parser = protocol.descriptor().parser.unwrap()(&endpoints, false);
+    script.messages.iter().for_each(|(way, bytes)| parser.feed(*way, bytes, &mut counters));
+    Direction::BOTH.into_iter().for_each(|direction| parser.close(direction, &mut counters));
     let transaction = parser.transaction(0).unwrap();
 
     let mut claims = Vec::new();
-    for &buffer in Buffer::ALL.iter().filter(|it| it.application() == Some(protocol)) {
-        for direction in buffer.direction().map_or(Direction::BOTH.into(), |only| vec![only]) {
+    for &buffer in protocol.descriptor().buffers {
+        for direction in buffer.direction.map_or(Direction::BOTH.into(), |only| vec![only]) {
             let flow = if direction == ToServer { "to_server" } else { "to_client" };
-            let claim =
-                |pattern| format!(r#"flow:{flow}; {}; pcre:"/{pattern}/s";"#, buffer.name());
+            let claim = |pattern| format!(r#"flow:{flow}; {}; pcre:"/{pattern}/s";"#, buffer.name);
             let values: Vec<_> =
                 (0..).map_while(|n| transaction.buffer(buffer, direction, n)).collect();
             claims.extend(values.is_empty().then(|| (claim("^.".into()), false)));

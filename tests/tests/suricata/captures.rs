@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use sanitizer_protocols::http;
 use sanitizer_signatures::{Buffer, Direction};
 use sanitizer_tests::data;
 
@@ -16,15 +17,15 @@ const ONLY_OURS: [(&str, usize); 2] = [("ndpi-KakaoTalk_chat.pcap", 3), ("ndpi-r
 fn rules() -> String {
     let mut rules = Vec::new();
     // Suricata matches these for the server before it has sent a hello.
-    let buffers = Buffer::ALL.iter().filter(|buffer| !buffer.name().starts_with("tls.random"));
-    for (protocol, buffer) in buffers.filter_map(|it| Some((it.application()?, it))) {
+    let buffers = Buffer::all().iter().filter(|buffer| !buffer.name.starts_with("tls.random"));
+    for (protocol, buffer) in buffers.filter_map(|it| Some((it.providers().first()?, it))) {
         for (direction, flow) in Direction::BOTH.into_iter().zip(["to_server", "to_client"]) {
             // Suricata slides a window over a long body, so there `^` is not always its start.
-            let is_body = matches!(buffer, Buffer::HttpResponseBody | Buffer::FileData);
+            let is_body = matches!(*buffer, http::RESPONSE_BODY | Buffer::FILE_DATA);
             let some = if is_body { "(?i)content|<html|IHDR|JFIF" } else { "^.{0,40}[a-f1-3]{2}" };
             let patterns = ["^.", some].into_iter();
-            for pattern in patterns.filter(|_| buffer.direction() != Some(direction.opposite())) {
-                let (protocol, buffer, sid) = (protocol.name(), buffer.name(), rules.len() + 1);
+            for pattern in patterns.filter(|_| buffer.direction != Some(direction.opposite())) {
+                let (protocol, buffer, sid) = (protocol.name(), buffer.name, rules.len() + 1);
                 let options = format!(r#"flow:{flow}; {buffer}; pcre:"/{pattern}/s"; sid:{sid};"#);
                 rules.push(format!("alert {protocol} any any -> any any ({options})\n"));
             }

@@ -58,7 +58,7 @@ fn check_coverage(signatures: &[Signature], alerts: &[Value]) {
     let mut counts = BTreeMap::<_, usize>::new();
     for signature in signatures.iter().filter(|signature| fired.contains(&signature.sid.into())) {
         if let Some((inspection, _)) = signature.fast_pattern() {
-            let kind = inspection.buffer.application().map_or("raw", |it| it.name());
+            let kind = inspection.buffer.providers().first().map_or("raw", |it| it.name());
             *counts.entry(kind).or_default() += 1;
         }
     }

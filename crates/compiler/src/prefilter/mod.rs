@@ -12,7 +12,7 @@ mod scopes;
 
 use sanitizer_abi::ReprC;
 use sanitizer_abi::prefilter::{self as abi, SECTION_BYTES};
-use sanitizer_signatures::{HeaderCondition, HeaderField, Numbers, Signature};
+use sanitizer_signatures::{AppProtocol, HeaderCondition, HeaderField, Numbers, Signature};
 
 pub use scopes::{FlowFacts, Scopes};
 
@@ -37,10 +37,12 @@ pub struct Prefilter {
 }
 
 impl Prefilter {
-    /// Signatures that outgrow the tables get [`Self::everything`]. `landmarks` are searched for in
-    /// the flows that are [seeking](sanitizer_signatures::state::SEEKING).
-    pub fn compile(signatures: &[Signature], landmarks: &[&[u8]]) -> Self {
-        let landmarks: Vec<_> = landmarks.iter().map(|bytes| landmark(bytes)).collect();
+    /// Signatures that outgrow the tables get [`Self::everything`]. The protocols' landmarks are
+    /// searched for in the flows that are [seeking](sanitizer_signatures::state::SEEKING).
+    pub fn compile(signatures: &[Signature]) -> Self {
+        let seekers = AppProtocol::all().filter_map(|it| it.descriptor().seeker.as_ref());
+        let landmarks: Vec<_> =
+            seekers.flat_map(|it| it.landmarks).map(|it| landmark(it)).collect();
         let mut image = vec![0; TRANSPORTS.len() * SECTION_BYTES];
         let mut header = abi::Prefilter::default();
         let (mut patterns, mut scopes) = (Patterns::default(), Scopes::default());

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use sanitizer_abi::prefilter::{SCOPE_READS_STREAM, Scope};
 use sanitizer_signatures::trigger::rarity;
 use sanitizer_signatures::{
-    AddressSet, AppProtocol, Direction, Endpoint, HeaderCondition, PortSet, Signature, StreamSide,
-    StreamSize, state,
+    AddressSet, AppProtocol, Direction, Endpoint, HeaderCondition, PortSet, ProtocolSet, Signature,
+    StreamSide, StreamSize, state,
 };
 
 use super::clue::Window;
@@ -82,7 +82,7 @@ struct Terms {
     same_address: bool,
     reads_payload: bool,
     direction: Option<Direction>,
-    application: Option<AppProtocol>,
+    applications: ProtocolSet,
     services: Vec<AppProtocol>,
     /// Unless it is 0, a flow's variables must share a bit with it.
     variables: u64,
@@ -112,7 +112,7 @@ impl Reach {
             same_address: signature.header_conditions.contains(&HeaderCondition::SameIp),
             reads_payload: signature.payload().is_some(),
             direction: signature.flow.direction,
-            application: signature.application,
+            applications: signature.applications,
             services: signature.services.clone(),
             variables: match signature.sid {
                 LANDMARK_SID => state::SEEKING,
@@ -137,7 +137,8 @@ impl Reach {
                 && source.addresses.contains(from.ip())
                 && destination.addresses.contains(to.ip())
         };
-        terms.application.is_none_or(|only| facts.application == Some(only))
+        (terms.applications.is_empty()
+            || facts.application.is_some_and(|it| terms.applications.contains(it)))
             && !(terms.reads_payload && facts.ignores_payload)
             && (terms.variables == 0 || terms.variables & facts.variables != 0)
             && (!terms.same_address || from.ip() == to.ip())
@@ -163,10 +164,10 @@ pub fn exposure(signature: &Signature) -> f64 {
     let ends_early = |it: &StreamSize| !it.size.negated && it.size.max < u32::MAX.into();
     let share = if signature.stream_sizes.iter().any(ends_early) { share * 0.25 } else { share };
     let share = if signature.required_variables().next().is_some() { share * 0.01 } else { share };
-    match signature.application {
-        None => share,
-        Some(AppProtocol::Http | AppProtocol::Tls) => share * 0.1,
-        Some(_) => share * 0.01,
+    match signature.applications {
+        any if any.is_empty() => share,
+        some if some.iter().any(|it| it.descriptor().is_common) => share * 0.1,
+        _ => share * 0.01,
     }
 }
 

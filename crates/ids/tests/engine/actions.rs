@@ -13,10 +13,10 @@ fn a_match_in_a_stream_drops_the_packet_that_completes_it_and_all_that_follow() 
     let forged = [RST, SYN].map(|flags| talk.at(CLIENT, 6, flags, b""));
     for frame in [&completing, &forged[0], &forged[1], &completing, &talk.data(SERVER, b"hello")] {
         let outcome = rig.send(frame);
-        assert_eq!((outcome.drop, outcome.release), (true, None));
+        assert_eq!((outcome.drop, outcome.bypass), (true, None));
     }
     assert_eq!(rig.alerts[0]["alert"]["action"], "blocked");
-    assert_eq!((rig.finish(), rig.engine.counters().dropped_packets), (vec![1], 5));
+    assert_eq!((rig.finish(), rig.engine.counters().tracking.dropped_packets), (vec![1], 5));
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn segments_that_wait_when_a_flow_is_passed_leave_no_gap() {
     }
     rig.send(&talk.next(SERVER, FIN | ACK, b""));
     rig.finish();
-    assert_eq!(rig.engine.counters().stream_gaps, 0);
+    assert_eq!(rig.engine.counters().tracking.stream_gaps, 0);
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn a_pass_silences_the_packet_and_its_flow() {
     let mut talk = rig.connect(Talk::new());
     for text in ["GET /trusted HTTP/1.1\r\nX: evil payload\r\n\r\n", "evil payload"] {
         let outcome = rig.send(&talk.data(CLIENT, text.as_bytes()));
-        assert!(!outcome.drop && outcome.release.unwrap().ignores_payload);
+        assert!(!outcome.drop && outcome.bypass.unwrap().ignores_payload);
     }
     assert_eq!(rig.finish(), NONE);
 }

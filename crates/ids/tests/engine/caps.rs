@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use sanitizer_ids::{Engine, Progress, Resumed, Settings, Shared, Side};
+use sanitizer_ids::{CrossFlowState, Engine, EngineGroup, Progress, Resumed, Settings, Side};
 
 use crate::rig::*;
 
@@ -23,9 +23,16 @@ fn assert_still_detects(rig: &mut Rig, mut talk: Talk) {
 fn assert_all_is_freed(rig: &mut Rig) {
     rig.wait(631);
     let counters = rig.engine.counters();
-    assert_eq!([counters.stream_memory, counters.app_memory, counters.fragment_memory], [0; 3]);
+    assert_eq!(
+        [
+            counters.tracking.stream_memory,
+            counters.tracking.app_memory,
+            counters.tracking.fragment_memory
+        ],
+        [0; 3]
+    );
     rig.wait(86_430);
-    assert_eq!(rig.engine.counters().flows, 0);
+    assert_eq!(rig.engine.counters().tracking.flows, 0);
 }
 
 #[test]
@@ -35,7 +42,10 @@ fn dormant_connections_make_room_first() {
     rig.wait(601);
     let talk = rig.connect(Talk::new());
     (10..19).for_each(|number| _ = rig.connect(Talk::numbered(number)));
-    assert_eq!((rig.engine.counters().flows, rig.engine.counters().flow_cap_hits), (10, 0));
+    assert_eq!(
+        (rig.engine.counters().tracking.flows, rig.engine.counters().tracking.flow_cap_hits),
+        (10, 0)
+    );
     assert_still_detects(&mut rig, talk);
 }
 
@@ -45,9 +55,9 @@ fn a_flood_of_new_flows_displaces_no_connection() {
     let talk = rig.connect(Talk::new());
     for number in 0..5_000 {
         rig.send(&Talk::numbered(number).next(CLIENT, SYN, b""));
-        assert!(rig.engine.counters().flows <= 100);
+        assert!(rig.engine.counters().tracking.flows <= 100);
     }
-    assert_eq!(rig.engine.counters().flow_cap_hits, 4_901);
+    assert_eq!(rig.engine.counters().tracking.flow_cap_hits, 4_901);
     assert_still_detects(&mut rig, talk);
     assert_all_is_freed(&mut rig);
 }
@@ -56,7 +66,7 @@ fn a_flood_of_new_flows_displaces_no_connection() {
 fn a_table_full_of_connections_takes_new_ones() {
     let mut rig = Rig::with(EVIL, Settings { max_flows: 100, ..Settings::default() });
     let talks: Vec<_> = (0..300).map(|number| rig.connect(Talk::numbered(number))).collect();
-    assert_eq!(rig.engine.counters().flows, 100);
+    assert_eq!(rig.engine.counters().tracking.flows, 100);
     assert_still_detects(&mut rig, talks[299].clone());
 }
 
@@ -66,9 +76,9 @@ fn endless_holes_in_one_flow_do_not_cost_it_its_place() {
     let talk = rig.connect(Talk::new());
     for hole in 1..10_000 {
         rig.send(&talk.at(CLIENT, 100 * hole, ACK, b"x"));
-        assert!(rig.engine.counters().stream_memory <= CAP as u64 + 100);
+        assert!(rig.engine.counters().tracking.stream_memory <= CAP as u64 + 100);
     }
-    assert!(rig.engine.counters().stream_cap_hits > 0);
+    assert!(rig.engine.counters().tracking.stream_cap_hits > 0);
     assert_still_detects(&mut rig, talk);
     assert_all_is_freed(&mut rig);
 }
@@ -80,10 +90,10 @@ fn holes_in_many_flows_stay_under_the_cap() {
         let talk = rig.connect(Talk::numbered(number));
         for hole in 1..5 {
             rig.send(&talk.at(CLIENT, 2_000 * hole, ACK, &[0; 1_000]));
-            assert!(rig.engine.counters().stream_memory <= CAP as u64);
+            assert!(rig.engine.counters().tracking.stream_memory <= CAP as u64);
         }
     }
-    assert!(rig.engine.counters().stream_cap_hits > 400);
+    assert!(rig.engine.counters().tracking.stream_cap_hits > 400);
     let talk = rig.connect(Talk::new());
     assert_still_detects(&mut rig, talk);
     assert_all_is_freed(&mut rig);
@@ -95,7 +105,7 @@ fn a_long_stream_keeps_only_its_window() {
     let mut talk = rig.connect(Talk::new());
     for _ in 0..1_000 {
         rig.send(&talk.data(CLIENT, &[0x7f; 1_400]));
-        assert!(rig.engine.counters().stream_memory <= 3 * (64 << 10));
+        assert!(rig.engine.counters().tracking.stream_memory <= 3 * (64 << 10));
     }
 }
 
@@ -109,7 +119,7 @@ fn matches_that_wait_in_turns_do_not_keep_a_whole_stream() {
     let segment = "~".repeat(1_400) + "first other";
     for _ in 0..1_000 {
         rig.send(&talk.data(CLIENT, segment.as_bytes()));
-        assert!(rig.engine.counters().stream_memory <= 300 << 10);
+        assert!(rig.engine.counters().tracking.stream_memory <= 300 << 10);
     }
 }
 
@@ -127,7 +137,7 @@ fn a_request_at_the_end_of_a_long_queue_drops_the_segment_that_fills_the_hole() 
         rig.send(&talk.data(CLIENT, request(last).as_bytes()));
         assert_eq!(rig.send(&first).drop, is_evil);
         assert_eq!(rig.sids().len(), usize::from(is_evil));
-        assert_eq!(rig.engine.counters().app_transactions, 10_002);
+        assert_eq!(rig.engine.counters().parsing.app_transactions, 10_002);
     }
 }
 
@@ -157,9 +167,9 @@ fn unfinished_requests_stay_under_the_cap() {
     let mut talks: Vec<_> = (0..200).map(|number| rig.connect(Talk::numbered(number))).collect();
     for talk in &mut talks {
         rig.send(&talk.data(CLIENT, &request));
-        assert!(rig.engine.counters().app_memory <= CAP as u64);
+        assert!(rig.engine.counters().tracking.app_memory <= CAP as u64);
     }
-    assert!(rig.engine.counters().app_cap_hits > 150);
+    assert!(rig.engine.counters().tracking.app_cap_hits > 150);
     assert_still_detects(&mut rig, talks[0].clone());
     assert_all_is_freed(&mut rig);
 }
@@ -171,9 +181,9 @@ fn a_flood_of_fragments_stays_under_the_cap() {
     let whole = Talk::new().udp(CLIENT, &b"evil payload".repeat(100));
     for id in 0..5_000 {
         rig.send(&fragment(&whole, id, 0..16));
-        assert!(rig.engine.counters().fragment_memory <= CAP as u64);
+        assert!(rig.engine.counters().tracking.fragment_memory <= CAP as u64);
     }
-    assert!(rig.engine.counters().fragment_cap_hits > 4_000);
+    assert!(rig.engine.counters().tracking.fragment_cap_hits > 4_000);
     for (id, expected) in [(0, &[][..]), (4_999, &[1])] {
         rig.send(&fragment(&whole, id, 16..fragmentable(&whole)));
         assert_eq!(rig.sids(), expected);
@@ -184,13 +194,14 @@ fn a_flood_of_fragments_stays_under_the_cap() {
 #[test]
 fn thresholds_forget_the_least_recent_source() {
     let rules = rules(&[r#"content:"x"; threshold:type limit,track by_src,count 1,seconds 60;"#]);
-    let shared = Arc::new(Shared::with_capacity(10));
-    let mut rig = Rig::of(Engine::new(detector(&rules), shared, Settings::default()));
+    let cross_flow = Arc::new(CrossFlowState::with_capacity(10));
+    let group = EngineGroup { cross_flow, ..EngineGroup::default() };
+    let mut rig = Rig::of(Engine::new(detector(&rules), group, Settings::default()));
     for number in 0..100 {
         rig.send(&Talk::new().udp(CLIENT, b"x"));
         rig.send(&Talk::numbered(number).udp(CLIENT, b"x"));
     }
-    assert_eq!((rig.sids().len(), rig.engine.counters().tracker_cap_hits), (101, 91));
+    assert_eq!((rig.sids().len(), rig.engine.counters().detection.tracker_cap_hits), (101, 91));
 }
 
 #[test]
@@ -229,7 +240,7 @@ fn no_packets_or_hints_make_it_panic_or_lose_count_of_its_memory() {
             out_of_order_memory: 5_000,
             fragment_memory: 9_000,
         };
-        let mut rig = Rig::of(Engine::new(detector.clone(), Arc::default(), settings));
+        let mut rig = Rig::of(Engine::new(detector.clone(), EngineGroup::default(), settings));
         rig.inline = random.random();
         let mut talk = rig.connect(if random.random() { Talk::new() } else { Talk::v6() });
         for _ in 0..200 {

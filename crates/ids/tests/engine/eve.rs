@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sanitizer_ids::{Alert, Packet};
+use sanitizer_ids::{Event, Packet};
 use serde_json::json;
 
 use crate::rig::*;
@@ -70,7 +70,7 @@ fn vlans_make_separate_flows_only_if_asked() {
         for vlan in [7, 8] {
             let frame = &[&frame[..12], &[0x81, 0, 0, vlan], &frame[12..]].concat();
             let packet = Packet { frame, separate_vlans, ..Packet::default() };
-            rig.engine.inspect(&packet, &mut |alert: &Alert<'_>| {
+            rig.engine.inspect(&packet, &mut |alert: &Event<'_>| {
                 found.push(serde_json::json!(alert)["vlan"][0].clone())
             });
         }

@@ -72,7 +72,10 @@ fn any_of_several_syns_and_syn_acks_may_be_taken() {
             Rig::with(RULES, Settings { midstream: random.random(), ..Settings::default() });
         frames.iter().for_each(|frame| _ = rig.send(frame));
         assert_is_followed(&mut rig, &mut opened(taken), seed);
-        assert_eq!((&rig.proofs[..], rig.engine.counters().flows_created), (&[true; 2][..], 1));
+        assert_eq!(
+            (&rig.proofs[..], rig.engine.counters().tracking.flows_created),
+            (&[true; 2][..], 1)
+        );
     }
 }
 

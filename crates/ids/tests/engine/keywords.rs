@@ -199,7 +199,11 @@ fn endless_backtracking_is_cut_off_and_counted() {
     rig.send(&Talk::new().udp(CLIENT, &[&[b'a'; 1400][..], b"-b"].concat()));
     let counters = rig.engine.counters();
     assert_eq!(
-        (counters.alerts, counters.backtrack_limit_hits, counters.pcre_limit_hits),
+        (
+            counters.detection.alerts,
+            counters.detection.backtrack_limit_hits,
+            counters.detection.pcre_limit_hits
+        ),
         (0, 1, 1)
     );
 }

@@ -1,8 +1,6 @@
 //! The memory that engines share, and what becomes of flows when it runs out.
 
-use std::sync::Arc;
-
-use sanitizer_ids::{Engine, Ruling, Settings, Shared};
+use sanitizer_ids::{Engine, EngineGroup, Ruling, Settings};
 
 use crate::rig::*;
 
@@ -18,12 +16,14 @@ fn settings(fail_closed: bool) -> Settings {
 
 fn memory(rig: &Rig) -> usize {
     let counters = rig.engine.counters();
-    (counters.stream_memory + counters.app_memory) as usize
+    (counters.tracking.stream_memory + counters.tracking.app_memory) as usize
 }
 
 fn hits(rig: &Rig) -> u64 {
     let counters = rig.engine.counters();
-    counters.stream_cap_hits + counters.app_cap_hits + counters.flow_cap_hits
+    counters.tracking.stream_cap_hits
+        + counters.tracking.app_cap_hits
+        + counters.tracking.flow_cap_hits
 }
 
 fn served(rig: &mut Rig, number: u32) -> Talk {
@@ -47,7 +47,7 @@ fn idle_and_closed_connections_hold_no_bytes() {
     let mut rig = Rig::new(RULES);
     let mut talk = served(&mut rig, 0);
     rig.send(&talk.data(CLIENT, b""));
-    assert_eq!(rig.engine.counters().stream_memory, 0);
+    assert_eq!(rig.engine.counters().tracking.stream_memory, 0);
 
     let mut other = rig.connect(Talk::new());
     [CLIENT, SERVER].into_iter().for_each(|side| _ = rig.send(&other.data(side, b"\x7f evil")));
@@ -56,7 +56,7 @@ fn idle_and_closed_connections_hold_no_bytes() {
             rig.send(&talk.next(side, flags, b""));
         }
     }
-    assert_eq!(rig.engine.counters().stream_memory, 0);
+    assert_eq!(rig.engine.counters().tracking.stream_memory, 0);
     assert!(memory(&rig) < 100, "{}", memory(&rig));
 }
 
@@ -76,7 +76,7 @@ fn ordinary_requests_hit_no_cap_however_they_end() {
         closing.iter().for_each(|&(side, flags)| _ = rig.send(&talk.next(side, flags, b"")));
         assert!(memory(&rig) <= CAP);
     }
-    assert_eq!((hits(&rig), rig.engine.counters().dropped_packets), (0, 0));
+    assert_eq!((hits(&rig), rig.engine.counters().tracking.dropped_packets), (0, 0));
     EVIL.chunks(1).for_each(|byte| _ = rig.send(&idle.data(CLIENT, byte)));
     assert_eq!(rig.sids(), [1]);
 }
@@ -86,7 +86,7 @@ fn a_flow_that_has_lost_its_parser_is_parsed_from_its_next_message() {
     for cut in [1_000, 1_002, 500] {
         let mut rig = Rig::with(RULES, settings(true));
         let mut talks: Vec<_> = (0..200).map(|number| uploading(&mut rig, number)).collect();
-        assert!(rig.engine.counters().app_cap_hits > 100);
+        assert!(rig.engine.counters().tracking.app_cap_hits > 100);
         for talk in &mut talks {
             let rest = [&[b'~'; 1_000], EVIL].concat();
             let pieces = [&rest[..1_000.min(cut)], &rest[1_000.min(cut)..cut], &rest[cut..]];
@@ -120,10 +120,10 @@ fn failing_closed_no_datagram_is_forgotten_for_another() {
 
 #[test]
 fn one_engine_may_use_what_the_others_leave_and_gives_it_back() {
-    let shared = Arc::<Shared>::default();
+    let group = EngineGroup::default();
     let settings = Settings { max_flows: 24, ..settings(false) };
     let mut rigs =
-        [0; 4].map(|_| Rig::of(Engine::new(detector(RULES), shared.clone(), settings.clone())));
+        [0; 4].map(|_| Rig::of(Engine::new(detector(RULES), group.clone(), settings.clone())));
     (0..24).for_each(|number| _ = uploading(&mut rigs[0], number));
     assert!(memory(&rigs[0]) > CAP / 2);
     assert_eq!(hits(&rigs[0]), 0);
@@ -134,7 +134,7 @@ fn one_engine_may_use_what_the_others_leave_and_gives_it_back() {
     }
     rigs[0].wait(1);
     assert!(rigs.iter().map(memory).sum::<usize>() <= CAP);
-    assert_eq!(rigs.each_ref().map(|rig| rig.engine.counters().flows), [6; 4]);
+    assert_eq!(rigs.each_ref().map(|rig| rig.engine.counters().tracking.flows), [6; 4]);
 
     let [mut first, others @ ..] = rigs;
     drop(others);

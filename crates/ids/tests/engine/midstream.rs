@@ -89,7 +89,7 @@ fn the_ports_tell_the_client_unless_the_protocol_does() {
 fn a_download_is_bypassed_while_the_next_request_is_awaited() {
     let (mut rig, mut talk) = (Rig::new(RULES), Talk::new());
     let outcomes = [0; 20].map(|_| rig.send(&talk.data(SERVER, &[0x7f; 1_400])));
-    assert!(outcomes[19].release.is_some());
+    assert!(outcomes[19].bypass.is_some());
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use etherparse::{IpNumber, PacketBuilder, PacketBuilderStep, TcpHeader};
-use sanitizer_ids::{Alert, Detector, Engine, Outcome, Packet, Progress, Settings, Sink, Way};
+use sanitizer_ids::{
+    Detector, Engine, EngineGroup, Event, Outcome, Packet, Progress, Settings, Sink, Way,
+};
 use sanitizer_signatures::{Source, Variables, load};
 use serde_json::Value;
 
@@ -41,6 +43,7 @@ pub struct Rig {
     pub inline: bool,
     pub way: Way,
     pub alerts: Vec<Value>,
+    pub records: Vec<Value>,
     /// For each alert, whether it may ban its source.
     pub proofs: Vec<bool>,
 }
@@ -55,13 +58,13 @@ impl Rig {
     }
 
     pub fn with(rules: &str, settings: Settings) -> Self {
-        Self::of(Engine::new(detector(rules), Arc::default(), settings))
+        Self::of(Engine::new(detector(rules), EngineGroup::default(), settings))
     }
 
     pub fn of(engine: Engine) -> Self {
-        let (time, (inline, way, alerts, proofs)) =
+        let (time, (inline, way, alerts, records, proofs)) =
             (Duration::from_secs(1_700_000_000), Default::default());
-        Self { engine, time, inline, way, alerts, proofs }
+        Self { engine, time, inline, way, alerts, records, proofs }
     }
 
     pub fn send(&mut self, frame: &[u8]) -> Outcome {
@@ -75,9 +78,12 @@ impl Rig {
     }
 
     fn run<T>(&mut self, work: impl FnOnce(&mut Engine, Sink<'_>) -> T) -> T {
-        work(&mut self.engine, &mut |alert: &Alert<'_>| {
-            self.alerts.push(serde_json::json!(alert));
-            self.proofs.push(alert.established_tcp);
+        work(&mut self.engine, &mut |event: &Event<'_>| match event.alert() {
+            Some(alert) => {
+                self.alerts.push(serde_json::json!(event));
+                self.proofs.push(alert.established_tcp);
+            }
+            None => self.records.push(serde_json::json!(event)),
         })
     }
 

@@ -1,8 +1,6 @@
 //! Thresholds, suppressions, bits and counters.
 
-use std::sync::Arc;
-
-use sanitizer_ids::{Engine, Settings, Shared};
+use sanitizer_ids::{Engine, EngineGroup, Settings};
 
 use crate::rig::*;
 
@@ -29,7 +27,7 @@ fn each_kind_of_threshold_starts_over_with_its_period() {
     ] {
         let mut rig = Rig::new(&counting(&format!("{kind}track by_src,count 3,seconds 10")));
         assert_eq!(alerting(&mut rig, &Talk::new(), 7), expected, "{kind}");
-        assert_eq!(rig.engine.counters().alerts_suppressed, 7 - expected.len() as u64);
+        assert_eq!(rig.engine.counters().detection.alerts_suppressed, 7 - expected.len() as u64);
         rig.wait(11);
         assert_eq!(alerting(&mut rig, &Talk::new(), 7), expected, "{kind}");
     }
@@ -63,9 +61,9 @@ fn thresholds_count_by_what_they_track() {
 #[test]
 fn engines_count_together_and_across_reloads() {
     let rules = counting("threshold:type both,track by_rule,count 3,seconds 60");
-    let shared = Arc::new(Shared::default());
+    let group = EngineGroup::default();
     let [mut one, mut other] =
-        [0; 2].map(|_| Rig::of(Engine::new(detector(&rules), shared.clone(), Settings::default())));
+        [0; 2].map(|_| Rig::of(Engine::new(detector(&rules), group.clone(), Settings::default())));
     assert_eq!(alerting(&mut one, &Talk::new(), 2).len(), 0);
     other.engine.set_detector(detector(&rules));
     assert_eq!(alerting(&mut other, &Talk::v6(), 2), [1]);

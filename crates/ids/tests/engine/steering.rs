@@ -1,25 +1,29 @@
-//! The contract with the kernel stage: which flows are handed back, and how they come up again.
+//! The contract with the kernel stage: which flows are bypassed, and how they are taken up again.
 
-use sanitizer_ids::{Onward, Progress, Release, Resumed, Side};
+use sanitizer_ids::{Bypass, Progress, Resumed, Side, StreamBypass};
 use sanitizer_signatures::AppProtocol;
 use sanitizer_signatures::state;
 
 use crate::rig::*;
 
-/// A connection whose protocol is unknown, and that has been handed back.
+/// A connection whose protocol is unknown, and that is bypassed.
 fn released(rules: &str) -> (Rig, Talk) {
     let mut rig = Rig::new(rules);
     let mut talk = Talk::new();
     for (side, flags, text) in
         [(CLIENT, SYN, ""), (SERVER, SYN | ACK, ""), (CLIENT, ACK, "\u{7f}~~~~~~~~~~~~~~~")]
     {
-        assert_eq!(rig.send(&talk.next(side, flags, text.as_bytes())).release, None);
+        assert_eq!(rig.send(&talk.next(side, flags, text.as_bytes())).bypass, None);
     }
-    let release = rig.send(&talk.data(SERVER, b"\x7f~~~~~~~~~~~~~~~")).release;
-    let expected = Release {
+    let release = rig.send(&talk.data(SERVER, b"\x7f~~~~~~~~~~~~~~~")).bypass;
+    let expected = Bypass {
         variables: 0,
         streams: [(SERVER, 16), (CLIENT, 0)].map(|(side, message_bytes)| {
-            Some(Onward { next_sequence: talk.sequences[side], message_bytes, skippable: u64::MAX })
+            Some(StreamBypass {
+                next_sequence: talk.sequences[side],
+                message_bytes,
+                skippable: u64::MAX,
+            })
         }),
         sender_is_client: false,
         app_protocol: None,
@@ -39,7 +43,7 @@ fn resume(rig: &mut Rig, talk: &mut Talk, unseen: usize, tail: &[u8], data: &[u8
         &talk.data(CLIENT, data),
         Some(Progress { sender, receiver, resumed, ..Progress::default() }),
     );
-    assert!(outcome.release.is_some());
+    assert!(outcome.bypass.is_some());
 }
 
 #[test]
@@ -48,7 +52,7 @@ fn a_pattern_may_begin_in_bytes_that_went_by_unseen() {
         let (mut rig, mut talk) = released(&rules(&[r#"content:"evil payload";"#]));
         resume(&mut rig, &mut talk, unseen, b"~~~evil p", b"ayload");
         assert_eq!(rig.alerts[0]["flow"]["pkts_toclient"], 900);
-        assert_eq!((rig.finish(), rig.engine.counters().stream_gaps), (vec![1], 0));
+        assert_eq!((rig.finish(), rig.engine.counters().tracking.stream_gaps), (vec![1], 0));
     }
 }
 
@@ -76,10 +80,10 @@ fn a_flow_is_held_for_a_hole_and_goes_back_with_the_bits_that_rules_require() {
         r#"content:"start"; flowbits:set,wanted; noalert;"#,
         r#"content:"stop"; flowbits:isset,wanted; flowbits:isnotset,other; flowbits:unset,wanted;"#,
     ]));
-    assert_eq!(rig.send(&talk.at(CLIENT, 2, ACK, b"le")).release, None);
+    assert_eq!(rig.send(&talk.at(CLIENT, 2, ACK, b"le")).bypass, None);
     let wanted = state::mask([state::name_key("wanted")]);
     for (text, variables) in [("idle", 0), ("start", wanted), ("more", wanted), ("stop", 0)] {
-        let release = rig.send(&talk.data(CLIENT, text.as_bytes())).release;
+        let release = rig.send(&talk.data(CLIENT, text.as_bytes())).bypass;
         assert_eq!(release.map(|it| it.variables), Some(variables), "{text}");
     }
 }
@@ -93,19 +97,19 @@ fn a_flow_is_held_while_its_parser_wants_bytes() {
         (SERVER, "HTTP/1.1 204 No Content\r\n\r\n"),
         (CLIENT, "GET / HTTP/1.1\r\nUpgrade: websocket\r\n\r\n"),
     ] {
-        assert_eq!(rig.send(&talk.data(side, text.as_bytes())).release, None);
+        assert_eq!(rig.send(&talk.data(side, text.as_bytes())).bypass, None);
     }
     let outcome = rig.send(&talk.data(SERVER, b"HTTP/1.1 101 Switching Protocols\r\n\r\n"));
-    assert_eq!(outcome.release.unwrap().app_protocol, Some(AppProtocol::Http));
+    assert_eq!(outcome.bypass.unwrap().app_protocol, Some(AppProtocol::named("http")));
 }
 
 #[test]
 fn a_side_that_talks_alone_is_not_held_for_long() {
     let mut rig = Rig::new("");
     let mut talk = rig.connect(Talk::new());
-    let released = [0; 5].map(|_| rig.send(&talk.data(CLIENT, &[0x7f; 1_000])).release.is_some());
+    let released = [0; 5].map(|_| rig.send(&talk.data(CLIENT, &[0x7f; 1_000])).bypass.is_some());
     assert_eq!(released, [false, false, false, false, true]);
-    assert!(rig.send(&Talk::new().udp(CLIENT, b"whatever")).release.is_some());
+    assert!(rig.send(&Talk::new().udp(CLIENT, b"whatever")).bypass.is_some());
 }
 
 #[test]
@@ -113,8 +117,8 @@ fn a_flow_is_held_until_a_wild_acknowledgement_is_taken_back() {
     let (mut rig, talk) = released(&rules(&[r#"content:"evil";"#]));
     let mut forger = talk.clone();
     forger.skip(SERVER, 1_000_000);
-    assert_eq!(rig.send(&forger.at(CLIENT, 0, ACK, b"")).release, None);
-    assert!(rig.send(&talk.at(CLIENT, 0, ACK, b"")).release.is_some());
+    assert_eq!(rig.send(&forger.at(CLIENT, 0, ACK, b"")).bypass, None);
+    assert!(rig.send(&talk.at(CLIENT, 0, ACK, b"")).bypass.is_some());
 }
 
 #[test]

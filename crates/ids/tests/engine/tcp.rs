@@ -121,7 +121,7 @@ fn the_segment_that_starts_first_wins_and_then_the_one_that_came_first() {
             rig.send(&talk.at(CLIENT, ahead, ACK, text.as_bytes()));
         }
         assert_eq!(rig.finish(), expected, "{segments:?}");
-        assert_eq!(rig.engine.counters().stream_conflicts, 1);
+        assert_eq!(rig.engine.counters().tracking.stream_conflicts, 1);
     }
 }
 
@@ -140,7 +140,7 @@ fn a_hole_is_given_up_when_it_is_acknowledged_or_the_flow_ends() {
         } else {
             rig.wait(601);
         }
-        assert_eq!((rig.sids(), rig.engine.counters().stream_gaps), (vec![1], 1));
+        assert_eq!((rig.sids(), rig.engine.counters().tracking.stream_gaps), (vec![1], 1));
     }
 }
 
@@ -205,7 +205,7 @@ fn anchors_count_from_a_segment_or_a_message() {
 #[test]
 fn a_match_that_more_bytes_could_undo_waits_for_an_answer_or_a_silence() {
     let (mut rig, mut talk) = connected(&rules(&[r#"content:"over"; endswith;"#]));
-    assert_eq!(rig.send(&talk.data(CLIENT, b"game over")).release, None);
+    assert_eq!(rig.send(&talk.data(CLIENT, b"game over")).bypass, None);
     assert_eq!(rig.sids(), NONE);
     rig.wait(1);
     assert_eq!(rig.sids(), [1]);
@@ -257,7 +257,7 @@ fn ports_can_be_used_again_even_if_the_close_was_missed() {
             rig.send(&talk.data(CLIENT, piece.as_bytes()));
         }
         assert_ne!(rig.alerts[0]["flow_id"], rig.alerts[1]["flow_id"]);
-        assert_eq!((rig.sids(), rig.engine.counters().flows_created), (vec![1, 1], 2));
+        assert_eq!((rig.sids(), rig.engine.counters().tracking.flows_created), (vec![1, 1], 2));
     }
 }
 

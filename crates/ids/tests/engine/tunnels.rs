@@ -48,7 +48,7 @@ fn streams_are_followed_inside() {
             (CLIENT, ACK, "evil p"),
             (CLIENT, ACK, "ayload"),
         ] {
-            assert_eq!(rig.send(&wrap(&talk.next(side, flags, text.as_bytes()))).release, None);
+            assert_eq!(rig.send(&wrap(&talk.next(side, flags, text.as_bytes()))).bypass, None);
         }
         assert_eq!(rig.alerts.len(), 1, "{name}");
         assert_eq!(rig.alerts[0]["src_ip"], "10.0.0.1", "{name}");
@@ -71,5 +71,5 @@ fn nesting_has_a_limit() {
         frame = vxlan(&frame);
         rig.send(&frame);
     }
-    assert_eq!((rig.sids().len(), rig.engine.counters().tunnel_depth_hits), (6, 2));
+    assert_eq!((rig.sids().len(), rig.engine.counters().tracking.tunnel_depth_hits), (6, 2));
 }

@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use sanitizer_ids::Alert;
+use sanitizer_ids::Event;
 use sanitizer_text::is_unprintable;
 
 /// JSON may hold some characters raw that a terminal acts on. These are escaped too.
@@ -42,8 +42,8 @@ impl EveFile {
         Ok(Self { file: BufWriter::new(file), path: path.to_owned() })
     }
 
-    pub fn write(&mut self, alert: &Alert) -> Result<()> {
-        let written = writeln!(self.file, "{}", line(alert));
+    pub fn write(&mut self, event: &Event) -> Result<()> {
+        let written = writeln!(self.file, "{}", line(event));
         written.with_context(|| self.path.display().to_string())
     }
 

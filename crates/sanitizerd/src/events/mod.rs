@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use sanitizer_files::Stopwatch;
-use sanitizer_ids::Alert;
+use sanitizer_ids::Event;
 use tokio::sync::watch;
 
 use crate::sets::AlertBans;
@@ -103,9 +103,10 @@ impl Events {
     }
 
     /// Never waits: with the queue full, the alert is only counted.
-    pub fn publish(&self, alert: &Alert) {
-        self.ledger.bans.get().inspect(|bans| bans.consider(alert));
-        self.enqueue(alert.signature.priority, || Record::of_alert(alert));
+    pub fn publish(&self, event: &Event) {
+        let Some(alert) = event.alert() else { return };
+        self.ledger.bans.get().inspect(|bans| bans.consider(event));
+        self.enqueue(alert.signature.priority, || Record::of_alert(event, alert));
     }
 
     fn enqueue(&self, severity: u8, format: impl FnOnce() -> Record) {

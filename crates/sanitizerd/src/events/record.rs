@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use sanitizer_ids::Alert;
+use sanitizer_ids::{Alert, Event};
 
 use super::eve;
 
@@ -36,15 +36,15 @@ pub struct AlertSummary {
 }
 
 impl Record {
-    pub(super) fn of_alert(alert: &Alert) -> Self {
+    pub(super) fn of_alert(event: &Event, alert: Alert) -> Self {
         let (signature, class) = (alert.signature, alert.signature.class.as_ref());
         let summary = AlertSummary {
-            time: alert.time,
-            interface: alert.interface.to_owned(),
-            protocol: alert.protocol,
-            source: alert.source,
-            destination: alert.destination,
-            app_protocol: alert.app_protocol().unwrap_or_default().to_owned(),
+            time: event.time,
+            interface: event.interface.to_owned(),
+            protocol: event.protocol,
+            source: event.source,
+            destination: event.destination,
+            app_protocol: event.app_protocol.unwrap_or_default().to_owned(),
             gid: signature.gid,
             sid: signature.sid,
             rev: signature.rev,
@@ -53,7 +53,7 @@ impl Record {
             severity: signature.priority,
             blocked: alert.blocked,
         };
-        Self { sequence: 0, eve_json: eve::line(alert), alert: summary }
+        Self { sequence: 0, eve_json: eve::line(event), alert: summary }
     }
 
     /// What the record counts for in the queue, among the recent ones, and in a message.

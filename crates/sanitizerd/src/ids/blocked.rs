@@ -16,7 +16,7 @@ fn key_of(FlowId { protocol, ends, depth }: FlowId) -> BlockedKey {
 pub fn enforce(blocked: &BlockedFlows, metadata: &Metadata, outcome: &mut Outcome) {
     let was_blocked = metadata.flags & METADATA_BLOCKED != 0;
     // A blocked flow is never bypassed: the kernel checks only the packets that it would punt.
-    outcome.release = outcome.release.filter(|_| !was_blocked);
+    outcome.bypass = outcome.bypass.filter(|_| !was_blocked);
     match outcome.ruling {
         Some(Ruling::Blocked { flow, sid, lasts }) => {
             if let Err(error) = blocked.add(key_of(flow), Block { sid, lasts }) {

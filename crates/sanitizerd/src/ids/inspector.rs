@@ -9,7 +9,7 @@ use sanitizer_abi::steering::{
     METADATA_HELD, METADATA_INSPECT, METADATA_OFFLOADED, METADATA_SENT, Placement,
 };
 use sanitizer_dataplane::{BlockedFlows, Flows};
-use sanitizer_ids::{Counters, Engine, Packet, Settings, Way};
+use sanitizer_ids::{Counters, Engine, EngineGroup, Packet, Settings, Way};
 
 use super::blocked;
 use super::prefilter::{self, Generation};
@@ -24,7 +24,7 @@ pub struct Common {
     /// The kernel's table, from the first signatures on.
     pub flows: OnceLock<Arc<Flows>>,
     blocked: BlockedFlows,
-    across_engines: Arc<sanitizer_ids::Shared>,
+    group: EngineGroup,
     newest: Mutex<Option<Arc<Generation>>>,
     /// The number of `newest`, or 0.
     newest_number: AtomicU32,
@@ -37,10 +37,15 @@ impl Common {
             events,
             flows: OnceLock::new(),
             blocked,
-            across_engines: Arc::default(),
+            group: EngineGroup::default(),
             newest: Mutex::default(),
             newest_number: AtomicU32::new(0),
         }
+    }
+
+    /// One that has no signatures yet.
+    fn engine(&self) -> Engine {
+        Engine::new(Arc::default(), self.group.clone(), self.settings.clone())
     }
 
     /// Comes before the kernel's swap. A shard changes over with the first packet that has met the
@@ -49,7 +54,7 @@ impl Common {
         let number = generation.as_ref().map_or(0, |generation| generation.number);
         if let Some(Generation { detector, .. }) = generation.as_deref() {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            self.across_engines.inherit_blocked(|| blocked::inherit(&self.blocked, detector, now));
+            self.group.trackers.inherit_blocked(|| blocked::inherit(&self.blocked, detector, now));
         }
         *self.newest.lock() = generation;
         self.newest_number.store(number, Relaxed);
@@ -73,39 +78,42 @@ pub struct ShardInspector {
 }
 
 /// A shard's engine, and the counters of all that it has had.
-#[derive(Default)]
 struct Detection {
-    /// `None` while there are no signatures.
-    current: Option<(Engine, Arc<Generation>)>,
+    engine: Engine,
+    /// That of the engine's signatures, if it has any.
+    generation: Option<Arc<Generation>>,
     /// The totals of engines that are gone.
     past: Counters,
     snapshot: CountersSnapshot,
 }
 
 impl Detection {
-    /// The number of the engine's generation, or 0.
-    fn generation(&self) -> u32 {
-        self.current.as_ref().map_or(0, |(_, generation)| generation.number)
+    fn new(engine: Engine) -> Self {
+        let (generation, past, snapshot) = Default::default();
+        Self { engine, generation, past, snapshot }
     }
 
-    /// Drops the engine without asking it anything, and keeps the totals that it last published.
-    fn reset(&mut self) {
-        self.current = None;
+    /// The number of the engine's generation, or 0.
+    fn number(&self) -> u32 {
+        self.generation.as_ref().map_or(0, |generation| generation.number)
+    }
+
+    /// Replaces the engine without asking it anything, and keeps the totals that it last published.
+    fn reset(&mut self, engine: Engine) {
+        (self.engine, self.generation) = (engine, None);
         self.past = self.snapshot.get().totals();
     }
 
     fn publish(&self) {
         let mut counters = self.past;
-        if let Some((engine, _)) = &self.current {
-            counters += engine.counters();
-        }
+        counters += self.engine.counters();
         *self.snapshot.0.lock() = counters;
     }
 }
 
 impl ShardInspector {
     pub fn new(common: Arc<Common>) -> Self {
-        Self { common, detection: Detection::default() }
+        Self { detection: Detection::new(common.engine()), common }
     }
 
     pub fn snapshot(&self) -> CountersSnapshot {
@@ -115,37 +123,33 @@ impl ShardInspector {
     /// Takes up the newest signatures, if the shard has others.
     fn change_over(&mut self) {
         let Self { common, detection } = self;
-        if detection.generation() == common.newest_number.load(Relaxed) {
+        if detection.number() == common.newest_number.load(Relaxed) {
             return;
         }
-        let newest = common.newest.lock().clone();
-        detection.current = match (detection.current.take(), newest) {
-            (Some((mut engine, _)), Some(newest)) => {
+        detection.generation = common.newest.lock().clone();
+        let engine = &mut detection.engine;
+        match detection.generation.as_ref().zip(common.flows.get()) {
+            Some((newest, flows)) => {
                 engine.set_detector(newest.detector.clone());
-                Some((engine, newest))
+                engine.set_recall(prefilter::recall(flows.clone()));
             }
-            (None, Some(newest)) => {
-                let (detector, shared) = (newest.detector.clone(), common.across_engines.clone());
-                let engine = Engine::new(detector, shared, common.settings.clone());
-                let flows = common.flows.get().expect("the table is made before a generation");
-                Some((engine.with_recall(prefilter::recall(flows.clone())), newest))
+            // The kernel punts no more packets of its flows.
+            None => {
+                engine.finish(&mut |event| common.events.publish(event));
+                engine.set_detector(Arc::default());
             }
-            (Some((mut engine, _)), None) => {
-                engine.finish(&mut |alert| common.events.publish(alert));
-                detection.past += engine.counters().totals();
-                None
-            }
-            (None, None) => None,
-        };
+        }
     }
 }
 
 impl Inspector for ShardInspector {
     fn inspect(&mut self, &Punted { metadata, frame, time, route, flows }: &Punted) -> bool {
-        if self.detection.current.is_none() || self.detection.generation() != metadata.generation {
+        if self.detection.generation.is_none() || self.detection.number() != metadata.generation {
             self.change_over();
         }
-        let Some((engine, generation)) = &mut self.detection.current else { return false };
+        let Detection { engine, generation: Some(generation), .. } = &mut self.detection else {
+            return false;
+        };
         let by_rule = metadata.flags & METADATA_OFFLOADED != 0 && route.consumer == Consumer::Ids;
         if !by_rule && metadata.flags & METADATA_INSPECT == 0 {
             return false;
@@ -166,23 +170,21 @@ impl Inspector for ShardInspector {
         };
         let Common { events, blocked, .. } = &*self.common;
         let mut outcome =
-            prefilter::inspect(engine, flows, metadata, packet, &mut |alert| events.publish(alert));
+            prefilter::inspect(engine, flows, metadata, packet, &mut |event| events.publish(event));
         blocked::enforce(blocked, metadata, &mut outcome);
         if let Some(flows) = flows {
-            generation.answer(flows, metadata, outcome.release);
+            generation.answer(flows, metadata, outcome.bypass);
         }
         outcome.drop
     }
 
     fn tick(&mut self, now: Duration) {
         self.change_over();
-        if let Some((engine, _)) = &mut self.detection.current {
-            engine.expire(now, &mut |alert| self.common.events.publish(alert));
-        }
+        self.detection.engine.expire(now, &mut |event| self.common.events.publish(event));
     }
 
     fn reset(&mut self) {
-        self.detection.reset();
+        self.detection.reset(self.common.engine());
     }
 
     fn publish_counters(&self) {
@@ -192,32 +194,26 @@ impl Inspector for ShardInspector {
 
 #[cfg(test)]
 mod tests {
-    use sanitizer_ids::Detector;
-
     use super::*;
 
     #[test]
     fn counters_need_no_shard_and_only_gauges_fall_after_a_panic() {
-        let detector = Arc::new(Detector::new(Vec::new(), &Default::default(), Default::default()));
-        let prefilter = prefilter::prefilter_for(&detector);
-        let generation = Arc::new(Generation::new(1, detector.clone(), prefilter).unwrap());
+        let engine = || Engine::new(Arc::default(), EngineGroup::default(), Settings::default());
         let mut frame = Vec::new();
         let headers = etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]);
         headers.ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64).udp(1, 2).write(&mut frame, b"a").unwrap();
 
-        let mut detection = Detection::default();
+        let mut detection = Detection::new(engine());
         let snapshot = detection.snapshot.clone();
         let counted = || {
-            let Counters { packets, flows_created, flows, .. } = snapshot.get();
-            [packets, flows_created, flows]
+            let tracking = snapshot.get().tracking;
+            [tracking.packets, tracking.flows_created, tracking.flows]
         };
         for round in 1..=2 {
-            let mut engine = Engine::new(detector.clone(), Arc::default(), Default::default());
-            engine.inspect(&Packet { frame: &frame, ..Default::default() }, &mut |_| {});
-            detection.current = Some((engine, generation.clone()));
+            detection.engine.inspect(&Packet { frame: &frame, ..Default::default() }, &mut |_| {});
             detection.publish();
             assert_eq!(counted(), [round, round, 1]);
-            detection.reset();
+            detection.reset(engine());
             detection.publish();
             assert_eq!(counted(), [round, round, 0]);
         }

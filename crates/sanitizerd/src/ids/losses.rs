@@ -51,8 +51,8 @@ impl Losses {
         let totals = [
             uninspected,
             alerts.lost_queue_full + alerts.lost_write_failed,
-            ids.memory_cap_hits(),
-            ids.flow_cap_hits,
+            ids.tracking.memory_cap_hits(),
+            ids.tracking.flow_cap_hits,
         ];
         self.observe(totals, Instant::now());
     }

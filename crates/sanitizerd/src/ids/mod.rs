@@ -135,7 +135,8 @@ pub fn home_addresses<'a>(
 
 /// Most signatures are about `HOME_NET`, and are silent if it is wrong.
 pub fn home_net_warning(counters: &Counters) -> Option<String> {
-    let Counters { packets, home_net_packets, .. } = *counters;
+    let (packets, home_net_packets) =
+        (counters.tracking.packets, counters.detection.home_net_packets);
     (packets >= ENOUGH_TO_JUDGE && home_net_packets == 0).then(|| {
         format!(
             "none of the {packets} packets inspected was from or to HOME_NET, so most signatures \

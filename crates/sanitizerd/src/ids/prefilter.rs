@@ -11,7 +11,7 @@ use sanitizer_abi::steering::{
 use sanitizer_compiler::prefilter::{FlowFacts, Prefilter, Scopes};
 use sanitizer_dataplane::{Error, Flows, HistorySize, PrefilterTables};
 use sanitizer_ids::{
-    Alert, Detector, Engine, Onward, Outcome, Packet, Progress, Recall, Release, Resumed, Side,
+    Bypass, Detector, Engine, Outcome, Packet, Progress, Recall, Resumed, Side, Sink, StreamBypass,
 };
 use sanitizer_signatures::Direction;
 
@@ -35,21 +35,21 @@ impl Generation {
         Ok(Self { number, detector, tables, scopes: prefilter.scopes })
     }
 
-    /// Tells the kernel to bypass a packet's flow, as far as `release` allows, or to punt all of it.
-    pub fn answer(&self, flows: &Flows, metadata: &Metadata, release: Option<Release>) {
+    /// Tells the kernel to bypass a packet's flow, as far as `bypass` allows, or to punt all of it.
+    pub fn answer(&self, flows: &Flows, metadata: &Metadata, bypass: Option<Bypass>) {
         let Some(flow) = flows.of(metadata) else { return };
-        let Some(release) = release.filter(|it| is_in_step(metadata, it)) else {
+        let Some(bypass) = bypass.filter(|it| is_in_step(metadata, it)) else {
             return flow.punt_all();
         };
 
         let sender = sender_of(metadata);
-        let client = if release.sender_is_client { sender } else { 1 - sender };
+        let client = if bypass.sender_is_client { sender } else { 1 - sender };
         let mut sent =
             [metadata.sender, metadata.receiver].map(|it| self.scopes.rounded(it.stream_bytes));
-        if !release.sender_is_client {
+        if !bypass.sender_is_client {
             sent.reverse();
         }
-        let Release { app_protocol: application, ignores_payload, variables, .. } = release;
+        let Bypass { app_protocol: application, ignores_payload, variables, .. } = bypass;
         let state = (application, ignores_payload, variables);
         let changing = (self.number, metadata.first_serial, client, sent, state);
         flow.set_scopes(digest(changing), || {
@@ -66,7 +66,7 @@ impl Generation {
             };
             [0, 1].map(|side| self.scopes.of(&facts, Direction::BOTH[usize::from(side != client)]))
         });
-        let streams = [sender, 1 - sender].into_iter().zip(release.streams);
+        let streams = [sender, 1 - sender].into_iter().zip(bypass.streams);
         let mut is_up_to_date = true;
         for ((side, stream), message_bytes) in streams.zip(kernels_messages(metadata)) {
             let (sequence, bytes) = stream.map_or((0, u64::MAX), |stream| {
@@ -76,7 +76,7 @@ impl Generation {
             is_up_to_date &= flow.set_skippable(side, sequence, bytes);
         }
         if metadata.flags & METADATA_NEEDED != 0 {
-            flow.set_history(sender, history_size(metadata, release.streams[0]));
+            flow.set_history(sender, history_size(metadata, bypass.streams[0]));
         }
         // While bytes that the engine needs are on their way, it may come to need the other side's too.
         if is_up_to_date {
@@ -87,7 +87,7 @@ impl Generation {
 
 /// The kernel stage's tables for a detector's signatures.
 pub fn prefilter_for(detector: &Detector) -> Prefilter {
-    let prefilter = Prefilter::compile(detector.signatures(), &sanitizer_ids::LANDMARKS);
+    let prefilter = Prefilter::compile(detector.signatures());
     if prefilter.is_everything() {
         tracing::warn!(
             "the signatures on raw payload outgrow the kernel's tables, so user space has to see \
@@ -109,33 +109,33 @@ fn kernels_messages(metadata: &Metadata) -> [Option<u32>; 2] {
 
 /// The stages can disagree on where a message began, as after a retransmission out of turn. That
 /// no longer matters once no signature can see so far back.
-fn is_same_message(stream: &Onward, kernels_bytes: u32) -> bool {
+fn is_same_message(stream: &StreamBypass, kernels_bytes: u32) -> bool {
     let most = LONG_HISTORY_BYTES as u64;
     stream.message_bytes.min(most) == u64::from(kernels_bytes).min(most)
 }
 
 /// The history that a packet's sender should go on with.
-fn history_size(metadata: &Metadata, stream: Option<Onward>) -> Option<HistorySize> {
+fn history_size(metadata: &Metadata, stream: Option<StreamBypass>) -> Option<HistorySize> {
     let has_sent = metadata.sender.stream_bytes > 0 || metadata.message_after > 0;
     let has_ended = metadata.sender_flags & SIDE_CLOSING != 0
         && metadata.sequence_after == metadata.sender.next_sequence;
     let recent = metadata.message_after.max(metadata.sender_unseen.into()) as usize;
     match stream {
         _ if !has_sent || has_ended => None,
-        Some(Onward { skippable: 0, .. }) => None,
+        Some(StreamBypass { skippable: 0, .. }) => None,
         _ if recent <= SHORT_MESSAGE_BYTES => Some(HistorySize::Short),
         _ => Some(HistorySize::Long),
     }
 }
 
 /// Whether both stages expect the same bytes next, wherever both expect any.
-fn is_in_step(metadata: &Metadata, release: &Release) -> bool {
+fn is_in_step(metadata: &Metadata, bypass: &Bypass) -> bool {
     let expected = [
         Some(metadata.sequence_after).filter(|_| metadata.sender_flags & SIDE_IN_SEQUENCE != 0),
         Some(metadata.receiver.next_sequence)
             .filter(|_| metadata.receiver_flags & SIDE_IN_SEQUENCE != 0),
     ];
-    let mut both = expected.into_iter().zip(release.streams);
+    let mut both = expected.into_iter().zip(bypass.streams);
     both.all(|(kernel, engine)| {
         kernel.zip(engine).is_none_or(|(it, engine)| it == engine.next_sequence)
     })
@@ -157,7 +157,7 @@ pub fn inspect(
     flows: Option<&Flows>,
     metadata: &Metadata,
     packet: Packet,
-    sink: &mut impl FnMut(&Alert),
+    sink: Sink<'_>,
 ) -> Outcome {
     let side = |progress: flows::Progress, unseen: u16| Side {
         next_sequence: (unseen > 0).then_some(progress.next_sequence),

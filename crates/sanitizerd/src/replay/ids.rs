@@ -8,7 +8,7 @@ use anyhow::Result;
 use sanitizer_abi::steering::{Metadata, PORT_SEPARATES_VLANS, Placement, Port};
 use sanitizer_compiler::prefilter::Prefilter;
 use sanitizer_dataplane::{Flows, Steering};
-use sanitizer_ids::{Alert, Counters, Detector, Engine, Packet, Release};
+use sanitizer_ids::{Bypass, Counters, Detector, Engine, EngineGroup, Event, Packet};
 
 use super::INTERFACE;
 use crate::events::EveFile;
@@ -53,7 +53,7 @@ pub struct ReplayIds {
     generation: Generation,
     flows: Arc<Flows>,
     /// Each with the number of the packet from which on the kernel has it.
-    answers: VecDeque<(u64, Metadata, Option<Release>)>,
+    answers: VecDeque<(u64, Metadata, Option<Bypass>)>,
     delay: u64,
     log: Log,
 }
@@ -65,10 +65,10 @@ struct Log {
 }
 
 impl Log {
-    fn add(&mut self, alert: &Alert) {
-        self.alerts += 1;
+    fn add(&mut self, event: &Event) {
+        self.alerts += u64::from(event.alert().is_some());
         if let Ok(Some(file)) = &mut self.file
-            && let Err(error) = file.write(alert)
+            && let Err(error) = file.write(event)
         {
             self.file = Err(error);
         }
@@ -92,9 +92,11 @@ impl ReplayIds {
             INTERFACE,
             Some(Port { placement, flags: PORT_SEPARATES_VLANS, ..Default::default() }),
         )?;
+        let mut engine =
+            Engine::new(detector, EngineGroup::default(), arguments.tracking.settings(false));
+        engine.set_recall(recall(flows.clone()));
         Ok(Self {
-            engine: Engine::new(detector, Arc::default(), arguments.tracking.settings(false))
-                .with_recall(recall(flows.clone())),
+            engine,
             generation,
             flows,
             answers: VecDeque::new(),
@@ -105,11 +107,11 @@ impl ReplayIds {
 
     /// Does what is due before a packet: the engine's timeouts, and the answers to the kernel.
     pub fn advance(&mut self, number: u64, time: Duration) {
-        self.engine.advance(time, &mut |alert| self.log.add(alert));
+        self.engine.advance(time, &mut |event| self.log.add(event));
         while self.answers.front().is_some_and(|(due, ..)| *due <= number)
-            && let Some((_, metadata, release)) = self.answers.pop_front()
+            && let Some((_, metadata, bypass)) = self.answers.pop_front()
         {
-            self.generation.answer(&self.flows, &metadata, release);
+            self.generation.answer(&self.flows, &metadata, bypass);
         }
     }
 
@@ -118,16 +120,16 @@ impl ReplayIds {
         &mut self,
         metadata: &Metadata,
         packet: Packet,
-        on_alert: impl Fn(&Alert),
+        on_event: impl Fn(&Event),
     ) -> bool {
         let due = packet.number.unwrap_or(0) + 1 + self.delay;
         let packet = Packet { separate_vlans: true, ..packet };
         let outcome =
-            inspect(&mut self.engine, Some(&self.flows), metadata, packet, &mut |alert| {
-                on_alert(alert);
-                self.log.add(alert);
+            inspect(&mut self.engine, Some(&self.flows), metadata, packet, &mut |event| {
+                on_event(event);
+                self.log.add(event);
             });
-        self.answers.push_back((due, *metadata, outcome.release));
+        self.answers.push_back((due, *metadata, outcome.bypass));
         outcome.drop
     }
 
@@ -137,7 +139,7 @@ impl ReplayIds {
 
     /// Ends the flows. Returns the number of alerts.
     pub fn finish(mut self) -> Result<u64> {
-        self.engine.finish(&mut |alert| self.log.add(alert));
+        self.engine.finish(&mut |event| self.log.add(event));
         if let Some(warning) = crate::ids::home_net_warning(&self.engine.counters()) {
             eprintln!("warning: {warning}");
         }

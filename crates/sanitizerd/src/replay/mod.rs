@@ -137,10 +137,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     writer.map(|writer| writer.finish(reader.first_format())).transpose()?;
     if let Some(counters) = replay.ids.as_ref().map(ReplayIds::counters) {
-        replay.summary.add_uninspected("malformed", counters.malformed_packets);
-        replay.summary.add_uninspected("tunnel_depth", counters.tunnel_depth_hits);
-        let hits =
-            [("ids-memory", counters.memory_cap_hits()), ("max-flows", counters.flow_cap_hits)];
+        replay.summary.add_uninspected("malformed", counters.tracking.malformed_packets);
+        replay.summary.add_uninspected("tunnel_depth", counters.tracking.tunnel_depth_hits);
+        let hits = [
+            ("ids-memory", counters.tracking.memory_cap_hits()),
+            ("max-flows", counters.tracking.flow_cap_hits),
+        ];
         replay.summary.cap_hits = hits.into_iter().filter(|(_, count)| *count > 0).collect();
     }
     replay.summary.alerts = replay.ids.take().map_or(Ok(0), ReplayIds::finish)?;
@@ -259,7 +261,7 @@ impl Replay<'_> {
             };
             let members = self.runner.dataplane().members();
             let sets = Contents { ruleset: self.ruleset, members, now: time };
-            if ids.inspect(&metadata, packet, |alert| self.alert_bans.carry_out(&sets, alert)) {
+            if ids.inspect(&metadata, packet, |event| self.alert_bans.carry_out(&sets, event)) {
                 return Ok(Err(DropReason::Signature.name()));
             }
         }

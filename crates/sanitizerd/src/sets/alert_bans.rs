@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sanitizer_dataplane::Error;
-use sanitizer_ids::Alert;
+use sanitizer_ids::Event;
 use sanitizer_policy::{AlertBan, Ruleset};
 use tokio::sync::watch;
 
@@ -24,10 +24,10 @@ impl AlertBans {
     }
 
     /// A ban is in force when this returns. It waits for no commit and no disk.
-    pub fn consider(&self, alert: &Alert) {
+    pub fn consider(&self, event: &Event) {
         let current = self.0.borrow().clone();
         if let Some((orders, view)) = current.as_deref() {
-            orders.carry_out(&view.contents(), alert);
+            orders.carry_out(&view.contents(), event);
         }
     }
 }
@@ -47,11 +47,12 @@ impl Orders {
     }
 
     /// `sets` are those of the same ruleset.
-    pub fn carry_out(&self, sets: &Contents, alert: &Alert) {
+    pub fn carry_out(&self, sets: &Contents, event: &Event) {
+        let Some(alert) = event.alert() else { return };
         let bans = self.0.get(&alert.signature.sid).into_iter().flatten();
         for (set, order) in bans.filter(|(_, it)| alert.established_tcp || it.ban.even_if_forged) {
             // The status shows a table that is full, and a flood must not fill the log as well.
-            if let Err(error) = impose(sets, *set, order, alert.source.ip()) {
+            if let Err(error) = impose(sets, *set, order, event.source.ip()) {
                 tracing::debug!("{error}");
             }
         }

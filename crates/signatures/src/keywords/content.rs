@@ -12,7 +12,6 @@ use crate::{Buffer, Content, FastPattern, Operation, Value};
 
 pub const KEYWORDS: Table = &[
     ("content", Inspect(content)),
-    ("uricontent", Inspect(uri_content)),
     ("nocase", OfContent(nocase)),
     ("offset", OfContent(offset)),
     ("depth", OfContent(depth)),
@@ -37,11 +36,6 @@ fn content(draft: &mut Draft, value: &str) -> Parsed {
         None if modifiers.is_empty() => Ok(()),
         None => Err(expected("\";\" after the closing quote", modifiers)),
     }
-}
-
-fn uri_content(draft: &mut Draft, value: &str) -> Parsed {
-    draft.inspections.push_to(Buffer::HttpUri, Operation::Content(pattern(value)?));
-    Ok(())
 }
 
 /// `"text"` or `!"text"`, and nothing more.
@@ -123,7 +117,7 @@ fn ends_with(draft: &mut Draft, value: &str) -> Parsed {
 }
 
 fn raw_bytes(draft: &mut Draft, value: &str) -> Parsed {
-    draft.inspections.move_last_content(Buffer::Payload)?;
+    draft.inspections.move_last_content(Buffer::PAYLOAD)?;
     no_value(value)
 }
 

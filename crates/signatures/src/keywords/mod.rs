@@ -9,6 +9,7 @@ mod general;
 mod packet;
 mod pcre;
 mod position;
+mod protocols;
 mod requires;
 
 use std::sync::LazyLock;
@@ -22,7 +23,7 @@ pub use requires::check as check_requirements;
 use crate::draft::Draft;
 use crate::options::RuleOption;
 use crate::values::{Parsed, expected};
-use crate::{Buffer, HeaderField, Reason, Transform};
+use crate::{HeaderField, Reason, Transform};
 
 pub enum Keyword {
     /// Takes no value.
@@ -32,10 +33,8 @@ pub enum Keyword {
     Inspect(fn(&mut Draft, &str) -> Parsed),
     /// Changes the content before it. Snort 3 writes these after the content's commas.
     OfContent(fn(&mut Draft, &str) -> Parsed),
-    /// Selects the buffer for what follows.
-    Sticky(Buffer),
-    /// Moves the content before it to the buffer. In Snort 3 it is sticky.
-    Modifier(Buffer),
+    /// Of a kind that protocols can declare.
+    Declared(sanitizer_protocols::Keyword),
     Transform(Transform),
     /// Compares a field, whose largest value this is.
     Field(HeaderField, u64),
@@ -45,6 +44,9 @@ pub enum Keyword {
 const FREE_TEXT: [&str; 4] = ["msg", "reference", "metadata", "rem"];
 
 type Table = &'static [(&'static str, Keyword)];
+
+static DECLARED: LazyLock<Vec<(&str, Keyword)>> =
+    LazyLock::new(|| protocols::all().map(|(name, it)| (name, Keyword::Declared(it))).collect());
 
 static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
     let tables = [
@@ -59,7 +61,7 @@ static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
         position::KEYWORDS,
         requires::KEYWORDS,
     ];
-    let listed = tables.into_iter().flatten().chain(&*buffers::BY_OWN_NAME);
+    let listed = tables.into_iter().flatten().chain(&*DECLARED);
     listed.map(|(name, keyword)| (*name, keyword)).collect()
 });
 
@@ -85,8 +87,7 @@ impl Keyword {
             Self::Valued(apply) | Self::Inspect(apply) | Self::OfContent(apply) => {
                 apply(draft, value)
             }
-            Self::Sticky(buffer) => buffers::sticky(draft, *buffer, value),
-            Self::Modifier(buffer) => buffers::modifier(draft, *buffer, value),
+            Self::Declared(keyword) => protocols::apply(draft, *keyword, value),
             Self::Transform(transform) => {
                 no_value(value).and_then(|()| draft.inspections.transform(transform.clone()))
             }

@@ -6,7 +6,7 @@ use super::Keyword::{Inspect, Valued};
 use super::Table;
 use crate::draft::Draft;
 use crate::values::{Parsed, arguments, expected, negation, set_once, unquoted};
-use crate::{Buffer, Operation, Regex, Transform};
+use crate::{AppProtocol, Buffer, Operation, Regex, Transform};
 
 pub const KEYWORDS: Table = &[("pcre", Inspect(pcre)), ("pcrexform", Valued(capture))];
 
@@ -62,23 +62,9 @@ fn apply_flags(regex: &mut Regex, letters: &str) -> Parsed<Option<Buffer>> {
 }
 
 fn buffer_of(letter: char) -> Parsed<Buffer> {
-    Ok(match letter {
-        'B' => Buffer::Payload,
-        'C' | 'K' => Buffer::HttpCookie,
-        'D' => Buffer::HttpHeaderRaw,
-        'H' => Buffer::HttpHeader,
-        'I' => Buffer::HttpUriRaw,
-        'M' => Buffer::HttpMethod,
-        'P' => Buffer::HttpRequestBody,
-        'Q' => Buffer::HttpResponseBody,
-        'S' => Buffer::HttpStatusCode,
-        'U' => Buffer::HttpUri,
-        'V' => Buffer::HttpUserAgent,
-        'W' => Buffer::HttpHost,
-        'Y' => Buffer::HttpStatusMessage,
-        'Z' => Buffer::HttpHostRaw,
-        _ => return Err(format!("the flag {letter:?} is not supported")),
-    })
+    let of_protocols = AppProtocol::all().flat_map(|it| it.descriptor().regex_flags);
+    let named = [('B', Buffer::PAYLOAD)].iter().chain(of_protocols).find(|it| it.0 == letter);
+    named.map(|it| it.1).ok_or_else(|| format!("the flag {letter:?} is not supported"))
 }
 
 /// The flag `E`, which the library has no setter for: each `$` that is an anchor becomes `\z`.

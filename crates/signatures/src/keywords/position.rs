@@ -1,6 +1,6 @@
 //! Keywords about where a buffer ends, and Base64.
 
-use super::Keyword::{Flag, Inspect, Valued};
+use super::Keyword::{Flag, Inspect};
 use super::Table;
 use crate::draft::Draft;
 use crate::values::{Parsed, arguments, choice, comparison, expected, negation, number, set_once};
@@ -10,7 +10,6 @@ pub const KEYWORDS: Table = &[
     ("isdataat", Inspect(is_data_at)),
     ("bsize", Inspect(buffer_size)),
     ("bufferlen", Inspect(buffer_length)),
-    ("urilen", Valued(uri_length)),
     ("base64_decode", Inspect(base64_decode)),
     ("base64_data", Flag(|draft| draft.inspections.select_decoded())),
 ];
@@ -31,7 +30,7 @@ fn is_data_at(draft: &mut Draft, value: &str) -> Parsed {
     let operation = Operation::IsDataAt { position, relative, negated };
     let means_end = negated && relative && position == Value::Number(1);
     match draft.inspections.content_at_cursor() {
-        _ if raw => draft.inspections.push_to(Buffer::Payload, operation),
+        _ if raw => draft.inspections.push_to(Buffer::PAYLOAD, operation),
         // The older spelling of `endswith`, which Suricata applies to a negated content too.
         Some(content) if means_end => content.ends_with = true,
         _ => draft.inspections.push_following(relative, operation),
@@ -40,7 +39,7 @@ fn is_data_at(draft: &mut Draft, value: &str) -> Parsed {
 }
 
 /// A comparison of lengths, and the word after its comma.
-fn length(value: &str) -> Parsed<(crate::Numbers, Option<&str>)> {
+pub fn length(value: &str) -> Parsed<(crate::Numbers, Option<&str>)> {
     let (length, word) = value.split_once(',').unzip();
     Ok((comparison(length.unwrap_or(value).trim(), u32::MAX.into())?, word.map(str::trim)))
 }
@@ -58,14 +57,6 @@ fn buffer_length(draft: &mut Draft, value: &str) -> Parsed {
     let (length, word) = length(value)?;
     let relative = word.map_or(Ok(false), |word| choice(word, &[("relative", true)]))?;
     draft.inspections.push(Operation::Length { length, relative });
-    Ok(())
-}
-
-fn uri_length(draft: &mut Draft, value: &str) -> Parsed {
-    let (length, word) = length(value)?;
-    let buffers = [("norm", Buffer::HttpUri), ("raw", Buffer::HttpUriRaw)];
-    let buffer = choice(word.unwrap_or("norm"), &buffers)?;
-    draft.inspections.push_aside(buffer, Operation::Length { length, relative: false });
     Ok(())
 }
 

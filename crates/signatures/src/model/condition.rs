@@ -1,6 +1,6 @@
 //! Conditions on a packet's headers, on its flow, and on what a protocol parser found.
 
-use super::AppProtocol;
+use super::{AppProtocol, Direction, Field};
 
 /// An inclusive range or its complement. Every `<`, `>=`, `<>` and `!` comes down to this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,28 +13,6 @@ pub struct Numbers {
 impl Numbers {
     pub fn contains(self, value: u64) -> bool {
         (self.min..=self.max).contains(&value) != self.negated
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Direction {
-    ToServer,
-    ToClient,
-}
-
-impl Direction {
-    pub const BOTH: [Self; 2] = [Self::ToServer, Self::ToClient];
-
-    pub fn opposite(self) -> Self {
-        match self {
-            Self::ToServer => Self::ToClient,
-            Self::ToClient => Self::ToServer,
-        }
-    }
-
-    /// 0 or 1, for arrays with an element for each direction.
-    pub fn index(self) -> usize {
-        self as usize
     }
 }
 
@@ -149,18 +127,25 @@ pub enum AppCondition {
     /// `app-layer-protocol`, which waits until detection has ended. `None` is `failed`: the
     /// protocol was not recognised.
     Protocol { any_of: Vec<Option<AppProtocol>>, negated: bool },
-    /// `tls.version` and `ssl_version`: one of these, as on the wire. SSLv2 is 0x0002.
-    TlsVersion { versions: Vec<u16>, negated: bool },
-    /// `ssl_state`: the latest handshake message is one of these.
-    TlsState { states: Vec<TlsState>, negated: bool },
-    /// `dns.opcode`
-    DnsOpcode(Numbers),
+    /// A transaction has the field, and its value passes the test.
+    Field(Field, FieldTest),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum TlsState {
-    ClientHello,
-    ServerHello,
-    ClientKeyExchange,
-    ServerKeyExchange,
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FieldTest {
+    Among(Numbers),
+    AnyOf { values: Vec<u16>, negated: bool },
+    AnyBit { bits: u16, negated: bool },
+}
+
+impl FieldTest {
+    pub fn holds(&self, value: u64) -> bool {
+        match self {
+            Self::Among(numbers) => numbers.contains(value),
+            Self::AnyOf { values, negated } => {
+                values.iter().any(|&it| value == u64::from(it)) != *negated
+            }
+            Self::AnyBit { bits, negated } => (value & u64::from(*bits) != 0) != *negated,
+        }
+    }
 }

@@ -1,38 +1,40 @@
 //! What a signature means, with nothing left of the dialect that it was written in.
 
-mod buffer;
 mod condition;
 mod payload;
 mod regex;
 mod sets;
 mod state;
 mod threshold;
+mod transform;
 
 use std::sync::Arc;
 
-pub use buffer::{Buffer, Transform};
 pub use condition::{
-    AppCondition, Bits, BitsMode, Direction, FlowConditions, HeaderCondition, HeaderField, Numbers,
-    StreamSide, StreamSize, TlsState,
+    AppCondition, Bits, BitsMode, FieldTest, FlowConditions, HeaderCondition, HeaderField, Numbers,
+    StreamSide, StreamSize,
 };
 pub use payload::{
     Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding,
     FastPattern, Inspection, JumpOrigin, MathOperator, Operation, TestOperator, Value, Variable,
 };
 pub use regex::{Regex, RegexFlags};
+pub use sanitizer_protocols::{AppProtocol, Buffer, Direction, Field, ProtocolSet};
 pub use sets::{AddressSet, PortSet, Ranges};
 pub use state::{BitChange, FlowIntOperand, HostBit, HostKey, Relation, StateChange, StateTest};
 pub use threshold::{
     Rate, Suppression, Threshold, ThresholdConfig, ThresholdKind, ThresholdOverride, Track,
 };
+pub use transform::Transform;
 
 /// One rule. It matches when its header and all of its conditions and inspections do.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Signature {
     pub action: Action,
     pub protocol: Protocol,
-    /// The flow must speak this: named in the header, or implied by a buffer or a keyword.
-    pub application: Option<AppProtocol>,
+    /// Unless it is empty, the flow must speak one of these: that of the header, or those that have
+    /// the signature's buffers and fields.
+    pub applications: ProtocolSet,
     /// Snort 3's `service`: on a flow known to speak one of these, the ports do not matter.
     pub services: Vec<AppProtocol>,
     pub source: Endpoint,
@@ -68,7 +70,7 @@ pub struct Signature {
     /// From `threshold` or `detection_filter`.
     pub threshold: Option<Threshold>,
     /// In the order written. A buffer comes twice only with different transforms, or if it
-    /// [repeats](Buffer::repeats): then each inspection may match another instance.
+    /// [repeats](field@Buffer::repeats): then each inspection may match another instance.
     pub inspections: Vec<Inspection>,
     /// How many [`Variable`]s the inspections use. They are shared by all of them.
     pub variables: u8,
@@ -86,21 +88,26 @@ impl Signature {
         let candidates = self.inspections.iter().rev();
         candidates.filter_map(|within| Some((within, within.fast_pattern()?))).max_by_key(
             |(within, content)| {
-                (content.fast_pattern.is_some(), within.buffer.selectivity(), content.strength())
+                (content.fast_pattern.is_some(), selectivity(within.buffer), content.strength())
             },
         )
     }
 
     /// The inspection of the raw payload, without transforms.
     pub fn payload(&self) -> Option<&Inspection> {
-        self.inspections.iter().find(|inspection| inspection.buffer == Buffer::Payload)
+        self.inspections.iter().find(|inspection| inspection.buffer == Buffer::PAYLOAD)
     }
 
     /// Whether only a protocol's parser can tell if it matches.
     pub fn needs_parser(&self) -> bool {
-        self.inspections.iter().any(|inspection| inspection.buffer.application().is_some())
+        self.inspections.iter().any(|inspection| inspection.buffer.is_parsed)
             || self.app_conditions.iter().any(|it| !matches!(it, AppCondition::Protocol { .. }))
     }
+}
+
+/// How good a place for a fast pattern a buffer is.
+fn selectivity(buffer: Buffer) -> u8 {
+    if buffer.is_uniform { 0 } else { 1 + u8::from(buffer.is_parsed) }
 }
 
 /// `reject` and its kin, `block` and `sdrop` are read as [`Action::Drop`]: nothing is ever sent.
@@ -155,33 +162,6 @@ impl Protocol {
             Self::Icmp => number == 1 || number == 58,
             Self::Icmpv4 => number == 1,
             Self::Icmpv6 => number == 58,
-        }
-    }
-}
-
-/// What a flow speaks. SMTP, FTP and SMB have no buffers: they only have to be recognised.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum AppProtocol {
-    Http,
-    Dns,
-    Tls,
-    Ssh,
-    Smtp,
-    Ftp,
-    Smb,
-}
-
-impl AppProtocol {
-    /// As in EVE's `app_proto`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Http => "http",
-            Self::Dns => "dns",
-            Self::Tls => "tls",
-            Self::Ssh => "ssh",
-            Self::Smtp => "smtp",
-            Self::Ftp => "ftp",
-            Self::Smb => "smb",
         }
     }
 }

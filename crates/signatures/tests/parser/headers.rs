@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use sanitizer_signatures::*;
 
+use crate::DNS;
 use crate::load_text;
 
 fn header(text: &str) -> Signature {
@@ -31,7 +32,7 @@ fn actions_protocols_and_arrows() {
     assert_eq!((both_ways.flow.stream, both_ways.bidirectional), (Some(false), true));
     let dns = header("pass DNS any any -> any any");
     assert_eq!((dns.action, dns.bidirectional), (Action::Pass, false));
-    assert_eq!((dns.protocol, dns.application), (Protocol::Ip, Some(AppProtocol::Dns)));
+    assert_eq!((dns.protocol, dns.applications.first()), (Protocol::Ip, Some(DNS)));
     assert!(header("sdrop udp any any -> any any").no_alert);
 }
 

@@ -52,3 +52,7 @@ fn sids(loaded: &Loaded) -> Vec<u32> {
 fn refusals(loaded: &Loaded) -> Vec<String> {
     loaded.refused.iter().map(ToString::to_string).collect()
 }
+
+const DNS: sanitizer_signatures::AppProtocol = sanitizer_signatures::AppProtocol::named("dns");
+const HTTP: sanitizer_signatures::AppProtocol = sanitizer_signatures::AppProtocol::named("http");
+const TLS: sanitizer_signatures::AppProtocol = sanitizer_signatures::AppProtocol::named("tls");

@@ -1,6 +1,7 @@
+use sanitizer_protocols::{dns, tls};
 use sanitizer_signatures::*;
 
-use crate::with;
+use crate::{DNS, HTTP, TLS, with};
 
 fn between(min: u64, max: u64) -> Numbers {
     Numbers { min, max, negated: false }
@@ -126,31 +127,31 @@ fn thresholds() {
 
 #[test]
 fn application_conditions_imply_their_protocol() {
-    use AppCondition::{DnsOpcode, TlsVersion};
-    use AppProtocol::{Dns, Http, Tls};
-    let states = vec![TlsState::ClientHello, TlsState::ServerKeyExchange];
+    let version =
+        |values, negated| AppCondition::Field(tls::VERSION, FieldTest::AnyOf { values, negated });
+    let bits = tls::State::ClientHello as u16 | tls::State::ServerKeyExchange as u16;
     for (option, condition, application) in [
-        ("tls.version:1.2;", TlsVersion { versions: vec![0x303], negated: false }, Some(Tls)),
-        (
-            "ssl_version:!sslv2,!sslv3;",
-            TlsVersion { versions: vec![2, 0x300], negated: true },
-            Some(Tls),
-        ),
+        ("tls.version:1.2;", version(vec![0x303], false), Some(TLS)),
+        ("ssl_version:!sslv2,!sslv3;", version(vec![2, 0x300], true), Some(TLS)),
         (
             "ssl_state:client_hello|server_keyx;",
-            AppCondition::TlsState { states, negated: false },
-            Some(Tls),
+            AppCondition::Field(tls::STATES, FieldTest::AnyBit { bits, negated: false }),
+            Some(TLS),
         ),
-        ("dns.opcode:4;", DnsOpcode(between(4, 4)), Some(Dns)),
+        (
+            "dns.opcode:4;",
+            AppCondition::Field(dns::OPCODE, FieldTest::Among(between(4, 4))),
+            Some(DNS),
+        ),
         (
             "app-layer-protocol:!http;",
-            AppCondition::Protocol { any_of: vec![Some(Http)], negated: true },
+            AppCondition::Protocol { any_of: vec![Some(HTTP)], negated: true },
             None,
         ),
     ] {
         let signature = with(option);
         assert_eq!(
-            (signature.app_conditions, signature.application),
+            (signature.app_conditions, signature.applications.first()),
             (vec![condition], application)
         );
     }

@@ -1,7 +1,8 @@
-use sanitizer_signatures::Buffer::*;
+use sanitizer_protocols::{Buffer, dns, http, tls};
 use sanitizer_signatures::Value::{Number, Variable};
 use sanitizer_signatures::*;
 
+use crate::HTTP;
 use crate::{layout, operations, with};
 
 fn plain(bytes: &[u8]) -> Content {
@@ -57,22 +58,34 @@ fn the_modifier_and_the_sticky_spelling_mean_the_same() {
         isdataat:2,relative; pcre:"/c/UR"; content:"d"; http_user_agent; content:"e";"#,
     );
     assert_eq!(sticky, modifiers);
-    assert_eq!(layout(&sticky), [(HttpUri, 5), (HttpUserAgent, 1), (Payload, 1)]);
-    assert_eq!(sticky.application, Some(AppProtocol::Http));
+    assert_eq!(layout(&sticky), [(http::URI, 5), (http::USER_AGENT, 1), (Buffer::PAYLOAD, 1)]);
+    assert_eq!(sticky.applications.first(), Some(HTTP));
 }
 
 #[test]
 fn operations_find_their_buffer() {
     for (options, expected) in [
-        (r#"content:"a"; http_uri; byte_test:1,=,1,0;"#, &[(HttpUri, 1), (Payload, 1)][..]),
-        (r#"content:"a"; urilen:5,raw; isdataat:3,relative;"#, &[(Payload, 2), (HttpUriRaw, 1)]),
-        (r#"file_data; content:"a"; content:"b"; http_header;"#, &[(FileData, 1), (HttpHeader, 1)]),
-        (r#"http.uri; content:"a"; http.uri; content:"b";"#, &[(HttpUri, 2)]),
-        (r#"dns.query; content:"a"; dns_query; content:"b";"#, &[(DnsQuery, 1), (DnsQuery, 1)]),
-        (r#"http.host; dotprefix; pcre:"/a/W";"#, &[(HttpHost, 1)]),
-        (r#"http.host; content:"a"; dotprefix; content:"b";"#, &[(HttpHost, 1), (HttpHost, 1)]),
-        (r#"tls.subject:"CN=a";"#, &[(TlsCertificateSubject, 1)]),
-        (r#"ja3_hash; content:"a"; ja3.string; content:"b";"#, &[(Ja3Hash, 1), (Ja3String, 1)]),
+        (
+            r#"content:"a"; http_uri; byte_test:1,=,1,0;"#,
+            &[(http::URI, 1), (Buffer::PAYLOAD, 1)][..],
+        ),
+        (
+            r#"content:"a"; urilen:5,raw; isdataat:3,relative;"#,
+            &[(Buffer::PAYLOAD, 2), (http::URI_RAW, 1)],
+        ),
+        (
+            r#"file_data; content:"a"; content:"b"; http_header;"#,
+            &[(Buffer::FILE_DATA, 1), (http::HEADER, 1)],
+        ),
+        (r#"http.uri; content:"a"; http.uri; content:"b";"#, &[(http::URI, 2)]),
+        (r#"dns.query; content:"a"; dns_query; content:"b";"#, &[(dns::QUERY, 1), (dns::QUERY, 1)]),
+        (r#"http.host; dotprefix; pcre:"/a/W";"#, &[(http::HOST, 1)]),
+        (r#"http.host; content:"a"; dotprefix; content:"b";"#, &[(http::HOST, 1), (http::HOST, 1)]),
+        (r#"tls.subject:"CN=a";"#, &[(tls::CERTIFICATE_SUBJECT, 1)]),
+        (
+            r#"ja3_hash; content:"a"; ja3.string; content:"b";"#,
+            &[(tls::JA3_HASH, 1), (tls::JA3_STRING, 1)],
+        ),
     ] {
         assert_eq!(layout(&with(options)), expected, "{options}");
     }
@@ -90,8 +103,8 @@ fn hexadecimal_digits_match_in_either_case() {
 
 #[test]
 fn every_buffer_can_be_named() {
-    for &buffer in Buffer::ALL {
-        assert_eq!(layout(&with(&format!(r#"{}; content:"a";"#, buffer.name()))), [(buffer, 1)]);
+    for &buffer in Buffer::all() {
+        assert_eq!(layout(&with(&format!(r#"{}; content:"a";"#, buffer.name))), [(buffer, 1)]);
     }
 }
 
@@ -182,7 +195,7 @@ fn what_follows_base64_data_is_inside_the_decoding() {
     );
     let operations = [b"b", b"c"].map(|bytes| Operation::Content(plain(bytes))).into();
     let decode = Base64Decode { length: Some(8), offset: 1, relative: true, operations };
-    assert_eq!(layout(&signature), [(HttpUri, 2), (HttpHost, 1)]);
+    assert_eq!(layout(&signature), [(http::URI, 2), (http::HOST, 1)]);
     assert_eq!(signature.inspections[0].operations[1], Operation::Base64Decode(Box::new(decode)));
 }
 

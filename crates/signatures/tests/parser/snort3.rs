@@ -1,6 +1,7 @@
-use sanitizer_signatures::Buffer::*;
+use sanitizer_protocols::{Buffer, http};
 use sanitizer_signatures::*;
 
+use crate::{HTTP, TLS};
 use crate::{layout, load_text, operations, rule, sids, with};
 
 #[test]
@@ -26,7 +27,7 @@ fn rules_mean_what_their_older_spelling_does() {
 #[test]
 fn a_header_may_be_only_a_service() {
     assert_eq!(parse("alert ssl (sid:1;)"), parse("alert tls any any -> any any (sid:1;)"));
-    assert_eq!(with("service:http,imap,ssl;").services, [AppProtocol::Http, AppProtocol::Tls]);
+    assert_eq!(with("service:http,imap,ssl;").services, [HTTP, TLS]);
 }
 
 #[test]
@@ -41,9 +42,9 @@ fn naming_a_buffer_again_rewinds_it() {
 fn a_rule_that_reads_both_ways_follows_its_file() {
     let ambiguous = rule(r#"content:"a"; http_uri; content:"b";"#);
     for (neighbour, expected) in [
-        (r#"content:"c",nocase;"#, [(Payload, 1), (HttpUri, 1)]),
-        (r#"content:"c"; nocase;"#, [(HttpUri, 1), (Payload, 1)]),
-        ("", [(HttpUri, 1), (Payload, 1)]),
+        (r#"content:"c",nocase;"#, [(Buffer::PAYLOAD, 1), (http::URI, 1)]),
+        (r#"content:"c"; nocase;"#, [(http::URI, 1), (Buffer::PAYLOAD, 1)]),
+        ("", [(http::URI, 1), (Buffer::PAYLOAD, 1)]),
     ] {
         let loaded = load_text(&format!("{ambiguous}\nalert http ({neighbour} sid:2;)"));
         assert_eq!(layout(&loaded.signatures[0]), expected, "{neighbour}");

@@ -12,6 +12,7 @@ use sanitizer_tests::packet::{Packet, TCP};
 use sanitizer_tests::random::Random;
 
 use super::{compare, filler, in_turn, seeds, send_in_pieces};
+use sanitizer_tests::protocols::{FTP, HTTP, SMB, SMTP};
 
 /// A body has to be this long before the kernel passes any of it.
 const INSPECTED_BODY_BYTES: usize = 110 << 10;
@@ -59,17 +60,15 @@ fn opening(
     random: &mut Random,
 ) -> Vec<(usize, Vec<u8>)> {
     let first: &[u8] = match application {
-        Some(AppProtocol::Http) => {
+        Some(HTTP) => {
             let body = filler(random, INSPECTED_BODY_BYTES);
             let request = b"PUT / HTTP/1.1\r\nContent-Length: 99999999\r\n\r\n".to_vec();
             let response = b"HTTP/1.1 200 OK\r\n\r\n".to_vec();
             return vec![(CLIENT, request), (SERVER, response), (side, body)];
         }
-        Some(AppProtocol::Smb) => {
-            b"\0\0\0\x40\xfeSMB\x40\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
-        }
-        Some(AppProtocol::Smtp) => b"EHLO a\r\n",
-        Some(AppProtocol::Ftp) => b"USER a\r\n",
+        Some(SMB) => b"\0\0\0\x40\xfeSMB\x40\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0",
+        Some(SMTP) => b"EHLO a\r\n",
+        Some(FTP) => b"USER a\r\n",
         _ => b"\xff\xff\xff\xff",
     };
     let chat = [SERVER, CLIENT].repeat(4).into_iter().map(|side| (side, filler(random, 200)));
@@ -92,14 +91,14 @@ fn each_rule_alerts_the_same() {
         let side = usize::from(signature.flow.direction == Some(Direction::ToClient));
         let mut ends = [source, destination];
         ends.rotate_left(side);
-        alike.entry((ends, side, signature.application)).or_default().push(signature);
+        alike.entry((ends, side, signature.applications.first())).or_default().push(signature);
     }
     let planted: usize = alike.values().map(Vec::len).sum();
 
     for seed in 0..seeds() {
         let (mut random, mut flows) = (Random::new(seed), Vec::new());
         for (&([client, server], side, application), signatures) in &alike {
-            let together = if application == Some(AppProtocol::Http) { 40 } else { 4 };
+            let together = if application == Some(HTTP) { 40 } else { 4 };
             for signatures in signatures.chunks(together) {
                 // Each flow has a VLAN to itself, since a rule may name both ports.
                 let number = flows.len() as u16;

@@ -1,0 +1,142 @@
+//! Turns the matches of one delivery or packet into alerts and a verdict.
+
+use sanitizer_flows::{Flow, FlowVerdict};
+use sanitizer_protocols::{Application, Recognition, Transaction};
+use sanitizer_signatures::{Action, Signature};
+
+use super::Inspector;
+use crate::Facts;
+use crate::cross_flow::Admission;
+use crate::detector::RuleId;
+
+/// A match that is to be reported.
+pub struct Match<'a> {
+    pub signature: &'a Signature,
+    pub facts: &'a Facts<'a>,
+    /// The signature has dropped the packet.
+    pub blocked: bool,
+    /// The name of the interface, or empty where there is none.
+    pub interface: &'a str,
+    /// Of the flow, even where the signature has not counted the packet as one of its protocol.
+    pub recognition: Recognition,
+    pub transaction: Option<&'a dyn Transaction>,
+}
+
+/// A match, before thresholds and `pass` rules have had their say.
+pub struct Hit {
+    pub rule: RuleId,
+    /// It is in bytes that a retransmission would not bring up again.
+    is_in_stream: bool,
+    /// It is not just the last alert over again.
+    is_news: bool,
+    /// Its id.
+    transaction: Option<u64>,
+}
+
+impl Hit {
+    pub fn of_packet(rule: RuleId) -> Self {
+        Self { rule, is_in_stream: false, is_news: true, transaction: None }
+    }
+
+    pub fn of_stream(rule: RuleId, is_news: bool) -> Self {
+        Self { is_in_stream: true, is_news, ..Self::of_packet(rule) }
+    }
+
+    pub fn of_transaction(rule: RuleId, id: u64) -> Self {
+        Self { transaction: Some(id), ..Self::of_packet(rule) }
+    }
+}
+
+impl Inspector<'_> {
+    /// Returns whether to drop the packet.
+    pub(super) fn act(
+        &mut self,
+        facts: &Facts<'_>,
+        mut flow: Option<&mut Flow>,
+        application: Option<&Application>,
+    ) -> bool {
+        if self.scratch.matches.is_empty() {
+            return false;
+        }
+        let mut matches = std::mem::take(&mut self.scratch.matches);
+        matches.sort_by_key(|found| found.rule);
+        let mut drop = false;
+        for found in matches.drain(..) {
+            let (rule, signature) = self.detector.rule(found.rule);
+            let admission = match rule.threshold {
+                _ if self.detector.suppresses(signature, facts) => Admission::Silent,
+                Some(threshold) => self.cross_flow.admit(rule.key, threshold, facts, self.counters),
+                None => Admission::Alert,
+            };
+            let (admission, action) = match admission {
+                Admission::As(action) => (Admission::Alert, action),
+                admission => (admission, signature.action),
+            };
+            let is_wanted = !signature.no_alert
+                && found.is_news
+                && (action != Action::Pass || signature.alerts_on_pass);
+            self.counters.alerts_suppressed +=
+                u64::from(is_wanted && admission != Admission::Alert);
+            if admission == Admission::Ignored {
+                continue;
+            }
+            // Between packets there is nothing to drop but the flow's future.
+            let can_drop = facts.inline
+                || (facts.packet.is_none() && facts.flow.is_some_and(|it| it.sends_inline));
+            let blocked = action == Action::Drop && can_drop;
+            drop |= blocked;
+            // The data in a SYN may never be accepted, and must not exempt the connection.
+            let is_early = action == Action::Pass && facts.flow.is_some_and(|it| !it.established);
+            let is_lasting = rule.acts_on_flow || (found.is_in_stream && !is_early);
+            if let Some(flow) = flow.as_mut().filter(|_| is_lasting) {
+                if blocked && signature.action == Action::Drop {
+                    flow.dropped_by = signature.sid;
+                }
+                flow.verdict = match action {
+                    Action::Pass => FlowVerdict::Pass,
+                    Action::Drop if blocked => FlowVerdict::Drop,
+                    Action::Drop if signature.inspections.is_empty() => FlowVerdict::WouldDrop,
+                    // An attack that was not stopped is no reason to look away from its flow.
+                    Action::Drop | Action::Alert | Action::Log => flow.verdict,
+                };
+            }
+            if is_wanted && admission == Admission::Alert {
+                self.alert(&found, blocked, facts, flow.as_deref(), application);
+            }
+            if action == Action::Pass {
+                break;
+            }
+        }
+        self.scratch.matches = matches;
+        drop
+    }
+
+    fn alert(
+        &mut self,
+        found: &Hit,
+        blocked: bool,
+        facts: &Facts<'_>,
+        flow: Option<&Flow>,
+        application: Option<&Application>,
+    ) {
+        let parsing = application.and_then(Application::parsing);
+        let transaction = parsing.and_then(|parsing| match found.transaction {
+            Some(id) => parsing.transaction(id),
+            // With only one, there is no doubt which transaction the bytes belong to.
+            None => parsing
+                .parser
+                .transaction(0)
+                .filter(|_| found.is_in_stream && parsing.parser.transaction(1).is_none()),
+        });
+        let interface = facts.packet.map(|(packet, _)| packet.interface);
+        self.counters.alerts += 1;
+        (self.report)(&Match {
+            signature: self.detector.rule(found.rule).1,
+            facts,
+            blocked,
+            interface: interface.or(flow.map(|it| &*it.interface)).unwrap_or_default(),
+            recognition: application.map_or(Recognition::Pending, |it| it.recognition),
+            transaction,
+        });
+    }
+}

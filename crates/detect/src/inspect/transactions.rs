@@ -1,0 +1,257 @@
+//! Tries the signatures on what a protocol's parser has found.
+//!
+//! A rule becomes *pending* for one direction of a transaction when its pattern turns up, and is
+//! tried at each revision until it has matched, or no longer can.
+
+use sanitizer_protocols::{Parsing, Readiness, Transaction};
+use sanitizer_signatures::{AppCondition, Buffer, Direction, Inspection, Signature};
+
+use super::Inspector;
+use super::report::Hit;
+use super::view::StreamView;
+use crate::detector::{ApplicationRules, Rule, RuleId};
+use crate::facts::Facts;
+use crate::matching::{fits_endpoints, fits_flow, fits_packet, header_buffer, transform};
+use crate::review::{Pending, Review};
+use crate::variables::Variables;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    Matched,
+    Later,
+    Never,
+}
+
+/// One direction of one transaction.
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    transaction: &'a dyn Transaction,
+    direction: Direction,
+    facts: &'a Facts<'a>,
+    view: Option<&'a StreamView<'a>>,
+    sees_payload: bool,
+}
+
+impl<'a> Subject<'a> {
+    fn values(self, buffer: Buffer, from: usize) -> impl Iterator<Item = &'a [u8]> {
+        (from..)
+            .map_while(move |position| self.transaction.buffer(buffer, self.direction, position))
+    }
+}
+
+impl Inspector<'_> {
+    /// Returns whether a rule has changed what some rule on the raw payload requires.
+    pub(super) fn match_transactions(
+        &mut self,
+        facts: &Facts<'_>,
+        parsing: &Parsing,
+        reviews: &mut Vec<Review>,
+        variables: &mut Variables,
+        view: Option<&StreamView<'_>>,
+    ) -> bool {
+        let Some(direction) = facts.direction().filter(|_| !reviews.is_empty()) else {
+            return false;
+        };
+        let (skips, mut wakes_others) = (parsing.parser.skippable(direction) > 0, false);
+        let rules = self.detector.application_rules(parsing.protocol, direction);
+        reviews.retain_mut(|review| {
+            let Some(transaction) = parsing.transaction(review.transaction) else { return false };
+            let sees_payload = !review.is_past_payload;
+            let subject = Subject { transaction, direction, facts, view, sees_payload };
+            wakes_others |= self.match_message(rules, subject, review, variables);
+            review.is_past_payload |= skips;
+            !transaction.is_complete(direction)
+        });
+        // An idle connection holds no memory.
+        if reviews.is_empty() {
+            *reviews = Vec::new();
+        }
+        wakes_others
+    }
+
+    /// Returns the same.
+    fn match_message(
+        &mut self,
+        rules: &ApplicationRules,
+        subject: Subject<'_>,
+        review: &mut Review,
+        variables: &mut Variables,
+    ) -> bool {
+        let Subject { transaction, direction, facts, view, .. } = subject;
+        let (revision, is_complete) =
+            (transaction.revision(direction), transaction.is_complete(direction));
+        let has_changed = revision != review.revision || is_complete;
+        let is_worth_a_retry = has_changed && self.search_buffers(rules, subject, review);
+        let has_news = is_worth_a_retry || is_complete;
+        review.revision = revision;
+        for index in 0..self.scratch.transaction_candidates.len() {
+            self.nominate(self.scratch.transaction_candidates[index], facts, review);
+        }
+        let (has_fresh_bytes, mut wakes_others) =
+            (view.is_some_and(StreamView::has_fresh_bytes), false);
+        review.pending.retain_mut(|pending| {
+            let is_new = std::mem::take(&mut pending.is_new);
+            if !(has_news || is_new || (has_fresh_bytes && pending.lacks_payload)) {
+                return true;
+            }
+            let attempt = self.attempt(pending, subject, variables);
+            if attempt == Attempt::Matched {
+                let (rule, signature) = self.detector.rule(pending.rule);
+                self.change_state(signature, facts, Some(variables));
+                self.scratch.matches.push(Hit::of_transaction(pending.rule, review.transaction));
+                review.matched.push(rule.key);
+                wakes_others |= rule.wakes_others;
+            }
+            attempt == Attempt::Later
+        });
+        wakes_others
+    }
+
+    /// Nominates the rules whose pattern is in the new parts of the buffers. Returns whether the
+    /// rules that were pending before should be tried again.
+    fn search_buffers(
+        &mut self,
+        rules: &ApplicationRules,
+        subject: Subject<'_>,
+        review: &mut Review,
+    ) -> bool {
+        let (mut has_grown_a_little, mut has_changed_much) = (false, false);
+        for (place, (buffer, groups)) in rules.buffers.iter().enumerate() {
+            let (buffer, bit) = (*buffer, 1 << place);
+            if review.searched & bit != 0 {
+                continue;
+            }
+            let readiness = subject.transaction.readiness(buffer, subject.direction);
+            if readiness == Readiness::Pending {
+                continue;
+            }
+            let earlier = review.grown.iter().position(|grown| grown.0 == buffer);
+            let (_, first, mut known) =
+                earlier.map_or((buffer, 0, 0), |it| review.grown.swap_remove(it));
+            let mut values = subject.values(buffer, first).zip(first..).peekable();
+            while let Some((value, position)) = values.next() {
+                let is_growing = readiness == Readiness::Growing && values.peek().is_none();
+                // Going over a long body again each time that it has doubled takes linear time.
+                let is_little =
+                    is_growing && known > 0 && known.leading_zeros() == value.len().leading_zeros();
+                has_grown_a_little |= is_little;
+                has_changed_much |= !is_little;
+                for group in groups.iter().filter(|group| group.transforms.is_empty() || !is_little)
+                {
+                    let known = if group.transforms.is_empty() { known } else { 0 };
+                    let value = transform(value, &group.transforms, &self.detector.regexes);
+                    group.matcher.search(&value, known, &mut self.scratch.hits);
+                    group.matcher.search_places(&value, known, &mut self.scratch.hits);
+                }
+                if is_growing {
+                    review.grown.push((buffer, position, value.len()));
+                }
+                known = 0;
+            }
+            if readiness == Readiness::Final {
+                review.searched |= bit;
+            }
+        }
+        while let Some(hit) = self.scratch.hits.found.pop() {
+            self.nominate(hit.rule, subject.facts, review);
+        }
+        if review.revision == 0 {
+            rules.patternless.iter().for_each(|&id| self.nominate(id, subject.facts, review));
+        }
+        has_changed_much || !has_grown_a_little || subject.facts.inline
+    }
+
+    fn nominate(&self, id: RuleId, facts: &Facts<'_>, review: &mut Review) {
+        let (rule, signature) = self.detector.rule(id);
+        if review.matched.contains(&rule.key) || !fits_endpoints(rule, signature, facts) {
+            return;
+        }
+        match review.pending.binary_search_by_key(&id, |pending| pending.rule) {
+            Ok(place) => review.pending[place].is_new = true,
+            Err(place) => {
+                let pending = Pending { rule: id, is_new: true, lacks_payload: rule.has_payload };
+                review.pending.insert(place, pending);
+            }
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        pending: &mut Pending,
+        subject: Subject<'_>,
+        variables: &Variables,
+    ) -> Attempt {
+        let (rule, signature) = self.detector.rule(pending.rule);
+        let Subject { transaction, direction, facts, .. } = subject;
+        let satisfies = |condition: &AppCondition| match condition {
+            AppCondition::Protocol { .. } => true,
+            AppCondition::Field(field, test) => {
+                transaction.number(*field, direction).is_some_and(|value| test.holds(value))
+            }
+        };
+        if !fits_flow(rule, signature, facts, subject.view.is_some())
+            || !fits_packet(signature, facts)
+            || !self.state_allows(signature, facts, Some(variables))
+            || !signature.app_conditions.iter().all(satisfies)
+        {
+            return Attempt::Later;
+        }
+        let attempt = self.try_buffers(rule, signature, subject, !pending.lacks_payload);
+        // A match in the raw stream is noted now, since its bytes may be gone when the buffers are ready.
+        if attempt == Attempt::Later
+            && pending.lacks_payload
+            && !rule.is_provisional
+            && signature.variables == 0
+        {
+            let mut evaluator = self.evaluator(0);
+            let mut raw = signature.inspections.iter().filter(|it| it.buffer == Buffer::PAYLOAD);
+            pending.lacks_payload = !raw.all(|inspection| {
+                payloads(rule, subject).any(|payload| evaluator.matches(inspection, payload))
+            });
+        }
+        attempt
+    }
+
+    fn try_buffers(
+        &mut self,
+        rule: &Rule,
+        signature: &Signature,
+        subject: Subject<'_>,
+        skips_payload: bool,
+    ) -> Attempt {
+        let mut evaluator = self.evaluator(signature.variables);
+        let mut attempt = |inspection: &Inspection| {
+            let mut matches = |value: &[u8]| evaluator.matches(inspection, value);
+            let (is_match, is_final) = match inspection.buffer {
+                Buffer::PAYLOAD => (skips_payload || payloads(rule, subject).any(matches), false),
+                header if !header.is_parsed => {
+                    let header = subject.facts.datagram().and_then(|it| header_buffer(header, it));
+                    (header.is_some_and(matches), false)
+                }
+                buffer => {
+                    let readiness = subject.transaction.readiness(buffer, subject.direction);
+                    let is_match = readiness != Readiness::Pending
+                        && subject.values(buffer, 0).any(&mut matches);
+                    (is_match, readiness == Readiness::Final)
+                }
+            };
+            match (is_match, is_final) {
+                (true, _) => Attempt::Matched,
+                (false, true) => Attempt::Never,
+                (false, false) => Attempt::Later,
+            }
+        };
+        let mut attempts = signature.inspections.iter().map(&mut attempt);
+        attempts.find(|&attempt| attempt != Attempt::Matched).unwrap_or(Attempt::Matched)
+    }
+}
+
+/// The raw bytes that a rule on a transaction may search: the message, and the packet alone.
+fn payloads<'a>(rule: &Rule, subject: Subject<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let message = subject.view.and_then(|view| view.message(rule.anchor));
+    let packet = subject.facts.payload();
+    let is_tried_alone =
+        message.is_none_or(|message| rule.is_anchored() && message.len() != packet.len());
+    let both = message.into_iter().chain(is_tried_alone.then_some(packet));
+    both.filter(move |bytes| subject.sees_payload && !bytes.is_empty())
+}

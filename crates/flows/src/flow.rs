@@ -1,0 +1,178 @@
+//! What the tracker remembers of a conversation.
+
+use std::hash::BuildHasher;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rustc_hash::FxBuildHasher;
+
+use crate::decode::{Context, Datagram, Segment, TCP, UDP};
+use crate::key::FlowKey;
+use crate::timeouts::Pulse;
+use crate::{Connection, Direction, Packet, Parties, Stream, Transport};
+
+/// What a rule has decided for a whole flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlowVerdict {
+    Open,
+    Pass,
+    Drop,
+    /// A rule would have dropped it, were it inline.
+    WouldDrop,
+}
+
+/// A flow at one moment, as an event shows it.
+#[derive(Clone, Copy)]
+pub struct FlowSummary {
+    pub id: u64,
+    pub start: Duration,
+    /// Of the packet or message that the event is about.
+    pub direction: Direction,
+    /// To the server, then to the client.
+    pub packets: [u64; 2],
+    pub bytes: [u64; 2],
+}
+
+/// Its two ends are numbered 0 and 1, the lower address and port first.
+pub struct Flow {
+    pub(crate) key: FlowKey,
+    id: u64,
+    pub(crate) start: Duration,
+    pub(crate) pulse: Pulse,
+    /// When it last had data, or was reset.
+    pub(crate) last_active: Duration,
+    pub parties: Parties,
+    pub protocol: u8,
+    /// The tags and tunnels of its first packet, for events between packets, as are the next two.
+    pub context: Context,
+    pub has_ports: bool,
+    pub interface: Box<str>,
+    /// By end, as is the next.
+    packets: [u64; 2],
+    bytes: [u64; 2],
+    pub verdict: FlowVerdict,
+    /// The sid of the signature that has dropped it, or 0.
+    pub dropped_by: u32,
+    /// The next stage has no use for the rest of its payload.
+    pub is_encrypted: bool,
+    /// Absent unless it is TCP, and for TCP that is inspected packet by packet.
+    pub connection: Option<Box<Connection>>,
+    /// It has timed out, and is kept without its bytes in case it goes on.
+    pub(crate) is_dormant: bool,
+}
+
+impl Flow {
+    pub(crate) fn new(
+        key: FlowKey,
+        sender: usize,
+        packet: &Packet<'_>,
+        datagram: &Datagram<'_>,
+    ) -> Self {
+        let transport = match datagram.protocol {
+            TCP => Some(Transport::Tcp),
+            UDP => Some(Transport::Udp),
+            _ => None,
+        };
+        let is_answer = datagram.segment().is_some_and(|it| it.syn && it.acknowledgement.is_some());
+        Self {
+            key,
+            // Readers of JSON hold numbers in 53 bits.
+            id: FxBuildHasher.hash_one((key, packet.time)) >> 13,
+            start: packet.time,
+            pulse: Pulse::new(packet),
+            parties: Parties {
+                ends: key.ends.map(SocketAddr::from),
+                client: if is_answer { 1 - sender } else { sender },
+                is_guess: true,
+                transport,
+                sends_inline: [false; 2],
+            },
+            context: datagram.context,
+            has_ports: datagram.has_ports(),
+            interface: packet.interface.into(),
+            packets: [0; 2],
+            bytes: [0; 2],
+            protocol: datagram.protocol,
+            verdict: FlowVerdict::Open,
+            dropped_by: 0,
+            is_encrypted: false,
+            connection: None,
+            last_active: packet.time,
+            is_dormant: false,
+        }
+    }
+
+    /// Whether a packet begins another conversation under the same key. A dropped flow stays
+    /// dropped, or a forged SYN would let its retransmissions through.
+    pub(crate) fn is_superseded(&self, sender: usize, segment: &Segment<'_>) -> bool {
+        let is_syn =
+            segment.syn && !segment.fin && !segment.rst && segment.acknowledgement.is_none();
+        is_syn
+            && self.verdict != FlowVerdict::Drop
+            && self.connection.as_ref().is_none_or(|it| it.is_superseded(sender, segment))
+    }
+
+    pub(crate) fn count(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) {
+        self.pulse.note(packet);
+        self.parties.sends_inline[sender] |= packet.inline;
+        self.packets[sender] += 1;
+        self.bytes[sender] += datagram.length as u64;
+        let Some(progress) = &packet.progress else { return };
+        for (end, side) in [(sender, progress.sender), (1 - sender, progress.receiver)] {
+            self.packets[end] = self.packets[end].max(side.packets);
+            self.bytes[end] = self.bytes[end].max(side.bytes);
+        }
+    }
+
+    /// The time of the last packet that the tracker was shown.
+    pub fn last_seen(&self) -> Duration {
+        self.pulse.last_seen
+    }
+
+    pub fn is_inspected(&self) -> bool {
+        match self.verdict {
+            FlowVerdict::Open => true,
+            FlowVerdict::WouldDrop => self.parties.is_inline(),
+            FlowVerdict::Pass | FlowVerdict::Drop => false,
+        }
+    }
+
+    pub fn ignores_payload(&self) -> bool {
+        self.is_encrypted || !self.is_inspected()
+    }
+
+    pub fn is_two_sided(&self) -> bool {
+        !self.packets.contains(&0)
+    }
+
+    pub fn is_established(&self) -> bool {
+        match self.parties.transport {
+            Some(Transport::Tcp) => self.connection.as_ref().is_some_and(|it| it.is_established()),
+            _ => self.is_two_sided(),
+        }
+    }
+
+    /// By end. There are none without a connection.
+    pub fn streams(&self) -> &[Stream] {
+        self.connection.as_ref().map_or(&[], |connection| &connection.streams)
+    }
+
+    pub fn streams_mut(&mut self) -> &mut [Stream] {
+        self.connection.as_mut().map_or(&mut [], |connection| &mut connection.streams)
+    }
+
+    /// Whether the bytes in its streams cannot have been forged.
+    pub fn proves_sources(&self) -> bool {
+        self.connection.as_ref().is_some_and(|it| it.proves_sources()) && self.context.depth == 0
+    }
+
+    pub fn summary(&self, sender: usize) -> FlowSummary {
+        FlowSummary {
+            id: self.id,
+            start: self.start,
+            direction: self.parties.direction(sender),
+            packets: self.parties.in_order(self.packets),
+            bytes: self.parties.in_order(self.bytes),
+        }
+    }
+}

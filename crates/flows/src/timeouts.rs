@@ -1,0 +1,84 @@
+//! When a flow has been silent for too long. That must not depend on which packets the kernel has
+//! bypassed, so a flow is timed by its [heartbeats](Progress::is_heartbeat).
+
+use std::time::Duration;
+
+use crate::{Flow, Packet, Place, Progress};
+
+/// How long a flow may be silent: one that is unanswered or closed, any other, and one that is
+/// dormant.
+pub const TIMEOUTS: [Duration; 3] =
+    [Duration::from_secs(60), Duration::from_secs(600), Duration::from_secs(86_400)];
+pub const DORMANT: usize = 2;
+
+/// When a flow's packets have come.
+#[derive(Clone, Copy)]
+pub struct Pulse {
+    pub last_seen: Duration,
+    /// No packet has come since, seen or unseen.
+    silent_from: Duration,
+    /// Present if the kernel may bypass packets.
+    pub place: Option<Place>,
+}
+
+impl Pulse {
+    pub fn new(packet: &Packet<'_>) -> Self {
+        let place = packet.progress.map(|it| it.place);
+        let pulse = Self { last_seen: packet.time, silent_from: packet.time, place };
+        Self { silent_from: pulse.latest_unseen(), ..pulse }
+    }
+
+    /// A bound like `silent_from`, which is looser but keeps the order in which flows were last seen.
+    pub fn latest_unseen(&self) -> Duration {
+        self.last_seen + self.place.map_or(Duration::ZERO, |_| Progress::HEARTBEAT)
+    }
+
+    pub fn note(&mut self, packet: &Packet<'_>) {
+        (self.last_seen, self.silent_from) = (packet.time, self.silent_from.max(packet.time));
+        if packet.progress.is_some_and(|it| it.is_heartbeat) {
+            *self = Self::new(packet);
+        }
+    }
+}
+
+impl Flow {
+    /// Which of the [`TIMEOUTS`] it has.
+    pub(crate) fn timeout_class(&self) -> usize {
+        if self.is_dormant { DORMANT } else { usize::from(self.is_lasting()) }
+    }
+
+    fn is_lasting(&self) -> bool {
+        self.is_established() && !self.connection.as_ref().is_some_and(|it| it.is_closed())
+    }
+
+    pub(crate) fn has_timed_out(&self, now: Duration) -> bool {
+        now.saturating_sub(self.pulse.silent_from) > TIMEOUTS[self.timeout_class()]
+    }
+
+    /// How long it stays dropped without a packet.
+    pub(crate) fn block_time(&self) -> Duration {
+        TIMEOUTS[usize::from(self.is_established())]
+    }
+
+    /// Makes a connection dormant that has timed out. Were it forgotten, waiting would be a way to
+    /// have its packets inspected one by one. Returns whether it is worth keeping.
+    pub(crate) fn retire(&mut self) -> bool {
+        let is_verified = self.connection.as_ref().is_some_and(|it| it.is_verified);
+        self.is_dormant = is_verified && self.is_lasting() && !self.is_dormant;
+        if let Some(connection) = &mut self.connection {
+            connection.speaker = None;
+            connection.streams.iter_mut().for_each(|stream| stream.may_be_behind = true);
+        }
+        self.is_dormant
+    }
+
+    /// Has each end of a dormant flow go on at a sequence number. Its past is lost, whether the
+    /// kernel or user space had kept it.
+    pub(crate) fn skip_unseen(&mut self, sequences: [Option<u32>; 2]) {
+        for (stream, sequence) in self.streams_mut().iter_mut().zip(sequences) {
+            if let Some(offset) = sequence.and_then(|it| stream.learn_position(it)) {
+                stream.skip_to(offset, &[]);
+            }
+        }
+    }
+}

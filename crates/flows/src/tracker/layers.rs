@@ -1,0 +1,130 @@
+//! Opens a frame: its IP packet, the datagram that a fragment completes, and what a tunnel carries.
+
+use std::net::IpAddr;
+
+use super::Tracker;
+use crate::decode::{Datagram, Layer, Malformed, Vlans, be16};
+use crate::defrag::Defragmenter;
+use crate::key::FlowKey;
+use crate::{FlowState, FlowVerdict, NextStage, Outcome, Packet};
+
+/// The most tunnels and fragmentations around a packet.
+const MOST_LAYERS: u8 = 6;
+
+/// The addresses of the innermost packet of a frame, the lower first, and whether that is in a
+/// tunnel. Packets that agree in them must go to one tracker.
+pub fn innermost_addresses(frame: &[u8]) -> Option<([IpAddr; 2], bool)> {
+    let outermost = Layer::frame(frame).decode().ok()??;
+    let layers = std::iter::successors(Some(outermost), |it| it.tunnelled()?.decode().ok()?);
+    let innermost = layers.take(usize::from(MOST_LAYERS) + 1).last()?;
+    let mut addresses = [innermost.source.ip(), innermost.destination.ip()];
+    addresses.sort_unstable();
+    Some((addresses, innermost.context.depth > 0))
+}
+
+pub fn is_fragment(frame: &[u8]) -> bool {
+    matches!(Layer::frame(frame).decode(), Ok(Some(datagram)) if datagram.is_fragment())
+}
+
+impl<S: FlowState> Tracker<S> {
+    /// Tracks a packet, and then the one that it carries or completes.
+    pub(super) fn layer<N: NextStage<State = S>>(
+        &mut self,
+        packet: &Packet<'_>,
+        layer: Layer<'_>,
+        layers: u8,
+        next_stage: &mut N,
+    ) -> Outcome<N::Bypass> {
+        if layers > MOST_LAYERS {
+            self.counters.tunnel_depth_hits += 1;
+            return Outcome::default();
+        }
+        let datagram = match layer.decode() {
+            Ok(Some(datagram)) => datagram,
+            Ok(None) => return Outcome::default(),
+            Err(Malformed) => {
+                self.counters.malformed_packets += 1;
+                return Outcome::default();
+            }
+        };
+        next_stage.datagram(&datagram);
+        self.counters.malformed_packets += u64::from(datagram.is_malformed);
+
+        let vlans = if packet.separate_vlans { datagram.context.vlans } else { Vlans::default() };
+        let outcome = match datagram.belongs_to_flow() {
+            true => self.flow_packet(packet, &datagram, vlans, next_stage),
+            false => Outcome {
+                drop: self.lone_packet(packet, &datagram, vlans, next_stage),
+                ..Outcome::default()
+            },
+        };
+        // What the kernel knows of this packet's flow says nothing of the one inside.
+        let inner_packet = Packet { progress: None, ..*packet };
+        let inner = if datagram.is_fragment() {
+            self.counters.fragments += 1;
+            self.catch_up_at_fragment(packet, &datagram, vlans, next_stage);
+            // The rest of a datagram that had been forgotten would pass uninspected.
+            let needed = self.fragments.memory() + Defragmenter::cost_of(&datagram);
+            if self.settings.fail_closed && packet.inline && needed > self.most_fragment_memory() {
+                self.counters.fragment_cap_hits += 1;
+                return Outcome { drop: true, ..Outcome::default() };
+            }
+            let whole = self.fragments.add(&datagram, vlans, packet.time, &mut self.counters);
+            whole.map_or_else(Outcome::default, |whole| {
+                let inner = self.layer(&inner_packet, whole.layer(), layers + 1, next_stage);
+                Outcome { drop: inner.drop || whole.has_conflict, ..inner }
+            })
+        } else if let Some(inner) = datagram.tunnelled() {
+            self.counters.tunnel_packets += 1;
+            self.layer(&inner_packet, inner, layers + 1, next_stage)
+        } else {
+            return outcome;
+        };
+        let ruling = outcome.ruling.or(inner.ruling);
+        Outcome { drop: outcome.drop || inner.drop, bypass: None, ruling }
+    }
+
+    /// What the kernel knows of a flow comes with the first fragment, and the whole will need it.
+    fn catch_up_at_fragment(
+        &mut self,
+        packet: &Packet<'_>,
+        first: &Datagram<'_>,
+        vlans: Vlans,
+        next_stage: &mut impl NextStage<State = S>,
+    ) {
+        let ports = be16(first.rest, 0).zip(be16(first.rest, 2));
+        let Some((progress, ports)) = packet.progress.zip(ports) else { return };
+        let mut whole = *first;
+        whole.source.set_port(ports.0);
+        whole.destination.set_port(ports.1);
+        let (key, sender) = FlowKey::of(&whole, vlans);
+        if let Some(mut entry) = self.take_for(packet, &key, next_stage) {
+            self.reassembly(&mut entry, next_stage).catch_up(sender, &progress);
+            self.put_back(entry);
+        }
+    }
+
+    /// Returns whether to drop the packet. An ICMP error shares the verdict of the flow that it is about.
+    fn lone_packet(
+        &mut self,
+        packet: &Packet<'_>,
+        datagram: &Datagram<'_>,
+        vlans: Vlans,
+        next_stage: &mut impl NextStage<State = S>,
+    ) -> bool {
+        let related = FlowKey::reported_by(datagram, vlans);
+        let Some((mut entry, sender)) =
+            related.and_then(|(key, end)| Some((self.take_for(packet, &key, next_stage)?, end)))
+        else {
+            return next_stage.lone_packet(packet, datagram);
+        };
+        let drop = match entry.flow.is_inspected() {
+            true => {
+                next_stage.related_packet(&entry.flow, &mut entry.state, sender, (packet, datagram))
+            }
+            false => entry.flow.verdict == FlowVerdict::Drop,
+        };
+        self.put_back(entry);
+        drop
+    }
+}

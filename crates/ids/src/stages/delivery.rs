@@ -1,0 +1,96 @@
+//! The way of one delivery: to the parser, to the signatures, and to the records.
+
+use sanitizer_events::Event;
+use sanitizer_flows::{Delivery, Flow, FlowVerdict};
+
+use super::{Dispatch, LaterStages, State};
+
+impl Dispatch<'_> {
+    /// Returns whether to drop the packet. With `ends_message`, the sender's message gets no longer.
+    pub(super) fn take_delivery(
+        &mut self,
+        flow: &mut Flow,
+        state: &mut State,
+        delivery: &Delivery<'_>,
+        ends_message: bool,
+    ) -> bool {
+        if !flow.is_inspected() {
+            return false;
+        }
+        let mut drop = self.run_stages(flow, state, delivery, ends_message);
+        loop {
+            let rest = state.application.follow_parser(&mut self.stages.parsing);
+            self.note_discarded(flow, state);
+            flow.is_encrypted = state.application.is_encrypted;
+            if rest == 0 || !flow.is_inspected() {
+                break;
+            }
+            // The server's last bytes are the first of another protocol.
+            let server = 1 - flow.parties.client;
+            let mut again = Delivery::empty(flow, server, delivery.time);
+            (again.fresh, again.holds_packet) =
+                (again.fresh.saturating_sub(rest), delivery.is_inline());
+            state.detection.set_boundary(server, again.fresh);
+            drop |= self.run_stages(flow, state, &again, false);
+        }
+        if flow.ignores_payload() {
+            state.detection.free_watches();
+        }
+        if matches!(flow.verdict, FlowVerdict::Pass | FlowVerdict::Drop) {
+            state.application.abandon(&mut self.stages.parsing);
+            self.note_discarded(flow, state);
+        }
+        drop
+    }
+
+    fn run_stages(
+        &mut self,
+        flow: &mut Flow,
+        state: &mut State,
+        delivery: &Delivery<'_>,
+        ends_message: bool,
+    ) -> bool {
+        let (client, peer) = (flow.parties.client, 1 - delivery.sender);
+        let is_recognised = state.application.take(flow, delivery, &mut self.stages.parsing);
+        self.note_discarded(flow, state);
+        let State { application, detection } = state;
+        if flow.parties.client != client {
+            detection.forget_rules();
+        }
+
+        // These bytes may have completed the peer's message, or told what it speaks.
+        let has_news_of_peer = application.parsing_mut().is_some_and(|parsing| {
+            parsing.list_updates(&mut self.stages.updates);
+            detection.note_updates(parsing, &self.stages.updates, flow.parties.direction(peer))
+        });
+        if has_news_of_peer || (is_recognised && flow.connection.is_some()) {
+            let of_peer = Delivery::empty(flow, peer, delivery.time);
+            self.detect(|it| it.delivery(flow, application, detection, &of_peer, false));
+        }
+        let drop = flow.is_inspected()
+            && self.detect(|it| it.delivery(flow, application, detection, delivery, ends_message));
+
+        if let Some(parsing) = application.parsing_mut() {
+            let (LaterStages { updates, records, .. }, protocol) =
+                (&*self.stages, parsing.protocol);
+            parsing.release(updates, |transaction| {
+                if records.transactions.contains(protocol) {
+                    (self.sink)(&Event::of_transaction(flow, protocol, transaction));
+                }
+            });
+        }
+        drop
+    }
+
+    /// Gives the records of the transactions that were still open in a parser which is gone.
+    pub(super) fn note_discarded(&mut self, flow: &Flow, state: &mut State) {
+        while let Some(parsing) = self.stages.parsing.discarded.pop() {
+            state.detection.forget_transactions();
+            if self.stages.records.transactions.contains(parsing.protocol) {
+                for transaction in parsing.transactions() {
+                    (self.sink)(&Event::of_transaction(flow, parsing.protocol, transaction));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The first bytes that are seen of an open connection may be from the middle of a body, and look
+//! like any protocol. What they tell is acted on, but later bytes can overturn it.
+
+use sanitizer_flows::Parties;
+
+use super::opening::Opening;
+use crate::registry::seek;
+use crate::{AppProtocol, Detection};
+
+pub struct Doubt {
+    protocol: AppProtocol,
+    /// The end whose bytes have told it.
+    pub speaker: usize,
+    /// The client, by the ports.
+    pub client: usize,
+    /// The other end's first bytes, which begin a message as a rule.
+    pub answer: Opening,
+    /// The parser has said so. Signatures go on looking until that is certain.
+    pub is_encrypted: bool,
+}
+
+pub enum Finding {
+    Open,
+    Upheld,
+    Overturned,
+}
+
+impl Doubt {
+    pub fn new(protocol: AppProtocol, speaker: usize, client: usize) -> Self {
+        Self { protocol, speaker, client, answer: Opening::default(), is_encrypted: false }
+    }
+
+    /// Whether a message of another protocol is looked for in an end's bytes.
+    pub fn is_seeking(&self, end: usize) -> bool {
+        end == self.speaker && !self.protocol.descriptor().resumes
+    }
+
+    pub fn weigh(&mut self, parties: &Parties, end: usize, (gap, data): (u64, &[u8])) -> Finding {
+        let has_other_message =
+            !self.protocol.descriptor().resumes && seek(parties.direction(end), data).is_some();
+        if end == self.speaker {
+            return if has_other_message { Finding::Overturned } else { Finding::Open };
+        }
+        let expected = Detection::Found { protocol: self.protocol, reversed: false };
+        match self.answer.detect(parties, end, data) {
+            Detection::NotYet if gap == 0 && self.answer.keep(0, data) => Finding::Open,
+            found if found == expected => Finding::Upheld,
+            Detection::Found { .. } => Finding::Overturned,
+            _ if has_other_message || self.is_encrypted => Finding::Overturned,
+            _ => Finding::Upheld,
+        }
+    }
+}
+
+/// Whether such bytes may overrule the ports on who the client is. Until the other end speaks, a
+/// mistake would blind the signatures that ask for a direction.
+pub fn is_credible(detection: Detection, parties: &Parties, end: usize, data: &[u8]) -> bool {
+    let Detection::Found { protocol, reversed: true } = detection else { return true };
+    let [client, server] = parties.in_order(parties.ends).map(|it| it.port());
+    let is_whole_line = || seek(parties.direction(end), data).is_some_and(|it| it.0 == 0);
+    (client < 32_768 || server >= 1_024)
+        && (!protocol.descriptor().is_known_by_a_word || is_whole_line())
+}

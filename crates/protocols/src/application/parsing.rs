@@ -1,0 +1,115 @@
+//! A flow's parser, and what the later stages have been shown of its transactions.
+
+use std::collections::VecDeque;
+
+use sanitizer_flows::Parties;
+
+use crate::{AppProtocol, Counters, Direction, Parser, Status, Transaction};
+
+/// One direction of a transaction has something new, or has become complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Update {
+    pub transaction: u64,
+    pub direction: Direction,
+}
+
+/// A transaction as of its last [`Update`]s. The arrays are by direction.
+struct Shown {
+    id: u64,
+    revisions: [u32; 2],
+    is_complete: [bool; 2],
+}
+
+pub struct Parsing {
+    pub protocol: AppProtocol,
+    pub parser: Box<dyn Parser>,
+    /// One for each of the parser's transactions, in its order.
+    shown: VecDeque<Shown>,
+    /// By direction.
+    pub(super) closed: [bool; 2],
+    /// A direction was closed in the middle of a message.
+    pub(super) was_cut: bool,
+    /// How many bytes the server has sent behind its consent to another protocol.
+    pub rest: u64,
+}
+
+impl Parsing {
+    pub(super) fn new(protocol: AppProtocol, parties: &Parties) -> Option<Self> {
+        let parser = protocol.descriptor().parser?(&parties.endpoints(), parties.is_inline());
+        let (shown, closed, was_cut, rest) = Default::default();
+        Some(Self { protocol, parser, shown, closed, was_cut, rest })
+    }
+
+    pub(super) fn feed(
+        &mut self,
+        direction: Direction,
+        gap: u64,
+        data: &[u8],
+        counters: &mut Counters,
+    ) {
+        if gap > 0 {
+            self.parser.gap(direction, gap, counters);
+        }
+        if !data.is_empty() {
+            self.parser.feed(direction, data, counters);
+            if direction == Direction::ToClient && self.parser.status() == Status::Switched {
+                self.rest += self.parser.unread() as u64;
+            }
+        }
+    }
+
+    /// Lists what has changed since the last call, oldest transaction first.
+    pub fn list_updates(&mut self, updates: &mut Vec<Update>) {
+        updates.clear();
+        for position in self.parser.take_changed() {
+            let Some(transaction) = self.parser.transaction(position) else { break };
+            let id = transaction.id();
+            if position == self.shown.len() {
+                self.shown.reserve_exact(usize::from(position == 0));
+                self.shown.push_back(Shown { id, revisions: [0; 2], is_complete: [false; 2] });
+            }
+            let Shown { revisions, is_complete, .. } = &mut self.shown[position];
+            for direction in Direction::BOTH {
+                let side = direction.index();
+                let now = (transaction.revision(direction), transaction.is_complete(direction));
+                if !is_complete[side] && now != (revisions[side], false) {
+                    (revisions[side], is_complete[side]) = now;
+                    updates.push(Update { transaction: id, direction });
+                }
+            }
+        }
+    }
+
+    fn position(&self, id: u64) -> Option<usize> {
+        self.shown.binary_search_by_key(&id, |shown| shown.id).ok()
+    }
+
+    pub fn transaction(&self, id: u64) -> Option<&dyn Transaction> {
+        self.parser.transaction(self.position(id)?)
+    }
+
+    /// Those that are not yet released, oldest first.
+    pub fn transactions(&self) -> impl Iterator<Item = &dyn Transaction> {
+        (0..).map_while(|position| self.parser.transaction(position))
+    }
+
+    /// Frees the transactions that these updates have completed, once `ended` has seen each.
+    pub fn release(&mut self, updates: &[Update], mut ended: impl FnMut(&dyn Transaction)) {
+        for update in updates {
+            if let Some(position) = self.position(update.transaction)
+                && self.shown[position].is_complete == [true; 2]
+            {
+                self.parser.transaction(position).into_iter().for_each(&mut ended);
+                self.parser.release(update.transaction);
+                self.shown.remove(position);
+            }
+        }
+        if self.shown.is_empty() {
+            self.shown.shrink_to(1);
+        }
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        self.parser.memory() + self.shown.capacity() * size_of::<Shown>()
+    }
+}

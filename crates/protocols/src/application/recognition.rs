@@ -1,0 +1,162 @@
+//! Finds out what a flow speaks, from the first bytes of each side or from a message further on.
+
+use sanitizer_flows::Parties;
+
+use super::doubt::{Doubt, Finding, is_credible};
+use super::opening::Opening;
+use super::{Application, Parsing, Stage, Workspace};
+use crate::{AppProtocol, Counters, Detection, Transport, registry};
+
+/// In a flow that was picked up, the start of a message is looked for in so many bytes after each
+/// side's first, and for as long as only one has spoken. A side that only begins to send after the other has is at one.
+pub const SEEKING_BYTES: u64 = 16 << 10;
+
+/// What is known of a flow's application protocol.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Recognition {
+    #[default]
+    Pending,
+    Failed,
+    Found(AppProtocol),
+}
+
+impl Recognition {
+    pub fn protocol(self) -> Option<AppProtocol> {
+        match self {
+            Self::Found(protocol) => Some(protocol),
+            Self::Pending | Self::Failed => None,
+        }
+    }
+
+    /// EVE's `app_proto`.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Pending => None,
+            Self::Failed => Some("failed"),
+            Self::Found(protocol) => Some(protocol.name()),
+        }
+    }
+}
+
+impl Application {
+    pub(super) fn weigh_doubt(
+        &mut self,
+        parties: &mut Parties,
+        end: usize,
+        piece: (u64, &[u8]),
+        workspace: &mut Workspace,
+    ) {
+        let Some(mut doubt) = self.doubt.take() else { return };
+        match doubt.weigh(parties, end, piece) {
+            Finding::Open => self.doubt = Some(doubt),
+            Finding::Upheld => self.is_encrypted = doubt.is_encrypted,
+            Finding::Overturned => {
+                (parties.client, parties.is_guess) = (doubt.client, true);
+                let mut openings = <[Opening; 2]>::default();
+                openings[1 - doubt.speaker] = doubt.answer;
+                self.enter(Stage::Detecting(openings), workspace);
+                self.seeking = Some(SEEKING_BYTES);
+            }
+        }
+    }
+
+    pub(super) fn recognise(
+        &mut self,
+        parties: &mut Parties,
+        end: usize,
+        (gap, data): (u64, &[u8]),
+        counters: &mut Counters,
+    ) -> bool {
+        let Stage::Detecting(openings) = &mut self.stage else { return false };
+        let is_first_to_speak = openings[1 - end].is_unused();
+        let (opening, before) = (&mut openings[end], self.recognition);
+        let is_stream = parties.transport == Some(Transport::Tcp);
+        if let Some(left) = self.seeking.as_mut().filter(|_| opening.is_unused()) {
+            *left = SEEKING_BYTES;
+        }
+        let mut detection = match opening.is_unknown || gap > 0 {
+            true => Detection::Unknown,
+            false => opening.detect(parties, end, data),
+        };
+        if self.seeking.is_some()
+            && is_first_to_speak
+            && !is_credible(detection, parties, end, data)
+        {
+            detection = Detection::Unknown;
+        }
+        // What the kernel has passed unseen must make no difference.
+        let (mut data, gap) =
+            (data, if self.seeking.is_some() && opening.is_unknown { 0 } else { gap });
+        if let Some(left) = self.seeking.as_mut().filter(|left| **left > 0 || is_first_to_speak) {
+            *left = left.saturating_sub(data.len() as u64);
+            if detection == Detection::Unknown
+                && let Some((start, found)) = registry::seek(parties.direction(end), data)
+                && is_credible(found, parties, end, &data[start..])
+            {
+                (*opening, detection, data) = (Opening::default(), found, &data[start..]);
+            }
+        }
+        match detection {
+            Detection::Found { protocol, reversed } if !reversed || parties.is_guess => {
+                let openings = std::mem::take(openings);
+                let is_doubted = self.seeking.is_some() && is_first_to_speak;
+                self.doubt = is_doubted.then(|| Doubt::new(protocol, end, parties.client).into());
+                if reversed {
+                    parties.client = 1 - parties.client;
+                }
+                parties.is_guess = false;
+                self.begin(protocol, parties, end, (&openings, data), counters);
+                return true;
+            }
+            Detection::NotYet => {}
+            _ => opening.is_unknown = true,
+        }
+        let is_too_long = is_stream && !opening.keep(gap, data);
+        let has_failed = is_too_long || openings.iter().all(|opening| opening.is_unknown);
+        if !is_stream || has_failed || self.seeking == Some(0) {
+            self.recognition = Recognition::Failed;
+        }
+        let is_over = match self.seeking {
+            Some(left) => {
+                for opening in openings.iter_mut().filter(|it| it.is_unknown || is_too_long) {
+                    let is_unknown = !opening.is_unused();
+                    *opening = Opening { is_unknown, ..Opening::default() };
+                }
+                left == 0 && !openings.iter().any(Opening::is_unused)
+            }
+            None => has_failed,
+        };
+        if is_over {
+            self.stage = Stage::Over;
+        }
+        self.recognition != before
+    }
+
+    /// Starts a parser, and gives it all that both ends have sent. The bytes of `end` have told it.
+    fn begin(
+        &mut self,
+        protocol: AppProtocol,
+        parties: &Parties,
+        end: usize,
+        (openings, data): (&[Opening; 2], &[u8]),
+        counters: &mut Counters,
+    ) {
+        let is_picked_up = self.seeking.take().is_some();
+        self.recognition = Recognition::Found(protocol);
+        self.unconfirmed_by = (parties.transport == Some(Transport::Tcp)).then_some(1 - end);
+        self.stage = Stage::Over;
+        let Some(mut parsing) = Parsing::new(protocol, parties) else { return };
+        for earlier in [1 - end, end] {
+            let (direction, opening) = (parties.direction(earlier), &openings[earlier]);
+            // Only an end that answers the other is known to be at the start of a message.
+            let may_be_within = is_picked_up && (earlier != end || self.doubt.is_some());
+            if may_be_within && protocol.descriptor().resumes {
+                parsing.feed(direction, 1, &[], counters);
+            }
+            parsing.feed(direction, 0, &opening.bytes, counters);
+            parsing.feed(direction, opening.lost, &[], counters);
+        }
+        parsing.feed(parties.direction(end), 0, data, counters);
+        self.stage = Stage::Parsing(parsing);
+    }
+}

@@ -1,0 +1,120 @@
+//! All that the rest of the IDS knows of a protocol.
+
+use crate::probe::Probe;
+use crate::{AppProtocol, Buffer, Direction, Endpoints, Parser, ProtocolSet, Transport};
+
+type ProbeFn = fn(&Endpoints, Direction, &[u8]) -> Probe;
+type FindFn = fn(Direction, &[u8]) -> Option<(usize, Direction)>;
+/// The flag says that the flow is inline. A body is then shown as each piece arrives, so that the
+/// piece can be dropped.
+type ParserFn = fn(&Endpoints, bool) -> Box<dyn Parser>;
+
+pub struct Descriptor {
+    /// As in a rule's header, and in EVE's `app_proto` and `event_type`.
+    pub name: &'static str,
+    /// Its other names in rules.
+    pub aliases: &'static [&'static str],
+    pub transports: &'static [Transport],
+    /// Judges the first bytes, or a datagram, of one direction.
+    pub(crate) probe: ProbeFn,
+    /// Its probe asks only for a word, with which any piece of text may begin.
+    pub(crate) is_known_by_a_word: bool,
+    pub seeker: Option<Seeker>,
+    /// Without one, the protocol is only recognised.
+    pub parser: Option<ParserFn>,
+    /// Its parser finds the next message after a gap.
+    pub(crate) resumes: bool,
+    /// The buffers that its transactions have. Each is a keyword under its own name.
+    pub buffers: &'static [Buffer],
+    /// Pairs of buffers of which the second has all that the first has. It is searched for both.
+    pub same_bytes: &'static [(Buffer, Buffer)],
+    pub keywords: &'static [(&'static str, Keyword)],
+    /// The flags of `pcre` that name one of its buffers.
+    pub regex_flags: &'static [(char, Buffer)],
+    /// Files travel in it, whether or not its parser shows them.
+    pub carries_files: bool,
+    /// Much of all traffic is in it, so the prefilter gives its signatures the better places.
+    pub is_common: bool,
+    /// How far back in the raw stream a rule on its transactions sees, if further than others do.
+    pub lookback: u64,
+}
+
+/// Finds a message in the middle of a stream. That is only for messages which do not come by chance.
+pub struct Seeker {
+    /// Where a message starts in a piece, and which way such a message goes.
+    pub(crate) find: FindFn,
+    /// How many of the bytes before a position belong to a start that can be told only after it.
+    pub(crate) begun: fn(Direction, &[u8], usize) -> usize,
+    /// Each start that it can find holds one of these. The kernel searches for them.
+    pub landmarks: &'static [&'static [u8]],
+}
+
+impl Descriptor {
+    /// A protocol over TCP that is only recognised. Others change what they need of this.
+    pub(crate) const fn new(name: &'static str, probe: ProbeFn) -> Self {
+        Self {
+            name,
+            aliases: &[],
+            transports: &[Transport::Tcp],
+            probe,
+            is_known_by_a_word: false,
+            seeker: None,
+            parser: None,
+            resumes: false,
+            buffers: &[],
+            same_bytes: &[],
+            keywords: &[],
+            regex_flags: &[],
+            carries_files: false,
+            is_common: false,
+            lookback: 0,
+        }
+    }
+}
+
+/// A number that a transaction [has](crate::Transaction::number), by the name of its keyword.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Field(pub &'static str);
+
+impl Field {
+    pub fn providers(self) -> ProtocolSet {
+        let has = |keywords: &[(_, Keyword)]| keywords.iter().any(|it| it.1.field() == Some(self));
+        AppProtocol::all().filter(|it| has(it.descriptor().keywords)).collect()
+    }
+}
+
+/// What a protocol's keyword means. The parser of signatures knows how each kind is written.
+#[derive(Clone, Copy)]
+pub enum Keyword {
+    /// Another name that selects the buffer.
+    Sticky(Buffer),
+    /// Moves the content before it to the buffer. In Snort 3 it selects the buffer, or with
+    /// `field NAME` one of those listed.
+    Modifier(Buffer, &'static [(&'static str, Buffer)]),
+    /// A content in the buffer, which relative ones follow.
+    Content(Buffer),
+    /// A content in the buffer, which stands alone.
+    Holds(Buffer),
+    /// Compares the length of the first buffer, or of the one that it names.
+    Length(&'static [(&'static str, Buffer)]),
+    /// Compares the field, whose largest value this is.
+    Number(Field, u64),
+    /// The field is the value of one word, or a hexadecimal number.
+    Word(Field, &'static [(&'static str, u16)]),
+    /// The field is the value of any word of a list, or with `!` of none.
+    AnyWord(Field, &'static [(&'static str, u16)]),
+    /// The field has the bit of any word of a list, or with `!` of none.
+    AnyBit(Field, &'static [(&'static str, u16)]),
+}
+
+impl Keyword {
+    fn field(self) -> Option<Field> {
+        match self {
+            Self::Number(it, _)
+            | Self::Word(it, _)
+            | Self::AnyWord(it, _)
+            | Self::AnyBit(it, _) => Some(it),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! FTP's control connection is recognised, and followed as far as AUTH TLS.
+
+use crate::Direction::{self, ToClient, ToServer};
+use crate::probe::{Probe, prefixes};
+use crate::support::starttls;
+use crate::{Descriptor, Endpoints};
+
+pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
+    parser: Some(starttls::parser),
+    is_known_by_a_word: true,
+    carries_files: true,
+    ..Descriptor::new("ftp", probe)
+};
+
+fn probe(endpoints: &Endpoints, _: Direction, data: &[u8]) -> Probe {
+    const POP3_PORT: u16 = 110;
+    if endpoints.server.port() == POP3_PORT {
+        return Probe::No;
+    }
+    let commands = ["USER ", "PASS ", "PORT ", "FEAT", "AUTH TLS"];
+    prefixes(data, &commands, ToServer).or(prefixes(data, &["220 ("], ToClient))
+}

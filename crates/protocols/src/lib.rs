@@ -1,0 +1,44 @@
+//! The IDS's second stage: recognises what a flow speaks, and parses it into transactions.
+//!
+//! Each protocol is a module with a [`Descriptor`], and an entry in `PROTOCOLS`. No other code
+//! names one. This crate does no I/O and reads no clock. It is internal to Sanitizer and may
+//! change in any release.
+
+mod application;
+mod buffer;
+mod counters;
+mod descriptor;
+mod parser;
+mod probe;
+mod registry;
+mod support;
+
+pub mod dns;
+pub mod ftp;
+pub mod http;
+pub mod smb;
+pub mod smtp;
+pub mod ssh;
+pub mod tftp;
+pub mod tls;
+
+pub use application::{Application, Parsing, Recognition, Update, Workspace};
+pub use buffer::{Buffer, Case};
+pub use counters::Counters;
+pub use descriptor::{Descriptor, Field, Keyword, Seeker};
+pub use parser::{Parser, Readiness, Status, Transaction};
+pub use registry::{AppProtocol, DETECTION_BYTES, Detection, ProtocolSet, detect};
+pub use sanitizer_flows::{Direction, Endpoints, Transport};
+pub use support::is_space;
+
+/// Their probes are tried in this order. DNS is last, because it has no magic bytes.
+const PROTOCOLS: &[&Descriptor] = &[
+    &tls::DESCRIPTOR,
+    &http::DESCRIPTOR,
+    &ssh::DESCRIPTOR,
+    &smtp::DESCRIPTOR,
+    &ftp::DESCRIPTOR,
+    &smb::DESCRIPTOR,
+    &tftp::DESCRIPTOR,
+    &dns::DESCRIPTOR,
+];

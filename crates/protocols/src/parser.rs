@@ -1,0 +1,131 @@
+//! What a protocol's module implements.
+//!
+//! A parser gets a flow's bytes from the first. After each call the later stages look at the
+//! transactions whose [`Transaction::revision`] has changed. One that is complete in both
+//! directions is then logged and released.
+
+use std::ops::Range;
+
+use serde_json::{Map, Value};
+
+use crate::{Buffer, Counters, Direction, Field};
+
+/// What a parser wants of its flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Every byte.
+    Parsing,
+    /// Nothing more: it has given up, or seen all that it can use.
+    Done,
+    /// Nothing more, and the rest is encrypted, so raw signatures need not see the stream either.
+    Encrypted,
+    /// The flow goes on in another protocol (CONNECT, STARTTLS): drop this parser once its
+    /// transactions are inspected, and detect afresh from the next bytes of each direction.
+    Switched,
+}
+
+/// The parser of one flow. It keeps what it needs of the bytes that it is given.
+pub trait Parser: Send {
+    /// Takes the next bytes of a stream, cut anywhere, or one datagram.
+    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters);
+
+    /// Learns that `length` bytes of a stream were lost.
+    fn gap(&mut self, _direction: Direction, _length: u64, _counters: &mut Counters) {}
+
+    /// Learns that a direction has ended, which completes what was begun in it.
+    fn close(&mut self, _direction: Direction, _counters: &mut Counters) {}
+
+    /// The transactions not yet released, oldest first: count from 0 until `None`.
+    fn transaction(&self, position: usize) -> Option<&dyn Transaction>;
+
+    /// Positions that take in every transaction which has changed since the last call. A parser
+    /// that keeps many open at once narrows them, so that a packet costs only what it changes.
+    fn take_changed(&mut self) -> Range<usize> {
+        0..usize::MAX
+    }
+
+    /// Frees a transaction that is complete in both directions. No other call removes one.
+    fn release(&mut self, id: u64);
+
+    /// Whether a direction's last byte ended a message, past which raw signatures should not look.
+    fn is_between_messages(&self, _direction: Direction) -> bool {
+        false
+    }
+
+    /// Whether such a message has begun, and the parser will know its end.
+    fn is_in_message(&self, _direction: Direction) -> bool {
+        false
+    }
+
+    /// Whether these bytes, were they fed next, would end a message that had no length of its own.
+    fn is_interrupted_by(&self, _direction: Direction, _data: &[u8]) -> bool {
+        false
+    }
+
+    /// How many of a direction's next bytes it would make no more of than of a [gap](Self::gap).
+    fn skippable(&self, _direction: Direction) -> u64 {
+        0
+    }
+
+    /// Learns that packets of both directions reach the sensor, so that it may wait for the peer's.
+    fn hear_both_sides(&mut self) {}
+
+    /// Whether it has lost its place, and wants the segments with its [`Seeker`](crate::Seeker)'s
+    /// landmarks even among those that it skips.
+    fn is_seeking(&self, _direction: Direction) -> bool {
+        false
+    }
+
+    /// Whether it has no transaction and no part of one, so that a new parser would go on alike.
+    fn is_idle(&self) -> bool {
+        false
+    }
+
+    fn status(&self) -> Status;
+
+    /// Once it has [switched](Status::Switched): how many bytes at the end of the last piece it left.
+    fn unread(&self) -> usize {
+        0
+    }
+
+    /// The bytes that it holds, transactions included. Cheap enough to ask after every call.
+    fn memory(&self) -> usize;
+}
+
+/// How much of a buffer there is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    /// Nothing to inspect yet.
+    Pending,
+    /// A match counts, but a miss may be overturned: values may get longer, and more may follow.
+    Growing,
+    /// It will not change. It may have no value, and then not even a negated content matches.
+    Final,
+}
+
+/// A request and its response; one DNS message; a TLS or SSH handshake.
+pub trait Transaction {
+    /// EVE's `tx_id`: it counts from 0 in each flow.
+    fn id(&self) -> u64;
+
+    /// 0 while a direction has nothing to inspect. It rises whenever there is something new.
+    fn revision(&self, direction: Direction) -> u32;
+
+    /// Whether a direction's revision is its last. Every buffer is then `Final`.
+    fn is_complete(&self, direction: Direction) -> bool;
+
+    fn readiness(&self, buffer: Buffer, direction: Direction) -> Readiness;
+
+    /// The values of a buffer: count from 0 until `None`. Most have one, or none if the header is
+    /// absent; queries, certificates, files and single headers have several. A body always starts
+    /// at its first byte. A buffer of another protocol or direction has none.
+    fn buffer(&self, buffer: Buffer, direction: Direction, position: usize) -> Option<&[u8]>;
+
+    /// The value of a field, if this direction has one by now.
+    fn number(&self, _field: Field, _direction: Direction) -> Option<u64> {
+        None
+    }
+
+    /// Adds its record to an EVE event, under the protocol's name.
+    fn describe(&self, event: &mut Map<String, Value>);
+}

@@ -1,0 +1,17 @@
+//! SMTP is recognised, and followed as far as STARTTLS.
+
+use crate::Direction::{self, ToServer};
+use crate::probe::{Probe, prefixes};
+use crate::support::starttls;
+use crate::{Descriptor, Endpoints};
+
+pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
+    parser: Some(starttls::parser),
+    is_known_by_a_word: true,
+    carries_files: true,
+    ..Descriptor::new("smtp", probe)
+};
+
+fn probe(_: &Endpoints, _: Direction, data: &[u8]) -> Probe {
+    prefixes(data, &["EHLO", "HELO", "QUIT"], ToServer)
+}

@@ -1,0 +1,20 @@
+//! The protocol parsers, driven as the engine drives them.
+
+mod detection;
+mod dns;
+mod http;
+mod http_bodies;
+mod mutation;
+mod session;
+mod ssh;
+mod tls;
+
+use sanitizer_protocols::AppProtocol;
+
+const DNS: AppProtocol = AppProtocol::named("dns");
+const FTP: AppProtocol = AppProtocol::named("ftp");
+const HTTP: AppProtocol = AppProtocol::named("http");
+const SMB: AppProtocol = AppProtocol::named("smb");
+const SMTP: AppProtocol = AppProtocol::named("smtp");
+const SSH: AppProtocol = AppProtocol::named("ssh");
+const TLS: AppProtocol = AppProtocol::named("tls");

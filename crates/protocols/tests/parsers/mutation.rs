@@ -1,0 +1,59 @@
+//! Damaged conversations must not panic, break a promise that `Session` checks, or hold much.
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use sanitizer_protocols::{Detection, Transport};
+
+use crate::session::{Script, Session, endpoints};
+use crate::{DNS, HTTP, SSH, TLS};
+use crate::{dns, http, http_bodies, ssh, tls};
+
+fn damage(script: &mut Script, random: &mut ChaCha8Rng) {
+    const TELLING: &[u8] = b"\r\n\r\n :;%/\\.\"=0f\0\x01\x80\xc0\xff";
+    let piece = random.random_range(0..script.len());
+    let bytes = &mut script[piece].1;
+    let start = random.random_range(0..=bytes.len());
+    let end = bytes.len().min(start + random.random_range(0..4));
+    let replacement = match random.random_range(0..4) {
+        0 => vec![random.random()],
+        1 => vec![TELLING[random.random_range(0..TELLING.len())]],
+        2 => bytes[random.random_range(0..=start)..start].to_vec(),
+        _ => Vec::new(),
+    };
+    bytes.splice(start..end, replacement);
+}
+
+#[test]
+fn damaged_conversations_are_survived() {
+    let seeds = std::env::var("SANITIZER_TEST_SEEDS").map_or(1000, |text| text.parse().unwrap());
+    let originals = [
+        (HTTP, [http::ordinary(), http::ordinary()].concat()),
+        (HTTP, http_bodies::upload()),
+        (DNS, dns::ordinary()),
+        (TLS, tls::ordinary()),
+        (SSH, ssh::ordinary()),
+    ];
+    for (seed, (protocol, original)) in
+        (0..seeds).flat_map(|n| originals.iter().map(move |it| (n, it)))
+    {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let mut script = original.clone();
+        (0..random.random_range(1..8)).for_each(|_| damage(&mut script, &mut random));
+        let mut session = Session::new(*protocol, Transport::Tcp, random.random());
+        for (direction, bytes) in &script {
+            for piece in bytes.chunks(random.random_range(1..400)) {
+                let udp =
+                    sanitizer_protocols::detect(&endpoints(Transport::Udp, 53), *direction, piece);
+                assert_ne!(udp, Detection::NotYet);
+                sanitizer_protocols::detect(&endpoints(Transport::Tcp, 53), *direction, piece);
+                match random.random_range(0..100) {
+                    0 => session.gap(*direction, u64::MAX),
+                    1..4 => session.gap(*direction, piece.len() as u64),
+                    _ => session.feed(*direction, piece),
+                }
+            }
+        }
+        session.close();
+        assert!(session.peak_memory < 300_000, "seed {seed}: {}", session.peak_memory);
+    }
+}

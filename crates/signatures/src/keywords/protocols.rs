@@ -1,0 +1,89 @@
+//! The keywords that the protocols declare: how each kind is written.
+
+use sanitizer_protocols::Keyword;
+
+use super::content::pattern;
+use super::position::length;
+use super::{buffers, no_value};
+use crate::dialect::Dialect;
+use crate::draft::Draft;
+use crate::values::{
+    Parsed, choice, comparison, expected, find, first_word, negation, number, unquoted,
+};
+use crate::{AppCondition, AppProtocol, Buffer, Field, FieldTest, Operation};
+
+/// Each buffer under its own name, and the keywords of each protocol.
+pub fn all() -> impl Iterator<Item = (&'static str, Keyword)> {
+    let by_own_name = Buffer::all().iter().map(|&buffer| (buffer.name, Keyword::Sticky(buffer)));
+    by_own_name.chain(AppProtocol::all().flat_map(|it| it.descriptor().keywords).copied())
+}
+
+pub fn apply(draft: &mut Draft, keyword: Keyword, value: &str) -> Parsed {
+    match keyword {
+        Keyword::Sticky(buffer) => buffers::sticky(draft, buffer, value)?,
+        Keyword::Modifier(buffer, parts) => modifier(draft, buffer, parts, value)?,
+        Keyword::Content(buffer) => {
+            draft.inspections.push_to(buffer, Operation::Content(pattern(value)?));
+        }
+        Keyword::Holds(buffer) => {
+            draft.inspections.push_aside(buffer, Operation::Content(pattern(value)?));
+        }
+        Keyword::Length(buffers) => {
+            let (length, word) = length(value)?;
+            let buffer = word.map_or(Ok(buffers[0].1), |word| choice(word, buffers))?;
+            draft.inspections.push_aside(buffer, Operation::Length { length, relative: false });
+        }
+        Keyword::Number(field, largest) => {
+            require(draft, field, FieldTest::Among(comparison(value, largest)?));
+        }
+        Keyword::Word(field, words) => {
+            let values = vec![word_or_number(value, words)?];
+            require(draft, field, FieldTest::AnyOf { values, negated: false });
+        }
+        Keyword::AnyWord(field, words) => {
+            let (values, negated) = any_of(value, words)?;
+            require(draft, field, FieldTest::AnyOf { values, negated });
+        }
+        Keyword::AnyBit(field, words) => {
+            let (values, negated) = any_of(value, words)?;
+            let bits = values.into_iter().fold(0, |all, bit| all | bit);
+            require(draft, field, FieldTest::AnyBit { bits, negated });
+        }
+    }
+    Ok(())
+}
+
+fn require(draft: &mut Draft, field: Field, test: FieldTest) {
+    draft.signature.app_conditions.push(AppCondition::Field(field, test));
+}
+
+fn modifier(draft: &mut Draft, buffer: Buffer, parts: &[(&str, Buffer)], value: &str) -> Parsed {
+    if draft.dialect == Dialect::Suricata {
+        return no_value(value).and_then(|()| draft.inspections.move_last_content(buffer));
+    }
+    draft.inspections.select(match first_word(value) {
+        ("field", name) if !parts.is_empty() => choice(name, parts)?,
+        _ => no_value(value).map(|()| buffer)?,
+    });
+    Ok(())
+}
+
+fn word_or_number(value: &str, words: &[(&str, u16)]) -> Parsed<u16> {
+    match unquoted(value) {
+        raw if raw.starts_with("0x") => number(raw, 0..=u16::MAX),
+        word => find(word, words).ok_or_else(|| {
+            let words = Vec::from_iter(words.iter().map(|&(word, _)| word)).join(", ");
+            expected(&format!("{words} or a hexadecimal number"), value)
+        }),
+    }
+}
+
+/// Words that are all plain, or all negated.
+fn any_of(value: &str, table: &[(&str, u16)]) -> Parsed<(Vec<u16>, bool)> {
+    let negated = negation(unquoted(value)).0;
+    let words = unquoted(value).split([',', '|']).map(|word| match negation(word.trim()) {
+        (this, word) if this == negated => choice(word, table),
+        _ => Err("either all or none of its words may have a \"!\"".into()),
+    });
+    Ok((words.collect::<Parsed<_>>()?, negated))
+}

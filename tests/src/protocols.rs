@@ -1,0 +1,11 @@
+//! The application protocols that tests name.
+
+use sanitizer_protocols::AppProtocol;
+
+pub const DNS: AppProtocol = AppProtocol::named("dns");
+pub const FTP: AppProtocol = AppProtocol::named("ftp");
+pub const HTTP: AppProtocol = AppProtocol::named("http");
+pub const SMB: AppProtocol = AppProtocol::named("smb");
+pub const SMTP: AppProtocol = AppProtocol::named("smtp");
+pub const SSH: AppProtocol = AppProtocol::named("ssh");
+pub const TLS: AppProtocol = AppProtocol::named("tls");
