@@ -135,7 +135,7 @@ fn a_download_whose_head_or_chunk_size_is_lost() {
 fn cuts(message: &[u8], next: &[u8]) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
     let both = [message, next].concat();
     [-500, 0, 2, 8, 12, 18].into_iter().map(move |place| {
-        let (first, second) = both.split_at(message.len().strict_add_signed(place));
+        let (first, second) = both.split_at(message.len().saturating_add_signed(place));
         (first.into(), second.into())
     })
 }
