@@ -98,13 +98,13 @@ mod tests {
     #[test]
     fn each_form_of_route_gives_its_gateways() {
         isolated(|| {
-            run("ip link add a up type veth peer b; ip link set b up
-                 ip address add 192.0.2.100/24 dev a
+            run("ip link add near up type veth peer far; ip link set far up
+                 ip address add 192.0.2.100/24 dev near
                  ip route add 10.1.0.0/16 via 192.0.2.1 table 7
-                 ip route add 10.2.0.0/16 nexthop via 192.0.2.2 nexthop via inet6 fe80::1 dev a
-                 ip route add 10.3.0.0/16 via inet6 fe80::2 dev a
-                 ip route add 2001:db8::/32 via fe80::3 dev a
-                 ip nexthop add id 1 via 192.0.2.3 dev a");
+                 ip route add 10.2.0.0/16 nexthop via 192.0.2.2 nexthop via inet6 fe80::1 dev near
+                 ip route add 10.3.0.0/16 via inet6 fe80::2 dev near
+                 ip route add 2001:db8::/32 via fe80::3 dev near
+                 ip nexthop add id 1 via 192.0.2.3 dev near");
             let found: Vec<_> = gateways().unwrap().iter().map(IpAddr::to_string).collect();
             assert_eq!(found.join(" "), "192.0.2.1 192.0.2.2 192.0.2.3 fe80::1 fe80::2 fe80::3");
         });
