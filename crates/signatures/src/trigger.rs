@@ -72,7 +72,7 @@ impl Signature {
 }
 
 impl<'a> Trigger<'a> {
-    /// The content to search a stream for, and how much of it must have come. The kernel sends up
+    /// The content to search a stream for, and how much of it must have come. The kernel punts
     /// the segment in which those bytes end, if the signature can match.
     pub fn needle(&self) -> Option<(&Needle<'a>, usize)> {
         match self {

@@ -83,7 +83,7 @@ impl Prefilter {
         Self { header, image, scopes }
     }
 
-    /// Tables that send every IP packet up.
+    /// Tables that punt every IP packet.
     pub fn everything() -> Self {
         Self {
             header: abi::Prefilter { everything: 1, ..Default::default() },

@@ -2,7 +2,7 @@
 
 use super::{ETHERNET, IPV4, IPV6, Layer, be16};
 
-// The kernel stage names these too, in `bpf/encapsulation.h`, to send their frames up.
+// The kernel stage names these too, in `bpf/inspect/encapsulation.h`, to punt their frames.
 const VLAN: u16 = 0x8100;
 const MPLS: u16 = 0x8847;
 const MPLS_MULTICAST: u16 = 0x8848;

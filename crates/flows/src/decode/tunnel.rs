@@ -2,7 +2,7 @@
 
 use super::{Context, Datagram, ETHERNET, IPV4, IPV6, Layer, UDP, be16};
 
-// The kernel stage has these ports too, in `bpf/encapsulation.h`, to send all their packets up.
+// The kernel stage has these ports too, in `bpf/inspect/encapsulation.h`, to punt their packets.
 const VXLAN_PORT: u16 = 4789;
 const GENEVE_PORT: u16 = 6081;
 const TEREDO_PORT: u16 = 3544;
