@@ -43,12 +43,14 @@ pub struct Flow {
     pub(crate) last_active: Duration,
     pub parties: Parties,
     pub protocol: u8,
-    /// The tags and tunnels of its first packet, for events between packets, as are the next two.
+    /// The tags and tunnels of its first packet, for events between packets.
     pub context: Context,
     pub has_ports: bool,
+    /// Where its first packet came.
     pub interface: Box<str>,
-    /// By end, as is the next.
+    /// By end.
     packets: [u64; 2],
+    /// By end.
     bytes: [u64; 2],
     pub verdict: FlowVerdict,
     /// The sid of the signature that has dropped it, or 0.

@@ -20,7 +20,7 @@ impl<B> Default for Outcome<B> {
     }
 }
 
-/// What has been decided for a whole flow, and should outlast the engine.
+/// What has been decided for a whole flow, and should outlast the daemon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ruling {
     /// It is dropped until it has been silent for so long. With the `sid` 0, no signature is to blame.

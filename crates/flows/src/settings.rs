@@ -1,4 +1,4 @@
-//! How an engine treats incomplete flows, and how much memory it may use.
+//! How a tracker treats incomplete flows, and how much memory it may use.
 
 const MEBIBYTE: usize = 1 << 20;
 

@@ -1,7 +1,7 @@
 //! The parsers' statistics.
 
 sanitizer_flows::counters! {
-    /// HTTP exchanges, DNS messages, and TLS and SSH handshakes begun.
+    /// Transactions begun, such as requests with their responses, or handshakes.
     app_transactions: Total,
     /// Messages that broke their protocol too badly to parse.
     app_errors: Total,

@@ -19,6 +19,8 @@ pub struct Descriptor {
     pub(crate) probe: ProbeFn,
     /// Its probe asks only for a word, with which any piece of text may begin.
     pub(crate) is_known_by_a_word: bool,
+    /// Whether bytes that the probe does not take can begin a message later in a connection.
+    pub(crate) may_follow: fn(&[u8]) -> bool,
     pub seeker: Option<Seeker>,
     /// Without one, the protocol is only recognised.
     pub parser: Option<ParserFn>,
@@ -43,8 +45,8 @@ pub struct Descriptor {
 pub struct Seeker {
     /// Where a message starts in a piece, and which way such a message goes.
     pub(crate) find: FindFn,
-    /// How many of the bytes before a position belong to a start that can be told only after it.
-    pub(crate) begun: fn(Direction, &[u8], usize) -> usize,
+    /// Where the start of a message straddles a position: how many of its bytes lie before that.
+    pub(crate) overhang: fn(Direction, &[u8], usize) -> usize,
     /// Each start that it can find holds one of these. The kernel searches for them.
     pub landmarks: &'static [&'static [u8]],
 }
@@ -58,6 +60,7 @@ impl Descriptor {
             transports: &[Transport::Tcp],
             probe,
             is_known_by_a_word: false,
+            may_follow: |_| false,
             seeker: None,
             parser: None,
             resumes: false,

@@ -38,8 +38,8 @@ pub trait Parser: Send {
     /// The transactions not yet released, oldest first: count from 0 until `None`.
     fn transaction(&self, position: usize) -> Option<&dyn Transaction>;
 
-    /// Positions that take in every transaction which has changed since the last call. A parser
-    /// that keeps many open at once narrows them, so that a packet costs only what it changes.
+    /// A range with the position of each transaction that has changed since the last call.
+    /// A parser that keeps many open narrows it, so that a packet costs only what it changes.
     fn take_changed(&mut self) -> Range<usize> {
         0..usize::MAX
     }

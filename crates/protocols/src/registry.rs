@@ -129,10 +129,10 @@ pub fn seek(direction: Direction, data: &[u8]) -> Option<(usize, Detection)> {
     })
 }
 
-/// How many of the bytes before `fresh` [`seek`] needs, to find a message that is told after it.
-pub fn begun(direction: Direction, data: &[u8], fresh: usize) -> usize {
+/// If the start of a message straddles the position `fresh`: how many of its bytes lie before that.
+pub fn overhang(direction: Direction, data: &[u8], fresh: usize) -> usize {
     let seekers = PROTOCOLS.iter().filter_map(|descriptor| descriptor.seeker.as_ref());
-    seekers.map(|seeker| (seeker.begun)(direction, data, fresh)).max().unwrap_or(0)
+    seekers.map(|seeker| (seeker.overhang)(direction, data, fresh)).max().unwrap_or(0)
 }
 
 #[test]

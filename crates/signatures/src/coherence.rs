@@ -42,7 +42,10 @@ fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
         last - first < 256 && PORTS.iter().any(|port| (first..=last).contains(port))
     });
     let is_everywhere = signature.services.is_empty() && ends.iter().all(|ports| ports.is_any());
-    let is_on_parsed = !signature.applications.is_empty() || others.iter().any(|it| it.is_parsed);
+    // The protocols whose files are not parsed all run over TCP.
+    let is_on_parsed = signature.protocol == Protocol::Udp
+        || !signature.applications.is_empty()
+        || others.iter().any(|it| it.is_parsed);
     Ok(!is_on_parsed && (names_port || is_everywhere || signature.services.iter().any(hides_files)))
 }
 

@@ -6,5 +6,6 @@ mod encapsulations;
 mod equivalence;
 mod far_apart;
 mod field_cases;
+mod picked_up;
 mod planted;
 mod steering;

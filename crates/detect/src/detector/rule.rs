@@ -170,8 +170,9 @@ pub struct Rule {
     /// As written, or implied by its buffers.
     pub direction: Option<Direction>,
     pub has_payload: bool,
-    /// Of its inspection of the raw payload, as is the next.
+    /// Of its inspection of the raw payload.
     pub anchor: Anchor,
+    /// More bytes of the raw payload can undo a match.
     pub is_provisional: bool,
     pub reach: Reach,
     /// Where its trigger is: the operation on the raw payload, and the bytes of that content.

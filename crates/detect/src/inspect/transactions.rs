@@ -69,7 +69,7 @@ impl Inspector<'_> {
         wakes_others
     }
 
-    /// Returns the same.
+    /// Tries the rules on one message. Returns as [`Self::match_transactions`] does.
     fn match_message(
         &mut self,
         rules: &ApplicationRules,

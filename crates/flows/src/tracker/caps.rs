@@ -7,7 +7,7 @@ use crate::table::Entry;
 use crate::{EndReason, FlowState, FlowVerdict, NextStage, Notice};
 
 /// The flows that hold more than this are the first to lose their bytes.
-const MUCH: usize = 64 << 10;
+const HEAVY_FLOW_BYTES: usize = 64 << 10;
 
 impl<S: FlowState> Tracker<S> {
     pub(super) fn most_flows(&mut self) -> usize {
@@ -46,7 +46,7 @@ impl<S: FlowState> Tracker<S> {
         flows.shrink(goal, 0, |it| {
             next_stage.notify(&mut it.flow, &mut it.state, Notice::MemoryShort)
         });
-        for least in [MUCH, 0] {
+        for least in [HEAVY_FLOW_BYTES, 0] {
             flows.shrink(goal, least, |entry| {
                 let [streams, parsers] = entry.own_memory().map(|bytes| bytes > 0);
                 counters.stream_cap_hits += u64::from(streams);

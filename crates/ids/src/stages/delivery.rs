@@ -54,6 +54,7 @@ impl Dispatch<'_> {
         let is_recognised = state.application.take(flow, delivery, &mut self.stages.parsing);
         self.note_discarded(flow, state);
         let State { application, detection } = state;
+        flow.is_encrypted = application.is_encrypted;
         if flow.parties.client != client {
             detection.forget_rules();
         }

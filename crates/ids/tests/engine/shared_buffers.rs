@@ -1,5 +1,6 @@
 //! A buffer that several protocols provide, and the keyword of the smallest of them.
 
+use sanitizer_signatures::{Source, Variables, load};
 use serde_json::json;
 
 use crate::rig::*;
@@ -23,6 +24,12 @@ fn a_rule_on_a_file_name_meets_it_in_tftp() {
         rig.send(&talk.udp(CLIENT, request.as_bytes()));
         assert_eq!(rig.finish(), sids, "{request:?}");
     }
+}
+
+#[test]
+fn and_is_not_warned_of() {
+    let source = Source { name: "test.rules".into(), text: RULES.replace("alert ip", "alert udp") };
+    assert_eq!(load(&[source], &Variables::default()).warnings(), [""; 0]);
 }
 
 #[test]

@@ -9,13 +9,13 @@ use crate::{AppProtocol, Detection};
 
 pub struct Doubt {
     protocol: AppProtocol,
-    /// The end whose bytes have told it.
+    /// The end in whose bytes the protocol was recognised.
     pub speaker: usize,
     /// The client, by the ports.
     pub client: usize,
     /// The other end's first bytes, which begin a message as a rule.
     pub answer: Opening,
-    /// The parser has said so. Signatures go on looking until that is certain.
+    /// The parser takes the rest for encrypted. Signatures search it until the finding is upheld.
     pub is_encrypted: bool,
 }
 
@@ -46,6 +46,7 @@ impl Doubt {
             Detection::NotYet if gap == 0 && self.answer.keep(0, data) => Finding::Open,
             found if found == expected => Finding::Upheld,
             Detection::Found { .. } => Finding::Overturned,
+            _ if self.answer.may_follow(self.protocol, data) => Finding::Upheld,
             _ if has_other_message || self.is_encrypted => Finding::Overturned,
             _ => Finding::Upheld,
         }

@@ -133,31 +133,33 @@ impl Application {
         let Flow { parties, connection, .. } = flow;
         let (gap, data) = match (connection, packet) {
             (Some(connection), _) => {
-                let (stream, mut begun) = (&connection.streams[sender], 0);
+                let (stream, mut overhang) = (&connection.streams[sender], 0);
                 if fresh < stream.next() && self.is_seeking(parties, sender) {
                     let from = fresh.saturating_sub(LOOKBACK).max(stream.start());
                     let (direction, known) = (parties.direction(sender), (fresh - from) as usize);
-                    begun = registry::begun(direction, stream.since(from), known) as u64;
+                    overhang = registry::overhang(direction, stream.since(from), known) as u64;
                 }
-                (gap.saturating_sub(begun), stream.since(fresh - begun))
+                (gap.saturating_sub(overhang), stream.since(fresh - overhang))
             }
             (None, Some((_, datagram))) if parties.transport == Some(Transport::Udp) => {
                 (0, datagram.rest)
             }
             (None, _) => return false,
         };
-        if !data.is_empty() && self.skippable(parties, sender) < gap + data.len() as u64 {
-            self.last_needed = time;
-        }
+        let is_needed =
+            !data.is_empty() && self.skippable(parties, sender) < gap + data.len() as u64;
         let is_recognised =
             (gap > 0 || !data.is_empty()) && self.feed(parties, sender, (gap, data), workspace);
+        if is_needed || is_recognised {
+            self.last_needed = time;
+        }
         if delivery.closes {
             self.close(parties.direction(sender), workspace);
         }
         is_recognised
     }
 
-    /// Takes a datagram, or the next bytes of a stream after a gap. Returns the same.
+    /// Takes a datagram, or the next bytes of a stream after a gap. Returns as [`Self::take`] does.
     fn feed(
         &mut self,
         parties: &mut Parties,

@@ -2,7 +2,7 @@
 
 use sanitizer_flows::Parties;
 
-use crate::{DETECTION_BYTES, Detection, registry};
+use crate::{AppProtocol, DETECTION_BYTES, Detection, registry};
 
 /// The most bytes of one side that are kept while the other may still tell the protocol.
 const OPENING_BYTES: usize = 4_096;
@@ -28,6 +28,12 @@ impl Opening {
         }
         let blanks = data.len() - data.trim_ascii_start().len();
         detect(&[&self.bytes, &data[..data.len().min(blanks + DETECTION_BYTES)]].concat())
+    }
+
+    /// Whether these first bytes can begin a message in the middle of a protocol's connection.
+    pub fn may_follow(&self, protocol: AppProtocol, data: &[u8]) -> bool {
+        let start = [&self.bytes, &data[..data.len().min(DETECTION_BYTES)]].concat();
+        (protocol.descriptor().may_follow)(&start)
     }
 
     /// Returns whether there was room.

@@ -8,7 +8,8 @@ use super::{Application, Parsing, Stage, Workspace};
 use crate::{AppProtocol, Counters, Detection, Transport, registry};
 
 /// In a flow that was picked up, the start of a message is looked for in so many bytes after each
-/// side's first, and for as long as only one has spoken. A side that only begins to send after the other has is at one.
+/// side's first, and for as long as only one has spoken. A side that only answers the other
+/// is taken to begin with a message.
 pub const SEEKING_BYTES: u64 = 16 << 10;
 
 /// What is known of a flow's application protocol.
@@ -53,6 +54,8 @@ impl Application {
             Finding::Overturned => {
                 (parties.client, parties.is_guess) = (doubt.client, true);
                 let mut openings = <[Opening; 2]>::default();
+                // The kernel may have bypassed the start of the speaker's next message.
+                openings[doubt.speaker].is_unknown = true;
                 openings[1 - doubt.speaker] = doubt.answer;
                 self.enter(Stage::Detecting(openings), workspace);
                 self.seeking = Some(SEEKING_BYTES);
@@ -132,7 +135,7 @@ impl Application {
         self.recognition != before
     }
 
-    /// Starts a parser, and gives it all that both ends have sent. The bytes of `end` have told it.
+    /// Starts a parser, and gives it all that both ends have sent. `end` has just sent `data`.
     fn begin(
         &mut self,
         protocol: AppProtocol,

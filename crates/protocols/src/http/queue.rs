@@ -20,7 +20,7 @@ impl Queue {
         self.exchanges.len()
     }
 
-    /// That of the first whose id is no lower.
+    /// The position of the first exchange whose id is at least this.
     pub fn position(&self, id: u64) -> usize {
         self.exchanges.partition_point(|(exchange, _)| exchange.id < id)
     }

@@ -11,8 +11,8 @@ use crate::{Counters, Parser, Status};
 const FOLLOWED_BYTES: u64 = 1 << 20;
 
 impl Http {
-    /// Takes a piece up to the last first line in it that is needed to find the stream's place.
-    /// Returns the rest, unless the stream is still lost.
+    /// Reads or skips a piece as far as it takes to find the stream's place again. Returns the rest,
+    /// or `None` if the stream is still lost.
     pub(super) fn recover<'a>(
         &mut self,
         direction: Direction,
@@ -66,7 +66,7 @@ impl Http {
         }
     }
 
-    /// Likewise the next response need not be sought while no request waits for it.
+    /// Lets the kernel bypass a lost response while no request waits for the next one.
     fn stop_seeking(&mut self) {
         let Stream { sought, has_lost_head, .. } = self.streams[ToClient.index()];
         let is_last = self.next_id - self.next_to_answer <= has_lost_head.into();

@@ -6,7 +6,7 @@ use memchr::memmem;
 use super::{METHODS, Probe, probe_request, starts_message};
 use crate::Seeker;
 
-pub const SEEKER: Seeker = Seeker { find: seek, begun, landmarks: LANDMARKS };
+pub const SEEKER: Seeker = Seeker { find: seek, overhang, landmarks: LANDMARKS };
 
 const LANDMARKS: &[&[u8]] =
     &[b"HTTP/1.1 ", b"HTTP/1.0 ", b" HTTP/1.1\r", b" HTTP/1.0\r", b" HTTP/1.1\n", b" HTTP/1.0\n"];
@@ -19,8 +19,8 @@ fn seek(direction: Direction, data: &[u8]) -> Option<(usize, Direction)> {
     found.filter(|&(start, sent)| start == 0 || sent == direction).min_by_key(|(start, _)| *start)
 }
 
-/// How many of the bytes before `fresh` belong to a first line that can be told only after it.
-fn begun(direction: Direction, data: &[u8], fresh: usize) -> usize {
+/// If a first line straddles the position `fresh`: how many of its bytes lie before that.
+fn overhang(direction: Direction, data: &[u8], fresh: usize) -> usize {
     let from = match direction {
         ToClient => fresh.saturating_sub(LANDMARKS[0].len() - 1),
         ToServer => memchr::memrchr2(b'\r', b'\n', &data[..fresh]).map_or(0, |end| end + 1),

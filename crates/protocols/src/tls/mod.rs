@@ -20,6 +20,7 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     keywords: KEYWORDS,
     // A rule on a certificate may look for the start of a long handshake as well.
     lookback: 16 << 10,
+    may_follow: |data| matches!(data, [CHANGE_CIPHER_SPEC..=HEARTBEAT, 3, 0..=4, ..]),
     is_common: true,
     ..Descriptor::new("tls", probe)
 };
