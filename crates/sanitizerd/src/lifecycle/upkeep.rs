@@ -23,6 +23,8 @@ const RETRY: Duration = Duration::from_secs(2);
 const ENGINE_PATIENCE: Duration = Duration::from_secs(1);
 /// How often expired entries and bans are cleared away, and the gateways looked up.
 const TIDY: Duration = Duration::from_secs(2);
+/// Freed memory is given back each time that this passes without a commit.
+const IDLE: Duration = Duration::from_secs(2);
 /// How often the IDS is asked what it has lost.
 const LOSSES: Duration = Duration::from_secs(2);
 
@@ -41,6 +43,7 @@ pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
     daemon.spawn(tidy_sets(daemon.clone()));
     daemon.spawn(super::flow_pressure::report(daemon.clone()));
     daemon.spawn(follow_losses(daemon.clone()));
+    daemon.spawn(release_memory_when_idle(daemon.clone()));
 }
 
 /// Keeps attachments, interface names and `@self` current.
@@ -149,5 +152,15 @@ async fn follow_losses(daemon: Arc<Daemon>) {
     loop {
         tokio::time::sleep(LOSSES).await;
         daemon.update_losses().await;
+    }
+}
+
+/// The allocator by itself gives memory back only while it is in use.
+async fn release_memory_when_idle(daemon: Arc<Daemon>) {
+    let mut states = daemon.watch();
+    loop {
+        if timeout(IDLE, states.changed()).await.is_err() {
+            _ = tokio::task::spawn_blocking(|| mimalloc::collect(true)).await;
+        }
     }
 }
