@@ -141,28 +141,34 @@ need_etcd() {
 	ln -sf ../etcd/usr/bin/{etcd,etcdctl} "$target/tools/bin"
 }
 
-# Suricata is only ever run by hand or by a test. Its package would start a service, so it is
-# unpacked among the tools, and only the libraries that it needs are installed.
+# Suricata is only ever run by hand or by a test. Version 8 is built for Debian 13, so it is unpacked
+# among the tools with all its libraries, and started through their loader. EVE's schema comes from
+# its source.
 need_suricata() {
-	local home=$target/tools/suricata release=()
-	have suricata && return
-	have apt-get || fail "suricata is missing; install version 7"
-	echo "Installing Suricata in $home" >&2
-	if grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
-		# Debian 12 has version 7 only as a backport. Apt takes none of those unasked.
-		release=(--target-release bookworm-backports)
-		grep -rqs '^[^#]*bookworm-backports' /etc/apt/sources.list{,.d} ||
-			echo "deb http://deb.debian.org/debian bookworm-backports main" |
-			as_root tee /etc/apt/sources.list.d/bookworm-backports.list >/dev/null
-	fi
-	as_root apt-get -qq update || true
-	rm -rf "$home"
-	mkdir -p "$home" "$target/tools/bin"
-	(cd "$home" && apt-get -qq "${release[@]}" download suricata)
-	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq "${release[@]}" \
-		satisfy --no-install-recommends "$(dpkg-deb --field "$home"/*.deb Depends)" >/dev/null
-	dpkg-deb --extract "$home"/*.deb "$home"
-	ln -sf ../suricata/usr/bin/suricata "$target/tools/bin"
+	local home=$target/tools/suricata-8 suites=trixie,trixie-backports packages archive
+	local apt=(suite_apt "$home/apt" "$suites" apt-get -qq --target-release trixie-backports)
+	[[ ! -f $home/schema.json ]] || return 0
+	have apt-get || fail "the tests take Suricata 8 from Debian, which needs apt"
+	echo "Installing Suricata 8 in $home" >&2
+	need_packages debian-archive-keyring xz-utils
+	rm -rf "$home" "$target/tools/bin/suricata"
+	mkdir -p "$target/tools/bin"
+	"${apt[@]}" update
+	mapfile -t packages < <("${apt[@]}" install --simulate --no-install-recommends suricata |
+		awk '$1 == "Inst" && $2 ~ /^(suricata$|lib|zlib)/ { print $2 }')
+	(cd "$home/apt" && "${apt[@]}" download "${packages[@]}" suricata-update &&
+		"${apt[@]}" source --download-only suricata)
+	for archive in "$home"/apt/*.deb; do dpkg-deb --extract "$archive" "$home"; done
+	cat >"$target/tools/bin/suricata" <<-EOF
+		#!/bin/sh
+		libraries="$home/usr/lib/x86_64-linux-gnu"
+		exec "\$libraries/ld-linux-x86-64.so.2" --library-path "\$libraries" "$home/usr/bin/suricata" "\$@"
+	EOF
+	chmod +x "$target/tools/bin/suricata"
+	tar --extract --to-stdout --wildcards --file "$home"/apt/suricata_*.orig.tar.?z \
+		'*/etc/schema.json' >"$home/apt/schema.json"
+	mv "$home/apt/schema.json" "$home"
+	rm -rf "$home/apt"
 }
 
 # Likewise unpacked, since its package would start a service. It needs no library but libc.
@@ -181,13 +187,14 @@ need_prometheus() {
 	ln -sf ../prometheus/usr/bin/{prometheus,promtool} "$target/tools/bin"
 }
 
-# Usage: suite_apt STATE_DIRECTORY SUITE apt-get|apt-cache ARGUMENT...
-# Runs apt on one suite of Debian's, with a state of its own, so it works on other releases too.
+# Usage: suite_apt STATE_DIRECTORY SUITE[,SUITE]... apt-get|apt-cache ARGUMENT...
+# Runs apt on some suites of Debian's, with a state of its own, so it works on other releases too.
 suite_apt() {
-	local keys=/usr/share/keyrings/debian-archive-keyring.gpg
+	local keys=/usr/share/keyrings/debian-archive-keyring.gpg suite
 	mkdir -p "$1/lists/partial"
-	echo "deb [arch=amd64 signed-by=$keys] ${DEBIAN_MIRROR:-http://deb.debian.org/debian} $2 main" \
-		>"$1/sources.list"
+	for suite in ${2//,/ }; do
+		echo "deb [arch=amd64 signed-by=$keys] ${DEBIAN_MIRROR:-http://deb.debian.org/debian} $suite main"
+	done | sed '${p;s/^deb/deb-src/}' >"$1/sources.list"
 	"$3" -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1" -o Dir::State::Status=/dev/null \
 		-o "Dir::Etc::SourceList=$1/sources.list" -o Dir::Etc::SourceParts=/dev/null \
 		-o APT::Architecture=amd64 -o APT::Sandbox::User=root "${@:4}"

@@ -19,12 +19,16 @@ pub fn built(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not built; use tests/run"))
 }
 
-/// The folder of settings that the Suricata on the path has come with.
-pub fn suricata_settings() -> PathBuf {
+/// Where the Suricata on the path is unpacked, with the schema of its records.
+pub fn suricata_home() -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).find_map(|it| it.join("suricata").canonicalize().ok());
-    let program = found.expect("suricata is not on PATH; use tests/run or benches/run");
-    program.ancestors().nth(3).unwrap().join("etc/suricata")
+    let mut homes = std::env::split_paths(&path).map(|it| it.with_file_name("suricata-8"));
+    homes.find(|it| it.is_dir()).expect("Suricata 8 is not on PATH; use tests/run or benches/run")
+}
+
+/// The folder of settings that Suricata has come with.
+pub fn suricata_settings() -> PathBuf {
+    suricata_home().join("etc/suricata")
 }
 
 /// What a program did.
