@@ -5,5 +5,7 @@
 
 mod eve;
 mod event;
+mod types;
 
 pub use event::{Alert, Event, Kind, Sink};
+pub use types::EventTypes;

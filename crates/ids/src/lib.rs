@@ -13,7 +13,7 @@ pub use bypass::{Bypass, StreamBypass};
 pub use counters::Counters;
 pub use engine::{Engine, EngineGroup, Outcome};
 pub use sanitizer_detect::{CrossFlowState, Detector};
-pub use sanitizer_events::{Alert, Event, Kind, Sink};
+pub use sanitizer_events::{Alert, Event, EventTypes, Kind, Sink};
 pub use sanitizer_flows::decode::holds_ip;
 pub use sanitizer_flows::{
     Counter, CounterKind, FlowId, Packet, Progress, Recall, Resumed, Ruling, Settings, Side, Way,

@@ -75,7 +75,7 @@ impl Dispatch<'_> {
             let (LaterStages { updates, records, .. }, protocol) =
                 (&*self.stages, parsing.protocol);
             parsing.release(updates, |transaction| {
-                if records.transactions.contains(protocol) {
+                if records.types.transactions.contains(protocol) {
                     (self.sink)(&Event::of_transaction(flow, protocol, transaction));
                 }
             });
@@ -87,7 +87,7 @@ impl Dispatch<'_> {
     pub(super) fn note_discarded(&mut self, flow: &Flow, state: &mut State) {
         while let Some(parsing) = self.stages.parsing.discarded.pop() {
             state.detection.forget_transactions();
-            if self.stages.records.transactions.contains(parsing.protocol) {
+            if self.stages.records.types.transactions.contains(parsing.protocol) {
                 for transaction in parsing.transactions() {
                     (self.sink)(&Event::of_transaction(flow, parsing.protocol, transaction));
                 }

@@ -7,20 +7,19 @@ mod notices;
 use std::sync::Arc;
 
 use sanitizer_detect::{CrossFlowState, DetectionState, Detector, Inspector};
-use sanitizer_events::{Event, Sink};
+use sanitizer_events::{Event, EventTypes, Sink};
 use sanitizer_flows::decode::Datagram;
 use sanitizer_flows::{Delivery, Flow, FlowState, NextStage, Notice, Packet, Pool};
-use sanitizer_protocols::{Application, ProtocolSet, Update};
+use sanitizer_protocols::{Application, Update};
 
 use crate::Bypass;
 
-/// The events that are given besides alerts.
+/// What an engine tells. It gives alerts in any case.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Records {
-    /// One for each flow that ends.
-    pub flows: bool,
-    /// One for each transaction of these protocols.
-    pub transactions: ProtocolSet,
+    pub types: EventTypes,
+    /// Alerts hold the payload and the packet.
+    pub payloads: bool,
 }
 
 /// What the later stages keep with each flow.

@@ -10,7 +10,7 @@ const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
 
 fn recording(rules: &str) -> Rig {
     let mut rig = Rig::new(rules);
-    rig.engine.set_records(Records { flows: true, transactions: AppProtocol::all().collect() });
+    rig.engine.set_records(Records { types: "flow,http,dns".parse().unwrap(), payloads: false });
     rig
 }
 

@@ -2,7 +2,7 @@
 
 use clap::ArgAction;
 use sanitizer_dataplane::default_max_flows;
-use sanitizer_ids::Settings;
+use sanitizer_ids::{EventTypes, Records, Settings};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "IDS")]
@@ -16,6 +16,12 @@ pub struct Tracking {
     /// The memory for the IDS's streams, parsers and fragments, such as 512MiB or 2G [default: 256MiB]
     #[arg(long, value_name = "SIZE", default_value_t = Settings::DEFAULT_MEMORY, hide_default_value = true, value_parser = memory)]
     ids_memory: usize,
+    /// The events to give, such as alert,flow,http,dns,tls,ssh,fileinfo,anomaly,stats, or all
+    #[arg(long, value_name = "TYPE,...", default_value = "alert,drop,ban")]
+    eve_types: EventTypes,
+    /// Put the payload and the packet into each alert
+    #[arg(long)]
+    eve_payload: bool,
 }
 
 /// As in Suricata, a kilobyte has 1,024 bytes.
@@ -30,6 +36,10 @@ fn memory(text: &str) -> Result<usize, &'static str> {
 }
 
 impl Tracking {
+    pub fn records(&self) -> Records {
+        Records { types: self.eve_types, payloads: self.eve_payload }
+    }
+
     pub fn settings(&self, fail_closed: bool) -> Settings {
         let (midstream, max_flows) = (self.midstream, self.max_flows as usize);
         Settings { midstream, max_flows, fail_closed, ..Settings::with_memory(self.ids_memory) }

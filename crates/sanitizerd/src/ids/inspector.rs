@@ -9,7 +9,7 @@ use sanitizer_abi::steering::{
     METADATA_HELD, METADATA_INSPECT, METADATA_OFFLOADED, METADATA_SENT, Placement,
 };
 use sanitizer_dataplane::{BlockedFlows, Flows};
-use sanitizer_ids::{Counters, Engine, EngineGroup, Packet, Settings, Way};
+use sanitizer_ids::{Counters, Engine, EngineGroup, Packet, Records, Settings, Way};
 
 use super::blocked;
 use super::prefilter::{self, Generation};
@@ -20,6 +20,7 @@ use crate::packet_io::{Inspector, Punted};
 /// What the inspectors of all shards have in common.
 pub struct Common {
     pub settings: Settings,
+    pub records: Records,
     pub events: Events,
     /// The kernel's table, from the first signatures on.
     pub flows: OnceLock<Arc<Flows>>,
@@ -31,9 +32,15 @@ pub struct Common {
 }
 
 impl Common {
-    pub fn new(settings: Settings, blocked: BlockedFlows, events: Events) -> Self {
+    pub fn new(
+        settings: Settings,
+        records: Records,
+        blocked: BlockedFlows,
+        events: Events,
+    ) -> Self {
         Self {
             settings,
+            records,
             events,
             flows: OnceLock::new(),
             blocked,
@@ -45,7 +52,13 @@ impl Common {
 
     /// One that has no signatures yet.
     fn engine(&self) -> Engine {
-        Engine::new(Arc::default(), self.group.clone(), self.settings.clone())
+        let mut engine = Engine::new(Arc::default(), self.group.clone(), self.settings.clone());
+        engine.set_records(self.records);
+        engine
+    }
+
+    pub fn has_signatures(&self) -> bool {
+        self.newest.lock().as_ref().is_some_and(|it| !it.detector.signatures().is_empty())
     }
 
     /// Comes before the kernel's swap. A shard changes over with the first packet that has met the

@@ -15,7 +15,7 @@ use ipnet::IpNet;
 use sanitizer_abi::steering::Placement;
 use sanitizer_api::Failure;
 use sanitizer_dataplane::Steering;
-use sanitizer_ids::{Counters, Detector};
+use sanitizer_ids::{Counters, Detector, Records};
 
 pub use arguments::Tracking;
 use inspector::{Common, CountersSnapshot, ShardInspector};
@@ -44,11 +44,12 @@ impl Ids {
     /// Becomes the inspector of `packet_io`. It has no signatures yet.
     pub fn new(
         settings: sanitizer_ids::Settings,
+        records: Records,
         packet_io: Arc<PacketIo>,
         steering: Arc<Steering>,
         events: Events,
     ) -> Self {
-        let common = Arc::new(Common::new(settings, steering.blocked_flows(), events));
+        let common = Arc::new(Common::new(settings, records, steering.blocked_flows(), events));
         let mut counters = Vec::new();
         packet_io.inspect_with(|| {
             let inspector = ShardInspector::new(common.clone());
@@ -77,6 +78,7 @@ impl Ids {
             let number = self.last_generation.fetch_add(1, Relaxed) + 1;
             Generation::new(number, detector, prefilter).map(Arc::new)
         };
+        let detector = detector_for(detector, self.common.records);
         let (generation, this) =
             (detector.map(prepare).transpose().map_err(kernel_failure)?, self.clone());
         Ok(Box::new(move || this.activate(generation)))
@@ -118,8 +120,14 @@ impl Ids {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {
-        home_net_warning(&self.counters()).into_iter().chain(self.losses.problems())
+        let warning = home_net_warning(&self.counters()).filter(|_| self.common.has_signatures());
+        warning.into_iter().chain(self.losses.problems())
     }
+}
+
+/// The detector that the IDS runs with, if it has to run: records need no signatures.
+pub fn detector_for(loaded: Option<Arc<Detector>>, records: Records) -> Option<Arc<Detector>> {
+    loaded.or_else(|| records.types.needs_packets().then(Arc::default))
 }
 
 /// The addresses that join the default `HOME_NET`, given each interface's placement and addresses.

@@ -78,7 +78,13 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let steering = dataplane.steering();
     let packet_io = Arc::new(PacketIo::new(&arguments.packet_io, steering.clone()));
     let settings = arguments.tracking.settings(arguments.packet_io.fail_closed);
-    let ids = Arc::new(Ids::new(settings, packet_io.clone(), steering.clone(), events.clone()));
+    let ids = Arc::new(Ids::new(
+        settings,
+        arguments.tracking.records(),
+        packet_io.clone(),
+        steering.clone(),
+        events.clone(),
+    ));
     let offload = Offload::new(packet_io.clone(), store.clone(), arguments.state_directory())?;
     let mut engine =
         Engine::new(store.clone(), dataplane, packet_io.clone(), arguments.xdp_mode.required())?;

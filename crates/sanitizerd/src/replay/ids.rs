@@ -61,6 +61,7 @@ pub struct ReplayIds {
 struct Log {
     /// The EVE file, or why it could not be written.
     file: Result<Option<EveFile>>,
+    takes_alerts: bool,
     alerts: u64,
 }
 
@@ -68,6 +69,7 @@ impl Log {
     fn add(&mut self, event: &Event) {
         self.alerts += u64::from(event.alert().is_some());
         if let Ok(Some(file)) = &mut self.file
+            && (self.takes_alerts || event.alert().is_none())
             && let Err(error) = file.write(event)
         {
             self.file = Err(error);
@@ -94,6 +96,8 @@ impl ReplayIds {
         )?;
         let mut engine =
             Engine::new(detector, EngineGroup::default(), arguments.tracking.settings(false));
+        let records = arguments.tracking.records();
+        engine.set_records(records);
         engine.set_recall(recall(flows.clone()));
         Ok(Self {
             engine,
@@ -101,7 +105,7 @@ impl ReplayIds {
             flows,
             answers: VecDeque::new(),
             delay: arguments.answer_delay.into(),
-            log: Log { file: Ok(file), alerts: 0 },
+            log: Log { file: Ok(file), takes_alerts: records.types.alerts, alerts: 0 },
         })
     }
 
@@ -140,7 +144,9 @@ impl ReplayIds {
     /// Ends the flows. Returns the number of alerts.
     pub fn finish(mut self) -> Result<u64> {
         self.engine.finish(&mut |event| self.log.add(event));
-        if let Some(warning) = crate::ids::home_net_warning(&self.engine.counters()) {
+        if let Some(warning) = crate::ids::home_net_warning(&self.engine.counters())
+            && !self.generation.detector.signatures().is_empty()
+        {
             eprintln!("warning: {warning}");
         }
         self.log.file?.map(EveFile::finish).transpose()?;

@@ -102,6 +102,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let capture = File::open(&arguments.capture).with_context(in_capture)?;
     let mut reader = Reader::new(capture).with_context(in_capture)?;
     let detector = arguments.signatures.load(&arguments.local, &arguments.surroundings())?;
+    let detector = crate::ids::detector_for(detector, arguments.ids.tracking.records());
     let (eve, output) = (arguments.signatures.eve.as_deref(), arguments.output.as_deref());
     eve.into_iter().chain(output).try_for_each(|path| spare_capture(path, &arguments.capture))?;
     let (mut runner, eve) = (TestRunner::load()?, eve.map(EveFile::create).transpose()?);
