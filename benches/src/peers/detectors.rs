@@ -57,7 +57,8 @@ impl Detector {
     pub fn suricata(driver: &Driver, rules: &Path) -> Result<Self> {
         let mut lane = Lane::with_program("Suricata", driver, "empty")?;
         let sources = files::read(&[rules])?.into_iter().filter(|it| it.name.ends_with(".rules"));
-        lane.daemon.write("all.rules", sources.map(|it| it.text + "\n").collect::<String>());
+        lane.daemon
+            .write("all.rules", sources.map(|it| format!("{}\n", it.text)).collect::<String>());
         // Its variables are those that it ships with.
         let shipped = fs::read_to_string(suricata_settings().join("suricata.yaml"))?;
         let variables =

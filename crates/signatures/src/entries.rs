@@ -91,7 +91,7 @@ pub fn load_chosen(
                 continue;
             };
             if is_chosen(&entry) {
-                match loader.parser.parse(&comment.text, || *dialect) {
+                match loader.parser.parse(&comment.text, source, || *dialect) {
                     Ok(signature) => loader.loaded.signatures.push(signature),
                     Err(reason) => {
                         loader.refuse(Place::of(index, source, &comment), Some(entry.sid), reason);

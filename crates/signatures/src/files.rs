@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use sanitizer_text::{self as text, Undecodable, printable};
 
 use crate::Source;
 use crate::limits::FILE_BYTES;
-use crate::load::{CLASSIFICATION_FILE, Content};
+use crate::load::{CLASSIFICATION_FILE, Content, REFERENCE_FILE};
 
 /// A file or folder that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -32,8 +33,8 @@ pub enum Problem {
 
 /// Reads files and folders, each file once.
 ///
-/// A folder means its `*.rules` files in the order of their names, its `classification.config`
-/// and its `threshold.config`. A `classification.config` beside a named file is read too.
+/// A folder means its `*.rules` files in the order of their names, its `classification.config`,
+/// `reference.config` and `threshold.config`. The first two are read beside a named file too.
 pub fn read(paths: &[impl AsRef<Path>]) -> Result<Vec<Source>, Error> {
     let mut sources = Vec::new();
     let mut seen = HashSet::new();
@@ -55,8 +56,9 @@ pub fn read(paths: &[impl AsRef<Path>]) -> Result<Vec<Source>, Error> {
 /// The files that [`read`] takes a path to mean.
 pub fn meant_by(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     if !path.is_dir() {
-        let classes = Some(path.with_file_name(CLASSIFICATION_FILE)).filter(|it| it.is_file());
-        return Ok([path.into()].into_iter().chain(classes).collect());
+        let beside = [CLASSIFICATION_FILE, REFERENCE_FILE].map(|name| path.with_file_name(name));
+        let beside = beside.into_iter().filter(|it| it.is_file());
+        return Ok([path.into()].into_iter().chain(beside).collect());
     }
     let mut files = Vec::new();
     for entry in path.read_dir()? {
@@ -68,7 +70,7 @@ pub fn meant_by(path: &Path) -> Result<Vec<PathBuf>, Problem> {
             Content::Rules => {
                 name.ends_with(".rules") && !name.starts_with('.') && !entry.path().is_dir()
             }
-            Content::Classes | Content::Thresholds => entry.path().is_file(),
+            _ => entry.path().is_file(),
         };
         files.extend(is_meant.then(|| (content, entry.path())));
     }
@@ -79,7 +81,7 @@ pub fn meant_by(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     }
 }
 
-fn read_text(path: &Path, room: &mut u64) -> Result<String, Problem> {
+fn read_text(path: &Path, room: &mut u64) -> Result<Arc<str>, Problem> {
     let bytes =
         text::read_bytes(sanitizer_files::open(path)?, *room).map_err(|error| match error {
             text::Error::Unreadable(cause) => Problem::Unreadable(cause),
@@ -91,6 +93,6 @@ fn read_text(path: &Path, room: &mut u64) -> Result<String, Problem> {
 }
 
 /// The text of a file's bytes.
-pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    Ok(text::decode(bytes)?.into_owned())
+pub fn decode(bytes: &[u8]) -> Result<Arc<str>, Problem> {
+    Ok(text::decode(bytes)?.into())
 }

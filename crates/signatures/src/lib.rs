@@ -20,6 +20,7 @@ mod load;
 mod model;
 mod options;
 mod reason;
+mod references;
 mod rule;
 pub mod state;
 mod statements;

@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -13,12 +14,14 @@ use crate::statements::{Statement, statements};
 use crate::{Reason, Refused, Signature, ThresholdConfig, Variables, thresholds};
 
 pub(crate) const CLASSIFICATION_FILE: &str = "classification.config";
+pub(crate) const REFERENCE_FILE: &str = "reference.config";
 
 /// What a file holds, going by its name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Content {
     Rules,
     Classes,
+    References,
     Thresholds,
 }
 
@@ -26,6 +29,7 @@ impl Content {
     pub fn of(file_name: &str) -> Self {
         match file_name.to_ascii_lowercase().as_str() {
             CLASSIFICATION_FILE => Self::Classes,
+            REFERENCE_FILE => Self::References,
             // Suricata's name, and Snort's.
             "threshold.config" | "threshold.conf" => Self::Thresholds,
             _ => Self::Rules,
@@ -34,11 +38,11 @@ impl Content {
 }
 
 /// The text of a file. It holds rules, unless its name is, or is a path that ends in,
-/// `classification.config`, `threshold.config` or `threshold.conf`, in any case.
+/// `classification.config`, `reference.config`, `threshold.config` or `threshold.conf`, in any case.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub name: String,
-    pub text: String,
+    pub text: Arc<str>,
 }
 
 impl Source {
@@ -64,7 +68,7 @@ pub struct Loaded {
     pub thresholds: ThresholdConfig,
 }
 
-/// Reads all that can be read. Classes apply to every rule, wherever their source is in the list.
+/// Reads all that can be read. Classes and schemes apply to every rule, wherever their source is.
 pub fn load(sources: &[Source], variables: &Variables) -> Loaded {
     let mut loader = Loader::read_all(&Vec::from_iter(sources), variables);
     loader.loaded.signatures.shrink_to_fit();
@@ -74,7 +78,8 @@ pub fn load(sources: &[Source], variables: &Variables) -> Loaded {
 /// Reads one rule, with the default variables and classes.
 pub fn parse(rule: &str) -> Result<Signature, Reason> {
     check_length(rule)?;
-    Parser::new(&Variables::default()).parse(rule.trim(), || Dialect::Suricata)
+    let source = Source { name: String::new(), text: rule.trim().into() };
+    Parser::new(&Variables::default()).parse(&source.text, &source, || Dialect::Suricata)
 }
 
 fn check_length(statement: &str) -> Result<(), Reason> {
@@ -125,8 +130,9 @@ impl<'a> Loader<'a> {
             statements: 0,
         };
         let numbered = sources.iter().enumerate();
-        let (classes, others): (Vec<_>, Vec<_>) =
-            numbered.partition(|(_, source)| source.content() == Content::Classes);
+        let (classes, others): (Vec<_>, Vec<_>) = numbered.partition(|(_, source)| {
+            matches!(source.content(), Content::Classes | Content::References)
+        });
         for (index, source) in classes.into_iter().chain(others) {
             loader.read(index, source);
         }
@@ -150,12 +156,15 @@ impl<'a> Loader<'a> {
                 Content::Classes => {
                     self.parser.classes.define(text).map_err(Reason::invalid("classification"))
                 }
+                Content::References => Arc::make_mut(&mut self.parser.schemes)
+                    .define(text)
+                    .map_err(Reason::invalid("reference")),
                 Content::Thresholds => {
                     let addresses = &mut self.parser.headers.addresses;
                     thresholds::configure(&mut self.loaded.thresholds, text, addresses)
                 }
                 Content::Rules => {
-                    self.parser.parse(text, || *dialect).map(|it| self.keep(it, place))
+                    self.parser.parse(text, source, || *dialect).map(|it| self.keep(it, place))
                 }
             });
             if let Err(reason) = outcome {

@@ -1,25 +1,35 @@
 //! Reads one rule.
 
+use std::sync::Arc;
+
 use crate::classes::Classes;
 use crate::dialect::Dialect;
 use crate::draft::Draft;
 use crate::header::Headers;
-use crate::{Reason, Signature, Variables, coherence, keywords, options};
+use crate::references::Schemes;
+use crate::{Reason, RuleText, Signature, Source, Variables, coherence, keywords, options};
 
 /// What the rules of one load share.
 pub struct Parser<'a> {
     pub headers: Headers<'a>,
     pub classes: Classes,
+    pub schemes: Arc<Schemes>,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(variables: &'a Variables) -> Self {
-        Self { headers: Headers::new(variables), classes: Classes::built_in() }
+        Self {
+            headers: Headers::new(variables),
+            classes: Classes::built_in(),
+            schemes: Arc::default(),
+        }
     }
 
+    /// `source` is the file that the rule stands in.
     pub fn parse(
         &mut self,
         rule: &str,
+        source: &Source,
         file_dialect: impl FnOnce() -> Dialect,
     ) -> Result<Signature, Reason> {
         let (header, body) = rule
@@ -35,6 +45,7 @@ impl<'a> Parser<'a> {
         }
         let mut signature = draft.finish()?;
         coherence::settle(&mut signature)?;
+        signature.text = RuleText::new(rule, &source.text, self.schemes.clone());
         Ok(signature)
     }
 }

@@ -39,7 +39,8 @@ fn rules() -> String {
     let step = std::env::var("SANITIZER_TEST_RULE_STEP").map_or(7, |text| text.parse().unwrap());
     let mut folder = data::public("rules");
     folder.retain(|path| path.ends_with("et-open"));
-    let text: String = files::read(&folder).unwrap().into_iter().map(|it| it.text + "\n").collect();
+    let text: String =
+        files::read(&folder).unwrap().into_iter().map(|it| format!("{}\n", it.text)).collect();
     let enabled = text.split_inclusive('\n').filter(|line| line.starts_with("alert"));
     let is_chosen = |(number, line): &(usize, &str)| {
         (number.is_multiple_of(step) || line.contains("flowbits:set"))

@@ -28,7 +28,8 @@ fn a_rule_on_a_file_name_meets_it_in_tftp() {
 
 #[test]
 fn and_is_not_warned_of() {
-    let source = Source { name: "test.rules".into(), text: RULES.replace("alert ip", "alert udp") };
+    let source =
+        Source { name: "test.rules".into(), text: RULES.replace("alert ip", "alert udp").into() };
     assert_eq!(load(&[source], &Variables::default()).warnings(), [""; 0]);
 }
 

@@ -17,7 +17,7 @@ pub struct Bundle {
 
 impl Bundle {
     pub fn new(name: String, uploader: Option<String>, files: Vec<Source>) -> Self {
-        let parts = files.iter().flat_map(|file| [&file.name, &file.text]);
+        let parts = files.iter().flat_map(|file| [&file.name, &*file.text]);
         let hashes: String = parts.map(|part| etag_of_bytes(part.as_bytes())).collect();
         let checksum = etag_of_bytes(hashes.as_bytes());
         Self { name, uploader, update_time: SystemTime::now(), files, checksum }

@@ -46,7 +46,7 @@ impl Store {
 pub fn put_source(db: &Connection, bundle: &Bundle) -> rusqlite::Result<usize> {
     forget_source(db, &bundle.name)?;
     for file in &bundle.files {
-        let values = [&bundle.name, &file.name, &file.text];
+        let values = [&bundle.name, &file.name, &*file.text];
         db.execute("INSERT INTO signature_files VALUES (NULL, ?, ?, ?)", values)?;
     }
     let values = params![bundle.name, messages::encode_bundle(bundle), bundle.checksum];

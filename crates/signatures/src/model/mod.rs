@@ -5,6 +5,7 @@ mod payload;
 mod regex;
 mod sets;
 mod state;
+mod text;
 mod threshold;
 mod transform;
 
@@ -22,6 +23,7 @@ pub use regex::{Regex, RegexFlags};
 pub use sanitizer_protocols::{AppProtocol, Buffer, Direction, Field, ProtocolSet};
 pub use sets::{AddressSet, PortSet, Ranges};
 pub use state::{BitChange, FlowIntOperand, HostBit, HostKey, Relation, StateChange, StateTest};
+pub use text::RuleText;
 pub use threshold::{
     Rate, Suppression, Threshold, ThresholdConfig, ThresholdKind, ThresholdOverride, Track,
 };
@@ -48,6 +50,7 @@ pub struct Signature {
     pub sid: u32,
     pub rev: u32,
     pub message: String,
+    pub text: RuleText,
     pub class: Option<Arc<Class>>,
     /// The `priority` option, else that of the class, else 3. EVE calls it `severity`.
     pub priority: u8,

@@ -11,8 +11,9 @@ fn a_folder_means_its_rules_and_its_configuration() {
     for name in wanted.into_iter().rev().chain(["._a.rules", "a.rules.bak", "LICENSE"]) {
         fs::write(path(name), name).unwrap();
     }
-    let texts =
-        |paths: &[_]| -> Vec<_> { read(paths).unwrap().into_iter().map(|it| it.text).collect() };
+    let texts = |paths: &[_]| -> Vec<_> {
+        read(paths).unwrap().into_iter().map(|it| it.text.to_string()).collect()
+    };
     assert_eq!(texts(&[path(""), path("./b.rules")]), wanted);
     assert_eq!(texts(&[path("b.rules")]), ["b.rules", "classification.config"]);
 }

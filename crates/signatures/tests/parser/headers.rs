@@ -11,7 +11,10 @@ fn header(text: &str) -> Signature {
 
 fn sources(list: &str, assignments: &[&str]) -> Arc<AddressSet> {
     let text = format!("alert ip {list} any -> any any (sid:1;)");
-    let loaded = load(&[Source { name: "a".into(), text }], &Variables::new(assignments).unwrap());
+    let loaded = load(
+        &[Source { name: "a".into(), text: text.into() }],
+        &Variables::new(assignments).unwrap(),
+    );
     assert_eq!(loaded.refused, []);
     loaded.signatures[0].source.addresses.clone()
 }

@@ -79,8 +79,10 @@ fn a_large_variable_is_not_copied_without_end() {
     let ports: Vec<_> = (0..32_000).map(|port| (port * 2).to_string()).collect();
     let variables = Variables::new([format!("MANY_PORTS={}", ports.join(","))]).unwrap();
     let rule = |sid| format!("alert tcp any any -> any [$MANY_PORTS,{sid}] (sid:{sid};)\n");
-    let loaded =
-        load(&[Source { name: "a".into(), text: (1..300).map(rule).collect() }], &variables);
+    let loaded = load(
+        &[Source { name: "a".into(), text: String::from_iter((1..300).map(rule)).into() }],
+        &variables,
+    );
     assert_eq!(loaded.signatures.len(), limits::RANGES / 32_001 - 1);
     assert!(loaded.refused.iter().all(|it| matches!(it.reason, Reason::Limit { .. })));
 }

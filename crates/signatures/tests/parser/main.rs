@@ -7,6 +7,7 @@ mod loading;
 mod mutations;
 mod options;
 mod payload;
+mod references;
 mod refusals;
 mod snort3;
 mod spellings;
