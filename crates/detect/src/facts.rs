@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sanitizer_flows::decode::{Context, Datagram};
 use sanitizer_flows::{Delivery, Direction, Flow, FlowSummary, Packet};
-use sanitizer_protocols::{Application, Recognition};
+use sanitizer_protocols::{Application, Recognition, RecognitionAnomaly};
 
 pub struct Facts<'a> {
     pub time: Duration,
@@ -31,6 +31,12 @@ pub struct FlowFacts {
     /// For `stream_size`: of the client, then of the server.
     pub stream_sizes: Option<[u64; 2]>,
     pub recognition: Recognition,
+    /// By direction: it differs from the flow's if that direction's first bytes did.
+    pub recognitions: [Recognition; 2],
+    /// Before the flow switched to another protocol.
+    pub original: Recognition,
+    /// What this packet has shown to be odd about the recognition.
+    pub anomaly: Option<RecognitionAnomaly>,
     /// The receiver has answered the bytes by which the protocol was recognised, or need not.
     pub recognition_confirmed: bool,
     /// What comes from this source could be dropped.
@@ -73,6 +79,9 @@ impl<'a> Facts<'a> {
                 verified: flow.proves_sources() && (packet.is_none() || delivery.has_right_numbers),
                 stream_sizes: sizes.map(|sizes| parties.in_order(sizes)),
                 recognition: application.recognition,
+                recognitions: Direction::BOTH.map(|it| application.recognition_of(it)),
+                original: application.original.map_or(application.recognition, Recognition::Found),
+                anomaly: application.anomaly.filter(|_| packet.is_some()),
                 sends_inline: parties.sends_inline[sender],
                 recognition_confirmed: application.is_confirmed(flow),
             }),

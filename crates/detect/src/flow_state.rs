@@ -1,7 +1,7 @@
 //! What signatures remember of one flow, and which of its bytes they still need.
 
 use sanitizer_flows::{Flow, Pool, Stream};
-use sanitizer_protocols::{Direction, Parsing, Update};
+use sanitizer_protocols::{Direction, Parsing, Recognition, Update};
 use sanitizer_signatures::state;
 
 use crate::Detector;
@@ -14,11 +14,11 @@ use crate::watch::{FAR, NEAR, Watch};
 pub struct DetectionState {
     /// That of the detector whose rules it names.
     generation: Option<u32>,
-    pub(crate) variables: Variables,
+    pub variables: Variables,
     /// The rules on addresses alone have had a packet.
     pub(crate) was_introduced: [bool; 2],
-    /// The rules on the application protocol alone have had a packet.
-    pub(crate) was_recognised: [bool; 2],
+    /// The rules on the application protocol alone have had a packet with this recognition.
+    pub(crate) was_recognised: [Recognition; 2],
     pub(crate) watches: [Watch; 2],
     pub(crate) reviews: Reviews,
 }
@@ -71,6 +71,7 @@ impl DetectionState {
     /// The parser is gone, and its transactions with it.
     pub fn forget_transactions(&mut self) {
         self.reviews = Reviews::default();
+        self.variables.forget_transactions();
     }
 
     /// Lets go of what names rules by their place in a detector, or depends on who the client is.

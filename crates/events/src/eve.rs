@@ -1,30 +1,16 @@
-//! An event in Suricata's EVE JSON, with its keys in Suricata's order.
+//! An event in Suricata's EVE JSON: what all kinds begin with, and the protocols' records.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, UNIX_EPOCH};
 
 use sanitizer_flows::{Direction, EndReason, FlowSummary};
-use sanitizer_signatures::{Metadata, Target};
+use sanitizer_protocols::{AppProtocol, in_full, members, object};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::{Alert, Event, Kind};
-
-/// Writes members of an object. A member that is marked with `?` is an `Option`, and left out if `None`.
-macro_rules! members {
-    ($object:ident) => {};
-    ($object:ident, $key:literal?: $value:expr $(, $($rest:tt)*)?) => {
-        if let Some(value) = $value {
-            $object.serialize_entry($key, &value)?;
-        }
-        members!($object $(, $($rest)*)?)
-    };
-    ($object:ident, $key:literal: $value:expr $(, $($rest:tt)*)?) => {
-        $object.serialize_entry($key, &$value)?;
-        members!($object $(, $($rest)*)?)
-    };
-    ($object:ident,) => {};
-}
+use crate::community_id::community_id;
+use crate::file::FileInfo;
+use crate::{Event, Kind, alert, metadata};
 
 impl Serialize for Event<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -41,99 +27,77 @@ impl Serialize for Event<'_> {
             "dest_ip": Address(self.destination),
             "dest_port": self.destination.port(),
             "proto": protocol_name(self.protocol),
+            "ip_v": if self.source.is_ipv4() { 4 } else { 6 },
             "icmp_type"?: details.icmp_type_and_code.map(|(kind, _)| kind),
             "icmp_code"?: details.icmp_type_and_code.map(|(_, code)| code),
             "pkt_src"?: details.origin,
+            "community_id": community_id(self),
             "tx_id"?: details.transaction.map(|transaction| transaction.id()),
-            "alert"?: self.alert().map(|alert| Matched(self, alert)),
         );
-        if let Some(transaction) = details.transaction {
-            let mut facts = serde_json::Map::new();
-            transaction.describe(&mut facts);
-            facts.iter().try_for_each(|(key, value)| event.serialize_entry(key, value))?;
-        }
-        if let Some(flow) =
-            details.flow.as_ref().filter(|_| !matches!(self.kind, Kind::Transaction(_)))
-        {
-            let is_to_server = flow.direction == Direction::ToServer;
-            members!(event,
-                "app_proto"?: self.app_protocol,
-                "direction"?: self.alert().map(|_| if is_to_server { "to_server" } else { "to_client" }),
-                "flow": Flow(self, flow),
-            );
+        metadata::add(self, &mut event)?;
+        match self.kind {
+            Kind::Alert(matched) => alert::add(self, matched, &mut event)?,
+            Kind::Transaction(_) => self.add_transaction(&mut event)?,
+            Kind::File(position) => {
+                self.add_transaction(&mut event)?;
+                members!(event, "app_proto"?: self.app_protocol, "fileinfo"?: FileInfo::of(self, position));
+            }
+            Kind::Anomaly(name) => {
+                members!(event, "anomaly": Anomaly { name, parser: self.app_protocol });
+            }
+            Kind::Flow(_) => {
+                self.add_protocols(&mut event)?;
+                members!(event, "flow"?: details.flow.as_ref().map(|flow| Flow(self, flow)));
+            }
         }
         event.end()
     }
 }
 
-/// The signature of an alert.
-struct Matched<'a>(&'a Event<'a>, Alert<'a>);
-
-impl Serialize for Matched<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self(&Event { source, destination, details, .. }, Alert { signature, blocked, .. }) =
-            *self;
-        let end = |address| End { address, has_port: details.has_ports };
-        let roles = signature.target.map(|target| match target {
-            Target::Source => [destination, source],
-            Target::Destination => [source, destination],
-        });
-        let mut alert = serializer.serialize_map(None)?;
-        members!(alert,
-            "action": if blocked { "blocked" } else { "allowed" },
-            "gid": signature.gid,
-            "signature_id": signature.sid,
-            "rev": signature.rev,
-            "signature": signature.message,
-            "category": signature.class.as_ref().map_or("", |class| &class.description),
-            "severity": signature.priority,
-            "source"?: roles.map(|[attacker, _]| end(attacker)),
-            "target"?: roles.map(|[_, target]| end(target)),
-            "metadata"?: Grouped::of(&signature.metadata),
-        );
-        alert.end()
-    }
-}
-
-struct End {
-    address: SocketAddr,
-    has_port: bool,
-}
-
-impl Serialize for End {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut end = serializer.serialize_map(None)?;
-        members!(end,
-            "ip": Address(self.address),
-            "port"?: self.has_port.then_some(self.address.port()),
-        );
-        end.end()
-    }
-}
-
-/// Metadata, with the values of each key in a list.
-struct Grouped<'a>(Vec<(&'a str, Vec<&'a str>)>);
-
-impl<'a> Grouped<'a> {
-    fn of(metadata: &'a Metadata) -> Option<Self> {
-        let mut groups: Vec<(_, Vec<_>)> = Vec::new();
-        for (key, value) in metadata.pairs() {
-            match groups.iter_mut().find(|(known, _)| *known == key) {
-                Some((_, values)) => values.push(value),
-                None => groups.push((key, vec![value])),
-            }
+impl Event<'_> {
+    pub(crate) fn add_transaction<M: SerializeMap>(&self, event: &mut M) -> Result<(), M::Error> {
+        let mut results = Ok(());
+        if let Some(transaction) = self.details.transaction {
+            transaction.describe(&mut |key, value| {
+                if results.is_ok() {
+                    results = event.serialize_entry(key, value);
+                }
+            });
         }
-        (!groups.is_empty()).then_some(Self(groups))
+        results
+    }
+
+    pub(crate) fn add_protocols<M: SerializeMap>(&self, event: &mut M) -> Result<(), M::Error> {
+        let Some(application) = self.details.application else { return Ok(()) };
+        let dissent = |direction| application.dissent.filter(|it| it.0 == direction)?.1.name();
+        members!(event,
+            "app_proto"?: self.app_protocol,
+            "app_proto_ts"?: dissent(Direction::ToServer),
+            "app_proto_tc"?: dissent(Direction::ToClient),
+            "app_proto_orig"?: application.original.map(AppProtocol::name).filter(|&it| Some(it) != self.app_protocol),
+        );
+        Ok(())
     }
 }
 
-impl Serialize for Grouped<'_> {
+struct Anomaly {
+    name: &'static str,
+    /// The protocol whose parser has found it, unless recognition has.
+    parser: Option<&'static str>,
+}
+
+impl Serialize for Anomaly {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(key, values)| (key, values)))
+        object!(serializer,
+            "app_proto"?: self.parser,
+            "type": "applayer",
+            "event": self.name,
+            "layer": if self.parser.is_some() { "proto_parser" } else { "proto_detect" },
+        )
     }
 }
 
-struct Flow<'a>(&'a Event<'a>, &'a FlowSummary);
+pub(crate) struct Flow<'a>(pub &'a Event<'a>, pub &'a FlowSummary);
 
 impl Serialize for Flow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -169,20 +133,18 @@ impl Serialize for Flow<'_> {
 }
 
 /// An end's IP address. Suricata writes those of IPv6 in full.
-struct Address(SocketAddr);
+pub(crate) struct Address(pub SocketAddr);
 
 impl Serialize for Address {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0.ip() {
             IpAddr::V4(address) => address.serialize(serializer),
-            IpAddr::V6(address) => {
-                address.segments().map(|it| format!("{it:04x}")).join(":").serialize(serializer)
-            }
+            IpAddr::V6(address) => serializer.serialize_str(&in_full(address)),
         }
     }
 }
 
-fn timestamp(time: Duration) -> String {
+pub fn timestamp(time: Duration) -> String {
     /// The end of the year 9999. A capture can claim a later time, which has no such form.
     const LATEST: Duration = Duration::from_secs(253_402_300_799);
     let mut text = humantime::format_rfc3339_micros(UNIX_EPOCH + time.min(LATEST)).to_string();

@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use sanitizer_detect::Match;
-use sanitizer_flows::{EndReason, Flow, FlowSummary};
-use sanitizer_protocols::{AppProtocol, Recognition, Transaction};
+use sanitizer_detect::{Match, Variables};
+use sanitizer_flows::{Direction, EndReason, Flow, FlowSummary};
+use sanitizer_protocols::{AppProtocol, Application, Finding, RecognitionAnomaly, Transaction};
 use sanitizer_signatures::Signature;
 
 /// Where an engine sends its events.
@@ -34,6 +34,10 @@ pub enum Kind<'a> {
     Alert(Alert<'a>),
     /// A transaction is complete, or its parser has been given up.
     Transaction(AppProtocol),
+    /// The file at this position of its message has ended.
+    File(usize),
+    /// By its name. It is in the event's transaction, or else in the flow's recognition.
+    Anomaly(&'static str),
     /// A flow has ended.
     Flow(EndReason),
 }
@@ -45,6 +49,8 @@ pub struct Alert<'a> {
     pub blocked: bool,
     /// The source is [not forged](sanitizer_detect::FlowFacts::verified).
     pub established_tcp: bool,
+    pub(crate) found: &'a Match<'a>,
+    pub(crate) shows_payload: bool,
 }
 
 /// What only the EVE form needs.
@@ -57,22 +63,24 @@ pub(crate) struct Details<'a> {
     pub has_ports: bool,
     pub icmp_type_and_code: Option<(u8, u8)>,
     pub flow: Option<FlowSummary>,
+    pub application: Option<&'a Application>,
+    pub variables: Option<&'a Variables>,
     pub transaction: Option<&'a dyn Transaction>,
 }
 
 impl<'a> Event<'a> {
-    pub fn of_match(found: &Match<'a>) -> Self {
-        let Match { signature, facts, blocked, interface, recognition, transaction } = *found;
+    pub fn of_match(found: &'a Match<'a>, shows_payload: bool) -> Self {
+        let Match { signature, facts, blocked, interface, application, variables, .. } = *found;
         let established_tcp = facts.flow.is_some_and(|flow| flow.verified);
         let icmp = facts.datagram().and_then(|datagram| datagram.icmp_header());
         Self {
-            kind: Kind::Alert(Alert { signature, blocked, established_tcp }),
+            kind: Kind::Alert(Alert { signature, blocked, established_tcp, found, shows_payload }),
             time: facts.time,
             source: facts.source,
             destination: facts.destination,
             protocol: facts.protocol,
             interface,
-            app_protocol: recognition.name(),
+            app_protocol: application.and_then(|it| it.recognition.name()),
             details: Details {
                 packet_number: facts.packet.and_then(|(packet, _)| packet.number),
                 origin: Some(facts.context.origin),
@@ -80,43 +88,83 @@ impl<'a> Event<'a> {
                 has_ports: facts.has_ports,
                 icmp_type_and_code: icmp.map(|header| (header[0], header[1])),
                 flow: facts.flow.map(|flow| flow.summary),
-                transaction,
+                application,
+                variables,
+                transaction: found.transaction,
             },
         }
     }
 
     pub fn of_transaction(
-        flow: &'a Flow,
+        subject: Subject<'a>,
         protocol: AppProtocol,
         transaction: &'a dyn Transaction,
     ) -> Self {
-        let mut event = Self::about(flow, Kind::Transaction(protocol), Some(protocol.name()));
-        event.details.transaction = Some(transaction);
+        let kind = Kind::Transaction(protocol);
+        Self::about(subject, kind, Direction::ToServer).within(protocol, transaction)
+    }
+
+    pub fn of_finding(
+        subject: Subject<'a>,
+        (protocol, transaction): (AppProtocol, &'a dyn Transaction),
+        direction: Direction,
+        finding: Finding,
+    ) -> Self {
+        let kind = match finding {
+            Finding::File(position) => Kind::File(position),
+            Finding::Anomaly(it) => {
+                Kind::Anomaly(protocol.descriptor().anomalies[usize::from(it.0)])
+            }
+        };
+        Self::about(subject, kind, direction).within(protocol, transaction)
+    }
+
+    pub fn of_recognition(
+        subject: Subject<'a>,
+        direction: Direction,
+        anomaly: RecognitionAnomaly,
+    ) -> Self {
+        Self::about(subject, Kind::Anomaly(anomaly.name()), direction)
+    }
+
+    pub fn of_ended_flow(
+        subject: Subject<'a>,
+        application: &'a Application,
+        reason: EndReason,
+    ) -> Self {
+        let mut event = Self::about(subject, Kind::Flow(reason), Direction::ToServer);
+        event.app_protocol = application.recognition.name();
+        event.details.application = Some(application);
         event
     }
 
-    pub fn of_ended_flow(flow: &'a Flow, recognition: Recognition, reason: EndReason) -> Self {
-        Self::about(flow, Kind::Flow(reason), recognition.name())
-    }
-
-    /// An event that goes from a flow's client to its server.
-    fn about(flow: &'a Flow, kind: Kind<'a>, app_protocol: Option<&'static str>) -> Self {
-        let [source, destination] = flow.parties.in_order(flow.parties.ends);
+    fn about(
+        Subject { flow, variables }: Subject<'a>,
+        kind: Kind<'a>,
+        direction: Direction,
+    ) -> Self {
+        let sender = flow.parties.in_order([0, 1])[direction.index()];
         Self {
             kind,
             time: flow.last_seen(),
-            source,
-            destination,
+            source: flow.parties.ends[sender],
+            destination: flow.parties.ends[1 - sender],
             protocol: flow.protocol,
             interface: &flow.interface,
-            app_protocol,
+            app_protocol: None,
             details: Details {
                 vlans: flow.context.vlans.ids(),
                 has_ports: flow.has_ports,
-                flow: Some(flow.summary(flow.parties.client)),
+                flow: Some(flow.summary(sender)),
+                variables: Some(variables),
                 ..Details::default()
             },
         }
+    }
+
+    fn within(mut self, protocol: AppProtocol, transaction: &'a dyn Transaction) -> Self {
+        (self.app_protocol, self.details.transaction) = (Some(protocol.name()), Some(transaction));
+        self
     }
 
     pub fn alert(&self) -> Option<Alert<'a>> {
@@ -128,7 +176,20 @@ impl<'a> Event<'a> {
         match self.kind {
             Kind::Alert(_) => "alert",
             Kind::Transaction(protocol) => protocol.name(),
+            Kind::File(_) => "fileinfo",
+            Kind::Anomaly(_) => "anomaly",
             Kind::Flow(_) => "flow",
         }
     }
+
+    pub(crate) fn direction(&self) -> Direction {
+        self.details.flow.map_or(Direction::ToServer, |flow| flow.direction)
+    }
+}
+
+/// The flow that a record is about.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub flow: &'a Flow,
+    pub variables: &'a Variables,
 }

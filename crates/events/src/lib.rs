@@ -3,9 +3,14 @@
 //! This crate does no I/O and reads no clock. It is internal to Sanitizer and may change in any
 //! release.
 
+mod alert;
+mod community_id;
 mod eve;
 mod event;
+mod file;
+mod metadata;
 mod types;
 
-pub use event::{Alert, Event, Kind, Sink};
+pub use eve::timestamp;
+pub use event::{Alert, Event, Kind, Sink, Subject};
 pub use types::EventTypes;

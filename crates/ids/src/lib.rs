@@ -8,6 +8,7 @@ mod bypass;
 mod counters;
 mod engine;
 mod stages;
+mod stats;
 
 pub use bypass::{Bypass, StreamBypass};
 pub use counters::Counters;
@@ -20,3 +21,4 @@ pub use sanitizer_flows::{
     innermost_addresses, is_fragment,
 };
 pub use stages::Records;
+pub use stats::{KernelCounts, stats_record};

@@ -46,6 +46,11 @@ impl Buffer {
     /// A file that is transferred, decompressed.
     pub const FILE_DATA: Buffer = Buffer::new("file.data").repeated();
     pub const FILE_NAME: Buffer = Buffer::new("file.name").repeated();
+    /// The digest's bytes, for each file that is whole. So are the next two.
+    pub const FILE_MD5: Buffer = Buffer::new("file.md5").repeated();
+    pub const FILE_SHA1: Buffer = Buffer::new("file.sha1").repeated();
+    pub const FILE_SHA256: Buffer = Buffer::new("file.sha256").repeated();
+    pub const FILE_HASHES: [Buffer; 3] = [Self::FILE_MD5, Self::FILE_SHA1, Self::FILE_SHA256];
 }
 
 impl Buffer {

@@ -31,6 +31,19 @@ pub struct Descriptor {
     /// Pairs of buffers of which the second has all that the first has. It is searched for both.
     pub same_bytes: &'static [(Buffer, Buffer)],
     pub keywords: &'static [(&'static str, Keyword)],
+    /// By direction: the names of a transaction's [progress](crate::Transaction::progress).
+    pub states: [&'static [&'static str]; 2],
+    /// The names of its [anomalies](crate::Anomaly).
+    pub anomalies: &'static [&'static str],
+    /// Suricata's names for failures of its own parser that this one does not have. Rules on them
+    /// load, and never match.
+    pub foreign_anomalies: &'static [&'static str],
+    /// A transaction has both directions.
+    pub is_two_way: bool,
+    /// The server says nothing before the client has.
+    pub(crate) client_begins: bool,
+    /// The only protocol that its parser [switches](crate::Status::Switched) to, if there is one.
+    pub(crate) switches_to: Option<&'static str>,
     /// The flags of `pcre` that name one of its buffers.
     pub regex_flags: &'static [(char, Buffer)],
     /// Files travel in it, whether or not its parser shows them.
@@ -67,6 +80,15 @@ impl Descriptor {
             buffers: &[],
             same_bytes: &[],
             keywords: &[],
+            states: [
+                &["request_started", "request_complete"],
+                &["response_started", "response_complete"],
+            ],
+            anomalies: &[],
+            foreign_anomalies: &[],
+            is_two_way: false,
+            client_begins: false,
+            switches_to: None,
             regex_flags: &[],
             carries_files: false,
             is_common: false,
@@ -80,6 +102,11 @@ impl Descriptor {
 pub struct Field(pub &'static str);
 
 impl Field {
+    /// The value for so many seconds since 1970, or before it.
+    pub fn time(seconds: i64) -> u64 {
+        seconds.abs_diff(i64::MIN)
+    }
+
     pub fn providers(self) -> ProtocolSet {
         let has = |keywords: &[(_, Keyword)]| keywords.iter().any(|it| it.1.field() == Some(self));
         AppProtocol::all().filter(|it| has(it.descriptor().keywords)).collect()
@@ -102,6 +129,14 @@ pub enum Keyword {
     Length(&'static [(&'static str, Buffer)]),
     /// Compares the field, whose largest value this is.
     Number(Field, u64),
+    /// Likewise, and some of its values have names.
+    Named(Field, u64, &'static [(&'static str, u16)]),
+    /// Compares the field, which is a [time](Field::time), with a date.
+    Date(Field),
+    /// The packet's time is between those of the two fields or, with `false`, it is not.
+    Now(Field, Field, bool),
+    /// Asks to keep something on disk, which is not done. The rest of its rule works.
+    Store,
     /// The field is the value of one word, or a hexadecimal number.
     Word(Field, &'static [(&'static str, u16)]),
     /// The field is the value of any word of a list, or with `!` of none.
@@ -114,6 +149,9 @@ impl Keyword {
     fn field(self) -> Option<Field> {
         match self {
             Self::Number(it, _)
+            | Self::Named(it, ..)
+            | Self::Date(it)
+            | Self::Now(it, ..)
             | Self::Word(it, _)
             | Self::AnyWord(it, _)
             | Self::AnyBit(it, _) => Some(it),

@@ -8,6 +8,7 @@ use crate::{Descriptor, Endpoints};
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     parser: Some(starttls::parser),
     is_known_by_a_word: true,
+    switches_to: Some("tls"),
     carries_files: true,
     ..Descriptor::new("ftp", probe)
 };

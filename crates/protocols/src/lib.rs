@@ -4,10 +4,12 @@
 //! names one. This crate does no I/O and reads no clock. It is internal to Sanitizer and may
 //! change in any release.
 
+mod anomaly;
 mod application;
 mod buffer;
 mod counters;
 mod descriptor;
+mod file;
 mod parser;
 mod probe;
 mod registry;
@@ -22,14 +24,17 @@ pub mod ssh;
 pub mod tftp;
 pub mod tls;
 
-pub use application::{Application, Parsing, Recognition, Update, Workspace};
+pub use anomaly::{Anomalies, Anomaly, RecognitionAnomaly};
+pub use application::{Application, Finding, Parsing, Recognition, Update, Workspace};
 pub use buffer::{Buffer, Case};
 pub use counters::Counters;
 pub use descriptor::{Descriptor, Field, Keyword, Seeker};
-pub use parser::{Parser, Readiness, Status, Transaction};
+pub use file::{File, FileState, Transfer};
+pub use parser::{Describe, Needs, Parser, Readiness, Status, Transaction};
 pub use registry::{AppProtocol, DETECTION_BYTES, Detection, ProtocolSet, detect};
 pub use sanitizer_flows::{Direction, Endpoints, Transport};
 pub use support::is_space;
+pub use support::text::{Text, in_full};
 
 /// Their probes are tried in this order. DNS is last, because it has no magic bytes.
 const PROTOCOLS: &[&Descriptor] = &[

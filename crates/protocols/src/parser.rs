@@ -6,9 +6,18 @@
 
 use std::ops::Range;
 
-use serde_json::{Map, Value};
+use crate::{Anomaly, AppProtocol, Buffer, Counters, Direction, Field, Transfer};
 
-use crate::{Buffer, Counters, Direction, Field};
+/// The work that a parser does only if a signature or a record asks for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    /// Files are followed to their end, for their hashes and their sizes when decompressed.
+    pub whole_files: bool,
+    pub anomalies: bool,
+}
+
+/// Takes the members that a transaction adds to an event.
+pub type Describe<'a> = &'a mut dyn FnMut(&'static str, &dyn erased_serde::Serialize);
 
 /// What a parser wants of its flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +37,12 @@ pub enum Status {
 pub trait Parser: Send {
     /// Takes the next bytes of a stream, cut anywhere, or one datagram.
     fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters);
+
+    /// Learns what is needed of the messages that begin from now on.
+    fn provide(&mut self, _needs: Needs) {}
+
+    /// Learns that the flow has [switched](Status::Switched) from another protocol.
+    fn succeed(&mut self, _previous: AppProtocol) {}
 
     /// Learns that `length` bytes of a stream were lost.
     fn gap(&mut self, _direction: Direction, _length: u64, _counters: &mut Counters) {}
@@ -121,11 +136,36 @@ pub trait Transaction {
     /// at its first byte. A buffer of another protocol or direction has none.
     fn buffer(&self, buffer: Buffer, direction: Direction, position: usize) -> Option<&[u8]>;
 
-    /// The value of a field, if this direction has one by now.
-    fn number(&self, _field: Field, _direction: Direction) -> Option<u64> {
+    /// The values that a field has by now in this direction: count from 0 until `None`.
+    fn number(&self, _field: Field, _direction: Direction, _position: usize) -> Option<u64> {
         None
     }
 
-    /// Adds its record to an EVE event, under the protocol's name.
-    fn describe(&self, event: &mut Map<String, Value>);
+    /// How far a direction has come, as a place in its [states](crate::Descriptor::states).
+    fn progress(&self, direction: Direction) -> Option<usize> {
+        Some(self.is_complete(direction).into())
+    }
+
+    /// Those found in a direction so far. The list only grows, and the revision rises with it.
+    fn anomalies(&self, _direction: Direction) -> &[Anomaly] {
+        &[]
+    }
+
+    /// Whether a signature on this direction sees the anomaly.
+    fn has_anomaly(&self, anomaly: Anomaly, direction: Direction) -> bool {
+        self.anomalies(direction).contains(&anomaly)
+    }
+
+    /// The files that a direction has begun: count from 0 until `None`.
+    fn file(&self, _direction: Direction, _position: usize) -> Option<Transfer<'_>> {
+        None
+    }
+
+    /// Whether it has come far enough to be worth a record of its own.
+    fn has_record(&self) -> bool {
+        true
+    }
+
+    /// Adds its object to an EVE event, under the protocol's name.
+    fn describe(&self, add: Describe<'_>);
 }

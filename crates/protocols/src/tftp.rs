@@ -1,13 +1,12 @@
 //! TFTP's requests (RFC 1350). Each is a transaction. The file itself travels between other ports.
 
-use serde_json::{Map, Value};
+use serde::Serialize;
 
 use crate::Direction::{self, ToServer};
 use crate::probe::Probe;
-use crate::support::insert_text;
 use crate::{
-    Buffer, Counters, Descriptor, Endpoints, Field, Keyword, Parser, Readiness, Status,
-    Transaction, Transport,
+    Buffer, Counters, Describe, Descriptor, Endpoints, Field, Keyword, Parser, Readiness, Status,
+    Text, Transaction, Transport,
 };
 
 const PORT: u16 = 69;
@@ -108,15 +107,19 @@ impl Transaction for Request {
         ((buffer, direction, position) == (Buffer::FILE_NAME, ToServer, 0)).then_some(&self.file)
     }
 
-    fn number(&self, field: Field, _: Direction) -> Option<u64> {
-        (field == OPCODE).then_some(self.opcode.into())
+    fn number(&self, field: Field, _: Direction, position: usize) -> Option<u64> {
+        ((field, position) == (OPCODE, 0)).then_some(self.opcode.into())
     }
 
-    fn describe(&self, event: &mut Map<String, Value>) {
-        let mut tftp = Map::new();
-        tftp.insert("packet".into(), if self.opcode == READ { "read" } else { "write" }.into());
-        insert_text(&mut tftp, "file", Some(&self.file));
-        insert_text(&mut tftp, "mode", Some(&self.mode));
-        event.insert("tftp".into(), tftp.into());
+    fn describe(&self, add: Describe<'_>) {
+        let packet = if self.opcode == READ { "read" } else { "write" };
+        add("tftp", &Record { packet, file: Text(&self.file), mode: Text(&self.mode) });
     }
+}
+
+#[derive(Serialize)]
+struct Record<'a> {
+    packet: &'static str,
+    file: Text<'a>,
+    mode: Text<'a>,
 }

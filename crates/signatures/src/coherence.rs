@@ -4,7 +4,7 @@ use sanitizer_protocols::{Case, Transport};
 
 use crate::{
     AppCondition, AppProtocol, Buffer, ByteRead, Direction, Inspection, Operation, Protocol,
-    ProtocolSet, Reason, Signature, Value,
+    ProtocolSet, ProtocolView, Reason, Signature, StateChange, StateTest, Value,
 };
 
 /// Sets the protocols that the buffers imply, and refuses a signature that could never match.
@@ -12,11 +12,17 @@ pub fn settle(signature: &mut Signature) -> Result<(), Reason> {
     signature.wants_unseen_files = wants_unseen_files(signature)?;
     signature.applications = applications(signature)?;
     check_protocols(signature)?;
-    check_direction(signature)?;
+    if signature.is_two_way {
+        settle_messages(signature)?
+    } else {
+        check_direction(signature)?
+    }
+    check_transaction_bits(signature)?;
     let mut stored = 0;
     for inspection in &mut signature.inspections {
         ignore_case_of_digits(inspection);
         check_case(inspection)?;
+        check_absence(inspection)?;
         check_order(&inspection.operations, &mut stored)?;
     }
     Ok(())
@@ -49,10 +55,11 @@ fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
     Ok(!is_on_parsed && (names_port || is_everywhere || signature.services.iter().any(hides_files)))
 }
 
-/// Suricata can find another protocol in each direction of a flow.
 fn check_protocols(signature: &Signature) -> Result<(), Reason> {
     let mut wanted = signature.app_conditions.iter().filter_map(|condition| match condition {
-        AppCondition::Protocol { any_of, negated: false } => Some(any_of),
+        AppCondition::Protocol { any_of, negated: false, view: ProtocolView::Sender } => {
+            Some(any_of)
+        }
         _ => None,
     });
     let first = wanted.next().map_or(&[][..], Vec::as_slice);
@@ -65,10 +72,7 @@ fn check_protocols(signature: &Signature) -> Result<(), Reason> {
 fn applications(signature: &Signature) -> Result<ProtocolSet, Reason> {
     let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
     let of_buffers = buffers.filter(|it| it.is_parsed).map(|it| (it.name, it.providers()));
-    let of_fields = signature.app_conditions.iter().filter_map(|condition| match condition {
-        AppCondition::Protocol { .. } => None,
-        AppCondition::Field(field, _) => Some((field.0, field.providers())),
-    });
+    let of_fields = signature.app_conditions.iter().filter_map(AppCondition::providers);
     let has_transport = |protocol: AppProtocol| match signature.protocol {
         Protocol::Ip | Protocol::Ipv4 | Protocol::Ipv6 => true,
         Protocol::Tcp => protocol.runs_over(Transport::Tcp),
@@ -102,6 +106,60 @@ fn check_direction(signature: &Signature) -> Result<(), Reason> {
         }
     }
     Ok(())
+}
+
+/// Gives each inspection of a rule with `=>` its message.
+fn settle_messages(signature: &mut Signature) -> Result<(), Reason> {
+    let invalid = |part, problem: &str| Reason::Invalid { part, problem: problem.into() };
+    signature.applications = signature.applications.retain(|it| it.descriptor().is_two_way);
+    if signature.applications.is_empty() || !signature.needs_parser() {
+        return Err(invalid(
+            "=>",
+            "it needs buffers of a protocol whose transactions go both ways",
+        ));
+    } else if signature.flow.direction.replace(Direction::ToClient).is_some() {
+        return Err(invalid("=>", "the rule sees both directions, so it cannot ask for one"));
+    }
+    for Inspection { buffer, direction, .. } in &mut signature.inspections {
+        *direction = match (*direction, buffer.direction) {
+            _ if !buffer.is_parsed => {
+                return Err(invalid(buffer.name, "=> sees only a parser's buffers"));
+            }
+            (None, None) => {
+                return Err(invalid(buffer.name, "with =>, add :to_server or :to_client"));
+            }
+            (Some(given), Some(only)) if given != only => {
+                return Err(invalid(buffer.name, "it goes the other way"));
+            }
+            (given, only) => given.or(only),
+        };
+    }
+    Ok(())
+}
+
+fn check_transaction_bits(signature: &Signature) -> Result<(), Reason> {
+    let has_one =
+        signature.state_tests.iter().any(|it| matches!(it, StateTest::TransactionBit { .. }))
+            || signature
+                .state_changes
+                .iter()
+                .any(|it| matches!(it, StateChange::TransactionBit { .. }));
+    if has_one && !signature.needs_parser() {
+        let problem = "with track tx, the rule needs a buffer such as http.uri".into();
+        return Err(Reason::Invalid { part: "xbits", problem });
+    }
+    Ok(())
+}
+
+fn check_absence(inspection: &Inspection) -> Result<(), Reason> {
+    let problem = match inspection.operations[..] {
+        [Operation::Absent { or_else: true }] => "with or_else, a test of the buffer must follow",
+        [Operation::Absent { or_else: false }, _, ..] => {
+            "a test of the buffer follows, so it needs or_else"
+        }
+        _ => return Ok(()),
+    };
+    Err(Reason::Invalid { part: "absent", problem: problem.into() })
 }
 
 fn ignore_case_of_digits(inspection: &mut Inspection) {
@@ -138,6 +196,7 @@ fn check_order(operations: &[Operation], stored: &mut u64) -> Result<(), Reason>
             Operation::ByteJump(it) => (reading(&it.read, None), None),
             Operation::ByteExtract(it) => (reading(&it.read, None), Some(it.variable)),
             Operation::ByteMath(it) => (reading(&it.read, Some(it.operand)), Some(it.variable)),
+            Operation::Absent { .. } | Operation::Entropy(_) => continue,
             Operation::Base64Decode(it) => {
                 check_order(&it.operations, stored)?;
                 continue;

@@ -4,10 +4,12 @@ use std::sync::LazyLock;
 
 use sanitizer_protocols::Transport;
 
+use crate::keywords::require_state;
 use crate::lists::{Lists, split_outside_brackets};
 use crate::values::{find, first_word};
 use crate::{
-    Action, AddressSet, AppProtocol, Endpoint, PortSet, Protocol, Reason, Signature, Variables,
+    Action, AddressSet, AppProtocol, Endpoint, Numbers, PortSet, Protocol, Reason, Signature,
+    Variables,
 };
 
 const ACTIONS: &[(&str, Action)] = &[
@@ -79,6 +81,11 @@ impl<'a> Headers<'a> {
                 ));
             }
         };
+        let (protocol, hook) =
+            protocol.split_once(':').map_or((protocol, None), |it| (it.0, Some(it.1)));
+        let is_two_way = arrow == "=>";
+        let (source, destination) =
+            if is_two_way { (destination, source) } else { (source, destination) };
         let unknown_action = || Reason::unsupported("action", action, names(ACTIONS));
         let mut negates_addresses = false;
         let mut endpoint = |[addresses, ports]: [&str; 2]| {
@@ -92,8 +99,9 @@ impl<'a> Headers<'a> {
             source: endpoint(source)?,
             destination: endpoint(destination)?,
             negates_addresses,
-            bidirectional: find(arrow, &[("->", false), ("<>", true)])
-                .ok_or(Reason::Syntax("the arrow in a header is \"->\" or \"<>\""))?,
+            bidirectional: find(arrow, &[("->", false), ("=>", false), ("<>", true)])
+                .ok_or(Reason::Syntax("the arrow in a header is \"->\", \"=>\" or \"<>\""))?,
+            is_two_way,
             ..Signature::default()
         };
         let application = find(protocol, &APPLICATIONS);
@@ -108,6 +116,10 @@ impl<'a> Headers<'a> {
                 Reason::unsupported("protocol", protocol, known)
             })?,
         };
+        if let Some(state) = hook {
+            let reached = |min| Numbers { min, max: u64::MAX, negated: false };
+            require_state(&mut signature, state, reached).map_err(Reason::invalid("protocol"))?;
+        }
         Ok(signature)
     }
 }

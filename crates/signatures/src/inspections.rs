@@ -6,8 +6,8 @@
 use crate::dialect::Dialect;
 use crate::values::Parsed;
 use crate::{
-    Buffer, ByteJump, ByteRead, Content, Encoding, Inspection, JumpOrigin, Operation, Reason,
-    Transform, Value,
+    Buffer, ByteJump, ByteRead, Content, Direction, Encoding, Inspection, JumpOrigin, Operation,
+    Reason, Transform, Value,
 };
 
 pub struct Inspections {
@@ -26,6 +26,7 @@ const PAYLOAD: usize = 0;
 /// One mention of a buffer.
 struct View {
     buffer: Buffer,
+    direction: Option<Direction>,
     transforms: Vec<Transform>,
     /// For `base64_data`: the step that decodes it.
     decoded_by: Option<usize>,
@@ -45,7 +46,7 @@ impl Inspections {
     }
 
     fn view(&mut self, buffer: Buffer) -> usize {
-        self.views.push(View { buffer, transforms: Vec::new(), decoded_by: None });
+        self.views.push(View { buffer, direction: None, transforms: Vec::new(), decoded_by: None });
         self.views.len() - 1
     }
 
@@ -72,6 +73,24 @@ impl Inspections {
         self.sticky = (!resets).then(|| self.view(buffer));
     }
 
+    /// Says which message the sticky buffer is in.
+    pub fn direct(&mut self, direction: Option<Direction>) {
+        self.sticky.inspect(|&view| self.views[view].direction = direction);
+    }
+
+    pub fn selected(&self) -> Buffer {
+        self.views[self.sticky.unwrap_or(PAYLOAD)].buffer
+    }
+
+    /// Adds an operation that must be the first on a parser's buffer.
+    pub fn begin_with(&mut self, operation: Operation) -> Parsed {
+        if !self.selected().is_parsed || self.sticky.is_some_and(|view| self.is_used(view)) {
+            return Err("it must directly follow a sticky buffer, such as http.referer".into());
+        }
+        self.push(operation);
+        Ok(())
+    }
+
     pub fn select_decoded(&mut self) -> Parsed {
         let is_decode = |step: &Step| matches!(step.operation, Operation::Base64Decode(_));
         let step = self.steps.iter().rposition(is_decode).ok_or("it must follow base64_decode")?;
@@ -85,7 +104,7 @@ impl Inspections {
     pub fn transform(&mut self, transform: Transform) -> Parsed {
         const MISPLACED: &str = "it must directly follow a sticky buffer, such as http.uri";
         let mut view = self.sticky.ok_or(MISPLACED)?;
-        let View { buffer, ref transforms, decoded_by } = self.views[view];
+        let View { buffer, direction, ref transforms, decoded_by } = self.views[view];
         let is_late = self.is_used(view);
         if buffer == Buffer::PAYLOAD || decoded_by.is_some() || (is_late && !transforms.is_empty())
         {
@@ -93,6 +112,7 @@ impl Inspections {
         } else if is_late {
             view = self.view(buffer);
             self.sticky = Some(view);
+            self.direct(direction);
         }
         self.views[view].transforms.push(transform);
         Ok(())
@@ -209,12 +229,19 @@ impl Inspections {
         let mut placed = vec![None; self.views.len()];
         for Step { view, operation } in self.steps {
             let index = *placed[view].get_or_insert_with(|| {
-                let buffer = self.views[view].buffer;
+                let View { buffer, direction, .. } = self.views[view];
                 let transforms = std::mem::take(&mut self.views[view].transforms);
-                let is_same = |it: &Inspection| it.buffer == buffer && it.transforms == transforms;
-                let Some(index) = inspections.iter().position(is_same).filter(|_| !buffer.repeats)
-                else {
-                    inspections.push(Inspection { buffer, transforms, operations: Vec::new() });
+                let is_same = |it: &Inspection| {
+                    (it.buffer, it.direction, &it.transforms) == (buffer, direction, &transforms)
+                };
+                let is_apart = buffer.repeats || matches!(operation, Operation::Absent { .. });
+                let Some(index) = inspections.iter().position(is_same).filter(|_| !is_apart) else {
+                    inspections.push(Inspection {
+                        buffer,
+                        direction,
+                        transforms,
+                        operations: Vec::new(),
+                    });
                     return inspections.len() - 1;
                 };
                 if self.dialect == Dialect::Snort3 {

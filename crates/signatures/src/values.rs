@@ -51,6 +51,22 @@ pub fn after_name<'a>(setting: &'a str, name: &str) -> Option<&'a str> {
     start.eq_ignore_ascii_case(name).then(|| value.trim_start())
 }
 
+/// The value of each of these settings, which may come in any order or be left out.
+pub fn settings<'a, const N: usize>(
+    text: &'a str,
+    names: [&str; N],
+) -> Parsed<[Option<&'a str>; N]> {
+    let mut values = [None; N];
+    for setting in arguments(text).filter(|setting| !setting.is_empty()) {
+        let mut named = names.iter().zip(&mut values);
+        let found = named.find_map(|(name, slot)| Some((slot, after_name(setting, name)?)));
+        let (slot, value) =
+            found.ok_or_else(|| expected(&format!("one of {}", names.join(" ")), setting))?;
+        set_once(slot, value)?;
+    }
+    Ok(values)
+}
+
 /// The first word and what follows it, as in `count 5`.
 pub fn first_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim()))
@@ -126,15 +142,20 @@ pub fn quantity(text: &str, largest: u64) -> Parsed<u64> {
     }
 }
 
+/// What is before an operator, the operator, and what follows it. Only the last is always there.
+pub fn split_comparison(text: &str) -> (&str, &str, &str) {
+    const SIGNS: [char; 5] = ['<', '>', '=', '!', '-'];
+    let (left, rest) = text.split_at(text.find(SIGNS).unwrap_or(0));
+    let right = rest.trim_start_matches(SIGNS);
+    (left, &rest[..rest.len() - right.len()], right)
+}
+
 /// `5`, `!5`, `<5`, `>=5`, `1<>5` and `1-5` (both without their ends), or `1<=>5` (with them). A
 /// range may be negated too.
 pub fn comparison(text: &str, largest: u64) -> Parsed<Numbers> {
     let bound = |text| quantity(text, largest).map(i128::from);
     let (negated, text) = negation(text);
-    let start = text.find(['<', '>', '=', '!', '-']).unwrap_or(0);
-    let (left, rest) = text.split_at(start);
-    let right = rest.trim_start_matches(['<', '>', '=', '!', '-']);
-    let operator = &rest[..rest.len() - right.len()];
+    let (left, operator, right) = split_comparison(text);
     let (min, max) = match (left, operator) {
         ("", "" | "=" | "==") => (bound(right)?, bound(right)?),
         ("", "<") => (0, bound(right)? - 1),

@@ -27,6 +27,10 @@ impl Loaded {
                  one, and another takes precedence",
                 self.thresholds.overruled(&self.signatures),
             ),
+            about(
+                "these alert, but no file or certificate is stored for them",
+                self.signatures.iter().filter(|it| it.wants_storing).map(Signature::id),
+            ),
             about("a threshold or suppress names these, which are not in force", self.absent()),
         ];
         lines.into_iter().flatten().collect()
@@ -48,14 +52,14 @@ impl Loaded {
     fn lacking_flowbits(&self) -> impl Iterator<Item = &Signature> {
         let changes = self.signatures.iter().flat_map(|it| &it.state_changes);
         let settable = changes.filter_map(|change| match change {
-            StateChange::FlowBit { name, change } if *change != BitChange::Unset => Some(name),
+            StateChange::FlowBit { name, change } if *change != BitChange::Unset => Some(&**name),
             _ => None,
         });
         let settable: FxHashSet<_> = settable.collect();
         self.signatures.iter().filter(move |signature| {
             signature.state_tests.iter().any(|test| {
                 matches!(test, StateTest::FlowBits { any_of, set: true }
-                    if !any_of.iter().any(|name| settable.contains(name)))
+                    if !any_of.iter().any(|name| settable.contains(name.as_str())))
             })
         })
     }

@@ -43,7 +43,7 @@ impl<'a> Provoker<'a> {
         for signature in signatures {
             for change in &signature.state_changes {
                 if let StateChange::FlowBit { name, change: BitChange::Set } = change {
-                    setters.entry(name.as_str()).or_insert(signature);
+                    setters.entry(&**name).or_insert(signature);
                 }
             }
         }

@@ -47,7 +47,7 @@ impl Prefilter {
         let mut header = abi::Prefilter::default();
         let (mut patterns, mut scopes) = (Patterns::default(), Scopes::default());
         let on_packets: Vec<_> =
-            signatures.iter().chain(&landmarks).filter(|it| !it.needs_parser()).collect();
+            signatures.iter().chain(&landmarks).filter(|it| !it.needs_no_prefilter()).collect();
 
         for (section, protocol) in TRANSPORTS.into_iter().enumerate() {
             let (mut windows, mut heads) = (Vec::new(), Vec::new());

@@ -7,8 +7,10 @@ mod reach;
 mod rule;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use sanitizer_protocols::Needs;
 use sanitizer_signatures::{
-    AddressSet, AppProtocol, Buffer, Direction, Protocol, Signature, ThresholdConfig, Transform,
+    AddressSet, AppCondition, AppProtocol, Buffer, Direction, Protocol, Signature, ThresholdConfig,
+    Transform,
 };
 
 use self::endpoints::EndpointIndex;
@@ -25,6 +27,8 @@ pub struct Detector {
     rules: Vec<Rule>,
     thresholds: ThresholdConfig,
     pub home_net: AddressSet,
+    /// What the signatures need of the parsers.
+    pub needs: Needs,
     pub(crate) regexes: Regexes,
     /// The flow bits and counters without which some rule on raw packets cannot match.
     pub(crate) required_variables: FxHashSet<u64>,
@@ -116,6 +120,7 @@ impl Detector {
             rules,
             thresholds: thresholds.clone(),
             home_net,
+            needs: needs(&signatures),
             regexes,
             required_variables,
             first_packet_rules: EndpointIndex::new(&first_packet),
@@ -162,6 +167,15 @@ impl Detector {
 fn searched_for(buffer: Buffer, protocol: AppProtocol) -> Buffer {
     let mut pairs = protocol.descriptor().same_bytes.iter();
     pairs.find(|(part, _)| *part == buffer).map_or(buffer, |&(_, whole)| whole)
+}
+
+fn needs(signatures: &[Signature]) -> Needs {
+    let mut inspections = signatures.iter().flat_map(|it| &it.inspections);
+    let mut conditions = signatures.iter().flat_map(|it| &it.app_conditions);
+    Needs {
+        whole_files: inspections.any(|it| Buffer::FILE_HASHES.contains(&it.buffer)),
+        anomalies: conditions.any(|it| matches!(it, AppCondition::Anomaly(..))),
+    }
 }
 
 const NOT_TCP: usize = 2;

@@ -60,6 +60,7 @@ impl Step {
                     is_required: !content.negated,
                 })
             }
+            Operation::Absent { .. } | Operation::Entropy(_) => Some(open(false, 0)),
             Operation::Regex(regex) => Some(open(regex.relative, 0)),
             Operation::IsDataAt { position, relative, .. } => {
                 Some(closed(*relative, size(Some(*position))? + 1))

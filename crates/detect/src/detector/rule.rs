@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashSet;
+use sanitizer_protocols::Recognition;
 use sanitizer_signatures::state::name_key;
 use sanitizer_signatures::trigger::Trigger;
 use sanitizer_signatures::{
-    Action, BitChange, Buffer, Content, Direction, FlowConditions, HeaderCondition, HeaderField,
-    Inspection, JumpOrigin, Operation, Regex, Signature, StateChange, StateTest, Threshold,
-    ThresholdConfig, Value,
+    Action, AppCondition, BitChange, Buffer, Content, Direction, FlowConditions, HeaderCondition,
+    HeaderField, Inspection, JumpOrigin, Operation, Regex, Signature, StateChange, StateTest,
+    Threshold, ThresholdConfig, Value,
 };
 
 use super::patterns::{LONGEST_PATTERN, Pattern};
@@ -56,7 +57,14 @@ impl Scope {
         }
         let is_plain = signature.applications.is_empty() && asks_only_for_endpoints(signature);
         let only_direction = FlowConditions { direction: None, ..signature.flow };
-        if !is_plain || only_direction != FlowConditions::default() {
+        let is_early = |condition: &AppCondition| match condition {
+            AppCondition::Protocol { any_of, .. } => any_of.contains(&Recognition::Pending),
+            _ => true,
+        };
+        if !is_plain
+            || signature.app_conditions.iter().any(is_early)
+            || only_direction != FlowConditions::default()
+        {
             Self::Packet
         } else if !signature.app_conditions.is_empty() {
             Self::Recognition
@@ -119,6 +127,7 @@ fn anchor(inspection: &Inspection) -> Anchor {
             Operation::IsDataAt { relative, .. } | Operation::Length { relative, .. } => {
                 (fixed_if(from_start(*relative)), false)
             }
+            Operation::Absent { .. } | Operation::Entropy(_) => (Anchor::Fixed, false),
             Operation::ByteTest(test) => (fixed_if(from_start(test.read.relative)), false),
             Operation::ByteJump(jump) => {
                 let to_start = jump.origin == JumpOrigin::BufferStart;
@@ -149,6 +158,7 @@ fn is_provisional(operation: &Operation) -> bool {
         Operation::Regex(regex) => {
             regex.negated || ["$", "(?!"].iter().any(|it| regex.pattern.contains(it))
         }
+        Operation::Absent { .. } | Operation::Entropy(_) => true,
         Operation::IsDataAt { negated, .. } => *negated,
         Operation::Length { length, .. } => !length.contains(u64::MAX),
         Operation::ByteJump(jump) => jump.origin == JumpOrigin::BufferEnd,
@@ -256,7 +266,7 @@ fn changed_variables(signature: &Signature) -> impl Iterator<Item = u64> {
         | StateChange::FlowIntSet { name, .. }
         | StateChange::FlowIntAdd { name, .. }
         | StateChange::FlowIntSubtract { name, .. } => Some(name_key(name)),
-        StateChange::HostBit { .. } => None,
+        StateChange::HostBit { .. } | StateChange::TransactionBit { .. } => None,
     })
 }
 
@@ -296,6 +306,11 @@ fn pattern(signature: &Signature) -> Option<(&Inspection, Pattern<'_>)> {
     [(preferred, content)].into_iter().chain(others).find_map(|(inspection, content)| {
         let pattern = improve(inspection, content);
         let is_usable = match inspection.buffer {
+            _ if inspection.accepts_absence()
+                || inspection.direction == Some(Direction::ToServer) =>
+            {
+                false
+            }
             Buffer::PAYLOAD => {
                 // One byte, or a run of one, turns up in nearly every packet.
                 let is_common =

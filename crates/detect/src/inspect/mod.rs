@@ -11,8 +11,8 @@ use sanitizer_flows::{Delivery, Flow, Packet};
 use sanitizer_protocols::{Application, Recognition};
 
 use self::payload::Occasion;
-use self::report::Hit;
 pub use self::report::Match;
+use self::report::{Hit, Surroundings};
 use self::view::StreamView;
 use crate::detector::{Hits, RuleId};
 use crate::matching::Evaluator;
@@ -45,7 +45,7 @@ impl Inspector<'_> {
         let facts = Facts::of(packet, datagram);
         let occasion = Occasion { is_first: true, is_recognition: false, reads_payload: true };
         self.match_payload(&facts, occasion, None, None);
-        self.act(&facts, None, None)
+        self.act(&facts, None, Surroundings::default())
     }
 
     /// Inspects an ICMP error about a flow. It shares the flow's direction and bits.
@@ -63,12 +63,14 @@ impl Inspector<'_> {
         facts.flow = of_flow.flow.map(|flow| FlowFacts {
             verified: false,
             recognition: Recognition::Pending,
+            anomaly: None,
             ..flow
         });
         let is_first = !state.was_introduced[sender];
         let occasion = Occasion { is_first, is_recognition: false, reads_payload: true };
         self.match_payload(&facts, occasion, Some(&mut state.variables), None);
-        self.act(&facts, None, Some(application))
+        let (application, variables) = (Some(application), Some(&state.variables));
+        self.act(&facts, None, Surroundings { application, variables, message_start: 0 })
     }
 
     /// Inspects a delivery that `application` has parsed. With `ends_message`, the sender's message
@@ -83,13 +85,14 @@ impl Inspector<'_> {
     ) -> bool {
         state.keep_up_with(self.generation);
         let (sender, facts) = (delivery.sender, Facts::of_delivery(flow, application, delivery));
-        let is_known = facts.flow.is_some_and(|flow| {
-            flow.recognition != Recognition::Pending && flow.recognition_confirmed
-        });
+        let told = application.recognition_of(flow.parties.direction(sender));
+        let is_known = told != Recognition::Pending && application.is_confirmed(flow);
         let once = |done: &mut bool| delivery.packet.is_some() && !std::mem::replace(done, true);
         let occasion = Occasion {
             is_first: once(&mut state.was_introduced[sender]),
-            is_recognition: is_known && once(&mut state.was_recognised[sender]),
+            is_recognition: is_known
+                && delivery.packet.is_some()
+                && std::mem::replace(&mut state.was_recognised[sender], told) != told,
             reads_payload: !flow.ignores_payload(),
         };
         let (direction, parsing) = (flow.parties.direction(sender), application.parsing());
@@ -99,6 +102,7 @@ impl Inspector<'_> {
             parsing.protocol.descriptor().lookback.max(NEAR + parsing.rest)
         });
         let DetectionState { variables, watches, reviews, .. } = state;
+        let message_start = watches[sender].message_start;
         let mut view = flow.streams_mut().get_mut(sender).map(|stream| {
             let settles = ends_message || delivery.closes || is_at_boundary || ends_protocol;
             let mut view =
@@ -119,7 +123,8 @@ impl Inspector<'_> {
             }
             view.conclude(is_at_boundary);
         }
-        self.act(&facts, Some(flow), Some(application))
+        let (application, variables) = (Some(application), Some(&*variables));
+        self.act(&facts, Some(flow), Surroundings { application, variables, message_start })
     }
 
     fn evaluator(&mut self, variables: u8) -> Evaluator<'_> {

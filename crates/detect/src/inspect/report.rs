@@ -1,13 +1,17 @@
 //! Turns the matches of one delivery or packet into alerts and a verdict.
 
 use sanitizer_flows::{Flow, FlowVerdict};
-use sanitizer_protocols::{Application, Recognition, Transaction};
+use sanitizer_protocols::{Application, Transaction};
 use sanitizer_signatures::{Action, Signature};
 
 use super::Inspector;
 use crate::Facts;
 use crate::cross_flow::Admission;
 use crate::detector::RuleId;
+use crate::variables::Variables;
+
+/// The most bytes of a stream that an alert shows, unless its packet has more.
+const PAYLOAD_BYTES: usize = 4_096;
 
 /// A match that is to be reported.
 pub struct Match<'a> {
@@ -17,9 +21,21 @@ pub struct Match<'a> {
     pub blocked: bool,
     /// The name of the interface, or empty where there is none.
     pub interface: &'a str,
-    /// Of the flow, even where the signature has not counted the packet as one of its protocol.
-    pub recognition: Recognition,
+    /// That of the flow, even where the signature has not counted the packet as one of its protocol.
+    pub application: Option<&'a Application>,
+    pub variables: Option<&'a Variables>,
+    /// The end of the stream's message, if it was the stream that matched.
+    pub stream: Option<&'a [u8]>,
     pub transaction: Option<&'a dyn Transaction>,
+}
+
+/// What the earlier stages and the signatures know of a match's flow.
+#[derive(Clone, Copy, Default)]
+pub struct Surroundings<'a> {
+    pub application: Option<&'a Application>,
+    pub variables: Option<&'a Variables>,
+    /// The offset at which the sender's message began.
+    pub message_start: u64,
 }
 
 /// A match, before thresholds and `pass` rules have had their say.
@@ -53,7 +69,7 @@ impl Inspector<'_> {
         &mut self,
         facts: &Facts<'_>,
         mut flow: Option<&mut Flow>,
-        application: Option<&Application>,
+        surroundings: Surroundings<'_>,
     ) -> bool {
         if self.scratch.matches.is_empty() {
             return false;
@@ -101,7 +117,7 @@ impl Inspector<'_> {
                 };
             }
             if is_wanted && admission == Admission::Alert {
-                self.alert(&found, blocked, facts, flow.as_deref(), application);
+                self.alert(&found, blocked, facts, flow.as_deref(), surroundings);
             }
             if action == Action::Pass {
                 break;
@@ -117,7 +133,7 @@ impl Inspector<'_> {
         blocked: bool,
         facts: &Facts<'_>,
         flow: Option<&Flow>,
-        application: Option<&Application>,
+        Surroundings { application, variables, message_start }: Surroundings<'_>,
     ) {
         let parsing = application.and_then(Application::parsing);
         let transaction = parsing.and_then(|parsing| match found.transaction {
@@ -128,6 +144,9 @@ impl Inspector<'_> {
                 .transaction(0)
                 .filter(|_| found.is_in_stream && parsing.parser.transaction(1).is_none()),
         });
+        let is_in_stream = found.is_in_stream || found.transaction.is_some();
+        let stream =
+            flow.filter(|_| is_in_stream).and_then(|it| message_end(it, facts, message_start));
         let interface = facts.packet.map(|(packet, _)| packet.interface);
         self.counters.alerts += 1;
         (self.report)(&Match {
@@ -135,8 +154,18 @@ impl Inspector<'_> {
             facts,
             blocked,
             interface: interface.or(flow.map(|it| &*it.interface)).unwrap_or_default(),
-            recognition: application.map_or(Recognition::Pending, |it| it.recognition),
+            application,
+            variables,
+            stream,
             transaction,
         });
     }
+}
+
+/// The last bytes of the message under way, or else of the one before, if the packet is not ahead of them.
+fn message_end<'a>(flow: &'a Flow, facts: &Facts<'_>, start: u64) -> Option<&'a [u8]> {
+    let stream = flow.streams().get(usize::from(flow.parties.ends[0] != facts.source))?;
+    let first = stream.next().saturating_sub(PAYLOAD_BYTES.max(facts.payload().len()) as u64);
+    let bytes = stream.since(if start < stream.next() { start.max(first) } else { first });
+    Some(bytes).filter(|bytes| !bytes.is_empty() && bytes.ends_with(facts.payload()))
 }

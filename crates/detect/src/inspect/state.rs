@@ -1,9 +1,10 @@
-//! Tests and changes what signatures remember: `flowbits`, `flowint` and `xbits`.
+//! Tests and changes what signatures remember: `flowbits`, `flowint`, `flowvar` and `xbits`.
 
 use sanitizer_signatures::{Signature, StateChange, StateTest};
 
 use super::Inspector;
 use crate::facts::Facts;
+use crate::matching::find;
 use crate::variables::Variables;
 
 impl Inspector<'_> {
@@ -19,6 +20,12 @@ impl Inspector<'_> {
             (_, None) => false,
             (StateTest::FlowBits { any_of, set }, Some(variables)) => {
                 any_of.iter().any(|name| variables.is_set(name) == *set)
+            }
+            (StateTest::TransactionBit { name }, Some(variables)) => {
+                variables.is_set_in_transaction(name)
+            }
+            (StateTest::FlowText { name, bytes }, Some(variables)) => {
+                variables.text(name).is_some_and(|text| find(text, bytes, false).is_some())
             }
             (StateTest::FlowIntIsSet { name, set }, Some(variables)) => {
                 variables.counter(name).is_some() == *set
@@ -44,6 +51,9 @@ impl Inspector<'_> {
                 (_, None) => {}
                 (StateChange::FlowBit { name, change }, Some(variables)) => {
                     variables.change(name, *change);
+                }
+                (StateChange::TransactionBit { name }, Some(variables)) => {
+                    variables.set_in_transaction(name)
                 }
                 (StateChange::FlowIntSet { name, operand }, Some(variables)) => {
                     variables.update(name, operand, |_, operand| operand);

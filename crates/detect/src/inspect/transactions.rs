@@ -4,14 +4,16 @@
 //! tried at each revision until it has matched, or no longer can.
 
 use sanitizer_protocols::{Parsing, Readiness, Transaction};
-use sanitizer_signatures::{AppCondition, Buffer, Direction, Inspection, Signature};
+use sanitizer_signatures::{Buffer, Direction, Inspection, Signature};
 
 use super::Inspector;
 use super::report::Hit;
 use super::view::StreamView;
 use crate::detector::{ApplicationRules, Rule, RuleId};
 use crate::facts::Facts;
-use crate::matching::{fits_endpoints, fits_flow, fits_packet, header_buffer, transform};
+use crate::matching::{
+    fits_endpoints, fits_flow, fits_packet, header_buffer, holds_for, transform,
+};
 use crate::review::{Pending, Review};
 use crate::variables::Variables;
 
@@ -83,7 +85,7 @@ impl Inspector<'_> {
         let has_changed = revision != review.revision || is_complete;
         let is_worth_a_retry = has_changed && self.search_buffers(rules, subject, review);
         let has_news = is_worth_a_retry || is_complete;
-        review.revision = revision;
+        (review.revision, variables.transaction) = (revision, review.transaction);
         for index in 0..self.scratch.transaction_candidates.len() {
             self.nominate(self.scratch.transaction_candidates[index], facts, review);
         }
@@ -183,12 +185,7 @@ impl Inspector<'_> {
     ) -> Attempt {
         let (rule, signature) = self.detector.rule(pending.rule);
         let Subject { transaction, direction, facts, .. } = subject;
-        let satisfies = |condition: &AppCondition| match condition {
-            AppCondition::Protocol { .. } => true,
-            AppCondition::Field(field, test) => {
-                transaction.number(*field, direction).is_some_and(|value| test.holds(value))
-            }
-        };
+        let satisfies = |condition| holds_for(condition, transaction, direction, facts.time);
         if !fits_flow(rule, signature, facts, subject.view.is_some())
             || !fits_packet(signature, facts)
             || !self.state_allows(signature, facts, Some(variables))
@@ -229,9 +226,14 @@ impl Inspector<'_> {
                     (header.is_some_and(matches), false)
                 }
                 buffer => {
-                    let readiness = subject.transaction.readiness(buffer, subject.direction);
-                    let is_match = readiness != Readiness::Pending
-                        && subject.values(buffer, 0).any(&mut matches);
+                    let direction = inspection.direction.unwrap_or(subject.direction);
+                    let readiness = subject.transaction.readiness(buffer, direction);
+                    let mut values = Subject { direction, ..subject }.values(buffer, 0).peekable();
+                    let is_match = match readiness {
+                        Readiness::Pending => false,
+                        Readiness::Final if values.peek().is_none() => inspection.accepts_absence(),
+                        _ => values.any(&mut matches),
+                    };
                     (is_match, readiness == Readiness::Final)
                 }
             };

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 
 use sanitizer_protocols::Recognition;
 use sanitizer_signatures::{
-    AppCondition, Buffer, Endpoint, HeaderCondition, HeaderField, Signature, StreamSide,
+    AppCondition, Buffer, Direction, Endpoint, HeaderCondition, HeaderField, ProtocolView,
+    Signature, StreamSide,
 };
 
 use crate::detector::{Rule, Scope};
@@ -41,11 +42,24 @@ pub fn fits_flow(rule: &Rule, signature: &Signature, facts: &Facts<'_>, in_strea
     };
     let is_known = rule.scope != Scope::Packet || flow.is_some_and(|it| it.recognition_confirmed);
     let recognition = if is_known { facts.recognition() } else { Recognition::Pending };
-    let speaks = |condition: &_| match *condition {
-        AppCondition::Protocol { ref any_of, negated } => match recognition {
-            Recognition::Pending => false,
-            _ => any_of.contains(&recognition.protocol()) != negated,
-        },
+    let speaks = |condition: &_| match (condition, flow) {
+        (AppCondition::Recognition(anomaly), _) => {
+            flow.is_some_and(|it| it.anomaly == Some(*anomaly))
+        }
+        (AppCondition::Protocol { any_of, .. }, _) if recognition == Recognition::Pending => {
+            flow.is_some_and(|it| it.recognition == recognition) && any_of.contains(&recognition)
+        }
+        (AppCondition::Protocol { any_of, negated, view }, Some(flow)) => {
+            let of = |direction: Direction| flow.recognitions[direction.index()];
+            let told = match *view {
+                ProtocolView::Sender => [of(flow.summary.direction); 2],
+                ProtocolView::Of(direction) => [of(direction); 2],
+                ProtocolView::Either => flow.recognitions,
+                ProtocolView::Final => [flow.recognition; 2],
+                ProtocolView::Original => [flow.original; 2],
+            };
+            told.iter().any(|it| any_of.contains(it)) != *negated
+        }
         _ => true,
     };
     is_in_state

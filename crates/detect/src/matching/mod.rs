@@ -1,12 +1,15 @@
 //! The meaning of a signature's keywords.
 
+mod base64;
 mod conditions;
+mod fields;
 mod numbers;
 mod operations;
 mod regexes;
 mod transform;
 
 pub use conditions::{fits_endpoints, fits_flow, fits_packet, header_buffer};
+pub use fields::holds_for;
 pub use operations::{Evaluator, equal, find};
 pub use regexes::Regexes;
 pub use transform::transform;

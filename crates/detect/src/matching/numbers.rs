@@ -58,3 +58,12 @@ pub fn calculate(left: u64, operator: MathOperator, right: u64) -> Option<u64> {
         MathOperator::ShiftRight => left.unbounded_shr(shift),
     })
 }
+
+/// Shannon's, in bits for each byte.
+pub fn entropy<'a>(bytes: impl Iterator<Item = &'a u8>) -> f64 {
+    let mut counts = [0u32; 256];
+    bytes.for_each(|&byte| counts[usize::from(byte)] += 1);
+    let total = f64::from(counts.iter().sum::<u32>());
+    let shares = counts.into_iter().filter(|&count| count > 0).map(|it| f64::from(it) / total);
+    shares.fold(0.0, |sum, share| sum - share * share.log2())
+}

@@ -1,13 +1,11 @@
 //! Runs an inspection's operations on a buffer.
 
-use base64::Engine;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use sanitizer_signatures::{
-    Base64Decode, ByteJump, ByteRead, Content, Inspection, JumpOrigin, Operation, Regex,
+    Base64Mode, ByteJump, ByteRead, Content, Inspection, JumpOrigin, Operation, Regex,
     TestOperator, Value,
 };
 
-use super::{Regexes, numbers, transform};
+use super::{Regexes, base64, numbers, transform};
 use crate::Counters;
 
 /// How often one inspection of one buffer may go back and try a later occurrence.
@@ -167,6 +165,12 @@ impl<'a> Evaluator<'a> {
             &Operation::Length { length, relative } => {
                 test(length.contains((buffer.len() - origin(relative)) as u64), relative)
             }
+            Operation::Absent { or_else } => test(*or_else, false),
+            Operation::Entropy(it) => {
+                let bytes = buffer.get(it.offset..).filter(|rest| !rest.is_empty());
+                let bits = numbers::entropy(bytes.ok_or(Miss::Anywhere)?.iter().take(it.length));
+                test(it.among.contains(&bits) != it.negated, false)
+            }
             Operation::ByteTest(it) => {
                 let (number, _) = self.read(&it.read, buffer, cursor)?;
                 let value = self.unsigned(it.value);
@@ -196,7 +200,9 @@ impl<'a> Evaluator<'a> {
                 Ok(after)
             }
             Operation::Base64Decode(decode) => {
-                let decoded = base64(decode, &buffer[origin(decode.relative)..]);
+                let (text, offset) = (&buffer[origin(decode.relative)..], decode.offset as usize);
+                let length = decode.length.map_or(usize::MAX, |length| length as usize);
+                let decoded = base64::decode(text, offset, length, Base64Mode::Ends);
                 let holds = decoded.is_some_and(|it| self.run(&decode.operations, &it, 0).is_ok());
                 test(holds, decode.relative)
             }
@@ -244,22 +250,6 @@ fn landing(jump: &ByteJump, number: u64, after: usize, length: usize) -> Option<
     let target =
         distance.checked_add(origin as u64)?.saturating_add_signed(jump.post_offset.into());
     usize::try_from(target).ok().filter(|&target| target <= length)
-}
-
-/// Decodes up to the first byte that is not Base64.
-fn base64(decode: &Base64Decode, bytes: &[u8]) -> Option<Vec<u8>> {
-    const LENIENT: GeneralPurpose = GeneralPurpose::new(
-        &base64::alphabet::STANDARD,
-        GeneralPurposeConfig::new()
-            .with_decode_allow_trailing_bits(true)
-            .with_decode_padding_mode(DecodePaddingMode::Indifferent),
-    );
-    let text = bytes.get(decode.offset as usize..)?;
-    let allowed = text.iter().take(decode.length.map_or(usize::MAX, |length| length as usize));
-    let length = allowed.take_while(|it| it.is_ascii_alphanumeric() || b"+/".contains(it)).count();
-    // One character alone holds less than a byte.
-    let length = length - usize::from(length % 4 == 1);
-    LENIENT.decode(&text[..length]).ok().filter(|decoded| !decoded.is_empty())
 }
 
 /// The start of a content's first occurrence between two positions.

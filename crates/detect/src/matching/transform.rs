@@ -1,12 +1,14 @@
 //! Changes to a buffer before it is searched.
 
 use std::borrow::Cow;
+use std::io::Read;
 
+use flate2::bufread::{GzDecoder, ZlibDecoder};
 use sanitizer_protocols::is_space;
 use sanitizer_signatures::Transform;
 use sha2::Digest;
 
-use super::Regexes;
+use super::{Regexes, base64};
 
 pub fn transform<'a>(
     bytes: &'a [u8],
@@ -45,11 +47,40 @@ fn apply(bytes: &[u8], transform: &Transform, regexes: &Regexes) -> Vec<u8> {
         Transform::Sha1 => sha1::Sha1::digest(bytes).to_vec(),
         Transform::Sha256 => sha2::Sha256::digest(bytes).to_vec(),
         Transform::Xor(key) => bytes.iter().zip(key.iter().cycle()).map(|(a, b)| a ^ b).collect(),
+        Transform::Domain | Transform::Suffix => {
+            part_of_name(bytes, transform).unwrap_or(bytes).to_vec()
+        }
+        &Transform::FromBase64 { offset, length, mode } => {
+            base64::decode(bytes, offset, length, mode).unwrap_or_else(|| bytes.to_vec())
+        }
+        Transform::Gunzip(most) => {
+            expand(GzDecoder::new(bytes), *most).unwrap_or_else(|| bytes.to_vec())
+        }
+        Transform::Inflate(most) => {
+            expand(ZlibDecoder::new(bytes), *most).unwrap_or_else(|| bytes.to_vec())
+        }
         Transform::Capture(regex) => {
             let captures = regexes.compiled(regex).and_then(|it| it.captures(bytes).ok()?);
             captures.and_then(|it| it.get(1)).map_or(bytes, |it| it.as_bytes()).to_vec()
         }
     }
+}
+
+/// The list is in lower case, and the part keeps the name's.
+fn part_of_name<'a>(name: &'a [u8], transform: &Transform) -> Option<&'a [u8]> {
+    let lower = name.to_ascii_lowercase();
+    let length = match transform {
+        Transform::Domain => psl::domain(&lower)?.as_bytes().len(),
+        _ => psl::suffix(&lower)?.as_bytes().len(),
+    };
+    name.get(name.len() - length..)
+}
+
+/// What comes before an error counts, since a buffer may end before its data does.
+fn expand(decoder: impl Read, most: usize) -> Option<Vec<u8>> {
+    let mut expanded = Vec::new();
+    _ = decoder.take(most as u64).read_to_end(&mut expanded);
+    (!expanded.is_empty()).then_some(expanded)
 }
 
 fn url_decode(mut bytes: &[u8]) -> Vec<u8> {

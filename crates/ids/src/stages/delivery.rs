@@ -1,9 +1,9 @@
 //! The way of one delivery: to the parser, to the signatures, and to the records.
 
-use sanitizer_events::Event;
+use sanitizer_events::{Event, Subject};
 use sanitizer_flows::{Delivery, Flow, FlowVerdict};
 
-use super::{Dispatch, LaterStages, State};
+use super::{Dispatch, State};
 
 impl Dispatch<'_> {
     /// Returns whether to drop the packet. With `ends_message`, the sender's message gets no longer.
@@ -71,27 +71,14 @@ impl Dispatch<'_> {
         let drop = flow.is_inspected()
             && self.detect(|it| it.delivery(flow, application, detection, delivery, ends_message));
 
-        if let Some(parsing) = application.parsing_mut() {
-            let (LaterStages { updates, records, .. }, protocol) =
-                (&*self.stages, parsing.protocol);
-            parsing.release(updates, |transaction| {
-                if records.types.transactions.contains(protocol) {
-                    (self.sink)(&Event::of_transaction(flow, protocol, transaction));
-                }
-            });
+        if let Some(anomaly) = application.anomaly.filter(|_| self.stages.records.types.anomalies) {
+            let (subject, direction) = (
+                Subject { flow, variables: &detection.variables },
+                flow.parties.direction(delivery.sender),
+            );
+            (self.sink)(&Event::of_recognition(subject, direction, anomaly));
         }
+        self.record_updates(flow, state);
         drop
-    }
-
-    /// Gives the records of the transactions that were still open in a parser which is gone.
-    pub(super) fn note_discarded(&mut self, flow: &Flow, state: &mut State) {
-        while let Some(parsing) = self.stages.parsing.discarded.pop() {
-            state.detection.forget_transactions();
-            if self.stages.records.types.transactions.contains(parsing.protocol) {
-                for transaction in parsing.transactions() {
-                    (self.sink)(&Event::of_transaction(flow, parsing.protocol, transaction));
-                }
-            }
-        }
     }
 }

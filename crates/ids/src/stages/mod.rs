@@ -3,6 +3,7 @@
 
 mod delivery;
 mod notices;
+mod records;
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use sanitizer_detect::{CrossFlowState, DetectionState, Detector, Inspector};
 use sanitizer_events::{Event, EventTypes, Sink};
 use sanitizer_flows::decode::Datagram;
 use sanitizer_flows::{Delivery, Flow, FlowState, NextStage, Notice, Packet, Pool};
-use sanitizer_protocols::{Application, Update};
+use sanitizer_protocols::{Application, Needs, Update};
 
 use crate::Bypass;
 
@@ -68,6 +69,11 @@ impl LaterStages {
     }
 
     pub fn with<'a>(&'a mut self, sink: Sink<'a>) -> Dispatch<'a> {
+        let (of_signatures, types) = (self.detection.detector().needs, self.records.types);
+        self.parsing.needs = Needs {
+            whole_files: of_signatures.whole_files || types.files,
+            anomalies: of_signatures.anomalies || types.anomalies,
+        };
         Dispatch { stages: self, sink }
     }
 }
@@ -82,7 +88,10 @@ impl Dispatch<'_> {
     /// Runs the third stage. Each match that it reports becomes an alert.
     fn detect(&mut self, inspect: impl FnOnce(&mut Inspector<'_>) -> bool) -> bool {
         let Self { stages, sink } = self;
-        inspect(&mut stages.detection.inspector(&mut |found| sink(&Event::of_match(found))))
+        let payloads = stages.records.payloads;
+        inspect(
+            &mut stages.detection.inspector(&mut |found| sink(&Event::of_match(found, payloads))),
+        )
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sanitizer_events::Event;
+use sanitizer_events::{Event, Subject};
 use sanitizer_flows::{Delivery, Flow, FlowState, Notice};
 use sanitizer_protocols::Application;
 
@@ -56,7 +56,8 @@ impl Dispatch<'_> {
                 application.start_over(parsing);
                 self.note_discarded(flow, state);
                 if self.stages.records.types.flows {
-                    (self.sink)(&Event::of_ended_flow(flow, state.application.recognition, reason));
+                    let subject = Subject { flow, variables: &state.detection.variables };
+                    (self.sink)(&Event::of_ended_flow(subject, &state.application, reason));
                 }
             }
         }

@@ -19,7 +19,7 @@ pub struct Doubt {
     pub is_encrypted: bool,
 }
 
-pub enum Finding {
+pub enum Ruling {
     Open,
     Upheld,
     Overturned,
@@ -35,20 +35,20 @@ impl Doubt {
         end == self.speaker && !self.protocol.descriptor().resumes
     }
 
-    pub fn weigh(&mut self, parties: &Parties, end: usize, (gap, data): (u64, &[u8])) -> Finding {
+    pub fn weigh(&mut self, parties: &Parties, end: usize, (gap, data): (u64, &[u8])) -> Ruling {
         let has_other_message =
             !self.protocol.descriptor().resumes && seek(parties.direction(end), data).is_some();
         if end == self.speaker {
-            return if has_other_message { Finding::Overturned } else { Finding::Open };
+            return if has_other_message { Ruling::Overturned } else { Ruling::Open };
         }
         let expected = Detection::Found { protocol: self.protocol, reversed: false };
         match self.answer.detect(parties, end, data) {
-            Detection::NotYet if gap == 0 && self.answer.keep(0, data) => Finding::Open,
-            found if found == expected => Finding::Upheld,
-            Detection::Found { .. } => Finding::Overturned,
-            _ if self.answer.may_follow(self.protocol, data) => Finding::Upheld,
-            _ if has_other_message || self.is_encrypted => Finding::Overturned,
-            _ => Finding::Upheld,
+            Detection::NotYet if gap == 0 && self.answer.keep(0, data) => Ruling::Open,
+            found if found == expected => Ruling::Upheld,
+            Detection::Found { .. } => Ruling::Overturned,
+            _ if self.answer.may_follow(self.protocol, data) => Ruling::Upheld,
+            _ if has_other_message || self.is_encrypted => Ruling::Overturned,
+            _ => Ruling::Upheld,
         }
     }
 }

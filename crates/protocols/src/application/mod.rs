@@ -11,10 +11,13 @@ use sanitizer_flows::{Delivery, Flow, Parties};
 
 use self::doubt::Doubt;
 use self::opening::Opening;
-pub use self::parsing::{Parsing, Update};
+pub use self::parsing::{Finding, Parsing, Update};
 pub use self::recognition::Recognition;
 use self::recognition::SEEKING_BYTES;
-use crate::{AppProtocol, Counters, Direction, Parser, Status, Transport, registry};
+use crate::{
+    AppProtocol, Counters, Direction, Needs, Parser, RecognitionAnomaly, Status, Transport,
+    registry,
+};
 
 /// The longest start of a message that is looked for in bytes which the parser had skipped. The
 /// kernel's history reaches so far back.
@@ -24,6 +27,7 @@ const LOOKBACK: u64 = 4_096;
 #[derive(Default)]
 pub struct Workspace {
     pub counters: Counters,
+    pub needs: Needs,
     /// The parsers that were given up with transactions still open, which are yet to be logged.
     pub discarded: Vec<Parsing>,
 }
@@ -31,6 +35,14 @@ pub struct Workspace {
 #[derive(Default)]
 pub struct Application {
     pub recognition: Recognition,
+    /// What the flow spoke before it switched.
+    pub original: Option<AppProtocol>,
+    /// Present if this direction's first bytes were of another protocol than the flow's, or of none.
+    pub dissent: Option<(Direction, Recognition)>,
+    /// What was odd about the recognition in the latest delivery.
+    pub anomaly: Option<RecognitionAnomaly>,
+    /// The end whose first bytes are yet to be held against the protocol.
+    unheard: Option<usize>,
     /// The end that has not yet answered the bytes by which the protocol was recognised.
     unconfirmed_by: Option<usize>,
     pub is_encrypted: bool,
@@ -123,6 +135,7 @@ impl Application {
         workspace: &mut Workspace,
     ) -> bool {
         let Delivery { sender, time, packet, fresh, gap, .. } = *delivery;
+        self.anomaly = None;
         let segment = packet.and_then(|(_, datagram)| datagram.segment());
         if segment.is_some_and(|it| !it.syn) && self.unconfirmed_by == Some(sender) {
             self.unconfirmed_by = None;
@@ -173,7 +186,10 @@ impl Application {
             // The end of the stream was forged, and the parser has believed it.
             self.enter(self.paused().unwrap_or_default(), workspace);
         }
-        let counters = &mut workspace.counters;
+        if self.unheard.take_if(|unheard| *unheard == end).is_some() && gap == 0 {
+            self.hear_answer(parties, end, data);
+        }
+        let Workspace { counters, needs, .. } = workspace;
         if let Stage::Paused { protocol, is_lost } = self.stage {
             self.stage = Parsing::new(protocol, parties).map_or(Stage::Over, |mut parsing| {
                 for either in Direction::BOTH {
@@ -183,8 +199,11 @@ impl Application {
             });
         }
         match &mut self.stage {
-            Stage::Detecting(_) => return self.recognise(parties, end, (gap, data), counters),
-            Stage::Parsing(parsing) => parsing.feed(direction, gap, data, counters),
+            Stage::Detecting(_) => return self.recognise(parties, end, (gap, data), workspace),
+            Stage::Parsing(parsing) => {
+                parsing.parser.provide(*needs);
+                parsing.feed(direction, gap, data, counters);
+            }
             Stage::Paused { .. } | Stage::Over => {}
         }
         false
@@ -209,7 +228,8 @@ impl Application {
             Status::Parsing if !self.is_open() => self.pause(workspace),
             Status::Parsing => {}
             Status::Switched => {
-                self.doubt = None;
+                (self.doubt, self.unheard, self.dissent) = (None, None, None);
+                self.original = self.recognition.protocol();
                 self.enter(Stage::default(), workspace);
             }
             Status::Done => self.abandon(workspace),

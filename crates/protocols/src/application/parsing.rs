@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use sanitizer_flows::Parties;
 
-use crate::{AppProtocol, Counters, Direction, Parser, Status, Transaction};
+use crate::{Anomaly, AppProtocol, Counters, Direction, FileState, Parser, Status, Transaction};
 
 /// One direction of a transaction has something new, or has become complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,11 +13,23 @@ pub struct Update {
     pub direction: Direction,
 }
 
+/// A part of a transaction that has a record of its own.
+#[derive(Clone, Copy)]
+pub enum Finding {
+    Anomaly(Anomaly),
+    /// The file at this position has ended.
+    File(usize),
+}
+
 /// A transaction as of its last [`Update`]s. The arrays are by direction.
+#[derive(Default)]
 struct Shown {
     id: u64,
     revisions: [u32; 2],
     is_complete: [bool; 2],
+    /// How many of these have been [found](Parsing::list_findings).
+    anomalies: [u16; 2],
+    files: [u16; 2],
 }
 
 pub struct Parsing {
@@ -66,7 +78,7 @@ impl Parsing {
             let id = transaction.id();
             if position == self.shown.len() {
                 self.shown.reserve_exact(usize::from(position == 0));
-                self.shown.push_back(Shown { id, revisions: [0; 2], is_complete: [false; 2] });
+                self.shown.push_back(Shown { id, ..Shown::default() });
             }
             let Shown { revisions, is_complete, .. } = &mut self.shown[position];
             for direction in Direction::BOTH {
@@ -91,6 +103,54 @@ impl Parsing {
     /// Those that are not yet released, oldest first.
     pub fn transactions(&self) -> impl Iterator<Item = &dyn Transaction> {
         (0..).map_while(|position| self.parser.transaction(position))
+    }
+
+    /// Gives what these updates have brought to light.
+    pub fn list_findings(
+        &mut self,
+        updates: &[Update],
+        mut found: impl FnMut(&dyn Transaction, Direction, Finding),
+    ) {
+        for &Update { transaction, direction } in updates {
+            if let Some(position) = self.position(transaction) {
+                self.findings_of(position, direction, false, &mut found);
+            }
+        }
+    }
+
+    /// Gives all that is left, with the files that have not ended. It is for a parser that is given up.
+    pub fn list_last_findings(
+        &mut self,
+        mut found: impl FnMut(&dyn Transaction, Direction, Finding),
+    ) {
+        self.list_updates(&mut Vec::new());
+        for position in 0..self.shown.len() {
+            Direction::BOTH
+                .into_iter()
+                .for_each(|it| self.findings_of(position, it, true, &mut found));
+        }
+    }
+
+    fn findings_of(
+        &mut self,
+        position: usize,
+        direction: Direction,
+        is_last: bool,
+        found: &mut impl FnMut(&dyn Transaction, Direction, Finding),
+    ) {
+        let Some(transaction) = self.parser.transaction(position) else { return };
+        let Shown { anomalies, files, .. } = &mut self.shown[position];
+        let (anomalies, files) = (&mut anomalies[direction.index()], &mut files[direction.index()]);
+        while let Some(&anomaly) = transaction.anomalies(direction).get(usize::from(*anomalies)) {
+            found(transaction, direction, Finding::Anomaly(anomaly));
+            *anomalies += 1;
+        }
+        while let Some(transfer) = transaction.file(direction, usize::from(*files))
+            && (is_last || transfer.file.state != FileState::Open)
+        {
+            found(transaction, direction, Finding::File(usize::from(*files)));
+            *files += 1;
+        }
     }
 
     /// Frees the transactions that these updates have completed, once `ended` has seen each.

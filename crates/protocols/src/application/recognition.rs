@@ -2,10 +2,11 @@
 
 use sanitizer_flows::Parties;
 
-use super::doubt::{Doubt, Finding, is_credible};
+use super::doubt::{Doubt, Ruling, is_credible};
 use super::opening::Opening;
 use super::{Application, Parsing, Stage, Workspace};
-use crate::{AppProtocol, Counters, Detection, Transport, registry};
+use crate::RecognitionAnomaly::*;
+use crate::{AppProtocol, Detection, Direction, Transport, registry};
 
 /// In a flow that was picked up, the start of a message is looked for in so many bytes after each
 /// side's first, and for as long as only one has spoken. A side that only answers the other
@@ -13,7 +14,7 @@ use crate::{AppProtocol, Counters, Detection, Transport, registry};
 pub const SEEKING_BYTES: u64 = 16 << 10;
 
 /// What is known of a flow's application protocol.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Recognition {
     #[default]
     Pending,
@@ -40,6 +41,11 @@ impl Recognition {
 }
 
 impl Application {
+    /// What one direction has told.
+    pub fn recognition_of(&self, direction: Direction) -> Recognition {
+        self.dissent.filter(|it| it.0 == direction).map_or(self.recognition, |it| it.1)
+    }
+
     pub(super) fn weigh_doubt(
         &mut self,
         parties: &mut Parties,
@@ -49,9 +55,9 @@ impl Application {
     ) {
         let Some(mut doubt) = self.doubt.take() else { return };
         match doubt.weigh(parties, end, piece) {
-            Finding::Open => self.doubt = Some(doubt),
-            Finding::Upheld => self.is_encrypted = doubt.is_encrypted,
-            Finding::Overturned => {
+            Ruling::Open => self.doubt = Some(doubt),
+            Ruling::Upheld => self.is_encrypted = doubt.is_encrypted,
+            Ruling::Overturned => {
                 (parties.client, parties.is_guess) = (doubt.client, true);
                 let mut openings = <[Opening; 2]>::default();
                 // The kernel may have bypassed the start of the speaker's next message.
@@ -68,7 +74,7 @@ impl Application {
         parties: &mut Parties,
         end: usize,
         (gap, data): (u64, &[u8]),
-        counters: &mut Counters,
+        workspace: &mut Workspace,
     ) -> bool {
         let Stage::Detecting(openings) = &mut self.stage else { return false };
         let is_first_to_speak = openings[1 - end].is_unused();
@@ -108,7 +114,7 @@ impl Application {
                     parties.client = 1 - parties.client;
                 }
                 parties.is_guess = false;
-                self.begin(protocol, parties, end, (&openings, data), counters);
+                self.begin(protocol, parties, end, (&openings, data), workspace);
                 return true;
             }
             Detection::NotYet => {}
@@ -118,6 +124,13 @@ impl Application {
         let has_failed = is_too_long || openings.iter().all(|opening| opening.is_unknown);
         if !is_stream || has_failed || self.seeking == Some(0) {
             self.recognition = Recognition::Failed;
+        }
+        if has_failed && self.seeking.is_none() {
+            let is_skipped = is_too_long && openings[1 - end].is_unused();
+            self.anomaly = match self.original.and_then(|it| it.descriptor().switches_to) {
+                Some(_) => Some(NoTlsAfterStarttls),
+                None => (is_skipped && !openings[end].is_unknown).then_some(ProtoDetectionSkipped),
+            };
         }
         let is_over = match self.seeking {
             Some(left) => {
@@ -135,6 +148,53 @@ impl Application {
         self.recognition != before
     }
 
+    /// Notes what is odd about a protocol that `end` has just told. `earlier` is what the peer has sent.
+    fn judge_beginning(
+        &mut self,
+        protocol: AppProtocol,
+        parties: &Parties,
+        end: usize,
+        (earlier, is_picked_up): (&Opening, bool),
+    ) {
+        if parties.transport != Some(Transport::Tcp) {
+            return;
+        }
+        let (descriptor, direction) = (protocol.descriptor(), parties.direction(end));
+        let expected = self.original.and_then(|it| it.descriptor().switches_to);
+        // The probes of the others know the first words of only one end.
+        let is_mutual = !descriptor.buffers.is_empty() && !is_picked_up;
+        let server_began = (direction == Direction::ToClient) == earlier.is_unused();
+        self.unheard = (is_mutual && earlier.is_unused()).then_some(1 - end);
+        if is_mutual && earlier.is_unknown {
+            self.dissent = Some((direction.opposite(), Recognition::Failed));
+        }
+        self.anomaly = if expected.is_some_and(|name| name != descriptor.name) {
+            Some(UnexpectedProtocol)
+        } else if descriptor.client_begins && server_began && self.original.is_none() {
+            Some(WrongDirectionFirstData)
+        } else {
+            (is_mutual && earlier.is_unknown).then_some(DetectProtocolOnlyOneDirection)
+        };
+    }
+
+    /// Holds the first bytes of the end that has not told the protocol against it.
+    pub(super) fn hear_answer(&mut self, parties: &Parties, end: usize, data: &[u8]) {
+        let (Some(spoken), direction) = (self.recognition.protocol(), parties.direction(end))
+        else {
+            return;
+        };
+        let (found, anomaly) = match registry::detect(&parties.endpoints(), direction, data) {
+            Detection::Found { protocol, .. } if protocol != spoken => {
+                (Recognition::Found(protocol), MismatchProtocolBothDirections)
+            }
+            Detection::Unknown if !(spoken.descriptor().may_follow)(data) => {
+                (Recognition::Failed, DetectProtocolOnlyOneDirection)
+            }
+            _ => return,
+        };
+        (self.dissent, self.anomaly) = (Some((direction, found)), Some(anomaly));
+    }
+
     /// Starts a parser, and gives it all that both ends have sent. `end` has just sent `data`.
     fn begin(
         &mut self,
@@ -142,13 +202,16 @@ impl Application {
         parties: &Parties,
         end: usize,
         (openings, data): (&[Opening; 2], &[u8]),
-        counters: &mut Counters,
+        Workspace { counters, needs, .. }: &mut Workspace,
     ) {
         let is_picked_up = self.seeking.take().is_some();
         self.recognition = Recognition::Found(protocol);
         self.unconfirmed_by = (parties.transport == Some(Transport::Tcp)).then_some(1 - end);
+        self.judge_beginning(protocol, parties, end, (&openings[1 - end], is_picked_up));
         self.stage = Stage::Over;
         let Some(mut parsing) = Parsing::new(protocol, parties) else { return };
+        parsing.parser.provide(*needs);
+        self.original.inspect(|&previous| parsing.parser.succeed(previous));
         for earlier in [1 - end, end] {
             let (direction, opening) = (parties.direction(earlier), &openings[earlier]);
             // Only an end that answers the other is known to be at the start of a message.

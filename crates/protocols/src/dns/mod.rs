@@ -1,12 +1,17 @@
 //! DNS over UDP and TCP. Each message is a transaction.
 
 mod message;
+mod names;
+mod record;
+mod wire;
 
 use std::collections::VecDeque;
 
 use crate::Direction::{self, ToClient, ToServer};
 
-use self::message::{HEADER_BYTES, Header, Message};
+use self::message::Message;
+use self::wire::{HEADER_BYTES, Header};
+use crate::anomaly::anomalies;
 use crate::probe::Probe;
 use crate::support::reader::{Reader, fill};
 use crate::{
@@ -14,16 +19,52 @@ use crate::{
 };
 
 pub const QUERY: Buffer = Buffer::new("dns.query").only(ToServer).repeated();
+pub const QUESTION_NAMES: Buffer = Buffer::new("dns.queries.rrname").repeated();
+pub const ANSWER_NAMES: Buffer = Buffer::new("dns.answers.rrname").repeated();
+pub const AUTHORITY_NAMES: Buffer = Buffer::new("dns.authorities.rrname").repeated();
+pub const ADDITIONAL_NAMES: Buffer = Buffer::new("dns.additionals.rrname").repeated();
+/// Each name in a response, also those in its records' data.
+pub const RESPONSE_NAMES: Buffer = Buffer::new("dns.response.rrname").only(ToClient).repeated();
 pub const OPCODE: Field = Field("dns.opcode");
+pub const RESPONSE_CODE: Field = Field("dns.rcode");
+/// Of each question of a request, and of each answer of a response.
+pub const RECORD_TYPE: Field = Field("dns.rrtype");
+
+anomalies! {
+    "snake_case";
+    MalformedData,
+    NotRequest,
+    NotResponse,
+    #[strum(serialize = "z_flag_set")]
+    ZFlagSet,
+    InvalidOpcode,
+    NameTooLong,
+    InfiniteLoop,
+    TooManyLabels,
+    InvalidAdditionals,
+    InvalidAuthorities,
+}
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     transports: &[Transport::Udp, Transport::Tcp],
     parser: Some(parser),
     resumes: true,
-    buffers: &[QUERY],
+    buffers: &[
+        QUERY,
+        QUESTION_NAMES,
+        ANSWER_NAMES,
+        AUTHORITY_NAMES,
+        ADDITIONAL_NAMES,
+        RESPONSE_NAMES,
+    ],
+    anomalies: ANOMALIES,
     keywords: &[
         ("dns_query", Keyword::Sticky(QUERY)),
         ("dns.opcode", Keyword::Number(OPCODE, u8::MAX as u64)),
+        ("dns.rcode", Keyword::Named(RESPONSE_CODE, u16::MAX as u64, names::CODES)),
+        ("dns.rrtype", Keyword::Named(RECORD_TYPE, u16::MAX as u64, names::TYPES)),
+        ("dns.query.name", Keyword::Sticky(QUESTION_NAMES)),
+        ("dns.answer.name", Keyword::Sticky(ANSWER_NAMES)),
     ],
     ..Descriptor::new("dns", probe)
 };
@@ -46,13 +87,13 @@ fn probe(endpoints: &Endpoints, _: Direction, data: &[u8]) -> Probe {
         return if is_possible { Probe::TooShort } else { Probe::No };
     };
     let is_plausible = if ports.contains(&PORT) {
-        HEADER_BYTES + 2 * header.record_count() <= length
+        header.fits(length)
     } else {
         header.is_ordinary_query()
             && !ports.iter().any(|port| LOCAL_NAME_PORTS.contains(port))
             && match endpoints.transport {
                 Transport::Tcp => (HEADER_BYTES + 5..256).contains(&length),
-                Transport::Udp => message::asks_about_the_internet(data),
+                Transport::Udp => wire::asks_about_the_internet(data),
             }
     };
     match is_plausible {
@@ -87,14 +128,16 @@ struct Stream {
 
 impl Dns {
     fn add(&mut self, direction: Direction, bytes: &[u8], counters: &mut Counters) {
-        match Message::parse(self.next_id, direction, bytes, counters) {
-            Some(message) => {
-                self.messages.push_back(message);
-                self.next_id += 1;
-                counters.app_transactions += 1;
-            }
-            None => counters.app_errors += 1,
-        }
+        let header = Header::read(bytes);
+        let message = header.map(|it| Message::parse(self.next_id, direction, it, bytes));
+        counters.app_errors += u64::from(message.as_ref().is_none_or(Message::is_broken));
+        // What is not even DNS by its header has no anomalies either.
+        let is_dns = |it: &Message| !it.is_broken() || it.header.fits(bytes.len());
+        let Some(message) = message.filter(is_dns) else { return };
+        counters.app_transactions += u64::from(!message.is_broken());
+        counters.app_limit_hits += u64::from(message.contents.is_cut);
+        self.messages.push_back(message);
+        self.next_id += 1;
     }
 }
 

@@ -1,108 +1,169 @@
-//! The start of a body, decompressed, and when to show it.
+//! A body as it arrives: its codings, how far it is read, and when to show it.
 
+use super::anomalies::Odd;
+use super::content::{BODY_LIMIT, Content, Files};
+use super::decompress::{Coding, Decompressor, Progress};
 use super::head::{Head, Header};
-use super::inflate::{Inflater, Progress};
-use crate::{Counters, Readiness};
-
-/// The most bytes of a body that are inspected. It is Suricata's default.
-pub(super) const BODY_LIMIT: usize = 100 << 10;
+use super::multipart::Multipart;
+use crate::{Anomalies, Counters, Readiness};
 
 /// An unfinished body is shown at this length and at each doubling of it, so that searching it
 /// from its start each time costs at most twice as much as searching it once.
 const FIRST_SHOWING: usize = 32 << 10;
 
 /// The most content codings that are undone.
-const LAYER_LIMIT: usize = 2;
+pub(super) const LAYER_LIMIT: usize = 2;
+
+/// A longer file is not followed to its end.
+const FOLLOWING_LIMIT: u64 = 64 << 20;
+
+/// Nor is one that expands by more than this, or a small download could occupy a worker for long.
+const EXPANSION_LIMIT: u64 = 32;
+
+/// Data that expands by more than this is a bomb.
+const BOMB_EXPANSION: u64 = 2_048;
 
 #[derive(Default)]
 pub(super) struct Body {
-    bytes: Vec<u8>,
-    /// How many of the bytes signatures can see.
+    pub content: Content,
+    /// How many of the content's bytes signatures can see.
     shown: usize,
     /// The length as sent, without the chunked coding.
     pub length: u64,
     /// Outermost first.
-    layers: Vec<Inflater>,
-    /// No more bytes will be added.
+    layers: Vec<Decompressor>,
+    /// The bytes that the outer layer has given the inner.
+    between: u64,
+    /// The rest cannot be decompressed, or is not wanted.
+    is_spent: bool,
+    /// No more bytes will be inspected.
     is_closed: bool,
     is_final: bool,
     inline: bool,
 }
 
 impl Body {
-    pub fn new(inline: bool) -> Self {
-        Self { inline, ..Self::default() }
+    pub fn new(inline: bool, is_followed: bool) -> Self {
+        Self { inline, content: Content { is_followed, ..Content::default() }, ..Self::default() }
     }
 
     /// Prepares for the body that a head announces, of at least this length.
     pub fn expect(&mut self, head: &Head, length: u64) {
-        let codings = head.value(Header::ContentEncoding).unwrap_or_default();
-        let compressions = codings.split(|byte| matches!(byte, b',' | b' ')).filter(|coding| {
-            let known = ["gzip", "x-gzip", "deflate", "x-deflate"];
-            known.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(coding))
-        });
-        self.layers = compressions.take(LAYER_LIMIT).map(|_| Inflater::default()).collect();
+        let codings = head.codings().filter_map(Coding::named);
+        self.layers = codings.take(LAYER_LIMIT).map(Decompressor::new).collect();
+        self.layers.reverse();
         // The length is only a claim, which must not cost much memory.
-        self.bytes.reserve(length.min(8 << 10) as usize);
+        self.content.bytes.reserve(length.min(8 << 10) as usize);
+        self.content.is_followed &= length <= FOLLOWING_LIMIT;
+        self.expect_parts(head);
     }
 
-    pub fn add(&mut self, data: &[u8], counters: &mut Counters) {
+    pub fn expect_parts(&mut self, head: &Head) {
+        let content_type = head.value(Header::ContentType).filter(|_| head.is_request);
+        if let Some(parts) =
+            content_type.and_then(|it| Multipart::new(it, self.content.is_followed))
+        {
+            self.content.files = Files::Parts(parts.into());
+        }
+    }
+
+    pub fn add(&mut self, data: &[u8], anomalies: &mut Anomalies, counters: &mut Counters) {
         self.length = self.length.saturating_add(data.len() as u64);
-        if self.is_closed || data.is_empty() {
+        if self.is_spent || data.is_empty() {
             return;
         }
-        let progress = match &mut self.layers[..] {
-            [] => append(&mut self.bytes, data, BODY_LIMIT),
-            [only] => only.expand(data, &mut self.bytes, BODY_LIMIT),
-            [outer, inner, ..] => {
-                let mut between = Vec::new();
-                let room = (2 * BODY_LIMIT).saturating_sub(inner.consumed());
-                let progress = outer.expand(data, &mut between, room);
-                progress.max(inner.expand(&between, &mut self.bytes, BODY_LIMIT))
-            }
-        };
-        match progress {
-            Progress::Open => return,
-            Progress::Ended => {}
-            Progress::Broken => counters.app_errors += 1,
-            Progress::Full if self.layers.is_empty() => counters.body_limit_hits += 1,
-            Progress::Full => counters.decompression_limit_hits += 1,
+        let is_compressed = !self.layers.is_empty();
+        let progress = self.expand(data, anomalies);
+        if self.content.is_full && !self.is_closed {
+            let Counters { body_limit_hits: plain, decompression_limit_hits: compressed, .. } =
+                counters;
+            *if is_compressed { compressed } else { plain } += 1;
+            anomalies
+                .add_if(self.content.size > BOMB_EXPANSION * self.length, Odd::CompressionBomb);
+        } else if progress == Progress::Full && !self.is_closed {
+            counters.decompression_limit_hits += 1;
         }
-        self.end();
+        self.is_closed |= self.content.is_full;
+        if progress == Progress::Broken {
+            counters.app_errors += 1;
+            anomalies.add(Odd::GzipDecompressionFailed);
+        }
+        if progress != Progress::Open {
+            self.end(progress == Progress::Ended);
+        }
+    }
+
+    fn expand(&mut self, data: &[u8], anomalies: &mut Anomalies) -> Progress {
+        let Self { content, layers, between, length, .. } = self;
+        let most = match content.is_followed {
+            true => FOLLOWING_LIMIT.min(length.saturating_mul(EXPANSION_LIMIT)),
+            false => 0,
+        };
+        let most = most + BODY_LIMIT as u64;
+        let mut output = |piece: &[u8]| {
+            content.add(piece, anomalies);
+            content.size <= most
+        };
+        match &mut layers[..] {
+            [] => {
+                content.is_followed &= output(data);
+                Progress::Open
+            }
+            [only] => only.expand(data, &mut output),
+            [outer, inner, ..] => {
+                let mut progress = Progress::Open;
+                let of_outer = outer.expand(data, &mut |piece| {
+                    let room = (2 * most).saturating_sub(*between).min(piece.len() as u64) as usize;
+                    *between += room as u64;
+                    progress = inner.expand(&piece[..room], &mut output);
+                    progress == Progress::Open && room == piece.len()
+                });
+                if progress == Progress::Open { of_outer } else { progress }
+            }
+        }
     }
 
     /// Lost bytes read as zeros, so that the rest keeps its offsets. Compressed data cannot go on.
     pub fn skip(&mut self, length: u64) {
+        let is_lost = !self.is_past_limit();
         self.length = self.length.saturating_add(length);
-        let end = length.saturating_add(self.bytes.len() as u64);
-        if self.is_closed || !self.layers.is_empty() || end >= BODY_LIMIT as u64 {
-            return self.end();
+        if self.is_spent {
+            return;
         }
-        self.bytes.resize(end as usize, 0);
+        self.content.skip(length, is_lost);
+        let end = length.saturating_add(self.content.bytes.len() as u64);
+        if !self.layers.is_empty() {
+            self.end(false);
+        } else if self.is_closed || end >= BODY_LIMIT as u64 {
+            (self.is_closed, self.content.is_full) = (true, true);
+        } else {
+            self.content.bytes.resize(end as usize, 0);
+        }
     }
 
-    pub fn end(&mut self) {
-        self.is_closed = true;
-        self.layers = Vec::new();
+    /// `is_whole` says that the body has come to the end that its framing or its coding gives.
+    pub fn end(&mut self, is_whole: bool) {
+        (self.is_closed, self.is_spent, self.layers) = (true, true, Vec::new());
+        self.content.end(is_whole);
     }
 
     /// Whether the rest is only counted.
     pub fn is_past_limit(&self) -> bool {
-        self.is_final && self.length >= BODY_LIMIT as u64
+        self.is_final && self.length >= BODY_LIMIT as u64 && !self.content.is_followed
     }
 
     pub fn is_due(&self) -> bool {
         let wanted = if self.inline { self.shown + 1 } else { FIRST_SHOWING.max(2 * self.shown) };
-        self.bytes.len() >= wanted || self.is_closed != self.is_final
+        self.content.bytes.len() >= wanted || self.is_closed != self.is_final
     }
 
     pub fn show(&mut self) {
-        self.shown = self.bytes.len();
+        self.shown = self.content.bytes.len();
         self.is_final = self.is_closed;
     }
 
     pub fn shown(&self) -> &[u8] {
-        &self.bytes[..self.shown]
+        &self.content.bytes[..self.shown]
     }
 
     pub fn readiness(&self) -> Readiness {
@@ -114,13 +175,6 @@ impl Body {
     }
 
     pub fn memory(&self) -> usize {
-        self.bytes.capacity() + self.layers.iter().map(Inflater::memory).sum::<usize>()
+        self.content.memory() + self.layers.iter().map(Decompressor::memory).sum::<usize>()
     }
-}
-
-/// Appends as much as keeps `output` within `limit`.
-pub(super) fn append(output: &mut Vec<u8>, data: &[u8], limit: usize) -> Progress {
-    let room = limit.saturating_sub(output.len());
-    output.extend_from_slice(&data[..data.len().min(room)]);
-    if data.len() > room { Progress::Full } else { Progress::Open }
 }

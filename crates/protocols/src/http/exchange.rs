@@ -1,34 +1,38 @@
-//! A request and its response, as buffers and as EVE's `http` object.
+//! A request and its response, as a transaction.
 
 use std::cell::OnceCell;
 
 use crate::Direction::{self, ToClient, ToServer};
-use serde_json::{Map, Value};
 
+use super::anomalies::{self, Odd};
+use super::content::Files;
 use super::head::Header;
 use super::keywords::*;
 use super::message::{Message, Stage};
 use super::multipart;
+use super::record::ContentRange;
 use super::uri::{Target, split_port};
-use crate::support::insert_text;
-use crate::{Buffer, Readiness, Transaction};
+use crate::{Anomaly, Buffer, Describe, Needs, Readiness, Transaction, Transfer};
 
 pub(super) struct Exchange {
     pub id: u64,
     pub request: Message,
     pub response: Message,
     target: Target,
+    is_checked: bool,
     host: OnceCell<Vec<u8>>,
 }
 
 impl Exchange {
     /// One that begins with a response will never have a request.
-    pub fn new(id: u64, first: Direction, inline: bool) -> Self {
-        let (mut request, response) = (Message::new(true, inline), Message::new(false, inline));
+    pub fn new(id: u64, first: Direction, inline: bool, needs: Needs) -> Self {
+        let [mut request, mut response] = [true, false].map(|it| Message::new(it, inline, needs));
         if first == ToClient {
             request.finish();
+            response.anomalies.add(Odd::UnableToMatchResponseToRequest);
         }
-        Self { id, request, response, target: Target::default(), host: OnceCell::new() }
+        let (target, host) = Default::default();
+        Self { id, request, response, target, is_checked: needs.anomalies, host }
     }
 
     pub fn message(&self, direction: Direction) -> &Message {
@@ -45,11 +49,24 @@ impl Exchange {
         if let (ToServer, Some(method), Some(target)) = (direction, head.word(0), head.word(1)) {
             self.target = Target::new(method, target);
         }
+        if direction == ToServer && self.is_checked {
+            anomalies::check_request_line(head, &mut self.request.anomalies);
+        }
+    }
+
+    /// Looks for anomalies in a head that has just ended.
+    pub fn check_head(&mut self, direction: Direction) {
+        if self.is_checked {
+            let mut found = std::mem::take(&mut self.message_mut(direction).anomalies);
+            anomalies::check(&self.message(direction).head, self.authority_in_target(), &mut found);
+            self.message_mut(direction).anomalies = found;
+        }
     }
 
     pub fn start_without_head(&mut self, direction: Direction) {
         self.message_mut(direction).stage = Stage::Unframed;
         if direction == ToServer {
+            self.request.anomalies.add(Odd::RequestBodyUnexpected);
             // Stray bytes must not take the response to the next request.
             self.response.finish();
         }
@@ -68,11 +85,11 @@ impl Exchange {
         self.request.head.word(1)?.get(self.target.authority.clone()?)
     }
 
-    fn authority(&self) -> Option<&[u8]> {
+    pub fn authority(&self) -> Option<&[u8]> {
         self.authority_in_target().or_else(|| self.request.head.value(Header::Host))
     }
 
-    fn host(&self) -> Option<&[u8]> {
+    pub fn host(&self) -> Option<&[u8]> {
         let mut name = split_port(self.authority()?).0;
         if self.target.authority.is_some() {
             name = &name[..name.iter().rposition(|&byte| byte != b'.')? + 1];
@@ -83,22 +100,14 @@ impl Exchange {
         (!name.is_empty()).then_some(name)
     }
 
-    /// The name and the data of a file.
-    fn file(&self, direction: Direction, position: usize) -> Option<(&[u8], &[u8])> {
-        let message = self.message(direction);
-        let body = message.body.shown();
-        if let Some(files) = &message.files {
-            let file = files.get(position)?;
-            return Some((body.get(file.name.clone())?, body.get(file.data.clone())?));
-        }
-        if position > 0 || body.is_empty() || (direction == ToServer && !message.head.is_upload()) {
-            return None;
-        }
-        let disposition = message.head.value(Header::ContentDisposition);
-        let given = disposition
-            .filter(|_| direction == ToClient)
-            .and_then(|header| header.get(multipart::parameter(header, b"filename=")?));
-        Some((given.unwrap_or(self.target.path()), body))
+    /// What is shown of a file.
+    fn file_data(&self, direction: Direction, position: usize) -> Option<&[u8]> {
+        let (body, transfer) = (&self.message(direction).body, self.file(direction, position)?);
+        let Files::Parts(parts) = &body.content.files else {
+            return Some(body.shown()).filter(|shown| !shown.is_empty());
+        };
+        let rest = body.shown().get(parts.uploads[position].start..)?;
+        Some(&rest[..transfer.file.size.min(rest.len() as u64) as usize])
     }
 }
 
@@ -108,7 +117,8 @@ impl Transaction for Exchange {
     }
 
     fn revision(&self, direction: Direction) -> u32 {
-        self.message(direction).revision
+        let message = self.message(direction);
+        message.revision + message.anomalies.len() as u32
     }
 
     fn is_complete(&self, direction: Direction) -> bool {
@@ -123,6 +133,10 @@ impl Transaction for Exchange {
             REQUEST_BODY | RESPONSE_BODY | Buffer::FILE_DATA | Buffer::FILE_NAME => {
                 message.body_readiness()
             }
+            Buffer::FILE_MD5 | Buffer::FILE_SHA1 | Buffer::FILE_SHA256 => match message.stage {
+                Stage::Complete => Readiness::Final,
+                _ => Readiness::Pending,
+            },
             _ => message.head_readiness(),
         }
     }
@@ -160,33 +174,62 @@ impl Transaction for Exchange {
             CONTENT_TYPE => head.value(Header::ContentType),
             CONTENT_LENGTH => head.value(Header::ContentLength),
             REQUEST_BODY | RESPONSE_BODY => Some(body.shown()).filter(|it| !it.is_empty()),
-            Buffer::FILE_NAME => Some(self.file(direction, position)?.0),
-            Buffer::FILE_DATA => Some(self.file(direction, position)?.1),
+            Buffer::FILE_NAME => {
+                self.file_data(direction, position).and(Some(self.file(direction, position)?.name))
+            }
+            Buffer::FILE_DATA => self.file_data(direction, position),
+            // Only the last file can be without.
+            Buffer::FILE_MD5 | Buffer::FILE_SHA1 | Buffer::FILE_SHA256 => {
+                self.file(direction, position)?.file.digest(buffer)
+            }
             _ => None,
         }
     }
 
-    fn describe(&self, event: &mut Map<String, Value>) {
-        let (request, response) = (&self.request.head, &self.response.head);
-        let content_type = response.value(Header::ContentType);
-        let media_type = content_type.and_then(|it| it.split(|&byte| byte == b';').next());
-        let mut http = Map::new();
-        insert_text(&mut http, "hostname", self.host());
-        if let Some(port) = self.authority().and_then(|authority| split_port(authority).1) {
-            http.insert("http_port".into(), port.into());
-        }
-        insert_text(&mut http, "url", request.word(1));
-        insert_text(&mut http, "http_user_agent", request.value(Header::UserAgent));
-        insert_text(&mut http, "xff", request.value(Header::ForwardedFor));
-        insert_text(&mut http, "http_content_type", media_type);
-        insert_text(&mut http, "http_refer", request.value(Header::Referer));
-        insert_text(&mut http, "http_method", request.word(0));
-        insert_text(&mut http, "protocol", request.word(2));
-        if let Some(status) = response.status() {
-            http.insert("status".into(), status.into());
-        }
-        insert_text(&mut http, "redirect", response.value(Header::Location));
-        http.insert("length".into(), self.response.body.length.into());
-        event.insert("http".into(), http.into());
+    fn progress(&self, direction: Direction) -> Option<usize> {
+        Some(match self.message(direction).stage {
+            Stage::Awaited => 0,
+            Stage::Head | Stage::HeadEnded => 1,
+            Stage::Body(_) | Stage::Unframed => 3,
+            Stage::Trailers => 4,
+            Stage::Complete => 5,
+        })
+    }
+
+    fn anomalies(&self, direction: Direction) -> &[Anomaly] {
+        &self.message(direction).anomalies
+    }
+
+    /// As in Suricata, a response has those of its request too.
+    fn has_anomaly(&self, anomaly: Anomaly, direction: Direction) -> bool {
+        [ToServer, direction].iter().any(|&it| self.anomalies(it).contains(&anomaly))
+    }
+
+    fn file(&self, direction: Direction, position: usize) -> Option<Transfer<'_>> {
+        let Message { head, body, .. } = self.message(direction);
+        let file = match &body.content.files {
+            Files::Parts(parts) => {
+                let upload = parts.uploads.get(position)?;
+                return Some(Transfer { name: &upload.name, file: &upload.file, range: None });
+            }
+            Files::Whole(file) if position == 0 && (direction == ToClient || head.is_upload()) => {
+                file
+            }
+            _ => return None,
+        };
+        let of_response = |header| head.value(header).filter(|_| direction == ToClient);
+        let given = of_response(Header::ContentDisposition)
+            .and_then(|header| header.get(multipart::parameter(header, b"filename=")?));
+        let range = of_response(Header::ContentRange).and_then(|it| ContentRange::parse(it).span());
+        Some(Transfer { name: given.unwrap_or(self.target.path()), file, range })
+    }
+
+    /// Stray bytes are none.
+    fn has_record(&self) -> bool {
+        self.request.head.has_line() || self.response.head.has_line()
+    }
+
+    fn describe(&self, add: Describe<'_>) {
+        add("http", self);
     }
 }

@@ -18,13 +18,15 @@ pub(super) enum Framing {
 pub(super) enum Piece<'a> {
     /// Possibly none.
     Data(Cow<'a, [u8]>),
-    LastChunk,
+    /// The line with a chunk's size.
+    Size { is_last: bool, has_extension: bool },
+    /// A line that should have had one.
+    NoSize(Cow<'a, [u8]>),
 }
 
 impl Framing {
     pub fn declared(head: &Head) -> Option<Self> {
-        let coding = head.value(Header::TransferEncoding).unwrap_or_default();
-        if coding.windows(7).any(|word| word.eq_ignore_ascii_case(b"chunked")) {
+        if head.is_chunked() {
             return Some(Self::Chunked(0));
         }
         let length = head.value(Header::ContentLength)?;
@@ -61,16 +63,14 @@ impl Framing {
     ) -> Piece<'a> {
         // The line ending after a chunk reads as a blank line.
         if let Some(line) = line.read(data, counters).filter(|it| !it.trim_ascii().is_empty()) {
-            match leading_number(line.trim_ascii_start(), 16) {
-                Some(0) => return Piece::LastChunk,
-                Some(size) => *self = Self::Chunked(size),
-                None => {
-                    // Some clients take a body that is not chunked after all as it comes.
-                    counters.app_errors += 1;
-                    *self = Self::UntilClose;
-                    return Piece::Data(line);
-                }
-            }
+            let Some(size) = leading_number(line.trim_ascii_start(), 16) else {
+                // Some clients take a body that is not chunked after all as it comes.
+                counters.app_errors += 1;
+                *self = Self::UntilClose;
+                return Piece::NoSize(line);
+            };
+            *self = Self::Chunked(size);
+            return Piece::Size { is_last: size == 0, has_extension: line.contains(&b';') };
         }
         Piece::Data(Cow::default())
     }

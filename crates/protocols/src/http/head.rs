@@ -40,10 +40,12 @@ headers! {
     Accept b"accept",
     AcceptEncoding b"accept-encoding",
     AcceptLanguage b"accept-language",
+    Authorization b"authorization",
     Connection b"connection",
     ContentDisposition b"content-disposition",
     ContentEncoding b"content-encoding",
     ContentLength b"content-length",
+    ContentRange b"content-range",
     ContentType b"content-type",
     Cookie b"cookie",
     ForwardedFor b"x-forwarded-for",
@@ -74,8 +76,9 @@ pub(super) struct Head {
     fields: Vec<Field>,
     /// For each [`Header`], its position in `fields` plus 1, or 0.
     known: [u16; Header::COUNT],
-    is_request: bool,
-    is_cut: bool,
+    pub is_request: bool,
+    /// Some lines are left out.
+    pub is_cut: bool,
 }
 
 /// `Name: value`
@@ -190,6 +193,17 @@ impl Head {
         matches!(self.word(0), Some(b"POST" | b"PUT"))
     }
 
+    pub fn is_chunked(&self) -> bool {
+        let coding = self.value(Header::TransferEncoding).unwrap_or_default();
+        coding.windows(7).any(|word| word.eq_ignore_ascii_case(b"chunked"))
+    }
+
+    /// The names of the content codings, in the order in which they were applied.
+    pub fn codings(&self) -> impl Iterator<Item = &[u8]> {
+        let codings = self.value(Header::ContentEncoding).unwrap_or_default();
+        codings.split(|byte| matches!(byte, b',' | b' ')).filter(|name| !name.is_empty())
+    }
+
     pub fn value(&self, header: Header) -> Option<&[u8]> {
         let field = self.field(header)?;
         Some(&self.text[field.whole.clone()][field.name_length + 2..])
@@ -226,7 +240,7 @@ fn write_field(text: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     }
 }
 
-/// Two words, and the rest of the line.
+/// Three parts. A request's target may hold blanks, and so may a response's reason.
 fn split_first_line(line: &[u8], is_request: bool) -> [Range<usize>; 3] {
     let seek = |from: usize, space: bool| {
         let distance = line[from..].iter().position(|&byte| is_space(byte) == space);
@@ -235,15 +249,21 @@ fn split_first_line(line: &[u8], is_request: bool) -> [Range<usize>; 3] {
     let first = seek(0, false);
     let first = first..seek(first, true);
     let second = seek(first.end, false);
-    // A target may hold tabs, as long as a proper space ends it.
-    let proper_end = memchr::memchr(b' ', &line[second..]).filter(|_| is_request);
-    let second = second..proper_end.map_or_else(|| seek(second, true), |length| second + length);
+    let end_before = |end: usize, space: bool| {
+        line[second..end]
+            .iter()
+            .rposition(|&byte| is_space(byte) == space)
+            .map(|last| second + last + 1)
+    };
+    let before_last_word = || end_before(end_before(end_before(line.len(), false)?, true)?, false);
+    let end = is_request.then(before_last_word).flatten();
+    let second = second..end.unwrap_or_else(|| seek(second, true));
     let rest = seek(second.end, false)..line.len();
     [first, second, rest]
 }
 
 /// A line without a colon is a value without a name.
-fn split_field(line: &[u8]) -> (&[u8], &[u8]) {
+pub(super) fn split_field(line: &[u8]) -> (&[u8], &[u8]) {
     match line.iter().position(|&byte| byte == b':') {
         Some(colon) => (line[..colon].trim_ascii(), line[colon + 1..].trim_ascii()),
         None => (&[], line.trim_ascii()),

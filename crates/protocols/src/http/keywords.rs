@@ -71,6 +71,28 @@ pub(super) const BUFFERS: &[Buffer] = &[
     CONTENT_LENGTH,
     Buffer::FILE_DATA,
     Buffer::FILE_NAME,
+    Buffer::FILE_MD5,
+    Buffer::FILE_SHA1,
+    Buffer::FILE_SHA256,
+];
+
+pub(super) const STATES: [&[&str]; 2] = [
+    &[
+        "request_started",
+        "request_line",
+        "request_headers",
+        "request_body",
+        "request_trailer",
+        "request_complete",
+    ],
+    &[
+        "response_started",
+        "response_line",
+        "response_headers",
+        "response_body",
+        "response_trailer",
+        "response_complete",
+    ],
 ];
 
 pub(super) const KEYWORDS: &[(&str, Keyword)] = &[

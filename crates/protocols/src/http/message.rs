@@ -1,11 +1,11 @@
 //! One request or response, from the end of its first line to the end of its body.
 
+use super::anomalies::Odd;
 use super::body::Body;
 use super::framing::{Framing, Piece};
-use super::head::{Head, Header};
-use super::multipart::{self, File};
+use super::head::Head;
 use crate::support::line::{Line, chomp};
-use crate::{Counters, Readiness};
+use crate::{Anomalies, Counters, Needs, Readiness};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -27,15 +27,17 @@ pub(super) struct Message {
     pub revision: u32,
     pub head: Head,
     pub body: Body,
-    /// The files in the body, if it is a request's and `multipart/form-data`.
-    pub files: Option<Vec<File>>,
+    pub anomalies: Anomalies,
+    /// The bytes of the chunked coding itself.
+    chunk_lines: u64,
+    has_continued: bool,
     line: Line,
     is_request: bool,
 }
 
 impl Message {
-    pub fn new(is_request: bool, inline: bool) -> Self {
-        Self { body: Body::new(inline), is_request, ..Self::default() }
+    pub fn new(is_request: bool, inline: bool, needs: Needs) -> Self {
+        Self { body: Body::new(inline, needs.whole_files), is_request, ..Self::default() }
     }
 
     pub fn start(&mut self, line: &[u8]) {
@@ -47,6 +49,9 @@ impl Message {
 
     /// Forgets an interim response, such as `100 Continue`.
     pub fn await_final_head(&mut self) {
+        if self.head.status() == Some(100) && std::mem::replace(&mut self.has_continued, true) {
+            self.anomalies.add_once(Odd::ContinueAlreadySeen);
+        }
         self.head = Head::default();
         self.stage = Stage::Unframed;
     }
@@ -64,15 +69,16 @@ impl Message {
     pub fn expect_unframed_body(&mut self) {
         self.stage = Stage::Unframed;
         self.revision += 1;
+        self.body.expect_parts(&self.head);
     }
 
     /// Consumes some of `data`.
     pub fn read(&mut self, data: &mut &[u8], counters: &mut Counters) {
         if let Stage::Body(framing) = &mut self.stage {
-            match framing.read(data, &mut self.line, counters) {
-                Piece::Data(piece) => self.body.add(&piece, counters),
-                Piece::LastChunk => self.stage = Stage::Trailers,
-            }
+            let (unread, is_line) = (data.len(), *framing == Framing::Chunked(0));
+            let piece = framing.read(data, &mut self.line, counters);
+            self.chunk_lines += if is_line { (unread - data.len()) as u64 } else { 0 };
+            self.take(piece, counters);
             if self.stage == Stage::Body(Framing::Length(0)) {
                 self.finish();
             }
@@ -92,8 +98,35 @@ impl Message {
         }
     }
 
+    fn take(&mut self, piece: Piece<'_>, counters: &mut Counters) {
+        let either = |request, response| if self.is_request { request } else { response };
+        match piece {
+            Piece::Data(data) => self.add_to_body(&data, counters),
+            Piece::NoSize(line) => {
+                self.anomalies
+                    .add(either(Odd::InvalidRequestChunkLen, Odd::InvalidResponseChunkLen));
+                self.chunk_lines = self.chunk_lines.saturating_sub(line.len() as u64);
+                self.add_to_body(&line, counters);
+            }
+            Piece::Size { is_last, has_extension } => {
+                if has_extension {
+                    self.anomalies
+                        .add_once(either(Odd::RequestChunkExtension, Odd::ResponseChunkExtension));
+                }
+                if is_last {
+                    self.stage = Stage::Trailers;
+                }
+            }
+        }
+    }
+
     pub fn add_to_body(&mut self, data: &[u8], counters: &mut Counters) {
-        self.body.add(data, counters);
+        self.body.add(data, &mut self.anomalies, counters);
+    }
+
+    /// Of the body, with the chunked coding.
+    pub fn length_as_sent(&self) -> u64 {
+        self.body.length.saturating_add(self.chunk_lines)
     }
 
     /// The framing of what is left, once no more of the body is inspected.
@@ -108,6 +141,8 @@ impl Message {
     pub fn skip(&mut self, length: u64) -> bool {
         let Stage::Body(framing) = &mut self.stage else { return false };
         if !framing.skip(length) {
+            // The lost bytes may have held the rest of the body.
+            self.body.skip(if let Framing::Length(left) = *framing { left } else { 0 });
             return false;
         }
         self.body.skip(length);
@@ -127,21 +162,18 @@ impl Message {
     fn show_body(&mut self) {
         self.body.show();
         self.revision += 1;
-        if self.is_request {
-            let content_type = self.head.value(Header::ContentType);
-            self.files = content_type.and_then(|it| multipart::files(it, self.body.shown()));
-        }
     }
 
     /// Makes do with what has arrived.
     pub fn finish(&mut self) {
-        match std::mem::replace(&mut self.stage, Stage::Complete) {
+        let stage = std::mem::replace(&mut self.stage, Stage::Complete);
+        match stage {
             Stage::Awaited | Stage::Complete => return,
             Stage::Head | Stage::Trailers => self.head.end_with(self.line.begun()),
             _ => {}
         }
         self.line = Line::default();
-        self.body.end();
+        self.body.end(!matches!(stage, Stage::Body(Framing::Length(1..) | Framing::Chunked(_))));
         self.show_body();
     }
 
@@ -176,7 +208,6 @@ impl Message {
     }
 
     pub fn memory(&self) -> usize {
-        let files = self.files.as_ref().map_or(0, |files| files.capacity() * size_of::<File>());
-        self.head.memory() + self.body.memory() + self.line.memory() + files
+        self.head.memory() + self.body.memory() + self.line.memory()
     }
 }

@@ -3,16 +3,19 @@
 //! The parser accepts whatever some server or client might. Bytes where a message should start
 //! become a body without a head, so that they are still inspected.
 
+mod anomalies;
 mod best_fit;
 mod body;
+mod content;
+mod decompress;
 mod exchange;
 mod framing;
 mod head;
-mod inflate;
 mod keywords;
 mod message;
 mod multipart;
 mod queue;
+mod record;
 mod recovery;
 mod seek;
 mod uri;
@@ -21,6 +24,7 @@ use std::ops::Range;
 
 use crate::Direction::{self, ToClient, ToServer};
 
+use self::anomalies::{ANOMALIES, FOREIGN_ANOMALIES, Odd};
 use self::exchange::Exchange;
 use self::framing::Framing;
 use self::head::Header;
@@ -29,7 +33,7 @@ use self::message::{Message, Stage};
 use self::queue::Queue;
 use crate::probe::{self, Probe};
 use crate::support::line::Line;
-use crate::{Buffer, Counters, Descriptor, Endpoints, Parser, Status, Transaction};
+use crate::{Buffer, Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     aliases: &["http1"],
@@ -41,6 +45,11 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     buffers: BUFFERS,
     same_bytes: &[(RESPONSE_BODY, Buffer::FILE_DATA)],
     keywords: KEYWORDS,
+    states: STATES,
+    anomalies: ANOMALIES,
+    is_two_way: true,
+    foreign_anomalies: FOREIGN_ANOMALIES,
+    client_begins: true,
     regex_flags: REGEX_FLAGS,
     carries_files: true,
     ..Descriptor::new("http", probe)
@@ -105,6 +114,7 @@ fn parser(_: &Endpoints, inline: bool) -> Box<dyn Parser> {
         next_id: 0,
         next_to_answer: 0,
         inline,
+        needs: Needs::default(),
         hears_both_sides: false,
         status: Status::Parsing,
         unread: 0,
@@ -118,6 +128,7 @@ struct Http {
     /// No exchange with a lower id will get a response.
     next_to_answer: u64,
     inline: bool,
+    needs: Needs,
     /// A request would be seen, if one came.
     hears_both_sides: bool,
     status: Status,
@@ -194,7 +205,7 @@ impl Http {
             }
         }
         if position == self.exchanges.len() {
-            self.exchanges.push(Exchange::new(self.next_id, direction, self.inline));
+            self.exchanges.push(Exchange::new(self.next_id, direction, self.inline, self.needs));
             self.next_id += 1;
             counters.app_transactions += 1;
         }
@@ -226,6 +237,10 @@ impl Http {
         let rest = std::mem::take(&mut self.streams[direction.index()].line);
         self.take_line(direction, rest.begun(), counters);
         if let Some(exchange) = self.current(direction) {
+            let is_cut = direction == ToServer
+                && !rest.begun().is_empty()
+                && exchange.request.stage == Stage::Head;
+            exchange.request.anomalies.add_if(is_cut, Odd::RequestLineIncomplete);
             exchange.message_mut(direction).finish();
         }
     }
@@ -267,6 +282,7 @@ impl Http {
     /// Decides what follows a head that has just ended.
     fn end_head(&mut self, direction: Direction, counters: &mut Counters) {
         let Some(exchange) = self.current(direction) else { return };
+        exchange.check_head(direction);
         if direction == ToServer {
             let request = &mut exchange.request;
             return match Framing::declared(&request.head) {
@@ -329,9 +345,17 @@ impl Parser for Http {
         self.stop_following_chunks();
     }
 
+    fn provide(&mut self, needs: Needs) {
+        self.needs = needs;
+    }
+
     fn gap(&mut self, direction: Direction, length: u64, counters: &mut Counters) {
         let message = self.current(direction).map(|exchange| exchange.message_mut(direction));
-        let is_skipped = message.map(|message| message.skip(length));
+        let is_skipped = message.map(|message| {
+            let is_in_head = message.stage == Stage::Head;
+            message.anomalies.add_if(is_in_head, Odd::InvalidGap);
+            message.skip(length)
+        });
         if is_skipped != Some(true) && !self.streams[direction.index()].is_lost {
             self.lose(direction, is_skipped.is_none(), counters);
         }

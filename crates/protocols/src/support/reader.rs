@@ -16,6 +16,10 @@ impl<'a> Reader<'a> {
         Some(u16::from_be_bytes([self.u8()?, self.u8()?]))
     }
 
+    pub fn u32(&mut self) -> Option<u32> {
+        Some(u32::from_be_bytes(self.bytes(4)?.try_into().ok()?))
+    }
+
     /// A number of `width` bytes.
     pub fn length(&mut self, width: usize) -> Option<usize> {
         Some(self.bytes(width)?.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))

@@ -1,17 +1,26 @@
 //! A chain of certificates, and the facts of its first.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::net::IpAddr;
 
-use serde_json::{Map, Value};
 use sha1::{Digest, Sha1};
 use x509_parser::certificate::X509CertificateParser;
-use x509_parser::nom::Parser;
+use x509_parser::error::X509Error;
+use x509_parser::extensions::GeneralName;
+use x509_parser::nom::{self, Parser};
+use x509_parser::oid_registry::OID_X509_EXT_SUBJECT_ALT_NAME;
+use x509_parser::prelude::{FromDer, SubjectAlternativeName, X509Certificate};
+use x509_parser::time::ASN1Time;
 
-use crate::Counters;
+use super::keywords::Odd;
 use crate::support::reader::Reader;
+use crate::support::text::with_colons;
+use crate::{Anomalies, Counters};
 
 /// The most certificates of a chain that are kept.
 const CHAIN_LIMIT: usize = 32;
+
+/// The most alternative names that are kept.
+const NAME_LIMIT: usize = 4_096;
 
 pub(super) struct Chain {
     /// In DER.
@@ -24,72 +33,91 @@ pub(super) struct Leaf {
     pub issuer: String,
     pub serial: String,
     pub fingerprint: String,
-    /// Seconds since 1970.
-    not_before: i64,
-    not_after: i64,
+    pub alternative_names: Vec<String>,
+    pub not_before: ASN1Time,
+    pub not_after: ASN1Time,
 }
 
 impl Chain {
     /// Takes the whole certificates of a message, which may have been cut short.
-    pub fn parse(message: &[u8], counters: &mut Counters) -> Self {
+    pub fn parse(message: &[u8], anomalies: &mut Anomalies, counters: &mut Counters) -> Self {
         let mut reader = Reader(message.get(3..).unwrap_or_default());
         let mut all = std::iter::from_fn(|| Some(reader.vector(3)?.0.to_vec()));
         let certificates: Vec<_> = all.by_ref().take(CHAIN_LIMIT).collect();
         counters.app_limit_hits +=
             u64::from(certificates.len() == CHAIN_LIMIT && all.next().is_some());
-        let leaf = certificates.first().and_then(|der| Leaf::parse(der));
-        counters.app_errors += u64::from(leaf.is_none() && !certificates.is_empty());
+        let leaf = match certificates.first() {
+            Some(der) => Leaf::parse(der, anomalies).map(Some),
+            None if message.len() > 3 => Err(Odd::InvalidCertificate),
+            None => Ok(None),
+        };
+        let leaf = leaf.unwrap_or_else(|fault| {
+            anomalies.add(fault);
+            anomalies.add(Odd::InvalidHandshakeMessage);
+            counters.app_errors += u64::from(!certificates.is_empty());
+            None
+        });
         Self { certificates, leaf }
     }
 
-    pub fn describe(&self, object: &mut Map<String, Value>) {
-        let Some(leaf) = &self.leaf else { return };
-        let facts = [
-            ("subject", Some(leaf.subject.clone())),
-            ("issuerdn", Some(leaf.issuer.clone())),
-            ("serial", Some(leaf.serial.clone())),
-            ("fingerprint", Some(leaf.fingerprint.clone())),
-            ("notbefore", date(leaf.not_before)),
-            ("notafter", date(leaf.not_after)),
-        ];
-        object.extend(facts.into_iter().filter_map(|(key, text)| Some((key.into(), text?.into()))));
-    }
-
     pub fn memory(&self) -> usize {
-        let texts = self.leaf.iter().flat_map(|it| [&it.subject, &it.issuer, &it.serial]);
-        texts.map(String::capacity).chain(self.certificates.iter().map(Vec::capacity)).sum()
+        let texts = self.leaf.iter().flat_map(|leaf| {
+            [&leaf.subject, &leaf.issuer, &leaf.serial].into_iter().chain(&leaf.alternative_names)
+        });
+        let texts = texts.map(|text| size_of::<String>() + text.capacity());
+        texts.chain(self.certificates.iter().map(Vec::capacity)).sum()
     }
 }
 
 impl Leaf {
-    fn parse(der: &[u8]) -> Option<Self> {
+    fn parse(der: &[u8], anomalies: &mut Anomalies) -> Result<Self, Odd> {
         let mut parser = X509CertificateParser::new().with_deep_parse_extensions(false);
-        let (_, certificate) = parser.parse(der).ok()?;
-        Some(Self {
+        let (_, certificate) = parser.parse(der).map_err(fault)?;
+        let mut alternative_names = alternative_names(&certificate).unwrap_or_default();
+        anomalies.add_if(alternative_names.len() > NAME_LIMIT, Odd::TooManySubjectAlternativeNames);
+        alternative_names.truncate(NAME_LIMIT);
+        Ok(Self {
             subject: certificate.subject().to_string(),
             issuer: certificate.issuer().to_string(),
             serial: with_colons(certificate.raw_serial()).to_ascii_uppercase(),
             fingerprint: with_colons(&Sha1::digest(der)),
-            not_before: certificate.validity().not_before.timestamp(),
-            not_after: certificate.validity().not_after.timestamp(),
+            alternative_names,
+            not_before: certificate.validity().not_before,
+            not_after: certificate.validity().not_after,
         })
     }
 }
 
-fn with_colons(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(3 * bytes.len());
-    for byte in bytes {
-        let digits = [byte >> 4, byte & 0xf].map(|it| char::from_digit(it.into(), 16));
-        text.extend(digits.into_iter().flatten().chain([':']));
-    }
-    text.pop();
-    text
+fn alternative_names(certificate: &X509Certificate<'_>) -> Option<Vec<String>> {
+    let mut extensions = certificate.extensions().iter();
+    let extension = extensions.find(|it| it.oid == OID_X509_EXT_SUBJECT_ALT_NAME)?;
+    let (_, names) = SubjectAlternativeName::from_der(extension.value).ok()?;
+    let address = |bytes: &[u8]| {
+        let ipv4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+        ipv4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    };
+    let spell = |name: &GeneralName<'_>| match *name {
+        GeneralName::DNSName(text) | GeneralName::URI(text) => text.into(),
+        GeneralName::IPAddress(bytes) => {
+            address(bytes).map_or(with_colons(bytes), |it| it.to_string())
+        }
+        _ => name.to_string(),
+    };
+    Some(names.general_names.iter().map(spell).collect())
 }
 
-/// As `2024-01-31T12:00:00`, for the years 1970 to 9999.
-fn date(seconds: i64) -> Option<String> {
-    const YEAR_10000: u64 = 253_402_300_800;
-    let seconds = u64::try_from(seconds).ok().filter(|&seconds| seconds < YEAR_10000)?;
-    let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds));
-    Some(time.to_string().trim_end_matches('Z').into())
+fn fault(error: nom::Err<X509Error>) -> Odd {
+    let (nom::Err::Error(error) | nom::Err::Failure(error)) = error else {
+        return Odd::CertificateInvalidLength;
+    };
+    match error {
+        X509Error::InvalidVersion => Odd::CertificateInvalidVersion,
+        X509Error::InvalidSerial => Odd::CertificateInvalidSerial,
+        X509Error::InvalidAlgorithmIdentifier => Odd::CertificateInvalidAlgorithmidentifier,
+        X509Error::InvalidX509Name => Odd::CertificateInvalidName,
+        X509Error::InvalidDate => Odd::CertificateInvalidDate,
+        X509Error::InvalidExtensions => Odd::CertificateInvalidExtensions,
+        X509Error::Der(_) => Odd::CertificateInvalidDer,
+        _ => Odd::InvalidCertificate,
+    }
 }

@@ -1,41 +1,52 @@
-//! What a handshake has shown, as buffers and as EVE's `tls` object.
+//! What a handshake has shown, as a transaction.
 
 use crate::Direction::{self, ToClient, ToServer};
-use serde_json::{Map, Value, json};
 
-use super::certificate::Chain;
+use super::certificate::{Chain, Leaf};
 use super::hello::Hello;
 use super::keywords::*;
-use crate::support::insert_text;
-use crate::{Buffer, Counters, Field, Readiness, Transaction};
+use crate::{
+    Anomalies, Anomaly, AppProtocol, Buffer, Counters, Describe, Field, Readiness, Transaction,
+};
 
 pub(super) const CLIENT_HELLO: u8 = 1;
 pub(super) const SERVER_HELLO: u8 = 2;
 const CERTIFICATE: u8 = 11;
 const SERVER_KEY_EXCHANGE: u8 = 12;
+const SERVER_HELLO_DONE: u8 = 14;
 const CLIENT_KEY_EXCHANGE: u8 = 16;
 
-const SSL_2: u16 = 0x0002;
+pub(super) const SSL_2: u16 = 0x0002;
 const TLS_1_2: u16 = 0x0303;
 
 #[derive(Default)]
 pub(super) struct Handshake {
-    peers: [Peer; 2],
+    pub peers: [Peer; 2],
+    /// What the flow spoke before.
+    pub previous: Option<AppProtocol>,
     /// The value of [`STATES`].
     states: u8,
     are_states_stale: bool,
 }
 
 #[derive(Default)]
-struct Peer {
+pub(super) struct Peer {
     /// That of the hello, and until then that of the first record.
-    version: Option<u16>,
+    pub version: Option<u16>,
     has_greeted: bool,
-    hello: Option<Hello>,
+    has_finished_hello: bool,
+    pub hello: Option<Hello>,
     chain: Option<Chain>,
     has_changed_cipher: bool,
     is_complete: bool,
     revision: u32,
+    anomalies: Anomalies,
+}
+
+impl Peer {
+    pub fn leaf(&self) -> Option<&Leaf> {
+        self.chain.as_ref()?.leaf.as_ref()
+    }
 }
 
 impl Handshake {
@@ -45,6 +56,19 @@ impl Handshake {
 
     pub fn is_answered(&self) -> bool {
         self.peer(ToClient).has_greeted
+    }
+
+    /// Whether the server has gone on to encrypt without showing a certificate, before TLS 1.3.
+    pub fn is_resumed(&self) -> bool {
+        let server = self.peer(ToClient);
+        server.chain.is_none() && server.has_changed_cipher && server.version <= Some(TLS_1_2)
+    }
+
+    /// For a direction that is not complete.
+    pub fn note(&mut self, direction: Direction, odd: Odd) {
+        let peer = &mut self.peers[direction.index()];
+        peer.anomalies.add_once(odd);
+        peer.revision = peer.revision.saturating_add(1);
     }
 
     pub fn begin_flight(&mut self) {
@@ -60,16 +84,21 @@ impl Handshake {
         let peer = &mut self.peers[direction.index()];
         match (direction, kind) {
             (ToServer, CLIENT_HELLO) | (ToClient, SERVER_HELLO) if peer.hello.is_none() => {
-                peer.hello = Hello::parse(direction, body);
+                peer.hello = Hello::parse(direction, body, &mut peer.anomalies);
+                peer.anomalies.add_if(peer.hello.is_none(), Odd::HandshakeInvalidLength);
                 counters.app_errors += u64::from(peer.hello.is_none());
-                let version = peer.hello.as_ref().map(|hello| hello.version);
+                let version = peer.hello.as_ref().map(Hello::version);
                 self.greet(direction, version);
             }
             (_, CERTIFICATE) if peer.chain.is_none() => {
-                peer.chain = Some(Chain::parse(body, counters));
+                peer.chain = Some(Chain::parse(body, &mut peer.anomalies, counters));
                 peer.revision += 1;
             }
             (ToClient, SERVER_KEY_EXCHANGE) => self.enter(direction, State::ServerKeyExchange),
+            (ToClient, SERVER_HELLO_DONE) if !peer.has_finished_hello => {
+                peer.has_finished_hello = true;
+                peer.revision += 1;
+            }
             (ToServer, CLIENT_KEY_EXCHANGE) => self.enter(direction, State::ClientKeyExchange),
             _ => {}
         }
@@ -123,8 +152,8 @@ impl Handshake {
         }
     }
 
-    pub fn free_certificates(&mut self) {
-        self.peers.iter_mut().for_each(|peer| peer.chain = None);
+    pub fn free_messages(&mut self) {
+        self.peers.iter_mut().for_each(|peer| (peer.hello, peer.chain) = (None, None));
     }
 
     pub fn memory(&self) -> usize {
@@ -153,6 +182,7 @@ impl Transaction for Handshake {
         let peer = self.peer(direction);
         let has_arrived = match buffer {
             CERTIFICATES
+            | ALTERNATIVE_NAMES
             | CERTIFICATE_SUBJECT
             | CERTIFICATE_ISSUER
             | CERTIFICATE_SERIAL
@@ -167,64 +197,67 @@ impl Transaction for Handshake {
             return None;
         }
         let peer = self.peer(direction);
-        let (hello, chain) = (peer.hello.as_ref(), peer.chain.as_ref());
-        let leaf = chain.and_then(|chain| chain.leaf.as_ref());
+        let (hello, leaf) = (peer.hello.as_ref(), peer.leaf());
         Some(match buffer {
-            SNI => hello?.server_name.as_ref()?,
-            RANDOM => &hello?.random,
-            RANDOM_TIME => &hello?.random[..4],
-            RANDOM_BYTES => &hello?.random[4..],
-            JA3_STRING | JA3S_STRING => hello?.ja3.as_bytes(),
-            JA3_HASH | JA3S_HASH => hello?.ja3_hash.as_bytes(),
-            CERTIFICATES => chain?.certificates.get(position)?,
+            SNI => hello?.server_name()?,
+            ALPN => hello?.protocols().nth(position)?,
+            RANDOM => hello?.random(),
+            RANDOM_TIME => &hello?.random()[..4],
+            RANDOM_BYTES => &hello?.random()[4..],
+            JA3_STRING | JA3S_STRING => hello?.ja3().string.as_bytes(),
+            JA3_HASH | JA3S_HASH => hello?.ja3().hash.as_bytes(),
+            JA4_HASH => hello?.ja4().as_bytes(),
+            CERTIFICATES => peer.chain.as_ref()?.certificates.get(position)?,
             CERTIFICATE_SUBJECT => leaf?.subject.as_bytes(),
             CERTIFICATE_ISSUER => leaf?.issuer.as_bytes(),
             CERTIFICATE_SERIAL => leaf?.serial.as_bytes(),
             CERTIFICATE_FINGERPRINT => leaf?.fingerprint.as_bytes(),
+            ALTERNATIVE_NAMES => leaf?.alternative_names.get(position)?.as_bytes(),
             _ => return None,
         })
     }
 
-    fn number(&self, field: Field, direction: Direction) -> Option<u64> {
-        match field {
-            VERSION => self.peer(direction).version.map(u64::from),
-            STATES => Some(self.states.into()),
-            _ => None,
-        }
+    fn number(&self, field: Field, direction: Direction, position: usize) -> Option<u64> {
+        let peer = self.peer(direction);
+        Some(match field {
+            _ if position > 0 => return None,
+            VERSION => peer.version?.into(),
+            STATES => self.states.into(),
+            CHAIN_LENGTH => peer.chain.as_ref()?.certificates.len() as u64,
+            NOT_BEFORE => Field::time(peer.leaf()?.not_before.timestamp()),
+            NOT_AFTER => Field::time(peer.leaf()?.not_after.timestamp()),
+            _ => return None,
+        })
     }
 
-    fn describe(&self, event: &mut Map<String, Value>) {
+    fn progress(&self, direction: Direction) -> Option<usize> {
+        let peer = self.peer(direction);
+        Some(match () {
+            _ if peer.is_complete => PROGRESS[direction.index()].len() - 1,
+            _ if peer.has_finished_hello => 3,
+            _ if peer.chain.is_some() => 2,
+            _ => peer.has_greeted.into(),
+        })
+    }
+
+    fn anomalies(&self, direction: Direction) -> &[Anomaly] {
+        &self.peer(direction).anomalies
+    }
+
+    /// As in Suricata, there is one if the server has shown a certificate, or may not need to.
+    fn has_record(&self) -> bool {
         let [client, server] = &self.peers;
-        let mut tls = Map::new();
-        if let Some(chain) = &server.chain {
-            chain.describe(&mut tls);
-        } else if server.has_changed_cipher && server.version <= Some(TLS_1_2) {
-            tls.insert("session_resumed".into(), true.into());
-        }
-        insert_text(&mut tls, "sni", self.buffer(SNI, ToServer, 0));
-        tls.insert("version".into(), version_name(server.version).into());
-        for (key, peer) in [("ja3", client), ("ja3s", server)] {
-            if let Some(hello) = &peer.hello {
-                tls.insert(key.into(), json!({"hash": hello.ja3_hash, "string": hello.ja3}));
-            }
-        }
-        if let Some(chain) = client.chain.as_ref().filter(|chain| chain.leaf.is_some()) {
-            let mut described = Map::new();
-            chain.describe(&mut described);
-            tls.insert("client".into(), described.into());
-        }
-        event.insert("tls".into(), tls.into());
+        let may_resume = |offer: &Hello| {
+            let is_accepted =
+                |it: &Hello| !it.session().is_empty() && it.session() == offer.session();
+            offer.takes_tickets() || server.hello.as_ref().is_some_and(is_accepted)
+        };
+        server.leaf().is_some()
+            || (server.has_greeted && server.version > Some(TLS_1_2))
+            || client.hello.as_ref().is_some_and(may_resume)
     }
-}
 
-fn version_name(version: Option<u16>) -> String {
-    match version {
-        None => "UNDETERMINED".into(),
-        Some(SSL_2) => "SSLv2".into(),
-        Some(0x0300) => "SSLv3".into(),
-        Some(0x0301) => "TLSv1".into(),
-        Some(version @ 0x0302..=0x0304) => format!("TLS 1.{}", version - 0x0301),
-        Some(version @ 0x7f10..=0x7f1c) => format!("TLS 1.3 draft-{}", version & 0xff),
-        Some(version) => format!("{version:#06x}"),
+    fn describe(&self, add: Describe<'_>) {
+        add("tls", self);
     }
 }

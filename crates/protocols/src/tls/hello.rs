@@ -1,107 +1,145 @@
-//! A client's or a server's hello, and its JA3 or JA3S fingerprint.
+//! A client's or a server's hello.
 
-use std::fmt::Write;
+use std::cell::OnceCell;
+use std::ops::Range;
 
+use super::fingerprint::{self, Ja3};
+use super::keywords::Odd;
+use crate::Anomalies;
 use crate::Direction::{self, ToClient, ToServer};
-use md5::{Digest, Md5};
-
 use crate::support::reader::Reader;
 
-const SERVER_NAME: u16 = 0;
-const SUPPORTED_GROUPS: u16 = 10;
-const POINT_FORMATS: u16 = 11;
+pub(super) const SERVER_NAME: u16 = 0;
+pub(super) const ALPN: u16 = 16;
+const SESSION_TICKET: u16 = 35;
 const SUPPORTED_VERSIONS: u16 = 43;
 
+/// The ranges are of the message.
 pub(super) struct Hello {
-    /// The one that a client prefers, or that a server chose.
-    pub version: u16,
-    pub random: [u8; 32],
-    pub server_name: Option<Vec<u8>>,
-    pub ja3: String,
-    pub ja3_hash: String,
+    message: Vec<u8>,
+    pub direction: Direction,
+    session: Range<usize>,
+    ciphers: Range<usize>,
+    extensions: Range<usize>,
+    ja3: OnceCell<Ja3>,
+    ja4: OnceCell<String>,
 }
 
 impl Hello {
-    pub fn parse(direction: Direction, body: &[u8]) -> Option<Self> {
-        let mut reader = Reader(body);
-        let legacy_version = reader.u16()?;
-        let random = reader.bytes(32)?.try_into().ok()?;
-        let _session = reader.vector(1)?;
-        let (ciphers, _compression) = match direction {
-            ToServer => (reader.vector(2)?, reader.vector(1)?.0),
-            ToClient => (Reader(reader.bytes(2)?), reader.bytes(1)?),
+    pub fn parse(direction: Direction, message: &[u8], anomalies: &mut Anomalies) -> Option<Self> {
+        let mut reader = Reader(message);
+        let just_read = |length: usize, reader: Reader| {
+            let end = message.len() - reader.0.len();
+            end - length..end
         };
+        let _version_and_random = reader.bytes(34)?;
+        let session = just_read(reader.vector(1)?.0.len(), reader);
+        let ciphers = if direction == ToServer { reader.vector(2)?.0 } else { reader.bytes(2)? };
+        let ciphers = just_read(ciphers.len(), reader);
+        let _compression =
+            if direction == ToServer { reader.vector(1)?.0 } else { reader.bytes(1)? };
         // Extensions are optional, and those before a broken one still count.
         let claimed = reader.length(2).unwrap_or(0);
-        let extensions = Extensions(Reader(&reader.0[..claimed.min(reader.0.len())]));
+        let extensions = just_read(reader.bytes(claimed.min(reader.0.len()))?.len(), reader);
+        let (message, ja3, ja4) = (message.to_vec(), OnceCell::new(), OnceCell::new());
+        let hello = Self { message, direction, session, ciphers, extensions, ja3, ja4 };
+        hello.check_extensions(claimed, anomalies);
+        Some(hello)
+    }
 
-        let mut ja3 = String::with_capacity(256);
-        add_list(&mut ja3, [legacy_version]);
-        add_list(&mut ja3, ciphers.u16s());
-        add_list(&mut ja3, extensions.map(|(kind, _)| kind));
-        let mut versions = extensions.get(SUPPORTED_VERSIONS);
-        if direction == ToServer {
-            add_list(&mut ja3, extensions.list(SUPPORTED_GROUPS, 2).u16s());
-            add_list(&mut ja3, extensions.list(POINT_FORMATS, 1).0.iter().map(|&it| it.into()));
-            versions = extensions.list(SUPPORTED_VERSIONS, 1);
+    fn check_extensions(&self, claimed: usize, anomalies: &mut Anomalies) {
+        /// The longest name in DNS.
+        const LONGEST_NAME: usize = 255;
+        let sound: usize = self.extensions().map(|(_, data)| 4 + data.0.len()).sum();
+        anomalies.add_if(sound < claimed, Odd::HandshakeInvalidLength);
+        let names =
+            self.extensions().filter(|(kind, data)| *kind == SERVER_NAME && !data.0.is_empty());
+        for (position, (_, data)) in names.enumerate().filter(|_| self.direction == ToServer) {
+            let mut entry = Reader(data.0.get(2..).unwrap_or_default());
+            let (kind, name) = (entry.u8(), entry.vector(2));
+            let is_sound = name.is_some_and(|name| (1..=LONGEST_NAME).contains(&name.0.len()));
+            match kind {
+                Some(1..) => anomalies.add_once(Odd::InvalidSniType),
+                _ if !is_sound => anomalies.add_once(Odd::InvalidSniLength),
+                _ => anomalies.add_if(position == 1, Odd::MultipleSniExtensions),
+            }
         }
-        ja3.pop();
-
-        let mut names = extensions.list(SERVER_NAME, 2);
-        let host_name = names.u8().filter(|&kind| kind == 0).and_then(|_| names.vector(2));
-        // Servers in C end a name at a zero byte, and so does Suricata.
-        let host_name = host_name.and_then(|name| name.0.split(|&byte| byte == 0).next());
-        Some(Self {
-            version: versions.u16s().find(|&it| !is_grease(it)).unwrap_or(legacy_version),
-            random,
-            server_name: host_name.filter(|name| !name.is_empty()).map(Vec::from),
-            ja3_hash: hex::encode(Md5::digest(&ja3)),
-            ja3,
-        })
     }
 
-    pub fn memory(&self) -> usize {
-        let server_name = self.server_name.as_ref().map_or(0, Vec::capacity);
-        server_name + self.ja3.capacity() + self.ja3_hash.capacity()
+    /// That of its own field, which TLS 1.3 leaves at 1.2.
+    pub fn legacy_version(&self) -> u16 {
+        u16::from_be_bytes([self.message[0], self.message[1]])
     }
-}
 
-#[derive(Clone, Copy)]
-struct Extensions<'a>(Reader<'a>);
-
-impl<'a> Iterator for Extensions<'a> {
-    type Item = (u16, Reader<'a>);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        Some((self.0.u16()?, self.0.vector(2)?))
+    /// Those that a client offers, as it prefers them, or the one that a server chose.
+    pub fn versions(&self) -> impl Iterator<Item = u16> {
+        let versions = match self.direction {
+            ToServer => self.list(SUPPORTED_VERSIONS, 1),
+            ToClient => self.extension(SUPPORTED_VERSIONS),
+        };
+        versions.u16s().filter(|&version| !fingerprint::is_grease(version))
     }
-}
 
-impl<'a> Extensions<'a> {
+    pub fn version(&self) -> u16 {
+        self.versions().next().unwrap_or(self.legacy_version())
+    }
+
+    pub fn random(&self) -> &[u8] {
+        &self.message[2..34]
+    }
+
+    pub fn session(&self) -> &[u8] {
+        &self.message[self.session.clone()]
+    }
+
+    pub fn takes_tickets(&self) -> bool {
+        self.extensions().any(|(kind, _)| kind == SESSION_TICKET)
+    }
+
+    pub fn ciphers(&self) -> impl Iterator<Item = u16> {
+        Reader(&self.message[self.ciphers.clone()]).u16s()
+    }
+
+    /// The type and the data of each.
+    pub fn extensions(&self) -> impl Iterator<Item = (u16, Reader<'_>)> {
+        let mut reader = Reader(&self.message[self.extensions.clone()]);
+        std::iter::from_fn(move || Some((reader.u16()?, reader.vector(2)?)))
+    }
+
     /// The data of an extension; none if it is absent.
-    fn get(mut self, wanted: u16) -> Reader<'a> {
-        self.find(|&(kind, _)| kind == wanted).map_or(Reader(&[]), |(_, data)| data)
+    fn extension(&self, wanted: u16) -> Reader<'_> {
+        self.extensions().find(|&(kind, _)| kind == wanted).map_or(Reader(&[]), |(_, data)| data)
     }
 
     /// The items of an extension that is one vector.
-    fn list(self, wanted: u16, length_width: usize) -> Reader<'a> {
-        self.get(wanted).vector(length_width).unwrap_or(Reader(&[]))
+    pub fn list(&self, wanted: u16, length_width: usize) -> Reader<'_> {
+        self.extension(wanted).vector(length_width).unwrap_or(Reader(&[]))
     }
-}
 
-/// The meaningless values of RFC 8701, which clients choose at random.
-fn is_grease(value: u16) -> bool {
-    let [high, low] = value.to_be_bytes();
-    high == low && low & 0x0f == 0x0a
-}
+    pub fn server_name(&self) -> Option<&[u8]> {
+        let mut names = self.list(SERVER_NAME, 2);
+        let host_name = names.u8().filter(|&kind| kind == 0).and_then(|_| names.vector(2))?;
+        // Servers in C end a name at a zero byte, and so does Suricata.
+        host_name.0.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())
+    }
 
-/// Adds `1-2-3,`.
-fn add_list(ja3: &mut String, values: impl IntoIterator<Item = u16>) {
-    for value in values.into_iter().filter(|&value| !is_grease(value)) {
-        write!(ja3, "{value}-").expect("a string has room");
+    /// The application protocols of ALPN. A real hello has two or three.
+    pub fn protocols(&self) -> impl Iterator<Item = &[u8]> {
+        const LIMIT: usize = 64;
+        let mut list = self.list(ALPN, 2);
+        std::iter::from_fn(move || Some(list.vector(1)?.0)).take(LIMIT)
     }
-    if ja3.ends_with('-') {
-        ja3.pop();
+
+    /// Or JA3S, of a server's.
+    pub fn ja3(&self) -> &Ja3 {
+        self.ja3.get_or_init(|| Ja3::of(self))
     }
-    ja3.push(',');
+
+    pub fn ja4(&self) -> &str {
+        self.ja4.get_or_init(|| fingerprint::ja4(self))
+    }
+
+    pub fn memory(&self) -> usize {
+        self.message.capacity() + self.ja3.get().map_or(0, |it| it.string.capacity())
+    }
 }

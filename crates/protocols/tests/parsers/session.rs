@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sanitizer_protocols::{AppProtocol, Buffer, Direction};
 use sanitizer_protocols::{Counters, Endpoints, Parser, Readiness, Transport};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// Pieces of a conversation, in order.
 pub type Script = Vec<(Direction, Vec<u8>)>;
@@ -124,7 +124,7 @@ impl Session {
             if Direction::BOTH.iter().all(|&direction| transaction.is_complete(direction)) {
                 assert!(changed.contains(&position));
                 let mut alert = Map::new();
-                transaction.describe(&mut alert);
+                transaction.describe(&mut |key, value| _ = alert.insert(key.into(), json!(value)));
                 self.described.insert(id, alert.into());
                 complete.push(id);
             }

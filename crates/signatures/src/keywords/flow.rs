@@ -2,6 +2,7 @@
 
 use super::Keyword::Valued;
 use super::Table;
+use super::content::pattern;
 use super::general::no_alert;
 use crate::draft::Draft;
 use crate::values::{
@@ -19,6 +20,7 @@ pub const KEYWORDS: Table = &[
     ("xbits", Valued(cross_bits)),
     ("hostbits", Valued(host_bits)),
     ("flowint", Valued(flow_int)),
+    ("flowvar", Valued(flow_text)),
 ];
 
 pub const RELATIONS: &[(&str, Relation)] = &[
@@ -144,7 +146,7 @@ fn flow_bits(draft: &mut Draft, value: &str) -> Parsed {
                 draft.signature.state_tests.push(StateTest::FlowBits { any_of, set });
             }
             BitCommand::Change(change) => {
-                let name = name(each)?;
+                let name = name(each)?.into();
                 draft.signature.state_changes.push(StateChange::FlowBit { name, change });
             }
         }
@@ -165,6 +167,9 @@ fn cross_bits(draft: &mut Draft, value: &str) -> Parsed {
         [command, bit, settings @ ..] => (command, bit, settings),
         _ => return Err(expected(USAGE, value)),
     };
+    if matches!(settings, [setting] if after_name(setting, "track") == Some("tx")) {
+        return transaction_bit(draft, command, name(bit)?);
+    }
     let (mut key, mut seconds) = (None, None);
     for setting in settings {
         match (after_name(setting, "track"), after_name(setting, "expire")) {
@@ -175,6 +180,21 @@ fn cross_bits(draft: &mut Draft, value: &str) -> Parsed {
     }
     let bit = HostBit { name: name(bit)?, key: key.unwrap_or(HostKey::Source) };
     host_bit(draft, command, bit, seconds.unwrap_or(XBITS_SECONDS))
+}
+
+fn transaction_bit(draft: &mut Draft, command: &str, name: String) -> Parsed {
+    match choice(command, &[("set", true), ("isset", false)])? {
+        true => draft.signature.state_changes.push(StateChange::TransactionBit { name }),
+        false => draft.signature.state_tests.push(StateTest::TransactionBit { name }),
+    }
+    Ok(())
+}
+
+fn flow_text(draft: &mut Draft, value: &str) -> Parsed {
+    let (variable, text) = value.split_once(',').ok_or_else(|| expected("NAME,\"TEXT\"", value))?;
+    let (name, bytes) = (name(variable)?, pattern(text.trim())?.bytes);
+    draft.signature.state_tests.push(StateTest::FlowText { name, bytes });
+    Ok(())
 }
 
 fn host_bits(draft: &mut Draft, value: &str) -> Parsed {
@@ -216,15 +236,17 @@ fn flow_int(draft: &mut Draft, value: &str) -> Parsed {
         other if other.starts_with(char::is_alphabetic) => FlowIntOperand::Counter(name(other)?),
         digits => FlowIntOperand::Number(number(digits, 0..=u32::MAX)?),
     };
-    let name = counter;
+    let name = counter.as_str().into();
     match operator {
         "" => return Err(usage()),
         "=" => changes.push(StateChange::FlowIntSet { name, operand }),
         "+" => changes.push(StateChange::FlowIntAdd { name, operand }),
         "-" => changes.push(StateChange::FlowIntSubtract { name, operand }),
-        _ => {
-            tests.push(StateTest::FlowInt { name, relation: choice(operator, RELATIONS)?, operand })
-        }
+        _ => tests.push(StateTest::FlowInt {
+            name: counter,
+            relation: choice(operator, RELATIONS)?,
+            operand,
+        }),
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ mod application;
 mod buffers;
 mod bytes;
 mod content;
+mod dates;
 mod flow;
 mod general;
 mod packet;
@@ -11,12 +12,14 @@ mod pcre;
 mod position;
 mod protocols;
 mod requires;
+mod transforms;
 
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 use sanitizer_text::{NOT_UTF8, is_damaged};
 
+pub use application::require_state;
 pub use general::text;
 pub use requires::check as check_requirements;
 
@@ -60,6 +63,7 @@ static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
         pcre::KEYWORDS,
         position::KEYWORDS,
         requires::KEYWORDS,
+        transforms::KEYWORDS,
     ];
     let listed = tables.into_iter().flatten().chain(&*DECLARED);
     listed.map(|(name, keyword)| (*name, keyword)).collect()

@@ -5,8 +5,8 @@ use sanitizer_text::printable;
 use super::Keyword::{Inspect, Valued};
 use super::Table;
 use crate::draft::Draft;
-use crate::values::{Parsed, arguments, expected, negation, set_once, unquoted};
-use crate::{AppProtocol, Buffer, Operation, Regex, Transform};
+use crate::values::{Parsed, arguments, expected, find, negation, set_once, unquoted};
+use crate::{AppProtocol, Buffer, Capture, Keeper, Operation, Regex, Transform};
 
 pub const KEYWORDS: Table = &[("pcre", Inspect(pcre)), ("pcrexform", Valued(capture))];
 
@@ -20,13 +20,10 @@ fn pcre(draft: &mut Draft, value: &str) -> Parsed {
     let mut suffix = arguments(suffix);
     let mut regex = Regex { pattern: pattern.into(), negated, ..Regex::default() };
     let buffer = apply_flags(&mut regex, suffix.next().unwrap_or_default())?;
-    // Only `flowvar` and `pktvar` could read what is captured, and they are refused.
-    let names_capture =
-        |text: &&str| matches!(text.split([':', '_']).next(), Some("flow" | "pkt" | "alert"));
-    if let Some(other) = suffix.find(|text| !names_capture(text)) {
-        return Err(expected("flow:NAME, pkt:NAME or alert:NAME", other));
+    regex.captures = suffix.map(named_capture).collect::<Parsed<_>>()?;
+    if check(&regex)?.captures_len() <= regex.captures.len() {
+        return Err("it has more names than capturing groups".into());
     }
-    check(&regex)?;
     match buffer {
         Some(buffer) => draft.inspections.push_to(buffer, Operation::Regex(regex)),
         None if regex.relative && draft.inspections.cursor_is_elsewhere() => {
@@ -35,6 +32,14 @@ fn pcre(draft: &mut Draft, value: &str) -> Parsed {
         None => draft.inspections.push(Operation::Regex(regex)),
     }
     Ok(())
+}
+
+fn named_capture(text: &str) -> Parsed<Capture> {
+    let keepers = [("flow", Keeper::Flow), ("pkt", Keeper::Packet), ("alert", Keeper::Alert)];
+    let named = text.split_once([':', '_']).and_then(|(keeper, name)| {
+        Some(Capture { keeper: find(keeper, &keepers)?, name: name.trim().into() })
+    });
+    named.ok_or_else(|| expected("flow:NAME, pkt:NAME or alert:NAME", text))
 }
 
 /// Returns the buffer that a flag names.

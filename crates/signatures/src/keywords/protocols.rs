@@ -4,13 +4,13 @@ use sanitizer_protocols::Keyword;
 
 use super::content::pattern;
 use super::position::length;
-use super::{buffers, no_value};
+use super::{buffers, dates, no_value};
 use crate::dialect::Dialect;
 use crate::draft::Draft;
 use crate::values::{
     Parsed, choice, comparison, expected, find, first_word, negation, number, unquoted,
 };
-use crate::{AppCondition, AppProtocol, Buffer, Field, FieldTest, Operation};
+use crate::{AppCondition, AppProtocol, Buffer, Field, FieldTest, Numbers, Operation};
 
 /// Each buffer under its own name, and the keywords of each protocol.
 pub fn all() -> impl Iterator<Item = (&'static str, Keyword)> {
@@ -36,6 +36,22 @@ pub fn apply(draft: &mut Draft, keyword: Keyword, value: &str) -> Parsed {
         Keyword::Number(field, largest) => {
             require(draft, field, FieldTest::Among(comparison(value, largest)?));
         }
+        Keyword::Named(field, largest, names) => {
+            let (negated, name) = negation(unquoted(value));
+            let named =
+                find(name, names).map(|it| Numbers { min: it.into(), max: it.into(), negated });
+            require(
+                draft,
+                field,
+                FieldTest::Among(named.map_or_else(|| comparison(value, largest), Ok)?),
+            );
+        }
+        Keyword::Date(field) => require(draft, field, FieldTest::Among(dates::comparison(value)?)),
+        Keyword::Now(start, end, is_inside) => {
+            no_value(value)?;
+            draft.signature.app_conditions.push(AppCondition::Now(start, end, is_inside));
+        }
+        Keyword::Store => draft.signature.wants_storing = true,
         Keyword::Word(field, words) => {
             let values = vec![word_or_number(value, words)?];
             require(draft, field, FieldTest::AnyOf { values, negated: false });

@@ -13,7 +13,7 @@ pub const KEYWORDS: Table = &[("requires", Valued(|_, _| Ok(())))];
 
 /// The release of Suricata whose rule language this is.
 const VERSION: [u8; 3] = [8, 0, 9];
-const FEATURES: [&str; 1] = ["ja3"];
+const FEATURES: [&str; 2] = ["ja3", "ja4"];
 
 /// The rest of a rule that is meant for another engine need not make sense to this one.
 pub fn check(options: &[RuleOption]) -> Result<(), Reason> {

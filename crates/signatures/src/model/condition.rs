@@ -1,6 +1,8 @@
 //! Conditions on a packet's headers, on its flow, and on what a protocol parser found.
 
-use super::{AppProtocol, Direction, Field};
+use sanitizer_protocols::{Anomaly, Recognition, RecognitionAnomaly};
+
+use super::{AppProtocol, Buffer, Direction, Field, ProtocolSet};
 
 /// An inclusive range or its complement. Every `<`, `>=`, `<>` and `!` comes down to this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -124,11 +126,52 @@ pub enum StreamSide {
 /// A condition on what is known of a flow's application protocol.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum AppCondition {
-    /// `app-layer-protocol`, which waits until detection has ended. `None` is `failed`: the
-    /// protocol was not recognised.
-    Protocol { any_of: Vec<Option<AppProtocol>>, negated: bool },
-    /// A transaction has the field, and its value passes the test.
+    /// `app-layer-protocol`. It waits until recognition has ended, unless it asks for `unknown`.
+    Protocol { any_of: Vec<Recognition>, negated: bool, view: ProtocolView },
+    /// This packet has shown the anomaly.
+    Recognition(RecognitionAnomaly),
+    /// A transaction has the field, and one of its values passes the test.
     Field(Field, FieldTest),
+    /// The packet's time lies between those in two fields or, with `false`, outside them.
+    Now(Field, Field, bool),
+    /// A transaction has the anomaly. `None` is one that only Suricata's parser has.
+    Anomaly(AppProtocol, Option<Anomaly>),
+    /// A direction of a transaction is in one of these states.
+    Progress(AppProtocol, Numbers),
+    /// A file has such a size. Of one that is not whole, only a least size is known.
+    FileSize(Numbers, Option<Direction>),
+}
+
+impl AppCondition {
+    pub fn is_on_transaction(&self) -> bool {
+        !matches!(self, Self::Protocol { .. } | Self::Recognition(_))
+    }
+
+    /// If it is about a transaction: a keyword that writes it, and the protocols that can fulfil it.
+    pub fn providers(&self) -> Option<(&'static str, ProtocolSet)> {
+        Some(match *self {
+            Self::Protocol { .. } | Self::Recognition(_) => return None,
+            Self::Field(field, _) | Self::Now(field, ..) => (field.0, field.providers()),
+            Self::Anomaly(protocol, _) => ("app-layer-event", [protocol].into_iter().collect()),
+            Self::Progress(protocol, _) => ("app-layer-state", [protocol].into_iter().collect()),
+            Self::FileSize(..) => ("filesize", Buffer::FILE_DATA.providers()),
+        })
+    }
+}
+
+/// Which protocol `app-layer-protocol` asks for. They differ only if a flow has switched, or if its
+/// directions disagree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ProtocolView {
+    /// That of the packet's direction.
+    #[default]
+    Sender,
+    Of(Direction),
+    Either,
+    /// The one that is parsed.
+    Final,
+    /// The one before a switch.
+    Original,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -13,13 +13,13 @@ use std::sync::Arc;
 
 pub use condition::{
     AppCondition, Bits, BitsMode, FieldTest, FlowConditions, HeaderCondition, HeaderField, Numbers,
-    StreamSide, StreamSize,
+    ProtocolView, StreamSide, StreamSize,
 };
 pub use payload::{
-    Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding,
+    Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding, Entropy,
     FastPattern, Inspection, JumpOrigin, MathOperator, Operation, TestOperator, Value, Variable,
 };
-pub use regex::{Regex, RegexFlags};
+pub use regex::{Capture, Keeper, Regex, RegexFlags};
 pub use sanitizer_protocols::{AppProtocol, Buffer, Direction, Field, ProtocolSet};
 pub use sets::{AddressSet, PortSet, Ranges};
 pub use state::{BitChange, FlowIntOperand, HostBit, HostKey, Relation, StateChange, StateTest};
@@ -27,7 +27,7 @@ pub use text::RuleText;
 pub use threshold::{
     Rate, Suppression, Threshold, ThresholdConfig, ThresholdKind, ThresholdOverride, Track,
 };
-pub use transform::Transform;
+pub use transform::{Base64Mode, Transform};
 
 /// One rule. It matches when its header and all of its conditions and inspections do.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,6 +43,8 @@ pub struct Signature {
     pub destination: Endpoint,
     /// `<>`: the endpoints also match the other way round.
     pub bidirectional: bool,
+    /// `=>`: it is tried on a response, and sees the request too. The source is the server.
+    pub is_two_way: bool,
     /// A `!` is in either list of addresses, or in a variable that it uses.
     pub negates_addresses: bool,
 
@@ -62,6 +64,8 @@ pub struct Signature {
     pub alerts_on_pass: bool,
     /// It looks for files, and its header asks for them in a protocol that is not parsed.
     pub wants_unseen_files: bool,
+    /// It asks for a file or a certificate to be kept on disk.
+    pub wants_storing: bool,
 
     pub flow: FlowConditions,
     pub header_conditions: Vec<HeaderCondition>,
@@ -104,7 +108,13 @@ impl Signature {
     /// Whether only a protocol's parser can tell if it matches.
     pub fn needs_parser(&self) -> bool {
         self.inspections.iter().any(|inspection| inspection.buffer.is_parsed)
-            || self.app_conditions.iter().any(|it| !matches!(it, AppCondition::Protocol { .. }))
+            || self.app_conditions.iter().any(AppCondition::is_on_transaction)
+    }
+
+    /// Whether it can match only a packet that a protocol's recognition or parser has needed.
+    pub fn needs_no_prefilter(&self) -> bool {
+        let is_on_recognition = |it: &AppCondition| matches!(it, AppCondition::Recognition(_));
+        self.needs_parser() || self.app_conditions.iter().any(is_on_recognition)
     }
 }
 

@@ -5,11 +5,13 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Buffer, Numbers, Regex, Relation, Transform};
+use super::{Buffer, Direction, Numbers, Regex, Relation, Transform};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Inspection {
     pub buffer: Buffer,
+    /// The message that it is in, if the signature [sees both](super::Signature::is_two_way).
+    pub direction: Option<Direction>,
     /// Applied in order, before the operations.
     pub transforms: Vec<Transform>,
     /// Never empty.
@@ -22,6 +24,11 @@ impl Inspection {
     pub fn fast_pattern(&self) -> Option<&Content> {
         let required = self.contents().rev().filter(|content| !content.negated);
         required.max_by_key(|content| (content.fast_pattern.is_some(), content.strength()))
+    }
+
+    /// Whether it matches a message that lacks the buffer.
+    pub fn accepts_absence(&self) -> bool {
+        matches!(self.operations.first(), Some(Operation::Absent { .. }))
     }
 
     pub fn contents(&self) -> impl DoubleEndedIterator<Item = &Content> {
@@ -48,6 +55,11 @@ pub enum Operation {
         length: Numbers,
         relative: bool,
     },
+    /// `absent`, which comes first. A buffer that is there fails, or with `or_else` meets the rest.
+    Absent {
+        or_else: bool,
+    },
+    Entropy(Box<Entropy>),
     ByteTest(Box<ByteTest>),
     ByteJump(Box<ByteJump>),
     ByteExtract(Box<ByteExtract>),
@@ -148,6 +160,18 @@ impl Content {
         };
         self.fast_bytes().iter().map(weight).sum()
     }
+}
+
+/// Shannon's, in bits for each byte. It leaves the cursor alone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entropy {
+    pub offset: usize,
+    /// The most bytes that count.
+    pub length: usize,
+    pub among: RangeInclusive<f64>,
+    pub negated: bool,
+    /// Under which the flow keeps the value.
+    pub name: std::sync::Arc<str>,
 }
 
 /// How a number is read from a buffer. If the bytes are not there, the operation fails.

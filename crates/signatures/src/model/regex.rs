@@ -10,6 +10,24 @@ pub struct Regex {
     pub negated: bool,
     /// `R`: the subject starts at the cursor, so that `^` matches there.
     pub relative: bool,
+    /// Where its groups are kept when the signature matches, in their order.
+    pub captures: Box<[Capture]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Capture {
+    pub keeper: Keeper,
+    pub name: std::sync::Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Keeper {
+    /// In `metadata.flowvars` of the flow's events from then on.
+    Flow,
+    /// In `metadata.pktvars` of the alert.
+    Packet,
+    /// In `alert.context`.
+    Alert,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,4 +1,6 @@
-//! What signatures remember between packets: bits and counters.
+//! What signatures remember between packets: bits, counters and texts.
+
+use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StateTest {
@@ -10,12 +12,16 @@ pub enum StateTest {
     FlowIntIsSet { name: String, set: bool },
     /// `flowint` with a comparison, which fails if the counter is not set.
     FlowInt { name: String, relation: Relation, operand: FlowIntOperand },
+    /// `xbits` with `track tx`
+    TransactionBit { name: String },
+    /// `flowvar`: the text that a `pcre` has captured holds these bytes.
+    FlowText { name: String, bytes: Vec<u8> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StateChange {
     FlowBit {
-        name: String,
+        name: Arc<str>,
         change: BitChange,
     },
     /// A bit that this sets lasts for `seconds`.
@@ -24,17 +30,20 @@ pub enum StateChange {
         change: BitChange,
         seconds: u32,
     },
-    FlowIntSet {
+    TransactionBit {
         name: String,
+    },
+    FlowIntSet {
+        name: Arc<str>,
         operand: FlowIntOperand,
     },
     /// A counter that is not set counts as 0, here and in a subtraction.
     FlowIntAdd {
-        name: String,
+        name: Arc<str>,
         operand: FlowIntOperand,
     },
     FlowIntSubtract {
-        name: String,
+        name: Arc<str>,
         operand: FlowIntOperand,
     },
 }
