@@ -74,7 +74,7 @@ impl Event<'_> {
             "app_proto"?: self.app_protocol,
             "app_proto_ts"?: dissent(Direction::ToServer),
             "app_proto_tc"?: dissent(Direction::ToClient),
-            "app_proto_orig"?: application.original.map(AppProtocol::name).filter(|&it| Some(it) != self.app_protocol),
+            "app_proto_orig"?: application.original.map(AppProtocol::name),
         );
         Ok(())
     }

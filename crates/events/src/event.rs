@@ -100,8 +100,9 @@ impl<'a> Event<'a> {
         protocol: AppProtocol,
         transaction: &'a dyn Transaction,
     ) -> Self {
-        let kind = Kind::Transaction(protocol);
-        Self::about(subject, kind, Direction::ToServer).within(protocol, transaction)
+        let is_answer = !protocol.descriptor().is_two_way && transaction.revision(Direction::ToClient) > 0;
+        let direction = if is_answer { Direction::ToClient } else { Direction::ToServer };
+        Self::about(subject, Kind::Transaction(protocol), direction).within(protocol, transaction)
     }
 
     pub fn of_finding(

@@ -257,6 +257,9 @@ impl Http {
     fn take_line(&mut self, direction: Direction, line: &[u8], counters: &mut Counters) {
         let is_unframed = self.stage(direction) == Some(Stage::Unframed);
         if !is_unframed && line.trim_ascii().is_empty() {
+            if direction == ToServer && !line.is_empty() && self.needs.anomalies {
+                self.note_excess();
+            }
             return;
         }
         let is_first = !std::mem::replace(&mut self.streams[direction.index()].has_begun, true);
@@ -276,6 +279,15 @@ impl Http {
         }
         if let Some(exchange) = self.current(direction) {
             exchange.message_mut(direction).add_to_body(line, counters);
+        }
+    }
+
+    /// A blank line has followed a request. If that has a body, its length was too short.
+    fn note_excess(&mut self) {
+        let Some(id) = self.streams[ToServer.index()].current else { return };
+        if self.latest(ToServer).is_some_and(|request| request.body.length > 0) {
+            let request = &mut self.exchanges.change(self.exchanges.position(id)).request;
+            request.anomalies.add_once(Odd::RequestBodyUnexpected);
         }
     }
 

@@ -16,7 +16,7 @@ pub(super) struct Target {
 
 impl Target {
     pub fn new(method: &[u8], raw: &[u8]) -> Self {
-        if method == b"CONNECT" {
+        if method == b"CONNECT" && !raw.starts_with(b"/") {
             return Self { authority: Some(0..raw.len()), ..Self::default() };
         }
         let (authority, rest) = split_authority(raw);

@@ -14,6 +14,10 @@ pub(super) const ALPN: u16 = 16;
 const SESSION_TICKET: u16 = 35;
 const SUPPORTED_VERSIONS: u16 = 43;
 
+const TLS_1_3: u16 = 0x0304;
+/// In these drafts of TLS 1.3, a server's hello has no session and no compression.
+const EARLY_DRAFTS: Range<u16> = 0x7f01..0x7f16;
+
 /// The ranges are of the message.
 pub(super) struct Hello {
     message: Vec<u8>,
@@ -32,12 +36,13 @@ impl Hello {
             let end = message.len() - reader.0.len();
             end - length..end
         };
-        let _version_and_random = reader.bytes(34)?;
-        let session = just_read(reader.vector(1)?.0.len(), reader);
+        let (version, _random) = (reader.u16()?, reader.bytes(32)?);
+        let is_short = direction == ToClient && (version == TLS_1_3 || EARLY_DRAFTS.contains(&version));
+        let session = just_read(if is_short { 0 } else { reader.vector(1)?.0.len() }, reader);
         let ciphers = if direction == ToServer { reader.vector(2)?.0 } else { reader.bytes(2)? };
         let ciphers = just_read(ciphers.len(), reader);
         let _compression =
-            if direction == ToServer { reader.vector(1)?.0 } else { reader.bytes(1)? };
+            if direction == ToServer { reader.vector(1)?.0 } else { reader.bytes(usize::from(!is_short))? };
         // Extensions are optional, and those before a broken one still count.
         let claimed = reader.length(2).unwrap_or(0);
         let extensions = just_read(reader.bytes(claimed.min(reader.0.len()))?.len(), reader);
@@ -81,7 +86,11 @@ impl Hello {
     }
 
     pub fn version(&self) -> u16 {
-        self.versions().next().unwrap_or(self.legacy_version())
+        self.versions().next().unwrap_or(match self.legacy_version() {
+            // Only the first drafts have put it there.
+            TLS_1_3 if self.direction == ToClient => EARLY_DRAFTS.start,
+            version => version,
+        })
     }
 
     pub fn random(&self) -> &[u8] {

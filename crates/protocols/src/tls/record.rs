@@ -20,7 +20,7 @@ impl Serialize for Handshake {
         members!(tls,
             "session_resumed"?: self.is_resumed().then_some(true),
             "sni"?: hellos[0].and_then(Hello::server_name).map(Text),
-            "version": version_name(server.version),
+            "version": version_name(server.version.or(client.version)),
             "ja3"?: hellos[0].map(Hello::ja3),
             "ja3s"?: hellos[1].map(Hello::ja3),
             "ja4"?: hellos[0].map(Hello::ja4),
