@@ -14,6 +14,7 @@ use crate::parts;
 use crate::v1::alert_service_client::AlertServiceClient;
 use crate::v1::capture_service_client::CaptureServiceClient;
 use crate::v1::daemon_service_client::DaemonServiceClient;
+use crate::v1::event_service_client::EventServiceClient;
 use crate::v1::flow_service_client::FlowServiceClient;
 use crate::v1::offload_service_client::OffloadServiceClient;
 use crate::v1::policy_service_client::PolicyServiceClient;
@@ -167,6 +168,10 @@ impl Client {
 
     pub fn alerts(&self) -> AlertServiceClient<Transport> {
         AlertServiceClient::new(self.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub fn events(&self) -> EventServiceClient<Transport> {
+        EventServiceClient::new(self.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 
     /// Creates or replaces a source of signatures, from the names and contents of its files.

@@ -5,6 +5,7 @@ mod backup;
 mod capture;
 mod check;
 mod connection;
+mod events;
 mod fleet;
 mod flow;
 mod history;
@@ -98,6 +99,8 @@ enum Command {
     Signatures(signatures::Command),
     /// Print the intrusion detector's alerts; as JSON, a line of EVE each
     Alerts(alerts::Alerts),
+    /// Print alerts, flows and protocol records; as JSON, a line of EVE each
+    Events(events::Events),
     /// Hand packets to user space, and see what becomes of them
     #[command(subcommand)]
     Offload(offload::Command),
@@ -153,6 +156,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Interface(command) => command.run(context).await,
         Command::Signatures(command) => command.run(context).await,
         Command::Alerts(alerts) => alerts.run(context).await,
+        Command::Events(events) => events.run(context).await,
         Command::Offload(command) => command.run(context).await,
         Command::Fleet(command) => command.run(context).await,
         Command::Flow(command) => command.run(context).await,

@@ -92,6 +92,10 @@ fn for_people(stats: &v1::Stats) -> String {
         ]
     });
     let ids = stats.ids.clone().unwrap_or_default();
+    let events = ids.events.unwrap_or_default();
+    let losses = events.losses.iter().filter(|lost| lost.alerts + lost.records > 0);
+    let losses =
+        losses.map(|it| [it.output.clone(), it.alerts.to_string(), it.records.to_string()]);
     sections([
         protocol_table(stats),
         interface_table(stats),
@@ -105,6 +109,8 @@ fn for_people(stats: &v1::Stats) -> String {
             ids.alerts.map_or(0, |it| it.lost_queue_full + it.lost_write_failed),
             "alerts were lost",
         ),
+        count_table(["EVENTS", "COUNT"], &events.by_type),
+        table(["OUTPUT", "ALERTS LOST", "RECORDS LOST"], losses),
         topic(Topic::Connections),
         topic(Topic::Audit),
         table(["RULE", "OWNER", "PACKETS", "BYTES", LATENCY], rules),

@@ -146,7 +146,7 @@ impl Daemon {
         let mut problems = Vec::from_iter(self.store.problem());
         problems.extend(self.handle.problems.borrow().values().cloned());
         problems.extend(self.handle.interface_problems.lock().iter().cloned());
-        problems.extend(self.catalog.problem().into_iter().chain(self.events.problem()));
+        problems.extend(self.catalog.problem().into_iter().chain(self.events.problems()));
         problems.extend(self.signature_findings().problems);
         problems.extend(self.packet_io.status().problems());
         problems.extend(self.offload.problems().into_iter().chain(self.ids.problems()));

@@ -79,11 +79,13 @@ async fn the_file_the_stream_and_sanctl_agree_and_keep_text_escaped() {
         assert!(shown.is_ascii() && !shown.contains('\x1b') && shown.contains("[2J"), "{shown}");
     }
 
-    let request = v1::WatchAlertsRequest { last: 1, follow: false };
+    let request = v1::WatchAlertsRequest { last: 2, follow: false };
     let mut stream =
         daemon.client().await.alerts().watch_alerts(request).await.unwrap().into_inner();
-    let alert = stream.message().await.unwrap().unwrap().alerts.remove(0);
-    assert_eq!((alert.sequence, alert.sid, alert.severity, alert.protocol), (3, 2, 1, 17));
+    let [before, alert] = &stream.message().await.unwrap().unwrap().alerts[..] else { panic!() };
+    assert_eq!(alert.sequence, before.sequence + 1);
+    assert_eq!((alert.gid, alert.sid, alert.severity, alert.protocol), (1, 2, 1, 17));
+    assert_eq!(alert.message, logged[2]["alert"]["signature"]);
     assert_eq!((&*alert.interface, &*alert.src, alert.dst_port), ("eth0", "192.0.2.1", Some(9)));
     assert!(stream.message().await.unwrap().is_none());
 }

@@ -109,6 +109,31 @@ fn a_hung_capture_disk_costs_only_copies_and_alert_lines() {
 }
 
 #[test]
+fn a_hung_journal_holds_up_neither_the_eve_file_nor_streams() {
+    let (client, server) = Host::pair();
+    let mut daemon = Daemon::on(&server);
+    let mut disk = Disk::new(&daemon, "state/events");
+    daemon.write("test.rules", signature(1, ""));
+    daemon.start("--interface eth0 --signatures test.rules --eve eve.json");
+    let (wire, frame) = (client.wire("eth0"), datagram_with(7, b"attack-1."));
+    let alerts = |daemon: &Daemon| daemon.sanctl("alerts -o json").ok().lines().count();
+
+    disk.order("--freeze");
+    wire.send(&frame);
+    expect_problem(&daemon, "the journal of events does not answer");
+    wire.send(&frame);
+    eventually("both are streamed", || alerts(&daemon) == 2);
+    let logged = || fs::read_to_string(daemon.path("eve.json")).unwrap().lines().count();
+    eventually("both are logged", || logged() == 2);
+
+    disk.order("--unfreeze");
+    eventually("all is well", || problems(&daemon).is_empty());
+    assert!(daemon.stop(Signal::SIGTERM));
+    daemon.start("--interface eth0");
+    assert_eq!(alerts(&daemon), 2);
+}
+
+#[test]
 fn a_hung_store_stops_neither_the_confirm_timer_nor_readers() {
     // Who meets the hung store: the timer itself, or a write that is then ahead of it.
     for write in [

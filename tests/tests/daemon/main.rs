@@ -14,6 +14,7 @@ mod damage;
 mod defaults;
 mod doctor;
 mod downloads;
+mod events;
 mod fleet;
 mod floods;
 mod hangs;

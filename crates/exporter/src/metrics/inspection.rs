@@ -41,6 +41,20 @@ pub(super) const IDS: &[Metric<IdsStats>] = &[
             }
         },
     ),
+    counter("events", &["type"], "Events published, the lost ones included.", |ids, out| {
+        ids.events.iter().for_each(|events| out.each(&events.by_type));
+    }),
+    counter(
+        "events_lost",
+        &["output", "kind"],
+        "Alerts and records that an output, or the queue before all, has lost.",
+        |ids, out| {
+            for lost in ids.events.iter().flat_map(|events| &events.losses) {
+                out.add(&[&lost.output, "alert"], lost.alerts);
+                out.add(&[&lost.output, "record"], lost.records);
+            }
+        },
+    ),
     counter("alerts_suppressed", &[], "Matches that a threshold silenced.", |ids, out| {
         total(ids, out, "alerts_suppressed")
     }),

@@ -147,6 +147,11 @@ impl Caller {
         !self.only_reads() && self.sees_all() && self.client.sets.is_none()
     }
 
+    /// Whether it may call `CapturePackets`, and so see payloads.
+    pub fn may_capture(&self) -> bool {
+        self.has_all_rights()
+    }
+
     pub fn sees_all(&self) -> bool {
         self.client.owners.is_none()
     }

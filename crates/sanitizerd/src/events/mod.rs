@@ -1,255 +1,203 @@
-//! The one path by which events leave: from the workers, who never wait, through a queue to the EVE
-//! file and to the API's streams.
+//! The one path by which events leave: from the workers, who never wait, through a queue to the
+//! outputs, the journal and the API's streams.
 
+mod arguments;
+mod chunk;
+mod entry;
 mod eve;
-mod file;
-mod recent;
-mod record;
+mod filter;
+mod history;
+mod journal;
+mod losses;
+mod outputs;
+mod position;
+mod queue;
+mod reader;
+mod routes;
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
-use sanitizer_files::Stopwatch;
+use anyhow::Result;
 use sanitizer_ids::Event;
+use serde::Serialize;
 use tokio::sync::watch;
 
+use crate::files::apart::patiently;
 use crate::sets::AlertBans;
+pub use arguments::Arguments;
+use entry::Header;
 pub use eve::EveFile;
-use file::LogFile;
-use recent::Recent;
-pub use record::Record;
+pub use filter::{Filter, type_names};
+use history::History;
+use position::Runs;
+pub use position::{Missed, PerLane, Position};
+use queue::Queue;
+pub use reader::{Found, Query, Reader};
+pub use routes::Destinations;
+use routes::Routes;
 
-/// How much may wait for the writer. Further events are lost.
-const QUEUE_BYTES: usize = 16 << 20;
-/// The events that share one write.
-const BATCH_LENGTH: usize = 256;
-/// Waking the writer costs more than an event does, so after a write it lets others gather.
+/// Waking a thread costs more than an event does, so after each batch others may gather.
 const GATHERING: Duration = Duration::from_millis(10);
-/// A write that takes longer is a problem.
-const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Clones share one queue.
 #[derive(Clone)]
-pub struct Events {
-    queue: Sender<Job>,
-    ledger: Arc<Ledger>,
+pub struct Events(Arc<EventPath>);
+
+struct EventPath {
+    bans: OnceLock<AlertBans>,
+    queue: Queue,
+    routes: Routes,
+    history: watch::Sender<History>,
+    runs: Arc<Runs>,
 }
 
-#[allow(clippy::large_enum_variant, reason = "nearly every job is a write")]
-enum Job {
-    Write(Record),
-    /// Open the EVE file again.
-    Reopen,
-}
-
-/// The alerts that were raised, and those of them that were lost.
+/// Since the daemon's start. The first four are of alerts alone.
 pub struct Counts {
     pub total: u64,
     pub by_severity: BTreeMap<u32, u64>,
     pub lost_queue_full: u64,
+    /// Missing from the EVE file only.
     pub lost_write_failed: u64,
-}
-
-/// What the workers and the writer's thread note down, for each other and for readers.
-struct Ledger {
-    by_severity: [AtomicU64; 256],
-    lost_queue_full: AtomicU64,
-    lost_write_failed: AtomicU64,
-    queued_bytes: AtomicUsize,
-    bans: OnceLock<AlertBans>,
-    recent: watch::Sender<Recent>,
-    problem: watch::Sender<Option<String>>,
-    file_work: Stopwatch,
+    /// All that were published, the lost ones included.
+    pub by_type: BTreeMap<&'static str, u64>,
+    /// By the name of the output. Those of `queue` have reached none.
+    pub lost: Vec<(String, PerLane<u64>)>,
 }
 
 impl Events {
-    /// Opens the EVE file, if there is one, and starts the writer's thread.
-    pub fn start(eve: Option<&Path>) -> Result<Self> {
-        let (queue, arrivals) = mpsc::channel();
-        let ledger = Arc::new(Ledger {
-            by_severity: [const { AtomicU64::new(0) }; 256],
-            lost_queue_full: AtomicU64::new(0),
-            lost_write_failed: AtomicU64::new(0),
-            queued_bytes: AtomicUsize::new(0),
+    /// Reads the journal, opens the outputs and starts their threads. Without `eve_takes_alerts`,
+    /// alerts reach only the journal and the streams.
+    pub fn start(destinations: &Destinations, eve_takes_alerts: bool) -> Result<Self> {
+        let journal = destinations.state_directory.map(|it| it.join(journal::DIRECTORY));
+        let (mut history, runs) = journal.as_deref().map(load).unwrap_or_default();
+        let run = runs.name_next(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        history.head = Position { run, ..Position::default() };
+        let path = Arc::new(EventPath {
             bans: OnceLock::new(),
-            recent: watch::Sender::default(),
-            problem: watch::Sender::default(),
-            file_work: Stopwatch::default(),
+            queue: Queue::new(history.head),
+            routes: Routes::open(destinations, eve_takes_alerts, journal, run)?,
+            history: watch::Sender::new(history),
+            runs: Arc::new(runs),
         });
-        let (writer, mut file) = (ledger.clone(), eve.map(LogFile::closed));
-        let (opened, outcome) = mpsc::channel();
-        std::thread::Builder::new().name("events".into()).spawn(move || {
-            _ = opened.send(writer.file_work.time(|| file.as_mut().map_or(Ok(()), LogFile::open)));
-            writer.write_all(&arrivals, file);
-        })?;
-        // A disk that hangs, or a pipe with no reader, must not keep the filter from starting.
-        if let (Ok(outcome), Some(path)) = (outcome.recv_timeout(PATIENCE), eve) {
-            outcome.with_context(|| format!("cannot open --eve {}", path.display()))?;
-        }
-        Ok(Self { queue, ledger })
+        let served = path.clone();
+        std::thread::Builder::new().name("events".into()).spawn(move || served.distribute())?;
+        Ok(Self(path))
     }
 
     /// Has each later alert ban its source, where a policy says so.
     pub fn ban_with(&self, bans: AlertBans) {
-        _ = self.ledger.bans.set(bans);
+        _ = self.0.bans.set(bans);
     }
 
-    /// Never waits: with the queue full, the alert is only counted.
+    /// Never waits: with its lane of the queue full, the event is only counted.
     pub fn publish(&self, event: &Event) {
-        let Some(alert) = event.alert() else { return };
-        self.ledger.bans.get().inspect(|bans| bans.consider(event));
-        self.enqueue(alert.signature.priority, || Record::of_alert(event, alert));
+        let signature = event.alert().map(|alert| alert.signature);
+        if let (Some(_), Some(bans)) = (signature, self.0.bans.get()) {
+            bans.consider(event);
+        }
+        let header = Header {
+            type_name: event.type_name(),
+            time: event.time,
+            interface: event.interface,
+            protocol: event.protocol,
+            ends: Some([event.source, event.destination]),
+            sid: signature.map_or(0, |signature| signature.sid),
+        };
+        self.enqueue(event.type_name(), signature.map(|it| it.priority), &header, event);
     }
 
-    fn enqueue(&self, severity: u8, format: impl FnOnce() -> Record) {
-        self.ledger.by_severity[usize::from(severity)].fetch_add(1, Relaxed);
-        if self.ledger.queued_bytes.load(Relaxed) >= QUEUE_BYTES {
-            self.ledger.lost_queue_full.fetch_add(1, Relaxed);
-            return;
-        }
-        let record = format();
-        self.ledger.queued_bytes.fetch_add(record.bytes(), Relaxed);
-        _ = self.queue.send(Job::Write(record));
+    /// The same for a record without addresses. `line` is its whole EVE object.
+    #[cfg_attr(not(test), allow(dead_code, reason = "no such record is produced yet"))]
+    pub fn publish_json(&self, type_name: &'static str, time: Duration, line: &impl Serialize) {
+        self.enqueue(type_name, None, &Header { type_name, time, ..Header::default() }, line);
+    }
+
+    /// The line is formatted before the queue's lock is taken.
+    fn enqueue(
+        &self,
+        name: &'static str,
+        severity: Option<u8>,
+        header: &Header,
+        line: &impl Serialize,
+    ) {
+        thread_local!(static ENTRY: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+        ENTRY.with_borrow_mut(|entry| {
+            entry::encode(entry, header, line);
+            self.0.queue.push(name, severity, entry);
+        });
     }
 
     /// Has the EVE file opened again.
     pub fn reopen(&self) {
-        _ = self.queue.send(Job::Reopen);
+        self.0.routes.reopen_file();
     }
 
-    /// Waits until the events so far are written, but not for a disk that hangs.
-    pub fn flush(&self, patience: Duration) {
-        let (published, start) = (self.counts().total, Instant::now());
-        let settled = || self.ledger.recent.borrow().newest() + self.lost_in_queue();
-        while settled() < published {
-            if start.elapsed() > patience {
-                return tracing::error!(
-                    "{} alerts were not written in time",
-                    published - settled()
-                );
-            }
+    /// Takes no more events, and waits until the others are written, but not for an output that hangs.
+    pub fn finish(&self, patience: Duration) {
+        let start = Instant::now();
+        let end = self.0.queue.close();
+        self.await_distribution(patience);
+        self.0.routes.finish(end, start, patience);
+    }
+
+    fn await_distribution(&self, patience: Duration) {
+        let (published, start) = (self.0.queue.head().order(), Instant::now());
+        while self.0.history.borrow().head.order() < published && start.elapsed() < patience {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
 
     pub fn counts(&self) -> Counts {
-        let counts = (0..).zip(self.ledger.by_severity.iter().map(|count| count.load(Relaxed)));
-        let by_severity: BTreeMap<_, _> = counts.filter(|(_, count)| *count > 0).collect();
+        let EventPath { queue, routes, .. } = &*self.0;
+        let (in_queue, (by_type, by_severity)) = (queue.losses.counts(), queue.published());
+        let of_outputs = routes.all().map(|output| (output.name.clone(), output.losses()));
         Counts {
             total: by_severity.values().sum(),
             by_severity,
-            lost_queue_full: self.lost_in_queue(),
-            lost_write_failed: self.ledger.lost_write_failed.load(Relaxed),
+            lost_queue_full: in_queue.alerts,
+            lost_write_failed: routes.file.as_ref().map_or(0, |file| file.losses().alerts),
+            by_type,
+            lost: [("queue".to_owned(), in_queue)].into_iter().chain(of_outputs).collect(),
         }
     }
 
-    /// Why the last write to the EVE file failed or hangs, if it does.
-    pub fn problem(&self) -> Option<String> {
-        if self.ledger.file_work.running_for() >= PATIENCE {
-            return Some("the EVE file does not answer, and alerts wait or are lost".into());
-        }
-        self.ledger.problem.borrow().clone()
+    /// The outputs that fail or hang, and the losses of late.
+    pub fn problems(&self) -> impl Iterator<Item = String> {
+        let of_outputs = self.0.routes.all().flat_map(|output| output.problems());
+        self.0.queue.losses.problem().into_iter().chain(of_outputs)
     }
 
-    /// A reader of the `last` events, and with `follow` of all later ones.
-    pub fn reader(&self, last: usize, follow: bool) -> Reader {
-        let recent = self.ledger.recent.subscribe();
-        let (newest, kept) = {
-            let recent = recent.borrow();
-            (recent.newest(), recent.len())
-        };
-        Reader {
-            events: self.clone(),
-            recent,
-            read: newest - kept.min(last) as u64,
-            end: if follow { u64::MAX } else { newest },
-            lost_in_queue: self.lost_in_queue(),
-        }
-    }
-
-    fn lost_in_queue(&self) -> u64 {
-        self.ledger.lost_queue_full.load(Relaxed)
+    /// It may go through all events that are kept, which takes some milliseconds.
+    pub fn reader(&self, query: Query) -> Reader {
+        Reader::new(self.0.history.subscribe(), self.0.runs.clone(), query)
     }
 }
 
-impl Ledger {
-    /// Runs until every sender has gone.
-    fn write_all(&self, arrivals: &Receiver<Job>, mut file: Option<LogFile>) {
-        while let Ok(first) = arrivals.recv() {
-            let (mut batch, mut must_reopen) = (Vec::new(), false);
-            for job in [first].into_iter().chain(arrivals.try_iter()).take(BATCH_LENGTH) {
-                match job {
-                    Job::Write(record) => batch.push(record),
-                    Job::Reopen => must_reopen = true,
-                }
-            }
-            if let Some(file) = &mut file {
-                if must_reopen {
-                    file.close();
-                }
-                self.file_work.time(|| self.write(file, &batch));
-            }
-            self.queued_bytes.fetch_sub(batch.iter().map(Record::bytes).sum(), Relaxed);
-            let is_last = batch.len() < BATCH_LENGTH;
-            self.recent
-                .send_modify(|recent| batch.into_iter().for_each(|record| recent.push(record)));
-            if is_last {
-                std::thread::sleep(GATHERING);
-            }
+/// A disk that hangs must not keep the filter from starting.
+fn load(directory: &Path) -> (History, Runs) {
+    let own = directory.to_owned();
+    patiently("the journal", move || journal::load(&own)).unwrap_or_else(|error| {
+        tracing::warn!("earlier events are missing: {error}");
+        Default::default()
+    })
+}
+
+impl EventPath {
+    /// The events thread, which does no I/O. It runs until the queue is closed.
+    fn distribute(&self) {
+        while let Some((batch, head)) = self.queue.take() {
+            self.routes.send(&batch);
+            self.history.send_modify(|history| {
+                batch.chunks().for_each(|chunk| history.push(chunk.clone()));
+                history.head = head;
+            });
+            std::thread::sleep(GATHERING);
         }
-    }
-
-    fn write(&self, file: &mut LogFile, batch: &[Record]) {
-        let lines: String = batch.iter().flat_map(|record| [&record.eve_json, "\n"]).collect();
-        let problem = file.append(lines.as_bytes()).err().map(|failed| {
-            self.lost_write_failed.fetch_add(failed.lines_lost as u64, Relaxed);
-            format!("alerts cannot be written to {}: {}", file.path().display(), failed.cause)
-        });
-        if self.problem.send_replace(problem.clone()) != problem {
-            match problem {
-                Some(problem) => tracing::error!("{problem}"),
-                None => tracing::info!("alerts are written to {} again", file.path().display()),
-            }
-        }
-    }
-}
-
-/// A place among the recent events. Nothing is queued for it: one that lags is told what it missed.
-pub struct Reader {
-    events: Events,
-    recent: watch::Receiver<Recent>,
-    /// The sequence numbers of the last event that was read, and of the last that is to be.
-    read: u64,
-    end: u64,
-    lost_in_queue: u64,
-}
-
-pub struct Batch {
-    pub records: Vec<Arc<Record>>,
-    /// How many events the reader has missed since its last batch.
-    pub lost: u64,
-}
-
-impl Reader {
-    /// As much as is there now and fits in a message.
-    pub fn take(&mut self) -> Batch {
-        let (records, missed) = self.recent.borrow().between(self.read, self.end);
-        self.read += missed + records.len() as u64;
-        let lost_before = std::mem::replace(&mut self.lost_in_queue, self.events.lost_in_queue());
-        Batch { records, lost: missed + self.lost_in_queue - lost_before }
-    }
-
-    /// Waits until there is more to take. Returns false if there never will be.
-    pub async fn has_more(&mut self) -> bool {
-        let read = self.read;
-        read < self.end && self.recent.wait_for(|recent| recent.newest() > read).await.is_ok()
     }
 }

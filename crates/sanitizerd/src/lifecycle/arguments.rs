@@ -35,6 +35,8 @@ pub struct Serve {
     #[command(flatten)]
     pub signatures: crate::signatures::Arguments,
     #[command(flatten)]
+    pub events: crate::events::Arguments,
+    #[command(flatten)]
     pub packet_io: crate::packet_io::Arguments,
     #[command(flatten)]
     pub tracking: crate::ids::Tracking,

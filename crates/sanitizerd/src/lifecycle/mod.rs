@@ -21,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::access::listen::Endpoints;
 use crate::daemon::{Daemon, PacketPath};
 use crate::engine::Engine;
-use crate::events::Events;
+use crate::events::{Destinations, Events};
 use crate::files::apart::patiently;
 use crate::ids::{Ids, home_addresses};
 use crate::offload::Offload;
@@ -68,10 +68,15 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let watcher = FileWatcher::new(arguments);
     Error::missing_capabilities().map_or(Ok(()), Err)?;
     let (store, pins) = boot::open(arguments)?;
-    let (events, eve) = match defer(arguments, Events::start(arguments.signatures.eve.as_deref()))?
-    {
+    let destinations = Destinations {
+        file: arguments.signatures.eve.as_deref(),
+        sockets: Some(&arguments.events),
+        state_directory: arguments.state_directory().filter(|_| store.check_usable().is_ok()),
+    };
+    let start_events = |destinations| Events::start(&destinations, true);
+    let (events, eve) = match defer(arguments, start_events(destinations))? {
         Ok(events) => (events, Ok(())),
-        Err(error) => (Events::start(None)?, Err(error)),
+        Err(error) => (start_events(Destinations { file: None, ..destinations })?, Err(error)),
     };
     let mut dataplane = pins.map_or_else(Dataplane::load, Dataplane::load_pinned)?;
     dataplane.size_flow_table(arguments.tracking.max_flows as usize);
@@ -162,7 +167,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let fails_closed = daemon.packet_io.status().interfaces.values().any(|it| it.ids_fails_closed);
     daemon.packet_io.stop();
     daemon.offload.finish();
-    daemon.events.flush(GRACE);
+    daemon.events.finish(GRACE);
     if is_pinned {
         if fails_closed {
             tracing::warn!(

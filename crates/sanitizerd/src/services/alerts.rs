@@ -1,19 +1,15 @@
 //! `AlertService`.
 
-use std::net::SocketAddr;
-use std::time::UNIX_EPOCH;
-
 use sanitizer_api::v1::alert_service_server::AlertService;
 use sanitizer_api::v1::*;
+use serde::Deserialize;
 use tonic::Request;
 
+use super::events::event;
 use super::streams::Stream;
 use super::{Reply, Services, reply};
 use crate::access::Caller;
-use crate::events::{Batch, Counts, Record};
-
-/// TCP, UDP and SCTP.
-const PROTOCOLS_WITH_PORTS: [u8; 3] = [6, 17, 132];
+use crate::events::{Counts, Filter, Found, Query};
 
 #[tonic::async_trait]
 impl AlertService for Services {
@@ -23,15 +19,13 @@ impl AlertService for Services {
         &self,
         request: Request<WatchAlertsRequest>,
     ) -> Reply<Self::WatchAlertsStream> {
-        let (caller, request) = Caller::of(request);
+        let (caller, WatchAlertsRequest { last, follow }) = Caller::of(request);
         caller.require_unlimited()?;
-        let mut reader = self.daemon.events.reader(request.last as usize, request.follow);
-        self.stream(caller, |outlet| async move {
-            outlet.send(reader.take().into()).await?;
-            while reader.has_more().await {
-                outlet.send(reader.take().into()).await?;
-            }
-            Ok(())
+        let query =
+            Query { filter: Filter::alerts(), last: last as usize, follow, ..Query::default() };
+        self.stream_events(caller, query, None, alert, |alerts, missed, _| WatchAlertsResponse {
+            alerts,
+            alerts_lost: missed.counts.alerts,
         })
     }
 
@@ -44,38 +38,53 @@ impl AlertService for Services {
     }
 }
 
-impl From<Batch> for WatchAlertsResponse {
-    fn from(Batch { records, lost }: Batch) -> Self {
-        Self { alerts: records.iter().map(|record| alert(record)).collect(), alerts_lost: lost }
-    }
+/// The members of an alert's line that the message repeats.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Line {
+    app_proto: String,
+    alert: Matched,
 }
 
-fn alert(Record { sequence, eve_json, alert }: &Record) -> Alert {
-    let port =
-        |end: SocketAddr| PROTOCOLS_WITH_PORTS.contains(&alert.protocol).then(|| end.port().into());
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Matched {
+    action: String,
+    gid: u32,
+    rev: u32,
+    signature: String,
+    category: String,
+    severity: u32,
+}
+
+fn alert(found: Found) -> Alert {
+    let (sequence, sid) = (found.position.alert_sequence(), found.header.sid);
+    let Event { time, interface, protocol, src, src_port, dst, dst_port, eve_json, .. } =
+        event(found);
+    let Line { app_proto, alert } = serde_json::from_str(&eve_json).unwrap_or_default();
     Alert {
-        sequence: *sequence,
-        time: UNIX_EPOCH.checked_add(alert.time).map(Into::into),
-        interface: alert.interface.clone(),
-        protocol: alert.protocol.into(),
-        src: alert.source.ip().to_string(),
-        src_port: port(alert.source),
-        dst: alert.destination.ip().to_string(),
-        dst_port: port(alert.destination),
-        app_protocol: alert.app_protocol.clone(),
+        sequence,
+        time,
+        interface,
+        protocol,
+        src,
+        src_port,
+        dst,
+        dst_port,
+        app_protocol: app_proto,
         gid: alert.gid,
-        sid: alert.sid,
+        sid,
         rev: alert.rev,
-        message: alert.message.clone(),
-        category: alert.category.clone(),
-        severity: alert.severity.into(),
-        blocked: alert.blocked,
-        eve_json: eve_json.clone(),
+        message: alert.signature,
+        category: alert.category,
+        severity: alert.severity,
+        blocked: alert.action == "blocked",
+        eve_json,
     }
 }
 
 impl From<Counts> for AlertCounts {
-    fn from(Counts { total, by_severity, lost_queue_full, lost_write_failed }: Counts) -> Self {
+    fn from(Counts { total, by_severity, lost_queue_full, lost_write_failed, .. }: Counts) -> Self {
         Self { total, by_severity, lost_queue_full, lost_write_failed }
     }
 }

@@ -3,6 +3,7 @@
 mod alerts;
 mod capture;
 mod daemon;
+mod events;
 mod flows;
 mod offload;
 mod paging;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use sanitizer_api::v1::alert_service_server::AlertServiceServer;
 use sanitizer_api::v1::capture_service_server::CaptureServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
+use sanitizer_api::v1::event_service_server::EventServiceServer;
 use sanitizer_api::v1::flow_service_server::FlowServiceServer;
 use sanitizer_api::v1::offload_service_server::OffloadServiceServer;
 use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
@@ -168,6 +170,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
         SignatureServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
     )
     .add_service(AlertServiceServer::new(services.clone()))
+    .add_service(EventServiceServer::new(services.clone()))
     .add_service(OffloadServiceServer::new(services.clone()))
     .add_service(
         SetServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),

@@ -136,7 +136,9 @@ fn sampler(
             let map = if kind == CounterKind::Total { &mut ids.counters } else { &mut ids.gauges };
             map.insert(name.into(), value);
         }
-        ids.alerts = Some(events.counts().into());
+        let counts = events.counts();
+        ids.events = Some((&counts).into());
+        ids.alerts = Some(counts.into());
         Ok(stats)
     })
 }

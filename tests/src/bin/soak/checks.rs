@@ -92,8 +92,8 @@ impl Books {
             let v1::GetStatusResponse { problems, interfaces, .. } = status.unwrap().into_inner();
             let native = interfaces.iter().filter(|it| it.mode() == v1::XdpMode::Native).count();
             // A fault may have cost packets or alerts, which the status shows for a while.
-            let is_well = problems.iter().all(|it| it.starts_with("the IDS has lost "))
-                && native == LINKS.len();
+            let is_well =
+                problems.iter().all(|it| it.contains(" has lost ")) && native == LINKS.len();
             is_well.then_some(()).ok_or(format!("the status has {problems:?} and {interfaces:?}"))
         });
         if rig.daemon.log().contains("panicked") {
