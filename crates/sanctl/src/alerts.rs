@@ -54,7 +54,9 @@ impl Alerts {
         }
         while let Some(v1::WatchAlertsResponse { alerts, alerts_lost }) = stream.message().await? {
             if alerts_lost > 0 {
-                eprintln!("warning: {alerts_lost} alerts came too fast, and are missing here");
+                eprintln!(
+                    "warning: {alerts_lost} alerts are missing here, which the daemon does not have"
+                );
             }
             let lines = alerts.iter().map(|alert| match context.output {
                 Format::Table => Ok(for_people(alert)),

@@ -8,7 +8,7 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 use nix::sys::signal::Signal;
 use sanitizer_api::v1::{self, ErrorReason};
 use sanitizer_tests::daemon::Daemon;
-use sanitizer_tests::exporter::{self, Scrape};
+use sanitizer_tests::exporter::{self, NOBODY, Scrape};
 use sanitizer_tests::hosts::{Host, Mount};
 use sanitizer_tests::program::{PATIENCE, eventually};
 use sanitizer_tests::replay::{read_eve, sid};
@@ -193,7 +193,7 @@ fn all_outputs_get_the_same_lines_and_none_waits_for_an_absent_one() {
 fn a_full_state_disk_costs_only_the_journals_copy_and_that_is_counted() {
     let mut lab = Lab::new();
     let _disk = Mount::new("tmpfs", "size=1m", lab.daemon.path("state"));
-    lab.daemon.start(START);
+    lab.daemon.start(&format!("{START} --socket-group {NOBODY}"));
     lab.raise(1);
     assert_eq!(lab.resume().0, [1]);
     let filler = lab.daemon.path("state/filler");
@@ -215,8 +215,9 @@ fn a_full_state_disk_costs_only_the_journals_copy_and_that_is_counted() {
         );
     }
 
-    assert!(lab.daemon.stop(Signal::SIGTERM));
     fs::remove_file(filler).unwrap();
+    eventually("there is room again", || !lab.has_problem("nearly full"));
+    assert!(lab.daemon.stop(Signal::SIGTERM));
     lab.daemon.start(START);
     lab.raise(3);
     let (sids, warnings) = lab.resume();

@@ -30,7 +30,7 @@ pub fn append_line(buffer: &mut Vec<u8>, event: &impl Serialize) {
             _ = write!(buffer, "{}\\u{:04x}", &json[copied..at], u32::from(character));
             copied = at + character.len_utf8();
         }
-        buffer.extend_from_slice(json[copied..].as_bytes());
+        buffer.extend_from_slice(&json.as_bytes()[copied..]);
     }
     buffer.push(b'\n');
 }

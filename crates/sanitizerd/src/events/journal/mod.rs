@@ -20,7 +20,7 @@ pub use writer::JournalSink;
 /// In the state directory.
 pub const DIRECTORY: &str = "events";
 /// Ends each file's name. A daemon reads only the files of its own format.
-const FORMAT: &str = "v1";
+const FORMAT: &str = "format1";
 
 /// Reads what can be read. Streams report the rest as missing.
 pub fn load(directory: &Path) -> (History, Runs) {

@@ -33,6 +33,8 @@ pub struct JournalSink {
     /// Oldest first.
     segments: PerLane<VecDeque<Segment>>,
     next_index: u64,
+    /// The lane that has lately found no room, and the length that it needed.
+    refused: Option<(Lane, u64)>,
 }
 
 struct Segment {
@@ -44,7 +46,8 @@ struct Segment {
 
 impl JournalSink {
     pub fn new(directory: PathBuf, run: u64) -> Self {
-        Self { directory, run, is_ready: false, segments: PerLane::default(), next_index: 0 }
+        let (is_ready, segments, next_index, refused) = Default::default();
+        Self { directory, run, is_ready, segments, next_index, refused }
     }
 
     fn path(&self, name: Name) -> PathBuf {
@@ -83,7 +86,8 @@ impl JournalSink {
 
     fn append(&mut self, chunk: &Chunk) -> io::Result<()> {
         let length = (frame::HEAD_BYTES + chunk.bytes.len()) as u64;
-        self.make_room(chunk.lane, length)?;
+        self.make_room(chunk.lane, length)
+            .inspect_err(|_| self.refused = Some((chunk.lane, length)))?;
         if !self.segments[chunk.lane].back().is_some_and(Segment::takes_more) {
             self.begin_segment(chunk.lane)?;
         }
@@ -115,13 +119,25 @@ impl JournalSink {
         Ok(())
     }
 
-    /// On a disk that is nearly full, deletes the oldest records, and for an alert then the oldest
-    /// alerts. It deletes nothing if that would not be enough.
+    /// Fails while the journal cannot be written, or the last chunk that was refused still would be.
+    fn probe(&mut self) -> io::Result<()> {
+        self.prepare()?;
+        self.refused.map_or(Ok(()), |(lane, length)| self.make_room(lane, length))?;
+        self.refused = None;
+        Ok(())
+    }
+
     #[allow(clippy::useless_conversion, reason = "the types are narrower on some targets")]
     fn make_room(&mut self, lane: Lane, length: u64) -> io::Result<()> {
         let disk = statvfs(&self.directory)?;
         let [size, free] = [disk.blocks(), disk.blocks_available()]
             .map(|blocks| u64::from(blocks).saturating_mul(disk.fragment_size().into()));
+        self.shrink(lane, length, size, free)
+    }
+
+    /// On a disk that is nearly full, deletes the oldest records, and for an alert then the oldest
+    /// alerts. It deletes nothing if that would not be enough.
+    fn shrink(&mut self, lane: Lane, length: u64, size: u64, free: u64) -> io::Result<()> {
         let (reserve, victims) = match (lane, RESERVE_BYTES.min(size / 4)) {
             (Lane::Alerts, reserve) => (reserve / 8, &[Lane::Records, Lane::Alerts][..]),
             (Lane::Records, reserve) => (reserve, &[Lane::Records][..]),
@@ -161,12 +177,14 @@ fn create(path: &Path) -> io::Result<File> {
 }
 
 impl Sink for JournalSink {
+    const PROBES: bool = true;
+
     fn open(&mut self) -> io::Result<()> {
-        self.prepare().map_err(|error| about(&self.directory, error))
+        self.probe().map_err(|error| about(&self.directory, error))
     }
 
     fn write(&mut self, batch: &Batch, backlog: &Backlog) -> io::Result<()> {
-        let mut outcome = self.prepare();
+        let mut outcome = self.probe();
         for chunk in batch.chunks() {
             let appended = self.is_ready.then(|| self.append(chunk));
             if !matches!(appended, Some(Ok(()))) {
@@ -184,4 +202,24 @@ impl Sink for JournalSink {
             tracing::warn!("streams will report a gap here: {}", about(&self.directory, error));
         }
     }
+}
+
+#[test]
+fn on_a_full_disk_records_give_way_to_alerts_and_never_the_reverse() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut journal = JournalSink::new(folder.path().to_owned(), 2);
+    for (index, lane) in (0..).zip([Lane::Alerts, Lane::Alerts, Lane::Records, Lane::Records]) {
+        fs::write(journal.path(Name::Segment { lane, run: 1, index }), [0; 100]).unwrap();
+    }
+    journal.open().unwrap();
+    // Of this disk, records leave 800 bytes free, and alerts 100.
+    let mut left = |lane, length, free| {
+        let has_room = journal.shrink(lane, length, 3200, free).is_ok();
+        let index = |name| if let Name::Segment { index, .. } = name { Some(index) } else { None };
+        (has_room, Vec::from_iter(Name::list(folder.path()).unwrap().into_iter().filter_map(index)))
+    };
+    assert_eq!(left(Lane::Records, 10, 500), (false, vec![0, 1, 2, 3]));
+    assert_eq!(left(Lane::Alerts, 10, 500), (true, vec![0, 1, 2, 3]));
+    assert_eq!(left(Lane::Records, 10, 800), (true, vec![0, 1, 3]));
+    assert_eq!(left(Lane::Alerts, 50, 0), (true, vec![1]));
 }

@@ -27,6 +27,10 @@ const WRITE_BYTES: usize = 1 << 20;
 
 /// Where an output's events go. Every method may block.
 pub trait Sink: Send + 'static {
+    /// Whether [`Self::open`] can tell that the cause of a failed write is gone. Otherwise that is a
+    /// problem until the next write.
+    const PROBES: bool = false;
+
     /// Is called at the start, for [`Output::reopen`], and again after it has failed.
     fn open(&mut self) -> io::Result<()>;
 
@@ -175,7 +179,7 @@ impl Drop for Output {
 }
 
 impl Backlog {
-    fn serve(&self, mut sink: impl Sink) {
+    fn serve<S: Sink>(&self, mut sink: S) {
         let mut is_open = true;
         loop {
             let mut state = self.state.lock();
@@ -199,7 +203,7 @@ impl Backlog {
                 is_open = self.note(sink.open());
             }
             if !batch.is_empty() {
-                is_open |= self.note(sink.write(&batch, self));
+                is_open = self.note(sink.write(&batch, self)) || (is_open && !S::PROBES);
             }
             if let Some(end) = end {
                 sink.finish(end);
