@@ -17,6 +17,7 @@ use crate::v1::daemon_service_client::DaemonServiceClient;
 use crate::v1::event_service_client::EventServiceClient;
 use crate::v1::flow_service_client::FlowServiceClient;
 use crate::v1::offload_service_client::OffloadServiceClient;
+use crate::v1::placement_service_client::PlacementServiceClient;
 use crate::v1::policy_service_client::PolicyServiceClient;
 use crate::v1::set_service_client::SetServiceClient;
 use crate::v1::signature_service_client::SignatureServiceClient;
@@ -144,6 +145,10 @@ impl Client {
 
     pub fn offload(&self) -> OffloadServiceClient<Transport> {
         OffloadServiceClient::new(self.transport())
+    }
+
+    pub fn placements(&self) -> PlacementServiceClient<Transport> {
+        PlacementServiceClient::new(self.transport())
     }
 
     pub fn policy(&self) -> PolicyServiceClient<Transport> {

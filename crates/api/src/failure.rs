@@ -68,6 +68,7 @@ impl Failure {
             SignatureNotFound | SourceNotFound => Code::NotFound,
             SetNotFound => Code::NotFound,
             SetInUse | SuspectList | NoEarlierList | OwnerFollowsFleet => Code::FailedPrecondition,
+            InterfaceHasAddress => Code::FailedPrecondition,
             RuleExists => Code::AlreadyExists,
             EtagMismatch => Code::Aborted,
             ConfirmationPending | NothingToConfirm | CannotAttach => Code::FailedPrecondition,

@@ -11,6 +11,7 @@ mod flow;
 mod history;
 mod offload;
 mod output;
+mod placement;
 mod policy;
 mod rule;
 mod set;
@@ -94,6 +95,9 @@ enum Command {
     /// Choose the interfaces that are filtered
     #[command(subcommand)]
     Interface(status::Interface),
+    /// Choose where the intrusion detector sits on each interface
+    #[command(subcommand)]
+    Placement(placement::Command),
     /// Read and change the intrusion detector's signatures
     #[command(subcommand)]
     Signatures(signatures::Command),
@@ -154,6 +158,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Watch => history::watch(context).await,
         Command::Rule(command) => command.run(context).await,
         Command::Interface(command) => command.run(context).await,
+        Command::Placement(command) => command.run(context).await,
         Command::Signatures(command) => command.run(context).await,
         Command::Alerts(alerts) => alerts.run(context).await,
         Command::Events(events) => events.run(context).await,

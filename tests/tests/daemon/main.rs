@@ -29,6 +29,7 @@ mod mapped;
 mod metrics;
 mod names;
 mod offload;
+mod placements;
 mod prometheus;
 mod room;
 mod rules;

@@ -11,6 +11,7 @@ mod handle;
 mod interfaces;
 mod loads;
 mod overdue;
+mod placements;
 mod room;
 mod sets;
 mod state;
@@ -41,6 +42,7 @@ pub use handle::{EngineHandle, Kernel, Problem};
 pub use interfaces::InterfaceStatus;
 use interfaces::{HookContext, Interfaces};
 pub use loads::{Load, LoadOutcome, RollbackOutcome};
+pub use placements::{PlacementOrigin, PlacementStatus, PlacementWrite};
 pub use sets::SetWriter;
 pub use state::{MAX_HISTORY_BYTES, MAX_HISTORY_ENTRIES, MAX_OWNERS, Owner, State};
 

@@ -16,6 +16,7 @@ use super::Serve;
 use crate::arguments::DEFAULT_PIN_DIR;
 use crate::engine::{Engine, Problem};
 use crate::files::apart::{Apart, PATIENCE};
+use crate::packet_io::Placements;
 use crate::policy_file::{self, Unfinished};
 use crate::store::{self, Store};
 
@@ -185,6 +186,15 @@ fn read_sound_lists(path: &Path, mut policy: Policy) -> (Policy, Lack) {
         Arc::make_mut(set).filed = Some(joined.into());
     }
     (policy, lack)
+}
+
+/// Stores what the flags have changed. If that fails, the next start with these flags does the same.
+pub fn save_placements(store: &Store, placements: &Placements) {
+    if store.placements().is_ok_and(|stored| stored != placements.stored)
+        && let Err(error) = store.save_placements(&placements.stored)
+    {
+        tracing::error!("cannot store the placements: {error}");
+    }
 }
 
 /// Tells the next daemon whether the filter that is about to be pinned has only the policy file.

@@ -25,7 +25,7 @@ use crate::events::{Destinations, Events};
 use crate::files::apart::patiently;
 use crate::ids::{Ids, home_addresses};
 use crate::offload::Offload;
-use crate::packet_io::PacketIo;
+use crate::packet_io::{PacketIo, Placements};
 use crate::policy_file::Unfinished;
 use crate::services;
 use crate::signatures::Catalog;
@@ -62,12 +62,15 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let named = arguments.interfaces.iter().map(|name| snapshot.interface(name));
     let named = named.filter(|found| found.is_ok() || !arguments.before_network);
     let named = named.collect::<Result<Vec<_>, _>>()?;
-    // At boot, a mirror with an address falls back to `host` instead.
-    let checked = if arguments.before_network { &[][..] } else { &named[..] };
-    let placements = defer(arguments, arguments.packet_io.check(&arguments.interfaces, checked))?;
+    let flags = defer(arguments, arguments.packet_io.check(&arguments.interfaces))?;
     let watcher = FileWatcher::new(arguments);
     Error::missing_capabilities().map_or(Ok(()), Err)?;
     let (store, pins) = boot::open(arguments)?;
+    let placements = Placements::at_start(&arguments.packet_io, store.placements()?);
+    // At boot, a mirror with an address falls back to `host` instead.
+    if !arguments.before_network {
+        placements.check_flags(&named)?;
+    }
     let destinations = Destinations {
         file: arguments.signatures.eve.as_deref(),
         sockets: Some(&arguments.events),
@@ -82,6 +85,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     dataplane.size_flow_table(arguments.tracking.max_flows as usize);
     let steering = dataplane.steering();
     let packet_io = Arc::new(PacketIo::new(&arguments.packet_io, steering.clone()));
+    packet_io.set_placements(placements.clone());
     let settings = arguments.tracking.settings(arguments.packet_io.fail_closed);
     let ids = Arc::new(Ids::new(settings, packet_io.clone(), steering.clone(), events.clone()));
     let offload = Offload::new(packet_io.clone(), store.clone(), arguments.state_directory())?;
@@ -92,9 +96,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
         "a filter is running, and this store is new, so starting would let everything through; \
          correct --state-dir, give --policy, or run `sanitizerd detach` first"
     );
-    let home = home_addresses(
-        named.iter().map(|it| (arguments.packet_io.safe_placement(it), &it.addresses)),
-    );
+    let home = home_addresses(named.iter().map(|it| (placements.safe(it), &it.addresses)));
     let preparer = ids.clone();
     let prepare = Box::new(move |detector| preparer.prepare(detector));
     events.ban_with(engine.handle().alert_bans.clone());
@@ -127,7 +129,8 @@ async fn serve(arguments: &Serve) -> Result<()> {
     };
     boot::mark_pins(arguments, &engine, &store)?;
     engine.start(&arguments.interfaces, arguments.before_network)?;
-    placements.and(eve)?;
+    flags.and(eve)?;
+    boot::save_placements(&store, &placements);
     let (endpoints, (listeners, _socket_files)) = bound?;
     let (membership, catalog, sansock) = (membership?, catalog?, sansock?);
 

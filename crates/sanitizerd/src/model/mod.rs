@@ -5,6 +5,7 @@ mod commit;
 mod enforced;
 mod offload;
 mod overrides;
+mod placement;
 mod set_name;
 
 pub use bundle::Bundle;
@@ -12,4 +13,5 @@ pub use commit::{Commit, Receipt, RuleCounts};
 pub use enforced::Enforced;
 pub use offload::{Consumer, OffloadSettings};
 pub use overrides::{Effect, Overrides, Selector, SignatureId};
+pub use placement::StoredPlacement;
 pub use set_name::SetName;

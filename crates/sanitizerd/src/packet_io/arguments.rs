@@ -3,9 +3,8 @@
 use anyhow::{Result, ensure};
 use sanitizer_abi::Named;
 use sanitizer_abi::steering::Placement;
-use sanitizer_dataplane::host::Interface;
 
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "IDS")]
 #[group(id = "packet_io")]
 pub struct Arguments {
@@ -17,7 +16,7 @@ pub struct Arguments {
     pub fail_closed: bool,
     /// Allow `--ids mirror` on an interface with a global address, which cuts that address off
     #[arg(long)]
-    force_mirror: bool,
+    pub(super) force_mirror: bool,
     /// Have AF_XDP sockets copy frames even where the driver has zero-copy, which slows the packets that pass
     #[arg(long)]
     pub no_zero_copy: bool,
@@ -32,37 +31,18 @@ fn placement(text: &str) -> Result<(Option<String>, Placement), &'static str> {
 
 impl Arguments {
     /// By the last `--ids` that names the interface, or else the last that names none.
-    pub fn placement(&self, interface: &str) -> Placement {
+    pub(super) fn placement(&self, interface: &str) -> Option<Placement> {
         let last = |name| self.placements.iter().rfind(|(named, _)| named.as_deref() == name);
-        last(Some(interface)).or(last(None)).map_or(Placement::Host, |(_, placement)| *placement)
+        last(Some(interface)).or(last(None)).map(|(_, placement)| *placement)
     }
 
-    /// As [`Self::placement`], but `host` where a mirror would cut an address off.
-    pub fn safe_placement(&self, interface: &Interface) -> Placement {
-        self.check_mirror(interface).map_or(Placement::Host, |()| self.placement(&interface.name))
-    }
-
-    /// Checks the placements against the names that `--interface` gives, and those that exist.
-    pub fn check(&self, names: &[String], interfaces: &[&Interface]) -> Result<()> {
+    /// Checks the placements against the names that `--interface` gives.
+    pub fn check(&self, names: &[String]) -> Result<()> {
         for name in self.placements.iter().filter_map(|(name, _)| name.as_deref()) {
             ensure!(
                 names.iter().any(|named| named == name),
                 "--ids names {}, which no --interface does",
                 sanitizer_text::quoted(name)
-            );
-        }
-        interfaces.iter().try_for_each(|interface| self.check_mirror(interface))
-    }
-
-    pub fn check_mirror(&self, interface: &Interface) -> Result<()> {
-        // The host's own processes need the loopback address as others need a global one.
-        let loopback = interface.addresses.iter().copied().find(|address| address.is_loopback());
-        let (name, needed) = (&interface.name, interface.global_address().or(loopback));
-        if let Some(address) = needed.filter(|_| self.placement(name) == Placement::Mirror) {
-            ensure!(
-                self.force_mirror,
-                "{name} has the address {address}, and as a mirror it would drop all that it \
-                 receives; use `--ids {name}=host`, or --force-mirror"
             );
         }
         Ok(())

@@ -13,6 +13,7 @@ use sanitizer_dataplane::{Error, Hooked, Steering, Wish};
 use super::Arguments;
 use super::device::{DeviceIo, Resources};
 use super::pipeline::Pipeline;
+use super::placements::Placements;
 use super::plan::{DevicePlan, InterfacePlan, Offloading};
 use super::status::{InterfaceIo, Placed, Status};
 use super::worker::Worker;
@@ -20,6 +21,7 @@ use crate::model::Consumer;
 
 pub struct Devices {
     pub hooked: Vec<Hooked>,
+    pub placements: Placements,
     /// By the interface's name, as are the problems.
     pub offloads: BTreeMap<String, Offloading>,
     pub has_signatures: bool,
@@ -38,6 +40,7 @@ impl Devices {
     pub fn new(arguments: Arguments, steering: Arc<Steering>, pipeline: Arc<Pipeline>) -> Self {
         Self {
             hooked: Vec::new(),
+            placements: Placements::default(),
             offloads: BTreeMap::new(),
             has_signatures: false,
             problems: BTreeMap::new(),
@@ -65,7 +68,7 @@ impl Devices {
         offloads: &'a BTreeMap<String, Offloading>,
         named: &'a Interface,
     ) -> InterfacePlan<'a> {
-        let placement = match self.arguments.safe_placement(named) {
+        let placement = match self.placements.safe(named) {
             Placement::Host if !self.has_signatures => Placement::Off,
             placement => placement,
         };
@@ -185,9 +188,10 @@ impl Devices {
     pub fn status(&self) -> Status {
         let names =
             self.named().map(|it| &it.name).chain(self.offloads.keys()).chain(self.problems.keys());
-        let refusals = self.named().filter_map(|named| self.arguments.check_mirror(named).err());
+        let refusals = self.named().filter_map(|named| self.placements.check_mirror(named).err());
         Status {
             interfaces: names.map(|name| (name.clone(), self.status_of(name))).collect(),
+            placements: self.placements.clone(),
             fallbacks: refusals
                 .map(|cause| format!("the IDS falls back to `host`: {cause}"))
                 .collect(),
@@ -213,7 +217,7 @@ impl Devices {
 
     pub fn placements(&self) -> Vec<Placed> {
         let placed = |named: &Interface| {
-            let placement = self.arguments.safe_placement(named);
+            let placement = self.placements.safe(named);
             let consumer = self.offloads.get(&named.name).map(|offload| offload.settings.consumer);
             let ids_can_drop = match placement {
                 Placement::Inline => true,

@@ -9,6 +9,7 @@ mod devices;
 mod handlers;
 mod order;
 mod pipeline;
+mod placements;
 mod plan;
 mod route;
 mod status;
@@ -26,6 +27,7 @@ pub use arguments::Arguments;
 use devices::Devices;
 pub use handlers::{Inspector, Offloader, Punted};
 use pipeline::Pipeline;
+pub use placements::Placements;
 pub use plan::Offloading;
 pub use route::{HeldVerdict, Route};
 pub use status::{InterfaceIo, Placed, SocketIo, Status};
@@ -92,6 +94,11 @@ impl PacketIo {
             self.pipeline.tick();
             devices.has_signatures = has_signatures;
         });
+    }
+
+    /// The hooks have yet to follow.
+    pub fn set_placements(&self, placements: Placements) {
+        self.rearrange(|devices| devices.placements = placements);
     }
 
     /// Offloads on these interfaces and no others. Returns how that has gone.

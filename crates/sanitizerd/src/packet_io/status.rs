@@ -8,6 +8,7 @@ use std::sync::Arc;
 use sanitizer_abi::steering::Placement;
 use sanitizer_dataplane::{SocketMeter, SocketOptions};
 
+use super::placements::Placements;
 use super::plan::Offloading;
 use super::route::HeldVerdicts;
 
@@ -15,6 +16,8 @@ use super::route::HeldVerdicts;
 pub struct Status {
     /// The interfaces that are attached, or on which offload is started; by name.
     pub interfaces: BTreeMap<String, InterfaceIo>,
+    /// As they are set, whatever is in effect.
+    pub placements: Placements,
     /// A line for each mirror that has become `host`, because its interface has an address.
     pub(super) fallbacks: Vec<String>,
 }
@@ -50,9 +53,14 @@ pub struct Placed {
 
 impl Status {
     pub fn problems(&self) -> impl Iterator<Item = String> {
+        self.device_problems().chain(self.fallbacks.iter().cloned())
+    }
+
+    /// A line for each interface whose devices could not be arranged.
+    pub fn device_problems(&self) -> impl Iterator<Item = String> {
         let problem =
             |(name, io): (&String, &InterfaceIo)| Some(format!("{name}: {}", io.problem.as_ref()?));
-        self.interfaces.iter().filter_map(problem).chain(self.fallbacks.iter().cloned())
+        self.interfaces.iter().filter_map(problem)
     }
 
     /// By the interface's name.

@@ -7,6 +7,7 @@ mod events;
 mod flows;
 mod offload;
 mod paging;
+mod placements;
 mod policy;
 mod rule_writes;
 mod sets;
@@ -27,6 +28,7 @@ use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
 use sanitizer_api::v1::event_service_server::EventServiceServer;
 use sanitizer_api::v1::flow_service_server::FlowServiceServer;
 use sanitizer_api::v1::offload_service_server::OffloadServiceServer;
+use sanitizer_api::v1::placement_service_server::PlacementServiceServer;
 use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
 use sanitizer_api::v1::set_service_server::SetServiceServer;
 use sanitizer_api::v1::signature_service_server::SignatureServiceServer;
@@ -171,6 +173,7 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
     )
     .add_service(AlertServiceServer::new(services.clone()))
     .add_service(EventServiceServer::new(services.clone()))
+    .add_service(PlacementServiceServer::new(services.clone()))
     .add_service(OffloadServiceServer::new(services.clone()))
     .add_service(
         SetServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),

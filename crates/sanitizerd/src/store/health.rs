@@ -33,6 +33,7 @@ impl Store {
         self.signature_sources()?;
         self.signature_overrides()?;
         self.offloads()?;
+        self.placements()?;
         Setting::ALL.iter().try_for_each(|&setting| self.setting(setting).map(drop))
     }
 

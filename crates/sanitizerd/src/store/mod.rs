@@ -5,6 +5,7 @@ mod health;
 mod history;
 pub mod messages;
 mod offloads;
+mod placements;
 mod sets;
 mod signatures;
 
@@ -49,6 +50,7 @@ sanitizer_abi::named_enum! {
         FleetRevision = "fleet_revision",
         LatencyOneIn = "latency_one_in",
         Offloads = "offloads",
+        Placements = "placements",
     }
 }
 
