@@ -5,11 +5,13 @@ mod backup;
 mod capture;
 mod check;
 mod connection;
+mod events;
 mod fleet;
 mod flow;
 mod history;
 mod offload;
 mod output;
+mod placement;
 mod policy;
 mod rule;
 mod set;
@@ -93,11 +95,16 @@ enum Command {
     /// Choose the interfaces that are filtered
     #[command(subcommand)]
     Interface(status::Interface),
+    /// Choose where the intrusion detector sits on each interface
+    #[command(subcommand)]
+    Placement(placement::Command),
     /// Read and change the intrusion detector's signatures
     #[command(subcommand)]
     Signatures(signatures::Command),
     /// Print the intrusion detector's alerts; as JSON, a line of EVE each
     Alerts(alerts::Alerts),
+    /// Print alerts, flows and protocol records; as JSON, a line of EVE each
+    Events(events::Events),
     /// Hand packets to user space, and see what becomes of them
     #[command(subcommand)]
     Offload(offload::Command),
@@ -151,8 +158,10 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Watch => history::watch(context).await,
         Command::Rule(command) => command.run(context).await,
         Command::Interface(command) => command.run(context).await,
+        Command::Placement(command) => command.run(context).await,
         Command::Signatures(command) => command.run(context).await,
         Command::Alerts(alerts) => alerts.run(context).await,
+        Command::Events(events) => events.run(context).await,
         Command::Offload(command) => command.run(context).await,
         Command::Fleet(command) => command.run(context).await,
         Command::Flow(command) => command.run(context).await,

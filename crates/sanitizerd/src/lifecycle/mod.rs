@@ -21,11 +21,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::access::listen::Endpoints;
 use crate::daemon::{Daemon, PacketPath};
 use crate::engine::Engine;
-use crate::events::Events;
+use crate::events::{Destinations, Events};
 use crate::files::apart::patiently;
 use crate::ids::{Ids, home_addresses};
 use crate::offload::Offload;
-use crate::packet_io::PacketIo;
+use crate::packet_io::{PacketIo, Placements};
 use crate::policy_file::Unfinished;
 use crate::services;
 use crate::signatures::Catalog;
@@ -62,21 +62,30 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let named = arguments.interfaces.iter().map(|name| snapshot.interface(name));
     let named = named.filter(|found| found.is_ok() || !arguments.before_network);
     let named = named.collect::<Result<Vec<_>, _>>()?;
-    // At boot, a mirror with an address falls back to `host` instead.
-    let checked = if arguments.before_network { &[][..] } else { &named[..] };
-    let placements = defer(arguments, arguments.packet_io.check(&arguments.interfaces, checked))?;
+    let flags = defer(arguments, arguments.packet_io.check(&arguments.interfaces))?;
     let watcher = FileWatcher::new(arguments);
     Error::missing_capabilities().map_or(Ok(()), Err)?;
     let (store, pins) = boot::open(arguments)?;
-    let (events, eve) = match defer(arguments, Events::start(arguments.signatures.eve.as_deref()))?
-    {
+    let placements = Placements::at_start(&arguments.packet_io, store.placements()?);
+    // At boot, a mirror with an address falls back to `host` instead.
+    if !arguments.before_network {
+        placements.check_flags(&named)?;
+    }
+    let destinations = Destinations {
+        file: arguments.signatures.eve.as_deref(),
+        sockets: Some(&arguments.events),
+        state_directory: arguments.state_directory().filter(|_| store.check_usable().is_ok()),
+    };
+    let start_events = |destinations| Events::start(&destinations, true);
+    let (events, eve) = match defer(arguments, start_events(destinations))? {
         Ok(events) => (events, Ok(())),
-        Err(error) => (Events::start(None)?, Err(error)),
+        Err(error) => (start_events(Destinations { file: None, ..destinations })?, Err(error)),
     };
     let mut dataplane = pins.map_or_else(Dataplane::load, Dataplane::load_pinned)?;
     dataplane.size_flow_table(arguments.tracking.max_flows as usize);
     let steering = dataplane.steering();
     let packet_io = Arc::new(PacketIo::new(&arguments.packet_io, steering.clone()));
+    packet_io.set_placements(placements.clone());
     let settings = arguments.tracking.settings(arguments.packet_io.fail_closed);
     let ids = Arc::new(Ids::new(
         settings,
@@ -93,9 +102,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
         "a filter is running, and this store is new, so starting would let everything through; \
          correct --state-dir, give --policy, or run `sanitizerd detach` first"
     );
-    let home = home_addresses(
-        named.iter().map(|it| (arguments.packet_io.safe_placement(it), &it.addresses)),
-    );
+    let home = home_addresses(named.iter().map(|it| (placements.safe(it), &it.addresses)));
     let preparer = ids.clone();
     let prepare = Box::new(move |detector| preparer.prepare(detector));
     events.ban_with(engine.handle().alert_bans.clone());
@@ -128,7 +135,8 @@ async fn serve(arguments: &Serve) -> Result<()> {
     };
     boot::mark_pins(arguments, &engine, &store)?;
     engine.start(&arguments.interfaces, arguments.before_network)?;
-    placements.and(eve)?;
+    flags.and(eve)?;
+    boot::save_placements(&store, &placements);
     let (endpoints, (listeners, _socket_files)) = bound?;
     let (membership, catalog, sansock) = (membership?, catalog?, sansock?);
 
@@ -168,7 +176,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let fails_closed = daemon.packet_io.status().interfaces.values().any(|it| it.ids_fails_closed);
     daemon.packet_io.stop();
     daemon.offload.finish();
-    daemon.events.flush(GRACE);
+    daemon.events.finish(GRACE);
     if is_pinned {
         if fails_closed {
             tracing::warn!(
