@@ -81,7 +81,7 @@ impl<'a> Facts<'a> {
                 recognition: application.recognition,
                 recognitions: Direction::BOTH.map(|it| application.recognition_of(it)),
                 original: application.original.map_or(application.recognition, Recognition::Found),
-                anomaly: application.anomaly.filter(|_| packet.is_some()),
+                anomaly: application.anomaly.filter(|_| packet.is_some() && !application.was_picked_up),
                 sends_inline: parties.sends_inline[sender],
                 recognition_confirmed: application.is_confirmed(flow),
             }),

@@ -41,6 +41,8 @@ pub struct Application {
     pub dissent: Option<(Direction, Recognition)>,
     /// What was odd about the recognition in the latest delivery.
     pub anomaly: Option<RecognitionAnomaly>,
+    /// The flow's beginning was not seen, which explains any such anomaly.
+    pub was_picked_up: bool,
     /// The end whose first bytes are yet to be held against the protocol.
     unheard: Option<usize>,
     /// The end that has not yet answered the bytes by which the protocol was recognised.
@@ -247,6 +249,7 @@ impl Application {
     /// For a flow whose first bytes may be from the middle of a message.
     pub fn start_midstream(&mut self) {
         (self.stage, self.seeking) = (Stage::default(), Some(SEEKING_BYTES));
+        self.was_picked_up = true;
     }
 
     /// Frees all that it holds, and goes on at the next message if it can.

@@ -93,6 +93,12 @@ impl Application {
         {
             detection = Detection::Unknown;
         }
+        if self.seeking.is_some() && is_first_to_speak && opening.is_unused() {
+            let mut protocols = AppProtocol::all().map(AppProtocol::descriptor);
+            let is_sequel = protocols.any(|it| it.client_begins && (it.may_follow)(data));
+            let is_unexplained = is_sequel && detection == Detection::Unknown;
+            self.anomaly = is_unexplained.then_some(WrongDirectionFirstData);
+        }
         // What the kernel has passed unseen must make no difference.
         let (mut data, gap) =
             (data, if self.seeking.is_some() && opening.is_unknown { 0 } else { gap });

@@ -274,8 +274,7 @@ fn check_response(head: &Head, found: &mut Anomalies) {
     found.add_if(status.is_none(), Odd::ResponseLineInvalidResponseStatus);
 
     let coding = head.value(Header::TransferEncoding);
-    let has_length =
-        head.value(Header::ContentLength).is_some_and(|it| leading_number(it, 10) != Some(0));
+    let has_length = head.value(Header::ContentLength).is_some();
     if head.is_chunked() {
         let is_plain = coding.is_some_and(|it| it.eq_ignore_ascii_case(b"chunked"));
         found.add_if(!is_plain, Odd::ResponseAbnormalTransferEncoding);

@@ -139,8 +139,12 @@ impl Message {
 
     /// Steps over lost bytes, if they are all in the body.
     pub fn skip(&mut self, length: u64) -> bool {
-        let Stage::Body(framing) = &mut self.stage else { return false };
+        let Stage::Body(framing) = &mut self.stage else {
+            self.anomalies.add_once(Odd::InvalidGap);
+            return false;
+        };
         if !framing.skip(length) {
+            self.anomalies.add_if(matches!(framing, Framing::Chunked(_)), Odd::InvalidGap);
             // The lost bytes may have held the rest of the body.
             self.body.skip(if let Framing::Length(left) = *framing { left } else { 0 });
             return false;

@@ -282,6 +282,14 @@ impl Http {
         }
     }
 
+    /// A gap has come where the head of a response was due.
+    fn note_lost_response(&mut self) {
+        let position = self.exchanges.position(self.next_to_answer);
+        if self.exchanges.at(position).is_some_and(|oldest| !oldest.is_answered()) {
+            self.exchanges.change(position).response.anomalies.add_once(Odd::InvalidGap);
+        }
+    }
+
     /// A blank line has followed a request. If that has a body, its length was too short.
     fn note_excess(&mut self) {
         let Some(id) = self.streams[ToServer.index()].current else { return };
@@ -363,12 +371,11 @@ impl Parser for Http {
 
     fn gap(&mut self, direction: Direction, length: u64, counters: &mut Counters) {
         let message = self.current(direction).map(|exchange| exchange.message_mut(direction));
-        let is_skipped = message.map(|message| {
-            let is_in_head = message.stage == Stage::Head;
-            message.anomalies.add_if(is_in_head, Odd::InvalidGap);
-            message.skip(length)
-        });
+        let is_skipped = message.map(|message| message.skip(length));
         if is_skipped != Some(true) && !self.streams[direction.index()].is_lost {
+            if direction == ToClient && is_skipped.is_none() {
+                self.note_lost_response();
+            }
             self.lose(direction, is_skipped.is_none(), counters);
         }
     }

@@ -88,20 +88,21 @@ fn ends_of(name: &[u8]) -> [char; 2] {
     }
 }
 
-/// Of `0001,0002_0003`, or zeros if the first list is empty.
+/// Of `0001,0002_0003`, or zeros if the first list is empty. As in Suricata, the `_` stays before
+/// a second list that is empty.
 fn short_hash(lists: &[&[u16]]) -> String {
     const BYTES: usize = 6;
     if lists[0].is_empty() {
         return hex::encode([0; BYTES]);
     }
     let mut text = Vec::with_capacity(256);
-    for list in lists.iter().filter(|list| !list.is_empty()) {
+    for list in lists {
         for value in *list {
             let mut digits = *b"0000,";
             hex::encode_to_slice(value.to_be_bytes(), &mut digits[..4]).expect("two bytes fit");
             text.extend(digits);
         }
-        text.pop();
+        text.pop_if(|last| *last == b',');
         text.push(b'_');
     }
     hex::encode(&Sha256::digest(&text[..text.len() - 1])[..BYTES])
