@@ -37,7 +37,10 @@ app-layer:
     tls:
       enabled: yes
       ja3-fingerprints: auto
+      ja4-fingerprints: yes
       encryption-handling: bypass
+    dns: {tcp: {enabled: yes, detection-ports: {dp: 53}}, udp: {enabled: yes, detection-ports: {dp: 53}}}
+    ssh: {enabled: yes, hassh: yes}
     http:
       enabled: yes
       libhtp:
@@ -50,4 +53,6 @@ outputs:
       enabled: yes
       filetype: regular
       filename: eve.json
-      types: [alert, stats]
+      types:
+        - alert
+        - stats

@@ -147,6 +147,8 @@ need_etcd() {
 need_suricata() {
 	local home=$target/tools/suricata-8 suites=trixie,trixie-backports packages archive
 	local apt=(suite_apt "$home/apt" "$suites" apt-get -qq --target-release trixie-backports)
+	# For suricata-update.
+	need_packages python3 python3-yaml
 	[[ ! -f $home/schema.json ]] || return 0
 	have apt-get || fail "the tests take Suricata 8 from Debian, which needs apt"
 	echo "Installing Suricata 8 in $home" >&2

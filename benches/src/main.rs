@@ -21,7 +21,7 @@ use crate::driver::Driver;
 #[derive(Parser)]
 struct Arguments {
     /// Run only these: sampling, capture, connections, control, sets, payloads, delivery, loading,
-    /// sansock, modes; peers, or of those window, flat, blocklist, classbench, suricata, growth; or a
+    /// sansock, modes; peers, or of those window, flat, blocklist, classbench, suricata, records, growth; or a
     /// policy of the first table
     only: Vec<String>,
 }

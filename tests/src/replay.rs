@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::conversation::capture;
-use crate::program::{built, run};
+use crate::program::{built, run, suricata_home};
 
 /// The arguments under which the prefilter must not change a result.
 pub const PREFILTER_MODES: [&str; 3] = ["--no-prefilter", "", "--answer-delay 64"];
@@ -17,22 +18,22 @@ pub const PREFILTER_MODES: [&str; 3] = ["--no-prefilter", "", "--answer-delay 64
 pub struct Replayed {
     pub summary: Value,
     pub alerts: Vec<Value>,
+    /// The events of all other types.
+    pub records: Vec<Value>,
 }
 
 impl Replayed {
-    /// `arguments` hold no spaces.
+    /// `arguments` hold no spaces. With an empty path there are no signatures.
     pub fn files(capture: &Path, signatures: &Path, arguments: &str) -> Self {
         let directory = TempDir::new().unwrap();
         let (mut command, eve) = (Command::new(built("sanitizerd")), directory.path().join("eve"));
-        command
-            .arg("replay")
-            .arg(capture)
-            .arg("--signatures")
-            .arg(signatures)
-            .arg("--eve")
-            .arg(&eve);
+        command.arg("replay").arg(capture).arg("--eve").arg(&eve);
+        if signatures != Path::new("") {
+            command.arg("--signatures").arg(signatures);
+        }
         let summary = run(command.arg("--json").args(arguments.split_whitespace())).json();
-        Self { summary, alerts: read_eve(&eve) }
+        let (alerts, records) = read_eve(&eve).into_iter().partition(|it| it["event_type"] == "alert");
+        Self { summary, alerts, records }
     }
 
     pub fn frames(frames: &[Vec<u8>], rules: &str, arguments: &str) -> Self {
@@ -60,9 +61,20 @@ pub fn sid(alert: &Value) -> u64 {
     alert["alert"]["signature_id"].as_u64().unwrap()
 }
 
-/// The whole lines of an EVE file.
+/// The whole lines of an EVE file, each of which must be valid.
 pub fn read_eve(path: &Path) -> Vec<Value> {
     let text = fs::read_to_string(path).unwrap_or_default();
     let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-    lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+    lines.map(|line| serde_json::from_str(line).unwrap()).inspect(validate).collect()
+}
+
+/// Holds an event to the schema that Suricata publishes.
+pub fn validate(event: &Value) {
+    static SCHEMA: LazyLock<jsonschema::Validator> = LazyLock::new(|| {
+        let schema = fs::read(suricata_home().join("schema.json")).unwrap();
+        jsonschema::validator_for(&serde_json::from_slice(&schema).unwrap()).unwrap()
+    });
+    if !SCHEMA.is_valid(event) {
+        panic!("{:?} in {event}", SCHEMA.validate(event).map_err(|error| error.to_string()));
+    }
 }

@@ -26,6 +26,14 @@ enum Kind {
     Suricata,
 }
 
+/// What a detector writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Log {
+    Alerts,
+    /// Also those of flows, protocols, files and anomalies.
+    Records,
+}
+
 pub struct Detector {
     pub lane: Lane,
     kind: Kind,
@@ -41,20 +49,22 @@ pub struct Work {
     /// Packets that reached user space.
     pub shown: u64,
     pub alerts: BTreeMap<u64, u64>,
+    /// Of protocols and files. Those of flows come long after their packets.
+    pub records: u64,
 }
 
 impl Detector {
-    pub fn sanitizer(rules: &Path, queues: u32) -> Result<Self> {
+    pub fn sanitizer(rules: &Path, queues: u32, log: Log) -> Result<Self> {
         let mut lane = Lane::new("Sanitizer", queues)?;
-        let rules = rules.display();
+        let (rules, types) = (rules.display(), if log == Log::Records { "all" } else { "alert" });
         lane.start_sanitizer_as_worker(&format!(
-            "--ids mirror --force-mirror --signatures {rules} --eve eve.json"
+            "--ids mirror --force-mirror --signatures {rules} --eve eve.json --eve-types {types}"
         ));
         Ok(Self { lane, kind: Kind::Sanitizer, totals: [0; 2], log_offset: 0 })
     }
 
     /// On AF_PACKET. It starts no AF_XDP thread on a veth, which reports no receive rings.
-    pub fn suricata(driver: &Driver, rules: &Path) -> Result<Self> {
+    pub fn suricata(driver: &Driver, rules: &Path, log: Log) -> Result<Self> {
         let mut lane = Lane::with_program("Suricata", driver, "empty")?;
         let sources = files::read(&[rules])?.into_iter().filter(|it| it.name.ends_with(".rules"));
         lane.daemon
@@ -64,7 +74,8 @@ impl Detector {
         let variables =
             &shipped[..shipped.find("\ndefault-log-dir").context("odd suricata.yaml")?];
         let own = include_str!("../../suricata.yaml").replace("INTERFACE", INTERFACE);
-        lane.daemon.write("suricata.yaml", format!("{variables}\n{own}"));
+        let records = if log == Log::Records { include_str!("../../suricata-records.yaml") } else { "" };
+        lane.daemon.write("suricata.yaml", format!("{variables}\n{own}{records}"));
         for name in ["classification.config", "reference.config"] {
             fs::copy(suricata_settings().join(name), lane.path(name))?;
         }
@@ -79,13 +90,15 @@ impl Detector {
             Kind::Sanitizer => SANITIZER_DELAY,
             Kind::Suricata => SURICATA_DELAY,
         });
-        let (mut alerts, mut totals) = (BTreeMap::new(), self.totals);
+        let (mut alerts, mut records, mut totals) = (BTreeMap::new(), 0, self.totals);
         for line in self.new_lines()?.lines() {
             let event: Value = serde_json::from_str(line)?;
             if let Some(packets) = event["stats"]["decoder"]["pkts"].as_u64() {
                 totals = [packets; 2];
             } else if event["event_type"] == "alert" {
                 *alerts.entry(sid(&event)).or_default() += 1;
+            } else if event["event_type"] != "flow" {
+                records += 1;
             }
         }
         if let Kind::Sanitizer = self.kind {
@@ -95,7 +108,7 @@ impl Detector {
             totals = [count("/ids/interests/none") + shown, shown];
         }
         let before = std::mem::replace(&mut self.totals, totals);
-        Ok(Work { seen: totals[0] - before[0], shown: totals[1] - before[1], alerts })
+        Ok(Work { seen: totals[0] - before[0], shown: totals[1] - before[1], alerts, records })
     }
 
     /// What the log has gained, without a last line that is still being written.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::hint::black_box;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use sanitizer_benches::traffic::{ALERT_SIDS, Flows, Frame, Payloads};
 
-use super::detectors::{Detector, Traffic, Work};
+use super::detectors::{Detector, Log, Traffic, Work};
 use super::lane::Lane;
 use super::spread::{Spread, print_plot};
 use crate::driver::Driver;
@@ -21,7 +22,7 @@ const LOAD: f64 = 0.7;
 pub fn run(driver: &Driver) -> Result<()> {
     let Some(rules) = workloads::rule_folder("et-open") else { return Ok(()) };
     let idle = idle(driver)?;
-    let mut both = [Detector::sanitizer(&rules, 1)?, Detector::suricata(driver, &rules)?];
+    let mut both = contenders(driver, &rules, Log::Alerts)?;
     race("captures".into(), &idle, &mut both, Traffic::captured())?.print(1.0);
     for (payloads, name) in [(Payloads::Fixed, "1,000 bytes"), (Payloads::Mixed, "mixed")] {
         for alert_percent in [1, 5] {
@@ -32,6 +33,17 @@ pub fn run(driver: &Driver) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub fn run_with_records(driver: &Driver) -> Result<()> {
+    let Some(rules) = workloads::rule_folder("et-open") else { return Ok(()) };
+    let mut both = contenders(driver, &rules, Log::Records)?;
+    race("captures, with records".into(), &idle(driver)?, &mut both, Traffic::captured())?.print(0.5);
+    Ok(())
+}
+
+fn contenders(driver: &Driver, rules: &Path, log: Log) -> Result<[Detector; 2]> {
+    Ok([Detector::sanitizer(rules, 1, log)?, Detector::suricata(driver, rules, log)?])
 }
 
 pub fn idle(driver: &Driver) -> Result<Lane> {
@@ -79,6 +91,7 @@ struct Outcome {
     costs: [Spread; 2],
     lossless: [(f64, bool); 2],
     alerts: [u64; 2],
+    records: [u64; 2],
     /// For traffic that has clean flows.
     shown: Option<f64>,
 }
@@ -93,6 +106,7 @@ fn race(
     let rate = (LOAD * lossless[0].0.min(lossless[1].0)) as u32;
     let is_generated = matches!(traffic, Traffic::Generated(_));
     let (mut samples, mut alerts, mut shown) = ([Vec::new(), Vec::new()], [0; 2], None);
+    let mut records = [0; 2];
     for _ in 0..ROUNDS {
         let frames = traffic.next_pass();
         let costs = costs(idle, &[&both[0].lane, &both[1].lane], frames, rate)?;
@@ -106,12 +120,14 @@ fn race(
             peer.alerts
         );
         alerts = [&own, &peer].map(|work| work.alerts.values().sum());
+        records = [own.records, peer.records];
+        ensure!(100 * own.records >= 97 * peer.records, "{name}: too few records: {records:?}");
         if is_generated {
             check_alerts(frames, &own)?;
             shown = Some(clean_share(frames, own.shown)?.max(shown.unwrap_or(0.0)));
         }
     }
-    Ok(Outcome { name, costs: samples.map(Spread::of), lossless, alerts, shown })
+    Ok(Outcome { name, costs: samples.map(Spread::of), lossless, alerts, records, shown })
 }
 
 impl Outcome {
@@ -121,11 +137,12 @@ impl Outcome {
         let row = |(index, name): (usize, &String)| {
             let (rate, is_top) = self.lossless[index];
             let rate = format!("{:.0}{}", rate / 1e3, if is_top { " (all)" } else { "" });
-            vec![name.clone(), self.costs[index].to_string(), rate, self.alerts[index].to_string()]
+            let [alerts, records] = [self.alerts, self.records].map(|it| it[index].to_string());
+            vec![name.clone(), self.costs[index].to_string(), rate, alerts, records]
         };
         print_table(
             &format!("A mirror port under ET Open: {}", self.name),
-            &["", "ns a packet", "Lossless kpps", "Alerts"],
+            &["", "ns a packet", "Lossless kpps", "Alerts", "Records"],
             names.iter().enumerate().map(row).collect(),
         );
         print_plot(&names.into_iter().zip(self.costs).collect::<Vec<_>>());

@@ -18,5 +18,6 @@ pub const ALL: [(&str, crate::Benchmark); 6] = [
     ("blocklist", firewalls::blocklist),
     ("classbench", firewalls::classbench),
     ("suricata", intrusions::run),
+    ("records", intrusions::run_with_records),
     ("growth", growth::run),
 ];

@@ -141,6 +141,15 @@ impl Daemon {
         }
     }
 
+    /// Gives a `stats` record, if those are asked for.
+    pub async fn publish_stats(&self) {
+        if self.ids.records().types.stats
+            && let Ok(Ok(stats)) = self.read_kernel(|kernel| Ok(kernel.dataplane.stats())).await
+        {
+            self.ids.publish_stats(&stats);
+        }
+    }
+
     /// All that `sanctl status` lists. It may wait a moment for the access file's disk.
     pub fn problems(&self) -> Vec<String> {
         let mut problems = Vec::from_iter(self.store.problem());

@@ -1,23 +1,13 @@
-//! Public cases and captures, with the alerts that Suricata raises on them.
+//! Public cases and captures, with the alerts and records that Suricata gives for them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sanitizer_tests::data;
 use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-/// The cases that give other alerts, and why.
-const EXCEPTIONS: &[(&str, &str)] = &[
-    (
-        "dns-tls/dns--task-7018-dns-ips-stream-rule",
-        "inline, Suricata reports a match again with each packet while it is in the window",
-    ),
-    (
-        "flow/eve-payload-03-tcp-exact-overlap-ips",
-        "inline, Suricata rewrites a contradicting segment and matches it again; here it is dropped",
-    ),
-];
+use crate::exceptions::{Exceptions, OTHER_ALERTS, OTHER_RECORDS};
 
 pub fn read(path: &Path) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
@@ -29,54 +19,78 @@ pub fn counts(alerts: &Value) -> BTreeMap<u64, u64> {
     counted.filter(|(_, count)| *count > 0).collect()
 }
 
-/// What is wrong with a case's alerts, in the first mode where something is.
-fn fault(case: &Path) -> Option<String> {
-    let expected = read(&case.join("expected.json"));
-    let options =
-        expected["options"].as_array().unwrap().iter().map(|option| match option.as_str() {
-            Some("ips") => "--ids inline ",
-            _ => "",
-        });
-    let (options, home) = (options.collect::<String>(), expected["home_net"].as_str().unwrap());
-    let midstream = expected["options"].as_array().unwrap().contains(&"midstream".into());
-    let expected = counts(&expected["alerts"]);
-    PREFILTER_MODES.into_iter().find_map(|mode| {
-        let arguments = format!("{options} --midstream={midstream} --var HOME_NET={home} {mode}");
-        let found = Replayed::files(&case.join("input.pcap"), &case.join("test.rules"), &arguments)
-            .by_sid();
-        (found != expected).then(|| format!("{found:?} with {mode:?}, and not {expected:?}"))
-    })
+/// The value at a path such as `dns.queries[0].rrname`.
+fn at<'a>(event: &'a Value, path: &str) -> Option<&'a Value> {
+    event.pointer(&format!("/{}", path.replace(['.', '['], "/").replace(']', "")))
 }
 
-fn check_group(group: &str) {
+/// What is wrong with a case's alerts, and with its records, in the first mode where something is.
+fn faults(case: &Path) -> [Option<String>; 2] {
+    let (expected, rules) = (read(&case.join("expected.json")), case.join("test.rules"));
+    let rules = if rules.exists() { &rules } else { Path::new("") };
+    let placement = if expected["inline"] == true { "--ids inline" } else { "" };
+    let mut faults = [None, None];
+    for mode in &PREFILTER_MODES[..2] {
+        let arguments = format!("--eve-types all --eve-payload --max-flows 4096 {placement} {mode}");
+        let replayed = Replayed::files(&case.join("input.pcap"), rules, &arguments);
+        let (found, due) = (replayed.by_sid(), counts(&expected["alerts"]));
+        let of_alerts = (found != due).then(|| format!("{found:?} with {mode:?}, and not {due:?}"));
+        let of_records = expected["records"].as_array().unwrap().iter().find_map(|check| {
+            let wanted = check["match"].as_object().unwrap();
+            let fits = |event: &&Value| wanted.iter().all(|(path, it)| at(event, path) == Some(it));
+            let count = replayed.records.iter().chain(&replayed.alerts).filter(fits).count();
+            (check["count"] != count).then(|| format!("{count} with {mode:?} for {check}"))
+        });
+        let [alerts, records] = faults;
+        faults = [alerts.or(of_alerts), records.or(of_records)];
+    }
+    faults
+}
+
+/// Tries every `PARTS`th case, so that the tests share them.
+fn check_part(group: &str, part: usize) {
+    const PARTS: usize = 4;
+    let cases = data::public(&format!("eve-cases/{group}"));
     let mut surprises = Vec::new();
-    for case in data::public(&format!("ids-cases/{group}")) {
-        let name = format!("{group}/{}", case.file_name().unwrap().display());
-        match (fault(&case), EXCEPTIONS.iter().find(|(excepted, _)| *excepted == name)) {
-            (Some(fault), None) => surprises.push(format!("{name}: {fault}")),
-            (None, Some((_, cause))) => {
-                surprises.push(format!("{name} passes, in spite of: {cause}"))
+    for case in cases.iter().skip(part).step_by(PARTS) {
+        let name = case.file_name().unwrap().to_str().unwrap();
+        for (fault, exceptions) in faults(case).into_iter().zip([OTHER_ALERTS, OTHER_RECORDS]) {
+            match (fault, exceptions.iter().find(|(names, _)| names.contains(&name))) {
+                (Some(fault), None) => surprises.push(format!("{name}: {fault}")),
+                (None, Some((_, cause))) => surprises.push(format!("{name} passes, in spite of: {cause}")),
+                _ => {}
             }
-            _ => {}
         }
     }
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
 }
 
-macro_rules! groups {
-    ($($test:ident: $group:literal,)*) => {$(
+macro_rules! parts {
+    ($($test:ident: $group:literal $part:literal,)*) => {$(
         #[test]
         fn $test() {
-            check_group($group);
+            check_part($group, $part);
         }
     )*};
 }
 
-groups! {
-    dns_tls_cases: "dns-tls",
-    flow_cases: "flow",
-    http_cases: "http",
-    packet_cases: "packet",
+parts! {
+    core_cases_1: "core" 0,
+    core_cases_2: "core" 1,
+    core_cases_3: "core" 2,
+    core_cases_4: "core" 3,
+}
+
+#[test]
+fn the_exceptions_leave_95_percent_of_the_alerts_and_90_of_the_records() {
+    let cases = data::public("eve-cases/core");
+    let has_records = |case: &&PathBuf| read(&case.join("expected.json"))["records"] != json!([]);
+    let share = |exceptions: Exceptions, all: usize| {
+        let is_here = |name: &&&str| cases.iter().any(|case| case.ends_with(name));
+        100 * exceptions.iter().flat_map(|(names, _)| *names).filter(is_here).count() / all.max(1)
+    };
+    assert!(share(OTHER_ALERTS, cases.len()) < 5);
+    assert!(share(OTHER_RECORDS, cases.iter().filter(has_records).count()) < 10);
 }
 
 #[test]

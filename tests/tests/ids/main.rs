@@ -4,6 +4,7 @@ mod bodies;
 mod cases;
 mod encapsulations;
 mod equivalence;
+mod exceptions;
 mod far_apart;
 mod field_cases;
 mod picked_up;

@@ -41,7 +41,7 @@ impl Alerts {
     /// Other facts depend on when an alert is raised.
     pub fn check_facts(&self, other: &Self) {
         const FACTS: &str = "/http/hostname /http/url /http/http_method /http/http_user_agent \
-            /dns/query/0/rrname /dns/query/0/rrtype /tls/sni /tls/subject /tls/issuerdn /tls/serial \
+            /dns/queries/0/rrname /dns/queries/0/rrtype /tls/sni /tls/subject /tls/issuerdn /tls/serial \
             /tls/fingerprint /tls/notbefore /tls/notafter /tls/ja3 /tls/ja3s";
         // The two escape bytes that are not text differently.
         let is_text = |value: &&Value| value.to_string().bytes().all(|it| it < 0x7f && it != b'\\');

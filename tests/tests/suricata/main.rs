@@ -1,7 +1,9 @@
-//! Holds Sanitizer's alerts to those of a real Suricata, which only ever reads a capture here.
+//! Holds Sanitizer's alerts and records to those of a real Suricata, which only ever reads a capture here.
 
 mod alerts;
 mod buffers;
 mod captures;
 mod et_open;
+mod records;
+mod stock_rules;
 mod trial;

@@ -19,8 +19,26 @@ impl Trial {
         Self(folder)
     }
 
-    /// With the configuration that Suricata ships.
     pub fn suricata(&self) -> Vec<Value> {
+        self.run_suricata(&[]).into_iter().filter(|event| event["event_type"] == "alert").collect()
+    }
+
+    /// With what is optional in Suricata, and always on here.
+    pub fn suricata_records(&self) -> Vec<Value> {
+        self.run_suricata(&[
+            "stream.midstream=true",
+            "outputs.1.eve-log.community-id=true",
+            "outputs.1.eve-log.types.7.files.force-hash.0=md5",
+            "outputs.1.eve-log.types.7.files.force-hash.1=sha1",
+            "outputs.1.eve-log.types.7.files.force-hash.2=sha256",
+            "app-layer.protocols.tls.ja3-fingerprints=yes",
+            "app-layer.protocols.tls.ja4-fingerprints=yes",
+            "app-layer.protocols.ssh.hassh=yes",
+        ])
+    }
+
+    /// With the configuration that Suricata ships.
+    fn run_suricata(&self, more_settings: &[&str]) -> Vec<Value> {
         let shipped = suricata_settings();
         let settings = [
             format!("classification-file={}", shipped.join("classification.config").display()),
@@ -38,10 +56,14 @@ impl Trial {
         let mut command = Command::new("suricata");
         command.current_dir(self.0.path()).arg("-c").arg(shipped.join("suricata.yaml"));
         command.args("-r input.pcap -S test.rules -l . -k none --runmode single".split(' '));
+        command.args(more_settings.iter().flat_map(|setting| ["--set", setting]));
         run(command.args(settings.iter().flat_map(|setting| ["--set", setting]))).ok();
         let text = fs::read_to_string(self.0.path().join("eve.json")).unwrap();
-        let alerts = text.lines().filter(|line| line.contains(r#""event_type":"alert""#));
-        alerts.map(|line| serde_json::from_str(line).unwrap()).collect()
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn sanitizer_records(&self) -> Vec<Value> {
+        Replayed::files(&self.0.path().join("input.pcap"), "".as_ref(), "--eve-types all").records
     }
 
     pub fn sanitizer(&self, arguments: &str) -> Vec<Value> {

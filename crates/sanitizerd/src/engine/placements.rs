@@ -70,7 +70,7 @@ impl PlacementStatus {
             None if wanted.is_none_or(|it| it.mode.is_none()) => "it is not attached",
             None if effective == placement => "",
             None if placement == Placement::Mirror => "a mirror would cut its address off",
-            None => "no signatures are loaded",
+            None => "no signatures are loaded, and no records asked for",
         };
         let force = stored.is_some_and(|stored| stored.force);
         Self { interface: name.to_owned(), placement, force, origin, effective, note: note.into() }

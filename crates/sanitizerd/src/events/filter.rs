@@ -1,7 +1,7 @@
 //! Which events a reader wants.
 
 use ipnet::IpNet;
-use sanitizer_protocols::AppProtocol;
+use sanitizer_ids::EventTypes;
 
 use super::entry::Entry;
 use super::position::Lane;
@@ -10,8 +10,7 @@ pub const ALERT: &str = "alert";
 
 /// Every `event_type`.
 pub fn type_names() -> impl Iterator<Item = &'static str> {
-    let general = [ALERT, "drop", "ban", "flow", "fileinfo", "anomaly", "stats"];
-    general.into_iter().chain(AppProtocol::all().map(AppProtocol::name))
+    EventTypes::names()
 }
 
 /// An event must fit one item of each list that is not empty.

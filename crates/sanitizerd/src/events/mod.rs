@@ -113,7 +113,6 @@ impl Events {
     }
 
     /// The same for a record without addresses. `line` is its whole EVE object.
-    #[cfg_attr(not(test), allow(dead_code, reason = "no such record is produced yet"))]
     pub fn publish_json(&self, type_name: &'static str, time: Duration, line: &impl Serialize) {
         self.enqueue(type_name, None, &Header { type_name, time, ..Header::default() }, line);
     }

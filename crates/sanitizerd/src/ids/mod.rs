@@ -6,21 +6,24 @@ mod blocked;
 mod inspector;
 mod losses;
 mod prefilter;
+mod stats;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Instant, SystemTime};
 
 use ipnet::IpNet;
 use sanitizer_abi::steering::Placement;
 use sanitizer_api::Failure;
-use sanitizer_dataplane::Steering;
+use sanitizer_dataplane::{Stats, Steering};
 use sanitizer_ids::{Counters, Detector, Records};
 
 pub use arguments::Tracking;
 use inspector::{Common, CountersSnapshot, ShardInspector};
 use losses::Losses;
 pub use prefilter::{Generation, inspect, prefilter_for, recall};
+pub use stats::stats_record;
 
 use crate::events::Events;
 use crate::failure::kernel_failure;
@@ -38,6 +41,7 @@ pub struct Ids {
     /// One for each shard.
     counters: Vec<CountersSnapshot>,
     losses: Losses,
+    start: Instant,
 }
 
 impl Ids {
@@ -63,6 +67,7 @@ impl Ids {
             last_generation: AtomicU32::new(0),
             counters,
             losses: Losses::default(),
+            start: Instant::now(),
         }
     }
 
@@ -112,6 +117,16 @@ impl Ids {
         let mut sum = Counters::default();
         self.counters.iter().for_each(|shard| sum += shard.get());
         sum
+    }
+
+    pub fn records(&self) -> Records {
+        self.common.records
+    }
+
+    pub fn publish_stats(&self, kernel: &Stats) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let record = stats_record(now, self.start.elapsed(), kernel, &self.counters());
+        self.common.events.publish_json("stats", now, &record);
     }
 
     /// Looks for new losses. `uninspected` is the kernel's count of the packets that it could not punt.

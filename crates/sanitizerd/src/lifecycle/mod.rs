@@ -76,7 +76,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
         sockets: Some(&arguments.events),
         state_directory: arguments.state_directory().filter(|_| store.check_usable().is_ok()),
     };
-    let start_events = |destinations| Events::start(&destinations, true);
+    let start_events = |destinations| Events::start(&destinations, arguments.tracking.records().types.alerts);
     let (events, eve) = match defer(arguments, start_events(destinations))? {
         Ok(events) => (events, Ok(())),
         Err(error) => (start_events(Destinations { file: None, ..destinations })?, Err(error)),
@@ -176,6 +176,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let fails_closed = daemon.packet_io.status().interfaces.values().any(|it| it.ids_fails_closed);
     daemon.packet_io.stop();
     daemon.offload.finish();
+    _ = tokio::time::timeout(GRACE, daemon.publish_stats()).await;
     daemon.events.finish(GRACE);
     if is_pinned {
         if fails_closed {

@@ -27,6 +27,8 @@ const TIDY: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(2);
 /// How often the IDS is asked what it has lost.
 const LOSSES: Duration = Duration::from_secs(2);
+/// The time between `stats` records, as in Suricata.
+const STATS: Duration = Duration::from_secs(8);
 
 pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
     daemon.spawn(follow_host(daemon.clone(), changes));
@@ -43,6 +45,7 @@ pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
     daemon.spawn(tidy_sets(daemon.clone()));
     daemon.spawn(super::flow_pressure::report(daemon.clone()));
     daemon.spawn(follow_losses(daemon.clone()));
+    daemon.spawn(publish_stats(daemon.clone()));
     daemon.spawn(release_memory_when_idle(daemon.clone()));
 }
 
@@ -152,6 +155,13 @@ async fn follow_losses(daemon: Arc<Daemon>) {
     loop {
         tokio::time::sleep(LOSSES).await;
         daemon.update_losses().await;
+    }
+}
+
+async fn publish_stats(daemon: Arc<Daemon>) {
+    loop {
+        tokio::time::sleep(STATS).await;
+        daemon.publish_stats().await;
     }
 }
 

@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use sanitizer_abi::steering::{Metadata, PORT_SEPARATES_VLANS, Placement, Port};
 use sanitizer_compiler::prefilter::Prefilter;
-use sanitizer_dataplane::{Flows, Steering};
-use sanitizer_ids::{Bypass, Counters, Detector, Engine, EngineGroup, Event, Packet};
+use sanitizer_dataplane::{Flows, Stats, Steering};
+use sanitizer_ids::{Bypass, Counters, Detector, Engine, EngineGroup, Event, EventTypes, Packet};
+use serde::Serialize;
 
 use super::INTERFACE;
 use crate::events::EveFile;
-use crate::ids::{Generation, Tracking, inspect, prefilter_for, recall};
+use crate::ids::{Generation, Tracking, inspect, prefilter_for, recall, stats_record};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "IDS")]
@@ -55,21 +56,28 @@ pub struct ReplayIds {
     /// Each with the number of the packet from which on the kernel has it.
     answers: VecDeque<(u64, Metadata, Option<Bypass>)>,
     delay: u64,
+    /// The times of the first packet and of the latest.
+    span: Option<(Duration, Duration)>,
     log: Log,
 }
 
 struct Log {
     /// The EVE file, or why it could not be written.
     file: Result<Option<EveFile>>,
-    takes_alerts: bool,
+    types: EventTypes,
     alerts: u64,
 }
 
 impl Log {
     fn add(&mut self, event: &Event) {
         self.alerts += u64::from(event.alert().is_some());
+        if self.types.alerts || event.alert().is_none() {
+            self.write(event);
+        }
+    }
+
+    fn write(&mut self, event: &impl Serialize) {
         if let Ok(Some(file)) = &mut self.file
-            && (self.takes_alerts || event.alert().is_none())
             && let Err(error) = file.write(event)
         {
             self.file = Err(error);
@@ -105,12 +113,14 @@ impl ReplayIds {
             flows,
             answers: VecDeque::new(),
             delay: arguments.answer_delay.into(),
-            log: Log { file: Ok(file), takes_alerts: records.types.alerts, alerts: 0 },
+            span: None,
+            log: Log { file: Ok(file), types: records.types, alerts: 0 },
         })
     }
 
     /// Does what is due before a packet: the engine's timeouts, and the answers to the kernel.
     pub fn advance(&mut self, number: u64, time: Duration) {
+        self.span.get_or_insert((time, time)).1 = time;
         self.engine.advance(time, &mut |event| self.log.add(event));
         while self.answers.front().is_some_and(|(due, ..)| *due <= number)
             && let Some((_, metadata, bypass)) = self.answers.pop_front()
@@ -142,8 +152,12 @@ impl ReplayIds {
     }
 
     /// Ends the flows. Returns the number of alerts.
-    pub fn finish(mut self) -> Result<u64> {
+    pub fn finish(mut self, kernel: &Stats) -> Result<u64> {
         self.engine.finish(&mut |event| self.log.add(event));
+        if self.log.types.stats {
+            let (first, last) = self.span.unwrap_or_default();
+            self.log.write(&stats_record(last, last.saturating_sub(first), kernel, &self.engine.counters()));
+        }
         if let Some(warning) = crate::ids::home_net_warning(&self.engine.counters())
             && !self.generation.detector.signatures().is_empty()
         {

@@ -102,7 +102,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let capture = File::open(&arguments.capture).with_context(in_capture)?;
     let mut reader = Reader::new(capture).with_context(in_capture)?;
     let detector = arguments.signatures.load(&arguments.local, &arguments.surroundings())?;
-    let detector = crate::ids::detector_for(detector, arguments.ids.tracking.records());
+    let records = arguments.ids.tracking.records();
+    let detector = crate::ids::detector_for(detector, records);
+    let detector = detector.or_else(|| records.types.stats.then(Default::default));
     let (eve, output) = (arguments.signatures.eve.as_deref(), arguments.output.as_deref());
     eve.into_iter().chain(output).try_for_each(|path| spare_capture(path, &arguments.capture))?;
     let (mut runner, eve) = (TestRunner::load()?, eve.map(EveFile::create).transpose()?);
@@ -146,9 +148,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ];
         replay.summary.cap_hits = hits.into_iter().filter(|(_, count)| *count > 0).collect();
     }
-    replay.summary.alerts = replay.ids.take().map_or(Ok(0), ReplayIds::finish)?;
-
     let stats = replay.runner.dataplane().stats()?;
+    replay.summary.alerts = replay.ids.take().map_or(Ok(0), |ids| ids.finish(&stats))?;
     replay.summary.add_uninspected(TOO_LONG, stats.uninspected());
     let interests =
         Interest::ALL.iter().map(|&interest| (interest.name(), stats.interest(interest)));

@@ -1,0 +1,46 @@
+//! The public cases that come out otherwise than in Suricata, and why.
+
+pub type Exceptions = &'static [(&'static [&'static str], &'static str)];
+
+pub const OTHER_ALERTS: Exceptions = &[
+    (
+        &["dns--task-7018-dns-ips-stream-rule"],
+        "inline, Suricata reports a match again with each packet while it is in the window",
+    ),
+    (
+        &["eve-payload-03-tcp-exact-overlap-ips", "eve-overlap-payload-03-ips"],
+        "inline, Suricata rewrites a contradicting segment and matches it again; here it is dropped",
+    ),
+    (
+        &["bug-2511"],
+        "the rule is for the request, and Suricata shows it an anomaly of the response",
+    ),
+    (
+        &["bug-5464-verdict-05", "detect-flowbits"],
+        "Suricata inspects a stream only once it is acknowledged, which the capture's one packet is not",
+    ),
+    (
+        &["detect-app-layer-state-01"],
+        "Suricata matches a state with each packet, and before a transaction has begun",
+    ),
+    (
+        &["detect-http-uri--UriTestSig16"],
+        "Suricata lets the second request match by raw bytes of the first",
+    ),
+    (
+        &["http-chunked"],
+        "the request's body never comes, and Suricata does not inspect all its headers",
+    ),
+    (
+        &["stream-async--http--stream-async-6063-cli-02"],
+        "only one direction is seen, which Suricata does not inspect by default",
+    ),
+];
+
+pub const OTHER_RECORDS: Exceptions = &[
+    (
+        &["http-gap-double", "http-gap-whole-body"],
+        "Suricata adds the bytes beyond a Content-Length to the file, if they are in the same segment",
+    ),
+    (&["http-range-multiflows"], "Suricata joins the ranges of several flows into one file"),
+];
