@@ -3,6 +3,7 @@
 
 #include "base/counters.h"
 #include "base/test_run.h"
+#include "inspect/malformed.h"
 #include "inspect/returned.h"
 #include "inspect/steer.h"
 #include "observe/observe.h"
@@ -101,8 +102,11 @@ static __always_inline enum result receive(context *ctx, const struct inlet *inl
 		}
 		if (result == RESULT_HOLD)
 			result = steer(ctx, &packet, true);
-	} else if (unlikely(switches.inspecting) && result == RESULT_PASS) {
-		result = steer(ctx, &packet, false);
+	} else if (unlikely(switches.inspecting)) {
+		if (result == RESULT_PASS)
+			result = steer(ctx, &packet, false);
+		else if (unlikely(is_malformed(result)))
+			copy_malformed(ctx, &packet);
 	}
 
 	matched = walk.rank != NO_RANK;

@@ -10,10 +10,15 @@ static __always_inline __u64 now(void)
 	return control ? control->time : bpf_ktime_get_ns();
 }
 
-/* The time in ticks, from a clock that costs a tenth as much. */
-static __always_inline __u32 now_in_ticks(void)
+/* The time to a few milliseconds, from a clock that costs a tenth as much. */
+static __always_inline __u64 coarse_now(void)
 {
 	struct test_run *control = test_run();
 
-	return (control ? control->time : bpf_ktime_get_coarse_ns()) >> TICK_SHIFT;
+	return control ? control->time : bpf_ktime_get_coarse_ns();
+}
+
+static __always_inline __u32 now_in_ticks(void)
+{
+	return coarse_now() >> TICK_SHIFT;
 }

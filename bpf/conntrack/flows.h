@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/packet.h"
+#include "conntrack/final_counts.h"
 
 /* A bucket with this many flows shares newcomers with their other bucket. */
 #define CROWDED_WAYS 5
@@ -208,6 +209,7 @@ __verified_alone bool claim_place(const struct flow_search *search, __u32 number
 		return false;
 
 	flow = place.flow;
+	save_final_counts(flow, number);
 	flow->key = search->key;
 	flow->first_serial = flow->serial + 1;
 	flow->bypass = 0;

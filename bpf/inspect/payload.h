@@ -44,6 +44,7 @@ __verified_alone bool copy_payload(context *ctx, const struct packet *packet,
 	payload->acknowledgment =
 		(__u32)bpf_ntohs(tcp->acknowledgment[0]) << 16 | bpf_ntohs(tcp->acknowledgment[1]);
 	payload->flags = bpf_ntohs(tcp->control);
+	payload->window = bpf_ntohs(tcp->window);
 	/* A datagram with bytes behind its end has two readings. */
 	if (packet->class == CLASS_UDP && key_get(packet, FIELD_EXTENT) != transport_length(packet))
 		return false;
@@ -55,7 +56,7 @@ __verified_alone bool copy_payload(context *ctx, const struct packet *packet,
 	scan->dst_port = key_get(packet, FIELD_DST_PORT);
 	scan->fields[ROW_FLAGS - HEAD_BYTES] = payload->flags;
 	scan->fields[ROW_TTL - HEAD_BYTES] = key_get(packet, FIELD_TTL);
-	scan->fields[ROW_WINDOW - HEAD_BYTES] = bpf_ntohs(tcp->window);
+	scan->fields[ROW_WINDOW - HEAD_BYTES] = payload->window;
 	scan->fields[ROW_ACKNOWLEDGMENT - HEAD_BYTES] = bpf_ntohs(tcp->acknowledgment[1]);
 	return !payload->length ||
 	       (payload->length <= 0xffff &&

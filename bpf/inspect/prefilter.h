@@ -5,6 +5,7 @@
 #include "base/counters.h"
 #include "inspect/encapsulation.h"
 #include "inspect/history.h"
+#include "inspect/ledger.h"
 #include "inspect/order.h"
 #include "inspect/payload.h"
 
@@ -120,6 +121,9 @@ __verified_alone int begin_scan(const struct packet *packet, struct scratch *scr
 	}
 	sender->progress.packets++;
 	sender->progress.bytes += packet->frame_length;
+	metadata->frame_bytes = packet->frame_length;
+	metadata->unseen_microseconds = 0;
+	metadata->sender_segment.unseen_flags = metadata->receiver_segment.unseen_flags = 0;
 	metadata->sender = sender->progress;
 	metadata->receiver = receiver->progress;
 	metadata->receiver_flags = receiver->flags;
@@ -247,13 +251,34 @@ __verified_alone int end_scan(struct scratch *scratch, struct flow *flow, bool i
 	return 0;
 }
 
+/* Gives the scan an interest if the packet may raise an event that some signature asks for. */
+__verified_alone int check_packet(context *ctx, const struct packet *packet,
+				  struct scratch *scratch, const struct flow *flow, __u32 checks)
+{
+	if (!packet || !scratch)
+		return 0;
+	copy_header(ctx, packet, scratch);
+	if (scratch->scan.interest != INTEREST_NONE || !has_scope(scratch))
+		return 0;
+	if (checks & CHECK_SEGMENTS && packet->class == CLASS_TCP &&
+	    !follows_plainly(packet, scratch, flow))
+		scratch->scan.interest = INTEREST_DOUBT;
+	else if (checks & CHECK_HEADERS &&
+		 (has_unusual_ip_header(ctx, packet, checks) ||
+		  (packet->class == CLASS_TCP && has_unusual_options(packet, scratch)) ||
+		  (checks & CHECK_CHECKSUMS && !segment_bytes_of(ctx) &&
+		   has_wrong_checksum(packet, scratch))))
+		scratch->scan.interest = INTEREST_HEADER;
+	return 0;
+}
+
 /* Watches a packet of the flow that the metadata names, and returns its interest. */
 __verified_alone int prefilter_flow(context *ctx, const struct packet *packet,
 				    struct scratch *scratch, const struct search_tables *tables)
 {
 	const struct prefilter *header = (const void *)tables;
 	struct flow_place place;
-	bool is_needed;
+	bool is_needed, is_segment = false;
 
 	if (!packet || !scratch || !tables || !flow_at(scratch->metadata.flow, &place))
 		return INTEREST_DOUBT;
@@ -261,8 +286,11 @@ __verified_alone int prefilter_flow(context *ctx, const struct packet *packet,
 	if (likely(!key_get(packet, FIELD_FRAGMENT) && copy_payload(ctx, packet, scratch))) {
 		if (has_scope(scratch))
 			search_packet(scratch, tables);
-		if (packet->class == CLASS_TCP)
+		is_segment = packet->class == CLASS_TCP;
+		if (is_segment)
 			advance_stream(scratch, place.flow);
+		if (header->checks & (CHECK_HEADERS | CHECK_SEGMENTS))
+			check_packet(ctx, packet, scratch, place.flow, header->checks);
 	} else {
 		scratch->scan.interest = INTEREST_DOUBT;
 	}
@@ -272,9 +300,28 @@ __verified_alone int prefilter_flow(context *ctx, const struct packet *packet,
 	if (scratch->scan.interest == INTEREST_NONE && scratch->payload.length &&
 	    scratch->scan.scope.flags & SCOPE_READS_STREAM && !add_to_history(ctx, scratch))
 		scratch->scan.interest = INTEREST_FLOW_UP;
+	if (header->checks & CHECK_SEGMENTS)
+		add_to_ledger(packet, scratch, place.flow, is_segment);
 	end_scan(scratch, place.flow, is_needed);
 	refresh_flow(&place, &scratch->search, lifetime_of(place.flow, packet));
 	return scratch->scan.interest;
+}
+
+/* The interest that a frame without a flow has for the sake of decoder events. */
+__verified_alone int check_lone_frame(context *ctx, const struct packet *packet,
+				      struct scratch *scratch, const struct prefilter *header)
+{
+	if (!packet || !scratch || !header || !(header->checks & CHECK_HEADERS))
+		return INTEREST_NONE;
+	if (packet->class != CLASS_NON_IP)
+		return has_unusual_ip_header(ctx, packet, header->checks) ? INTEREST_HEADER
+									  : INTEREST_NONE;
+	if (!has_ethernet(packet))
+		return INTEREST_NONE;
+	/* The link must stay up while user space is away. */
+	if (packet->essential || !(header->checks & CHECK_HOLDS_NON_IP))
+		scratch->metadata.copy = COPY_OF_PASSED;
+	return INTEREST_HEADER;
 }
 
 /* Adds what the IDS needs to the scratch's metadata, and METADATA_INSPECT if it has to see the
@@ -293,9 +340,14 @@ static __always_inline void run_prefilter(context *ctx, const struct packet *pac
 	else if (has_ethernet(packet) && wraps_ip(ctx, packet->ip_offset))
 		interest = INTEREST_DOUBT;
 	else
-		return;
-	if (likely(scratch->metadata.flow != NO_FLOW))
+		interest = INTEREST_NONE;
+	if (likely(scratch->metadata.flow != NO_FLOW)) {
 		interest = (__u32)prefilter_flow(ctx, packet, scratch, tables);
+	} else if (interest == INTEREST_NONE) {
+		interest = (__u32)check_lone_frame(ctx, packet, scratch, (const void *)tables);
+		if (interest == INTEREST_NONE && packet->class == CLASS_NON_IP)
+			return;
+	}
 	if (interest != INTEREST_NONE) {
 		scratch->metadata.flags |= METADATA_INSPECT;
 	} else if (port->placement == PLACEMENT_INLINE &&

@@ -29,6 +29,7 @@ static __always_inline void start_metadata(struct metadata *metadata, __u32 devi
 	metadata->generation = metadata->owner = metadata->segment_bytes = 0;
 	metadata->flow = NO_FLOW;
 	metadata->flags = flags;
+	metadata->copy = 0;
 }
 
 /* In a test run the metadata is reported, and nothing is sent. */

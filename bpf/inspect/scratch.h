@@ -34,6 +34,7 @@ struct payload {
 	__u32 sequence;
 	__u32 acknowledgment;
 	__u32 flags;
+	__u32 window;
 };
 
 struct scratch {
@@ -42,6 +43,8 @@ struct scratch {
 	struct payload payload;
 	struct flow_search search;
 	struct scan scan;
+	/* The TCP or UDP header, if the prefilter has checks. */
+	__be32 header[16];
 	/* Right in front of `bytes`, so that one copy takes both to a ring. */
 	struct metadata metadata;
 	/* First the tail and the payload that are searched, later the frame that is copied. */

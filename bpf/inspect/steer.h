@@ -56,7 +56,9 @@ __verified_alone enum result punt(context *ctx, struct scratch *scratch, const s
 
 	if (!scratch || !port)
 		return drop(DROP_INTERNAL_ERROR);
-	if (port->placement == PLACEMENT_HOST && !(scratch->metadata.flags & METADATA_OFFLOADED)) {
+	if ((port->placement == PLACEMENT_HOST ||
+	     (port->placement == PLACEMENT_INLINE && scratch->metadata.copy)) &&
+	    !(scratch->metadata.flags & METADATA_OFFLOADED)) {
 		if (!send_copy(ctx, scratch))
 			note_uninspected(&scratch->metadata);
 		return RESULT_PASS;

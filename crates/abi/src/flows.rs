@@ -1,5 +1,6 @@
 //! The flow table: buckets of eight flows. A flow lives in one of the two that its hash names.
 
+use std::mem::offset_of;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
@@ -136,8 +137,48 @@ shared_struct! {
 }
 
 shared_struct! {
-    /// One flow. User space writes `bypass`, `inspected`, the scopes and what it has settled,
-    /// and may delete the connection; the kernel writes the rest.
+    /// The numbers in one side's last TCP segment.
+    struct LastSegment as last_segment {
+        /// The sequence number behind it. A SYN and a FIN count.
+        end: u32,
+        acknowledgment: u32,
+        /// The timestamp option's value if that comes first, behind two NOPs; or else 0.
+        timestamp: u32,
+        window: u16,
+        /// The flags of all segments since the side's last punted packet.
+        unseen_flags: u8,
+        /// The side's window scale, which user space writes.
+        scale: u8,
+    }
+}
+
+shared_struct! {
+    /// What flow records and stream events need to know of the packets that pass unseen. It is
+    /// kept only under [`crate::prefilter::CHECK_SEGMENTS`].
+    struct Ledger as ledger {
+        segments: [LastSegment; 2],
+        /// When a packet was last punted, in nanoseconds.
+        punted_at: u64,
+        /// When one has last passed unseen since then, or 0.
+        unseen_at: u64,
+        padding: [u64; 2],
+    }
+}
+
+shared_struct! {
+    /// What a [`Flow`] has from its `sides` on, and leaves behind when another takes its place.
+    struct FinalCounts as final_counts {
+        sides: [FlowSide; 2],
+        ledger: Ledger,
+    }
+}
+
+const _: () =
+    assert!(offset_of!(Flow, ledger) - offset_of!(Flow, sides) == offset_of!(FinalCounts, ledger));
+
+shared_struct! {
+    /// One flow. User space writes `bypass`, `inspected`, the scopes, the window scales and what it
+    /// has settled, and may delete the connection; the kernel writes the rest.
     struct Flow as flow {
         key: FlowKey,
         /// Numbers the punted packets. It goes on counting from one flow of a place to the next.
@@ -155,6 +196,8 @@ shared_struct! {
         connection: Connection,
 
         sides: [FlowSide; 2],
+
+        ledger: Ledger,
 
         scopes: [Scope; 2],
         /// A digest of what user space derived the scopes from.

@@ -66,6 +66,9 @@ pub fn flows_layout() -> String {
         flows::Progress::c_definition(),
         flows::FlowSide::c_definition(),
         flows::Queue::c_definition(),
+        flows::LastSegment::c_definition(),
+        flows::Ledger::c_definition(),
+        flows::FinalCounts::c_definition(),
         flows::Flow::c_definition(),
         flows::FlowBucket::c_definition(),
     ];

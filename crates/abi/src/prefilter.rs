@@ -69,6 +69,18 @@ shared_constants! {
     /// The number of groups of pairs, the first ones, that each have a lone pair.
     LONE_PAIRS: usize = 3;
 
+    /// In [`Prefilter::checks`]: packets with unusual headers, and frames that are not IP, are punted.
+    CHECK_HEADERS: u32 = 1;
+    /// In [`Prefilter::checks`]: packets with a wrong checksum are punted.
+    CHECK_CHECKSUMS: u32 = 2;
+    /// In [`Prefilter::checks`]: flows have a ledger, and a segment is punted unless it follows
+    /// plainly from the last ones.
+    CHECK_SEGMENTS: u32 = 4;
+    /// In [`Prefilter::checks`]: user space gets a copy of each frame that is dropped as malformed.
+    CHECK_MALFORMED: u32 = 8;
+    /// In [`Prefilter::checks`]: a signature can drop frames that are not IP, so inline they are held.
+    CHECK_HOLDS_NON_IP: u32 = 16;
+
     /// In [`Scope::flags`]: some signature looks at more than one segment, so payload passes unseen
     /// only if it can be kept in a history.
     SCOPE_READS_STREAM: u8 = 1;
@@ -96,6 +108,9 @@ shared_struct! {
         generation: u32,
         /// Not 0 if every packet is of interest.
         everything: u32,
+        /// The `CHECK_` bits: what is done for events and records.
+        checks: u32,
+        padding: u32,
         /// A bit for each IP protocol that some signature applies to.
         protocols: [u64; 4],
         /// For each section, the highest offset in its Bloom filter: a power of two, less one.

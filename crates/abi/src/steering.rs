@@ -1,6 +1,6 @@
 //! How packets get from the kernel to user space.
 
-use crate::flows::Progress;
+use crate::flows::{LastSegment, Progress};
 use crate::inlets::SHORTCUTS;
 
 shared_constants! {
@@ -43,6 +43,11 @@ shared_constants! {
     METADATA_BLOCKED: u8 = 64;
     /// In [`Metadata::flags`]: it is a [heartbeat](crate::flows::HEARTBEAT_TICKS) of its flow.
     METADATA_HEARTBEAT: u8 = 128;
+
+    /// In [`Metadata::copy`]: the frame has passed.
+    COPY_OF_PASSED: u8 = 1;
+    /// In [`Metadata::copy`]: the frame has been dropped as malformed.
+    COPY_OF_MALFORMED: u8 = 2;
 }
 
 named_enum! {
@@ -173,7 +178,8 @@ shared_struct! {
         /// The [`crate::flows::FlowSide::flags`] of each side, after this packet.
         sender_flags: u8,
         receiver_flags: u8,
-        padding: u8,
+        /// Unless it is 0, the frame is only a copy, whatever the placement.
+        copy: u8,
         /// Where the kernel expects the sender to go on after this packet.
         sequence_after: u32,
         /// The length of the sender's message after this packet.
@@ -181,5 +187,12 @@ shared_struct! {
         /// The [`crate::flows::FlowSide::unseen`] of each side, from before this packet.
         sender_unseen: u16,
         receiver_unseen: u16,
+        /// What this packet has added to the sender's bytes.
+        frame_bytes: u32,
+        /// With a ledger: for how long packets have passed unseen since the last was punted.
+        unseen_microseconds: u32,
+        /// With a ledger: each side's last segment before this packet.
+        sender_segment: LastSegment,
+        receiver_segment: LastSegment,
     }
 }

@@ -3,17 +3,21 @@
 use std::mem::offset_of;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
 use libbpf_rs::libbpf_sys::BPF_F_INNER_MAP;
 use libbpf_rs::{MapCore, MapHandle};
 use sanitizer_abi::ReprC;
-use sanitizer_abi::flows::{self as abi, FLOW_WAYS, FlowBucket, FlowKey, FlowSide};
+use sanitizer_abi::flows::{
+    self as abi, FLOW_WAYS, FinalCounts, FlowBucket, FlowKey, FlowSide, LastSegment,
+};
 use sanitizer_abi::prefilter::{SCOPE_AWAITED, SCOPE_LIMITED, SCOPE_READS_STREAM, Scope};
 use sanitizer_abi::steering::{METADATA_SECOND_SIDE, Metadata, Switches};
 
 use crate::error::{Doing, Error};
+use crate::final_counts::FinalCountsMap;
 use crate::histories::{Borrower, Histories, History, HistorySize};
 use crate::mapped::{self, Memory};
 use crate::steering::Steering;
@@ -44,6 +48,7 @@ pub struct Flows {
     memory: Memory,
     buckets: usize,
     histories: Histories,
+    final_counts: OnceLock<FinalCountsMap>,
 }
 
 /// One flow of the table.
@@ -63,7 +68,8 @@ fn buckets_for(max_flows: usize) -> usize {
 impl Flows {
     fn new(steering: &Steering, map: MapHandle, max_flows: usize) -> Result<Self, Error> {
         let histories = Histories::new(steering.maps.histories.clone(), max_flows);
-        Ok(Self { memory: Memory::of(&map)?, map, buckets: buckets_for(max_flows), histories })
+        let (memory, buckets) = (Memory::of(&map)?, buckets_for(max_flows));
+        Ok(Self { memory, map, buckets, histories, final_counts: OnceLock::new() })
     }
 
     pub(crate) fn create(steering: &Steering, max_flows: usize) -> Result<Self, Error> {
@@ -124,6 +130,26 @@ impl Flows {
         self.memory.word(number / FLOW_WAYS * FlowBucket::SIZE + number % FLOW_WAYS * u64::SIZE)
     }
 
+    /// From now on, a flow's [counts](Self::counts) outlast its place.
+    pub fn keep_final_counts(&self, steering: &Steering) -> Result<(), Error> {
+        if self.final_counts.get().is_none() {
+            let map = FinalCountsMap::create(&steering.maps.final_counts, self.places())?;
+            self.final_counts.get_or_init(|| map);
+        }
+        Ok(())
+    }
+
+    /// How far a flow has come. Once it has lost its place, that can be asked only once.
+    pub fn counts(&self, number: u32, first_serial: u32) -> Option<FinalCounts> {
+        let in_place = self.find(number, first_serial).and_then(|flow| {
+            let counts = self.memory.read(flow.offset + offset_of!(abi::Flow, sides));
+            // The kernel gives a place another serial before it clears the counts.
+            fence(SeqCst);
+            (flow.first_serial() == first_serial).then_some(counts)
+        });
+        in_place.or_else(|| self.final_counts.get()?.take(number, first_serial))
+    }
+
     /// A packet's flow, unless it has none or another has taken its place.
     pub fn of(&self, metadata: &Metadata) -> Option<Flow<'_>> {
         self.find(metadata.flow, metadata.first_serial)
@@ -141,10 +167,11 @@ impl Flow<'_> {
         self.table.read::<FlowKey>(self.offset + offset_of!(abi::Flow, key)).endpoints()
     }
 
-    /// For each side that has sent data unseen since its last packet shown: where that ends.
-    pub fn unseen_ends(self) -> [Option<u32>; 2] {
-        let sides: [FlowSide; 2] = self.table.read(self.offset + offset_of!(abi::Flow, sides));
-        sides.map(|side| (side.unseen > 0).then_some(side.progress.next_sequence))
+    /// Tells the kernel by how many bits a side's windows are shifted.
+    pub fn set_window_scale(self, side: usize, scale: u8) {
+        let segments = self.offset + offset_of!(abi::Flow, ledger.segments);
+        let offset = segments + side * LastSegment::SIZE + offset_of!(LastSegment, scale);
+        self.table.byte(offset).store(scale, Relaxed);
     }
 
     /// Notes that a held packet has gone on or been dropped, so that later ones may pass.

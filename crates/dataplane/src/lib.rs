@@ -9,6 +9,7 @@ mod blocked;
 pub mod capture;
 mod connections;
 mod error;
+mod final_counts;
 mod flows;
 mod histories;
 mod hooks;

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use libbpf_rs::libbpf_sys::{BPF_F_MMAPABLE, bpf_map_create_opts};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
@@ -98,6 +98,11 @@ impl Memory {
     pub fn quarter_word(&self, offset: usize) -> &AtomicU16 {
         // SAFETY: as above.
         unsafe { AtomicU16::from_ptr(self.place(offset)) }
+    }
+
+    pub fn byte(&self, offset: usize) -> &AtomicU8 {
+        // SAFETY: as above.
+        unsafe { AtomicU8::from_ptr(self.place(offset)) }
     }
 
     /// Reads a value of whole words, a word at a time.

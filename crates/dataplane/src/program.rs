@@ -112,6 +112,7 @@ impl Program {
                     ports: map("ports"),
                     prefilter: map("prefilter"),
                     histories: map("histories"),
+                    final_counts: map("final_counts"),
                     flows: map("flows"),
                     blocked_flows: map("blocked_flows"),
                     rings: map("rings"),

@@ -26,6 +26,7 @@ pub(crate) struct Maps {
     pub prefilter: Arc<MapHandle>,
     pub histories: Arc<MapHandle>,
     pub flows: Arc<MapHandle>,
+    pub final_counts: Arc<MapHandle>,
     pub blocked_flows: Arc<MapHandle>,
     pub rings: Arc<MapHandle>,
     pub sockets: Arc<MapHandle>,

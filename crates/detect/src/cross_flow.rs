@@ -69,7 +69,7 @@ impl CrossFlowState {
         let subject = match (track, facts.flow) {
             (Track::Source, _) => Subject::of(HostKey::Source, facts),
             (Track::Destination, _) => Subject::of(HostKey::Destination, facts),
-            (Track::Flow, Some(flow)) => Subject::Flow(flow.summary.id),
+            (Track::Flow, Some(flow)) => Subject::Flow(flow.summary.lasting_id),
             (Track::Pair | Track::Flow, _) => Subject::of(HostKey::Pair, facts),
             (Track::Rule, _) => Subject::Everyone,
         };

@@ -54,7 +54,7 @@ impl DetectionState {
     /// The [mask](state::mask) of its flow bits and counters that some rule on raw packets requires.
     pub fn required_variables(&self, detector: &Detector) -> u64 {
         let keys = self.variables.keys().filter(|it| detector.required_variables.contains(it));
-        state::mask(keys.copied())
+        state::mask(keys.copied().filter(|&key| detector.is_gate_open(key, &self.variables)))
     }
 
     /// Takes note of what a parser has changed. Returns whether there is news in this direction.

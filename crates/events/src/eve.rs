@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, UNIX_EPOCH};
 
-use sanitizer_flows::{Direction, EndReason, FlowSummary};
+use sanitizer_flows::{Direction, FlowSummary};
 use sanitizer_signatures::{Metadata, Target};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
@@ -29,6 +29,8 @@ macro_rules! members {
 impl Serialize for Event<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (details, mut event) = (&self.details, serializer.serialize_map(None)?);
+        let has_ip = !details.lacks_ip;
+        let shows_ports = has_ip && (details.has_ports || details.ended.is_none());
         members!(event,
             "timestamp": timestamp(self.time),
             "flow_id"?: details.flow.map(|flow| flow.id),
@@ -36,23 +38,27 @@ impl Serialize for Event<'_> {
             "pcap_cnt"?: details.packet_number,
             "event_type": self.type_name(),
             "vlan"?: Some(details.vlans).filter(|vlans| !vlans.is_empty()),
-            "src_ip": Address(self.source),
-            "src_port": self.source.port(),
-            "dest_ip": Address(self.destination),
-            "dest_port": self.destination.port(),
-            "proto": protocol_name(self.protocol),
+            "src_ip"?: has_ip.then_some(Address(self.source)),
+            "src_port"?: shows_ports.then_some(self.source.port()),
+            "dest_ip"?: has_ip.then_some(Address(self.destination)),
+            "dest_port"?: shows_ports.then_some(self.destination.port()),
+            "proto"?: has_ip.then(|| protocol_name(self.protocol)),
             "icmp_type"?: details.icmp_type_and_code.map(|(kind, _)| kind),
             "icmp_code"?: details.icmp_type_and_code.map(|(_, code)| code),
             "pkt_src"?: details.origin,
             "tx_id"?: details.transaction.map(|transaction| transaction.id()),
             "alert"?: self.alert().map(|alert| Matched(self, alert)),
+            "tunnel"?: details.tunnel,
         );
         if let Some(transaction) = details.transaction {
             let mut facts = serde_json::Map::new();
             transaction.describe(&mut facts);
             facts.iter().try_for_each(|(key, value)| event.serialize_entry(key, value))?;
         }
-        if let Some(flow) =
+        if let (Kind::Flow(reason), Some(flow)) = (self.kind, details.ended) {
+            members!(event, "app_proto"?: self.app_protocol);
+            crate::flow_record::write(&mut event, flow, reason, 0)?;
+        } else if let Some(flow) =
             details.flow.as_ref().filter(|_| !matches!(self.kind, Kind::Transaction(_)))
         {
             let is_to_server = flow.direction == Direction::ToServer;
@@ -149,27 +155,17 @@ impl Serialize for Flow<'_> {
             "bytes_toserver": flow.bytes[0],
             "bytes_toclient": flow.bytes[1],
             "start": timestamp(flow.start),
+            "src_ip": Address(client),
+            "dest_ip": Address(server),
+            "src_port"?: event.details.has_ports.then_some(client.port()),
+            "dest_port"?: event.details.has_ports.then_some(server.port()),
         );
-        if let Kind::Flow(reason) = event.kind {
-            members!(summary,
-                "end": timestamp(event.time),
-                "age": event.time.saturating_sub(flow.start).as_secs(),
-                "reason": reason_name(reason),
-            );
-        } else {
-            members!(summary,
-                "src_ip": Address(client),
-                "dest_ip": Address(server),
-                "src_port"?: event.details.has_ports.then_some(client.port()),
-                "dest_port"?: event.details.has_ports.then_some(server.port()),
-            );
-        }
         summary.end()
     }
 }
 
 /// An end's IP address. Suricata writes those of IPv6 in full.
-struct Address(SocketAddr);
+pub(crate) struct Address(pub SocketAddr);
 
 impl Serialize for Address {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -182,7 +178,7 @@ impl Serialize for Address {
     }
 }
 
-fn timestamp(time: Duration) -> String {
+pub(crate) fn timestamp(time: Duration) -> String {
     /// The end of the year 9999. A capture can claim a later time, which has no such form.
     const LATEST: Duration = Duration::from_secs(253_402_300_799);
     let mut text = humantime::format_rfc3339_micros(UNIX_EPOCH + time.min(LATEST)).to_string();
@@ -190,16 +186,7 @@ fn timestamp(time: Duration) -> String {
     text + "+0000"
 }
 
-fn reason_name(reason: EndReason) -> &'static str {
-    match reason {
-        EndReason::Timeout => "timeout",
-        EndReason::Reuse => "tcp_reuse",
-        EndReason::Forced => "forced",
-        EndReason::Shutdown => "shutdown",
-    }
-}
-
-fn protocol_name(number: u8) -> Cow<'static, str> {
+pub(crate) fn protocol_name(number: u8) -> Cow<'static, str> {
     match number {
         1 => "ICMP".into(),
         2 => "IGMP".into(),

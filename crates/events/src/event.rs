@@ -8,6 +8,8 @@ use sanitizer_flows::{EndReason, Flow, FlowSummary};
 use sanitizer_protocols::{AppProtocol, Recognition, Transaction};
 use sanitizer_signatures::Signature;
 
+use crate::tunnel::Tunnel;
+
 /// Where an engine sends its events.
 pub type Sink<'a> = &'a mut dyn FnMut(&Event<'_>);
 
@@ -58,6 +60,11 @@ pub(crate) struct Details<'a> {
     pub icmp_type_and_code: Option<(u8, u8)>,
     pub flow: Option<FlowSummary>,
     pub transaction: Option<&'a dyn Transaction>,
+    /// Present in a flow's record.
+    pub ended: Option<&'a Flow>,
+    pub tunnel: Option<Tunnel<'a>>,
+    /// The frame has no IP header, so the addresses and the protocol mean nothing.
+    pub lacks_ip: bool,
 }
 
 impl<'a> Event<'a> {
@@ -81,6 +88,9 @@ impl<'a> Event<'a> {
                 icmp_type_and_code: icmp.map(|header| (header[0], header[1])),
                 flow: facts.flow.map(|flow| flow.summary),
                 transaction,
+                ended: None,
+                tunnel: Tunnel::of(facts),
+                lacks_ip: facts.datagram().is_some_and(|it| !it.has_ip_header()),
             },
         }
     }
@@ -96,7 +106,9 @@ impl<'a> Event<'a> {
     }
 
     pub fn of_ended_flow(flow: &'a Flow, recognition: Recognition, reason: EndReason) -> Self {
-        Self::about(flow, Kind::Flow(reason), recognition.name())
+        let mut event = Self::about(flow, Kind::Flow(reason), recognition.name());
+        (event.time, event.details.ended) = (flow.end(), Some(flow));
+        event
     }
 
     /// An event that goes from a flow's client to its server.

@@ -5,6 +5,8 @@
 
 mod eve;
 mod event;
+mod flow_record;
+mod tunnel;
 mod types;
 
 pub use event::{Alert, Event, Kind, Sink};

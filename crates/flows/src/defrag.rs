@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 
-use crate::Counters;
 use crate::decode::{Context, Datagram, Fragment, IPV4, IPV6, Layer, Vlans};
+use crate::events::event;
 use crate::pieces::Pieces;
+use crate::{Counters, PacketEvent};
 
 /// Counted from a datagram's first fragment to arrive.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -20,6 +21,18 @@ struct Key {
     protocol: Option<u8>,
     vlans: Vlans,
     depth: u8,
+}
+
+impl Key {
+    fn of(datagram: &Datagram<'_>, fragment: Fragment, vlans: Vlans) -> Self {
+        Self {
+            addresses: [datagram.source.ip(), datagram.destination.ip()],
+            id: fragment.id,
+            protocol: datagram.source.is_ipv4().then_some(datagram.protocol),
+            vlans,
+            depth: datagram.context.depth,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -72,13 +85,7 @@ impl Defragmenter {
     ) -> Option<Reassembled> {
         let fragment = datagram.fragment?;
         let is_ipv4 = datagram.source.is_ipv4();
-        let key = Key {
-            addresses: [datagram.source.ip(), datagram.destination.ip()],
-            id: fragment.id,
-            protocol: is_ipv4.then_some(datagram.protocol),
-            vlans,
-            depth: datagram.context.depth,
-        };
+        let key = Key::of(datagram, fragment, vlans);
         if !self.datagrams.contains_key(&key) {
             let unfinished = Unfinished { since: now, ..Unfinished::default() };
             self.memory += unfinished.memory();
@@ -104,6 +111,25 @@ impl Defragmenter {
             context: Context { origin: "defrag", defragmented: true, ..datagram.context },
             has_conflict: finished.has_conflict,
         })
+    }
+
+    /// The event that a fragment raises, before it is added.
+    pub fn event_of(&self, datagram: &Datagram<'_>, vlans: Vlans) -> Option<PacketEvent> {
+        /// Bounds the search. A fragment that overlaps only pieces further back is missed.
+        const MOST_PIECES: usize = 64;
+        let fragment = datagram.fragment?;
+        let start = u64::from(fragment.offset);
+        let end = start + datagram.rest.len() as u64;
+        let (header, [too_large, overlap]) = match datagram.source.is_ipv4() {
+            true => (20, [event!("ipv4.frag_pkt_too_large"), event!("ipv4.frag_overlap")]),
+            false => (0, [event!("ipv6.frag_pkt_too_large"), event!("ipv6.frag_overlap")]),
+        };
+        if header + end > u16::MAX.into() {
+            return Some(too_large);
+        }
+        let earlier = self.datagrams.get(&Key::of(datagram, fragment, vlans))?;
+        let mut before_end = earlier.pieces.spans(..(end, 0)).rev().take(MOST_PIECES);
+        (start < earlier.reached || before_end.any(|(_, last)| last > start)).then_some(overlap)
     }
 
     /// Forgets the oldest datagrams until the rest fit. Returns how many.

@@ -1,15 +1,13 @@
 //! What the tracker remembers of a conversation.
 
-use std::hash::BuildHasher;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rustc_hash::FxBuildHasher;
-
-use crate::decode::{Context, Datagram, Segment, TCP, UDP};
+use crate::decode::{Context, Datagram, ESP, Segment, TCP, UDP};
 use crate::key::FlowKey;
+use crate::tally::{Baseline, Tally};
 use crate::timeouts::Pulse;
-use crate::{Connection, Direction, Packet, Parties, Stream, Transport};
+use crate::{Connection, Direction, Observer, Packet, Parties, Stream, Transport};
 
 /// What a rule has decided for a whole flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +22,10 @@ pub enum FlowVerdict {
 /// A flow at one moment, as an event shows it.
 #[derive(Clone, Copy)]
 pub struct FlowSummary {
+    /// That of its record.
     pub id: u64,
+    /// Stays the same when a flow goes on after a silence, with another record.
+    pub lasting_id: u64,
     pub start: Duration,
     /// Of the packet or message that the event is about.
     pub direction: Direction,
@@ -36,8 +37,10 @@ pub struct FlowSummary {
 /// Its two ends are numbered 0 and 1, the lower address and port first.
 pub struct Flow {
     pub(crate) key: FlowKey,
-    id: u64,
-    pub(crate) start: Duration,
+    lasting_id: u64,
+    pub(crate) tally: Tally,
+    /// Present once the kernel has told its counts.
+    pub(crate) baseline: Option<Baseline>,
     pub(crate) pulse: Pulse,
     /// When it last had data, or was reset.
     pub(crate) last_active: Duration,
@@ -49,16 +52,19 @@ pub struct Flow {
     /// Where its first packet came.
     pub interface: Box<str>,
     /// By end.
-    packets: [u64; 2],
-    /// By end.
-    bytes: [u64; 2],
+    has_sent: [bool; 2],
     pub verdict: FlowVerdict,
+    /// Its verdict is `Pass` only because a signature has said `bypass`.
+    pub is_bypassed: bool,
+    pub has_alerted: bool,
     /// The sid of the signature that has dropped it, or 0.
     pub dropped_by: u32,
     /// The next stage has no use for the rest of its payload.
     pub is_encrypted: bool,
     /// Absent unless it is TCP, and for TCP that is inspected packet by packet.
     pub connection: Option<Box<Connection>>,
+    /// Present for TCP, if [records or stream events](crate::Checks) are asked for.
+    pub observer: Option<Box<Observer>>,
     /// It has timed out, and is kept without its bytes in case it goes on.
     pub(crate) is_dormant: bool,
 }
@@ -76,11 +82,12 @@ impl Flow {
             _ => None,
         };
         let is_answer = datagram.segment().is_some_and(|it| it.syn && it.acknowledgement.is_some());
+        let tally = Tally::new(&key, packet.time);
         Self {
             key,
-            // Readers of JSON hold numbers in 53 bits.
-            id: FxBuildHasher.hash_one((key, packet.time)) >> 13,
-            start: packet.time,
+            lasting_id: tally.id,
+            tally,
+            baseline: Baseline::at(sender, packet),
             pulse: Pulse::new(packet),
             parties: Parties {
                 ends: key.ends.map(SocketAddr::from),
@@ -92,8 +99,10 @@ impl Flow {
             context: datagram.context,
             has_ports: datagram.has_ports(),
             interface: packet.interface.into(),
-            packets: [0; 2],
-            bytes: [0; 2],
+            has_sent: [false; 2],
+            is_bypassed: false,
+            has_alerted: false,
+            observer: None,
             protocol: datagram.protocol,
             verdict: FlowVerdict::Open,
             dropped_by: 0,
@@ -117,12 +126,20 @@ impl Flow {
     pub(crate) fn count(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) {
         self.pulse.note(packet);
         self.parties.sends_inline[sender] |= packet.inline;
-        self.packets[sender] += 1;
-        self.bytes[sender] += datagram.length as u64;
-        let Some(progress) = &packet.progress else { return };
-        for (end, side) in [(sender, progress.sender), (1 - sender, progress.receiver)] {
-            self.packets[end] = self.packets[end].max(side.packets);
-            self.bytes[end] = self.bytes[end].max(side.bytes);
+        self.tally.add_own(sender, packet.time, datagram);
+        self.has_sent[sender] = true;
+        self.has_sent[1 - sender] |= packet.progress.is_some_and(|it| it.receiver.packets > 0);
+    }
+
+    /// ESP's security parameters index.
+    pub fn spi(&self) -> Option<u32> {
+        (self.protocol == ESP).then_some(self.key.selector)
+    }
+
+    /// Leaves the rest of the flow uninspected, unless it has another verdict.
+    pub fn bypass(&mut self) {
+        if self.verdict == FlowVerdict::Open {
+            (self.verdict, self.is_bypassed) = (FlowVerdict::Pass, true);
         }
     }
 
@@ -144,7 +161,7 @@ impl Flow {
     }
 
     pub fn is_two_sided(&self) -> bool {
-        !self.packets.contains(&0)
+        self.has_sent == [true; 2]
     }
 
     pub fn is_established(&self) -> bool {
@@ -170,11 +187,12 @@ impl Flow {
 
     pub fn summary(&self, sender: usize) -> FlowSummary {
         FlowSummary {
-            id: self.id,
-            start: self.start,
+            id: self.tally.id,
+            lasting_id: self.lasting_id,
+            start: self.tally.start,
             direction: self.parties.direction(sender),
-            packets: self.parties.in_order(self.packets),
-            bytes: self.parties.in_order(self.bytes),
+            packets: self.parties.in_order(self.tally.packets),
+            bytes: self.parties.in_order(self.tally.bytes),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 
-use crate::decode::{Datagram, Vlans};
+use crate::decode::{Datagram, ESP, ICMP, Vlans, be32};
 
 /// A TCP or UDP flow, on whichever VLAN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +22,28 @@ pub struct FlowKey {
     protocol: u8,
     depth: u8,
     vlans: Vlans,
+    /// In place of ports: ESP's SPI, or the ICMP type that each end sends.
+    pub selector: u32,
+}
+
+/// The type that answers an ICMP message, or that it answers; or else 0.
+fn counterpart(protocol: u8, kind: u8) -> u8 {
+    let pairs: &[[u8; 2]] = match protocol {
+        ICMP => &[[8, 0], [10, 9], [13, 14], [15, 16], [17, 18]],
+        _ => &[
+            [128, 129],
+            [130, 131],
+            [133, 134],
+            [135, 136],
+            [139, 140],
+            [144, 145],
+            [146, 147],
+            [148, 149],
+            [152, 151],
+            [157, 158],
+        ],
+    };
+    pairs.iter().find(|pair| pair.contains(&kind)).map_or(0, |[one, other]| one ^ other ^ kind)
 }
 
 impl FlowKey {
@@ -39,7 +61,21 @@ impl FlowKey {
         let mut ends = [datagram.source, datagram.destination].map(|end| (end.ip(), end.port()));
         let sender = usize::from(ends[0] > ends[1]);
         ends.swap(0, sender);
-        (Self { ends, protocol: datagram.protocol, depth: datagram.context.depth, vlans }, sender)
+        let (protocol, depth) = (datagram.protocol, datagram.context.depth);
+        let selector = match datagram.icmp_header() {
+            Some(&[kind, ..]) => {
+                let mut kinds = [kind, counterpart(protocol, kind)];
+                kinds.swap(0, sender);
+                // A host that pings itself sends both.
+                if ends[0] == ends[1] {
+                    kinds.sort_unstable();
+                }
+                u16::from_be_bytes(kinds).into()
+            }
+            _ if protocol == ESP => be32(datagram.rest, 0).unwrap_or(0),
+            _ => 0,
+        };
+        (Self { ends, protocol, depth, vlans, selector }, sender)
     }
 
     pub fn id(&self) -> FlowId {
@@ -50,7 +86,9 @@ impl FlowKey {
 /// Hashes in three large steps, where the derived method would take a dozen small ones.
 impl Hash for FlowKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let mut rest = u128::from(self.protocol) << 8 | u128::from(self.depth);
+        let mut rest = u128::from(self.selector) << 16
+            | u128::from(self.protocol) << 8
+            | u128::from(self.depth);
         for (address, port) in self.ends {
             state.write_u128(match address {
                 IpAddr::V4(address) => address.to_bits().into(),

@@ -16,7 +16,8 @@ pub trait NextStage {
     /// Sees each IP packet once, also those inside others, before any other call about it.
     fn datagram(&mut self, datagram: &Datagram<'_>);
 
-    /// Takes a packet that has no flow, and returns whether to drop it.
+    /// Takes a packet that has no flow, or a frame that has events and no IP header, and
+    /// returns whether to drop it.
     fn lone_packet(&mut self, packet: &Packet<'_>, datagram: &Datagram<'_>) -> bool;
 
     /// Takes an ICMP error that one end has sent about a flow, and returns whether to drop it.
@@ -116,7 +117,7 @@ pub enum Notice<'a> {
     MemoryShort,
     /// The streams have lost their bytes, and the state should free all that it holds too.
     Evicted,
-    /// The flow is over. One that has timed out may go on, and then ends again.
+    /// The flow is over. One that has timed out may go on, and then ends again with another id.
     Ended(EndReason),
 }
 

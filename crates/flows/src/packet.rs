@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::PacketEvent;
+
 /// A frame to inspect.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Packet<'a> {
@@ -20,6 +22,12 @@ pub struct Packet<'a> {
     pub way: Way,
     /// What the kernel knows of the flow. Without it, the tracker takes it that it sees every packet.
     pub progress: Option<Progress<'a>>,
+    /// The kernel has dropped it as malformed, so it is part of no flow and no datagram.
+    pub is_discarded: bool,
+    /// Its transport's checksum is not that of these bytes, as when segments have been merged.
+    pub has_partial_checksum: bool,
+    /// What the tracker has found in the layer at hand. Its caller leaves this empty.
+    pub events: &'a [PacketEvent],
 }
 
 /// How a packet has reached the sensor. A forger can write both ends' addresses, but not choose this.
@@ -51,18 +59,34 @@ pub struct Progress<'a> {
     /// Heartbeats are always shown, and which packets they are depends on their times alone.
     pub is_heartbeat: bool,
     pub place: Place,
+    /// What this packet has added to the sender's bytes.
+    pub frame_bytes: u32,
+    /// For how long packets have passed unseen after the last one shown, if the kernel keeps that.
+    pub unseen_for: Duration,
 }
 
 impl Progress<'_> {
     /// Each packet of a flow is a heartbeat, or comes within this time of one.
     pub const HEARTBEAT: Duration = Duration::from_secs(30);
+
+    pub(crate) fn by_end(&self, sender: usize) -> [Side; 2] {
+        if sender == 0 { [self.sender, self.receiver] } else { [self.receiver, self.sender] }
+    }
 }
 
 /// Where the kernel keeps a flow. It means nothing to the tracker.
 pub type Place = [u32; 2];
 
-/// Gives the [`Side::next_sequence`] of a flow's lower end and of its higher one, between packets.
-pub type Recall = Box<dyn Fn(Place) -> [Option<u32>; 2] + Send>;
+/// Asks the kernel how far a flow has come, between packets.
+pub type Recall = Box<dyn Fn(Place) -> Option<Recalled> + Send>;
+
+/// What [`Progress`] would tell.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recalled {
+    /// The flow's lower end, and its higher one.
+    pub sides: [Side; 2],
+    pub unseen_for: Duration,
+}
 
 /// One end of a flow.
 #[derive(Clone, Copy, Debug, Default)]
@@ -72,6 +96,21 @@ pub struct Side {
     /// Sent by this side, this packet included.
     pub packets: u64,
     pub bytes: u64,
+    /// Present if that has passed unseen, and the kernel keeps it.
+    pub last_segment: Option<LastSegment>,
+}
+
+/// The numbers in a side's last TCP segment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LastSegment {
+    /// The sequence number behind it.
+    pub end: u32,
+    pub acknowledgement: u32,
+    /// The timestamp option's value if that comes first, behind two NOPs; or else 0.
+    pub timestamp: u32,
+    pub window: u16,
+    /// Of all segments since the last one shown.
+    pub flags: u8,
 }
 
 /// What the kernel kept of the packets that it passed unseen.

@@ -47,7 +47,10 @@ impl Pieces {
     }
 
     /// The start and end of the pieces in a range of these.
-    pub fn spans(&self, range: impl RangeBounds<(u64, u64)>) -> impl Iterator<Item = (u64, u64)> {
+    pub fn spans(
+        &self,
+        range: impl RangeBounds<(u64, u64)>,
+    ) -> impl DoubleEndedIterator<Item = (u64, u64)> {
         self.pieces.range(range).map(|(&span, _)| span)
     }
 

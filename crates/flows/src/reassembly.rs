@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crate::decode::{Datagram, Segment};
+use crate::events::{Events, event};
 use crate::tcp::Followed;
 use crate::{
-    Arrival, Counters, Delivery, Disposition, Flow, FlowVerdict, NextStage, Notice, Packet,
+    Arrival, Checks, Counters, Delivery, Disposition, Flow, FlowVerdict, NextStage, Notice, Packet,
     Progress, Settings, Stream,
 };
 
@@ -15,14 +16,18 @@ pub struct Reassembly<'a, N: NextStage> {
     pub state: &'a mut N::State,
     pub next_stage: &'a mut N,
     pub settings: &'a Settings,
+    pub checks: Checks,
     pub counters: &'a mut Counters,
 }
 
 impl<N: NextStage> Reassembly<'_, N> {
     /// Returns whether to drop the packet.
     pub fn packet(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) -> bool {
-        self.flow.count(sender, packet, datagram);
         let segment = datagram.segment();
+        if self.flow.is_dormant {
+            self.flow.begin_record(packet.time);
+        }
+        self.flow.count(sender, packet, datagram);
         if let Some(segment) = segment.filter(|_| self.flow.connection.is_none()) {
             self.open(sender, &segment, packet);
         }
@@ -38,10 +43,9 @@ impl<N: NextStage> Reassembly<'_, N> {
         }
         self.flow.is_dormant &= segment.is_some_and(|it| it.syn);
         let (time, carried) = (packet.time, Some((packet, datagram)));
-        let delivery = Delivery { sender, time, packet: carried, ..Delivery::default() };
         let drop = match segment {
-            Some(segment) => self.segment(&segment, packet, delivery),
-            None => self.deliver(delivery),
+            Some(segment) => self.segment(sender, &segment, (packet, datagram)),
+            None => self.deliver(Delivery { sender, time, packet: carried, ..Delivery::default() }),
         };
         self.notify(Notice::PacketDone);
         drop || self.flow.verdict == FlowVerdict::Drop
@@ -57,12 +61,72 @@ impl<N: NextStage> Reassembly<'_, N> {
 
     fn segment(
         &mut self,
+        sender: usize,
+        segment: &Segment<'_>,
+        (packet, datagram): (&Packet<'_>, &Datagram<'_>),
+    ) -> bool {
+        let (time, mut events) = (packet.time, Events::new());
+        let with_events;
+        let mut delivery =
+            Delivery { sender, time, packet: Some((packet, datagram)), ..Delivery::default() };
+        self.observe(sender, (packet, datagram), &mut events);
+        let gaps = self.counters.stream_gaps;
+        let start = self.follow(segment, packet, &mut delivery);
+        if let Some(start) = start {
+            if !segment.data.is_empty() {
+                delivery.arrival = self.receive(sender, start, segment.data, time);
+            }
+            if segment.fin {
+                self.stream(sender).finish_at(start + segment.data.len() as u64);
+            }
+        }
+        let Arrival { conflicts, disposition, .. } = delivery.arrival;
+        let is_refused = disposition == Disposition::Refused;
+
+        if self.checks.stream_events {
+            let differs = conflicts || (start.is_some() && self.stream(sender).had_hidden_conflict);
+            let found = [
+                (self.counters.stream_gaps > gaps, event!("stream.reassembly_seq_gap")),
+                (differs, event!("stream.reassembly_overlap_different_data")),
+                (is_refused, event!("stream.reassembly_insert_memcap")),
+            ];
+            events.extend(found.into_iter().filter_map(|(holds, event)| holds.then_some(event)));
+            events.extend(packet.events);
+            with_events = Packet { events: &events, ..*packet };
+            delivery.packet = Some((&with_events, datagram));
+        }
+        if start.is_none() {
+            return self.deliver(delivery);
+        }
+        let drop = self.deliver_slices(delivery);
+        self.skip_holes(sender, time, false);
+        drop || conflicts || is_refused
+    }
+
+    fn observe(
+        &mut self,
+        sender: usize,
+        packet: (&Packet<'_>, &Datagram<'_>),
+        events: &mut Events,
+    ) {
+        let Flow { observer, connection, parties, .. } = &mut *self.flow;
+        if self.checks.observes_connections() {
+            let tracked = (connection.is_some(), parties.client);
+            observer.get_or_insert_default().observe(sender, packet, tracked, events);
+        } else {
+            *observer = None;
+        }
+    }
+
+    /// Has the connection follow a segment. Gives the offset of its data, if the stream should have it.
+    fn follow(
+        &mut self,
         segment: &Segment<'_>,
         packet: &Packet<'_>,
-        mut delivery: Delivery<'_>,
-    ) -> bool {
-        let Delivery { sender, time, .. } = delivery;
-        let Some(connection) = &mut self.flow.connection else { return self.deliver(delivery) };
+        delivery: &mut Delivery<'_>,
+    ) -> Option<u64> {
+        let Delivery { sender, time, .. } = *delivery;
+        let connection = self.flow.connection.as_mut()?;
         // Of a flow that is still dormant this is a SYN, which may begin another connection.
         let is_opening = !connection.is_established() || self.flow.is_dormant;
         delivery.is_in_handshake = is_opening && segment.data.is_empty();
@@ -77,20 +141,8 @@ impl<N: NextStage> Reassembly<'_, N> {
             self.flow.last_active = time;
         }
         self.skip_holes(1 - sender, time, false);
-        let Some(start) = start else {
-            self.counters.stream_strays += u64::from(!segment.data.is_empty());
-            return self.deliver(delivery);
-        };
-
-        if !segment.data.is_empty() {
-            delivery.arrival = self.receive(sender, start, segment.data, time);
-        }
-        if segment.fin {
-            self.stream(sender).finish_at(start + segment.data.len() as u64);
-        }
-        let drop = self.deliver_slices(delivery);
-        self.skip_holes(sender, time, false);
-        drop || delivery.arrival.conflicts || delivery.arrival.disposition == Disposition::Refused
+        self.counters.stream_strays += u64::from(start.is_none() && !segment.data.is_empty());
+        start
     }
 
     fn receive(&mut self, sender: usize, start: u64, data: &[u8], time: Duration) -> Arrival {

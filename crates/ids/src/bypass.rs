@@ -17,6 +17,10 @@ pub struct Bypass {
     pub app_protocol: Option<AppProtocol>,
     /// No signature looks at this flow's payload any more: it is encrypted, or a rule passed it.
     pub ignores_payload: bool,
+    /// A rule has passed or bypassed it, so no signature looks at its headers either.
+    pub is_passed: bool,
+    /// TCP: of the sender's windows, and of the receiver's, if the connection is observed.
+    pub window_scales: Option<[u8; 2]>,
     /// The [mask](sanitizer_signatures::state::mask) of its variables that some signature requires,
     /// and [`SEEKING`].
     pub variables: u64,
@@ -49,7 +53,10 @@ impl Bypass {
             _ => u64::MAX,
         });
         let is_needed = || skippable == [0, 0] || is_unsettled(flow, state);
-        if flow.verdict == FlowVerdict::Drop || (flow.is_inspected() && is_needed()) {
+        if flow.verdict == FlowVerdict::Drop
+            || (flow.is_inspected() && is_needed())
+            || flow.observer.as_ref().is_some_and(|observer| !observer.allows_bypass())
+        {
             return None;
         }
         let connection = flow.connection.as_ref().filter(|_| !flow.ignores_payload());
@@ -75,6 +82,11 @@ impl Bypass {
             sender_is_client: sender == flow.parties.client,
             app_protocol: application.recognition.protocol(),
             ignores_payload: flow.ignores_payload(),
+            is_passed: flow.verdict == FlowVerdict::Pass,
+            window_scales: flow
+                .observer
+                .as_ref()
+                .map(|it| [sender, 1 - sender].map(|end| it.scale(end))),
             variables: detection.required_variables(detector)
                 | if is_seeking { SEEKING } else { 0 },
         })

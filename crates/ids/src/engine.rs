@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sanitizer_detect::{CrossFlowState, Detector};
 use sanitizer_events::Sink;
-use sanitizer_flows::{Packet, Recall, Settings, Tracker, TrackerGroup};
+use sanitizer_flows::{Checks, Packet, Recall, Settings, Tracker, TrackerGroup};
 
 use crate::stages::{LaterStages, State};
 use crate::{Bypass, Counters, Records};
@@ -28,20 +28,29 @@ pub struct Engine {
 impl Engine {
     /// With the default detector, which has no signatures, it still tracks, parses and gives records.
     pub fn new(detector: Arc<Detector>, group: EngineGroup, settings: Settings) -> Self {
-        Self {
+        let mut engine = Self {
             tracker: Tracker::new(group.trackers, settings),
             stages: LaterStages::new(detector, group.cross_flow),
-        }
+        };
+        engine.update_checks();
+        engine
     }
 
     /// Changes the signatures. Flows keep their streams, parsers, bits and verdicts.
     pub fn set_detector(&mut self, detector: Arc<Detector>) {
         self.stages.detection.set_detector(detector);
+        self.update_checks();
     }
 
     /// Chooses the events that it gives besides alerts. At first there are none.
     pub fn set_records(&mut self, records: Records) {
         self.stages.records = records;
+        self.update_checks();
+    }
+
+    fn update_checks(&mut self) {
+        let records = self.stages.records.types.flows;
+        self.tracker.set_checks(Checks { records, ..self.stages.detection.detector().checks });
     }
 
     /// See [`Tracker::set_recall`].

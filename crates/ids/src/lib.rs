@@ -14,9 +14,9 @@ pub use counters::Counters;
 pub use engine::{Engine, EngineGroup, Outcome};
 pub use sanitizer_detect::{CrossFlowState, Detector};
 pub use sanitizer_events::{Alert, Event, EventTypes, Kind, Sink};
-pub use sanitizer_flows::decode::holds_ip;
+pub use sanitizer_flows::decode::{FLOW_PROTOCOLS, holds_ip};
 pub use sanitizer_flows::{
-    Counter, CounterKind, FlowId, Packet, Progress, Recall, Resumed, Ruling, Settings, Side, Way,
-    innermost_addresses, is_fragment,
+    Counter, CounterKind, FlowId, LastSegment, Packet, Progress, Recall, Recalled, Resumed, Ruling,
+    Settings, Side, Way, innermost_addresses, is_fragment,
 };
 pub use stages::Records;

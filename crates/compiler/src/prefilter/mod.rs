@@ -4,6 +4,7 @@
 //! to search for (`keys`, `patterns`), or what the headers and first bytes must be (`heads`). Whom it
 //! applies to is worked out once for each flow, in user space (`scopes`). Everything errs towards a hit.
 
+mod checks;
 mod clue;
 mod heads;
 mod keys;
@@ -11,7 +12,7 @@ mod patterns;
 mod scopes;
 
 use sanitizer_abi::ReprC;
-use sanitizer_abi::prefilter::{self as abi, SECTION_BYTES};
+use sanitizer_abi::prefilter::{self as abi, CHECK_SEGMENTS, SECTION_BYTES};
 use sanitizer_signatures::{AppProtocol, HeaderCondition, HeaderField, Numbers, Signature};
 
 pub use scopes::{FlowFacts, Scopes};
@@ -44,7 +45,7 @@ impl Prefilter {
         let landmarks: Vec<_> =
             seekers.flat_map(|it| it.landmarks).map(|it| landmark(it)).collect();
         let mut image = vec![0; TRANSPORTS.len() * SECTION_BYTES];
-        let mut header = abi::Prefilter::default();
+        let mut header = abi::Prefilter { checks: checks_for(signatures), ..Default::default() };
         let (mut patterns, mut scopes) = (Patterns::default(), Scopes::default());
         let on_packets: Vec<_> =
             signatures.iter().chain(&landmarks).filter(|it| !it.needs_parser()).collect();
@@ -53,7 +54,9 @@ impl Prefilter {
             let (mut windows, mut heads) = (Vec::new(), Vec::new());
             let mut builder = ScopeBuilder::default();
             let applying = on_packets.iter().filter(|it| covers(it, protocol));
-            let streaming = applying.clone().filter(|it| protocol == TCP && reads_stream(it));
+            let streaming = applying.clone().filter(|it| {
+                protocol == TCP && (reads_stream(it) || checks::compares_segments(it))
+            });
             streaming.for_each(|signature| builder.add_stream(signature));
             for &signature in applying.filter(|it| !is_punted_anyway(it, protocol)) {
                 match Clue::of(signature, protocol == TCP) {
@@ -66,7 +69,7 @@ impl Prefilter {
             let bytes = &mut image[section * SECTION_BYTES..][..SECTION_BYTES];
             heads::put(heads, bytes, &mut builder);
             let Some(searches) = patterns.put_section(&windows, bytes, &mut builder) else {
-                return Self::everything();
+                return Self::everything(signatures);
             };
             header.gram_masks[section] = searches.gram_mask;
             header.lone_pairs[section] = searches.lone_pairs;
@@ -75,21 +78,34 @@ impl Prefilter {
         patterns.put_shared(&mut image);
 
         let is_wanted = |protocol: &u8| {
-            TUNNELS.contains(protocol) || on_packets.iter().any(|it| covers(it, *protocol))
+            TUNNELS.contains(protocol)
+                || on_packets
+                    .iter()
+                    .any(|it| covers(it, *protocol) && checks::concern(it, *protocol))
         };
         for protocol in (0..=u8::MAX).filter(is_wanted) {
-            header.protocols[usize::from(protocol / 64)] |= 1 << (protocol % 64);
+            checks::punt_protocol(&mut header, protocol);
         }
         Self { header, image, scopes }
     }
 
-    /// Tables that punt every IP packet.
-    pub fn everything() -> Self {
+    /// Tables that punt every IP packet, and the other frames that these signatures need.
+    pub fn everything(signatures: &[Signature]) -> Self {
         Self {
-            header: abi::Prefilter { everything: 1, ..Default::default() },
+            header: abi::Prefilter {
+                everything: 1,
+                checks: checks_for(signatures),
+                ..Default::default()
+            },
             image: vec![0; abi::Prefilter::SIZE],
             scopes: Scopes::default(),
         }
+    }
+
+    /// Has the kernel keep what flows' records need, and punt these protocols, which it does not count.
+    pub fn record_flows(&mut self, protocols: &[u8]) {
+        self.header.checks |= CHECK_SEGMENTS;
+        protocols.iter().for_each(|&protocol| checks::punt_protocol(&mut self.header, protocol));
     }
 
     pub fn is_everything(&self) -> bool {
@@ -101,6 +117,10 @@ impl Prefilter {
         abi::Prefilter { generation, ..self.header }.write(&mut self.image);
         &self.image
     }
+}
+
+fn checks_for(signatures: &[Signature]) -> u32 {
+    signatures.iter().fold(0, |all, signature| all | checks::of(signature))
 }
 
 fn landmark(bytes: &[u8]) -> Signature {
@@ -135,7 +155,8 @@ fn is_punted_anyway(signature: &Signature, protocol: u8) -> bool {
             HeaderField::TcpSequence
             | HeaderField::TcpAcknowledgement
             | HeaderField::TcpWindow
-            | HeaderField::TcpMss => protocol != TCP,
+            | HeaderField::TcpMss
+            | HeaderField::TcpWindowScale => protocol != TCP,
             HeaderField::IcmpType
             | HeaderField::IcmpCode
             | HeaderField::IcmpId
@@ -143,7 +164,11 @@ fn is_punted_anyway(signature: &Signature, protocol: u8) -> bool {
             | HeaderField::Icmpv6Mtu => true,
             _ => false,
         },
-        HeaderCondition::Masked(..) | HeaderCondition::SameIp => false,
+        HeaderCondition::Event(event) => event.checksum() != Some(true),
+        HeaderCondition::Masked(..)
+        | HeaderCondition::SameIp
+        | HeaderCondition::Vlan(..)
+        | HeaderCondition::Flow(..) => false,
     };
     signature.flow.defragmented == Some(true)
         || signature.header_conditions.iter().any(fits_no_plain_packet)

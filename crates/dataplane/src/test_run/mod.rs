@@ -9,7 +9,7 @@ use std::sync::Arc;
 use libbpf_rs::libbpf_sys::{XDP_PASS, bpf_prog_test_run_opts, bpf_test_run_opts};
 use sanitizer_abi::audit;
 use sanitizer_abi::limits::MAX_RESIZED_BYTES;
-use sanitizer_abi::steering::{METADATA_OFFLOADED, Metadata};
+use sanitizer_abi::steering::{COPY_OF_MALFORMED, METADATA_OFFLOADED, Metadata};
 use sanitizer_abi::tables::NO_RANK;
 use sanitizer_abi::{DropReason, Named, Operator, test_run};
 use sanitizer_compiler::Tables;
@@ -153,11 +153,10 @@ impl TestRunner {
         let report: test_run::TestRun = self.control.read(0);
 
         let ranks = report.findings.ranks.iter().take(report.findings.rules as usize);
+        let is_held = report.metadata.flags != 0 && report.metadata.copy != COPY_OF_MALFORMED;
         let outcome = Outcome {
             verdict: match DropReason::ALL.get(report.drop_reason as usize) {
-                _ if passed || report.metadata.flags != 0 => {
-                    Ok(if is_runnable { output } else { frame.to_vec() })
-                }
+                _ if passed || is_held => Ok(if is_runnable { output } else { frame.to_vec() }),
                 reason => Err(*reason.unwrap_or(&DropReason::InternalError)),
             },
             rule: (report.rank != NO_RANK).then_some(report.rank as usize),

@@ -1,6 +1,8 @@
 //! Signatures, indexed so that a packet meets only the few that it might match.
 
 mod endpoints;
+mod event_rules;
+mod gates;
 mod grams;
 mod patterns;
 mod reach;
@@ -8,10 +10,13 @@ mod rule;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sanitizer_signatures::{
-    AddressSet, AppProtocol, Buffer, Direction, Protocol, Signature, ThresholdConfig, Transform,
+    AddressSet, AppProtocol, Buffer, Checks, Direction, Protocol, Signature, ThresholdConfig,
+    Transform,
 };
 
 use self::endpoints::EndpointIndex;
+use self::event_rules::EventRules;
+use self::gates::Gates;
 pub use self::patterns::{Hits, Matcher};
 pub use self::rule::{Anchor, Rule, RuleId, Scope};
 use crate::facts::Facts;
@@ -28,8 +33,12 @@ pub struct Detector {
     pub(crate) regexes: Regexes,
     /// The flow bits and counters without which some rule on raw packets cannot match.
     pub(crate) required_variables: FxHashSet<u64>,
+    gates: Gates,
+    /// What the tracker has to look for on the signatures' behalf.
+    pub checks: Checks,
 
     pub(crate) first_packet_rules: EndpointIndex,
+    pub(crate) event_rules: EventRules,
     /// The other rules that need neither a payload nor a transaction.
     pub(crate) header_rules: EndpointIndex,
     /// The rules on the raw payload that have no pattern worth searching for.
@@ -119,6 +128,9 @@ impl Detector {
             regexes,
             required_variables,
             first_packet_rules: EndpointIndex::new(&first_packet),
+            gates: Gates::new(&signatures),
+            checks: Checks::for_events(signatures.iter().flat_map(Signature::packet_events)),
+            event_rules: EventRules::take_from(&mut header),
             header_rules: EndpointIndex::new(&header),
             patternless_rules: EndpointIndex::new(&patternless),
             payload_matchers: in_payload.map(Matcher::new),

@@ -69,7 +69,10 @@ impl Scope {
 }
 
 fn is_ip_protocol(condition: &HeaderCondition) -> bool {
-    matches!(condition, HeaderCondition::Number(HeaderField::IpProtocol, _))
+    matches!(
+        condition,
+        HeaderCondition::Number(HeaderField::IpProtocol | HeaderField::IpVersion, _)
+    )
 }
 
 /// Whether, `flow` and the protocol apart, it asks nothing that can change during a flow.

@@ -43,7 +43,8 @@ pub struct Inspector<'a> {
 impl Inspector<'_> {
     pub fn lone_packet(&mut self, packet: &Packet<'_>, datagram: &Datagram<'_>) -> bool {
         let facts = Facts::of(packet, datagram);
-        let occasion = Occasion { is_first: true, is_recognition: false, reads_payload: true };
+        let reads_payload = !packet.is_discarded;
+        let occasion = Occasion { is_first: true, is_recognition: false, reads_payload };
         self.match_payload(&facts, occasion, None, None);
         self.act(&facts, None, None)
     }

@@ -33,6 +33,7 @@ impl Inspector<'_> {
         let mut candidates = std::mem::take(&mut self.scratch.candidates);
         if facts.packet.is_some() {
             self.detector.header_rules.find(facts, &mut candidates);
+            self.detector.event_rules.find(facts, &mut candidates);
         }
         if occasion.is_first {
             self.detector.first_packet_rules.find(facts, &mut candidates);

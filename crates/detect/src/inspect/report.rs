@@ -100,6 +100,12 @@ impl Inspector<'_> {
                     Action::Drop | Action::Alert | Action::Log => flow.verdict,
                 };
             }
+            if let Some(flow) = &mut flow {
+                flow.has_alerted |= is_wanted && admission == Admission::Alert;
+                if signature.bypasses && !drop {
+                    flow.bypass();
+                }
+            }
             if is_wanted && admission == Admission::Alert {
                 self.alert(&found, blocked, facts, flow.as_deref(), application);
             }

@@ -7,6 +7,7 @@ use sanitizer_signatures::{
     AppCondition, Buffer, Endpoint, HeaderCondition, HeaderField, Signature, StreamSide,
 };
 
+use super::network::{fits_measure, fits_vlan};
 use crate::detector::{Rule, Scope};
 use crate::facts::Facts;
 use sanitizer_flows::decode::{Datagram, ICMP, ICMPV6, TCP, UDP, be16, be32, options};
@@ -66,6 +67,7 @@ pub fn fits_flow(rule: &Rule, signature: &Signature, facts: &Facts<'_>, in_strea
 
 pub fn fits_packet(signature: &Signature, facts: &Facts<'_>) -> bool {
     signature.flow.defragmented.is_none_or(|wanted| wanted == facts.context.defragmented)
+        && facts.datagram().is_none_or(|it| it.has_ip_header() || signature.fits_bare_frames())
         && signature.header_conditions.iter().all(|&it| holds(it, facts).unwrap_or(false))
 }
 
@@ -74,6 +76,9 @@ fn holds(condition: HeaderCondition, facts: &Facts<'_>) -> Option<bool> {
     let ipv4 = || header_buffer(Buffer::IPV4_HEADER, facts.datagram()?);
     Some(match condition {
         HeaderCondition::Number(HeaderField::IpProtocol, it) => it.contains(facts.protocol.into()),
+        HeaderCondition::Number(HeaderField::IpVersion, it) => {
+            it.contains(version(facts.source).into())
+        }
         // As in Suricata, `dsize:!9` asks for some payload, though a negated range does not.
         HeaderCondition::Number(HeaderField::PayloadSize, it)
             if it.negated && it.min == it.max && facts.payload().is_empty() =>
@@ -90,7 +95,14 @@ fn holds(condition: HeaderCondition, facts: &Facts<'_>) -> Option<bool> {
             options(ipv4()?).any(|(kind, _)| wanted.is_none_or(|wanted| wanted == kind))
         }
         HeaderCondition::SameIp => facts.source.ip() == facts.destination.ip(),
+        HeaderCondition::Vlan(layer, it) => fits_vlan(layer, it, facts)?,
+        HeaderCondition::Flow(measure, side, it) => fits_measure(measure, side, it, facts)?,
+        HeaderCondition::Event(event) => facts.packet?.0.events.contains(&event),
     })
+}
+
+fn version(end: SocketAddr) -> u32 {
+    if end.is_ipv4() { 4 } else { 6 }
 }
 
 fn number(field: HeaderField, datagram: &Datagram<'_>) -> Option<u32> {
@@ -109,11 +121,16 @@ fn number(field: HeaderField, datagram: &Datagram<'_>) -> Option<u32> {
         HeaderField::Tos => ipv4()?[1].into(),
         HeaderField::IpId => be16(ipv4()?, 4)?.into(),
         HeaderField::IpProtocol => datagram.protocol.into(),
+        HeaderField::IpVersion => version(datagram.source),
+        HeaderField::VlanLayers => datagram.context.vlans.ids().len() as u32,
         HeaderField::FragmentOffset => datagram.fragment?.offset.into(),
         HeaderField::TcpSequence => be32(tcp()?, 4)?,
         HeaderField::TcpAcknowledgement => be32(tcp()?, 8)?,
         HeaderField::TcpWindow => be16(tcp()?, 14)?.into(),
         HeaderField::TcpMss => be16(options(tcp()?).find(|&(kind, _)| kind == 2)?.1, 0)?.into(),
+        HeaderField::TcpWindowScale => {
+            (*options(tcp()?).find(|&(kind, _)| kind == 3)?.1.first()?).into()
+        }
         HeaderField::IcmpType => datagram.icmp_header()?[0].into(),
         HeaderField::IcmpCode => datagram.icmp_header()?[1].into(),
         HeaderField::IcmpId => be16(query()?, 4)?.into(),

@@ -1,6 +1,7 @@
 //! The meaning of a signature's keywords.
 
 mod conditions;
+mod network;
 mod numbers;
 mod operations;
 mod regexes;

@@ -3,29 +3,29 @@
 use super::{ETHERNET, IPV4, IPV6, Layer, be16};
 
 // The kernel stage names these too, in `bpf/inspect/encapsulation.h`, to punt their frames.
-const VLAN: u16 = 0x8100;
-const MPLS: u16 = 0x8847;
-const MPLS_MULTICAST: u16 = 0x8848;
-const PPPOE: u16 = 0x8864;
-const QINQ: u16 = 0x88a8;
+pub const VLAN: u16 = 0x8100;
+pub const MPLS: u16 = 0x8847;
+pub const MPLS_MULTICAST: u16 = 0x8848;
+pub const PPPOE: u16 = 0x8864;
+pub const QINQ: u16 = 0x88a8;
 /// 802.1ah
-const BACKBONE: u16 = 0x88e7;
-const FABRICPATH: u16 = 0x8903;
+pub const BACKBONE: u16 = 0x88e7;
+pub const FABRICPATH: u16 = 0x8903;
 /// TrustSec's group tag.
 const CISCO_METADATA: u16 = 0x8909;
-const VN_TAG: u16 = 0x8926;
+pub const VN_TAG: u16 = 0x8926;
 /// 802.1BR
 const E_TAG: u16 = 0x893f;
-const NSH: u16 = 0x894f;
-const OLD_QINQ: u16 = 0x9100;
+pub const NSH: u16 = 0x894f;
+pub const OLD_QINQ: u16 = 0x9100;
 /// Up to here the field is an 802.3 length, and LLC follows.
 const MAX_802_3_LENGTH: u16 = 1500;
 /// As GRE names it.
-const PPP: u16 = 0x880b;
+pub const PPP: u16 = 0x880b;
 
 impl Layer<'_> {
     /// `None` if the header is unknown or cut short.
-    pub(super) fn skip_link_header(&mut self) -> Option<()> {
+    pub(crate) fn skip_link_header(&mut self) -> Option<()> {
         let bytes = self.bytes;
         let type_at = |at| Some((be16(bytes, at)?, at + 2));
         let (next, length) = match self.ether_type {

@@ -1,6 +1,6 @@
-//! Frames to datagrams. Checksums are not verified: offloading leaves many of them unfinished.
+//! Frames to datagrams. A wrong checksum is no fault here: offloading leaves many unfinished.
 
-mod link;
+pub(crate) mod link;
 mod tunnel;
 
 use std::net::{IpAddr, SocketAddr};
@@ -9,7 +9,12 @@ pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
-const SCTP: u8 = 132;
+pub const SCTP: u8 = 132;
+pub const GRE: u8 = 47;
+pub const ESP: u8 = 50;
+
+/// The protocols whose packets make flows. 4 and 41 carry IP.
+pub const FLOW_PROTOCOLS: [u8; 8] = [TCP, UDP, ICMP, ICMPV6, SCTP, ESP, 4, 41];
 
 /// The EtherType of a whole Ethernet frame, as tunnels name it.
 pub const ETHERNET: u16 = 0x6558;
@@ -20,14 +25,16 @@ pub const IPV6: u16 = 0x86dd;
 #[derive(Debug)]
 pub struct Malformed;
 
-/// The two outermost VLAN ids.
+/// The three outermost VLAN ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Vlans {
-    ids: [u16; 2],
+    ids: [u16; Self::MOST],
     count: u8,
 }
 
 impl Vlans {
+    pub const MOST: usize = 3;
+
     pub fn ids(&self) -> &[u16] {
         &self.ids[..self.count.into()]
     }
@@ -160,24 +167,31 @@ fn ipv6(bytes: &[u8]) -> Option<Datagram<'_>> {
     let bytes = trim(bytes, fixed.len(), be16(fixed, 4)?);
     let (mut protocol, mut at, mut fragment) = (fixed[6], fixed.len(), None);
     while fragment.is_none_or(Fragment::is_whole) {
-        let length = match protocol {
-            // Hop-by-hop and destination options, routing, mobility, HIP and Shim6.
-            0 | 60 | 43 | 135 | 139 | 140 => (usize::from(*bytes.get(at + 1)?) + 1) * 8,
-            // Authentication.
-            51 => (usize::from(*bytes.get(at + 1)?) + 2) * 4,
-            44 => {
-                let (field, id) = (be16(bytes, at + 2)?, be32(bytes, at + 4)?);
-                fragment = Some(Fragment { id, offset: field & !7, more: field & 1 != 0 });
-                8
-            }
-            _ => break,
-        };
-        protocol = bytes[at];
+        let length_field = bytes.get(at + 1).copied().unwrap_or(0);
+        let Some(length) = extension_length(protocol, length_field) else { break };
+        if protocol == 44 {
+            let (field, id) = (be16(bytes, at + 2)?, be32(bytes, at + 4)?);
+            fragment = Some(Fragment { id, offset: field & !7, more: field & 1 != 0 });
+        }
+        protocol = *bytes.get(at)?;
         at += length;
     }
     let (header, rest) = bytes.split_at_checked(at)?;
     let address = |at: usize| fixed[at..].first_chunk::<16>().map(|&octets| IpAddr::from(octets));
     Some(Datagram::new([address(8)?, address(24)?], protocol, header, fragment, rest))
+}
+
+/// The length of an IPv6 extension header with this second byte, unless `kind` is no extension.
+pub(crate) fn extension_length(kind: u8, field: u8) -> Option<usize> {
+    match kind {
+        // Hop-by-hop and destination options, routing, mobility, HIP and Shim6.
+        0 | 60 | 43 | 135 | 139 | 140 => Some((usize::from(field) + 1) * 8),
+        // Authentication.
+        51 => Some((usize::from(field) + 2) * 4),
+        // Fragment.
+        44 => Some(8),
+        _ => None,
+    }
 }
 
 /// Cuts off padding. Offloaded segments claim no length, and a capture may hold less than claimed.
@@ -206,6 +220,19 @@ impl<'a> Datagram<'a> {
             is_malformed: false,
             length: 0,
         }
+    }
+
+    /// Stands for a layer that has no usable IP header, so that its events can be inspected.
+    pub(crate) fn absent(mut layer: Layer<'a>) -> Self {
+        let length = layer.bytes.len();
+        while layer.skip_link_header().is_some() {}
+        let nowhere = Self::new([IpAddr::from([0; 4]); 2], u8::MAX, &[], None, &[]);
+        Self { context: layer.context, is_malformed: true, length, ..nowhere }
+    }
+
+    /// Without one, its addresses and its protocol mean nothing.
+    pub fn has_ip_header(&self) -> bool {
+        !self.ip_header.is_empty()
     }
 
     fn split_transport(&mut self) -> Option<()> {
@@ -252,10 +279,11 @@ impl<'a> Datagram<'a> {
         (!is_wrapper).then_some(self.rest)
     }
 
-    /// Errors from ICMPv4 belong to no conversation of their own.
+    /// Only the [`FLOW_PROTOCOLS`] have conversations, and errors from ICMPv4 none of their own.
     pub fn belongs_to_flow(&self) -> bool {
         let is_error = matches!(self.header_of(ICMP), Some([3 | 4 | 5 | 11 | 12, ..]));
-        !(is_error || self.is_malformed || self.is_fragment())
+        FLOW_PROTOCOLS.contains(&self.protocol)
+            && !(is_error || self.is_malformed || self.is_fragment())
     }
 
     /// The start of the TCP or UDP packet that an ICMPv4 "destination unreachable" quotes.

@@ -97,7 +97,7 @@ impl Connection {
         self.is_reset || self.streams.iter().all(|stream| stream.has_sent_fin())
     }
 
-    pub(crate) fn saw_syn(&self) -> bool {
+    pub fn saw_syn(&self) -> bool {
         self.saw_syn
     }
 

@@ -11,6 +11,9 @@ const LARGEST_WINDOW: i64 = 1 << 30;
 /// tiny messages would take hundreds of megabytes before any could be inspected and freed.
 const SLICE_BYTES: u64 = 64 << 10;
 
+/// Bytes that lie further apart than this count as separate regions.
+const REGION_GAP: u64 = 256 << 10;
+
 /// Where a segment went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Disposition {
@@ -64,6 +67,10 @@ pub struct Stream {
     pub(crate) had_hidden_conflict: bool,
     /// The kernel may have passed more and forgotten it, so that a hole holds nothing back.
     pub may_be_behind: bool,
+    /// A hole in it has been given up.
+    pub has_gap: bool,
+    /// A segment has had to wait far behind a hole.
+    was_scattered: bool,
 }
 
 impl Stream {
@@ -116,6 +123,11 @@ impl Stream {
 
     pub fn has_hole(&self) -> bool {
         self.queue.first_start().is_some()
+    }
+
+    /// For the flow's record: 2 if its bytes have ever lain far apart, and else 1.
+    pub fn most_regions(&self) -> u8 {
+        1 + u8::from(self.was_scattered)
     }
 
     pub(crate) fn end_of_queue(&self) -> Option<u64> {
@@ -171,6 +183,8 @@ impl Stream {
                 }
                 None if self.queue.memory() + data.len() > room => Disposition::Refused,
                 None => {
+                    self.was_scattered |= start > self.next + REGION_GAP
+                        && self.queue.spans((start - REGION_GAP, 0)..).next().is_none();
                     self.queue.insert(start, data);
                     Disposition::Queued
                 }
@@ -239,6 +253,7 @@ impl Stream {
 
     /// Goes on at the end of a hole, with the first slice of the queue.
     pub(crate) fn skip_hole(&mut self, end: u64) {
+        self.has_gap = true;
         self.jump(end, &[]);
         self.take_slice();
     }

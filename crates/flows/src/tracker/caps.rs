@@ -23,6 +23,7 @@ impl<S: FlowState> Tracker<S> {
     pub(super) fn end_weakest(&mut self, next_stage: &mut impl NextStage<State = S>) -> bool {
         let Some(mut entry) = self.flows.take_weakest() else { return false };
         self.counters.flow_cap_hits += u64::from(!entry.flow.is_dormant);
+        self.recall(&mut entry.flow);
         self.end(&mut entry, EndReason::Forced, next_stage);
         true
     }
@@ -42,7 +43,7 @@ impl<S: FlowState> Tracker<S> {
 
     /// Frees what nobody needs, then the flows that hold much, then the longest silent.
     fn shrink_flows(&mut self, goal: usize, next_stage: &mut impl NextStage<State = S>) {
-        let Self { flows, settings, counters, .. } = self;
+        let Self { flows, settings, checks, counters, .. } = self;
         flows.shrink(goal, 0, |it| {
             next_stage.notify(&mut it.flow, &mut it.state, Notice::MemoryShort)
         });
@@ -56,7 +57,7 @@ impl<S: FlowState> Tracker<S> {
                 if (streams || parsers) && settings.fail_closed && is_guarded {
                     flow.verdict = FlowVerdict::Drop;
                 }
-                Reassembly { flow, state, next_stage, settings, counters }.evict();
+                Reassembly { flow, state, next_stage, settings, checks: *checks, counters }.evict();
             });
         }
     }

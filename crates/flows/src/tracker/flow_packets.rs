@@ -2,10 +2,11 @@
 
 use super::Tracker;
 use crate::decode::{Datagram, Segment, Vlans};
+use crate::events::Events;
 use crate::key::FlowKey;
 use crate::table::Entry;
 use crate::tcp::Claim;
-use crate::{EndReason, Flow, FlowState, FlowVerdict, NextStage, Outcome, Packet, Ruling};
+use crate::{EndReason, Flow, FlowState, FlowVerdict, NextStage, Notice, Outcome, Packet, Ruling};
 
 impl<S: FlowState> Tracker<S> {
     pub(super) fn flow_packet<N: NextStage<State = S>>(
@@ -17,7 +18,7 @@ impl<S: FlowState> Tracker<S> {
     ) -> Outcome<N::Bypass> {
         let (key, sender) = FlowKey::of(datagram, vlans);
         let segment = datagram.segment();
-        let mut entry = match self.take_for(packet, &key, next_stage) {
+        let mut entry = match self.take_for(packet, (&key, sender), next_stage) {
             Some(entry) if !segment.is_some_and(|it| entry.flow.is_superseded(sender, &it)) => {
                 entry
             }
@@ -31,6 +32,11 @@ impl<S: FlowState> Tracker<S> {
                 Entry::new(Flow::new(key, sender, packet, datagram), S::default())
             }
         };
+        if self.checks.records && segment.is_none() && entry.flow.tally.is_over(packet.time) {
+            // The flow keeps its bits and its verdict for longer.
+            self.reassembly(&mut entry, next_stage).notify(Notice::Ended(EndReason::Timeout));
+            entry.flow.begin_record(packet.time);
+        }
         let was_dropped = entry.flow.verdict == FlowVerdict::Drop;
         self.inherit_verdict(&mut entry.flow, packet);
         let rivalling = segment.and_then(|segment| {
@@ -40,8 +46,10 @@ impl<S: FlowState> Tracker<S> {
         });
         let mut outcome = Outcome::default();
         if let Some((segment, mut rival)) = rivalling {
+            let events =
+                self.misfit_events(&mut entry.flow, &rival.flow, sender, (packet, datagram));
             // What the kernel has passed unseen was not the rival's.
-            let packet = Packet { progress: None, ..*packet };
+            let packet = Packet { progress: None, events: &events, ..*packet };
             outcome.drop =
                 self.reassembly(&mut rival, next_stage).packet(sender, &packet, datagram);
             entry = self.choose_main(entry, rival, sender, &segment, next_stage);
@@ -64,6 +72,24 @@ impl<S: FlowState> Tracker<S> {
             self.visit_next_waiting(true, next_stage);
         }
         outcome
+    }
+
+    /// The events of a segment that goes to a rival. The one that begins it is at odds with `main`.
+    fn misfit_events(
+        &self,
+        main: &mut Flow,
+        rival: &Flow,
+        sender: usize,
+        packet: (&Packet<'_>, &Datagram<'_>),
+    ) -> Events {
+        let mut events = packet.0.events.to_vec();
+        if let Some(observer) = &mut main.observer {
+            if self.checks.stream_events && rival.observer.is_none() && !main.is_dormant {
+                observer.clone().observe(sender, packet, (true, main.parties.client), &mut events);
+            }
+            observer.lose_step(sender);
+        }
+        events
     }
 
     /// Drops a flow that an earlier daemon has dropped. The kernel does so too, but it does not look
@@ -135,6 +161,7 @@ impl<S: FlowState> Tracker<S> {
             return main;
         }
         (rival.is_scheduled, rival.flow.pulse) = (main.is_scheduled, main.flow.pulse);
+        rival.flow.baseline = main.flow.baseline.take();
         let is_verified = rival.flow.connection.as_ref().is_some_and(|it| it.is_verified);
         if is_verified || main.flow.verdict == FlowVerdict::Drop {
             self.end(&mut main, EndReason::Reuse, next_stage);

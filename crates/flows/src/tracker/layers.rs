@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 
 use super::Tracker;
-use crate::decode::{Datagram, Layer, Malformed, Vlans, be16};
+use crate::decode::{Datagram, Layer, Vlans, be16};
 use crate::defrag::Defragmenter;
+use crate::events::{self, Events, event};
 use crate::key::FlowKey;
 use crate::{FlowState, FlowVerdict, NextStage, Outcome, Packet};
 
@@ -26,6 +27,11 @@ pub fn is_fragment(frame: &[u8]) -> bool {
     matches!(Layer::frame(frame).decode(), Ok(Some(datagram)) if datagram.is_fragment())
 }
 
+/// The tags that tell a packet's flow from others.
+fn vlans_of(packet: &Packet<'_>, datagram: &Datagram<'_>) -> Vlans {
+    if packet.separate_vlans { datagram.context.vlans } else { Vlans::default() }
+}
+
 impl<S: FlowState> Tracker<S> {
     /// Tracks a packet, and then the one that it carries or completes.
     pub(super) fn layer<N: NextStage<State = S>>(
@@ -37,20 +43,36 @@ impl<S: FlowState> Tracker<S> {
     ) -> Outcome<N::Bypass> {
         if layers > MOST_LAYERS {
             self.counters.tunnel_depth_hits += 1;
-            return Outcome::default();
+            let packet = Packet { events: &[event!("too_many_layers")], ..*packet };
+            let drop = next_stage.lone_packet(&packet, &Datagram::absent(layer));
+            return Outcome { drop, ..Outcome::default() };
         }
-        let datagram = match layer.decode() {
-            Ok(Some(datagram)) => datagram,
-            Ok(None) => return Outcome::default(),
-            Err(Malformed) => {
-                self.counters.malformed_packets += 1;
-                return Outcome::default();
-            }
+        let decoded = layer.decode();
+        let datagram = decoded.as_ref().ok().and_then(Option::as_ref);
+        let is_malformed = decoded.is_err() || datagram.is_some_and(|it| it.is_malformed);
+        self.counters.malformed_packets += u64::from(is_malformed && !packet.is_discarded);
+        let events = self.events_of(packet, layer, datagram);
+        let with_events;
+        let packet = if events.is_empty() {
+            packet
+        } else {
+            with_events = Packet { events: &events, ..*packet };
+            &with_events
+        };
+        let Some(&datagram) = datagram else {
+            let drop =
+                !events.is_empty() && next_stage.lone_packet(packet, &Datagram::absent(layer));
+            return Outcome { drop, ..Outcome::default() };
         };
         next_stage.datagram(&datagram);
-        self.counters.malformed_packets += u64::from(datagram.is_malformed);
+        if packet.is_discarded {
+            return Outcome {
+                drop: next_stage.lone_packet(packet, &datagram),
+                ..Outcome::default()
+            };
+        }
 
-        let vlans = if packet.separate_vlans { datagram.context.vlans } else { Vlans::default() };
+        let vlans = vlans_of(packet, &datagram);
         let outcome = match datagram.belongs_to_flow() {
             true => self.flow_packet(packet, &datagram, vlans, next_stage),
             false => Outcome {
@@ -59,7 +81,7 @@ impl<S: FlowState> Tracker<S> {
             },
         };
         // What the kernel knows of this packet's flow says nothing of the one inside.
-        let inner_packet = Packet { progress: None, ..*packet };
+        let inner_packet = Packet { progress: None, events: &[], ..*packet };
         let inner = if datagram.is_fragment() {
             self.counters.fragments += 1;
             self.catch_up_at_fragment(packet, &datagram, vlans, next_stage);
@@ -84,6 +106,27 @@ impl<S: FlowState> Tracker<S> {
         Outcome { drop: outcome.drop || inner.drop, bypass: None, ruling }
     }
 
+    /// The decoder events and the checksums of a layer, as far as they are asked for.
+    fn events_of(
+        &self,
+        packet: &Packet<'_>,
+        layer: Layer<'_>,
+        datagram: Option<&Datagram<'_>>,
+    ) -> Events {
+        let mut found = Events::new();
+        if self.checks.decoder_events {
+            events::of_layer(layer, datagram, &mut found);
+            if let Some(fragment) = datagram.filter(|it| it.is_fragment()) {
+                found.extend(self.fragments.event_of(fragment, vlans_of(packet, fragment)));
+            }
+        }
+        if let Some(datagram) = datagram.filter(|_| self.checks.checksums) {
+            let is_partial = packet.has_partial_checksum || packet.is_discarded;
+            events::of_checksums(datagram, is_partial, &mut found);
+        }
+        found
+    }
+
     /// What the kernel knows of a flow comes with the first fragment, and the whole will need it.
     fn catch_up_at_fragment(
         &mut self,
@@ -98,7 +141,7 @@ impl<S: FlowState> Tracker<S> {
         whole.source.set_port(ports.0);
         whole.destination.set_port(ports.1);
         let (key, sender) = FlowKey::of(&whole, vlans);
-        if let Some(mut entry) = self.take_for(packet, &key, next_stage) {
+        if let Some(mut entry) = self.take_for(packet, (&key, sender), next_stage) {
             self.reassembly(&mut entry, next_stage).catch_up(sender, &progress);
             self.put_back(entry);
         }
@@ -113,11 +156,15 @@ impl<S: FlowState> Tracker<S> {
         next_stage: &mut impl NextStage<State = S>,
     ) -> bool {
         let related = FlowKey::reported_by(datagram, vlans);
-        let Some((mut entry, sender)) =
-            related.and_then(|(key, end)| Some((self.take_for(packet, &key, next_stage)?, end)))
+        let Some((mut entry, sender)) = related
+            .and_then(|(key, end)| Some((self.take_for(packet, (&key, end), next_stage)?, end)))
         else {
             return next_stage.lone_packet(packet, datagram);
         };
+        // Only for records is the kernel sure to punt it.
+        if self.checks.records {
+            entry.flow.tally.add(sender, packet.time, datagram);
+        }
         let drop = match entry.flow.is_inspected() {
             true => {
                 next_stage.related_packet(&entry.flow, &mut entry.state, sender, (packet, datagram))

@@ -16,8 +16,8 @@ use crate::key::FlowKey;
 use crate::reassembly::Reassembly;
 use crate::table::{Entry, FlowTable};
 use crate::{
-    Counters, EndReason, FlowState, NextStage, Notice, Outcome, Packet, Pool, Recall, Settings,
-    TrackerGroup,
+    Checks, Counters, EndReason, Flow, FlowState, NextStage, Notice, Outcome, Packet, Pool, Recall,
+    Settings, TrackerGroup,
 };
 
 /// After this long without data, a message counts as over.
@@ -30,6 +30,7 @@ const TICK: Duration = Duration::from_millis(250);
 pub struct Tracker<S> {
     group: Arc<TrackerGroup>,
     settings: Settings,
+    checks: Checks,
     budget: Budget,
     counters: Counters,
     flows: FlowTable<S>,
@@ -47,17 +48,22 @@ impl<S: FlowState> Tracker<S> {
             budget: Budget::new(group.totals.clone()),
             group,
             settings,
+            checks: Checks::default(),
             counters: Counters::default(),
             flows: FlowTable::default(),
             waiting: VecDeque::new(),
             fragments: Defragmenter::default(),
             now: Duration::ZERO,
             last_tick: Duration::ZERO,
-            recall: Box::new(|_| [None; 2]),
+            recall: Box::new(|_| None),
         }
     }
 
-    /// Lets it ask how far a flow has come that turns dormant, before the kernel forgets that.
+    pub fn set_checks(&mut self, checks: Checks) {
+        self.checks = checks;
+    }
+
+    /// Lets it ask how far a flow has come that ends or turns dormant.
     pub fn set_recall(&mut self, recall: Recall) {
         self.recall = recall;
     }
@@ -95,9 +101,9 @@ impl<S: FlowState> Tracker<S> {
                 self.visit_next_waiting(false, next_stage);
             }
         }
-        while let Some(entry) = self.flows.take_expired(now) {
+        while let Some(mut entry) = self.flows.take_expired(now) {
+            let sequences = self.recall(&mut entry.flow);
             if let Some(mut entry) = self.time_out(entry, next_stage) {
-                let sequences = entry.flow.pulse.place.map(&self.recall).unwrap_or_default();
                 entry.flow.skip_unseen(sequences);
                 self.flows.put(entry);
             }
@@ -108,8 +114,17 @@ impl<S: FlowState> Tracker<S> {
     /// Ends every flow, as at the end of a capture.
     pub fn finish(&mut self, next_stage: &mut impl NextStage<State = S>) {
         let mut entries: Vec<_> = std::iter::from_fn(|| self.flows.take_weakest()).collect();
-        entries.sort_by_key(|entry| entry.flow.start);
-        entries.iter_mut().for_each(|entry| self.end(entry, EndReason::Shutdown, next_stage));
+        entries.sort_by_key(|entry| entry.flow.tally.start);
+        for entry in &mut entries {
+            self.recall(&mut entry.flow);
+            // How soon a timeout is noticed depends on which packets were shown.
+            let is_late = entry.flow.has_timed_out(self.now);
+            self.end(
+                entry,
+                if is_late { EndReason::Timeout } else { EndReason::Shutdown },
+                next_stage,
+            );
+        }
         self.waiting.clear();
         self.fragments.expire(Duration::MAX);
         self.enforce_caps(next_stage);
@@ -125,15 +140,30 @@ impl<S: FlowState> Tracker<S> {
         }
     }
 
-    /// Takes a packet's flow out of the table.
+    /// Counts what the kernel has passed since the flow's last packet. For each end that has sent
+    /// data since, gives where that ends.
+    fn recall(&self, flow: &mut Flow) -> [Option<u32>; 2] {
+        let Some(recalled) = flow.baseline.and_then(|it| (self.recall)(it.place)) else {
+            return [None; 2];
+        };
+        flow.count_up_to(recalled.sides, recalled.unseen_for);
+        recalled.sides.map(|side| side.next_sequence)
+    }
+
+    /// Takes a packet's flow out of the table, with its counts brought up to that packet.
     fn take_for(
         &mut self,
         packet: &Packet<'_>,
-        key: &FlowKey,
+        (key, sender): (&FlowKey, usize),
         next_stage: &mut impl NextStage<State = S>,
     ) -> Option<Box<Entry<S>>> {
         let mut entry = self.flows.take(key)?;
-        if entry.flow.has_timed_out(packet.time) {
+        let flow = &mut entry.flow;
+        if packet.progress.map(|it| it.place) != flow.baseline.map(|it| it.place) {
+            self.recall(flow);
+        }
+        flow.count_unseen(sender, packet);
+        if flow.has_timed_out(packet.time) {
             entry = self.time_out(entry, next_stage)?;
         }
         entry.flow.pulse.note(packet);
@@ -209,6 +239,7 @@ impl<S: FlowState> Tracker<S> {
             state,
             next_stage,
             settings: &self.settings,
+            checks: self.checks,
             counters: &mut self.counters,
         }
     }

@@ -28,6 +28,8 @@ fn released(rules: &str) -> (Rig, Talk) {
         sender_is_client: false,
         app_protocol: None,
         ignores_payload: false,
+        is_passed: false,
+        window_scales: None,
     };
     assert_eq!(release, Some(expected));
     (rig, talk)
@@ -36,8 +38,12 @@ fn released(rules: &str) -> (Rig, Talk) {
 /// Sends the client's next segment after `unseen` bytes that end with `tail`.
 fn resume(rig: &mut Rig, talk: &mut Talk, unseen: usize, tail: &[u8], data: &[u8]) {
     talk.skip(CLIENT, unseen);
-    let [sender, receiver] =
-        talk.sequences.map(|next| Side { next_sequence: Some(next), packets: 900, bytes: 90_000 });
+    let [sender, receiver] = talk.sequences.map(|next| Side {
+        next_sequence: Some(next),
+        packets: 900,
+        bytes: 90_000,
+        last_segment: None,
+    });
     let resumed = Some(Resumed { history: tail, ..Resumed::default() });
     let outcome = rig.send_with(
         &talk.data(CLIENT, data),
@@ -126,7 +132,12 @@ fn what_the_kernel_has_kept_is_forgotten_too_once_a_flow_is_dormant() {
     let (mut rig, mut talk) = released(&rules(&[r#"content:"evil payload";"#]));
     talk.skip(CLIENT, 6);
     rig.wait(700);
-    let receiver = Side { next_sequence: Some(talk.sequences[CLIENT]), packets: 9, bytes: 900 };
+    let receiver = Side {
+        next_sequence: Some(talk.sequences[CLIENT]),
+        packets: 9,
+        bytes: 900,
+        last_segment: None,
+    };
     let sender = Side { next_sequence: None, ..receiver };
     rig.send_with(
         &talk.data(SERVER, b"~"),

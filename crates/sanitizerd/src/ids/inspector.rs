@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use sanitizer_abi::steering::{
-    METADATA_HELD, METADATA_INSPECT, METADATA_OFFLOADED, METADATA_SENT, Placement,
+    COPY_OF_MALFORMED, METADATA_HELD, METADATA_INSPECT, METADATA_OFFLOADED, METADATA_SENT,
+    Placement,
 };
 use sanitizer_dataplane::{BlockedFlows, Flows};
 use sanitizer_ids::{Counters, Engine, EngineGroup, Packet, Records, Settings, Way};
@@ -171,7 +172,7 @@ impl Inspector for ShardInspector {
             time,
             frame,
             interface: &route.interface,
-            inline: metadata.flags & METADATA_HELD != 0
+            inline: (metadata.flags & METADATA_HELD != 0 || metadata.copy == COPY_OF_MALFORMED)
                 && (by_rule || route.placement == Placement::Inline),
             separate_vlans: route.placement == Placement::Mirror,
             way: match route.placement {

@@ -73,10 +73,17 @@ impl Ids {
     ) -> Result<Activation, Failure> {
         let prepare = |detector: Arc<Detector>| {
             let flows = self.packet_io.prepare_for_signatures(self.common.settings.max_flows)?;
-            self.common.flows.get_or_init(|| flows);
+            self.common.flows.get_or_init(|| flows.clone());
             let prefilter = prefilter_for(&detector);
             let number = self.last_generation.fetch_add(1, Relaxed) + 1;
-            Generation::new(number, detector, prefilter).map(Arc::new)
+            Generation::new(
+                number,
+                detector,
+                prefilter,
+                self.common.records,
+                (&self.steering, &flows),
+            )
+            .map(Arc::new)
         };
         let detector = detector_for(detector, self.common.records);
         let (generation, this) =
@@ -91,6 +98,12 @@ impl Ids {
                 tracing::error!("{error}");
             }
         });
+    }
+
+    /// Ends the flows that are open, so that each has its record. Packet I/O has stopped.
+    pub fn finish(&self) {
+        self.common.announce(None);
+        self.packet_io.tick();
     }
 
     pub fn surroundings(&self) -> Surroundings {

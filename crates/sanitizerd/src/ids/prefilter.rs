@@ -2,16 +2,19 @@
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
+use std::time::Duration;
 
-use sanitizer_abi::flows::{self, NO_FLOW, SIDE_CLOSING, SIDE_IN_SEQUENCE};
+use sanitizer_abi::flows::{self, FinalCounts, NO_FLOW, SIDE_CLOSING, SIDE_IN_SEQUENCE};
 use sanitizer_abi::history::{LONG_HISTORY_BYTES, SHORT_MESSAGE_BYTES};
 use sanitizer_abi::steering::{
-    METADATA_HEARTBEAT, METADATA_NEEDED, METADATA_SECOND_SIDE, Metadata,
+    COPY_OF_MALFORMED, METADATA_HEARTBEAT, METADATA_NEEDED, METADATA_SECOND_SIDE, METADATA_SENT,
+    Metadata,
 };
 use sanitizer_compiler::prefilter::{FlowFacts, Prefilter, Scopes};
-use sanitizer_dataplane::{Error, Flows, HistorySize, PrefilterTables};
+use sanitizer_dataplane::{Error, Flows, HistorySize, PrefilterTables, Steering};
 use sanitizer_ids::{
-    Bypass, Detector, Engine, Outcome, Packet, Progress, Recall, Resumed, Side, Sink, StreamBypass,
+    Bypass, Detector, Engine, FLOW_PROTOCOLS, LastSegment, Outcome, Packet, Progress, Recall,
+    Recalled, Records, Resumed, Side, Sink, StreamBypass,
 };
 use sanitizer_signatures::Direction;
 
@@ -30,7 +33,13 @@ impl Generation {
         number: u32,
         detector: Arc<Detector>,
         mut prefilter: Prefilter,
+        records: Records,
+        (steering, flows): (&Steering, &Flows),
     ) -> Result<Self, Error> {
+        if records.types.flows {
+            prefilter.record_flows(&FLOW_PROTOCOLS);
+            flows.keep_final_counts(steering)?;
+        }
         let tables = PrefilterTables::new(prefilter.image(number))?;
         Ok(Self { number, detector, tables, scopes: prefilter.scopes })
     }
@@ -50,9 +59,12 @@ impl Generation {
             sent.reverse();
         }
         let Bypass { app_protocol: application, ignores_payload, variables, .. } = bypass;
-        let state = (application, ignores_payload, variables);
+        let state = (application, ignores_payload, variables, bypass.is_passed);
         let changing = (self.number, metadata.first_serial, client, sent, state);
         flow.set_scopes(digest(changing), || {
+            if bypass.is_passed {
+                return Default::default();
+            }
             let (protocol, sides) = flow.endpoints();
             let (client_address, server) = (sides[client], sides[1 - client]);
             let facts = FlowFacts {
@@ -66,6 +78,11 @@ impl Generation {
             };
             [0, 1].map(|side| self.scopes.of(&facts, Direction::BOTH[usize::from(side != client)]))
         });
+        for (side, scale) in
+            [sender, 1 - sender].into_iter().zip(bypass.window_scales.into_iter().flatten())
+        {
+            flow.set_window_scale(side, scale);
+        }
         let streams = [sender, 1 - sender].into_iter().zip(bypass.streams);
         let mut is_up_to_date = true;
         for ((side, stream), message_bytes) in streams.zip(kernels_messages(metadata)) {
@@ -147,8 +164,28 @@ fn digest(value: impl Hash) -> u64 {
 
 pub fn recall(flows: Arc<Flows>) -> Recall {
     Box::new(move |[number, first_serial]| {
-        flows.find(number, first_serial).map(|flow| flow.unseen_ends()).unwrap_or_default()
+        let FinalCounts { sides, ledger } = flows.counts(number, first_serial)?;
+        let [punted_at, unseen_at] = [ledger.punted_at, ledger.unseen_at].map(|it| it / 1_000);
+        Some(Recalled {
+            sides: [0, 1].map(|it| side(sides[it].progress, sides[it].unseen, ledger.segments[it])),
+            unseen_for: Duration::from_micros(unseen_at.saturating_sub(punted_at)),
+        })
     })
+}
+
+fn side(progress: flows::Progress, unseen: u16, last: flows::LastSegment) -> Side {
+    Side {
+        next_sequence: (unseen > 0).then_some(progress.next_sequence),
+        packets: progress.packets.into(),
+        bytes: progress.bytes,
+        last_segment: (last.unseen_flags != 0).then_some(LastSegment {
+            end: last.end,
+            acknowledgement: last.acknowledgment,
+            timestamp: last.timestamp,
+            window: last.window,
+            flags: last.unseen_flags,
+        }),
+    }
 }
 
 /// Inspects a packet that was punted with `metadata`.
@@ -159,11 +196,6 @@ pub fn inspect(
     packet: Packet,
     sink: Sink<'_>,
 ) -> Outcome {
-    let side = |progress: flows::Progress, unseen: u16| Side {
-        next_sequence: (unseen > 0).then_some(progress.next_sequence),
-        packets: progress.packets.into(),
-        bytes: progress.bytes,
-    };
     let flow = flows.filter(|_| metadata.sender_unseen > 0).and_then(|flows| flows.of(metadata));
     let history = flow.map(|flow| {
         flow.unseen_bytes(
@@ -173,14 +205,20 @@ pub fn inspect(
         )
     });
     let progress = (metadata.flow != NO_FLOW).then(|| Progress {
-        sender: side(metadata.sender, metadata.sender_unseen),
-        receiver: side(metadata.receiver, metadata.receiver_unseen),
+        sender: side(metadata.sender, metadata.sender_unseen, metadata.sender_segment),
+        receiver: side(metadata.receiver, metadata.receiver_unseen, metadata.receiver_segment),
         is_heartbeat: metadata.flags & METADATA_HEARTBEAT != 0,
         place: [metadata.flow, metadata.first_serial],
+        frame_bytes: metadata.frame_bytes,
+        unseen_for: Duration::from_micros(metadata.unseen_microseconds.into()),
         resumed: (metadata.sender_unseen > 0).then(|| Resumed {
             history: history.as_deref().unwrap_or_default(),
             message_bytes: metadata.sender.message_bytes,
         }),
     });
-    engine.inspect(&Packet { progress, ..packet }, sink)
+    let is_discarded = metadata.copy == COPY_OF_MALFORMED;
+    let has_partial_checksum = packet.has_partial_checksum
+        || metadata.segment_bytes != 0
+        || metadata.flags & METADATA_SENT != 0;
+    engine.inspect(&Packet { progress, is_discarded, has_partial_checksum, ..packet }, sink)
 }

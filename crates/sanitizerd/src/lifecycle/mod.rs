@@ -167,6 +167,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     _ = tokio::time::timeout(GRACE, servers.join_all()).await;
     let fails_closed = daemon.packet_io.status().interfaces.values().any(|it| it.ids_fails_closed);
     daemon.packet_io.stop();
+    daemon.ids.finish();
     daemon.offload.finish();
     daemon.events.flush(GRACE);
     if is_pinned {

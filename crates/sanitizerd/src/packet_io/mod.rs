@@ -127,6 +127,11 @@ impl PacketIo {
         self.pipeline.wait_for_each_shard();
     }
 
+    /// Has each inspector do what depends on time alone, as the workers do.
+    pub fn tick(&self) {
+        self.pipeline.tick();
+    }
+
     /// Finishes the packets that have come. The kernel goes on as it does without sockets.
     pub fn stop(&self) {
         self.rearrange(Devices::stop);

@@ -84,10 +84,15 @@ impl ReplayIds {
         steering: &Steering,
         file: Option<EveFile>,
     ) -> Result<Self> {
-        let prefilter =
-            if arguments.no_prefilter { Prefilter::everything() } else { prefilter_for(&detector) };
-        let generation = Generation::new(1, detector.clone(), prefilter)?;
+        let prefilter = if arguments.no_prefilter {
+            Prefilter::everything(detector.signatures())
+        } else {
+            prefilter_for(&detector)
+        };
         let flows = steering.flows(arguments.tracking.max_flows as usize)?;
+        let records = arguments.tracking.records();
+        let generation =
+            Generation::new(1, detector.clone(), prefilter, records, (steering, &flows))?;
         steering.select(Some(&generation.tables))?;
         let placement = arguments.placement() as u32;
         steering.set_port(
@@ -96,7 +101,6 @@ impl ReplayIds {
         )?;
         let mut engine =
             Engine::new(detector, EngineGroup::default(), arguments.tracking.settings(false));
-        let records = arguments.tracking.records();
         engine.set_records(records);
         engine.set_recall(recall(flows.clone()));
         Ok(Self {

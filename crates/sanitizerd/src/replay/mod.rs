@@ -195,12 +195,14 @@ impl Replay<'_> {
             self.summary.cut_short += 1;
             wire::fill(&mut frame, (captured + missing).min(MAX_TEST_FRAME).max(captured));
         }
-        let frames = wire::segments(&frame).unwrap_or_else(|| vec![frame]);
+        let segments = wire::segments(&frame);
+        let is_rebuilt = missing > 0 || segments.is_some();
+        let frames = segments.unwrap_or_else(|| vec![frame]);
         if frames.iter().any(|frame| frame.len() > MAX_TEST_FRAME) {
             return Ok(self.pass_unseen(TOO_LONG, record));
         }
 
-        let verdicts = frames.iter().map(|frame| self.judge(frame, record.time));
+        let verdicts = frames.iter().map(|frame| self.judge(frame, record.time, is_rebuilt));
         let verdicts = verdicts.collect::<Result<Vec<_>>>()?;
         let is_intact = verdicts.iter().zip(&frames).all(|(it, frame)| it.as_ref() == Ok(frame));
         match verdicts.iter().find_map(|verdict| verdict.as_ref().err()) {
@@ -231,8 +233,14 @@ impl Replay<'_> {
         vec![record]
     }
 
-    /// The frame as it goes on, or the name of the reason that it does not.
-    fn judge(&mut self, frame: &[u8], time: Duration) -> Result<Result<Vec<u8>, &'static str>> {
+    /// The frame as it goes on, or the name of the reason that it does not. `is_rebuilt` says that
+    /// its bytes are not all the capture's.
+    fn judge(
+        &mut self,
+        frame: &[u8],
+        time: Duration,
+        is_rebuilt: bool,
+    ) -> Result<Result<Vec<u8>, &'static str>> {
         let (number, placement) = (self.summary.packets, self.arguments.ids.placement());
         self.ids.iter_mut().for_each(|ids| ids.advance(number, time));
         let sent = self.is_sent(frame) && placement != Placement::Mirror;
@@ -246,23 +254,27 @@ impl Replay<'_> {
         let is_for_ids =
             self.ids.is_some() && matches!(outcome.verdict, Ok(_) | Err(DropReason::Mirror));
         self.summary.add_uninspected(NOT_IP, (is_for_ids && !holds_ip(frame)).into());
-        let (Ok(frame), Some(ids), Some(metadata)) = (&outcome.verdict, &mut self.ids, metadata)
-        else {
+        let (Some(ids), Some(metadata)) = (&mut self.ids, metadata) else {
             return Ok(outcome.verdict.map_err(DropReason::name));
         };
         if metadata.flags & METADATA_INSPECT != 0 {
             self.summary.inspected += 1;
             let packet = Packet {
                 time,
-                frame,
+                // A malformed frame is dropped as it came.
+                frame: outcome.verdict.as_deref().unwrap_or(frame),
+                has_partial_checksum: is_rebuilt,
                 interface: self.arguments.interface_name.as_deref().unwrap_or_default(),
                 number: Some(number),
-                inline: metadata.flags & METADATA_HELD != 0,
+                inline: metadata.flags & METADATA_HELD != 0
+                    || (outcome.verdict.is_err() && placement == Placement::Inline),
                 ..Default::default()
             };
             let members = self.runner.dataplane().members();
             let sets = Contents { ruleset: self.ruleset, members, now: time };
-            if ids.inspect(&metadata, packet, |event| self.alert_bans.carry_out(&sets, event)) {
+            let is_dropped =
+                ids.inspect(&metadata, packet, |event| self.alert_bans.carry_out(&sets, event));
+            if is_dropped && outcome.verdict.is_ok() {
                 return Ok(Err(DropReason::Signature.name()));
             }
         }

@@ -6,6 +6,7 @@ mod bytes;
 mod content;
 mod flow;
 mod general;
+mod network;
 mod packet;
 mod pcre;
 mod position;
@@ -56,6 +57,7 @@ static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
         content::KEYWORDS,
         flow::KEYWORDS,
         general::KEYWORDS,
+        network::KEYWORDS,
         packet::KEYWORDS,
         pcre::KEYWORDS,
         position::KEYWORDS,

@@ -1,6 +1,6 @@
 //! Conditions on a packet's headers, on its flow, and on what a protocol parser found.
 
-use super::{AppProtocol, Direction, Field};
+use super::{AppProtocol, Direction, Field, FlowMeasure, PacketEvent, VlanLayer};
 
 /// An inclusive range or its complement. Every `<`, `>=`, `<>` and `!` comes down to this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +45,11 @@ pub enum HeaderCondition {
     IpOption(Option<u8>),
     /// Source and destination address are equal.
     SameIp,
+    Vlan(VlanLayer, Numbers),
+    /// On the packet's flow, with this packet counted.
+    Flow(FlowMeasure, StreamSide, Numbers),
+    /// The packet has raised a decoder event or a stream event, or its checksum has this result.
+    Event(PacketEvent),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +63,10 @@ pub enum HeaderField {
     /// IPv4 only.
     IpId,
     IpProtocol,
+    /// 4 or 6.
+    IpVersion,
+    /// How many tags the frame has.
+    VlanLayers,
     /// In bytes: eight times the header's field.
     FragmentOffset,
     TcpSequence,
@@ -65,6 +74,8 @@ pub enum HeaderField {
     TcpWindow,
     /// The value of the MSS option.
     TcpMss,
+    /// The value of the window scale option.
+    TcpWindowScale,
     IcmpType,
     IcmpCode,
     IcmpId,

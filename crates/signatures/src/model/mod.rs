@@ -1,6 +1,7 @@
 //! What a signature means, with nothing left of the dialect that it was written in.
 
 mod condition;
+mod network;
 mod payload;
 mod regex;
 mod sets;
@@ -14,6 +15,7 @@ pub use condition::{
     AppCondition, Bits, BitsMode, FieldTest, FlowConditions, HeaderCondition, HeaderField, Numbers,
     StreamSide, StreamSize,
 };
+pub use network::{Checks, FlowMeasure, PacketEvent, VlanLayer};
 pub use payload::{
     Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding,
     FastPattern, Inspection, JumpOrigin, MathOperator, Operation, TestOperator, Value, Variable,
@@ -57,6 +59,8 @@ pub struct Signature {
     pub no_alert: bool,
     /// The keyword `alert`: a `pass` raises one too.
     pub alerts_on_pass: bool,
+    /// The keyword `bypass`: after a match, the flow is inspected no further.
+    pub bypasses: bool,
     /// It looks for files, and its header asks for them in a protocol that is not parsed.
     pub wants_unseen_files: bool,
 
