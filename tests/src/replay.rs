@@ -32,7 +32,8 @@ impl Replayed {
             command.arg("--signatures").arg(signatures);
         }
         let summary = run(command.arg("--json").args(arguments.split_whitespace())).json();
-        let (alerts, records) = read_eve(&eve).into_iter().partition(|it| it["event_type"] == "alert");
+        let (alerts, records) =
+            read_eve(&eve).into_iter().partition(|it| it["event_type"] == "alert");
         Self { summary, alerts, records }
     }
 

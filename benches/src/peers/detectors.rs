@@ -74,7 +74,8 @@ impl Detector {
         let variables =
             &shipped[..shipped.find("\ndefault-log-dir").context("odd suricata.yaml")?];
         let own = include_str!("../../suricata.yaml").replace("INTERFACE", INTERFACE);
-        let records = if log == Log::Records { include_str!("../../suricata-records.yaml") } else { "" };
+        let records =
+            if log == Log::Records { include_str!("../../suricata-records.yaml") } else { "" };
         lane.daemon.write("suricata.yaml", format!("{variables}\n{own}{records}"));
         for name in ["classification.config", "reference.config"] {
             fs::copy(suricata_settings().join(name), lane.path(name))?;

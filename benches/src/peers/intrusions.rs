@@ -38,7 +38,8 @@ pub fn run(driver: &Driver) -> Result<()> {
 pub fn run_with_records(driver: &Driver) -> Result<()> {
     let Some(rules) = workloads::rule_folder("et-open") else { return Ok(()) };
     let mut both = contenders(driver, &rules, Log::Records)?;
-    race("captures, with records".into(), &idle(driver)?, &mut both, Traffic::captured())?.print(0.5);
+    race("captures, with records".into(), &idle(driver)?, &mut both, Traffic::captured())?
+        .print(0.5);
     Ok(())
 }
 

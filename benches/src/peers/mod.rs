@@ -12,7 +12,7 @@ mod netfilter;
 pub mod race;
 pub mod spread;
 
-pub const ALL: [(&str, crate::Benchmark); 6] = [
+pub const ALL: [(&str, crate::Benchmark); 7] = [
     ("window", firewalls::window),
     ("flat", flat::run),
     ("blocklist", firewalls::blocklist),

@@ -4,17 +4,19 @@ use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, UNIX_EPOCH};
 
-use sanitizer_flows::{Direction, EndReason, FlowSummary};
+use sanitizer_flows::{Direction, FlowSummary};
 use sanitizer_protocols::{AppProtocol, in_full, members, object};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::community_id::community_id;
 use crate::file::FileInfo;
-use crate::{Event, Kind, alert, metadata};
+use crate::{Event, Kind, alert, flow_record, metadata};
 
 impl Serialize for Event<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (details, mut event) = (&self.details, serializer.serialize_map(None)?);
+        let has_ip = !details.lacks_ip;
+        let shows_ports = has_ip && (details.has_ports || details.ended.is_none());
         members!(event,
             "timestamp": timestamp(self.time),
             "flow_id"?: details.flow.map(|flow| flow.id),
@@ -22,16 +24,17 @@ impl Serialize for Event<'_> {
             "pcap_cnt"?: details.packet_number,
             "event_type": self.type_name(),
             "vlan"?: Some(details.vlans).filter(|vlans| !vlans.is_empty()),
-            "src_ip": Address(self.source),
-            "src_port": self.source.port(),
-            "dest_ip": Address(self.destination),
-            "dest_port": self.destination.port(),
-            "proto": protocol_name(self.protocol),
-            "ip_v": if self.source.is_ipv4() { 4 } else { 6 },
+            "src_ip"?: has_ip.then_some(Address(self.source)),
+            "src_port"?: shows_ports.then_some(self.source.port()),
+            "dest_ip"?: has_ip.then_some(Address(self.destination)),
+            "dest_port"?: shows_ports.then_some(self.destination.port()),
+            "proto"?: has_ip.then(|| protocol_name(self.protocol)),
+            "ip_v"?: has_ip.then_some(if self.source.is_ipv4() { 4 } else { 6 }),
             "icmp_type"?: details.icmp_type_and_code.map(|(kind, _)| kind),
             "icmp_code"?: details.icmp_type_and_code.map(|(_, code)| code),
             "pkt_src"?: details.origin,
-            "community_id": community_id(self),
+            "community_id"?: has_ip.then(|| community_id(self)),
+            "tunnel"?: details.tunnel,
             "tx_id"?: details.transaction.map(|transaction| transaction.id()),
         );
         metadata::add(self, &mut event)?;
@@ -45,9 +48,9 @@ impl Serialize for Event<'_> {
             Kind::Anomaly(name) => {
                 members!(event, "anomaly": Anomaly { name, parser: self.app_protocol });
             }
-            Kind::Flow(_) => {
+            Kind::Flow { flow, reason, transactions } => {
                 self.add_protocols(&mut event)?;
-                members!(event, "flow"?: details.flow.as_ref().map(|flow| Flow(self, flow)));
+                flow_record::write(&mut event, flow, reason, transactions)?;
             }
         }
         event.end()
@@ -113,21 +116,11 @@ impl Serialize for Flow<'_> {
             "bytes_toserver": flow.bytes[0],
             "bytes_toclient": flow.bytes[1],
             "start": timestamp(flow.start),
+            "src_ip": Address(client),
+            "dest_ip": Address(server),
+            "src_port"?: event.details.has_ports.then_some(client.port()),
+            "dest_port"?: event.details.has_ports.then_some(server.port()),
         );
-        if let Kind::Flow(reason) = event.kind {
-            members!(summary,
-                "end": timestamp(event.time),
-                "age": event.time.saturating_sub(flow.start).as_secs(),
-                "reason": reason_name(reason),
-            );
-        } else {
-            members!(summary,
-                "src_ip": Address(client),
-                "dest_ip": Address(server),
-                "src_port"?: event.details.has_ports.then_some(client.port()),
-                "dest_port"?: event.details.has_ports.then_some(server.port()),
-            );
-        }
         summary.end()
     }
 }
@@ -152,16 +145,7 @@ pub fn timestamp(time: Duration) -> String {
     text + "+0000"
 }
 
-fn reason_name(reason: EndReason) -> &'static str {
-    match reason {
-        EndReason::Timeout => "timeout",
-        EndReason::Reuse => "tcp_reuse",
-        EndReason::Forced => "forced",
-        EndReason::Shutdown => "shutdown",
-    }
-}
-
-fn protocol_name(number: u8) -> Cow<'static, str> {
+pub(crate) fn protocol_name(number: u8) -> Cow<'static, str> {
     match number {
         1 => "ICMP".into(),
         2 => "IGMP".into(),

@@ -8,6 +8,8 @@ use sanitizer_flows::{Direction, EndReason, Flow, FlowSummary};
 use sanitizer_protocols::{AppProtocol, Application, Finding, RecognitionAnomaly, Transaction};
 use sanitizer_signatures::Signature;
 
+use crate::tunnel::Tunnel;
+
 /// Where an engine sends its events.
 pub type Sink<'a> = &'a mut dyn FnMut(&Event<'_>);
 
@@ -39,7 +41,11 @@ pub enum Kind<'a> {
     /// By its name. It is in the event's transaction, or else in the flow's recognition.
     Anomaly(&'static str),
     /// A flow has ended.
-    Flow(EndReason),
+    Flow {
+        flow: &'a Flow,
+        reason: EndReason,
+        transactions: u64,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -66,6 +72,9 @@ pub(crate) struct Details<'a> {
     pub application: Option<&'a Application>,
     pub variables: Option<&'a Variables>,
     pub transaction: Option<&'a dyn Transaction>,
+    pub tunnel: Option<Tunnel<'a>>,
+    /// The frame has no IP header, so the addresses and the protocol mean nothing.
+    pub lacks_ip: bool,
 }
 
 impl<'a> Event<'a> {
@@ -91,6 +100,8 @@ impl<'a> Event<'a> {
                 application,
                 variables,
                 transaction: found.transaction,
+                tunnel: Tunnel::of(facts),
+                lacks_ip: facts.datagram().is_some_and(|it| !it.has_ip_header()),
             },
         }
     }
@@ -100,7 +111,8 @@ impl<'a> Event<'a> {
         protocol: AppProtocol,
         transaction: &'a dyn Transaction,
     ) -> Self {
-        let is_answer = !protocol.descriptor().is_two_way && transaction.revision(Direction::ToClient) > 0;
+        let is_answer =
+            !protocol.descriptor().is_two_way && transaction.revision(Direction::ToClient) > 0;
         let direction = if is_answer { Direction::ToClient } else { Direction::ToServer };
         Self::about(subject, Kind::Transaction(protocol), direction).within(protocol, transaction)
     }
@@ -133,7 +145,10 @@ impl<'a> Event<'a> {
         application: &'a Application,
         reason: EndReason,
     ) -> Self {
-        let mut event = Self::about(subject, Kind::Flow(reason), Direction::ToServer);
+        let (flow, transactions) = (subject.flow, application.transactions);
+        let mut event =
+            Self::about(subject, Kind::Flow { flow, reason, transactions }, Direction::ToServer);
+        event.time = flow.end();
         event.app_protocol = application.recognition.name();
         event.details.application = Some(application);
         event
@@ -179,7 +194,7 @@ impl<'a> Event<'a> {
             Kind::Transaction(protocol) => protocol.name(),
             Kind::File(_) => "fileinfo",
             Kind::Anomaly(_) => "anomaly",
-            Kind::Flow(_) => "flow",
+            Kind::Flow { .. } => "flow",
         }
     }
 

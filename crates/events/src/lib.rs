@@ -8,7 +8,9 @@ mod community_id;
 mod eve;
 mod event;
 mod file;
+mod flow_record;
 mod metadata;
+mod tunnel;
 mod types;
 
 pub use eve::timestamp;

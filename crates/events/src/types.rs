@@ -39,7 +39,11 @@ impl EventTypes {
 
     /// Whether packets have to be tracked and parsed even without signatures.
     pub fn needs_packets(self) -> bool {
-        self.flows || self.files || self.anomalies || !self.transactions.is_empty()
+        self.flows || self.needs_parsers()
+    }
+
+    pub fn needs_parsers(self) -> bool {
+        self.files || self.anomalies || !self.transactions.is_empty()
     }
 
     fn add(&mut self, name: &str) -> Result<(), UnknownType> {

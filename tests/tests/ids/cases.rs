@@ -31,7 +31,8 @@ fn faults(case: &Path) -> [Option<String>; 2] {
     let placement = if expected["inline"] == true { "--ids inline" } else { "" };
     let mut faults = [None, None];
     for mode in &PREFILTER_MODES[..2] {
-        let arguments = format!("--eve-types all --eve-payload --max-flows 4096 {placement} {mode}");
+        let arguments =
+            format!("--eve-types all --eve-payload --max-flows 4096 {placement} {mode}");
         let replayed = Replayed::files(&case.join("input.pcap"), rules, &arguments);
         let (found, due) = (replayed.by_sid(), counts(&expected["alerts"]));
         let of_alerts = (found != due).then(|| format!("{found:?} with {mode:?}, and not {due:?}"));
@@ -57,7 +58,9 @@ fn check_part(group: &str, part: usize) {
         for (fault, exceptions) in faults(case).into_iter().zip([OTHER_ALERTS, OTHER_RECORDS]) {
             match (fault, exceptions.iter().find(|(names, _)| names.contains(&name))) {
                 (Some(fault), None) => surprises.push(format!("{name}: {fault}")),
-                (None, Some((_, cause))) => surprises.push(format!("{name} passes, in spite of: {cause}")),
+                (None, Some((_, cause))) => {
+                    surprises.push(format!("{name} passes, in spite of: {cause}"))
+                }
                 _ => {}
             }
         }

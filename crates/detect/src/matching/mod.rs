@@ -3,6 +3,7 @@
 mod base64;
 mod conditions;
 mod fields;
+mod network;
 mod numbers;
 mod operations;
 mod regexes;

@@ -14,7 +14,7 @@ impl Dispatch<'_> {
         delivery: &Delivery<'_>,
         ends_message: bool,
     ) -> bool {
-        if !flow.is_inspected() {
+        if !flow.is_followed() {
             return false;
         }
         let mut drop = self.run_stages(flow, state, delivery, ends_message);
@@ -22,7 +22,9 @@ impl Dispatch<'_> {
             let rest = state.application.follow_parser(&mut self.stages.parsing);
             self.note_discarded(flow, state);
             flow.is_encrypted = state.application.is_encrypted;
-            if rest == 0 || !flow.is_inspected() {
+            flow.is_recorded =
+                self.stages.records.types.needs_parsers() && !state.application.is_over();
+            if rest == 0 || !flow.is_followed() {
                 break;
             }
             // The server's last bytes are the first of another protocol.
@@ -33,10 +35,12 @@ impl Dispatch<'_> {
             state.detection.set_boundary(server, again.fresh);
             drop |= self.run_stages(flow, state, &again, false);
         }
-        if flow.ignores_payload() {
+        if flow.ignores_payload() || !flow.is_inspected() {
             state.detection.free_watches();
         }
-        if matches!(flow.verdict, FlowVerdict::Pass | FlowVerdict::Drop) {
+        if !flow.is_inspected() && flow.is_followed() {
+            state.detection.look_away(flow);
+        } else if matches!(flow.verdict, FlowVerdict::Pass | FlowVerdict::Drop) {
             state.application.abandon(&mut self.stages.parsing);
             self.note_discarded(flow, state);
         }
@@ -64,7 +68,8 @@ impl Dispatch<'_> {
             parsing.list_updates(&mut self.stages.updates);
             detection.note_updates(parsing, &self.stages.updates, flow.parties.direction(peer))
         });
-        if has_news_of_peer || (is_recognised && flow.connection.is_some()) {
+        if flow.is_inspected() && (has_news_of_peer || (is_recognised && flow.connection.is_some()))
+        {
             let of_peer = Delivery::empty(flow, peer, delivery.time);
             self.detect(|it| it.delivery(flow, application, detection, &of_peer, false));
         }

@@ -35,6 +35,8 @@ pub struct Workspace {
 #[derive(Default)]
 pub struct Application {
     pub recognition: Recognition,
+    /// How many its parsers have begun.
+    pub transactions: u64,
     /// What the flow spoke before it switched.
     pub original: Option<AppProtocol>,
     /// Present if this direction's first bytes were of another protocol than the flow's, or of none.
@@ -93,6 +95,11 @@ impl Application {
         self.unconfirmed_by.is_none()
             || flow.parties.is_inline()
             || (flow.is_established() && !flow.is_two_sided())
+    }
+
+    /// Whether the flow will be parsed no further.
+    pub fn is_over(&self) -> bool {
+        matches!(self.stage, Stage::Over)
     }
 
     /// Whether there is a parser that expects more bytes.
@@ -163,8 +170,10 @@ impl Application {
         };
         let is_needed =
             !data.is_empty() && self.skippable(parties, sender) < gap + data.len() as u64;
+        let before = workspace.counters.app_transactions;
         let is_recognised =
             (gap > 0 || !data.is_empty()) && self.feed(parties, sender, (gap, data), workspace);
+        self.transactions += workspace.counters.app_transactions - before;
         if is_needed || is_recognised {
             self.last_needed = time;
         }

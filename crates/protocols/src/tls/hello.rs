@@ -37,12 +37,16 @@ impl Hello {
             end - length..end
         };
         let (version, _random) = (reader.u16()?, reader.bytes(32)?);
-        let is_short = direction == ToClient && (version == TLS_1_3 || EARLY_DRAFTS.contains(&version));
+        let is_short =
+            direction == ToClient && (version == TLS_1_3 || EARLY_DRAFTS.contains(&version));
         let session = just_read(if is_short { 0 } else { reader.vector(1)?.0.len() }, reader);
         let ciphers = if direction == ToServer { reader.vector(2)?.0 } else { reader.bytes(2)? };
         let ciphers = just_read(ciphers.len(), reader);
-        let _compression =
-            if direction == ToServer { reader.vector(1)?.0 } else { reader.bytes(usize::from(!is_short))? };
+        let _compression = if direction == ToServer {
+            reader.vector(1)?.0
+        } else {
+            reader.bytes(usize::from(!is_short))?
+        };
         // Extensions are optional, and those before a broken one still count.
         let claimed = reader.length(2).unwrap_or(0);
         let extensions = just_read(reader.bytes(claimed.min(reader.0.len()))?.len(), reader);

@@ -7,7 +7,12 @@ use sanitizer_dataplane::Stats;
 use sanitizer_ids::{Counters, KernelCounts};
 use serde::Serialize;
 
-pub fn stats_record(time: Duration, uptime: Duration, kernel: &Stats, engines: &Counters) -> impl Serialize + use<> {
+pub fn stats_record(
+    time: Duration,
+    uptime: Duration,
+    kernel: &Stats,
+    engines: &Counters,
+) -> impl Serialize + use<> {
     let kernel = KernelCounts {
         seen: Interest::ALL.iter().map(|&interest| kernel.interest(interest)).sum(),
         bypassed: kernel.interest(Interest::None),

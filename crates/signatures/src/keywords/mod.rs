@@ -7,6 +7,7 @@ mod content;
 mod dates;
 mod flow;
 mod general;
+mod network;
 mod packet;
 mod pcre;
 mod position;
@@ -59,6 +60,7 @@ static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
         content::KEYWORDS,
         flow::KEYWORDS,
         general::KEYWORDS,
+        network::KEYWORDS,
         packet::KEYWORDS,
         pcre::KEYWORDS,
         position::KEYWORDS,

@@ -2,7 +2,9 @@
 
 use sanitizer_protocols::{Anomaly, Recognition, RecognitionAnomaly};
 
-use super::{AppProtocol, Buffer, Direction, Field, ProtocolSet};
+use super::{
+    AppProtocol, Buffer, Direction, Field, FlowMeasure, PacketEvent, ProtocolSet, VlanLayer,
+};
 
 /// An inclusive range or its complement. Every `<`, `>=`, `<>` and `!` comes down to this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +49,11 @@ pub enum HeaderCondition {
     IpOption(Option<u8>),
     /// Source and destination address are equal.
     SameIp,
+    Vlan(VlanLayer, Numbers),
+    /// On the packet's flow, with this packet counted.
+    Flow(FlowMeasure, StreamSide, Numbers),
+    /// The packet has raised a decoder event or a stream event, or its checksum has this result.
+    Event(PacketEvent),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +67,10 @@ pub enum HeaderField {
     /// IPv4 only.
     IpId,
     IpProtocol,
+    /// 4 or 6.
+    IpVersion,
+    /// How many tags the frame has.
+    VlanLayers,
     /// In bytes: eight times the header's field.
     FragmentOffset,
     TcpSequence,
@@ -67,6 +78,8 @@ pub enum HeaderField {
     TcpWindow,
     /// The value of the MSS option.
     TcpMss,
+    /// The value of the window scale option.
+    TcpWindowScale,
     IcmpType,
     IcmpCode,
     IcmpId,
