@@ -16,7 +16,7 @@ impl Serialize for Event<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (details, mut event) = (&self.details, serializer.serialize_map(None)?);
         let has_ip = !details.lacks_ip;
-        let shows_ports = has_ip && (details.has_ports || details.ended.is_none());
+        let shows_ports = has_ip && (details.has_ports || !matches!(self.kind, Kind::Flow { .. }));
         members!(event,
             "timestamp": timestamp(self.time),
             "flow_id"?: details.flow.map(|flow| flow.id),

@@ -14,7 +14,10 @@ const TYPES: [&str; 8] = ["flow", "http", "dns", "tls", "ssh", "fileinfo", "anom
 const FACTS: &[(&str, &[&str])] = &[
     ("dns", &["/src_port", "/dns"]),
     ("http", &["/http/hostname", "/http/url", "/http/http_user_agent", "/http/http_refer"]),
-    ("tls", &["/tls/sni", "/tls/version", "/tls/ja3", "/tls/ja3s", "/tls/ja4", "/tls/client_alpns"]),
+    (
+        "tls",
+        &["/tls/sni", "/tls/version", "/tls/ja3", "/tls/ja3s", "/tls/ja4", "/tls/client_alpns"],
+    ),
 ];
 
 /// In one connection of `ndpi-netflix.pcap`, Suricata takes the bytes after a gap for a response
@@ -36,16 +39,26 @@ fn the_public_captures_give_the_same_records() {
             (0..2).for_each(|side| total[side] += of_type(&both[side], name).count());
         }
         for (name, pointers) in FACTS {
-            let facts = |event: &Value| json!([event["community_id"], Vec::from_iter(pointers.iter().map(|it| event.pointer(it)))]);
-            let [ours, theirs] = both.each_ref().map(|all| Vec::from_iter(of_type(all, name).map(facts)));
+            let facts = |event: &Value| {
+                json!([
+                    event["community_id"],
+                    Vec::from_iter(pointers.iter().map(|it| event.pointer(it)))
+                ])
+            };
+            let [ours, theirs] =
+                both.each_ref().map(|all| Vec::from_iter(of_type(all, name).map(facts)));
             let strange = ours.iter().find(|record| !theirs.contains(record));
             assert_eq!(strange, None, "{name} in {path:?}");
         }
-        let hashes = |event: &Value| ["md5", "sha1", "sha256"].map(|it| event["fileinfo"][it].clone());
+        let hashes =
+            |event: &Value| ["md5", "sha1", "sha256"].map(|it| event["fileinfo"][it].clone());
         let theirs = Vec::from_iter(of_type(&both[1], "fileinfo").map(hashes));
         // Suricata cuts a file at 100 KiB.
-        let is_whole = |it: &&Value| it["fileinfo"]["state"] == "CLOSED" && it["fileinfo"]["size"].as_u64() < Some(100 << 10);
-        let strange = of_type(&both[0], "fileinfo").filter(is_whole).find(|it| !theirs.contains(&hashes(it)));
+        let is_whole = |it: &&Value| {
+            it["fileinfo"]["state"] == "CLOSED" && it["fileinfo"]["size"].as_u64() < Some(100 << 10)
+        };
+        let strange =
+            of_type(&both[0], "fileinfo").filter(is_whole).find(|it| !theirs.contains(&hashes(it)));
         assert_eq!(strange, None, "{path:?}");
     }
     println!("{totals:?}");

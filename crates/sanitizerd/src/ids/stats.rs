@@ -5,6 +5,7 @@ use std::time::Duration;
 use sanitizer_abi::steering::Interest;
 use sanitizer_dataplane::Stats;
 use sanitizer_ids::{Counters, KernelCounts};
+use sanitizer_policy::Named;
 use serde::Serialize;
 
 pub fn stats_record(
