@@ -126,7 +126,8 @@ pub trait Transaction {
     /// 0 while a direction has nothing to inspect. It rises whenever there is something new.
     fn revision(&self, direction: Direction) -> u32;
 
-    /// Whether a direction's revision is its last. Every buffer is then `Final`.
+    /// Whether a direction's revision is its last. Every buffer is then `Final`, unless the
+    /// bytes were no message at all and so [have no record](Self::has_record).
     fn is_complete(&self, direction: Direction) -> bool;
 
     fn readiness(&self, buffer: Buffer, direction: Direction) -> Readiness;

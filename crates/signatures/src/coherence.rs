@@ -196,7 +196,7 @@ fn check_order(operations: &[Operation], stored: &mut u64) -> Result<(), Reason>
             Operation::ByteJump(it) => (reading(&it.read, None), None),
             Operation::ByteExtract(it) => (reading(&it.read, None), Some(it.variable)),
             Operation::ByteMath(it) => (reading(&it.read, Some(it.operand)), Some(it.variable)),
-            Operation::Absent { .. } | Operation::Entropy(_) => continue,
+            Operation::Absent { .. } | Operation::Entropy(_) | Operation::Asn1(_) => continue,
             Operation::Base64Decode(it) => {
                 check_order(&it.operations, stored)?;
                 continue;

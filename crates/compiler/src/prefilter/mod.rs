@@ -167,6 +167,7 @@ fn is_punted_anyway(signature: &Signature, protocol: u8) -> bool {
         HeaderCondition::Event(event) => event.checksum() != Some(true),
         HeaderCondition::Masked(..)
         | HeaderCondition::SameIp
+        | HeaderCondition::FtpBounce
         | HeaderCondition::Vlan(..)
         | HeaderCondition::Flow(..) => false,
     };

@@ -61,6 +61,7 @@ impl Step {
                 })
             }
             Operation::Absent { .. } | Operation::Entropy(_) => Some(open(false, 0)),
+            Operation::Asn1(test) => Some(open(test.relative, test.offset.unsigned_abs())),
             Operation::Regex(regex) => Some(open(regex.relative, 0)),
             Operation::IsDataAt { position, relative, .. } => {
                 Some(closed(*relative, size(Some(*position))? + 1))

@@ -131,6 +131,7 @@ fn anchor(inspection: &Inspection) -> Anchor {
                 (fixed_if(from_start(*relative)), false)
             }
             Operation::Absent { .. } | Operation::Entropy(_) => (Anchor::Fixed, false),
+            Operation::Asn1(test) => (fixed_if(from_start(test.relative)), false),
             Operation::ByteTest(test) => (fixed_if(from_start(test.read.relative)), false),
             Operation::ByteJump(jump) => {
                 let to_start = jump.origin == JumpOrigin::BufferStart;
@@ -166,7 +167,10 @@ fn is_provisional(operation: &Operation) -> bool {
         Operation::Length { length, .. } => !length.contains(u64::MAX),
         Operation::ByteJump(jump) => jump.origin == JumpOrigin::BufferEnd,
         Operation::Base64Decode(decode) => decode.operations.iter().any(is_provisional),
-        Operation::ByteTest(_) | Operation::ByteExtract(_) | Operation::ByteMath(_) => false,
+        Operation::Asn1(_)
+        | Operation::ByteTest(_)
+        | Operation::ByteExtract(_)
+        | Operation::ByteMath(_) => false,
     }
 }
 

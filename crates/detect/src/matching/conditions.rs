@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use sanitizer_protocols::Recognition;
+use sanitizer_protocols::{Recognition, ftp};
 use sanitizer_signatures::{
     AppCondition, Buffer, Direction, Endpoint, HeaderCondition, HeaderField, ProtocolView,
     Signature, StreamSide,
@@ -107,6 +107,9 @@ fn holds(condition: HeaderCondition, facts: &Facts<'_>) -> Option<bool> {
         HeaderCondition::FragmentBits(bits) => bits.matches(ipv4()?[6] >> 5),
         HeaderCondition::IpOption(wanted) => {
             options(ipv4()?).any(|(kind, _)| wanted.is_none_or(|wanted| wanted == kind))
+        }
+        HeaderCondition::FtpBounce => {
+            ftp::port_addresses(facts.payload()).any(|it| it != facts.source.ip())
         }
         HeaderCondition::SameIp => facts.source.ip() == facts.destination.ip(),
         HeaderCondition::Vlan(layer, it) => fits_vlan(layer, it, facts)?,

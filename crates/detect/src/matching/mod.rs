@@ -1,5 +1,6 @@
 //! The meaning of a signature's keywords.
 
+mod asn1;
 mod base64;
 mod conditions;
 mod fields;

@@ -5,7 +5,7 @@ use sanitizer_signatures::{
     TestOperator, Value,
 };
 
-use super::{Regexes, base64, numbers, transform};
+use super::{Regexes, asn1, base64, numbers, transform};
 use crate::Counters;
 
 /// How often one inspection of one buffer may go back and try a later occurrence.
@@ -166,6 +166,11 @@ impl<'a> Evaluator<'a> {
                 test(length.contains((buffer.len() - origin(relative)) as u64), relative)
             }
             Operation::Absent { or_else } => test(*or_else, false),
+            Operation::Asn1(it) => {
+                let start = origin(it.relative).checked_add_signed(it.offset as isize);
+                let bytes = start.and_then(|start| buffer.get(start..));
+                test(bytes.is_some_and(|bytes| asn1::has_fault(it, bytes)), it.relative)
+            }
             Operation::Entropy(it) => {
                 let bytes = buffer.get(it.offset..).filter(|rest| !rest.is_empty());
                 let bits = numbers::entropy(bytes.ok_or(Miss::Anywhere)?.iter().take(it.length));

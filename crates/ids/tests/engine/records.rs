@@ -1,7 +1,5 @@
 //! The events for transactions and flows, which need no signatures.
 
-use sanitizer_ids::Records;
-use sanitizer_signatures::AppProtocol;
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -9,9 +7,7 @@ use crate::rig::*;
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
 
 fn recording(rules: &str) -> Rig {
-    let mut rig = Rig::new(rules);
-    rig.engine.set_records(Records { types: "flow,http,dns".parse().unwrap(), payloads: false });
-    rig
+    Rig::new(rules).recording("flow,http,dns")
 }
 
 /// Takes the records so far, and gives these members of each.
@@ -76,4 +72,28 @@ fn none_is_given_unless_it_is_asked_for() {
     rig.send(&talk.data(CLIENT, requests(1).as_bytes()));
     rig.finish();
     assert_eq!((rig.records.len(), rig.engine.counters().parsing.app_transactions), (0, 1));
+}
+
+#[test]
+fn a_flow_that_a_rule_has_passed_has_its_records_and_no_alerts() {
+    let mut rig = recording(
+        "pass tcp any any -> any any (sid:1;)\nalert http any any -> any any (http.uri; content:\"/\"; sid:2;)",
+    );
+    rig.converse(&[requests(1).as_bytes(), OK.as_bytes()]);
+    assert_eq!(rig.finish(), NONE);
+    let shown = ["/http/status", "/flow/action", "/flow/tx_cnt"];
+    assert_eq!(members(&mut rig, &shown), json!([[200, null, null], [null, "pass", 1]]));
+}
+
+#[test]
+fn anomalies_of_parsers_and_of_recognition_have_records() {
+    let mut rig = Rig::new("").recording("anomaly,flow");
+    rig.converse(&[requests(1).as_bytes(), b"SSH-2.0-x\r\n"]);
+    rig.finish();
+    let expected = json!([
+        ["MISSING_HOST_HEADER", "proto_parser", null],
+        ["APPLAYER_MISMATCH_PROTOCOL_BOTH_DIRECTIONS", "proto_detect", null],
+        [null, null, "ssh"],
+    ]);
+    assert_eq!(members(&mut rig, &["/anomaly/event", "/anomaly/layer", "/app_proto_tc"]), expected);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use etherparse::{IpNumber, PacketBuilder, PacketBuilderStep, TcpHeader};
 use sanitizer_ids::{
-    Detector, Engine, EngineGroup, Event, Outcome, Packet, Progress, Settings, Sink, Way,
+    Detector, Engine, EngineGroup, Event, Outcome, Packet, Progress, Records, Settings, Sink, Way,
 };
 use sanitizer_signatures::{Source, Variables, load};
 use serde_json::Value;
@@ -65,6 +65,21 @@ impl Rig {
         let (time, (inline, way, alerts, records, proofs)) =
             (Duration::from_secs(1_700_000_000), Default::default());
         Self { engine, time, inline, way, alerts, records, proofs }
+    }
+
+    /// Gives these types of record too.
+    pub fn recording(mut self, types: &str) -> Self {
+        self.engine.set_records(Records { types: types.parse().unwrap(), payloads: false });
+        self
+    }
+
+    /// A connection on which the client and the server take turns.
+    pub fn converse(&mut self, messages: &[&[u8]]) -> Talk {
+        let mut talk = self.connect(Talk::new());
+        for (turn, message) in messages.iter().enumerate() {
+            message.chunks(1_400).for_each(|piece| _ = self.send(&talk.data(turn % 2, piece)));
+        }
+        talk
     }
 
     pub fn send(&mut self, frame: &[u8]) -> Outcome {

@@ -44,16 +44,69 @@ fn each_message_of_a_stream_is_a_transaction() {
     let session = Session::cut_everywhere(DNS, &ordinary());
     assert_eq!(session.texts(0, ToServer, dns::QUERY), ["Example.org"]);
     assert_eq!(session.texts(1, ToServer, dns::QUERY), ["a.b", "c"]);
-    assert_eq!(session.seen.len(), 2, "an answer has no dns.query");
-    let query = json!([{
-        "type": "query", "id": 7, "rrname": "Example.org", "rrtype": "TXT", "tx_id": 0, "opcode": 0,
-    }]);
-    assert_eq!(session.described[&0]["dns"]["query"], query);
-    let answer = json!({
-        "version": 2, "type": "answer", "id": 7, "flags": "8183", "qr": true, "rd": true,
-        "ra": true, "opcode": 0, "rrname": "Example.org", "rrtype": "TXT", "rcode": "NXDOMAIN",
+    assert!(session.texts(2, ToClient, dns::QUERY).is_empty());
+    assert_eq!(session.texts(2, ToClient, dns::QUESTION_NAMES), ["Example.org"]);
+    let response = json!({
+        "version": 3, "type": "response", "tx_id": 2, "id": 7, "flags": "8183", "qr": true,
+        "rd": true, "ra": true, "opcode": 0, "rcode": "NXDOMAIN",
+        "queries": [{"rrname": "Example.org", "rrtype": "TXT"}],
     });
-    assert_eq!(session.described[&2]["dns"]["answer"], answer);
+    assert_eq!(session.described[&2]["dns"], response);
+    assert_eq!(session.described[&0]["dns"]["type"], "request");
+}
+
+/// A response about `a.org`, with these records in its three sections.
+fn response(sections: [&[(u16, &[u8])]; 3]) -> Vec<u8> {
+    let mut message = query(&["a.org"]);
+    message[2] = 0x80;
+    for (place, records) in sections.into_iter().enumerate() {
+        message[7 + 2 * place] = records.len() as u8;
+        for (kind, data) in records {
+            message.extend([0xc00c, *kind, 1, 0, 60].into_iter().flat_map(u16::to_be_bytes));
+            message.extend(framed(data));
+        }
+    }
+    message
+}
+
+#[test]
+fn each_section_has_its_records_and_names() {
+    let answers: &[(u16, &[u8])] = &[
+        (5, b"\x01w\xc0\x0c"),
+        (1, &[192, 0, 2, 1]),
+        (16, b"\x01a\x01\xff"),
+        (28, &[1; 16]),
+        (999, b"?"),
+    ];
+    let authority = [&b"\x02ns\xc0\x0c\0"[..], &[0; 19], &[5]].concat();
+    let message = response([answers, &[(6, &authority)], &[(41, b""), (41, b"\0\x0a\0\x01\xab")]]);
+    let session = Session::cut_everywhere(DNS, &vec![(ToClient, framed(&message))]);
+    let dns = &session.described[&0]["dns"];
+    let grouped = json!({
+        "CNAME": ["w.a.org"], "A": ["192.0.2.1"], "TXT": ["a", "\\xff"],
+        "AAAA": ["0101:0101:0101:0101:0101:0101:0101:0101"],
+    });
+    assert_eq!(dns["grouped"], grouped);
+    assert_eq!(dns["answers"][5], json!({"rrname": "a.org", "rrtype": "999", "ttl": 60}));
+    let soa = &dns["authorities"][0]["soa"];
+    assert_eq!(json!([soa["mname"], soa["minimum"]]), json!(["ns.a.org", 5]));
+    assert_eq!(dns["additionals"][0]["opt"], json!([{"code": 10, "data": "ab"}]));
+    let mut names = session.texts(0, ToClient, dns::RESPONSE_NAMES);
+    names.retain(|name| name != "a.org");
+    assert_eq!(names, ["w.a.org", "ns.a.org"]);
+    assert_eq!(session.texts(0, ToClient, dns::ANSWER_NAMES).len(), 5);
+}
+
+#[test]
+fn a_broken_record_hides_nothing_before_it() {
+    let faults = ["malformed_data", "invalid_authorities", "invalid_additionals"];
+    for (place, fault) in faults.into_iter().enumerate() {
+        let mut sections: [&[(u16, &[u8])]; 3] = [&[]; 3];
+        sections[place] = &[(1, &[192, 0, 2, 1]), (5, b"\x09cut")];
+        let session = Session::cut_everywhere(DNS, &vec![(ToClient, framed(&response(sections)))]);
+        assert_eq!(session.anomalies[&0], [fault]);
+        assert!(session.described[&0].to_string().contains("192.0.2.1"));
+    }
 }
 
 #[test]
@@ -63,7 +116,9 @@ fn pointers_are_followed_but_not_for_ever() {
     assert_eq!(session.texts(0, ToServer, dns::QUERY), ["a.org", "www.a.org"]);
 
     let session = datagram(&[&header(0, 1)[..], b"\xc0\x0c\0\x01\0\x01"].concat());
-    assert_eq!((session.counters().app_errors, session.counters().app_transactions), (1, 0));
+    assert_eq!(session.anomalies[&0], ["infinite_loop"]);
+    let session = datagram(&[&header(0, 1)[..], b"\xc0\x0e\xc0\x0c\0\x01\0\x01"].concat());
+    assert_eq!(session.anomalies[&0], ["too_many_labels", "name_too_long"]);
 }
 
 #[test]
@@ -72,7 +127,7 @@ fn endless_questions_are_cut() {
     let session =
         datagram(&[header(0, 5001), first, b"\xc0\x0c\0\x01\0\x01".repeat(5000)].concat());
     assert_eq!(session.counters().app_limit_hits, 1);
-    assert_eq!(session.bytes(0, ToServer, dns::QUERY).concat().len(), 32 * 1024);
+    assert_eq!(session.bytes(0, ToServer, dns::QUERY).concat().len(), 32 * 1025);
 }
 
 #[test]
@@ -90,5 +145,5 @@ fn the_opcode_is_tested() {
     let mut session = Session::new(DNS, Transport::Udp, false);
     session.parser.feed(ToServer, &header(5 << 11, 0), &mut session.counters);
     let update = session.parser.transaction(0).unwrap();
-    assert_eq!([ToServer, ToClient].map(|way| update.number(dns::OPCODE, way)), [Some(5), None]);
+    assert_eq!([ToServer, ToClient].map(|way| update.number(dns::OPCODE, way, 0)), [Some(5), None]);
 }

@@ -15,6 +15,16 @@ use crate::session::{Script, Session};
 
 const BODY_LIMIT: usize = 100 << 10;
 const PAGE: &str = "<html>a page, a page, a page</html>";
+const BROTLI_PAGE: &str = "1b2200f81da7c39a1b730f97206170f552962c3c6759c824faa4032c98e46246ee2801";
+const BROTLI_OF_GZIP: &str =
+    "0b13801f8b0800000000000003b3c928c9cdb14b5428484c4fd55140a56df4c192002efc689d2300000003";
+const BROTLI_OF_10_MIB: &str = "cbffff3ff82700e2b14020f7fe2fffff3ff04f00c4611180eefd07";
+
+fn zstandard(data: &[u8]) -> Vec<u8> {
+    let mut compressed = Vec::with_capacity(zstd_safe::compress_bound(data.len()));
+    zstd_safe::compress(&mut compressed, data, 1).unwrap();
+    compressed
+}
 
 fn gzip(data: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
@@ -69,6 +79,11 @@ fn bodies_are_expanded_whatever_their_label() {
         ("x-gzip", zlib),
         ("gzip", page.into()),
         ("identity", page.into()),
+        ("br", hex::decode(BROTLI_PAGE).unwrap()),
+        ("gzip, br", hex::decode(BROTLI_OF_GZIP).unwrap()),
+        ("zstd", zstandard(page)),
+        ("zstd", [zstandard(&page[..9]), zstandard(&page[9..])].concat()),
+        ("zstd", page.into()),
     ];
     for (coding, body) in cases {
         let request = message("POST / HTTP/1.1", &format!("Content-Encoding: {coding}"), &body);
@@ -112,6 +127,36 @@ fn bombs_stop_at_the_limit_and_the_next_response_is_read() {
         assert!(session.peak_memory < 3 * BODY_LIMIT, "{}", session.peak_memory);
         session.expect(1, ToClient, &[(Buffer::FILE_DATA, "next")]);
     }
+}
+
+#[test]
+fn the_bombs_of_newer_codings_stop_there_too() {
+    let bombs =
+        [("br", hex::decode(BROTLI_OF_10_MIB).unwrap()), ("zstd", zstandard(&vec![0; 10 << 20]))];
+    for (coding, bomb) in bombs {
+        let session = Session::in_pieces(HTTP, &vec![(ToClient, response(coding, &bomb))], 7);
+        assert_eq!(session.bytes(0, ToClient, Buffer::FILE_DATA).concat().len(), BODY_LIMIT);
+        assert!(session.bytes(0, ToClient, Buffer::FILE_MD5).is_empty());
+        assert_eq!(session.counters().decompression_limit_hits, 1);
+    }
+}
+
+#[test]
+fn a_part_without_data_hides_no_file_behind_it() {
+    let part = |name| format!("--e\r\nContent-Disposition: form-data; filename={name}\r\n\r\n");
+    let form = format!("{}{}text\r\n--e--", part("empty"), part("second"));
+    let request = message(
+        "POST / HTTP/1.1",
+        "Content-Type: multipart/form-data; boundary=e",
+        form.as_bytes(),
+    );
+    let session = exchange(request, "");
+    assert_eq!(session.texts(0, ToServer, Buffer::FILE_NAME), ["empty", "second"]);
+    let hashes = session.bytes(0, ToServer, Buffer::FILE_MD5).iter().map(hex::encode);
+    assert_eq!(
+        Vec::from_iter(hashes),
+        ["d41d8cd98f00b204e9800998ecf8427e", "1cb251ec0d568de6a929b520c4aed8d1"]
+    );
 }
 
 #[test]

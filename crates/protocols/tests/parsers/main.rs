@@ -3,6 +3,7 @@
 mod detection;
 mod dns;
 mod http;
+mod http_anomalies;
 mod http_bodies;
 mod mutation;
 mod session;

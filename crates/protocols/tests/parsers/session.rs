@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sanitizer_protocols::{AppProtocol, Buffer, Direction};
-use sanitizer_protocols::{Counters, Endpoints, Parser, Readiness, Transport};
+use sanitizer_protocols::{Counters, Endpoints, Needs, Parser, Readiness, Transport};
 use serde_json::{Map, Value, json};
 
 /// Pieces of a conversation, in order.
@@ -20,6 +20,9 @@ pub struct Session {
     /// The latest values of each buffer of each transaction and direction.
     pub seen: BTreeMap<(u64, usize, Buffer), Vec<Vec<u8>>>,
     pub described: BTreeMap<u64, Value>,
+    /// The names of those of each transaction.
+    pub anomalies: BTreeMap<u64, Vec<&'static str>>,
+    protocol: AppProtocol,
     pub peak_memory: usize,
     revisions: BTreeMap<(u64, usize), u32>,
     finals: BTreeMap<(u64, usize, Buffer), Vec<Vec<u8>>>,
@@ -32,6 +35,8 @@ impl Session {
             counters: Counters::default(),
             seen: BTreeMap::new(),
             described: BTreeMap::new(),
+            anomalies: BTreeMap::new(),
+            protocol,
             peak_memory: 0,
             revisions: BTreeMap::new(),
             finals: BTreeMap::new(),
@@ -39,7 +44,9 @@ impl Session {
     }
 
     pub fn tcp(protocol: AppProtocol) -> Self {
-        Self::new(protocol, Transport::Tcp, false)
+        let mut session = Self::new(protocol, Transport::Tcp, false);
+        session.parser.provide(Needs { whole_files: true, anomalies: true });
+        session
     }
 
     /// A whole connection, in pieces of at most `size` bytes.
@@ -59,6 +66,7 @@ impl Session {
         let check = |cut: Self, how: &str| {
             assert_eq!(cut.seen, whole.seen, "{how}");
             assert_eq!(cut.described, whole.described, "{how}");
+            assert_eq!(cut.anomalies, whole.anomalies, "{how}");
             assert_eq!(cut.counters(), whole.counters(), "{how}");
             assert_eq!(cut.parser.status(), whole.parser.status(), "{how}");
         };
@@ -111,7 +119,8 @@ impl Session {
                     let values = (0..).map_while(|n| transaction.buffer(buffer, direction, n));
                     let values: Vec<_> = values.map(<[u8]>::to_vec).collect();
                     let readiness = transaction.readiness(buffer, direction);
-                    assert!(readiness == Readiness::Final || !transaction.is_complete(direction));
+                    let is_over = transaction.is_complete(direction) && transaction.has_record();
+                    assert!(readiness == Readiness::Final || !is_over);
                     if readiness == Readiness::Final {
                         let first = self.finals.entry(key).or_insert_with(|| values.clone());
                         assert_eq!(*first, values, "{buffer:?} changed after it was final");
@@ -126,6 +135,9 @@ impl Session {
                 let mut alert = Map::new();
                 transaction.describe(&mut |key, value| _ = alert.insert(key.into(), json!(value)));
                 self.described.insert(id, alert.into());
+                let found = Direction::BOTH.into_iter().flat_map(|it| transaction.anomalies(it));
+                let names = self.protocol.descriptor().anomalies;
+                self.anomalies.insert(id, found.map(|it| names[usize::from(it.0)]).collect());
                 complete.push(id);
             }
         }

@@ -37,7 +37,7 @@ fn client_hello(version: u16, ciphers: &[u16], extensions: &[(u16, Vec<u8>)]) ->
 }
 
 fn certificate() -> Vec<u8> {
-    let mut parameters = CertificateParams::default();
+    let mut parameters = CertificateParams::new(["a.example".into(), "192.0.2.1".into()]).unwrap();
     parameters.distinguished_name = DistinguishedName::new();
     parameters.distinguished_name.push(DnType::CountryName, "LT");
     parameters.distinguished_name.push(DnType::CommonName, "example.org");
@@ -99,6 +99,7 @@ fn a_handshake_fills_its_buffers_and_the_alert() {
         "subject": "C=LT, CN=example.org", "issuerdn": "C=LT, CN=example.org", "serial": "00:AB:01",
         "fingerprint": digest.join(":"),
         "notbefore": "1975-01-01T00:00:00", "notafter": "4096-01-01T00:00:00",
+        "subjectaltname": ["a.example", "192.0.2.1"], "ja4": "t10d120300_d94e65cdb899_c2f961105e84",
         "sni": "Example.org", "version": "TLS 1.2",
         "ja3": {"hash": client[3].1, "string": ja3},
         "ja3s": {"hash": server[1].1, "string": server[0].1},
@@ -129,7 +130,7 @@ fn versions_and_states_follow_the_hellos() {
         let mut session = Session::tcp(TLS);
         let shown = |session: &Session, direction| {
             let handshake = session.parser.transaction(0).unwrap();
-            [tls::VERSION, tls::STATES].map(|field| handshake.number(field, direction).unwrap())
+            [tls::VERSION, tls::STATES].map(|field| handshake.number(field, direction, 0).unwrap())
         };
         session.feed(ToServer, &first);
         assert_eq!(shown(&session, ToServer), [offered, tls::State::ClientHello as u64]);
@@ -156,4 +157,48 @@ fn a_huge_message_is_cut_and_its_first_certificate_read() {
     session.expect(0, ToClient, &[(tls::CERTIFICATE_SERIAL, "00:AB:01")]);
     assert_eq!(session.counters().app_limit_hits, 1);
     assert!(session.peak_memory < 140_000, "{}", session.peak_memory);
+}
+
+/// The example of JA4's authors, with GREASE added.
+#[test]
+fn ja4_sorts_ciphers_and_extensions() {
+    let ciphers = [
+        0x2a2a, 0x1301, 0x1302, 0x1303, 0xc02b, 0xc02f, 0xc02c, 0xc030, 0xcca9, 0xcca8, 0xc013,
+        0xc014, 0x009c, 0x009d, 0x002f, 0x0035,
+    ];
+    let algorithms = [0x0403, 0x0804, 0x0401, 0x0503, 0x0805, 0x0501, 0x0806, 0x0601];
+    let mut extensions = vec![
+        (0, vector(2, &[vec![0], vector(2, b"a")].concat())),
+        (16, vector(2, &[vector(1, b"h2"), vector(1, b"http/1.1")].concat())),
+        (43, vector(1, &words(&[0x3a3a, 0x0304, 0x0303]))),
+        (13, vector(2, &words(&algorithms))),
+    ];
+    let others = [0x4a4a, 0x1b, 0x33, 0x4469, 0x17, 0x2d, 5, 0x23, 0x12, 0xff01, 0x0b, 0x0a, 0x15];
+    extensions.extend(others.map(|kind| (kind, Vec::new())));
+    let hello = record(22, &client_hello(0x0303, &ciphers, &extensions));
+    let session = Session::cut_everywhere(TLS, &vec![(ToServer, hello)]);
+    session.expect(0, ToServer, &[(tls::JA4_HASH, "t13d1516h2_8daaf6152771_e5627efa2ab1")]);
+    assert_eq!(session.texts(0, ToServer, tls::ALPN), ["h2", "http/1.1"]);
+}
+
+#[test]
+fn anomalies_are_found_before_and_after_the_change_of_cipher() {
+    let found = |script: Script| {
+        Vec::from_iter(Session::cut_everywhere(TLS, &script).anomalies.into_values().flatten())
+    };
+    let after = |steps: usize, rest: Script| [&ordinary()[..steps], &rest].concat();
+    let beat = |claimed: u8, length| record(24, &[vec![1, 0, claimed], vec![0; length]].concat());
+    assert_eq!(found(ordinary()), [""; 0]);
+    assert_eq!(found(after(2, vec![(ToServer, beat(4, 20)), (ToClient, beat(4, 20))])), [""; 0]);
+    assert_eq!(found(after(2, vec![(ToServer, beat(200, 0))])), ["OVERFLOW_HEARTBEAT_MESSAGE"]);
+    assert_eq!(found(after(2, vec![(ToServer, beat(4, 5))])), ["INVALID_HEARTBEAT_MESSAGE"]);
+    let leak = vec![(ToClient, record(20, &[1])), (ToServer, beat(0, 20)), (ToClient, beat(0, 90))];
+    assert_eq!(found(after(3, leak)), ["DATALEAK_HEARTBEAT_MISMATCH"]);
+    let junk = vec![(ToServer, b"GET / HTTP/1.1".into())];
+    assert_eq!(found(after(3, junk)), ["INVALID_RECORD_TYPE", "INVALID_SSL_RECORD"]);
+    assert_eq!(found(handshake(b"\x30\x03abc"))[1..], ["INVALID_HANDSHAKE_MESSAGE"]);
+    let name = |kind: u8| (0, vector(2, &[vec![kind], vector(2, b"a")].concat()));
+    let hello = |names: &[_]| vec![(ToServer, record(22, &client_hello(0x0303, &[47], names)))];
+    assert_eq!(found(hello(&[name(0), name(0)])), ["MULTIPLE_SNI_EXTENSIONS"]);
+    assert_eq!(found(hello(&[name(1)])), ["INVALID_SNI_TYPE"]);
 }

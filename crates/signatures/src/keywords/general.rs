@@ -4,7 +4,7 @@ use super::Keyword::{Flag, Valued};
 use super::{Table, look_up};
 use crate::draft::Draft;
 use crate::values::{Parsed, choice, expected, number, set_once, string, unquoted};
-use crate::{Target, Threshold, thresholds};
+use crate::{Target, Threshold, ThresholdKind, thresholds};
 
 pub const KEYWORDS: Table = &[
     ("msg", Valued(message)),
@@ -97,8 +97,16 @@ fn alert(draft: &mut Draft) -> Parsed {
 }
 
 fn limit(draft: &mut Draft, threshold: Threshold) -> Parsed {
-    set_once(&mut draft.signature.threshold, threshold)
-        .map_err(|_| "a rule may have only one threshold or detection_filter".into())
+    // ET Open has one that lets every match through beside another.
+    let is_idle = |it: &Threshold| it.kind == ThresholdKind::Threshold && it.rate.count == 1;
+    match &mut draft.signature.threshold {
+        Some(_) if is_idle(&threshold) => {}
+        Some(earlier) if !is_idle(earlier) => {
+            return Err("a rule may have only one threshold or detection_filter".into());
+        }
+        setting => *setting = Some(threshold),
+    }
+    Ok(())
 }
 
 fn reference(_: &mut Draft, value: &str) -> Parsed {

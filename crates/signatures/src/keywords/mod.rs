@@ -1,6 +1,7 @@
 //! The options of a rule. Each module has the table and the code of one family of keywords.
 
 mod application;
+mod asn1;
 mod buffers;
 mod bytes;
 mod content;
@@ -55,6 +56,7 @@ static DECLARED: LazyLock<Vec<(&str, Keyword)>> =
 static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
     let tables = [
         application::KEYWORDS,
+        asn1::KEYWORDS,
         buffers::KEYWORDS,
         bytes::KEYWORDS,
         content::KEYWORDS,

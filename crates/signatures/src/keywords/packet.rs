@@ -22,6 +22,7 @@ pub const KEYWORDS: Table = &[
     ("fragbits", Valued(fragment_bits)),
     ("fragoffset", Valued(fragment_offset)),
     ("sameip", Flag(|draft| require(draft, HeaderCondition::SameIp))),
+    ("ftpbounce", Flag(|draft| require(draft, HeaderCondition::FtpBounce))),
     ("flags", Valued(tcp_flags)),
     ("tcp.flags", Valued(tcp_flags)),
     ("seq", Field(HeaderField::TcpSequence, LONG)),

@@ -49,6 +49,8 @@ pub enum HeaderCondition {
     IpOption(Option<u8>),
     /// Source and destination address are equal.
     SameIp,
+    /// The payload has an FTP `PORT` command that names another address than the source.
+    FtpBounce,
     Vlan(VlanLayer, Numbers),
     /// On the packet's flow, with this packet counted.
     Flow(FlowMeasure, StreamSide, Numbers),

@@ -18,8 +18,9 @@ pub use condition::{
 };
 pub use network::{Checks, FlowMeasure, PacketEvent, VlanLayer};
 pub use payload::{
-    Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding, Entropy,
-    FastPattern, Inspection, JumpOrigin, MathOperator, Operation, TestOperator, Value, Variable,
+    Asn1, Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding,
+    Entropy, FastPattern, Inspection, JumpOrigin, MathOperator, Operation, TestOperator, Value,
+    Variable,
 };
 pub use regex::{Capture, Keeper, Regex, RegexFlags};
 pub use sanitizer_protocols::{AppProtocol, Buffer, Direction, Field, ProtocolSet};

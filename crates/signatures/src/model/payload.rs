@@ -60,6 +60,7 @@ pub enum Operation {
         or_else: bool,
     },
     Entropy(Box<Entropy>),
+    Asn1(Box<Asn1>),
     ByteTest(Box<ByteTest>),
     ByteJump(Box<ByteJump>),
     ByteExtract(Box<ByteExtract>),
@@ -160,6 +161,19 @@ impl Content {
         };
         self.fast_bytes().iter().map(weight).sum()
     }
+}
+
+/// Some object of BER, from an offset on, has one of these faults. It leaves the cursor alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Asn1 {
+    pub offset: i64,
+    pub relative: bool,
+    /// More bits are to be ignored than there are.
+    pub bit_strings: bool,
+    /// A number has more than 256 digits.
+    pub reals: bool,
+    /// An object is longer than this.
+    pub longest: Option<usize>,
 }
 
 /// Shannon's, in bits for each byte. It leaves the cursor alone.
