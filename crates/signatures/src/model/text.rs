@@ -9,7 +9,7 @@ use crate::references::Schemes;
 
 /// The text of a rule, with its lines joined. It shares the bytes of its [`Source`](crate::Source).
 ///
-/// All texts are equal, so that signatures are equal if they mean the same.
+/// All texts are equal, also in their `Debug` form, so that signatures are equal if they mean the same.
 #[derive(Clone, Default)]
 pub struct RuleText {
     whole: Arc<str>,
@@ -56,6 +56,6 @@ impl PartialEq for RuleText {
 
 impl fmt::Debug for RuleText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.as_str().fmt(f)
+        f.debug_struct("RuleText").finish_non_exhaustive()
     }
 }
