@@ -32,6 +32,8 @@ impl Store {
         self.interfaces()?;
         self.signature_sources()?;
         self.signature_overrides()?;
+        self.indicator_tables()?;
+        self.indicator_changes()?;
         self.offloads()?;
         Setting::ALL.iter().try_for_each(|&setting| self.setting(setting).map(drop))
     }

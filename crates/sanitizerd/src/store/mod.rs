@@ -3,6 +3,7 @@
 mod backup;
 mod health;
 mod history;
+mod indicators;
 pub mod messages;
 mod offloads;
 mod sets;
@@ -16,16 +17,18 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_dataplane::Mode;
+use sanitizer_indicators::Kind;
 use sanitizer_policy::Named;
 
 use crate::model::{Bundle, Commit, Overrides, Receipt};
 use health::Health;
 pub use history::History;
+pub use indicators::IndicatorEdit;
 use messages::Stored;
 pub use sets::SetEdit;
 
 /// Rises when an older daemon could misread the store, such as when rules gain a field.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 /// "SANI", which marks the file as ours.
 const APPLICATION_ID: u32 = 0x5341_4e49;
 pub const MAX_RECEIPTS: u32 = 1000;
@@ -98,6 +101,7 @@ pub enum Edit<'a> {
     PutSignatureSource(&'a Bundle),
     ForgetSignatureSource(&'a str),
     PutSignatureOverrides(&'a Overrides),
+    Indicators { list: &'a str, kind: Kind, edit: IndicatorEdit<'a> },
 }
 
 /// Clones share one connection, and take turns at it.
@@ -261,11 +265,15 @@ fn create(path: &Path) -> rusqlite::Result<Connection> {
 
 /// Brings a store to the current format, in one transaction or as a part of an open one.
 fn migrate(db: &Connection) -> rusqlite::Result<()> {
-    if db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? == FORMAT_VERSION {
+    let format = db.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?;
+    if format == FORMAT_VERSION {
         return Ok(());
     }
     db.execute_batch("SAVEPOINT migration")?;
-    for schema in [signatures::SCHEMA, sets::SCHEMA, sets::SCHEMA_2] {
+    // Each with the format that has brought it.
+    let schemas =
+        [(2, signatures::SCHEMA), (2, sets::SCHEMA), (2, sets::SCHEMA_2), (3, indicators::SCHEMA)];
+    for (_, schema) in schemas.into_iter().filter(|&(since, _)| since > format) {
         db.execute_batch(schema)?;
     }
     db.pragma_update(None, "user_version", FORMAT_VERSION)?;
@@ -313,6 +321,7 @@ fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
         Edit::PutSignatureSource(bundle) => signatures::put_source(db, bundle),
         Edit::ForgetSignatureSource(name) => signatures::forget_source(db, name),
         Edit::PutSignatureOverrides(overrides) => signatures::put_overrides(db, overrides),
+        Edit::Indicators { list, kind, edit } => indicators::apply(db, list, kind, edit),
     }
 }
 
