@@ -15,6 +15,7 @@ use crate::v1::alert_service_client::AlertServiceClient;
 use crate::v1::capture_service_client::CaptureServiceClient;
 use crate::v1::daemon_service_client::DaemonServiceClient;
 use crate::v1::flow_service_client::FlowServiceClient;
+use crate::v1::indicator_service_client::IndicatorServiceClient;
 use crate::v1::offload_service_client::OffloadServiceClient;
 use crate::v1::policy_service_client::PolicyServiceClient;
 use crate::v1::set_service_client::SetServiceClient;
@@ -193,6 +194,25 @@ impl Client {
         let response =
             self.signatures().upload_signature_source(tokio_stream::iter(messages)).await?;
         Ok(response.into_inner().result.unwrap_or_default())
+    }
+
+    pub fn indicators(&self) -> IndicatorServiceClient<Transport> {
+        IndicatorServiceClient::new(self.transport()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    /// Replaces an indicator list with a file's content, whatever its size.
+    pub async fn replace_indicator_list(
+        &self,
+        start: v1::replace_indicator_list_request::Start,
+        content: &[u8],
+    ) -> Result<v1::ReplaceIndicatorListResponse, Status> {
+        use v1::ReplaceIndicatorListRequest as Part;
+        let first = Part { start: Some(start), content: Vec::new() };
+        let pieces = content.chunks(parts::PART_BYTES);
+        let rest = pieces.map(|piece| Part { start: None, content: piece.to_vec() });
+        let messages: Vec<_> = [first].into_iter().chain(rest).collect();
+        let mut service = self.indicators();
+        Ok(service.replace_indicator_list(tokio_stream::iter(messages)).await?.into_inner())
     }
 
     pub fn sets(&self) -> SetServiceClient<Transport> {

@@ -66,7 +66,7 @@ impl Failure {
             InvalidField | UnknownField | RequestIdReused => Code::InvalidArgument,
             RuleNotFound | RevisionNotFound | InterfaceNotFound => Code::NotFound,
             SignatureNotFound | SourceNotFound => Code::NotFound,
-            SetNotFound => Code::NotFound,
+            SetNotFound | IndicatorListNotFound => Code::NotFound,
             SetInUse | SuspectList | NoEarlierList | OwnerFollowsFleet => Code::FailedPrecondition,
             RuleExists => Code::AlreadyExists,
             EtagMismatch => Code::Aborted,

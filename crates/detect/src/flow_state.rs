@@ -57,6 +57,12 @@ impl DetectionState {
         state::mask(keys.copied())
     }
 
+    /// The bits in such a mask for the sides whose first packet some rule waits for.
+    pub fn awaited_first_packets(&self, flow: &Flow, detector: &Detector) -> u64 {
+        let ends = (0..2).filter(|&end| detector.awaits_first_packets && !self.was_introduced[end]);
+        ends.fold(0, |mask, end| mask | state::awaiting_first(flow.parties.direction(end)))
+    }
+
     /// Takes note of what a parser has changed. Returns whether there is news in this direction.
     pub fn note_updates(
         &mut self,

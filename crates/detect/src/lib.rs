@@ -22,4 +22,5 @@ pub use detector::Detector;
 pub use facts::{Facts, FlowFacts};
 pub use flow_state::DetectionState;
 pub use inspect::{Inspector, Match};
+pub use sanitizer_indicators::Contexts;
 pub use workspace::Workspace;

@@ -89,6 +89,7 @@ impl Serialize for Matched<'_> {
             "severity": signature.priority,
             "source"?: roles.map(|[attacker, _]| end(attacker)),
             "target"?: roles.map(|[_, target]| end(target)),
+            "context"?: details.context,
             "metadata"?: Grouped::of(&signature.metadata),
         );
         alert.end()

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use sanitizer_detect::Match;
+use sanitizer_detect::{Contexts, Match};
 use sanitizer_flows::{EndReason, Flow, FlowSummary};
 use sanitizer_protocols::{AppProtocol, Recognition, Transaction};
 use sanitizer_signatures::Signature;
@@ -58,11 +58,12 @@ pub(crate) struct Details<'a> {
     pub icmp_type_and_code: Option<(u8, u8)>,
     pub flow: Option<FlowSummary>,
     pub transaction: Option<&'a dyn Transaction>,
+    pub context: Option<&'a Contexts>,
 }
 
 impl<'a> Event<'a> {
     pub fn of_match(found: &Match<'a>) -> Self {
-        let Match { signature, facts, blocked, interface, recognition, transaction } = *found;
+        let Match { signature, facts, blocked, interface, recognition, transaction, .. } = *found;
         let established_tcp = facts.flow.is_some_and(|flow| flow.verified);
         let icmp = facts.datagram().and_then(|datagram| datagram.icmp_header());
         Self {
@@ -81,6 +82,7 @@ impl<'a> Event<'a> {
                 icmp_type_and_code: icmp.map(|header| (header[0], header[1])),
                 flow: facts.flow.map(|flow| flow.summary),
                 transaction,
+                context: found.context,
             },
         }
     }

@@ -76,6 +76,7 @@ impl Bypass {
             app_protocol: application.recognition.protocol(),
             ignores_payload: flow.ignores_payload(),
             variables: detection.required_variables(detector)
+                | detection.awaited_first_packets(flow, detector)
                 | if is_seeking { SEEKING } else { 0 },
         })
     }

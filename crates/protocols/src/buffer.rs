@@ -43,9 +43,15 @@ impl Buffer {
     pub const UDP_HEADER: Buffer = Buffer::of_packet("udp.hdr");
     pub const ICMPV4_HEADER: Buffer = Buffer::of_packet("icmpv4.hdr");
     pub const ICMPV6_HEADER: Buffer = Buffer::of_packet("icmpv6.hdr");
+    /// The 4 or 16 bytes of an address.
+    pub const IP_SOURCE: Buffer = Buffer::of_packet("ip.src");
+    pub const IP_DESTINATION: Buffer = Buffer::of_packet("ip.dst");
     /// A file that is transferred, decompressed.
     pub const FILE_DATA: Buffer = Buffer::new("file.data").repeated();
     pub const FILE_NAME: Buffer = Buffer::new("file.name").repeated();
+    pub const FILE_MD5: Buffer = Buffer::new("file.md5").repeated();
+    pub const FILE_SHA1: Buffer = Buffer::new("file.sha1").repeated();
+    pub const FILE_SHA256: Buffer = Buffer::new("file.sha256").repeated();
 }
 
 impl Buffer {
@@ -86,6 +92,8 @@ impl Buffer {
                 Buffer::UDP_HEADER,
                 Buffer::ICMPV4_HEADER,
                 Buffer::ICMPV6_HEADER,
+                Buffer::IP_SOURCE,
+                Buffer::IP_DESTINATION,
             ];
             all.extend(AppProtocol::all().flat_map(|protocol| protocol.descriptor().buffers));
             all.sort_unstable_by_key(|buffer| buffer.name);
@@ -93,6 +101,11 @@ impl Buffer {
             all
         });
         &ALL
+    }
+
+    /// It is the same for all packets that go one way in a flow.
+    pub fn is_address(self) -> bool {
+        matches!(self, Self::IP_SOURCE | Self::IP_DESTINATION)
     }
 
     pub fn providers(self) -> ProtocolSet {

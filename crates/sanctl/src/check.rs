@@ -17,7 +17,7 @@ pub struct Check {
     /// A policy; - for standard input
     #[arg(short, long, value_name = "FILE", group = "input")]
     file: Option<PathBuf>,
-    /// Snort or Suricata rules: files, or folders' *.rules; may be repeated
+    /// Snort or Suricata rules: files, folders' *.rules, or .tar.gz; or a suricata.yaml for its vars
     #[arg(long, value_name = "FILE_OR_DIR", num_args = 1.., group = "input")]
     signatures: Vec<PathBuf>,
     /// Set a variable of the rules, as for the daemon; may be repeated
@@ -57,9 +57,11 @@ impl Check {
     }
 
     fn load(&self) -> Result<Loaded> {
-        let variables = Variables::new(&self.variables).context("--var")?;
+        let sources = files::read(&self.signatures)?;
+        let variables = Variables::with_sources(&sources, &self.variables);
+        let variables = variables.context(Variables::origin(&sources))?;
         variables.warnings().for_each(|warning| eprintln!("warning: --var: {warning}"));
-        let loaded = sanitizer_signatures::load(&files::read(&self.signatures)?, &variables);
+        let loaded = sanitizer_signatures::load(&sources, &variables);
         loaded.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(loaded)
     }
@@ -93,9 +95,10 @@ fn describe(Loaded { signatures, refused, .. }: &Loaded) -> Findings {
             let sid = sid.map(|sid| sid.to_string()).unwrap_or_default();
             [format!("{file}:{line}"), sid, reason.to_string()]
         });
+    let reasons = kinds.iter().map(|(kind, all)| json!({"reason": kind, "count": all.len()}));
     let counted = kinds.iter().map(|(kind, all)| [all.len().to_string(), kind.clone()]);
     Findings {
-        json: json!({"loaded": signatures.len(), "refused": listed.collect::<Vec<_>>()}),
+        json: json!({"loaded": signatures.len(), "refused": listed.collect::<Vec<_>>(), "reasons": reasons.collect::<Vec<_>>()}),
         text: sections([
             table(["PLACE", "SID", "REASON"], each),
             table(["REFUSED", "REASON"], counted),

@@ -8,6 +8,7 @@ mod connection;
 mod fleet;
 mod flow;
 mod history;
+mod indicators;
 mod offload;
 mod output;
 mod policy;
@@ -96,6 +97,9 @@ enum Command {
     /// Read and change the intrusion detector's signatures
     #[command(subcommand)]
     Signatures(signatures::Command),
+    /// Read and change the lists of names, hashes and addresses that signatures look up
+    #[command(subcommand)]
+    Indicators(indicators::Command),
     /// Print the intrusion detector's alerts; as JSON, a line of EVE each
     Alerts(alerts::Alerts),
     /// Hand packets to user space, and see what becomes of them
@@ -138,6 +142,7 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
     match command {
         Command::Diff(file) => return policy::diff(context, &file).await,
         Command::Set(command) => return command.run(context).await,
+        Command::Indicators(command) => return command.run(context).await,
         Command::Capture(capture) => return capture.run(context).await,
         Command::Status => status::status(context).await,
         Command::Info => status::info(context).await,

@@ -12,6 +12,7 @@ use crate::engine::{Engine, EngineHandle, Kernel, State};
 use crate::events::Events;
 use crate::failure::stopping;
 use crate::ids::Ids;
+use crate::indicators::Indicators;
 use crate::offload::Offload;
 use crate::packet_io::PacketIo;
 use crate::signatures::{Catalog, Findings};
@@ -30,6 +31,7 @@ pub struct Daemon {
     pub start_time: SystemTime,
     pub store: Store,
     pub catalog: Catalog,
+    pub indicators: Arc<Indicators>,
     pub events: Events,
     pub packet_io: Arc<PacketIo>,
     pub ids: Arc<Ids>,
@@ -66,6 +68,7 @@ impl Daemon {
             socket_filters: Arc::default(),
             restricted_turn: Mutex::default(),
             store,
+            indicators: catalog.indicators.clone(),
             catalog,
             events,
             packet_io,
@@ -148,6 +151,7 @@ impl Daemon {
         problems.extend(self.handle.interface_problems.lock().iter().cloned());
         problems.extend(self.catalog.problem().into_iter().chain(self.events.problem()));
         problems.extend(self.signature_findings().problems);
+        problems.extend(self.indicators.problems());
         problems.extend(self.packet_io.status().problems());
         problems.extend(self.offload.problems().into_iter().chain(self.ids.problems()));
         problems.extend(self.endpoints.problems().chain(sanitizer_cli::log_queue::problem()));

@@ -13,6 +13,7 @@ const MODULES: &[&str] = &[
     "store",
     "sets",
     "events",
+    "indicators",
     "signatures",
     "packet_io",
     "ids",

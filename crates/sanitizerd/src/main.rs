@@ -11,6 +11,7 @@ mod failure;
 mod files;
 mod fleet;
 mod ids;
+mod indicators;
 #[cfg(test)]
 mod layout;
 mod lifecycle;

@@ -3,8 +3,8 @@
 use sanitizer_protocols::{Case, Transport};
 
 use crate::{
-    AppCondition, AppProtocol, Buffer, ByteRead, Direction, Inspection, Operation, Protocol,
-    ProtocolSet, Reason, Signature, Value,
+    AppCondition, AppProtocol, ByteRead, Direction, Inspection, Operation, Protocol, ProtocolSet,
+    Reason, Signature, Value,
 };
 
 /// Sets the protocols that the buffers imply, and refuses a signature that could never match.
@@ -29,7 +29,7 @@ fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
     const PORTS: [u16; 11] = [20, 21, 25, 110, 139, 143, 445, 465, 587, 2049, 2525];
     let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
     let (files, others): (Vec<_>, Vec<_>) =
-        buffers.partition(|buffer| matches!(*buffer, Buffer::FILE_DATA | Buffer::FILE_NAME));
+        buffers.partition(|buffer| buffer.name.starts_with("file."));
     let Some(file) = files.first() else { return Ok(false) };
     let hides_files =
         |it: &AppProtocol| it.descriptor().carries_files && !file.providers().contains(*it);
@@ -142,7 +142,7 @@ fn check_order(operations: &[Operation], stored: &mut u64) -> Result<(), Reason>
                 check_order(&it.operations, stored)?;
                 continue;
             }
-            Operation::Regex(_) | Operation::Length { .. } => continue,
+            Operation::Regex(_) | Operation::Length { .. } | Operation::Lookup(_) => continue,
         };
         let is_unset = |value| matches!(value, Value::Variable(index) if *stored >> index & 1 == 0);
         if used.into_iter().flatten().any(is_unset) {

@@ -2,15 +2,19 @@
 
 use crate::classes::{Classes, DEFAULT_PRIORITY};
 use crate::dialect::Dialect;
+use crate::indicators::Lists;
 use crate::inspections::Inspections;
 use crate::limits::BYTE_VARIABLES;
 use crate::values::{Parsed, expected, number, octal};
-use crate::{Reason, Signature, Value, Variable};
+use crate::{Reason, Signature, Source, Value, Variable};
 
 pub struct Draft<'a> {
     pub signature: Signature,
     pub dialect: Dialect,
     pub classes: &'a mut Classes,
+    pub lists: &'a mut Lists,
+    /// The file that the rule stands in.
+    pub source: &'a Source,
     pub inspections: Inspections,
     pub variables: ByteVariables,
     pub gid: Option<u32>,
@@ -21,11 +25,19 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(signature: Signature, dialect: Dialect, classes: &'a mut Classes) -> Self {
+    pub fn new(
+        signature: Signature,
+        dialect: Dialect,
+        classes: &'a mut Classes,
+        lists: &'a mut Lists,
+        source: &'a Source,
+    ) -> Self {
         Self {
             signature,
             dialect,
             classes,
+            lists,
+            source,
             inspections: Inspections::new(dialect),
             variables: ByteVariables::default(),
             gid: None,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
+use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
@@ -10,7 +11,7 @@ use crate::limits::{STATEMENT_BYTES, STATEMENTS};
 use crate::load::{Loader, Place};
 use crate::statements::{Statement, commented_rules, statements};
 use crate::values::unquoted;
-use crate::{Action, Loaded, Signature, Source, Variables, header, keywords, options};
+use crate::{Action, Loaded, Registry, Signature, Source, Variables, header, keywords, options};
 
 /// A rule that loads, or one that is commented out and so has only been skimmed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,9 +73,10 @@ impl Entry {
 pub fn load_chosen(
     sources: &[&Source],
     variables: &Variables,
+    registry: Arc<Registry>,
     is_chosen: impl Fn(&Entry) -> bool,
 ) -> (Loaded, Vec<Entry>) {
-    let mut loader = Loader::read_all(sources, variables);
+    let mut loader = Loader::read_all(sources, variables, registry);
     let signatures = &mut loader.loaded.signatures;
     let place = |signature: &Signature| loader.origins[&(signature.gid, signature.sid)].1;
     let mut entries: Vec<_> = signatures.iter().map(|one| Entry::of(one, place(one))).collect();
@@ -83,6 +85,9 @@ pub fn load_chosen(
 
     let mut taken: FxHashSet<_> = loader.origins.keys().copied().collect();
     for (index, source) in sources.iter().enumerate().filter(|(_, source)| source.holds_rules()) {
+        if loader.parser.lists.has_file(source) {
+            continue;
+        }
         let dialect = LazyCell::new(|| Dialect::of_file(&source.text));
         for comment in commented_rules(&source.text) {
             let fits = comment.text.len() <= STATEMENT_BYTES && taken.len() < STATEMENTS;
@@ -103,5 +108,6 @@ pub fn load_chosen(
         }
     }
     loader.loaded.signatures.shrink_to_fit();
+    loader.loaded.lists = loader.parser.lists.all();
     (loader.loaded, entries)
 }

@@ -16,3 +16,12 @@ pub const BYTE_VARIABLES: usize = 32;
 pub const NESTING: usize = 32;
 /// Address and port ranges that one load handles. A list that rules spell alike counts once.
 pub const RANGES: usize = 8_000_000;
+/// Of all members of one archive, unpacked, whether they are read or not.
+pub const ARCHIVE_BYTES: u64 = 1 << 30;
+pub const ARCHIVE_MEMBERS: usize = 100_000;
+/// The members of one archive that are rules, and those that are lists.
+pub const ARCHIVE_FILES: usize = 4096;
+/// Of a `suricata.yaml`, and of each file that it includes.
+pub const SETTINGS_BYTES: u64 = 8 << 20;
+/// A `suricata.yaml` and its includes.
+pub const SETTINGS_FILES: usize = 64;

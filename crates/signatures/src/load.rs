@@ -5,8 +5,10 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use sanitizer_indicators::{List, Registry};
 
 use crate::dialect::Dialect;
+use crate::indicators::Lists;
 use crate::limits::{NAME_CHARACTERS, STATEMENT_BYTES, STATEMENTS};
 use crate::options::find_sid;
 use crate::rule::Parser;
@@ -23,6 +25,7 @@ pub(crate) enum Content {
     Classes,
     References,
     Thresholds,
+    Variables,
 }
 
 impl Content {
@@ -32,13 +35,19 @@ impl Content {
             REFERENCE_FILE => Self::References,
             // Suricata's name, and Snort's.
             "threshold.config" | "threshold.conf" => Self::Thresholds,
+            name if name.ends_with(".yaml") || name.ends_with(".yml") => Self::Variables,
             _ => Self::Rules,
         }
+    }
+
+    pub fn of_path(path: &str) -> Self {
+        Self::of(path.rsplit(['/', '\\']).next().unwrap_or_default())
     }
 }
 
 /// The text of a file. It holds rules, unless its name is, or is a path that ends in,
-/// `classification.config`, `reference.config`, `threshold.config` or `threshold.conf`, in any case.
+/// `classification.config`, `reference.config`, `threshold.config` or `threshold.conf`, in any case;
+/// or it is [YAML](Variables::with_sources); or a rule beside it names it as a list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub name: String,
@@ -52,7 +61,7 @@ impl Source {
     }
 
     fn content(&self) -> Content {
-        Content::of(self.name.rsplit(['/', '\\']).next().unwrap_or_default())
+        Content::of_path(&self.name)
     }
 
     pub(crate) fn holds_rules(&self) -> bool {
@@ -66,11 +75,14 @@ pub struct Loaded {
     pub signatures: Vec<Signature>,
     pub refused: Vec<Refused>,
     pub thresholds: ThresholdConfig,
+    /// Those that the rules name, in the order of their names.
+    pub lists: Vec<Arc<List>>,
 }
 
 /// Reads all that can be read. Classes and schemes apply to every rule, wherever their source is.
 pub fn load(sources: &[Source], variables: &Variables) -> Loaded {
-    let mut loader = Loader::read_all(&Vec::from_iter(sources), variables);
+    let mut loader = Loader::read_all(&Vec::from_iter(sources), variables, Arc::default());
+    loader.loaded.lists = loader.parser.lists.all();
     loader.loaded.signatures.shrink_to_fit();
     loader.loaded
 }
@@ -122,14 +134,21 @@ impl<'a> Place<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn read_all(sources: &[&'a Source], variables: &'a Variables) -> Self {
+    pub fn read_all(
+        sources: &[&'a Source],
+        variables: &'a Variables,
+        registry: Arc<Registry>,
+    ) -> Self {
         let mut loader = Self {
             parser: Parser::new(variables),
             loaded: Loaded::default(),
             origins: FxHashMap::default(),
             statements: 0,
         };
-        let numbered = sources.iter().enumerate();
+        loader.parser.lists = Lists::new(sources, registry);
+        let numbered = sources.iter().enumerate().filter(|(_, source)| {
+            source.content() != Content::Variables && !loader.parser.lists.has_file(source)
+        });
         let (classes, others): (Vec<_>, Vec<_>) = numbered.partition(|(_, source)| {
             matches!(source.content(), Content::Classes | Content::References)
         });
@@ -163,7 +182,7 @@ impl<'a> Loader<'a> {
                     let addresses = &mut self.parser.headers.addresses;
                     thresholds::configure(&mut self.loaded.thresholds, text, addresses)
                 }
-                Content::Rules => {
+                Content::Rules | Content::Variables => {
                     self.parser.parse(text, source, || *dialect).map(|it| self.keep(it, place))
                 }
             });

@@ -70,20 +70,25 @@ impl Reason {
         }
     }
 
-    /// Suggests a `known` name if one is a slip of the finger away.
+    /// Suggests a `known` name if one is a slip of the finger away, and none of another engine's
+    /// names is as near.
     pub(crate) fn unsupported(
         what: &'static str,
         name: &str,
         known: impl IntoIterator<Item = &'static str>,
     ) -> Self {
-        let slips = if name.len() < 8 { 1 } else { 2 };
-        let similar = known
-            .into_iter()
-            .filter(|known| known.len().abs_diff(name.len()) <= slips)
-            .map(|known| (strsim::osa_distance(known, name), known))
-            .filter(|&(distance, _)| distance <= slips)
-            .min();
-        Self::Unsupported { what, name: name.into(), similar: similar.map(|(_, known)| known) }
+        let (slips, lower) = (if name.len() < 8 { 1 } else { 2 }, name.to_ascii_lowercase());
+        let near = |other: &'static str| {
+            let fits = other.len().abs_diff(name.len()) <= slips;
+            let distance = fits.then(|| strsim::osa_distance(other, &lower))?;
+            (distance <= slips).then_some((distance, other))
+        };
+        let known = Vec::from_iter(known.into_iter().filter_map(near));
+        let similar = known.iter().min().filter(|(least, _)| {
+            let mut foreign = crate::foreign::names().filter_map(near);
+            !foreign.any(|other| other.0 <= *least && !known.contains(&other))
+        });
+        Self::Unsupported { what, name: name.into(), similar: similar.map(|&(_, known)| known) }
     }
 
     /// For `map_err`: says which part has the problem.

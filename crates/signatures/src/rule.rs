@@ -6,6 +6,7 @@ use crate::classes::Classes;
 use crate::dialect::Dialect;
 use crate::draft::Draft;
 use crate::header::Headers;
+use crate::indicators::Lists;
 use crate::references::Schemes;
 use crate::{Reason, RuleText, Signature, Source, Variables, coherence, keywords, options};
 
@@ -13,6 +14,7 @@ use crate::{Reason, RuleText, Signature, Source, Variables, coherence, keywords,
 pub struct Parser<'a> {
     pub headers: Headers<'a>,
     pub classes: Classes,
+    pub lists: Lists,
     pub schemes: Arc<Schemes>,
 }
 
@@ -21,6 +23,7 @@ impl<'a> Parser<'a> {
         Self {
             headers: Headers::new(variables),
             classes: Classes::built_in(),
+            lists: Lists::default(),
             schemes: Arc::default(),
         }
     }
@@ -39,12 +42,13 @@ impl<'a> Parser<'a> {
         keywords::check_requirements(&options)?;
         let signature = self.headers.parse(header)?;
         let dialect = Dialect::of_rule(&options, file_dialect);
-        let mut draft = Draft::new(signature, dialect, &mut self.classes);
-        for option in options {
+        let mut draft = Draft::new(signature, dialect, &mut self.classes, &mut self.lists, source);
+        for &option in &options {
             keywords::apply(&mut draft, option)?;
         }
         let mut signature = draft.finish()?;
         coherence::settle(&mut signature)?;
+        signature.tests_only_reputation = keywords::tests_only_reputation(&signature, &options);
         signature.text = RuleText::new(rule, &source.text, self.schemes.clone());
         Ok(signature)
     }

@@ -1,6 +1,6 @@
 //! The flow bits and counters that a signature depends on.
 
-use crate::{Signature, StateTest};
+use crate::{Direction, Signature, StateTest};
 
 /// Stands for a name. Names come from the rules, not from the traffic, so 64 bits keep them apart.
 pub fn name_key(name: &str) -> u64 {
@@ -9,6 +9,11 @@ pub fn name_key(name: &str) -> u64 {
 
 /// In a flow's [`mask`]: the start of a message is being looked for.
 pub const SEEKING: u64 = 1 << 63;
+
+/// In a flow's [`mask`]: no packet has gone this way yet, and a signature waits for the first.
+pub fn awaiting_first(direction: Direction) -> u64 {
+    mask([direction.index() as u64])
+}
 
 /// A bit for each key. Two sets whose masks share no bit share no key.
 pub fn mask(keys: impl IntoIterator<Item = u64>) -> u64 {

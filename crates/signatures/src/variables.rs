@@ -56,6 +56,8 @@ pub enum VariableError {
     NotAnAssignment(String),
     #[error("variable {name}: {reason}")]
     Invalid { name: String, reason: Reason },
+    #[error("{file}: {cause}")]
+    Settings { file: String, cause: String },
 }
 
 /// The defaults, and what the user has put in their place. Each is known to be a valid list.

@@ -29,7 +29,7 @@ impl Loaded {
             ),
             about("a threshold or suppress names these, which are not in force", self.absent()),
         ];
-        lines.into_iter().flatten().collect()
+        lines.into_iter().flatten().chain(self.list_warnings()).collect()
     }
 
     /// How many rules are refused, and for what most often.
@@ -79,7 +79,7 @@ pub fn about(statement: &str, ids: impl IntoIterator<Item = (u32, u32)>) -> Opti
     Some(format!("{statement}: {}", first_few(names)?))
 }
 
-fn first_few(mut items: impl Iterator<Item = String>) -> Option<String> {
+pub(crate) fn first_few(mut items: impl Iterator<Item = String>) -> Option<String> {
     let named = Vec::from_iter(items.by_ref().take(NAMED)).join(", ");
     match items.count() {
         0 => Some(named).filter(|named| !named.is_empty()),

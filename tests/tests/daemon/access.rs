@@ -22,7 +22,7 @@ fn every_rpc() -> Vec<(String, bool)> {
             .iter()
             .any(|verb| name.starts_with(verb))
             // Payloads are not for every reader.
-            && name != "WatchPackets"
+            && !["WatchPackets", "DownloadIndicatorList"].contains(&name)
     };
     let own =
         schema::methods().into_iter().map(|method| (schema::path(&method), !reads(method.name())));

@@ -20,6 +20,7 @@ mod hangs;
 mod ids;
 mod ids_load;
 mod ids_restart;
+mod indicators;
 mod interfaces;
 mod limits;
 mod loads;

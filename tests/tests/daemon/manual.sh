@@ -141,6 +141,11 @@ before_sansock() {
 	}
 }
 
+before_indicators() {
+	mkdir rules
+	mv example.rules rules
+}
+
 before_signatures() {
 	mkdir rules
 	mv example.rules rules

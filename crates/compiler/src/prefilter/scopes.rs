@@ -81,6 +81,8 @@ struct Terms {
     bidirectional: bool,
     same_address: bool,
     reads_payload: bool,
+    /// Only until a packet has gone the same way.
+    first_packets: bool,
     direction: Option<Direction>,
     applications: ProtocolSet,
     services: Vec<AppProtocol>,
@@ -111,6 +113,7 @@ impl Reach {
             bidirectional: signature.bidirectional,
             same_address: signature.header_conditions.contains(&HeaderCondition::SameIp),
             reads_payload: signature.payload().is_some(),
+            first_packets: signature.tests_only_reputation,
             direction: signature.flow.direction,
             applications: signature.applications,
             services: signature.services.clone(),
@@ -302,6 +305,8 @@ impl Scopes {
             if ports[0] & from != 0
                 && ports[1] & to != 0
                 && wider != scope
+                && (!reach.terms.first_packets
+                    || facts.variables & state::awaiting_first(direction) != 0)
                 && reach.covers(facts, ends)
             {
                 scope = wider;

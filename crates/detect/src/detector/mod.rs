@@ -28,6 +28,8 @@ pub struct Detector {
     pub(crate) regexes: Regexes,
     /// The flow bits and counters without which some rule on raw packets cannot match.
     pub(crate) required_variables: FxHashSet<u64>,
+    /// The kernel punts only the first packet of each side for some rule.
+    pub(crate) awaits_first_packets: bool,
 
     pub(crate) first_packet_rules: EndpointIndex,
     /// The other rules that need neither a payload nor a transaction.
@@ -118,6 +120,7 @@ impl Detector {
             home_net,
             regexes,
             required_variables,
+            awaits_first_packets: signatures.iter().any(|it| it.tests_only_reputation),
             first_packet_rules: EndpointIndex::new(&first_packet),
             header_rules: EndpointIndex::new(&header),
             patternless_rules: EndpointIndex::new(&patternless),

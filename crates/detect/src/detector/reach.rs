@@ -69,7 +69,7 @@ impl Step {
             Operation::ByteTest(test) => read(&test.read),
             Operation::ByteExtract(extract) => read(&extract.read),
             Operation::ByteMath(math) => read(&math.read),
-            Operation::ByteJump(_) => None,
+            Operation::ByteJump(_) | Operation::Lookup(_) => None,
         }
     }
 }

@@ -46,7 +46,7 @@ impl Scope {
             return Self::Transaction;
         }
         if signature.flow.stream == Some(false)
-            || buffers().any(|buffer| buffer != Buffer::PAYLOAD)
+            || buffers().any(|buffer| buffer != Buffer::PAYLOAD && !buffer.is_address())
             || signature.header_conditions.iter().any(|it| !is_ip_protocol(it))
         {
             return Self::Packet;
@@ -119,6 +119,7 @@ fn anchor(inspection: &Inspection) -> Anchor {
             Operation::IsDataAt { relative, .. } | Operation::Length { relative, .. } => {
                 (fixed_if(from_start(*relative)), false)
             }
+            Operation::Lookup(_) => (Anchor::Fixed, false),
             Operation::ByteTest(test) => (fixed_if(from_start(test.read.relative)), false),
             Operation::ByteJump(jump) => {
                 let to_start = jump.origin == JumpOrigin::BufferStart;
@@ -149,6 +150,7 @@ fn is_provisional(operation: &Operation) -> bool {
         Operation::Regex(regex) => {
             regex.negated || ["$", "(?!"].iter().any(|it| regex.pattern.contains(it))
         }
+        Operation::Lookup(_) => true,
         Operation::IsDataAt { negated, .. } => *negated,
         Operation::Length { length, .. } => !length.contains(u64::MAX),
         Operation::ByteJump(jump) => jump.origin == JumpOrigin::BufferEnd,

@@ -15,7 +15,7 @@ use self::report::Hit;
 pub use self::report::Match;
 use self::view::StreamView;
 use crate::detector::{Hits, RuleId};
-use crate::matching::Evaluator;
+use crate::matching::{Effects, Evaluator};
 use crate::watch::{NEAR, Stale};
 use crate::{Counters, CrossFlowState, DetectionState, Detector, Facts, FlowFacts};
 
@@ -28,6 +28,7 @@ pub struct Scratch {
     /// The rules on transactions whose pattern is in the raw payload.
     transaction_candidates: Vec<RuleId>,
     matches: Vec<Hit>,
+    effects: Effects,
 }
 
 /// A [`Workspace`](crate::Workspace) at work. Its methods return whether to drop the packet.
@@ -123,6 +124,6 @@ impl Inspector<'_> {
     }
 
     fn evaluator(&mut self, variables: u8) -> Evaluator<'_> {
-        Evaluator::new(variables, &self.detector.regexes, self.counters)
+        Evaluator::new(variables, &self.detector.regexes, self.counters, &mut self.scratch.effects)
     }
 }

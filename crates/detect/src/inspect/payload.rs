@@ -10,7 +10,7 @@ use super::report::Hit;
 use super::view::StreamView;
 use crate::detector::{Rule, RuleId, Scope};
 use crate::facts::Facts;
-use crate::matching::{find, fits_endpoints, fits_flow, fits_packet, header_buffer};
+use crate::matching::{Octets, find, fits_endpoints, fits_flow, fits_packet, header_buffer};
 use crate::variables::Variables;
 use crate::watch::{CHUNK, NEAR, Stale};
 
@@ -96,7 +96,7 @@ impl Inspector<'_> {
             };
             if let Some(found) = found {
                 self.change_state(signature, facts, variables.as_deref_mut());
-                self.scratch.matches.push(found);
+                self.keep(found);
                 if let Some(view) = view.as_mut().filter(|_| rule.wakes_others) {
                     view.watch.stale = view.watch.stale.max(Stale::WithState);
                 }
@@ -201,7 +201,9 @@ impl Inspector<'_> {
         let Some(datagram) = facts.datagram() else { return false };
         let mut evaluator = self.evaluator(signature.variables);
         signature.inspections.iter().all(|inspection| {
+            let address = Octets::of_buffer(inspection.buffer, facts);
             let buffer = match inspection.buffer {
+                _ if address.is_some() => address.as_deref(),
                 Buffer::PAYLOAD => datagram.payload().filter(|payload| !payload.is_empty()),
                 header => header_buffer(header, datagram),
             };
@@ -240,7 +242,10 @@ impl Inspector<'_> {
                 let (mut evaluator, bytes) =
                     (self.evaluator(signature.variables), view.stream.since(floor));
                 !is_the_packet(floor)
-                    && signature.inspections.iter().all(|it| evaluator.matches(it, bytes))
+                    && signature.inspections.iter().all(|it| {
+                        let address = Octets::of_buffer(it.buffer, facts);
+                        evaluator.matches(it, address.as_deref().unwrap_or(bytes))
+                    })
             });
         if !is_match {
             if next >= watched.until {

@@ -5,9 +5,9 @@ use sanitizer_protocols::{Application, Recognition, Transaction};
 use sanitizer_signatures::{Action, Signature};
 
 use super::Inspector;
-use crate::Facts;
 use crate::cross_flow::Admission;
 use crate::detector::RuleId;
+use crate::{Contexts, Facts};
 
 /// A match that is to be reported.
 pub struct Match<'a> {
@@ -20,6 +20,8 @@ pub struct Match<'a> {
     /// Of the flow, even where the signature has not counted the packet as one of its protocol.
     pub recognition: Recognition,
     pub transaction: Option<&'a dyn Transaction>,
+    /// What indicator lists say about the entries that it has found.
+    pub context: Option<&'a Contexts>,
 }
 
 /// A match, before thresholds and `pass` rules have had their say.
@@ -31,11 +33,18 @@ pub struct Hit {
     is_news: bool,
     /// Its id.
     transaction: Option<u64>,
+    context: Contexts,
 }
 
 impl Hit {
     pub fn of_packet(rule: RuleId) -> Self {
-        Self { rule, is_in_stream: false, is_news: true, transaction: None }
+        Self {
+            rule,
+            is_in_stream: false,
+            is_news: true,
+            transaction: None,
+            context: Contexts::default(),
+        }
     }
 
     pub fn of_stream(rule: RuleId, is_news: bool) -> Self {
@@ -48,6 +57,11 @@ impl Hit {
 }
 
 impl Inspector<'_> {
+    /// Keeps the match of the signature that was tried last, and changes the lists as it says.
+    pub(super) fn keep(&mut self, found: Hit) {
+        self.scratch.matches.push(Hit { context: self.scratch.effects.carry_out(), ..found });
+    }
+
     /// Returns whether to drop the packet.
     pub(super) fn act(
         &mut self,
@@ -137,6 +151,7 @@ impl Inspector<'_> {
             interface: interface.or(flow.map(|it| &*it.interface)).unwrap_or_default(),
             recognition: application.map_or(Recognition::Pending, |it| it.recognition),
             transaction,
+            context: Some(&found.context).filter(|it| !it.is_empty()),
         });
     }
 }

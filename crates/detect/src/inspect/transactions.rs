@@ -11,7 +11,7 @@ use super::report::Hit;
 use super::view::StreamView;
 use crate::detector::{ApplicationRules, Rule, RuleId};
 use crate::facts::Facts;
-use crate::matching::{fits_endpoints, fits_flow, fits_packet, header_buffer, transform};
+use crate::matching::{Octets, fits_endpoints, fits_flow, fits_packet, header_buffer, transform};
 use crate::review::{Pending, Review};
 use crate::variables::Variables;
 
@@ -98,7 +98,7 @@ impl Inspector<'_> {
             if attempt == Attempt::Matched {
                 let (rule, signature) = self.detector.rule(pending.rule);
                 self.change_state(signature, facts, Some(variables));
-                self.scratch.matches.push(Hit::of_transaction(pending.rule, review.transaction));
+                self.keep(Hit::of_transaction(pending.rule, review.transaction));
                 review.matched.push(rule.key);
                 wakes_others |= rule.wakes_others;
             }
@@ -224,6 +224,9 @@ impl Inspector<'_> {
             let mut matches = |value: &[u8]| evaluator.matches(inspection, value);
             let (is_match, is_final) = match inspection.buffer {
                 Buffer::PAYLOAD => (skips_payload || payloads(rule, subject).any(matches), false),
+                address if address.is_address() => {
+                    (Octets::of_buffer(address, subject.facts).is_some_and(|it| matches(&it)), true)
+                }
                 header if !header.is_parsed => {
                     let header = subject.facts.datagram().and_then(|it| header_buffer(header, it));
                     (header.is_some_and(matches), false)

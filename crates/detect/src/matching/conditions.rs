@@ -7,6 +7,7 @@ use sanitizer_signatures::{
     AppCondition, Buffer, Endpoint, HeaderCondition, HeaderField, Signature, StreamSide,
 };
 
+use super::lookups::has_reputation;
 use crate::detector::{Rule, Scope};
 use crate::facts::Facts;
 use sanitizer_flows::decode::{Datagram, ICMP, ICMPV6, TCP, UDP, be16, be32, options};
@@ -67,6 +68,7 @@ pub fn fits_flow(rule: &Rule, signature: &Signature, facts: &Facts<'_>, in_strea
 pub fn fits_packet(signature: &Signature, facts: &Facts<'_>) -> bool {
     signature.flow.defragmented.is_none_or(|wanted| wanted == facts.context.defragmented)
         && signature.header_conditions.iter().all(|&it| holds(it, facts).unwrap_or(false))
+        && signature.reputations.iter().all(|it| has_reputation(it, facts))
 }
 
 /// `None` if the header is not there.

@@ -7,7 +7,7 @@ use sanitizer_signatures::{
     TestOperator, Value,
 };
 
-use super::{Regexes, numbers, transform};
+use super::{Effects, Regexes, numbers, transform};
 use crate::Counters;
 
 /// How often one inspection of one buffer may go back and try a later occurrence.
@@ -36,13 +36,20 @@ impl Miss {
 pub struct Evaluator<'a> {
     regexes: &'a Regexes,
     counters: &'a mut Counters,
+    effects: &'a mut Effects,
     variables: Vec<u64>,
     retries: u32,
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(variables: u8, regexes: &'a Regexes, counters: &'a mut Counters) -> Self {
-        Self { regexes, counters, variables: vec![0; variables.into()], retries: 0 }
+    pub fn new(
+        variables: u8,
+        regexes: &'a Regexes,
+        counters: &'a mut Counters,
+        effects: &'a mut Effects,
+    ) -> Self {
+        effects.truncate(0);
+        Self { regexes, counters, effects, variables: vec![0; variables.into()], retries: 0 }
     }
 
     pub fn matches(&mut self, inspection: &Inspection, buffer: &[u8]) -> bool {
@@ -55,6 +62,7 @@ impl<'a> Evaluator<'a> {
 
     fn run(&mut self, operations: &[Operation], buffer: &[u8], cursor: usize) -> Result<(), Miss> {
         let Some((operation, rest)) = operations.split_first() else { return Ok(()) };
+        let effects = self.effects.len();
         let result = match operation {
             Operation::Content(content) if !content.negated => {
                 self.content(content, rest, buffer, cursor)
@@ -68,6 +76,9 @@ impl<'a> Evaluator<'a> {
                 Err(miss) => Err(miss),
             },
         };
+        if result.is_err() {
+            self.effects.truncate(effects);
+        }
         // With other values in the variables, what failed may succeed anywhere.
         result.map_err(|miss| if self.variables.is_empty() { miss } else { Miss::Here })
     }
@@ -155,6 +166,7 @@ impl<'a> Evaluator<'a> {
                 let (from, end) = self.window(negated, buffer, cursor);
                 test(occurrence(negated, buffer, from, end).is_none(), negated.is_relative())
             }
+            Operation::Lookup(lookup) => test(self.effects.look_up(lookup, buffer), false),
             Operation::Regex(negated) => {
                 let found = self.search(negated, &buffer[origin(negated.relative)..], 0)?;
                 test(found.is_none(), negated.relative)

@@ -6,6 +6,7 @@ mod cutting;
 mod eve;
 mod forgeries;
 mod handshakes;
+mod indicators;
 mod keywords;
 mod memory;
 mod midstream;

@@ -71,6 +71,9 @@ pub(super) const BUFFERS: &[Buffer] = &[
     CONTENT_LENGTH,
     Buffer::FILE_DATA,
     Buffer::FILE_NAME,
+    Buffer::FILE_MD5,
+    Buffer::FILE_SHA1,
+    Buffer::FILE_SHA256,
 ];
 
 pub(super) const KEYWORDS: &[(&str, Keyword)] = &[

@@ -79,7 +79,7 @@ pub async fn reload(context: &Context, replacing: &Replacing) -> Result<()> {
 pub struct Upload {
     /// A name for the source, such as et-open
     name: String,
-    /// Files, or folders' *.rules, on this machine
+    /// Files, folders' *.rules, .tar.gz or a suricata.yaml, on this machine; the rules' lists go too
     #[arg(required = true, value_name = "FILE_OR_DIR")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -89,10 +89,12 @@ pub struct Upload {
 impl Upload {
     pub async fn run(self, context: &Context) -> Result<()> {
         let sources = files::read(&self.paths)?;
-        let files: Vec<_> = sources
-            .iter()
-            .map(|source| (label(source, &sources), source.text.as_bytes()))
-            .collect();
+        let labels = match files::have_lists(&sources) {
+            true => files::relative_names(&sources),
+            false => sources.iter().map(|source| label(source, &sources).to_owned()).collect(),
+        };
+        let texts = sources.iter().map(|source| source.text.as_bytes());
+        let files: Vec<_> = labels.iter().map(String::as_str).zip(texts).collect();
         let client = context.connection.open().await?;
         let result = client.upload_signatures(&self.name, &files, self.replacing.for_api()).await?;
         self.replacing.options.report(context, Some(result))

@@ -12,7 +12,7 @@ use super::interfaces::Interfaces;
 use super::state::State;
 use super::waiting::Waits;
 use crate::model::Enforced;
-use crate::sets::{AlertBans, View};
+use crate::sets::{AlertBans, SetsInForce, View};
 
 /// What readers see of the engine.
 pub struct EngineHandle {
@@ -20,6 +20,7 @@ pub struct EngineHandle {
     pub problems: watch::Sender<BTreeMap<Problem, String>>,
     pub interface_problems: Mutex<Vec<String>>,
     pub alert_bans: AlertBans,
+    pub sets_in_force: SetsInForce,
     pub waiting_loads: Waits,
     pub added: Added,
     pub(super) kernel: Mutex<Kernel>,

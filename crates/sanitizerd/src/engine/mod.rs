@@ -82,6 +82,7 @@ impl Engine {
                 problems: watch::Sender::default(),
                 interface_problems: Mutex::default(),
                 alert_bans: AlertBans::default(),
+                sets_in_force: Default::default(),
                 waiting_loads,
                 added,
                 kernel: Mutex::new(kernel),
@@ -204,6 +205,7 @@ impl Engine {
         }
         kernel.enforced = Some(Arc::new(enforced));
         self.handle.alert_bans.follow(kernel.sets());
+        self.handle.sets_in_force.follow(kernel.sets());
         drop(kernel);
         self.follow_hooks();
         Ok(())

@@ -49,6 +49,7 @@ impl EngineHandle {
             unstored_rollbacks: overdue,
         }));
         self.alert_bans.follow(kernel.sets());
+        self.sets_in_force.follow(kernel.sets());
         drop(kernel);
 
         let problem = "an unconfirmed change was rolled back in the kernel; reads show it until the write in progress has ended";

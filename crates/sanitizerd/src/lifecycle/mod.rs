@@ -24,6 +24,7 @@ use crate::engine::Engine;
 use crate::events::Events;
 use crate::files::apart::patiently;
 use crate::ids::{Ids, home_addresses};
+use crate::indicators::Indicators;
 use crate::offload::Offload;
 use crate::packet_io::PacketIo;
 use crate::policy_file::Unfinished;
@@ -93,9 +94,12 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let preparer = ids.clone();
     let prepare = Box::new(move |detector| preparer.prepare(detector));
     events.ban_with(engine.handle().alert_bans.clone());
+    let sets = engine.handle().sets_in_force.clone();
+    let indicators = Indicators::open(store.clone(), arguments.state_directory(), sets)?;
     let catalog = Catalog::open(
         &arguments.signatures,
         store.clone(),
+        indicators.into(),
         home,
         prepare,
         arguments.before_network,
@@ -162,6 +166,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let fails_closed = daemon.packet_io.status().interfaces.values().any(|it| it.ids_fails_closed);
     daemon.packet_io.stop();
     daemon.offload.finish();
+    upkeep::save_indicators_at_last(&daemon).await;
     daemon.events.flush(GRACE);
     if is_pinned {
         if fails_closed {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sanitizer_policy::Policy;
-use sanitizer_signatures::files::meant_by;
+use sanitizer_signatures::files::{lists_named_in, meant_by};
 use tokio::signal::unix::Signal;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -66,6 +66,9 @@ struct Files {
     /// The sets' files that the policy named when it had `policy_stamp`.
     sets: Vec<PathBuf>,
     policy_stamp: Vec<Stamp>,
+    /// Likewise the indicator lists that the signatures named.
+    lists: Vec<PathBuf>,
+    signatures_stamp: Vec<Stamp>,
 }
 
 impl Files {
@@ -77,7 +80,13 @@ impl Files {
         }
         let signatures: Vec<_> =
             self.signatures.iter().flat_map(|path| meant_by(path).unwrap_or_default()).collect();
-        [self.policy_stamp.clone(), stamps(&self.sets), stamps(&signatures)].concat()
+        let signatures_stamp = stamps(&signatures);
+        if signatures_stamp != self.signatures_stamp {
+            self.lists = lists_named_in(&signatures);
+            self.signatures_stamp.clone_from(&signatures_stamp);
+        }
+        [self.policy_stamp.clone(), stamps(&self.sets), signatures_stamp, stamps(&self.lists)]
+            .concat()
     }
 }
 

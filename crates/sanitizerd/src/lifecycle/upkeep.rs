@@ -27,6 +27,9 @@ const TIDY: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(2);
 /// How often the IDS is asked what it has lost.
 const LOSSES: Duration = Duration::from_secs(2);
+/// How often what rules have set in lists is saved, and how long a daemon that stops waits for that.
+const SAVE: Duration = Duration::from_secs(60);
+const SAVE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
     daemon.spawn(follow_host(daemon.clone(), changes));
@@ -41,6 +44,7 @@ pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
         |waits| waits.values().map(|wait| wait.deadline).min(),
     ));
     daemon.spawn(tidy_sets(daemon.clone()));
+    daemon.spawn(keep_saving_indicators(daemon.clone()));
     daemon.spawn(super::flow_pressure::report(daemon.clone()));
     daemon.spawn(follow_losses(daemon.clone()));
     daemon.spawn(release_memory_when_idle(daemon.clone()));
@@ -146,6 +150,24 @@ async fn tidy_sets(daemon: Arc<Daemon>) {
         }
         was_failing = outcome.is_err();
     }
+}
+
+async fn keep_saving_indicators(daemon: Arc<Daemon>) {
+    loop {
+        tokio::time::sleep(SAVE).await;
+        save_indicators(&daemon).await;
+    }
+}
+
+pub async fn save_indicators_at_last(daemon: &Daemon) {
+    if timeout(SAVE_PATIENCE, save_indicators(daemon)).await.is_err() {
+        tracing::warn!("the saving of indicator lists is not waited for");
+    }
+}
+
+async fn save_indicators(daemon: &Daemon) {
+    let indicators = daemon.indicators.clone();
+    _ = tokio::task::spawn_blocking(move || indicators.save()).await;
 }
 
 async fn follow_losses(daemon: Arc<Daemon>) {

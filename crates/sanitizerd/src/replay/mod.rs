@@ -22,7 +22,8 @@ use sanitizer_policy::{DEFAULT_OWNER, DropReason, Host, Named, Policy, Ruleset};
 
 use crate::events::EveFile;
 use crate::files::CaptureWriter;
-use crate::sets::{Contents, Orders};
+use crate::model::Enforced;
+use crate::sets::{Contents, Orders, SetsInForce, View};
 use crate::signatures::{Monitored, Surroundings};
 use ids::ReplayIds;
 use link::{Dressing, Unknown};
@@ -78,6 +79,7 @@ struct Replay<'a> {
     ids: Option<ReplayIds>,
     ruleset: &'a Ruleset,
     alert_bans: Orders,
+    sets: SetsInForce,
     arguments: &'a Arguments,
     summary: Summary,
     /// The first that packets were skipped for.
@@ -101,10 +103,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let in_capture = || arguments.capture.display().to_string();
     let capture = File::open(&arguments.capture).with_context(in_capture)?;
     let mut reader = Reader::new(capture).with_context(in_capture)?;
-    let detector = arguments.signatures.load(&arguments.local, &arguments.surroundings())?;
+    let (mut runner, sets) = (TestRunner::load()?, SetsInForce::default());
+    let enforced = Enforced { ruleset: ruleset.clone(), ..Enforced::default() }.into();
+    sets.follow(View { enforced, members: runner.dataplane().members().clone() });
+    let detector = arguments.signatures.load(&arguments.local, &arguments.surroundings(), &sets)?;
     let (eve, output) = (arguments.signatures.eve.as_deref(), arguments.output.as_deref());
     eve.into_iter().chain(output).try_for_each(|path| spare_capture(path, &arguments.capture))?;
-    let (mut runner, eve) = (TestRunner::load()?, eve.map(EveFile::create).transpose()?);
+    let eve = eve.map(EveFile::create).transpose()?;
     runner.size_flow_table(arguments.ids.tracking.max_flows as usize);
     let ids =
         detector.map(|it| ReplayIds::start(&arguments.ids, it, runner.dataplane().steering(), eve));
@@ -113,6 +118,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         runner,
         ruleset: &ruleset,
         alert_bans: Orders::of(&ruleset),
+        sets,
         arguments,
         summary: Summary::default(),
         unknown_link_type: None,
@@ -259,6 +265,7 @@ impl Replay<'_> {
                 inline: metadata.flags & METADATA_HELD != 0,
                 ..Default::default()
             };
+            self.sets.set_time(time);
             let members = self.runner.dataplane().members();
             let sets = Contents { ruleset: self.ruleset, members, now: time };
             if ids.inspect(&metadata, packet, |event| self.alert_bans.carry_out(&sets, event)) {

@@ -4,6 +4,7 @@ mod alerts;
 mod capture;
 mod daemon;
 mod flows;
+mod indicators;
 mod offload;
 mod paging;
 mod policy;
@@ -24,6 +25,7 @@ use sanitizer_api::v1::alert_service_server::AlertServiceServer;
 use sanitizer_api::v1::capture_service_server::CaptureServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
 use sanitizer_api::v1::flow_service_server::FlowServiceServer;
+use sanitizer_api::v1::indicator_service_server::IndicatorServiceServer;
 use sanitizer_api::v1::offload_service_server::OffloadServiceServer;
 use sanitizer_api::v1::policy_service_server::PolicyServiceServer;
 use sanitizer_api::v1::set_service_server::SetServiceServer;
@@ -171,6 +173,9 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
     .add_service(OffloadServiceServer::new(services.clone()))
     .add_service(
         SetServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
+    )
+    .add_service(
+        IndicatorServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
     )
     .add_service(CaptureServiceServer::new(services.clone()))
     .add_service(FlowServiceServer::new(services.clone()))

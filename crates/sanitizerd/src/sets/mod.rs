@@ -1,6 +1,7 @@
 //! What the sets in force hold. Only the engine changes them, but for bans.
 
 mod alert_bans;
+mod in_force;
 mod lockout;
 
 use std::net::IpAddr;
@@ -16,6 +17,7 @@ use sanitizer_policy::sets::{Entry, OwnedSet};
 use crate::failure::kernel_failure;
 use crate::model::{Enforced, SetName};
 pub use alert_bans::{AlertBans, Orders};
+pub use in_force::SetsInForce;
 pub use lockout::lockouts;
 
 /// How an entry came into its set.

@@ -2,7 +2,8 @@
 
 use ipnet::IpNet;
 use sanitizer_abi::steering::Placement;
-use sanitizer_signatures::{Action, AddressSet, Loaded, Signature, ThresholdKind, about};
+use sanitizer_indicators::NamedSet;
+use sanitizer_signatures::{Action, AddressSet, Loaded, Refused, Signature, ThresholdKind, about};
 use sanitizer_text::printable;
 
 /// Where the signatures run.
@@ -35,6 +36,8 @@ pub struct Needs {
     only_alerts: Option<String>,
     /// `HOME_NET`, if the user has set it and there are signatures.
     home_net: Option<AddressSet>,
+    /// The sets that signatures name, each with the gid and sid of one.
+    sets: Vec<(NamedSet, (u32, u32))>,
 }
 
 impl Needs {
@@ -48,24 +51,46 @@ impl Needs {
             "no interface is inline, so `drop` only alerts; give `--ids inline` to block these",
             loaded.signatures.iter().filter(drops).map(Signature::id),
         );
-        let mut lines = loaded.refused.iter().filter(|refused| refused.is_threshold);
-        let refused_line = lines.next().map(|first| {
-            let more = match lines.count() {
+        let refused = |statement: &str, is_such: fn(&&Refused) -> bool| {
+            let mut all = loaded.refused.iter().filter(is_such);
+            let first = all.next()?;
+            let more = match all.count() {
                 0 => String::new(),
                 more => format!(" (and {more} more)"),
             };
-            format!("a threshold or suppress line is refused, and has no effect: {first}{more}")
-        });
+            Some(format!("{statement}: {first}{more}"))
+        };
+        let problems = [
+            refused("a threshold or suppress line is refused, and has no effect", |it| {
+                it.is_threshold
+            }),
+            refused("a rule is refused for its indicator list", |it| it.is_for_list()),
+        ];
+        let sets =
+            loaded.signatures.iter().flat_map(|it| it.sets().map(|set| (set.clone(), it.id())));
         let anywhere = Findings {
-            problems: Vec::from_iter(refused_line),
+            problems: problems.into_iter().flatten().collect(),
             warnings: loaded.refusal_summary().into_iter().chain(loaded.warnings()).collect(),
         };
-        Self { anywhere, only_alerts, home_net: home_net.filter(|_| !loaded.signatures.is_empty()) }
+        Self {
+            anywhere,
+            only_alerts,
+            sets: sets.collect(),
+            home_net: home_net.filter(|_| !loaded.signatures.is_empty()),
+        }
     }
 
     pub fn findings(&self, surroundings: &Surroundings) -> Findings {
         let mut findings = self.anywhere.clone();
         findings.problems.extend(self.only_alerts.clone().filter(|_| !surroundings.can_drop));
+        let mut missing = self.sets.iter().filter(|(set, _)| !set.exists()).peekable();
+        if let Some((set, _)) = missing.peek() {
+            let statement = format!(
+                "these cannot match, since they name a set such as {set:?} that does not exist; \
+                 declare it in the policy, or load a list into it"
+            );
+            findings.problems.extend(about(&statement, missing.map(|(_, id)| *id)));
+        }
         for interface in &surroundings.interfaces {
             let outside = self.home_net.as_ref().and_then(|home| interface.outside_of(home));
             match interface.placement {

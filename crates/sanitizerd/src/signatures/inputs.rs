@@ -1,15 +1,15 @@
 //! All that decides which signatures are in force, and the changes that can be made to it.
 
-use std::collections::{BTreeMap, HashSet};
-use std::fs;
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::Context;
 use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
 use sanitizer_api::etag::etag_of_bytes;
 use sanitizer_api::{ErrorReason, Failure};
-use sanitizer_signatures::{Variables, files};
+use sanitizer_signatures::{Registry, Variables, files};
 use sanitizer_text::quoted;
 
 use crate::model::{Bundle, Effect, Overrides, Selector};
@@ -30,8 +30,12 @@ pub struct Inputs {
     read: Vec<Arc<Bundle>>,
     pub uploads: BTreeMap<String, Arc<Bundle>>,
     pub overrides: Overrides,
+    /// `--var`.
+    assignments: Vec<String>,
+    /// By those, and by the sources that are YAML.
     given_variables: Variables,
     home: Vec<IpNet>,
+    pub registry: Arc<Registry>,
 }
 
 pub enum Change {
@@ -44,9 +48,14 @@ pub enum Change {
 }
 
 impl Inputs {
-    pub fn new(paths: Vec<PathBuf>, given_variables: Variables, home: Vec<IpNet>) -> Self {
-        let (read, uploads, overrides) = Default::default();
-        Self { paths, read, uploads, overrides, given_variables, home }
+    pub fn new(
+        paths: Vec<PathBuf>,
+        assignments: Vec<String>,
+        home: Vec<IpNet>,
+        registry: Arc<Registry>,
+    ) -> Self {
+        let (read, uploads, overrides, given_variables) = Default::default();
+        Self { paths, read, uploads, overrides, assignments, given_variables, home, registry }
     }
 
     pub fn has_paths(&self) -> bool {
@@ -54,16 +63,26 @@ impl Inputs {
     }
 
     pub fn read_paths(&mut self) -> Result<(), files::Error> {
-        let (before, mut seen) = (std::mem::take(&mut self.read), HashSet::new());
+        let (before, mut reader) = (std::mem::take(&mut self.read), files::Reader::default());
         for (index, path) in self.paths.iter().enumerate() {
-            let mut files = files::read(&[path])?;
-            files.retain(|file| {
-                seen.insert(fs::canonicalize(&file.name).unwrap_or(file.name.clone().into()))
-            });
-            let bundle = Bundle::new(path.display().to_string(), None, files);
+            let bundle = Bundle::new(path.display().to_string(), None, reader.read(path)?);
             let same = before.get(index).filter(|old| old.checksum == bundle.checksum);
             self.read.push(same.cloned().unwrap_or_else(|| Arc::new(bundle)));
         }
+        Ok(())
+    }
+
+    /// Works the variables out anew, after the sources have changed.
+    fn settle_variables(&mut self) -> anyhow::Result<()> {
+        let sources = || self.bundles().flat_map(|bundle| &bundle.files);
+        let variables = Variables::with_sources(sources(), &self.assignments);
+        self.given_variables = variables.with_context(|| Variables::origin(sources()))?;
+        Ok(())
+    }
+
+    pub fn settle_variables_at_start(&mut self) -> anyhow::Result<()> {
+        self.settle_variables()?;
+        self.given_variables.warnings().for_each(|warning| tracing::warn!("--var: {warning}"));
         Ok(())
     }
 
@@ -119,6 +138,12 @@ impl Inputs {
             }
             Change::Home(home) => next.home.clone_from(home),
         }
+        next.settle_variables().map_err(|error| {
+            let is_of_paths = matches!(change, Change::Reload);
+            let reason =
+                if is_of_paths { ErrorReason::SourceUnreadable } else { ErrorReason::InvalidField };
+            Failure::new(reason, format!("{error:#}"))
+        })?;
         next.check_limits().map(|()| next)
     }
 

@@ -13,6 +13,7 @@ use sanitizer_text::{printable, quoted};
 
 use super::findings::Needs;
 use super::inputs::Inputs;
+use crate::indicators::Lists;
 use crate::model::{Bundle, Selector, SignatureId};
 
 const REFUSALS_LOGGED: usize = 10;
@@ -26,6 +27,7 @@ pub struct Listing {
     pub sources: Vec<(Arc<Bundle>, Counts)>,
     pub refusals: Vec<Refusal>,
     pub needs: Needs,
+    pub lists: Lists,
     /// By gid and sid.
     signatures: Vec<Listed>,
     /// For each [`Entry::source`], its bundle and its place there.
@@ -46,6 +48,7 @@ pub struct Refusal {
     pub line: usize,
     pub sid: Option<u32>,
     pub reason: String,
+    pub is_for_list: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -86,7 +89,9 @@ impl Listing {
         let sources: Vec<_> = files.iter().map(|(bundle, place)| &bundle.files[*place]).collect();
         let (variables, overrides) = (inputs.variables(), &inputs.overrides);
         let (mut loaded, entries) =
-            load_chosen(&sources, &variables, |entry| overrides.enables(entry));
+            load_chosen(&sources, &variables, inputs.registry.clone(), |entry| {
+                overrides.enables(entry)
+            });
 
         let mut all: Vec<_> =
             entries.into_iter().map(|entry| Listed { entry, in_force: None }).collect();
@@ -99,7 +104,10 @@ impl Listing {
             }
         }
         let needs = Needs::of(&loaded, inputs.sets_home_net().then(|| variables.home_net()));
+        let scored = loaded.signatures.iter().flat_map(Signature::scored_lists);
+        let scored = scored.map(|list| list.definition.name.clone()).collect();
         let refusals = loaded.refused.into_iter().map(|refused| Refusal {
+            is_for_list: refused.is_for_list(),
             file: refused.file,
             line: refused.line,
             sid: refused.sid,
@@ -113,6 +121,7 @@ impl Listing {
             sources: Vec::new(),
             refusals: refusals.collect(),
             needs,
+            lists: Lists { all: loaded.lists, scored },
             signatures: all,
             files,
         };
@@ -175,6 +184,13 @@ impl Listing {
         let key = |refusal: &'a Refusal| (&refusal.file, refusal.sid, &refusal.reason);
         let known: HashSet<_> = before.refusals.iter().map(key).collect();
         self.refusals.iter().filter(move |refusal| !known.contains(&key(refusal)))
+    }
+
+    /// Explains a refusal for an indicator list, of a signature that is in force `before`.
+    pub fn lost_for_list(&self, before: &Self) -> Option<String> {
+        let in_force = before.signatures.iter().filter(|listed| listed.in_force.is_some());
+        let sids: HashSet<_> = in_force.map(|listed| Some(listed.entry.sid)).collect();
+        self.refusals_since(before).find(|it| it.is_for_list && sids.contains(&it.sid)).map(explain)
     }
 
     pub fn log(&self) {

@@ -24,6 +24,7 @@ use tokio::sync::{Mutex, watch};
 use crate::blocking::blocking;
 use crate::failure::stopping;
 use crate::files::apart::{Apart, PATIENCE};
+use crate::indicators::{self, Indicators};
 use crate::store::Store;
 pub use arguments::Arguments;
 pub use findings::{Findings, Monitored, Surroundings};
@@ -76,10 +77,12 @@ pub struct Catalog {
     problem: watch::Receiver<Option<String>>,
     /// Whether the start has gone on without the files.
     is_late: bool,
+    pub indicators: Arc<Indicators>,
 }
 
 struct Loader {
     store: Store,
+    indicators: Arc<Indicators>,
     prepare: Prepare,
     listing: watch::Sender<Arc<Listing>>,
     problem: watch::Sender<Option<String>>,
@@ -91,11 +94,12 @@ impl Catalog {
     pub fn open(
         arguments: &Arguments,
         store: Store,
+        indicators: Arc<Indicators>,
         home: Vec<IpNet>,
         mut prepare: Prepare,
         may_be_unreadable: bool,
     ) -> anyhow::Result<Self> {
-        let mut inputs = arguments.unread(&home)?;
+        let mut inputs = arguments.unread(&home, indicators.registry.clone());
         let mut own = inputs.clone();
         let mut reading = Apart::begin(move || (own.read_paths(), own));
         let read = reading.wait(if may_be_unreadable { PATIENCE } else { Duration::MAX });
@@ -115,15 +119,29 @@ impl Catalog {
         let uploads = store.signature_sources()?.into_iter();
         inputs.uploads = uploads.map(|bundle| (bundle.name.clone(), Arc::new(bundle))).collect();
         inputs.overrides = store.signature_overrides()?;
+        inputs.settle_variables_at_start()?;
         let (listing, loaded) = Listing::load(inputs);
+        indicators.follow(listing.lists.clone());
         prepare(loaded.compile())?();
         if !listing.sources.is_empty() {
             listing.log();
         }
         let (listings, listing) = watch::channel(Arc::new(listing));
         let (problems, problem) = watch::channel(problem);
-        let loader = Loader { store, prepare, listing: listings, problem: problems };
-        Ok(Self { loader: Arc::new(Mutex::new(Some(loader))), listing, problem, is_late })
+        let loader = Loader {
+            store,
+            indicators: indicators.clone(),
+            prepare,
+            listing: listings,
+            problem: problems,
+        };
+        Ok(Self {
+            loader: Arc::new(Mutex::new(Some(loader))),
+            listing,
+            problem,
+            is_late,
+            indicators,
+        })
     }
 
     pub fn listing(&self) -> Arc<Listing> {
@@ -200,6 +218,7 @@ impl Loader {
             [&before, &after].map(|it| it.needs.findings(&write.surroundings));
         let warnings =
             found.for_answer(&found_before).chain(warnings(&write.change, &before, &after));
+        let warnings = warnings.chain(hidden_files(&before, &after));
         Ok(WriteOutcome {
             changed: after.etag != before.etag,
             before: before.counts,
@@ -222,6 +241,7 @@ impl Loader {
         }
         let (after, signatures) = Listing::load(inputs);
         if change.replaces_text() && !options.force {
+            check_lists(before, &after)?;
             check_loss(before, &after)?;
         }
         let (after, activate) = (Arc::new(after), (self.prepare)(signatures.compile())?);
@@ -231,6 +251,7 @@ impl Loader {
         if let Some(edit) = change.edit(&after.inputs) {
             self.store.save(&[edit])?;
         }
+        self.indicators.follow(after.lists.clone());
         activate();
         self.listing.send_replace(after.clone());
 
@@ -249,6 +270,22 @@ impl Loader {
     }
 }
 
+/// A warning for each list whose file has changed, but has been replaced through the API.
+fn hidden_files(before: &Listing, after: &Listing) -> Vec<String> {
+    let changed = after.lists.all.iter().filter(|list| {
+        let mut old =
+            before.lists.all.iter().filter(|old| old.definition.name == list.definition.name);
+        list.counts().is_replaced
+            && old.any(|old| old.filed().as_bytes() != list.filed().as_bytes())
+    });
+    let remedy = "it has been replaced; `sanctl indicators reset` puts the file in force";
+    changed
+        .map(|it| {
+            format!("the file of the list {:?} has no effect, since {remedy}", it.definition.name)
+        })
+        .collect()
+}
+
 /// Guards against a download that was cut short, or a folder that is being refilled.
 fn check_loss(before: &Listing, after: &Listing) -> Result<(), Failure> {
     let (had, Counts { loaded, refused, .. }) = (before.counts.loaded, after.counts);
@@ -260,6 +297,21 @@ fn check_loss(before: &Listing, after: &Listing) -> Result<(), Failure> {
          with {refused} refused. If that is meant, use sanctl's --force"
     );
     Err(Failure::new(ErrorReason::TooManySignaturesLost, cause))
+}
+
+/// Guards against a list that is being written, or whose download has failed.
+fn check_lists(before: &Listing, after: &Listing) -> Result<(), Failure> {
+    if let Some(refusal) = after.lost_for_list(before) {
+        let cause = format!(
+            "a signature in force would be refused: {refusal}. If that is meant, use sanctl's --force"
+        );
+        return Err(Failure::new(ErrorReason::SuspectList, cause));
+    }
+    after.lists.all.iter().try_for_each(|list| {
+        let name = &list.definition.name;
+        let old = before.lists.all.iter().find(|old| old.definition.name == *name);
+        indicators::check_loss(name, old.map_or(0, |old| old.filed().len()), list.filed().len())
+    })
 }
 
 fn warnings(change: &Change, before: &Listing, after: &Listing) -> Vec<String> {

@@ -35,7 +35,10 @@ impl Fixture {
         });
         let (arguments, store) =
             (Arguments::from_arg_matches(&matches).unwrap(), Store::open(None).unwrap());
-        let catalog = Catalog::open(&arguments, store.clone(), Vec::new(), prepare, false).unwrap();
+        let indicators = Indicators::open(store.clone(), None, Default::default()).unwrap().into();
+        let catalog =
+            Catalog::open(&arguments, store.clone(), indicators, Vec::new(), prepare, false)
+                .unwrap();
         Self { catalog, store, file, activated, refuses }
     }
 

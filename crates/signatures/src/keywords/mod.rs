@@ -6,6 +6,7 @@ mod bytes;
 mod content;
 mod flow;
 mod general;
+mod indicators;
 mod packet;
 mod pcre;
 mod position;
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 use sanitizer_text::{NOT_UTF8, is_damaged};
 
 pub use general::text;
+pub use indicators::tests_only_reputation;
 pub use requires::check as check_requirements;
 
 use crate::draft::Draft;
@@ -56,6 +58,7 @@ static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
         content::KEYWORDS,
         flow::KEYWORDS,
         general::KEYWORDS,
+        indicators::KEYWORDS,
         packet::KEYWORDS,
         pcre::KEYWORDS,
         position::KEYWORDS,

@@ -1,6 +1,7 @@
 //! What a signature means, with nothing left of the dialect that it was written in.
 
 mod condition;
+mod lookup;
 mod payload;
 mod regex;
 mod sets;
@@ -15,6 +16,7 @@ pub use condition::{
     AppCondition, Bits, BitsMode, FieldTest, FlowConditions, HeaderCondition, HeaderField, Numbers,
     StreamSide, StreamSize,
 };
+pub use lookup::{Ends, Indicators, Lookup, LookupTest, Reputation};
 pub use payload::{
     Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding,
     FastPattern, Inspection, JumpOrigin, MathOperator, Operation, TestOperator, Value, Variable,
@@ -62,6 +64,9 @@ pub struct Signature {
     pub alerts_on_pass: bool,
     /// It looks for files, and its header asks for them in a protocol that is not parsed.
     pub wants_unseen_files: bool,
+    /// It has `iprep` and no other test, so it is tried only on the first packet of each side.
+    pub tests_only_reputation: bool,
+    pub reputations: Vec<Reputation>,
 
     pub flow: FlowConditions,
     pub header_conditions: Vec<HeaderCondition>,

@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Buffer, Numbers, Regex, Relation, Transform};
+use super::{Buffer, Lookup, Numbers, Regex, Relation, Transform};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Inspection {
@@ -35,6 +35,8 @@ impl Inspection {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Operation {
     Content(Content),
+    /// On the whole buffer. It leaves the cursor alone.
+    Lookup(Box<Lookup>),
     Regex(Regex),
     /// `isdataat`: there is a byte at this index or, if `relative`, at least this many bytes
     /// follow the cursor.

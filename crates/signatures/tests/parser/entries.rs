@@ -16,7 +16,8 @@ alert tcp any any -> any any (gid:7; sid:2;)";
 #[test]
 fn each_identity_has_one_entry_which_knows_its_place_and_text() {
     let source = Source { name: "test.rules".into(), text: TEXT.into() };
-    let (loaded, entries) = load_chosen(&[&source], &Variables::default(), |_| false);
+    let (loaded, entries) =
+        load_chosen(&[&source], &Variables::default(), Default::default(), |_| false);
     assert!(loaded.signatures.is_empty() && loaded.refused.is_empty());
     let found: Vec<_> = entries.iter().map(|it| (it.gid, it.sid, it.line, it.commented)).collect();
     assert_eq!(found, [(1, 1, 2, false), (7, 2, 8, false), (1, 2, 4, true), (1, 3, 6, true)]);
@@ -32,7 +33,8 @@ fn each_identity_has_one_entry_which_knows_its_place_and_text() {
 #[test]
 fn a_chosen_comment_is_loaded_or_refused_like_any_rule() {
     let source = Source { name: "test.rules".into(), text: TEXT.into() };
-    let (loaded, entries) = load_chosen(&[&source], &Variables::default(), |it| it.gid == 1);
+    let (loaded, entries) =
+        load_chosen(&[&source], &Variables::default(), Default::default(), |it| it.gid == 1);
     assert_eq!((sids(&loaded), &*loaded.signatures[0].message), (vec![1, 2], "Né"));
     assert_eq!((loaded.refused[0].line, loaded.refused[0].sid, entries.len()), (6, Some(3), 3));
 }

@@ -24,6 +24,8 @@ fn what_cannot_hold_rules_is_an_error_that_names_it() {
     let archive = folder.path().join("rules.tar.gz");
     assert!(read(&[&archive]).unwrap_err().to_string().contains("rules.tar.gz: No such file"));
     fs::write(&archive, b"\x1f\x8b\x08\0\0").unwrap();
+    assert!(matches!(read(&[&archive]).unwrap_err().problem, Problem::Broken(_)));
+    fs::write(&archive, b"PK\x03\x04\0\0").unwrap();
     assert!(matches!(read(&[archive]).unwrap_err().problem, Problem::NotText(Binary { line: 1 })));
     assert!(matches!(read(&[&folder]).unwrap_err().problem, Problem::NoRules));
 }

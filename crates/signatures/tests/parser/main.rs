@@ -1,14 +1,17 @@
 //! Rule text in, signatures and refusals out.
 
+mod archives;
 mod entries;
 mod files;
 mod headers;
+mod indicators;
 mod loading;
 mod mutations;
 mod options;
 mod payload;
 mod references;
 mod refusals;
+mod settings;
 mod snort3;
 mod spellings;
 mod thresholds;

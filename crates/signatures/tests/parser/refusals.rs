@@ -133,3 +133,19 @@ fn limits_hold_exactly() {
         assert!(reason.contains(&limit.to_string()), "{reason}");
     }
 }
+
+#[test]
+fn another_engines_name_is_no_misspelling() {
+    let reason = |rule: &str| sanitizer_signatures::parse(rule).unwrap_err().to_string();
+    for keyword in ["sip.uri", "rpc", "http2.window", "http_raw_body", "smb.shar", "ftp.mode"] {
+        assert!(
+            reason(&crate::rule(&format!("{keyword};"))).ends_with("is not supported"),
+            "{keyword}"
+        );
+    }
+    for protocol in ["sip", "ntp", "rdp", "http2", "mdns"] {
+        let reason = reason(&format!("alert {protocol} any any -> any any (sid:1;)"));
+        assert!(reason.ends_with("is not supported"), "{reason}");
+    }
+    assert!(reason(&crate::rule("http.urii;")).ends_with("did you mean \"http.uri\"?"));
+}

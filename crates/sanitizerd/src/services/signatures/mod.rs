@@ -208,7 +208,7 @@ impl From<Counts> for SignatureCounts {
 }
 
 impl From<Refusal> for SignatureRefusal {
-    fn from(Refusal { file, line, sid, reason }: Refusal) -> Self {
+    fn from(Refusal { file, line, sid, reason, .. }: Refusal) -> Self {
         Self { file, line: line as u32, sid, reason }
     }
 }

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use sanitizer_api::v1::upload_signature_source_request::Start;
 use sanitizer_api::v1::{SignatureFile, UploadSignatureSourceRequest};
 use sanitizer_api::{ErrorReason, Failure};
-use sanitizer_signatures::{Source, files};
+use sanitizer_signatures::files;
+use sanitizer_signatures::limits::FILE_BYTES;
 use sanitizer_text::is_unprintable;
 use tonic::{Status, Streaming};
 
@@ -40,16 +41,18 @@ pub async fn receive(
     Ok((start, content))
 }
 
-/// Cuts what [`receive`] has returned into its files.
+/// Cuts what [`receive`] has returned into its files, and unpacks the archives among them.
 pub fn bundle(start: &Start, mut content: &[u8], author: String) -> Result<Bundle, Failure> {
-    let files = start.files.iter().enumerate().map(|(index, file)| {
+    let (mut sources, mut room) = (Vec::new(), FILE_BYTES);
+    for (index, file) in start.files.iter().enumerate() {
         let bytes = content.split_off(..file.size_bytes as usize).unwrap_or_default();
-        let text = files::decode(bytes).map_err(|problem| {
+        let unpacked =
+            files::unpack(format!("upload:{}/{}", start.name, file.name), bytes, &mut room);
+        sources.extend(unpacked.map_err(|problem| {
             Failure::invalid(format!("start.files[{index}]"), problem.to_string())
-        })?;
-        Ok(Source { name: format!("upload:{}/{}", start.name, file.name), text })
-    });
-    Ok(Bundle::new(start.name.clone(), Some(author), files.collect::<Result<_, Failure>>()?))
+        })?);
+    }
+    Ok(Bundle::new(start.name.clone(), Some(author), sources))
 }
 
 /// Checks what an upload says of itself, and returns the size of its content.
