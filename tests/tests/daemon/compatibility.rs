@@ -37,7 +37,7 @@ const FILED: &str = r#""owner": "feeds", "sets": {"filed": {"files": ["list.txt"
 const RETRIED: &str = r#"rule add {"name":"once","dst_port":7,"action":"drop"} --request-id first"#;
 
 /// What is asked of a store, in this order: `sanctl`'s arguments, and a pointer into its output.
-const QUESTIONS: [(&str, &str); 23] = [
+const QUESTIONS: [(&str, &str); 25] = [
     ("get", ""),
     ("get --revision 1", ""),
     ("history --owner default", ""),
@@ -53,6 +53,8 @@ const QUESTIONS: [(&str, &str); 23] = [
     ("signatures list", ""),
     ("signatures overrides", ""),
     ("signatures status", "/0/sources"),
+    ("indicators dump names", ""),
+    ("indicators dump hosts", ""),
     ("interface list", ""),
     ("offload status", "/0/interfaces/0/settings"),
     ("offload status", "/0/interfaces/1/settings"),
@@ -89,6 +91,14 @@ fn fill() -> Daemon {
     daemon.write("loaded.txt", "198.51.100.3\n10.0.9.0/24\n2001:db8:3::/64\n");
     daemon.write("one.rules", signatures(1..=3) + "# " + &signature(4, ""));
     daemon.write("two.rules", signature(5, "classtype:trojan-activity;"));
+    let lists = [
+        "dns.query; dataset:isset,names,type string,load names.txt;",
+        "iprep:src,hosts,>,5; ip.dst; dataset:isset,hosts,type ip;",
+    ];
+    let rule = |(options, sid)| format!("alert dns any any -> any any ({options} sid:{sid};)\n");
+    daemon.write("lists.rules", lists.into_iter().zip(6..).map(rule).collect::<String>());
+    daemon.write("names.txt", "a.example\nb.example\n");
+    daemon.write("hosts.txt", "192.0.2.0/24,7\n2001:db8::1,8\n");
     for command in [
         RETRIED,
         r#"rule add {"name":"undone","dst_port":8,"action":"drop"} -m mistake"#,
@@ -100,6 +110,10 @@ fn fill() -> Daemon {
         "set add loaded 198.51.100.4 2001:db8:4::/64",
         "set add loaded 198.51.100.5 --ttl 9years",
         "signatures upload uploaded one.rules two.rules",
+        "signatures upload lists lists.rules",
+        "indicators delete names a.example",
+        r#"indicators add names c.example --score 9 --context {"actor":"Zürich"}"#,
+        "indicators replace hosts hosts.txt",
         "signatures disable 1",
         "signatures enable 4",
         "signatures drop --class trojan-activity",
@@ -212,7 +226,7 @@ fn a_list_from_the_first_format_has_an_age_and_can_be_rolled_back_to() {
     daemon.write("new.txt", "203.0.113.9\n");
     daemon.sanctl("set load loaded new.txt").ok();
     daemon.stop(Signal::SIGKILL);
-    assert_eq!(format_of(&database(&daemon.path(STORE))), 2);
+    assert_eq!(format_of(&database(&daemon.path(STORE))), 3);
     daemon.start("--interface eth0");
     daemon.sanctl("set rollback loaded").ok();
     let listed = |text: &str| {
