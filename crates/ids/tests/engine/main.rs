@@ -10,6 +10,7 @@ mod indicators;
 mod keywords;
 mod memory;
 mod midstream;
+mod rate_filters;
 mod records;
 mod rig;
 mod shared_buffers;
