@@ -3,6 +3,7 @@
 mod connections;
 mod control;
 mod driver;
+mod indicators;
 mod inspection;
 mod modes;
 mod packets;
@@ -21,14 +22,14 @@ use crate::driver::Driver;
 #[derive(Parser)]
 struct Arguments {
     /// Run only these: sampling, capture, connections, control, sets, payloads, delivery, loading,
-    /// sansock, modes; peers, or of those window, flat, blocklist, classbench, suricata, growth; or a
+    /// indicators, sansock, modes; peers, or of those window, flat, blocklist, classbench, suricata, growth; or a
     /// policy of the first table
     only: Vec<String>,
 }
 
 type Benchmark = fn(&Driver) -> Result<()>;
 
-const ALONE: [(&str, Benchmark); 10] = [
+const ALONE: [(&str, Benchmark); 11] = [
     ("sampling", packets::sampling),
     ("capture", packets::capture),
     ("connections", connections::run),
@@ -37,6 +38,7 @@ const ALONE: [(&str, Benchmark); 10] = [
     ("payloads", |_| payloads::run()),
     ("delivery", |_| inspection::delivery()),
     ("loading", |_| inspection::loading()),
+    ("indicators", |_| indicators::run()),
     ("sansock", |_| sockets::run()),
     ("modes", modes::run),
 ];
