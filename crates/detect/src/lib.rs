@@ -23,4 +23,5 @@ pub use facts::{Facts, FlowFacts};
 pub use flow_state::DetectionState;
 pub use inspect::{Inspector, Match};
 pub use variables::{Variable, Variables};
+pub use matching::Notes;
 pub use workspace::Workspace;

@@ -91,6 +91,7 @@ impl Serialize for Matched<'_> {
             "severity": signature.priority,
             "source"?: roles.map(|[attacker, _]| end(attacker)),
             "target"?: roles.map(|[_, target]| end(target)),
+            "context"?: Some(&self.1.found.notes.context).filter(|it| !it.is_empty()),
             "metadata"?: Grouped::of(&signature.metadata),
             "references"?: Some(Vec::from_iter(signature.references())).filter(|all| !all.is_empty()),
             "rule": signature.text.as_str(),

@@ -12,7 +12,9 @@ const TRAFFIC_PREFIXES: [&str; 2] = ["traffic/id/", "traffic/label/"];
 pub fn add<M: SerializeMap>(event: &Event<'_>, object: &mut M) -> Result<(), M::Error> {
     let mut sorted = Sorted::default();
     event.details.variables.into_iter().flat_map(Variables::iter).for_each(|it| sorted.add(it));
-    let Sorted { traffic, metadata } = sorted;
+    let Sorted { traffic, mut metadata } = sorted;
+    let of_packet = event.alert().into_iter().flat_map(|alert| &alert.found.notes.texts);
+    metadata.packet_texts.extend(of_packet.map(|(name, text)| Pairs(vec![(&**name, Text(text))])));
     members!(object,
         "traffic"?: (traffic.0.iter().any(|names| !names.is_empty())).then_some(&traffic),
         "metadata"?: (!metadata.is_empty()).then_some(&metadata),

@@ -88,6 +88,7 @@ impl Bypass {
                 .as_ref()
                 .map(|it| [sender, 1 - sender].map(|end| it.scale(end))),
             variables: detection.required_variables(detector)
+                | detection.awaited_first_packets(flow, detector)
                 | if is_seeking { SEEKING } else { 0 },
         })
     }

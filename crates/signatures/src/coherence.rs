@@ -3,7 +3,7 @@
 use sanitizer_protocols::{Case, Transport};
 
 use crate::{
-    AppCondition, AppProtocol, Buffer, ByteRead, Direction, Inspection, Operation, Protocol,
+    AppCondition, AppProtocol, ByteRead, Direction, Inspection, Operation, Protocol,
     ProtocolSet, ProtocolView, Reason, Signature, StateChange, StateTest, Value,
 };
 
@@ -35,7 +35,7 @@ fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
     const PORTS: [u16; 11] = [20, 21, 25, 110, 139, 143, 445, 465, 587, 2049, 2525];
     let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
     let (files, others): (Vec<_>, Vec<_>) =
-        buffers.partition(|buffer| matches!(*buffer, Buffer::FILE_DATA | Buffer::FILE_NAME));
+        buffers.partition(|buffer| buffer.name.starts_with("file."));
     let Some(file) = files.first() else { return Ok(false) };
     let hides_files =
         |it: &AppProtocol| it.descriptor().carries_files && !file.providers().contains(*it);
@@ -201,7 +201,7 @@ fn check_order(operations: &[Operation], stored: &mut u64) -> Result<(), Reason>
                 check_order(&it.operations, stored)?;
                 continue;
             }
-            Operation::Regex(_) | Operation::Length { .. } => continue,
+            Operation::Regex(_) | Operation::Length { .. } | Operation::Lookup(_) => continue,
         };
         let is_unset = |value| matches!(value, Value::Variable(index) if *stored >> index & 1 == 0);
         if used.into_iter().flatten().any(is_unset) {

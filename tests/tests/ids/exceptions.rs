@@ -20,6 +20,10 @@ pub const OTHER_ALERTS: Exceptions = &[
         "Suricata inspects a stream only once it is acknowledged, which the capture's one packet is not",
     ),
     (
+        &["bug-2576-02", "bug-2576-02-ips", "bug-2576-03"],
+        "the list that the rule names is not among the case's files",
+    ),
+    (
         &["detect-app-layer-state-01"],
         "Suricata matches a state with each packet, and before a transaction has begun",
     ),

@@ -7,6 +7,7 @@ mod equivalence;
 mod exceptions;
 mod far_apart;
 mod field_cases;
+mod indicators;
 mod picked_up;
 mod planted;
 mod steering;

@@ -39,6 +39,8 @@ pub struct Detector {
     gates: Gates,
     /// What the tracker has to look for on the signatures' behalf.
     pub checks: Checks,
+    /// The kernel punts only the first packet of each side for some rule.
+    pub(crate) awaits_first_packets: bool,
 
     pub(crate) first_packet_rules: EndpointIndex,
     pub(crate) event_rules: EventRules,
@@ -131,6 +133,7 @@ impl Detector {
             needs: needs(&signatures),
             regexes,
             required_variables,
+            awaits_first_packets: signatures.iter().any(|it| it.tests_only_reputation),
             first_packet_rules: EndpointIndex::new(&first_packet),
             gates: Gates::new(&signatures),
             checks: Checks::for_events(signatures.iter().flat_map(Signature::packet_events)),

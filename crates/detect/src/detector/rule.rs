@@ -47,7 +47,7 @@ impl Scope {
             return Self::Transaction;
         }
         if signature.flow.stream == Some(false)
-            || buffers().any(|buffer| buffer != Buffer::PAYLOAD)
+            || buffers().any(|buffer| buffer != Buffer::PAYLOAD && !buffer.is_address())
             || signature.header_conditions.iter().any(|it| !is_ip_protocol(it))
         {
             return Self::Packet;
@@ -132,6 +132,7 @@ fn anchor(inspection: &Inspection) -> Anchor {
             }
             Operation::Absent { .. } | Operation::Entropy(_) => (Anchor::Fixed, false),
             Operation::Asn1(test) => (fixed_if(from_start(test.relative)), false),
+            Operation::Lookup(_) => (Anchor::Fixed, false),
             Operation::ByteTest(test) => (fixed_if(from_start(test.read.relative)), false),
             Operation::ByteJump(jump) => {
                 let to_start = jump.origin == JumpOrigin::BufferStart;
@@ -163,6 +164,7 @@ fn is_provisional(operation: &Operation) -> bool {
             regex.negated || ["$", "(?!"].iter().any(|it| regex.pattern.contains(it))
         }
         Operation::Absent { .. } | Operation::Entropy(_) => true,
+        Operation::Lookup(_) => true,
         Operation::IsDataAt { negated, .. } => *negated,
         Operation::Length { length, .. } => !length.contains(u64::MAX),
         Operation::ByteJump(jump) => jump.origin == JumpOrigin::BufferEnd,

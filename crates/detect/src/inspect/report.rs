@@ -5,10 +5,10 @@ use sanitizer_protocols::{Application, Transaction};
 use sanitizer_signatures::{Action, Signature};
 
 use super::Inspector;
-use crate::Facts;
 use crate::cross_flow::Admission;
 use crate::detector::RuleId;
 use crate::variables::Variables;
+use crate::{Facts, Notes};
 
 /// The most bytes of a stream that an alert shows, unless its packet has more.
 const PAYLOAD_BYTES: usize = 4_096;
@@ -27,6 +27,7 @@ pub struct Match<'a> {
     /// The end of the stream's message, if it was the stream that matched.
     pub stream: Option<&'a [u8]>,
     pub transaction: Option<&'a dyn Transaction>,
+    pub notes: &'a Notes,
 }
 
 /// What the earlier stages and the signatures know of a match's flow.
@@ -47,11 +48,18 @@ pub struct Hit {
     is_news: bool,
     /// Its id.
     transaction: Option<u64>,
+    notes: Notes,
 }
 
 impl Hit {
     pub fn of_packet(rule: RuleId) -> Self {
-        Self { rule, is_in_stream: false, is_news: true, transaction: None }
+        Self {
+            rule,
+            is_in_stream: false,
+            is_news: true,
+            transaction: None,
+            notes: Notes::default(),
+        }
     }
 
     pub fn of_stream(rule: RuleId, is_news: bool) -> Self {
@@ -64,6 +72,12 @@ impl Hit {
 }
 
 impl Inspector<'_> {
+    /// Keeps the match of the signature that was tried last, and changes all that it says.
+    pub(super) fn keep(&mut self, found: Hit, facts: &Facts<'_>, mut variables: Option<&mut Variables>) {
+        self.change_state(self.detector.rule(found.rule).1, facts, variables.as_deref_mut());
+        self.scratch.matches.push(Hit { notes: self.scratch.effects.carry_out(variables), ..found });
+    }
+
     /// Returns whether to drop the packet.
     pub(super) fn act(
         &mut self,
@@ -164,6 +178,7 @@ impl Inspector<'_> {
             variables,
             stream,
             transaction,
+            notes: &found.notes,
         });
     }
 }

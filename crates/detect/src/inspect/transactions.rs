@@ -12,7 +12,7 @@ use super::view::StreamView;
 use crate::detector::{ApplicationRules, Rule, RuleId};
 use crate::facts::Facts;
 use crate::matching::{
-    fits_endpoints, fits_flow, fits_packet, header_buffer, holds_for, transform,
+    Octets, fits_endpoints, fits_flow, fits_packet, header_buffer, holds_for, transform,
 };
 use crate::review::{Pending, Review};
 use crate::variables::Variables;
@@ -98,9 +98,8 @@ impl Inspector<'_> {
             }
             let attempt = self.attempt(pending, subject, variables);
             if attempt == Attempt::Matched {
-                let (rule, signature) = self.detector.rule(pending.rule);
-                self.change_state(signature, facts, Some(variables));
-                self.scratch.matches.push(Hit::of_transaction(pending.rule, review.transaction));
+                let (rule, _) = self.detector.rule(pending.rule);
+                self.keep(Hit::of_transaction(pending.rule, review.transaction), facts, Some(variables));
                 review.matched.push(rule.key);
                 wakes_others |= rule.wakes_others;
             }
@@ -221,6 +220,9 @@ impl Inspector<'_> {
             let mut matches = |value: &[u8]| evaluator.matches(inspection, value);
             let (is_match, is_final) = match inspection.buffer {
                 Buffer::PAYLOAD => (skips_payload || payloads(rule, subject).any(matches), false),
+                address if address.is_address() => {
+                    (Octets::of_buffer(address, subject.facts).is_some_and(|it| matches(&it)), true)
+                }
                 header if !header.is_parsed => {
                     let header = subject.facts.datagram().and_then(|it| header_buffer(header, it));
                     (header.is_some_and(matches), false)

@@ -9,6 +9,7 @@ use sanitizer_signatures::{
 };
 
 use super::network::{fits_measure, fits_vlan};
+use super::lookups::has_reputation;
 use crate::detector::{Rule, Scope};
 use crate::facts::Facts;
 use sanitizer_flows::decode::{Datagram, ICMP, ICMPV6, TCP, UDP, be16, be32, options};
@@ -83,6 +84,7 @@ pub fn fits_packet(signature: &Signature, facts: &Facts<'_>) -> bool {
     signature.flow.defragmented.is_none_or(|wanted| wanted == facts.context.defragmented)
         && facts.datagram().is_none_or(|it| it.has_ip_header() || signature.fits_bare_frames())
         && signature.header_conditions.iter().all(|&it| holds(it, facts).unwrap_or(false))
+        && signature.reputations.iter().all(|it| has_reputation(it, facts))
 }
 
 /// `None` if the header is not there.

@@ -3,8 +3,10 @@
 mod asn1;
 mod base64;
 mod conditions;
+mod effects;
 mod fields;
 mod network;
+mod lookups;
 mod numbers;
 mod operations;
 mod regexes;
@@ -12,6 +14,8 @@ mod transform;
 
 pub use conditions::{fits_endpoints, fits_flow, fits_packet, header_buffer};
 pub use fields::holds_for;
+pub use effects::{Effects, Notes};
+pub use lookups::Octets;
 pub use operations::{Evaluator, equal, find};
 pub use regexes::Regexes;
 pub use transform::transform;

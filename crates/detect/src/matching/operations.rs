@@ -5,8 +5,9 @@ use sanitizer_signatures::{
     TestOperator, Value,
 };
 
-use super::{Regexes, asn1, base64, numbers, transform};
-use crate::Counters;
+use super::effects::Effect;
+use super::{Effects, Regexes, asn1, base64, numbers, transform};
+use crate::{Counters, Variable};
 
 /// How often one inspection of one buffer may go back and try a later occurrence.
 const MOST_RETRIES: u32 = 3_000;
@@ -34,13 +35,20 @@ impl Miss {
 pub struct Evaluator<'a> {
     regexes: &'a Regexes,
     counters: &'a mut Counters,
+    effects: &'a mut Effects,
     variables: Vec<u64>,
     retries: u32,
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(variables: u8, regexes: &'a Regexes, counters: &'a mut Counters) -> Self {
-        Self { regexes, counters, variables: vec![0; variables.into()], retries: 0 }
+    pub fn new(
+        variables: u8,
+        regexes: &'a Regexes,
+        counters: &'a mut Counters,
+        effects: &'a mut Effects,
+    ) -> Self {
+        effects.truncate(0);
+        Self { regexes, counters, effects, variables: vec![0; variables.into()], retries: 0 }
     }
 
     pub fn matches(&mut self, inspection: &Inspection, buffer: &[u8]) -> bool {
@@ -53,6 +61,7 @@ impl<'a> Evaluator<'a> {
 
     fn run(&mut self, operations: &[Operation], buffer: &[u8], cursor: usize) -> Result<(), Miss> {
         let Some((operation, rest)) = operations.split_first() else { return Ok(()) };
+        let effects = self.effects.len();
         let result = match operation {
             Operation::Content(content) if !content.negated => {
                 self.content(content, rest, buffer, cursor)
@@ -66,6 +75,9 @@ impl<'a> Evaluator<'a> {
                 Err(miss) => Err(miss),
             },
         };
+        if result.is_err() {
+            self.effects.truncate(effects);
+        }
         // With other values in the variables, what failed may succeed anywhere.
         result.map_err(|miss| if self.variables.is_empty() { miss } else { Miss::Here })
     }
@@ -122,10 +134,26 @@ impl<'a> Evaluator<'a> {
                 Err(_) if regex.flags.anchored || start >= subject.len() => break,
                 Err(_) if self.may_retry() => from = start.max(from) + 1,
                 Err(_) => return Err(Miss::Anywhere),
-                Ok(()) => return Ok(()),
+                Ok(()) => {
+                    self.capture(regex, subject, from);
+                    return Ok(());
+                }
             }
         }
         Err(Miss::of_test(regex.relative))
+    }
+
+    /// Notes the groups of the match that a search from this position has found.
+    fn capture(&mut self, regex: &Regex, subject: &[u8], from: usize) -> Option<()> {
+        let compiled = self.regexes.compiled(regex).filter(|_| !regex.captures.is_empty())?;
+        let mut groups = compiled.capture_locations();
+        compiled.captures_read_at(&mut groups, subject, from).ok()??;
+        for (capture, group) in regex.captures.iter().zip(1..) {
+            if let Some((start, end)) = groups.get(group) {
+                self.effects.capture(capture, subject.get(start..end)?);
+            }
+        }
+        Some(())
     }
 
     /// Past its match limit an expression fails, whether or not it is negated.
@@ -153,6 +181,7 @@ impl<'a> Evaluator<'a> {
                 let (from, end) = self.window(negated, buffer, cursor);
                 test(occurrence(negated, buffer, from, end).is_none(), negated.is_relative())
             }
+            Operation::Lookup(lookup) => test(self.effects.look_up(lookup, buffer), false),
             Operation::Regex(negated) => {
                 let found = self.search(negated, &buffer[origin(negated.relative)..], 0)?;
                 test(found.is_none(), negated.relative)
@@ -174,6 +203,7 @@ impl<'a> Evaluator<'a> {
             Operation::Entropy(it) => {
                 let bytes = buffer.get(it.offset..).filter(|rest| !rest.is_empty());
                 let bits = numbers::entropy(bytes.ok_or(Miss::Anywhere)?.iter().take(it.length));
+                self.effects.push(Effect::Variable { name: it.name.clone(), value: Variable::Entropy(bits) });
                 test(it.among.contains(&bits) != it.negated, false)
             }
             Operation::ByteTest(it) => {

@@ -24,6 +24,7 @@ use crate::engine::Engine;
 use crate::events::{Destinations, Events};
 use crate::files::apart::patiently;
 use crate::ids::{Ids, home_addresses};
+use crate::indicators::Indicators;
 use crate::offload::Offload;
 use crate::packet_io::{PacketIo, Placements};
 use crate::policy_file::Unfinished;
@@ -107,9 +108,12 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let preparer = ids.clone();
     let prepare = Box::new(move |detector| preparer.prepare(detector));
     events.ban_with(engine.handle().alert_bans.clone());
+    let sets = engine.handle().sets_in_force.clone();
+    let indicators = Indicators::open(store.clone(), arguments.state_directory(), sets)?;
     let catalog = Catalog::open(
         &arguments.signatures,
         store.clone(),
+        indicators.into(),
         home,
         prepare,
         arguments.before_network,
@@ -178,6 +182,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     daemon.packet_io.stop();
     daemon.ids.finish();
     daemon.offload.finish();
+    upkeep::save_indicators_at_last(&daemon).await;
     _ = tokio::time::timeout(GRACE, daemon.publish_stats()).await;
     daemon.events.finish(GRACE);
     if is_pinned {

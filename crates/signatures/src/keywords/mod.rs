@@ -9,6 +9,7 @@ mod dates;
 mod flow;
 mod general;
 mod network;
+mod indicators;
 mod packet;
 mod pcre;
 mod position;
@@ -23,6 +24,7 @@ use sanitizer_text::{NOT_UTF8, is_damaged};
 
 pub use application::require_state;
 pub use general::text;
+pub use indicators::tests_only_reputation;
 pub use requires::check as check_requirements;
 
 use crate::draft::Draft;
@@ -63,6 +65,7 @@ static KEYWORDS: LazyLock<FxHashMap<&str, &Keyword>> = LazyLock::new(|| {
         flow::KEYWORDS,
         general::KEYWORDS,
         network::KEYWORDS,
+        indicators::KEYWORDS,
         packet::KEYWORDS,
         pcre::KEYWORDS,
         position::KEYWORDS,

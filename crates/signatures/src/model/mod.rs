@@ -2,6 +2,7 @@
 
 mod condition;
 mod network;
+mod lookup;
 mod payload;
 mod regex;
 mod sets;
@@ -17,6 +18,7 @@ pub use condition::{
     ProtocolView, StreamSide, StreamSize,
 };
 pub use network::{Checks, FlowMeasure, PacketEvent, VlanLayer};
+pub use lookup::{Ends, Indicators, Lookup, LookupTest, Reputation};
 pub use payload::{
     Asn1, Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding,
     Entropy, FastPattern, Inspection, JumpOrigin, MathOperator, Operation, TestOperator, Value,
@@ -71,6 +73,9 @@ pub struct Signature {
     pub wants_unseen_files: bool,
     /// It asks for a file or a certificate to be kept on disk.
     pub wants_storing: bool,
+    /// It has `iprep` and no other test, so it is tried only on the first packet of each side.
+    pub tests_only_reputation: bool,
+    pub reputations: Vec<Reputation>,
 
     pub flow: FlowConditions,
     pub header_conditions: Vec<HeaderCondition>,

@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Buffer, Direction, Numbers, Regex, Relation, Transform};
+use super::{Buffer, Direction, Lookup, Numbers, Regex, Relation, Transform};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Inspection {
@@ -42,6 +42,8 @@ impl Inspection {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Operation {
     Content(Content),
+    /// On the whole buffer. It leaves the cursor alone.
+    Lookup(Box<Lookup>),
     Regex(Regex),
     /// `isdataat`: there is a byte at this index or, if `relative`, at least this many bytes
     /// follow the cursor.

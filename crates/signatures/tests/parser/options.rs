@@ -145,7 +145,7 @@ fn application_conditions_imply_their_protocol() {
         ),
         (
             "app-layer-protocol:!http;",
-            AppCondition::Protocol { any_of: vec![Some(HTTP)], negated: true },
+            AppCondition::Protocol { any_of: vec![sanitizer_protocols::Recognition::Found(HTTP)], negated: true, view: Default::default() },
             None,
         ),
     ] {
