@@ -37,8 +37,10 @@ pub struct FlowSummary {
 /// Its two ends are numbered 0 and 1, the lower address and port first.
 pub struct Flow {
     pub(crate) key: FlowKey,
-    lasting_id: u64,
+    pub(crate) lasting_id: u64,
     pub(crate) tally: Tally,
+    /// Its packets are in the record of the other flow between the same ports, and it has none.
+    pub shares_record: bool,
     /// Present once the kernel has told its counts.
     pub(crate) baseline: Option<Baseline>,
     pub(crate) pulse: Pulse,
@@ -100,6 +102,7 @@ impl Flow {
             has_ports: datagram.has_ports(),
             interface: packet.interface.into(),
             has_sent: [false; 2],
+            shares_record: false,
             is_bypassed: false,
             has_alerted: false,
             observer: None,

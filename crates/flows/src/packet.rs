@@ -24,6 +24,8 @@ pub struct Packet<'a> {
     pub progress: Option<Progress<'a>>,
     /// The kernel has dropped it as malformed, so it is part of no flow and no datagram.
     pub is_discarded: bool,
+    /// Its flow has been dropped, so it may be dropped too but raises no alert.
+    pub is_muted: bool,
     /// Its transport's checksum is not that of these bytes, as when segments have been merged.
     pub has_partial_checksum: bool,
     /// What the tracker has found in the layer at hand. Its caller leaves this empty.

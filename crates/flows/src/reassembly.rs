@@ -35,7 +35,8 @@ impl<N: NextStage> Reassembly<'_, N> {
             // A client that uses the ports again has to end what the server has left of the flow.
             let is_bare_reset = segment.is_some_and(|it| it.rst && it.data.is_empty());
             let is_exempt = is_bare_reset && self.flow.may_be_renewed();
-            return !is_exempt || self.next_stage.lone_packet(packet, datagram);
+            let muted = Packet { is_muted: true, ..*packet };
+            return !is_exempt || self.next_stage.lone_packet(&muted, datagram);
         }
         // What the kernel says of a tunnel's flow is not about the flows inside.
         if let Some(progress) = packet.progress.filter(|_| datagram.context.depth == 0) {

@@ -13,7 +13,7 @@ use crate::{Flow, Packet, Place, Progress, Side, TcpState};
 const SILENCES: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(300)];
 
 /// The counts of one record. Arrays are by end.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub id: u64,
     pub start: Duration,
@@ -132,6 +132,52 @@ impl Flow {
     pub(crate) fn begin_record(&mut self, time: Duration) {
         (self.tally, self.has_alerted) = (Tally::new(&self.key, time), false);
         self.observer.iter_mut().for_each(|observer| observer.clear_flags());
+    }
+
+    /// Has a new rival share this flow's record, unless this connection is over.
+    pub(crate) fn lend_record(&self, rival: &mut Self) {
+        let is_closed = match self.tcp_state() {
+            Some(state) => {
+                matches!(state, TcpState::LastAck | TcpState::TimeWait | TcpState::Closed)
+            }
+            None => self.connection.as_ref().is_some_and(|it| it.is_closed()),
+        };
+        if !is_closed && !self.is_dormant {
+            (rival.shares_record, rival.tally.id) = (true, self.tally.id);
+        }
+    }
+
+    /// Moves the counts of a flow that shares this one's record into that.
+    pub(crate) fn absorb(&mut self, sharer: &mut Self) {
+        let (own, other) = (&mut self.tally, sharer.tally);
+        for end in 0..2 {
+            own.packets[end] += other.packets[end];
+            own.bytes[end] += other.bytes[end];
+            own.has_sent[end] |= other.has_sent[end];
+        }
+        (own.start, own.end) = (own.start.min(other.start), own.end.max(other.end));
+        self.has_alerted |= sharer.has_alerted;
+        if let Some((own, other)) = self.observer.as_mut().zip(sharer.observer.as_ref()) {
+            own.add_flags(other.flags());
+        }
+        (sharer.tally.packets, sharer.tally.bytes) = Default::default();
+    }
+
+    /// Takes the place of `main` in the table, and with it the kernel's counts. It takes a shared
+    /// record over too, unless a whole handshake has shown that it is another connection.
+    pub(crate) fn succeed(&mut self, main: &mut Self) {
+        self.baseline = main.baseline.take();
+        if !std::mem::take(&mut self.shares_record) {
+            return;
+        }
+        let is_another = self.connection.as_ref().is_some_and(|it| it.is_verified && it.saw_syn());
+        // One that is taking its place back had the record first.
+        if is_another && self.lasting_id != self.tally.id {
+            self.tally.id = self.lasting_id;
+        } else {
+            self.absorb(main);
+            main.shares_record = true;
+        }
     }
 
     /// The time of its last packet, even if that has passed unseen.

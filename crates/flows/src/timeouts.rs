@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::{Flow, Packet, Place, Progress};
+use crate::{Flow, Packet, Progress};
 
 /// How long a flow may be silent: one that is unanswered or closed, any other, and one that is
 /// dormant.
@@ -17,26 +17,28 @@ pub struct Pulse {
     pub last_seen: Duration,
     /// No packet has come since, seen or unseen.
     silent_from: Duration,
-    /// Present if the kernel may bypass packets.
-    pub place: Option<Place>,
+    is_bypassable: bool,
 }
 
 impl Pulse {
     pub fn new(packet: &Packet<'_>) -> Self {
-        let place = packet.progress.map(|it| it.place);
-        let pulse = Self { last_seen: packet.time, silent_from: packet.time, place };
+        let is_bypassable = packet.progress.is_some();
+        let pulse = Self { last_seen: packet.time, silent_from: packet.time, is_bypassable };
         Self { silent_from: pulse.latest_unseen(), ..pulse }
     }
 
     /// A bound like `silent_from`, which is looser but keeps the order in which flows were last seen.
     pub fn latest_unseen(&self) -> Duration {
-        self.last_seen + self.place.map_or(Duration::ZERO, |_| Progress::HEARTBEAT)
+        let unseen_for = if self.is_bypassable { Progress::HEARTBEAT } else { Duration::ZERO };
+        self.silent_from.max(self.last_seen + unseen_for)
     }
 
     pub fn note(&mut self, packet: &Packet<'_>) {
         (self.last_seen, self.silent_from) = (packet.time, self.silent_from.max(packet.time));
         if packet.progress.is_some_and(|it| it.is_heartbeat) {
-            *self = Self::new(packet);
+            // A capture's clock may jump back for one packet.
+            let new = Self::new(packet);
+            *self = Self { silent_from: new.silent_from.max(self.silent_from), ..new };
         }
     }
 }
@@ -53,6 +55,12 @@ impl Flow {
 
     pub(crate) fn has_timed_out(&self, now: Duration) -> bool {
         now.saturating_sub(self.pulse.silent_from) > TIMEOUTS[self.timeout_class()]
+    }
+
+    /// Whether its timeout has passed since the last packet that is counted.
+    pub(crate) fn has_been_silent(&self, now: Duration) -> bool {
+        let last = self.end().max(self.last_seen());
+        now.saturating_sub(last) > TIMEOUTS[self.timeout_class()]
     }
 
     /// How long it stays dropped without a packet.

@@ -6,6 +6,7 @@ mod encapsulations;
 mod equivalence;
 mod far_apart;
 mod field_cases;
+mod packet_events;
 mod picked_up;
 mod planted;
 mod steering;

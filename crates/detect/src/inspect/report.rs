@@ -74,6 +74,7 @@ impl Inspector<'_> {
             };
             let is_wanted = !signature.no_alert
                 && found.is_news
+                && !facts.packet.is_some_and(|(packet, _)| packet.is_muted)
                 && (action != Action::Pass || signature.alerts_on_pass);
             self.counters.alerts_suppressed +=
                 u64::from(is_wanted && admission != Admission::Alert);

@@ -146,7 +146,7 @@ pub fn header_buffer<'a>(buffer: Buffer, datagram: &Datagram<'a>) -> Option<&'a 
         Buffer::IPV6_HEADER => datagram.source.is_ipv6().then_some(datagram.ip_header),
         Buffer::TCP_HEADER => datagram.header_of(TCP),
         Buffer::UDP_HEADER => datagram.header_of(UDP),
-        Buffer::ICMPV4_HEADER => datagram.header_of(ICMP),
+        Buffer::ICMPV4_HEADER => datagram.icmpv4_header(),
         Buffer::ICMPV6_HEADER => datagram.header_of(ICMPV6),
         _ => None,
     }

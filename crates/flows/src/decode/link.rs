@@ -1,5 +1,6 @@
 //! The headers and tags that can stand between Ethernet and IP.
 
+use super::tunnel::ERSPAN;
 use super::{ETHERNET, IPV4, IPV6, Layer, be16};
 
 // The kernel stage names these too, in `bpf/inspect/encapsulation.h`, to punt their frames.
@@ -33,6 +34,14 @@ impl Layer<'_> {
             VLAN | QINQ | OLD_QINQ => {
                 self.context.vlans.push(be16(bytes, 0)? & 0x0fff);
                 type_at(2)?
+            }
+            // Type II names the VLAN that the frame was mirrored from.
+            ERSPAN if self.context.depth > 0 => {
+                let id = be16(bytes, 0)? & 0x0fff;
+                if id != 0 {
+                    self.context.vlans.push(id);
+                }
+                (ETHERNET, 8)
             }
             VN_TAG => type_at(4)?,
             E_TAG | CISCO_METADATA => type_at(6)?,

@@ -79,6 +79,8 @@ pub struct Datagram<'a> {
     pub fragment: Option<Fragment>,
     /// Empty in a fragment, for an unknown protocol, and if it is malformed.
     pub transport_header: &'a [u8],
+    /// From the transport's header on.
+    transport: &'a [u8],
     /// What follows the last header that was understood.
     pub rest: &'a [u8],
     pub is_malformed: bool,
@@ -216,6 +218,7 @@ impl<'a> Datagram<'a> {
             ip_header,
             fragment,
             transport_header: &[],
+            transport: rest,
             rest,
             is_malformed: false,
             length: 0,
@@ -270,6 +273,17 @@ impl<'a> Datagram<'a> {
 
     pub fn icmp_header(&self) -> Option<&'a [u8]> {
         self.header_of(ICMP).or_else(|| self.header_of(ICMPV6))
+    }
+
+    /// With the timestamps or the routers' addresses, in the messages that have those.
+    pub fn icmpv4_header(&self) -> Option<&'a [u8]> {
+        let header = self.header_of(ICMP)?;
+        let fields = match header[0] {
+            9 => usize::from(header[4]) * usize::from(header[5]) * 4,
+            13 | 14 => 12,
+            _ => 0,
+        };
+        Some(self.transport.get(..header.len() + fields).unwrap_or(header))
     }
 
     /// What signatures search. That of a fragment, or of a tunnel without ports, is searched later.

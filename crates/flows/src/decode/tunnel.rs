@@ -6,7 +6,7 @@ use super::{Context, Datagram, ETHERNET, IPV4, IPV6, Layer, UDP, be16};
 const VXLAN_PORT: u16 = 4789;
 const GENEVE_PORT: u16 = 6081;
 const TEREDO_PORT: u16 = 3544;
-const ERSPAN: u16 = 0x88be;
+pub const ERSPAN: u16 = 0x88be;
 const ERSPAN_III: u16 = 0x22eb;
 
 impl<'a> Datagram<'a> {
@@ -70,7 +70,6 @@ fn gre(bytes: &[u8]) -> Option<(u16, usize)> {
     Some(match be16(bytes, 2)? {
         // Type I has no sequence number, and no header of its own.
         ERSPAN if flags & SEQUENCE == 0 => (ETHERNET, length),
-        ERSPAN => (ETHERNET, length + 8),
         ERSPAN_III => {
             let has_subheader = bytes.get(length + 11)? & 1 != 0;
             (ETHERNET, length + if has_subheader { 20 } else { 12 })

@@ -132,10 +132,9 @@ impl<S: FlowState> Tracker<S> {
                 self.reassembly(&mut rival, next_stage).open(sender, segment, packet);
                 rival.flow.connection.as_ref()?;
                 rival.flow.take_after(&main.flow, continues);
+                main.flow.lend_record(&mut rival.flow);
                 self.counters.flows_created += 1;
-                if let Some(mut old) = main.rival.take() {
-                    self.end(&mut old, EndReason::Reuse, next_stage);
-                }
+                self.end_rival(main, EndReason::Reuse, next_stage);
                 rival
             }
         };
@@ -161,7 +160,7 @@ impl<S: FlowState> Tracker<S> {
             return main;
         }
         (rival.is_scheduled, rival.flow.pulse) = (main.is_scheduled, main.flow.pulse);
-        rival.flow.baseline = main.flow.baseline.take();
+        rival.flow.succeed(&mut main.flow);
         let is_verified = rival.flow.connection.as_ref().is_some_and(|it| it.is_verified);
         if is_verified || main.flow.verdict == FlowVerdict::Drop {
             self.end(&mut main, EndReason::Reuse, next_stage);

@@ -17,7 +17,7 @@ use crate::reassembly::Reassembly;
 use crate::table::{Entry, FlowTable};
 use crate::{
     Checks, Counters, EndReason, Flow, FlowState, NextStage, Notice, Outcome, Packet, Pool, Recall,
-    Settings, TrackerGroup,
+    Settings, TrackerGroup, Transport,
 };
 
 /// After this long without data, a message counts as over.
@@ -163,7 +163,9 @@ impl<S: FlowState> Tracker<S> {
             self.recall(flow);
         }
         flow.count_unseen(sender, packet);
-        if flow.has_timed_out(packet.time) {
+        // For records, the kernel tells the time of the last packet, and not only of a heartbeat.
+        let is_exact = self.checks.records && flow.parties.transport == Some(Transport::Tcp);
+        if flow.has_timed_out(packet.time) || (is_exact && flow.has_been_silent(packet.time)) {
             entry = self.time_out(entry, next_stage)?;
         }
         entry.flow.pulse.note(packet);
@@ -216,6 +218,7 @@ impl<S: FlowState> Tracker<S> {
         reason: EndReason,
         next_stage: &mut impl NextStage<State = S>,
     ) {
+        self.end_rival(entry, reason, next_stage);
         // A dormant flow has ended already, when it timed out.
         if !entry.flow.is_dormant {
             let last_seen = entry.flow.last_seen();
@@ -223,8 +226,18 @@ impl<S: FlowState> Tracker<S> {
             reassembly.close(last_seen);
             reassembly.notify(Notice::Ended(reason));
         }
-        if let Some(mut rival) = entry.rival.take() {
-            self.end(&mut rival, reason, next_stage);
+    }
+
+    fn end_rival(
+        &mut self,
+        main: &mut Entry<S>,
+        reason: EndReason,
+        next_stage: &mut impl NextStage<State = S>,
+    ) {
+        let Some(mut rival) = main.rival.take() else { return };
+        self.end(&mut rival, reason, next_stage);
+        if rival.flow.shares_record {
+            main.flow.absorb(&mut rival.flow);
         }
     }
 

@@ -55,7 +55,7 @@ impl Dispatch<'_> {
             Notice::Ended(reason) => {
                 application.start_over(parsing);
                 self.note_discarded(flow, state);
-                if self.stages.records.types.flows {
+                if self.stages.records.types.flows && !flow.shares_record {
                     (self.sink)(&Event::of_ended_flow(flow, state.application.recognition, reason));
                 }
             }

@@ -1,7 +1,6 @@
 //! The events for transactions and flows, which need no signatures.
 
 use sanitizer_ids::Records;
-use sanitizer_signatures::AppProtocol;
 use serde_json::{Value, json};
 
 use crate::rig::*;

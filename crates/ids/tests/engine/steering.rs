@@ -15,7 +15,9 @@ fn released(rules: &str) -> (Rig, Talk) {
     {
         assert_eq!(rig.send(&talk.next(side, flags, text.as_bytes())).bypass, None);
     }
-    let release = rig.send(&talk.data(SERVER, b"\x7f~~~~~~~~~~~~~~~")).bypass;
+    let [sender, receiver] = [Side { packets: 2, bytes: 124, ..Side::default() }; 2];
+    let progress = Some(Progress { sender, receiver, ..Progress::default() });
+    let release = rig.send_with(&talk.data(SERVER, b"\x7f~~~~~~~~~~~~~~~"), progress).bypass;
     let expected = Bypass {
         variables: 0,
         streams: [(SERVER, 16), (CLIENT, 0)].map(|(side, message_bytes)| {

@@ -137,6 +137,10 @@ impl Observer {
         self.sides.each_ref().map(|side| side.flags)
     }
 
+    pub(crate) fn add_flags(&mut self, flags: [u8; 2]) {
+        self.sides.iter_mut().zip(flags).for_each(|(side, flags)| side.flags |= flags);
+    }
+
     pub(crate) fn clear_flags(&mut self) {
         self.sides.iter_mut().for_each(|side| side.flags = 0);
     }

@@ -9,6 +9,9 @@ use crate::events::{Events, event};
 /// After so many segments in a row that do not fit, it is the observer that has lost its place.
 const MOST_MISFITS: u8 = 8;
 
+/// Data that lies further behind the last acknowledgement is spurious, and nothing else.
+const RECENT_BYTES: u32 = 2_560;
+
 /// The events for a wrong acknowledgement, and for a wrong sequence number.
 fn faults(state: TcpState, is_fin: bool) -> [PacketEvent; 2] {
     use TcpState::*;
@@ -98,10 +101,14 @@ impl Observer {
             }
             false
         } else {
-            // It may answer a segment that had not yet acknowledged a FIN.
-            let is_in_window = !peer.has_acknowledged(header.sequence.wrapping_add(2))
-                && peer.allows(header.sequence, self.scale(1 - end));
-            own.end == Some(header.sequence) || is_in_window
+            // As in RFC 5961, it must have the very number that is due, or that of the FIN.
+            let is_due = |it: u32| {
+                it == header.sequence
+                    || (own.fin.is_some() && it.wrapping_sub(1) == header.sequence)
+            };
+            let is_acknowledged_ahead = own.end.is_some_and(|it| precedes(it, header.sequence))
+                && peer.acknowledged == Some(header.sequence);
+            own.end.is_none_or(is_due) || is_acknowledged_ahead
         };
         self.has_reset[end] |= is_acceptable;
         false
@@ -155,6 +162,7 @@ impl Observer {
             return self.count_misfit(end, header);
         }
         if own.window == 0
+            && own.acknowledged == peer.end
             && peer.end.is_some_and(|it| it.wrapping_add(1) == header.acknowledgement)
         {
             events.push(event!("stream.est_ack_zwp_data"));
@@ -200,20 +208,22 @@ impl Observer {
         {
             events.push(event!("stream.reassembly_segment_before_base_seq"));
         }
-        if peer.has_acknowledged(header.data_end()) {
-            events.push(event!("stream.pkt_spurious_retransmission"));
-        } else if peer.has_acknowledged(header.sequence.wrapping_add(1)) {
-            events.extend(match state {
-                TcpState::Established => Some(event!("stream.est_pkt_before_last_ack")),
-                TcpState::CloseWait => Some(event!("stream.closewait_pkt_before_last_ack")),
-                _ => None,
-            });
+        let is_spurious = peer.has_acknowledged(header.data_end());
+        events.extend(is_spurious.then_some(event!("stream.pkt_spurious_retransmission")));
+        if peer.has_acknowledged(header.data_end().wrapping_add(RECENT_BYTES)) {
+            return;
         }
+        events.extend(match state {
+            TcpState::Established if is_spurious => Some(event!("stream.est_pkt_before_last_ack")),
+            TcpState::CloseWait if is_spurious => {
+                Some(event!("stream.closewait_pkt_before_last_ack"))
+            }
+            _ => None,
+        });
         let is_repeated = own.end.is_some_and(|it| !precedes(it, header.data_end()));
-        if state != TcpState::Established
-            && is_repeated
-            && !peer.has_acknowledged(header.data_end())
-        {
+        let is_closing =
+            state != TcpState::Established && !(state == TcpState::LastAck && header.has(FIN));
+        if is_closing && is_repeated && !is_spurious {
             events.push(event!("stream.pkt_retransmission"));
         }
     }
