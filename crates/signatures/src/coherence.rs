@@ -3,8 +3,8 @@
 use sanitizer_protocols::{Case, Transport};
 
 use crate::{
-    AppCondition, AppProtocol, ByteRead, Direction, Inspection, Operation, Protocol,
-    ProtocolSet, ProtocolView, Reason, Signature, StateChange, StateTest, Value,
+    AppCondition, AppProtocol, ByteRead, Direction, Inspection, Operation, Protocol, ProtocolSet,
+    ProtocolView, Reason, Signature, StateChange, StateTest, Value,
 };
 
 /// Sets the protocols that the buffers imply, and refuses a signature that could never match.

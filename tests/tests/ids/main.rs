@@ -8,6 +8,7 @@ mod exceptions;
 mod far_apart;
 mod field_cases;
 mod indicators;
+mod packet_events;
 mod picked_up;
 mod planted;
 mod steering;

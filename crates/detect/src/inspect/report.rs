@@ -73,9 +73,16 @@ impl Hit {
 
 impl Inspector<'_> {
     /// Keeps the match of the signature that was tried last, and changes all that it says.
-    pub(super) fn keep(&mut self, found: Hit, facts: &Facts<'_>, mut variables: Option<&mut Variables>) {
+    pub(super) fn keep(
+        &mut self,
+        found: Hit,
+        facts: &Facts<'_>,
+        mut variables: Option<&mut Variables>,
+    ) {
         self.change_state(self.detector.rule(found.rule).1, facts, variables.as_deref_mut());
-        self.scratch.matches.push(Hit { notes: self.scratch.effects.carry_out(variables), ..found });
+        self.scratch
+            .matches
+            .push(Hit { notes: self.scratch.effects.carry_out(variables), ..found });
     }
 
     /// Returns whether to drop the packet.
@@ -104,6 +111,7 @@ impl Inspector<'_> {
             };
             let is_wanted = !signature.no_alert
                 && found.is_news
+                && !facts.packet.is_some_and(|(packet, _)| packet.is_muted)
                 && (action != Action::Pass || signature.alerts_on_pass);
             self.counters.alerts_suppressed +=
                 u64::from(is_wanted && admission != Admission::Alert);

@@ -99,7 +99,11 @@ impl Inspector<'_> {
             let attempt = self.attempt(pending, subject, variables);
             if attempt == Attempt::Matched {
                 let (rule, _) = self.detector.rule(pending.rule);
-                self.keep(Hit::of_transaction(pending.rule, review.transaction), facts, Some(variables));
+                self.keep(
+                    Hit::of_transaction(pending.rule, review.transaction),
+                    facts,
+                    Some(variables),
+                );
                 review.matched.push(rule.key);
                 wakes_others |= rule.wakes_others;
             }

@@ -8,8 +8,8 @@ use sanitizer_signatures::{
     Signature, StreamSide,
 };
 
-use super::network::{fits_measure, fits_vlan};
 use super::lookups::has_reputation;
+use super::network::{fits_measure, fits_vlan};
 use crate::detector::{Rule, Scope};
 use crate::facts::Facts;
 use sanitizer_flows::decode::{Datagram, ICMP, ICMPV6, TCP, UDP, be16, be32, options};
@@ -165,7 +165,7 @@ pub fn header_buffer<'a>(buffer: Buffer, datagram: &Datagram<'a>) -> Option<&'a 
         Buffer::IPV6_HEADER => datagram.source.is_ipv6().then_some(datagram.ip_header),
         Buffer::TCP_HEADER => datagram.header_of(TCP),
         Buffer::UDP_HEADER => datagram.header_of(UDP),
-        Buffer::ICMPV4_HEADER => datagram.header_of(ICMP),
+        Buffer::ICMPV4_HEADER => datagram.icmpv4_header(),
         Buffer::ICMPV6_HEADER => datagram.header_of(ICMPV6),
         _ => None,
     }

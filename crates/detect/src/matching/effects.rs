@@ -50,7 +50,9 @@ impl Effects {
         self.push(match keeper {
             Keeper::Flow => Effect::Variable { name, value: Variable::Text(text.into()) },
             Keeper::Packet => Effect::PacketText { name, text: text.into() },
-            Keeper::Alert => Effect::Context { key: name, json: serde_json::json!(Text(text)).to_string() },
+            Keeper::Alert => {
+                Effect::Context { key: name, json: serde_json::json!(Text(text)).to_string() }
+            }
         });
     }
 

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::ops::Deref;
 
-use sanitizer_indicators::read::reputation::MAX_SCORE;
 use sanitizer_indicators::Note;
+use sanitizer_indicators::read::reputation::MAX_SCORE;
 use sanitizer_signatures::{Buffer, Ends, Indicators, Lookup, LookupTest, Reputation};
 
 use super::effects::{Effect, Effects};

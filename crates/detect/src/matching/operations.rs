@@ -203,7 +203,10 @@ impl<'a> Evaluator<'a> {
             Operation::Entropy(it) => {
                 let bytes = buffer.get(it.offset..).filter(|rest| !rest.is_empty());
                 let bits = numbers::entropy(bytes.ok_or(Miss::Anywhere)?.iter().take(it.length));
-                self.effects.push(Effect::Variable { name: it.name.clone(), value: Variable::Entropy(bits) });
+                self.effects.push(Effect::Variable {
+                    name: it.name.clone(),
+                    value: Variable::Entropy(bits),
+                });
                 test(it.among.contains(&bits) != it.negated, false)
             }
             Operation::ByteTest(it) => {

@@ -1,8 +1,8 @@
 //! What a signature means, with nothing left of the dialect that it was written in.
 
 mod condition;
-mod network;
 mod lookup;
+mod network;
 mod payload;
 mod regex;
 mod sets;
@@ -17,8 +17,8 @@ pub use condition::{
     AppCondition, Bits, BitsMode, FieldTest, FlowConditions, HeaderCondition, HeaderField, Numbers,
     ProtocolView, StreamSide, StreamSize,
 };
-pub use network::{Checks, FlowMeasure, PacketEvent, VlanLayer};
 pub use lookup::{Ends, Indicators, Lookup, LookupTest, Reputation};
+pub use network::{Checks, FlowMeasure, PacketEvent, VlanLayer};
 pub use payload::{
     Asn1, Base64Decode, ByteExtract, ByteJump, ByteMath, ByteRead, ByteTest, Content, Encoding,
     Entropy, FastPattern, Inspection, JumpOrigin, MathOperator, Operation, TestOperator, Value,

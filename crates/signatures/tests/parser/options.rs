@@ -145,7 +145,11 @@ fn application_conditions_imply_their_protocol() {
         ),
         (
             "app-layer-protocol:!http;",
-            AppCondition::Protocol { any_of: vec![sanitizer_protocols::Recognition::Found(HTTP)], negated: true, view: Default::default() },
+            AppCondition::Protocol {
+                any_of: vec![sanitizer_protocols::Recognition::Found(HTTP)],
+                negated: true,
+                view: Default::default(),
+            },
             None,
         ),
     ] {

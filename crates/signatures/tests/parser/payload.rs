@@ -119,7 +119,13 @@ fn transforms_belong_to_one_mention_of_a_buffer() {
 #[test]
 fn regular_expressions() {
     let flags = RegexFlags { caseless: true, dot_all: true, ..RegexFlags::default() };
-    let expected = Regex { pattern: r#"a/["\;]"#.into(), flags, negated: true, relative: true, ..Regex::default() };
+    let expected = Regex {
+        pattern: r#"a/["\;]"#.into(),
+        flags,
+        negated: true,
+        relative: true,
+        ..Regex::default()
+    };
     assert_eq!(regex(r#"pcre:!"/a/["\;]/isR";"#), expected);
     assert_eq!(regex(r#"pcre:/a/i;"#), regex(r#"pcre:"/a/i";"#));
     assert_eq!(&*regex(r#"pcre:"/(a)/i, flow:name";"#).captures[0].name, "name");
