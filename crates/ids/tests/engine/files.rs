@@ -27,7 +27,8 @@ fn files(mut rig: Rig) -> Value {
 #[test]
 fn a_file_is_hashed_to_its_end_however_it_is_framed() {
     let whole = json!([["/big.exe", 300_000, "CLOSED", false, SHA256]]);
-    let chunks = data().chunks(50_000).flat_map(|it| [b"c350\r\n", it, b"\r\n"].concat()).collect();
+    let chunks: Vec<u8> =
+        data().chunks(50_000).flat_map(|it| [b"c350\r\n", it, b"\r\n"].concat()).collect();
     for response in [
         message("HTTP/1.1 200 OK", &data()),
         [b"HTTP/1.0 200 OK\r\n\r\n".into(), data()].concat(),
