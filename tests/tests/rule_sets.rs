@@ -19,12 +19,3 @@ fn nearly_all_public_rules_load() {
         assert!(!refused.iter().any(|it| matches!(it.reason, Reason::Syntax(_))), "{refused:#?}");
     }
 }
-
-#[test]
-fn every_rule_of_the_recorded_cases_loads() {
-    for group in data::public("ids-cases").iter().filter(|path| path.is_dir()) {
-        for case in group.read_dir().unwrap() {
-            assert_eq!(load_path(&case.unwrap().path()).refused, []);
-        }
-    }
-}

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::net::SocketAddrV4;
 
 use sanitizer_protocols::{Counters, Endpoints, Transport};
-use sanitizer_signatures::AppProtocol;
 use sanitizer_signatures::Direction::{self, ToServer};
+use sanitizer_signatures::{AppProtocol, Buffer};
 use sanitizer_tests::conversation::capture;
 use sanitizer_tests::provoke::Script;
 use sanitizer_tests::replay::sid;
@@ -103,7 +103,9 @@ fn claims(protocol: AppProtocol, script: &Script) -> Vec<(String, bool)> {
     let transaction = parser.transaction(0).unwrap();
 
     let mut claims = Vec::new();
-    for &buffer in protocol.descriptor().buffers {
+    // Suricata has no such keywords.
+    let is_shared = |buffer: &&Buffer| !Buffer::FILE_HASHES.contains(buffer);
+    for &buffer in protocol.descriptor().buffers.iter().filter(is_shared) {
         for direction in buffer.direction.map_or(Direction::BOTH.into(), |only| vec![only]) {
             let flow = if direction == ToServer { "to_server" } else { "to_client" };
             let claim = |pattern| format!(r#"flow:{flow}; {}; pcre:"/{pattern}/s";"#, buffer.name);

@@ -16,8 +16,11 @@ const ONLY_OURS: [(&str, usize); 2] = [("ndpi-KakaoTalk_chat.pcap", 3), ("ndpi-r
 /// For each buffer, one rule that matches any value and one that matches about half.
 fn rules() -> String {
     let mut rules = Vec::new();
-    // Suricata matches these for the server before it has sent a hello.
-    let buffers = Buffer::all().iter().filter(|buffer| !buffer.name.starts_with("tls.random"));
+    // Suricata matches the random bytes for the server before it has sent a hello, and has no
+    // keywords for the hashes.
+    let is_alike =
+        |it: &&Buffer| !it.name.starts_with("tls.random") && !Buffer::FILE_HASHES.contains(it);
+    let buffers = Buffer::all().iter().filter(is_alike);
     for (protocol, buffer) in buffers.filter_map(|it| Some((it.providers().first()?, it))) {
         for (direction, flow) in Direction::BOTH.into_iter().zip(["to_server", "to_client"]) {
             // Suricata slides a window over a long body, so there `^` is not always its start.

@@ -9,12 +9,11 @@ use crate::rig::*;
 
 #[test]
 fn an_alert_has_suricatas_fields_in_suricatas_order() {
-    let mut rig = Rig::new(
-        r#"alert http any any -> any any (msg:"A \"test\""; http.uri; content:"/evil"; target:dest_ip;
-           classtype:unknown; metadata:tag one, tag two, created_at 2020_01_01; sid:7; rev:2;)"#
-            .replace('\n', "")
-            .as_str(),
+    let rule = concat!(
+        r#"alert http any any -> any any (msg:"A \"test\""; http.uri; content:"/evil"; target:dest_ip; "#,
+        "classtype:unknown; metadata:tag one, tag two, created_at 2020_01_01; sid:7; rev:2;)"
     );
+    let mut rig = Rig::new(rule);
     let mut talk = rig.connect(Talk::new());
     rig.time += Duration::from_micros(1_500);
     rig.send(&talk.data(CLIENT, b"GET /evil HTTP/1.1\r\nHost: a\r\n\r\n"));
@@ -27,7 +26,9 @@ fn an_alert_has_suricatas_fields_in_suricatas_order() {
         "event_type": "alert",
         "src_ip": "10.0.0.1", "src_port": 40_000, "dest_ip": "192.0.2.1", "dest_port": 80,
         "proto": "TCP",
+        "ip_v": 4,
         "pkt_src": "wire/pcap",
+        "community_id": "1:upY0XMjXSSugGqB6kcIBog/GLTQ=",
         "tx_id": 0,
         "alert": {
             "action": "allowed", "gid": 1, "signature_id": 7, "rev": 2,
@@ -35,6 +36,7 @@ fn an_alert_has_suricatas_fields_in_suricatas_order() {
             "source": {"ip": "10.0.0.1", "port": 40_000},
             "target": {"ip": "192.0.2.1", "port": 80},
             "metadata": {"tag": ["one", "two"], "created_at": ["2020_01_01"]},
+            "rule": rule,
         },
         "http": alert["http"],
         "app_proto": "http",

@@ -132,7 +132,7 @@ pub(super) fn check_request_line(head: &Head, found: &mut Anomalies) {
         Odd::MethodDelimNonCompliant,
     );
     found.add_if(
-        target.is_some_and(|it| it.iter().any(|&it| is_space(it))),
+        target.is_some_and(|it| it.iter().filter(|&&it| is_space(it)).any(is_odd_blank)),
         Odd::UriDelimNonCompliant,
     );
     let method = [head.word(0).unwrap_or_default(), b" "].concat();
@@ -237,7 +237,8 @@ fn check_request(head: &Head, found: &mut Anomalies) {
 
 fn check_host(head: &Head, authority: Option<&[u8]>, found: &mut Anomalies) {
     let header = head.value(Header::Host);
-    found.add_if(header.is_none() && head.word(2) == Some(b"HTTP/1.1"), Odd::MissingHostHeader);
+    let is_due = head.word(2) == Some(b"HTTP/1.1") && head.word(0) != Some(b"CONNECT");
+    found.add_if(header.is_none() && is_due, Odd::MissingHostHeader);
     found.add_if(authority.is_some_and(|it| !is_authority(it)), Odd::RequestUriHostInvalid);
     found.add_if(header.is_some_and(|it| !is_authority(it)), Odd::RequestHeaderHostInvalid);
     if let Some(((name, port), (other_name, other_port))) =

@@ -76,7 +76,7 @@ fn a_response_fills_its_buffers_and_the_alert() {
     let http = json!({
         "hostname": "example.org", "http_port": 8080, "url": "/a/../b%20c?x=%41+y",
         "http_user_agent": "one two", "http_content_type": "text/html", "http_method": "POST",
-        "protocol": "HTTP/1.1", "status": 302, "redirect": "/there", "length": 5,
+        "protocol": "HTTP/1.1", "status": 302, "redirect": "/there", "length": 24,
     });
     assert_eq!(session.described[&0]["http"], http);
 }

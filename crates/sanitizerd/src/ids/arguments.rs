@@ -17,7 +17,7 @@ pub struct Tracking {
     #[arg(long, value_name = "SIZE", default_value_t = Settings::DEFAULT_MEMORY, hide_default_value = true, value_parser = memory)]
     ids_memory: usize,
     /// The events to give, such as alert,flow,http,dns,tls,ssh,fileinfo,anomaly,stats, or all
-    #[arg(long, value_name = "TYPE,...", default_value = "alert,drop,ban")]
+    #[arg(long, value_name = "TYPE,...", default_value = "alert")]
     eve_types: EventTypes,
     /// Put the payload and the packet into each alert
     #[arg(long)]

@@ -87,7 +87,7 @@ fn bad_values() {
         ("xbits:set,a,soon;", "xbits", "track KEY"),
         ("requires:version 8;", "requires", "one of < <="),
         ("threshold:type backoff,track by_src,count 1,multiplier 2;", "threshold", "by_flow"),
-        ("app-layer-protocol:http,original;", "app-layer-protocol", "one of direction"),
+        ("app-layer-protocol:http,first;", "app-layer-protocol", "one of direction"),
         ("threshold:type limit, track by_src, count 1;", "threshold", "seconds: expected"),
     ] {
         assert_refused(&rule(options), &format!("invalid {keyword}"), words);
@@ -105,7 +105,7 @@ fn contradictions() {
     for (options, words) in [
         (r#"flow:to_client; http.uri; content:"a";"#, "comes from the client"),
         (r#"http.uri; content:"a"; http.stat_code; content:"2";"#, "comes from the server"),
-        ("app-layer-protocol:http,to_server; app-layer-protocol:ssh,to_client;", "only one"),
+        ("app-layer-protocol:http; app-layer-protocol:ssh;", "only one"),
         (r#"http.host; content:"A";"#, "lower case"),
         ("isdataat:1; http.uri; byte_extract:1,0,n; pkt_data; isdataat:n;", "used before"),
     ] {
