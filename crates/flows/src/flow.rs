@@ -129,7 +129,7 @@ impl Flow {
     pub(crate) fn count(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) {
         self.pulse.note(packet);
         self.parties.sends_inline[sender] |= packet.inline;
-        self.tally.add_own(sender, packet.time, datagram);
+        self.tally.add_own(sender, packet, datagram);
         self.has_sent[sender] = true;
         self.has_sent[1 - sender] |= packet.progress.is_some_and(|it| it.receiver.packets > 0);
     }

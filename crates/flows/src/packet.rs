@@ -11,6 +11,8 @@ pub struct Packet<'a> {
     pub time: Duration,
     /// From the Ethernet header on.
     pub frame: &'a [u8],
+    /// How much longer the packet was on its link, if that had no Ethernet header. It may be negative.
+    pub missing_bytes: i32,
     /// The name of the interface, or empty where there is none.
     pub interface: &'a str,
     /// The position in a capture, from 1.

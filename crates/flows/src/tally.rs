@@ -35,14 +35,15 @@ impl Tally {
     }
 
     /// Counts an ICMP error about the flow, or any of its packets.
-    pub fn add(&mut self, sender: usize, time: Duration, datagram: &Datagram<'_>) {
+    pub fn add(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) {
         self.packets[sender] += 1;
-        self.bytes[sender] += datagram.length as u64;
-        self.end = self.end.max(time);
+        self.bytes[sender] +=
+            (datagram.length as u64).saturating_add_signed(packet.missing_bytes.into());
+        self.end = self.end.max(packet.time);
     }
 
-    pub fn add_own(&mut self, sender: usize, time: Duration, datagram: &Datagram<'_>) {
-        self.add(sender, time, datagram);
+    pub fn add_own(&mut self, sender: usize, packet: &Packet<'_>, datagram: &Datagram<'_>) {
+        self.add(sender, packet, datagram);
         self.has_sent[sender] = true;
         self.icmp[sender] = self.icmp[sender].or(datagram.icmp_header().map(|it| (it[0], it[1])));
     }
@@ -66,6 +67,8 @@ pub struct Baseline {
     shown: [u32; 2],
     /// When that came, of either end.
     shown_at: Duration,
+    /// As in [`Packet::missing_bytes`].
+    missing_bytes: i32,
 }
 
 impl Baseline {
@@ -75,7 +78,14 @@ impl Baseline {
         let sides = progress.by_end(sender);
         let packets = sides.map(|side| side.packets as u32);
         let bytes = sides.map(|side| side.bytes);
-        Some(Self { place: progress.place, packets, bytes, shown: packets, shown_at: packet.time })
+        Some(Self {
+            place: progress.place,
+            packets,
+            bytes,
+            shown: packets,
+            shown_at: packet.time,
+            missing_bytes: packet.missing_bytes,
+        })
     }
 }
 
@@ -85,12 +95,22 @@ impl Flow {
         let (Some(progress), time) = (&packet.progress, packet.time) else { return };
         let Progress { place, frame_bytes, mut unseen_for, .. } = *progress;
         // Until the kernel has told of the flow, it has been asked to bypass none of it.
-        self.baseline = self.baseline.or_else(|| Baseline::at(sender, packet));
+        if self.baseline.is_none() {
+            self.baseline = Baseline::at(sender, packet);
+            self.lose_step();
+        }
         if self.baseline.is_some_and(|it| it.place != place) {
             let (packets, bytes, shown) = Default::default();
-            self.baseline = Some(Baseline { place, packets, bytes, shown, shown_at: time });
+            self.baseline = Some(Baseline {
+                place,
+                packets,
+                bytes,
+                shown,
+                shown_at: time,
+                missing_bytes: packet.missing_bytes,
+            });
             unseen_for = Duration::ZERO;
-            self.observer.iter_mut().for_each(|it| (0..2).for_each(|end| it.lose_step(end)));
+            self.lose_step();
         }
         let (mut before, number) = (progress.by_end(sender), progress.sender.packets as u32);
         before[sender].packets = number.wrapping_sub(1).into();
@@ -118,13 +138,22 @@ impl Flow {
                 continue;
             }
             self.tally.packets[end] += unseen as u64;
-            self.tally.bytes[end] += side.bytes.saturating_sub(baseline.bytes[end]);
+            let missing = i64::from(unseen) * i64::from(baseline.missing_bytes);
+            self.tally.bytes[end] +=
+                side.bytes.saturating_sub(baseline.bytes[end]).saturating_add_signed(missing);
             self.tally.end = self.tally.end.max(baseline.shown_at + unseen_for);
             self.tally.has_sent[end] = true;
             (baseline.packets[end], baseline.bytes[end]) = (side.packets as u32, side.bytes);
             if let Some((observer, last)) = self.observer.as_mut().zip(side.last_segment) {
                 observer.catch_up(end, &last);
             }
+        }
+    }
+
+    /// The kernel's ledger does not have this flow's last segments.
+    fn lose_step(&mut self) {
+        if let Some(observer) = &mut self.observer {
+            (0..2).for_each(|end| observer.lose_step(end));
         }
     }
 
@@ -167,6 +196,7 @@ impl Flow {
     /// record over too, unless a whole handshake has shown that it is another connection.
     pub(crate) fn succeed(&mut self, main: &mut Self) {
         self.baseline = main.baseline.take();
+        self.lose_step();
         if !std::mem::take(&mut self.shares_record) {
             return;
         }

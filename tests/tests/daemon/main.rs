@@ -18,6 +18,7 @@ mod fleet;
 mod floods;
 mod hangs;
 mod ids;
+mod ids_events;
 mod ids_load;
 mod ids_restart;
 mod interfaces;

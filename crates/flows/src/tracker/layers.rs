@@ -81,7 +81,7 @@ impl<S: FlowState> Tracker<S> {
             },
         };
         // What the kernel knows of this packet's flow says nothing of the one inside.
-        let inner_packet = Packet { progress: None, events: &[], ..*packet };
+        let inner_packet = Packet { progress: None, events: &[], missing_bytes: 0, ..*packet };
         let inner = if datagram.is_fragment() {
             self.counters.fragments += 1;
             self.catch_up_at_fragment(packet, &datagram, vlans, next_stage);
@@ -93,6 +93,11 @@ impl<S: FlowState> Tracker<S> {
             }
             let whole = self.fragments.add(&datagram, vlans, packet.time, &mut self.counters);
             whole.map_or_else(Outcome::default, |whole| {
+                // It counts as one packet on the link, and so without IPv6's fragment header.
+                let link_header = datagram.ip_header.as_ptr().addr() - layer.bytes.as_ptr().addr();
+                let fragment_header = if datagram.source.is_ipv6() { 8 } else { 0 };
+                let missing_bytes = packet.missing_bytes + link_header as i32 - fragment_header;
+                let inner_packet = Packet { missing_bytes, ..inner_packet };
                 let inner = self.layer(&inner_packet, whole.layer(), layers + 1, next_stage);
                 Outcome { drop: inner.drop || whole.has_conflict, ..inner }
             })
@@ -163,7 +168,7 @@ impl<S: FlowState> Tracker<S> {
         };
         // Only for records is the kernel sure to punt it.
         if self.checks.records {
-            entry.flow.tally.add(sender, packet.time, datagram);
+            entry.flow.tally.add(sender, packet, datagram);
         }
         let drop = match entry.flow.is_inspected() {
             true => {

@@ -184,7 +184,7 @@ fn a_segment_that_does_not_fit_its_connection_raises_its_event() {
         (|it| acknowledging(it, CLIENT, 70_000, ACK), "est_invalid_ack pkt_invalid_ack"),
         (|it| acknowledging(it, CLIENT, 70_000, RST | ACK), "pkt_invalid_ack rst_invalid_ack"),
         (
-            |it| it.at(CLIENT, -5, ACK, b"hello"),
+            |it| it.at(CLIENT, -5, ACK, b"hel"),
             "est_pkt_before_last_ack pkt_spurious_retransmission",
         ),
         (|it| it.at(SERVER, -5, ACK, b"WORLD"), "reassembly_overlap_different_data"),

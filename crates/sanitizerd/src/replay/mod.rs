@@ -9,7 +9,6 @@ use std::fs::File;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
@@ -196,13 +195,18 @@ impl Replay<'_> {
             wire::fill(&mut frame, (captured + missing).min(MAX_TEST_FRAME).max(captured));
         }
         let segments = wire::segments(&frame);
-        let is_rebuilt = missing > 0 || segments.is_some();
+        let facts = Packet {
+            time: record.time,
+            missing_bytes: record.bytes.len() as i32 - captured as i32,
+            has_partial_checksum: missing > 0 || segments.is_some(),
+            ..Packet::default()
+        };
         let frames = segments.unwrap_or_else(|| vec![frame]);
         if frames.iter().any(|frame| frame.len() > MAX_TEST_FRAME) {
             return Ok(self.pass_unseen(TOO_LONG, record));
         }
 
-        let verdicts = frames.iter().map(|frame| self.judge(frame, record.time, is_rebuilt));
+        let verdicts = frames.iter().map(|frame| self.judge(frame, facts));
         let verdicts = verdicts.collect::<Result<Vec<_>>>()?;
         let is_intact = verdicts.iter().zip(&frames).all(|(it, frame)| it.as_ref() == Ok(frame));
         match verdicts.iter().find_map(|verdict| verdict.as_ref().err()) {
@@ -233,14 +237,14 @@ impl Replay<'_> {
         vec![record]
     }
 
-    /// The frame as it goes on, or the name of the reason that it does not. `is_rebuilt` says that
-    /// its bytes are not all the capture's.
+    /// The frame as it goes on, or the name of the reason that it does not. `captured` has what the
+    /// capture tells the IDS of it.
     fn judge(
         &mut self,
         frame: &[u8],
-        time: Duration,
-        is_rebuilt: bool,
+        captured: Packet<'_>,
     ) -> Result<Result<Vec<u8>, &'static str>> {
+        let time = captured.time;
         let (number, placement) = (self.summary.packets, self.arguments.ids.placement());
         self.ids.iter_mut().for_each(|ids| ids.advance(number, time));
         let sent = self.is_sent(frame) && placement != Placement::Mirror;
@@ -260,15 +264,13 @@ impl Replay<'_> {
         if metadata.flags & METADATA_INSPECT != 0 {
             self.summary.inspected += 1;
             let packet = Packet {
-                time,
                 // A malformed frame is dropped as it came.
                 frame: outcome.verdict.as_deref().unwrap_or(frame),
-                has_partial_checksum: is_rebuilt,
                 interface: self.arguments.interface_name.as_deref().unwrap_or_default(),
                 number: Some(number),
                 inline: metadata.flags & METADATA_HELD != 0
                     || (outcome.verdict.is_err() && placement == Placement::Inline),
-                ..Default::default()
+                ..captured
             };
             let members = self.runner.dataplane().members();
             let sets = Contents { ruleset: self.ruleset, members, now: time };

@@ -5,6 +5,7 @@ mod files;
 mod headers;
 mod loading;
 mod mutations;
+mod network;
 mod options;
 mod payload;
 mod refusals;

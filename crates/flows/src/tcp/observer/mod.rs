@@ -91,7 +91,8 @@ impl Observer {
             own.flags |= header.flags;
         }
         own.timestamp = header.aligned_timestamp;
-        own.is_in_step = is_taken && packet.progress.is_some() && own.is_told_by(&header);
+        // The kernel reads no segment that comes in fragments.
+        own.is_in_step = is_taken && !datagram.context.defragmented && own.is_told_by(&header);
     }
 
     /// Takes the last of the segments of `end` that the kernel has passed unseen.

@@ -9,9 +9,6 @@ use crate::events::{Events, event};
 /// After so many segments in a row that do not fit, it is the observer that has lost its place.
 const MOST_MISFITS: u8 = 8;
 
-/// Data that lies further behind the last acknowledgement is spurious, and nothing else.
-const RECENT_BYTES: u32 = 2_560;
-
 /// The events for a wrong acknowledgement, and for a wrong sequence number.
 fn faults(state: TcpState, is_fin: bool) -> [PacketEvent; 2] {
     use TcpState::*;
@@ -210,12 +207,10 @@ impl Observer {
         }
         let is_spurious = peer.has_acknowledged(header.data_end());
         events.extend(is_spurious.then_some(event!("stream.pkt_spurious_retransmission")));
-        if peer.has_acknowledged(header.data_end().wrapping_add(RECENT_BYTES)) {
-            return;
-        }
+        let is_before = peer.has_acknowledged(header.data_end().wrapping_add(1));
         events.extend(match state {
-            TcpState::Established if is_spurious => Some(event!("stream.est_pkt_before_last_ack")),
-            TcpState::CloseWait if is_spurious => {
+            TcpState::Established if is_before => Some(event!("stream.est_pkt_before_last_ack")),
+            TcpState::CloseWait if is_before => {
                 Some(event!("stream.closewait_pkt_before_last_ack"))
             }
             _ => None,
