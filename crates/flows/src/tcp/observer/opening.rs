@@ -188,7 +188,7 @@ impl Observer {
             }
             (false, _) if self.is_split => event!("stream.4whs_wrong_seq"),
             (true, false) if self.is_split => event!("stream.4whs_invalid_ack"),
-            _ if end != self.opener => event!("stream.3whs_ack_in_wrong_dir"),
+            (true, false) if end != self.opener => event!("stream.3whs_ack_in_wrong_dir"),
             (true, false) => event!("stream.3whs_right_seq_wrong_ack_evasion"),
             (false, _) => event!("stream.3whs_wrong_seq_wrong_ack"),
         };
