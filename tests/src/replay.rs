@@ -31,7 +31,10 @@ impl Replayed {
         if signatures != Path::new("") {
             command.arg("--signatures").arg(signatures);
         }
-        let summary = run(command.arg("--json").args(arguments.split_whitespace())).json();
+        let finished = run(command.arg("--json").args(arguments.split_whitespace()));
+        // Some public captures end within a packet.
+        let is_cut_off = finished.stderr.contains("the capture is cut off");
+        let summary = if is_cut_off { finished.stdout.parse().unwrap() } else { finished.json() };
         let (alerts, records) =
             read_eve(&eve).into_iter().partition(|it| it["event_type"] == "alert");
         Self { summary, alerts, records }

@@ -46,5 +46,11 @@ pub const OTHER_RECORDS: Exceptions = &[
         &["http-gap-double", "http-gap-whole-body"],
         "Suricata adds the bytes beyond a Content-Length to the file, if they are in the same segment",
     ),
+    (&["entropy--entropy-03"], "Suricata also notes the entropy for a rule that does not match"),
+    (&["smtp-tls-protodetect"], "a mail server's greeting alone is not taken for SMTP"),
+    (
+        &["stream-async--http--stream-async-6063-cli-02"],
+        "only one direction is seen, which Suricata does not parse by default",
+    ),
     (&["http-range-multiflows"], "Suricata joins the ranges of several flows into one file"),
 ];

@@ -36,7 +36,9 @@ fn all_events() -> String {
 fn same_events(frames: &[Vec<u8>], rules: &str, options: &str) -> (Vec<Value>, f64) {
     let [all, filtered, late] =
         PREFILTER_MODES.map(|mode| Replayed::frames(frames, rules, &format!("{options} {mode}")));
-    let lines = |it: &Replayed| BTreeSet::from_iter(it.alerts.iter().map(Value::to_string));
+    let lines = |it: &Replayed| {
+        BTreeSet::from_iter(it.alerts.iter().chain(&it.records).map(Value::to_string))
+    };
     for other in [&filtered, &late] {
         let (expected, found) = (lines(&all), lines(other));
         let [lost, added] =
@@ -44,7 +46,8 @@ fn same_events(frames: &[Vec<u8>], rules: &str, options: &str) -> (Vec<Value>, f
         assert!(expected == found, "{options}:\nwithout: {lost:?}\nwith: {added:?}");
         assert_eq!(other.summary["drops"], all.summary["drops"]);
     }
-    (all.alerts, 1.0 - filtered.count("inspected") as f64 / filtered.count("packets") as f64)
+    let unseen = 1.0 - filtered.count("inspected") as f64 / filtered.count("packets") as f64;
+    ([all.alerts, all.records].concat(), unseen)
 }
 
 fn timestamp(value: u32) -> Vec<u8> {
@@ -162,7 +165,7 @@ fn a_flow_has_its_final_counts_after_another_has_taken_its_place() {
     let replayed = Replayed::frames(&frames, "", "--eve-types flow --max-flows 8");
     assert!(replayed.count("inspected") < replayed.count("packets") / 2);
     for port in quiet {
-        assert_eq!(counts(&replayed.alerts, port), json!([[11, 0, 3]]), "{port}");
+        assert_eq!(counts(&replayed.records, port), json!([[11, 0, 3]]), "{port}");
     }
 }
 

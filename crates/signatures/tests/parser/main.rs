@@ -7,6 +7,7 @@ mod headers;
 mod indicators;
 mod loading;
 mod mutations;
+mod network;
 mod options;
 mod payload;
 mod references;
