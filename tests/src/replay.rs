@@ -32,8 +32,8 @@ impl Replayed {
             command.arg("--signatures").arg(signatures);
         }
         let finished = run(command.arg("--json").args(arguments.split_whitespace()));
-        // Some public captures end within a packet.
-        let is_cut_off = finished.stderr.contains("the capture is cut off");
+        // Some public captures end within a packet, or are damaged.
+        let is_cut_off = finished.stderr.contains("was replayed up to there");
         let summary = if is_cut_off { finished.stdout.parse().unwrap() } else { finished.json() };
         let (alerts, records) =
             read_eve(&eve).into_iter().partition(|it| it["event_type"] == "alert");

@@ -17,7 +17,7 @@ pub struct Bypass {
     pub app_protocol: Option<AppProtocol>,
     /// No signature looks at this flow's payload any more: it is encrypted, or a rule passed it.
     pub ignores_payload: bool,
-    /// A rule has passed or bypassed it, so no signature looks at its headers either.
+    /// A rule has passed or bypassed it and no record needs it, so nothing is searched for.
     pub is_passed: bool,
     /// TCP: of the sender's windows, and of the receiver's, if the connection is observed.
     pub window_scales: Option<[u8; 2]>,
@@ -82,7 +82,7 @@ impl Bypass {
             sender_is_client: sender == flow.parties.client,
             app_protocol: application.recognition.protocol(),
             ignores_payload: flow.ignores_payload(),
-            is_passed: flow.verdict == FlowVerdict::Pass,
+            is_passed: flow.verdict == FlowVerdict::Pass && !flow.is_followed(),
             window_scales: flow
                 .observer
                 .as_ref()

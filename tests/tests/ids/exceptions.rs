@@ -31,6 +31,7 @@ pub const OTHER_ALERTS: Exceptions = &[
         &["detect-http-uri--UriTestSig16"],
         "Suricata lets the second request match by raw bytes of the first",
     ),
+    (&["detect-chksum-02"], "one checksum looks as offloading leaves it, and so is not invalid"),
     (
         &["http-chunked"],
         "the request's body never comes, and Suricata does not inspect all its headers",
@@ -46,6 +47,11 @@ pub const OTHER_RECORDS: Exceptions = &[
         &["http-gap-double", "http-gap-whole-body"],
         "Suricata adds the bytes beyond a Content-Length to the file, if they are in the same segment",
     ),
+    (
+        &["tcp-fastopen-10-syn-data-ignore"],
+        "Suricata begins a new flow when a SYN comes again without its Fast Open data",
+    ),
+    (&["vxlan-decoder-01"], "the client of the inner flow is the one that sends the DNS query"),
     (&["entropy--entropy-03"], "Suricata also notes the entropy for a rule that does not match"),
     (&["smtp-tls-protodetect"], "a mail server's greeting alone is not taken for SMTP"),
     (

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddrV4;
 
+use sanitizer_protocols::http::{RESPONSE_LINE, START};
 use sanitizer_protocols::{Counters, Endpoints, Transport};
 use sanitizer_signatures::Direction::{self, ToServer};
 use sanitizer_signatures::{AppProtocol, Buffer};
@@ -112,18 +113,25 @@ fn claims(protocol: AppProtocol, script: &Script) -> Vec<(String, bool)> {
             let values: Vec<_> =
                 (0..).map_while(|n| transaction.buffer(buffer, direction, n)).collect();
             claims.extend(values.is_empty().then(|| (claim("^.".into()), false)));
-            claims.extend(values.iter().map(|value| (claim(exactly(value)), true)));
+            // Suricata leaves a status line its line break.
+            let has_status = direction != ToServer && [RESPONSE_LINE, START].contains(&buffer);
+            let pattern = |value: &[u8]| {
+                let line = value.iter().position(|&byte| byte == b'\r').unwrap_or(value.len());
+                let [line, rest] = <[_; 2]>::from(value.split_at(line)).map(spelt);
+                format!(r"^{line}{}{rest}\z", if has_status { r"(\r?\n)?" } else { "" })
+            };
+            claims.extend(values.iter().map(|value| (claim(pattern(value)), true)));
         }
     }
     claims
 }
 
-fn exactly(bytes: &[u8]) -> String {
+fn spelt(bytes: &[u8]) -> String {
     let spell = |byte: &u8| match byte.is_ascii_alphanumeric() {
         true => char::from(*byte).into(),
         false => format!(r"\x{byte:02x}"),
     };
-    format!(r"^{}\z", bytes.iter().map(spell).collect::<String>())
+    bytes.iter().map(spell).collect()
 }
 
 #[test]

@@ -10,8 +10,13 @@ use sanitizer_tests::data;
 use crate::alerts::Alerts;
 use crate::trial::Trial;
 
-/// Alerts on TLS handshakes that break off, of which Suricata leaves the last segments unparsed.
-const ONLY_OURS: [(&str, usize); 2] = [("ndpi-KakaoTalk_chat.pcap", 3), ("ndpi-reddit.pcap", 28)];
+const ONLY_OURS: [(&str, usize); 3] = [
+    // Suricata leaves the last segments of a TLS handshake that breaks off unparsed.
+    ("ndpi-KakaoTalk_chat.pcap", 3),
+    ("ndpi-reddit.pcap", 36),
+    // It logs these responses' additional names, and does not match them.
+    ("zeek-ipv6-fragmented-dns.pcap", 2),
+];
 
 /// For each buffer, one rule that matches any value and one that matches about half.
 fn rules() -> String {

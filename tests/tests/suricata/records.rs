@@ -53,9 +53,14 @@ fn the_public_captures_give_the_same_records() {
         let hashes =
             |event: &Value| ["md5", "sha1", "sha256"].map(|it| event["fileinfo"][it].clone());
         let theirs = Vec::from_iter(of_type(&both[1], "fileinfo").map(hashes));
-        // Suricata cuts a file at 100 KiB.
+        let gaps =
+            || of_type(&both[1], "anomaly").filter(|it| it["anomaly"]["event"] == "INVALID_GAP");
+        let has_gap = |file: &Value| gaps().any(|it| it["community_id"] == file["community_id"]);
+        // Suricata cuts a file at 100 KiB, and takes a body whose head is lost for part of the next.
         let is_whole = |it: &&Value| {
-            it["fileinfo"]["state"] == "CLOSED" && it["fileinfo"]["size"].as_u64() < Some(100 << 10)
+            it["fileinfo"]["state"] == "CLOSED"
+                && it["fileinfo"]["size"].as_u64() < Some(100 << 10)
+                && !has_gap(it)
         };
         let strange =
             of_type(&both[0], "fileinfo").filter(is_whole).find(|it| !theirs.contains(&hashes(it)));

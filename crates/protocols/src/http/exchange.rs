@@ -152,7 +152,7 @@ impl Transaction for Exchange {
             URI_RAW | STATUS_CODE => head.word(1),
             STATUS_MESSAGE => head.word(2),
             PROTOCOL => head.word(if direction == ToServer { 2 } else { 0 }),
-            URI => head.word(1).and(Some(&self.target.normalized)),
+            URI => Some(&self.target.normalized[..]).filter(|uri| !uri.is_empty()),
             HOST => self.host(),
             HOST_RAW if self.target.authority.is_some() => self.host(),
             HOST_RAW => head.value(Header::Host),

@@ -258,7 +258,8 @@ fn split_first_line(line: &[u8], is_request: bool) -> [Range<usize>; 3] {
     let before_last_word = || end_before(end_before(end_before(line.len(), false)?, true)?, false);
     let end = is_request.then(before_last_word).flatten();
     let second = second..end.unwrap_or_else(|| seek(second, true));
-    let rest = seek(second.end, false)..line.len();
+    let rest = seek(second.end, false);
+    let rest = rest..if is_request { seek(rest, true) } else { line.len() };
     [first, second, rest]
 }
 

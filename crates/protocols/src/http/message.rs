@@ -143,8 +143,12 @@ impl Message {
             self.anomalies.add_once(Odd::InvalidGap);
             return false;
         };
+        // The kernel passes the rest of a chunk that is not inspected.
+        if matches!(*framing, Framing::Chunked(left) if length > left || !self.body.is_past_limit())
+        {
+            self.anomalies.add_once(Odd::InvalidGap);
+        }
         if !framing.skip(length) {
-            self.anomalies.add_if(matches!(framing, Framing::Chunked(_)), Odd::InvalidGap);
             // The lost bytes may have held the rest of the body.
             self.body.skip(if let Framing::Length(left) = *framing { left } else { 0 });
             return false;

@@ -116,6 +116,7 @@ fn parser(_: &Endpoints, inline: bool) -> Box<dyn Parser> {
         inline,
         needs: Needs::default(),
         hears_both_sides: false,
+        has_lost_boundary: false,
         status: Status::Parsing,
         unread: 0,
     })
@@ -131,6 +132,8 @@ struct Http {
     needs: Needs,
     /// A request would be seen, if one came.
     hears_both_sides: bool,
+    /// A gap has taken a response's head or end. That is an anomaly of the next.
+    has_lost_boundary: bool,
     status: Status,
     unread: usize,
 }
@@ -213,6 +216,8 @@ impl Http {
         self.streams[direction.index()].current = Some(exchange.id);
         if direction == ToClient {
             self.next_to_answer = exchange.id + 1;
+            let follows_gap = std::mem::take(&mut self.has_lost_boundary);
+            exchange.response.anomalies.add_if(follows_gap, Odd::InvalidGap);
         }
         exchange
     }
@@ -279,14 +284,6 @@ impl Http {
         }
         if let Some(exchange) = self.current(direction) {
             exchange.message_mut(direction).add_to_body(line, counters);
-        }
-    }
-
-    /// A gap has come where the head of a response was due.
-    fn note_lost_response(&mut self) {
-        let position = self.exchanges.position(self.next_to_answer);
-        if self.exchanges.at(position).is_some_and(|oldest| !oldest.is_answered()) {
-            self.exchanges.change(position).response.anomalies.add_once(Odd::InvalidGap);
         }
     }
 
@@ -370,12 +367,21 @@ impl Parser for Http {
     }
 
     fn gap(&mut self, direction: Direction, length: u64, counters: &mut Counters) {
+        let takes_end =
+            |stage| matches!(stage, Stage::Body(Framing::Length(left)) if length >= left);
+        self.has_lost_boundary |=
+            direction == ToClient && self.stage(direction).is_some_and(takes_end);
         let message = self.current(direction).map(|exchange| exchange.message_mut(direction));
         let is_skipped = message.map(|message| message.skip(length));
-        if is_skipped != Some(true) && !self.streams[direction.index()].is_lost {
-            if direction == ToClient && is_skipped.is_none() {
-                self.note_lost_response();
-            }
+        if is_skipped == Some(true) {
+            return;
+        }
+        let Stream { is_lost, has_lost_head, has_begun, .. } = self.streams[direction.index()];
+        let is_in_head = is_skipped.is_none() && (!is_lost || has_lost_head || !has_begun);
+        if direction == ToClient && is_in_head && length > 0 {
+            self.lose_response();
+        }
+        if !is_lost {
             self.lose(direction, is_skipped.is_none(), counters);
         }
     }

@@ -79,6 +79,16 @@ impl Http {
         }
     }
 
+    /// A gap has come where the head of a response was due. The next one is not for that request.
+    pub(super) fn lose_response(&mut self) {
+        let position = self.exchanges.position(self.next_to_answer);
+        if self.exchanges.at(position).is_some_and(|oldest| !oldest.is_answered()) {
+            let oldest = self.exchanges.change(position);
+            oldest.response.finish();
+            (self.next_to_answer, self.has_lost_boundary) = (oldest.id + 1, true);
+        }
+    }
+
     pub(super) fn lose(
         &mut self,
         direction: Direction,

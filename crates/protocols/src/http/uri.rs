@@ -24,9 +24,7 @@ impl Target {
         let mut normalized = Vec::with_capacity(raw.len());
         normalize_path(path, &mut normalized);
         let path_length = normalized.len();
-        let (query, fragment) = rest.split_at(memchr::memchr(b'#', rest).unwrap_or(rest.len()));
-        decode(query, false, &mut normalized);
-        decode(fragment, true, &mut normalized);
+        decode(rest, &mut normalized);
         Self { normalized, path_length, authority }
     }
 
@@ -65,7 +63,7 @@ pub(super) fn split_port(authority: &[u8]) -> (&[u8], Option<u64>) {
 }
 
 fn normalize_path(raw: &[u8], path: &mut Vec<u8>) {
-    decode(raw, true, path);
+    decode(raw, path);
     path.iter_mut().filter(|byte| **byte == b'\\').for_each(|byte| *byte = b'/');
     path.dedup_by(|next, previous| (*previous, *next) == (b'/', b'/'));
     if !path.is_ascii() {
@@ -76,8 +74,8 @@ fn normalize_path(raw: &[u8], path: &mut Vec<u8>) {
     }
 }
 
-/// Decodes `%XX`, and with `wide` also IIS's `%uXXXX`. A broken escape stays as it is.
-fn decode(mut text: &[u8], wide: bool, output: &mut Vec<u8>) {
+/// Decodes `%XX`, and IIS's `%uXXXX`. A broken escape stays as it is.
+fn decode(mut text: &[u8], output: &mut Vec<u8>) {
     let hex = |digits: Option<&[u8]>| {
         digits?.iter().try_fold(0, |sum, &digit| Some(sum * 16 + char::from(digit).to_digit(16)?))
     };
@@ -85,7 +83,7 @@ fn decode(mut text: &[u8], wide: bool, output: &mut Vec<u8>) {
         output.extend_from_slice(&text[..percent]);
         text = &text[percent + 1..];
         let (code, length) = match text.first() {
-            Some(b'u' | b'U') if wide => (hex(text.get(1..5)), 5),
+            Some(b'u' | b'U') => (hex(text.get(1..5)), 5),
             _ => (hex(text.get(..2)), 2),
         };
         output.push(code.map_or(b'%', best_fit));

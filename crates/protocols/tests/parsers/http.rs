@@ -90,7 +90,7 @@ fn targets_are_normalized() {
         ("/%u0041%uff0e%u4e00%u12", "/A.?%u12"),
         ("/a%u2215%c4%81/./", "/a/a"),
         ("/a%c0%afb%ff", "/a/b?"),
-        ("/a?/../%2f//%u0041#%41", "/a?/..////%u0041#A"),
+        ("/a?/../%2f//%u0041#%41", "/a?/..////A#A"),
         ("http://user:secret@host:81/a?b", "/a?b"),
     ];
     for (target, normalized) in cases {
@@ -170,6 +170,21 @@ fn parsing_resumes_after_gaps() {
     session.expect(0, ToServer, &[(http::REQUEST_BODY, "ab\0\0ef")]);
     session.expect(1, ToServer, &[(http::HOST, "h")]);
     session.expect(2, ToServer, &[(http::URI, "/2")]);
+}
+
+#[test]
+fn a_request_whose_response_is_lost_does_not_get_the_next() {
+    let mut session = Session::tcp(HTTP);
+    for path in ["/0", "/1"] {
+        session.feed(ToServer, format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes());
+        session.gap(ToClient, 500);
+        session.feed(ToClient, b"the rest of a body");
+    }
+    session.feed(ToServer, b"GET /2 HTTP/1.1\r\n\r\n");
+    session.feed(ToClient, b"HTTP/1.1 404 No\r\nContent-Length: 0\r\n\r\n");
+    let told =
+        [0, 1, 2].map(|id| ["url", "status"].map(|key| &session.described[&id]["http"][key]));
+    assert_eq!(json!(told), json!([["/0", null], ["/1", null], ["/2", 404]]));
 }
 
 #[test]

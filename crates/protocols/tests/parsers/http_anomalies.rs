@@ -20,7 +20,7 @@ fn in_first_lines() {
         ("GET http://a:80/ HTTP/1.1", ""),
         (" GET / HTTP/1.1", "request_line_leading_whitespace"),
         ("GET\t/ HTTP/1.1", "method_delim_non_compliant"),
-        ("GET /a b HTTP/1.1", "uri_delim_non_compliant"),
+        ("GET /a\tb HTTP/1.1", "uri_delim_non_compliant"),
         ("GET /", "request_line_missing_protocol"),
         ("FETCH / FTP/1", "request_line_unknown_method_invalid_protocol"),
         ("GET http://b/ HTTP/1.1", "host_header_ambiguous"),

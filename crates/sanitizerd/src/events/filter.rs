@@ -1,17 +1,11 @@
 //! Which events a reader wants.
 
 use ipnet::IpNet;
-use sanitizer_ids::EventTypes;
 
 use super::entry::Entry;
 use super::position::Lane;
 
 pub const ALERT: &str = "alert";
-
-/// Every `event_type`.
-pub fn type_names() -> impl Iterator<Item = &'static str> {
-    EventTypes::names()
-}
 
 /// An event must fit one item of each list that is not empty.
 #[derive(Default)]

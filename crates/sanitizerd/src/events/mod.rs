@@ -33,7 +33,7 @@ use crate::sets::AlertBans;
 pub use arguments::Arguments;
 use entry::Header;
 pub use eve::EveFile;
-pub use filter::{Filter, type_names};
+pub use filter::Filter;
 use history::History;
 use position::Runs;
 pub use position::{Missed, PerLane, Position};

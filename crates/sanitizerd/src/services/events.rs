@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::event_service_server::EventService;
 use sanitizer_api::v1::*;
+use sanitizer_ids::EventTypes;
 use sanitizer_text::quoted;
 use tonic::Request;
 
@@ -14,7 +15,7 @@ use super::streams::Stream;
 use super::{Reply, Services};
 use crate::access::Caller;
 use crate::blocking::blocking;
-use crate::events::{Counts, Filter, Found, Missed, Position, Query, type_names};
+use crate::events::{Counts, Filter, Found, Missed, Position, Query};
 
 /// TCP, UDP and SCTP.
 const PROTOCOLS_WITH_PORTS: [u8; 3] = [6, 17, 132];
@@ -95,8 +96,8 @@ impl Services {
 
 fn filter_from_api(filter: EventFilter) -> Result<Filter, Failure> {
     let known_type = |name: String| {
-        type_names().find(|known| known.eq_ignore_ascii_case(&name)).ok_or_else(|| {
-            let known = Vec::from_iter(type_names()).join(", ");
+        EventTypes::names().find(|known| known.eq_ignore_ascii_case(&name)).ok_or_else(|| {
+            let known = Vec::from_iter(EventTypes::names()).join(", ");
             format!("{} is no type of event; the types are {known}", quoted(&name))
         })
     };
