@@ -27,6 +27,7 @@ flow: {memcap: 512mb, hash-size: 131072, prealloc: 20000}
 stream:
   memcap: 512mb
   checksum-validation: no
+  midstream: true
   reassembly:
     memcap: 1gb
     depth: 1mb
