@@ -50,9 +50,12 @@ impl File {
     pub(crate) fn add(&mut self, data: &[u8]) {
         self.size = self.size.saturating_add(data.len() as u64);
         if let Hashing::Running(hashers) = &mut self.hashing {
-            hashers.0.update(data);
-            hashers.1.update(data);
-            hashers.2.update(data);
+            // Each hash waits for its own last step, so block by block they overlap in the CPU.
+            for block in data.chunks(64) {
+                hashers.0.update(block);
+                hashers.1.update(block);
+                hashers.2.update(block);
+            }
         }
     }
 

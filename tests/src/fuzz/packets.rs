@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use sanitizer_ids::{Counters, Detector, Engine, EngineGroup, Event, Settings};
+use sanitizer_ids::{Counters, Detector, Engine, EngineGroup, Event, Records, Settings};
 use sanitizer_signatures::{Loaded, Source, Variables, load};
 
 use super::{Target, flagged_pieces, joined, seeds};
@@ -96,6 +96,9 @@ fn check(input: &[u8]) -> bool {
         fragment_memory: MAX_BYTES,
     });
     watcher.inline = is_set(4);
+    if is_set(16) {
+        watcher.engine.set_records(Records { types: "all".parse().unwrap(), payloads: true });
+    }
     for (flags, frame) in flagged_pieces(input) {
         watcher.time += Duration::from_secs([0, 2, 61, 601][usize::from(flags >> 6)]);
         watcher.inspect(frame);
@@ -144,5 +147,5 @@ fn seeds() -> Vec<Vec<u8>> {
         all.push(packets.iter().map(Packet::frame).collect());
     }
     let flagged = |(frames, flags): (Vec<_>, u8)| joined(frames.into_iter().map(|it| (flags, it)));
-    all.into_iter().zip((0..8).cycle()).map(flagged).collect()
+    all.into_iter().zip((0..8).chain(16..24).cycle()).map(flagged).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sanitizer_signatures::{AppCondition, Operation, Signature, Source, Variables, files};
+use sanitizer_signatures::{Operation, Signature, Source, Variables, files};
 use sanitizer_tests::conversation::capture;
 use sanitizer_tests::data;
 use sanitizer_tests::provoke::Provoker;
@@ -17,7 +17,7 @@ fn load(rules: &str) -> Vec<Signature> {
     sanitizer_signatures::load(&[source], &Variables::default()).signatures
 }
 
-/// Whether Suricata 7 is no judge of this signature.
+/// Whether Suricata is no judge of this signature.
 fn is_beyond_suricata(signature: &Signature) -> bool {
     // It reads a number of length 0 on past its buffer's end, so the result varies between runs.
     let has_no_length = |operation: &Operation| match operation {
@@ -27,11 +27,7 @@ fn is_beyond_suricata(signature: &Signature) -> bool {
         _ => false,
     };
     let never_matches = signature.flow.stream == Some(true) && signature.needs_parser();
-    // Suricata 8 also matches these on a flow of no known protocol.
-    let is_negated = |it: &_| matches!(it, AppCondition::Protocol { negated: true, .. });
-    never_matches
-        || signature.app_conditions.iter().any(is_negated)
-        || signature.inspections.iter().flat_map(|it| &it.operations).any(has_no_length)
+    never_matches || signature.inspections.iter().flat_map(|it| &it.operations).any(has_no_length)
 }
 
 /// Every 7th rule, or as `SANITIZER_TEST_RULE_STEP` says, and all that set flowbits.
