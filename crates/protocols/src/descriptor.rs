@@ -133,8 +133,8 @@ pub enum Keyword {
     Named(Field, u64, &'static [(&'static str, u16)]),
     /// Compares the field, which is a [time](Field::time), with a date.
     Date(Field),
-    /// The packet's time is between those of the two fields or, with `false`, it is not.
-    Now(Field, Field, bool),
+    /// The field's time has passed or, with `false`, it has not.
+    Passed(Field, bool),
     /// Asks to keep something on disk, which is not done. The rest of its rule works.
     Store,
     /// The field is the value of one word, or a hexadecimal number.
@@ -151,7 +151,7 @@ impl Keyword {
             Self::Number(it, _)
             | Self::Named(it, ..)
             | Self::Date(it)
-            | Self::Now(it, ..)
+            | Self::Passed(it, _)
             | Self::Word(it, _)
             | Self::AnyWord(it, _)
             | Self::AnyBit(it, _) => Some(it),

@@ -42,6 +42,9 @@ pub struct Transfer<'a> {
 }
 
 impl File {
+    /// How much of a file is read unless [more is needed](crate::Needs). It is Suricata's default.
+    pub const INSPECTED_BYTES: usize = 100 << 10;
+
     pub(crate) fn new(is_hashed: bool) -> Self {
         let hashing = if is_hashed { Hashing::Running(Box::default()) } else { Hashing::Off };
         Self { hashing, ..Self::default() }

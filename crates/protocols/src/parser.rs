@@ -11,8 +11,10 @@ use crate::{Anomaly, AppProtocol, Buffer, Counters, Direction, Field, Transfer};
 /// The work that a parser does only if a signature or a record asks for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
-    /// Files are followed to their end, for their hashes and their sizes when decompressed.
+    /// Files are followed to their end, and hashed.
     pub whole_files: bool,
+    /// Those files are followed whose size the framing does not tell.
+    pub file_sizes: bool,
     pub anomalies: bool,
 }
 

@@ -26,8 +26,14 @@ fn is_beyond_suricata(signature: &Signature) -> bool {
         Operation::ByteExtract(extract) => extract.read.length.number() == Some(0),
         _ => false,
     };
+    // It takes their made-up messages for no DNS, leaves a status line its line break, or does not
+    // come to a verdict on the flow's protocol or the host.
+    const MISSED: [u32; 8] =
+        [2029607, 2029699, 2029994, 2033964, 2048898, 2049647, 2049648, 2049649];
     let never_matches = signature.flow.stream == Some(true) && signature.needs_parser();
-    never_matches || signature.inspections.iter().flat_map(|it| &it.operations).any(has_no_length)
+    never_matches
+        || MISSED.contains(&signature.sid)
+        || signature.inspections.iter().flat_map(|it| &it.operations).any(has_no_length)
 }
 
 /// Every 7th rule, or as `SANITIZER_TEST_RULE_STEP` says, and all that set flowbits.

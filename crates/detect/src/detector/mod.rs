@@ -9,7 +9,7 @@ mod reach;
 mod rule;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sanitizer_protocols::Needs;
+use sanitizer_protocols::{File, Needs};
 use sanitizer_signatures::{
     AddressSet, AppCondition, AppProtocol, Buffer, Checks, Direction, Protocol, Signature,
     ThresholdConfig, Transform,
@@ -186,7 +186,13 @@ fn searched_for(buffer: Buffer, protocol: AppProtocol) -> Buffer {
 fn needs(signatures: &[Signature]) -> Needs {
     let mut inspections = signatures.iter().flat_map(|it| &it.inspections);
     let mut conditions = signatures.iter().flat_map(|it| &it.app_conditions);
+    // Whether what is inspected of a file does not tell.
+    let asks_size = |condition: &_| {
+        let is_beyond = |size| (File::INSPECTED_BYTES as u64..u64::MAX).contains(&size);
+        matches!(condition, AppCondition::FileSize(it, _) if it.negated || is_beyond(it.min) || is_beyond(it.max))
+    };
     Needs {
+        file_sizes: conditions.clone().any(asks_size),
         whole_files: inspections.any(|it| Buffer::FILE_HASHES.contains(&it.buffer)),
         anomalies: conditions.any(|it| matches!(it, AppCondition::Anomaly(..))),
     }

@@ -17,11 +17,9 @@ pub fn holds_for(
     match *condition {
         AppCondition::Protocol { .. } | AppCondition::Recognition(_) => true,
         AppCondition::Field(field, ref test) => values(field).any(|value| test.holds(value)),
-        AppCondition::Now(start, end, is_inside) => {
+        AppCondition::Passed(field, has_passed) => {
             let now = Field::time(now.as_secs().try_into().unwrap_or(i64::MAX));
-            values(start)
-                .zip(values(end))
-                .any(|(start, end)| (start..=end).contains(&now) == is_inside)
+            values(field).any(|time| (now > time) == has_passed)
         }
         AppCondition::Anomaly(_, anomaly) => {
             anomaly.is_some_and(|it| transaction.has_anomaly(it, direction))

@@ -48,17 +48,13 @@ fn apply(bytes: &[u8], transform: &Transform, regexes: &Regexes) -> Vec<u8> {
         Transform::Sha256 => sha2::Sha256::digest(bytes).to_vec(),
         Transform::Xor(key) => bytes.iter().zip(key.iter().cycle()).map(|(a, b)| a ^ b).collect(),
         Transform::Domain | Transform::Suffix => {
-            part_of_name(bytes, transform).unwrap_or(bytes).to_vec()
+            part_of_name(bytes, transform).unwrap_or_default().to_vec()
         }
         &Transform::FromBase64 { offset, length, mode } => {
             base64::decode(bytes, offset, length, mode).unwrap_or_else(|| bytes.to_vec())
         }
-        Transform::Gunzip(most) => {
-            expand(GzDecoder::new(bytes), *most).unwrap_or_else(|| bytes.to_vec())
-        }
-        Transform::Inflate(most) => {
-            expand(ZlibDecoder::new(bytes), *most).unwrap_or_else(|| bytes.to_vec())
-        }
+        Transform::Gunzip(most) => expand(GzDecoder::new(bytes), *most),
+        Transform::Inflate(most) => expand(ZlibDecoder::new(bytes), *most),
         Transform::Capture(regex) => {
             let captures = regexes.compiled(regex).and_then(|it| it.captures(bytes).ok()?);
             captures.and_then(|it| it.get(1)).map_or(bytes, |it| it.as_bytes()).to_vec()
@@ -77,10 +73,10 @@ fn part_of_name<'a>(name: &'a [u8], transform: &Transform) -> Option<&'a [u8]> {
 }
 
 /// What comes before an error counts, since a buffer may end before its data does.
-fn expand(decoder: impl Read, most: usize) -> Option<Vec<u8>> {
+fn expand(decoder: impl Read, most: usize) -> Vec<u8> {
     let mut expanded = Vec::new();
     _ = decoder.take(most as u64).read_to_end(&mut expanded);
-    (!expanded.is_empty()).then_some(expanded)
+    expanded
 }
 
 fn url_decode(mut bytes: &[u8]) -> Vec<u8> {

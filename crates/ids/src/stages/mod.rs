@@ -72,6 +72,7 @@ impl LaterStages {
         let (of_signatures, types) = (self.detection.detector().needs, self.records.types);
         self.parsing.needs = Needs {
             whole_files: of_signatures.whole_files || types.files,
+            file_sizes: of_signatures.file_sizes,
             anomalies: of_signatures.anomalies || types.anomalies,
         };
         Dispatch { stages: self, sink }

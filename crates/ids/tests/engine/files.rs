@@ -43,13 +43,8 @@ fn a_file_is_hashed_to_its_end_however_it_is_framed() {
         rig.converse(&[GET, &response]);
         assert_eq!(files(rig), whole);
     }
-    let part = b"--e\r\nContent-Disposition: form-data; filename=/big.exe\r\n\r\n";
-    let form = [part.into(), data(), b"\r\n--e--\r\n".into()].concat();
     let mut rig = Rig::new("").recording("fileinfo");
-    rig.converse(&[&message(
-        "POST / HTTP/1.1\r\nContent-Type: multipart/form-data; boundary=e",
-        &form,
-    )]);
+    rig.converse(&[&form("filename=/big.exe", &data())]);
     assert_eq!(files(rig), whole);
 }
 
@@ -76,5 +71,37 @@ fn a_long_download_is_bypassed_unless_its_hash_is_wanted() {
         let mut talk = rig.converse(&[GET, &response[..200_000]]);
         let bypass = rig.send(&talk.data(SERVER, &response[200_000..][..1_000])).bypass;
         assert_eq!(bypass.is_some_and(|it| it.streams[0].unwrap().skippable > 0), is_bypassed);
+    }
+}
+
+fn form(disposition: &str, data: &[u8]) -> Vec<u8> {
+    let head = format!("--e\r\nContent-Disposition: form-data; {disposition}\r\n\r\n");
+    let body = [head.as_bytes(), data, b"\r\n--e--\r\n"].concat();
+    message("POST / HTTP/1.1\r\nContent-Type: multipart/form-data; boundary=e", &body)
+}
+
+#[test]
+fn filesize_needs_no_records_to_know_a_long_files_size() {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+    std::io::Write::write_all(&mut packer, &data()).unwrap();
+    let packed = message("HTTP/1.1 200 OK\r\nContent-Encoding: gzip", &packer.finish().unwrap());
+    let (plain, upload) = (message("HTTP/1.1 200 OK", &data()), form("filename=a", &data()));
+    for messages in [&[GET, &plain][..], &[GET, &packed], &[&upload]] {
+        let mut rig = Rig::new("alert http any any -> any any (filesize:300000; sid:1;)");
+        rig.converse(messages);
+        assert_eq!(rig.alerts.len(), 1);
+    }
+}
+
+#[test]
+fn a_forms_file_is_named_without_its_escapes_and_an_unused_field_is_none() {
+    for (name, expected) in
+        [(r#""a\.e\xe\\""#, &[r"a.exe\"][..]), (r"a\b", &[r"a\b"]), (r#""""#, &[])]
+    {
+        let mut rig = Rig::new("").recording("fileinfo");
+        rig.converse(&[&form(&format!("filename={name}"), b"")]);
+        rig.finish();
+        let names = rig.records.iter().map(|it| it["fileinfo"]["filename"].as_str().unwrap());
+        assert_eq!(Vec::from_iter(names), expected);
     }
 }

@@ -53,9 +53,9 @@ fn transforms() {
         r#"http.uri; from_base64:offset 18; gunzip; content:"secret text"; bsize:11;"#,
         r#"http.cookie; from_base64:mode strict; zlib_deflate:max-size 6; content:"secret"; bsize:6;"#,
         r#"http.accept; from_base64:mode rfc2045; content:"secret";"#,
-        r#"http.accept; gunzip; content:"c2Vj";"#,
     ];
     let others = [
+        r#"http.accept; gunzip; content:"c2Vj";"#,
         r#"http.host; domain; content:"www";"#,
         r#"http.accept; from_base64; content:"secret";"#,
         r#"http.accept; from_base64:mode strict; content:"sec";"#,
@@ -169,7 +169,12 @@ fn the_validity_and_the_length_of_a_chain() {
         r#"tls.subjectaltname; content:"a.example";"#,
         "tls:server_cert_done -> (",
     ];
-    let others = ["tls_cert_valid;", "tls_cert_notafter:>2020-02-29;", "tls.cert_chain_len:>1;"];
+    let others = [
+        "tls_cert_valid;",
+        "tls_cert_notafter:>2020-02-29;",
+        "tls.cert_chain_len:>1;",
+        "flow:to_server; tls.cert_chain_len:<9;",
+    ];
     check(play, &matching, &others);
 }
 

@@ -4,13 +4,19 @@ use super::wire::{Contents, Data, Header, Section, Span};
 use super::*;
 use crate::{Anomaly, Describe, Readiness};
 
+const NAME_BUFFERS: [Buffer; 5] =
+    [QUESTION_NAMES, ANSWER_NAMES, AUTHORITY_NAMES, ADDITIONAL_NAMES, RESPONSE_NAMES];
+
 pub(super) struct Message {
     pub id: u64,
     pub direction: Direction,
     pub header: Header,
     pub contents: Contents,
-    /// The values of [`RESPONSE_NAMES`].
+    /// Of the message as sent.
+    pub length: usize,
+    /// The values of each of [`NAME_BUFFERS`] in turn, and where each one's end.
     names: Vec<Span>,
+    ends: [usize; NAME_BUFFERS.len()],
 }
 
 impl Message {
@@ -25,14 +31,23 @@ impl Message {
         anomalies.add_if(header.flags & 0x40 != 0, Odd::ZFlagSet);
         anomalies.add_if(header.opcode() >= UNKNOWN_OPCODE, Odd::InvalidOpcode);
         let entries = contents.entries().iter().filter(|_| direction == ToClient);
-        let names = entries.flat_map(|entry| match &entry.data {
+        let of_response = entries.flat_map(|entry| match &entry.data {
             Data::Name(name) | Data::Authority { server: name, .. } => {
                 [entry.name.clone(), name.clone()]
             }
             _ => [entry.name.clone(), 0..0],
         });
-        let names = names.filter(|name| !name.is_empty()).collect();
-        Self { id, direction, header, contents, names }
+        let mut names = Vec::with_capacity(contents.entries().len());
+        let mut add = |more: &mut dyn Iterator<Item = Span>| {
+            names.extend(more.filter(|name| !name.is_empty()));
+            names.len()
+        };
+        let [questions, answers, authorities, additionals] =
+            [Section::Questions, Section::Answers, Section::Authorities, Section::Additionals].map(
+                |section| add(&mut contents.section(section).iter().map(|it| it.name.clone())),
+            );
+        let ends = [questions, answers, authorities, additionals, add(&mut { of_response })];
+        Self { id, direction, header, contents, length: bytes.len(), names, ends }
     }
 
     /// Whether not even its first question can be read.
@@ -63,17 +78,13 @@ impl Transaction for Message {
     }
 
     fn buffer(&self, buffer: Buffer, direction: Direction, position: usize) -> Option<&[u8]> {
-        let name_in = |section| Some(&self.contents.section(section).get(position)?.name);
-        let name = match buffer {
-            _ if direction != self.direction || !buffer.may_have(direction, position) => None,
-            QUERY | QUESTION_NAMES => name_in(Section::Questions),
-            ANSWER_NAMES => name_in(Section::Answers),
-            AUTHORITY_NAMES => name_in(Section::Authorities),
-            ADDITIONAL_NAMES => name_in(Section::Additionals),
-            RESPONSE_NAMES => self.names.get(position),
-            _ => None,
-        };
-        Some(self.contents.at(name?))
+        if direction != self.direction || !buffer.may_have(direction, position) {
+            return None;
+        }
+        let buffer = if buffer == QUERY { QUESTION_NAMES } else { buffer };
+        let place = NAME_BUFFERS.iter().position(|&known| known == buffer)?;
+        let start = place.checked_sub(1).map_or(0, |before| self.ends[before]);
+        Some(self.contents.at(self.names[start..self.ends[place]].get(position)?))
     }
 
     fn number(&self, field: Field, direction: Direction, position: usize) -> Option<u64> {

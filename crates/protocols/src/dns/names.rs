@@ -32,6 +32,8 @@ pub(super) const TYPES: &[(&str, u16)] = &[
 pub(super) const CODES: &[(&str, u16)] = &[
     ("NOERROR", 0), ("FORMERR", 1), ("SERVFAIL", 2), ("NXDOMAIN", 3), ("NOTIMP", 4), ("REFUSED", 5),
     ("YXDOMAIN", 6), ("YXRRSET", 7), ("NXRRSET", 8), ("NOTAUTH", 9), ("NOTZONE", 10),
+    ("BADVERS", 16), ("BADSIG", 16), ("BADKEY", 17), ("BADTIME", 18), ("BADMODE", 19), ("BADNAME", 20),
+    ("BADALG", 21), ("BADTRUNC", 22),
 ];
 
 /// A number as EVE has it: by its name in a table, or else in digits.

@@ -16,11 +16,14 @@ impl Serialize for Message {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self { id, direction, header, contents, .. } = self;
         let bit = |place: u16| (header.flags >> place & 1 == 1).then_some(true);
+        let mut room = Room::for_message(self.length);
         let queries = contents.section(Section::Questions).iter();
+        let queries = queries.take_while(|it| room.takes(it));
         let queries = Vec::from_iter(queries.map(|it| Query(contents.at(&it.name), it.kind)));
         let [answers, authorities, additionals] =
-            [Section::Answers, Section::Authorities, Section::Additionals]
-                .map(|section| Some(resources(contents, section)).filter(|all| !all.is_empty()));
+            [Section::Answers, Section::Authorities, Section::Additionals].map(|section| {
+                Some(resources(contents, section, &mut room)).filter(|all| !all.is_empty())
+            });
         object!(serializer,
             "version": 3,
             "type": if *direction == Direction::ToServer { "request" } else { "response" },
@@ -36,6 +39,30 @@ impl Serialize for Message {
             "authorities"?: authorities,
             "additionals"?: additionals,
         )
+    }
+}
+
+/// For the names in a record. By pointers and `TXT` strings, a packet could repeat megabytes of them.
+struct Room(usize);
+
+impl Room {
+    fn for_message(length: usize) -> Self {
+        /// An address takes 16 bytes of a message, and its name has 255 at most.
+        const EXPANSION: usize = 16;
+        Self(EXPANSION * length + 2 * NAME_LIMIT)
+    }
+
+    fn takes(&mut self, entry: &Entry) -> bool {
+        /// For the keys around each.
+        const LEAST: usize = 16;
+        let in_data = match &entry.data {
+            Data::Name(name) | Data::Service { target: name, .. } => name.len(),
+            Data::Authority { server, mailbox, .. } => server.len() + mailbox.len(),
+            Data::Bytes(_) => 0,
+        };
+        let left = self.0.checked_sub(LEAST.max(entry.name.len() + in_data));
+        self.0 = left.unwrap_or(0);
+        left.is_some()
     }
 }
 
@@ -165,9 +192,7 @@ impl<'a> Value<'a> {
 }
 
 /// A `TXT` record gives one for each of its strings, and EDNS without options none.
-fn resources(contents: &Contents, section: Section) -> Vec<Resource<'_>> {
-    /// Each string repeats its record's name, so that empty ones could make a line of megabytes.
-    const MOST_STRINGS: usize = 1_024;
+fn resources<'a>(contents: &'a Contents, section: Section, room: &mut Room) -> Vec<Resource<'a>> {
     let mut all = Vec::with_capacity(contents.section(section).len());
     for entry in contents.section(section) {
         let name = Text(contents.at(&entry.name));
@@ -176,10 +201,11 @@ fn resources(contents: &Contents, section: Section) -> Vec<Resource<'_>> {
             (Data::Bytes(span), _) if entry.kind == TXT => {
                 let mut reader = Reader(contents.at(span));
                 let strings = std::iter::from_fn(|| reader.vector(1));
-                let strings = strings.take(MOST_STRINGS.saturating_sub(all.len()));
+                let strings = strings.take_while(|_| room.takes(entry));
                 all.extend(strings.map(|string| with(Some(Value::Text(Text(string.0))))));
             }
             (_, None) if entry.kind == OPT => {}
+            _ if !room.takes(entry) => break,
             (_, value) => all.push(with(value.filter(|it| it.fits(section)))),
         }
     }

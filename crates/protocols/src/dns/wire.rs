@@ -9,9 +9,6 @@ use crate::support::reader::Reader;
 
 pub(super) const HEADER_BYTES: usize = 12;
 
-/// Real messages have one question. Compression lets a false one ask thousands of long ones.
-const QUESTION_LIMIT: u16 = 32;
-
 /// The most bytes of a name that are kept. A valid one has at most 255.
 pub(super) const NAME_LIMIT: usize = 1025;
 
@@ -123,15 +120,13 @@ impl Contents {
         ];
         for section in [Questions, Answers, Authorities, Additionals] {
             let count = header.counts[section as usize];
-            let wanted = if section == Questions { count.min(QUESTION_LIMIT) } else { count };
             let is_sound =
-                (0..wanted).all(|_| contents.entry(section, &mut reader, message).is_some());
+                (0..count).all(|_| contents.entry(section, &mut reader, message).is_some());
             contents.ends[section as usize..].fill(contents.entries.len());
-            contents.is_cut |= wanted < count;
             if !is_sound && contents.text.len() < TEXT_LIMIT {
                 contents.anomalies.add(faults[section as usize]);
             }
-            if !is_sound || wanted < count {
+            if !is_sound {
                 break;
             }
         }

@@ -5,7 +5,7 @@ use super::content::{BODY_LIMIT, Content, Files};
 use super::decompress::{Coding, Decompressor, Progress};
 use super::head::{Head, Header};
 use super::multipart::Multipart;
-use crate::{Anomalies, Counters, Readiness};
+use crate::{Anomalies, Counters, Needs, Readiness};
 
 /// An unfinished body is shown at this length and at each doubling of it, so that searching it
 /// from its start each time costs at most twice as much as searching it once.
@@ -43,8 +43,10 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub fn new(inline: bool, is_followed: bool) -> Self {
-        Self { inline, content: Content { is_followed, ..Content::default() }, ..Self::default() }
+    pub fn new(inline: bool, needs: Needs) -> Self {
+        let is_followed = needs.whole_files || needs.file_sizes;
+        let content = Content { is_followed, is_hashed: needs.whole_files, ..Content::default() };
+        Self { inline, content, ..Self::default() }
     }
 
     /// Prepares for the body that a head announces, of at least this length.
@@ -60,10 +62,10 @@ impl Body {
 
     pub fn expect_parts(&mut self, head: &Head) {
         let content_type = head.value(Header::ContentType).filter(|_| head.is_request);
-        if let Some(parts) =
-            content_type.and_then(|it| Multipart::new(it, self.content.is_followed))
-        {
-            self.content.files = Files::Parts(parts.into());
+        let Content { is_followed, is_hashed, files, .. } = &mut self.content;
+        match content_type.and_then(|it| Multipart::new(it, *is_hashed && *is_followed)) {
+            Some(parts) => *files = Files::Parts(parts.into()),
+            None => *is_followed &= *is_hashed || !self.layers.is_empty(),
         }
     }
 

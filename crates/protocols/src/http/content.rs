@@ -3,8 +3,8 @@
 use super::multipart::Multipart;
 use crate::{Anomalies, File};
 
-/// The most bytes of a body that are inspected. It is Suricata's default.
-pub(super) const BODY_LIMIT: usize = 100 << 10;
+/// The most bytes of a body that are inspected.
+pub(super) const BODY_LIMIT: usize = File::INSPECTED_BYTES;
 
 #[derive(Default)]
 pub(super) struct Content {
@@ -12,8 +12,9 @@ pub(super) struct Content {
     /// More has come than is inspected.
     pub is_full: bool,
     pub size: u64,
-    /// The bytes beyond the limit are read too, for the files' hashes.
+    /// The bytes beyond the limit are read too, for the files' hashes or sizes.
     pub is_followed: bool,
+    pub is_hashed: bool,
     pub files: Files,
 }
 
@@ -57,7 +58,7 @@ impl Content {
     /// A body is a file from its first byte on.
     fn begin(&mut self, length: u64) -> &mut Files {
         if length > 0 && matches!(self.files, Files::None) {
-            self.files = Files::Whole(File::new(self.is_followed));
+            self.files = Files::Whole(File::new(self.is_hashed && self.is_followed));
         }
         &mut self.files
     }

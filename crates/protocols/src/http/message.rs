@@ -37,7 +37,7 @@ pub(super) struct Message {
 
 impl Message {
     pub fn new(is_request: bool, inline: bool, needs: Needs) -> Self {
-        Self { body: Body::new(inline, needs.whole_files), is_request, ..Self::default() }
+        Self { body: Body::new(inline, needs), is_request, ..Self::default() }
     }
 
     pub fn start(&mut self, line: &[u8]) {

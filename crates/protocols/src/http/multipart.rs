@@ -118,12 +118,13 @@ impl Multipart {
             anomalies.add_once(Odd::MultipartInvalidHeader);
         }
         let disposition = lines().find(|line| starts_with(line, b"content-disposition:"));
-        let name = disposition.and_then(|line| line.get(parameter(line, b"filename=")?));
+        // A form's unused field for a file has an empty name.
+        let name = disposition.and_then(file_name).filter(|name| !name.is_empty());
         self.place = Place::OtherPart;
         if let Some(name) = name.filter(|_| self.uploads.len() < FILE_LIMIT) {
             anomalies.add_if(name.len() > LONGEST_NAME, Odd::FileNameTooLong);
-            self.uploads.push(Upload { name: name.into(), start, file: File::new(self.is_hashed) });
             (self.place, self.names) = (Place::File, self.names + name.len());
+            self.uploads.push(Upload { name, start, file: File::new(self.is_hashed) });
         }
     }
 
@@ -159,6 +160,18 @@ impl Multipart {
         let each = size_of::<Upload>() + self.uploads.last().map_or(0, |it| it.file.memory());
         size_of::<Self>() + self.held.capacity() + self.names + self.uploads.capacity() * each
     }
+}
+
+/// Between quotes, a backslash only escapes the next byte.
+fn file_name(disposition: &[u8]) -> Option<Vec<u8>> {
+    let place = parameter(disposition, b"filename=")?;
+    let (is_quoted, mut is_escaped) = (disposition[place.start - 1] == b'"', false);
+    let mut name = disposition.get(place)?.to_vec();
+    name.retain(|&byte| {
+        is_escaped = is_quoted && byte == b'\\' && !is_escaped;
+        !is_escaped
+    });
+    Some(name)
 }
 
 /// Where a header's parameter has its value, without quotes. `key` ends in `=`.

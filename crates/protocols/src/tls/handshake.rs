@@ -223,6 +223,8 @@ impl Transaction for Handshake {
             _ if position > 0 => return None,
             VERSION => peer.version?.into(),
             STATES => self.states.into(),
+            _ if direction == Direction::ToServer => return None,
+            CHAIN_LENGTH if peer.chain.is_none() && peer.is_complete => 0,
             CHAIN_LENGTH => peer.chain.as_ref()?.certificates.len() as u64,
             NOT_BEFORE => Field::time(peer.leaf()?.not_before.timestamp()),
             NOT_AFTER => Field::time(peer.leaf()?.not_after.timestamp()),

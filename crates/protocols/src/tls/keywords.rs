@@ -1,7 +1,7 @@
 //! TLS's buffers and fields, and their names in rules.
 
 use crate::Direction::{ToClient, ToServer};
-use crate::Keyword::{self, AnyBit, AnyWord, Date, Holds, Now, Number, Sticky, Store, Word};
+use crate::Keyword::{self, AnyBit, AnyWord, Date, Holds, Number, Passed, Sticky, Store, Word};
 use crate::anomaly::anomalies;
 use crate::{Buffer, Case, Field};
 
@@ -14,7 +14,7 @@ pub const CERTIFICATE_SERIAL: Buffer = Buffer::new("tls.cert_serial").in_case(Ca
 pub const CERTIFICATE_FINGERPRINT: Buffer =
     Buffer::new("tls.cert_fingerprint").in_case(Case::Hexadecimal);
 /// Each of the first certificate's alternative names.
-pub const ALTERNATIVE_NAMES: Buffer = Buffer::new("tls.subjectaltname").repeated();
+pub const ALTERNATIVE_NAMES: Buffer = Buffer::new("tls.subjectaltname").only(ToClient).repeated();
 /// Each protocol that the client offers, or the one that the server chooses.
 pub const ALPN: Buffer = Buffer::new("tls.alpn").repeated().uniform();
 /// The 32 random bytes of a hello.
@@ -133,8 +133,8 @@ pub(super) const KEYWORDS: &[(&str, Keyword)] = &[
     ("tls.cert_chain_len", Number(CHAIN_LENGTH, u32::MAX as u64)),
     ("tls_cert_notbefore", Date(NOT_BEFORE)),
     ("tls_cert_notafter", Date(NOT_AFTER)),
-    ("tls_cert_valid", Now(NOT_BEFORE, NOT_AFTER, true)),
-    ("tls_cert_expired", Now(NOT_BEFORE, NOT_AFTER, false)),
+    ("tls_cert_valid", Passed(NOT_AFTER, false)),
+    ("tls_cert_expired", Passed(NOT_AFTER, true)),
     ("tls.store", Store),
     ("tls_store", Store),
     ("tls_sni", Sticky(SNI)),

@@ -127,7 +127,25 @@ fn endless_questions_are_cut() {
     let session =
         datagram(&[header(0, 5001), first, b"\xc0\x0c\0\x01\0\x01".repeat(5000)].concat());
     assert_eq!(session.counters().app_limit_hits, 1);
-    assert_eq!(session.bytes(0, ToServer, dns::QUERY).concat().len(), 32 * 1025);
+    assert_eq!(session.bytes(0, ToServer, dns::QUERY).concat().len(), 256 * 1025);
+    assert_eq!(session.described[&0]["dns"]["queries"].as_array().unwrap().len(), 256);
+}
+
+#[test]
+fn no_question_hides_behind_others_and_the_root_is_no_name() {
+    let names = [vec!["a.com"; 40], vec!["evil.com"]].concat();
+    assert_eq!(datagram(&query(&names)).texts(0, ToServer, dns::QUERY), names);
+    let of_root = [&header(0, 2)[..], b"\0\0\x02\0\x01\x01a\0\0\x01\0\x01"].concat();
+    assert_eq!(datagram(&of_root).texts(0, ToServer, dns::QUERY), ["a"]);
+}
+
+#[test]
+fn a_record_does_not_repeat_a_long_name_for_each_string() {
+    let name = [&[63][..], &[b'x'; 63], b"\xc0\x0c\0\x10\0\x01"].concat();
+    let answer = [&b"\xc0\x0c\0\x10\0\x01\0\0\0\0\x04\0"[..], &[0; 1_024]].concat();
+    let mut message = [header(0, 1), name, answer].concat();
+    message[7] = 1;
+    assert_eq!(datagram(&message).described[&0]["dns"]["answers"].as_array().unwrap().len(), 18);
 }
 
 #[test]

@@ -45,7 +45,7 @@ impl Session {
 
     pub fn tcp(protocol: AppProtocol) -> Self {
         let mut session = Self::new(protocol, Transport::Tcp, false);
-        session.parser.provide(Needs { whole_files: true, anomalies: true });
+        session.parser.provide(Needs { whole_files: true, file_sizes: true, anomalies: true });
         session
     }
 

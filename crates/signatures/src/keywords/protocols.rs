@@ -47,9 +47,9 @@ pub fn apply(draft: &mut Draft, keyword: Keyword, value: &str) -> Parsed {
             );
         }
         Keyword::Date(field) => require(draft, field, FieldTest::Among(dates::comparison(value)?)),
-        Keyword::Now(start, end, is_inside) => {
+        Keyword::Passed(field, has_passed) => {
             no_value(value)?;
-            draft.signature.app_conditions.push(AppCondition::Now(start, end, is_inside));
+            draft.signature.app_conditions.push(AppCondition::Passed(field, has_passed));
         }
         Keyword::Store => draft.signature.wants_storing = true,
         Keyword::Word(field, words) => {
@@ -94,12 +94,12 @@ fn word_or_number(value: &str, words: &[(&str, u16)]) -> Parsed<u16> {
     }
 }
 
-/// Words that are all plain, or all negated.
+/// A `!` before the first word negates them all, and may be repeated before the others.
 fn any_of(value: &str, table: &[(&str, u16)]) -> Parsed<(Vec<u16>, bool)> {
     let negated = negation(unquoted(value)).0;
     let words = unquoted(value).split([',', '|']).map(|word| match negation(word.trim()) {
-        (this, word) if this == negated => choice(word, table),
-        _ => Err("either all or none of its words may have a \"!\"".into()),
+        (this, word) if negated || !this => choice(word, table),
+        _ => Err("a \"!\" must stand before its first word, and negates all".into()),
     });
     Ok((words.collect::<Parsed<_>>()?, negated))
 }

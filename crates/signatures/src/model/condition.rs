@@ -147,8 +147,8 @@ pub enum AppCondition {
     Recognition(RecognitionAnomaly),
     /// A transaction has the field, and one of its values passes the test.
     Field(Field, FieldTest),
-    /// The packet's time lies between those in two fields or, with `false`, outside them.
-    Now(Field, Field, bool),
+    /// The time in the field has passed or, with `false`, it has not.
+    Passed(Field, bool),
     /// A transaction has the anomaly. `None` is one that only Suricata's parser has.
     Anomaly(AppProtocol, Option<Anomaly>),
     /// A direction of a transaction is in one of these states.
@@ -166,7 +166,7 @@ impl AppCondition {
     pub fn providers(&self) -> Option<(&'static str, ProtocolSet)> {
         Some(match *self {
             Self::Protocol { .. } | Self::Recognition(_) => return None,
-            Self::Field(field, _) | Self::Now(field, ..) => (field.0, field.providers()),
+            Self::Field(field, _) | Self::Passed(field, _) => (field.0, field.providers()),
             Self::Anomaly(protocol, _) => ("app-layer-event", [protocol].into_iter().collect()),
             Self::Progress(protocol, _) => ("app-layer-state", [protocol].into_iter().collect()),
             Self::FileSize(..) => ("filesize", Buffer::FILE_DATA.providers()),

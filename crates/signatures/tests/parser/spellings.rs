@@ -25,6 +25,7 @@ fn each_means_what_the_usual_one_does() {
         (r#"id:"5";"#, "id:5;"),
         ("ip_proto:!IPv6-Frag;", "ip_proto:!44;"),
         ("flags:!0;", "flags:*FSRPAUEC;"),
+        ("ssl_version:!sslv2,sslv3;", "ssl_version:!sslv2,!sslv3;"),
         ("flags:0+;", "flags:0;"),
         ("fragbits:M,D;", "fragbits:MD;"),
         (r#"pcre:"m/a/i";"#, r#"pcre:"/a/i";"#),
