@@ -146,7 +146,7 @@ need_etcd() {
 # its source.
 need_suricata() {
 	local home=$target/tools/suricata-8 suites=trixie,trixie-backports packages archive
-	local apt=(suite_apt "$home/apt" "$suites" apt-get -qq --target-release trixie-backports)
+	local apt_get=(suite_apt "$home/apt" "$suites" apt-get -qq --target-release trixie-backports)
 	# For suricata-update.
 	need_packages python3 python3-yaml
 	[[ ! -f $home/schema.json ]] || return 0
@@ -155,11 +155,11 @@ need_suricata() {
 	need_packages debian-archive-keyring xz-utils
 	rm -rf "$home" "$target/tools/bin/suricata"
 	mkdir -p "$target/tools/bin"
-	"${apt[@]}" update
-	mapfile -t packages < <("${apt[@]}" install --simulate --no-install-recommends suricata |
+	"${apt_get[@]}" update
+	mapfile -t packages < <("${apt_get[@]}" install --simulate --no-install-recommends suricata |
 		awk '$1 == "Inst" && $2 ~ /^(suricata$|lib|zlib)/ { print $2 }')
-	(cd "$home/apt" && "${apt[@]}" download "${packages[@]}" suricata-update &&
-		"${apt[@]}" source --download-only suricata)
+	(cd "$home/apt" && "${apt_get[@]}" download "${packages[@]}" suricata-update &&
+		"${apt_get[@]}" source --download-only suricata)
 	for archive in "$home"/apt/*.deb; do dpkg-deb --extract "$archive" "$home"; done
 	cat >"$target/tools/bin/suricata" <<-EOF
 		#!/bin/sh
@@ -196,7 +196,7 @@ suite_apt() {
 	mkdir -p "$1/lists/partial"
 	for suite in ${2//,/ }; do
 		echo "deb [arch=amd64 signed-by=$keys] ${DEBIAN_MIRROR:-http://deb.debian.org/debian} $suite main"
-	done | sed '${p;s/^deb/deb-src/}' >"$1/sources.list"
+	done | sed "\${p;s/^deb/deb-src/}" >"$1/sources.list"
 	"$3" -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1" -o Dir::State::Status=/dev/null \
 		-o "Dir::Etc::SourceList=$1/sources.list" -o Dir::Etc::SourceParts=/dev/null \
 		-o APT::Architecture=amd64 -o APT::Sandbox::User=root "${@:4}"
