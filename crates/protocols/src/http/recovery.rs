@@ -69,7 +69,9 @@ impl Http {
     /// Lets the kernel bypass a lost response while no request waits for the next one.
     fn stop_seeking(&mut self) {
         let Stream { sought, has_lost_head, .. } = self.streams[ToClient.index()];
-        let is_last = self.next_id - self.next_to_answer <= has_lost_head.into();
+        // The lost response's own request still waits, unless a gap has ended that.
+        let is_own_waiting = has_lost_head && !self.has_lost_boundary;
+        let is_last = self.next_id - self.next_to_answer <= is_own_waiting.into();
         if sought >= FOLLOWED_BYTES && is_last && !self.is_in_message(ToServer) {
             for position in 0..self.exchanges.len() {
                 self.exchanges.change(position).response.finish();

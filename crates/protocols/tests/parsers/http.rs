@@ -188,6 +188,17 @@ fn a_request_whose_response_is_lost_does_not_get_the_next() {
 }
 
 #[test]
+fn a_pipelined_request_waits_behind_a_long_response_whose_head_is_lost() {
+    let mut session = Session::tcp(HTTP);
+    session.parser.hear_both_sides();
+    session.feed(ToServer, b"GET /0 HTTP/1.1\r\n\r\nGET /1 HTTP/1.1\r\n\r\n");
+    session.gap(ToClient, 500);
+    session.feed(ToClient, &vec![b'~'; 2 << 20]);
+    session.feed(ToClient, b"HTTP/1.1 404 No\r\nContent-Length: 0\r\n\r\n");
+    assert_eq!(session.described[&1]["http"]["status"], 404);
+}
+
+#[test]
 fn padding_neither_grows_memory_nor_hides_a_known_header() {
     let many: String = (0..50_000).map(|number| format!("X-{number}: padding\r\n")).collect();
     for padding in [many, format!("X: {}\r\n", "x".repeat(1 << 20))] {
