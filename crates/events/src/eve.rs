@@ -78,6 +78,8 @@ impl Event<'_> {
             "app_proto_ts"?: dissent(Direction::ToServer),
             "app_proto_tc"?: dissent(Direction::ToClient),
             "app_proto_orig"?: application.original.map(AppProtocol::name),
+            // A transaction tells it itself.
+            "parent_id"?: application.parent.filter(|_| self.details.transaction.is_none()),
         );
         Ok(())
     }

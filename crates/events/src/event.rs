@@ -191,7 +191,7 @@ impl<'a> Event<'a> {
     pub fn type_name(&self) -> &'static str {
         match self.kind {
             Kind::Alert(_) => "alert",
-            Kind::Transaction(protocol) => protocol.name(),
+            Kind::Transaction(protocol) => protocol.descriptor().event_type,
             Kind::File(_) => "fileinfo",
             Kind::Anomaly(_) => "anomaly",
             Kind::Flow { .. } => "flow",

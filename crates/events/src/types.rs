@@ -30,7 +30,10 @@ const SWITCHES: [(&str, Switch); 5] = [
 
 impl EventTypes {
     pub fn names() -> impl Iterator<Item = &'static str> {
-        SWITCHES.into_iter().map(|(name, _)| name).chain(recorded().map(AppProtocol::name))
+        SWITCHES
+            .into_iter()
+            .map(|(name, _)| name)
+            .chain(recorded().map(|it| it.descriptor().event_type))
     }
 
     /// Whether packets have to be tracked and parsed even without signatures.
@@ -45,7 +48,7 @@ impl EventTypes {
     fn add(&mut self, name: &str) -> Result<(), UnknownType> {
         if let Some((_, switch)) = SWITCHES.iter().find(|(known, _)| *known == name) {
             *switch(self) = true;
-        } else if let Some(protocol) = recorded().find(|it| it.name() == name) {
+        } else if let Some(protocol) = recorded().find(|it| it.descriptor().event_type == name) {
             self.transactions = self.transactions.iter().chain([protocol]).collect();
         } else {
             match name {

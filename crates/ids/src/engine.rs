@@ -6,6 +6,7 @@ use std::time::Duration;
 use sanitizer_detect::{CrossFlowState, Detector};
 use sanitizer_events::Sink;
 use sanitizer_flows::{Checks, Packet, Recall, Settings, Tracker, TrackerGroup};
+use sanitizer_protocols::Announcements;
 
 use crate::stages::{LaterStages, State};
 use crate::{Bypass, Counters, Records};
@@ -17,6 +18,7 @@ pub type Outcome = sanitizer_flows::Outcome<Bypass>;
 pub struct EngineGroup {
     pub trackers: Arc<TrackerGroup>,
     pub cross_flow: Arc<CrossFlowState>,
+    pub announcements: Arc<Announcements>,
 }
 
 /// Inspects the flows of one worker.
@@ -32,6 +34,7 @@ impl Engine {
             tracker: Tracker::new(group.trackers, settings),
             stages: LaterStages::new(detector, group.cross_flow),
         };
+        engine.stages.parsing.announcements = group.announcements;
         engine.update_checks();
         engine
     }

@@ -10,8 +10,10 @@ type FindFn = fn(Direction, &[u8]) -> Option<(usize, Direction)>;
 type ParserFn = fn(&Endpoints, bool) -> Box<dyn Parser>;
 
 pub struct Descriptor {
-    /// As in a rule's header, and in EVE's `app_proto` and `event_type`.
+    /// As in a rule's header, and in EVE's `app_proto`.
     pub name: &'static str,
+    /// Of its records. As a rule it is its name.
+    pub event_type: &'static str,
     /// Its other names in rules.
     pub aliases: &'static [&'static str],
     pub transports: &'static [Transport],
@@ -42,12 +44,16 @@ pub struct Descriptor {
     pub is_two_way: bool,
     /// The server says nothing before the client has.
     pub(crate) client_begins: bool,
+    /// The server begins with a greeting, which need not tell the protocol.
+    pub(crate) server_greets: bool,
     /// The only protocol that its parser [switches](crate::Status::Switched) to, if there is one.
     pub(crate) switches_to: Option<&'static str>,
     /// The flags of `pcre` that name one of its buffers.
     pub regex_flags: &'static [(char, Buffer)],
     /// Files travel in it, whether or not its parser shows them.
     pub carries_files: bool,
+    /// The protocol of the flows that it announces for its files. Its rules on files are for those.
+    pub files_travel_in: Option<&'static str>,
     /// Much of all traffic is in it, so the prefilter gives its signatures the better places.
     pub is_common: bool,
     /// How far back in the raw stream a rule on its transactions sees, if further than others do.
@@ -69,6 +75,7 @@ impl Descriptor {
     pub(crate) const fn new(name: &'static str, probe: ProbeFn) -> Self {
         Self {
             name,
+            event_type: name,
             aliases: &[],
             transports: &[Transport::Tcp],
             probe,
@@ -88,9 +95,11 @@ impl Descriptor {
             foreign_anomalies: &[],
             is_two_way: false,
             client_begins: false,
+            server_greets: false,
             switches_to: None,
             regex_flags: &[],
             carries_files: false,
+            files_travel_in: None,
             is_common: false,
             lookback: 0,
         }

@@ -45,6 +45,15 @@ impl File {
     /// How much of a file is read unless [more is needed](crate::Needs). It is Suricata's default.
     pub const INSPECTED_BYTES: usize = 100 << 10;
 
+    /// Those of a protocol that shows its files.
+    pub const BUFFERS: [Buffer; 5] = [
+        Buffer::FILE_DATA,
+        Buffer::FILE_NAME,
+        Buffer::FILE_MD5,
+        Buffer::FILE_SHA1,
+        Buffer::FILE_SHA256,
+    ];
+
     pub(crate) fn new(is_hashed: bool) -> Self {
         let hashing = if is_hashed { Hashing::Running(Box::default()) } else { Hashing::Off };
         Self { hashing, ..Self::default() }

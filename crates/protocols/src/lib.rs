@@ -4,12 +4,14 @@
 //! names one. This crate does no I/O and reads no clock. It is internal to Sanitizer and may
 //! change in any release.
 
+mod announcement;
 mod anomaly;
 mod application;
 mod buffer;
 mod counters;
 mod descriptor;
 mod file;
+mod mail;
 mod parser;
 mod probe;
 mod registry;
@@ -18,12 +20,14 @@ mod support;
 pub mod dns;
 pub mod ftp;
 pub mod http;
+pub mod pop3;
 pub mod smb;
 pub mod smtp;
 pub mod ssh;
 pub mod tftp;
 pub mod tls;
 
+pub use announcement::{Announcement, Announcements, Ticket};
 pub use anomaly::{Anomalies, Anomaly, RecognitionAnomaly};
 pub use application::{Application, Finding, Parsing, Recognition, Update, Workspace};
 pub use buffer::{Buffer, Case};
@@ -41,8 +45,10 @@ const PROTOCOLS: &[&Descriptor] = &[
     &tls::DESCRIPTOR,
     &http::DESCRIPTOR,
     &ssh::DESCRIPTOR,
+    &pop3::DESCRIPTOR,
     &smtp::DESCRIPTOR,
     &ftp::DESCRIPTOR,
+    &ftp::data::DESCRIPTOR,
     &smb::DESCRIPTOR,
     &tftp::DESCRIPTOR,
     &dns::DESCRIPTOR,

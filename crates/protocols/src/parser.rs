@@ -5,8 +5,11 @@
 //! directions is then logged and released.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::{Anomaly, AppProtocol, Buffer, Counters, Direction, Field, Transfer};
+use crate::{
+    Announcement, Anomaly, AppProtocol, Buffer, Counters, Direction, Field, Ticket, Transfer,
+};
 
 /// The work that a parser does only if a signature or a record asks for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,9 +25,10 @@ pub struct Needs {
 pub type Describe<'a> = &'a mut dyn FnMut(&'static str, &dyn erased_serde::Serialize);
 
 /// What a parser wants of its flow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Status {
     /// Every byte.
+    #[default]
     Parsing,
     /// Nothing more: it has given up, or seen all that it can use.
     Done,
@@ -45,6 +49,14 @@ pub trait Parser: Send {
 
     /// Learns that the flow has [switched](Status::Switched) from another protocol.
     fn succeed(&mut self, _previous: AppProtocol) {}
+
+    /// Gives the next of the flows that its bytes have announced.
+    fn announce(&mut self) -> Option<Announcement> {
+        None
+    }
+
+    /// Learns that its flow was announced, by the flow with the id `parent`.
+    fn attend(&mut self, _ticket: Arc<Ticket>, _parent: u64) {}
 
     /// Learns that `length` bytes of a stream were lost.
     fn gap(&mut self, _direction: Direction, _length: u64, _counters: &mut Counters) {}

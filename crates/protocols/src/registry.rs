@@ -130,8 +130,15 @@ pub fn seek(direction: Direction, data: &[u8]) -> Option<(usize, Detection)> {
 }
 
 /// If the start of a message straddles the position `fresh`: how many of its bytes lie before that.
-pub fn overhang(direction: Direction, data: &[u8], fresh: usize) -> usize {
-    let seekers = PROTOCOLS.iter().filter_map(|descriptor| descriptor.seeker.as_ref());
+/// It is a message of `only`, if that is given.
+pub fn overhang(
+    only: Option<AppProtocol>,
+    direction: Direction,
+    data: &[u8],
+    fresh: usize,
+) -> usize {
+    let protocols = AppProtocol::all().filter(|&it| only.is_none_or(|only| only == it));
+    let seekers = protocols.filter_map(|it| it.descriptor().seeker.as_ref());
     seekers.map(|seeker| (seeker.overhang)(direction, data, fresh)).max().unwrap_or(0)
 }
 

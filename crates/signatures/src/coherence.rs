@@ -3,12 +3,13 @@
 use sanitizer_protocols::{Case, Transport};
 
 use crate::{
-    AppCondition, AppProtocol, ByteRead, Direction, Inspection, Operation, Protocol, ProtocolSet,
-    ProtocolView, Reason, Signature, StateChange, StateTest, Value,
+    AppCondition, AppProtocol, Buffer, ByteRead, Direction, Inspection, Operation, Protocol,
+    ProtocolSet, ProtocolView, Reason, Signature, StateChange, StateTest, Value,
 };
 
 /// Sets the protocols that the buffers imply, and refuses a signature that could never match.
 pub fn settle(signature: &mut Signature) -> Result<(), Reason> {
+    follow_files(signature);
     signature.wants_unseen_files = wants_unseen_files(signature)?;
     signature.applications = applications(signature)?;
     check_protocols(signature)?;
@@ -28,11 +29,28 @@ pub fn settle(signature: &mut Signature) -> Result<(), Reason> {
     Ok(())
 }
 
+/// Turns a rule on the files of a protocol to the flows in which those travel.
+fn follow_files(signature: &mut Signature) {
+    let is_on_files = signature.inspections.iter().any(|it| it.buffer.name.starts_with("file."))
+        || signature.app_conditions.iter().any(|it| matches!(it, AppCondition::FileSize(..)));
+    if is_on_files {
+        let carrier =
+            |it: AppProtocol| it.descriptor().files_travel_in.map_or(it, AppProtocol::named);
+        signature.applications = signature.applications.iter().map(carrier).collect();
+    }
+}
+
+/// The protocols that carry files which no parser shows, with their usual ports.
+pub fn unseen_files() -> impl Iterator<Item = (&'static str, &'static [u16])> {
+    const CARRIERS: [(&str, &[u16]); 3] =
+        [("imap", &[143]), ("nfs", &[2049]), ("smb", &[139, 445])];
+    let is_seen = |name| Buffer::FILE_DATA.providers().iter().any(|it| it.name() == name);
+    CARRIERS.into_iter().filter(move |&(name, _)| !is_seen(name))
+}
+
 /// Whether a rule on files is also for protocols that are not parsed. One that is only for them is
 /// refused.
 fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
-    /// FTP, SMTP, POP3, IMAP, SMB and NFS.
-    const PORTS: [u16; 11] = [20, 21, 25, 110, 139, 143, 445, 465, 587, 2049, 2525];
     let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
     let (files, others): (Vec<_>, Vec<_>) =
         buffers.partition(|buffer| buffer.name.starts_with("file."));
@@ -45,7 +63,8 @@ fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
     let ends = [&signature.source.ports, &signature.destination.ports];
     // A wide range, such as `1024:`, stands for clients.
     let names_port = ends.iter().flat_map(|ports| ports.ranges()).any(|&(first, last)| {
-        last - first < 256 && PORTS.iter().any(|port| (first..=last).contains(port))
+        let mut ports = unseen_files().flat_map(|(_, ports)| ports);
+        last - first < 256 && ports.any(|port| (first..=last).contains(port))
     });
     let is_everywhere = signature.services.is_empty() && ends.iter().all(|ports| ports.is_any());
     // The protocols whose files are not parsed all run over TCP.

@@ -38,7 +38,7 @@ pub enum Reason {
     Invalid { part: &'static str, problem: String },
     #[error("the variable ${0} is not defined; define it with --var {0}=VALUE")]
     UndefinedVariable(String),
-    #[error("{part}: files are seen only in HTTP, and those in {protocol} are not parsed")]
+    #[error("{part}: the files in {protocol} are not parsed")]
     UnseenFiles { part: &'static str, protocol: &'static str },
     #[error("it is meant for other engines, since it requires {0}")]
     Unmet(String),

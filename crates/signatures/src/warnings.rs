@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
+use crate::coherence::unseen_files;
 use crate::{BitChange, Loaded, Reason, Signature, StateChange, StateTest};
 
 /// How many signatures, or causes, a line names.
@@ -12,10 +13,11 @@ const NAMED: usize = 3;
 impl Loaded {
     pub fn warnings(&self) -> Vec<String> {
         let on_unseen_files = self.signatures.iter().filter(|it| it.wants_unseen_files);
+        let unseen =
+            Vec::from_iter(unseen_files().map(|(name, _)| name.to_uppercase())).join(" or ");
         let lines = [
             about(
-                "files are seen only in HTTP, and not in mail, FTP, SMB or NFS, where these look \
-                 for them too",
+                &format!("files are not seen in {unseen}, where these look for them too"),
                 on_unseen_files.map(Signature::id),
             ),
             about(

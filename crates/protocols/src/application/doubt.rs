@@ -32,12 +32,18 @@ impl Doubt {
 
     /// Whether a message of another protocol is looked for in an end's bytes.
     pub fn is_seeking(&self, end: usize) -> bool {
-        end == self.speaker && !self.protocol.descriptor().resumes
+        end == self.speaker && self.yields_to_messages()
+    }
+
+    /// Its own parser would not tell a message of another protocol from one of its own.
+    fn yields_to_messages(&self) -> bool {
+        let descriptor = self.protocol.descriptor();
+        !descriptor.resumes || descriptor.server_greets
     }
 
     pub fn weigh(&mut self, parties: &Parties, end: usize, (gap, data): (u64, &[u8])) -> Ruling {
         let has_other_message =
-            !self.protocol.descriptor().resumes && seek(parties.direction(end), data).is_some();
+            self.yields_to_messages() && seek(parties.direction(end), data).is_some();
         if end == self.speaker {
             return if has_other_message { Ruling::Overturned } else { Ruling::Open };
         }

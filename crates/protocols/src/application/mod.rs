@@ -1,10 +1,13 @@
 //! The application layer of one flow: gives its bytes to the recognition, and then to its parser.
 
+mod announced;
 mod doubt;
 mod opening;
 mod parsing;
 mod recognition;
 
+use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sanitizer_flows::{Delivery, Flow, Parties};
@@ -15,8 +18,8 @@ pub use self::parsing::{Finding, Parsing, Update};
 pub use self::recognition::Recognition;
 use self::recognition::SEEKING_BYTES;
 use crate::{
-    AppProtocol, Counters, Direction, Needs, Parser, RecognitionAnomaly, Status, Transport,
-    registry,
+    Announcements, AppProtocol, Counters, Direction, Needs, Parser, RecognitionAnomaly, Status,
+    Transport, registry,
 };
 
 /// The longest start of a message that is looked for in bytes which the parser had skipped. The
@@ -28,6 +31,7 @@ const LOOKBACK: u64 = 4_096;
 pub struct Workspace {
     pub counters: Counters,
     pub needs: Needs,
+    pub announcements: Arc<Announcements>,
     /// The parsers that were given up with transactions still open, which are yet to be logged.
     pub discarded: Vec<Parsing>,
 }
@@ -39,6 +43,8 @@ pub struct Application {
     pub transactions: u64,
     /// What the flow spoke before it switched.
     pub original: Option<AppProtocol>,
+    /// The `flow_id` of the flow that has announced it.
+    pub parent: Option<NonZeroU64>,
     /// Present if this direction's first bytes were of another protocol than the flow's, or of none.
     pub dissent: Option<(Direction, Recognition)>,
     /// What was odd about the recognition in the latest delivery.
@@ -152,14 +158,17 @@ impl Application {
         if let Some(parsing) = self.parsing_mut().filter(|_| flow.is_two_sided()) {
             parsing.parser.hear_both_sides();
         }
-        let Flow { parties, connection, .. } = flow;
+        let Flow { parties, connection, context, .. } = flow;
         let (gap, data) = match (connection, packet) {
             (Some(connection), _) => {
                 let (stream, mut overhang) = (&connection.streams[sender], 0);
                 if fresh < stream.next() && self.is_seeking(parties, sender) {
                     let from = fresh.saturating_sub(LOOKBACK).max(stream.start());
                     let (direction, known) = (parties.direction(sender), (fresh - from) as usize);
-                    overhang = registry::overhang(direction, stream.since(from), known) as u64;
+                    let only =
+                        self.parsing().filter(|_| self.doubt.is_none()).map(|it| it.protocol);
+                    overhang =
+                        registry::overhang(only, direction, stream.since(from), known) as u64;
                 }
                 (gap.saturating_sub(overhang), stream.since(fresh - overhang))
             }
@@ -171,8 +180,10 @@ impl Application {
         let is_needed =
             !data.is_empty() && self.skippable(parties, sender) < gap + data.len() as u64;
         let before = workspace.counters.app_transactions;
-        let is_recognised =
-            (gap > 0 || !data.is_empty()) && self.feed(parties, sender, (gap, data), workspace);
+        let is_announced = !data.is_empty()
+            && self.claim(parties, context.vlans, (sender, time, data), &workspace.announcements);
+        let is_recognised = is_announced
+            | ((gap > 0 || !data.is_empty()) && self.feed(parties, sender, (gap, data), workspace));
         self.transactions += workspace.counters.app_transactions - before;
         if is_needed || is_recognised {
             self.last_needed = time;
@@ -180,6 +191,7 @@ impl Application {
         if delivery.closes {
             self.close(parties.direction(sender), workspace);
         }
+        self.announce(flow, time, workspace);
         is_recognised
     }
 

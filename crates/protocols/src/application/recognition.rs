@@ -168,7 +168,8 @@ impl Application {
         let (descriptor, direction) = (protocol.descriptor(), parties.direction(end));
         let expected = self.original.and_then(|it| it.descriptor().switches_to);
         // The probes of the others know the first words of only one end.
-        let is_mutual = !descriptor.buffers.is_empty() && !is_picked_up;
+        let is_mutual =
+            !descriptor.buffers.is_empty() && !descriptor.server_greets && !is_picked_up;
         let server_began = (direction == Direction::ToClient) == earlier.is_unused();
         self.unheard = (is_mutual && earlier.is_unused()).then_some(1 - end);
         if is_mutual && earlier.is_unknown {

@@ -54,3 +54,20 @@ pub fn chomp(line: &[u8]) -> &[u8] {
     let ending = line.iter().rev().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
     &line[..line.len() - ending]
 }
+
+/// The first word of a line, and what follows the blanks behind it.
+pub fn first_word(text: &[u8]) -> (&[u8], &[u8]) {
+    let text = text.trim_ascii_start();
+    let (word, rest) =
+        text.split_at(text.iter().position(u8::is_ascii_whitespace).unwrap_or(text.len()));
+    (word, rest.trim_ascii_start())
+}
+
+/// The code that begins a line of an SMTP or FTP reply, and whether the line is the reply's last.
+pub fn reply_code(line: &[u8]) -> Option<(u16, bool)> {
+    let (digits, rest) = line.split_first_chunk::<3>()?;
+    let code =
+        digits.iter().try_fold(0, |sum, &it| Some(10 * sum + char::from(it).to_digit(10)?))?;
+    let is_last = rest.first().is_none_or(u8::is_ascii_whitespace);
+    ((100..700).contains(&code) && (is_last || rest[0] == b'-')).then_some((code as u16, is_last))
+}

@@ -1,9 +1,11 @@
 //! What several parsers need.
 
+pub mod ledger;
 pub mod line;
+pub mod list;
 mod members;
+pub mod named_file;
 pub mod reader;
-pub mod starttls;
 pub mod text;
 
 /// White space as C has it, with the vertical tab.

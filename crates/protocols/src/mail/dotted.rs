@@ -1,0 +1,87 @@
+//! Text that ends with a line of one dot, as SMTP and POP3 send it.
+
+use crate::{Direction, Seeker};
+
+/// While an attachment is skipped, the kernel punts only what may end it: a delimiter, or the dot.
+pub const SEEKER: Seeker = Seeker { find: |_, _| None, overhang, landmarks: &LANDMARKS };
+
+const LANDMARKS: [&[u8]; 2] = [b"\n--", b"\r\n.\r\n"];
+
+fn overhang(_: Direction, data: &[u8], fresh: usize) -> usize {
+    let straddling = |landmark: &&[u8]| {
+        (1..landmark.len().min(fresh + 1)).rfind(|back| data[fresh - back..].starts_with(landmark))
+    };
+    LANDMARKS.iter().filter_map(straddling).max().unwrap_or(0)
+}
+
+pub struct Dotted {
+    place: Place,
+    /// The sender ends its lines with a bare line feed. For any other, only CRLF frames the dot.
+    is_lenient: bool,
+    /// The latest byte of the text was a carriage return.
+    has_return: bool,
+    /// The line before this one has ended with CRLF.
+    is_framed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    LineStart,
+    Within,
+    Dot,
+    DotAndReturn,
+}
+
+impl Dotted {
+    /// For the text that follows this line.
+    pub fn after(line: &[u8]) -> Self {
+        let is_lenient = !line.ends_with(b"\r\n");
+        Self { place: Place::LineStart, is_lenient, has_return: false, is_framed: true }
+    }
+
+    /// Consumes `data` up to the text's end, and says whether that has come. `take` gets the text
+    /// without the dots that were put in front of lines.
+    pub fn read(&mut self, data: &mut &[u8], mut take: impl FnMut(&[u8])) -> bool {
+        while let Some((&byte, rest)) = data.split_first() {
+            match (self.place, byte) {
+                (Place::LineStart, b'.') => (self.place, *data) = (Place::Dot, rest),
+                (Place::Dot, b'\r') => (self.place, *data) = (Place::DotAndReturn, rest),
+                (Place::Dot | Place::DotAndReturn, b'\n') if self.is_at_end() => {
+                    *data = rest;
+                    return true;
+                }
+                (Place::DotAndReturn, _) => {
+                    (self.place, self.has_return) = (Place::Within, true);
+                    take(b"\r");
+                }
+                _ => take(self.up_to_dot(data)),
+            }
+        }
+        false
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.is_lenient || (self.is_framed && self.place == Place::DotAndReturn)
+    }
+
+    /// Consumes up to the next line that begins with a dot.
+    fn up_to_dot<'a>(&mut self, data: &mut &'a [u8]) -> &'a [u8] {
+        let begins_line = |&dot: &usize| dot > 0 && data[dot - 1] == b'\n';
+        let text;
+        (text, *data) =
+            data.split_at(memchr::memchr_iter(b'.', data).find(begins_line).unwrap_or(data.len()));
+        self.place = if text.ends_with(b"\n") { Place::LineStart } else { Place::Within };
+        self.is_framed = text.ends_with(b"\r\n") || (text == b"\n" && self.has_return);
+        self.has_return = text.ends_with(b"\r");
+        text
+    }
+
+    pub fn gap(&mut self) {
+        (self.place, self.has_return) = (Place::Within, false);
+    }
+
+    /// Whether the kernel would find the text's end by its landmark.
+    pub fn is_skippable(&self) -> bool {
+        !self.is_lenient && matches!(self.place, Place::LineStart | Place::Within)
+    }
+}
