@@ -4,7 +4,9 @@ use sanitizer_protocols::AppProtocol;
 
 pub const DNS: AppProtocol = AppProtocol::named("dns");
 pub const FTP: AppProtocol = AppProtocol::named("ftp");
+pub const FTP_DATA: AppProtocol = AppProtocol::named("ftp-data");
 pub const HTTP: AppProtocol = AppProtocol::named("http");
+pub const POP3: AppProtocol = AppProtocol::named("pop3");
 pub const SMB: AppProtocol = AppProtocol::named("smb");
 pub const SMTP: AppProtocol = AppProtocol::named("smtp");
 pub const SSH: AppProtocol = AppProtocol::named("ssh");

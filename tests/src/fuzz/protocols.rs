@@ -7,12 +7,12 @@ use sanitizer_protocols::{Detection, Transport, detect};
 use super::Target;
 use super::session::{Script, Session, endpoints};
 use super::streams::{script, seeds};
-use crate::protocols::{DNS, FTP, HTTP, SMTP, SSH, TLS};
+use crate::protocols::{DNS, FTP, FTP_DATA, HTTP, POP3, SMTP, SSH, TLS};
 use crate::random::Random;
 
 pub const PROTOCOLS: Target = Target { name: "protocols", check, seeds };
 
-const PARSED: [AppProtocol; 6] = [HTTP, DNS, TLS, SSH, SMTP, FTP];
+const PARSED: [AppProtocol; 8] = [HTTP, DNS, TLS, SSH, SMTP, FTP, FTP_DATA, POP3];
 /// Room for two bodies at their limit, expanded, in each of a few transactions.
 const MAX_MEMORY: usize = 4 << 20;
 

@@ -50,6 +50,10 @@ pub fn conversations() -> Vec<Script> {
     };
     let form = b"--b\r\nContent-Disposition: form-data; name=f; filename=\"a.php\"\r\n\r\nevil\r\n--b--\r\n";
     let ssh = b"SSH-2.0-evil comment\r\n\0\0\0\x06\x04\x14\0\0\0\0\0\0\0\x06\x04\x15\0\0\0\0";
+    let mail = b"To: a, evil\r\nContent-Type: multipart/mixed; boundary=b\r\n\r\n--b\r\n\
+        Content-Transfer-Encoding: quoted-printable\r\n\r\nhttp://ev=\r\n=69l\r\n--b\r\n\
+        Content-Type: a/b; name*0*=''%65vil; name*1=\"=?a?B?YQ==?=\"\r\n\
+        Content-Transfer-Encoding: base64\r\n\r\nZXZpbA==\r\n--b--\r\n.\r\n";
     let mut all = vec![
         talk(&[
             b"GET http://evil:80/a/../%65vil%u0041?b HTTP/1.1\r\nHost: evil\r\nCookie: evil\r\nUser-Agent: a\r\n evil\r\n\r\n",
@@ -63,6 +67,9 @@ pub fn conversations() -> Vec<Script> {
         ]),
         talk(&[b"CONNECT evil:443 HTTP/1.1\r\n\r\n", b"HTTP/1.1 200 OK\r\n\r\n"]),
         talk(&[ssh, ssh]),
+        talk(&[b"HELO a\r\nRCPT TO:<b>\r\nDATA\r\n", b"220 a\r\n250 b\r\n250 c\r\n354 d\r\n", mail, b"250 e\r\n", b"BDAT 2 LAST\r\nabRSET\r\n"]),
+        talk(&[b"USER a\r\nPASV\r\nRETR evil\r\n", b"230-a\r\n230 b\r\n227 (192,0,2,1,4,1)\r\n150 c\r\n226 d\r\n"]),
+        vec![(ToClient, b"+OK a\r\n".into()), (ToServer, b"TOP 1 9\r\n".into()), (ToClient, [b"+OK\r\n", &mail[..]].concat())],
         talk(&[b"EHLO evil\r\n", b"250 STARTTLS\r\n", b"STARTTLS\r\n", b"220 Go on\r\n"]),
         talk(&[b"\x01\x02 evil \x00\x02..payload", b"\x03 an EVIL answer", b"key=1234;"]),
     ];

@@ -49,14 +49,14 @@ fn has_problem(daemon: &Daemon, words: &str) -> bool {
 
 #[test]
 fn a_refused_suppress_is_a_problem_and_an_unsupported_rule_is_not() {
-    let rules = r#"alert tcp any any -> any 25 (file.data; content:"a"; sid:1;)
-        alert smtp any any -> any any (filename:"a"; sid:2;)"#;
+    let rules = r#"alert tcp any any -> any 2049 (file.data; content:"a"; sid:1;)
+        alert tcp any any -> any any (lua:a.lua; sid:2;)"#;
     let (daemon, _client) = running_with(rules);
     assert_eq!(problems(&daemon), [""; 0]);
     for text in
         [daemon.log(), daemon.sanctl("status").ok(), daemon.sanctl("signatures status").ok()]
     {
-        assert!(text.contains("for them too: sid 1") && text.contains("files in smtp"), "{text}");
+        assert!(text.contains("for them too: sid 1") && text.contains("lua"), "{text}");
     }
     daemon.write("rules/threshold.config", "suppress gen_id 1, sig_id 1, track by_src, ip $LAB");
     assert!(daemon.sanctl("signatures reload").stderr.contains("suppress line is refused"));

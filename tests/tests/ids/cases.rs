@@ -82,6 +82,10 @@ parts! {
     core_cases_2: "core" 1,
     core_cases_3: "core" 2,
     core_cases_4: "core" 3,
+    mail_and_file_cases_1: "mail-and-files" 0,
+    mail_and_file_cases_2: "mail-and-files" 1,
+    mail_and_file_cases_3: "mail-and-files" 2,
+    mail_and_file_cases_4: "mail-and-files" 3,
 }
 
 #[test]

@@ -53,7 +53,6 @@ pub const OTHER_RECORDS: Exceptions = &[
     ),
     (&["vxlan-decoder-01"], "the client of the inner flow is the one that sends the DNS query"),
     (&["entropy--entropy-03"], "Suricata also notes the entropy for a rule that does not match"),
-    (&["smtp-tls-protodetect"], "a mail server's greeting alone is not taken for SMTP"),
     (
         &["stream-async--http--stream-async-6063-cli-02"],
         "only one direction is seen, which Suricata does not parse by default",

@@ -7,6 +7,7 @@ mod equivalence;
 mod exceptions;
 mod far_apart;
 mod field_cases;
+mod file_transfers;
 mod indicators;
 mod packet_events;
 mod picked_up;

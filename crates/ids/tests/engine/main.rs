@@ -5,6 +5,7 @@ mod caps;
 mod cutting;
 mod eve;
 mod evidence;
+mod file_transfers;
 mod files;
 mod flow_records;
 mod forgeries;

@@ -46,7 +46,7 @@ fn lookalikes_are_unknown() {
     let cases: [(_, _, &[u8]); 7] = [
         (Tcp, 80, b"GETTING on"),
         (Tcp, 80, &[&[b' '; DETECTION_BYTES][..], b"GETTING"].concat()),
-        (Tcp, 110, b"USER me"),
+        (Tcp, 110, b"PORT 1"),
         (Udp, 1900, b"GET / HTTP/1.1\r\n"),
         (Udp, 5353, &query(&["printer.local"])),
         (Udp, 53, b"short"),
@@ -65,7 +65,13 @@ fn mail_switches_to_tls_only_when_the_server_agrees() {
         let script = directions.zip(lines.map(Vec::from)).collect();
         assert_eq!(Session::cut_everywhere(SMTP, &script).parser.status(), status);
     }
-    let mut plain = Session::tcp(SMTP);
-    plain.feed(ToServer, &b"NOOP\r\n".repeat(300));
-    assert_eq!(plain.parser.status(), Status::Done);
+}
+
+#[test]
+fn the_port_tells_whose_greeting_or_user_it_is() {
+    let found = |protocol| Detection::Found { protocol, reversed: false };
+    assert_eq!(detect(Tcp, 25, ToClient, b"220 (mx)"), found(SMTP));
+    assert_eq!(detect(Tcp, 21, ToClient, b"220-Hello"), found(FTP));
+    assert_eq!(detect(Tcp, 4444, ToClient, b"220 Hello"), Detection::Unknown);
+    assert_eq!(detect(Tcp, 110, ToServer, b"USER me"), found(crate::POP3));
 }

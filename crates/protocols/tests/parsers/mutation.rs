@@ -32,6 +32,9 @@ fn damaged_conversations_are_survived() {
         (DNS, dns::ordinary()),
         (TLS, tls::ordinary()),
         (SSH, ssh::ordinary()),
+        (crate::SMTP, crate::smtp::ordinary()),
+        (crate::FTP, crate::ftp::ordinary()),
+        (crate::POP3, crate::pop3::ordinary()),
     ];
     for (seed, (protocol, original)) in
         (0..seeds).flat_map(|n| originals.iter().map(move |it| (n, it)))

@@ -137,7 +137,7 @@ fn limits_hold_exactly() {
 #[test]
 fn another_engines_name_is_no_misspelling() {
     let reason = |rule: &str| sanitizer_signatures::parse(rule).unwrap_err().to_string();
-    for keyword in ["sip.uri", "rpc", "http2.window", "http_raw_body", "smb.shar", "ftp.mode"] {
+    for keyword in ["sip.uri", "rpc", "http2.window", "http_raw_body", "smb.shar"] {
         assert!(
             reason(&crate::rule(&format!("{keyword};"))).ends_with("is not supported"),
             "{keyword}"

@@ -5,10 +5,12 @@ use crate::load_text;
 #[test]
 fn files_are_looked_for_where_none_is_seen() {
     for (header, options, is_blind) in [
-        ("tcp any any -> any 25", "", true),
+        ("tcp any any -> any 2049", "", true),
+        ("tcp any any -> any 25", "", false),
+        ("ftp any any -> any any", "", false),
         ("tcp any $FILE_DATA_PORTS -> any any", "", true),
         ("tcp any any -> any any", "", true),
-        ("tcp any any -> any 80", "service:http,smtp;", true),
+        ("tcp any any -> any 80", "service:http,smtp;", false),
         ("tcp any 80 -> any 1024:", "", false),
         ("tcp any any -> any any", r#"http.uri; content:"/";"#, false),
         ("http any any -> any any", "", false),
@@ -17,12 +19,16 @@ fn files_are_looked_for_where_none_is_seen() {
             let loaded = load_text(&format!("alert {header} ({options} {file} sid:7;)"));
             let warnings = loaded.warnings().concat();
             assert_eq!(loaded.signatures.len(), 1);
-            assert_eq!(warnings.contains("only in HTTP"), is_blind, "{header} {options}");
+            assert_eq!(
+                warnings.contains("files are not seen in IMAP or NFS"),
+                is_blind,
+                "{header} {options}"
+            );
         }
     }
     assert_eq!(
-        load_text(r#"alert smtp (filename:"a"; sid:1;)"#).refusal_summary().unwrap(),
-        "some rules are refused, and detect nothing: files in smtp are not parsed (1)"
+        load_text(r#"alert smb (filename:"a"; sid:1;)"#).refusal_summary().unwrap(),
+        "some rules are refused, and detect nothing: files in smb are not parsed (1)"
     );
 }
 
