@@ -26,7 +26,7 @@ fn update(folder: &TempDir, rules: &std::path::Path) {
 /// Whether a rule is for a protocol that has no parser here, or has Lua.
 fn is_excused(rule: &str) -> bool {
     const PARSED: &str =
-        "ip ipv4 ipv6 pkthdr tcp tcp-pkt tcp-stream udp icmp http http1 dns tls ssh";
+        "ip ipv4 ipv6 pkthdr tcp tcp-pkt tcp-stream udp icmp http http1 dns tls ssh smtp pop3 ftp";
     const UNPARSED_KEYWORDS: [&str; 4] = ["lua", "dce_", "dcerpc.", "krb5"];
     let has = |keyword: &&str| rule.contains(&format!("; {keyword}"));
     !PARSED.split(' ').any(|protocol| rule.split(' ').nth(1) == Some(protocol))

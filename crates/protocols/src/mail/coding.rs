@@ -80,7 +80,10 @@ impl Decoder {
 
     fn add_base64(&mut self, text: &[u8], output: &mut Vec<u8>) -> bool {
         let before = output.len();
-        if self.held.is_empty() && text.len() % 4 == 0 && BASE64.decode_vec(text, output).is_ok() {
+        if self.held.is_empty()
+            && text.len().is_multiple_of(4)
+            && BASE64.decode_vec(text, output).is_ok()
+        {
             return true;
         }
         output.truncate(before);
