@@ -20,3 +20,5 @@ pub mod random;
 pub mod replay;
 pub mod sansock;
 pub mod transfer;
+#[path = "../../crates/protocols/tests/parsers/windows_messages.rs"]
+pub mod windows_messages;

@@ -2,9 +2,11 @@
 
 use sanitizer_protocols::AppProtocol;
 
+pub const DCERPC: AppProtocol = AppProtocol::named("dcerpc");
 pub const DNS: AppProtocol = AppProtocol::named("dns");
 pub const FTP: AppProtocol = AppProtocol::named("ftp");
 pub const HTTP: AppProtocol = AppProtocol::named("http");
+pub const KRB5: AppProtocol = AppProtocol::named("krb5");
 pub const SMB: AppProtocol = AppProtocol::named("smb");
 pub const SMTP: AppProtocol = AppProtocol::named("smtp");
 pub const SSH: AppProtocol = AppProtocol::named("ssh");

@@ -1,5 +1,7 @@
 //! All that the rest of the IDS knows of a protocol.
 
+use std::ops::RangeInclusive;
+
 use crate::probe::Probe;
 use crate::{AppProtocol, Buffer, Direction, Endpoints, Parser, ProtocolSet, Transport};
 
@@ -15,6 +17,8 @@ pub struct Descriptor {
     /// Its other names in rules.
     pub aliases: &'static [&'static str],
     pub transports: &'static [Transport],
+    /// The protocols inside which it travels too. A rule whose header names it is also for those.
+    pub carried_by: &'static [&'static str],
     /// Judges the first bytes, or a datagram, of one direction.
     pub(crate) probe: ProbeFn,
     /// Its probe asks only for a word, with which any piece of text may begin.
@@ -71,6 +75,7 @@ impl Descriptor {
             name,
             aliases: &[],
             transports: &[Transport::Tcp],
+            carried_by: &[],
             probe,
             is_known_by_a_word: false,
             may_follow: |_| false,
@@ -108,7 +113,7 @@ impl Field {
     }
 
     pub fn providers(self) -> ProtocolSet {
-        let has = |keywords: &[(_, Keyword)]| keywords.iter().any(|it| it.1.field() == Some(self));
+        let has = |keywords: &[(_, Keyword)]| keywords.iter().any(|it| it.1.tests(self));
         AppProtocol::all().filter(|it| has(it.descriptor().keywords)).collect()
     }
 }
@@ -143,14 +148,33 @@ pub enum Keyword {
     AnyWord(Field, &'static [(&'static str, u16)]),
     /// The field has the bit of any word of a list, or with `!` of none.
     AnyBit(Field, &'static [(&'static str, u16)]),
+    /// The field is in a list of the protocol's own form, which the text describes and the function reads.
+    List(Field, &'static str, fn(&str) -> Option<List>),
+    /// The first two fields are the halves of a UUID, and the third is a version that may be compared.
+    Interface(&'static [Field; 3]),
+}
+
+/// The values that a [`Keyword::List`] asks for or, if it is negated, does not.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct List {
+    pub ranges: Vec<RangeInclusive<u64>>,
+    pub negated: bool,
 }
 
 impl Keyword {
+    fn tests(self, field: Field) -> bool {
+        match self {
+            Self::Interface(fields) => fields.contains(&field),
+            _ => self.field() == Some(field),
+        }
+    }
+
     fn field(self) -> Option<Field> {
         match self {
             Self::Number(it, _)
             | Self::Named(it, ..)
             | Self::Date(it)
+            | Self::List(it, ..)
             | Self::Passed(it, _)
             | Self::Word(it, _)
             | Self::AnyWord(it, _)

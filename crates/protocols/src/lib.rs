@@ -15,9 +15,11 @@ mod probe;
 mod registry;
 mod support;
 
+pub mod dcerpc;
 pub mod dns;
 pub mod ftp;
 pub mod http;
+pub mod krb5;
 pub mod smb;
 pub mod smtp;
 pub mod ssh;
@@ -28,7 +30,7 @@ pub use anomaly::{Anomalies, Anomaly, RecognitionAnomaly};
 pub use application::{Application, Finding, Parsing, Recognition, Update, Workspace};
 pub use buffer::{Buffer, Case};
 pub use counters::Counters;
-pub use descriptor::{Descriptor, Field, Keyword, Seeker};
+pub use descriptor::{Descriptor, Field, Keyword, List, Seeker};
 pub use file::{File, FileState, Transfer};
 pub use parser::{Describe, Needs, Parser, Readiness, Status, Transaction};
 pub use registry::{AppProtocol, DETECTION_BYTES, Detection, ProtocolSet, detect};
@@ -43,7 +45,9 @@ const PROTOCOLS: &[&Descriptor] = &[
     &ssh::DESCRIPTOR,
     &smtp::DESCRIPTOR,
     &ftp::DESCRIPTOR,
+    &dcerpc::DESCRIPTOR,
     &smb::DESCRIPTOR,
+    &krb5::DESCRIPTOR,
     &tftp::DESCRIPTOR,
     &dns::DESCRIPTOR,
 ];

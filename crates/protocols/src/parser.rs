@@ -144,6 +144,11 @@ pub trait Transaction {
         None
     }
 
+    /// The order of the numbers in a direction's buffers, for `dce` in `byte_test` and its kin.
+    fn is_little_endian(&self, _direction: Direction) -> bool {
+        false
+    }
+
     /// How far a direction has come, as a place in its [states](crate::Descriptor::states).
     fn progress(&self, direction: Direction) -> Option<usize> {
         Some(self.is_complete(direction).into())

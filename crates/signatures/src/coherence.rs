@@ -1,10 +1,10 @@
 //! What follows from a rule's options together, and whether they contradict each other.
 
-use sanitizer_protocols::{Case, Transport};
+use sanitizer_protocols::{Case, Transport, dcerpc};
 
 use crate::{
-    AppCondition, AppProtocol, ByteRead, Direction, Inspection, Operation, Protocol, ProtocolSet,
-    ProtocolView, Reason, Signature, StateChange, StateTest, Value,
+    AppCondition, AppProtocol, ByteRead, Direction, Encoding, Inspection, Operation, Protocol,
+    ProtocolSet, ProtocolView, Reason, Signature, StateChange, StateTest, Value,
 };
 
 /// Sets the protocols that the buffers imply, and refuses a signature that could never match.
@@ -73,6 +73,8 @@ fn applications(signature: &Signature) -> Result<ProtocolSet, Reason> {
     let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
     let of_buffers = buffers.filter(|it| it.is_parsed).map(|it| (it.name, it.providers()));
     let of_fields = signature.app_conditions.iter().filter_map(AppCondition::providers);
+    let mut operations = signature.inspections.iter().flat_map(|it| &it.operations);
+    let of_order = operations.any(reads_as_dce).then(|| ("dce", dcerpc::STUB_DATA.providers()));
     let has_transport = |protocol: AppProtocol| match signature.protocol {
         Protocol::Ip | Protocol::Ipv4 | Protocol::Ipv6 => true,
         Protocol::Tcp => protocol.runs_over(Transport::Tcp),
@@ -80,7 +82,7 @@ fn applications(signature: &Signature) -> Result<ProtocolSet, Reason> {
         _ => false,
     };
     let mut possible = signature.applications;
-    for (part, providers) in of_buffers.chain(of_fields) {
+    for (part, providers) in of_buffers.chain(of_fields).chain(of_order) {
         possible = providers
             .retain(|it| has_transport(it) && (possible.is_empty() || possible.contains(it)));
         if possible.is_empty() {
@@ -91,6 +93,17 @@ fn applications(signature: &Signature) -> Result<ProtocolSet, Reason> {
         }
     }
     Ok(possible)
+}
+
+fn reads_as_dce(operation: &Operation) -> bool {
+    let read = match operation {
+        Operation::ByteTest(it) => &it.read,
+        Operation::ByteJump(it) => &it.read,
+        Operation::ByteExtract(it) => &it.read,
+        Operation::ByteMath(it) => &it.read,
+        _ => return false,
+    };
+    read.encoding == Encoding::Dce
 }
 
 fn check_direction(signature: &Signature) -> Result<(), Reason> {

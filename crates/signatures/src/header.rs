@@ -105,7 +105,9 @@ impl<'a> Headers<'a> {
             ..Signature::default()
         };
         let application = find(protocol, &APPLICATIONS);
-        signature.applications = application.into_iter().collect();
+        let carriers = application.iter().flat_map(|it| it.descriptor().carried_by);
+        signature.applications =
+            carriers.map(|name| AppProtocol::named(name)).chain(application).collect();
         let transports = application.map(|it| it.descriptor().transports);
         (signature.protocol, signature.flow.stream) = match transports {
             Some([Transport::Tcp]) => (Protocol::Tcp, None),

@@ -7,12 +7,12 @@ use sanitizer_protocols::{Detection, Transport, detect};
 use super::Target;
 use super::session::{Script, Session, endpoints};
 use super::streams::{script, seeds};
-use crate::protocols::{DNS, FTP, HTTP, SMTP, SSH, TLS};
+use crate::protocols::{DCERPC, DNS, FTP, HTTP, KRB5, SMB, SMTP, SSH, TLS};
 use crate::random::Random;
 
 pub const PROTOCOLS: Target = Target { name: "protocols", check, seeds };
 
-const PARSED: [AppProtocol; 6] = [HTTP, DNS, TLS, SSH, SMTP, FTP];
+const PARSED: [AppProtocol; 9] = [HTTP, DNS, TLS, SSH, SMTP, FTP, SMB, DCERPC, KRB5];
 /// Room for two bodies at their limit, expanded, in each of a few transactions.
 const MAX_MEMORY: usize = 4 << 20;
 
@@ -38,7 +38,7 @@ fn check(input: &[u8]) -> bool {
     !whole.seen.is_empty()
 }
 
-/// Inline or not, with pieces lost; DNS also as datagrams.
+/// Inline or not, with pieces lost; DNS, DCE/RPC and Kerberos also as datagrams.
 fn feed_roughly(protocol: AppProtocol, script: &Script, size: usize, random: &mut Random) {
     let mut stream = Session::new(protocol, Transport::Tcp, random.one_in(2));
     for (direction, message) in script {
@@ -52,6 +52,9 @@ fn feed_roughly(protocol: AppProtocol, script: &Script, size: usize, random: &mu
         if protocol == DNS {
             let without_length = message.get(2..).unwrap_or_default();
             Session::new(DNS, Transport::Udp, false).feed(*direction, without_length);
+        }
+        if [DCERPC, KRB5].contains(&protocol) {
+            Session::new(protocol, Transport::Udp, false).feed(*direction, message);
         }
     }
     stream.close();

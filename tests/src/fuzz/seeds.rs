@@ -10,6 +10,7 @@ use sanitizer_signatures::parse;
 use super::session::Script;
 use crate::data::in_repository;
 use crate::provoke::Provoker;
+use crate::windows_messages::*;
 
 pub fn file(path: &str) -> Vec<u8> {
     std::fs::read(in_repository(path)).unwrap()
@@ -45,6 +46,8 @@ pub fn conversations() -> Vec<Script> {
             .zip(messages.iter().map(|it| it.to_vec()))
             .collect()
     };
+    let in_turns =
+        |pairs: &[[Vec<u8>; 2]]| talk(&Vec::from_iter(pairs.iter().flatten().map(Vec::as_slice)));
     let message = |head: &str, body: &[u8]| {
         [format!("{head}\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
     };
@@ -63,6 +66,10 @@ pub fn conversations() -> Vec<Script> {
         ]),
         talk(&[b"CONNECT evil:443 HTTP/1.1\r\n\r\n", b"HTTP/1.1 200 OK\r\n\r\n"]),
         talk(&[ssh, ssh]),
+        in_turns(&[connect(r"\\a\b"), create("evil", 1), write(1, 2, b"il"), write(1, 0, b"ev"), read(1, 0, b"evil"), close(1)]),
+        in_turns(&[connect(r"\\a\IPC$"), create("svcctl", 1), write(1, 0, &bind()[0]), read(1, 0, &bind()[1]), write(1, 0, &call(3, 2, 1, b"evil"))]),
+        in_turns(&[bind(), [call(3, 2, 1, b"evil"), answer(2, b"evil")]]),
+        in_turns(&[ticket_exchange("evil").map(|message| framed(&message))]),
         talk(&[b"EHLO evil\r\n", b"250 STARTTLS\r\n", b"STARTTLS\r\n", b"220 Go on\r\n"]),
         talk(&[b"\x01\x02 evil \x00\x02..payload", b"\x03 an EVIL answer", b"key=1234;"]),
     ];

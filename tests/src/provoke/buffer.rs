@@ -90,7 +90,9 @@ impl Draft {
     fn add_number(&mut self, read: &ByteRead, number: u64) {
         let length = width(read);
         let bytes = match read.encoding {
-            Encoding::BigEndian => number.to_be_bytes()[8 - length.min(8)..].to_vec(),
+            Encoding::BigEndian | Encoding::Dce => {
+                number.to_be_bytes()[8 - length.min(8)..].to_vec()
+            }
             Encoding::LittleEndian => number.to_le_bytes()[..length.min(8)].to_vec(),
             Encoding::Text { radix: 16 } => format!("{number:0length$x}").into(),
             Encoding::Text { .. } => format!("{number:0length$}").into(),

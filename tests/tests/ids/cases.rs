@@ -82,6 +82,10 @@ parts! {
     core_cases_2: "core" 1,
     core_cases_3: "core" 2,
     core_cases_4: "core" 3,
+    windows_cases_1: "windows" 0,
+    windows_cases_2: "windows" 1,
+    windows_cases_3: "windows" 2,
+    windows_cases_4: "windows" 3,
 }
 
 #[test]

@@ -12,3 +12,4 @@ mod packet_events;
 mod picked_up;
 mod planted;
 mod steering;
+mod windows;

@@ -25,9 +25,8 @@ fn update(folder: &TempDir, rules: &std::path::Path) {
 
 /// Whether a rule is for a protocol that has no parser here, or has Lua.
 fn is_excused(rule: &str) -> bool {
-    const PARSED: &str =
-        "ip ipv4 ipv6 pkthdr tcp tcp-pkt tcp-stream udp icmp http http1 dns tls ssh";
-    const UNPARSED_KEYWORDS: [&str; 4] = ["lua", "dce_", "dcerpc.", "krb5"];
+    const PARSED: &str = "ip ipv4 ipv6 pkthdr tcp tcp-pkt tcp-stream udp icmp http http1 dns tls ssh smb dcerpc krb5";
+    const UNPARSED_KEYWORDS: [&str; 1] = ["lua"];
     let has = |keyword: &&str| rule.contains(&format!("; {keyword}"));
     !PARSED.split(' ').any(|protocol| rule.split(' ').nth(1) == Some(protocol))
         || UNPARSED_KEYWORDS.iter().any(has)

@@ -221,6 +221,9 @@ impl Inspector<'_> {
     ) -> Attempt {
         let mut evaluator = self.evaluator(signature.variables);
         let mut attempt = |inspection: &Inspection| {
+            let direction = inspection.direction.unwrap_or(subject.direction);
+            evaluator.is_little_endian =
+                inspection.buffer.is_parsed && subject.transaction.is_little_endian(direction);
             let mut matches = |value: &[u8]| evaluator.matches(inspection, value);
             let (is_match, is_final) = match inspection.buffer {
                 Buffer::PAYLOAD => (skips_payload || payloads(rule, subject).any(matches), false),
@@ -232,7 +235,6 @@ impl Inspector<'_> {
                     (header.is_some_and(matches), false)
                 }
                 buffer => {
-                    let direction = inspection.direction.unwrap_or(subject.direction);
                     let readiness = subject.transaction.readiness(buffer, direction);
                     let mut values = Subject { direction, ..subject }.values(buffer, 0).peekable();
                     let is_match = match readiness {

@@ -9,7 +9,7 @@ pub fn decode(bytes: &[u8], length: usize, encoding: Encoding) -> Option<(u64, u
     let field = |longest| bytes.get(..length).filter(|_| length <= longest);
     let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
     match encoding {
-        Encoding::BigEndian => Some((field(8)?.iter().fold(0, append), length)),
+        Encoding::BigEndian | Encoding::Dce => Some((field(8)?.iter().fold(0, append), length)),
         Encoding::LittleEndian => Some((field(8)?.iter().rev().fold(0, append), length)),
         Encoding::Text { radix } if length == 0 => {
             parse(&bytes[..bytes.len().min(LONGEST_TEXT)], radix.into())

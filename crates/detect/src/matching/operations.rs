@@ -1,7 +1,7 @@
 //! Runs an inspection's operations on a buffer.
 
 use sanitizer_signatures::{
-    Base64Mode, ByteJump, ByteRead, Content, Inspection, JumpOrigin, Operation, Regex,
+    Base64Mode, ByteJump, ByteRead, Content, Encoding, Inspection, JumpOrigin, Operation, Regex,
     TestOperator, Value,
 };
 
@@ -38,6 +38,8 @@ pub struct Evaluator<'a> {
     effects: &'a mut Effects,
     variables: Vec<u64>,
     retries: u32,
+    /// What [`Encoding::Dce`] stands for.
+    pub is_little_endian: bool,
 }
 
 impl<'a> Evaluator<'a> {
@@ -48,7 +50,8 @@ impl<'a> Evaluator<'a> {
         effects: &'a mut Effects,
     ) -> Self {
         effects.truncate(0);
-        Self { regexes, counters, effects, variables: vec![0; variables.into()], retries: 0 }
+        let variables = vec![0; variables.into()];
+        Self { regexes, counters, effects, variables, retries: 0, is_little_endian: false }
     }
 
     pub fn matches(&mut self, inspection: &Inspection, buffer: &[u8]) -> bool {
@@ -253,7 +256,11 @@ impl<'a> Evaluator<'a> {
         let number = || {
             let start = usize::try_from(origin.checked_add(self.value(read.offset))?).ok()?;
             let length = usize::try_from(self.value(read.length)).ok()?;
-            let (number, length) = numbers::decode(buffer.get(start..)?, length, read.encoding)?;
+            let encoding = match read.encoding {
+                Encoding::Dce if self.is_little_endian => Encoding::LittleEndian,
+                encoding => encoding,
+            };
+            let (number, length) = numbers::decode(buffer.get(start..)?, length, encoding)?;
             Some((numbers::mask(number, read.bitmask), start + length))
         };
         number().ok_or(Miss::of_test(read.relative))

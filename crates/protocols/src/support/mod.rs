@@ -1,8 +1,12 @@
 //! What several parsers need.
 
+pub mod ber;
+pub mod fields;
+pub mod ledger;
 pub mod line;
 mod members;
 pub mod reader;
+pub mod resync;
 pub mod starttls;
 pub mod text;
 

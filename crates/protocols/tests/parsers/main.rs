@@ -9,6 +9,8 @@ mod mutation;
 mod session;
 mod ssh;
 mod tls;
+mod windows;
+mod windows_messages;
 
 use sanitizer_protocols::AppProtocol;
 

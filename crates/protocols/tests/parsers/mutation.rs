@@ -5,6 +5,7 @@ use rand_chacha::ChaCha8Rng;
 use sanitizer_protocols::{Detection, Transport};
 
 use crate::session::{Script, Session, endpoints};
+use crate::windows::{self, DCERPC, KRB5};
 use crate::{DNS, HTTP, SSH, TLS};
 use crate::{dns, http, http_bodies, ssh, tls};
 
@@ -32,6 +33,11 @@ fn damaged_conversations_are_survived() {
         (DNS, dns::ordinary()),
         (TLS, tls::ordinary()),
         (SSH, ssh::ordinary()),
+        (crate::SMB, windows::files()),
+        (crate::SMB, windows::pipes()),
+        (crate::SMB, windows::version_1()),
+        (DCERPC, windows::calls()),
+        (KRB5, windows::tickets()),
     ];
     for (seed, (protocol, original)) in
         (0..seeds).flat_map(|n| originals.iter().map(move |it| (n, it)))

@@ -22,7 +22,7 @@ pub const KEYWORDS: Table = &[
 ];
 
 const ORDERS: &[(&str, Encoding)] =
-    &[("big", Encoding::BigEndian), ("little", Encoding::LittleEndian)];
+    &[("big", Encoding::BigEndian), ("little", Encoding::LittleEndian), ("dce", Encoding::Dce)];
 const RADIXES: &[(&str, u8)] = &[("hex", 16), ("dec", 10), ("oct", 8)];
 const OPERATORS: &[(&str, MathOperator)] = &[
     ("+", MathOperator::Add),
@@ -83,6 +83,7 @@ impl<'a> Named<'a> {
         };
         match (self.value("string"), self.word(RADIXES)) {
             (None, None) => Ok(order),
+            _ if order == Encoding::Dce => Err("\"dce\" does not go with \"string\"".into()),
             (Some(""), radix) => Ok(Encoding::Text { radix: radix.unwrap_or(default_radix) }),
             (Some(radix), None) => Ok(Encoding::Text { radix: choice(radix, RADIXES)? }),
             _ => Err("hex, dec and oct go only with \"string\", and only one of them".into()),
@@ -117,7 +118,7 @@ fn bitmask(text: &str) -> Parsed<u64> {
 /// Only `byte_jump` has a use for a number of no bytes.
 fn not_empty(read: ByteRead) -> Parsed<ByteRead> {
     match (read.length, read.encoding) {
-        (Value::Number(0), Encoding::BigEndian | Encoding::LittleEndian) => {
+        (Value::Number(0), Encoding::BigEndian | Encoding::LittleEndian | Encoding::Dce) => {
             Err("it must read at least one byte".into())
         }
         _ => Ok(read),

@@ -8,7 +8,7 @@ use super::{buffers, dates, no_value};
 use crate::dialect::Dialect;
 use crate::draft::Draft;
 use crate::values::{
-    Parsed, choice, comparison, expected, find, first_word, negation, number, unquoted,
+    Parsed, arguments, choice, comparison, expected, find, first_word, negation, number, unquoted,
 };
 use crate::{AppCondition, AppProtocol, Buffer, Field, FieldTest, Numbers, Operation};
 
@@ -65,12 +65,39 @@ pub fn apply(draft: &mut Draft, keyword: Keyword, value: &str) -> Parsed {
             let bits = values.into_iter().fold(0, |all, bit| all | bit);
             require(draft, field, FieldTest::AnyBit { bits, negated });
         }
+        Keyword::List(field, usage, read) => {
+            let list = read(unquoted(value)).filter(|list| !list.ranges.is_empty());
+            require(draft, field, FieldTest::Listed(list.ok_or_else(|| expected(usage, value))?));
+        }
+        Keyword::Interface(fields) => interface(draft, *fields, value)?,
     }
     Ok(())
 }
 
 fn require(draft: &mut Draft, field: Field, test: FieldTest) {
     draft.signature.app_conditions.push(AppCondition::Field(field, test));
+}
+
+/// `UUID[,VERSION][,any_frag]`, where Snort 3 writes `uuid` and `version` before those two.
+fn interface(draft: &mut Draft, [start, end, version]: [Field; 3], value: &str) -> Parsed {
+    let usage = || expected("a UUID, then perhaps a version such as >1, and any_frag", value);
+    let mut arguments = arguments(unquoted(value));
+    let digits = arguments.next().unwrap_or_default().trim_start_matches("uuid ").replace('-', "");
+    let uuid = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32);
+    let uuid = uuid.ok_or_else(usage)?;
+    for (field, half) in [(start, (uuid >> 64) as u64), (end, uuid as u64)] {
+        require(draft, field, FieldTest::Among(Numbers { min: half, max: half, negated: false }));
+    }
+    // Fragments are put together, so each of them counts.
+    match Vec::from_iter(arguments.filter(|&it| it != "any_frag"))[..] {
+        [] => {}
+        [versions] => {
+            let versions = comparison(versions.trim_start_matches("version "), u16::MAX.into())?;
+            require(draft, version, FieldTest::Among(versions));
+        }
+        _ => return Err(usage()),
+    }
+    Ok(())
 }
 
 fn modifier(draft: &mut Draft, buffer: Buffer, parts: &[(&str, Buffer)], value: &str) -> Parsed {

@@ -194,6 +194,7 @@ pub enum FieldTest {
     Among(Numbers),
     AnyOf { values: Vec<u16>, negated: bool },
     AnyBit { bits: u16, negated: bool },
+    Listed(sanitizer_protocols::List),
 }
 
 impl FieldTest {
@@ -203,6 +204,7 @@ impl FieldTest {
             Self::AnyOf { values, negated } => {
                 values.iter().any(|&it| value == u64::from(it)) != *negated
             }
+            Self::Listed(list) => list.ranges.iter().any(|it| it.contains(&value)) != list.negated,
             Self::AnyBit { bits, negated } => (value & u64::from(*bits) != 0) != *negated,
         }
     }

@@ -208,6 +208,8 @@ pub struct ByteRead {
 pub enum Encoding {
     BigEndian,
     LittleEndian,
+    /// In the order that the DCE/RPC message declares. Without one, big-endian.
+    Dce,
     /// Leading digits as `strtoull` reads them, in base 8, 10 or 16. With 0 the prefix decides.
     Text {
         radix: u8,

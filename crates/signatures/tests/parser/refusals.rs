@@ -15,7 +15,7 @@ fn bad_headers() {
         ("alert tcp any -> any", "bad syntax", "ACTION PROTOCOL"),
         ("alert tcp any any <- any any", "bad syntax", "arrow"),
         ("alret tcp any any -> any any", r#"unsupported action "alret""#, r#"mean "alert"?"#),
-        ("alert krb5 any any -> any any", r#"unsupported protocol "krb5""#, "not supported"),
+        ("alert nfs any any -> any any", r#"unsupported protocol "nfs""#, "not supported"),
         ("alert tcp 10.0.0.0/33 any -> any any", "invalid address", "10.0.0.0/33"),
         ("alert tcp [] any -> any any", "invalid address", "nothing"),
         ("alert tcp any 9:1 -> any any", "invalid port", "lower end first"),
@@ -70,7 +70,10 @@ fn bad_values() {
         ("byte_test:9,=,1,0;", "byte_test", "from 0 to 8"),
         ("byte_test:1,=,1;", "byte_test", "BYTES,OPERATOR"),
         ("byte_test:1,=,1,0,hex;", "byte_test", "only with"),
-        ("byte_jump:4,0,dce;", "byte_jump", r#""dce" is not supported"#),
+        ("byte_jump:4,0,dce,string;", "byte_jump", "does not go with"),
+        ("dcerpc.iface:1234;", "dcerpc.iface", "a UUID"),
+        ("dcerpc.opnum:9-3;", "dcerpc.opnum", "numbers and ranges"),
+        ("krb5.ticket_encryption:rot13;", "krb5.ticket_encryption", "rc4-hmac"),
         ("byte_extract:0,0,a;", "byte_extract", "at least one byte"),
         ("byte_math:bytes 1,offset 0,oper /,rvalue 0,result a;", "byte_math", "zero"),
         ("bsize:5;", "bsize", "sticky buffer"),
@@ -137,7 +140,7 @@ fn limits_hold_exactly() {
 #[test]
 fn another_engines_name_is_no_misspelling() {
     let reason = |rule: &str| sanitizer_signatures::parse(rule).unwrap_err().to_string();
-    for keyword in ["sip.uri", "rpc", "http2.window", "http_raw_body", "smb.shar", "ftp.mode"] {
+    for keyword in ["sip.uri", "rpc", "http2.window", "http_raw_body", "snmp.us", "ftp.mode"] {
         assert!(
             reason(&crate::rule(&format!("{keyword};"))).ends_with("is not supported"),
             "{keyword}"
