@@ -115,7 +115,7 @@ impl Parser for DceRpc {
             return self.take(Pdu::of_datagram(data), counters);
         }
         while let Some(bytes) = self.channel.next_pdu(direction, &mut data) {
-            self.take(Pdu::of_stream(&bytes), counters);
+            self.take(Pdu::of_connection(&bytes), counters);
         }
     }
 

@@ -109,7 +109,16 @@ pub fn starts_pdu(bytes: &[u8]) -> bool {
 }
 
 impl<'a> Pdu<'a> {
-    pub fn of_stream(bytes: &'a [u8]) -> Option<Self> {
+    /// Here Suricata counts a response's last 8 bytes of header as stub data, and rules are written for that.
+    pub fn of_connection(bytes: &'a [u8]) -> Option<Self> {
+        let mut pdu = Self::of_pipe(bytes)?;
+        if let Body::Response(stub) = &mut pdu.body {
+            *stub = &bytes[HEADER_BYTES..];
+        }
+        Some(pdu)
+    }
+
+    pub fn of_pipe(bytes: &'a [u8]) -> Option<Self> {
         let fields = in_own_order(bytes);
         let kind = fields.u8(2).filter(|&kind| kind <= LAST_KIND)?;
         // As in Suricata, the stub data has any object UUID before it and credentials behind it.
@@ -139,6 +148,8 @@ impl<'a> Pdu<'a> {
         const IS_LAST: u8 = 0x02;
         const IS_FRAGMENT: u8 = 0x04;
         let (&[4, kind, flags, ..], fields) = (bytes, in_own_order(bytes)) else { return None };
+        // Suricata writes this UUID's bytes in the order in which they are sent.
+        let activity = u128::from_be_bytes(fields.array(40)?);
         let stub = fields.slice(DATAGRAM_HEADER_BYTES, fields.short(74)?)?;
         let body = match kind {
             REQUEST => Body::Request {
@@ -152,7 +163,7 @@ impl<'a> Pdu<'a> {
         };
         Some(Self {
             kind,
-            key: Key::Activity { uuid: uuid(fields, 40)?, sequence: fields.u32(64)? },
+            key: Key::Activity { uuid: activity, sequence: fields.u32(64)? },
             minor_version: 0,
             is_last_fragment: flags & (IS_FRAGMENT | IS_LAST) != IS_FRAGMENT,
             is_little_endian: fields.is_little_endian,

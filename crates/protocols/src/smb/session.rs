@@ -104,8 +104,9 @@ impl Session {
     }
 
     /// Notes a request that will have a response, and returns its position.
-    pub fn request(&mut self, header: Header, detail: Detail, mut odd: Option<Odd>) -> usize {
+    pub fn request(&mut self, mut header: Header, detail: Detail, mut odd: Option<Odd>) -> usize {
         match &detail {
+            Detail::Negotiation(_) => (header.session, header.tree) = (0, 0),
             Detail::Login(login) => odd = odd.or(login.oddity),
             Detail::Opening(opening) => {
                 self.previous[ToServer.index()] = Some(opening.name.clone())

@@ -238,7 +238,7 @@ impl Session {
             pipe.channel.lose(header.direction);
         }
         while let Some(pdu) = pipe.channel.next_pdu(header.direction, &mut bytes) {
-            match Pdu::of_stream(&pdu) {
+            match Pdu::of_pipe(&pdu) {
                 Some(pdu) => self.take_pdu(handle, header, pdu, &mut pipe),
                 // Not every pipe is meant for DCE/RPC.
                 None if pdu.len() < TELLING_BYTES => {}

@@ -142,7 +142,7 @@ fn a_call_in_a_pipe_may_span_writes() {
 fn fragments_join_their_own_call() {
     let session = Session::cut_everywhere(DCERPC, &calls());
     session.expect(1, ToServer, &[(dcerpc::STUB_DATA, "cmd.exe")]);
-    session.expect(1, ToClient, &[(dcerpc::STUB_DATA, "done")]);
+    session.expect(1, ToClient, &[(dcerpc::STUB_DATA, "\0\0\0\0\0\0\0\0done")]);
     let record = |id: u64| &session.described[&id]["dcerpc"];
     assert_eq!(record(1)["req"], json!({"opnum": 12, "frag_cnt": 2, "stub_data_size": 7}));
     assert_eq!([1, 2].map(|id| record(id)["interfaces"][0]["ack_result"].clone()), [0, 2]);
