@@ -266,6 +266,13 @@ impl Transaction for Exchange {
         &self.sides[direction.index()].anomalies
     }
 
+    /// Those of a file hold for both directions, as in Suricata.
+    fn has_anomaly(&self, anomaly: Anomaly, direction: Direction) -> bool {
+        let found_in =
+            if let Detail::File(file) = &self.detail { file.direction } else { direction };
+        self.anomalies(found_in).contains(&anomaly)
+    }
+
     fn file(&self, direction: Direction, position: usize) -> Option<Transfer<'_>> {
         let OpenFile { name, content, .. } = self.open_file(direction).filter(|_| position == 0)?;
         Some(Transfer { name, file: &content.file, range: None })
