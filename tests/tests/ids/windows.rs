@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sanitizer_tests::conversation::Conversation;
-use sanitizer_tests::packet::{Packet, TCP};
+use sanitizer_tests::packet::{Packet, TCP, UDP};
 use sanitizer_tests::random::Random;
 use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
 use sanitizer_tests::windows_messages::*;
@@ -60,6 +60,24 @@ fn calls_are_matched_alike_over_tcp_and_in_any_pipe() {
         let pairs = [connect(r"\\a\IPC$"), create(pipe, 1)].into_iter().chain(piped);
         check(&frames(445, pairs), "dcerpc", &matching, &others);
     }
+}
+
+#[test]
+fn a_call_over_udp_names_its_own_interface() {
+    let uuid = &bind()[0][32..48];
+    let fields: [(_, &[u8]); 5] =
+        [(0, &[4, 0, 0, 0, 0x10]), (24, uuid), (60, &[2]), (68, &[12]), (74, &[4])];
+    let payload = laid_out(80, &fields, b"evil");
+    let frame = Packet { ports: (40_000, 135), payload, ..Packet::v4(UDP) }.frame();
+    let matching = format!("dcerpc.iface:{SVCCTL},2; dcerpc.opnum:12; dce_stub_data; bsize:4;");
+    check(&[frame], "dcerpc", &[&matching], &["dcerpc.opnum:0;"]);
+}
+
+#[test]
+fn a_copy_that_is_picked_up_is_recognised_at_its_next_message() {
+    let mut frames = frames(445, [write(1, 0, &[b'x'; 9_000]), write(2, 0, b"MZ evil")]);
+    frames.drain(..5);
+    check(&frames, "smb", &["file.data; content:\"MZ\";"], &[]);
 }
 
 #[test]

@@ -148,8 +148,8 @@ impl<'a> Pdu<'a> {
         const IS_LAST: u8 = 0x02;
         const IS_FRAGMENT: u8 = 0x04;
         let (&[4, kind, flags, ..], fields) = (bytes, in_own_order(bytes)) else { return None };
-        // Suricata writes this UUID's bytes in the order in which they are sent.
-        let activity = u128::from_be_bytes(fields.array(40)?);
+        // Suricata takes this UUID for little-endian, whatever the header declares.
+        let activity = uuid(Fields::little_endian(bytes), 40)?;
         let stub = fields.slice(DATAGRAM_HEADER_BYTES, fields.short(74)?)?;
         let body = match kind {
             REQUEST => Body::Request {
