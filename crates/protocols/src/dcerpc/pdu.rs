@@ -158,7 +158,7 @@ impl<'a> Pdu<'a> {
                 stub,
             },
             RESPONSE => Body::Response(stub),
-            ..BIND => Body::Other,
+            _ if kind < BIND => Body::Other,
             _ => return None,
         };
         Some(Self {
