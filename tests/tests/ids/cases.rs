@@ -86,6 +86,10 @@ parts! {
     mail_and_file_cases_2: "mail-and-files" 1,
     mail_and_file_cases_3: "mail-and-files" 2,
     mail_and_file_cases_4: "mail-and-files" 3,
+    windows_cases_1: "windows" 0,
+    windows_cases_2: "windows" 1,
+    windows_cases_3: "windows" 2,
+    windows_cases_4: "windows" 3,
 }
 
 #[test]

@@ -13,3 +13,4 @@ mod packet_events;
 mod picked_up;
 mod planted;
 mod steering;
+mod windows;

@@ -8,7 +8,7 @@ use self::exchange::{ANOMALIES, Exchange, Odd};
 use crate::Direction::{self, ToClient, ToServer};
 use crate::mail::dotted::{self, Dotted};
 use crate::probe::{Probe, prefixes};
-use crate::support::ledger::Ledger;
+use crate::support::open::Ledger;
 use crate::support::line::Line;
 use crate::support::named_file::Handling;
 use crate::{Counters, Descriptor, Endpoints, File, Needs, Parser, Status, Transaction};

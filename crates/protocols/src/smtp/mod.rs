@@ -17,7 +17,7 @@ use self::replies::{Awaited, Run};
 use crate::Direction::{self, ToClient, ToServer};
 use crate::mail::dotted::{self, Dotted};
 use crate::probe::{Probe, prefixes};
-use crate::support::ledger::Ledger;
+use crate::support::open::Ledger;
 use crate::support::line::Line;
 use crate::support::named_file::Handling;
 use crate::{Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction};

@@ -13,6 +13,8 @@ mod session;
 mod smtp;
 mod ssh;
 mod tls;
+mod windows;
+mod windows_messages;
 
 use sanitizer_protocols::AppProtocol;
 

@@ -5,6 +5,7 @@ use rand_chacha::ChaCha8Rng;
 use sanitizer_protocols::{Detection, Transport};
 
 use crate::session::{Script, Session, endpoints};
+use crate::windows::{self, DCERPC, KRB5};
 use crate::{DNS, HTTP, SSH, TLS};
 use crate::{dns, http, http_bodies, ssh, tls};
 
@@ -35,6 +36,11 @@ fn damaged_conversations_are_survived() {
         (crate::SMTP, crate::smtp::ordinary()),
         (crate::FTP, crate::ftp::ordinary()),
         (crate::POP3, crate::pop3::ordinary()),
+        (crate::SMB, windows::files()),
+        (crate::SMB, windows::pipes()),
+        (crate::SMB, windows::version_1()),
+        (DCERPC, windows::calls()),
+        (KRB5, windows::tickets()),
     ];
     for (seed, (protocol, original)) in
         (0..seeds).flat_map(|n| originals.iter().map(move |it| (n, it)))
