@@ -114,7 +114,8 @@ impl<'a> Event<'a> {
         let is_answer =
             !protocol.descriptor().is_two_way && transaction.revision(Direction::ToClient) > 0;
         let direction = if is_answer { Direction::ToClient } else { Direction::ToServer };
-        Self::about(subject, Kind::Transaction(protocol), direction).within(protocol, transaction)
+        let kind = Kind::Transaction(transaction.recorded_as().unwrap_or(protocol));
+        Self::about(subject, kind, direction).within(protocol, transaction)
     }
 
     pub fn of_finding(

@@ -59,9 +59,10 @@ impl EventTypes {
     }
 }
 
-/// The protocols that have transactions.
+/// The protocols that have transactions, and a type of record for them.
 fn recorded() -> impl Iterator<Item = AppProtocol> {
-    AppProtocol::all().filter(|protocol| !protocol.descriptor().buffers.is_empty())
+    AppProtocol::all()
+        .filter(|it| !it.descriptor().buffers.is_empty() && !it.descriptor().borrows_records)
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -14,6 +14,10 @@ pub struct Descriptor {
     pub name: &'static str,
     /// Its other names in rules.
     pub aliases: &'static [&'static str],
+    /// The protocols whose rules apply to it too, unless a rule has an alias of theirs.
+    pub stands_for: &'static [&'static str],
+    /// Its records are [named after others](crate::Transaction::recorded_as).
+    pub borrows_records: bool,
     pub transports: &'static [Transport],
     /// Judges the first bytes, or a datagram, of one direction.
     pub(crate) probe: ProbeFn,
@@ -70,6 +74,8 @@ impl Descriptor {
         Self {
             name,
             aliases: &[],
+            stands_for: &[],
+            borrows_records: false,
             transports: &[Transport::Tcp],
             probe,
             is_known_by_a_word: false,
@@ -107,6 +113,11 @@ impl Field {
         seconds.abs_diff(i64::MIN)
     }
 
+    /// The value for a key and what stands under it.
+    pub fn keyed(key: u16, value: u32) -> u64 {
+        u64::from(key) << u32::BITS | u64::from(value)
+    }
+
     pub fn providers(self) -> ProtocolSet {
         let has = |keywords: &[(_, Keyword)]| keywords.iter().any(|it| it.1.field() == Some(self));
         AppProtocol::all().filter(|it| has(it.descriptor().keywords)).collect()
@@ -131,6 +142,10 @@ pub enum Keyword {
     Number(Field, u64),
     /// Likewise, and some of its values have names.
     Named(Field, u64, &'static [(&'static str, u16)]),
+    /// The field has a named key, and the value [under it](Field::keyed) may be compared.
+    Keyed(Field, &'static [(&'static str, u16)]),
+    /// Compares the field, which is a byte, or wants each bit of a list set or, with `!`, clear.
+    Flags(Field, &'static [(&'static str, u16)]),
     /// Compares the field, which is a [time](Field::time), with a date.
     Date(Field),
     /// The field's time has passed or, with `false`, it has not.
@@ -150,6 +165,8 @@ impl Keyword {
         match self {
             Self::Number(it, _)
             | Self::Named(it, ..)
+            | Self::Keyed(it, _)
+            | Self::Flags(it, _)
             | Self::Date(it)
             | Self::Passed(it, _)
             | Self::Word(it, _)

@@ -18,11 +18,14 @@ mod support;
 pub mod dns;
 pub mod ftp;
 pub mod http;
+pub mod http2;
+pub mod quic;
 pub mod smb;
 pub mod smtp;
 pub mod ssh;
 pub mod tftp;
 pub mod tls;
+pub mod websocket;
 
 pub use anomaly::{Anomalies, Anomaly, RecognitionAnomaly};
 pub use application::{Application, Finding, Parsing, Recognition, Update, Workspace};
@@ -30,20 +33,25 @@ pub use buffer::{Buffer, Case};
 pub use counters::Counters;
 pub use descriptor::{Descriptor, Field, Keyword, Seeker};
 pub use file::{File, FileState, Transfer};
-pub use parser::{Describe, Needs, Parser, Readiness, Status, Transaction};
+pub use parser::{Describe, Needs, Parser, Readiness, Status, Transaction, Upgrade};
 pub use registry::{AppProtocol, DETECTION_BYTES, Detection, ProtocolSet, detect};
 pub use sanitizer_flows::{Direction, Endpoints, Transport};
 pub use support::is_space;
 pub use support::text::{Text, in_full};
 
-/// Their probes are tried in this order. DNS is last, because it has no magic bytes.
+/// Their probes are tried in this order. DNS and QUIC come late, because they have no magic bytes.
 const PROTOCOLS: &[&Descriptor] = &[
     &tls::DESCRIPTOR,
     &http::DESCRIPTOR,
+    &http2::DESCRIPTOR,
     &ssh::DESCRIPTOR,
     &smtp::DESCRIPTOR,
     &ftp::DESCRIPTOR,
     &smb::DESCRIPTOR,
     &tftp::DESCRIPTOR,
     &dns::DESCRIPTOR,
+    &dns::multicast::DESCRIPTOR,
+    &quic::DESCRIPTOR,
+    &http2::doh::DESCRIPTOR,
+    &websocket::DESCRIPTOR,
 ];

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::{Anomaly, AppProtocol, Buffer, Counters, Direction, Field, Transfer};
+use crate::{Anomaly, AppProtocol, Buffer, Counters, Direction, Field, ProtocolSet, Transfer};
 
 /// The work that a parser does only if a signature or a record asks for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,6 +16,22 @@ pub struct Needs {
     /// Those files are followed whose size the framing does not tell.
     pub file_sizes: bool,
     pub anomalies: bool,
+    /// The protocols at whose transactions something looks.
+    pub transactions: ProtocolSet,
+}
+
+/// What two ends have agreed to go on with, so that it need not be recognised.
+pub struct Upgrade {
+    pub protocol: AppProtocol,
+    /// The names and values in the request that asked for it, if the protocol answers that.
+    pub request: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Upgrade {
+    pub(crate) fn memory(&self) -> usize {
+        let fields = self.request.iter();
+        fields.map(|field| size_of_val(field) + field.0.len() + field.1.len()).sum()
+    }
 }
 
 /// Takes the members that a transaction adds to an event.
@@ -45,6 +61,9 @@ pub trait Parser: Send {
 
     /// Learns that the flow has [switched](Status::Switched) from another protocol.
     fn succeed(&mut self, _previous: AppProtocol) {}
+
+    /// Learns by which request the flow was upgraded to its protocol.
+    fn inherit(&mut self, _upgrade: &Upgrade, _counters: &mut Counters) {}
 
     /// Learns that `length` bytes of a stream were lost.
     fn gap(&mut self, _direction: Direction, _length: u64, _counters: &mut Counters) {}
@@ -105,6 +124,16 @@ pub trait Parser: Send {
         0
     }
 
+    /// Once it has [switched](Status::Switched): to what, if that is known.
+    fn take_upgrade(&mut self) -> Option<Upgrade> {
+        None
+    }
+
+    /// The protocol that the flow has turned out to speak, of which this is the parser too.
+    fn refined_protocol(&self) -> Option<AppProtocol> {
+        None
+    }
+
     /// The bytes that it holds, transactions included. Cheap enough to ask after every call.
     fn memory(&self) -> usize;
 }
@@ -129,7 +158,7 @@ pub trait Transaction {
     fn revision(&self, direction: Direction) -> u32;
 
     /// Whether a direction's revision is its last. Every buffer is then `Final`, unless the
-    /// bytes were no message at all and so [have no record](Self::has_record).
+    /// bytes were no message of its kind, as stray bytes and HTTP/2's settings are not.
     fn is_complete(&self, direction: Direction) -> bool;
 
     fn readiness(&self, buffer: Buffer, direction: Direction) -> Readiness;
@@ -167,6 +196,11 @@ pub trait Transaction {
     /// Whether it has come far enough to be worth a record of its own.
     fn has_record(&self) -> bool {
         true
+    }
+
+    /// The protocol after which its record is named, if not its own.
+    fn recorded_as(&self) -> Option<AppProtocol> {
+        None
     }
 
     /// Adds its object to an EVE event, under the protocol's name.

@@ -32,6 +32,17 @@ impl AppProtocol {
         })
     }
 
+    /// Itself, and the protocols that [stand for it](Descriptor::stands_for).
+    pub fn family(self) -> ProtocolSet {
+        let is_kin = |it: &Self| *it == self || it.descriptor().stands_for.contains(&self.name());
+        Self::all().filter(is_kin).collect()
+    }
+
+    /// The protocols that a rule means by one of its names.
+    pub fn meant_by(self, name: &str) -> ProtocolSet {
+        self.family().retain(|it| it == self || name.eq_ignore_ascii_case(self.name()))
+    }
+
     /// For arrays with an element for each protocol.
     pub fn index(self) -> usize {
         self.0.into()
@@ -76,6 +87,10 @@ impl ProtocolSet {
 
     pub fn retain(self, keeps: impl Fn(AppProtocol) -> bool) -> Self {
         self.iter().filter(|&protocol| keeps(protocol)).collect()
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     pub fn first(self) -> Option<AppProtocol> {

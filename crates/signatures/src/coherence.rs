@@ -83,14 +83,21 @@ fn applications(signature: &Signature) -> Result<ProtocolSet, Reason> {
     for (part, providers) in of_buffers.chain(of_fields) {
         possible = providers
             .retain(|it| has_transport(it) && (possible.is_empty() || possible.contains(it)));
-        if possible.is_empty() {
-            let names = Vec::from_iter(providers.iter().map(AppProtocol::name)).join(" and ");
+        if possible.iter().all(|it| is_unasked_blend(it, signature)) {
+            let named = providers.retain(|it| !is_unasked_blend(it, signature));
+            let names = Vec::from_iter(named.iter().map(AppProtocol::name)).join(" and ");
             let problem =
                 format!("it is supported only for {names}, and the rule is for another protocol");
             return Err(Reason::Invalid { part, problem });
         }
     }
     Ok(possible)
+}
+
+/// A protocol that stands for several, as DNS over HTTP/2 does, must not excuse a rule that mixes
+/// them up. Only a rule that names it may have the keywords of all.
+fn is_unasked_blend(protocol: AppProtocol, signature: &Signature) -> bool {
+    protocol.descriptor().stands_for.len() > 1 && signature.applications.first() != Some(protocol)
 }
 
 fn check_direction(signature: &Signature) -> Result<(), Reason> {
@@ -111,8 +118,8 @@ fn check_direction(signature: &Signature) -> Result<(), Reason> {
 /// Gives each inspection of a rule with `=>` its message.
 fn settle_messages(signature: &mut Signature) -> Result<(), Reason> {
     let invalid = |part, problem: &str| Reason::Invalid { part, problem: problem.into() };
-    signature.applications = signature.applications.retain(|it| it.descriptor().is_two_way);
-    if signature.applications.is_empty() || !signature.needs_parser() {
+    let two_way = signature.applications.retain(|it| it.descriptor().is_two_way);
+    if two_way.iter().all(|it| is_unasked_blend(it, signature)) || !signature.needs_parser() {
         return Err(invalid(
             "=>",
             "it needs buffers of a protocol whose transactions go both ways",
@@ -120,6 +127,7 @@ fn settle_messages(signature: &mut Signature) -> Result<(), Reason> {
     } else if signature.flow.direction.replace(Direction::ToClient).is_some() {
         return Err(invalid("=>", "the rule sees both directions, so it cannot ask for one"));
     }
+    signature.applications = two_way;
     for Inspection { buffer, direction, .. } in &mut signature.inspections {
         *direction = match (*direction, buffer.direction) {
             _ if !buffer.is_parsed => {

@@ -105,7 +105,7 @@ impl<'a> Headers<'a> {
             ..Signature::default()
         };
         let application = find(protocol, &APPLICATIONS);
-        signature.applications = application.into_iter().collect();
+        signature.applications = application.map(|it| it.meant_by(protocol)).unwrap_or_default();
         let transports = application.map(|it| it.descriptor().transports);
         (signature.protocol, signature.flow.stream) = match transports {
             Some([Transport::Tcp]) => (Protocol::Tcp, None),

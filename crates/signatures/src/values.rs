@@ -171,3 +171,14 @@ pub fn comparison(text: &str, largest: u64) -> Parsed<Numbers> {
     }
     Ok(Numbers { min: min as u64, max: max as u64, negated })
 }
+
+/// A comparison, or `&MASK=VALUE` or `&MASK!=VALUE`.
+pub fn masked_comparison(text: &str, largest: u64) -> Parsed<(Option<u64>, Numbers)> {
+    let text = unquoted(text).trim();
+    let Some(masked) = text.strip_prefix('&') else {
+        return Ok((None, comparison(text, largest)?));
+    };
+    let operator = masked.find(['!', '=']).ok_or_else(|| expected("&MASK=VALUE", text))?;
+    let (mask, test) = masked.split_at(operator);
+    Ok((Some(quantity(mask, largest)?), comparison(test, largest)?))
+}

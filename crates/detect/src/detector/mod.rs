@@ -8,11 +8,13 @@ mod patterns;
 mod reach;
 mod rule;
 
+use std::sync::Arc;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use sanitizer_protocols::{File, Needs};
 use sanitizer_signatures::{
-    AddressSet, AppCondition, AppProtocol, Buffer, Checks, Direction, Protocol, Signature,
-    ThresholdConfig, Transform,
+    AddressSet, AppCondition, AppProtocol, Buffer, Checks, Direction, Protocol, ProtocolSet,
+    Signature, ThresholdConfig, Transform,
 };
 
 use self::endpoints::EndpointIndex;
@@ -57,11 +59,11 @@ pub struct Detector {
 /// The rules for one direction of one application protocol.
 #[derive(Default)]
 pub(crate) struct ApplicationRules {
-    pub buffers: Vec<(Buffer, Vec<BufferRules>)>,
+    pub buffers: Vec<(Buffer, Vec<Arc<BufferRules>>)>,
     pub patternless: Vec<RuleId>,
 }
 
-/// The rules whose pattern is in one buffer, after the same transforms.
+/// The rules whose pattern is in one buffer, after the same transforms. Protocols share them.
 pub(crate) struct BufferRules {
     pub transforms: Vec<Transform>,
     pub matcher: Matcher,
@@ -89,7 +91,7 @@ impl Detector {
 
         let [mut first_packet, mut header, mut patternless] = [const { Vec::new() }; 3];
         let mut in_payload = [const { Vec::new() }; 3];
-        let mut in_buffers: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        let mut in_buffers: FxHashMap<_, (ProtocolSet, Vec<_>)> = FxHashMap::default();
         let mut applications: Vec<[ApplicationRules; 2]> =
             AppProtocol::all().map(|_| Default::default()).collect();
         for (id, rule) in (0..).map(RuleId).zip(&rules) {
@@ -100,8 +102,12 @@ impl Detector {
                 (Some((inspection, pattern)), _) if inspection.buffer.is_parsed => {
                     for (protocol, direction) in messages {
                         let buffer = searched_for(inspection.buffer, protocol);
-                        let key = (protocol, direction, buffer, &inspection.transforms);
-                        in_buffers.entry(key).or_default().push((pattern.clone(), id));
+                        let key = (direction, buffer, &inspection.transforms);
+                        let (protocols, patterns) = in_buffers.entry(key).or_default();
+                        *protocols = protocols.union([protocol].into_iter().collect());
+                        if patterns.last().is_none_or(|(_, latest)| *latest != id) {
+                            patterns.push((pattern.clone(), id));
+                        }
                     }
                 }
                 (Some((_, pattern)), _) => payload_matchers_of(rule, signature.protocol)
@@ -115,14 +121,16 @@ impl Detector {
             }
         }
         let mut regexes = Regexes::new(&signatures);
-        for ((protocol, direction, buffer, transforms), patterns) in in_buffers {
-            let buffers = &mut applications[protocol.index()][direction.index()].buffers;
+        for ((direction, buffer, transforms), (protocols, patterns)) in in_buffers {
             let (transforms, matcher) = (transforms.clone(), Matcher::new(patterns));
             regexes.add_transforms(&transforms);
-            let group = BufferRules { transforms, matcher };
-            match buffers.iter_mut().find(|(known, _)| *known == buffer) {
-                Some((_, groups)) => groups.push(group),
-                None => buffers.push((buffer, vec![group])),
+            let group = Arc::new(BufferRules { transforms, matcher });
+            for protocol in protocols.iter() {
+                let buffers = &mut applications[protocol.index()][direction.index()].buffers;
+                match buffers.iter_mut().find(|(known, _)| *known == buffer) {
+                    Some((_, groups)) => groups.push(group.clone()),
+                    None => buffers.push((buffer, vec![group.clone()])),
+                }
             }
         }
 
@@ -191,7 +199,10 @@ fn needs(signatures: &[Signature]) -> Needs {
         let is_beyond = |size| (File::INSPECTED_BYTES as u64..u64::MAX).contains(&size);
         matches!(condition, AppCondition::FileSize(it, _) if it.negated || is_beyond(it.min) || is_beyond(it.max))
     };
+    let on_transactions = signatures.iter().filter(|it| it.needs_parser());
     Needs {
+        transactions: on_transactions
+            .fold(ProtocolSet::default(), |all, it| all.union(it.applications)),
         file_sizes: conditions.clone().any(asks_size),
         whole_files: inspections.any(|it| Buffer::FILE_HASHES.contains(&it.buffer)),
         anomalies: conditions.any(|it| matches!(it, AppCondition::Anomaly(..))),

@@ -168,7 +168,11 @@ impl Inspector<'_> {
 
     fn nominate(&self, id: RuleId, facts: &Facts<'_>, review: &mut Review) {
         let (rule, signature) = self.detector.rule(id);
-        if review.matched.contains(&rule.key) || !fits_endpoints(rule, signature, facts) {
+        let spoken = facts.recognition().protocol();
+        if !spoken.is_some_and(|it| signature.applications.contains(it))
+            || review.matched.contains(&rule.key)
+            || !fits_endpoints(rule, signature, facts)
+        {
             return;
         }
         match review.pending.binary_search_by_key(&id, |pending| pending.rule) {

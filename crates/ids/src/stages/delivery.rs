@@ -55,11 +55,12 @@ impl Dispatch<'_> {
         ends_message: bool,
     ) -> bool {
         let (client, peer) = (flow.parties.client, 1 - delivery.sender);
+        let parsed = state.application.parsing().map(|parsing| parsing.protocol);
         let is_recognised = state.application.take(flow, delivery, &mut self.stages.parsing);
         self.note_discarded(flow, state);
         let State { application, detection } = state;
         flow.is_encrypted = application.is_encrypted;
-        if flow.parties.client != client {
+        if flow.parties.client != client || (is_recognised && parsed.is_some()) {
             detection.forget_rules();
         }
 

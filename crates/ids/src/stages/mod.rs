@@ -74,6 +74,7 @@ impl LaterStages {
             whole_files: of_signatures.whole_files || types.files,
             file_sizes: of_signatures.file_sizes,
             anomalies: of_signatures.anomalies || types.anomalies,
+            transactions: of_signatures.transactions.union(types.transactions),
         };
         Dispatch { stages: self, sink }
     }

@@ -67,7 +67,8 @@ impl Recorder<'_, '_> {
     }
 
     fn transaction(&mut self, transaction: &dyn Transaction) {
-        if self.types.transactions.contains(self.protocol) && transaction.has_record() {
+        let protocol = transaction.recorded_as().unwrap_or(self.protocol);
+        if self.types.transactions.contains(protocol) && transaction.has_record() {
             (self.sink)(&Event::of_transaction(self.subject, self.protocol, transaction));
         }
     }

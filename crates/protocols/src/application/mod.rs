@@ -16,7 +16,7 @@ pub use self::recognition::Recognition;
 use self::recognition::SEEKING_BYTES;
 use crate::{
     AppProtocol, Counters, Direction, Needs, Parser, RecognitionAnomaly, Status, Transport,
-    registry,
+    Upgrade, registry,
 };
 
 /// The longest start of a message that is looked for in bytes which the parser had skipped. The
@@ -39,6 +39,8 @@ pub struct Application {
     pub transactions: u64,
     /// What the flow spoke before it switched.
     pub original: Option<AppProtocol>,
+    /// What it has agreed to speak from its next bytes on.
+    upgrade: Option<Box<Upgrade>>,
     /// Present if this direction's first bytes were of another protocol than the flow's, or of none.
     pub dissent: Option<(Direction, Recognition)>,
     /// What was odd about the recognition in the latest delivery.
@@ -173,6 +175,7 @@ impl Application {
         let before = workspace.counters.app_transactions;
         let is_recognised =
             (gap > 0 || !data.is_empty()) && self.feed(parties, sender, (gap, data), workspace);
+        let is_recognised = self.refine() || is_recognised;
         self.transactions += workspace.counters.app_transactions - before;
         if is_needed || is_recognised {
             self.last_needed = time;
@@ -234,13 +237,15 @@ impl Application {
     /// many of the server's last bytes are the next one's.
     pub fn follow_parser(&mut self, workspace: &mut Workspace) -> u64 {
         let Some(Parsing { parser, rest, .. }) = self.parsing_mut() else { return 0 };
-        let rest = std::mem::take(rest);
-        match parser.status() {
+        let (rest, status, upgrade) =
+            (std::mem::take(rest), parser.status(), parser.take_upgrade());
+        match status {
             Status::Parsing if !self.is_open() => self.pause(workspace),
             Status::Parsing => {}
             Status::Switched => {
                 (self.doubt, self.unheard, self.dissent) = (None, None, None);
-                self.original = self.recognition.protocol();
+                (self.original, self.upgrade) =
+                    (self.recognition.protocol(), upgrade.map(Box::new));
                 self.enter(Stage::default(), workspace);
             }
             Status::Done => self.abandon(workspace),
@@ -263,6 +268,7 @@ impl Application {
 
     /// Frees all that it holds, and goes on at the next message if it can.
     pub fn start_over(&mut self, workspace: &mut Workspace) {
+        self.upgrade.iter_mut().for_each(|upgrade| upgrade.request = Vec::new());
         match &self.stage {
             Stage::Detecting(openings) if openings.iter().all(Opening::is_unused) => {}
             Stage::Detecting(_) => self.start_midstream(),
@@ -308,7 +314,10 @@ impl Application {
 
     pub fn memory(&self) -> usize {
         match &self.stage {
-            Stage::Detecting(openings) => openings.iter().map(|it| it.bytes.capacity()).sum(),
+            Stage::Detecting(openings) => {
+                let upgrade = self.upgrade.as_deref().map_or(0, Upgrade::memory);
+                upgrade + openings.iter().map(|it| it.bytes.capacity()).sum::<usize>()
+            }
             Stage::Parsing(parsing) => parsing.memory(),
             Stage::Paused { .. } | Stage::Over => 0,
         }

@@ -77,6 +77,12 @@ impl Application {
         workspace: &mut Workspace,
     ) -> bool {
         let Stage::Detecting(openings) = &mut self.stage else { return false };
+        if let Some(protocol) = self.upgrade.as_ref().map(|upgrade| upgrade.protocol) {
+            let mut openings = std::mem::take(openings);
+            openings[end].lost = gap;
+            self.begin(protocol, parties, end, (&openings, data), workspace);
+            return true;
+        }
         let is_first_to_speak = openings[1 - end].is_unused();
         let (opening, before) = (&mut openings[end], self.recognition);
         let is_stream = parties.transport == Some(Transport::Tcp);
@@ -154,6 +160,16 @@ impl Application {
         self.recognition != before
     }
 
+    /// Follows a parser that has told the protocol more exactly. Returns whether it just has.
+    pub(super) fn refine(&mut self) -> bool {
+        let Some(parsing) = self.parsing_mut() else { return false };
+        let refined = parsing.parser.refined_protocol().filter(|it| *it != parsing.protocol);
+        let Some(refined) = refined else { return false };
+        self.original = Some(std::mem::replace(&mut parsing.protocol, refined));
+        self.recognition = Recognition::Found(refined);
+        true
+    }
+
     /// Notes what is odd about a protocol that `end` has just told. `earlier` is what the peer has sent.
     fn judge_beginning(
         &mut self,
@@ -213,11 +229,15 @@ impl Application {
         let is_picked_up = self.seeking.take().is_some();
         self.recognition = Recognition::Found(protocol);
         self.unconfirmed_by = (parties.transport == Some(Transport::Tcp)).then_some(1 - end);
-        self.judge_beginning(protocol, parties, end, (&openings[1 - end], is_picked_up));
+        let upgrade = self.upgrade.take();
+        if upgrade.is_none() {
+            self.judge_beginning(protocol, parties, end, (&openings[1 - end], is_picked_up));
+        }
         self.stage = Stage::Over;
         let Some(mut parsing) = Parsing::new(protocol, parties) else { return };
         parsing.parser.provide(*needs);
         self.original.inspect(|&previous| parsing.parser.succeed(previous));
+        upgrade.inspect(|upgrade| parsing.parser.inherit(upgrade, counters));
         for earlier in [1 - end, end] {
             let (direction, opening) = (parties.direction(earlier), &openings[earlier]);
             // Only an end that answers the other is known to be at the start of a message.

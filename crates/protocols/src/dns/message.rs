@@ -7,11 +7,12 @@ use crate::{Anomaly, Describe, Readiness};
 const NAME_BUFFERS: [Buffer; 5] =
     [QUESTION_NAMES, ANSWER_NAMES, AUTHORITY_NAMES, ADDITIONAL_NAMES, RESPONSE_NAMES];
 
-pub(super) struct Message {
+pub(crate) struct Message {
     pub id: u64,
+    service: Service,
     pub direction: Direction,
-    pub header: Header,
-    pub contents: Contents,
+    pub(super) header: Header,
+    pub(super) contents: Contents,
     /// Of the message as sent.
     pub length: usize,
     /// The values of each of [`NAME_BUFFERS`] in turn, and where each one's end.
@@ -21,16 +22,21 @@ pub(super) struct Message {
 
 impl Message {
     /// Nothing after the first question has to be sound, as a server may not mind either.
-    pub fn parse(id: u64, direction: Direction, header: Header, bytes: &[u8]) -> Self {
+    pub fn parse(id: u64, service: Service, direction: Direction, bytes: &[u8]) -> Option<Self> {
         /// The first that IANA has not assigned.
         const UNKNOWN_OPCODE: u16 = 7;
+        let header = Header::read(bytes)?;
         let mut contents = Contents::read(header, bytes);
+        let is_answer = match service {
+            Service::Unicast => direction == ToClient,
+            Service::Multicast => header.is_response(),
+        };
         let anomalies = &mut contents.anomalies;
-        anomalies.add_if(direction == ToServer && header.is_response(), Odd::NotRequest);
-        anomalies.add_if(direction == ToClient && !header.is_response(), Odd::NotResponse);
+        anomalies.add_if(!is_answer && header.is_response(), Odd::NotRequest);
+        anomalies.add_if(is_answer && !header.is_response(), Odd::NotResponse);
         anomalies.add_if(header.flags & 0x40 != 0, Odd::ZFlagSet);
         anomalies.add_if(header.opcode() >= UNKNOWN_OPCODE, Odd::InvalidOpcode);
-        let entries = contents.entries().iter().filter(|_| direction == ToClient);
+        let entries = contents.entries().iter().filter(|_| is_answer);
         let of_response = entries.flat_map(|entry| match &entry.data {
             Data::Name(name) | Data::Authority { server: name, .. } => {
                 [entry.name.clone(), name.clone()]
@@ -47,12 +53,17 @@ impl Message {
                 |section| add(&mut contents.section(section).iter().map(|it| it.name.clone())),
             );
         let ends = [questions, answers, authorities, additionals, add(&mut { of_response })];
-        Self { id, direction, header, contents, length: bytes.len(), names, ends }
+        Some(Self { id, service, direction, header, contents, length: bytes.len(), names, ends })
     }
 
     /// Whether not even its first question can be read.
     pub fn is_broken(&self) -> bool {
         self.header.questions() > 0 && self.contents.entries().is_empty()
+    }
+
+    /// Whether it asks something, and has room for what its header claims.
+    pub fn is_query(&self) -> bool {
+        self.header.questions() > 0 && !self.header.is_response() && self.header.fits(self.length)
     }
 
     pub fn memory(&self) -> usize {
@@ -82,7 +93,9 @@ impl Transaction for Message {
             return None;
         }
         let buffer = if buffer == QUERY { QUESTION_NAMES } else { buffer };
-        let place = NAME_BUFFERS.iter().position(|&known| known == buffer)?;
+        let own =
+            if self.service == Service::Unicast { &NAME_BUFFERS } else { &multicast::BUFFERS };
+        let place = own.iter().position(|&known| known == buffer)?;
         let start = place.checked_sub(1).map_or(0, |before| self.ends[before]);
         Some(self.contents.at(self.names[start..self.ends[place]].get(position)?))
     }
@@ -107,6 +120,9 @@ impl Transaction for Message {
     }
 
     fn describe(&self, add: Describe<'_>) {
-        add("dns", self);
+        match self.service {
+            Service::Unicast => add("dns", self),
+            Service::Multicast => add("mdns", &multicast::Record(self)),
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! DNS over UDP and TCP. Each message is a transaction.
 
 mod message;
+pub mod multicast;
 mod names;
 mod record;
 mod wire;
@@ -9,7 +10,7 @@ use std::collections::VecDeque;
 
 use crate::Direction::{self, ToClient, ToServer};
 
-use self::message::Message;
+pub(crate) use self::message::Message;
 use self::wire::{HEADER_BYTES, Header};
 use crate::anomaly::anomalies;
 use crate::probe::Probe;
@@ -47,7 +48,7 @@ anomalies! {
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     transports: &[Transport::Udp, Transport::Tcp],
-    parser: Some(parser),
+    parser: Some(|endpoints, _| Dns::parser(Service::Unicast, endpoints)),
     resumes: true,
     buffers: &[
         QUERY,
@@ -102,16 +103,15 @@ fn probe(endpoints: &Endpoints, _: Direction, data: &[u8]) -> Probe {
     }
 }
 
-fn parser(endpoints: &Endpoints, _: bool) -> Box<dyn Parser> {
-    Box::new(Dns {
-        transport: endpoints.transport,
-        streams: Default::default(),
-        messages: VecDeque::new(),
-        next_id: 0,
-    })
+/// Protocols with the same messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Service {
+    Unicast,
+    Multicast,
 }
 
 struct Dns {
+    service: Service,
     transport: Transport,
     streams: [Stream; 2],
     messages: VecDeque<Message>,
@@ -127,9 +127,13 @@ struct Stream {
 }
 
 impl Dns {
+    fn parser(service: Service, endpoints: &Endpoints) -> Box<dyn Parser> {
+        let (transport, streams) = (endpoints.transport, Default::default());
+        Box::new(Self { service, transport, streams, messages: VecDeque::new(), next_id: 0 })
+    }
+
     fn add(&mut self, direction: Direction, bytes: &[u8], counters: &mut Counters) {
-        let header = Header::read(bytes);
-        let message = header.map(|it| Message::parse(self.next_id, direction, it, bytes));
+        let message = Message::parse(self.next_id, self.service, direction, bytes);
         counters.app_errors += u64::from(message.as_ref().is_none_or(Message::is_broken));
         // What is not even DNS by its header has no anomalies either.
         let is_dns = |it: &Message| !it.is_broken() || it.header.fits(bytes.len());

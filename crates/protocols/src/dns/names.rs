@@ -40,11 +40,17 @@ pub(super) const CODES: &[(&str, u16)] = &[
 #[derive(Clone, Copy)]
 pub(super) struct Named(pub u16, pub &'static [(&'static str, u16)]);
 
+impl std::fmt::Display for Named {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.1.iter().find(|(_, number)| *number == self.0) {
+            Some((name, _)) => formatter.write_str(name),
+            None => self.0.fmt(formatter),
+        }
+    }
+}
+
 impl serde::Serialize for Named {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.1.iter().find(|(_, number)| *number == self.0) {
-            Some((name, _)) => serializer.serialize_str(name),
-            None => serializer.collect_str(&self.0),
-        }
+        serializer.collect_str(self)
     }
 }

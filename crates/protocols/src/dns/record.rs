@@ -43,16 +43,16 @@ impl Serialize for Message {
 }
 
 /// For the names in a record. By pointers and `TXT` strings, a packet could repeat megabytes of them.
-struct Room(usize);
+pub(super) struct Room(usize);
 
 impl Room {
-    fn for_message(length: usize) -> Self {
+    pub fn for_message(length: usize) -> Self {
         /// An address takes 16 bytes of a message, and its name has 255 at most.
         const EXPANSION: usize = 16;
         Self(EXPANSION * length + 2 * NAME_LIMIT)
     }
 
-    fn takes(&mut self, entry: &Entry) -> bool {
+    pub fn takes(&mut self, entry: &Entry) -> bool {
         /// For the keys around each.
         const LEAST: usize = 16;
         let in_data = match &entry.data {

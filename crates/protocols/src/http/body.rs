@@ -24,7 +24,7 @@ const EXPANSION_LIMIT: u64 = 32;
 const BOMB_EXPANSION: u64 = 2_048;
 
 #[derive(Default)]
-pub(super) struct Body {
+pub(crate) struct Body {
     pub content: Content,
     /// How many of the content's bytes signatures can see.
     shown: usize,
@@ -50,18 +50,27 @@ impl Body {
     }
 
     /// Prepares for the body that a head announces, of at least this length.
-    pub fn expect(&mut self, head: &Head, length: u64) {
-        let codings = head.codings().filter_map(Coding::named);
+    pub(super) fn expect(&mut self, head: &Head, length: u64) {
+        self.expect_codings(head.codings(), length);
+        self.expect_parts(head);
+    }
+
+    /// The codings are in the order in which they were applied.
+    pub fn expect_codings<'a>(&mut self, names: impl Iterator<Item = &'a [u8]>, length: u64) {
+        let codings = names.filter_map(Coding::named);
         self.layers = codings.take(LAYER_LIMIT).map(Decompressor::new).collect();
         self.layers.reverse();
         // The length is only a claim, which must not cost much memory.
         self.content.bytes.reserve(length.min(8 << 10) as usize);
         self.content.is_followed &= length <= FOLLOWING_LIMIT;
-        self.expect_parts(head);
     }
 
-    pub fn expect_parts(&mut self, head: &Head) {
-        let content_type = head.value(Header::ContentType).filter(|_| head.is_request);
+    pub(super) fn expect_parts(&mut self, head: &Head) {
+        self.expect_type(head.value(Header::ContentType).filter(|_| head.is_request));
+    }
+
+    /// Only a request's type counts.
+    pub fn expect_type(&mut self, content_type: Option<&[u8]>) {
         let Content { is_followed, is_hashed, files, .. } = &mut self.content;
         match content_type.and_then(|it| Multipart::new(it, *is_hashed && *is_followed)) {
             Some(parts) => *files = Files::Parts(parts.into()),
@@ -166,6 +175,16 @@ impl Body {
 
     pub fn shown(&self) -> &[u8] {
         &self.content.bytes[..self.shown]
+    }
+
+    /// What is shown of a file.
+    pub fn file_data(&self, position: usize) -> Option<&[u8]> {
+        let Files::Parts(parts) = &self.content.files else {
+            return Some(self.shown()).filter(|shown| position == 0 && !shown.is_empty());
+        };
+        let upload = parts.uploads.get(position)?;
+        let rest = self.shown().get(upload.start..)?;
+        Some(&rest[..upload.file.size.min(rest.len() as u64) as usize])
     }
 
     pub fn readiness(&self) -> Readiness {

@@ -7,7 +7,7 @@ use crate::{Anomalies, File};
 pub(super) const BODY_LIMIT: usize = File::INSPECTED_BYTES;
 
 #[derive(Default)]
-pub(super) struct Content {
+pub(crate) struct Content {
     pub bytes: Vec<u8>,
     /// More has come than is inspected.
     pub is_full: bool,
@@ -19,7 +19,7 @@ pub(super) struct Content {
 }
 
 #[derive(Default)]
-pub(super) enum Files {
+pub(crate) enum Files {
     #[default]
     None,
     /// The body is the file.

@@ -12,6 +12,7 @@ use super::message::{Message, Stage};
 use super::multipart;
 use super::record::ContentRange;
 use super::uri::{Target, split_port};
+use crate::support::queue::Queued;
 use crate::{Anomaly, Buffer, Describe, Needs, Readiness, Transaction, Transfer};
 
 pub(super) struct Exchange {
@@ -76,11 +77,6 @@ impl Exchange {
         self.response.stage != Stage::Awaited
     }
 
-    pub fn memory(&self) -> usize {
-        let own = self.target.normalized.capacity() + self.host.get().map_or(0, Vec::capacity);
-        own + self.request.memory() + self.response.memory()
-    }
-
     fn authority_in_target(&self) -> Option<&[u8]> {
         self.request.head.word(1)?.get(self.target.authority.clone()?)
     }
@@ -102,12 +98,14 @@ impl Exchange {
 
     /// What is shown of a file.
     fn file_data(&self, direction: Direction, position: usize) -> Option<&[u8]> {
-        let (body, transfer) = (&self.message(direction).body, self.file(direction, position)?);
-        let Files::Parts(parts) = &body.content.files else {
-            return Some(body.shown()).filter(|shown| !shown.is_empty());
-        };
-        let rest = body.shown().get(parts.uploads[position].start..)?;
-        Some(&rest[..transfer.file.size.min(rest.len() as u64) as usize])
+        self.file(direction, position).and(self.message(direction).body.file_data(position))
+    }
+}
+
+impl Queued for Exchange {
+    fn memory(&self) -> usize {
+        let own = self.target.normalized.capacity() + self.host.get().map_or(0, Vec::capacity);
+        own + self.request.memory() + self.response.memory()
     }
 }
 

@@ -39,7 +39,7 @@ pub const CONNECTION: Buffer = Buffer::new("http.connection").uniform();
 pub const CONTENT_TYPE: Buffer = Buffer::new("http.content_type");
 pub const CONTENT_LENGTH: Buffer = Buffer::new("http.content_len");
 
-pub(super) const BUFFERS: &[Buffer] = &[
+pub(crate) const BUFFERS: &[Buffer] = &[
     METHOD,
     URI,
     URI_RAW,
@@ -76,7 +76,7 @@ pub(super) const BUFFERS: &[Buffer] = &[
     Buffer::FILE_SHA256,
 ];
 
-pub(super) const STATES: [&[&str]; 2] = [
+pub(crate) const STATES: [&[&str]; 2] = [
     &[
         "request_started",
         "request_line",

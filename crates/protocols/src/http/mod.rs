@@ -14,10 +14,10 @@ mod head;
 mod keywords;
 mod message;
 mod multipart;
-mod queue;
 mod record;
 mod recovery;
 mod seek;
+mod upgrade;
 mod uri;
 
 use std::ops::Range;
@@ -30,10 +30,15 @@ use self::framing::Framing;
 use self::head::Header;
 pub use self::keywords::*;
 use self::message::{Message, Stage};
-use self::queue::Queue;
+pub(crate) use self::record::ContentRange;
+pub(crate) use self::uri::{Target, split_port};
+pub(crate) use self::{
+    anomalies::Odd as BodyOdd, body::Body, content::Files, multipart::parameter,
+};
 use crate::probe::{self, Probe};
 use crate::support::line::Line;
-use crate::{Buffer, Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction};
+use crate::support::queue::Queue;
+use crate::{Buffer, Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction, Upgrade};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     aliases: &["http1"],
@@ -119,11 +124,12 @@ fn parser(_: &Endpoints, inline: bool) -> Box<dyn Parser> {
         has_lost_boundary: false,
         status: Status::Parsing,
         unread: 0,
+        upgrade: None,
     })
 }
 
 struct Http {
-    exchanges: Queue,
+    exchanges: Queue<Exchange>,
     streams: [Stream; 2],
     next_id: u64,
     /// No exchange with a lower id will get a response.
@@ -136,6 +142,7 @@ struct Http {
     has_lost_boundary: bool,
     status: Status,
     unread: usize,
+    upgrade: Option<Box<Upgrade>>,
 }
 
 #[derive(Default)]
@@ -310,12 +317,16 @@ impl Http {
         let (method, response) = (exchange.request.head.word(0), &mut exchange.response);
         let upgrade = response.head.value(Header::Upgrade).unwrap_or_default();
         let declared = Framing::declared(&response.head);
+        let mut agreed = None;
         let (framing, status) = match response.head.status() {
             Some(101) if declared.is_some_and(|it| it != Framing::Length(0)) => {
                 (declared, Status::Parsing)
             }
             Some(101) if probe::starts_with(upgrade, b"TLS/") => (None, Status::Switched),
-            Some(101) => (None, Status::Done),
+            Some(101) => {
+                agreed = upgrade::to(upgrade, &exchange.request.head);
+                (None, if agreed.is_some() { Status::Switched } else { Status::Done })
+            }
             Some(100..200) => return response.await_final_head(),
             Some(200..300) if method == Some(b"CONNECT") => (None, Status::Switched),
             Some(204 | 304) => (None, Status::Parsing),
@@ -326,7 +337,7 @@ impl Http {
         if status != Status::Parsing {
             self.end_stream(ToServer, counters);
             self.end_stream(ToClient, counters);
-            self.status = status;
+            (self.status, self.upgrade) = (status, agreed.map(Box::new));
         }
     }
 
@@ -456,6 +467,10 @@ impl Parser for Http {
 
     fn unread(&self) -> usize {
         self.unread
+    }
+
+    fn take_upgrade(&mut self) -> Option<Upgrade> {
+        self.upgrade.take().map(|upgrade| *upgrade)
     }
 
     fn memory(&self) -> usize {

@@ -17,14 +17,14 @@ const HEAD_LIMIT: usize = 100 << 10;
 /// A longer name is an anomaly.
 const LONGEST_NAME: usize = 4_096;
 
-pub(super) struct Upload {
+pub(crate) struct Upload {
     pub name: Vec<u8>,
     /// Where its data begins in the body.
     pub start: usize,
     pub file: File,
 }
 
-pub(super) struct Multipart {
+pub(crate) struct Multipart {
     pub uploads: Vec<Upload>,
     delimiter: Vec<u8>,
     /// The latest bytes: a head that is unfinished, or what may be the start of a delimiter.
@@ -175,7 +175,7 @@ fn file_name(disposition: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Where a header's parameter has its value, without quotes. `key` ends in `=`.
-pub(super) fn parameter(header: &[u8], key: &[u8]) -> Option<Range<usize>> {
+pub(crate) fn parameter(header: &[u8], key: &[u8]) -> Option<Range<usize>> {
     let (mut start, mut is_quoted, mut is_escaped) = (0, false, false);
     for (end, &byte) in header.iter().chain(b";").enumerate() {
         if byte == b';' && (!is_quoted || end == header.len()) {

@@ -38,7 +38,7 @@ impl Serialize for Exchange {
 }
 
 /// `bytes START-END/SIZE`, where a star may stand for either part.
-pub(super) struct ContentRange<'a> {
+pub(crate) struct ContentRange<'a> {
     raw: &'a [u8],
     start: Option<u64>,
     end: Option<u64>,

@@ -6,7 +6,7 @@ use super::best_fit::best_fit;
 use super::framing::leading_number;
 
 #[derive(Default)]
-pub(super) struct Target {
+pub(crate) struct Target {
     /// The path, query and fragment.
     pub normalized: Vec<u8>,
     path_length: usize,
@@ -48,7 +48,7 @@ fn split_authority(raw: &[u8]) -> (Option<Range<usize>>, &[u8]) {
 }
 
 /// An IPv6 address keeps its brackets.
-pub(super) fn split_port(authority: &[u8]) -> (&[u8], Option<u64>) {
+pub(crate) fn split_port(authority: &[u8]) -> (&[u8], Option<u64>) {
     let address_end = match authority {
         [b'[', ..] => memchr::memchr(b']', authority).unwrap_or(0),
         _ => 0,

@@ -43,3 +43,10 @@ pub fn fill(buffer: &mut Vec<u8>, length: usize, data: &mut &[u8]) -> bool {
     *data = rest;
     buffer.len() >= length
 }
+
+/// Takes up to so many bytes off the start of `data`.
+pub fn take<'a>(data: &mut &'a [u8], most: usize) -> &'a [u8] {
+    let (taken, rest) = data.split_at(most.min(data.len()));
+    *data = rest;
+    taken
+}

@@ -23,7 +23,7 @@ fn without_grease(values: impl IntoIterator<Item = u16>) -> impl Iterator<Item =
 }
 
 #[derive(serde::Serialize)]
-pub(super) struct Ja3 {
+pub(crate) struct Ja3 {
     pub hash: String,
     pub string: String,
 }

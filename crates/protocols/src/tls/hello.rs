@@ -19,7 +19,7 @@ const TLS_1_3: u16 = 0x0304;
 const EARLY_DRAFTS: Range<u16> = 0x7f01..0x7f16;
 
 /// The ranges are of the message.
-pub(super) struct Hello {
+pub(crate) struct Hello {
     message: Vec<u8>,
     pub direction: Direction,
     session: Range<usize>,

@@ -12,6 +12,7 @@ use crate::Direction::{self, ToClient, ToServer};
 
 use self::handshake::Handshake;
 use self::heartbeat::Heartbeats;
+pub(crate) use self::hello::Hello;
 pub use self::keywords::*;
 use crate::anomaly::Incident;
 use crate::probe::Probe;

@@ -45,7 +45,13 @@ impl Session {
 
     pub fn tcp(protocol: AppProtocol) -> Self {
         let mut session = Self::new(protocol, Transport::Tcp, false);
-        session.parser.provide(Needs { whole_files: true, file_sizes: true, anomalies: true });
+        let transactions = AppProtocol::all().collect();
+        session.parser.provide(Needs {
+            whole_files: true,
+            file_sizes: true,
+            anomalies: true,
+            transactions,
+        });
         session
     }
 
@@ -120,7 +126,9 @@ impl Session {
                     let values: Vec<_> = values.map(<[u8]>::to_vec).collect();
                     let readiness = transaction.readiness(buffer, direction);
                     let is_over = transaction.is_complete(direction) && transaction.has_record();
-                    assert!(readiness == Readiness::Final || !is_over);
+                    // An HTTP/2 stream may lack a message, or the DNS in it.
+                    let is_absent = transaction.recorded_as().is_some() && values.is_empty();
+                    assert!(readiness == Readiness::Final || !is_over || is_absent);
                     if readiness == Readiness::Final {
                         let first = self.finals.entry(key).or_insert_with(|| values.clone());
                         assert_eq!(*first, values, "{buffer:?} changed after it was final");

@@ -29,16 +29,25 @@ const VIEWS: &[(&str, ProtocolView)] = &[
 fn protocol(draft: &mut Draft, value: &str) -> Parsed {
     let (negated, value) = negation(value);
     let mut arguments = arguments(unquoted(value));
-    let any_of = arguments.next().unwrap_or_default().split('|').map(|name| match name.trim() {
-        "failed" => Ok(Recognition::Failed),
-        "unknown" if negated => Err("unknown cannot be negated".into()),
-        "unknown" => Ok(Recognition::Pending),
-        name => choice(name, &APPLICATIONS).map(Recognition::Found),
-    });
-    let (any_of, mut view) = (any_of.collect::<Parsed<_>>()?, None);
-    // No name here stands for several protocols, so each is exact.
-    for mode in arguments.filter(|&mode| mode != "exact") {
-        set_once(&mut view, choice(mode, VIEWS)?)?;
+    let names = arguments.next().unwrap_or_default().split('|');
+    let (mut any_of, mut view, mut is_exact) = (Vec::new(), None, false);
+    for mode in arguments {
+        match mode {
+            "exact" => is_exact = true,
+            _ => set_once(&mut view, choice(mode, VIEWS)?)?,
+        }
+    }
+    for name in names.map(str::trim) {
+        match name {
+            "failed" => any_of.push(Recognition::Failed),
+            "unknown" if negated => return Err("unknown cannot be negated".into()),
+            "unknown" => any_of.push(Recognition::Pending),
+            _ => {
+                let named = choice(name, &APPLICATIONS)?;
+                let meant = named.meant_by(name).retain(|it| it == named || !is_exact);
+                any_of.extend(meant.iter().map(Recognition::Found));
+            }
+        }
     }
     let view = view.unwrap_or_default();
     draft.signature.app_conditions.push(AppCondition::Protocol { any_of, negated, view });
@@ -115,7 +124,8 @@ fn service(draft: &mut Draft, value: &str) -> Parsed {
         if name.is_empty() {
             return Err(expected("names of services", value));
         }
-        draft.signature.services.extend(find(name, &APPLICATIONS));
+        let meant = find(name, &APPLICATIONS).map(|it| it.meant_by(name));
+        draft.signature.services.extend(meant.unwrap_or_default().iter());
     }
     Ok(())
 }

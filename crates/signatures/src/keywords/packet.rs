@@ -4,7 +4,8 @@ use super::Keyword::{Field, Flag, Valued};
 use super::Table;
 use crate::draft::Draft;
 use crate::values::{
-    Parsed, choice, comparison, expected, find, negation, number, quantity, set_once, unquoted,
+    Parsed, choice, comparison, expected, find, masked_comparison, negation, number,
+    set_once,
 };
 use crate::{Bits, BitsMode, HeaderCondition, HeaderField, Numbers};
 
@@ -134,16 +135,11 @@ fn require(draft: &mut Draft, condition: HeaderCondition) -> Parsed {
     Ok(())
 }
 
-/// A comparison, or `&MASK=VALUE` or `&MASK!=VALUE`.
 pub fn field(draft: &mut Draft, field: HeaderField, largest: u64, value: &str) -> Parsed {
-    let value = unquoted(value).trim();
-    let Some(masked) = value.strip_prefix('&') else {
-        return require(draft, HeaderCondition::Number(field, comparison(value, largest)?));
-    };
-    let operator = masked.find(['!', '=']).ok_or_else(|| expected("&MASK=VALUE", value))?;
-    let (mask, test) = masked.split_at(operator);
-    let (mask, numbers) = (quantity(mask, largest)?, comparison(test, largest)?);
-    require(draft, HeaderCondition::Masked(field, mask, numbers))
+    match masked_comparison(value, largest)? {
+        (Some(mask), numbers) => require(draft, HeaderCondition::Masked(field, mask, numbers)),
+        (None, numbers) => require(draft, HeaderCondition::Number(field, numbers)),
+    }
 }
 
 fn type_of_service(draft: &mut Draft, value: &str) -> Parsed {

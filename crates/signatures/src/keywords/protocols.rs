@@ -8,7 +8,8 @@ use super::{buffers, dates, no_value};
 use crate::dialect::Dialect;
 use crate::draft::Draft;
 use crate::values::{
-    Parsed, choice, comparison, expected, find, first_word, negation, number, unquoted,
+    Parsed, choice, comparison, expected, find, first_word, masked_comparison, negation, number,
+    unquoted,
 };
 use crate::{AppCondition, AppProtocol, Buffer, Field, FieldTest, Numbers, Operation};
 
@@ -33,18 +34,15 @@ pub fn apply(draft: &mut Draft, keyword: Keyword, value: &str) -> Parsed {
             let buffer = word.map_or(Ok(buffers[0].1), |word| choice(word, buffers))?;
             draft.inspections.push_aside(buffer, Operation::Length { length, relative: false });
         }
-        Keyword::Number(field, largest) => {
-            require(draft, field, FieldTest::Among(comparison(value, largest)?));
-        }
+        Keyword::Number(field, largest) => require(draft, field, numeric(value, largest)?),
+        Keyword::Keyed(field, keys) => require(draft, field, keyed(value, keys)?),
+        Keyword::Flags(field, bits) => require(draft, field, flags(value, bits)?),
         Keyword::Named(field, largest, names) => {
             let (negated, name) = negation(unquoted(value));
             let named =
                 find(name, names).map(|it| Numbers { min: it.into(), max: it.into(), negated });
-            require(
-                draft,
-                field,
-                FieldTest::Among(named.map_or_else(|| comparison(value, largest), Ok)?),
-            );
+            let test = named.map(FieldTest::Among).map_or_else(|| numeric(value, largest), Ok)?;
+            require(draft, field, test);
         }
         Keyword::Date(field) => require(draft, field, FieldTest::Among(dates::comparison(value)?)),
         Keyword::Passed(field, has_passed) => {
@@ -71,6 +69,37 @@ pub fn apply(draft: &mut Draft, keyword: Keyword, value: &str) -> Parsed {
 
 fn require(draft: &mut Draft, field: Field, test: FieldTest) {
     draft.signature.app_conditions.push(AppCondition::Field(field, test));
+}
+
+fn numeric(value: &str, largest: u64) -> Parsed<FieldTest> {
+    Ok(match masked_comparison(value, largest)? {
+        (Some(mask), numbers) => FieldTest::Masked(mask, numbers),
+        (None, numbers) => FieldTest::Among(numbers),
+    })
+}
+
+/// `KEY`, or `KEY>5`.
+fn keyed(value: &str, keys: &[(&str, u16)]) -> Parsed<FieldTest> {
+    let value = unquoted(value);
+    let (key, test) = value.split_at(value.find([' ', '<', '>', '=', '!']).unwrap_or(value.len()));
+    let test = if test.is_empty() { ">=0" } else { test.trim() };
+    Ok(FieldTest::Keyed(choice(key, keys)?, comparison(test, u32::MAX.into())?))
+}
+
+/// A comparison, or `one,!other`.
+fn flags(value: &str, bits: &[(&str, u16)]) -> Parsed<FieldTest> {
+    if value.contains(|character: char| character.is_ascii_digit()) {
+        return numeric(value, u8::MAX.into());
+    }
+    let (mut mask, mut set) = (0, 0);
+    for (negated, name) in unquoted(value).split(',').map(|word| negation(word.trim())) {
+        let bit = u64::from(choice(name, bits)?);
+        if mask & bit != 0 {
+            return Err(format!("it names {name} twice"));
+        }
+        (mask, set) = (mask | bit, if negated { set } else { set | bit });
+    }
+    Ok(FieldTest::Masked(mask, Numbers { min: set, max: set, negated: false }))
 }
 
 fn modifier(draft: &mut Draft, buffer: Buffer, parts: &[(&str, Buffer)], value: &str) -> Parsed {

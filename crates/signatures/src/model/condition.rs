@@ -167,8 +167,14 @@ impl AppCondition {
         Some(match *self {
             Self::Protocol { .. } | Self::Recognition(_) => return None,
             Self::Field(field, _) | Self::Passed(field, _) => (field.0, field.providers()),
-            Self::Anomaly(protocol, _) => ("app-layer-event", [protocol].into_iter().collect()),
-            Self::Progress(protocol, _) => ("app-layer-state", [protocol].into_iter().collect()),
+            Self::Anomaly(protocol, _) => {
+                let own = protocol.descriptor().anomalies;
+                ("app-layer-event", protocol.family().retain(|it| it.descriptor().anomalies == own))
+            }
+            Self::Progress(protocol, _) => {
+                let own = protocol.descriptor().states;
+                ("app-layer-state", protocol.family().retain(|it| it.descriptor().states == own))
+            }
             Self::FileSize(..) => ("filesize", Buffer::FILE_DATA.providers()),
         })
     }
@@ -192,14 +198,28 @@ pub enum ProtocolView {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum FieldTest {
     Among(Numbers),
-    AnyOf { values: Vec<u16>, negated: bool },
-    AnyBit { bits: u16, negated: bool },
+    /// The bits under the mask are among the numbers.
+    Masked(u64, Numbers),
+    /// The value is one that is [under this key](Field::keyed), and among the numbers.
+    Keyed(u16, Numbers),
+    AnyOf {
+        values: Vec<u16>,
+        negated: bool,
+    },
+    AnyBit {
+        bits: u16,
+        negated: bool,
+    },
 }
 
 impl FieldTest {
     pub fn holds(&self, value: u64) -> bool {
         match self {
             Self::Among(numbers) => numbers.contains(value),
+            Self::Masked(mask, numbers) => numbers.contains(value & mask),
+            Self::Keyed(key, numbers) => {
+                value == Field::keyed(*key, value as u32) && numbers.contains((value as u32).into())
+            }
             Self::AnyOf { values, negated } => {
                 values.iter().any(|&it| value == u64::from(it)) != *negated
             }

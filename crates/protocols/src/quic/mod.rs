@@ -1,0 +1,205 @@
+//! QUIC's handshake, up to both hellos. Each packet of a side up to its hello is a transaction.
+
+mod crypto;
+mod frames;
+mod google;
+mod packet;
+mod protection;
+mod record;
+mod summary;
+mod version;
+
+use self::crypto::Crypto;
+use self::google::Tagged;
+use self::packet::{Kind, Packet};
+use self::summary::Summary;
+use crate::Direction::{self, ToClient, ToServer};
+use crate::anomaly::anomalies;
+use crate::probe::Probe;
+use crate::tls::{self, Hello};
+use crate::{
+    Anomalies, Buffer, Case, Counters, Descriptor, Endpoints, Parser, Status, Transaction,
+    Transport,
+};
+
+pub const SNI: Buffer = Buffer::new("quic.sni").only(ToServer);
+/// Its four bytes, as sent.
+pub const VERSION: Buffer = Buffer::new("quic.version").uniform();
+/// Only Google's versions have this and the next two.
+pub const USER_AGENT: Buffer = Buffer::new("quic.ua").only(ToServer);
+pub const CYU_HASH: Buffer = Buffer::new("quic.cyu.hash").only(ToServer).in_case(Case::Hexadecimal);
+pub const CYU_STRING: Buffer = Buffer::new("quic.cyu.string").only(ToServer);
+
+anomalies! {
+    "snake_case";
+    FailedDecrypt,
+    ErrorOnData,
+    CryptoFragTooLong,
+}
+
+pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
+    transports: &[Transport::Udp],
+    parser: Some(|_, _| Box::<Quic>::default()),
+    buffers: &[
+        SNI,
+        VERSION,
+        USER_AGENT,
+        CYU_HASH,
+        CYU_STRING,
+        tls::JA3_HASH,
+        tls::JA3_STRING,
+        tls::JA3S_HASH,
+        tls::JA3S_STRING,
+        tls::JA4_HASH,
+    ],
+    anomalies: ANOMALIES,
+    foreign_anomalies: &["error_on_header"],
+    ..Descriptor::new("quic", probe)
+};
+
+const PORTS: [u16; 2] = [443, 80];
+
+/// After so many datagrams without an Initial packet, no hello is waited for any more.
+const PATIENCE: u32 = 64;
+
+const CLIENT_HELLO: u8 = 1;
+const SERVER_HELLO: u8 = 2;
+
+/// Only an Initial packet can be told from noise. On QUIC's ports the rest is believed, or one stray
+/// datagram would hide the hello behind it.
+fn probe(endpoints: &Endpoints, direction: Direction, data: &[u8]) -> Probe {
+    let first = Packet::all_in(data).next();
+    let is_on_port = [endpoints.client, endpoints.server].map(|end| PORTS.contains(&end.port()));
+    let is_clients = |packet: &Packet| {
+        packet.kind == Kind::Initial
+            && protection::open(packet, packet.destination, ToServer).is_some()
+    };
+    let is_plausible = first.is_some() || Packet::is_short(data);
+    match is_on_port {
+        [false, true] | [true, true] if is_plausible => Probe::Sent(direction),
+        _ if first.as_ref().is_some_and(is_clients) => Probe::Sent(ToServer),
+        [true, false] if is_plausible => Probe::Sent(direction.opposite()),
+        _ => Probe::No,
+    }
+}
+
+#[derive(Default)]
+struct Quic {
+    /// The connection id from which the keys are derived.
+    id: Option<Vec<u8>>,
+    /// By direction.
+    sides: [Side; 2],
+    summaries: Vec<Summary>,
+    next_id: u64,
+    /// The datagrams since the latest Initial packet.
+    idle: u32,
+}
+
+#[derive(Default)]
+struct Side {
+    crypto: Crypto,
+    has_greeted: bool,
+}
+
+impl Quic {
+    /// A client's packet with keys of its own begins the handshake anew, as it does after a Retry.
+    fn open(&mut self, direction: Direction, packet: &Packet<'_>) -> Option<Vec<u8>> {
+        if packet.version.is_in_the_clear() {
+            return Some(packet.payload.to_vec());
+        }
+        let known = self.id.as_ref().and_then(|id| protection::open(packet, id, direction));
+        if known.is_some() || direction == ToClient {
+            return known;
+        }
+        let frames = protection::open(packet, packet.destination, direction)?;
+        (self.id, self.sides) = (Some(packet.destination.to_vec()), Default::default());
+        Some(frames)
+    }
+
+    fn take(&mut self, direction: Direction, packet: &Packet<'_>, counters: &mut Counters) {
+        let version = packet.version;
+        let is_readable =
+            packet.kind == Kind::Initial && (version.is_in_the_clear() || version.salt().is_some());
+        let frames = is_readable.then(|| self.open(direction, packet));
+        let side = &mut self.sides[direction.index()];
+        if matches!(frames, Some(Some(_))) {
+            self.idle = 0;
+        }
+        if side.has_greeted {
+            return;
+        }
+        let mut summary = Summary::new(self.next_id, direction, version);
+        match frames {
+            Some(Some(frames)) => side.read(&frames, &mut summary, counters),
+            Some(None) => {
+                counters.app_errors += 1;
+                summary.anomalies.add(Odd::FailedDecrypt);
+            }
+            None => {}
+        }
+        self.summaries.push(summary);
+        self.next_id += 1;
+        counters.app_transactions += 1;
+    }
+}
+
+impl Side {
+    fn read(&mut self, frames: &[u8], summary: &mut Summary, counters: &mut Counters) {
+        let (version, direction, mut fits) = (summary.version, summary.direction, true);
+        let mut is_sound = frames::read(version, frames, |offset, piece| match version.0 {
+            [b'Q', ..] => {
+                let tagged = Tagged::parse(version, piece).filter(|_| direction == ToServer);
+                tagged.into_iter().for_each(|tagged| summary.tagged = tagged);
+            }
+            _ => fits &= self.crypto.add(offset, piece),
+        })
+        .is_some();
+        if let Some((kind, message)) = self.crypto.message() {
+            let expected = if direction == ToServer { CLIENT_HELLO } else { SERVER_HELLO };
+            let hello = Hello::parse(direction, message, &mut Anomalies::default());
+            summary.hello = hello.filter(|_| kind == expected);
+            is_sound &= summary.hello.is_some();
+            *self = Self { has_greeted: summary.hello.is_some(), ..Self::default() };
+        }
+        summary.anomalies.add_if(!fits, Odd::CryptoFragTooLong);
+        summary.anomalies.add_if(!is_sound, Odd::ErrorOnData);
+        counters.app_limit_hits += u64::from(!fits);
+        counters.app_errors += u64::from(!is_sound);
+    }
+}
+
+impl Parser for Quic {
+    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) {
+        self.idle = self.idle.saturating_add(1);
+        let mut has_other = false;
+        for packet in Packet::all_in(data) {
+            // The packets that cannot be read have nothing to add to the first of them.
+            if packet.kind == Kind::Initial || !std::mem::replace(&mut has_other, true) {
+                self.take(direction, &packet, counters);
+            }
+        }
+    }
+
+    fn transaction(&self, position: usize) -> Option<&dyn Transaction> {
+        Some(self.summaries.get(position)?)
+    }
+
+    fn release(&mut self, id: u64) {
+        self.summaries.retain(|summary| summary.id != id);
+    }
+
+    fn status(&self) -> Status {
+        match self.sides.iter().all(|side| side.has_greeted) {
+            true => Status::Encrypted,
+            false if self.idle >= PATIENCE => Status::Done,
+            false => Status::Parsing,
+        }
+    }
+
+    fn memory(&self) -> usize {
+        size_of::<Self>()
+            + self.sides.iter().map(|side| side.crypto.memory()).sum::<usize>()
+            + self.summaries.capacity() * size_of::<Summary>()
+            + self.summaries.iter().map(Summary::memory).sum::<usize>()
+    }
+}
