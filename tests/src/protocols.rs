@@ -9,3 +9,6 @@ pub const SMB: AppProtocol = AppProtocol::named("smb");
 pub const SMTP: AppProtocol = AppProtocol::named("smtp");
 pub const SSH: AppProtocol = AppProtocol::named("ssh");
 pub const TLS: AppProtocol = AppProtocol::named("tls");
+pub const HTTP2: AppProtocol = AppProtocol::named("http2");
+pub const QUIC: AppProtocol = AppProtocol::named("quic");
+pub const WEBSOCKET: AppProtocol = AppProtocol::named("websocket");

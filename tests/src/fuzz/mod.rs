@@ -11,6 +11,8 @@ mod seeds;
 pub mod session;
 mod signatures;
 mod streams;
+#[path = "../../../crates/protocols/tests/parsers/web_frames.rs"]
+pub mod web_frames;
 
 use std::fmt::Display;
 use std::path::PathBuf;

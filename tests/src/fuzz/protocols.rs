@@ -7,12 +7,12 @@ use sanitizer_protocols::{Detection, Transport, detect};
 use super::Target;
 use super::session::{Script, Session, endpoints};
 use super::streams::{script, seeds};
-use crate::protocols::{DNS, FTP, HTTP, SMTP, SSH, TLS};
+use crate::protocols::{DNS, FTP, HTTP, HTTP2, QUIC, SMTP, SSH, TLS, WEBSOCKET};
 use crate::random::Random;
 
 pub const PROTOCOLS: Target = Target { name: "protocols", check, seeds };
 
-const PARSED: [AppProtocol; 6] = [HTTP, DNS, TLS, SSH, SMTP, FTP];
+const PARSED: [AppProtocol; 9] = [HTTP, DNS, TLS, SSH, SMTP, FTP, HTTP2, WEBSOCKET, QUIC];
 /// Room for two bodies at their limit, expanded, in each of a few transactions.
 const MAX_MEMORY: usize = 4 << 20;
 
@@ -26,6 +26,9 @@ fn check(input: &[u8]) -> bool {
     };
     let size = random.pick(&[1, 3, 16, 100]);
     feed_roughly(protocol, &script, size, &mut random);
+    if !protocol.runs_over(Transport::Tcp) {
+        return false;
+    }
 
     let [whole, cut] = [usize::MAX, size].map(|size| Session::in_pieces(protocol, &script, size));
     // After a broken message, a parser looks for the next at the start of a piece.

@@ -8,6 +8,7 @@ use sanitizer_signatures::Direction::{ToClient, ToServer};
 use sanitizer_signatures::parse;
 
 use super::session::Script;
+use super::web_frames::*;
 use crate::data::in_repository;
 use crate::provoke::Provoker;
 
@@ -62,6 +63,11 @@ pub fn conversations() -> Vec<Script> {
             &message("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Encoding: gzip", &gzip(b"an evil page")),
         ]),
         talk(&[b"CONNECT evil:443 HTTP/1.1\r\n\r\n", b"HTTP/1.1 200 OK\r\n\r\n"]),
+        talk(&[
+            &[PREFACE, &get(1, "/evil"), &get(3, "/?dns=AAABAAABAAAAAAAABGV2aWwAAAEAAQ")].concat(),
+            &[frame(SETTINGS, 0, 0, b"\0\x01\0\0\x20\0"), answer(1, &[], b"an evil page")].concat(),
+        ]),
+        talk(&[UPGRADE, SWITCH, &websocket(0x81, Some(*b"mask"), b"evil")]),
         talk(&[ssh, ssh]),
         talk(&[b"EHLO evil\r\n", b"250 STARTTLS\r\n", b"STARTTLS\r\n", b"220 Go on\r\n"]),
         talk(&[b"\x01\x02 evil \x00\x02..payload", b"\x03 an EVIL answer", b"key=1234;"]),

@@ -82,6 +82,10 @@ parts! {
     core_cases_2: "core" 1,
     core_cases_3: "core" 2,
     core_cases_4: "core" 3,
+    web_cases_1: "web" 0,
+    web_cases_2: "web" 1,
+    web_cases_3: "web" 2,
+    web_cases_4: "web" 3,
 }
 
 #[test]

@@ -20,8 +20,20 @@ pub const OTHER_ALERTS: Exceptions = &[
         "Suricata inspects a stream only once it is acknowledged, which the capture's one packet is not",
     ),
     (
-        &["bug-2576-02", "bug-2576-02-ips", "bug-2576-03"],
+        &["bug-2576-02", "bug-2576-02-ips", "bug-2576-03", "http2-files"],
         "the list that the rule names is not among the case's files",
+    ),
+    (
+        &["ja4-rules-requires", "ja4-rules-requires-off"],
+        "Suricata alerts once more, for a packet that it makes up when the TLS flow ends",
+    ),
+    (
+        &["detect-app-layer-protocol-04"],
+        "Suricata learns the client's protocol once that is acknowledged, and no packet of its follows",
+    ),
+    (
+        &["dns-over-http2"],
+        "Suricata does not try the rules with absent on all the queries that make the flow doh2",
     ),
     (
         &["detect-app-layer-state-01"],

@@ -9,7 +9,6 @@ use crate::cases::{counts, read};
 
 /// The cases that give other alerts, and why.
 const EXCEPTIONS: &[(&str, &str)] = &[
-    ("http2-cleartext", "HTTP/2 is not parsed"),
     ("mail-attachment", "SMTP is not parsed"),
     //
 ];

@@ -27,9 +27,10 @@ fn update(folder: &TempDir, rules: &std::path::Path) {
 fn is_excused(rule: &str) -> bool {
     const PARSED: &str =
         "ip ipv4 ipv6 pkthdr tcp tcp-pkt tcp-stream udp icmp http http1 dns tls ssh";
+    const OF_THE_WEB: [&str; 5] = ["http2", "doh2", "websocket", "mdns", "quic"];
     const UNPARSED_KEYWORDS: [&str; 4] = ["lua", "dce_", "dcerpc.", "krb5"];
     let has = |keyword: &&str| rule.contains(&format!("; {keyword}"));
-    !PARSED.split(' ').any(|protocol| rule.split(' ').nth(1) == Some(protocol))
+    !PARSED.split(' ').chain(OF_THE_WEB).any(|protocol| rule.split(' ').nth(1) == Some(protocol))
         || UNPARSED_KEYWORDS.iter().any(has)
 }
 

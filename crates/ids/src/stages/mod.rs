@@ -11,7 +11,7 @@ use sanitizer_detect::{CrossFlowState, DetectionState, Detector, Inspector};
 use sanitizer_events::{Event, EventTypes, Sink};
 use sanitizer_flows::decode::Datagram;
 use sanitizer_flows::{Delivery, Flow, FlowState, NextStage, Notice, Packet, Pool};
-use sanitizer_protocols::{Application, Needs, Update};
+use sanitizer_protocols::{AppProtocol, Application, Needs, Update};
 
 use crate::Bypass;
 
@@ -74,7 +74,10 @@ impl LaterStages {
             whole_files: of_signatures.whole_files || types.files,
             file_sizes: of_signatures.file_sizes,
             anomalies: of_signatures.anomalies || types.anomalies,
-            transactions: of_signatures.transactions.union(types.transactions),
+            transactions: match types.anomalies {
+                true => AppProtocol::all().collect(),
+                false => of_signatures.transactions.union(types.transactions),
+            },
         };
         Dispatch { stages: self, sink }
     }

@@ -24,3 +24,4 @@ mod steering;
 mod tcp;
 mod transactions;
 mod tunnels;
+mod web;

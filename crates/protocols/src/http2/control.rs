@@ -37,7 +37,7 @@ impl Http2 {
             note(stream.side(direction), header, payload);
         });
         if header.kind == RST_STREAM && header.length == 4 {
-            self.streams.close(number);
+            self.streams.reset(number, direction);
         }
     }
 }

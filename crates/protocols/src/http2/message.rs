@@ -29,7 +29,7 @@ impl Message {
         let Self { fields, direction, body, .. } = self;
         let find = |name| fields.find(first, name);
         let is_interim = *direction == ToClient && matches!(find(":status"), Some([b'1', _, _]));
-        if self.head.is_some() || is_interim {
+        if self.head.is_some() || body.length > 0 || is_interim {
             return;
         }
         if let Some(authority) = find(":authority") {

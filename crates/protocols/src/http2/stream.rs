@@ -105,10 +105,16 @@ impl Side {
         }
     }
 
-    pub fn show_body_if_due(&mut self) {
-        if let Some(message) = self.message.as_mut().filter(|it| it.body.is_due()) {
+    pub fn show_body(&mut self) {
+        if let Some(message) = &mut self.message {
             message.body.show();
             self.revise();
+        }
+    }
+
+    fn show_body_if_due(&mut self) {
+        if self.message.as_ref().is_some_and(|message| message.body.is_due()) {
+            self.show_body();
         }
     }
 

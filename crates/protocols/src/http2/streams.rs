@@ -1,6 +1,6 @@
 //! Which transaction a frame belongs to, and when that ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::Odd;
 use super::stream::Stream;
@@ -11,6 +11,9 @@ use crate::{Counters, Needs};
 /// The most streams that are open at once. Beyond it one is closed.
 const STREAM_LIMIT: usize = 256;
 
+/// How many of those that were reset last stay open, for the frames that were on their way.
+const RESET_LIMIT: usize = 16;
+
 #[derive(Default)]
 pub(super) struct Streams {
     pub queue: Queue<Stream>,
@@ -18,6 +21,8 @@ pub(super) struct Streams {
     open: BTreeMap<u32, u64>,
     /// The highest number that the server, and that the client, has sent fields on first.
     highest: [u32; 2],
+    /// The numbers of those that were reset last, oldest first.
+    reset: VecDeque<u32>,
     next_id: u64,
     /// By direction.
     has_ended: [bool; 2],
@@ -72,6 +77,20 @@ impl Streams {
 
     pub fn close(&mut self, number: u32) {
         self.change(number, |stream| stream.sides.iter_mut().for_each(|side| side.end(false)));
+    }
+
+    /// An end has reset a stream.
+    pub fn reset(&mut self, number: u32, direction: Direction) {
+        self.change(number, |stream| {
+            stream.side(direction).end(false);
+            stream.side(direction.opposite()).show_body();
+        });
+        if self.open.contains_key(&number) && !self.reset.contains(&number) {
+            self.reset.push_back(number);
+        }
+        if self.reset.len() > RESET_LIMIT {
+            self.reset.pop_front().inspect(|&oldest| self.close(oldest));
+        }
     }
 
     /// An end has closed the connection.
@@ -134,16 +153,18 @@ impl Streams {
         stream
     }
 
-    /// Closes the oldest stream that has no head, or else the oldest. Returns whether that had one.
+    /// Closes the oldest stream that is reset or has no head, or else the oldest. Returns whether
+    /// that was in use.
     fn make_room(&mut self) -> bool {
         let streams = self.open.values().filter_map(|&id| self.queue.find(id));
         let ranked = streams.map(|stream| {
             let mut messages = Direction::BOTH.into_iter().filter_map(|it| stream.message(it));
-            (messages.any(|message| message.head.is_some()), stream.id, stream.number)
+            let has_head = messages.any(|message| message.head.is_some());
+            (has_head && !self.reset.contains(&stream.number), stream.id, stream.number)
         });
-        let Some((has_head, _, number)) = ranked.min() else { return false };
+        let Some((is_in_use, _, number)) = ranked.min() else { return false };
         self.close(number);
-        has_head
+        is_in_use
     }
 
     pub fn memory(&self) -> usize {

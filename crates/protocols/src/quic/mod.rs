@@ -65,20 +65,17 @@ const PATIENCE: u32 = 64;
 const CLIENT_HELLO: u8 = 1;
 const SERVER_HELLO: u8 = 2;
 
-/// Only an Initial packet can be told from noise. On QUIC's ports the rest is believed, or one stray
+/// Only an Initial packet can be told from noise. On QUIC's ports anything is believed, or one stray
 /// datagram would hide the hello behind it.
 fn probe(endpoints: &Endpoints, direction: Direction, data: &[u8]) -> Probe {
-    let first = Packet::all_in(data).next();
-    let is_on_port = [endpoints.client, endpoints.server].map(|end| PORTS.contains(&end.port()));
-    let is_clients = |packet: &Packet| {
-        packet.kind == Kind::Initial
-            && protection::open(packet, packet.destination, ToServer).is_some()
-    };
-    let is_plausible = first.is_some() || Packet::is_short(data);
-    match is_on_port {
-        [false, true] | [true, true] if is_plausible => Probe::Sent(direction),
-        _ if first.as_ref().is_some_and(is_clients) => Probe::Sent(ToServer),
-        [true, false] if is_plausible => Probe::Sent(direction.opposite()),
+    if PORTS.contains(&endpoints.server.port()) {
+        return Probe::Sent(direction);
+    }
+    match Packet::all_in(data).next().filter(|packet| packet.version.salt().is_some()) {
+        Some(first) if protection::open(&first, first.destination, ToServer).is_some() => {
+            Probe::Sent(ToServer)
+        }
+        Some(_) if PORTS.contains(&endpoints.client.port()) => Probe::Sent(direction.opposite()),
         _ => Probe::No,
     }
 }

@@ -33,11 +33,6 @@ impl<'a> Packet<'a> {
         std::iter::from_fn(move || Self::read(&mut reader)).fuse()
     }
 
-    /// Whether a datagram begins as those after a handshake do.
-    pub fn is_short(datagram: &[u8]) -> bool {
-        datagram.first().is_some_and(|first| first & LONG_HEADER == 0)
-    }
-
     fn read(reader: &mut Reader<'a>) -> Option<Self> {
         let (whole, first) = (reader.0, reader.u8()?);
         if first & LONG_HEADER == 0 {

@@ -147,6 +147,7 @@ fn only_an_accepted_tunnel_or_upgrade_ends_parsing() {
         (connect, "200 OK", Status::Switched),
         (connect, "407 Who?", Status::Parsing),
         (upgrade, "101 Switching", Status::Done),
+        (upgrade, "101 Switching\r\nUpgrade: WebSocket", Status::Switched),
         (upgrade, "101 Switching\r\nUpgrade: TLS/1.2", Status::Switched),
         (upgrade, "101 Switching\r\nContent-Length: 9", Status::Parsing),
         (upgrade, "200 OK", Status::Parsing),

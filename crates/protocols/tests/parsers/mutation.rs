@@ -2,11 +2,11 @@
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use sanitizer_protocols::{Detection, Transport};
+use sanitizer_protocols::{Detection, Direction, Transport};
 
 use crate::session::{Script, Session, endpoints};
-use crate::{DNS, HTTP, SSH, TLS};
-use crate::{dns, http, http_bodies, ssh, tls};
+use crate::{DNS, HTTP, HTTP2, QUIC, SSH, TLS, WEBSOCKET};
+use crate::{dns, http, http_bodies, http2, quic_packets, ssh, tls, websocket};
 
 fn damage(script: &mut Script, random: &mut ChaCha8Rng) {
     const TELLING: &[u8] = b"\r\n\r\n :;%/\\.\"=0f\0\x01\x80\xc0\xff";
@@ -29,6 +29,8 @@ fn damaged_conversations_are_survived() {
     let originals = [
         (HTTP, [http::ordinary(), http::ordinary()].concat()),
         (HTTP, http_bodies::upload()),
+        (HTTP2, http2::ordinary()),
+        (WEBSOCKET, websocket::ordinary()),
         (DNS, dns::ordinary()),
         (TLS, tls::ordinary()),
         (SSH, ssh::ordinary()),
@@ -55,5 +57,25 @@ fn damaged_conversations_are_survived() {
         }
         session.close();
         assert!(session.peak_memory < 300_000, "seed {seed}: {}", session.peak_memory);
+    }
+}
+
+/// A packet is damaged before it is encrypted as well as after, or no damage would reach its frames.
+#[test]
+fn damaged_quic_packets_are_survived() {
+    use quic_packets::{ONE, client_hello, crypto, googles_hello, initial};
+    let hello = client_hello("example.org");
+    for seed in 0..5_000 {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let frames = [crypto(40, &hello[40..]), crypto(0, &hello[..40])];
+        let mut script = Script::from(frames.map(|frames| (Direction::ToServer, frames)));
+        (0..random.random_range(1..4)).for_each(|_| damage(&mut script, &mut random));
+        for (direction, bytes) in &mut script {
+            *bytes = initial(ONE, *direction, b"first id", bytes);
+        }
+        script.push((Direction::ToServer, googles_hello()));
+        (0..random.random_range(0..4)).for_each(|_| damage(&mut script, &mut random));
+        let session = Session::in_pieces(QUIC, &script, usize::MAX);
+        assert!(session.peak_memory < 20_000, "seed {seed}: {}", session.peak_memory);
     }
 }

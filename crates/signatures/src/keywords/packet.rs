@@ -4,8 +4,7 @@ use super::Keyword::{Field, Flag, Valued};
 use super::Table;
 use crate::draft::Draft;
 use crate::values::{
-    Parsed, choice, comparison, expected, find, masked_comparison, negation, number,
-    set_once,
+    Parsed, choice, comparison, expected, find, masked_comparison, negation, number, set_once,
 };
 use crate::{Bits, BitsMode, HeaderCondition, HeaderField, Numbers};
 

@@ -137,13 +137,13 @@ fn limits_hold_exactly() {
 #[test]
 fn another_engines_name_is_no_misspelling() {
     let reason = |rule: &str| sanitizer_signatures::parse(rule).unwrap_err().to_string();
-    for keyword in ["sip.uri", "rpc", "http2.window", "http_raw_body", "smb.shar", "ftp.mode"] {
+    for keyword in ["sip.uri", "rpc", "mqtt.type", "http_raw_body", "smb.shar", "ftp.mode"] {
         assert!(
             reason(&crate::rule(&format!("{keyword};"))).ends_with("is not supported"),
             "{keyword}"
         );
     }
-    for protocol in ["sip", "ntp", "rdp", "http2", "mdns"] {
+    for protocol in ["sip", "ntp", "rdp", "mqtt", "ldap"] {
         let reason = reason(&format!("alert {protocol} any any -> any any (sid:1;)"));
         assert!(reason.ends_with("is not supported"), "{reason}");
     }
