@@ -102,6 +102,15 @@ fn dns_over_http2_meets_the_rules_of_both_and_none_twice() {
 }
 
 #[test]
+fn a_flow_that_is_doh2_before_the_server_speaks_is_not_odd() {
+    let mut rig = Rig::new("").recording("anomaly,flow");
+    let asking = [PREFACE, &get(1, "/?dns=AAABAAABAAAAAAAABGV2aWwAAAEAAQ")].concat();
+    rig.converse(&[&asking, &frame(SETTINGS, 0, 0, b"")]);
+    rig.finish();
+    assert_eq!(Vec::from_iter(rig.records.iter().map(|record| &record["app_proto"])), ["doh2"]);
+}
+
+#[test]
 fn the_keywords_of_websocket() {
     let rules = [
         r#"websocket.payload; content:"swordfish";"#,

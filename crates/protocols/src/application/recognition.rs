@@ -166,7 +166,7 @@ impl Application {
         let refined = parsing.parser.refined_protocol().filter(|it| *it != parsing.protocol);
         let Some(refined) = refined else { return false };
         self.original = Some(std::mem::replace(&mut parsing.protocol, refined));
-        self.recognition = Recognition::Found(refined);
+        (self.recognition, self.unheard) = (Recognition::Found(refined), None);
         true
     }
 

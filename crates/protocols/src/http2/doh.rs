@@ -32,14 +32,14 @@ pub(super) fn is_type(content_type: &[u8]) -> bool {
 }
 
 /// The query in a `dns` parameter. The path is the server's choice, so any counts.
-pub(super) fn in_path(id: u64, path: &[u8]) -> Option<Box<Message>> {
+pub(super) fn in_path(path: &[u8]) -> Option<Box<Message>> {
     let mut parameters = path[memchr::memchr(b'?', path)? + 1..].split(|&byte| byte == b'&');
     let coded = parameters.find_map(|parameter| parameter.strip_prefix(b"dns="))?;
     let bytes = from_base64(coded)?;
-    in_body(id, Direction::ToServer, &bytes).filter(|message| message.is_query())
+    in_body(Direction::ToServer, &bytes).filter(|message| message.is_query())
 }
 
-pub(super) fn in_body(id: u64, direction: Direction, bytes: &[u8]) -> Option<Box<Message>> {
-    let message = Message::parse(id, Service::Unicast, direction, bytes)?;
+pub(super) fn in_body(direction: Direction, bytes: &[u8]) -> Option<Box<Message>> {
+    let message = Message::parse(0, Service::Unicast, direction, bytes)?;
     (!message.is_broken()).then(|| message.into())
 }

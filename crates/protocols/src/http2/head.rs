@@ -45,7 +45,7 @@ pub(super) struct Head {
 impl Head {
     /// Of the fields from `first` on. `path` is that of the request, for the name of a response's file.
     pub fn new(fields: &Fields, first: usize, direction: Direction, path: Option<&[u8]>) -> Self {
-        let text = Vec::with_capacity(2 * fields.raw_since(first).len());
+        let text = Vec::with_capacity(fields.raw_since(first).len() + 512);
         let mut head = Self { first, text, parts: Vec::with_capacity(16) };
         match direction {
             ToServer => head.add_request(fields),

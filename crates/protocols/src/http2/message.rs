@@ -8,8 +8,6 @@ use crate::http::{self, Body, BodyOdd, ContentRange, Files};
 use crate::{Anomalies, Buffer, Counters, Needs, Readiness, Transaction, Transfer, dns};
 
 pub(super) struct Message {
-    /// Of its transaction.
-    id: u64,
     direction: Direction,
     pub fields: Fields,
     pub head: Option<Head>,
@@ -19,9 +17,9 @@ pub(super) struct Message {
 }
 
 impl Message {
-    pub fn new(id: u64, direction: Direction, inline: bool, needs: Needs) -> Self {
+    pub fn new(direction: Direction, inline: bool, needs: Needs) -> Self {
         let (fields, body) = (Fields::default(), Body::new(inline, needs));
-        Self { id, direction, fields, head: None, body, dns: None, has_ended: false }
+        Self { direction, fields, head: None, body, dns: None, has_ended: false }
     }
 
     /// Takes the fields from `first` on for its head, unless they are trailers or an interim response.
@@ -46,7 +44,7 @@ impl Message {
         body.expect_codings(codings, find("content-length").and_then(decimal).unwrap_or(0));
         body.expect_type(find("content-type").filter(|_| *direction == ToServer));
         let path_as_sent = find(":path").filter(|_| *direction == ToServer);
-        self.dns = path_as_sent.and_then(|path| doh::in_path(self.id, path));
+        self.dns = path_as_sent.and_then(doh::in_path);
         self.head = Some(Head::new(fields, first, *direction, path));
     }
 
@@ -76,7 +74,7 @@ impl Message {
         self.body.end(is_whole);
         self.body.show();
         if self.holds_dns() && self.body.content.size <= doh::LONGEST_MESSAGE {
-            let in_body = doh::in_body(self.id, self.direction, self.body.shown());
+            let in_body = doh::in_body(self.direction, self.body.shown());
             self.dns = in_body.or(self.dns.take());
         }
     }

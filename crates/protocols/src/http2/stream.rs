@@ -158,9 +158,9 @@ impl Stream {
 
     /// Takes a side's message out, or begins it.
     fn lend(&mut self, direction: Direction) -> Box<Message> {
-        let Self { id, inline, needs, .. } = *self;
+        let Self { inline, needs, .. } = *self;
         let lent = self.side(direction).message.take();
-        lent.unwrap_or_else(|| Message::new(id, direction, inline, needs).into())
+        lent.unwrap_or_else(|| Message::new(direction, inline, needs).into())
     }
 
     pub fn add_fields(

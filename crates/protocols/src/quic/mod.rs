@@ -57,7 +57,7 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     ..Descriptor::new("quic", probe)
 };
 
-const PORTS: [u16; 2] = [443, 80];
+const PORT: u16 = 443;
 
 /// After so many datagrams without an Initial packet, no hello is waited for any more.
 const PATIENCE: u32 = 64;
@@ -65,17 +65,18 @@ const PATIENCE: u32 = 64;
 const CLIENT_HELLO: u8 = 1;
 const SERVER_HELLO: u8 = 2;
 
-/// Only an Initial packet can be told from noise. On QUIC's ports anything is believed, or one stray
+/// Only an Initial packet can be told from noise. On QUIC's port anything is believed, or one stray
 /// datagram would hide the hello behind it.
 fn probe(endpoints: &Endpoints, direction: Direction, data: &[u8]) -> Probe {
-    if PORTS.contains(&endpoints.server.port()) {
+    if endpoints.server.port() == PORT {
         return Probe::Sent(direction);
     }
-    match Packet::all_in(data).next().filter(|packet| packet.version.salt().is_some()) {
+    match Packet::all_in(data).next().filter(Packet::is_readable) {
         Some(first) if protection::open(&first, first.destination, ToServer).is_some() => {
             Probe::Sent(ToServer)
         }
-        Some(_) if PORTS.contains(&endpoints.client.port()) => Probe::Sent(direction.opposite()),
+        Some(first) if first.version.is_in_the_clear() => Probe::Sent(direction),
+        Some(_) if endpoints.client.port() == PORT => Probe::Sent(direction.opposite()),
         _ => Probe::No,
     }
 }
@@ -114,10 +115,7 @@ impl Quic {
     }
 
     fn take(&mut self, direction: Direction, packet: &Packet<'_>, counters: &mut Counters) {
-        let version = packet.version;
-        let is_readable =
-            packet.kind == Kind::Initial && (version.is_in_the_clear() || version.salt().is_some());
-        let frames = is_readable.then(|| self.open(direction, packet));
+        let frames = packet.is_readable().then(|| self.open(direction, packet));
         let side = &mut self.sides[direction.index()];
         if matches!(frames, Some(Some(_))) {
             self.idle = 0;
@@ -125,7 +123,7 @@ impl Quic {
         if side.has_greeted {
             return;
         }
-        let mut summary = Summary::new(self.next_id, direction, version);
+        let mut summary = Summary::new(self.next_id, direction, packet.version);
         match frames {
             Some(Some(frames)) => side.read(&frames, &mut summary, counters),
             Some(None) => {

@@ -33,6 +33,11 @@ impl<'a> Packet<'a> {
         std::iter::from_fn(move || Self::read(&mut reader)).fuse()
     }
 
+    pub fn is_readable(&self) -> bool {
+        let is_known = self.version.is_in_the_clear() || self.version.salt().is_some();
+        self.kind == Kind::Initial && is_known
+    }
+
     fn read(reader: &mut Reader<'a>) -> Option<Self> {
         let (whole, first) = (reader.0, reader.u8()?);
         if first & LONG_HEADER == 0 {

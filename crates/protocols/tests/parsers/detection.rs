@@ -48,7 +48,7 @@ fn lookalikes_are_unknown() {
         (Tcp, 80, &[&[b' '; DETECTION_BYTES][..], b"GETTING"].concat()),
         (Tcp, 110, b"USER me"),
         (Udp, 1900, b"GET / HTTP/1.1\r\n"),
-        (Udp, 5353, &query(&["printer.local"])),
+        (Udp, 5355, &query(&["printer.local"])),
         (Udp, 53, b"short"),
         (Udp, 53, b"a text of some length"),
     ];

@@ -52,7 +52,7 @@ fn a_table_that_is_churned() {
 
 #[test]
 fn a_long_field_that_is_referred_to_again_and_again() {
-    let session = flood(250, 8 << 20, |stream| match stream {
+    let session = flood(250, 10 << 20, |stream| match stream {
         1 => frame(HEADERS, END_HEADERS, 1, &indexed(&[b'v'; 4_000])),
         _ => frame(HEADERS, END_HEADERS, stream, &[0xbe; 15]),
     });

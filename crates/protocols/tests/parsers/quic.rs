@@ -128,7 +128,7 @@ fn googles_hello_has_a_user_agent_and_a_fingerprint() {
 }
 
 #[test]
-fn off_its_ports_only_an_initial_packet_is_believed() {
+fn off_its_port_only_an_initial_packet_is_believed() {
     let found = Detection::Found { protocol: QUIC, reversed: false };
     let on = |port, data: &[u8]| detect(&endpoints(Transport::Udp, port), ToServer, data);
     assert_eq!(on(8_443, &greeting(ID, "a.example")), found);

@@ -144,7 +144,7 @@ fn application_conditions_imply_their_protocol() {
             Some(DNS),
         ),
         (
-            "app-layer-protocol:!http;",
+            "app-layer-protocol:!http1;",
             AppCondition::Protocol {
                 any_of: vec![sanitizer_protocols::Recognition::Found(HTTP)],
                 negated: true,

@@ -104,7 +104,8 @@ fn hexadecimal_digits_match_in_either_case() {
 #[test]
 fn every_buffer_can_be_named() {
     for &buffer in Buffer::all() {
-        assert_eq!(layout(&with(&format!(r#"{}; content:"a";"#, buffer.name))), [(buffer, 1)]);
+        let rule = format!(r#"alert ip any any -> any any ({}; content:"a"; sid:1;)"#, buffer.name);
+        assert_eq!(layout(&sanitizer_signatures::parse(&rule).unwrap()), [(buffer, 1)]);
     }
 }
 

@@ -27,7 +27,8 @@ fn rules_mean_what_their_older_spelling_does() {
 #[test]
 fn a_header_may_be_only_a_service() {
     assert_eq!(parse("alert ssl (sid:1;)"), parse("alert tls any any -> any any (sid:1;)"));
-    assert_eq!(with("service:http,imap,ssl;").services, [HTTP, TLS]);
+    let services = Vec::from_iter(HTTP.family().iter().chain([TLS]));
+    assert_eq!(with("service:http,imap,ssl;").services, services);
 }
 
 #[test]
