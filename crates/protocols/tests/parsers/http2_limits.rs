@@ -37,7 +37,7 @@ fn streams_that_are_never_answered() {
 
 #[test]
 fn streams_that_are_reset_at_once() {
-    let session = flood(2_000, 128 << 10, |stream| [get(stream, "/"), reset(stream)].concat());
+    let session = flood(2_000, 256 << 10, |stream| [get(stream, "/"), reset(stream)].concat());
     assert_eq!(session.counters().app_limit_hits, 0);
 }
 
