@@ -124,7 +124,8 @@ impl Half {
         };
         anomalies.add_if(is_long, Odd::SkipEndOfPayload);
         let earlier = &mut self.message.earlier;
-        let is_joined = !header.is_control() && !(header.has(FINAL) && earlier.is_empty());
+        let is_alone = header.has(FINAL) && earlier.is_empty();
+        let is_joined = !header.is_control() && !is_alone;
         let overflows = is_joined
             && earlier.len() < PAYLOAD_LIMIT
             && earlier.len() + payload.len() >= PAYLOAD_LIMIT;
