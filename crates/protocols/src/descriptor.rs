@@ -18,9 +18,11 @@ pub struct Descriptor {
     pub event_type: &'static str,
     /// Its other names in rules.
     pub aliases: &'static [&'static str],
+    /// The protocols whose rules apply to it too, unless a rule has an alias of theirs.
+    pub stands_for: &'static [&'static str],
+    /// Its records are [named after others](crate::Transaction::recorded_as).
+    pub borrows_records: bool,
     pub transports: &'static [Transport],
-    /// The protocols inside which it travels too. A rule whose header names it is also for those.
-    pub carried_by: &'static [&'static str],
     /// Judges the first bytes, or a datagram, of one direction.
     pub(crate) probe: ProbeFn,
     /// Its probe asks only for a word, with which any piece of text may begin.
@@ -54,8 +56,6 @@ pub struct Descriptor {
     pub(crate) switches_to: Option<&'static str>,
     /// The flags of `pcre` that name one of its buffers.
     pub regex_flags: &'static [(char, Buffer)],
-    /// Files travel in it, whether or not its parser shows them.
-    pub carries_files: bool,
     /// The protocol of the flows that it announces for its files. Its rules on files are for those.
     pub files_travel_in: Option<&'static str>,
     /// Much of all traffic is in it, so the prefilter gives its signatures the better places.
@@ -81,8 +81,9 @@ impl Descriptor {
             name,
             event_type: name,
             aliases: &[],
+            stands_for: &[],
+            borrows_records: false,
             transports: &[Transport::Tcp],
-            carried_by: &[],
             probe,
             is_known_by_a_word: false,
             may_follow: |_| false,
@@ -103,7 +104,6 @@ impl Descriptor {
             server_greets: false,
             switches_to: None,
             regex_flags: &[],
-            carries_files: false,
             files_travel_in: None,
             is_common: false,
             lookback: 0,
@@ -119,6 +119,11 @@ impl Field {
     /// The value for so many seconds since 1970, or before it.
     pub fn time(seconds: i64) -> u64 {
         seconds.abs_diff(i64::MIN)
+    }
+
+    /// The value for a key and what stands under it.
+    pub fn keyed(key: u16, value: u32) -> u64 {
+        u64::from(key) << u32::BITS | u64::from(value)
     }
 
     pub fn providers(self) -> ProtocolSet {
@@ -145,6 +150,10 @@ pub enum Keyword {
     Number(Field, u64),
     /// Likewise, and some of its values have names.
     Named(Field, u64, &'static [(&'static str, u16)]),
+    /// The field has a named key, and the value [under it](Field::keyed) may be compared.
+    Keyed(Field, &'static [(&'static str, u16)]),
+    /// Compares the field, which is a byte, or wants each bit of a list set or, with `!`, clear.
+    Flags(Field, &'static [(&'static str, u16)]),
     /// Compares the field, which is a [time](Field::time), with a date.
     Date(Field),
     /// The field's time has passed or, with `false`, it has not.
@@ -182,6 +191,8 @@ impl Keyword {
         match self {
             Self::Number(it, _)
             | Self::Named(it, ..)
+            | Self::Keyed(it, _)
+            | Self::Flags(it, _)
             | Self::Date(it)
             | Self::List(it, ..)
             | Self::Passed(it, _)

@@ -21,13 +21,16 @@ pub mod dcerpc;
 pub mod dns;
 pub mod ftp;
 pub mod http;
-pub mod pop3;
+pub mod http2;
 pub mod krb5;
+pub mod pop3;
+pub mod quic;
 pub mod smb;
 pub mod smtp;
 pub mod ssh;
 pub mod tftp;
 pub mod tls;
+pub mod websocket;
 
 pub use announcement::{Announcement, Announcements, Ticket};
 pub use anomaly::{Anomalies, Anomaly, RecognitionAnomaly};
@@ -36,16 +39,17 @@ pub use buffer::{Buffer, Case};
 pub use counters::Counters;
 pub use descriptor::{Descriptor, Field, Keyword, List, Seeker};
 pub use file::{File, FileState, Transfer};
-pub use parser::{Describe, Needs, Parser, Readiness, Status, Transaction};
+pub use parser::{Describe, Needs, Parser, Readiness, Status, Transaction, Upgrade};
 pub use registry::{AppProtocol, DETECTION_BYTES, Detection, ProtocolSet, detect};
 pub use sanitizer_flows::{Direction, Endpoints, Transport};
 pub use support::is_space;
 pub use support::text::{Text, in_full};
 
-/// Their probes are tried in this order. DNS is last, because it has no magic bytes.
+/// Their probes are tried in this order. DNS and QUIC come late, because they have no magic bytes.
 const PROTOCOLS: &[&Descriptor] = &[
     &tls::DESCRIPTOR,
     &http::DESCRIPTOR,
+    &http2::DESCRIPTOR,
     &ssh::DESCRIPTOR,
     &pop3::DESCRIPTOR,
     &smtp::DESCRIPTOR,
@@ -56,4 +60,8 @@ const PROTOCOLS: &[&Descriptor] = &[
     &krb5::DESCRIPTOR,
     &tftp::DESCRIPTOR,
     &dns::DESCRIPTOR,
+    &dns::multicast::DESCRIPTOR,
+    &quic::DESCRIPTOR,
+    &http2::doh::DESCRIPTOR,
+    &websocket::DESCRIPTOR,
 ];

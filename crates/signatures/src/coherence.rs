@@ -3,14 +3,14 @@
 use sanitizer_protocols::{Case, Transport, dcerpc};
 
 use crate::{
-    AppCondition, AppProtocol, Buffer, ByteRead, Direction, Encoding, Inspection, Operation, Protocol,
+    AppCondition, AppProtocol, ByteRead, Direction, Encoding, Inspection, Operation, Protocol,
     ProtocolSet, ProtocolView, Reason, Signature, StateChange, StateTest, Value,
 };
 
 /// Sets the protocols that the buffers imply, and refuses a signature that could never match.
 pub fn settle(signature: &mut Signature) -> Result<(), Reason> {
     follow_files(signature);
-    signature.wants_unseen_files = wants_unseen_files(signature)?;
+    signature.wants_unseen_files = wants_unseen_files(signature);
     signature.applications = applications(signature)?;
     check_protocols(signature)?;
     if signature.is_two_way {
@@ -40,38 +40,22 @@ fn follow_files(signature: &mut Signature) {
     }
 }
 
-/// The protocols that carry files which no parser shows, with their usual ports.
-pub fn unseen_files() -> impl Iterator<Item = (&'static str, &'static [u16])> {
-    const CARRIERS: [(&str, &[u16]); 3] =
-        [("imap", &[143]), ("nfs", &[2049]), ("smb", &[139, 445])];
-    let is_seen = |name| Buffer::FILE_DATA.providers().iter().any(|it| it.name() == name);
-    CARRIERS.into_iter().filter(move |&(name, _)| !is_seen(name))
-}
-
-/// Whether a rule on files is also for protocols that are not parsed. One that is only for them is
-/// refused.
-fn wants_unseen_files(signature: &Signature) -> Result<bool, Reason> {
+/// Whether a rule on files is also for IMAP or NFS, which are not parsed.
+fn wants_unseen_files(signature: &Signature) -> bool {
+    const PORTS: [u16; 2] = [143, 2049];
     let buffers = signature.inspections.iter().map(|inspection| inspection.buffer);
     let (files, others): (Vec<_>, Vec<_>) =
         buffers.partition(|buffer| buffer.name.starts_with("file."));
-    let Some(file) = files.first() else { return Ok(false) };
-    let hides_files =
-        |it: &AppProtocol| it.descriptor().carries_files && !file.providers().contains(*it);
-    if let Some(protocol) = signature.applications.iter().find(hides_files) {
-        return Err(Reason::UnseenFiles { part: file.name, protocol: protocol.name() });
-    }
     let ends = [&signature.source.ports, &signature.destination.ports];
     // A wide range, such as `1024:`, stands for clients.
     let names_port = ends.iter().flat_map(|ports| ports.ranges()).any(|&(first, last)| {
-        let mut ports = unseen_files().flat_map(|(_, ports)| ports);
-        last - first < 256 && ports.any(|port| (first..=last).contains(port))
+        last - first < 256 && PORTS.iter().any(|port| (first..=last).contains(port))
     });
     let is_everywhere = signature.services.is_empty() && ends.iter().all(|ports| ports.is_any());
-    // The protocols whose files are not parsed all run over TCP.
     let is_on_parsed = signature.protocol == Protocol::Udp
         || !signature.applications.is_empty()
         || others.iter().any(|it| it.is_parsed);
-    Ok(!is_on_parsed && (names_port || is_everywhere || signature.services.iter().any(hides_files)))
+    !files.is_empty() && !is_on_parsed && (names_port || is_everywhere)
 }
 
 fn check_protocols(signature: &Signature) -> Result<(), Reason> {
@@ -104,8 +88,9 @@ fn applications(signature: &Signature) -> Result<ProtocolSet, Reason> {
     for (part, providers) in of_buffers.chain(of_fields).chain(of_order) {
         possible = providers
             .retain(|it| has_transport(it) && (possible.is_empty() || possible.contains(it)));
-        if possible.is_empty() {
-            let names = Vec::from_iter(providers.iter().map(AppProtocol::name)).join(" and ");
+        if possible.iter().all(|it| is_unasked_blend(it, signature)) {
+            let named = providers.retain(|it| !is_unasked_blend(it, signature));
+            let names = Vec::from_iter(named.iter().map(AppProtocol::name)).join(" and ");
             let problem =
                 format!("it is supported only for {names}, and the rule is for another protocol");
             return Err(Reason::Invalid { part, problem });
@@ -123,6 +108,12 @@ fn reads_as_dce(operation: &Operation) -> bool {
         _ => return false,
     };
     read.encoding == Encoding::Dce
+}
+
+/// A protocol that stands for several, as DNS over HTTP/2 does, must not excuse a rule that mixes
+/// them up. Only a rule that names it may have the keywords of all.
+fn is_unasked_blend(protocol: AppProtocol, signature: &Signature) -> bool {
+    protocol.descriptor().stands_for.len() > 1 && signature.applications.first() != Some(protocol)
 }
 
 fn check_direction(signature: &Signature) -> Result<(), Reason> {
@@ -143,8 +134,8 @@ fn check_direction(signature: &Signature) -> Result<(), Reason> {
 /// Gives each inspection of a rule with `=>` its message.
 fn settle_messages(signature: &mut Signature) -> Result<(), Reason> {
     let invalid = |part, problem: &str| Reason::Invalid { part, problem: problem.into() };
-    signature.applications = signature.applications.retain(|it| it.descriptor().is_two_way);
-    if signature.applications.is_empty() || !signature.needs_parser() {
+    let two_way = signature.applications.retain(|it| it.descriptor().is_two_way);
+    if two_way.iter().all(|it| is_unasked_blend(it, signature)) || !signature.needs_parser() {
         return Err(invalid(
             "=>",
             "it needs buffers of a protocol whose transactions go both ways",
@@ -152,6 +143,7 @@ fn settle_messages(signature: &mut Signature) -> Result<(), Reason> {
     } else if signature.flow.direction.replace(Direction::ToClient).is_some() {
         return Err(invalid("=>", "the rule sees both directions, so it cannot ask for one"));
     }
+    signature.applications = two_way;
     for Inspection { buffer, direction, .. } in &mut signature.inspections {
         *direction = match (*direction, buffer.direction) {
             _ if !buffer.is_parsed => {

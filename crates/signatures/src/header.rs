@@ -105,9 +105,7 @@ impl<'a> Headers<'a> {
             ..Signature::default()
         };
         let application = find(protocol, &APPLICATIONS);
-        let carriers = application.iter().flat_map(|it| it.descriptor().carried_by);
-        signature.applications =
-            carriers.map(|name| AppProtocol::named(name)).chain(application).collect();
+        signature.applications = application.map(|it| it.meant_by(protocol)).unwrap_or_default();
         let transports = application.map(|it| it.descriptor().transports);
         (signature.protocol, signature.flow.stream) = match transports {
             Some([Transport::Tcp]) => (Protocol::Tcp, None),

@@ -38,8 +38,6 @@ pub enum Reason {
     Invalid { part: &'static str, problem: String },
     #[error("the variable ${0} is not defined; define it with --var {0}=VALUE")]
     UndefinedVariable(String),
-    #[error("{part}: the files in {protocol} are not parsed")]
-    UnseenFiles { part: &'static str, protocol: &'static str },
     #[error("it is meant for other engines, since it requires {0}")]
     Unmet(String),
     #[error("it can never match: {0}")]
@@ -62,7 +60,6 @@ impl Reason {
             Self::Unsupported { what, name, .. } => format!("unsupported {what} {}", quoted(name)),
             Self::Invalid { part, .. } => format!("invalid {part}"),
             Self::UndefinedVariable(name) => format!("undefined variable ${name}"),
-            Self::UnseenFiles { protocol, .. } => format!("files in {protocol} are not parsed"),
             Self::Unmet(_) => "unmet requirement".into(),
             Self::NeverMatches(_) => "can never match".into(),
             Self::Duplicate { .. } => "duplicate sid".into(),

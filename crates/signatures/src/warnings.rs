@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use crate::coherence::unseen_files;
 use crate::{BitChange, Loaded, Reason, Signature, StateChange, StateTest};
 
 /// How many signatures, or causes, a line names.
@@ -13,11 +12,9 @@ const NAMED: usize = 3;
 impl Loaded {
     pub fn warnings(&self) -> Vec<String> {
         let on_unseen_files = self.signatures.iter().filter(|it| it.wants_unseen_files);
-        let unseen =
-            Vec::from_iter(unseen_files().map(|(name, _)| name.to_uppercase())).join(" or ");
         let lines = [
             about(
-                &format!("files are not seen in {unseen}, where these look for them too"),
+                "files are not seen in IMAP or NFS, where these look for them too",
                 on_unseen_files.map(Signature::id),
             ),
             about(

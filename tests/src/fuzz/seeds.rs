@@ -8,6 +8,7 @@ use sanitizer_signatures::Direction::{ToClient, ToServer};
 use sanitizer_signatures::parse;
 
 use super::session::Script;
+use super::web_frames::{self, PREFACE, SETTINGS, SWITCH, UPGRADE, frame, get, websocket};
 use crate::data::in_repository;
 use crate::provoke::Provoker;
 use crate::windows_messages::*;
@@ -69,6 +70,11 @@ pub fn conversations() -> Vec<Script> {
             &message("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Encoding: gzip", &gzip(b"an evil page")),
         ]),
         talk(&[b"CONNECT evil:443 HTTP/1.1\r\n\r\n", b"HTTP/1.1 200 OK\r\n\r\n"]),
+        talk(&[
+            &[PREFACE, &get(1, "/evil"), &get(3, "/?dns=AAABAAABAAAAAAAABGV2aWwAAAEAAQ")].concat(),
+            &[frame(SETTINGS, 0, 0, b"\0\x01\0\0\x20\0"), web_frames::answer(1, &[], b"an evil page")].concat(),
+        ]),
+        talk(&[UPGRADE, SWITCH, &websocket(0x81, Some(*b"mask"), b"evil")]),
         talk(&[ssh, ssh]),
         talk(&[b"HELO a\r\nRCPT TO:<b>\r\nDATA\r\n", b"220 a\r\n250 b\r\n250 c\r\n354 d\r\n", mail, b"250 e\r\n", b"BDAT 2 LAST\r\nabRSET\r\n"]),
         talk(&[b"USER a\r\nPASV\r\nRETR evil\r\n", b"230-a\r\n230 b\r\n227 (192,0,2,1,4,1)\r\n150 c\r\n226 d\r\n"]),

@@ -90,6 +90,10 @@ parts! {
     windows_cases_2: "windows" 1,
     windows_cases_3: "windows" 2,
     windows_cases_4: "windows" 3,
+    web_cases_1: "web" 0,
+    web_cases_2: "web" 1,
+    web_cases_3: "web" 2,
+    web_cases_4: "web" 3,
 }
 
 #[test]

@@ -7,12 +7,6 @@ use sanitizer_tests::replay::{PREFILTER_MODES, Replayed};
 
 use crate::cases::{counts, read};
 
-/// The cases that give other alerts, and why.
-const EXCEPTIONS: &[(&str, &str)] = &[
-    ("http2-cleartext", "HTTP/2 is not parsed"),
-    //
-];
-
 /// What is wrong with a case's alerts, in the first mode where something is.
 fn fault(case: &Path) -> Option<String> {
     let expected = counts(&read(&case.join("expected.json"))["alerts"]);
@@ -25,8 +19,7 @@ fn fault(case: &Path) -> Option<String> {
 
 #[test]
 fn each_gives_its_alerts_with_and_without_the_prefilter() {
-    let is_excepted = |case: &Path| EXCEPTIONS.iter().any(|(name, _)| case.ends_with(name));
-    let cases = data::public("field-cases/ids").into_iter().filter(|case| !is_excepted(case));
+    let cases = data::public("field-cases/ids").into_iter();
     let faults = cases.filter_map(|case| Some(format!("{}: {}", case.display(), fault(&case)?)));
     let faults: Vec<_> = faults.collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));

@@ -25,3 +25,4 @@ mod steering;
 mod tcp;
 mod transactions;
 mod tunnels;
+mod web;

@@ -33,7 +33,6 @@ pub(crate) const OPERATIONS: Keyword =
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     transports: &[Transport::Tcp, Transport::Udp],
-    carried_by: &["smb"],
     may_follow: |data| data.starts_with(&[5]),
     parser: Some(parser),
     resumes: true,

@@ -25,7 +25,6 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     buffers: &File::BUFFERS,
     keywords: &[("ftpdata_command", Keyword::Word(COMMAND, COMMANDS))],
     is_two_way: true,
-    carries_files: true,
     ..Descriptor::new("ftp-data", |_, _, _| Probe::No)
 };
 

@@ -15,8 +15,8 @@ use self::keywords::{ANOMALIES, BUFFERS, KEYWORDS, Odd};
 pub use self::keywords::{COMMAND, COMMAND_DATA, COMPLETION_CODE, REPLY};
 use crate::Direction::{self, ToClient, ToServer};
 use crate::probe::{Probe, prefixes};
-use crate::support::open::Ledger;
 use crate::support::line::{Line, first_word, reply_code};
+use crate::support::open::Ledger;
 use crate::{Announcement, Counters, Descriptor, Endpoints, Parser, Status, Transaction, pop3};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {

@@ -8,9 +8,9 @@ use self::exchange::{ANOMALIES, Exchange, Odd};
 use crate::Direction::{self, ToClient, ToServer};
 use crate::mail::dotted::{self, Dotted};
 use crate::probe::{Probe, prefixes};
-use crate::support::open::Ledger;
 use crate::support::line::Line;
 use crate::support::named_file::Handling;
+use crate::support::open::Ledger;
 use crate::{Counters, Descriptor, Endpoints, File, Needs, Parser, Status, Transaction};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
@@ -23,7 +23,6 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     anomalies: ANOMALIES,
     is_two_way: true,
     switches_to: Some("tls"),
-    carries_files: true,
     ..Descriptor::new("pop3", probe)
 };
 

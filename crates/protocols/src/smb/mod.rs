@@ -59,6 +59,7 @@ anomalies! {
 }
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
+    stands_for: &["dcerpc"],
     aliases: &["netbios-ssn"],
     may_follow: |data| data.first().is_some_and(|kind| frames::NETBIOS_KINDS.contains(kind)),
     seeker: Some(frames::SEEKER),
@@ -93,7 +94,6 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
         "truncated_file_data",
     ],
     is_two_way: true,
-    carries_files: true,
     ..Descriptor::new("smb", probe)
 };
 

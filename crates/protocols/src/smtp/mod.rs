@@ -17,9 +17,9 @@ use self::replies::{Awaited, Run};
 use crate::Direction::{self, ToClient, ToServer};
 use crate::mail::dotted::{self, Dotted};
 use crate::probe::{Probe, prefixes};
-use crate::support::open::Ledger;
 use crate::support::line::Line;
 use crate::support::named_file::Handling;
+use crate::support::open::Ledger;
 use crate::{Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
@@ -34,7 +34,6 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     foreign_anomalies: FOREIGN_ANOMALIES,
     is_two_way: true,
     switches_to: Some("tls"),
-    carries_files: true,
     ..Descriptor::new("smtp", probe)
 };
 

@@ -32,7 +32,6 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     resumes: true,
     buffers: &File::BUFFERS,
     keywords: &[("tftp.opcode", Keyword::Number(OPCODE, u16::MAX as u64))],
-    carries_files: true,
     ..Descriptor::new("tftp", probe)
 };
 

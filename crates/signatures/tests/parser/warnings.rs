@@ -7,7 +7,9 @@ fn files_are_looked_for_where_none_is_seen() {
     for (header, options, is_blind) in [
         ("tcp any any -> any 2049", "", true),
         ("tcp any any -> any 25", "", false),
+        ("tcp any any -> any 445", "", false),
         ("ftp any any -> any any", "", false),
+        ("smb any any -> any any", "", false),
         ("tcp any $FILE_DATA_PORTS -> any any", "", true),
         ("tcp any any -> any any", "", true),
         ("tcp any any -> any 80", "service:http,smtp;", false),
@@ -26,10 +28,6 @@ fn files_are_looked_for_where_none_is_seen() {
             );
         }
     }
-    assert_eq!(
-        load_text(r#"alert smb (filename:"a"; sid:1;)"#).refusal_summary().unwrap(),
-        "some rules are refused, and detect nothing: files in smb are not parsed (1)"
-    );
 }
 
 #[test]
