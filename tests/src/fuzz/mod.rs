@@ -1,11 +1,14 @@
 //! The fuzz targets. `tests/fuzz` hands them to libFuzzer, and a test hands them the kept inputs.
 
 mod captures;
+mod excerpts;
 mod kernel;
 mod lists;
 mod packets;
 mod policy;
 mod protocols;
+#[path = "../../../crates/protocols/tests/parsers/quic_packets.rs"]
+pub mod quic_packets;
 mod seeds;
 #[path = "../../../crates/protocols/tests/parsers/session.rs"]
 pub mod session;

@@ -1,6 +1,6 @@
 //! Feeds a parser, and records what it shows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sanitizer_protocols::{AppProtocol, Buffer, Direction};
 use sanitizer_protocols::{Counters, Endpoints, Needs, Parser, Readiness, Transport};
@@ -23,6 +23,8 @@ pub struct Session {
     /// The names of those of each transaction.
     pub anomalies: BTreeMap<u64, Vec<&'static str>>,
     protocol: AppProtocol,
+    /// Its own, and those of the protocols that it may turn out to be.
+    buffers: BTreeSet<Buffer>,
     pub peak_memory: usize,
     revisions: BTreeMap<(u64, usize), u32>,
     finals: BTreeMap<(u64, usize, Buffer), Vec<Vec<u8>>>,
@@ -37,6 +39,12 @@ impl Session {
             described: BTreeMap::new(),
             anomalies: BTreeMap::new(),
             protocol,
+            buffers: protocol
+                .family()
+                .iter()
+                .flat_map(|it| it.descriptor().buffers)
+                .copied()
+                .collect(),
             peak_memory: 0,
             revisions: BTreeMap::new(),
             finals: BTreeMap::new(),
@@ -120,7 +128,7 @@ impl Session {
                 let revision = transaction.revision(direction);
                 let before = self.revisions.insert((id, direction.index()), revision).unwrap_or(0);
                 assert!(revision == before || (revision > before && changed.contains(&position)));
-                for &buffer in Buffer::all().iter().filter(|_| revision > before) {
+                for &buffer in self.buffers.iter().filter(|_| revision > before) {
                     let key = (id, direction.index(), buffer);
                     let values = (0..).map_while(|n| transaction.buffer(buffer, direction, n));
                     let values: Vec<_> = values.map(<[u8]>::to_vec).collect();
