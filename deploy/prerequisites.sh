@@ -189,6 +189,28 @@ need_prometheus() {
 	ln -sf ../prometheus/usr/bin/{prometheus,promtool} "$target/tools/bin"
 }
 
+# Real servers and their clients. The packages would start services, so they are unpacked among the
+# tools, with what this system lacks for them. `tests/services/enter` lays that over /usr.
+need_services() {
+	local home=$target/tools/services packages archive
+	local wanted=(nginx ngtcp2-client ngtcp2-server swaks python3-aiosmtpd vsftpd lftp samba samba-vfs-modules smbclient)
+	[[ ! -f $home/packages || $(<"$home/packages") != "${wanted[*]}" ]] || return 0
+	have apt-get || fail "the tests take their servers from Debian or Ubuntu, which needs apt"
+	echo "Installing ${wanted[*]} in $home" >&2
+	as_root apt-get -qq update || true
+	rm -rf "$home"
+	mkdir -p "$home"/{apt,usr/{bin,sbin,lib}} "$target/tools/bin"
+	ln -s usr/{bin,sbin,lib} "$home"
+	mapfile -t packages < <(apt-get install --simulate --reinstall --no-install-recommends "${wanted[@]}" |
+		awk '$1 == "Inst" { print $2 }')
+	(cd "$home/apt" && apt-get -qq download "${packages[@]}")
+	for archive in "$home"/apt/*.deb; do
+		dpkg-deb --fsys-tarfile "$archive" | tar --extract --keep-directory-symlink --directory "$home"
+	done
+	rm -rf "$home/apt"
+	echo "${wanted[*]}" >"$home/packages"
+}
+
 # Usage: suite_apt STATE_DIRECTORY SUITE[,SUITE]... apt-get|apt-cache ARGUMENT...
 # Runs apt on some suites of Debian's, with a state of its own, so it works on other releases too.
 suite_apt() {

@@ -19,6 +19,7 @@ pub mod provoke;
 pub mod random;
 pub mod replay;
 pub mod sansock;
+pub mod services;
 pub mod transfer;
 #[path = "../../crates/protocols/tests/parsers/windows_messages.rs"]
 pub mod windows_messages;

@@ -19,11 +19,16 @@ pub fn built(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not built; use tests/run"))
 }
 
-/// Where the Suricata on the path is unpacked, with the schema of its records.
-pub fn suricata_home() -> PathBuf {
+/// The folder in which `deploy/prerequisites.sh` has unpacked some packages.
+pub fn unpacked(name: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut homes = std::env::split_paths(&path).map(|it| it.with_file_name("suricata-8"));
-    homes.find(|it| it.is_dir()).expect("Suricata 8 is not on PATH; use tests/run or benches/run")
+    let mut homes = std::env::split_paths(&path).map(|it| it.with_file_name(name));
+    homes.find(|it| it.is_dir()).unwrap_or_else(|| panic!("{name} is missing; use tests/run"))
+}
+
+/// Where Suricata is unpacked, with the schema of its records.
+pub fn suricata_home() -> PathBuf {
+    unpacked("suricata-8")
 }
 
 /// The folder of settings that Suricata has come with.

@@ -4,6 +4,7 @@ mod alerts;
 mod buffers;
 mod captures;
 mod et_open;
+mod live;
 mod records;
 mod stock_rules;
 mod trial;
