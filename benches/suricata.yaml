@@ -42,6 +42,20 @@ app-layer:
       encryption-handling: bypass
     dns: {tcp: {enabled: yes, detection-ports: {dp: 53}}, udp: {enabled: yes, detection-ports: {dp: 53}}}
     ssh: {enabled: yes, hassh: yes}
+    http2: {enabled: yes}
+    doh2: {enabled: yes}
+    websocket: {enabled: yes}
+    mdns: {enabled: yes}
+    quic: {enabled: yes}
+    smtp:
+      enabled: yes
+      mime: {decode-mime: yes, decode-base64: yes, decode-quoted-printable: yes, extract-urls: yes}
+    pop3: {enabled: yes, detection-ports: {dp: 110}}
+    ftp: {enabled: yes}
+    tftp: {enabled: yes}
+    smb: {enabled: yes, detection-ports: {dp: "139, 445"}}
+    dcerpc: {enabled: yes}
+    krb5: {enabled: yes}
     http:
       enabled: yes
       libhtp:

@@ -2,6 +2,7 @@
 
 mod connections;
 mod control;
+mod copies;
 mod driver;
 mod indicators;
 mod inspection;
@@ -22,14 +23,14 @@ use crate::driver::Driver;
 #[derive(Parser)]
 struct Arguments {
     /// Run only these: sampling, capture, connections, control, sets, payloads, delivery, loading,
-    /// indicators, sansock, modes; peers, or of those window, flat, blocklist, classbench, suricata, records, growth; or a
+    /// indicators, copies, sansock, modes; peers, or of those window, flat, blocklist, classbench, suricata, records, protocols, growth; or a
     /// policy of the first table
     only: Vec<String>,
 }
 
 type Benchmark = fn(&Driver) -> Result<()>;
 
-const ALONE: [(&str, Benchmark); 11] = [
+const ALONE: [(&str, Benchmark); 12] = [
     ("sampling", packets::sampling),
     ("capture", packets::capture),
     ("connections", connections::run),
@@ -39,6 +40,7 @@ const ALONE: [(&str, Benchmark); 11] = [
     ("delivery", |_| inspection::delivery()),
     ("loading", |_| inspection::loading()),
     ("indicators", |_| indicators::run()),
+    ("copies", |_| copies::run()),
     ("sansock", |_| sockets::run()),
     ("modes", modes::run),
 ];

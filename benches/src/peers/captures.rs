@@ -2,46 +2,59 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use sanitizer_benches::traffic::{Frame, home, outside};
 use sanitizer_tests::data;
 use sanitizer_tests::packet::{FIN, Packet, TCP, UDP};
 
-/// How often the captures are played in one pass, each time by other hosts.
-const COPIES: u64 = 10;
 const SEGMENT_BYTES: usize = 1400;
-/// Each copy has this many addresses of each kind to itself.
-const ADDRESSES: u32 = 512;
 
-/// Their TCP and UDP packets, but for fragments.
-pub struct Captures(Vec<Packet>);
+/// Several captures, and how often they are played in one pass, each time by other hosts.
+pub struct Captures {
+    packets: Vec<Vec<Packet>>,
+    copies: usize,
+}
 
 impl Captures {
+    /// Those of ordinary traffic.
     pub fn read() -> Self {
-        let frames = data::captures().into_iter().flat_map(|path| data::frames(&path));
-        Self(frames.filter_map(|frame| parse(&frame)).flat_map(segments).collect())
+        let packets = data::captures().iter().map(|path| packets(&data::frames(path))).collect();
+        Self { packets, copies: 10 }
     }
 
-    /// Other passes have other hosts.
-    pub fn frames(&self, pass: u64) -> Vec<Frame> {
-        (pass * COPIES..).take(COPIES as usize).flat_map(|copy| self.copy(copy as u32)).collect()
+    /// A pass has at least so many frames.
+    pub fn filling(packets: Vec<Vec<Packet>>, frames: usize) -> Self {
+        Self { copies: frames.div_ceil(packets.iter().map(Vec::len).sum()), packets }
     }
 
-    fn copy(&self, copy: u32) -> impl Iterator<Item = Frame> {
-        let mut numbers = HashMap::new();
-        let mut moved = move |address| {
-            let next = copy * ADDRESSES + numbers.len() as u32;
-            match (address, *numbers.entry(address).or_insert(next)) {
-                (IpAddr::V4(old), number) if old.is_private() => home(number).into(),
-                (IpAddr::V4(_), number) => outside(number).into(),
-                (_, number) => Ipv6Addr::from_bits(0x2001_0db8 << 96 | u128::from(number)).into(),
-            }
-        };
-        self.0
-            .iter()
-            .map(move |it| Packet { src: moved(it.src), dst: moved(it.dst), ..it.clone() }.frame())
+    /// Each pass has other hosts than those before.
+    pub fn next_pass(&self) -> Vec<Frame> {
+        static NEXT_HOST: AtomicU32 = AtomicU32::new(0);
+        let mut frames = Vec::new();
+        for capture in (0..self.copies).flat_map(|_| &self.packets) {
+            let mut numbers = HashMap::new();
+            let mut moved = |address| {
+                let number =
+                    *numbers.entry(address).or_insert_with(|| NEXT_HOST.fetch_add(1, Relaxed));
+                match address {
+                    IpAddr::V4(old) if old.is_private() => home(number).into(),
+                    IpAddr::V4(_) => outside(number).into(),
+                    _ => Ipv6Addr::from_bits(0x2001_0db8 << 96 | u128::from(number)).into(),
+                }
+            };
+            let moved =
+                |it: &Packet| Packet { src: moved(it.src), dst: moved(it.dst), ..it.clone() };
+            frames.extend(capture.iter().map(moved).map(|packet| packet.frame()));
+        }
+        frames
     }
+}
+
+/// Those of TCP and UDP, but for fragments.
+pub fn packets(frames: &[Vec<u8>]) -> Vec<Packet> {
+    frames.iter().filter_map(|frame| parse(frame)).flat_map(segments).collect()
 }
 
 /// From Ethernet, or else from Linux's cooked header.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -37,8 +37,8 @@ pub enum Log {
 pub struct Detector {
     pub lane: Lane,
     kind: Kind,
-    /// The packets seen and shown when it was last asked, and how much of its log had been read.
-    totals: [u64; 2],
+    /// The packets seen and shown, and the transactions, when it was last asked; and how much of its log had been read.
+    totals: [u64; 3],
     log_offset: u64,
 }
 
@@ -48,25 +48,28 @@ pub struct Work {
     pub seen: u64,
     /// Packets that reached user space.
     pub shown: u64,
+    pub transactions: u64,
     pub alerts: BTreeMap<u64, u64>,
     /// Of protocols and files. Those of flows come long after their packets.
     pub records: u64,
 }
 
 impl Detector {
-    pub fn sanitizer(rules: &Path, queues: u32, log: Log) -> Result<Self> {
+    pub fn sanitizer(rules: &[PathBuf], queues: u32, log: Log) -> Result<Self> {
         let mut lane = Lane::new("Sanitizer", queues)?;
-        let (rules, types) = (rules.display(), if log == Log::Records { "all" } else { "alert" });
+        let rules =
+            String::from_iter(rules.iter().map(|it| format!(" --signatures {}", it.display())));
+        let types = if log == Log::Records { "all" } else { "alert" };
         lane.start_sanitizer_as_worker(&format!(
-            "--ids mirror --force-mirror --signatures {rules} --eve eve.json --eve-types {types}"
+            "--ids mirror --force-mirror{rules} --eve eve.json --eve-types {types}"
         ));
-        Ok(Self { lane, kind: Kind::Sanitizer, totals: [0; 2], log_offset: 0 })
+        Ok(Self { lane, kind: Kind::Sanitizer, totals: [0; 3], log_offset: 0 })
     }
 
     /// On AF_PACKET. It starts no AF_XDP thread on a veth, which reports no receive rings.
-    pub fn suricata(driver: &Driver, rules: &Path, log: Log) -> Result<Self> {
+    pub fn suricata(driver: &Driver, rules: &[PathBuf], log: Log) -> Result<Self> {
         let mut lane = Lane::with_program("Suricata", driver, "empty")?;
-        let sources = files::read(&[rules])?.into_iter().filter(|it| it.name.ends_with(".rules"));
+        let sources = files::read(rules)?.into_iter().filter(|it| it.name.ends_with(".rules"));
         lane.daemon
             .write("all.rules", sources.map(|it| format!("{}\n", it.text)).collect::<String>());
         // Its variables are those that it ships with.
@@ -83,7 +86,7 @@ impl Detector {
         let command =
             format!("suricata -c suricata.yaml -S all.rules -l . -k none --af-packet={INTERFACE}");
         lane.start_peer(&command, "Engine started")?;
-        Ok(Self { lane, kind: Kind::Suricata, totals: [0; 2], log_offset: 0 })
+        Ok(Self { lane, kind: Kind::Suricata, totals: [0; 3], log_offset: 0 })
     }
 
     pub fn work(&mut self) -> Result<Work> {
@@ -95,7 +98,9 @@ impl Detector {
         for line in self.new_lines()?.lines() {
             let event: Value = serde_json::from_str(line)?;
             if let Some(packets) = event["stats"]["decoder"]["pkts"].as_u64() {
-                totals = [packets; 2];
+                let by_protocol =
+                    event["stats"]["app_layer"]["tx"].as_object().into_iter().flatten();
+                totals = [packets, packets, by_protocol.filter_map(|it| it.1.as_u64()).sum()];
             } else if event["event_type"] == "alert" {
                 *alerts.entry(sid(&event)).or_default() += 1;
             } else if event["event_type"] != "flow" {
@@ -106,10 +111,15 @@ impl Detector {
             let stats = self.lane.daemon.stats();
             let count = |pointer| stats.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
             let shown = count("/ids/counters/packets");
-            totals = [count("/ids/interests/none") + shown, shown];
+            totals = [
+                count("/ids/interests/none") + shown,
+                shown,
+                count("/ids/counters/app_transactions"),
+            ];
         }
         let before = std::mem::replace(&mut self.totals, totals);
-        Ok(Work { seen: totals[0] - before[0], shown: totals[1] - before[1], alerts, records })
+        let [seen, shown, transactions] = std::array::from_fn(|it| totals[it] - before[it]);
+        Ok(Work { seen, shown, transactions, alerts, records })
     }
 
     /// What the log has gained, without a last line that is still being written.
@@ -135,12 +145,12 @@ impl Detector {
 /// Frames that are played again and again, each time by other hosts.
 pub enum Traffic {
     Generated(Vec<Frame>),
-    Captured { captures: Captures, passes: u64, frames: Vec<Frame> },
+    Captured { captures: Captures, frames: Vec<Frame> },
 }
 
 impl Traffic {
     pub fn captured() -> Self {
-        Self::Captured { captures: Captures::read(), passes: 0, frames: Vec::new() }
+        Self::Captured { captures: Captures::read(), frames: Vec::new() }
     }
 
     pub fn next_pass(&mut self) -> &[Frame] {
@@ -149,9 +159,8 @@ impl Traffic {
                 Flows::renumber(frames);
                 frames
             }
-            Self::Captured { captures, passes, frames } => {
-                *passes += 1;
-                *frames = captures.frames(*passes);
+            Self::Captured { captures, frames } => {
+                *frames = captures.next_pass();
                 frames
             }
         }

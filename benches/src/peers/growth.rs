@@ -36,7 +36,7 @@ pub fn run(driver: &Driver) -> Result<()> {
     for (tenths, count, queues) in cases {
         let folder = TempDir::new()?;
         let signatures = write_rules(&et_open, tenths, folder.path())?;
-        let mut detector = Detector::sanitizer(folder.path(), queues, Log::Alerts)?;
+        let mut detector = Detector::sanitizer(&[folder.path().into()], queues, Log::Alerts)?;
         let (mut samples, mut shown) = (Vec::new(), 0.0);
         let mut frames = Flows { count, bytes: BYTES / count, ..Flows::USUAL }.frames(1);
         for _ in 0..ROUNDS {

@@ -44,7 +44,8 @@ pub fn run_with_records(driver: &Driver) -> Result<()> {
 }
 
 fn contenders(driver: &Driver, rules: &Path, log: Log) -> Result<[Detector; 2]> {
-    Ok([Detector::sanitizer(rules, 1, log)?, Detector::suricata(driver, rules, log)?])
+    let rules = [rules.into()];
+    Ok([Detector::sanitizer(&rules, 1, log)?, Detector::suricata(driver, &rules, log)?])
 }
 
 pub fn idle(driver: &Driver) -> Result<Lane> {

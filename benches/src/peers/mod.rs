@@ -9,15 +9,17 @@ mod intrusions;
 pub mod lane;
 pub mod meter;
 mod netfilter;
+mod protocols;
 pub mod race;
 pub mod spread;
 
-pub const ALL: [(&str, crate::Benchmark); 7] = [
+pub const ALL: [(&str, crate::Benchmark); 8] = [
     ("window", firewalls::window),
     ("flat", flat::run),
     ("blocklist", firewalls::blocklist),
     ("classbench", firewalls::classbench),
     ("suricata", intrusions::run),
     ("records", intrusions::run_with_records),
+    ("protocols", protocols::run),
     ("growth", growth::run),
 ];
