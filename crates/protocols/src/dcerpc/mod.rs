@@ -15,7 +15,7 @@ pub(crate) use self::channel::Channel;
 pub(crate) use self::pdu::{Pdu, starts_pdu};
 pub(crate) use self::record::{Record, hyphenated};
 use crate::probe::Probe;
-use crate::support::ledger::{Entry, Ledger};
+use crate::support::outstanding::{Entry, Outstanding};
 use crate::{
     Buffer, Counters, Describe, Descriptor, Endpoints, Field, Keyword, List, Parser, Readiness,
     Status, Transaction, Transport,
@@ -86,7 +86,7 @@ fn parser(endpoints: &Endpoints, _: bool) -> Box<dyn Parser> {
 struct DceRpc {
     transport: Transport,
     channel: Channel,
-    calls: Ledger<NumberedCall>,
+    calls: Outstanding<NumberedCall>,
     /// By direction.
     is_closed: [bool; 2],
 }

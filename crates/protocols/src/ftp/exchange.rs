@@ -8,6 +8,7 @@ use super::keywords::*;
 use crate::Direction::{self, ToClient, ToServer};
 use crate::announcement::{Errand, Ticket};
 use crate::support::list::List;
+use crate::support::queue::Queued;
 use crate::{
     Anomalies, Anomaly, Buffer, Counters, Describe, Field, Readiness, Text, Transaction, object,
 };
@@ -71,8 +72,10 @@ impl Exchange {
         let is_active = self.is(&["PORT", "EPRT"]);
         (is_active || self.is(&["PASV", "EPSV"])).then_some(is_active)
     }
+}
 
-    pub fn memory(&self) -> usize {
+impl Queued for Exchange {
+    fn memory(&self) -> usize {
         let copies = 1 + usize::from(self.errand.is_some());
         let request = self.command.as_ref().map_or(0, Vec::len) + copies * self.argument.len();
         request + self.codes.memory() + self.texts.memory()

@@ -7,6 +7,7 @@ mod exchange;
 mod keywords;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 pub use self::address::port_addresses;
 use self::channel::Channel;
@@ -16,7 +17,7 @@ pub use self::keywords::{COMMAND, COMMAND_DATA, COMPLETION_CODE, REPLY};
 use crate::Direction::{self, ToClient, ToServer};
 use crate::probe::{Probe, prefixes};
 use crate::support::line::{Line, first_word, reply_code};
-use crate::support::open::Ledger;
+use crate::support::queue::Queue;
 use crate::{Announcement, Counters, Descriptor, Endpoints, Parser, Status, Transaction, pop3};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
@@ -60,7 +61,7 @@ fn parser(endpoints: &Endpoints, _: bool) -> Box<dyn Parser> {
 struct Ftp {
     /// By direction.
     lines: [Line; 2],
-    exchanges: Ledger<Exchange>,
+    exchanges: Queue<Exchange>,
     /// The ids of those that are not over. The next reply is for the first.
     waiting: VecDeque<u64>,
     /// The code of a reply of several lines whose last is yet to come.
@@ -111,7 +112,8 @@ impl Ftp {
             let id = self.exchanges.begin(counters, |id| Exchange::new(id, None, b"")).id;
             self.waiting.push_front(id);
         }
-        let Some(exchange) = self.waiting.front().and_then(|&id| self.exchanges.get_mut(id)) else {
+        let Some(exchange) = self.waiting.front().and_then(|&id| self.exchanges.find_mut(id))
+        else {
             return;
         };
         if is_cut {
@@ -150,11 +152,13 @@ impl Ftp {
     }
 
     fn position_of(&self, commands: &[&str]) -> Option<usize> {
-        self.waiting.iter().position(|&id| self.exchanges.get(id).is_some_and(|it| it.is(commands)))
+        self.waiting
+            .iter()
+            .position(|&id| self.exchanges.find(id).is_some_and(|it| it.is(commands)))
     }
 
     fn oldest(&mut self) -> Option<&mut Exchange> {
-        self.exchanges.get_mut(*self.waiting.front()?)
+        self.exchanges.find_mut(*self.waiting.front()?)
     }
 
     fn end_oldest(&mut self, is_answered: bool) {
@@ -205,11 +209,15 @@ impl Parser for Ftp {
     }
 
     fn transaction(&self, position: usize) -> Option<&dyn Transaction> {
-        self.exchanges.at(position)
+        Some(self.exchanges.at(position)?)
+    }
+
+    fn take_changed(&mut self) -> Range<usize> {
+        self.exchanges.take_changed()
     }
 
     fn release(&mut self, id: u64) {
-        self.exchanges.release(id);
+        self.exchanges.remove(id);
     }
 
     fn status(&self) -> Status {
@@ -225,6 +233,6 @@ impl Parser for Ftp {
             + self.lines.iter().map(Line::memory).sum::<usize>()
             + self.waiting.capacity() * size_of::<u64>()
             + self.channel.announcements.capacity() * size_of::<Announcement>()
-            + self.exchanges.memory(Exchange::memory)
+            + self.exchanges.memory()
     }
 }

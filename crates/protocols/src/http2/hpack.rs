@@ -1,7 +1,9 @@
 //! Decodes blocks of fields (RFC 7541). Unlike an endpoint's decoder it goes on after a field that it
 //! cannot resolve, as it must after a gap, and it bounds what a block expands to.
 
-use httlib_huffman::DecoderSpeed;
+use std::borrow::Cow;
+
+use octets::Octets;
 
 use super::table::Table;
 use crate::support::reader::Reader;
@@ -23,7 +25,7 @@ pub(super) enum Item<'a> {
 pub(super) enum Fault {
     IndexZero,
     UnknownIndex,
-    /// A string's Huffman code is wrong. Its field follows, as far as it could be read.
+    /// A string's Huffman code is wrong. Its field follows, without it.
     BrokenString,
     /// The block is read no further.
     IntegerOverflow,
@@ -43,10 +45,10 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub fn decode(&mut self, block: &[u8], mut take: impl FnMut(Item<'_>)) {
-        let (mut reader, mut scratch) = (Reader(block), Default::default());
+        let mut reader = Reader(block);
         self.spent = self.spent.saturating_sub(EXPANSION * block.len());
         while !reader.0.is_empty() {
-            if let Err(fault) = self.read(&mut reader, &mut scratch, &mut take) {
+            if let Err(fault) = self.read(&mut reader, &mut take) {
                 self.table.forget();
                 return take(Item::Fault(fault));
             }
@@ -56,7 +58,6 @@ impl Decoder {
     fn read(
         &mut self,
         reader: &mut Reader<'_>,
-        [for_name, for_value]: &mut [Vec<u8>; 2],
         take: &mut impl FnMut(Item<'_>),
     ) -> Result<(), Fault> {
         let is_added = match reader.0[0] {
@@ -72,8 +73,8 @@ impl Decoder {
             _ => false,
         };
         let index = integer(reader, if is_added { 6 } else { 4 })?;
-        let literal = if index == 0 { string(reader, for_name, take)? } else { &[] };
-        let value = string(reader, for_value, take)?;
+        let literal = if index == 0 { string(reader, take)? } else { Cow::default() };
+        let (literal, value) = (&*literal, &*string(reader, take)?);
         let name = self.table.get(index).map_or(literal, |(name, _)| name);
         take(afford(&mut self.spent, name.len() - literal.len(), Item::Field(name, value)));
         if is_added {
@@ -123,21 +124,16 @@ fn integer(reader: &mut Reader<'_>, bits: u32) -> Result<u64, Fault> {
     Err(Fault::IntegerOverflow)
 }
 
-fn string<'a, 'b: 'a>(
-    reader: &mut Reader<'b>,
-    scratch: &'a mut Vec<u8>,
+fn string<'a>(
+    reader: &mut Reader<'a>,
     take: &mut impl FnMut(Item<'_>),
-) -> Result<&'a [u8], Fault> {
+) -> Result<Cow<'a, [u8]>, Fault> {
     let is_coded = reader.0.first().is_some_and(|first| first & 0x80 != 0);
     let length = u32::try_from(integer(reader, 7)?).map_err(|_| Fault::IntegerOverflow)?;
     let bytes = reader.bytes(length as usize).ok_or(Fault::CutOff)?;
     if !is_coded {
-        return Ok(bytes);
+        return Ok(bytes.into());
     }
-    scratch.clear();
-    scratch.reserve(2 * bytes.len());
-    if httlib_huffman::decode(bytes, scratch, DecoderSpeed::FiveBits).is_err() {
-        take(Item::Fault(Fault::BrokenString));
-    }
-    Ok(scratch)
+    let decoded = Octets::with_slice(bytes).get_huffman_decoded();
+    Ok(decoded.inspect_err(|_| take(Item::Fault(Fault::BrokenString))).unwrap_or_default().into())
 }

@@ -23,7 +23,6 @@ pub(super) struct Streams {
     highest: [u32; 2],
     /// The numbers of those that were reset last, oldest first.
     reset: VecDeque<u32>,
-    next_id: u64,
     /// By direction.
     has_ended: [bool; 2],
     pub inline: bool,
@@ -58,14 +57,11 @@ impl Streams {
         self.open.keys().copied().collect()
     }
 
-    fn by_id(&mut self, id: u64) -> &mut Stream {
-        self.queue.change(self.queue.position(id))
-    }
-
     /// Changes a stream if it is open, and closes it once both sides have ended.
     pub fn change(&mut self, number: u32, change: impl FnOnce(&mut Stream)) {
-        let Some(&id) = self.open.get(&number) else { return };
-        let stream = self.by_id(id);
+        let Some(stream) = self.open.get(&number).and_then(|&id| self.queue.find_mut(id)) else {
+            return;
+        };
         change(stream);
         stream.is_closed = stream.sides.iter().all(|side| side.has_ended);
         let (is_closed, has_dns) = (stream.is_closed, stream.dns().is_some());
@@ -101,13 +97,6 @@ impl Streams {
         }
     }
 
-    fn add(&mut self, number: u32, counters: &mut Counters) -> &mut Stream {
-        self.queue.push(Stream::new(self.next_id, number, self.inline, self.needs));
-        self.next_id += 1;
-        counters.app_transactions += 1;
-        self.queue.change(self.queue.len() - 1)
-    }
-
     /// Changes a stream if it is open, or else makes a transaction of this change alone.
     pub fn change_or_add(
         &mut self,
@@ -118,7 +107,8 @@ impl Streams {
         if number != 0 && self.open.contains_key(&number) {
             return self.change(number, change);
         }
-        let stream = self.add(number, counters);
+        let stream =
+            self.queue.begin(counters, |id| Stream::new(id, number, self.inline, self.needs));
         change(stream);
         stream.is_closed = true;
     }
@@ -145,10 +135,12 @@ impl Streams {
     ) -> &mut Stream {
         let is_crowded = self.open.len() >= STREAM_LIMIT && self.make_room();
         counters.app_limit_hits += u64::from(is_crowded);
-        self.open.insert(number, self.next_id);
-        let peer = direction.opposite();
-        let (has_ended, stream) = (self.has_ended[peer.index()], self.add(number, counters));
-        stream.side(peer).has_ended = has_ended;
+        let (peer, stream) = (
+            direction.opposite(),
+            self.queue.begin(counters, |id| Stream::new(id, number, self.inline, self.needs)),
+        );
+        self.open.insert(number, stream.id);
+        stream.side(peer).has_ended = self.has_ended[peer.index()];
         stream.side(direction).anomalies.add_if(is_crowded, Odd::TooManyStreams);
         stream
     }

@@ -8,6 +8,7 @@ use crate::mail::{Mail, Notes};
 use crate::support::line::{Line, chomp};
 use crate::support::list::List;
 use crate::support::named_file::Handling;
+use crate::support::queue::Queued;
 use crate::{
     Anomalies, Anomaly, Buffer, Counters, Describe, Readiness, Text, Transaction, Transfer, object,
 };
@@ -162,8 +163,10 @@ impl Exchange {
     fn mail(&self) -> Option<&Mail> {
         self.response.as_ref()?.mail.as_deref()
     }
+}
 
-    pub fn memory(&self) -> usize {
+impl Queued for Exchange {
+    fn memory(&self) -> usize {
         let request =
             self.request.as_ref().map_or(0, |it| it.command.len() + it.arguments.memory());
         let response = self.response.as_ref().map_or(0, |it| {

@@ -3,6 +3,7 @@
 mod exchange;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use self::exchange::{ANOMALIES, Exchange, Odd};
 use crate::Direction::{self, ToClient, ToServer};
@@ -10,7 +11,7 @@ use crate::mail::dotted::{self, Dotted};
 use crate::probe::{Probe, prefixes};
 use crate::support::line::Line;
 use crate::support::named_file::Handling;
-use crate::support::open::Ledger;
+use crate::support::queue::Queue;
 use crate::{Counters, Descriptor, Endpoints, File, Needs, Parser, Status, Transaction};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
@@ -48,7 +49,7 @@ fn parser(_: &Endpoints, is_inline: bool) -> Box<dyn Parser> {
 struct Pop3 {
     /// By direction.
     lines: [Line; 2],
-    exchanges: Ledger<Exchange>,
+    exchanges: Queue<Exchange>,
     /// The ids of those whose responses have not begun.
     waiting: VecDeque<u64>,
     /// The response that goes on until a dot, by its id.
@@ -65,7 +66,8 @@ struct Pop3 {
 impl Pop3 {
     fn take_command(&mut self, line: &[u8], counters: &mut Counters) {
         if self.waiting.len() == PIPELINE_LIMIT
-            && let Some(oldest) = self.waiting.pop_front().and_then(|id| self.exchanges.get_mut(id))
+            && let Some(oldest) =
+                self.waiting.pop_front().and_then(|id| self.exchanges.find_mut(id))
         {
             oldest.note(Odd::TooManyTransactions);
             oldest.end(false, counters);
@@ -86,7 +88,7 @@ impl Pop3 {
         }
         let id = self.waiting.pop_front();
         let id = id.unwrap_or_else(|| self.exchanges.begin(counters, Exchange::unasked).id);
-        let Some(exchange) = self.exchanges.get_mut(id) else { return };
+        let Some(exchange) = self.exchanges.find_mut(id) else { return };
         self.is_challenged = is_challenge;
         if exchange.command() == b"STLS" && line.starts_with(b"+OK") {
             self.status = Status::Switched;
@@ -99,7 +101,7 @@ impl Pop3 {
 
     fn running(&mut self) -> Option<(&mut Exchange, &mut Dotted)> {
         let (id, dotted) = self.running.as_mut()?;
-        Some((self.exchanges.get_mut(*id)?, dotted))
+        Some((self.exchanges.find_mut(*id)?, dotted))
     }
 
     fn end_running(&mut self, is_whole: bool, counters: &mut Counters) {
@@ -149,7 +151,7 @@ impl Parser for Pop3 {
             dotted.gap();
             exchange.with_mail(counters, |mail, notes| mail.gap(length, notes));
         } else if let Some(lost) =
-            self.waiting.pop_front().and_then(|id| self.exchanges.get_mut(id))
+            self.waiting.pop_front().and_then(|id| self.exchanges.find_mut(id))
         {
             if lost.command() == b"STLS" {
                 self.status = Status::Switched;
@@ -162,17 +164,21 @@ impl Parser for Pop3 {
         if direction == ToClient {
             self.end_running(false, counters);
             for id in self.waiting.drain(..) {
-                self.exchanges.get_mut(id).into_iter().for_each(|it| it.end(false, counters));
+                self.exchanges.find_mut(id).into_iter().for_each(|it| it.end(false, counters));
             }
         }
     }
 
     fn transaction(&self, position: usize) -> Option<&dyn Transaction> {
-        self.exchanges.at(position)
+        Some(self.exchanges.at(position)?)
+    }
+
+    fn take_changed(&mut self) -> Range<usize> {
+        self.exchanges.take_changed()
     }
 
     fn release(&mut self, id: u64) {
-        self.exchanges.release(id);
+        self.exchanges.remove(id);
     }
 
     fn skippable(&self, direction: Direction) -> u64 {
@@ -181,7 +187,7 @@ impl Parser for Pop3 {
 
     fn is_seeking(&self, direction: Direction) -> bool {
         self.running.as_ref().filter(|_| direction == ToClient).is_some_and(|(id, dotted)| {
-            dotted.is_skippable() && self.exchanges.get(*id).is_some_and(Exchange::is_skipping)
+            dotted.is_skippable() && self.exchanges.find(*id).is_some_and(Exchange::is_skipping)
         })
     }
 
@@ -197,6 +203,6 @@ impl Parser for Pop3 {
         size_of::<Self>()
             + self.lines.iter().map(Line::memory).sum::<usize>()
             + self.waiting.capacity() * size_of::<u64>()
-            + self.exchanges.memory(Exchange::memory)
+            + self.exchanges.memory()
     }
 }

@@ -9,7 +9,7 @@ use super::{NAMED_PIPE, NTLM_DOMAIN, NTLM_USER, Odd, SHARE, VERSION};
 use crate::Direction::{self, ToServer};
 use crate::dcerpc::Call;
 use crate::support::fields::Fields;
-use crate::support::ledger::Entry;
+use crate::support::outstanding::Entry;
 use crate::{Anomalies, Anomaly, Buffer, Describe, Field, File, Readiness, Transaction, Transfer};
 
 pub struct Exchange {

@@ -12,13 +12,13 @@ use super::header::{Handle, Header, Outcome};
 use super::transfers::Transfers;
 use crate::Counters;
 use crate::Direction::{self, ToClient, ToServer};
-use crate::support::ledger::{Entry, Ledger};
+use crate::support::outstanding::{Entry, Outstanding};
 
 const TREE_LIMIT: usize = 512;
 const HANDLE_LIMIT: usize = 1024;
 
 pub struct Session {
-    pub exchanges: Ledger<Exchange>,
+    pub exchanges: Outstanding<Exchange>,
     pub transfers: Transfers,
     /// The caller's, during [`Self::counting`].
     pub counters: Counters,
@@ -73,7 +73,7 @@ pub fn table_memory<K: Hash + Eq, V>(table: &LruCache<K, V>) -> usize {
 impl Session {
     pub fn new(is_inline: bool) -> Self {
         Self {
-            exchanges: Ledger::default(),
+            exchanges: Outstanding::default(),
             transfers: Transfers::new(),
             counters: Counters::default(),
             dialect: None,

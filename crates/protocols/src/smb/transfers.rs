@@ -9,7 +9,7 @@ use super::header::{Command, Handle, Header, Outcome};
 use super::session::{Session, table_memory};
 use crate::Direction::{self, ToClient, ToServer};
 use crate::dcerpc::{Call, Channel, Pdu, starts_pdu};
-use crate::support::ledger::Entry;
+use crate::support::outstanding::Entry;
 
 /// How much of its data belongs to the head of a message. That tells DCE/RPC from a file.
 pub const TELLING_BYTES: usize = 16;

@@ -17,7 +17,7 @@ impl Smtp {
     /// Consumes a command, or as much of a mail as there is.
     pub(super) fn read_client(&mut self, data: &mut &[u8], counters: &mut Counters) {
         let (envelope, handling) =
-            (self.current.and_then(|id| self.envelopes.get_mut(id)), self.handling);
+            (self.current.and_then(|id| self.envelopes.find_mut(id)), self.handling);
         let mut add = |envelope: &mut Envelope, text: &[u8]| {
             envelope.mail.get_or_insert_with(|| Mail::new(handling));
             envelope.with_mail(counters, |mail, notes| mail.add(text, notes));
@@ -153,7 +153,7 @@ impl Smtp {
         }
         let id = self.envelopes.begin(counters, |id| Envelope::new(id, self.name.as_deref())).id;
         self.current = Some(id);
-        if let Some(old) = id.checked_sub(PIPELINE_LIMIT).and_then(|it| self.envelopes.get_mut(it))
+        if let Some(old) = id.checked_sub(PIPELINE_LIMIT).and_then(|it| self.envelopes.find_mut(it))
         {
             old.advance(ToClient, Progress::Complete);
         }

@@ -6,6 +6,7 @@ use super::{HELO, MAIL_FROM, Odd, RCPT_TO};
 use crate::Direction::{self, ToClient, ToServer};
 use crate::mail::{Mail, Notes};
 use crate::support::list::List;
+use crate::support::queue::Queued;
 use crate::{
     Anomalies, Anomaly, Buffer, Counters, Describe, Readiness, Text, Transaction, Transfer, object,
 };
@@ -83,8 +84,10 @@ impl Envelope {
             work(mail, &mut Notes { anomalies, counters });
         }
     }
+}
 
-    pub fn memory(&self) -> usize {
+impl Queued for Envelope {
+    fn memory(&self) -> usize {
         let lists = self.names.memory() + self.senders.memory() + self.recipients.memory();
         lists + self.mail.as_ref().map_or(0, |mail| mail.memory())
     }

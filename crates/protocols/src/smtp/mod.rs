@@ -6,6 +6,7 @@ mod keywords;
 mod replies;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use self::envelope::{Envelope, Progress};
 pub(crate) use self::keywords::Odd;
@@ -19,7 +20,7 @@ use crate::mail::dotted::{self, Dotted};
 use crate::probe::{Probe, prefixes};
 use crate::support::line::Line;
 use crate::support::named_file::Handling;
-use crate::support::open::Ledger;
+use crate::support::queue::Queue;
 use crate::{Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
@@ -57,7 +58,7 @@ struct Smtp {
     /// By direction.
     lines: [Line; 2],
     mode: Mode,
-    envelopes: Ledger<Envelope>,
+    envelopes: Queue<Envelope>,
     /// The transaction that the client is in.
     current: Option<u64>,
     /// Some of the client's bytes in that transaction were not seen.
@@ -85,7 +86,7 @@ enum Mode {
 
 impl Smtp {
     fn envelope(&mut self) -> Option<&mut Envelope> {
-        self.envelopes.get_mut(self.current?)
+        self.envelopes.find_mut(self.current?)
     }
 
     fn note(&mut self, direction: Direction, odd: Odd) {
@@ -133,15 +134,21 @@ impl Parser for Smtp {
         if direction == ToServer {
             self.end_request(false, counters);
         }
-        self.envelopes.iter_mut().for_each(|it| it.advance(direction, Progress::Complete));
+        for position in 0..self.envelopes.len() {
+            self.envelopes.change(position).advance(direction, Progress::Complete);
+        }
     }
 
     fn transaction(&self, position: usize) -> Option<&dyn Transaction> {
-        self.envelopes.at(position)
+        Some(self.envelopes.at(position)?)
+    }
+
+    fn take_changed(&mut self) -> Range<usize> {
+        self.envelopes.take_changed()
     }
 
     fn release(&mut self, id: u64) {
-        self.envelopes.release(id);
+        self.envelopes.remove(id);
     }
 
     fn skippable(&self, direction: Direction) -> u64 {
@@ -149,7 +156,7 @@ impl Parser for Smtp {
     }
 
     fn is_seeking(&self, direction: Direction) -> bool {
-        let mail = || self.envelopes.get(self.current?)?.mail.as_ref();
+        let mail = || self.envelopes.find(self.current?)?.mail.as_ref();
         matches!(&self.mode, Mode::Data(dotted) if direction == ToServer && dotted.is_skippable())
             && mail().is_some_and(|mail| mail.is_skipping())
     }
@@ -167,6 +174,6 @@ impl Parser for Smtp {
             + self.lines.iter().map(Line::memory).sum::<usize>()
             + self.awaited.capacity() * size_of::<Run>()
             + self.name.as_ref().map_or(0, |name| name.len())
-            + self.envelopes.memory(Envelope::memory)
+            + self.envelopes.memory()
     }
 }

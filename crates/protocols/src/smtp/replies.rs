@@ -95,7 +95,7 @@ impl Smtp {
         if (kind, code) == (Awaited::Tls, 220) {
             self.status = Status::Switched;
         }
-        let Some(envelope) = id.and_then(|id| self.envelopes.get_mut(id)) else { return };
+        let Some(envelope) = id.and_then(|id| self.envelopes.find_mut(id)) else { return };
         let (is_current, is_refusal) = (id == self.current, code >= 400);
         let is_latest = is_current && self.awaited.is_empty();
         envelope.hear_reply();

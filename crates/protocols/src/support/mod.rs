@@ -2,12 +2,11 @@
 
 pub mod ber;
 pub mod fields;
-pub mod ledger;
 pub mod line;
 pub mod list;
 mod members;
 pub mod named_file;
-pub mod open;
+pub mod outstanding;
 pub mod queue;
 pub mod reader;
 pub mod resync;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::Transaction;
+use crate::{Counters, Transaction};
 
 pub trait Queued: Transaction {
     /// The bytes that it holds besides its own.
@@ -15,13 +15,14 @@ pub struct Queue<T> {
     /// Each with the memory that it had when it was last counted.
     items: VecDeque<(T, usize)>,
     counted: usize,
+    next_id: u64,
     /// The ids of those that have been lent for a change since they were last counted.
     changed: Range<u64>,
 }
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self { items: VecDeque::new(), counted: 0, changed: 0..0 }
+        Self { items: VecDeque::new(), counted: 0, next_id: 0, changed: 0..0 }
     }
 }
 
@@ -50,12 +51,29 @@ impl<T: Queued> Queue<T> {
         item
     }
 
-    pub fn push(&mut self, item: T) {
+    pub fn find_mut(&mut self, id: u64) -> Option<&mut T> {
+        self.find(id)?;
+        Some(self.change(self.position(id)))
+    }
+
+    /// Whether it has never had one.
+    pub fn is_unused(&self) -> bool {
+        self.next_id == 0
+    }
+
+    /// Adds the transaction that is made from the next id.
+    pub fn begin(&mut self, counters: &mut Counters, new: impl FnOnce(u64) -> T) -> &mut T {
+        counters.app_transactions += 1;
+        self.push(new(self.next_id))
+    }
+
+    pub fn push(&mut self, item: T) -> &mut T {
+        self.next_id = item.id() + 1;
         if self.items.capacity() == 0 {
             self.items.reserve_exact(1);
         }
         self.items.push_back((item, 0));
-        self.change(self.len() - 1);
+        self.change(self.len() - 1)
     }
 
     pub fn remove(&mut self, id: u64) {

@@ -17,7 +17,7 @@ pub trait Entry: Transaction {
     fn abandon(&mut self);
 }
 
-pub struct Ledger<T> {
+pub struct Outstanding<T> {
     all: VecDeque<T>,
     /// The positions of those that are not complete, oldest first.
     open: Vec<usize>,
@@ -27,14 +27,14 @@ pub struct Ledger<T> {
     complete_bytes: usize,
 }
 
-impl<T> Default for Ledger<T> {
+impl<T> Default for Outstanding<T> {
     fn default() -> Self {
         let (all, open, next_id, changed) = Default::default();
         Self { all, open, next_id, changed, open_bytes: 0, complete_bytes: 0 }
     }
 }
 
-impl<T: Entry> Ledger<T> {
+impl<T: Entry> Outstanding<T> {
     /// Adds the transaction that is made with the next id, and returns its position.
     pub fn begin(&mut self, with_id: impl FnOnce(u64) -> T) -> usize {
         let (entry, position) = (with_id(self.next_id), self.all.len());
