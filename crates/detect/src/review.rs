@@ -3,12 +3,15 @@
 use sanitizer_protocols::{Buffer, Direction, Parsing, Update};
 
 use crate::detector::RuleId;
+use crate::inspect::lack::Lack;
 
 /// One direction of one transaction, from its first revision until it is complete.
 #[derive(Default)]
 pub struct Review {
     pub transaction: u64,
     pub revision: u32,
+    /// How many revisions it has seen.
+    pub changes: u32,
     /// The parser skips the rest of the message, so its raw bytes do not count either.
     pub is_past_payload: bool,
     /// A bit for each of the protocol's buffers that is final and has been searched.
@@ -27,6 +30,9 @@ pub struct Pending {
     pub is_new: bool,
     /// Its inspection of the raw payload has not matched yet.
     pub lacks_payload: bool,
+    /// The bytes that its tries have read.
+    pub effort: u32,
+    pub lack: Option<Box<Lack>>,
 }
 
 /// By direction, oldest first. A message that is only awaited, or complete, has none. So a packet

@@ -23,6 +23,14 @@ pub fn add<M: SerializeMap>(
     object: &mut M,
 ) -> Result<(), M::Error> {
     members!(object, "alert": Matched(event, alert));
+    let protocol = event.details.application.and_then(|it| it.recognition.protocol());
+    if let (Some(protocol), Some(transaction)) = (protocol, event.details.transaction) {
+        let [request, response] = Direction::BOTH.map(|direction| {
+            protocol.descriptor().states[direction.index()]
+                .get(transaction.progress(direction).unwrap_or(0))
+        });
+        members!(object, "ts_progress"?: request, "tc_progress"?: response);
+    }
     event.add_transaction(object)?;
     let files = Vec::from_iter((0..FILE_LIMIT).map_while(|position| FileInfo::of(event, position)));
     members!(object, "files"?: Some(files).filter(|all| !all.is_empty()));

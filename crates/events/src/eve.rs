@@ -35,7 +35,7 @@ impl Serialize for Event<'_> {
             "pkt_src"?: details.origin,
             "community_id"?: has_ip.then(|| community_id(self)),
             "tunnel"?: details.tunnel,
-            "tx_id"?: details.transaction.map(|transaction| transaction.id()),
+            "tx_id"?: details.transaction.map(|transaction| transaction.recorded_id()),
         );
         metadata::add(self, &mut event)?;
         match self.kind {

@@ -19,7 +19,7 @@ impl<'a> FileInfo<'a> {
         let transfer = transaction.file(event.direction(), position)?;
         Some(Self {
             transfer,
-            transaction: transaction.id(),
+            transaction: transaction.recorded_id(),
             is_last_word: event.alert().is_none(),
         })
     }

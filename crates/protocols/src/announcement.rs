@@ -10,7 +10,7 @@ use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 use sanitizer_flows::decode::Vlans;
 
-use crate::{AppProtocol, Counters};
+use crate::{AppProtocol, Counters, Ticket};
 
 /// How long an announced flow is waited for.
 const LIFETIME: Duration = Duration::from_secs(300);
@@ -25,33 +25,6 @@ pub struct Announcement {
     pub(crate) listener: SocketAddr,
     pub(crate) caller: IpAddr,
     pub(crate) ticket: Arc<Ticket>,
-}
-
-/// Links the parsers of the two flows. The first may learn the errand after the second has begun.
-#[derive(Default)]
-pub struct Ticket(Mutex<Option<Errand>>);
-
-/// What an announced flow is for.
-#[derive(Clone)]
-pub(crate) struct Errand {
-    pub command: &'static str,
-    /// A listing has none.
-    pub name: Option<Vec<u8>>,
-    pub listener_sends: bool,
-}
-
-impl Ticket {
-    pub(crate) fn errand(&self) -> Option<Errand> {
-        self.0.lock().clone()
-    }
-
-    pub(crate) fn has_errand(&self) -> bool {
-        self.0.lock().is_some()
-    }
-
-    pub(crate) fn set(&self, errand: Option<Errand>) {
-        *self.0.lock() = errand;
-    }
 }
 
 /// The flows that are waited for. All workers share it.
@@ -84,7 +57,7 @@ impl Announcements {
         let mut count = self.count.load(Ordering::Relaxed) - list.len();
         list.retain(|old| old.announcement.listener != listener && !old.has_expired(new.time));
         if list.len() == PAIR_LIMIT {
-            let unused = list.iter().position(|it| !it.announcement.ticket.has_errand());
+            let unused = list.iter().position(|it| it.announcement.ticket.errand().is_none());
             list.remove(unused.unwrap_or(0));
             counters.app_limit_hits += 1;
         }
@@ -120,6 +93,7 @@ impl Announcements {
             it.announcement.listener == listener && !it.has_expired(now) && fits(&it.announcement)
         })?;
         let claimed = list.remove(position);
+        claimed.announcement.ticket.punch();
         if list.is_empty() {
             pairs.remove(&key);
         }

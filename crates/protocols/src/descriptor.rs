@@ -30,6 +30,8 @@ pub struct Descriptor {
     /// Whether bytes that the probe does not take can begin a message later in a connection.
     pub(crate) may_follow: fn(&[u8]) -> bool,
     pub seeker: Option<Seeker>,
+    /// By their first byte: the datagrams that its parser wants even while it skips the others.
+    pub wants_datagram: Option<fn(u8) -> bool>,
     /// Without one, the protocol is only recognised.
     pub parser: Option<ParserFn>,
     /// Its parser finds the next message after a gap.
@@ -88,6 +90,7 @@ impl Descriptor {
             is_known_by_a_word: false,
             may_follow: |_| false,
             seeker: None,
+            wants_datagram: None,
             parser: None,
             resumes: false,
             buffers: &[],

@@ -16,6 +16,7 @@ mod parser;
 mod probe;
 mod registry;
 mod support;
+mod ticket;
 
 pub mod dcerpc;
 pub mod dns;
@@ -32,18 +33,19 @@ pub mod tftp;
 pub mod tls;
 pub mod websocket;
 
-pub use announcement::{Announcement, Announcements, Ticket};
+pub use announcement::{Announcement, Announcements};
 pub use anomaly::{Anomalies, Anomaly, RecognitionAnomaly};
 pub use application::{Application, Finding, Parsing, Recognition, Update, Workspace};
 pub use buffer::{Buffer, Case};
 pub use counters::Counters;
 pub use descriptor::{Descriptor, Field, Keyword, List, Seeker};
 pub use file::{File, FileState, Transfer};
-pub use parser::{Describe, Needs, Parser, Readiness, Status, Transaction, Upgrade};
+pub use parser::{Batch, Describe, Needs, Parser, Readiness, Status, Transaction, Upgrade};
 pub use registry::{AppProtocol, DETECTION_BYTES, Detection, ProtocolSet, detect};
 pub use sanitizer_flows::{Direction, Endpoints, Transport};
 pub use support::is_space;
 pub use support::text::{Text, in_full};
+pub use ticket::Ticket;
 
 /// Their probes are tried in this order. DNS and QUIC come late, because they have no magic bytes.
 const PROTOCOLS: &[&Descriptor] = &[

@@ -22,6 +22,8 @@ pub struct Needs {
     pub anomalies: bool,
     /// The protocols at whose transactions something looks.
     pub transactions: ProtocolSet,
+    /// The protocols in whose files something searches.
+    pub file_data: ProtocolSet,
 }
 
 /// What two ends have agreed to go on with, so that it need not be recognised.
@@ -29,12 +31,15 @@ pub struct Upgrade {
     pub protocol: AppProtocol,
     /// The names and values in the request that asked for it, if the protocol answers that.
     pub request: Vec<(Vec<u8>, Vec<u8>)>,
+    /// What the client has sent behind that request, without waiting for consent.
+    pub early: Vec<u8>,
 }
 
 impl Upgrade {
     pub(crate) fn memory(&self) -> usize {
         let fields = self.request.iter();
-        fields.map(|field| size_of_val(field) + field.0.len() + field.1.len()).sum()
+        let sizes = fields.map(|field| size_of_val(field) + field.0.len() + field.1.len());
+        sizes.sum::<usize>() + self.early.capacity()
     }
 }
 
@@ -56,10 +61,36 @@ pub enum Status {
     Switched,
 }
 
+/// The transactions that one call of [`Parser::feed`] begins. A few bytes can begin one that holds a
+/// hundred kilobytes, and a hole that is filled brings a megabyte at once.
+#[derive(Clone, Copy)]
+pub struct Batch {
+    limit: u64,
+}
+
+impl Batch {
+    const SIZE: u64 = 64;
+
+    pub(crate) fn new(counters: &Counters) -> Self {
+        Self { limit: Self::count(counters) + Self::SIZE }
+    }
+
+    /// Whether to go on, with these bytes left.
+    pub(crate) fn takes(self, data: &[u8], counters: &Counters) -> bool {
+        data.is_empty() || Self::count(counters) < self.limit
+    }
+
+    fn count(counters: &Counters) -> u64 {
+        counters.app_transactions + counters.app_errors
+    }
+}
+
 /// The parser of one flow. It keeps what it needs of the bytes that it is given.
 pub trait Parser: Send {
-    /// Takes the next bytes of a stream, cut anywhere, or one datagram.
-    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters);
+    /// Takes the next bytes of a stream, cut anywhere, or one datagram. Returns how many it has
+    /// left at the end. Those are another protocol's if it has [switched](Status::Switched), and else
+    /// come again once the transactions of this [`Batch`] are released.
+    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) -> usize;
 
     /// Learns what is needed of the messages that begin from now on.
     fn provide(&mut self, _needs: Needs) {}
@@ -132,9 +163,9 @@ pub trait Parser: Send {
 
     fn status(&self) -> Status;
 
-    /// Once it has [switched](Status::Switched): how many bytes at the end of the last piece it left.
-    fn unread(&self) -> usize {
-        0
+    /// Whether raw signatures need not see the flow, though it goes on [parsing](Status::Parsing).
+    fn is_encrypted(&self) -> bool {
+        false
     }
 
     /// Once it has [switched](Status::Switched): to what, if that is known.
@@ -164,8 +195,13 @@ pub enum Readiness {
 
 /// A request and its response; one DNS message; a TLS or SSH handshake.
 pub trait Transaction {
-    /// EVE's `tx_id`: it counts from 0 in each flow.
+    /// It counts from 0 in each flow.
     fn id(&self) -> u64;
+
+    /// EVE's `tx_id`.
+    fn recorded_id(&self) -> u64 {
+        self.id()
+    }
 
     /// 0 while a direction has nothing to inspect. It rises whenever there is something new.
     fn revision(&self, direction: Direction) -> u32;
@@ -173,6 +209,11 @@ pub trait Transaction {
     /// Whether a direction's revision is its last. Every buffer is then `Final`, unless the
     /// bytes were no message of its kind, as stray bytes and HTTP/2's settings are not.
     fn is_complete(&self, direction: Direction) -> bool;
+
+    /// Whether a direction's message has ended. Its [fields](Self::number) may get further values.
+    fn has_ended(&self, direction: Direction) -> bool {
+        self.is_complete(direction)
+    }
 
     fn readiness(&self, buffer: Buffer, direction: Direction) -> Readiness;
 
@@ -208,6 +249,12 @@ pub trait Transaction {
 
     /// The files that a direction has begun: count from 0 until `None`.
     fn file(&self, _direction: Direction, _position: usize) -> Option<Transfer<'_>> {
+        None
+    }
+
+    /// The values of one of [`File::BUFFERS`](crate::File::BUFFERS) that belong to the file at a place,
+    /// if a rule must match within one file. In HTTP's forms, as in Suricata, it need not.
+    fn of_file(&self, _: Buffer, _: Direction, _file: usize, _position: usize) -> Option<&[u8]> {
         None
     }
 

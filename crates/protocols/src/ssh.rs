@@ -188,7 +188,7 @@ impl Peer {
 }
 
 impl Parser for Ssh {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
         let had_banner = self.has_record();
         let peer = &mut self.peers[direction.index()];
         while !data.is_empty() {
@@ -199,6 +199,7 @@ impl Parser for Ssh {
             }
         }
         counters.app_transactions += u64::from(!had_banner && peer.banner.is_some());
+        0
     }
 
     fn gap(&mut self, direction: Direction, _: u64, _: &mut Counters) {

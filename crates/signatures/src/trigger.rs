@@ -5,7 +5,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use crate::{Content, Operation, Signature, Value};
+use crate::{AppProtocol, Content, Operation, Signature, Value};
 
 /// The most of a content that the kernel compares.
 pub const PIECE_BYTES: usize = 16;
@@ -23,6 +23,9 @@ const USUAL_PLACES: usize = 1024;
 const MAX_HEAD_WORTH: i32 = 24;
 /// A piece of this many bits is rare enough to be taken if its author has marked it.
 const AMPLE_WORTH: i32 = 25;
+
+/// A content of this many bits is a better trigger than one that each message of a protocol has.
+const TELLING_BITS: i32 = 18;
 
 pub enum Trigger<'a> {
     /// A piece of one content, anywhere that the content can be.
@@ -58,7 +61,12 @@ impl Signature {
     }
 
     pub fn trigger(&self) -> Trigger<'_> {
-        let needles = needles(self.raw_operations());
+        let mut needles = needles(self.raw_operations());
+        let is_telling =
+            |it: &Needle<'_>| !it.is_in_each_message() && rarity(&it.content.bytes) >= TELLING_BITS;
+        if needles.iter().any(is_telling) {
+            needles.retain(|needle| !needle.is_in_each_message());
+        }
         let head = Head::of(&needles);
         let pieces = needles.into_iter().filter(|needle| needle.content.bytes.len() > 1);
         let best = pieces.map(|needle| (needle.worth(), needle)).max_by_key(|(worth, needle)| {
@@ -103,6 +111,14 @@ pub fn rarity(bytes: &[u8]) -> i32 {
 impl<'a> Needle<'a> {
     fn places(&self) -> usize {
         self.starts.end() - self.starts.start() + 1
+    }
+
+    /// Whether it only tells a protocol, as `SMB` does. Each write of a large copy would be watched.
+    fn is_in_each_message(&self) -> bool {
+        let protocols = AppProtocol::all().map(AppProtocol::descriptor).filter(|it| !it.is_common);
+        let mut landmarks =
+            protocols.filter_map(|it| it.seeker.as_ref()).flat_map(|it| it.landmarks);
+        self.content.bytes.len() > 2 && landmarks.any(|it| it.ends_with(&self.content.bytes))
     }
 
     /// The content's rarest bytes.

@@ -59,7 +59,8 @@ fn any_session(protocol: AppProtocol, transport: Transport, random: &mut Random)
     let mut session = Session::new(protocol, transport, random.one_in(2));
     let [whole_files, file_sizes, anomalies] = [2; 3].map(|odds| random.one_in(odds));
     let transactions = AppProtocol::all().collect();
-    session.parser.provide(Needs { whole_files, file_sizes, anomalies, transactions });
+    let file_data = if random.one_in(4) { Default::default() } else { transactions };
+    session.parser.provide(Needs { whole_files, file_sizes, anomalies, transactions, file_data });
     session
 }
 

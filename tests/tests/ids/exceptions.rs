@@ -31,10 +31,7 @@ pub const OTHER_ALERTS: Exceptions = &[
         &["detect-app-layer-protocol-04"],
         "Suricata learns the client's protocol once that is acknowledged, and no packet of its follows",
     ),
-    (
-        &["dns-over-http2"],
-        "Suricata does not try the rules with absent on all the queries that make the flow doh2",
-    ),
+    (&["dns-over-http2"], "Suricata reports only 15 of the 18 alerts of one packet"),
     (
         &["detect-app-layer-state-01"],
         "Suricata matches a state with each packet, and before a transaction has begun",

@@ -38,7 +38,7 @@ fn mail(before_cut: usize, rest: &str) -> String {
     let mut mail = format!(
         "Content-Type: multipart/mixed; boundary=b\r\n\r\n--b\r\nContent-Type: a/b; name=big\r\n\
          Content-Transfer-Encoding: base64\r\n\r\n{}",
-        format!("{}\r\n", "QUJD".repeat(19)).repeat(30_000)
+        format!("{}\r\n", "QUJD".repeat(19)).repeat(120_000)
     );
     mail += &"A".repeat(2800 - mail.len() % 1400 - before_cut);
     mail + rest + "\r\n.\r\n"
@@ -76,7 +76,7 @@ fn a_long_download_is_bypassed_behind_its_start() {
         (SERVER, "229 Passive (|||5000|)\r\n"),
         (CLIENT, "RETR last.exe\r\n"),
     ];
-    let file = format!("{}evil{}", "a".repeat(90_000), "b".repeat(5_000_000));
+    let file = format!("{}evil{}", "a".repeat(90_000), "b".repeat(10_000_000));
     let both = [frames(21, &commands), frames(5_000, &[(SERVER, &file)])];
     check(&both.concat(), &[(1, 1), (2, 1), (3, 1)]);
 }

@@ -12,5 +12,6 @@ mod indicators;
 mod packet_events;
 mod picked_up;
 mod planted;
+mod quic;
 mod steering;
 mod windows;

@@ -109,11 +109,11 @@ fn a_copy_stays_in_the_kernel_and_hides_nothing() {
     const RULES: &str = r#"
         alert smb any any -> any any (file.data; content:"MZ"; startswith; sid:1;)
         alert smb any any -> any any (content:"deep inside"; sid:2;)
-        alert smb any any -> any any (filesize:8000013; sid:3;)
+        alert smb any any -> any any (filesize:28000013; sid:3;)
         alert smb any any -> any any (filename:"next"; sid:4;)"#;
     const PIECE: usize = 1 << 20;
     let mut random = Random::new(1);
-    let [lead, trail] = [6_000_000, 2_000_000].map(|length| filler(&mut random, length));
+    let [lead, trail] = [26_000_000, 2_000_000].map(|length| filler(&mut random, length));
     let data = [b"MZ", &lead[..], b"deep inside", &trail].concat();
     for copy in [read, write] {
         let pieces = (0..).zip(data.chunks(PIECE)).map(|(place, it)| copy(1, place * PIECE, it));

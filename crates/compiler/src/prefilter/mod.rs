@@ -18,6 +18,7 @@ use sanitizer_signatures::{AppProtocol, HeaderCondition, HeaderField, Numbers, S
 pub use scopes::{FlowFacts, Scopes};
 
 use clue::{Clue, reads_stream};
+use heads::Head;
 use patterns::Patterns;
 use scopes::ScopeBuilder;
 
@@ -44,6 +45,7 @@ impl Prefilter {
         let seekers = AppProtocol::all().filter_map(|it| it.descriptor().seeker.as_ref());
         let landmarks: Vec<_> =
             seekers.flat_map(|it| it.landmarks).map(|it| landmark(it)).collect();
+        let wanted_datagrams = Vec::from_iter(AppProtocol::all().filter_map(wanted_datagrams));
         let mut image = vec![0; TRANSPORTS.len() * SECTION_BYTES];
         let mut header = abi::Prefilter { checks: checks_for(signatures), ..Default::default() };
         let (mut patterns, mut scopes) = (Patterns::default(), Scopes::default());
@@ -66,6 +68,8 @@ impl Prefilter {
                     }
                 }
             }
+            let wanted = wanted_datagrams.iter().filter(|(it, _)| covers(it, protocol));
+            heads.extend(wanted.map(|(signature, head)| (signature, head.clone())));
             let bytes = &mut image[section * SECTION_BYTES..][..SECTION_BYTES];
             heads::put(heads, bytes, &mut builder);
             let Some(searches) = patterns.put_section(&windows, bytes, &mut builder) else {
@@ -127,6 +131,15 @@ fn landmark(bytes: &[u8]) -> Signature {
     let hex: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     let rule = format!(r#"alert tcp any any -> any any (content:"|{}|"; sid:1;)"#, hex.join(" "));
     Signature { sid: LANDMARK_SID, ..sanitizer_signatures::parse(&rule).expect("a plain content") }
+}
+
+/// The head that a protocol's parser wants in any case, with a signature for the flows that speak it.
+fn wanted_datagrams(protocol: AppProtocol) -> Option<(Signature, Head)> {
+    let mut head = Head::any();
+    head.narrow(0, protocol.descriptor().wants_datagram?);
+    let any =
+        sanitizer_signatures::parse("alert udp any any -> any any (sid:1;)").expect("a plain rule");
+    Some((Signature { applications: [protocol].into_iter().collect(), ..any }, head))
 }
 
 fn covers(signature: &Signature, protocol: u8) -> bool {

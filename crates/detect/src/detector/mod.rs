@@ -200,9 +200,14 @@ fn needs(signatures: &[Signature]) -> Needs {
         matches!(condition, AppCondition::FileSize(it, _) if it.negated || is_beyond(it.min) || is_beyond(it.max))
     };
     let on_transactions = signatures.iter().filter(|it| it.needs_parser());
+    let searches_files =
+        |it: &&Signature| it.inspections.iter().any(|it| it.buffer == Buffer::FILE_DATA);
     Needs {
-        transactions: on_transactions
-            .fold(ProtocolSet::default(), |all, it| all.union(it.applications)),
+        transactions: on_transactions.clone().flat_map(|it| it.applications.iter()).collect(),
+        file_data: on_transactions
+            .filter(searches_files)
+            .flat_map(|it| it.applications.iter())
+            .collect(),
         file_sizes: conditions.clone().any(asks_size),
         whole_files: inspections.any(|it| Buffer::FILE_HASHES.contains(&it.buffer)),
         anomalies: conditions.any(|it| matches!(it, AppCondition::Anomaly(..))),

@@ -1,5 +1,6 @@
 //! Tries the signatures on what is new in a flow, or on a packet that has none.
 
+pub(crate) mod lack;
 mod payload;
 mod report;
 mod state;

@@ -1,5 +1,6 @@
 //! Turns the matches of one delivery or packet into alerts and a verdict.
 
+use sanitizer_flows::decode::UDP;
 use sanitizer_flows::{Flow, FlowVerdict};
 use sanitizer_protocols::{Application, Transaction};
 use sanitizer_signatures::{Action, Signature};
@@ -167,10 +168,15 @@ impl Inspector<'_> {
         let transaction = parsing.and_then(|parsing| match found.transaction {
             Some(id) => parsing.transaction(id),
             // With only one, there is no doubt which transaction the bytes belong to.
-            None => parsing
-                .parser
-                .transaction(0)
-                .filter(|_| found.is_in_stream && parsing.parser.transaction(1).is_none()),
+            None => {
+                let is_of_datagram = facts.protocol == UDP
+                    && !self.detector.rule(found.rule).1.applications.is_empty();
+                let is_only = parsing.parser.transaction(1).is_none();
+                parsing
+                    .parser
+                    .transaction(0)
+                    .filter(|_| is_only && (found.is_in_stream || is_of_datagram))
+            }
         });
         let is_in_stream = found.is_in_stream || found.transaction.is_some();
         let stream =

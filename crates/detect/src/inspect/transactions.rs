@@ -3,21 +3,29 @@
 //! A rule becomes *pending* for one direction of a transaction when its pattern turns up, and is
 //! tried at each revision until it has matched, or no longer can.
 
-use sanitizer_protocols::{Parsing, Readiness, Transaction};
-use sanitizer_signatures::{Buffer, Direction, Inspection, Signature};
+use sanitizer_protocols::{File, Parsing, Readiness, Transaction, Transfer};
+use sanitizer_signatures::{AppCondition, Buffer, Direction, Inspection, Signature};
 
 use super::Inspector;
+use super::lack::Lack;
 use super::report::Hit;
 use super::view::StreamView;
 use crate::detector::{ApplicationRules, Rule, RuleId};
 use crate::facts::Facts;
 use crate::matching::{
-    Octets, fits_endpoints, fits_flow, fits_packet, header_buffer, holds_for, transform,
+    Octets, fits_endpoints, fits_flow, fits_packet, has_size, header_buffer, holds_for, transform,
 };
 use crate::review::{Pending, Review};
 use crate::variables::Variables;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Each try reads a buffer from its start. A rule that has read so many bytes of one message is from
+/// then on tried only when the number of changes has doubled, and at the end.
+const EFFORT_LIMIT: u32 = 16 << 20;
+
+/// From so many on, a rule is not tried while it [lacks](Lack) a content.
+const THRIFT_BYTES: u32 = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Attempt {
     Matched,
     Later,
@@ -32,12 +40,18 @@ struct Subject<'a> {
     facts: &'a Facts<'a>,
     view: Option<&'a StreamView<'a>>,
     sees_payload: bool,
+    /// The only one of its files that is seen.
+    file: Option<usize>,
 }
 
 impl<'a> Subject<'a> {
     fn values(self, buffer: Buffer, from: usize) -> impl Iterator<Item = &'a [u8]> {
-        (from..)
-            .map_while(move |position| self.transaction.buffer(buffer, self.direction, position))
+        let Self { transaction, direction, file, .. } = self;
+        let file = file.filter(|_| File::BUFFERS.contains(&buffer));
+        (from..).map_while(move |position| match file {
+            Some(file) => transaction.of_file(buffer, direction, file, position),
+            None => transaction.buffer(buffer, direction, position),
+        })
     }
 }
 
@@ -59,9 +73,9 @@ impl Inspector<'_> {
         reviews.retain_mut(|review| {
             let Some(transaction) = parsing.transaction(review.transaction) else { return false };
             let sees_payload = !review.is_past_payload;
-            let subject = Subject { transaction, direction, facts, view, sees_payload };
+            let subject = Subject { transaction, direction, facts, view, sees_payload, file: None };
             wakes_others |= self.match_message(rules, subject, review, variables);
-            review.is_past_payload |= skips;
+            review.is_past_payload |= skips || transaction.has_ended(direction);
             !transaction.is_complete(direction)
         });
         // An idle connection holds no memory.
@@ -84,7 +98,10 @@ impl Inspector<'_> {
             (transaction.revision(direction), transaction.is_complete(direction));
         let has_changed = revision != review.revision || is_complete;
         let is_worth_a_retry = has_changed && self.search_buffers(rules, subject, review);
-        let has_news = is_worth_a_retry || is_complete;
+        let has_ended = transaction.has_ended(direction);
+        let has_news = is_worth_a_retry || is_complete || (has_changed && has_ended);
+        review.changes = review.changes.saturating_add(has_changed.into());
+        let is_milestone = has_ended || (has_changed && review.changes.is_power_of_two());
         (review.revision, variables.transaction) = (revision, review.transaction);
         for index in 0..self.scratch.transaction_candidates.len() {
             self.nominate(self.scratch.transaction_candidates[index], facts, review);
@@ -92,6 +109,10 @@ impl Inspector<'_> {
         let (has_fresh_bytes, mut wakes_others) =
             (view.is_some_and(StreamView::has_fresh_bytes), false);
         review.pending.retain_mut(|pending| {
+            if pending.effort > EFFORT_LIMIT && !is_milestone {
+                pending.is_new = true;
+                return true;
+            }
             let is_new = std::mem::take(&mut pending.is_new);
             if !(has_news || is_new || (has_fresh_bytes && pending.lacks_payload)) {
                 return true;
@@ -107,7 +128,9 @@ impl Inspector<'_> {
                 review.matched.push(rule.key);
                 wakes_others |= rule.wakes_others;
             }
-            attempt == Attempt::Later
+            // What a later message does to a flow bit is no reason to match this one.
+            let (_, signature) = self.detector.rule(pending.rule);
+            attempt == Attempt::Later && (!has_ended || !signature.app_conditions.is_empty())
         });
         wakes_others
     }
@@ -178,7 +201,13 @@ impl Inspector<'_> {
         match review.pending.binary_search_by_key(&id, |pending| pending.rule) {
             Ok(place) => review.pending[place].is_new = true,
             Err(place) => {
-                let pending = Pending { rule: id, is_new: true, lacks_payload: rule.has_payload };
+                let pending = Pending {
+                    rule: id,
+                    is_new: true,
+                    lacks_payload: rule.has_payload,
+                    effort: 0,
+                    lack: None,
+                };
                 review.pending.insert(place, pending);
             }
         }
@@ -200,7 +229,19 @@ impl Inspector<'_> {
         {
             return Attempt::Later;
         }
-        let attempt = self.try_buffers(rule, signature, subject, !pending.lacks_payload);
+        if pending.effort > THRIFT_BYTES && !pending.lacks_payload {
+            let lack =
+                pending.lack.take().and_then(|it| it.renewed(signature, transaction, direction));
+            pending.lack =
+                lack.or_else(|| Lack::find(signature, transaction, direction)).map(Box::new);
+            if pending.lack.is_some() {
+                return Attempt::Later;
+            }
+        }
+        let attempt = match transaction.of_file(Buffer::FILE_NAME, direction, 1, 0) {
+            Some(_) if relates_parts_of_a_file(signature) => self.try_each_file(pending, subject),
+            _ => self.try_buffers(pending, subject),
+        };
         // A match in the raw stream is noted now, since its bytes may be gone when the buffers are ready.
         if attempt == Attempt::Later
             && pending.lacks_payload
@@ -216,19 +257,37 @@ impl Inspector<'_> {
         attempt
     }
 
-    fn try_buffers(
-        &mut self,
-        rule: &Rule,
-        signature: &Signature,
-        subject: Subject<'_>,
-        skips_payload: bool,
-    ) -> Attempt {
+    /// The name, the size and the contents that a rule asks for must be those of one file.
+    fn try_each_file(&mut self, pending: &mut Pending, subject: Subject<'_>) -> Attempt {
+        let (Subject { transaction, direction, .. }, (_, signature)) =
+            (subject, self.detector.rule(pending.rule));
+        let mut best =
+            if transaction.has_ended(direction) { Attempt::Never } else { Attempt::Later };
+        for (place, Transfer { file, .. }) in
+            (0..).map_while(|it| transaction.file(direction, it)).enumerate()
+        {
+            let fits =
+                |it: &_| !matches!(*it, AppCondition::FileSize(sizes, _) if !has_size(file, sizes));
+            if best != Attempt::Matched && signature.app_conditions.iter().all(fits) {
+                best =
+                    best.min(self.try_buffers(pending, Subject { file: Some(place), ..subject }));
+            }
+        }
+        best
+    }
+
+    fn try_buffers(&mut self, pending: &mut Pending, subject: Subject<'_>) -> Attempt {
+        let ((rule, signature), skips_payload) =
+            (self.detector.rule(pending.rule), !pending.lacks_payload);
         let mut evaluator = self.evaluator(signature.variables);
         let mut attempt = |inspection: &Inspection| {
             let direction = inspection.direction.unwrap_or(subject.direction);
             evaluator.is_little_endian =
                 inspection.buffer.is_parsed && subject.transaction.is_little_endian(direction);
-            let mut matches = |value: &[u8]| evaluator.matches(inspection, value);
+            let mut matches = |value: &[u8]| {
+                pending.effort = pending.effort.saturating_add(value.len() as u32);
+                evaluator.matches(inspection, value)
+            };
             let (is_match, is_final) = match inspection.buffer {
                 Buffer::PAYLOAD => (skips_payload || payloads(rule, subject).any(matches), false),
                 address if address.is_address() => {
@@ -258,6 +317,13 @@ impl Inspector<'_> {
         let mut attempts = signature.inspections.iter().map(&mut attempt);
         attempts.find(|&attempt| attempt != Attempt::Matched).unwrap_or(Attempt::Matched)
     }
+}
+
+fn relates_parts_of_a_file(signature: &Signature) -> bool {
+    let buffers = signature.inspections.iter().filter(|it| File::BUFFERS.contains(&it.buffer));
+    let sizes =
+        signature.app_conditions.iter().filter(|it| matches!(it, AppCondition::FileSize(..)));
+    !signature.is_two_way && buffers.count() + sizes.count() > 1
 }
 
 /// The raw bytes that a rule on a transaction may search: the message, and the packet alone.

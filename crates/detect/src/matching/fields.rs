@@ -35,7 +35,7 @@ pub fn holds_for(
     }
 }
 
-fn has_size(file: &File, sizes: Numbers) -> bool {
+pub fn has_size(file: &File, sizes: Numbers) -> bool {
     let is_least = sizes.max == u64::MAX && !sizes.negated;
     (is_least || file.state == FileState::Closed) && sizes.contains(file.size)
 }

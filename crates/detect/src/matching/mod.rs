@@ -14,7 +14,7 @@ mod transform;
 
 pub use conditions::{fits_endpoints, fits_flow, fits_packet, header_buffer};
 pub use effects::{Effects, Notes};
-pub use fields::holds_for;
+pub use fields::{has_size, holds_for};
 pub use lookups::Octets;
 pub use operations::{Evaluator, equal, find};
 pub use regexes::Regexes;

@@ -17,7 +17,7 @@ impl Dispatch<'_> {
         if !flow.is_followed() {
             return false;
         }
-        let mut drop = self.run_stages(flow, state, delivery, ends_message);
+        let mut drop = self.run_batches(flow, state, delivery, ends_message);
         loop {
             let rest = state.application.follow_parser(&mut self.stages.parsing);
             self.note_discarded(flow, state);
@@ -33,7 +33,7 @@ impl Dispatch<'_> {
             (again.fresh, again.holds_packet) =
                 (again.fresh.saturating_sub(rest), delivery.is_inline());
             state.detection.set_boundary(server, again.fresh);
-            drop |= self.run_stages(flow, state, &again, false);
+            drop |= self.run_batches(flow, state, &again, false);
         }
         if flow.ignores_payload() || !flow.is_inspected() {
             state.detection.free_watches();
@@ -43,6 +43,22 @@ impl Dispatch<'_> {
         } else if matches!(flow.verdict, FlowVerdict::Pass | FlowVerdict::Drop) {
             state.application.abandon(&mut self.stages.parsing);
             self.note_discarded(flow, state);
+        }
+        drop
+    }
+
+    fn run_batches(
+        &mut self,
+        flow: &mut Flow,
+        state: &mut State,
+        delivery: &Delivery<'_>,
+        ends_message: bool,
+    ) -> bool {
+        let mut drop = self.run_stages(flow, state, delivery, ends_message);
+        while state.application.has_backlog() {
+            let mut next = Delivery::empty(flow, delivery.sender, delivery.time);
+            (next.holds_packet, next.closes) = (delivery.is_inline(), delivery.closes);
+            drop |= self.run_stages(flow, state, &next, ends_message);
         }
         drop
     }

@@ -72,12 +72,12 @@ impl LaterStages {
         let (of_signatures, types) = (self.detection.detector().needs, self.records.types);
         self.parsing.needs = Needs {
             whole_files: of_signatures.whole_files || types.files,
-            file_sizes: of_signatures.file_sizes,
             anomalies: of_signatures.anomalies || types.anomalies,
             transactions: match types.anomalies {
                 true => AppProtocol::all().collect(),
                 false => of_signatures.transactions.union(types.transactions),
             },
+            ..of_signatures
         };
         Dispatch { stages: self, sink }
     }

@@ -38,6 +38,7 @@ fn an_alert_has_suricatas_fields_in_suricatas_order() {
             "metadata": {"tag": ["one", "two"], "created_at": ["2020_01_01"]},
             "rule": rule,
         },
+        "ts_progress": "request_complete", "tc_progress": "response_started",
         "http": alert["http"],
         "app_proto": "http",
         "direction": "to_server",

@@ -113,3 +113,83 @@ fn inline_the_packet_with_the_match_is_dropped() {
         passive().udp(SERVER, b"\0\x03\0\x01evil")
     });
 }
+
+#[test]
+fn a_transfer_keeps_its_name_whatever_else_the_control_connection_says() {
+    for messages in [
+        &[&b"\r\nSTOR a.exe\r\n"[..], b"500 What?\r\n150 Go on\r\n"][..],
+        &[b"STOR a.exe\r\n", b"150 Go on\r\n426 Lost\r\n"],
+        &[b"PORT 10,9,9,9,4,1\r\n", b"500 No\r\n", b"STOR a.exe\r\n"],
+        &[b"PORT 10,9,9,9,4,1\r\nSTOR a.exe\r\n", b"500 No\r\n"],
+    ] {
+        let mut rig = Rig::new(RULES);
+        control(&mut rig, &[&PASSIVE, messages].concat());
+        carry(&mut rig, passive(), CLIENT, b"an evil");
+        assert_eq!(rig.finish(), [1, 2], "{messages:?}");
+    }
+}
+
+#[test]
+fn a_transfer_is_seen_under_the_name_that_the_server_takes_however_late() {
+    let mut rig = Rig::new(RULES);
+    let mut commands = control(&mut rig, &PASSIVE);
+    rig.wait(400);
+    rig.send(&commands.data(CLIENT, b"STOR /no/a.txt\r\nSTOR a.exe\r\n"));
+    let mut data = rig.connect(passive());
+    rig.send(&data.data(CLIENT, b"a"));
+    rig.send(&commands.data(SERVER, b"553 No\r\n150 Go on\r\n"));
+    rig.send(&data.next(CLIENT, FIN | ACK, b"n evil"));
+    assert_eq!(rig.finish(), [1, 2]);
+}
+
+#[test]
+fn tftp_believes_a_gap_only_if_both_ends_are_past_it() {
+    let (block, acknowledge) = (
+        |number: u8, data: &[u8]| (SERVER, [&[0, 3, 0, number], data].concat()),
+        |number| (CLIENT, vec![0, 4, 0, number]),
+    );
+    for datagrams in [
+        vec![acknowledge(200), block(1, b"evil")],
+        vec![block(1, &[0; 512]), block(3, b"evil"), acknowledge(3)],
+    ] {
+        let mut rig = Rig::new(RULES);
+        // The second file travels between the same ports as the first.
+        for _ in 0..2 {
+            rig.send(
+                &Talk::between("10.0.0.1:40001", "192.0.2.1:69")
+                    .udp(CLIENT, b"\0\x01a.exe\0octet\0"),
+            );
+            rig.send(&passive().udp(SERVER, b"\0\x06tsize\x004\0"));
+            datagrams.iter().for_each(|(side, bytes)| _ = rig.send(&passive().udp(*side, bytes)));
+        }
+        assert_eq!(rig.finish(), [1, 1]);
+    }
+}
+
+#[test]
+fn the_name_the_size_and_the_contents_must_be_those_of_one_file() {
+    let rules = rules(&[
+        r#"fileext:"exe"; file.data; content:"evil";"#,
+        r#"fileext:"exe"; filesize:>5;"#,
+        r#"fileext:"txt"; filesize:>5; file.data; content:"evil";"#,
+        r#"fileext:"scr"; file.data; content:"evil";"#,
+    ]);
+    let mail = "Content-Type: multipart/mixed; boundary=b\r\n\r\n\
+        --b\r\nContent-Type: a/b; name=a.exe\r\n\r\ngood\r\n\
+        --b\r\nContent-Type: a/b; name=b.txt\r\nContent-Disposition: inline; filename=b.scr\r\n\r\n\
+        an evil one\r\n--b--\r\n.\r\n";
+    let mut rig = Rig::new(&rules);
+    rig.converse(&[b"HELO a\r\nDATA\r\n", b"250 a\r\n354 b\r\n", mail.as_bytes()]);
+    assert_eq!(rig.finish(), [3, 4]);
+}
+
+#[test]
+fn a_file_is_searched_and_dropped_up_to_its_first_megabyte() {
+    for (lead, is_found) in [(1_000_000, true), (1_100_000, false)] {
+        let mut rig = Rig::inline(RULES);
+        control(&mut rig, &[PASSIVE[0], PASSIVE[1], b"RETR a.exe\r\n"]);
+        let mut data = rig.connect(passive());
+        (0..lead / 1_000).for_each(|_| _ = rig.send(&data.data(SERVER, &[b'x'; 1_000])));
+        assert_eq!(rig.send(&data.data(SERVER, b"evil")).drop, is_found);
+    }
+}

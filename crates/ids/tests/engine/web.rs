@@ -182,3 +182,65 @@ fn quic_is_dropped_by_its_server_name_or_else_bypassed_after_the_hellos() {
         assert_eq!(answer.bypass.is_some_and(|bypass| bypass.ignores_payload), !is_evil);
     }
 }
+
+#[test]
+fn a_bit_that_a_later_message_sets_does_not_match_an_earlier_request() {
+    let rules = [
+        ("http", r#"http.uri; content:"/a"; flowbits:isset,x;"#),
+        ("http", r#"http.stat_code; content:"200"; flowbits:set,x;"#),
+    ];
+    let requests = [PREFACE, &get(1, "/a"), &get(3, "/a")].concat();
+    let messages = [&requests[..], &answer(1, &[], b""), &get(5, "/a"), &answer(3, &[], b"")];
+    assert_eq!(sids(&rules, &messages), [1, 2, 2]);
+}
+
+#[test]
+fn what_a_client_sends_before_its_upgrade_is_granted_is_parsed() {
+    let message = websocket(0x81, Some([1; 4]), b"evil");
+    let (rule, (start, rest)) =
+        (("websocket", r#"websocket.payload; content:"evil";"#), message.split_at(3));
+    assert_eq!(sids(&[rule], &[&[UPGRADE, &message, start].concat(), SWITCH, rest]), [1, 1]);
+}
+
+#[test]
+fn http2_is_picked_up_at_a_request_or_a_response() {
+    let rules = [
+        ("http", r#"http.uri; content:"/evil";"#),
+        ("http2", "app-layer-event:http2.invalid_client_magic;"),
+    ];
+    let request = frame(HEADERS, END_HEADERS | END_STREAM, 101, b"\x82\x04\x05/evil");
+    let response = frame(HEADERS, END_HEADERS, 99, b"\x88");
+    for before in [&[][..], &[(SERVER, &response[..])], &[(SERVER, b"the rest of a body")]] {
+        let (mut rig, mut talk) = (Rig::new(&numbered("alert", &rules)), Talk::new());
+        for (side, bytes) in before.iter().chain([&(CLIENT, &request[..])]) {
+            rig.send(&talk.data(*side, bytes));
+        }
+        assert_eq!(rig.finish(), [1], "{before:?}");
+    }
+}
+
+#[test]
+fn a_raw_rule_alerts_for_each_message_of_http2() {
+    let (mut rig, request) = (Rig::new(&rules(&[r#"content:"evil";"#])), |it| get(it, "/evil"));
+    let mut talk = rig.converse(&[PREFACE]);
+    [1, 3].into_iter().for_each(|stream| _ = rig.send(&talk.data(CLIENT, &request(stream))));
+    assert_eq!(rig.finish(), [1, 1]);
+}
+
+#[test]
+fn a_segment_with_hundreds_of_messages_is_inspected_to_its_end() {
+    let requests = |first: &[u8], each: &dyn Fn(u32, &str) -> Vec<u8>| {
+        let paths = (0..300).map(|it| each(2 * it + 1, if it == 299 { "/evil" } else { "/good" }));
+        Vec::from_iter(first.iter().copied().chain(paths.flatten()))
+    };
+    let of_version_1 = |_, path: &str| format!("GET {path} HTTP/1.1\r\n\r\n").into_bytes();
+    let rules = r#"
+        alert http any any -> any any (http.uri; content:"/good"; sid:1;)
+        drop http any any -> any any (http.uri; content:"/evil"; sid:2;)"#;
+    for bytes in [requests(PREFACE, &get), requests(b"", &of_version_1)] {
+        let mut rig = Rig::inline(rules);
+        let mut talk = rig.connect(Talk::new());
+        assert!(rig.send(&talk.next(CLIENT, FIN | ACK, &bytes)).drop);
+        assert_eq!(rig.finish(), [vec![1; 299], vec![2]].concat());
+    }
+}

@@ -26,8 +26,13 @@ impl Application {
         (sender, time, data): (usize, Duration, &[u8]),
         announcements: &Announcements,
     ) -> bool {
-        let is_new =
-            matches!(&self.stage, Stage::Detecting(it) if it.iter().all(Opening::is_unused));
+        // Over UDP, a further file may travel between the same ports.
+        let may_go_on = parties.transport == Some(Transport::Udp) && self.parent.is_some();
+        let is_new = match &self.stage {
+            Stage::Detecting(openings) => openings.iter().all(Opening::is_unused),
+            Stage::Parsing(parsing) => may_go_on && parsing.parser.is_idle(),
+            Stage::Paused { .. } | Stage::Over => may_go_on,
+        };
         let Some(transport) = parties.transport.filter(|_| is_new) else { return false };
         let claim = |listener: usize| {
             // An announcement must not let a flow in another protocol escape its parser.

@@ -105,6 +105,11 @@ impl Application {
             || (flow.is_established() && !flow.is_two_sided())
     }
 
+    /// Whether it wants a delivery without bytes, to go on with those of the last.
+    pub fn has_backlog(&self) -> bool {
+        self.parsing().is_some_and(Parsing::has_backlog)
+    }
+
     /// Whether the flow will be parsed no further.
     pub fn is_over(&self) -> bool {
         matches!(self.stage, Stage::Over)
@@ -182,6 +187,7 @@ impl Application {
         let is_needed =
             !data.is_empty() && self.skippable(parties, sender) < gap + data.len() as u64;
         let before = workspace.counters.app_transactions;
+        self.parsing_mut().into_iter().for_each(|it| it.resume(&mut workspace.counters));
         let is_announced = !data.is_empty()
             && self.claim(parties, context.vlans, (sender, time, data), &workspace.announcements);
         let is_recognised = is_announced
@@ -191,7 +197,7 @@ impl Application {
         if is_needed || is_recognised {
             self.last_needed = time;
         }
-        if delivery.closes {
+        if delivery.closes && !self.has_backlog() {
             self.close(parties.direction(sender), workspace);
         }
         self.announce(flow, time, workspace);
@@ -251,6 +257,7 @@ impl Application {
         let Some(Parsing { parser, rest, .. }) = self.parsing_mut() else { return 0 };
         let (rest, status, upgrade) =
             (std::mem::take(rest), parser.status(), parser.take_upgrade());
+        self.is_encrypted |= self.parser().is_some_and(Parser::is_encrypted);
         match status {
             Status::Parsing if !self.is_open() => self.pause(workspace),
             Status::Parsing => {}
@@ -280,7 +287,9 @@ impl Application {
 
     /// Frees all that it holds, and goes on at the next message if it can.
     pub fn start_over(&mut self, workspace: &mut Workspace) {
-        self.upgrade.iter_mut().for_each(|upgrade| upgrade.request = Vec::new());
+        self.upgrade
+            .iter_mut()
+            .for_each(|upgrade| (upgrade.request, upgrade.early) = Default::default());
         match &self.stage {
             Stage::Detecting(openings) if openings.iter().all(Opening::is_unused) => {}
             Stage::Detecting(_) => self.start_midstream(),

@@ -43,13 +43,21 @@ pub struct Parsing {
     pub(super) was_cut: bool,
     /// How many bytes the server has sent behind its consent to another protocol.
     pub rest: u64,
+    backlog: Option<Box<Backlog>>,
+}
+
+struct Backlog {
+    direction: Direction,
+    bytes: Vec<u8>,
+    /// So many at their end are unread.
+    left: usize,
 }
 
 impl Parsing {
     pub(super) fn new(protocol: AppProtocol, parties: &Parties) -> Option<Self> {
         let parser = protocol.descriptor().parser?(&parties.endpoints(), parties.is_inline());
-        let (shown, closed, was_cut, rest) = Default::default();
-        Some(Self { protocol, parser, shown, closed, was_cut, rest })
+        let (shown, closed, was_cut, rest, backlog) = Default::default();
+        Some(Self { protocol, parser, shown, closed, was_cut, rest, backlog })
     }
 
     pub(super) fn feed(
@@ -59,15 +67,44 @@ impl Parsing {
         data: &[u8],
         counters: &mut Counters,
     ) {
+        if gap == 0 && data.is_empty() {
+            return;
+        }
+        while self.has_backlog() {
+            self.resume(counters);
+        }
         if gap > 0 {
             self.parser.gap(direction, gap, counters);
         }
         if !data.is_empty() {
-            self.parser.feed(direction, data, counters);
-            if direction == Direction::ToClient && self.parser.status() == Status::Switched {
-                self.rest += self.parser.unread() as u64;
-            }
+            let left = self.read(direction, data, counters);
+            let bytes = data[data.len() - left..].to_vec();
+            self.backlog = (left > 0).then(|| Backlog { direction, bytes, left }.into());
         }
+    }
+
+    /// Returns how many bytes are left for the parser's next batch.
+    fn read(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) -> usize {
+        let unread = self.parser.feed(direction, data, counters);
+        match self.parser.status() {
+            Status::Parsing => return unread,
+            Status::Switched if direction == Direction::ToClient => self.rest += unread as u64,
+            _ => {}
+        }
+        0
+    }
+
+    /// Whether bytes wait until the transactions that have been shown are released.
+    pub fn has_backlog(&self) -> bool {
+        self.backlog.is_some()
+    }
+
+    /// Parses the next batch of those.
+    pub(super) fn resume(&mut self, counters: &mut Counters) {
+        let Some(mut backlog) = self.backlog.take() else { return };
+        let Backlog { direction, bytes, left } = &mut *backlog;
+        *left = self.read(*direction, &bytes[bytes.len() - *left..], counters);
+        self.backlog = (*left > 0).then_some(backlog);
     }
 
     /// Lists what has changed since the last call, oldest transaction first.

@@ -238,7 +238,10 @@ impl Application {
         let Some(mut parsing) = Parsing::new(protocol, parties) else { return };
         parsing.parser.provide(*needs);
         self.original.inspect(|&previous| parsing.parser.succeed(previous));
-        upgrade.inspect(|upgrade| parsing.parser.inherit(upgrade, counters));
+        if let Some(upgrade) = upgrade {
+            parsing.parser.inherit(&upgrade, counters);
+            parsing.feed(Direction::ToServer, 0, &upgrade.early, counters);
+        }
         for earlier in [1 - end, end] {
             let (direction, opening) = (parties.direction(earlier), &openings[earlier]);
             // Only an end that answers the other is known to be at the start of a message.

@@ -8,11 +8,15 @@ use crate::{Buffer, Counters, Field, Readiness};
 /// The most stub data that is kept of each direction. It is Suricata's default.
 const STUB_LIMIT: usize = 1 << 20;
 
+/// The most operations, and interfaces, that are kept of a request. A further one replaces the last.
+const CALLEE_LIMIT: usize = 8;
+
 pub(crate) struct Call {
     pub(super) key: Key,
     pub(super) minor_version: u8,
-    pub(super) operation: Option<u16>,
-    /// Those that a bind offers, or the one that a request calls.
+    /// Servers differ on which counts if the fragments of a request disagree.
+    pub(super) operations: Vec<u16>,
+    /// Those that a bind offers, or that a request calls.
     pub(super) contexts: Vec<Context>,
     sides: [Side; 2],
 }
@@ -42,10 +46,15 @@ impl Side {
     }
 }
 
+fn note<T>(values: &mut Vec<T>, new: Option<T>) {
+    values.truncate(CALLEE_LIMIT - usize::from(new.is_some()));
+    values.extend(new);
+}
+
 impl Call {
     pub fn new(first: &Pdu<'_>) -> Self {
-        let (operation, contexts, sides) = Default::default();
-        Self { key: first.key, minor_version: first.minor_version, operation, contexts, sides }
+        let (operations, contexts, sides) = Default::default();
+        Self { key: first.key, minor_version: first.minor_version, operations, contexts, sides }
     }
 
     pub fn side(&self, direction: Direction) -> &Side {
@@ -62,6 +71,11 @@ impl Call {
             }
     }
 
+    /// Whether a PDU begins its request anew, so that the server forgets the earlier fragments.
+    pub fn is_displaced_by(&self, pdu: &Pdu<'_>) -> bool {
+        pdu.kind == pdu::REQUEST && pdu.is_first_fragment && self.awaits(pdu)
+    }
+
     pub fn add(&mut self, pdu: Pdu<'_>, channel: &mut Channel, counters: &mut Counters) {
         let (sender, expects_answer) = (pdu::sender(pdu.kind), !pdu.ends_authentication());
         let side = &mut self.sides[sender.index()];
@@ -73,15 +87,18 @@ impl Call {
         match pdu.body {
             Body::Request { operation, callee, stub } => {
                 side.add_stub(stub, counters);
-                if is_first {
-                    self.operation = Some(operation);
-                    self.contexts.extend(match callee {
-                        Callee::Context(id) => channel.context(id),
-                        Callee::Interface(interface) => {
-                            Some(Context { id: 0, interface, result: None })
-                        }
-                    });
-                }
+                let context = match callee {
+                    Callee::Context(id) => channel.context(id),
+                    Callee::Interface(interface) => {
+                        Some(Context { id: 0, interface, result: None })
+                    }
+                };
+                let is_other = |it: &Context| self.contexts.iter().all(|known| known.id != it.id);
+                let context = context.filter(is_other);
+                let operation = Some(operation).filter(|it| !self.operations.contains(it));
+                side.revision += u32::from(context.is_some() || operation.is_some());
+                note(&mut self.contexts, context);
+                note(&mut self.operations, operation);
             }
             Body::Response(stub) => side.add_stub(stub, counters),
             Body::Offer(contexts) => {
@@ -125,12 +142,12 @@ impl Call {
 
     /// A request has its fields in both directions. An interface counts unless the server has
     /// refused it, since a client need not wait for the answer to its bind.
-    pub fn number(&self, field: Field) -> Option<u64> {
-        let operation = self.operation?;
-        if field == OPERATION {
-            return Some(operation.into());
+    pub fn number(&self, field: Field, position: usize) -> Option<u64> {
+        if field == OPERATION || self.operations.is_empty() {
+            return self.operations.get(position).copied().map(u64::from);
         }
-        let called = self.contexts.first().filter(|it| it.result.unwrap_or(0) == 0)?.interface;
+        let called =
+            self.contexts.iter().filter(|it| it.result.unwrap_or(0) == 0).nth(position)?.interface;
         let values = [(called.uuid >> 64) as u64, called.uuid as u64, called.major.into()];
         Some(values[INTERFACE.iter().position(|&it| it == field)?])
     }

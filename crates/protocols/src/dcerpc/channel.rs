@@ -7,21 +7,19 @@ use crate::{Counters, Direction};
 
 const CONTEXT_LIMIT: usize = 1024;
 
+/// Cuts one direction into PDUs.
 #[derive(Default)]
-pub(crate) struct Channel {
-    /// By direction: an unfinished PDU.
-    begun: [Vec<u8>; 2],
-    /// By direction: the next bytes need not start a PDU.
-    is_lost: [bool; 2],
-    /// Sorted by their ids.
-    contexts: Vec<Context>,
+pub(crate) struct Cutter {
+    /// An unfinished PDU.
+    begun: Vec<u8>,
+    /// The next bytes need not start one.
+    is_lost: bool,
 }
 
-impl Channel {
+impl Cutter {
     /// Consumes `data` up to the end of the next PDU. For bytes that are none, it returns their first few.
-    pub fn next_pdu(&mut self, direction: Direction, data: &mut &[u8]) -> Option<Vec<u8>> {
-        let side = direction.index();
-        let (begun, is_lost) = (&mut self.begun[side], &mut self.is_lost[side]);
+    pub fn next_pdu(&mut self, data: &mut &[u8]) -> Option<Vec<u8>> {
+        let Self { begun, is_lost } = self;
         *is_lost = *is_lost && !find_start(begun, HEADER_BYTES, data, pdu::starts_pdu);
         if *is_lost || !fill(begun, HEADER_BYTES, data) {
             return None;
@@ -34,8 +32,35 @@ impl Channel {
         fill(begun, length, data).then(|| std::mem::take(begun))
     }
 
-    pub fn lose(&mut self, direction: Direction) {
-        (self.begun[direction.index()], self.is_lost[direction.index()]) = (Vec::new(), true);
+    pub fn lose(&mut self) {
+        *self = Self { begun: Vec::new(), is_lost: true };
+    }
+
+    pub fn is_within_pdu(&self) -> bool {
+        !self.is_lost && !self.begun.is_empty()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.begun.capacity()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Channel {
+    /// By direction.
+    cutters: [Cutter; 2],
+    /// Sorted by their ids.
+    contexts: Vec<Context>,
+}
+
+impl Channel {
+    pub fn cutter(&mut self, direction: Direction) -> &mut Cutter {
+        &mut self.cutters[direction.index()]
+    }
+
+    /// Whether the server has accepted an interface.
+    pub fn is_bound(&self) -> bool {
+        self.contexts.iter().any(|context| context.result == Some(0))
     }
 
     pub(super) fn context(&self, id: u16) -> Option<Context> {
@@ -62,13 +87,11 @@ impl Channel {
     }
 
     pub fn is_unused(&self) -> bool {
-        self.contexts.is_empty()
-            && self.is_lost == [false; 2]
-            && self.begun.iter().all(Vec::is_empty)
+        self.contexts.is_empty() && self.cutters.iter().all(|it| !it.is_lost && it.begun.is_empty())
     }
 
     pub fn memory(&self) -> usize {
-        self.begun.iter().map(Vec::capacity).sum::<usize>()
+        self.cutters.iter().map(Cutter::memory).sum::<usize>()
             + self.contexts.capacity() * size_of::<Context>()
     }
 }

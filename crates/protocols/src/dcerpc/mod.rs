@@ -11,14 +11,14 @@ use std::ops::Range;
 use crate::Direction::{self, ToServer};
 
 pub(crate) use self::call::Call;
-pub(crate) use self::channel::Channel;
+pub(crate) use self::channel::{Channel, Cutter};
 pub(crate) use self::pdu::{Pdu, starts_pdu};
 pub(crate) use self::record::{Record, hyphenated};
 use crate::probe::Probe;
 use crate::support::outstanding::{Entry, Outstanding};
 use crate::{
-    Buffer, Counters, Describe, Descriptor, Endpoints, Field, Keyword, List, Parser, Readiness,
-    Status, Transaction, Transport,
+    Batch, Buffer, Counters, Describe, Descriptor, Endpoints, Field, Keyword, List, Parser,
+    Readiness, Status, Transaction, Transport,
 };
 
 /// The arguments of a request, or the results in a response, from all its fragments.
@@ -52,7 +52,7 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
 fn operations(text: &str) -> Option<List> {
     let ranges = text.split([',', ' ']).filter(|word| !word.is_empty()).map(|word| {
         let (first, last) = word.split_once('-').unwrap_or((word, word));
-        let (first, last): (u16, u16) = (first.parse().ok()?, last.parse().ok()?);
+        let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
         (first <= last).then(|| first.into()..=last.into())
     });
     Some(List { ranges: ranges.collect::<Option<_>>()?, negated: false })
@@ -95,6 +95,7 @@ impl DceRpc {
     fn take(&mut self, pdu: Option<Pdu<'_>>, counters: &mut Counters) {
         counters.app_errors += u64::from(pdu.is_none());
         let Some(pdu) = pdu else { return };
+        self.calls.abandon(|it| it.call.is_displaced_by(&pdu));
         let position = match self.calls.oldest_open(|it| it.call.awaits(&pdu)) {
             Some(position) => position,
             None if pdu.is_part_of_call() => {
@@ -109,17 +110,22 @@ impl DceRpc {
 }
 
 impl Parser for DceRpc {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
         if self.transport == Transport::Udp {
-            return self.take(Pdu::of_datagram(data), counters);
+            self.take(Pdu::of_datagram(data), counters);
+            return 0;
         }
-        while let Some(bytes) = self.channel.next_pdu(direction, &mut data) {
+        let batch = Batch::new(counters);
+        while batch.takes(data, counters)
+            && let Some(bytes) = self.channel.cutter(direction).next_pdu(&mut data)
+        {
             self.take(Pdu::of_connection(&bytes), counters);
         }
+        data.len()
     }
 
     fn gap(&mut self, direction: Direction, _: u64, _: &mut Counters) {
-        self.channel.lose(direction);
+        self.channel.cutter(direction).lose();
     }
 
     fn close(&mut self, direction: Direction, _: &mut Counters) {
@@ -160,6 +166,8 @@ struct NumberedCall {
 }
 
 impl Entry for NumberedCall {
+    const BYTE_LIMIT: usize = 16 << 20;
+
     fn memory(&self) -> usize {
         self.call.memory()
     }
@@ -191,7 +199,7 @@ impl Transaction for NumberedCall {
     }
 
     fn number(&self, field: Field, _: Direction, position: usize) -> Option<u64> {
-        self.call.number(field).filter(|_| position == 0)
+        self.call.number(field, position)
     }
 
     fn is_little_endian(&self, direction: Direction) -> bool {

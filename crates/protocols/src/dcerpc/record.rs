@@ -43,6 +43,7 @@ impl Serialize for Record<'_> {
             let stub = Stub { opnum, frag_cnt: side.fragments, stub_data_size: side.stub.len() };
             (side.kind == Some(kind)).then_some(stub)
         };
+        let operation = call.operations.last().copied();
         let is_offer = matches!(request.kind, Some(BIND | ALTER_CONTEXT));
         let interfaces = Vec::from_iter(call.contexts.iter().map(|context| {
             let Context { interface: Interface { uuid, major, minor }, result, .. } = *context;
@@ -58,8 +59,8 @@ impl Serialize for Record<'_> {
         object!(serializer,
             "request": name(request).unwrap_or("REQUEST_LOST"),
             "response": name(response).unwrap_or("UNREPLIED"),
-            "opnum"?: call.operation.filter(|_| is_in_pipe),
-            "req"?: stub(request, REQUEST, call.operation.filter(|_| !is_in_pipe)),
+            "opnum"?: operation.filter(|_| is_in_pipe),
+            "req"?: stub(request, REQUEST, operation.filter(|_| !is_in_pipe)),
             "interfaces"?: Some(interfaces).filter(|all| !all.is_empty()),
             "res"?: stub(response, RESPONSE, None),
             "call_id"?: call_id,

@@ -16,7 +16,8 @@ use crate::anomaly::anomalies;
 use crate::probe::Probe;
 use crate::support::reader::{Reader, fill};
 use crate::{
-    Buffer, Counters, Descriptor, Endpoints, Field, Keyword, Parser, Status, Transaction, Transport,
+    Batch, Buffer, Counters, Descriptor, Endpoints, Field, Keyword, Parser, Status, Transaction,
+    Transport,
 };
 
 pub const QUERY: Buffer = Buffer::new("dns.query").only(ToServer).repeated();
@@ -146,14 +147,16 @@ impl Dns {
 }
 
 impl Parser for Dns {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
         if self.transport == Transport::Udp {
-            return self.add(direction, data, counters);
+            self.add(direction, data, counters);
+            return 0;
         }
         let Stream { mut begun, is_lost } = std::mem::take(&mut self.streams[direction.index()]);
         let header = || Header::read(data.get(2..)?);
         let is_lost = is_lost && header().is_none_or(|header| header.questions() != 1);
-        while !is_lost && fill(&mut begun, 2, &mut data) {
+        let batch = Batch::new(counters);
+        while !is_lost && batch.takes(data, counters) && fill(&mut begun, 2, &mut data) {
             let length = usize::from(u16::from_be_bytes([begun[0], begun[1]]));
             if !fill(&mut begun, 2 + length, &mut data) {
                 break;
@@ -161,6 +164,7 @@ impl Parser for Dns {
             self.add(direction, &std::mem::take(&mut begun)[2..], counters);
         }
         self.streams[direction.index()] = Stream { begun, is_lost };
+        if is_lost { 0 } else { data.len() }
     }
 
     fn gap(&mut self, direction: Direction, _: u64, _: &mut Counters) {

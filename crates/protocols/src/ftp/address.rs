@@ -1,6 +1,6 @@
 //! The addresses of data connections, as commands and replies spell them.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use crate::probe::starts_with;
@@ -38,11 +38,7 @@ fn parsed<T: FromStr>(text: &[u8]) -> Option<T> {
 }
 
 /// The addresses that the `PORT` commands in some lines name.
-pub fn port_addresses(lines: &[u8]) -> impl Iterator<Item = Ipv4Addr> {
+pub fn port_addresses(lines: &[u8]) -> impl Iterator<Item = IpAddr> {
     let commands = lines.split(|&byte| byte == b'\n').filter(|line| starts_with(line, b"PORT "));
-    commands.filter_map(|line| {
-        let mut numbers = line[5..].split(|&byte| byte == b',');
-        let mut next = || parsed(numbers.next()?);
-        Some(Ipv4Addr::new(next()?, next()?, next()?, next()?))
-    })
+    commands.filter_map(|line| Listener::of_numbers(&line[5..])?.host)
 }

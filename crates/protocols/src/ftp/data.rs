@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use crate::announcement::{Errand, Ticket};
 use crate::probe::Probe;
 use crate::support::named_file::{Handling, NamedFile};
+use crate::ticket::{Errand, Ticket};
 use crate::{
-    Buffer, Counters, Describe, Descriptor, Direction, Endpoints, Field, File, Keyword, Needs,
-    Parser, Readiness, Status, Text, Transaction, Transfer, object,
+    AppProtocol, Buffer, Counters, Describe, Descriptor, Direction, Endpoints, Field, File,
+    Keyword, Needs, Parser, Readiness, Status, Text, Transaction, Transfer, object,
 };
 
 const COMMAND: Field = Field("ftpdata_command");
@@ -17,6 +17,9 @@ const COMMAND: Field = Field("ftpdata_command");
 /// Those that use a data connection.
 pub(super) const COMMANDS: &[(&str, u16)] =
     &[("RETR", 0), ("STOR", 1), ("STOU", 2), ("APPE", 3), ("LIST", 4), ("NLST", 5), ("MLSD", 6)];
+
+/// The most errands that a connection takes before one is confirmed.
+const ERRAND_LIMIT: u32 = 4;
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     event_type: "ftp_data",
@@ -29,15 +32,17 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
 };
 
 fn parser(_: &Endpoints, is_inline: bool) -> Box<dyn Parser> {
-    Box::new(Data { handling: Handling { is_inline, ..Handling::default() }, ..Data::default() })
+    Box::new(Data { handling: Handling::of_unframed(is_inline), ..Data::default() })
 }
 
 #[derive(Default)]
 struct Data {
     handling: Handling,
-    /// It is kept until it tells the errand.
+    /// It is kept until the server has confirmed the errand.
     ticket: Option<Arc<Ticket>>,
     errand: Option<Errand>,
+    /// How many it has been told.
+    errands: u32,
     parent: Option<u64>,
     is_open: bool,
     /// By direction. Bytes that go the wrong way must not hide those that go the right way.
@@ -54,12 +59,15 @@ struct Side {
 
 impl Data {
     fn learn_errand(&mut self) {
-        if let Some(errand) = self.ticket.as_ref().and_then(|ticket| ticket.errand()) {
+        let Some(ticket) = &self.ticket else { return };
+        let (is_confirmed, errand) = (ticket.is_confirmed(), ticket.errand());
+        if errand != self.errand && (is_confirmed || self.errands < ERRAND_LIMIT) {
             for file in self.sides.iter_mut().filter_map(|side| side.file.as_mut()) {
-                file.name = errand.name.clone().unwrap_or_default();
+                file.names.extend(errand.iter().filter_map(|errand| errand.name.clone()));
             }
-            (self.ticket, self.errand) = (None, Some(errand));
+            (self.errand, self.errands) = (errand, self.errands + 1);
         }
+        self.ticket.take_if(|_| is_confirmed);
     }
 
     fn name(&self) -> Option<&[u8]> {
@@ -75,22 +83,24 @@ impl Data {
 }
 
 impl Parser for Data {
-    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) -> usize {
         counters.app_transactions += u64::from(!std::mem::replace(&mut self.is_open, true));
         self.learn_errand();
         let side = direction.index();
         if self.sides[side].file.is_none() && !self.is_listing(direction) {
-            let mut file = NamedFile::new(self.name().unwrap_or_default().into(), self.handling);
+            let mut file =
+                NamedFile::new(Vec::from_iter(self.name().map(Vec::from)), self.handling);
             if self.sides[side].lost > 0 {
                 file.skip(self.sides[side].lost);
             }
             self.sides[side].file = Some(file);
         }
         self.sides[side].file.iter_mut().for_each(|file| file.add(data, counters));
+        0
     }
 
     fn provide(&mut self, needs: Needs) {
-        self.handling.needs = needs;
+        self.handling.provide(needs, const { AppProtocol::named("ftp-data") });
     }
 
     fn attend(&mut self, ticket: Arc<Ticket>, parent: u64) {
@@ -147,7 +157,7 @@ impl Transaction for Data {
 
     fn revision(&self, direction: Direction) -> u32 {
         let file = self.sides[direction.index()].file.as_ref();
-        u32::from(self.errand.is_some()) + file.map_or(0, NamedFile::revision)
+        self.errands + file.map_or(0, NamedFile::revision)
     }
 
     fn is_complete(&self, direction: Direction) -> bool {
@@ -165,7 +175,7 @@ impl Transaction for Data {
     }
 
     fn buffer(&self, buffer: Buffer, direction: Direction, position: usize) -> Option<&[u8]> {
-        self.sides[direction.index()].file.as_ref().filter(|_| position == 0)?.buffer(buffer)
+        self.sides[direction.index()].file.as_ref()?.buffer(buffer, position)
     }
 
     fn number(&self, field: Field, _: Direction, position: usize) -> Option<u64> {

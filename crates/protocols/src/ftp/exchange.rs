@@ -6,9 +6,9 @@ use serde::{Serialize, Serializer};
 
 use super::keywords::*;
 use crate::Direction::{self, ToClient, ToServer};
-use crate::announcement::{Errand, Ticket};
 use crate::support::list::List;
 use crate::support::queue::Queued;
+use crate::ticket::{Errand, Ticket};
 use crate::{
     Anomalies, Anomaly, Buffer, Counters, Describe, Field, Readiness, Text, Transaction, object,
 };
@@ -21,6 +21,8 @@ pub struct Exchange {
     pub id: u64,
     /// In capitals. A greeting has none.
     pub command: Option<Vec<u8>>,
+    /// As in Suricata, it is in no buffer.
+    pub is_greeting: bool,
     pub argument: Vec<u8>,
     pub port: Option<u16>,
     /// Of the data connection that it sets up, or for which it gives the errand.
@@ -107,7 +109,7 @@ impl Transaction for Exchange {
 
     fn buffer(&self, buffer: Buffer, direction: Direction, position: usize) -> Option<&[u8]> {
         match buffer {
-            _ if !buffer.may_have(direction, position) => None,
+            _ if self.is_greeting || !buffer.may_have(direction, position) => None,
             COMMAND => self.command.as_deref(),
             COMMAND_DATA => Some(&self.argument[..]).filter(|it| !it.is_empty()),
             COMPLETION_CODE => self.codes.get(position),

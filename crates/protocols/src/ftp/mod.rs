@@ -18,7 +18,9 @@ use crate::Direction::{self, ToClient, ToServer};
 use crate::probe::{Probe, prefixes};
 use crate::support::line::{Line, first_word, reply_code};
 use crate::support::queue::Queue;
-use crate::{Announcement, Counters, Descriptor, Endpoints, Parser, Status, Transaction, pop3};
+use crate::{
+    Announcement, Batch, Counters, Descriptor, Endpoints, Parser, Status, Transaction, pop3,
+};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     parser: Some(parser),
@@ -53,9 +55,9 @@ fn probe(endpoints: &Endpoints, _: Direction, data: &[u8]) -> Probe {
 }
 
 fn parser(endpoints: &Endpoints, _: bool) -> Box<dyn Parser> {
-    let (lines, exchanges, waiting, open_reply, is_greeted, status, unread) = Default::default();
+    let (lines, exchanges, waiting, open_reply, is_greeted, status) = Default::default();
     let channel = Channel::new(endpoints);
-    Box::new(Ftp { lines, exchanges, waiting, open_reply, is_greeted, channel, status, unread })
+    Box::new(Ftp { lines, exchanges, waiting, open_reply, is_greeted, channel, status })
 }
 
 struct Ftp {
@@ -69,7 +71,6 @@ struct Ftp {
     is_greeted: bool,
     channel: Channel,
     status: Status,
-    unread: usize,
 }
 
 impl Ftp {
@@ -109,8 +110,9 @@ impl Ftp {
         let is_greeting =
             !std::mem::replace(&mut self.is_greeted, true) && text.starts_with(b"220");
         if self.waiting.is_empty() || is_greeting {
-            let id = self.exchanges.begin(counters, |id| Exchange::new(id, None, b"")).id;
-            self.waiting.push_front(id);
+            let exchange = self.exchanges.begin(counters, |id| Exchange::new(id, None, b""));
+            exchange.is_greeting = is_greeting;
+            self.waiting.push_front(exchange.id);
         }
         let Some(exchange) = self.waiting.front().and_then(|&id| self.exchanges.find_mut(id))
         else {
@@ -175,13 +177,15 @@ impl Ftp {
 }
 
 impl Parser for Ftp {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
+        let batch = Batch::new(counters);
         while self.status == Status::Parsing
+            && batch.takes(data, counters)
             && let Some(line) = self.lines[direction.index()].read(&mut data, counters)
         {
             self.take_line(direction, &line, counters);
         }
-        self.unread = data.len();
+        data.len()
     }
 
     fn gap(&mut self, direction: Direction, _: u64, _: &mut Counters) {
@@ -222,10 +226,6 @@ impl Parser for Ftp {
 
     fn status(&self) -> Status {
         self.status
-    }
-
-    fn unread(&self) -> usize {
-        self.unread
     }
 
     fn memory(&self) -> usize {

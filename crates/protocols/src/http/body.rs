@@ -57,12 +57,12 @@ impl Body {
 
     /// The codings are in the order in which they were applied.
     pub fn expect_codings<'a>(&mut self, names: impl Iterator<Item = &'a [u8]>, length: u64) {
-        let codings = names.filter_map(Coding::named);
-        self.layers = codings.take(LAYER_LIMIT).map(Decompressor::new).collect();
+        self.content.is_followed &= length <= FOLLOWING_LIMIT;
+        let codings = names.filter_map(Coding::named).take(LAYER_LIMIT);
+        self.layers = codings.map(|it| Decompressor::new(it, !self.content.is_followed)).collect();
         self.layers.reverse();
         // The length is only a claim, which must not cost much memory.
         self.content.bytes.reserve(length.min(8 << 10) as usize);
-        self.content.is_followed &= length <= FOLLOWING_LIMIT;
     }
 
     pub(super) fn expect_parts(&mut self, head: &Head) {

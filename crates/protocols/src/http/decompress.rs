@@ -54,18 +54,21 @@ pub(super) struct Decompressor {
     start: Vec<u8>,
     consumed: usize,
     has_yielded: bool,
+    /// No more than 256 KiB of the output are wanted.
+    is_brief: bool,
 }
 
 enum Format {
     Deflate(Decompress),
-    Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
+    /// With a byte that it has yet to get in place of the first.
+    Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>, Option<[u8; 1]>),
     Zstandard(DCtx<'static>),
     Plain,
 }
 
 impl Decompressor {
-    pub fn new(coding: Coding) -> Self {
-        Self { coding, format: None, start: Vec::new(), consumed: 0, has_yielded: false }
+    pub fn new(coding: Coding, is_brief: bool) -> Self {
+        Self { coding, format: None, start: Vec::new(), consumed: 0, has_yielded: false, is_brief }
     }
 
     pub fn expand(&mut self, mut data: &[u8], output: Output<'_>) -> Progress {
@@ -73,7 +76,7 @@ impl Decompressor {
             let (first, rest) = data.split_at(data.len().min(2 - self.start.len()));
             self.start.extend_from_slice(first);
             let &[first, second] = &self.start[..] else { return Progress::Open };
-            self.format = Some(Format::new(self.coding, [first, second]));
+            self.format = Some(Format::new(self.coding, [first, second], self.is_brief));
             self.start.clear();
             return match self.expand(&[first, second], output) {
                 Progress::Open => self.expand(rest, output),
@@ -111,7 +114,7 @@ impl Decompressor {
     pub fn memory(&self) -> usize {
         let state = match &self.format {
             Some(Format::Deflate(_)) => STATE_BYTES,
-            Some(Format::Brotli(state)) => STATE_BYTES + state.ringbuffer_size.max(0) as usize,
+            Some(Format::Brotli(state, _)) => STATE_BYTES + state.ringbuffer_size.max(0) as usize,
             Some(Format::Zstandard(context)) => context.sizeof(),
             Some(Format::Plain) | None => 0,
         };
@@ -120,14 +123,18 @@ impl Decompressor {
 }
 
 impl Format {
-    fn new(coding: Coding, start: [u8; 2]) -> Self {
+    fn new(coding: Coding, start: [u8; 2], is_brief: bool) -> Self {
         let is_zlib = start[0] & 0x8f == 0x08 && u16::from_be_bytes(start).is_multiple_of(31);
         match coding {
             Coding::Deflate if start == [0x1f, 0x8b] => Self::Deflate(Decompress::new_gzip(15)),
             Coding::Deflate => Self::Deflate(Decompress::new(is_zlib)),
             Coding::Brotli => {
                 let (bytes, words, codes) = Default::default();
-                Self::Brotli(Box::new(BrotliState::new_strict(bytes, words, codes)))
+                // The decoder fills its window before it yields anything, and 13 bytes can fill 16 MiB.
+                // Up to the smaller window's size, the output is the same.
+                let is_wide = start[0] & 0x01 != 0 && start[0] & 0x0e != 0;
+                let narrowed = (is_brief && is_wide).then_some([start[0] & !0x0e | 0x02]);
+                Self::Brotli(Box::new(BrotliState::new_strict(bytes, words, codes)), narrowed)
             }
             Coding::Zstandard => {
                 let mut context = DCtx::create();
@@ -158,7 +165,9 @@ impl Format {
                     progress,
                 )
             }
-            Self::Brotli(state) => {
+            Self::Brotli(state, narrowed) => {
+                let narrowed = narrowed.take();
+                let data = narrowed.as_ref().map_or(*data, |first| first);
                 let (mut unread, mut room, [mut read, mut written, mut total]) =
                     (data.len(), window.len(), [0; 3]);
                 let result = BrotliDecompressStream(

@@ -38,7 +38,10 @@ pub(crate) use self::{
 use crate::probe::{self, Probe};
 use crate::support::line::Line;
 use crate::support::queue::Queue;
-use crate::{Buffer, Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction, Upgrade};
+use crate::support::reader::fill;
+use crate::{
+    Batch, Buffer, Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction, Upgrade,
+};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     aliases: &["http1"],
@@ -61,6 +64,9 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
 
 /// The most requests that may wait for their responses. Beyond it the oldest stops waiting.
 const PIPELINE_LIMIT: u64 = 256;
+
+/// The most bytes that are kept for the next protocol while an upgrade waits for consent.
+const EARLY_LIMIT: usize = 64 << 10;
 
 const METHODS: [&str; 28] = [
     "GET",
@@ -122,7 +128,7 @@ fn parser(_: &Endpoints, inline: bool) -> Box<dyn Parser> {
         hears_both_sides: false,
         has_lost_boundary: false,
         status: Status::Parsing,
-        unread: 0,
+        early: None,
         upgrade: None,
     })
 }
@@ -140,8 +146,9 @@ struct Http {
     /// A gap has taken a response's head or end. That is an anomaly of the next.
     has_lost_boundary: bool,
     status: Status,
-    unread: usize,
     upgrade: Option<Box<Upgrade>>,
+    /// While a request for an upgrade waits: its id, and what the client has sent behind it.
+    early: Option<(u64, Vec<u8>)>,
 }
 
 #[derive(Default)]
@@ -178,9 +185,16 @@ impl Http {
         Some(self.exchanges.find(self.streams[direction.index()].current?)?.message(direction))
     }
 
-    /// Returns how many bytes are left, because the protocol has changed.
-    fn read(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
-        while !data.is_empty() && self.status == Status::Parsing {
+    /// Returns how many bytes are left, because the protocol has changed or the batch is full.
+    fn read(
+        &mut self,
+        direction: Direction,
+        mut data: &[u8],
+        batch: Batch,
+        counters: &mut Counters,
+    ) -> usize {
+        while !data.is_empty() && self.status == Status::Parsing && batch.takes(data, counters) {
+            let unread = Some(data).filter(|_| direction == ToServer && self.early.is_some());
             let message = self.current(direction).map(|it| it.message_mut(direction));
             match message.filter(|message| message.stage != Stage::Unframed) {
                 None => self.read_line(direction, &mut data, counters),
@@ -190,6 +204,9 @@ impl Http {
                         self.end_head(direction, counters);
                     }
                 }
+            }
+            if let (Some(unread), Some((_, early))) = (unread, &mut self.early) {
+                fill(early, EARLY_LIMIT, &mut &unread[..unread.len() - data.len()]);
             }
         }
         data.len()
@@ -307,12 +324,17 @@ impl Http {
         let Some(exchange) = self.current(direction) else { return };
         exchange.check_head(direction);
         if direction == ToServer {
-            let request = &mut exchange.request;
-            return match Framing::declared(&request.head) {
+            let (id, request) = (exchange.id, &mut exchange.request);
+            match Framing::declared(&request.head) {
                 None if request.head.is_upload() => request.expect_unframed_body(),
                 framing => request.expect_body(framing.unwrap_or(Framing::Length(0))),
-            };
+            }
+            if request.stage == Stage::Complete && request.head.value(Header::Upgrade).is_some() {
+                self.early.get_or_insert((id, Vec::new()));
+            }
+            return;
         }
+        let id = exchange.id;
         let (method, response) = (exchange.request.head.word(0), &mut exchange.response);
         let upgrade = response.head.value(Header::Upgrade).unwrap_or_default();
         let declared = Framing::declared(&response.head);
@@ -333,6 +355,10 @@ impl Http {
             _ => (declared.or(Some(Framing::UntilClose)), Status::Parsing),
         };
         response.expect_body(framing.unwrap_or(Framing::Length(0)));
+        if let (Some((_, early)), Some(agreed)) = (self.early.take_if(|it| it.0 <= id), &mut agreed)
+        {
+            agreed.early = early;
+        }
         if status != Status::Parsing {
             self.end_stream(ToServer, counters);
             self.end_stream(ToClient, counters);
@@ -360,16 +386,15 @@ fn starts_message(direction: Direction, line: &[u8]) -> bool {
 }
 
 impl Parser for Http {
-    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) {
-        let Some(data) = self.recover(direction, data, counters) else {
-            self.unread = data.len();
-            return;
-        };
-        self.unread = self.read(direction, data, counters);
+    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) -> usize {
+        let batch = Batch::new(counters);
+        let Some(data) = self.recover(direction, data, batch, counters) else { return 0 };
+        let unread = self.read(direction, data, batch, counters);
         if let Some(exchange) = self.current(direction) {
             exchange.message_mut(direction).show_body_if_due();
         }
         self.stop_following_chunks();
+        unread
     }
 
     fn provide(&mut self, needs: Needs) {
@@ -464,10 +489,6 @@ impl Parser for Http {
         self.status
     }
 
-    fn unread(&self) -> usize {
-        self.unread
-    }
-
     fn take_upgrade(&mut self) -> Option<Upgrade> {
         self.upgrade.take().map(|upgrade| *upgrade)
     }
@@ -475,6 +496,7 @@ impl Parser for Http {
     fn memory(&self) -> usize {
         size_of::<Self>()
             + self.exchanges.memory()
+            + self.early.as_ref().map_or(0, |(_, early)| early.capacity())
             + self.streams.iter().map(|stream| stream.line.memory()).sum::<usize>()
     }
 }

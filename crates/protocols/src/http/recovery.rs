@@ -5,7 +5,7 @@ use super::framing::Framing;
 use super::message::{Message, Stage};
 use super::{Http, Stream, seek};
 use crate::Direction::{self, ToClient, ToServer};
-use crate::{Counters, Parser, Status};
+use crate::{Batch, Counters, Parser, Status};
 
 /// How much of a chunked or lost response is followed in any case. It is Suricata's reassembly depth.
 const FOLLOWED_BYTES: u64 = 1 << 20;
@@ -17,6 +17,7 @@ impl Http {
         &mut self,
         direction: Direction,
         mut data: &'a [u8],
+        batch: Batch,
         counters: &mut Counters,
     ) -> Option<&'a [u8]> {
         if direction == ToServer && std::mem::take(&mut self.streams[ToClient.index()].is_skipped) {
@@ -38,9 +39,9 @@ impl Http {
         }
         while let Some(start) = self.better_guess(direction, &data[known..]) {
             let length = known + start;
-            let unread = self.read(direction, &data[..length], counters);
+            let unread = self.read(direction, &data[..length], batch, counters);
             (data, known) = (&data[length - unread..], 1);
-            if self.status != Status::Parsing {
+            if unread > 0 || self.status != Status::Parsing {
                 break;
             }
             let is_guess = direction == ToClient && !self.is_between_messages(direction);

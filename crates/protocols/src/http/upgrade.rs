@@ -5,13 +5,14 @@ use crate::{AppProtocol, Upgrade};
 
 /// `name` is the value of the response's `Upgrade`.
 pub(super) fn to(name: &[u8], request: &Head) -> Option<Upgrade> {
-    if name.eq_ignore_ascii_case(b"websocket") {
-        Some(Upgrade { protocol: const { AppProtocol::named("websocket") }, request: Vec::new() })
+    let (protocol, request) = if name.eq_ignore_ascii_case(b"websocket") {
+        (const { AppProtocol::named("websocket") }, Vec::new())
     } else if name.eq_ignore_ascii_case(b"h2c") {
-        Some(Upgrade { protocol: const { AppProtocol::named("http2") }, request: fields(request) })
+        (const { AppProtocol::named("http2") }, fields(request))
     } else {
-        None
-    }
+        return None;
+    };
+    Some(Upgrade { protocol, request, early: Vec::new() })
 }
 
 /// A request as HTTP/2 has it, but for the case of its names.

@@ -3,7 +3,7 @@
 use super::Http2;
 use super::frames::*;
 use super::keywords::*;
-use super::stream::Side;
+use super::side::Side;
 use crate::support::reader::Reader;
 use crate::{Counters, Direction, Field};
 

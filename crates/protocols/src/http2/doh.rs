@@ -18,6 +18,7 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     name: "doh2",
     stands_for: &["http", "http2", "dns"],
     probe: |_, _, _| Probe::No,
+    seeker: None,
     buffers: &BUFFERS,
     keywords: &KEYWORDS,
     ..super::DESCRIPTOR

@@ -50,7 +50,7 @@ impl Header {
     }
 
     /// Whether it is as frames of its type usually are.
-    fn is_plausible(self) -> bool {
+    pub fn is_plausible(self) -> bool {
         let (flags, fits) = match (self.kind, self.stream) {
             (DATA, 1..) => (END_STREAM | PADDED, true),
             (HEADERS, 1..) => (END_STREAM | END_HEADERS | PADDED | HAS_PRIORITY, self.length > 0),
@@ -102,11 +102,20 @@ pub(super) struct Frames {
     place: Place,
     held: Vec<u8>,
     awaits_preface: bool,
+    /// The latest frame ends its stream.
+    ends_stream: bool,
 }
 
 impl Frames {
     pub fn of_client() -> Self {
         Self { awaits_preface: true, ..Self::default() }
+    }
+
+    /// The connection may have been picked up behind it.
+    pub fn do_without_preface(&mut self) {
+        if self.awaits_preface && self.held.is_empty() {
+            *self = Self { place: Place::Lost, ..Self::default() };
+        }
     }
 
     /// Consumes `data` up to the next thing that it completes.
@@ -157,6 +166,9 @@ impl Frames {
         }
         let header = Header::read(&self.held)?;
         self.held.clear();
+        self.ends_stream = header.kind <= HEADERS
+            && header.has(END_STREAM)
+            && (header.kind == DATA || header.has(END_HEADERS));
         self.place = match header.kind {
             DATA if header.has(PADDED) && header.length > 0 => Place::PadLength(header),
             DATA => Place::Data { header, left: header.length, padding: 0 },
@@ -192,6 +204,11 @@ impl Frames {
         Some(Piece::Frame(header, std::mem::take(&mut self.held).into()))
     }
 
+    /// Whether the latest byte was the last of a message.
+    pub fn has_ended_stream(&self) -> bool {
+        self.ends_stream && matches!(self.place, Place::Header) && self.held.is_empty()
+    }
+
     /// The `DATA` frame that is under way, and how much of its content is to come.
     pub fn rest_of_data(&self) -> Option<(Header, usize)> {
         if let Place::Data { header, left, .. } = self.place { Some((header, left)) } else { None }
@@ -223,6 +240,8 @@ impl Frames {
             *self = Self::of_client();
         } else if let Some(start) = memchr::memchr_iter(0, data).find(begins_frame) {
             (self.place, *data) = (Place::Header, &data[start..]);
+        } else {
+            *data = &[];
         }
     }
 

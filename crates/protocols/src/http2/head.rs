@@ -25,8 +25,14 @@ const HEADERS: [(&str, Buffer); 10] = [
 
 /// Whether a field of this name makes a difference to a head or its body.
 pub(super) fn reads(name: &[u8]) -> bool {
-    const OTHERS: [&str; 5] =
-        ["content-disposition", "content-encoding", "cookie", "host", "set-cookie"];
+    const OTHERS: [&str; 6] = [
+        "content-disposition",
+        "content-encoding",
+        "content-range",
+        "cookie",
+        "host",
+        "set-cookie",
+    ];
     let mut known = HEADERS.iter().map(|it| it.0).chain(OTHERS);
     name.starts_with(b":") || known.any(|known| known.as_bytes() == name)
 }

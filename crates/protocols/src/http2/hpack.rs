@@ -11,6 +11,9 @@ use crate::support::reader::Reader;
 /// How many bytes of fields each byte of a block earns. A reference of one byte can stand for 64 KiB.
 const EXPANSION: usize = 256;
 
+/// What each block earns besides. It is the usual table, all of which a client may repeat.
+const ALLOWANCE: usize = 4 << 10;
+
 /// How many earned bytes can be saved up. A connection begins with as many.
 const SAVINGS: usize = 1 << 20;
 
@@ -46,7 +49,7 @@ pub(super) struct Decoder {
 impl Decoder {
     pub fn decode(&mut self, block: &[u8], mut take: impl FnMut(Item<'_>)) {
         let mut reader = Reader(block);
-        self.spent = self.spent.saturating_sub(EXPANSION * block.len());
+        self.spent = self.spent.saturating_sub(ALLOWANCE + EXPANSION * block.len());
         while !reader.0.is_empty() {
             if let Err(fault) = self.read(&mut reader, &mut take) {
                 self.table.forget();

@@ -14,12 +14,22 @@ pub(super) struct Message {
     pub body: Body,
     pub dns: Option<Box<dns::Message>>,
     pub has_ended: bool,
+    /// One of its fields is in a part of the table that was not seen.
+    pub has_unknown_field: bool,
 }
 
 impl Message {
     pub fn new(direction: Direction, inline: bool, needs: Needs) -> Self {
         let (fields, body) = (Fields::default(), Body::new(inline, needs));
-        Self { direction, fields, head: None, body, dns: None, has_ended: false }
+        Self {
+            direction,
+            fields,
+            head: None,
+            body,
+            dns: None,
+            has_ended: false,
+            has_unknown_field: false,
+        }
     }
 
     /// Takes the fields from `first` on for its head, unless they are trailers or an interim response.
@@ -35,7 +45,8 @@ impl Message {
             anomalies.add_if(authority.contains(&b'@'), Odd::UserinfoInUri);
             anomalies.add_if(differs, Odd::AuthorityHostMismatch);
         }
-        let range = find("content-range").filter(|_| find(":status") != Some(b"416"));
+        let range =
+            find("content-range").filter(|_| find(":status").is_some_and(|it| it != b"416"));
         let is_impossible = range.is_some_and(|it| ContentRange::parse(it).span().is_none());
         anomalies.add_if(is_impossible, Odd::InvalidRange);
 
@@ -87,6 +98,7 @@ impl Message {
     pub fn readiness(&self, buffer: Buffer) -> Readiness {
         let is_known = match buffer {
             _ if doh::is_buffer(buffer) => self.settled_dns().is_some(),
+            _ if self.has_unknown_field && self.buffer(buffer, 0).is_none() => false,
             _ if self.has_ended => true,
             http::REQUEST_BODY | http::RESPONSE_BODY | Buffer::FILE_DATA | Buffer::FILE_NAME => {
                 return self.body.readiness();

@@ -12,6 +12,8 @@ mod hpack;
 mod keywords;
 mod message;
 mod record;
+mod seek;
+mod side;
 mod stream;
 mod streams;
 mod table;
@@ -19,7 +21,7 @@ mod table;
 use std::ops::Range;
 
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 
 use self::blocks::Block;
 use self::frames::*;
@@ -30,12 +32,15 @@ use self::streams::Streams;
 use crate::Direction::{self, ToClient, ToServer};
 use crate::probe::Probe;
 use crate::{
-    AppProtocol, Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction, Upgrade, http,
+    AppProtocol, Batch, Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction,
+    Upgrade, http,
 };
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     stands_for: &["http"],
     borrows_records: true,
+    seeker: Some(seek::SEEKER),
+    may_follow: |data| Header::read(data).is_some_and(Header::is_plausible),
     parser: Some(parser),
     resumes: true,
     buffers: &BUFFERS,
@@ -94,8 +99,12 @@ struct Half {
 }
 
 impl Http2 {
-    fn read(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
-        while let Some(piece) = self.halves[direction.index()].frames.next(&mut data) {
+    /// Returns how many bytes are left for the next batch.
+    fn read(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
+        let batch = Batch::new(counters);
+        while batch.takes(data, counters)
+            && let Some(piece) = self.halves[direction.index()].frames.next(&mut data)
+        {
             match piece {
                 Piece::WrongPreface => {
                     self.complain(direction, 0, Odd::InvalidClientMagic, counters)
@@ -121,6 +130,7 @@ impl Http2 {
                 Piece::DataEnds(_) => {}
             }
         }
+        data.len()
     }
 
     fn begin_data(
@@ -152,16 +162,17 @@ impl Http2 {
     }
 }
 
-/// The form for URLs, with or without padding.
+/// In the form for URLs or the usual one, with or without padding.
 fn from_base64(text: &[u8]) -> Option<Vec<u8>> {
-    URL_SAFE_NO_PAD.decode(text.split(|byte| b"=%".contains(byte)).next()?).ok()
+    let digits = text.split(|byte| b"=%".contains(byte)).next()?;
+    URL_SAFE_NO_PAD.decode(digits).or_else(|_| STANDARD_NO_PAD.decode(digits)).ok()
 }
 
 impl Parser for Http2 {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
         let Self { streams, halves } = self;
         halves[direction.index()].frames.recover(&mut data, |it| streams.is_expected(it.stream));
-        self.read(direction, data, counters);
+        self.read(direction, data, counters)
     }
 
     fn provide(&mut self, needs: Needs) {
@@ -193,9 +204,11 @@ impl Parser for Http2 {
     }
 
     fn gap(&mut self, direction: Direction, length: u64, counters: &mut Counters) {
+        self.halves[ToServer.index()].frames.do_without_preface();
         if let Some(header) = self.halves[direction.index()].frames.skip(length) {
             self.streams.change(header.stream, |stream| stream.side(direction).skip(length));
-            return self.read(direction, &[], counters);
+            self.read(direction, &[], counters);
+            return;
         }
         self.flush_block(direction, counters);
         self.halves[direction.index()].decoder.table.forget();
@@ -231,6 +244,10 @@ impl Parser for Http2 {
             true => left.saturating_sub(header.has(END_STREAM).into()) as u64,
             false => 0,
         }
+    }
+
+    fn is_between_messages(&self, direction: Direction) -> bool {
+        self.halves[direction.index()].frames.has_ended_stream()
     }
 
     fn status(&self) -> Status {

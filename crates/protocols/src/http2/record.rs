@@ -5,16 +5,17 @@ use serde::{Serialize, Serializer};
 use super::hpack::{Fault, Item};
 use super::keywords::*;
 use super::message::decimal;
-use super::stream::{Side, Stream};
+use super::side::Side;
+use super::stream::Stream;
 use crate::Direction::{self, ToClient, ToServer};
 use crate::support::unless_empty;
 use crate::{Text, object};
 
 impl Stream {
-    /// A value in the request. A pushed stream has that among the server's fields.
+    /// The last value of a name in the request. A pushed stream has that among the server's fields.
     fn asked(&self, name: &str) -> Option<Text<'_>> {
-        let mut fields = self.message(ToServer).or(self.message(ToClient))?.fields.since(0);
-        fields.find(|it| it.0.eq_ignore_ascii_case(name.as_bytes())).map(|it| Text(it.1))
+        let fields = self.message(ToServer).or(self.message(ToClient))?.fields.since(0);
+        fields.filter(|it| it.0.eq_ignore_ascii_case(name.as_bytes())).last().map(|it| Text(it.1))
     }
 }
 
@@ -79,7 +80,7 @@ struct Control {
 impl Control {
     fn of(stream: &Stream, direction: Direction) -> Option<Self> {
         let side = &stream.sides[direction.index()];
-        let settings = unless_empty(side.values(SETTING).map(Setting::of));
+        let settings = unless_empty(side.values(SETTING).filter_map(Setting::of));
         let error_code = side.values(ERROR_CODE).next().map(|code| error_name(code, stream.number));
         // The schema has no place for a server's.
         let priority = side.values(WEIGHT).next().filter(|_| direction == ToServer);
@@ -111,10 +112,9 @@ struct Setting {
 }
 
 impl Setting {
-    fn of(keyed: u64) -> Self {
-        let key = keyed >> u32::BITS;
-        let name = name_in(SETTING_NAMES, key).map(|name| name.replace('_', ""));
-        Self { settings_id: name.unwrap_or_else(|| key.to_string()), settings_value: keyed as u32 }
+    fn of(keyed: u64) -> Option<Self> {
+        let name = name_in(SETTING_NAMES, keyed >> u32::BITS)?;
+        Some(Self { settings_id: name.replace('_', ""), settings_value: keyed as u32 })
     }
 }
 

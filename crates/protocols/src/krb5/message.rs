@@ -112,7 +112,7 @@ pub struct Message {
 }
 
 impl Message {
-    /// `None` for a message that is not between a client and its KDC. `unanswered` has the type of
+    /// `None` for a message that is not between a client and its KDC, or lacks its fields. `unanswered` has the type of
     /// the last request.
     pub fn parse(
         id: u64,
@@ -131,7 +131,7 @@ impl Message {
                 ERROR => Contents::of_error,
                 _ => return None,
             };
-            read = message.inner().and_then(contents).map(|contents| (kind, contents));
+            read = Some((kind, message.inner().and_then(contents)?));
         }
         let (kind, contents) = read.unzip();
         let contents = contents.unwrap_or_default();

@@ -12,10 +12,11 @@ use self::message::{AP_REQ, AS_REQ, Message, TGS_REQ};
 use crate::anomaly::anomalies;
 use crate::probe::Probe;
 use crate::support::ber::Element;
-use crate::support::reader::{Reader, fill};
+use crate::support::reader::{Reader, fill, take};
 use crate::support::resync::find_start;
 use crate::{
-    Buffer, Counters, Descriptor, Endpoints, Field, Keyword, Parser, Status, Transaction, Transport,
+    Batch, Buffer, Counters, Descriptor, Endpoints, Field, Keyword, Parser, Status, Transaction,
+    Transport,
 };
 
 /// Each part of the client's name, in an answer.
@@ -106,8 +107,7 @@ struct Stream {
 impl Stream {
     /// Consumes `data` up to the end of the next message, which it returns after its length.
     fn next(&mut self, data: &mut &[u8], counters: &mut Counters) -> Option<Vec<u8>> {
-        let skipped = self.excess.min(data.len());
-        (self.excess, *data) = (self.excess - skipped, &data[skipped..]);
+        self.excess -= take(data, self.excess).len();
         let is_start = |start: &[u8]| sender_of_frame(start).is_some();
         self.is_lost = self.is_lost && !find_start(&mut self.begun, START_BYTES, data, is_start);
         if self.is_lost || !fill(&mut self.begun, 4, data) {
@@ -137,13 +137,18 @@ impl Kerberos {
 }
 
 impl Parser for Kerberos {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
         if self.transport == Transport::Udp {
-            return self.add(direction, data, counters);
+            self.add(direction, data, counters);
+            return 0;
         }
-        while let Some(frame) = self.streams[direction.index()].next(&mut data, counters) {
+        let batch = Batch::new(counters);
+        while batch.takes(data, counters)
+            && let Some(frame) = self.streams[direction.index()].next(&mut data, counters)
+        {
             self.add(direction, &frame[4..], counters);
         }
+        data.len()
     }
 
     fn gap(&mut self, direction: Direction, _: u64, _: &mut Counters) {

@@ -26,6 +26,8 @@ pub struct Attachments {
     files: Vec<NamedFile>,
     /// The positions of those that have hashes.
     hashed: Vec<usize>,
+    /// For each name: the position of its file, and its place among that one's.
+    named: Vec<(usize, usize)>,
     /// How many have been shortened.
     shortened: usize,
     /// The sums over the files that have ended.
@@ -39,18 +41,21 @@ impl Attachments {
         notes.odd_if(!self.names.push(recorded(name)), Odd::MimeMaxAttachments);
     }
 
-    pub fn begin(&mut self, mut name: Vec<u8>, handling: Handling, notes: &mut Notes<'_>) {
+    pub fn begin(&mut self, mut names: Vec<Vec<u8>>, handling: Handling, notes: &mut Notes<'_>) {
         if self.files.len() == FILE_LIMIT {
             notes.odd_if(true, Odd::MimeMaxAttachments);
             notes.counters.app_limit_hits += 1;
             return;
         }
-        if let Some(excess) = name.len().checked_sub(NAME_LIMIT) {
-            // The end of a name tells more than its middle.
-            name.drain(RECORDED_NAME..RECORDED_NAME + excess);
+        for name in &mut names {
+            if let Some(excess) = name.len().checked_sub(NAME_LIMIT) {
+                // The end of a name tells more than its middle.
+                name.drain(RECORDED_NAME..RECORDED_NAME + excess);
+            }
+            name.shrink_to_fit();
         }
-        name.shrink_to_fit();
-        self.files.push(NamedFile::new(name, handling));
+        self.named.extend((0..names.len().max(1)).map(|place| (self.files.len(), place)));
+        self.files.push(NamedFile::new(names, handling));
     }
 
     pub fn open(&self) -> Option<&NamedFile> {
@@ -65,7 +70,7 @@ impl Attachments {
         let Some(file) = self.files.last_mut().filter(|file| !file.has_ended()) else { return };
         file.end(is_whole);
         (self.revisions, self.held) = (self.revisions + file.revision(), self.held + file.memory());
-        if file.buffer(Buffer::FILE_MD5).is_some() {
+        if file.buffer(Buffer::FILE_MD5, 0).is_some() {
             self.hashed.push(self.files.len() - 1);
         }
     }
@@ -85,9 +90,16 @@ impl Attachments {
     }
 
     pub fn buffer(&self, buffer: Buffer, position: usize) -> Option<&[u8]> {
-        let is_hash = Buffer::FILE_HASHES.contains(&buffer);
-        let position = if is_hash { *self.hashed.get(position)? } else { position };
-        self.files.get(position)?.buffer(buffer)
+        let (file, position) = match buffer {
+            Buffer::FILE_NAME => *self.named.get(position)?,
+            Buffer::FILE_DATA => (position, 0),
+            _ => (*self.hashed.get(position)?, 0),
+        };
+        self.of_file(buffer, file, position)
+    }
+
+    pub fn of_file(&self, buffer: Buffer, file: usize, position: usize) -> Option<&[u8]> {
+        self.files.get(file)?.buffer(buffer, position)
     }
 
     pub fn transfer(&self, position: usize) -> Option<Transfer<'_>> {
@@ -99,6 +111,7 @@ impl Attachments {
         self.names.memory()
             + self.files.capacity() * size_of::<NamedFile>()
             + self.hashed.capacity() * size_of::<usize>()
+            + self.named.capacity() * size_of::<(usize, usize)>()
             + self.held
             + self.open().map_or(0, NamedFile::memory)
     }

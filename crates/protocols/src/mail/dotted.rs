@@ -5,7 +5,7 @@ use crate::{Direction, Seeker};
 /// While an attachment is skipped, the kernel punts only what may end it: a delimiter, or the dot.
 pub const SEEKER: Seeker = Seeker { find: |_, _| None, overhang, landmarks: &LANDMARKS };
 
-const LANDMARKS: [&[u8]; 2] = [b"\n--", b"\r\n.\r\n"];
+const LANDMARKS: [&[u8]; 3] = [b"\n--", b"\n.\r\n", b"\n.\n"];
 
 fn overhang(_: Direction, data: &[u8], fresh: usize) -> usize {
     let straddling = |landmark: &&[u8]| {
@@ -14,6 +14,7 @@ fn overhang(_: Direction, data: &[u8], fresh: usize) -> usize {
     LANDMARKS.iter().filter_map(straddling).max().unwrap_or(0)
 }
 
+#[derive(Clone, Copy)]
 pub struct Dotted {
     place: Place,
     /// The sender ends its lines with a bare line feed. For any other, only CRLF frames the dot.
@@ -22,6 +23,14 @@ pub struct Dotted {
     has_return: bool,
     /// The line before this one has ended with CRLF.
     is_framed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dot {
+    /// The text has ended.
+    Sure,
+    /// It has a bare line feed on a side. Some receivers take it for the end, and others read on.
+    Doubtful,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,16 +48,22 @@ impl Dotted {
         Self { place: Place::LineStart, is_lenient, has_return: false, is_framed: true }
     }
 
-    /// Consumes `data` up to the text's end, and says whether that has come. `take` gets the text
-    /// without the dots that were put in front of lines.
-    pub fn read(&mut self, data: &mut &[u8], mut take: impl FnMut(&[u8])) -> bool {
+    /// Consumes `data` up to a line of one dot, if one comes. `take` gets the text without the dots
+    /// that were put in front of lines.
+    pub fn read(&mut self, data: &mut &[u8], mut take: impl FnMut(&[u8])) -> Option<Dot> {
         while let Some((&byte, rest)) = data.split_first() {
             match (self.place, byte) {
                 (Place::LineStart, b'.') => (self.place, *data) = (Place::Dot, rest),
                 (Place::Dot, b'\r') => (self.place, *data) = (Place::DotAndReturn, rest),
                 (Place::Dot | Place::DotAndReturn, b'\n') if self.is_at_end() => {
                     *data = rest;
-                    return true;
+                    return Some(Dot::Sure);
+                }
+                (Place::Dot | Place::DotAndReturn, b'\n') => {
+                    self.is_framed = self.place == Place::DotAndReturn;
+                    take(if self.is_framed { b"\r\n" } else { b"\n" });
+                    (self.place, *data) = (Place::LineStart, rest);
+                    return Some(Dot::Doubtful);
                 }
                 (Place::DotAndReturn, _) => {
                     (self.place, self.has_return) = (Place::Within, true);
@@ -57,7 +72,7 @@ impl Dotted {
                 _ => take(self.up_to_dot(data)),
             }
         }
-        false
+        None
     }
 
     fn is_at_end(&self) -> bool {
@@ -82,6 +97,6 @@ impl Dotted {
 
     /// Whether the kernel would find the text's end by its landmark.
     pub fn is_skippable(&self) -> bool {
-        !self.is_lenient && matches!(self.place, Place::LineStart | Place::Within)
+        matches!(self.place, Place::LineStart | Place::Within)
     }
 }

@@ -67,6 +67,8 @@ pub struct Head {
     count: usize,
     content_type: Option<Vec<u8>>,
     disposition: Option<Vec<u8>>,
+    /// The disposition has come before the type.
+    is_disposition_first: bool,
     pub coding: Coding,
 }
 
@@ -100,9 +102,12 @@ impl Head {
     pub fn finish_header(&mut self, headers: Option<&mut Headers>, notes: &mut Notes<'_>) {
         let Self { name, value, .. } = self;
         match &name[..] {
-            b"content-type" => _ = self.content_type.get_or_insert_with(|| value.clone()),
-            b"content-disposition" => _ = self.disposition.get_or_insert_with(|| value.clone()),
-            b"content-transfer-encoding" if self.coding == Coding::Plain => {
+            b"content-type" => add_parameters(&mut self.content_type, value),
+            b"content-disposition" => {
+                self.is_disposition_first |= self.content_type.is_none();
+                add_parameters(&mut self.disposition, value);
+            }
+            b"content-transfer-encoding" if Coding::named(value) != Coding::Plain => {
                 self.coding = Coding::named(value);
             }
             _ => headers.into_iter().for_each(|headers| headers.add(name, value, notes)),
@@ -116,19 +121,29 @@ impl Head {
     }
 
     pub fn boundary(&self) -> Option<Vec<u8>> {
-        parameters::find(self.content_type.as_ref()?, "boundary")
+        parameters::find(self.content_type.as_ref()?, "boundary").last()
     }
 
-    pub fn file_name(&self) -> Option<Vec<u8>> {
-        let find = |header: &Option<Vec<u8>>, name| parameters::find(header.as_ref()?, name);
-        let name = find(&self.disposition, "filename").or_else(|| find(&self.content_type, "name"));
-        name.map(|name| parameters::decode_words(&name))
+    /// Mail programs differ in the one that they take. The first that is sent is the last here.
+    pub fn file_names(&self) -> Vec<Vec<u8>> {
+        let mut headers = [(&self.content_type, "name"), (&self.disposition, "filename")];
+        headers.rotate_left(self.is_disposition_first.into());
+        let values = headers.into_iter().flat_map(|(header, name)| {
+            parameters::find(header.as_deref().unwrap_or_default(), name)
+        });
+        let mut names = Vec::new();
+        for name in values.map(|value| parameters::decode_words(&value)) {
+            if !names.contains(&name) {
+                names.insert(0, name);
+            }
+        }
+        names
     }
 
     /// Whether a mail program offers it as a file, even without a name.
     pub fn is_attachment(&self) -> bool {
         let is_attached = begins(&self.disposition, "attachment") && !self.has_type("multipart/");
-        is_attached || self.has_type("application/")
+        is_attached || self.has_type("application/") || self.has_type("message/")
     }
 
     pub fn is_text(&self) -> bool {
@@ -137,7 +152,7 @@ impl Head {
 
     /// Whether another mail follows, with a head of its own.
     pub fn is_message(&self) -> bool {
-        self.has_type("message/") && self.coding == Coding::Plain
+        self.has_type("message/") && self.coding != Coding::Base64
     }
 
     fn has_type(&self, prefix: &str) -> bool {
@@ -148,6 +163,14 @@ impl Head {
         let kept = self.content_type.iter().chain(&self.disposition);
         kept.chain([&self.name, &self.value]).map(Vec::capacity).sum()
     }
+}
+
+/// The parameters of a header that comes again count too.
+fn add_parameters(known: &mut Option<Vec<u8>>, value: &[u8]) {
+    let known = known.get_or_insert_default();
+    known.extend(Some(b';').filter(|_| !known.is_empty()));
+    known.extend_from_slice(value);
+    known.truncate(READING_LIMIT);
 }
 
 fn begins(value: &Option<Vec<u8>>, prefix: &str) -> bool {

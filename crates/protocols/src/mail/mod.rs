@@ -160,7 +160,11 @@ impl Mail {
             Place::Body(body) if body.is_astray => body.is_astray = piece.ending.is_empty(),
             Place::Body(Body { decoder, .. }) => {
                 let is_sound = decoder.add(text, piece.ending, &mut self.decoded);
-                let is_encoded = decoder.coding != Coding::Plain;
+                // Mail programs are lax with the quoted-printable of their text.
+                let is_encoded = decoder.coding == Coding::Base64
+                    || (decoder.coding == Coding::QuotedPrintable
+                        && self.attachments.open().is_some());
+                let is_sound = is_sound || !is_encoded;
                 notes.odd_if(is_encoded && text.len() > LONGEST_ENCODED_LINE, Odd::MimeLongEncLine);
                 notes.odd_if(is_long, Odd::MimeLongLine);
                 notes.odd_if(!is_sound && decoder.coding == Coding::Base64, Odd::MimeInvalidBase64);
@@ -173,13 +177,14 @@ impl Mail {
         }
     }
 
-    /// The depth of the multipart whose delimiter this line is, and whether it is its last.
+    /// The depth of the multipart whose delimiter this line begins with, and whether it is its last.
     fn delimiter(&self, line: &[u8]) -> Option<(usize, bool)> {
         let line = line.strip_prefix(b"--")?.trim_ascii_end();
-        self.boundaries.iter().enumerate().rev().find_map(|(depth, boundary)| {
-            let rest = line.strip_prefix(&boundary[..])?;
-            matches!(rest, b"" | b"--").then_some((depth, !rest.is_empty()))
-        })
+        let boundaries = self.boundaries.iter().enumerate().rev();
+        let rests = boundaries
+            .filter_map(|(depth, boundary)| Some((depth, line.strip_prefix(&boundary[..])?)));
+        let (depth, rest) = rests.min_by_key(|(_, rest)| rest.len())?;
+        Some((depth, rest.starts_with(b"--")))
     }
 
     fn begin_body(&mut self, notes: &mut Notes<'_>) {
@@ -189,14 +194,14 @@ impl Mail {
         if let Some(boundary) = head.boundary() {
             self.enter_multipart(boundary.trim_ascii_end(), notes);
         }
-        let name = head.file_name();
-        name.iter().for_each(|name| self.attachments.note_name(name, notes));
+        let names = head.file_names();
+        names.last().inspect(|name| self.attachments.note_name(name, notes));
         if head.is_message() {
             return;
         }
-        let is_file = name.is_some() || head.is_attachment();
+        let is_file = !names.is_empty() || head.is_attachment();
         if is_file {
-            self.attachments.begin(name.unwrap_or_default(), self.handling, notes);
+            self.attachments.begin(names, self.handling, notes);
         }
         let (decoder, is_text) = (Decoder::new(head.coding), !is_file && head.is_text());
         self.place = Place::Body(Body { decoder, is_text, ..Body::default() });
@@ -222,7 +227,7 @@ impl Mail {
         let is_wanted = match file {
             Some(file) => {
                 file.add(&self.decoded, notes.counters);
-                file.wants_bytes() || self.handling.needs.file_sizes
+                file.wants_bytes() || self.handling.is_measured
             }
             None => body.is_text || is_early,
         };
@@ -266,6 +271,10 @@ impl Mail {
             _ if File::BUFFERS.contains(&buffer) => self.attachments.buffer(buffer, position),
             _ => self.headers.get(buffer, position),
         }
+    }
+
+    pub fn of_file(&self, buffer: Buffer, file: usize, position: usize) -> Option<&[u8]> {
+        self.attachments.of_file(buffer, file, position)
     }
 
     pub fn file(&self, position: usize) -> Option<Transfer<'_>> {

@@ -6,17 +6,20 @@ use super::coding::Coding;
 
 /// Splits at each separator that is not between quotes, and leaves out the blanks around the pieces.
 pub fn split(value: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let (mut is_quoted, mut is_escaped, mut follows_sign) = (false, false, false);
     let separates = move |&byte: &u8| {
-        is_quoted ^= byte == b'"' && !is_escaped;
+        // In a parameter, a quote opens only the value.
+        is_quoted ^=
+            byte == b'"' && !is_escaped && (is_quoted || follows_sign || separator != b';');
+        follows_sign = byte == b'=' || (follows_sign && byte.is_ascii_whitespace());
         is_escaped = is_quoted && byte == b'\\' && !is_escaped;
         byte == separator && !is_quoted
     };
     value.split(separates).map(<[u8]>::trim_ascii).filter(|piece| !piece.is_empty())
 }
 
-/// The value of a parameter, unless it is empty. One in RFC 2231's form precedes a plain one.
-pub fn find(header: &[u8], name: &str) -> Option<Vec<u8>> {
+/// The plain value of a parameter, and then the one in RFC 2231's form, unless they are empty.
+pub fn find(header: &[u8], name: &str) -> impl Iterator<Item = Vec<u8>> {
     let (mut plain, mut sections) = (None, Vec::new());
     for parameter in split(header, b';') {
         let Some(sign) = memchr::memchr(b'=', parameter) else { continue };
@@ -30,8 +33,7 @@ pub fn find(header: &[u8], name: &str) -> Option<Vec<u8>> {
     }
     sections.sort_by_key(|(number, _)| *number);
     let joined = Vec::from_iter(sections.into_iter().flat_map(|(_, text)| text));
-    let value = if joined.is_empty() { unquoted(plain?) } else { joined };
-    (!value.is_empty()).then_some(value)
+    plain.map(unquoted).into_iter().chain([joined]).filter(|value| !value.is_empty())
 }
 
 /// The number and the text of a section. `suffix` follows the first asterisk of its key.

@@ -3,22 +3,20 @@
 use serde::{Serialize, Serializer};
 
 use super::{Mail, parameters};
+use crate::support::unless_empty;
 use crate::{Text, object, smtp};
 
 impl Serialize for Mail {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let addresses = |buffer| texts(parameters::split(self.headers.get(buffer, 0)?, b','));
+        let addresses =
+            |buffer| unless_empty(parameters::split(self.headers.get(buffer, 0)?, b',').map(Text));
         object!(serializer,
             "status": "PARSE_DONE",
             "from"?: self.headers.get(smtp::FROM, 0).map(Text),
             "to"?: addresses(smtp::TO),
             "cc"?: addresses(smtp::CC),
             "attachment"?: self.attachments.names.if_any(),
-            "url"?: texts(self.urls.as_recorded()),
+            "url"?: unless_empty(self.urls.as_recorded().map(Text)),
         )
     }
-}
-
-fn texts<'a>(values: impl Iterator<Item = &'a [u8]>) -> Option<Vec<Text<'a>>> {
-    Some(Vec::from_iter(values.map(Text))).filter(|texts| !texts.is_empty())
 }

@@ -7,14 +7,20 @@ use crate::support::list::List;
 /// The most bytes of one address.
 const LENGTH_LIMIT: usize = 2_048;
 
+/// The most addresses of each scheme, and their most bytes. Those of one cannot crowd out the other's.
+const COUNT_LIMIT: usize = 1_000;
+const BYTE_LIMIT: usize = 256 << 10;
+
 const LONGEST_SCHEME: usize = "https:/".len();
 
 #[derive(Default)]
 pub struct Urls {
     /// Without their schemes.
-    pub found: List<1_000, { 128 << 10 }>,
+    pub found: List<{ 2 * COUNT_LIMIT }, { 2 * BYTE_LIMIT }>,
     /// For each of those, whether its scheme is `https`.
     are_secure: Vec<bool>,
+    /// Of those with `http`, and with `https`: their count, and their bytes.
+    totals: [(usize, usize); 2],
     /// The latest bytes, in which a scheme may have begun.
     recent: [u8; LONGEST_SCHEME],
     /// The address that is being read, and whether it is secure.
@@ -53,10 +59,15 @@ impl Urls {
     /// Learns that the text has ended.
     pub fn finish(&mut self, notes: &mut Notes<'_>) {
         self.recent = Default::default();
-        match self.begun.take().filter(|(url, _)| !url.is_empty()) {
-            Some((url, is_secure)) if self.found.push(&url) => self.are_secure.push(is_secure),
-            Some(_) => notes.limit(Odd::MimeMaxUrls),
-            None => {}
+        let Some((url, is_secure)) = self.begun.take().filter(|(url, _)| !url.is_empty()) else {
+            return;
+        };
+        let (count, bytes) = &mut self.totals[usize::from(is_secure)];
+        if *count < COUNT_LIMIT && *bytes + url.len() <= BYTE_LIMIT && self.found.push(&url) {
+            (*count, *bytes) = (*count + 1, *bytes + url.len());
+            self.are_secure.push(is_secure);
+        } else {
+            notes.limit(Odd::MimeMaxUrls);
         }
     }
 

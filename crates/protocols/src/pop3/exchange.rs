@@ -212,6 +212,16 @@ impl Transaction for Exchange {
         self.mail().filter(|_| direction == ToClient)?.file(position)
     }
 
+    fn of_file(
+        &self,
+        buffer: Buffer,
+        direction: Direction,
+        file: usize,
+        position: usize,
+    ) -> Option<&[u8]> {
+        self.mail().filter(|_| direction == ToClient)?.of_file(buffer, file, position)
+    }
+
     fn describe(&self, add: Describe<'_>) {
         add("pop3", self);
         self.mail().inspect(|mail| add("email", mail));

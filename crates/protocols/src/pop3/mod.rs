@@ -7,12 +7,14 @@ use std::ops::Range;
 
 use self::exchange::{ANOMALIES, Exchange, Odd};
 use crate::Direction::{self, ToClient, ToServer};
-use crate::mail::dotted::{self, Dotted};
+use crate::mail::dotted::{self, Dot, Dotted};
 use crate::probe::{Probe, prefixes};
 use crate::support::line::Line;
 use crate::support::named_file::Handling;
 use crate::support::queue::Queue;
-use crate::{Counters, Descriptor, Endpoints, File, Needs, Parser, Status, Transaction};
+use crate::{
+    AppProtocol, Batch, Counters, Descriptor, Endpoints, File, Needs, Parser, Status, Transaction,
+};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     parser: Some(parser),
@@ -42,7 +44,7 @@ fn probe(endpoints: &Endpoints, _: Direction, data: &[u8]) -> Probe {
 }
 
 fn parser(_: &Endpoints, is_inline: bool) -> Box<dyn Parser> {
-    Box::new(Pop3 { handling: Handling { is_inline, ..Handling::default() }, ..Pop3::default() })
+    Box::new(Pop3 { handling: Handling::of_unframed(is_inline), ..Pop3::default() })
 }
 
 #[derive(Default)]
@@ -60,7 +62,6 @@ struct Pop3 {
     is_challenged: bool,
     handling: Handling,
     status: Status,
-    unread: usize,
 }
 
 impl Pop3 {
@@ -115,16 +116,17 @@ fn is_status(data: &[u8]) -> bool {
 }
 
 impl Parser for Pop3 {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
         let follows_gap = direction == ToClient && std::mem::take(&mut self.has_gap);
         if follows_gap && !self.waiting.is_empty() && is_status(data) {
             self.end_running(false, counters);
         } else if let Some((exchange, _)) = self.running() {
             exchange.with_mail(counters, |mail, _| mail.make_room());
         }
-        while self.status == Status::Parsing && !data.is_empty() {
+        let batch = Batch::new(counters);
+        while self.status == Status::Parsing && !data.is_empty() && batch.takes(data, counters) {
             if let Some((exchange, dotted)) = self.running().filter(|_| direction == ToClient) {
-                if dotted.read(&mut data, |text| exchange.add(text, counters)) {
+                if dotted.read(&mut data, |text| exchange.add(text, counters)) == Some(Dot::Sure) {
                     self.end_running(true, counters);
                 }
             } else if let Some(line) = self.lines[direction.index()].read(&mut data, counters) {
@@ -134,11 +136,11 @@ impl Parser for Pop3 {
                 }
             }
         }
-        self.unread = data.len();
+        data.len()
     }
 
     fn provide(&mut self, needs: Needs) {
-        self.handling.needs = needs;
+        self.handling.provide(needs, const { AppProtocol::named("pop3") });
     }
 
     fn gap(&mut self, direction: Direction, length: u64, counters: &mut Counters) {
@@ -146,7 +148,8 @@ impl Parser for Pop3 {
         if direction == ToServer {
             return;
         }
-        self.has_gap = true;
+        // What was bypassed on purpose holds no response.
+        self.has_gap = !self.is_seeking(direction);
         if let Some((exchange, dotted)) = self.running() {
             dotted.gap();
             exchange.with_mail(counters, |mail, notes| mail.gap(length, notes));
@@ -193,10 +196,6 @@ impl Parser for Pop3 {
 
     fn status(&self) -> Status {
         self.status
-    }
-
-    fn unread(&self) -> usize {
-        self.unread
     }
 
     fn memory(&self) -> usize {

@@ -39,7 +39,9 @@ impl Tagged {
             tags.push(tag.split(|&byte| byte == 0).next()?.escape_ascii().to_string());
         }
         tagged.cyu = version.is_in_the_clear().then(|| {
-            let string = format!("{},{}", version.0[2..].escape_ascii(), tags.join("-"));
+            // Suricata takes Q045 for its predecessor, and lists of fingerprints come from it.
+            let number = if &version.0 == b"Q045" { b"44" } else { &version.0[2..] };
+            let string = format!("{},{}", number.escape_ascii(), tags.join("-"));
             Cyu { hash: hex::encode(Md5::digest(&string)), string }
         });
         Some(tagged)

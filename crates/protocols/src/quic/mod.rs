@@ -9,13 +9,16 @@ mod record;
 mod summary;
 mod version;
 
+use std::ops::Range;
+
 use self::crypto::Crypto;
 use self::google::Tagged;
 use self::packet::{Kind, Packet};
 use self::summary::Summary;
-use crate::Direction::{self, ToClient, ToServer};
+use crate::Direction::{self, ToServer};
 use crate::anomaly::anomalies;
 use crate::probe::Probe;
+use crate::support::queue::Queue;
 use crate::tls::{self, Hello};
 use crate::{
     Anomalies, Buffer, Case, Counters, Descriptor, Endpoints, Parser, Status, Transaction,
@@ -40,6 +43,7 @@ anomalies! {
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     transports: &[Transport::Udp],
     parser: Some(|_, _| Box::<Quic>::default()),
+    wants_datagram: Some(packet::is_long),
     buffers: &[
         SNI,
         VERSION,
@@ -59,8 +63,11 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
 
 const PORT: u16 = 443;
 
-/// After so many datagrams without an Initial packet, no hello is waited for any more.
+/// After so many datagrams without an Initial packet, the flow is taken to be past its handshake.
 const PATIENCE: u32 = 64;
+
+/// The most handshakes of one flow that are followed at once.
+const HANDSHAKE_LIMIT: usize = 4;
 
 const CLIENT_HELLO: u8 = 1;
 const SERVER_HELLO: u8 = 2;
@@ -76,21 +83,29 @@ fn probe(endpoints: &Endpoints, direction: Direction, data: &[u8]) -> Probe {
             Probe::Sent(ToServer)
         }
         Some(first) if first.version.is_in_the_clear() => Probe::Sent(direction),
-        Some(_) if endpoints.client.port() == PORT => Probe::Sent(direction.opposite()),
+        _ if endpoints.client.port() == PORT => Probe::Sent(direction.opposite()),
         _ => Probe::No,
     }
 }
 
 #[derive(Default)]
 struct Quic {
+    /// The one that has had a packet last is last. A client may open several from one socket.
+    handshakes: Vec<Handshake>,
+    summaries: Queue<Summary>,
+    /// The datagrams since the latest Initial packet, until the flow is settled.
+    idle: u32,
+    /// From now on only the datagrams that begin with a long header are read.
+    is_settled: bool,
+    is_encrypted: bool,
+}
+
+#[derive(Default)]
+struct Handshake {
     /// The connection id from which the keys are derived.
-    id: Option<Vec<u8>>,
+    id: Vec<u8>,
     /// By direction.
     sides: [Side; 2],
-    summaries: Vec<Summary>,
-    next_id: u64,
-    /// The datagrams since the latest Initial packet.
-    idle: u32,
 }
 
 #[derive(Default)]
@@ -100,41 +115,57 @@ struct Side {
 }
 
 impl Quic {
-    /// A client's packet with keys of its own begins the handshake anew, as it does after a Retry.
-    fn open(&mut self, direction: Direction, packet: &Packet<'_>) -> Option<Vec<u8>> {
+    /// Gives a packet's frames, and makes its handshake the latest. A client's packet with keys of
+    /// its own begins one, as it does after a Retry.
+    fn open(
+        &mut self,
+        direction: Direction,
+        packet: &Packet<'_>,
+        counters: &mut Counters,
+    ) -> Option<Vec<u8>> {
         if packet.version.is_in_the_clear() {
             return Some(packet.payload.to_vec());
         }
-        let known = self.id.as_ref().and_then(|id| protection::open(packet, id, direction));
-        if known.is_some() || direction == ToClient {
-            return known;
+        for place in (0..self.handshakes.len()).rev() {
+            if let Some(frames) = protection::open(packet, &self.handshakes[place].id, direction) {
+                self.handshakes[place..].rotate_left(1);
+                return Some(frames);
+            }
         }
-        let frames = protection::open(packet, packet.destination, direction)?;
-        (self.id, self.sides) = (Some(packet.destination.to_vec()), Default::default());
+        let frames = (direction == ToServer)
+            .then(|| protection::open(packet, packet.destination, direction))??;
+        if self.handshakes.len() == HANDSHAKE_LIMIT {
+            let unused = self.handshakes.iter().position(|it| it.sides[0].crypto.memory() == 0);
+            counters.app_limit_hits += u64::from(unused.is_none());
+            self.handshakes.remove(unused.unwrap_or(0));
+        }
+        self.handshakes.reserve_exact(1);
+        self.handshakes.push(Handshake { id: packet.destination.into(), ..Handshake::default() });
         Some(frames)
     }
 
     fn take(&mut self, direction: Direction, packet: &Packet<'_>, counters: &mut Counters) {
-        let frames = packet.is_readable().then(|| self.open(direction, packet));
-        let side = &mut self.sides[direction.index()];
+        let frames = packet.is_readable().then(|| self.open(direction, packet, counters));
         if matches!(frames, Some(Some(_))) {
             self.idle = 0;
         }
+        let mut unknown = Handshake::default();
+        let Handshake { sides, .. } = self.handshakes.last_mut().unwrap_or(&mut unknown);
+        let side = &mut sides[direction.index()];
         if side.has_greeted {
             return;
         }
-        let mut summary = Summary::new(self.next_id, direction, packet.version);
+        let summary =
+            self.summaries.begin(counters, |id| Summary::new(id, direction, packet.version));
         match frames {
-            Some(Some(frames)) => side.read(&frames, &mut summary, counters),
+            Some(Some(frames)) => side.read(&frames, summary, counters),
             Some(None) => {
                 counters.app_errors += 1;
                 summary.anomalies.add(Odd::FailedDecrypt);
             }
             None => {}
         }
-        self.summaries.push(summary);
-        self.next_id += 1;
-        counters.app_transactions += 1;
+        self.is_encrypted |= sides.iter().all(|side| side.has_greeted);
     }
 }
 
@@ -164,7 +195,10 @@ impl Side {
 }
 
 impl Parser for Quic {
-    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) -> usize {
+        if self.is_settled && !data.first().copied().is_some_and(packet::is_long) {
+            return 0;
+        }
         self.idle = self.idle.saturating_add(1);
         let mut has_other = false;
         for packet in Packet::all_in(data) {
@@ -173,28 +207,39 @@ impl Parser for Quic {
                 self.take(direction, &packet, counters);
             }
         }
+        self.is_settled |= self.is_encrypted || self.idle >= PATIENCE;
+        0
     }
 
     fn transaction(&self, position: usize) -> Option<&dyn Transaction> {
-        Some(self.summaries.get(position)?)
+        Some(self.summaries.at(position)?)
+    }
+
+    fn take_changed(&mut self) -> Range<usize> {
+        self.summaries.take_changed()
     }
 
     fn release(&mut self, id: u64) {
-        self.summaries.retain(|summary| summary.id != id);
+        self.summaries.remove(id);
+    }
+
+    fn skippable(&self, _: Direction) -> u64 {
+        if self.is_settled { u64::MAX } else { 0 }
     }
 
     fn status(&self) -> Status {
-        match self.sides.iter().all(|side| side.has_greeted) {
-            true => Status::Encrypted,
-            false if self.idle >= PATIENCE => Status::Done,
-            false => Status::Parsing,
-        }
+        Status::Parsing
+    }
+
+    fn is_encrypted(&self) -> bool {
+        self.is_encrypted
     }
 
     fn memory(&self) -> usize {
+        let sides = self.handshakes.iter().flat_map(|handshake| &handshake.sides);
         size_of::<Self>()
-            + self.sides.iter().map(|side| side.crypto.memory()).sum::<usize>()
-            + self.summaries.capacity() * size_of::<Summary>()
-            + self.summaries.iter().map(Summary::memory).sum::<usize>()
+            + self.handshakes.capacity() * size_of::<Handshake>()
+            + sides.map(|side| side.crypto.memory()).sum::<usize>()
+            + self.summaries.memory()
     }
 }

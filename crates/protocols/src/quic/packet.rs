@@ -9,6 +9,10 @@ const FIXED_BIT: u8 = 0x40;
 /// What Google's clear packets have in place of a tag.
 const CHECKSUM_BYTES: usize = 12;
 
+pub(super) fn is_long(first: u8) -> bool {
+    first & LONG_HEADER != 0
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Initial,
@@ -40,7 +44,7 @@ impl<'a> Packet<'a> {
 
     fn read(reader: &mut Reader<'a>) -> Option<Self> {
         let (whole, first) = (reader.0, reader.u8()?);
-        if first & LONG_HEADER == 0 {
+        if !is_long(first) {
             return Self::read_googles_oldest(first, reader);
         }
         let version = Version(reader.u32()?.to_be_bytes());

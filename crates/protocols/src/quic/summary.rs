@@ -6,6 +6,7 @@ use super::google::Tagged;
 use super::version::Version;
 use super::{CYU_HASH, CYU_STRING, SNI, USER_AGENT, VERSION};
 use crate::Direction::{self, ToServer};
+use crate::support::queue::Queued;
 use crate::tls::{self, Hello};
 use crate::{Anomalies, Anomaly, Buffer, Describe, Readiness, Transaction};
 
@@ -39,8 +40,10 @@ impl Summary {
         let hello = self.client_hello()?;
         Some(self.ja4.get_or_init(|| format!("q{}", &hello.ja4()[1..])))
     }
+}
 
-    pub fn memory(&self) -> usize {
+impl Queued for Summary {
+    fn memory(&self) -> usize {
         self.hello.as_ref().map_or(0, Hello::memory) + self.tagged.memory()
     }
 }

@@ -10,12 +10,14 @@ use crate::Direction::{self, ToServer};
 use crate::dcerpc::Call;
 use crate::support::fields::Fields;
 use crate::support::outstanding::Entry;
-use crate::{Anomalies, Anomaly, Buffer, Describe, Field, File, Readiness, Transaction, Transfer};
+use crate::{Anomalies, Anomaly, Buffer, Describe, Field, Readiness, Transaction, Transfer};
 
 pub struct Exchange {
     pub id: u64,
     /// EVE's `smb.id`, which counts from 1 those that have a record.
     pub number: Option<u64>,
+    /// How many before it have one.
+    pub recorded_id: u64,
     /// That of its first message. `None` if it only carries an anomaly.
     pub header: Option<Header>,
     pub outcome: Option<Outcome>,
@@ -120,9 +122,10 @@ impl Opened {
 pub struct OpenFile {
     pub direction: Direction,
     pub handle: Handle,
-    pub name: Vec<u8>,
     pub share: Vec<u8>,
     pub content: Content,
+    /// It has given up a start that was to get longer, and no byte of that has come since.
+    pub is_cut_short: bool,
 }
 
 impl Exchange {
@@ -151,6 +154,15 @@ impl Exchange {
         if let Detail::Call(_, call) = &self.detail { Some(call) } else { None }
     }
 
+    /// The one that it goes on using.
+    pub fn handle_mut(&mut self) -> Option<&mut Handle> {
+        match &mut self.detail {
+            Detail::File(file) => Some(&mut file.handle),
+            Detail::Closing(handle) | Detail::Call(handle, _) => Some(handle),
+            _ => None,
+        }
+    }
+
     /// Whether this is the header of its response. Files and calls span several commands.
     pub fn is_answered_by(&self, response: &Header) -> bool {
         !matches!(self.detail, Detail::File(_) | Detail::Call(..))
@@ -161,6 +173,8 @@ impl Exchange {
 }
 
 impl Entry for Exchange {
+    const BYTE_LIMIT: usize = 64 << 20;
+
     fn memory(&self) -> usize {
         match &self.detail {
             Detail::Plain | Detail::Closing(_) | Detail::Control(_) => 0,
@@ -175,12 +189,7 @@ impl Entry for Exchange {
             Detail::Opening(it) => size_of::<Opening>() + it.name.capacity(),
             Detail::OldOpening(name) | Detail::Deletion { name, .. } => name.capacity(),
             Detail::Renaming { from, to, .. } => from.capacity() + to.capacity(),
-            Detail::File(it) => {
-                size_of::<OpenFile>()
-                    + it.name.capacity()
-                    + it.share.capacity()
-                    + it.content.memory()
-            }
+            Detail::File(it) => size_of::<OpenFile>() + it.share.capacity() + it.content.memory(),
             Detail::Call(_, call) => size_of::<Call>() + call.memory(),
         }
     }
@@ -200,8 +209,13 @@ impl Transaction for Exchange {
         self.id
     }
 
+    fn recorded_id(&self) -> u64 {
+        self.recorded_id
+    }
+
     fn revision(&self, direction: Direction) -> u32 {
         self.sides[direction.index()].revision
+            + self.open_file(direction).map_or(0, |it| it.content.file.revision())
             + self.call().map_or(0, |call| call.side(direction).revision)
     }
 
@@ -216,9 +230,7 @@ impl Transaction for Exchange {
             _ if self.header.is_none() => Readiness::Pending,
             _ if self.is_complete(direction) => Readiness::Final,
             (_, _, Some(call)) => call.readiness(direction),
-            (Buffer::FILE_DATA, Some(content), _)
-                if content.bytes.len() < File::INSPECTED_BYTES =>
-            {
+            (Buffer::FILE_DATA, Some(content), _) if content.file.is_growing() => {
                 Readiness::Growing
             }
             (_, Some(_), _) if Buffer::FILE_HASHES.contains(&buffer) => Readiness::Pending,
@@ -235,22 +247,20 @@ impl Transaction for Exchange {
             (Detail::Login(login), NTLM_USER, ToServer) => Some(&login.ntlm.as_ref()?.user),
             (Detail::Login(login), NTLM_DOMAIN, ToServer) => Some(&login.ntlm.as_ref()?.domain),
             (Detail::Call(_, call), ..) => call.buffer(buffer, direction),
-            (_, Buffer::FILE_NAME, _) => Some(&self.open_file(direction)?.name),
-            (_, Buffer::FILE_DATA, _) => {
-                Some(&self.open_file(direction)?.content.bytes[..]).filter(|it| !it.is_empty())
+            _ => {
+                let value = self.open_file(direction)?.content.file.buffer(buffer, 0);
+                value.filter(|it| buffer == Buffer::FILE_NAME || !it.is_empty())
             }
-            _ => self.open_file(direction)?.content.file.digest(buffer),
         }
     }
 
     fn number(&self, field: Field, _: Direction, position: usize) -> Option<u64> {
         match field {
-            _ if position > 0 => None,
-            VERSION => {
+            VERSION if position == 0 => {
                 let command = self.header.filter(|_| self.has_record())?.command;
                 Some(if let Command::V1(_) = command { 1 } else { 2 })
             }
-            _ => self.call()?.number(field),
+            _ => self.call()?.number(field, position),
         }
     }
 
@@ -266,16 +276,13 @@ impl Transaction for Exchange {
         &self.sides[direction.index()].anomalies
     }
 
-    /// Those of a file hold for both directions, as in Suricata.
-    fn has_anomaly(&self, anomaly: Anomaly, direction: Direction) -> bool {
-        let found_in =
-            if let Detail::File(file) = &self.detail { file.direction } else { direction };
-        self.anomalies(found_in).contains(&anomaly)
+    /// As in Suricata, each holds for both directions.
+    fn has_anomaly(&self, anomaly: Anomaly, _: Direction) -> bool {
+        self.sides.iter().any(|side| side.anomalies.contains(&anomaly))
     }
 
     fn file(&self, direction: Direction, position: usize) -> Option<Transfer<'_>> {
-        let OpenFile { name, content, .. } = self.open_file(direction).filter(|_| position == 0)?;
-        Some(Transfer { name, file: &content.file, range: None })
+        Some(self.open_file(direction).filter(|_| position == 0)?.content.file.transfer())
     }
 
     fn has_record(&self) -> bool {

@@ -7,7 +7,7 @@ use super::session::Session;
 use super::{Odd, sender, v1, v2};
 use crate::support::reader::fill;
 use crate::support::resync::find_start;
-use crate::{Direction, Seeker};
+use crate::{Batch, Direction, Seeker};
 
 /// The frames by which a NetBIOS session is set up and kept alive.
 pub const NETBIOS_KINDS: RangeInclusive<u8> = 0x81..=0x85;
@@ -63,10 +63,15 @@ impl Frames {
         Self { direction, stage: Stage::Frame, begun: Vec::new(), frame_left: 0 }
     }
 
-    pub fn feed(&mut self, mut data: &[u8], session: &mut Session) {
-        while let Some(next) = self.advance(&mut data, session) {
+    /// Returns how many bytes are left for the next batch.
+    pub fn feed(&mut self, mut data: &[u8], session: &mut Session) -> usize {
+        let batch = Batch::new(&session.counters);
+        while batch.takes(data, &session.counters)
+            && let Some(next) = self.advance(&mut data, session)
+        {
             self.stage = next;
         }
+        data.len()
     }
 
     /// Consumes what the stage takes, and returns the next one if that was enough.
@@ -151,7 +156,7 @@ impl Frames {
     }
 
     fn lose(&mut self, session: &mut Session) -> Stage {
-        session.lose(self.direction);
+        session.pipes.lose(self.direction);
         (self.begun, self.frame_left) = (Vec::new(), 0);
         Stage::Lost(0)
     }

@@ -49,6 +49,8 @@ pub struct Header {
 pub enum Handle {
     V1(u16),
     V2([u8; 16]),
+    /// The one that the response to the message with this id will give.
+    Pending(u64),
 }
 
 impl Handle {
@@ -58,6 +60,7 @@ impl Handle {
 
 /// A name as UTF-8 if it is sent as UTF-16, and without zeros.
 pub fn name(bytes: &[u8], is_unicode: bool) -> Vec<u8> {
+    let bytes = &bytes[bytes.len().saturating_sub(4 * NAME_LIMIT) & !1..];
     let mut name = if is_unicode {
         let units = bytes.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit));
         let text = char::decode_utf16(units).map(|it| it.unwrap_or(char::REPLACEMENT_CHARACTER));

@@ -10,6 +10,7 @@ mod frames;
 mod header;
 mod login;
 mod names;
+mod pipes;
 mod record;
 mod session;
 mod transfers;
@@ -25,8 +26,8 @@ use self::session::Session;
 use crate::anomaly::anomalies;
 use crate::probe::Probe;
 use crate::{
-    Buffer, Counters, Descriptor, Endpoints, Field, Keyword, Needs, Parser, Status, Transaction,
-    dcerpc,
+    AppProtocol, Buffer, Counters, Descriptor, Endpoints, Field, Keyword, Needs, Parser, Status,
+    Transaction, dcerpc,
 };
 
 /// The path of a tree that is connected to, unless that is `IPC$`.
@@ -49,7 +50,6 @@ anomalies! {
     NegotiateMaxWriteSizeTooLarge,
     RequestToClient,
     ResponseToServer,
-    ReadRequestTooLarge,
     ReadResponseTooLarge,
     WriteRequestTooLarge,
     ReadQueueCntExceeded,
@@ -88,6 +88,7 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     foreign_anomalies: &[
         "internal_error",
         "record_overflow",
+        "read_request_too_large",
         "malformed_ntlmssp_response",
         "read_queue_size_exceeded",
         "write_queue_size_exceeded",
@@ -98,13 +99,15 @@ pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
 };
 
 fn probe(endpoints: &Endpoints, direction: Direction, data: &[u8]) -> Probe {
-    const NETBIOS_SESSION_PORT: u16 = 139;
+    const PORTS: [u16; 2] = [139, 445];
+    const KEEPALIVE: [u8; 4] = [0x85, 0, 0, 0];
     /// The frame's length, and the shortest header of any version.
     const HEADER_BYTES: usize = 4 + 32;
+    let is_usual = PORTS.contains(&endpoints.server.port());
     match data {
-        [0x81, 0, 0, ..] if endpoints.server.port() == NETBIOS_SESSION_PORT => {
-            Probe::Sent(ToServer)
-        }
+        [0x81, 0, 0, ..] if is_usual => Probe::Sent(ToServer),
+        _ if is_usual && data.starts_with(&KEEPALIVE) => Probe::Sent(direction),
+        _ if is_usual && KEEPALIVE.starts_with(data) => Probe::TooShort,
         [0, _, _, _, 0xfc..=0xff, b'S', b'M', b'B', ..] => match data.len() {
             ..HEADER_BYTES => Probe::TooShort,
             _ => Probe::Sent(sender(data).unwrap_or(direction)),
@@ -139,12 +142,13 @@ impl Smb {
 }
 
 impl Parser for Smb {
-    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) {
-        self.session.counting(counters, |it| self.frames[direction.index()].feed(data, it));
+    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) -> usize {
+        self.session.make_room();
+        self.session.counting(counters, |it| self.frames[direction.index()].feed(data, it))
     }
 
     fn provide(&mut self, needs: Needs) {
-        self.session.hashes_files = needs.whole_files;
+        self.session.handling.provide(needs, const { AppProtocol::named("smb") });
     }
 
     fn gap(&mut self, direction: Direction, length: u64, counters: &mut Counters) {

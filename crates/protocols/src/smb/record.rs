@@ -59,7 +59,7 @@ fn describe<M: SerializeMap>(detail: &Detail, is_v1: bool, object: &mut M) -> Re
         }
         Detail::File(file) => {
             members!(object,
-                "filename": Text(&file.name),
+                "filename": Text(file.content.file.name()),
                 "share": Text(&file.share),
                 "fuid": fuid(Some(file.handle)),
             );
@@ -106,7 +106,7 @@ fn describe_tree<M: SerializeMap>(
     let services = services.filter_map(|(key, service)| Some((key, Text(service.as_ref()?))));
     let kind = ["UNKNOWN", "FILE", "PIPE", "PRINT"].get(usize::from(tree.kind));
     object.serialize_entry(
-        if tree.has_pipes() { "named_pipe" } else { "share" },
+        if tree.has_pipes() || tree.asks_for_pipes() { "named_pipe" } else { "share" },
         &Text(&tree.path),
     )?;
     members!(object,
@@ -179,6 +179,7 @@ fn fuid(handle: Option<Handle>) -> String {
     match handle {
         Some(Handle::V1(id)) => format!("{id:04x}"),
         Some(Handle::V2(id)) => guid(id),
+        Some(Handle::Pending(_)) => guid([0xff; 16]),
         None => String::new(),
     }
 }

@@ -9,9 +9,11 @@ use hashlink::LruCache;
 use super::Odd;
 use super::exchange::{Detail, Exchange};
 use super::header::{Handle, Header, Outcome};
+use super::pipes::Pipes;
 use super::transfers::Transfers;
 use crate::Counters;
 use crate::Direction::{self, ToClient, ToServer};
+use crate::support::named_file::Handling;
 use crate::support::outstanding::{Entry, Outstanding};
 
 const TREE_LIMIT: usize = 512;
@@ -25,12 +27,14 @@ pub struct Session {
     pub dialect: Option<Arc<str>>,
     /// By the direction of the data: the most that a write and a read may carry, or 0.
     pub largest: [u32; 2],
-    pub is_inline: bool,
-    pub hashes_files: bool,
+    pub handling: Handling,
+    pub pipes: Pipes,
     trees: Names<(u64, u32)>,
     handles: Names<Handle>,
-    /// By direction: the name that [`Handle::PREVIOUS`] stands for.
-    previous: [Option<Vec<u8>>; 2],
+    /// What [`Handle::PREVIOUS`] stands for: in a request a message's id and the name in it, and in
+    /// a response a handle.
+    last_asked: Option<(u64, Vec<u8>)>,
+    last_given: Option<Handle>,
     recorded: u64,
     was_crowded: bool,
 }
@@ -78,29 +82,41 @@ impl Session {
             counters: Counters::default(),
             dialect: None,
             largest: [0; 2],
-            is_inline,
-            hashes_files: false,
+            handling: Handling::of_framed(is_inline),
+            pipes: Pipes::new(),
             trees: Names::new(TREE_LIMIT),
             handles: Names::new(HANDLE_LIMIT),
-            previous: [None, None],
+            last_asked: None,
+            last_given: None,
             recorded: 0,
             was_crowded: false,
         }
     }
 
-    pub fn counting(&mut self, counters: &mut Counters, work: impl FnOnce(&mut Self)) {
+    pub fn counting<T>(&mut self, counters: &mut Counters, work: impl FnOnce(&mut Self) -> T) -> T {
         self.counters = *counters;
-        work(self);
+        let result = work(self);
         *counters = self.counters;
+        result
     }
 
     /// Opens an exchange with nothing to inspect yet, and returns its position.
     pub fn begin(&mut self, header: Option<Header>, detail: Detail, has_record: bool) -> usize {
+        let recorded_id = self.recorded;
         self.recorded += u64::from(has_record);
         self.counters.app_transactions += u64::from(header.is_some());
         let (number, dialect) = (has_record.then_some(self.recorded), self.dialect.clone());
         let (outcome, sides) = Default::default();
-        self.exchanges.begin(|id| Exchange { id, number, header, outcome, dialect, detail, sides })
+        self.exchanges.begin(|id| Exchange {
+            id,
+            number,
+            recorded_id,
+            header,
+            outcome,
+            dialect,
+            detail,
+            sides,
+        })
     }
 
     /// Notes a request that will have a response, and returns its position.
@@ -109,8 +125,9 @@ impl Session {
             Detail::Negotiation(_) => (header.session, header.tree) = (0, 0),
             Detail::Login(login) => odd = odd.or(login.oddity),
             Detail::Opening(opening) => {
-                self.previous[ToServer.index()] = Some(opening.name.clone())
+                self.last_asked = Some((header.message, opening.name.clone()))
             }
+            Detail::OldOpening(name) => self.last_asked = Some((header.message, name.clone())),
             _ => {}
         }
         self.counters.app_errors += u64::from(odd == Some(Odd::MalformedData));
@@ -166,6 +183,9 @@ impl Session {
                 (Detail::Tree(_), Some(request)) => request.tree = 0,
                 (Detail::Negotiation(_), _) => self.dialect.clone_from(&exchange.dialect),
                 (Detail::Closing(handle), _) => return Some(*handle),
+                (Detail::Opening(_) | Detail::OldOpening(_), _) => {
+                    return Some(Handle::Pending(header.message));
+                }
                 _ => {}
             }
             None
@@ -183,16 +203,39 @@ impl Session {
         };
         // The server gives a handle again only if it was closed, which may have been missed.
         self.close(handle);
-        self.previous[ToClient.index()] = Some(name.clone());
+        self.last_given = Some(handle);
+        let pending = Handle::Pending(response.message);
+        if self.handles.all.contains_key(&pending) {
+            self.rename_handle(pending, handle);
+        }
         self.handles.insert(handle, name, false, &mut self.counters);
     }
 
-    pub fn name_of(&mut self, handle: Handle, direction: Direction) -> Vec<u8> {
-        let name = match handle {
-            Handle::PREVIOUS => self.previous[direction.index()].as_ref(),
-            _ => self.handles.all.get(&handle).map(|(name, _)| name),
-        };
-        name.cloned().unwrap_or_else(|| b"<unknown>".into())
+    /// The handle that a message means.
+    pub fn resolve(&mut self, handle: Handle, direction: Direction) -> Handle {
+        match (handle, direction, &self.last_asked) {
+            (Handle::PREVIOUS, ToClient, _) => self.last_given.unwrap_or(handle),
+            (Handle::PREVIOUS, ToServer, Some((message, name))) => {
+                let pending = Handle::Pending(*message);
+                self.handles.insert(pending, name.clone(), false, &mut self.counters);
+                pending
+            }
+            _ => handle,
+        }
+    }
+
+    fn rename_handle(&mut self, old: Handle, new: Handle) {
+        for position in self.exchanges.open_positions() {
+            self.exchanges.edit(position, |it| {
+                it.handle_mut().filter(|it| **it == old).into_iter().for_each(|it| *it = new)
+            });
+        }
+        self.transfers.rename_handle(old, new);
+        self.pipes.rename_handle(old, new);
+    }
+
+    pub fn name_of(&mut self, handle: Handle) -> Vec<u8> {
+        self.handles.all.get(&handle).map_or_else(|| b"<unknown>".into(), |(name, _)| name.clone())
     }
 
     pub fn forget_name(&mut self, handle: Handle) {
@@ -236,6 +279,7 @@ impl Session {
             + self.transfers.memory()
             + self.trees.memory()
             + self.handles.memory()
-            + self.previous.iter().flatten().map(Vec::capacity).sum::<usize>()
+            + self.pipes.memory()
+            + self.last_asked.as_ref().map_or(0, |(_, name)| name.capacity())
     }
 }

@@ -4,27 +4,27 @@ use hashlink::LruCache;
 
 use super::Odd;
 use super::content::Content;
-use super::exchange::{Detail, Exchange, OpenFile};
+use super::exchange::{Detail, OpenFile};
 use super::header::{Command, Handle, Header, Outcome};
 use super::session::{Session, table_memory};
 use crate::Direction::{self, ToClient, ToServer};
-use crate::dcerpc::{Call, Channel, Pdu, starts_pdu};
+use crate::dcerpc::starts_pdu;
+use crate::support::named_file::NamedFile;
 use crate::support::outstanding::Entry;
 
 /// How much of its data belongs to the head of a message. That tells DCE/RPC from a file.
 pub const TELLING_BYTES: usize = 16;
 const READ_LIMIT: usize = 1024;
-const PIPE_LIMIT: usize = 64;
-/// The pipes whose calls have records, as in Suricata. Signatures see those in every pipe.
-const RECORDED_PIPES: [&[u8]; 7] =
-    [b"atsvc", b"lsarpc", b"samr", b"spoolss", b"srvsvc", b"svcctl", b"winreg"];
+/// Once the starts of the open files hold more, those of the oldest are given up.
+const SEARCHED_BYTES: usize = 16 << 20;
 
 pub struct Transfers {
     /// The requests for data, by their message's id.
     reads: LruCache<u64, Place>,
-    pipes: LruCache<Handle, Pipe>,
     /// By direction.
     chunks: [Option<Chunk>; 2],
+    /// How many bytes files have got since their starts were last added up.
+    growth: usize,
 }
 
 /// Where data is read or written.
@@ -53,11 +53,6 @@ impl<'a> Data<'a> {
     }
 }
 
-struct Pipe {
-    channel: Channel,
-    has_records: bool,
-}
-
 /// What is still to come of a message's data.
 #[derive(Clone, Copy)]
 struct Chunk {
@@ -73,17 +68,25 @@ enum Target {
 
 impl Transfers {
     pub fn new() -> Self {
-        Self {
-            reads: LruCache::new(READ_LIMIT),
-            pipes: LruCache::new(PIPE_LIMIT),
-            chunks: [None; 2],
-        }
+        Self { reads: LruCache::new(READ_LIMIT), growth: 0, chunks: [None; 2] }
     }
 
     pub fn memory(&self) -> usize {
         table_memory(&self.reads)
-            + table_memory(&self.pipes)
-            + self.pipes.iter().map(|(_, pipe)| pipe.channel.memory()).sum::<usize>()
+    }
+
+    pub fn rename_handle(&mut self, old: Handle, new: Handle) {
+        let of_chunks =
+            self.chunks.iter_mut().flatten().filter_map(|chunk| match &mut chunk.target {
+                Target::Pipe(handle, _) => Some(handle),
+                Target::File { .. } => None,
+            });
+        let all = self.reads.iter_mut().map(|(_, place)| &mut place.handle).chain(of_chunks);
+        all.filter(|handle| **handle == old).for_each(|handle| *handle = new);
+    }
+
+    fn is_reading(&self, handle: Handle) -> bool {
+        self.reads.iter().any(|(_, place)| place.handle == handle)
     }
 }
 
@@ -106,15 +109,20 @@ impl Session {
         let file = self.file_of(handle, header.direction);
         let has_pipes = self.tree(&header).map(|&(_, has_pipes)| has_pipes);
         let is_pipe = has_pipes.unwrap_or_else(|| {
-            self.transfers.pipes.contains_key(&handle) || (file.is_none() && starts_pdu(data.start))
+            self.pipes.has(handle) || (file.is_none() && starts_pdu(data.start))
         });
         if is_pipe {
-            self.open_pipe(&header, handle, has_pipes.is_none() || matches!(handle, Handle::V1(_)));
+            self.open_pipe(
+                &header,
+                handle,
+                data.start,
+                has_pipes.is_none() || matches!(handle, Handle::V1(_)),
+            );
             return self.begin_chunk(header.direction, Target::Pipe(handle, header), data);
         }
         let position = file.unwrap_or_else(|| self.begin_file(header, handle));
         let target = self.exchanges.edit(position, |exchange| {
-            let size = exchange.open_file(header.direction).map_or(0, |it| it.content.file.size);
+            let size = exchange.open_file(header.direction).map_or(0, |it| it.content.file.size());
             // An offset that is negative as a signed number appends.
             let offset = if offset.cast_signed() < 0 { size } else { offset };
             if offset < size && data.length > 0 {
@@ -128,7 +136,7 @@ impl Session {
     /// Begins the data of a command that writes to a pipe and reads its answer. Returns whether the
     /// pipe's calls have records.
     pub fn transact(&mut self, header: Header, handle: Handle, data: Data<'_>) -> bool {
-        let has_records = self.open_pipe(&header, handle, false);
+        let has_records = self.open_pipe(&header, handle, data.start, false);
         self.begin_chunk(header.direction, Target::Pipe(handle, header), data);
         has_records
     }
@@ -142,27 +150,11 @@ impl Session {
         let file = OpenFile {
             direction: header.direction,
             handle,
-            name: self.name_of(handle, header.direction),
+            is_cut_short: false,
             share: self.tree(&header).map(|(path, _)| path.clone()).unwrap_or_default(),
-            content: Content::new(self.hashes_files),
+            content: Content::new(NamedFile::new(vec![self.name_of(handle)], self.handling)),
         };
-        let position = self.begin(Some(header), Detail::File(file.into()), true);
-        self.exchanges.edit(position, |it| it.sides[header.direction.index()].revision += 1);
-        position
-    }
-
-    /// Returns whether its calls have records.
-    fn open_pipe(&mut self, header: &Header, handle: Handle, is_recorded_anyway: bool) -> bool {
-        if let Some(pipe) = self.transfers.pipes.get_mut(&handle) {
-            pipe.has_records |= is_recorded_anyway;
-            return pipe.has_records;
-        }
-        let name = self.name_of(handle, header.direction);
-        let has_records = is_recorded_anyway
-            || RECORDED_PIPES.contains(&name.strip_prefix(b"\\").unwrap_or(&name));
-        self.counters.app_limit_hits += u64::from(self.transfers.pipes.len() == PIPE_LIMIT);
-        self.transfers.pipes.insert(handle, Pipe { channel: Channel::default(), has_records });
-        has_records
+        self.begin(Some(header), Detail::File(file.into()), true)
     }
 
     fn begin_chunk(&mut self, direction: Direction, target: Target, data: Data<'_>) {
@@ -178,7 +170,7 @@ impl Session {
                 let open =
                     self.exchanges.open_by_id(exchange).and_then(|it| self.exchanges.get(it));
                 open.and_then(|it| it.open_file(direction))
-                    .is_some_and(|it| it.content.wants(offset))
+                    .is_some_and(|it| it.content.file.wants_from(offset))
             }
         })
     }
@@ -202,14 +194,13 @@ impl Session {
             Target::File { exchange, offset } => {
                 let at = std::mem::replace(offset, *offset + length as u64);
                 let Some(position) = self.exchanges.open_by_id(*exchange) else { return };
-                self.exchanges.edit(position, |Exchange { detail, sides, .. }| {
-                    let Detail::File(file) = detail else { return };
-                    let known = file.content.bytes.len();
+                self.exchanges.edit(position, |exchange| {
+                    let Detail::File(file) = &mut exchange.detail else { return };
+                    let kept = file.content.file.kept_bytes();
                     file.content.put(at, length as u64, bytes, &mut self.counters);
-                    // Inline, each piece is inspected, so that it can be dropped.
-                    let is_due = self.is_inline || !file.content.wants(at + length as u64);
-                    let has_grown = file.content.bytes.len() > known;
-                    sides[direction.index()].revision += u32::from(is_due && has_grown);
+                    self.transfers.growth += file.content.file.kept_bytes() - kept;
+                    self.counters.app_limit_hits +=
+                        u64::from(std::mem::take(&mut file.is_cut_short));
                 });
             }
             &mut Target::Pipe(handle, header) => self.feed_pipe(handle, header, bytes),
@@ -222,74 +213,48 @@ impl Session {
         let Some(position) = self.exchanges.open_by_id(exchange) else { return };
         self.exchanges.edit(position, |exchange| {
             exchange.sides[direction.index()].revision += 1;
-            if let Detail::File(file) = &mut exchange.detail
-                && file.content.settle(&mut self.counters)
-            {
+            let Detail::File(file) = &mut exchange.detail else { return };
+            let kept = file.content.file.kept_bytes();
+            let is_crowded = file.content.settle(&mut self.counters);
+            self.transfers.growth += file.content.file.kept_bytes() - kept;
+            if is_crowded {
                 let odds = [Odd::WriteQueueCntExceeded, Odd::ReadQueueCntExceeded];
                 exchange.flag(direction, odds[direction.index()]);
             }
         });
     }
 
-    /// No bytes stand for some that were lost.
-    fn feed_pipe(&mut self, handle: Handle, header: Header, mut bytes: &[u8]) {
-        let Some(mut pipe) = self.transfers.pipes.remove(&handle) else { return };
-        if bytes.is_empty() {
-            pipe.channel.lose(header.direction);
+    /// For when signatures have seen all that has come. A client may keep hundreds of files open.
+    pub fn make_room(&mut self) {
+        if self.transfers.growth < SEARCHED_BYTES / 16 {
+            return;
         }
-        while let Some(pdu) = pipe.channel.next_pdu(header.direction, &mut bytes) {
-            match Pdu::of_pipe(&pdu) {
-                Some(pdu) => self.take_pdu(handle, header, pdu, &mut pipe),
-                // Not every pipe is meant for DCE/RPC.
-                None if pdu.len() < TELLING_BYTES => {}
-                None => self.report(header.direction, Odd::MalformedData),
-            }
+        let (mut kept, positions) = (0, self.exchanges.open_positions());
+        for &position in positions.iter().rev() {
+            self.exchanges.edit(position, |exchange| {
+                let Detail::File(file) = &mut exchange.detail else { return };
+                kept += file.content.file.kept_bytes();
+                if kept > SEARCHED_BYTES && file.content.file.kept_bytes() > 0 {
+                    file.is_cut_short = file.content.file.is_growing();
+                    file.content.file.shorten(0);
+                }
+            });
         }
-        self.transfers.pipes.insert(handle, pipe);
+        self.transfers.growth = 0;
     }
 
-    fn take_pdu(&mut self, handle: Handle, header: Header, pdu: Pdu<'_>, pipe: &mut Pipe) {
-        let awaits = |it: &Exchange| matches!(&it.detail, Detail::Call(own, call) if *own == handle && call.awaits(&pdu));
-        let position = match self.exchanges.oldest_open(awaits) {
-            Some(position) => position,
-            None if pdu.is_part_of_call() || pdu.ends_authentication() => {
-                let detail = Detail::Call(handle, Call::new(&pdu).into());
-                self.begin(Some(header), detail, pipe.has_records)
-            }
-            None => return,
-        };
-        self.exchanges.edit(position, |exchange| {
-            if header.direction == ToClient {
-                let is_success = header.outcome.is_success();
-                exchange.outcome = Some(if is_success { Outcome::SUCCESS } else { header.outcome });
-            }
-            if let Detail::Call(_, call) = &mut exchange.detail {
-                call.add(pdu, &mut pipe.channel, &mut self.counters);
-            }
-        });
-        self.trim(header.direction);
-    }
-
-    /// Ends the call whose command has failed.
-    pub fn fail_call(&mut self, response: &Header) {
-        let is_its = |it: &Exchange| {
-            it.call().is_some() && it.header.is_some_and(|it| it.message == response.message)
-        };
-        if let Some(position) = self.exchanges.newest_open(is_its) {
-            self.conclude(position, *response, |_| Some(()));
+    /// A read has found the end of a file. Responses to earlier ones may still come.
+    pub fn reach_end(&mut self, handle: Handle) {
+        if !self.transfers.is_reading(handle) {
+            self.close_file(handle, ToClient);
         }
-    }
-
-    /// Learns that whole messages may have been lost.
-    pub fn lose(&mut self, direction: Direction) {
-        self.transfers.pipes.iter_mut().for_each(|(_, pipe)| pipe.channel.lose(direction));
     }
 
     /// Takes a request to close a handle, and says what is left to its response.
     pub fn ask_to_close(&mut self, handle: Handle) -> Detail {
         self.end_chunk(ToServer);
         let is_arriving = self.transfers.chunks[ToClient.index()].is_some();
-        if is_arriving || self.transfers.reads.iter().any(|(_, place)| place.handle == handle) {
+        if is_arriving || self.transfers.is_reading(handle) {
             self.close_file(handle, ToServer);
             return Detail::Closing(handle);
         }
@@ -300,7 +265,7 @@ impl Session {
     pub fn close(&mut self, handle: Handle) {
         self.forget_name(handle);
         Direction::BOTH.into_iter().for_each(|direction| self.close_file(handle, direction));
-        if self.transfers.pipes.remove(&handle).is_some() {
+        if self.pipes.remove(handle) {
             self.exchanges.abandon(|it| matches!(it.detail, Detail::Call(own, _) if own == handle));
         }
     }

@@ -34,6 +34,9 @@ const NT_CREATE_ANDX: u8 = 0xa2;
 const NT_CANCEL: u8 = 0xa4;
 const END_OF_CHAIN: u8 = 0xff;
 
+/// The most commands of one message that are read. Each can have all the rest for its name.
+const CHAIN_LIMIT: usize = 32;
+
 /// How much of a message must be at hand, as far as its first bytes tell.
 pub fn head_bytes(head: &[u8]) -> usize {
     let alone = Block::first(head, 0).filter(|block| block.words.u8(0) == Some(END_OF_CHAIN));
@@ -45,7 +48,12 @@ pub fn head_bytes(head: &[u8]) -> usize {
 }
 
 pub fn read(session: &mut Session, direction: Direction, head: &[u8], length: usize) {
-    for block in std::iter::successors(Block::first(head, length), Block::next) {
+    for (place, block) in std::iter::successors(Block::first(head, length), Block::next).enumerate()
+    {
+        if place == CHAIN_LIMIT {
+            session.counters.app_limit_hits += 1;
+            return session.report(direction, Odd::MalformedData);
+        }
         match (direction, block.header.direction) {
             (ToServer, ToServer) if block.request(session).is_none() => {
                 session.request(block.header, Detail::Plain, Some(Odd::MalformedData));
@@ -72,6 +80,8 @@ struct Block<'a> {
     length: usize,
     start: usize,
     words: Fields<'a>,
+    /// An earlier command of its chain opens the file that it is for.
+    follows_opening: bool,
 }
 
 impl<'a> Block<'a> {
@@ -93,7 +103,16 @@ impl<'a> Block<'a> {
             tree: head.u16(24)?.into(),
         };
         let is_unicode = flags & IS_UNICODE != 0;
-        let first = Self { header, command, is_unicode, head, length, start: 0, words: head };
+        let first = Self {
+            header,
+            command,
+            is_unicode,
+            head,
+            length,
+            start: 0,
+            words: head,
+            follows_opening: false,
+        };
         Some(first.at(command, HEADER_BYTES))
     }
 
@@ -111,7 +130,10 @@ impl<'a> Block<'a> {
         );
         let (command, start) = (self.words.u8(0)?, self.words.short(2)?);
         let is_ahead = (self.start + 1..self.head.bytes.len()).contains(&start);
-        (is_chained && command != END_OF_CHAIN && is_ahead).then(|| self.at(command, start))
+        let follows_opening =
+            self.follows_opening || matches!(self.command, OPEN_ANDX | NT_CREATE_ANDX);
+        (is_chained && command != END_OF_CHAIN && is_ahead)
+            .then(|| Self { follows_opening, ..self.at(command, start) })
     }
 
     /// The offset of the bytes, behind the words and the count of the bytes.
@@ -121,6 +143,11 @@ impl<'a> Block<'a> {
 
     fn handle(&self, at: usize) -> Option<Handle> {
         self.words.u16(at).map(Handle::V1)
+    }
+
+    fn used_handle(&self, session: &mut Session, at: usize) -> Option<Handle> {
+        let handle = if self.follows_opening { Handle::PREVIOUS } else { self.handle(at)? };
+        Some(session.resolve(handle, ToServer))
     }
 
     /// The string at an offset, and the offset behind its zero. One in Unicode is aligned.
@@ -188,25 +215,28 @@ impl<'a> Block<'a> {
                 opened: None,
             })),
             OPEN_ANDX => Detail::OldOpening(self.text(self.bytes_at()).0),
-            CLOSE => session.ask_to_close(self.handle(0)?),
+            CLOSE => self.used_handle(session, 0).map(|handle| session.ask_to_close(handle))?,
             RENAME => {
                 let (from, end) = self.text(self.bytes_at() + 1);
                 Detail::Renaming { handle: None, from, to: self.text(end + 1).0 }
             }
             READ_ANDX => {
-                session.await_data(&header, self.handle(4)?, self.offset(6, 20)?);
+                let handle = self.used_handle(session, 4)?;
+                session.await_data(&header, handle, self.offset(6, 20)?);
                 return Some(());
             }
             READ => {
-                session.await_data(&header, self.handle(0)?, words.u32(4)?.into());
+                let handle = self.used_handle(session, 0)?;
+                session.await_data(&header, handle, words.u32(4)?.into());
                 Detail::Plain
             }
             WRITE_ANDX => {
-                self.write(session, self.handle(4)?, self.offset(6, 24)?);
+                let handle = self.used_handle(session, 4)?;
+                self.write(session, handle, self.offset(6, 24)?);
                 return Some(());
             }
             WRITE | WRITE_AND_CLOSE => {
-                let handle = self.handle(0)?;
+                let handle = self.used_handle(session, 0)?;
                 self.write(session, handle, words.u32(4)?.into());
                 if self.command == WRITE { Detail::Plain } else { session.ask_to_close(handle) }
             }
@@ -302,7 +332,7 @@ impl<'a> Block<'a> {
             SET_PATH_INFO => (None, self.head.u16(parameters)?, self.text(parameters + 6).0),
             SET_FILE_INFO => {
                 let handle = Handle::V1(self.head.u16(parameters)?);
-                (Some(handle), self.head.u16(parameters + 2)?, session.name_of(handle, ToServer))
+                (Some(handle), self.head.u16(parameters + 2)?, session.name_of(handle))
             }
             _ => return Some(Detail::Plain),
         };

@@ -97,6 +97,10 @@ impl<'a> Message<'a> {
         self.body.array(at).map(Handle::V2)
     }
 
+    fn used_handle(&self, session: &mut Session, at: usize) -> Option<Handle> {
+        Some(session.resolve(self.handle(at)?, self.header.direction))
+    }
+
     /// The bytes whose offset and length stand here.
     fn buffer(&self, at: usize) -> Option<&'a [u8]> {
         match self.body.short(at + 2)? {
@@ -139,26 +143,29 @@ impl<'a> Message<'a> {
                 options: body.u32(40)?,
                 opened: None,
             })),
-            CLOSE => session.ask_to_close(self.handle(8)?),
+            CLOSE => self.used_handle(session, 8).map(|handle| session.ask_to_close(handle))?,
             READ => {
-                if is_too_large(session, ToClient, body.long(4)?) {
-                    session.report(ToServer, Odd::ReadRequestTooLarge);
-                }
-                session.await_data(&header, self.handle(16)?, body.u64(8)?);
+                let handle = self.used_handle(session, 16)?;
+                session.await_data(&header, handle, body.u64(8)?);
                 return Some(());
             }
             WRITE => {
-                let place =
-                    Place { handle: self.handle(16)?, offset: body.u64(8)?, tree: header.tree };
+                let place = Place {
+                    handle: self.used_handle(session, 16)?,
+                    offset: body.u64(8)?,
+                    tree: header.tree,
+                };
                 self.transfer(session, place, Odd::WriteRequestTooLarge);
                 return Some(());
             }
-            IOCTL => match body.u32(4)? {
-                PIPE_TRANSCEIVE if session.transact(header, self.handle(8)?, self.data()?) => {
+            IOCTL if body.u32(4)? == PIPE_TRANSCEIVE => {
+                let handle = self.used_handle(session, 8)?;
+                if session.transact(header, handle, self.data()?) {
                     return Some(());
                 }
-                function => Detail::Control(function),
-            },
+                Detail::Control(PIPE_TRANSCEIVE)
+            }
+            IOCTL => Detail::Control(body.u32(4)?),
             SET_INFO => match self.change(session)? {
                 Detail::Plain => return Some(()),
                 change => change,
@@ -198,8 +205,8 @@ impl<'a> Message<'a> {
     fn change(&self, session: &mut Session) -> Option<Detail> {
         const RENAME: [u8; 2] = [1, 10];
         const DISPOSITION: [u8; 2] = [1, 13];
-        let (handle, info) = (self.handle(16)?, self.head.from(self.body.short(8)?));
-        let mut own_name = || session.name_of(handle, ToServer);
+        let (handle, info) = (self.used_handle(session, 16)?, self.head.from(self.body.short(8)?));
+        let mut own_name = || session.name_of(handle);
         Some(match self.body.array(2)? {
             RENAME => {
                 let to = name(info.slice(20, info.long(16)?)?, true);
@@ -222,13 +229,13 @@ impl<'a> Message<'a> {
                     self.transfer(session, place, Odd::ReadResponseTooLarge);
                 }
                 Some(place) if outcome == Outcome::END_OF_FILE => {
-                    session.close_file(place.handle, ToClient);
+                    session.reach_end(place.handle);
                 }
                 _ => {}
             },
             IOCTL if !outcome.has_data() => session.fail_call(&header),
             IOCTL if self.body.u32(4) == Some(PIPE_TRANSCEIVE) => {
-                if let (Some(handle), Some(data)) = (self.handle(8), self.data()) {
+                if let (Some(handle), Some(data)) = (self.used_handle(session, 8), self.data()) {
                     session.transact(header, handle, data);
                 }
             }

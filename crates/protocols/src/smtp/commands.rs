@@ -6,7 +6,7 @@ use super::{LONGEST_LINE, Mode, Odd, Smtp};
 use crate::Counters;
 use crate::Direction::{ToClient, ToServer};
 use crate::mail::Mail;
-use crate::mail::dotted::Dotted;
+use crate::mail::dotted::{Dot, Dotted};
 use crate::probe::starts_with;
 use crate::support::line::{chomp, first_word};
 
@@ -24,8 +24,12 @@ impl Smtp {
         };
         match (&mut self.mode, envelope) {
             (Mode::Data(dotted), Some(envelope)) => {
-                if dotted.read(data, |text| add(envelope, text)) {
-                    add(envelope, b"");
+                let Some(dot) = dotted.read(data, |text| add(envelope, text)) else { return };
+                add(envelope, b"");
+                if dot == Dot::Doubtful {
+                    self.fork(counters);
+                } else {
+                    self.check_patience();
                     self.await_reply(Awaited::Verdict, counters);
                     self.end_request(true, counters);
                 }
@@ -69,9 +73,7 @@ impl Smtp {
         if !self.is_greeted && self.awaited.is_empty() {
             self.note(ToClient, Odd::NoServerWelcomeMessage);
         }
-        if let Some(Awaited::Tls | Awaited::GoAhead) = self.awaited.back().map(|it| it.kind) {
-            self.note(ToServer, Odd::InvalidPipelinedSequence);
-        }
+        self.check_patience();
         let awaited = if is("HELO") || is("EHLO") {
             self.take_name(first_word(argument).0)
         } else if is("MAIL") || is("RCPT") {
@@ -94,6 +96,13 @@ impl Smtp {
         }
         self.await_reply(awaited, counters);
         self.pass_in_chunk(0, counters);
+    }
+
+    /// The client must wait for the replies to `DATA` and `STARTTLS`.
+    fn check_patience(&mut self) {
+        if let Some(Awaited::Tls | Awaited::GoAhead) = self.awaited.back().map(|it| it.kind) {
+            self.note(ToServer, Odd::InvalidPipelinedSequence);
+        }
     }
 
     fn take_name(&mut self, name: &[u8]) -> Awaited {

@@ -145,6 +145,16 @@ impl Transaction for Envelope {
         self.mail.as_ref().filter(|_| direction == ToServer)?.file(position)
     }
 
+    fn of_file(
+        &self,
+        buffer: Buffer,
+        direction: Direction,
+        file: usize,
+        position: usize,
+    ) -> Option<&[u8]> {
+        self.mail.as_ref().filter(|_| direction == ToServer)?.of_file(buffer, file, position)
+    }
+
     fn describe(&self, add: Describe<'_>) {
         add("smtp", self);
         self.mail.iter().for_each(|mail| add("email", mail));

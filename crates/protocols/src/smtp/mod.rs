@@ -4,6 +4,7 @@ mod commands;
 mod envelope;
 mod keywords;
 mod replies;
+mod smuggling;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,13 +16,16 @@ pub use self::keywords::{
     CC, DATE, FROM, HELO, MAIL_FROM, MESSAGE_ID, RCPT_TO, RECEIVED, SUBJECT, TO, URL, X_MAILER,
 };
 use self::replies::{Awaited, Run};
+use self::smuggling::Sequel;
 use crate::Direction::{self, ToClient, ToServer};
 use crate::mail::dotted::{self, Dotted};
 use crate::probe::{Probe, prefixes};
 use crate::support::line::Line;
 use crate::support::named_file::Handling;
 use crate::support::queue::Queue;
-use crate::{Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction};
+use crate::{
+    AppProtocol, Batch, Counters, Descriptor, Endpoints, Needs, Parser, Status, Transaction,
+};
 
 pub(crate) const DESCRIPTOR: Descriptor = Descriptor {
     parser: Some(parser),
@@ -50,7 +54,7 @@ fn probe(endpoints: &Endpoints, _: Direction, data: &[u8]) -> Probe {
 }
 
 fn parser(_: &Endpoints, is_inline: bool) -> Box<dyn Parser> {
-    Box::new(Smtp { handling: Handling { is_inline, ..Handling::default() }, ..Smtp::default() })
+    Box::new(Smtp { handling: Handling::of_unframed(is_inline), ..Smtp::default() })
 }
 
 #[derive(Default)]
@@ -61,6 +65,7 @@ struct Smtp {
     envelopes: Queue<Envelope>,
     /// The transaction that the client is in.
     current: Option<u64>,
+    sequel: Option<Sequel>,
     /// Some of the client's bytes in that transaction were not seen.
     has_gap: bool,
     awaited: VecDeque<Run>,
@@ -69,7 +74,6 @@ struct Smtp {
     is_greeted: bool,
     handling: Handling,
     status: Status,
-    unread: usize,
 }
 
 /// What the client's next bytes are.
@@ -90,25 +94,37 @@ impl Smtp {
     }
 
     fn note(&mut self, direction: Direction, odd: Odd) {
-        self.envelope().into_iter().for_each(|envelope| envelope.note(direction, odd));
+        let answered =
+            self.awaited.front().filter(|_| direction == ToClient).and_then(|it| it.envelope);
+        let envelope = answered.or(self.current).and_then(|id| self.envelopes.find_mut(id));
+        envelope.into_iter().for_each(|envelope| envelope.note(direction, odd));
     }
 }
 
 impl Parser for Smtp {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
-        self.envelope().and_then(|it| it.mail.as_mut()).into_iter().for_each(|it| it.make_room());
-        while self.status == Status::Parsing && !data.is_empty() {
-            if direction == ToServer {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
+        for id in self.current.into_iter().chain(self.sequel.as_ref().map(|it| it.envelope)) {
+            self.envelopes
+                .find_mut(id)
+                .and_then(|it| it.mail.as_mut())
+                .into_iter()
+                .for_each(|it| it.make_room());
+        }
+        let batch = Batch::new(counters);
+        while self.status == Status::Parsing && !data.is_empty() && batch.takes(data, counters) {
+            if direction == ToServer && self.sequel.is_some() {
+                self.read_both_ways(&mut data, counters);
+            } else if direction == ToServer {
                 self.read_client(&mut data, counters);
             } else if let Some(line) = self.lines[ToClient.index()].read(&mut data, counters) {
                 self.take_reply(&line, counters);
             }
         }
-        self.unread = data.len();
+        data.len()
     }
 
     fn provide(&mut self, needs: Needs) {
-        self.handling.needs = needs;
+        self.handling.provide(needs, const { AppProtocol::named("smtp") });
     }
 
     fn gap(&mut self, direction: Direction, length: u64, counters: &mut Counters) {
@@ -120,6 +136,7 @@ impl Parser for Smtp {
             self.is_greeted = true;
             return;
         }
+        self.end_sequel(false, counters);
         if let Mode::Data(dotted) = &mut self.mode {
             dotted.gap();
         }
@@ -132,6 +149,7 @@ impl Parser for Smtp {
 
     fn close(&mut self, direction: Direction, counters: &mut Counters) {
         if direction == ToServer {
+            self.end_sequel(false, counters);
             self.end_request(false, counters);
         }
         for position in 0..self.envelopes.len() {
@@ -158,15 +176,12 @@ impl Parser for Smtp {
     fn is_seeking(&self, direction: Direction) -> bool {
         let mail = || self.envelopes.find(self.current?)?.mail.as_ref();
         matches!(&self.mode, Mode::Data(dotted) if direction == ToServer && dotted.is_skippable())
+            && self.sequel.is_none()
             && mail().is_some_and(|mail| mail.is_skipping())
     }
 
     fn status(&self) -> Status {
         self.status
-    }
-
-    fn unread(&self) -> usize {
-        self.unread
     }
 
     fn memory(&self) -> usize {

@@ -27,7 +27,7 @@ pub enum Awaited {
 #[derive(Clone, Copy)]
 pub struct Run {
     pub kind: Awaited,
-    envelope: Option<u64>,
+    pub envelope: Option<u64>,
     count: u64,
 }
 
@@ -63,6 +63,10 @@ impl Smtp {
                 return self.follow_go_ahead(counters);
             }
         }
+        // No such code answers `DATA`, so it is for a command that was lost.
+        if code < 300 && self.awaited.front().is_some_and(|run| run.kind == Awaited::GoAhead) {
+            return;
+        }
         match self.next_awaited() {
             Some(run) => self.settle(run, code, counters),
             // The server has seen an end of the mail that was lost, or framed otherwise.
@@ -94,6 +98,11 @@ impl Smtp {
     fn settle(&mut self, Run { kind, envelope: id, .. }: Run, code: u16, counters: &mut Counters) {
         if (kind, code) == (Awaited::Tls, 220) {
             self.status = Status::Switched;
+        }
+        if kind == Awaited::Verdict
+            && self.sequel.as_ref().is_some_and(|it| id == Some(it.envelope))
+        {
+            self.end_sequel(true, counters);
         }
         let Some(envelope) = id.and_then(|id| self.envelopes.find_mut(id)) else { return };
         let (is_current, is_refusal) = (id == self.current, code >= 400);

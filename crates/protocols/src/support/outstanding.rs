@@ -5,11 +5,13 @@ use std::ops::Range;
 
 use crate::{Counters, Direction, Transaction};
 
-/// The most transactions of a flow that are open, and the most bytes that they hold.
+/// The most transactions of a flow that are open.
 const OPEN_LIMIT: usize = 1024;
-const OPEN_BYTES: usize = 16 << 20;
 
 pub trait Entry: Transaction {
+    /// The most bytes that those which are open hold together.
+    const BYTE_LIMIT: usize;
+
     /// The bytes that it holds outside itself.
     fn memory(&self) -> usize;
 
@@ -66,6 +68,11 @@ impl<T: Entry> Outstanding<T> {
         self.changed = Some(start.min(position)..end.max(position + 1));
     }
 
+    /// The positions of those that are open, oldest first.
+    pub fn open_positions(&self) -> Vec<usize> {
+        self.open.clone()
+    }
+
     pub fn oldest_open(&self, fits: impl Fn(&T) -> bool) -> Option<usize> {
         self.open.iter().copied().find(|&position| fits(&self.all[position]))
     }
@@ -83,7 +90,7 @@ impl<T: Entry> Outstanding<T> {
     /// Abandons the oldest while too much is open, and says whether any was.
     pub fn trim(&mut self, counters: &mut Counters) -> bool {
         let before = self.open.len();
-        while self.open.len() > OPEN_LIMIT || self.open_bytes > OPEN_BYTES {
+        while self.open.len() > OPEN_LIMIT || self.open_bytes > T::BYTE_LIMIT {
             self.edit(self.open[0], T::abandon);
             counters.app_limit_hits += 1;
         }

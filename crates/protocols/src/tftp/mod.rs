@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use self::transfer::Blocks;
 use crate::Direction::{self, ToServer};
-use crate::announcement::{Errand, Ticket};
 use crate::probe::Probe;
 use crate::support::named_file::Handling;
+use crate::ticket::{Errand, Ticket};
 use crate::{
     Announcement, AppProtocol, Buffer, Counters, Describe, Descriptor, Endpoints, Field, File,
     Keyword, Needs, Parser, Readiness, Status, Text, Transaction, Transport,
@@ -20,9 +20,6 @@ use crate::{
 const PORT: u16 = 69;
 const READ: u8 = 1;
 const WRITE: u8 = 2;
-
-/// The most bytes of a name that its transfer knows.
-const NAME_LIMIT: usize = 4_096;
 
 const OPCODE: Field = Field("tftp.opcode");
 
@@ -42,9 +39,20 @@ fn probe(endpoints: &Endpoints, direction: Direction, data: &[u8]) -> Probe {
 }
 
 fn parser(&endpoints: &Endpoints, is_inline: bool) -> Box<dyn Parser> {
-    let (requests, transfer, asked, announcement, parent, next_id) = Default::default();
-    let handling = Handling { is_inline, ..Handling::default() };
-    Box::new(Tftp { endpoints, handling, requests, transfer, asked, announcement, parent, next_id })
+    let (requests, transfer, asked, announcement, parent, is_bypassed, next_id) =
+        Default::default();
+    let handling = Handling::of_unframed(is_inline);
+    Box::new(Tftp {
+        endpoints,
+        handling,
+        requests,
+        transfer,
+        asked,
+        announcement,
+        parent,
+        is_bypassed,
+        next_id,
+    })
 }
 
 struct Tftp {
@@ -58,6 +66,8 @@ struct Tftp {
     announcement: Option<Announcement>,
     /// Present if the flow is a transfer's own: the `flow_id` of its request.
     parent: Option<u64>,
+    /// The rest of a long file is of no interest.
+    is_bypassed: bool,
     next_id: u64,
 }
 
@@ -71,10 +81,10 @@ impl Tftp {
     fn take_request(&mut self, request: Request) {
         let listener_sends = request.opcode == WRITE;
         let command = if listener_sends { "write" } else { "read" };
-        let name = Some(request.file[..request.file.len().min(NAME_LIMIT)].into());
         let (ticket, Endpoints { client, server, .. }) = (Arc::<Ticket>::default(), self.endpoints);
-        self.asked = Some(Errand { command, name, listener_sends });
-        ticket.set(self.asked.clone());
+        ticket.confirm(
+            self.asked.insert(Errand::new(command, Some(&request.file), listener_sends)).clone(),
+        );
         let protocol = const { AppProtocol::named("tftp") };
         self.announcement =
             Some(Announcement { protocol, listener: client, caller: server.ip(), ticket });
@@ -101,21 +111,24 @@ impl Request {
 }
 
 impl Parser for Tftp {
-    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, data: &[u8], counters: &mut Counters) -> usize {
         let may_ask = direction == ToServer && self.parent.is_none();
         if let Some(request) = Request::parse(self.next_id, data).filter(|_| may_ask) {
             self.take_id(counters);
-            return self.take_request(request);
+            self.take_request(request);
+            return 0;
         }
         if let Some(errand) = self.asked.take_if(|_| direction != ToServer) {
             let id = self.take_id(counters);
             self.transfer = Some(Blocks::new(id, errand, self.parent, self.handling));
         }
         self.transfer.iter_mut().for_each(|it| it.take(direction, data, counters));
+        self.is_bypassed |= self.transfer.as_ref().is_some_and(Blocks::is_unwanted);
+        0
     }
 
     fn provide(&mut self, needs: Needs) {
-        self.handling.needs = needs;
+        self.handling.provide(needs, const { AppProtocol::named("tftp") });
     }
 
     fn announce(&mut self) -> Option<Announcement> {
@@ -141,12 +154,11 @@ impl Parser for Tftp {
     }
 
     fn is_idle(&self) -> bool {
-        self.requests.is_empty() && self.transfer.is_none()
+        self.requests.is_empty() && self.transfer.is_none() && self.asked.is_none()
     }
 
     fn status(&self) -> Status {
-        let is_over = self.asked.is_none() && self.transfer.as_ref().is_none_or(Blocks::has_ended);
-        if self.parent.is_some() && is_over { Status::Done } else { Status::Parsing }
+        if self.parent.is_some() && self.is_bypassed { Status::Done } else { Status::Parsing }
     }
 
     fn memory(&self) -> usize {

@@ -1,9 +1,11 @@
-//! The blocks of one file. They are taken in order, since the sender repeats those that are lost.
+//! The blocks of one file. They are taken in order, unless both ends have got past one that was not seen.
+
+use std::collections::BTreeMap;
 
 use crate::Direction::{self, ToClient, ToServer};
-use crate::announcement::Errand;
 use crate::support::named_file::{Handling, NamedFile};
 use crate::support::reader::Reader;
+use crate::ticket::Errand;
 use crate::{Buffer, Counters, Describe, Readiness, Transaction, Transfer};
 
 const DATA: u16 = 3;
@@ -12,6 +14,9 @@ const ERROR: u16 = 5;
 const OPTIONS: u16 = 6;
 
 const USUAL_BLOCK_SIZE: usize = 512;
+
+/// The most blocks that wait for an earlier one.
+const EARLY_LIMIT: usize = 64;
 
 pub struct Blocks {
     pub id: u64,
@@ -23,8 +28,10 @@ pub struct Blocks {
     handling: Handling,
     has_blocks: bool,
     block_size: usize,
-    /// The number of the latest block.
-    latest: u16,
+    /// The number of the latest block, and of the latest that is acknowledged, without wrapping.
+    latest: u64,
+    acknowledged: u64,
+    early: BTreeMap<u64, Vec<u8>>,
 }
 
 impl Blocks {
@@ -33,11 +40,13 @@ impl Blocks {
             id,
             parent,
             direction: if errand.listener_sends { ToServer } else { ToClient },
-            file: NamedFile::new(errand.name.unwrap_or_default(), handling),
+            file: NamedFile::new(Vec::from_iter(errand.name), handling),
             handling,
             has_blocks: false,
             block_size: USUAL_BLOCK_SIZE,
             latest: 0,
+            acknowledged: 0,
+            early: BTreeMap::new(),
         }
     }
 
@@ -48,34 +57,70 @@ impl Blocks {
             (Some(DATA), true) => {
                 reader.u16().inspect(|&number| self.take_block(number, reader.0, counters));
             }
-            (Some(ACKNOWLEDGEMENT), false) => _ = reader.u16().inspect(|&it| self.pass_up_to(it)),
+            (Some(ACKNOWLEDGEMENT), false) => {
+                self.acknowledged = reader.u16().and_then(|it| self.ahead(it)).unwrap_or(0);
+                self.take_early(counters);
+            }
             (Some(OPTIONS), _) if direction == ToClient && !self.has_blocks => {
                 self.block_size = block_size(reader.0).unwrap_or(USUAL_BLOCK_SIZE);
             }
             (Some(ERROR), _) => self.break_off(),
             _ => {}
         }
-        if !self.file.wants_bytes() && !self.handling.needs.file_sizes {
+        if self.is_unwanted() {
             self.break_off();
         }
     }
 
+    pub fn is_unwanted(&self) -> bool {
+        !self.file.wants_bytes() && !self.handling.is_measured
+    }
+
+    /// The full number of a block, if it is later than the latest.
+    fn ahead(&self, number: u16) -> Option<u64> {
+        let distance = number.wrapping_sub(self.latest as u16);
+        (1..0x8000).contains(&distance).then(|| self.latest + u64::from(distance))
+    }
+
     fn take_block(&mut self, number: u16, data: &[u8], counters: &mut Counters) {
         // After the highest number, some senders go on with 0 and some with 1.
-        if number == self.latest.wrapping_add(1) || (self.latest, number) == (u16::MAX, 1) {
-            (self.latest, self.has_blocks) = (number, true);
-            self.file.add(data, counters);
-            if data.len() < self.block_size {
-                self.file.end(true);
+        self.latest += u64::from((self.latest as u16, number) == (u16::MAX, 1));
+        let Some(number) = self.ahead(number) else { return };
+        if number == self.latest + 1 {
+            self.add(data, counters);
+        } else {
+            self.early.entry(number).or_insert_with(|| data.into());
+        }
+        self.take_early(counters);
+        if self.early.len() > EARLY_LIMIT {
+            self.early.pop_last();
+            counters.app_limit_hits += 1;
+        }
+    }
+
+    fn take_early(&mut self, counters: &mut Counters) {
+        while let Some(first) = self
+            .early
+            .first_entry()
+            .filter(|it| *it.key() <= self.latest.max(self.acknowledged) + 1)
+        {
+            let (number, data) = first.remove_entry();
+            if let Some(missed) = number.checked_sub(self.latest + 1).filter(|_| !self.has_ended())
+            {
+                if missed > 0 {
+                    self.file.skip(missed * self.block_size as u64);
+                }
+                self.latest += missed;
+                self.add(&data, counters);
             }
         }
     }
 
-    /// The receiver has all blocks up to this one, whether or not they were seen.
-    fn pass_up_to(&mut self, number: u16) {
-        if let missed @ 1..0x8000 = number.wrapping_sub(self.latest) {
-            self.file.skip(u64::from(missed) * self.block_size as u64);
-            (self.latest, self.has_blocks) = (number, true);
+    fn add(&mut self, block: &[u8], counters: &mut Counters) {
+        (self.latest, self.has_blocks) = (self.latest + 1, true);
+        self.file.add(block, counters);
+        if block.len() < self.block_size {
+            self.file.end(true);
         }
     }
 
@@ -92,7 +137,7 @@ impl Blocks {
     }
 
     pub fn memory(&self) -> usize {
-        self.file.memory()
+        self.file.memory() + self.early.values().map(Vec::len).sum::<usize>()
     }
 }
 
@@ -120,7 +165,7 @@ impl Transaction for Blocks {
     }
 
     fn buffer(&self, buffer: Buffer, direction: Direction, position: usize) -> Option<&[u8]> {
-        self.file_of(direction, position)?.buffer(buffer)
+        self.file_of(direction, position)?.buffer(buffer, 0)
     }
 
     fn file(&self, direction: Direction, position: usize) -> Option<Transfer<'_>> {

@@ -218,7 +218,7 @@ impl Tls {
 }
 
 impl Parser for Tls {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
         counters.app_transactions += u64::from(!std::mem::replace(&mut self.is_counted, true));
         self.handshake.begin_flight();
         self.streams[direction.opposite().index()].flight = 0;
@@ -240,6 +240,7 @@ impl Parser for Tls {
         if self.is_encrypted {
             Direction::BOTH.into_iter().for_each(|direction| self.give_up(direction));
         }
+        0
     }
 
     fn succeed(&mut self, previous: AppProtocol) {

@@ -9,8 +9,9 @@ use crate::{Anomalies, Counters};
 /// The most bytes that are inspected of a frame, and of a message. It is Suricata's default.
 const PAYLOAD_LIMIT: usize = 65_535;
 
-/// A message beyond that limit which expands by more than this is a bomb.
+/// Messages that together expand by more than this, past their first so many bytes, are a bomb.
 const EXPANSION_LIMIT: u64 = 128;
+const FREE_EXPANSION: u64 = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Half {
@@ -19,6 +20,11 @@ pub(super) struct Half {
     reading: Option<Reading>,
     message: Message,
     inflater: Inflater,
+    /// Of the compressed frames: their lengths as announced, and what they have expanded to.
+    compressed: u64,
+    expanded: u64,
+    /// A bomb has cost the window, to which later messages may refer.
+    has_met_bomb: bool,
     /// After a gap, nothing is read until a piece is made of frames.
     pub is_lost: bool,
 }
@@ -30,6 +36,8 @@ struct Reading {
     is_compressed: bool,
     /// Taken once it is shown.
     payload: Option<Vec<u8>>,
+    /// The start of a compressed one, which is shown if it yields nothing.
+    as_sent: Vec<u8>,
     anomalies: Anomalies,
 }
 
@@ -40,9 +48,6 @@ struct Message {
     is_compressed: bool,
     /// It cannot be decompressed any further.
     has_failed: bool,
-    /// As its frames have announced it.
-    length: u64,
-    expanded: u64,
 }
 
 impl Half {
@@ -70,16 +75,15 @@ impl Half {
     }
 
     fn begin(&mut self, header: Header) -> Reading {
-        if !header.is_control() {
-            if header.opcode != CONTINUATION {
-                self.message =
-                    Message { is_compressed: header.has(COMPRESSED), ..Message::default() };
-            }
-            self.message.length = self.message.length.saturating_add(header.length);
+        if !header.is_control() && header.opcode != CONTINUATION {
+            self.message = Message { is_compressed: header.has(COMPRESSED), ..Message::default() };
         }
         let is_compressed = self.message.is_compressed && !header.is_control();
-        let (payload, anomalies) = (Some(Vec::new()), Anomalies::default());
-        Reading { header, offset: 0, is_compressed, payload, anomalies }
+        if is_compressed {
+            self.compressed = self.compressed.saturating_add(header.length);
+        }
+        let (as_sent, anomalies) = Default::default();
+        Reading { header, offset: 0, is_compressed, payload: Some(Vec::new()), as_sent, anomalies }
     }
 
     fn add(&mut self, reading: &mut Reading, bytes: &[u8], counters: &mut Counters) {
@@ -88,6 +92,7 @@ impl Half {
         if reading.is_compressed {
             let mut unmasked = bytes.to_vec();
             header.unmask(&mut unmasked, offset);
+            extend(&mut reading.as_sent, &unmasked);
             self.inflate(reading, &unmasked, counters);
         } else if let Some(payload) = &mut reading.payload {
             let start = payload.len();
@@ -97,32 +102,35 @@ impl Half {
     }
 
     fn inflate(&mut self, reading: &mut Reading, bytes: &[u8], counters: &mut Counters) {
-        let Message { has_failed, length, expanded, .. } = &mut self.message;
+        let Self { message: Message { has_failed, .. }, compressed, expanded, .. } = self;
         let (Some(payload), false) = (&mut reading.payload, *has_failed) else { return };
-        let most = length.saturating_mul(EXPANSION_LIMIT).max(PAYLOAD_LIMIT as u64);
+        let most = compressed.saturating_mul(EXPANSION_LIMIT).saturating_add(FREE_EXPANSION);
         let outcome = self.inflater.expand(bytes, |piece| {
             extend(
                 payload,
                 &piece[..most.saturating_sub(*expanded).min(piece.len() as u64) as usize],
             );
-            *expanded += piece.len() as u64;
-            *expanded <= most
+            let total = expanded.saturating_add(piece.len() as u64);
+            *expanded = total.min(most);
+            total <= most
         });
         *has_failed = outcome.is_err();
         counters.app_errors += u64::from(outcome == Err(Failure::Broken));
         counters.decompression_limit_hits += u64::from(outcome == Err(Failure::Bomb));
-        reading.anomalies.add_if(outcome == Err(Failure::Bomb), Odd::DecompressionBomb);
+        self.has_met_bomb |= outcome == Err(Failure::Bomb);
+        reading.anomalies.add_if(outcome.is_err() && self.has_met_bomb, Odd::DecompressionBomb);
     }
 
     /// A message's last frame shows the whole message.
     fn show(&mut self, reading: &mut Reading, counters: &mut Counters) -> Option<Frame> {
         let (header, mut payload) = (reading.header, reading.payload.take()?);
         let mut anomalies = std::mem::take(&mut reading.anomalies);
-        let is_long = match reading.is_compressed {
-            true => payload.len() == PAYLOAD_LIMIT,
-            false => header.length > PAYLOAD_LIMIT as u64,
-        };
-        anomalies.add_if(is_long, Odd::SkipEndOfPayload);
+        let as_sent = std::mem::take(&mut reading.as_sent);
+        if self.message.has_failed && reading.is_compressed && payload.is_empty() {
+            payload = as_sent;
+        }
+        anomalies.add_if(header.length > PAYLOAD_LIMIT as u64, Odd::SkipEndOfPayload);
+        let is_long = payload.len() == PAYLOAD_LIMIT;
         let earlier = &mut self.message.earlier;
         let is_alone = header.has(FINAL) && earlier.is_empty();
         let is_joined = !header.is_control() && !is_alone;
@@ -170,7 +178,10 @@ impl Half {
 
     pub fn memory(&self) -> usize {
         let payload = self.reading.as_ref().and_then(|reading| reading.payload.as_ref());
-        payload.map_or(0, Vec::capacity) + self.message.earlier.capacity() + self.inflater.memory()
+        payload.map_or(0, Vec::capacity)
+            + self.reading.as_ref().map_or(0, |it| it.as_sent.capacity())
+            + self.message.earlier.capacity()
+            + self.inflater.memory()
     }
 }
 

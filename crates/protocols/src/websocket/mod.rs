@@ -15,8 +15,8 @@ use crate::anomaly::anomalies;
 use crate::probe::Probe;
 use crate::support::queue::{Queue, Queued};
 use crate::{
-    Anomalies, Anomaly, AppProtocol, Buffer, Counters, Describe, Descriptor, Field, Keyword, Needs,
-    Parser, Readiness, Status, Transaction, object,
+    Anomalies, Anomaly, AppProtocol, Batch, Buffer, Counters, Describe, Descriptor, Field, Keyword,
+    Needs, Parser, Readiness, Status, Transaction, object,
 };
 
 /// Without its mask, and decompressed.
@@ -51,7 +51,6 @@ struct WebSocket {
     /// By direction.
     halves: [Half; 2],
     frames: Queue<Sent>,
-    next_id: u64,
     /// No signature and no record looks at frames.
     is_unwanted: bool,
 }
@@ -70,22 +69,24 @@ struct Sent {
 
 impl WebSocket {
     fn add(&mut self, direction: Direction, frame: Frame, counters: &mut Counters) {
-        self.frames.push(Sent { id: self.next_id, direction, frame });
-        self.next_id += 1;
-        counters.app_transactions += 1;
+        self.frames.begin(counters, |id| Sent { id, direction, frame });
     }
 }
 
 impl Parser for WebSocket {
-    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) {
+    fn feed(&mut self, direction: Direction, mut data: &[u8], counters: &mut Counters) -> usize {
         let half = &mut self.halves[direction.index()];
         half.is_lost = half.is_lost && !Header::fill_exactly(data, direction == ToServer);
         if half.is_lost || self.is_unwanted {
-            return;
+            return 0;
         }
-        while let Some(frame) = self.halves[direction.index()].next(&mut data, counters) {
+        let batch = Batch::new(counters);
+        while batch.takes(data, counters)
+            && let Some(frame) = self.halves[direction.index()].next(&mut data, counters)
+        {
             self.add(direction, frame, counters);
         }
+        data.len()
     }
 
     fn provide(&mut self, needs: Needs) {

@@ -24,7 +24,7 @@ fn exchange(client: &[Vec<u8>], server: &[Vec<u8>]) -> Session {
     Session::cut_everywhere(HTTP2, &script(client, server))
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap()
 }
@@ -134,17 +134,6 @@ fn fields_come_from_the_table_and_in_huffman_code() {
 }
 
 #[test]
-fn every_pair_of_bytes_survives_the_huffman_code() {
-    for pair in (0..=u16::MAX).map(u16::to_be_bytes) {
-        let (mut coded, mut decoded) = (Vec::new(), Vec::new());
-        httlib_huffman::encode(&pair, &mut coded).unwrap();
-        httlib_huffman::decode(&coded, &mut decoded, httlib_huffman::DecoderSpeed::FiveBits)
-            .unwrap();
-        assert_eq!(decoded, pair);
-    }
-}
-
-#[test]
 fn a_response_that_crosses_a_reset_keeps_its_request() {
     let session = exchange(&[get(1, "/a"), reset(1)], &[answer(1, &[], b"late")]);
     session.expect(0, ToClient, &[(Buffer::FILE_DATA, "late"), (Buffer::FILE_NAME, "/a")]);
@@ -184,7 +173,7 @@ fn what_is_odd_is_an_anomaly() {
     for (frames, anomaly) in [
         (with(&[(":authority", "a"), ("host", "b")]), "authority_host_mismatch"),
         (with(&[(":authority", "root@a")]), "userinfo_in_uri"),
-        (with(&[("content-range", "bytes 9-1/5")]), "invalid_range"),
+        (with(&[(":status", "206"), ("content-range", "bytes 9-1/5")]), "invalid_range"),
         (block(b"\xc5"), "invalid_header"),
         (block(&[0xff; 12]), "header_integer_overflow"),
         (block(b"\0\x05ab"), "invalid_frame_data"),

@@ -4,7 +4,7 @@ use sanitizer_protocols::Direction::{ToClient, ToServer};
 use sanitizer_protocols::{Needs, http};
 
 use crate::HTTP2;
-use crate::http2::script;
+use crate::http2::{gzip, script};
 use crate::session::Session;
 use crate::web_frames::*;
 
@@ -52,7 +52,7 @@ fn a_table_that_is_churned() {
 
 #[test]
 fn a_long_field_that_is_referred_to_again_and_again() {
-    let session = flood(250, 10 << 20, |stream| match stream {
+    let session = flood(250, 14 << 20, |stream| match stream {
         1 => frame(HEADERS, END_HEADERS, 1, &indexed(&[b'v'; 4_000])),
         _ => frame(HEADERS, END_HEADERS, stream, &[0xbe; 15]),
     });
@@ -90,4 +90,24 @@ fn the_frames_of_a_long_body_are_skipped_but_for_its_last_byte() {
     };
     let skipped = [0, 0, 0, 0, 0, 0, 0, 0, END_STREAM].map(&mut begin_frame);
     assert_eq!(skipped, [0, 0, 0, 0, 0, 0, 0, 15_000, 14_999]);
+}
+
+#[test]
+fn a_long_token_may_be_in_every_request() {
+    let session = flood(1_000, 2 << 20, |stream| {
+        let block = if stream == 1 { indexed(&[b'v'; 2_500]) } else { vec![0xbe] };
+        [frame(HEADERS, END_HEADERS, stream, &block), reset(stream)].concat()
+    });
+    assert!(!has(&session, "too_long_repeated_headers"));
+}
+
+#[test]
+fn bodies_that_expand_are_not_all_held_at_once() {
+    let body = gzip(&[0; 100_000]);
+    let streams = || (1..1_000).step_by(2);
+    let answers =
+        Vec::from_iter(streams().map(|it| answer(it, &[("content-encoding", "gzip")], &body)));
+    let session = Session::in_pieces(HTTP2, &script(&[get(1_001, "/")], &answers), usize::MAX);
+    assert_eq!(session.described.len(), 501);
+    assert!(session.peak_memory < 10 << 20, "{}", session.peak_memory);
 }

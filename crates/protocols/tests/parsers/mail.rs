@@ -18,7 +18,7 @@ pub const MAIL: &str = "Received: one\r\nReceived: two\r\nFROM: a@example.org\r\
     --out\r\nContent-Type: a/b; name=decoy\r\nContent-Disposition: attachment; filename=a.exe\r\n\
     Content-Transfer-Encoding: base64\r\n\r\nTVogZX\r\nZp bA==\r\n\
     --out\r\nContent-Type: message/rfc822\r\n\r\n\
-    Subject: inner\r\nContent-Type: text/plain; name=\"b.txt\"\r\n\r\n..dot\r\n--outer\r\n\
+    Subject: inner\r\nContent-Type: text/plain; name=\"b.txt\"\r\n\r\n..dot\r\n--other\r\n\
     --out--\r\n";
 
 fn sending(mail: &str) -> Script {
@@ -33,8 +33,8 @@ fn sent(mail: &str) -> Session {
 fn nested_parts_give_their_files_and_addresses() {
     let session = Session::cut_everywhere(SMTP, &sending(MAIL));
     let texts = |buffer| session.texts(0, ToServer, buffer);
-    assert_eq!(texts(Buffer::FILE_NAME), ["a.exe", "b.txt"]);
-    assert_eq!(texts(Buffer::FILE_DATA), ["MZ evil", ".dot\r\n--outer"]);
+    assert_eq!(texts(Buffer::FILE_NAME), ["a.exe", "decoy", "b.txt"]);
+    assert_eq!(texts(Buffer::FILE_DATA), ["MZ evil", ".dot\r\n--other"]);
     assert_eq!(
         session.bytes(0, ToServer, Buffer::FILE_SHA256)[0],
         sha2::Sha256::digest("MZ evil")[..]
@@ -45,7 +45,7 @@ fn nested_parts_give_their_files_and_addresses() {
         "status": "PARSE_DONE",
         "from": "a@example.org",
         "to": ["\"B, b\" <b@example.org>", "c@example.org"],
-        "attachment": ["a.exe", "b.txt"],
+        "attachment": ["decoy", "b.txt"],
         "url": ["example.org/a=b", "example.net"],
     });
     assert_eq!(session.described[&0]["email"], record);
@@ -55,7 +55,7 @@ fn nested_parts_give_their_files_and_addresses() {
 fn a_name_is_read_as_a_mail_program_reads_it() {
     for (parameters, name) in [
         (r#"size=1; FILENAME = "a;\"b\".exe"; x=y"#, "a;\"b\".exe"),
-        ("filename*1*=%2Eexe; filename=decoy; filename*0*=utf-8'en'a%20b", "a b.exe"),
+        ("filename*1*=%2Eexe; filename*0*=utf-8'en'a%20b", "a b.exe"),
         ("filename*=UTF-8''%C3%A9.exe", "é.exe"),
         ("filename*0=\"a%20\";\r\n filename*1=.exe", "a%20.exe"),
         ("filename=\"=?utf-8?B?w6k=?= =?utf-8?q?a_b=2Eexe?=\"", "éa b.exe"),
@@ -67,6 +67,32 @@ fn a_name_is_read_as_a_mail_program_reads_it() {
     let session = sent(&format!("Content-Type: a/b; name={}.exe\r\n\r\nx", "a".repeat(3_000)));
     assert!(session.texts(0, ToServer, Buffer::FILE_NAME)[0].ends_with("a.exe"));
     assert!(session.anomalies[&0].contains(&"MIME_LONG_FILENAME"));
+}
+
+#[test]
+fn odd_heads_and_delimiters_hide_no_attachment() {
+    let multipart = "Content-Type: multipart/mixed; boundary=b\r\n\r\n";
+    let file = "Content-Type: a/b; name=f\r\n\r\nevil";
+    for mail in [
+        format!("{multipart}--b and more\r\n{file}\r\n--b--x"),
+        format!("Content-Type: multipart/mixed; x=a\"b; boundary=b\r\n\r\n--b\r\n{file}"),
+        format!("Content-Type: text/plain\r\n{multipart}--b\r\n{file}"),
+        format!(
+            "Content-Type: message/rfc822\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\n{file}"
+        ),
+        "Content-Type: a/b; name=f\r\nContent-Transfer-Encoding: quoted-printable\r\n\
+            Content-Transfer-Encoding: base64\r\n\r\nZXZpbA=="
+            .into(),
+    ] {
+        let session = Session::cut_everywhere(SMTP, &sending(&mail));
+        session.expect(0, ToServer, &[(Buffer::FILE_NAME, "f"), (Buffer::FILE_DATA, "evil")]);
+    }
+}
+
+#[test]
+fn addresses_of_one_scheme_do_not_crowd_out_the_others() {
+    let session = sent(&format!("\r\n{}http://evil", "https://example.org\r\n".repeat(1_100)));
+    assert_eq!(session.texts(0, ToServer, smtp::URL)[1_000], "evil");
 }
 
 #[test]

@@ -1,5 +1,5 @@
 use sanitizer_protocols::Direction::{ToClient, ToServer};
-use sanitizer_protocols::{Detection, Status, Transport, detect, quic, tls};
+use sanitizer_protocols::{Detection, Transport, detect, quic, tls};
 use serde_json::json;
 
 use crate::QUIC;
@@ -17,15 +17,15 @@ fn greeting(id: &[u8], name: &str) -> Vec<u8> {
 }
 
 #[test]
-fn both_hellos_are_read_in_either_version_and_then_nothing_is() {
+fn both_hellos_are_read_in_either_version() {
     for (version, name) in [(ONE, "1"), (TWO, "v2")] {
         let mut session = session();
         let hello = crypto(0, &client_hello("a.example"));
         session.feed(ToServer, &initial(version, ToServer, ID, &hello));
-        assert_eq!(session.parser.status(), Status::Parsing);
+        assert!(!session.parser.is_encrypted());
         let frames = [&[3, 5, 0, 1, 0, 1, 1, 0, 0, 0][..], &crypto(0, &server_hello())].concat();
         session.feed(ToClient, &initial(version, ToClient, ID, &frames));
-        assert_eq!(session.parser.status(), Status::Encrypted);
+        assert!(session.parser.is_encrypted());
 
         session.expect(
             0,
@@ -103,12 +103,23 @@ fn pieces_behind_a_hole_take_limited_memory() {
 }
 
 #[test]
-fn a_flow_without_a_handshake_is_given_up() {
+fn a_flow_without_a_handshake_is_skipped_until_one_comes() {
     let mut session = session();
     (0..63).for_each(|_| session.feed(ToClient, b"\x40 encrypted"));
-    assert_eq!(session.parser.status(), Status::Parsing);
+    assert_eq!(session.parser.skippable(ToServer), 0);
     session.feed(ToClient, b"\x40 encrypted");
-    assert_eq!(session.parser.status(), Status::Done);
+    assert_eq!(session.parser.skippable(ToServer), u64::MAX);
+    session.feed(ToServer, &greeting(ID, "a.example"));
+    session.expect(0, ToServer, &[(quic::SNI, "a.example")]);
+}
+
+#[test]
+fn other_handshakes_do_not_disturb_a_hello_in_pieces() {
+    let (mut session, hello) = (session(), client_hello("a.example"));
+    session.feed(ToServer, &initial(ONE, ToServer, ID, &crypto(0, &hello[..50])));
+    (0..9).for_each(|id| session.feed(ToServer, &initial(ONE, ToServer, &[id; 8], &[1])));
+    session.feed(ToServer, &initial(ONE, ToServer, ID, &crypto(50, &hello[50..])));
+    session.expect(10, ToServer, &[(quic::SNI, "a.example")]);
 }
 
 #[test]

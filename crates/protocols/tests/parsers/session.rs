@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sanitizer_protocols::{AppProtocol, Buffer, Direction};
-use sanitizer_protocols::{Counters, Endpoints, Needs, Parser, Readiness, Transport};
+use sanitizer_protocols::{Counters, Endpoints, Needs, Parser, Readiness, Status, Transport};
 use serde_json::{Map, Value, json};
 
 /// Pieces of a conversation, in order.
@@ -26,6 +26,8 @@ pub struct Session {
     /// Its own, and those of the protocols that it may turn out to be.
     buffers: BTreeSet<Buffer>,
     pub peak_memory: usize,
+    /// What the parser has left of the last piece, for another protocol.
+    pub unread: usize,
     revisions: BTreeMap<(u64, usize), u32>,
     finals: BTreeMap<(u64, usize, Buffer), Vec<Vec<u8>>>,
 }
@@ -46,6 +48,7 @@ impl Session {
                 .copied()
                 .collect(),
             peak_memory: 0,
+            unread: 0,
             revisions: BTreeMap::new(),
             finals: BTreeMap::new(),
         }
@@ -59,6 +62,7 @@ impl Session {
             file_sizes: true,
             anomalies: true,
             transactions,
+            file_data: transactions,
         });
         session
     }
@@ -98,9 +102,16 @@ impl Session {
         whole
     }
 
-    pub fn feed(&mut self, direction: Direction, data: &[u8]) {
-        self.parser.feed(direction, data, &mut self.counters);
-        self.inspect();
+    pub fn feed(&mut self, direction: Direction, mut data: &[u8]) {
+        loop {
+            self.unread = self.parser.feed(direction, data, &mut self.counters);
+            self.inspect();
+            if self.unread == 0 || self.parser.status() != Status::Parsing {
+                break;
+            }
+            assert!(self.unread < data.len(), "the parser makes no progress");
+            data = &data[data.len() - self.unread..];
+        }
     }
 
     pub fn gap(&mut self, direction: Direction, length: u64) {

@@ -53,7 +53,7 @@ fn a_refused_command_hides_neither_the_next_sender_nor_the_mail() {
 }
 
 #[test]
-fn a_dot_between_bare_line_feeds_ends_a_mail_only_if_the_server_says_so() {
+fn a_dot_beside_a_bare_line_feed_is_read_both_ways() {
     let start = "Content-Type: a/b; name=f\r\n\r\none\n.\n";
     let file = |rest: &[&str]| {
         let script = turns(&[&["220 mx\r\n", "DATA\r\n", "354 Go on\r\n", start], rest].concat());
@@ -61,6 +61,26 @@ fn a_dot_between_bare_line_feeds_ends_a_mail_only_if_the_server_says_so() {
     };
     assert_eq!(file(&["", "two\r\n.\r\n"]), ["one\n\ntwo"]);
     assert_eq!(file(&["250 Sent\r\n", "QUIT\r\n"]), ["one\n"]);
+
+    let smuggled = "MAIL FROM:<eve>\r\nDATA\r\nContent-Type: a/b; name=g\r\n\r\nevil\r\n.\r\n";
+    let session = Session::cut_everywhere(
+        SMTP,
+        &turns(&["", "DATA\r\n", "354 Go on\r\n", start, "", smuggled]),
+    );
+    session.expect(1, ToServer, &[(smtp::MAIL_FROM, "<eve>"), (Buffer::FILE_DATA, "evil")]);
+    assert!(session.texts(0, ToServer, Buffer::FILE_DATA)[0].ends_with("evil"));
+}
+
+#[test]
+fn the_reply_to_a_lost_command_does_not_refuse_the_mail() {
+    let mut session = Session::tcp(SMTP);
+    session.feed(ToClient, b"220 mx\r\n");
+    session.gap(ToServer, 20);
+    session.feed(ToServer, b"DATA\r\n");
+    session.feed(ToClient, b"250 Ok\r\n354 Go on\r\n");
+    session.feed(ToServer, b"Subject: hi\r\n\r\n.\r\n");
+    session.close();
+    assert_eq!(session.anomalies[&0], [""; 0]);
 }
 
 #[test]

@@ -68,6 +68,18 @@ fn a_bomb_and_an_endless_message_take_little_memory() {
 }
 
 #[test]
+fn a_message_that_compresses_well_does_not_cost_the_window() {
+    let messages =
+        compressed([b"a long greeting", &[b' '; 20_000], &[b' '; 200_000], b"   and more"]);
+    let frames = messages.map(|message| websocket(0xc1, None, &message));
+    let script = vec![(ToClient, [frames.concat(), websocket(0xc1, None, b"\xffplain")].concat())];
+    let session = Session::in_pieces(WEBSOCKET, &script, 100);
+    session.expect(3, ToClient, &[(PAYLOAD, "   and more")]);
+    assert_eq!(session.bytes(4, ToClient, PAYLOAD), [b"\xffplain"]);
+    assert!(session.anomalies.values().all(Vec::is_empty), "{:?}", session.anomalies);
+}
+
+#[test]
 fn after_a_gap_parsing_resumes_at_a_piece_of_whole_frames() {
     let mut session = Session::tcp(WEBSOCKET);
     session.gap(ToServer, 100);
@@ -82,5 +94,5 @@ fn http_hands_over_the_bytes_behind_its_consent() {
     session.feed(ToServer, UPGRADE);
     session.feed(ToClient, &[SWITCH, &websocket(0x81, None, b"abc")].concat());
     assert_eq!(session.parser.take_upgrade().unwrap().protocol, WEBSOCKET);
-    assert_eq!(session.parser.unread(), 5);
+    assert_eq!(session.unread, 5);
 }

@@ -103,12 +103,71 @@ fn a_chain_of_smb_1_is_followed() {
 
 #[test]
 fn a_compound_writes_to_the_file_that_it_has_just_opened() {
-    let ([mut opening, _], [mut writing, _]) = (create("a.exe", 0), write(0, 0, b"MZ"));
-    opening[4 + 20] = opening.len() as u8 - 4;
-    writing[4 + 64 + 16..][..16].fill(0xff);
-    let compound = framed(&[&opening[4..], &writing[4..]].concat());
-    let session = Session::cut_everywhere(SMB, &vec![(ToServer, compound)]);
-    session.expect(1, ToServer, &[(Buffer::FILE_NAME, "a.exe"), (Buffer::FILE_DATA, "MZ")]);
+    let compound = |name, handle| {
+        let ([mut opening, opened], [mut writing, _]) = (create(name, handle), write(0, 0, b"MZ"));
+        opening[4 + 20] = opening.len() as u8 - 4;
+        writing[4 + 64 + 16..][..16].fill(0xff);
+        [framed(&[&opening[4..], &writing[4..]].concat()), opened]
+    };
+    let pairs = [compound("a.exe", 1), compound("b.exe", 2), write(1, 2, b" and more")];
+    let session = Session::cut_everywhere(SMB, &in_turns(pairs));
+    session.expect(
+        1,
+        ToServer,
+        &[(Buffer::FILE_NAME, "a.exe"), (Buffer::FILE_DATA, "MZ and more")],
+    );
+    session.expect(3, ToServer, &[(Buffer::FILE_NAME, "b.exe"), (Buffer::FILE_DATA, "MZ")]);
+    assert_eq!(anomalies(&session), [""; 0]);
+}
+
+#[test]
+fn a_file_outlasts_an_end_that_overtakes_its_data() {
+    let ([first, data], [second, rest]) = (read(1, 0, b"MZ"), read(1, 2, b" and more"));
+    let [third, mut end] = read(1, 11, b"");
+    end[4 + 8..][..4].copy_from_slice(&0xc000_0011_u32.to_le_bytes());
+    let pair = [[first, second, third].concat(), [data, end, rest].concat()];
+    let session = Session::cut_everywhere(SMB, &in_turns([pair]));
+    session.expect(0, ToClient, &[(Buffer::FILE_DATA, "MZ and more")]);
+}
+
+#[test]
+fn many_open_files_are_all_hashed_and_no_anomaly() {
+    let writes = (0..300).map(|handle| write(handle, 0, &[0; 100_000]));
+    let mut session = Session::tcp(SMB);
+    in_turns(writes.chain((0..300).map(close)))
+        .iter()
+        .for_each(|(to, bytes)| session.feed(*to, bytes));
+    assert!((0..300).all(|id| session.bytes(id, ToServer, Buffer::FILE_MD5).len() == 1));
+    assert!(session.peak_memory < 18 << 20, "{}", session.peak_memory);
+    assert_eq!((anomalies(&session), session.counters.app_limit_hits), (vec![], 0));
+}
+
+#[test]
+fn decoys_hide_no_call_in_a_pipe() {
+    let mut unfinished = call(3, 9, 1, b"");
+    unfinished[8..10].copy_from_slice(&short(65_000));
+    let mut other_operation = call(1, 2, 1, b"first");
+    other_operation[22] = 1;
+    let strangers = Vec::from_iter((100..200).map(|handle| write(handle, 0, b"x")));
+    for decoys in [vec![write(1, 0, &unfinished)], vec![write(1, 0, &other_operation)], strangers] {
+        let ([offer, results], tree) = (bind(), connect(r"\\files\IPC$"));
+        let opening = [tree, create("svcctl", 1), write(1, 0, &offer), read(1, 0, &results)];
+        let pairs =
+            opening.into_iter().chain(decoys).chain([write(1, 0, &call(3, 2, 1, b"cmd.exe"))]);
+        let session = Session::in_pieces(SMB, &in_turns(pairs), 50);
+        let (&id, record) = session.described.last_key_value().unwrap();
+        session.expect(id, ToServer, &[(dcerpc::STUB_DATA, "cmd.exe")]);
+        let call = &record["smb"]["dcerpc"];
+        assert_eq!(json!([call["opnum"], call["interfaces"][0]["uuid"]]), json!([12, SVCCTL]));
+    }
+}
+
+#[test]
+fn a_long_chain_of_smb_1_is_cut() {
+    let links = (1..1_000).flat_map(|next| [&[2, 0x2d, 0][..], &short(32 + 5 * next)].concat());
+    let chain = framed(&laid_out(32, &[(0, b"\xffSMB\x2d")], &Vec::from_iter(links)));
+    let session = Session::in_pieces(SMB, &vec![(ToServer, chain)], usize::MAX);
+    assert_eq!((session.described.len(), anomalies(&session)), (33, vec!["malformed_data"]));
 }
 
 #[test]
@@ -178,18 +237,18 @@ fn each_parser_finds_the_next_message_after_a_gap() {
 
 #[test]
 fn only_the_inspected_part_of_a_file_is_needed_unless_it_is_hashed() {
-    let [long, _] = write(1, 0, &vec![b'x'; 500_000]);
+    let [long, _] = write(1, 0, &vec![b'x'; 1_500_000]);
     for whole_files in [false, true] {
         let mut session = Session::tcp(SMB);
-        session.parser.provide(Needs { whole_files, ..Needs::default() });
-        session.feed(ToServer, &long[..100_000]);
+        session.parser.provide(Needs { whole_files, file_data: SMB.family(), ..Needs::default() });
+        session.feed(ToServer, &long[..1_000_000]);
         assert_eq!(session.parser.skippable(ToServer), 0);
-        session.feed(ToServer, &long[100_000..110_000]);
-        let rest = long.len() as u64 - 110_000;
+        session.feed(ToServer, &long[1_000_000..1_100_000]);
+        let rest = long.len() as u64 - 1_100_000;
         assert_eq!(session.parser.skippable(ToServer), if whole_files { 0 } else { rest - 1 });
         session.gap(ToServer, rest);
         let file = session.parser.transaction(0).unwrap().file(ToServer, 0).unwrap().file;
-        assert_eq!((file.size, file.has_gaps), (500_000, whole_files));
+        assert_eq!((file.size, file.has_gaps), (1_500_000, whole_files));
     }
 }
 
@@ -217,7 +276,7 @@ fn floods_stay_within_the_limits() {
         (SMB, 1_100, |id| [request(13, id, &[0; 4]), Vec::new()], 1 << 20),
         (SMB, 3_000, |id| [read(1, id, b"")[0].clone(), Vec::new()], 1 << 20),
         (SMB, 3_000, |id| create(&"n".repeat(1_000), id), 2 << 20),
-        (SMB, 200, |id| write(id, 0, &[0; 100_000]), 17 << 20),
+        (SMB, 1_100, |id| write(id, 0, &[0; 20_000]), 18 << 20),
         (SMB, 200, |id| write(id, 0, &call(1, 1, 0, &[0; 1_000])[..900]), 100_000),
         (DCERPC, 400, |id| [call(1, id, 0, &[0; 60_000]), Vec::new()], 17 << 20),
     ];

@@ -119,7 +119,9 @@ fn flags(value: &str, bits: &[(&str, u16)]) -> Parsed<FieldTest> {
         return numeric(value, u8::MAX.into());
     }
     let (mut mask, mut set) = (0, 0);
-    for (negated, name) in unquoted(value).split(',').map(|word| negation(word.trim())) {
+    for (negated, name) in
+        unquoted(value).split([',', ' ']).filter(|it| !it.is_empty()).map(negation)
+    {
         let bit = u64::from(choice(name, bits)?);
         if mask & bit != 0 {
             return Err(format!("it names {name} twice"));
