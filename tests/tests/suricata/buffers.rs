@@ -99,7 +99,9 @@ fn claims(protocol: AppProtocol, script: &Script) -> Vec<(String, bool)> {
     let endpoints = Endpoints { transport: Transport::Tcp, client, server };
     let mut counters = Counters::default();
     let mut parser = protocol.descriptor().parser.unwrap()(&endpoints, false);
-    script.messages.iter().for_each(|(way, bytes)| parser.feed(*way, bytes, &mut counters));
+    for (way, bytes) in &script.messages {
+        parser.feed(*way, bytes, &mut counters);
+    }
     Direction::BOTH.into_iter().for_each(|direction| parser.close(direction, &mut counters));
     let transaction = parser.transaction(0).unwrap();
 
