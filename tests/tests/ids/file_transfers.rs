@@ -48,7 +48,7 @@ const LAST: &str = "\r\n--b\r\nContent-Type: a/b; name=last.exe\r\n\r\nevil\r\n-
 
 #[test]
 fn what_follows_a_long_attachment_is_seen_wherever_segments_end() {
-    for before_cut in [2, 3] {
+    for before_cut in 0..=5 {
         let [first, second] = [mail(before_cut, ""), mail(before_cut, LAST)];
         let go_on = (SERVER, "354 Go on\r\n");
         let sent = [

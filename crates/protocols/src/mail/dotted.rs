@@ -7,11 +7,12 @@ pub const SEEKER: Seeker = Seeker { find: |_, _| None, overhang, landmarks: &LAN
 
 const LANDMARKS: [&[u8]; 3] = [b"\n--", b"\n.\r\n", b"\n.\n"];
 
+/// It takes in the carriage return before a dot's line, without which that dot is doubtful.
 fn overhang(_: Direction, data: &[u8], fresh: usize) -> usize {
     let straddling = |landmark: &&[u8]| {
         (1..landmark.len().min(fresh + 1)).rfind(|back| data[fresh - back..].starts_with(landmark))
     };
-    LANDMARKS.iter().filter_map(straddling).max().unwrap_or(0)
+    LANDMARKS.iter().chain([&&b"\r\n.\r\n"[..]]).filter_map(straddling).max().unwrap_or(0)
 }
 
 #[derive(Clone, Copy)]
