@@ -60,8 +60,13 @@ impl Signature {
         payload.map_or(&[], |inspection| &inspection.operations)
     }
 
+    /// The contents that every match on the raw payload holds.
+    pub fn needles(&self) -> Vec<Needle<'_>> {
+        needles(self.raw_operations())
+    }
+
     pub fn trigger(&self) -> Trigger<'_> {
-        let mut needles = needles(self.raw_operations());
+        let mut needles = self.needles();
         let is_telling =
             |it: &Needle<'_>| !it.is_in_each_message() && rarity(&it.content.bytes) >= TELLING_BITS;
         if needles.iter().any(is_telling) {

@@ -110,7 +110,9 @@ fn a_copy_stays_in_the_kernel_and_hides_nothing() {
         alert smb any any -> any any (file.data; content:"MZ"; startswith; sid:1;)
         alert smb any any -> any any (content:"deep inside"; sid:2;)
         alert smb any any -> any any (filesize:28000013; sid:3;)
-        alert smb any any -> any any (filename:"next"; sid:4;)"#;
+        alert smb any any -> any any (filename:"next"; sid:4;)
+        alert tcp any any -> any any (content:"|fe|SMB"; offset:4; depth:4; content:"|63 00|"; distance:8; within:2; content:"never"; sid:5;)
+        alert tcp any any -> any any (content:"|fe|SMB"; offset:4; depth:4; content:"|63 00|"; distance:8; within:2; pcre:"/never/"; sid:6;)"#;
     const PIECE: usize = 1 << 20;
     let mut random = Random::new(1);
     let [lead, trail] = [26_000_000, 2_000_000].map(|length| filler(&mut random, length));

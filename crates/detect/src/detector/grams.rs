@@ -27,6 +27,11 @@ impl Entry {
         let difference = (haystack.get(end - 1)? ^ self.ends[1]) | (haystack[start] ^ self.ends[0]);
         (difference & !0x20 == 0).then_some(start..end)
     }
+
+    /// Whether it is its pattern's first gram, and that has at most so many bytes.
+    pub fn begins_within(&self, length: usize) -> bool {
+        self.lead == 0 && usize::from(self.length) <= length
+    }
 }
 
 #[derive(Default)]
@@ -80,7 +85,10 @@ impl Table {
         let (mut costs, mut spellings) = (Vec::new(), Vec::new());
         for &(id, bytes, nocase) in patterns {
             costs.clear();
-            costs.extend(bytes.windows(width).map(|gram| uses[&gram_hash(gram)] * dullness(gram)));
+            costs.extend(bytes.windows(width).map(|gram| match is_padding(gram) {
+                true => u32::MAX as usize,
+                false => uses[&gram_hash(gram)] * dullness(gram),
+            }));
             let runs = costs.windows(stride).map(|run| run.iter().sum::<usize>());
             let (_, first) = runs.zip(0..).min().unwrap_or_default();
             let leads = first..first + stride;
@@ -105,6 +113,19 @@ impl Table {
         let entries = &self.entries[self.bounds[bucket] as usize..self.bounds[bucket + 1] as usize];
         entries.iter().filter(move |entry| entry.tag == tag(hash))
     }
+}
+
+/// Whether these bytes all hash alike.
+#[inline(always)]
+pub fn is_padding(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| (byte ^ bytes[0]) & !0x20 == 0)
+}
+
+/// Whether a pattern has so many grams of this width in a row. Padding counts only if that is all it has.
+pub fn has_grams(bytes: &[u8], (width, stride): (usize, usize)) -> bool {
+    let is_all_padding = is_padding(bytes);
+    let mut runs = bytes.windows(width + stride - 1);
+    runs.any(|run| is_all_padding || !run.windows(width).any(is_padding))
 }
 
 fn spellings_of(gram: &[u8], nocase: bool) -> impl Iterator<Item = Vec<u8>> {

@@ -4,13 +4,16 @@
 //! bit filter. A pattern with four grams in a row is met by looking at every fourth position only.
 //! Unlike an automaton's steps, the look-ups do not wait for each other, the filters fit in the
 //! cache, and building them takes milliseconds.
+//!
+//! Binary protocols are full of zeros, and text of blanks. So only a pattern that is all *padding* is
+//! filed under such a gram, and a run of it is searched once.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use rustc_hash::FxHashMap;
 
 use super::RuleId;
-use super::grams::{Table, gram_hash, placed_hash, word_hash};
+use super::grams::{Table, gram_hash, has_grams, is_padding, placed_hash, word_hash};
 use crate::matching::{equal, find};
 
 /// The width of the grams and the distance between look-ups, for ever shorter patterns.
@@ -73,7 +76,7 @@ impl Matcher {
         let mut tiers = TIERS.map(|_| Vec::new());
         let mut placed = Vec::new();
         for (id, (Pattern { bytes, nocase, starts }, rules)) in (0..).zip(rules) {
-            let tier = TIERS.iter().position(|(width, stride)| bytes.len() >= width + stride - 1);
+            let tier = TIERS.iter().position(|&tier| has_grams(bytes, tier));
             match (starts, tier) {
                 (Some(starts), _) => {
                     placed
@@ -102,11 +105,7 @@ impl Matcher {
         search.tier::<{ TIERS[3].0 }, { TIERS[3].1 }>(&self.tiers[3]);
         search.tier::<{ TIERS[4].0 }, { TIERS[4].1 }>(&self.tiers[4]);
         for &id in &self.gramless {
-            let Stored { bytes, nocase, .. } = &self.patterns[id as usize];
-            let from = (known + 1).saturating_sub(bytes.len());
-            if let Some(found) = haystack.get(from..).and_then(|rest| find(rest, bytes, *nocase)) {
-                search.report(id, from + found);
-            }
+            search.search_alone(id, 0..haystack.len());
         }
     }
 
@@ -159,52 +158,67 @@ impl<'a> Search<'a> {
                     break;
                 };
                 let Some(found) = searcher.find(rest) else { return };
-                self.verify(table, gram_hash(&rest[found.range()]), at + found.start());
-                at += found.start() + 1;
+                let hash = gram_hash(&rest[found.range()]);
+                at = self.verify_gram::<WIDTH>(table, hash, at + found.start());
             }
         }
         while let Some(block) = haystack.get(at..at + UNROLLED * STRIDE + 8) {
-            let mut has_hit = false;
+            let mut resumes = at;
             for step in 0..UNROLLED {
                 let word =
                     block[step * STRIDE..].first_chunk().map_or(0, |&b| u64::from_le_bytes(b));
                 let hash = word_hash(word, WIDTH);
-                if Table::may_hold(filter, hash) {
-                    self.verify(table, hash, at + step * STRIDE);
-                    has_hit = true;
+                if Table::may_hold(filter, hash) && at + step * STRIDE >= resumes {
+                    resumes = self.verify_gram::<WIDTH>(table, hash, at + step * STRIDE);
                 }
             }
-            let next = at + UNROLLED * STRIDE;
-            at = if has_hit { next.max(self.end_of_padding(at)) } else { next };
+            at = resumes.max(at + UNROLLED * STRIDE);
         }
         while let Some(gram) = haystack.get(at..at + WIDTH) {
             let hash = gram_hash(gram);
-            if Table::may_hold(filter, hash) {
-                self.verify(table, hash, at);
-            }
-            at += STRIDE;
+            let is_hit = Table::may_hold(filter, hash);
+            let resumes = if is_hit { self.verify_gram::<WIDTH>(table, hash, at) } else { at };
+            at = resumes.max(at + STRIDE);
         }
     }
 
-    /// Deep in a run of one byte every look-up may hit, and finds what the one at `at` has found.
-    /// Gives the position from which that no longer holds.
-    #[cold]
-    fn end_of_padding(&self, at: usize) -> usize {
-        let longest = self.matcher.longest;
-        let Some(start) = at.checked_sub(longest).filter(|_| at >= self.known) else { return at };
-        let padding = [self.haystack[at]; 8];
-        let (words, _) = self.haystack[start..].as_chunks();
-        let run = 8 * words.iter().take_while(|&&word| word == padding).count();
-        (start + run).saturating_sub(longest)
+    /// Tries the patterns under the gram at a position. Returns the next position that can tell more.
+    #[inline(never)]
+    fn verify_gram<const WIDTH: usize>(&mut self, table: &Table, hash: u64, at: usize) -> usize {
+        if !is_padding(&self.haystack[at..at + WIDTH]) {
+            self.verify(table, hash, at);
+            return at + 1;
+        }
+        let is_alike = |byte: &&u8| is_padding(&[**byte, self.haystack[at]]);
+        let earlier = self.haystack[..at].iter().rev().take(LONGEST_PATTERN);
+        let start = at - earlier.take_while(is_alike).count();
+        let end = at + self.haystack[at..].iter().take_while(is_alike).count();
+        for entry in table.entries(hash).filter(|entry| entry.begins_within(end - start)) {
+            if !self.is_found(entry.pattern) {
+                self.search_alone(entry.pattern, start..end);
+            }
+        }
+        end + 1 - WIDTH
+    }
+
+    fn search_alone(&mut self, pattern: u32, within: Range<usize>) {
+        let Stored { bytes, nocase, .. } = &self.matcher.patterns[pattern as usize];
+        let from = (self.known + 1).saturating_sub(bytes.len()).max(within.start);
+        let rest = self.haystack.get(from..within.end);
+        if let Some(found) = rest.and_then(|rest| find(rest, bytes, *nocase)) {
+            self.report(pattern, from + found);
+        }
+    }
+
+    fn is_found(&self, pattern: u32) -> bool {
+        self.hits.found_in[pattern as usize] == self.hits.search
     }
 
     #[inline(never)]
     fn verify(&mut self, table: &Table, hash: u64, at: usize) {
         for entry in table.entries(hash) {
             let Some(place) = entry.place(self.haystack, at) else { continue };
-            if place.end <= self.known
-                || self.hits.found_in[entry.pattern as usize] == self.hits.search
-            {
+            if place.end <= self.known || self.is_found(entry.pattern) {
                 continue;
             }
             let Stored { bytes, nocase, .. } = &self.matcher.patterns[entry.pattern as usize];
@@ -252,17 +266,18 @@ mod tests {
             let matcher = Matcher::new(patterns.iter().cloned().zip((0..).map(RuleId)));
             matcher.search(&haystack, known, &mut hits);
             matcher.search_places(&haystack, known, &mut hits);
-            let mut found: Vec<_> = hits.found.drain(..).map(|hit| hit.rule.0 as usize).collect();
+            let mut found: Vec<_> = hits.found.drain(..).map(|hit| (hit.rule.0, hit.end)).collect();
             found.sort_unstable();
 
-            let occurs = |Pattern { bytes, nocase, starts }: &Pattern<'_>| {
-                haystack.windows(bytes.len()).enumerate().any(|(start, text)| {
+            let first_end = |(Pattern { bytes, nocase, starts }, id): (&Pattern<'_>, u32)| {
+                let start = haystack.windows(bytes.len()).enumerate().position(|(start, text)| {
                     start + bytes.len() > known
                         && starts.as_ref().is_none_or(|starts| starts.contains(&(start as u16)))
                         && (text == *bytes || *nocase && text.eq_ignore_ascii_case(bytes))
-                })
+                });
+                Some((id, start? + bytes.len()))
             };
-            let expected: Vec<_> = (0..patterns.len()).filter(|&n| occurs(&patterns[n])).collect();
+            let expected: Vec<_> = patterns.iter().zip(0..).filter_map(first_end).collect();
             assert_eq!(found, expected);
         }
     }

@@ -6,7 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use rustc_hash::FxHashSet;
 use sanitizer_protocols::Recognition;
 use sanitizer_signatures::state::name_key;
-use sanitizer_signatures::trigger::Trigger;
+use sanitizer_signatures::trigger::{HEAD_BYTES, Trigger};
 use sanitizer_signatures::{
     Action, AppCondition, BitChange, Buffer, Content, Direction, FlowConditions, HeaderCondition,
     HeaderField, Inspection, JumpOrigin, Operation, Regex, Signature, StateChange, StateTest,
@@ -15,6 +15,7 @@ use sanitizer_signatures::{
 
 use super::patterns::{LONGEST_PATTERN, Pattern};
 use super::reach::Reach;
+use crate::matching::find;
 
 /// A shorter pattern is searched for only where it can be, if that is known.
 const LONG_ENOUGH: usize = 5;
@@ -196,6 +197,8 @@ pub struct Rule {
     pub reach: Reach,
     /// Where its trigger is: the operation on the raw payload, and the bytes of that content.
     trigger: Option<(usize, Range<usize>)>,
+    /// The contents that must lie near a message's start: their operations, and where they can be.
+    placed: Box<[(usize, Range<usize>)]>,
     /// It changes a flow bit or counter that some rule on the raw payload requires.
     pub wakes_others: bool,
     /// A `pass` or `drop` holds for the whole flow, even if a lone packet matched.
@@ -215,6 +218,12 @@ impl Rule {
         let trigger = scope.reads_stream().then(|| signature.trigger());
         let needle = trigger.as_ref().and_then(Trigger::needle);
         let payload = signature.payload();
+        let anchor = payload.map_or(Anchor::None, anchor);
+        let needles = if anchor == Anchor::Fixed { signature.needles() } else { Vec::new() };
+        let placed = needles
+            .iter()
+            .filter(|it| *it.starts.end() < HEAD_BYTES)
+            .map(|it| (it.operation, *it.starts.start()..it.starts.end() + it.content.bytes.len()));
         let implied = signature.inspections.iter().find_map(|it| it.buffer.direction);
         let is_about_flow =
             asks_only_for_endpoints(signature) && signature.flow == FlowConditions::default();
@@ -224,11 +233,12 @@ impl Rule {
             scope,
             direction: signature.flow.direction.or(implied),
             has_payload: payload.is_some(),
-            anchor: payload.map_or(Anchor::None, anchor),
+            anchor,
             is_provisional: payload.is_some_and(|it| it.operations.iter().any(is_provisional)),
             reach: Reach::of(signature, needle),
             trigger: needle
                 .map(|(it, end)| (it.operation, end.saturating_sub(LONGEST_PATTERN)..end)),
+            placed: placed.collect(),
             wakes_others: changed_variables(signature).any(|key| required.contains(&key)),
             acts_on_flow: is_about_flow || matches!(scope, Scope::Recognition | Scope::Transaction),
             threshold: thresholds.threshold(signature),
@@ -242,6 +252,18 @@ impl Rule {
             Operation::Content(content) => Some((&content.bytes[bytes], content.nocase)),
             _ => None,
         }
+    }
+
+    /// Whether no message that begins with these bytes can match.
+    pub fn is_refuted_by(&self, signature: &Signature, start: &[u8]) -> bool {
+        self.placed.iter().any(|(operation, places)| {
+            match (&signature.raw_operations()[*operation], start.get(places.clone())) {
+                (Operation::Content(it), Some(bytes)) => {
+                    find(bytes, &it.bytes, it.nocase).is_none()
+                }
+                _ => false,
+            }
+        })
     }
 
     /// A pattern that every match holds, and the inspection that it is in.

@@ -248,7 +248,8 @@ impl Inspector<'_> {
                     })
             });
         if !is_match {
-            if next >= watched.until {
+            let refutes = |floor| rule.is_refuted_by(signature, view.stream.since(floor));
+            if next >= watched.until || view.floors(rule, &watched).any(refutes) {
                 view.watch.remove(id);
             } else if !still_lacks {
                 // Until that content comes, only the new bytes need to be searched.
