@@ -42,6 +42,15 @@ pub fn frames(capture: &Path) -> Vec<Vec<u8>> {
 }
 
 pub fn frames_in(capture: impl Read + Send) -> Vec<Vec<u8>> {
+    read_frames(capture).expect("a capture is damaged")
+}
+
+/// Those of a public case. Some of their captures are damaged, and give none.
+pub fn frames_of_case(case: &Path) -> Vec<Vec<u8>> {
+    read_frames(File::open(case.join("input.pcap")).unwrap()).unwrap_or_default()
+}
+
+fn read_frames(capture: impl Read + Send) -> Option<Vec<Vec<u8>>> {
     let mut reader = pcap_parser::create_reader(1 << 20, capture).unwrap();
     let mut frames = Vec::new();
     loop {
@@ -57,8 +66,8 @@ pub fn frames_in(capture: impl Read + Send) -> Vec<Vec<u8>> {
                 reader.consume(length);
             }
             Err(PcapError::Incomplete(_)) => reader.refill().unwrap(),
-            Err(PcapError::Eof) => return frames,
-            Err(error) => panic!("a capture is damaged: {error:?}"),
+            Err(PcapError::Eof) => return Some(frames),
+            Err(_) => return None,
         }
     }
 }

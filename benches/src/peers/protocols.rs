@@ -1,7 +1,6 @@
 //! Each application protocol on a mirror port under ET Open, beside Suricata.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -32,14 +31,14 @@ const PROTOCOLS: [&str; 12] = [
     "dcerpc",
     "krb5",
 ];
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 const ROUND_FRAMES: usize = 25_000;
 const RATE: u32 = 30_000;
 
 pub fn run(driver: &Driver) -> Result<()> {
     let Some(et_open) = workloads::rule_folder("et-open") else { return Ok(()) };
     let rules = [et_open, data::in_repository("benches/protocols.rules")];
-    let (idle, mut traffic) = (idle(driver)?, traffic()?);
+    let (idle, mut traffic) = (idle(driver)?, traffic());
     let mut own = Detector::sanitizer(&rules, 1, Log::Alerts)?;
     let mut peer = Detector::suricata(driver, &rules, Log::Alerts)?;
     let (mut rows, mut worst) = (Vec::new(), 0.0_f64);
@@ -76,24 +75,25 @@ pub fn run(driver: &Driver) -> Result<()> {
 }
 
 /// By protocol: its packets in each of the public cases' captures. Those have no WebSocket.
-fn traffic() -> Result<BTreeMap<String, Vec<Vec<Packet>>>> {
+fn traffic() -> BTreeMap<String, Vec<Vec<Packet>>> {
     let (mut traffic, mut known) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
     let groups = ["web", "mail-and-files", "windows"].map(|it| format!("eve-cases/{it}"));
-    for capture in groups.iter().flat_map(|it| data::public(it)).map(|it| it.join("input.pcap")) {
-        if known.insert(fs::read(&capture)?) {
-            for (protocol, packets) in by_protocol(&capture) {
+    for case in groups.iter().flat_map(|it| data::public(it)) {
+        let frames = data::frames_of_case(&case);
+        if !frames.is_empty() && known.insert(frames.clone()) {
+            for (protocol, packets) in by_protocol(&case.join("input.pcap"), &frames) {
                 traffic.entry(protocol).or_default().push(packets);
             }
         }
     }
     traffic.insert("websocket".into(), vec![packets(&chat())]);
-    Ok(traffic)
+    traffic
 }
 
-fn by_protocol(capture: &Path) -> BTreeMap<String, Vec<Packet>> {
+fn by_protocol(capture: &Path, frames: &[Vec<u8>]) -> BTreeMap<String, Vec<Packet>> {
     let flows = Replayed::files(capture, Path::new(""), "--eve-types flow,tftp").records;
     let mut parts = BTreeMap::<_, Vec<_>>::new();
-    for packet in packets(&data::frames(capture)) {
+    for packet in packets(frames) {
         let (source, destination) = packet.ports;
         let protocol = flows.iter().find_map(|flow| {
             let has = |port| flow["src_port"] == port || flow["dest_port"] == port;

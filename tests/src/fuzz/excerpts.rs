@@ -16,7 +16,7 @@ type Excerpt = Vec<(u8, Vec<u8>)>;
 pub fn of_public_cases() -> Vec<Vec<u8>> {
     let groups = ["web", "mail-and-files", "windows"].map(|it| format!("eve-cases/{it}"));
     let cases = groups.iter().flat_map(|group| data::public(group));
-    cases.flat_map(|case| excerpts(&data::frames(&case.join("input.pcap")))).map(joined).collect()
+    cases.flat_map(|case| excerpts(&data::frames_of_case(&case))).map(joined).collect()
 }
 
 fn excerpts(frames: &[Vec<u8>]) -> Vec<Excerpt> {
