@@ -72,7 +72,7 @@ pub fn run() -> Result<()> {
             if name.starts_with("SMB") || name.starts_with("QUIC") {
                 worst = worst.max(share);
             }
-            row.push(format!("{:.2}%", 100.0 * (1.0 - share)));
+            row.push(format!("{:.2}%", 100.0 * (1.0 - share).max(0.0)));
         }
         rows.push(row);
     }
