@@ -195,10 +195,11 @@ fn a_gzipped_capture_with_a_fault_fails_after_its_whole_packets() {
 #[test]
 fn signatures_that_cannot_do_their_job_are_warned_of() {
     let desk = Desk::with_policy("");
-    let rules = r#"drop tcp any any -> any 25 (file.data; content:"a"; sid:1;)
+    let rules = r#"drop tcp any any -> any 143 (file.data; content:"a"; sid:1;)
         suppress gen_id 1, sig_id 1, track by_src, ip nowhere"#;
     fs::write(desk.path("test.rules"), rules).unwrap();
-    let causes = ["only alerts", "HOME_NET holds none", "only in HTTP", "suppress line is refused"];
+    let causes =
+        ["only alerts", "HOME_NET holds none", "not seen in IMAP", "suppress line is refused"];
     for (flags, expected) in [
         ("--var HOME_NET=10.0.0.0/8", [true; 4]),
         ("--var HOME_NET=192.0.2.2 --ids inline", [false, false, true, true]),
