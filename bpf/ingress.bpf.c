@@ -7,28 +7,25 @@
 SEC("tc")
 int sanitizer_tc(struct __sk_buff *skb)
 {
-	__u32 device = receiving_device(skb);
-	const struct test_run *control = test_run();
+	__u32 device = hooked_device(skb);
 	const struct inlet *inlet;
 	enum result result;
-	bool is_returned;
+	__u32 returned;
 
-	/* A test run is given no lifted tag. */
-	if (control && control->vlan_protocol)
-		bpf_skb_vlan_push(skb, bpf_htons(control->vlan_protocol), control->vlan_control);
-	is_returned = take_token(skb);
+	lift_tag_in_test_run(skb);
+	returned = take_token(skb);
 	inlet = inlet_for(skb, device);
-	if (inlet && skb->tc_index & inlet->trusted_marks) {
+	if (!variant.is_behind_xdp && inlet && skb->tc_index & inlet->trusted_marks) {
 		/* The marks would outlast a tunnel's header, and vouch for the inner packet. */
 		if (!(inlet->flags & INLET_HAS_UPPERS))
 			set_marks(skb, 0);
 		return TC_ACT_UNSPEC;
 	}
 	set_marks(skb, inlet ? inlet->marks : 0);
-	if (is_returned)
+	if (returned < RETURN_DATAGRAM && (returned || variant.is_behind_xdp))
 		return TC_ACT_UNSPEC;
 
-	result = receive(skb, inlet);
+	result = receive(skb, inlet, returned);
 	if (result == RESULT_PASS)
 		return TC_ACT_UNSPEC;
 	if (unlikely(is_transmit(result))) {

@@ -5,9 +5,11 @@
  */
 #pragma once
 
+#include "base/test_run.h"
+#include "base/token.h"
 #include "parse/inlets.h"
 
-#define ALL_MARKS (MARK_HANDLED | MARK_HANDLED_FOR_VLAN | MARK_ANSWER | MARK_INSPECTED)
+#define ALL_MARKS (MARK_HANDLED | MARK_HANDLED_FOR_VLAN | MARK_ANSWER | MARK_SENT)
 
 static __always_inline void set_marks(struct __sk_buff *skb, __u32 marks)
 {
@@ -18,35 +20,21 @@ static __always_inline void set_marks(struct __sk_buff *skb, __u32 marks)
 	skb->tc_classid = index;
 }
 
-/* Whether it is our answer to a SYN. Only the engine at tc both makes those and clears a stranger's
- * mark. */
+/* A test run is given no lifted tag. */
+static __always_inline void lift_tag_in_test_run(struct __sk_buff *skb)
+{
+	const struct test_run *control = test_run();
+
+	if (control && control->vlan_protocol)
+		bpf_skb_vlan_push(skb, bpf_htons(control->vlan_protocol), control->vlan_control);
+}
+
+/* Whether it is our answer to a packet. Only the engine at tc both makes those and clears a
+ * stranger's mark. */
 static __always_inline bool is_own_answer(struct __sk_buff *skb)
 {
 	const struct inlet *inlet =
 		unlikely(skb->tc_index & MARK_ANSWER) ? inlet_of(skb->ingress_ifindex) : NULL;
 
 	return inlet && inlet->flags & INLET_RUNS_AT_TC;
-}
-
-/* A container can set marks, so a frame that user space returns carries the secret instead. */
-static __always_inline void give_token(struct __sk_buff *skb)
-{
-#pragma unroll
-	for (int word = 0; word < 4; word++)
-		skb->cb[word] = switches.token[word / 2] >> word % 2 * 32;
-}
-
-/* Whether the frame has it. It goes no further. */
-static __always_inline bool take_token(struct __sk_buff *skb)
-{
-#pragma unroll
-	for (int word = 0; word < 4; word++)
-		if (likely(skb->cb[word] != (__u32)(switches.token[word / 2] >> word % 2 * 32)))
-			return false;
-			/* Volatile, or clang would make it a `memset`, which the verifier refuses
-			 * on a context. */
-#pragma unroll
-	for (int word = 0; word < 4; word++)
-		((volatile struct __sk_buff *)skb)->cb[word] = 0;
-	return true;
 }

@@ -1,14 +1,15 @@
-/* The path of a parsed packet through the policy: scrub, first matching rule, its action. */
+/* The path of a parsed packet through its chain: scrub, first matching rule, its action. */
 #pragma once
 
+#include "answer/reject.h"
 #include "classify/classify.h"
-#include "conntrack/dhcp.h"
 #include "conntrack/path_mtu.h"
-#include "conntrack/received.h"
+#include "conntrack/seats.h"
 #include "flood/guard.h"
 #include "normalize/ip.h"
 #include "normalize/tcp.h"
 #include "observe/audit.h"
+#include "translate/received.h"
 
 static __always_inline enum result normalize(context *ctx, struct packet *packet,
 					     const struct normalization *normalization,
@@ -21,27 +22,76 @@ static __always_inline enum result normalize(context *ctx, struct packet *packet
 	return normalize_tcp(ctx, packet, normalization, before_rules);
 }
 
-/* Whether a packet that looks essential is: none may use that to reach a host behind this one. */
-__verified_alone int admit_essential(context *ctx, const struct packet *packet, __u32 stages)
+/* A proxied SYN pays its rate as it comes, and takes its seat once its client has answered. */
+static __always_inline enum result apply_limits(const struct page *first, const struct guard *guard,
+						const struct packet *packet, __u32 counter)
 {
-	if (!packet)
-		return false;
-	if (packet->class == CLASS_UDP)
-		return admit_dhcp_reply(ctx, packet, stages);
-	return packet->class != CLASS_ICMPV6 || !would_leave_link(ctx, packet);
+	enum result result = drop(DROP_RATE_LIMIT);
+	__u32 bucket = WITHIN_LIMIT;
+
+	if (guard->flags & GUARD_LIMITS) {
+		if (likely(!packet->is_vouched_for))
+			bucket = apply_limit(first, guard, packet, counter);
+		if (unlikely(bucket == NO_BUCKET))
+			return drop(DROP_INTERNAL_ERROR);
+	} else if (guard->flags & GUARD_COUNTS_CONNECTIONS &&
+		   !is_within_connections(guard, packet,
+					  !(guard->flags & GUARD_SYN_PROXY) ||
+						  packet->class != CLASS_TCP ||
+						  packet->is_vouched_for)) {
+		result = drop(DROP_CONNECTION_LIMIT);
+		bucket = NO_BUCKET;
+	}
+	if (bucket == WITHIN_LIMIT)
+		return RESULT_PASS;
+	if (guard->ban_seconds)
+		ban_source(first, guard, packet, bucket);
+	return result;
 }
 
-/* Decides on the packets that never reach the rules. The others are RESULT_UNDECIDED. */
-static __always_inline enum result decide_early(context *ctx, const struct header *header,
-						const struct packet *packet)
+/* If the packet goes on, leaves the action for it in `*walk`. */
+static __always_inline enum result pass_guard(context *ctx, const struct page *first,
+					      const struct packet *packet, struct walk *walk)
 {
-	if (packet->essential && header->essentials && admit_essential(ctx, packet, header->stages))
+	const struct guard *guard = guard_at(first, walk->action);
+	enum result result;
+
+	if (unlikely(!guard))
+		return drop(DROP_INTERNAL_ERROR);
+	result = apply_limits(first, guard, packet, walk->counter);
+	if (!IS_SENDING && result == RESULT_PASS) {
+		if (guard->flags & GUARD_SYN_COOKIE)
+			result = offer_cookie(ctx, packet);
+		else if (guard->flags & GUARD_SYN_PROXY)
+			result = proxy(ctx, first, packet);
+	}
+	walk->action = guard->then;
+	return result;
+}
+
+/* Ends a walk whose action drops, unless the packet is one of those that it spares. */
+static __always_inline enum result refuse(context *ctx, const struct page *first,
+					  struct packet *packet, struct walk *walk)
+{
+	if (unlikely(is_too_big(packet)) && walk->action & ACTION_SPARES_PATH_MTU &&
+	    concerns_passed_flow(ctx, first, packet)) {
+		walk->rank = NO_RANK;
 		return RESULT_PASS;
-	if (packet->class == CLASS_NON_IP)
-		return header->non_ip_action == ACTION_DROP ? drop(DROP_NON_IP) : RESULT_PASS;
-	if (packet->tiny_fragment && header->inspected & BIT(packet->class))
-		return drop(DROP_TINY_FRAGMENT);
-	return RESULT_UNDECIDED;
+	}
+	/* Without its first, which the rules do judge, a later fragment makes no datagram. */
+	if (unlikely(packet->leeway) && walk->action & ACTION_UNSURE) {
+		packet->leeway = LEEWAY_TAKEN;
+		walk->rank = NO_RANK;
+		return RESULT_PASS;
+	}
+	if (walk->rank != NO_RANK)
+		return unlikely(walk->action & ACTION_REJECTS) ? reject(ctx, packet)
+							       : drop(DROP_RULE);
+	/* So a `syn_proxy` rule may match SYNs alone. */
+	if (!IS_SENDING && unlikely(packet->is_proxied) &&
+	    key_get(packet, FIELD_STATE) == STATE_ESTABLISHED)
+		return RESULT_PASS;
+	return drop(DROP_DEFAULT_ACTION);
 }
 
 /* Scrubs, classifies and runs the action. Leaves the rule that decided in `*walk`. */
@@ -53,7 +103,7 @@ static __always_inline enum result enforce(context *ctx, const struct page *firs
 	const struct page *page;
 	enum result result;
 
-	if (header->scrub.operators) {
+	if (!IS_SENDING && header->scrub.operators) {
 		result = normalize(ctx, packet, &header->scrub, true);
 		if (unlikely(result != RESULT_PASS))
 			return result;
@@ -65,8 +115,7 @@ static __always_inline enum result enforce(context *ctx, const struct page *firs
 		return packet->inherited;
 	}
 
-	walk->action = header->default_action;
-	walk->link = packet->ipv6 ? header->roots[1] : header->roots[0];
+	*walk = start_walk(chain_of(first), packet);
 	classify(first, packet, walk);
 	if (unlikely(walk->link != LINK_END))
 		return drop(DROP_INTERNAL_ERROR);
@@ -75,28 +124,16 @@ static __always_inline enum result enforce(context *ctx, const struct page *firs
 
 	if (walk->action == ACTION_PASS)
 		return RESULT_PASS;
-	if (unlikely(header->stages & STAGE_SYN_COOKIES) && walk->action & ACTION_DROP &&
-	    admit_for_cookie(ctx, first, packet, walk))
+	if (!IS_SENDING && unlikely(header->stages & STAGE_SYN_COOKIES) &&
+	    walk->action & ACTION_DROP && admit_for_cookie(ctx, first, packet, walk))
 		return RESULT_PASS;
 	if (unlikely(walk->action & ACTION_GUARDED)) {
 		result = pass_guard(ctx, first, packet, walk);
 		if (result != RESULT_PASS || walk->action == ACTION_PASS)
 			return result;
 	}
-	if (walk->action & ACTION_DROP) {
-		if (unlikely(is_too_big(packet)) && walk->action & ACTION_SPARES_PATH_MTU &&
-		    concerns_passed_flow(ctx, first, packet)) {
-			walk->rank = NO_RANK;
-			return RESULT_PASS;
-		}
-		if (likely(!packet->leeway) || !(walk->action & ACTION_UNSURE))
-			return walk->rank == NO_RANK ? drop(DROP_DEFAULT_ACTION) : drop(DROP_RULE);
-		/* Without its first, which the rules do judge, a later fragment makes no datagram.
-		 */
-		packet->leeway = LEEWAY_TAKEN;
-		walk->rank = NO_RANK;
-		return RESULT_PASS;
-	}
+	if (walk->action & ACTION_DROP)
+		return refuse(ctx, first, packet, walk);
 	page = page_of(first, walk->action);
 	if (unlikely(!page))
 		return drop(DROP_INTERNAL_ERROR);
@@ -105,24 +142,60 @@ static __always_inline enum result enforce(context *ctx, const struct page *firs
 	return unlikely(action->offload) && result == RESULT_PASS ? RESULT_HOLD : result;
 }
 
+/* The result of a walk that a frame which is not IP has finished. It has no operators to run. */
+static __always_inline enum result act_on_non_ip(const struct page *first,
+						 const struct packet *packet, struct walk *walk)
+{
+	const struct guard *guard;
+	const struct page *page;
+
+	if (walk->action & ACTION_GUARDED) {
+		guard = guard_at(first, walk->action);
+		if (!guard)
+			return drop(DROP_INTERNAL_ERROR);
+		if (guard->flags & GUARD_LIMITS &&
+		    apply_limit(first, guard, packet, walk->counter) != WITHIN_LIMIT)
+			return drop(DROP_RATE_LIMIT);
+		walk->action = guard->then;
+	}
+	if (walk->action & ACTION_DROP) {
+		if (walk->rank == NO_RANK)
+			return drop(DROP_NON_IP);
+		return walk->action & ACTION_REJECTS ? drop(DROP_REJECT) : drop(DROP_RULE);
+	}
+	page = walk->action == ACTION_PASS ? NULL : page_of(first, walk->action);
+	return page && ((const struct normalization *)line_at(page, walk->action))->offload
+		       ? RESULT_HOLD
+		       : RESULT_PASS;
+}
+
+/* As `enforce`, for a frame that is not IP. */
+static __always_inline enum result enforce_on_non_ip(context *ctx, const struct page *first,
+						     struct packet *packet, struct walk *walk)
+{
+	const struct chain *chain = chain_of(first);
+	struct long_walk rest = {
+		first, packet, {chain->roots[ROOT_NON_IP], NO_RANK, 0, chain->non_ip_action}};
+
+	if (header_of(first)->stages & STAGE_MACS)
+		read_mac_addresses(ctx, packet);
+	finish_walk(&rest);
+	*walk = rest.walk;
+	if (walk->link != LINK_END)
+		return drop(DROP_INTERNAL_ERROR);
+	if (header_of(first)->stages & STAGE_AUDIT)
+		audit(ctx, first, packet, walk->rank);
+	return act_on_non_ip(first, packet, walk);
+}
+
+/* Whether it is a first fragment that ends inside a header which the chain looks at. */
+static __always_inline bool hides_header(const struct page *first, const struct packet *packet)
+{
+	return packet->tiny_fragment && chain_of(first)->inspected & BIT(packet->class);
+}
+
 static __always_inline bool needs_memory(const struct packet *packet, __u32 stages)
 {
 	return unlikely(stages & STAGE_FRAGMENTS) &&
 	       opaque(stages & STAGE_TRACKING) | key_get(packet, FIELD_FRAGMENT);
-}
-
-/* As `enforce`, with the tracker on both sides of it if the policy has a use for that. */
-static __always_inline enum result track_and_enforce(context *ctx, const struct page *first,
-						     struct packet *packet, struct walk *walk)
-{
-	/* Read twice, or the verifier would check all between for both of its values. */
-	const volatile __u32 *stages = &header_of(first)->stages;
-	enum result result;
-
-	if (needs_memory(packet, *stages))
-		recognize(ctx, packet, *stages);
-	result = enforce(ctx, first, packet, walk);
-	if (needs_memory(packet, *stages))
-		conclude(packet, result);
-	return result;
 }

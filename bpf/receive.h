@@ -3,6 +3,9 @@
 
 #include "base/counters.h"
 #include "base/test_run.h"
+#include "conntrack/essentials.h"
+#include "conntrack/received.h"
+#include "inspect/join.h"
 #include "inspect/malformed.h"
 #include "inspect/returned.h"
 #include "inspect/steer.h"
@@ -10,6 +13,8 @@
 #include "parse/parse.h"
 #include "parse/wire.h"
 #include "policy.h"
+#include "translate/modulate.h"
+#include "translate/received.h"
 
 /* What the packet's inlet says of it. */
 struct arrival {
@@ -35,9 +40,9 @@ static __always_inline bool arrive(context *ctx, const struct inlet *inlet, stru
 		if (likely(*slot != NO_SHORTCUT))
 			return true;
 	}
-	inlet = inlet_for(ctx, receiving_device(ctx));
+	inlet = inlet_for(ctx, hooked_device(ctx));
 #endif
-	device = receiving_device(ctx);
+	device = hooked_device(ctx);
 	*slot = 0;
 	*arrival = (struct arrival){.interface = device, .is_plain = !variant.empty_first_buffer};
 	if (unlikely(!inlet))
@@ -49,7 +54,52 @@ static __always_inline bool arrive(context *ctx, const struct inlet *inlet, stru
 	return !inlet->left_to || !device_exists(ctx, inlet->left_to);
 }
 
-static __always_inline enum result decide(context *ctx, const struct inlet *inlet,
+/* Decides on the IP packets that never reach the rules, and on all other frames. */
+static __always_inline enum result decide_early(context *ctx, const struct page *first,
+						struct packet *packet, struct walk *walk)
+{
+	const struct header *header = header_of(first);
+
+	if (packet->essential && header->stages & STAGE_ESSENTIALS &&
+	    admit_essential(ctx, packet, header->stages))
+		return RESULT_PASS;
+	if (packet->class == CLASS_NON_IP)
+		return enforce_on_non_ip(ctx, first, packet, walk);
+	if (key_get(packet, FIELD_FRAGMENT) && header->stages & STAGE_REASSEMBLY)
+		packet->may_join = can_join(ctx, packet);
+	if (hides_header(first, packet) &&
+	    !(packet->may_join && wants(&header->scrub, OPERATOR_REASSEMBLE)))
+		return excuse(first, drop(DROP_TINY_FRAGMENT));
+	return RESULT_UNDECIDED;
+}
+
+/* As `enforce`, with the tracker on both sides of it if the policy has a use for that. */
+static __always_inline enum result track_and_enforce(context *ctx, const struct page *first,
+						     struct packet *packet, struct walk *walk)
+{
+	/* Read each time, or the verifier would check all between for each of its values. */
+	const volatile __u32 *stages = &header_of(first)->stages;
+	enum result result;
+
+	if (unlikely(*stages & (STAGE_FRAGMENTS | STAGE_MACS))) {
+		if (unlikely(*stages & STAGE_MACS))
+			read_mac_addresses(ctx, packet);
+		if (unlikely(*stages & STAGE_TRANSLATION))
+			translate_received(ctx, packet, *stages);
+		if (needs_memory(packet, *stages))
+			recognize(ctx, packet, *stages);
+	}
+	result = enforce(ctx, first, packet, walk);
+	if (needs_memory(packet, *stages)) {
+		if (unlikely(*stages & STAGE_TRANSLATION) &&
+		    (result == RESULT_PASS || result == RESULT_HOLD))
+			modulate(ctx, first, packet, walk->action);
+		conclude(packet, result);
+	}
+	return result;
+}
+
+static __always_inline enum result decide(context *ctx, const struct inlet *inlet, __u16 datagram,
 					  struct packet *packet, struct walk *walk, __u32 *slot)
 {
 	const struct page *first = page_in_slot(SELECTOR_SLOT);
@@ -59,30 +109,32 @@ static __always_inline enum result decide(context *ctx, const struct inlet *inle
 		unwrap_returned(ctx);
 		return RESULT_PASS_UNCOUNTED;
 	}
-	if (unlikely(!arrival.is_plain || !is_as_on_wire(ctx) ||
+	if (unlikely(datagram || !arrival.is_plain || !is_as_on_wire(ctx) ||
 		     !parse_plain(ctx, packet, arrival.interface))) {
 		enum result result;
 
-		*packet = (struct packet){};
+		*packet = (struct packet){.fragment_bytes = datagram};
 		if (unlikely(unwrap_returned(ctx)))
 			return RESULT_PASS_UNCOUNTED;
 		result = parse_any(ctx, packet, arrival.interface);
-		if (result == RESULT_PASS) {
-			describe_wire(ctx, packet);
-			if (arrival.vlan)
-				key_replace(packet, FIELD_VLAN, arrival.vlan);
-			result = first ? decide_early(ctx, header_of(first), packet)
-				       : RESULT_UNDECIDED;
-		}
-		if (result != RESULT_UNDECIDED)
+		if (result != RESULT_PASS)
 			return excuse(first, result);
+		describe_wire(ctx, packet);
+		if (arrival.vlan)
+			key_replace(packet, FIELD_VLAN, arrival.vlan);
+		result = first ? decide_early(ctx, first, packet, walk) : RESULT_UNDECIDED;
+		if (result != RESULT_UNDECIDED)
+			return result;
 	}
 	return likely(first) ? track_and_enforce(ctx, first, packet, walk)
 			     : drop(DROP_INTERNAL_ERROR);
 }
 
-/* Decides on a packet and counts it. `inlet` is for tc, which has looked it up already. */
-static __always_inline enum result receive(context *ctx, const struct inlet *inlet)
+/*
+ * Decides on a packet and counts it. `inlet` is for tc, which has looked it up already. `datagram`
+ * is the word with which user space has returned a reassembled datagram, or 0.
+ */
+static __always_inline enum result receive(context *ctx, const struct inlet *inlet, __u16 datagram)
 {
 	struct counters *all = this_cpus_counters();
 	struct walk walk = {.rank = NO_RANK};
@@ -94,7 +146,7 @@ static __always_inline enum result receive(context *ctx, const struct inlet *inl
 	if (unlikely(!all))
 		return drop(DROP_INTERNAL_ERROR);
 	maybe_observe(ctx, all);
-	result = decide(ctx, inlet, &packet, &walk, &slot);
+	result = decide(ctx, inlet, datagram, &packet, &walk, &slot);
 	if (unlikely(!is_pass_or_drop(result))) {
 		if (result == RESULT_PASS_UNCOUNTED) {
 			all->timing_since = 0;
@@ -102,6 +154,8 @@ static __always_inline enum result receive(context *ctx, const struct inlet *inl
 		}
 		if (result == RESULT_HOLD)
 			result = steer(ctx, &packet, true);
+		else if (result == RESULT_JOIN)
+			result = hold_for(ctx, &packet, purpose_of_joining(walk.action));
 	} else if (unlikely(switches.inspecting)) {
 		if (result == RESULT_PASS)
 			result = steer(ctx, &packet, false);
@@ -115,5 +169,7 @@ static __always_inline enum result receive(context *ctx, const struct inlet *inl
 	count_packet(all, slot, &packet, result, matched);
 	finish_observing(ctx, all, &packet, result, matched, walk.counter);
 	report_to_test_run(&packet, result, walk.rank);
+	if (unlikely(datagram > RETURN_DATAGRAM) && result == RESULT_PASS)
+		return hold_for(ctx, &packet, 0);
 	return result;
 }

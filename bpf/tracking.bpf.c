@@ -1,16 +1,46 @@
 /* The tracker's tc entry points. They share the XDP program's maps. */
 
 #define AT_TC
+#define SENDING
 
+#include "base/generation.h"
 #include "conntrack/sent.h"
 #include "marks.h"
+#include "normalize/sent_mss.h"
+#include "parse/parse.h"
 
-/* On the way out of an interface, where it outlives the daemon as the filter does. */
+static __always_inline void count_clamp(__u64 counts[OPERATOR_SLOTS])
+{
+	count_operators(counts, OPERATOR_BIT(CLAMP_SENT_MSS), 1);
+}
+
+/*
+ * On the way out of an interface, where it outlives the daemon as the filter does. It stands in for
+ * the engine for sent packets while no more is asked of that.
+ */
 SEC("tc")
 int sanitizer_track(struct __sk_buff *skb)
 {
-	if (!is_own_answer(skb))
-		track_sent(skb);
+	const struct page *first = page_in_slot(SELECTOR_SLOT);
+	struct counters *all = this_cpus_counters();
+	struct packet packet = {};
+	__u32 stages;
+
+	if (!first || !all || is_own_answer(skb) || parse_any(skb, &packet, 0) != RESULT_PASS)
+		return TC_ACT_UNSPEC;
+	stages = header_of(first)->stages & ~STAGE_SENT_RULES;
+	if (packet.class == CLASS_NON_IP || leaves_untracked(&packet, stages))
+		return TC_ACT_UNSPEC;
+	if (unlikely(key_get(&packet, FIELD_TCP_FLAGS) & TCP_SYN)) {
+		if (clamp_sent_mss(skb, &packet, &header_of(first)->scrub))
+			count_clamp(all->operators);
+		if (clamp_sent_mss(skb, &packet, &header_of(first)->audit.scrub))
+			count_clamp(all->audited_operators);
+	}
+	if (stages & STAGE_TRACKING) {
+		recognize_sent(skb, &packet, stages);
+		conclude_sent(skb, &packet, stages, RESULT_PASS);
+	}
 	return TC_ACT_UNSPEC;
 }
 

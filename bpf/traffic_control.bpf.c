@@ -1,41 +1,55 @@
 /* The small tc entry points. They share the XDP program's maps. */
 #define AT_TC
-#include "inspect/sent.h"
+#include "inspect/forwarded.h"
+#include "inspect/prefilter.h"
+#include "inspect/rings.h"
 #include "marks.h"
+#include "parse/parse.h"
 
-/* Whether the IDS has seen a forwarded packet as it came in. */
-static __always_inline bool was_received(struct __sk_buff *skb)
-{
-	const struct inlet *inlet = skb->ingress_ifindex ? inlet_of(skb->ingress_ifindex) : NULL;
-
-	return inlet && inspects_both_ways(port_of(inlet->interface));
-}
-
+/* Gives the IDS copies of what is sent, where the engine for sent packets is not there to. */
 SEC("tc")
 int sanitizer_sent(struct __sk_buff *skb)
 {
-	const struct inlet *inlet;
+	const struct inlet *inlet = inlet_of(skb->ifindex);
+	const struct port *port = port_of(skb->ifindex);
+	struct scratch *scratch = this_cpus_scratch();
+	struct packet packet = {};
+	bool was_seen;
 
-	if (!switches.inspecting || is_own_answer(skb) || was_received(skb))
+	if (!switches.inspecting || !scratch || !port || port->placement != PLACEMENT_HOST ||
+	    (inlet && inlet->flags & INLET_FILTERS_SENT) || is_own_answer(skb) ||
+	    inspects_both_ways(port_of_device(skb->ingress_ifindex)))
 		return TC_ACT_UNSPEC;
-	inlet = inlet_of(skb->ifindex);
-	if (inlet && inlet->flags & INLET_HAS_UPPERS && skb->tc_index & MARK_INSPECTED)
+	was_seen = inlet && inlet->flags & INLET_HAS_UPPERS && skb->tc_index & MARK_SENT;
+	skb->tc_index &= ~MARK_SENT;
+	if (inlet && inlet->flags & INLET_HAS_LOWERS)
+		skb->tc_index |= MARK_SENT;
+	if (was_seen || parse_any(skb, &packet, skb->ifindex) != RESULT_PASS)
 		return TC_ACT_UNSPEC;
-	inspect_sent(skb, skb->ifindex);
-	skb->tc_index |= MARK_INSPECTED;
+
+	start_metadata(&scratch->metadata, skb->ifindex, skb->ifindex, METADATA_SENT);
+	run_prefilter(skb, &packet, scratch, port);
+	if (scratch->metadata.flags & METADATA_INSPECT && !send_copy(skb, scratch))
+		note_uninspected(&scratch->metadata);
 	return TC_ACT_UNSPEC;
 }
 
-/* On a TAP device: has what user space writes arrive on the device that it was taken from. */
+/* On a TAP device: has what user space writes go on at the device that it was taken from. */
 SEC("tc")
 int sanitizer_back(struct __sk_buff *skb)
 {
 	const struct port *port = port_of(skb->ifindex);
+	const struct inlet *inlet;
+	__u32 how = skb->vlan_tci;
 
-	if (!port)
+	if (!port || !skb->vlan_present || bpf_skb_vlan_pop(skb))
 		return TC_ACT_SHOT;
-	give_token(skb);
-	return bpf_redirect(port->returns_to, BPF_F_INGRESS);
+	/* With no engine to take it, a datagram would pass unjudged. */
+	inlet = inlet_of(port->returns_to);
+	if (how >= RETURN_DATAGRAM && !(inlet && inlet->flags & INLET_TAKES_DATAGRAMS))
+		return TC_ACT_SHOT;
+	give_token(skb, how);
+	return bpf_redirect(port->returns_to, how == RETURN_SENT ? 0 : BPF_F_INGRESS);
 }
 
 /* Behind the XDP program, which has no way to mark a packet for the hooks of devices above. */

@@ -58,6 +58,23 @@ static __always_inline __u16 pseudo_header_sum(const struct packet *packet)
 	return fold64(sum);
 }
 
+/*
+ * Whether the kernel has yet to complete the transport's checksum. The helper then leaves the word
+ * at `offset` alone, and only tc has it.
+ */
+static __always_inline bool is_checksum_pending(context *ctx, __u32 offset)
+{
+#ifdef AT_TC
+	__be16 before = bpf_htons(read16(ctx, offset));
+
+	bpf_l4_csum_replace(ctx, offset, 0, bpf_htons(1), sizeof(before));
+	if (read16(ctx, offset) == bpf_ntohs(before))
+		return true;
+	bpf_skb_store_bytes(ctx, offset, &before, sizeof(before), 0);
+#endif
+	return false;
+}
+
 struct summing {
 	context *ctx;
 	__u64 sum;

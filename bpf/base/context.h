@@ -1,7 +1,16 @@
-/* What differs between the two hooks. An entry point that is for tc defines AT_TC first. */
+/*
+ * What differs between the hooks. An entry point that is for tc defines AT_TC first, and one that
+ * is for sent packets defines SENDING.
+ */
 #pragma once
 
 #include "base/base.h"
+
+#ifdef SENDING
+#define IS_SENDING 1
+#else
+#define IS_SENDING 0
+#endif
 
 #ifdef AT_TC
 

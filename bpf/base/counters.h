@@ -93,6 +93,21 @@ static __always_inline void count_drop(struct counters *all, const struct packet
 	all->drops[bounded(reason, MAX_DROP_REASONS - 1)] += packets_on_wire(packet);
 }
 
+static __always_inline void count_sent(struct counters *all, const struct packet *packet,
+				       enum result result)
+{
+	__u64 verdict = opaque(verdict_of(result)), reason = opaque(reason_of(result));
+
+	if (verdict < VERDICT_COUNT)
+		all->sent[verdict] += packets_on_wire(packet);
+	if (reason < DROP_COUNT)
+		all->sent_drops[reason] += packets_on_wire(packet);
+	if (packet->operators)
+		count_operators(all->operators, packet->operators, packets_on_wire(packet));
+	if (unlikely(packet->spared))
+		all->signed_segments += packets_on_wire(packet);
+}
+
 static __always_inline void count_packet(struct counters *all, __u32 slot,
 					 const struct packet *packet, enum result result,
 					 bool matched)

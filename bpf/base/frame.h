@@ -68,6 +68,14 @@ static __always_inline __u16 read16(context *ctx, __u32 offset)
 	return likely(word) ? bpf_ntohs(*word) : 0;
 }
 
+static __always_inline __u32 read32(context *ctx, __u32 offset)
+{
+	__be32 spare;
+	const __be32 *word = frame_peek(ctx, GENERAL_PATH, offset, &spare);
+
+	return likely(word) ? bpf_ntohl(*word) : 0;
+}
+
 /* Reads the word that ends with the byte, so `offset` may be the frame's last, but not 0. */
 static __always_inline __u8 read8(context *ctx, __u32 offset)
 {

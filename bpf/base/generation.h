@@ -1,7 +1,7 @@
 /* The tables of the policy in force. */
 #pragma once
 
-#include "base/base.h"
+#include "base/context.h"
 
 struct page {
 	__u8 bytes[PAGE_VALUE_BYTES];
@@ -38,6 +38,17 @@ static __always_inline const struct page *page_in_slot(__u32 slot)
 static __always_inline const struct header *header_of(const struct page *first)
 {
 	return (const void *)first;
+}
+
+/* The enforced chain of this program's direction, and the audited one. */
+static __always_inline const struct chain *chain_of(const struct page *first)
+{
+	return IS_SENDING ? &header_of(first)->sent : &header_of(first)->received;
+}
+
+static __always_inline const struct chain *audited_chain_of(const struct page *first)
+{
+	return IS_SENDING ? &header_of(first)->audit.sent : &header_of(first)->audit.received;
 }
 
 /* What lies at `offset` in a page, if that is aligned to `size`, a power of two. */

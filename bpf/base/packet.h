@@ -55,15 +55,28 @@ struct packet {
 	__u8 window_scale;
 	/* If it is established, it has come from where it says. */
 	bool proves_source;
-#ifdef AT_TC
+	/* It is a fragment, and user space is there to reassemble it. */
+	bool may_join;
+	/* It is a SYN that the proxy has made of an ACK with a valid cookie. */
+	bool is_vouched_for;
+	/* It is of a connection whose handshake the proxy has made. */
+	bool is_proxied;
+	/* As in the metadata. */
+	__u16 fragment_bytes;
+	/* What its translation has taken off the acknowledgment number. */
+	__u32 acknowledgment_shift;
+	/* The rest is set only at tc. */
 	/* Its device has no Ethernet header. */
 	bool lacks_ethernet;
 	/* The segments beyond the first that have been merged into it. */
 	__u16 merged_segments;
 	/* What the frame has lost since the wire: its VLAN tag, and those segments' headers. */
 	__u32 removed_bytes;
-#endif
 };
+
+/* A mask bounds the offset of a key's word, so all that it leaves must lie in the packet. */
+#define KEY_REACH 128
+_Static_assert(sizeof(struct packet) >= KEY_REACH, "the verifier would refuse `key_word_at`");
 
 #ifdef AT_TC
 #define has_ethernet(packet) (!(packet)->lacks_ethernet)
@@ -88,8 +101,7 @@ static __always_inline __u32 key_get(const struct packet *packet, const struct f
 /* The key's word at a byte offset that comes from the tables. */
 static __always_inline __u64 key_word_at(const struct packet *packet, __u64 offset)
 {
-	return *(const __u64 *)((const void *)packet->key +
-				bounded(offset, (KEY_WORDS - 1) * sizeof(__u64)));
+	return *(const __u64 *)((const void *)packet + bounded(offset, KEY_REACH - sizeof(__u64)));
 }
 
 /* Sets a field that is still zero. */
@@ -105,13 +117,19 @@ static __always_inline void key_replace(struct packet *packet, const struct fiel
 	key_set(packet, field, value);
 }
 
-/* Writes an IPv6 packet's source and destination as eight words, in the order of the wire. */
-static __always_inline void put_ipv6_addresses(const struct packet *packet, __be32 *words)
+/* Writes the two halves of an IPv6 address as four words, in the order of the wire. */
+static __always_inline void put_ipv6_address(const __u64 *halves, __be32 *words)
 {
 #pragma unroll
-	for (int word = 0; word < 8; word++)
-		words[word] =
-			bpf_htonl(packet->key[WORD_ADDRESSES + word / 2] >> (word % 2 ? 0 : 32));
+	for (int word = 0; word < 4; word++)
+		words[word] = bpf_htonl(halves[word / 2] >> (word % 2 ? 0 : 32));
+}
+
+/* Likewise a packet's source, and then its destination. */
+static __always_inline void put_ipv6_addresses(const struct packet *packet, __be32 *words)
+{
+	put_ipv6_address(&packet->key[WORD_ADDRESSES], words);
+	put_ipv6_address(&packet->key[WORD_ADDRESSES + 2], &words[4]);
 }
 
 /* Bytes from the start of the transport header to the end of the IP packet. */

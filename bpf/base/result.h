@@ -27,8 +27,10 @@ enum result {
 	RESULT_PASS_UNCOUNTED,
 	/* The stage leaves the packet to another, as the fast path does to the general one. */
 	RESULT_UNDECIDED,
-	/* A rule wants the packet in user space. `steer` tries for one of the next two. */
+	/* A rule wants the packet in user space. `steer` tries for a RESULT_HELD_ one. */
 	RESULT_HOLD,
+	/* `reassemble` wants the fragment in user space. */
+	RESULT_JOIN,
 	RESULT_HELD_IN_SOCKET,
 	/* User space has a copy, which stands in for the packet. */
 	RESULT_HELD_AS_COPY,

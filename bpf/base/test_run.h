@@ -20,7 +20,7 @@ static __always_inline struct test_run *test_run(void)
 					     : NULL;
 }
 
-static __always_inline __u32 receiving_device(context *ctx)
+static __always_inline __u32 hooked_device(context *ctx)
 {
 	struct test_run *control = test_run();
 	__u32 real = device_of(ctx);
@@ -28,6 +28,19 @@ static __always_inline __u32 receiving_device(context *ctx)
 	/* Keeps clang from choosing between the two addresses, which the verifier refuses. */
 	barrier_var(real);
 	return control ? control->interface : real;
+}
+
+/* The device that a sent packet has come in by, or 0 if it is the host's own. */
+static __always_inline __u32 forwarded_from(context *ctx)
+{
+	struct test_run *control = test_run();
+	__u32 real = 0;
+
+#ifdef AT_TC
+	real = ctx->ingress_ifindex;
+	barrier_var(real);
+#endif
+	return control ? control->forwarded_from : real;
 }
 
 static __always_inline void report_to_test_run(const struct packet *packet, enum result result,
@@ -39,5 +52,6 @@ static __always_inline void report_to_test_run(const struct packet *packet, enum
 		control->rank = rank;
 		control->drop_reason = reason_of(result);
 		control->operators = packet->operators;
+		control->is_answer = is_transmit(result);
 	}
 }

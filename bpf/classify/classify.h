@@ -15,6 +15,14 @@ struct walk {
 	__u32 action;
 };
 
+/* The walk of an IP packet that has yet to meet a rule. */
+static __always_inline struct walk start_walk(const struct chain *chain,
+					      const struct packet *packet)
+{
+	return (struct walk){packet->ipv6 ? chain->roots[1] : chain->roots[0], NO_RANK, 0,
+			     chain->default_action};
+}
+
 static __always_inline __u32 take_hash_step(const struct page *page, __u64 link,
 					    const struct hash_step *step,
 					    const struct packet *packet)

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "parse/icmp.h"
 #include "parse/tcp.h"
 
 /* How far behind a retransmission may lie, however small the window. */
@@ -13,19 +14,6 @@
 /* Covers a segment of unknown length, of which only the first fragment was seen. */
 #define FLIGHT_SLACK (1 << 17)
 #define MAX_WINDOW (1 << 30)
-
-/* What a packet is to its flow. */
-enum role {
-	/* The packet has no flow. */
-	ROLE_ALONE,
-	ROLE_SEGMENT,
-	ROLE_DATAGRAM,
-	/* An ICMP query, and the answer to one. */
-	ROLE_REQUEST,
-	ROLE_REPLY,
-	/* An ICMP error. */
-	ROLE_ERROR,
-};
 
 /* A packet, as the tracker sees it. */
 struct message {
@@ -35,6 +23,8 @@ struct message {
 	__u32 length;
 	__u16 control;
 	__u16 window;
+	/* The number in the seats that it has claimed, or 0. */
+	__u32 claim;
 	/* The origin of a flow that begins with this packet. */
 	__u16 origin;
 	/* The scale that a SYN offers, and how much of that `enforce_wscale` has taken off. */
@@ -53,6 +43,10 @@ struct message {
 	bool is_stranger;
 	/* Its connection has a handshake that no blind sender could have made. */
 	bool is_proven;
+	/* If it resets a handshake, that is remembered for a hook on the way out. */
+	bool lingers;
+	/* The connection that it begins is to have the tracker's translation. */
+	bool is_translated;
 };
 
 static __always_inline struct party *party_at(struct connection *connection, __u64 side)

@@ -110,6 +110,7 @@ static __always_inline void place_piece(context *ctx, const struct packet *packe
 	piece->key.id = piece->fragment.id;
 	piece->key.protocol = packet->ipv6 ? 0 : key_get(packet, FIELD_PROTOCOL);
 	piece->key.ipv6 = packet->ipv6;
+	piece->key.sent_by = IS_SENDING * key_get(packet, FIELD_INTERFACE);
 	piece->first = piece->fragment.offset / FRAGMENT_UNIT;
 	piece->end = piece->first +
 		     (at_most(piece->fragment.length, MAX_IP_LENGTH) + FRAGMENT_UNIT - 1) /

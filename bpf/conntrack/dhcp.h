@@ -1,8 +1,8 @@
 /* Tells the replies to the host's own DHCP client from other datagrams between the same ports. */
 #pragma once
 
-#include "conntrack/addressee.h"
 #include "conntrack/questions.h"
+#include "parse/routes.h"
 
 #define BOOTREPLY 2
 #define HARDWARE_ADDRESS_OFFSET 28

@@ -45,18 +45,6 @@ static __always_inline __u32 evicted_by(const struct evictions *all, __u64 origi
 	return own.count >> at_most((__u16)(all->halvings - own.halvings), 16);
 }
 
-/* The device that a sent packet has come in by, or 0 if it is the host's own. */
-static __always_inline __u32 forwarded_from(context *ctx)
-{
-#ifdef AT_TC
-	return ctx->ingress_ifindex;
-#else
-	struct test_run *control = test_run();
-
-	return control ? control->forwarded_from : 0;
-#endif
-}
-
 /* 0 for an origin that evicts about as much as any, and the higher the less it does. */
 static __always_inline __u64 restraint_of(__u64 origin)
 {

@@ -63,6 +63,8 @@ __verified_alone int describe_answer(context *ctx, const struct packet *error,
 		return false;
 	swap_addresses(answer);
 	answer->key[WORD_RARE] = error->key[WORD_RARE];
+	answer->key[WORD_MACS] = error->key[WORD_MACS];
+	answer->key[WORD_MACS + 1] = error->key[WORD_MACS + 1];
 	key_set(answer, FIELD_INTERFACE, key_get(error, FIELD_INTERFACE));
 	key_set(answer, FIELD_VLAN, key_get(error, FIELD_VLAN));
 	key_set(answer, FIELD_STATE, STATE_ESTABLISHED);
@@ -71,11 +73,7 @@ __verified_alone int describe_answer(context *ctx, const struct packet *error,
 
 static __always_inline bool would_pass(const struct page *first, const struct packet *packet)
 {
-	const struct header *header = header_of(first);
-	struct long_walk trial = {first,
-				  packet,
-				  {packet->ipv6 ? header->roots[1] : header->roots[0], NO_RANK, 0,
-				   header->default_action}};
+	struct long_walk trial = {first, packet, start_walk(chain_of(first), packet)};
 	const struct guard *guard;
 
 	finish_walk(&trial);
@@ -100,7 +98,7 @@ static __always_inline bool concerns_passed_flow(context *ctx, const struct page
 		return true;
 	if (!(key_get(answer, FIELD_HEADERS) & HAS_TCP))
 		return false;
-	/* A `syn_cookie` rule need match only the SYN to admit a connection. */
+	/* A rule that answers SYNs need match only the SYN to admit a connection. */
 	key_replace(answer, FIELD_TCP_FLAGS, TCP_SYN);
 	key_replace(answer, FIELD_STATE, STATE_NEW);
 	return would_pass(first, answer);

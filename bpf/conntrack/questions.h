@@ -60,14 +60,12 @@ static __always_inline void generalize(struct tracker *tracker, const struct pac
 }
 
 /* Whether the sent packet that was judged last asks a group. If so, the subject stands for it. */
-__verified_alone int asks_group(context *ctx, struct tracker *tracker)
+__verified_alone int asks_group(context *ctx, const struct packet *packet, struct tracker *tracker)
 {
-	const struct packet *packet;
 	__u32 port;
 
-	if (!tracker)
+	if (!packet || !tracker)
 		return false;
-	packet = &tracker->sent;
 	port = key_get(packet, FIELD_SRC_PORT);
 	if (tracker->message.role != ROLE_REQUEST &&
 	    (!(key_get(packet, FIELD_HEADERS) & HAS_UDP) || port < FIRST_CLIENT_PORT ||

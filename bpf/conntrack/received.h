@@ -1,13 +1,10 @@
 /* The tracker's two parts in the path of a received packet: before the policy, and after it. */
 #pragma once
 
-#include "conntrack/datagram.h"
 #include "conntrack/host_socket.h"
 #include "conntrack/questions.h"
-#include "conntrack/tracker.h"
+#include "conntrack/stages.h"
 #include "normalize/segment.h"
-
-#define MAX_WINDOW_FIELD 0xffff
 
 /* The receiver was told a lower scale than the sender uses, so the field makes up for it. */
 static __always_inline void rescale(context *ctx, struct packet *packet, struct tracker *tracker)
@@ -30,17 +27,10 @@ static __always_inline void rescale(context *ctx, struct packet *packet, struct 
 static __always_inline void settle(struct packet *packet, struct message *message, __u64 state)
 {
 	struct counters *all = this_cpus_counters();
-	struct test_run *control = test_run();
 
-	if (control && control->assumed_state)
-		state = control->assumed_state - 1;
-	state = bounded(state, STATE_COUNT - 1);
-	message->state = state;
-	key_set(packet, FIELD_STATE, state);
+	message->state = state = set_state(packet, state);
 	if (likely(all))
 		all->states[state] += packets_on_wire(packet);
-	if (control)
-		control->state = 1 + state;
 }
 
 /* Settles the packet's state, and notes what a fragment inherits; or returns that it is a stranger.
@@ -54,19 +44,15 @@ __verified_alone int look_for_connection(context *ctx, struct packet *packet, __
 	if (!packet || !tracker)
 		return false;
 	message = &tracker->message;
-	*message = (struct message){.loose = stages & STAGE_LOOSE};
+	start_message(message, stages);
 	message->overheard = message->loose || (control && control->overhears);
 	if (unlikely(key_get(packet, FIELD_FRAGMENT)))
 		look_up_fragment(ctx, packet, stages, now_in_ticks());
 	if (!(stages & STAGE_TRACKING))
 		return false;
 
-	if (likely(!packet->later_fragment))
-		message->state = judge(ctx, packet, tracker);
-	else if (packet->inherited)
-		message->state = is_drop(packet->inherited) ? STATE_INVALID : STATE_ESTABLISHED;
-	else
-		message->state = packet->overlaps ? STATE_INVALID : STATE_NEW;
+	message->state = likely(!packet->later_fragment) ? judge(ctx, packet, tracker)
+							 : judge_later_fragment(packet);
 	if (unlikely(message->is_stranger))
 		return true;
 	settle(packet, message, message->state);
@@ -106,22 +92,17 @@ static __always_inline void recognize(context *ctx, struct packet *packet, __u32
 __verified_alone int conclude(const struct packet *packet, enum result result)
 {
 	struct tracker *tracker = this_cpus_tracker();
-	struct test_run *control = test_run();
 	struct message *message;
 
-	if (!packet || !tracker || (control && control->leaves_no_trace))
+	if (!packet || !tracker || !note_result(packet, result, true))
 		return 0;
-	if (result != RESULT_PASS && result != RESULT_HOLD)
-		return unlikely(key_get(packet, FIELD_FRAGMENT)) ? note_dropped_fragment(packet)
-								 : 0;
-	if (unlikely(key_get(packet, FIELD_FRAGMENT)))
-		note_passed_fragment(packet, result);
 	message = &tracker->message;
 	message->excess = 0;
 	message->origin = key_get(packet, FIELD_INTERFACE);
+	message->is_translated |= packet->is_vouched_for;
 	if (unlikely(packet->operators & OPERATOR_BIT(ENFORCE_WSCALE)) &&
 	    message->control & TCP_SYN && message->scale > packet->window_scale)
 		message->excess = message->scale - packet->window_scale;
-	remember(tracker);
+	note_packet(tracker);
 	return 0;
 }

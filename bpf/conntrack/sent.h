@@ -1,112 +1,122 @@
-/* What becomes of a packet that the host sends: it is tracked, and its MSS may be clamped. */
+/* The tracker's two parts in the path of a sent packet: before the policy, and after it. */
 #pragma once
 
-#include "base/generation.h"
 #include "conntrack/dhcp.h"
-#include "conntrack/tracker.h"
-#include "parse/parse.h"
-#ifndef AT_TC
-#include "normalize/segment.h"
-#endif
+#include "conntrack/stages.h"
 
-static __always_inline __u16 swapped_if(bool condition, __u16 word)
+/* Whether it keeps the host on the network, and is of no concern to the tracker. */
+static __always_inline bool leaves_untracked(const struct packet *packet, __u32 stages)
 {
-	return condition ? word << 8 | word >> 8 : word;
+	return packet->essential && stages & STAGE_ESSENTIALS && packet->class != CLASS_UDP;
 }
 
-/* Sets a word of a segment, and mends the checksum. */
-static __always_inline void replace_word(context *ctx, const struct packet *packet, __u32 offset,
-					 __u16 old, __u16 new)
+static __always_inline bool is_from_own_dhcp_client(context *ctx, const struct packet *packet)
 {
-	__u32 checksum_offset = packet->transport_offset + offsetof(struct tcp_header, checksum);
-	__be16 word = bpf_htons(new);
-
-	if (frame_store_bytes(ctx, offset, &word, sizeof(word)))
-		return;
-	old = swapped_if(offset & 1, old);
-	new = swapped_if(offset & 1, new);
-#ifdef AT_TC
-	bpf_l4_csum_replace(ctx, checksum_offset, bpf_htons(old), bpf_htons(new), sizeof(word));
-#else
-	mend_checksum(ctx, packet, read16(ctx, checksum_offset), change(old, new));
-#endif
+	return is_to_dhcp_server(packet) && !key_get(packet, FIELD_FRAGMENT) &&
+	       key_get(packet, FIELD_SRC_PORT) ==
+		       (packet->ipv6 ? DHCPV6_CLIENT_PORT : DHCP_CLIENT_PORT) &&
+	       !forwarded_from(ctx);
 }
 
-/* Runs `clamp_sent_mss` on a SYN. */
-__verified_alone int clamp_sent_mss(context *ctx, struct tracker *tracker,
-				    const struct normalization *scrub)
+/* Whether a socket of the host's has sent the segment, as part of a connection. */
+static __always_inline bool is_from_own_socket(context *ctx)
 {
-	const __u64 bit = OPERATOR_BIT(CLAMP_SENT_MSS);
-	struct counters *all = this_cpus_counters();
 	struct test_run *control = test_run();
-	const struct packet *packet;
-	__u16 mss;
 
-	if (!tracker || !scrub || !all || !(scrub->operators & bit))
-		return 0;
-	packet = &tracker->sent;
-	survey_options(ctx, packet,
-		       read16(ctx, packet->transport_offset + offsetof(struct tcp_header, control)),
-		       &tracker->survey);
-	if (!tracker->survey.mss_offset || tracker->survey.is_signed)
-		return 0;
-	mss = read16(ctx, tracker->survey.mss_offset);
-	if (mss <= scrub->mss_clamp)
-		return 0;
-
-	if (!writes(scrub)) {
-		count_operators(all->audited_operators, bit, 1);
-		if (control)
-			control->findings.operators = bit;
-		return 0;
-	}
-	count_operators(all->operators, bit, 1);
+	if (forwarded_from(ctx))
+		return false;
 	if (control)
-		control->operators = bit;
-	replace_word(ctx, packet, tracker->survey.mss_offset, mss, scrub->mss_clamp);
+		return control->has_socket;
+#ifdef AT_TC
+	const struct bpf_sock *socket = ctx->sk;
+
+	return socket && socket->state != BPF_TCP_CLOSE;
+#else
+	/* Clang would not pass on an argument that is unused, and the verifier asks for it. */
+	barrier_var(ctx);
+	return false;
+#endif
+}
+
+/* What the rules take a segment for that fits no connection, although the tracker believes it. */
+__verified_alone int judge_sent_stray(context *ctx, const struct tracker *tracker)
+{
+	const struct connection *connection;
+
+	if (!tracker)
+		return STATE_INVALID;
+	connection = connection_found(tracker);
+	if (connection && connection->phase == PHASE_DELETED)
+		return STATE_INVALID;
+	if (tracker->message.control & TCP_RST)
+		return refused_connection(tracker) ? STATE_ESTABLISHED : STATE_INVALID;
+	if (is_from_own_socket(ctx))
+		return STATE_ESTABLISHED;
+	if (tracker->message.state != STATE_INVALID)
+		return tracker->message.state;
+	/* As in netfilter, a connection from before is new to the rules, and is then picked up. */
+	return !connection && !(tracker->message.control & TCP_SYN) ? STATE_NEW : STATE_INVALID;
+}
+
+/* Gives the packet its state. Only rules have a use for what a later fragment inherits. */
+__verified_alone int recognize_sent(context *ctx, struct packet *packet, __u32 stages)
+{
+	struct tracker *tracker = this_cpus_tracker();
+	struct message *message;
+	int state;
+
+	if (!packet || !tracker)
+		return 0;
+	message = &tracker->message;
+	start_message(message, stages);
+	if (unlikely(key_get(packet, FIELD_FRAGMENT)) && stages & STAGE_SENT_RULES)
+		look_up_fragment(ctx, packet, stages, now_in_ticks());
+	if (!(stages & STAGE_TRACKING))
+		return 0;
+	message->state = state = likely(!packet->later_fragment) ? judge(ctx, packet, tracker)
+								 : judge_later_fragment(packet);
+	if (!(stages & STAGE_SENT_RULES))
+		return 0;
+	if (message->role == ROLE_SEGMENT &&
+	    unlikely(state == STATE_INVALID || message->is_stranger))
+		state = judge_sent_stray(ctx, tracker);
+	set_state(packet, state);
+	packet->proves_source = message->is_proven & !(message->control & TCP_RST);
 	return 0;
 }
 
-static __always_inline void track_sent(context *ctx)
+/* Takes note of what the policy has done. Returns whether the packet may be a question. */
+__verified_alone bool note_sent(context *ctx, const struct packet *packet, __u32 stages,
+				enum result result)
 {
-	const struct page *first = page_in_slot(SELECTOR_SLOT);
 	struct tracker *tracker = this_cpus_tracker();
-	const struct header *header;
-	struct packet *packet;
+	struct message *message;
 
-	if (!first || !tracker)
-		return;
-	header = header_of(first);
-	packet = &tracker->sent;
-	*packet = (struct packet){};
-	if (parse_any(ctx, packet, 0) != RESULT_PASS || packet->class == CLASS_NON_IP ||
-	    packet->later_fragment ||
-	    (packet->essential && header->essentials && packet->class != CLASS_UDP))
-		return;
+	if (!packet || !tracker || !note_result(packet, result, stages & STAGE_SENT_RULES) ||
+	    !(stages & STAGE_TRACKING))
+		return false;
+	message = &tracker->message;
+	message->excess = 0;
+	message->is_own = !forwarded_from(ctx);
+	/* What is picked up may answer a flood, so it counts as begun at the far end. */
+	message->origin = opens(message) ? forwarded_from(ctx) : hooked_device(ctx);
+	note_packet(tracker);
+	return packet->class != CLASS_TCP && !packet->later_fragment;
+}
 
-	if (unlikely(key_get(packet, FIELD_TCP_FLAGS) & TCP_SYN)) {
-		clamp_sent_mss(ctx, tracker, &header->scrub);
-		clamp_sent_mss(ctx, tracker, &header->audit.scrub);
-	}
-	if (header->stages & STAGE_TRACKING) {
-		tracker->message =
-			(struct message){.sent = true, .loose = header->stages & STAGE_LOOSE};
-		tracker->message.state = judge(ctx, packet, tracker);
-		tracker->message.excess = 0;
-		tracker->message.is_own = !forwarded_from(ctx);
-		/* What is picked up may answer a flood, so it counts as begun at the far end. */
-		tracker->message.origin =
-			opens(&tracker->message) ? forwarded_from(ctx) : receiving_device(ctx);
-		remember(tracker);
-		if (likely(packet->class == CLASS_TCP))
+static __always_inline void conclude_sent(context *ctx, const struct packet *packet, __u32 stages,
+					  enum result result)
+{
+	struct tracker *tracker;
+
+	if (likely(!note_sent(ctx, packet, stages, result)) || !(tracker = this_cpus_tracker()))
+		return;
+	if (unlikely(is_to_dhcp_server(packet))) {
+		if (!tracker->message.is_own)
 			return;
-		if (unlikely(is_to_dhcp_server(packet))) {
-			if (!tracker->message.is_own)
-				return;
-			describe_transaction(ctx, packet, tracker, true);
-		} else if (likely(!asks_group(ctx, tracker))) {
-			return;
-		}
-		note_question(tracker);
+		describe_transaction(ctx, packet, tracker, true);
+	} else if (likely(!asks_group(ctx, packet, tracker))) {
+		return;
 	}
+	note_question(tracker);
 }

@@ -1,4 +1,4 @@
-/* Finds a packet's connection. What is received is judged first, and noted only if it passes. */
+/* Finds a packet's connection. A packet is judged first, and noted only if it passes. */
 #pragma once
 
 #include "base/clock.h"
@@ -23,8 +23,8 @@ struct tracker {
 	struct packet subject;
 	struct flow_search question;
 	struct survey survey;
-	/* A packet that the host sends. */
-	struct packet sent;
+	/* For the connection that the packet begins. */
+	struct translation translation;
 };
 
 struct {
@@ -39,23 +39,6 @@ static __always_inline struct tracker *this_cpus_tracker(void)
 	__u32 zero = 0;
 
 	return bpf_map_lookup_elem(&trackers, &zero);
-}
-
-static __always_inline enum role role_of_icmp(bool ipv6, __u8 type)
-{
-	if (ipv6) {
-		if (type >= ICMPV6_UNREACHABLE && type <= ICMPV6_PARAMETER_PROBLEM)
-			return ROLE_ERROR;
-		if (type == ICMPV6_ECHO_REQUEST)
-			return ROLE_REQUEST;
-		return type == ICMPV6_ECHO_REPLY ? ROLE_REPLY : ROLE_ALONE;
-	}
-	if (type == ICMP_UNREACHABLE || type == ICMP_TIME_EXCEEDED ||
-	    type == ICMP_PARAMETER_PROBLEM)
-		return ROLE_ERROR;
-	if (type == ICMP_ECHO_REQUEST || type == ICMP_TIMESTAMP_REQUEST)
-		return ROLE_REQUEST;
-	return type == ICMP_ECHO_REPLY || type == ICMP_TIMESTAMP_REPLY ? ROLE_REPLY : ROLE_ALONE;
 }
 
 /* A query's identifier is the port of whoever asks. The other keeps timestamps apart from echoes.
@@ -108,6 +91,21 @@ static __always_inline struct connection *connection_found(const struct tracker 
 	    !is_tracked(place.flow, &tracker->search))
 		return NULL;
 	return &place.flow->connection;
+}
+
+/* The connection of the flow that was looked up, if a RST has ended its handshake a moment ago. */
+static __always_inline struct connection *refused_connection(const struct tracker *tracker)
+{
+	struct connection *connection;
+	struct flow_place place;
+
+	if (tracker->flow == NO_FLOW || !flow_at(tracker->flow, &place))
+		return NULL;
+	connection = &place.flow->connection;
+	return !connection->expires && connection->ending == ENDING_RESET &&
+			       tracker->search.tick - connection->seen < REFUSED_TICKS
+		       ? connection
+		       : NULL;
 }
 
 /* Sets `tracker->flow`, and returns the connection if it is alive. */
@@ -237,8 +235,7 @@ __verified_alone int judge_icmp(context *ctx, const struct packet *packet, struc
 	if (role == ROLE_ALONE)
 		return STATE_NEW;
 	if (role == ROLE_ERROR)
-		return !tracker->message.sent && is_related(ctx, packet, tracker) ? STATE_RELATED
-										  : STATE_INVALID;
+		return is_related(ctx, packet, tracker) ? STATE_RELATED : STATE_INVALID;
 	tracker->message.role = role;
 	tracker->subject = *packet;
 	set_query_ports(&tracker->subject, role, key_get(packet, FIELD_ICMP_TYPE),
@@ -265,11 +262,9 @@ static __always_inline bool read_segment(context *ctx, const struct packet *pack
 	message = &tracker->message;
 	message->control = control = bpf_ntohs(tcp->control);
 	message->sequence = bpf_ntohl(tcp->sequence);
-	message->acknowledgment =
-		(__u32)bpf_ntohs(tcp->acknowledgment[0]) << 16 | bpf_ntohs(tcp->acknowledgment[1]);
+	message->acknowledgment = acknowledgment_of(tcp);
 	message->window = bpf_ntohs(tcp->window);
-	message->length = transport_length(packet) - tcp_header_length(control) +
-			  (control & TCP_FIN) + (control & TCP_SYN) / TCP_SYN;
+	message->length = segment_length(packet, control);
 	if (unlikely(key_get(packet, FIELD_FRAGMENT)))
 		message->length = MAX_IP_LENGTH;
 	if (unlikely(control & TCP_SYN)) {
@@ -388,7 +383,10 @@ static __always_inline void remember(struct tracker *tracker)
 	phase = connection->phase;
 	if (unlikely(message->control & TCP_RST) && phase <= PHASE_ANSWERED) {
 		connection->expires = 0;
-		refresh_flow(&place, &tracker->search, switches.inspecting ? RESET_TICKS : 0);
+		connection->seen = tracker->search.tick;
+		connection->ending = message->lingers * ENDING_RESET;
+		refresh_flow(&place, &tracker->search,
+			     switches.inspecting ? RESET_TICKS : message->lingers * REFUSED_TICKS);
 		return;
 	}
 	if (unlikely(message->length == MAX_IP_LENGTH))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/hash.h"
+#include "base/rate.h"
 #include "classify/sets.h"
 
 #define NANOSECONDS 1000000000ULL
@@ -31,12 +32,6 @@ static __always_inline struct bucket_line *bucket_line_at(__u32 index)
 	void *table = bpf_map_lookup_elem(&buckets, &zero);
 
 	return likely(table) ? bpf_map_lookup_elem(table, &index) : NULL;
-}
-
-/* How long it will take until the packets so far are paid for. */
-static __always_inline __u64 debt_of(__u64 paid_at, __u64 time)
-{
-	return paid_at && paid_at - time < MAX_DEBT ? paid_at - time : 0;
 }
 
 /* 1 or 0. It has no branch, which the verifier would follow both ways for each pair of tags. */
@@ -81,18 +76,6 @@ __verified_alone int choose_way(const struct bucket_line *line, __u64 tag, __u64
 		}
 	}
 	return chosen;
-}
-
-/* A packet over the limit writes nothing, so a flood does not send the line from CPU to CPU. */
-static __always_inline bool charge(struct bucket *bucket, __u64 cost, __u64 depth, __u64 time)
-{
-	__u64 paid_at = *(volatile __u64 *)&bucket->paid_at, debt = debt_of(paid_at, time);
-
-	if (debt && debt + cost > depth)
-		return false;
-	if (debt || __sync_val_compare_and_swap(&bucket->paid_at, paid_at, time + cost) != paid_at)
-		__sync_fetch_and_add(&bucket->paid_at, cost);
-	return true;
 }
 
 /* Whether an IPv6 source's /64 is known to be that of many hosts. */

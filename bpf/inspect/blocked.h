@@ -37,7 +37,6 @@ __verified_alone bool is_blocked(const struct packet *packet)
 		scratch->metadata.flags |= METADATA_BLOCKED;
 		return false;
 	}
-	if (!(scratch->metadata.flags & METADATA_SENT))
-		blocked->expires = tick + blocked->lifetime;
+	blocked->expires = tick + blocked->lifetime;
 	return true;
 }

@@ -21,10 +21,10 @@ __verified_alone int copy_malformed(context *ctx, const struct packet *packet)
 	port = port_of(key_get(packet, FIELD_INTERFACE));
 	if (!port || port->placement == PLACEMENT_OFF)
 		return 0;
-	start_metadata(&scratch->metadata, receiving_device(ctx), key_get(packet, FIELD_INTERFACE),
+	start_metadata(&scratch->metadata, hooked_device(ctx), key_get(packet, FIELD_INTERFACE),
 		       METADATA_INSPECT);
 	scratch->metadata.generation = header->generation;
-	scratch->metadata.copy = COPY_OF_MALFORMED;
+	scratch->metadata.purpose = COPY_OF_MALFORMED;
 	if (!send_copy(ctx, scratch))
 		note_uninspected(&scratch->metadata);
 	return 0;

@@ -320,7 +320,7 @@ __verified_alone int check_lone_frame(context *ctx, const struct packet *packet,
 		return INTEREST_NONE;
 	/* The link must stay up while user space is away. */
 	if (packet->essential || !(header->checks & CHECK_HOLDS_NON_IP))
-		scratch->metadata.copy = COPY_OF_PASSED;
+		scratch->metadata.purpose = COPY_OF_PASSED;
 	return INTEREST_HEADER;
 }
 
@@ -350,9 +350,7 @@ static __always_inline void run_prefilter(context *ctx, const struct packet *pac
 	}
 	if (interest != INTEREST_NONE) {
 		scratch->metadata.flags |= METADATA_INSPECT;
-	} else if (port->placement == PLACEMENT_INLINE &&
-		   !(scratch->metadata.flags & METADATA_SENT) &&
-		   unlikely(is_behind_held(scratch))) {
+	} else if (port->placement == PLACEMENT_INLINE && unlikely(is_behind_held(scratch))) {
 		join_queue(scratch);
 		interest = INTEREST_ORDER;
 	}

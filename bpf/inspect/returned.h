@@ -12,6 +12,17 @@ struct return_header {
 	__u64 token[2];
 } __attribute__((packed));
 
+#ifdef AT_TC
+static __always_inline bool wrap_returned(context *ctx)
+{
+	struct return_header header = {.ethertype = bpf_htons(ETHERTYPE_RETURNED),
+				       .token = {switches.token[0], switches.token[1]}};
+
+	return !bpf_skb_change_head(ctx, sizeof(header), 0) &&
+	       !bpf_skb_store_bytes(ctx, 0, &header, sizeof(header), 0);
+}
+#endif
+
 /* Takes that header off a frame that has it. */
 static __called bool unwrap_returned(context *ctx)
 {

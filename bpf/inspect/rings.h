@@ -26,10 +26,11 @@ static __always_inline void start_metadata(struct metadata *metadata, __u32 devi
 {
 	metadata->device = device;
 	metadata->interface = interface;
-	metadata->generation = metadata->owner = metadata->segment_bytes = 0;
+	metadata->generation = metadata->owner = 0;
+	metadata->segment_bytes = metadata->fragment_bytes = 0;
 	metadata->flow = NO_FLOW;
 	metadata->flags = flags;
-	metadata->copy = 0;
+	metadata->purpose = 0;
 }
 
 /* In a test run the metadata is reported, and nothing is sent. */

@@ -1,7 +1,8 @@
-/* Punts the received packets that a rule offloads or the IDS has to see. */
+/* Punts the packets that a rule offloads or the IDS has to see. */
 #pragma once
 
 #include "inspect/blocked.h"
+#include "inspect/forwarded.h"
 #include "inspect/hold.h"
 #include "inspect/prefilter.h"
 
@@ -56,8 +57,8 @@ __verified_alone enum result punt(context *ctx, struct scratch *scratch, const s
 
 	if (!scratch || !port)
 		return drop(DROP_INTERNAL_ERROR);
-	if ((port->placement == PLACEMENT_HOST ||
-	     (port->placement == PLACEMENT_INLINE && scratch->metadata.copy)) &&
+	if ((port->placement == PLACEMENT_HOST || (port->placement == PLACEMENT_INLINE &&
+						   scratch->metadata.purpose == COPY_OF_PASSED)) &&
 	    !(scratch->metadata.flags & METADATA_OFFLOADED)) {
 		if (!send_copy(ctx, scratch))
 			note_uninspected(&scratch->metadata);
@@ -78,7 +79,7 @@ __verified_alone enum result punt(context *ctx, struct scratch *scratch, const s
 __verified_alone enum result steer(context *ctx, const struct packet *packet, bool offloaded)
 {
 	struct scratch *scratch = this_cpus_scratch();
-	const struct port *port;
+	const struct port *port, *ahead;
 	struct metadata *metadata;
 	__u32 interface;
 
@@ -87,8 +88,9 @@ __verified_alone enum result steer(context *ctx, const struct packet *packet, bo
 	metadata = &scratch->metadata;
 	interface = key_get(packet, FIELD_INTERFACE);
 	port = port_of(interface);
-	start_metadata(metadata, receiving_device(ctx), interface,
-		       offloaded ? METADATA_OFFLOADED : 0);
+	start_metadata(metadata, hooked_device(ctx), interface,
+		       offloaded * METADATA_OFFLOADED | IS_SENDING * METADATA_SENT);
+	metadata->fragment_bytes = packet->fragment_bytes;
 	if (packets_on_wire(packet) > 1)
 		metadata->segment_bytes = segment_bytes_of(ctx);
 	if (!port) {
@@ -98,13 +100,20 @@ __verified_alone enum result steer(context *ctx, const struct packet *packet, bo
 						      : drop(DROP_OFFLOAD_UNAVAILABLE);
 	}
 
+	if (!IS_SENDING && unlikely(port->flags & PORT_FEEDS_INLINE) && !offloaded &&
+	    (ahead = inline_port_ahead(ctx, packet, port))) {
+		port = ahead;
+		metadata->purpose = BOUND_FOR_INLINE;
+	}
 	if (port->placement != PLACEMENT_OFF)
 		run_prefilter(ctx, packet, scratch, port);
+	if (!IS_SENDING && unlikely(metadata->purpose == BOUND_FOR_INLINE))
+		note_inline_arrival(scratch);
 	if (offloaded && !metadata->generation) {
 		describe_flow(packet, &scratch->search, 0, 0);
 		metadata->owner = scratch->search.owner;
 	}
-	if (likely(!metadata->flags))
+	if (likely(metadata->flags == IS_SENDING * METADATA_SENT))
 		return port->placement == PLACEMENT_MIRROR ? drop(DROP_MIRROR) : RESULT_PASS;
 	if (port->placement == PLACEMENT_INLINE && metadata->flags & METADATA_INSPECT &&
 	    unlikely(is_blocked(packet))) {

@@ -9,7 +9,7 @@
 /* The operators that may act on a packet of the fast path, whose source is ordinary. */
 #define ON_PLAIN_PACKETS                                                     \
 	(OPERATOR_BIT(VERIFY_CHECKSUMS) | OPERATOR_RUN(MIN_TTL, RANDOM_ID) | \
-	 OPERATOR_BIT(TRIM_PADDING))
+	 OPERATOR_BIT(DROP_SPOOFED) | OPERATOR_BIT(TRIM_PADDING))
 
 #define OPTION_ROUTER_ALERT OPTION(148, 4)
 #define IPV4_LINK_LOCAL 0xa9fe

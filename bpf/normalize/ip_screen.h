@@ -2,6 +2,7 @@
 #pragma once
 
 #include "normalize/options.h"
+#include "normalize/reverse_path.h"
 #include "parse/essentials.h"
 #include "parse/ethernet.h"
 #include "parse/fragment.h"
@@ -156,6 +157,15 @@ __verified_alone enum result screen_fragment(context *ctx, struct packet *packet
 	if (wants(normalization, OPERATOR_DROP_OVERSIZED_FRAGMENTS) &&
 	    fragment.header_length + fragment.offset + fragment.length > MAX_IP_LENGTH)
 		return drop_for(packet, OPERATOR_DROP_OVERSIZED_FRAGMENTS, DROP_OVERSIZED_FRAGMENT);
+	if (wants(normalization, OPERATOR_REASSEMBLE)) {
+		if (packet->may_join || !writes(normalization)) {
+			packet->operators |= OPERATOR_BIT(REASSEMBLE);
+			return RESULT_JOIN;
+		}
+		/* The fragments go on one by one, but still without an overlap. */
+		if (packet->overlaps)
+			return drop_for(packet, OPERATOR_REASSEMBLE, DROP_OVERLAPPING_FRAGMENT);
+	}
 	if (wants(normalization, OPERATOR_DROP_OVERLAPPING_FRAGMENTS) && packet->overlaps)
 		return drop_for(packet, OPERATOR_DROP_OVERLAPPING_FRAGMENTS,
 				DROP_OVERLAPPING_FRAGMENT);
@@ -171,6 +181,8 @@ static __always_inline enum result screen(context *ctx, struct packet *packet,
 		return drop_for(packet, OPERATOR_VERIFY_CHECKSUMS, DROP_BAD_CHECKSUM);
 	if (wants(normalization, OPERATOR_DROP_IMPOSSIBLE_SOURCES) && source_is_impossible(packet))
 		return drop_for(packet, OPERATOR_DROP_IMPOSSIBLE_SOURCES, DROP_IMPOSSIBLE_SOURCE);
+	if (!IS_SENDING && wants(normalization, OPERATOR_DROP_SPOOFED) && is_spoofed(ctx, packet))
+		return drop_for(packet, OPERATOR_DROP_SPOOFED, DROP_SPOOFED_SOURCE);
 	if (wants(normalization, OPERATOR_DROP_SOURCE_ROUTES) && route & ROUTE_BY_SOURCE)
 		return drop_for(packet, OPERATOR_DROP_SOURCE_ROUTES, DROP_SOURCE_ROUTE);
 	if (wants(normalization, OPERATOR_DROP_BROADCAST_ECHO) && is_echo_request(packet) &&

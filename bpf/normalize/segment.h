@@ -30,6 +30,12 @@ static __always_inline bool checksum_is_partial(context *ctx, const struct packe
 	       is_left_to_complete(ctx, packet, checksum, changes);
 }
 
+__verified_alone bool has_partial_checksum(context *ctx, const struct packet *packet)
+{
+	return packet &&
+	       checksum_is_partial(ctx, packet, read16(ctx, TCP_FIELD(packet, checksum)), 0);
+}
+
 /* Adds `changes`, which the segment has been through, to its checksum. It always passes. */
 __verified_alone enum result mend_checksum(context *ctx, const struct packet *packet,
 					   __u32 checksum, __u32 changes)
@@ -38,4 +44,19 @@ __verified_alone enum result mend_checksum(context *ctx, const struct packet *pa
 		frame_store16(ctx, packet->transport_offset + offsetof(struct tcp_header, checksum),
 			      checksum_after(checksum, changes));
 	return RESULT_PASS;
+}
+
+/* The same, for a checksum that is still in the frame. At tc that spares summing a merged one. */
+static __always_inline void add_to_checksum(context *ctx, const struct packet *packet,
+					    __u32 changes)
+{
+	__u32 offset = packet->transport_offset + offsetof(struct tcp_header, checksum);
+
+	if (!is_checksum_pending(ctx, offset))
+		mend_checksum(ctx, packet, read16(ctx, offset), changes);
+}
+
+static __always_inline __u16 read_control(context *ctx, const struct packet *packet)
+{
+	return read16(ctx, packet->transport_offset + offsetof(struct tcp_header, control));
 }

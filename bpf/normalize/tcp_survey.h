@@ -27,6 +27,11 @@ struct survey {
 	struct options options;
 	/* Where the value of the last MSS option is, or 0. */
 	__u32 mss_offset;
+	/* Likewise for the last timestamps, and for the blocks of the last SACK option. */
+	__u32 timestamps_offset;
+	__u32 sack_offset;
+	__u8 sack_blocks;
+	bool permits_sack;
 	/* The shift in the last window-scale option, or NO_SCALE. */
 	__u8 scale;
 	bool is_signed;
@@ -84,14 +89,22 @@ static __always_inline bool survey_option(context *ctx, volatile struct survey *
 
 	if (is_for_syns(option >> 8))
 		survey->negotiates = true;
-	if (unlikely(has_wrong_length(option)))
+	if (unlikely(has_wrong_length(option))) {
 		survey->has_bad_length = true;
-	else if (option == OPTION_MSS)
+	} else if (option == OPTION_MSS) {
 		survey->mss_offset = start + 2;
-	else if (option == OPTION_WINDOW_SCALE)
+	} else if (option == OPTION_TIMESTAMPS) {
+		survey->timestamps_offset = start + 2;
+	} else if (option == OPTION_WINDOW_SCALE) {
 		survey->scale = at_most(read8(ctx, start + 2), MAX_SCALE);
-	else if (option >> 8 == KIND_MD5 || option >> 8 == KIND_AO)
+	} else if (option == OPTION_SACK_PERMITTED) {
+		survey->permits_sack = true;
+	} else if (option >> 8 == KIND_SACK) {
+		survey->sack_offset = start + 2;
+		survey->sack_blocks = (option & 0xff) / SACK_BLOCK_BYTES;
+	} else if (option >> 8 == KIND_MD5 || option >> 8 == KIND_AO) {
 		survey->is_signed = true;
+	}
 	return survey->options.next < survey->options.end;
 }
 

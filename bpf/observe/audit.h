@@ -6,8 +6,10 @@
 
 #include "base/counters.h"
 #include "classify/classify.h"
+#include "conntrack/seats.h"
 #include "flood/guard.h"
 #include "normalize/ip.h"
+#include "normalize/sent_mss.h"
 #include "normalize/tcp.h"
 
 struct trial {
@@ -24,7 +26,8 @@ struct trial {
 	/* The actions of the rules in the findings. */
 	__u32 actions[MAX_AUDITED_MATCHES];
 	__u32 counters[MAX_AUDITED_MATCHES];
-	bool is_over_limit[MAX_AUDITED_MATCHES];
+	/* Why each one's limit would drop the packet, or 0. */
+	__u8 excesses[MAX_AUDITED_MATCHES];
 	/* No rule has ended the search, so it is for the default action. */
 	bool is_undecided;
 	struct findings findings;
@@ -58,9 +61,12 @@ static __always_inline const struct normalization *action_at(const struct page *
 
 static __always_inline void restart_walk(const struct page *first, struct trial *trial)
 {
-	const __u32 *roots = header_of(first)->audit.roots;
+	const struct chain *chain = audited_chain_of(first);
 
-	trial->walk = (struct walk){trial->scrubbed.ipv6 ? roots[1] : roots[0], trial->decider};
+	trial->walk = start_walk(chain, &trial->scrubbed);
+	trial->walk.rank = trial->decider;
+	if (trial->scrubbed.class == CLASS_NON_IP)
+		trial->walk.link = chain->roots[ROOT_NON_IP];
 }
 
 /* Under audit every first fragment passes, so its later ones would follow it. */
@@ -148,12 +154,20 @@ static __always_inline void rehearse(context *ctx, struct trial *trial, struct p
 				     const struct normalization *normalization)
 {
 	enum result result;
+	bool modulates;
 
 	*copy = *packet;
 	copy->operators = 0;
+	if (packet->class == CLASS_NON_IP)
+		return;
 	result = normalize_any_ip(ctx, copy, normalization);
-	if (result == RESULT_PASS && concerns_tcp(copy, normalization))
+	modulates = wants(normalization, OPERATOR_MODULATE_SEQUENCE) &&
+		    key_get(copy, FIELD_HEADERS) & HAS_TCP;
+	if (result == RESULT_PASS && (modulates || concerns_tcp(copy, normalization)))
 		result = draft_segment(ctx, copy, normalization, &trial->draft);
+	if (result == RESULT_PASS && modulates && is_pure_syn(key_get(copy, FIELD_TCP_FLAGS)) &&
+	    !copy->spared)
+		copy->operators |= OPERATOR_BIT(MODULATE_SEQUENCE);
 	trial->findings.operators |= copy->operators;
 	would_drop(trial, reason_of(result));
 }
@@ -182,18 +196,40 @@ __verified_alone int rehearse_scrub(context *ctx, const struct page *first,
 				    const struct packet *packet)
 {
 	struct trial *trial = this_cpus_trial();
-	const struct audit *audited;
+	const struct normalization *scrub;
 
 	if (!first || !packet || !trial)
 		return 0;
-	audited = &header_of(first)->audit;
+	scrub = &header_of(first)->audit.scrub;
 	trial->findings = (struct findings){.drop_reason = NO_DROP_REASON};
 	trial->is_undecided = false;
-	if (packet->tiny_fragment && audited->inspected & BIT(packet->class))
+	if (packet->tiny_fragment && audited_chain_of(first)->inspected & BIT(packet->class)) {
 		would_drop(trial, DROP_TINY_FRAGMENT);
-	else
-		rehearse(ctx, trial, &trial->scrubbed, packet, &audited->scrub);
+	} else if (IS_SENDING) {
+		trial->scrubbed = *packet;
+		if (clamp_sent_mss(ctx, packet, scrub))
+			trial->findings.operators = OPERATOR_BIT(CLAMP_SENT_MSS);
+	} else {
+		rehearse(ctx, trial, &trial->scrubbed, packet, scrub);
+	}
 	return 0;
+}
+
+/* Why an audited rule's limit would drop the packet, or 0. */
+static __always_inline __u8 excess_of(const struct page *first, const struct trial *trial,
+				      __u64 index)
+{
+	const struct guard *guard;
+
+	if (!(trial->actions[index] & ACTION_GUARDED) ||
+	    !(guard = guard_at(first, trial->actions[index])))
+		return 0;
+	if (guard->flags & GUARD_COUNTS_CONNECTIONS)
+		return is_within_connections(guard, &trial->scrubbed, true) ? 0
+									    : DROP_CONNECTION_LIMIT;
+	return apply_limit(first, guard, &trial->scrubbed, trial->counters[index]) < NO_BUCKET
+		       ? DROP_RATE_LIMIT
+		       : 0;
 }
 
 /* Tries the limits of the rules that were found. An audited rule's guard has nothing else. */
@@ -208,10 +244,7 @@ __verified_alone int rehearse_limits(const struct page *first)
 
 		if (turn >= trial->findings.rules)
 			break;
-		trial->is_over_limit[index] =
-			trial->actions[index] & ACTION_GUARDED &&
-			apply_limit(first, guard_at(first, trial->actions[index]), &trial->scrubbed,
-				    trial->counters[index]) < NO_BUCKET;
+		trial->excesses[index] = excess_of(first, trial, index);
 	}
 	return 0;
 }
@@ -222,6 +255,7 @@ __verified_alone int rehearse_actions(context *ctx, const struct page *first,
 {
 	struct trial *trial = this_cpus_trial();
 	__u32 fallback;
+	bool is_ip;
 
 	if (!first || !packet || !trial)
 		return 0;
@@ -232,17 +266,19 @@ __verified_alone int rehearse_actions(context *ctx, const struct page *first,
 		if (turn >= trial->findings.rules)
 			break;
 		action = action_at(first, trial->actions[index]);
-		if (trial->is_over_limit[index])
-			would_drop(trial, DROP_RATE_LIMIT);
+		if (trial->excesses[index])
+			would_drop(trial, trial->excesses[index]);
 		else if (action && action->audit & AUDIT_DROPS)
-			would_drop(trial, DROP_RULE);
+			would_drop(trial, action->audit & AUDIT_REJECTS ? DROP_REJECT : DROP_RULE);
 		else if (action && action->operators)
 			rehearse(ctx, trial, &trial->normalized, packet, action);
 	}
-	fallback = header_of(first)->audit.default_action;
+	is_ip = packet->class != CLASS_NON_IP;
+	fallback = is_ip ? audited_chain_of(first)->default_action
+			 : audited_chain_of(first)->non_ip_action;
 	if (trial->is_undecided && fallback & ACTION_DROP &&
 	    !spares(packet, fallback & ACTION_UNSURE))
-		would_drop(trial, DROP_DEFAULT_ACTION);
+		would_drop(trial, is_ip ? DROP_DEFAULT_ACTION : DROP_NON_IP);
 	return count_findings(&trial->findings, packets_on_wire(packet));
 }
 
@@ -259,13 +295,12 @@ static __always_inline void audit(context *ctx, const struct page *first,
 	rehearse_actions(ctx, first, packet);
 }
 
-/* Passes a frame that is dropped before `scrub`, if that drop is only audited. */
+/* Passes a received frame that is malformed, if that drop is only audited. */
 __verified_alone enum result excuse(const struct page *first, enum result result)
 {
 	struct findings findings = {.drop_reason = reason_of(result)};
 
-	if (!first || !is_drop(result) ||
-	    !(header_of(first)->audit.excused >> reason_of(result) & 1))
+	if (!first || !is_drop(result) || !header_of(first)->audit.excuses_malformed)
 		return result;
 	count_findings(&findings, 1);
 	return RESULT_PASS;

@@ -81,7 +81,7 @@ static __always_inline void keep_frame(context *ctx, const struct capture_contro
 /* Returns whether the frame has been put aside for `finish_capture`. */
 __verified_alone bool begin_capture(context *ctx, __u32 sampling_phase)
 {
-	__u32 device = receiving_device(ctx);
+	__u32 device = hooked_device(ctx);
 	const struct inlet *inlet = inlet_for(ctx, device);
 	struct capture_desk *desk = entry_of(&capture_desks, bpf_get_smp_processor_id());
 	const struct capture_control *control = entry_of(&capture_control, 0);
@@ -94,7 +94,9 @@ __verified_alone bool begin_capture(context *ctx, __u32 sampling_phase)
 		return false;
 	}
 	desk->record.interface = inlet ? inlet->named : device;
+	desk->record.direction = IS_SENDING;
 	if (sampling_phase >= control->sampling_threshold ||
+	    !(control->filter.directions & BIT(IS_SENDING)) ||
 	    !is_chosen(control->filter.interfaces, desk->record.interface))
 		return false;
 	keep_frame(ctx, control, desk, false, 0);

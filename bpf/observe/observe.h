@@ -17,7 +17,7 @@ static __always_inline void maybe_observe(context *ctx, struct counters *all)
 		return;
 	if (switches.capturing && begin_capture(ctx, all->sampling_phase))
 		all->timing_since = BEING_CAPTURED;
-	if ((__u32)all->sampling_phase < switches.sampling_threshold)
+	if (!IS_SENDING && (__u32)all->sampling_phase < switches.sampling_threshold)
 		all->timing_since |= now() & ~BEING_CAPTURED;
 }
 
@@ -30,7 +30,7 @@ static __always_inline void finish_observing(context *ctx, struct counters *all,
 	if (likely(!since))
 		return;
 	all->timing_since = 0;
-	if (since & ~BEING_CAPTURED)
+	if (!IS_SENDING && since & ~BEING_CAPTURED)
 		add_samples(packet, matched, counter, (now() - since) & ~BEING_CAPTURED);
 	if (since & BEING_CAPTURED)
 		finish_capture(ctx, packet, result, matched, counter);

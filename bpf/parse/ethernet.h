@@ -4,6 +4,7 @@
 #include "base/frame.h"
 #include "base/packet.h"
 
+#define MAC_ADDRESS_BYTES 6
 #define ETHERTYPE_OFFSET 12
 #define ETHERNET_HEADER_BYTES 14
 #define ETHERTYPE_IPV4 0x0800
@@ -28,7 +29,19 @@ static __always_inline __u64 mac_address_at(context *ctx, __u32 offset)
 {
 	__be64 bytes = 0;
 
-	return frame_load_bytes(ctx, offset, &bytes, 6) ? 0 : bpf_be64_to_cpu(bytes) >> 16;
+	return frame_load_bytes(ctx, offset, &bytes, MAC_ADDRESS_BYTES)
+		       ? 0
+		       : bpf_be64_to_cpu(bytes) >> 16;
+}
+
+/* Few policies match on these, so the parser leaves them out. */
+__verified_alone int read_mac_addresses(context *ctx, struct packet *packet)
+{
+	if (packet && has_ethernet(packet)) {
+		packet->key[WORD_MACS] = HAS_MAC | mac_address_at(ctx, MAC_ADDRESS_BYTES);
+		packet->key[WORD_MACS + 1] = HAS_MAC | mac_address_at(ctx, 0);
+	}
+	return 0;
 }
 
 static __always_inline bool is_group_address(__u64 mac_address)

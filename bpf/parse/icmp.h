@@ -29,6 +29,23 @@ struct icmp_header {
 	__be32 rest;
 };
 
+static __always_inline enum role role_of_icmp(bool ipv6, __u8 type)
+{
+	if (ipv6) {
+		if (type >= ICMPV6_UNREACHABLE && type <= ICMPV6_PARAMETER_PROBLEM)
+			return ROLE_ERROR;
+		if (type == ICMPV6_ECHO_REQUEST)
+			return ROLE_REQUEST;
+		return type == ICMPV6_ECHO_REPLY ? ROLE_REPLY : ROLE_ALONE;
+	}
+	if (type == ICMP_UNREACHABLE || type == ICMP_TIME_EXCEEDED ||
+	    type == ICMP_PARAMETER_PROBLEM)
+		return ROLE_ERROR;
+	if (type == ICMP_ECHO_REQUEST || type == ICMP_TIMESTAMP_REQUEST)
+		return ROLE_REQUEST;
+	return type == ICMP_ECHO_REPLY || type == ICMP_TIMESTAMP_REPLY ? ROLE_REPLY : ROLE_ALONE;
+}
+
 static __always_inline bool has_icmp_type(const struct packet *packet, __u8 in_ipv4, __u8 in_ipv6)
 {
 	return key_get(packet, FIELD_HEADERS) & HAS_ICMP &&

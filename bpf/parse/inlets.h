@@ -26,7 +26,7 @@ static __called const struct inlet *inlet_of(__u32 device)
 	return bpf_map_lookup_elem(&inlets, &key);
 }
 
-/* What holds for this frame, which its tag or its destination may divert to a device above. */
+/* What holds for this frame, whose tag or address on the host's side may be a device's above. */
 static __called const struct inlet *inlet_for(context *ctx, __u32 device)
 {
 	struct inlet_key key = {.device = device};
@@ -34,7 +34,7 @@ static __called const struct inlet *inlet_for(context *ctx, __u32 device)
 	struct vlan_tag tag = {};
 
 	if (likely(!own || !(own->flags & INLET_DIVERTS)) ||
-	    frame_load_bytes(ctx, 0, key.address, sizeof(key.address)))
+	    frame_load_bytes(ctx, IS_SENDING * MAC_ADDRESS_BYTES, key.address, sizeof(key.address)))
 		return own;
 	if (!take_lifted_tag(ctx, &tag))
 		frame_load_bytes(ctx, ETHERTYPE_OFFSET, &tag, sizeof(tag));

@@ -30,7 +30,7 @@ struct link_bytes {
  */
 __verified_alone int bare_network_offset(context *ctx)
 {
-	const struct inlet *inlet = inlet_of(receiving_device(ctx));
+	const struct inlet *inlet = inlet_of(hooked_device(ctx));
 	__u32 last = opaque((long)ctx->data_end - (long)ctx->data) - 1, too_low = -1;
 	__u8 byte;
 

@@ -54,6 +54,7 @@ static __always_inline enum result parse_frame(context *ctx, struct packet *pack
 		result = parse_ipv6(ctx, GENERAL_PATH, packet);
 		return result == RESULT_PASS ? parse_transport(ctx, packet) : result;
 	}
+	key_set(packet, FIELD_ETHER_TYPE, bpf_ntohs(ethertype));
 	packet->essential = keeps_link_up(ctx, packet, bpf_ntohs(ethertype));
 	return RESULT_PASS;
 }

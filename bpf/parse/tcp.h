@@ -11,6 +11,9 @@
 #define TCP_ECN_FLAGS 0x1c0
 #define TCP_FLAGS 0x1ff
 #define TCP_RESERVED 0xe00
+#define HANDSHAKE_FLAGS (TCP_SYN | TCP_ACK | TCP_RST | TCP_FIN)
+#define MAX_WINDOW_FIELD 0xffff
+#define MAX_TCP_HEADER_BYTES 60
 
 struct tcp_header {
 	struct ports ports;
@@ -23,9 +26,24 @@ struct tcp_header {
 	__be16 urgent;
 };
 
+/* Where a field of a packet's TCP header is in the frame. */
+#define TCP_FIELD(packet, field) ((packet)->transport_offset + offsetof(struct tcp_header, field))
+
 static __always_inline __u32 tcp_header_length(__u16 control)
 {
 	return (control >> 12) * 4;
+}
+
+static __always_inline __u32 acknowledgment_of(const struct tcp_header *tcp)
+{
+	return (__u32)bpf_ntohs(tcp->acknowledgment[0]) << 16 | bpf_ntohs(tcp->acknowledgment[1]);
+}
+
+/* The sequence numbers that a segment takes. */
+static __always_inline __u32 segment_length(const struct packet *packet, __u16 control)
+{
+	return transport_length(packet) - tcp_header_length(control) + (control & TCP_FIN) +
+	       (control & TCP_SYN) / TCP_SYN;
 }
 
 static __always_inline bool is_pure_syn(__u16 control)

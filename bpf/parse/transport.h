@@ -4,6 +4,19 @@
 #include "base/frame.h"
 #include "base/packet.h"
 
+/* What a packet is to its flow. */
+enum role {
+	/* The packet has no flow. */
+	ROLE_ALONE,
+	ROLE_SEGMENT,
+	ROLE_DATAGRAM,
+	/* An ICMP query, and the answer to one. */
+	ROLE_REQUEST,
+	ROLE_REPLY,
+	/* An ICMP error. */
+	ROLE_ERROR,
+};
+
 struct ports {
 	__be16 src;
 	__be16 dst;

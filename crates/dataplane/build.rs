@@ -26,7 +26,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         builder
     };
     let built = builder("sanitizer").build_and_generate(out.join("sanitizer.skel.rs"));
-    let others = ["ingress", "socket_filter", "tracking", "traffic_control"];
+    let others =
+        ["egress", "ingress", "sent_in_test_run", "socket_filter", "tracking", "traffic_control"];
     built
         .and_then(|()| others.into_iter().try_for_each(|object| builder(object).build()))
         .map_err(|error| {

@@ -6,10 +6,14 @@ use sanitizer_interpreter::Interpreter;
 use sanitizer_policy::{DropReason, Host, Policy, Ruleset, json};
 
 /// The reasons that no policy and frame alone lead to.
-pub const NOT_BY_POLICY: [DropReason; 7] = [
+pub const NOT_BY_POLICY: [DropReason; 11] = [
     DropReason::Signature,
     DropReason::RateLimit,
+    DropReason::ConnectionLimit,
+    DropReason::Reject,
     DropReason::SynCookie,
+    DropReason::SynProxy,
+    DropReason::BadCookie,
     DropReason::Mirror,
     DropReason::OffloadUnavailable,
     DropReason::OffloadFull,
@@ -54,6 +58,7 @@ impl Kernel {
     pub fn of(build: Build, members: &str) -> Self {
         let mut runner = TestRunner::load_build(build).unwrap_or_else(|error| panic!("{error}"));
         runner.size_flow_table(MAX_FLOWS);
+        runner.dataplane().members().set_host(&host().addresses, &[]).unwrap();
         let mut kernel = Self {
             runner,
             interpreter: Interpreter::default(),
@@ -91,10 +96,13 @@ impl Kernel {
         let expected = self.interpreter.run(&self.ruleset, &self.host, arrival, frame);
         let start =
             |frame: &[u8]| format!("{} bytes {:02x?}", frame.len(), &frame[..frame.len().min(200)]);
-        let describe = |Outcome { verdict, rule, operators, offloaded, state, audit }: &Outcome| {
+        let describe = |outcome: &Outcome| {
+            let Outcome { verdict, rule, operators, offloaded, is_to_join, state, audit, .. } =
+                outcome;
+            let made = [&outcome.answer, &outcome.substitute].map(|it| it.as_deref().map(start));
             let rule = rule.map(|rank| json::write_rule(&self.ruleset.rules[rank].rule));
             format!(
-                "{:?} {operators:?} offloaded: {offloaded} {state:?} {audit:?} {}",
+                "{:?} {operators:?} offloaded: {offloaded} to join: {is_to_join} {state:?} {audit:?} {made:?} {}",
                 verdict.as_deref().map(start),
                 rule.unwrap_or_default()
             )

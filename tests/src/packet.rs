@@ -12,7 +12,7 @@ pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
 pub const SCTP: u8 = 132;
 
-/// The MAC address that every frame is sent to.
+/// The MAC address that frames are sent to.
 pub const ADDRESSEE: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
 /// What goes into the checksum field of TCP, UDP and ICMP.
@@ -27,7 +27,11 @@ pub enum Checksum {
 /// An IP packet in an Ethernet frame. Fields that its protocol lacks are ignored.
 #[derive(Clone, Debug)]
 pub struct Packet {
+    /// The source and the destination.
+    pub macs: [[u8; 6]; 2],
     pub vlans: Vec<u16>,
+    /// In place of IP's.
+    pub ether_type: Option<u16>,
     pub src: IpAddr,
     pub dst: IpAddr,
     pub ttl: u8,
@@ -65,7 +69,9 @@ pub struct Packet {
 impl Packet {
     pub fn new(protocol: u8, src: IpAddr, dst: IpAddr) -> Self {
         Self {
+            macs: [[2, 0, 0, 0, 0, 1], ADDRESSEE],
             vlans: Vec::new(),
+            ether_type: None,
             src,
             dst,
             ttl: 64,
@@ -141,17 +147,17 @@ impl Packet {
     }
 
     fn frame_around(&self, mut transport: Vec<u8>) -> Vec<u8> {
-        let mut frame = [ADDRESSEE, [2, 0, 0, 0, 0, 1]].concat();
+        let mut frame = [self.macs[1], self.macs[0]].concat();
         for (index, id) in self.vlans.iter().enumerate() {
             frame.extend(if index + 1 < self.vlans.len() { [0x88, 0xa8] } else { [0x81, 0] });
             frame.extend(id.to_be_bytes());
         }
         transport.truncate(self.cut.unwrap_or(usize::MAX));
-        if self.src.is_ipv4() {
-            frame.extend([0x08, 0].into_iter().chain(self.ipv4_header(transport.len())));
-        } else {
-            frame.extend([0x86, 0xdd].into_iter().chain(self.ipv6_headers(transport.len())));
-        }
+        let (ether_type, header) = match self.src {
+            IpAddr::V4(_) => (0x0800, self.ipv4_header(transport.len())),
+            IpAddr::V6(_) => (0x86dd, self.ipv6_headers(transport.len())),
+        };
+        frame.extend(self.ether_type.unwrap_or(ether_type).to_be_bytes().into_iter().chain(header));
         frame.extend(transport);
         frame.resize(frame.len() + self.padding, 0);
         frame

@@ -1,6 +1,6 @@
 //! Rules and settings that are only tried.
 
-use crate::tables::Normalization;
+use crate::tables::{Chain, Normalization};
 
 shared_constants! {
     /// Audited rules that are counted for one packet; a power of two.
@@ -14,18 +14,17 @@ shared_constants! {
     AUDIT_DECIDES: u16 = 4;
     /// In [`Normalization::audit`]: as [`crate::tables::ACTION_UNSURE`].
     AUDIT_UNSURE: u16 = 8;
+    /// In [`Normalization::audit`], with [`AUDIT_DROPS`]: its rule would reject.
+    AUDIT_REJECTS: u16 = 16;
 }
 
 shared_struct! {
     /// The audited part of a generation's header.
     struct Audit as audit {
-        /// The first step of the audited rules for IPv4, and for IPv6.
-        roots: [u32; 2],
-        default_action: u32,
-        /// A bit for each [`crate::ProtocolClass`] whose header any part of the policy looks at.
-        inspected: u32,
-        /// A bit for each [`crate::DropReason`] before `scrub` that is only counted.
-        excused: u64,
+        received: Chain,
+        sent: Chain,
+        /// Not 0 if the drop of a malformed frame that is received is only counted.
+        excuses_malformed: u64,
         scrub: Normalization,
     }
 }

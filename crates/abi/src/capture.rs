@@ -25,7 +25,9 @@ shared_struct! {
         /// The IP version of `address`, or 0 if there is none.
         ip_version: u16,
         /// Not 0 if an operator must have acted.
-        rewritten: u16,
+        rewritten: u8,
+        /// A bit for each [`crate::Direction`].
+        directions: u8,
         /// One more than one of the two ports, or 0.
         port: u32,
     }
@@ -61,7 +63,9 @@ shared_struct! {
         /// As in [`CaptureFilter::rules`], or 0.
         rule: u64,
         interface: u32,
-        verdict: u16,
+        verdict: u8,
+        /// A [`crate::Direction`].
+        direction: u8,
         /// One past the last reason if the packet was not dropped.
         drop_reason: u16,
         /// The length of each frame, and how much of it is here.

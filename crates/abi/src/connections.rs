@@ -19,6 +19,10 @@ shared_constants! {
     CONNECTION_FRAGMENTED: u8 = 8;
     /// In [`Connection::flags`], shifted by a side: its FIN was received, and may yet be sent on.
     CONNECTION_FIN_RECEIVED: u8 = 16;
+    /// In [`Connection::flags`]: it has a [translation](crate::translation).
+    CONNECTION_TRANSLATED: u8 = 64;
+    /// In [`Connection::flags`]: [`crate::flows::Flow::claims`] are its own.
+    CONNECTION_COUNTED: u8 = 128;
 }
 
 named_enum! {

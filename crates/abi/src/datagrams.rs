@@ -26,6 +26,8 @@ shared_struct! {
         /// 0 in IPv6, where only the first fragment shows what lies behind the extension headers.
         protocol: u16,
         ipv6: u16,
+        /// The interface that it leaves by, or 0 as it is received. A router sees it both ways.
+        sent_by: u64,
     }
 }
 

@@ -161,7 +161,6 @@ shared_struct! {
         punted_at: u64,
         /// When one has last passed unseen since then, or 0.
         unseen_at: u64,
-        padding: [u64; 2],
     }
 }
 
@@ -198,6 +197,11 @@ shared_struct! {
         sides: [FlowSide; 2],
 
         ledger: Ledger,
+        /// For each direction, the number in the [seats](crate::seats) that its connection has, or 0.
+        claims: [u32; 2],
+        /// For each side: not 0 if its packets are inspected inline as they come in, although by an
+        /// interface that is not inline.
+        arrives_inline: [u32; 2],
 
         scopes: [Scope; 2],
         /// A digest of what user space derived the scopes from.

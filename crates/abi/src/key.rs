@@ -4,8 +4,7 @@
 pub type Key = [u64; KEY_WORDS];
 
 shared_constants! {
-    /// Words in a key; a power of two, so that a mask bounds an index.
-    KEY_WORDS: usize = 8;
+    KEY_WORDS: usize = 9;
     /// The word whose fields a test compares with ranges, all in one subtraction.
     WORD_RANGES: usize = 0;
     /// The word whose low half a test compares under a mask.
@@ -14,6 +13,8 @@ shared_constants! {
     WORD_RARE: usize = 2;
     /// The first word of the addresses: IPv4 has both in one, IPv6 takes four.
     WORD_ADDRESSES: usize = 3;
+    /// The first of the two words of MAC addresses. They are filled in only if a rule has any.
+    WORD_MACS: usize = 7;
     /// A spare bit above each field of [`WORD_RANGES`], which catches that field's borrow.
     RANGE_GUARDS: u64 = 1 << 16 | 1 << 33 | 1 << 50 | 1 << 59;
 
@@ -27,6 +28,8 @@ shared_constants! {
     HAS_ICMP: u8 = 8;
     /// In [`Field::Vlan`], beside the id: the frame has a tag.
     VLAN_TAGGED: u16 = 0x1000;
+    /// In [`Field::SrcMac`] and [`Field::DstMac`], above the address: the frame has one.
+    HAS_MAC: u64 = 1 << 48;
 }
 
 /// Where a field lies in the key.
@@ -92,7 +95,7 @@ fields! {
     State as STATE = (WORD_TRAITS, 28, 2),
     /// Whether the packet is a fragment, and not its datagram's first.
     LaterFragment as LATER_FRAGMENT = (WORD_TRAITS, 30, 1),
-    /// The index of the receiving interface.
+    /// The index of the interface that the packet comes or leaves by.
     Interface as INTERFACE = (WORD_TRAITS, 32, 32),
     /// The length of the IP packet with its header, or 65,535 if it is longer.
     IpLength as IP_LENGTH = (WORD_RARE, 0, 16),
@@ -102,6 +105,8 @@ fields! {
     Ttl as TTL = (WORD_RARE, 32, 8),
     /// The differentiated services code point.
     Dscp as DSCP = (WORD_RARE, 40, 6),
+    /// The EtherType behind any VLAN tags, of a frame that is not IP.
+    EtherType as ETHER_TYPE = (WORD_RARE, 48, 16),
     /// The IPv4 source address.
     Src4 as SRC4 = (WORD_ADDRESSES, 32, 32),
     /// The IPv4 destination address.
@@ -110,6 +115,10 @@ fields! {
     Src6 as SRC6 = (WORD_ADDRESSES, 0, 128),
     /// The IPv6 destination address.
     Dst6 as DST6 = (WORD_ADDRESSES + 2, 0, 128),
+    /// The source MAC address with [`HAS_MAC`], or 0.
+    SrcMac as SRC_MAC = (WORD_MACS, 0, 49),
+    /// The destination MAC address, likewise.
+    DstMac as DST_MAC = (WORD_MACS + 1, 0, 49),
 }
 
 impl Field {

@@ -20,16 +20,19 @@ pub mod limiter;
 pub mod limits;
 mod names;
 pub mod prefilter;
+pub mod routes;
+pub mod seats;
 pub mod sets;
 pub mod socket_filter;
 pub mod steering;
 pub mod tables;
 pub mod test_run;
 pub mod timeouts;
+pub mod translation;
 mod verdict;
 
 pub use declare::{Named, ReprC};
-pub use names::{DropReason, Operator, ProtocolClass};
+pub use names::{Direction, DropReason, Operator, ProtocolClass};
 pub use verdict::PacketVerdict;
 
 /// The part of the header that gives counters their meaning. Programs that agree on it can share them.
@@ -71,6 +74,11 @@ pub fn flows_layout() -> String {
         flows::FinalCounts::c_definition(),
         flows::Flow::c_definition(),
         flows::FlowBucket::c_definition(),
+        seats::c_constants(),
+        seats::SeatKey::c_definition(),
+        seats::Seat::c_definition(),
+        translation::c_constants(),
+        translation::Translation::c_definition(),
     ];
     sections.join("\n")
 }
@@ -85,6 +93,7 @@ pub fn c_header() -> String {
         key::c_constants(),
         tables::c_constants(),
         tables::Normalization::c_definition(),
+        tables::Chain::c_definition(),
         audit::c_constants(),
         audit::Audit::c_definition(),
         audit::Findings::c_definition(),
@@ -118,6 +127,9 @@ pub fn c_header() -> String {
         datagrams::DatagramKey::c_definition(),
         datagrams::Datagram::c_definition(),
         datagrams::Refusal::c_definition(),
+        routes::c_constants(),
+        routes::RouteKey::c_definition(),
+        routes::RouteDevices::c_definition(),
         inlets::c_constants(),
         inlets::InletKey::c_definition(),
         inlets::Inlet::c_definition(),

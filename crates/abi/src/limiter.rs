@@ -26,7 +26,7 @@ shared_constants! {
     /// Behind those, each rule counter has a bucket for its rule as a whole.
     BUCKET_LINES: usize = SOURCE_LINES + MAX_BLOCKS * BLOCK_COUNTERS / BUCKET_WAYS;
 
-    /// In [`Guard::flags`]: there is a limit.
+    /// In [`Guard::flags`]: there is a limit on the rate.
     GUARD_LIMITS: u8 = 1;
     /// Likewise: it counts bytes.
     GUARD_COUNTS_BYTES: u8 = 2;
@@ -38,6 +38,16 @@ shared_constants! {
     GUARD_NEEDS_PROOF: u8 = 16;
     /// Likewise: an IPv6 source in a /64 that many hosts are known to share counts by itself.
     GUARD_SPLITS_SUBNETS: u8 = 32;
+    /// Likewise: there is a limit on the [connections](crate::seats).
+    GUARD_COUNTS_CONNECTIONS: u8 = 64;
+    /// Likewise: handshakes are made in the server's place.
+    GUARD_SYN_PROXY: u8 = 128;
+
+    /// `reject` sends one answer in so many nanoseconds, with this many at once, ...
+    ANSWER_NANOSECONDS: u64 = 1_000_000;
+    ANSWER_BURST: u64 = 400;
+    /// ... of which half may go to the sources in each of these groups; a power of two.
+    ANSWER_GROUPS: usize = 256;
 
     /// The high halves of `fe80::/64` and of NAT64's `64:ff9b::/96`, which are always shared.
     LINK_LOCAL_SUBNET: u64 = 0xfe80 << 48;
@@ -48,13 +58,13 @@ shared_constants! {
 }
 
 shared_struct! {
-    /// A rule's limit and its SYN cookies.
+    /// A rule's limit, and its defence against SYN floods.
     struct Guard as guard {
         /// A hash of the rule's owner, name and limit, by which it knows its buckets.
         identity: u64,
         /// The time that a packet or a byte uses up.
         price: u64,
-        /// The time that a burst uses up.
+        /// The time that a burst uses up; or the number of connections.
         depth: u64,
         /// The last bit of a source that counts, as in [`crate::sets::Member::size`]: for IPv4, and
         /// for IPv6.

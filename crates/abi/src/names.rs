@@ -1,6 +1,15 @@
-//! Drop reasons, operators and protocol classes. Their names reach the API and the CLI from here.
+//! Directions, drop reasons, operators and protocol classes. Their names reach the API and the CLI
+//! from here.
 
 use crate::Named;
+
+named_enum! {
+    /// Which way a packet goes through a filtered interface.
+    enum Direction {
+        In = "in",
+        Out = "out",
+    }
+}
 
 named_enum! {
     /// Why a packet was dropped.
@@ -56,6 +65,8 @@ named_enum! {
         BadChecksum = "bad_checksum",
         /// `drop_impossible_sources` met a source that no sender has.
         ImpossibleSource = "impossible_source",
+        /// `drop_spoofed` met a source to which the host has no route by this interface.
+        SpoofedSource = "spoofed_source",
         /// `drop_source_routes` met one.
         SourceRoute = "source_route",
         /// `drop_broadcast_echo` met an echo request to many hosts.
@@ -68,8 +79,16 @@ named_enum! {
         FirstFragmentDropped = "first_fragment_dropped",
         /// The packet is over its rule's limit.
         RateLimit = "rate_limit",
+        /// The packet would open a connection beyond its rule's limit.
+        ConnectionLimit = "connection_limit",
+        /// A rule with the action `reject` matched.
+        Reject = "reject",
         /// The packet is a SYN, and has been answered with a cookie.
         SynCookie = "syn_cookie",
+        /// The packet is part of a handshake that `syn_proxy` makes in the other end's place.
+        SynProxy = "syn_proxy",
+        /// A `syn_proxy` rule met a segment that has neither a connection nor a valid cookie.
+        BadCookie = "bad_cookie",
         /// A `drop` signature has matched the packet's flow.
         Signature = "signature",
         /// The interface is a mirror, and the IDS has no use for the packet or no room.
@@ -90,6 +109,8 @@ named_enum! {
         VerifyChecksums = "verify_checksums",
         /// Drops a packet from a multicast, broadcast, loopback or unspecified address.
         DropImpossibleSources = "drop_impossible_sources",
+        /// Drops a packet from a source to which the host has no route by this interface.
+        DropSpoofed = "drop_spoofed",
         /// Drops IPv4 source routes and type 0 routing headers.
         DropSourceRoutes = "drop_source_routes",
         /// Drops an echo request to a broadcast or multicast address.
@@ -98,6 +119,8 @@ named_enum! {
         DropTinyFragments = "drop_tiny_fragments",
         /// Drops a fragment that ends beyond the longest IP packet.
         DropOversizedFragments = "drop_oversized_fragments",
+        /// Holds a fragment until its datagram is whole.
+        Reassemble = "reassemble",
         /// Drops a fragment that covers bytes which have passed.
         DropOverlappingFragments = "drop_overlapping_fragments",
         /// Raises the time to live, or the hop limit.
@@ -162,6 +185,8 @@ named_enum! {
         StripSynData = "strip_syn_data",
         /// With RST set, does the same.
         StripRstData = "strip_rst_data",
+        /// Adds a secret number to each end's sequence numbers, from a connection's SYN on.
+        ModulateSequence = "modulate_sequence",
         /// Lowers the MSS of the SYNs that the host sends.
         ClampSentMss = "clamp_sent_mss",
     }

@@ -17,6 +17,15 @@ shared_constants! {
     /// The EtherType of the header in front of a frame that returns in generic mode.
     ETHERTYPE_RETURNED: u16 = 0x88b5;
 
+    /// User space puts a VLAN tag in front of each frame that it returns, whose control word says
+    /// how. With this one, the frame goes on as received.
+    RETURN_RECEIVED: u16 = 1;
+    /// It goes on as sent.
+    RETURN_SENT: u16 = 2;
+    /// It is a reassembled datagram, which has yet to meet the policy. So is any with a higher
+    /// word, which is then the size of the fragments that it is to be cut into again.
+    RETURN_DATAGRAM: u16 = 3;
+
     /// In [`Port::flags`]: an offloaded packet that cannot be punted passes.
     PORT_OFFLOAD_FAILS_OPEN: u32 = 1;
     /// In [`Port::flags`]: a packet of interest that cannot be punted is dropped.
@@ -26,6 +35,11 @@ shared_constants! {
     PORT_SEPARATES_VLANS: u32 = 4;
     /// In [`Port::flags`]: what XDP holds is punted through the rings, as at tc, and not sockets.
     PORT_TAKES_COPIES: u32 = 8;
+    /// In [`Port::flags`]: another interface is inline, and the IDS has to judge what is forwarded
+    /// there as it comes in here.
+    PORT_FEEDS_INLINE: u32 = 16;
+    /// In [`Port::flags`]: user space reassembles its fragments.
+    PORT_REASSEMBLES: u32 = 32;
 
     /// In [`Metadata::flags`]: the IDS is to see it.
     METADATA_INSPECT: u8 = 1;
@@ -44,10 +58,16 @@ shared_constants! {
     /// In [`Metadata::flags`]: it is a [heartbeat](crate::flows::HEARTBEAT_TICKS) of its flow.
     METADATA_HEARTBEAT: u8 = 128;
 
-    /// In [`Metadata::copy`]: the frame has passed.
+    /// A [`Metadata::purpose`]: it is only a copy, of a frame that has passed.
     COPY_OF_PASSED: u8 = 1;
-    /// In [`Metadata::copy`]: the frame has been dropped as malformed.
+    /// Likewise, of a frame that has been dropped as malformed.
     COPY_OF_MALFORMED: u8 = 2;
+    /// Likewise: the packet will leave by an inline interface, and so is inspected inline.
+    BOUND_FOR_INLINE: u8 = 3;
+    /// Likewise: it is a fragment to be reassembled.
+    FRAGMENT_TO_JOIN: u8 = 4;
+    /// Likewise, and a datagram whose fragments overlap is to be dropped.
+    FRAGMENT_TO_JOIN_STRICTLY: u8 = 5;
 }
 
 named_enum! {
@@ -99,6 +119,8 @@ shared_struct! {
         capturing: u64,
         /// Keeps a sender from choosing its flows' buckets.
         seeds: [u64; 6],
+        /// The key of the proxy's cookies and of modulated numbers. All zeros in a test run.
+        secret: [u64; 2],
         /// What user space puts in front of the frames that it returns. No sender can know it.
         token: [u64; 2],
         /// Not 0 while there are signatures.
@@ -132,6 +154,8 @@ shared_struct! {
         returns_to: u32,
         /// For that device, the TAP device.
         returns_by: u32,
+        /// An inline port of the same bridge, if this port is not inline itself; or 0.
+        inline_sibling: u32,
     }
 }
 
@@ -164,7 +188,9 @@ shared_struct! {
         device: u32,
         interface: u32,
         /// If segments have been merged into it, the payload of each; or else 0.
-        segment_bytes: u32,
+        segment_bytes: u16,
+        /// If it is a reassembled datagram, the word that it has [returned](RETURN_DATAGRAM) with.
+        fragment_bytes: u16,
         /// The generation of the signatures that the packet met.
         generation: u32,
         /// Its flow's number, or [`crate::flows::NO_FLOW`]: then only the fields above from
@@ -178,8 +204,8 @@ shared_struct! {
         /// The [`crate::flows::FlowSide::flags`] of each side, after this packet.
         sender_flags: u8,
         receiver_flags: u8,
-        /// Unless it is 0, the frame is only a copy, whatever the placement.
-        copy: u8,
+        /// Unless it is 0, what the frame is punted for, whatever the placement.
+        purpose: u8,
         /// Where the kernel expects the sender to go on after this packet.
         sequence_after: u32,
         /// The length of the sender's message after this packet.

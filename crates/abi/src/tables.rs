@@ -40,6 +40,8 @@ shared_constants! {
     ACTION_UNSURE: u32 = 4;
     /// With [`ACTION_DROP`]: "packet too big" passes, if it is about a flow that the policy passes.
     ACTION_SPARES_PATH_MTU: u32 = 8;
+    /// With [`ACTION_DROP`]: the sender is told.
+    ACTION_REJECTS: u32 = 16;
     /// Stands for the unknown window, UDP length and UDP checksum of that flow's packets.
     USUAL_VALUE: u16 = 512;
     /// The rank of a packet that no rule has matched.
@@ -57,6 +59,24 @@ shared_constants! {
     STAGE_AUDIT: u32 = 8;
     /// In [`Header::stages`]: a rule answers SYNs with cookies.
     STAGE_SYN_COOKIES: u32 = 16;
+    /// In [`Header::stages`]: the essentials pass before the rules.
+    STAGE_ESSENTIALS: u32 = 32;
+    /// In [`Header::stages`]: a rule matches on MAC addresses.
+    STAGE_MACS: u32 = 64;
+    /// In [`Header::stages`]: sent packets meet rules or a default action, if only audited ones.
+    STAGE_SENT_RULES: u32 = 128;
+    /// In [`Header::stages`]: some of those are enforced, so malformed packets may not leave.
+    STAGE_SENT_ENFORCED: u32 = 256;
+    /// In [`Header::stages`], only with tracking: connections may have a
+    /// [translation](crate::translation).
+    STAGE_TRANSLATION: u32 = 512;
+    /// In [`Header::stages`], only with that: a rule has the action `syn_proxy`.
+    STAGE_SYN_PROXY: u32 = 1024;
+    /// In [`Header::stages`]: `reassemble` is enforced.
+    STAGE_REASSEMBLY: u32 = 2048;
+
+    /// The index in [`Chain::roots`] for frames that are not IP. IPv4 has 0, and IPv6 has 1.
+    ROOT_NON_IP: usize = 2;
 }
 
 /// The link to the line at byte `offset` of a generation.
@@ -88,20 +108,27 @@ shared_struct! {
 }
 
 shared_struct! {
-    /// The host-wide settings, and the way into the classifier.
-    struct Header as header {
-        /// The first step for IPv4, and for IPv6.
-        roots: [u32; 2],
-        /// Page `n`, from 1 on, is in slot `bank + n`.
-        bank: u32,
+    /// The way into the classifier for one direction, and what decides where no rule does.
+    struct Chain as chain {
+        /// The first step for IPv4, for IPv6, and for other frames.
+        roots: [u32; 3],
         default_action: u32,
         non_ip_action: u32,
-        essentials: u32,
-        /// A bit for each [`crate::ProtocolClass`] whose header the policy looks at.
+        /// A bit for each [`crate::ProtocolClass`] whose header the chain looks at.
         inspected: u32,
+    }
+}
+
+shared_struct! {
+    /// The host-wide settings, and the enforced chains. What every received packet needs is first.
+    struct Header as header {
+        received: Chain,
+        /// Page `n`, from 1 on, is in slot `bank + n`.
+        bank: u32,
         /// The `STAGE_` bits.
         stages: u32,
         scrub: Normalization,
+        sent: Chain,
         audit: Audit,
     }
 }

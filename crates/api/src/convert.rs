@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use prost::Message;
 use sanitizer_policy::{
-    AddressField, DEFAULT_OWNER, Fragment, Invalid, Match, Named, Normalization, NumberField,
-    Numbers, Parameter, Policy, Rule, Settings, Warning,
+    AddressField, DEFAULT_OWNER, Fragment, Invalid, MacField, Match, Named, Normalization,
+    NumberField, Numbers, Parameter, Policy, Rule, Settings, Warning,
 };
 
 use crate::twin::twin;
@@ -22,12 +22,22 @@ fn address_slot(matches: &mut v1::Match, field: AddressField) -> &mut Option<v1:
     }
 }
 
+fn mac_slot(matches: &mut v1::Match, field: MacField) -> &mut Option<v1::StringList> {
+    match field {
+        MacField::Src => &mut matches.src_mac,
+        MacField::Dst => &mut matches.dst_mac,
+    }
+}
+
 fn number_slot(matches: &mut v1::Match, field: NumberField) -> &mut Option<v1::NumberList> {
     match field {
         NumberField::Vlan => &mut matches.vlan,
         NumberField::Protocol => &mut matches.protocol,
         NumberField::SrcPort => &mut matches.src_port,
         NumberField::DstPort => &mut matches.dst_port,
+        NumberField::NotSrcPort => &mut matches.not_src_port,
+        NumberField::NotDstPort => &mut matches.not_dst_port,
+        NumberField::EtherType => &mut matches.ether_type,
         NumberField::TcpFlags => &mut matches.tcp_flags,
         NumberField::Window => &mut matches.window,
         NumberField::UdpLength => &mut matches.udp_length,
@@ -60,6 +70,7 @@ fn unless_empty<M: Default + PartialEq>(message: M) -> Option<M> {
 pub fn head_to_api(policy: &Policy) -> v1::Policy {
     let settings = v1::Settings {
         default_action: policy.settings.default_action.map_or(0, Twin::number),
+        default_action_out: policy.settings.default_action_out.map_or(0, Twin::number),
         non_ip: policy.settings.non_ip.map_or(0, Twin::number),
         essentials: policy.settings.essentials,
         scrub: normalization_to_api(&policy.settings.scrub),
@@ -108,6 +119,7 @@ pub fn encode_policy(policy: &Policy) -> Vec<u8> {
 
 pub fn rule_to_api(rule: &Rule) -> v1::Rule {
     let mut matches = v1::Match {
+        direction: rule.matches.direction.map_or(0, Twin::number),
         interface: rule.matches.interfaces.clone().map(|any_of| v1::StringList { any_of }),
         state: rule.matches.states.as_ref().map(|states| v1::ConnectionStateList {
             any_of: states.iter().copied().map(Twin::number).collect(),
@@ -121,6 +133,10 @@ pub fn rule_to_api(rule: &Rule) -> v1::Rule {
     }
     for (&field, list) in &rule.matches.addresses {
         *address_slot(&mut matches, field) =
+            Some(v1::StringList { any_of: list.iter().map(ToString::to_string).collect() });
+    }
+    for (&field, list) in &rule.matches.macs {
+        *mac_slot(&mut matches, field) =
             Some(v1::StringList { any_of: list.iter().map(ToString::to_string).collect() });
     }
     for (&field, list) in &rule.matches.numbers {
@@ -203,6 +219,7 @@ pub fn rule_from_api(message: v1::Rule) -> Result<Rule, Failure> {
 fn settings(message: v1::Settings) -> Result<Settings, Failure> {
     Ok(Settings {
         default_action: optional_twin("default_action", message.default_action)?,
+        default_action_out: optional_twin("default_action_out", message.default_action_out)?,
         non_ip: optional_twin("non_ip", message.non_ip)?,
         essentials: message.essentials,
         scrub: normalization(message.scrub.unwrap_or_default())
@@ -253,7 +270,8 @@ fn matches(mut message: v1::Match) -> Result<Match, Failure> {
         return Err(Failure::invalid("match.fragment_position", "set this or fragment, not both"));
     }
     let fragment = position.map(Fragment::Only).or(message.fragment.map(Fragment::Is));
-    let mut matches = Match { interfaces, fragment, ..Match::default() };
+    let direction = optional_twin("match.direction", message.direction)?;
+    let mut matches = Match { direction, interfaces, fragment, ..Match::default() };
     if let Some(states) = message.state.take() {
         let state = |(index, &number)| twin(&format!("match.state.any_of[{index}]"), number);
         matches.states =
@@ -262,6 +280,11 @@ fn matches(mut message: v1::Match) -> Result<Match, Failure> {
     for &field in AddressField::ALL {
         if let Some(given) = address_slot(&mut message, field).take() {
             matches.addresses.insert(field, list(field, given.any_of, |text| text.parse())?);
+        }
+    }
+    for &field in MacField::ALL {
+        if let Some(given) = mac_slot(&mut message, field).take() {
+            matches.macs.insert(field, list(field, given.any_of, |text| text.parse())?);
         }
     }
     for &field in NumberField::ALL {
@@ -301,7 +324,8 @@ pub fn failure(invalid: Invalid) -> Failure {
         other => other,
     };
     let path = match field.split('.').next().unwrap_or_default() {
-        "scrub" | "default_action" | "non_ip" | "essentials" | "tracking" => {
+        "scrub" | "default_action" | "default_action_out" | "non_ip" | "essentials"
+        | "tracking" => {
             format!("settings.{field}{item}")
         }
         name if name == "operators" || name == "allowed_options" || is::<Parameter>(name) => {
@@ -310,6 +334,7 @@ pub fn failure(invalid: Invalid) -> Failure {
         name if name == "interface"
             || name == "state"
             || is::<AddressField>(name)
+            || is::<MacField>(name)
             || is::<NumberField>(name) =>
         {
             format!("match.{field}.any_of{item}")

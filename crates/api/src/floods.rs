@@ -68,6 +68,7 @@ pub fn limit_to_api(limit: &Limit) -> v1::Limit {
         rate: Some(match limit.unit {
             Unit::Packets => Rate::PacketsPerSecond(limit.rate),
             Unit::Bytes => Rate::BytesPerSecond(limit.rate),
+            Unit::Connections => Rate::Connections(limit.rate as u32),
         }),
         burst: limit.burst,
         per: limit.per.map_or(0, Twin::number),
@@ -81,7 +82,8 @@ pub fn limit_from_api(limit: v1::Limit) -> Result<Box<Limit>, Failure> {
     let (unit, rate) = match limit.rate {
         Some(Rate::PacketsPerSecond(rate)) => (Unit::Packets, rate),
         Some(Rate::BytesPerSecond(rate)) => (Unit::Bytes, rate),
-        None => return Err(Failure::invalid("limit", "it needs a rate")),
+        Some(Rate::Connections(count)) => (Unit::Connections, count.into()),
+        None => return Err(Failure::invalid("limit", "it needs a rate, or connections")),
     };
     Ok(Box::new(Limit {
         unit,

@@ -1,7 +1,7 @@
 //! Converts between the policy model's enums and those of the same names in the API.
 
 use sanitizer_policy::{
-    Action, FragmentPosition, Named, Operator, PacketVerdict, Per, Profile,
+    Action, Direction, FragmentPosition, Named, Operator, PacketVerdict, Per, Profile,
     State as ConnectionState, Tracking, Verdict,
 };
 
@@ -25,6 +25,7 @@ macro_rules! twins {
 }
 twins!(Per: "PER_", Action: "ACTION_", Verdict: "VERDICT_", Operator: "OPERATOR_");
 twins!(Profile: "PROFILE_", Tracking: "TRACKING_", ConnectionState: "CONNECTION_STATE_");
+twins!(Direction: "DIRECTION_");
 twins!(FragmentPosition: "FRAGMENT_POSITION_", PacketVerdict: "PACKET_VERDICT_");
 
 pub(crate) fn twin<T: Twin>(field: &str, number: i32) -> Result<T, Failure> {

@@ -59,7 +59,7 @@ pub struct Graph {
     /// A node comes after all that it leads to.
     pub nodes: Vec<Node>,
     /// The first step of each family.
-    pub roots: [NodeId; 2],
+    pub roots: [NodeId; Family::ALL.len()],
 }
 
 impl Graph {

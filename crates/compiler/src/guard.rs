@@ -1,16 +1,18 @@
-//! What the tables say of sets, limits and SYN cookies.
+//! What the tables say of sets, limits and the defences against SYN floods.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use sanitizer_abi::limiter::{
-    GUARD_COUNTS_BYTES, GUARD_LIMITS, GUARD_NEEDS_PROOF, GUARD_PER_SOURCE, GUARD_SPLITS_SUBNETS,
-    GUARD_SYN_COOKIE, Guard,
+    GUARD_COUNTS_BYTES, GUARD_COUNTS_CONNECTIONS, GUARD_LIMITS, GUARD_NEEDS_PROOF,
+    GUARD_PER_SOURCE, GUARD_SPLITS_SUBNETS, GUARD_SYN_COOKIE, GUARD_SYN_PROXY, Guard,
 };
 use sanitizer_abi::sets::{Member, PART_HIGH, PART_IPV4, PART_LOW, PART_MASK};
 use sanitizer_policy::sets::SetId;
 use sanitizer_policy::{Action, OwnedRule, Unit};
 use xxhash_rust::xxh3::xxh3_64;
+
+use crate::header::bits;
 
 /// A prefix of length 1 or more, as the kernel keeps it in a set.
 pub fn member(set: SetId, prefix: IpNet) -> Member {
@@ -47,15 +49,26 @@ pub fn source_sizes(set: SetId, limit: &sanitizer_policy::Limit) -> [Member; 3] 
 /// A rule's guard, if it needs one; an audited rule's has only its limit. `place_of` gives the
 /// offset of a set by its name.
 pub(crate) fn guard(owned: &OwnedRule, then: u32, place_of: impl Fn(&str) -> u32) -> Option<Guard> {
-    let (rule, flag) = (&owned.rule, |flag: u8, is_set: bool| flag * u8::from(is_set));
-    let cookie = flag(GUARD_SYN_COOKIE, rule.action == Action::SynCookie && !owned.is_audited());
+    let rule = &owned.rule;
+    let defends_with = |action| rule.defends_with(action) && !owned.is_audited();
+    let defence = bits([
+        (defends_with(Action::SynCookie), GUARD_SYN_COOKIE),
+        (defends_with(Action::SynProxy), GUARD_SYN_PROXY),
+    ]);
     let ban = rule.ban().filter(|_| !owned.is_audited());
     let Some(limit) = &rule.limit else {
-        return (cookie != 0).then_some(Guard { then, flags: cookie, ..Guard::default() });
+        return (defence != 0).then_some(Guard { then, flags: defence, ..Guard::default() });
     };
     let [v4, v6, _] = source_sizes(SetId(0), limit);
-    let (price, depth) = (limit.price(), limit.cost(limit.effective_burst()));
-    let identity = format!("{} {price} {depth} {}", owned.owner, rule.name);
+    let (price, depth, terms) = match limit.unit {
+        // Connections stay counted when their limit changes.
+        Unit::Connections => (0, limit.rate as u64, rule.direction().to_string()),
+        Unit::Packets | Unit::Bytes => {
+            let (price, depth) = (limit.price(), limit.cost(limit.effective_burst()));
+            (price, depth, format!("{price} {depth}"))
+        }
+    };
+    let identity = format!("{} {terms} {}", owned.owner, rule.name);
     Some(Guard {
         identity: xxh3_64(identity.as_bytes()),
         price,
@@ -65,12 +78,15 @@ pub(crate) fn guard(owned: &OwnedRule, then: u32, place_of: impl Fn(&str) -> u32
         ban_set: ban.map_or(0, |ban| place_of(&ban.set)),
         ban_seconds: ban.map_or(0, |ban| ban.seconds),
         ipv6_part: v6.set as u16,
-        flags: cookie
-            | GUARD_LIMITS
-            | flag(GUARD_NEEDS_PROOF, limit.needs_proof())
-            | flag(GUARD_COUNTS_BYTES, limit.unit == Unit::Bytes)
-            | flag(GUARD_SPLITS_SUBNETS, limit.ipv6_prefix.is_none())
-            | flag(GUARD_PER_SOURCE, limit.is_per_source()),
+        flags: defence
+            | bits([
+                (limit.unit != Unit::Connections, GUARD_LIMITS),
+                (limit.unit == Unit::Connections, GUARD_COUNTS_CONNECTIONS),
+                (limit.unit == Unit::Bytes, GUARD_COUNTS_BYTES),
+                (limit.needs_proof(), GUARD_NEEDS_PROOF),
+                (limit.ipv6_prefix.is_none(), GUARD_SPLITS_SUBNETS),
+                (limit.is_per_source(), GUARD_PER_SOURCE),
+            ]),
         padding: 0,
     })
 }

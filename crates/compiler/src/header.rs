@@ -1,67 +1,114 @@
 //! Translates settings and operators for the kernel program.
 
-use sanitizer_abi::audit::{AUDIT_DECIDES, AUDIT_DROPS, AUDIT_ONLY, AUDIT_UNSURE, Audit};
-use sanitizer_abi::tables::{
-    self, ACTION_DROP, ACTION_PASS, ACTION_SPARES_PATH_MTU, ACTION_UNSURE, Header, STAGE_AUDIT,
-    STAGE_FRAGMENTS, STAGE_LOOSE, STAGE_SYN_COOKIES, STAGE_TRACKING,
+use sanitizer_abi::audit::{
+    AUDIT_DECIDES, AUDIT_DROPS, AUDIT_ONLY, AUDIT_REJECTS, AUDIT_UNSURE, Audit,
 };
-use sanitizer_abi::{DropReason, Named, ProtocolClass};
-use sanitizer_policy::{Normalization, OwnedRule, Parameter, Ruleset, Tracking};
+use sanitizer_abi::tables::{
+    self, ACTION_DROP, ACTION_PASS, ACTION_REJECTS, ACTION_SPARES_PATH_MTU, ACTION_UNSURE, Chain,
+    Header, STAGE_AUDIT, STAGE_ESSENTIALS, STAGE_FRAGMENTS, STAGE_LOOSE, STAGE_MACS,
+    STAGE_REASSEMBLY, STAGE_SENT_ENFORCED, STAGE_SENT_RULES, STAGE_SYN_COOKIES, STAGE_SYN_PROXY,
+    STAGE_TRACKING, STAGE_TRANSLATION,
+};
+use sanitizer_abi::{Direction, Named, Operator, ProtocolClass};
+use sanitizer_policy::{Action, Normalization, OwnedRule, Parameter, Rule, Ruleset, Tracking};
 
-pub fn header(ruleset: &Ruleset, roots: [u32; 2], audited_roots: [u32; 2]) -> Header {
-    let (settings, [scrub, audited_scrub]) = (&ruleset.settings, ruleset.scrubs());
-    let classes = |inspects: fn(&Ruleset, ProtocolClass) -> bool| {
-        let inspected = ProtocolClass::ALL.iter().filter(|&&class| inspects(ruleset, class));
-        inspected.map(|class| class.bit()).sum()
-    };
-    let excused = DropReason::ALL.iter().filter(|&&reason| ruleset.excuses(reason));
-    let audits =
-        ruleset.audits_settings || !audited_scrub.is_idle() || ruleset.audited().next().is_some();
-    let stages = [
-        (ruleset.remembers_fragments(), STAGE_FRAGMENTS),
-        (ruleset.tracks_connections(), STAGE_TRACKING),
-        (settings.tracking == Some(Tracking::Loose), STAGE_LOOSE),
-        (audits, STAGE_AUDIT),
-        (ruleset.has_syn_cookies(), STAGE_SYN_COOKIES),
-    ];
-    let is_unsure = ruleset.unsure_drops().has_default_action();
-    let default_action = |is_audited: bool| {
-        let drops = settings.drops_by_default() && ruleset.audits_settings == is_audited;
-        action(drops, is_unsure, ruleset.spares_path_mtu(None))
+/// The links to a graph's first steps, by family.
+pub type Roots = [u32; 3];
+
+/// `roots` has for each direction those of the enforced rules, and those of the audited.
+pub fn header(ruleset: &Ruleset, roots: [[Roots; 2]; 2]) -> Header {
+    let [scrub, audited_scrub] = ruleset.scrubs();
+    let chain = |direction: Direction, is_audited: bool| {
+        chain(ruleset, direction, is_audited, roots[direction as usize][usize::from(is_audited)])
     };
     Header {
-        roots,
+        received: chain(Direction::In, false),
         bank: 0,
-        default_action: default_action(false),
-        non_ip_action: action(settings.drops_non_ip(), false, false),
-        essentials: settings.passes_essentials().into(),
-        inspected: classes(Ruleset::inspects),
-        stages: stages.into_iter().filter(|(is_on, _)| *is_on).map(|(_, bit)| bit).sum(),
+        stages: stages(ruleset),
         scrub: normalization(&scrub),
+        sent: chain(Direction::Out, false),
         audit: Audit {
-            roots: audited_roots,
-            default_action: default_action(true),
-            inspected: classes(Ruleset::audit_inspects),
-            excused: excused.map(|&reason| 1 << reason as u32).sum(),
+            received: chain(Direction::In, true),
+            sent: chain(Direction::Out, true),
+            excuses_malformed: ruleset.excuses_malformed().into(),
             scrub: tables::Normalization { audit: AUDIT_ONLY, ..normalization(&audited_scrub) },
         },
     }
 }
 
-pub fn action(drops: bool, is_unsure: bool, spares_path_mtu: bool) -> u32 {
-    let exceptions = (ACTION_UNSURE * u32::from(is_unsure))
-        | (ACTION_SPARES_PATH_MTU * u32::from(spares_path_mtu));
-    if drops { ACTION_DROP | exceptions } else { ACTION_PASS }
+fn stages(ruleset: &Ruleset) -> u32 {
+    let audits = ruleset.audits_settings
+        || !ruleset.scrubs()[1].is_idle()
+        || ruleset.audited().next().is_some();
+    bits([
+        (ruleset.remembers_fragments(), STAGE_FRAGMENTS),
+        (ruleset.tracks_connections(), STAGE_TRACKING),
+        (ruleset.settings.tracking == Some(Tracking::Loose), STAGE_LOOSE),
+        (audits, STAGE_AUDIT),
+        (ruleset.has_syn_cookies(), STAGE_SYN_COOKIES),
+        (ruleset.settings.passes_essentials(), STAGE_ESSENTIALS),
+        (ruleset.enabled().any(|(_, rule)| !rule.matches.macs.is_empty()), STAGE_MACS),
+        (ruleset.filters_sent(), STAGE_SENT_RULES),
+        (ruleset.enforces_on_sent(), STAGE_SENT_ENFORCED),
+        (ruleset.translates(), STAGE_TRANSLATION),
+        (ruleset.has_syn_proxy(), STAGE_SYN_PROXY),
+        (ruleset.enforces(Operator::Reassemble), STAGE_REASSEMBLY),
+    ])
 }
 
-pub fn audit_bits(owned: &OwnedRule, is_unsure: bool) -> u16 {
-    let drops = if owned.rule.action.drops() { AUDIT_DROPS } else { 0 };
-    let decides = if owned.ends_audit() { AUDIT_DECIDES } else { 0 };
-    let unsure = if is_unsure { AUDIT_UNSURE } else { 0 };
-    if owned.is_audited() { AUDIT_ONLY | drops | decides | unsure } else { 0 }
+/// The bits whose conditions hold.
+pub fn bits<T: std::iter::Sum>(all: impl IntoIterator<Item = (bool, T)>) -> T {
+    all.into_iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum()
 }
 
-pub fn normalization(normalization: &Normalization) -> tables::Normalization {
+fn chain(ruleset: &Ruleset, direction: Direction, is_audited: bool, roots: Roots) -> Chain {
+    let inspects = if is_audited { Ruleset::audit_inspects } else { Ruleset::inspects };
+    let inspected = ProtocolClass::ALL.iter().filter(|&&class| inspects(ruleset, direction, class));
+    let (settings, has_settings) = (&ruleset.settings, ruleset.audits_settings == is_audited);
+    let exceptions = bits([
+        (ruleset.unsure_drops().has_default_action(direction), ACTION_UNSURE),
+        (ruleset.spares_path_mtu(direction, None), ACTION_SPARES_PATH_MTU),
+    ]);
+    Chain {
+        roots,
+        default_action: action(has_settings && settings.drops_by_default(direction), exceptions),
+        non_ip_action: action(has_settings && settings.drops_non_ip(direction), 0),
+        inspected: inspected.map(|class| class.bit()).sum(),
+    }
+}
+
+fn action(drops: bool, details: u32) -> u32 {
+    if drops { ACTION_DROP | details } else { ACTION_PASS }
+}
+
+/// The action of an enforced rule that has no operators.
+pub fn plain_action(ruleset: &Ruleset, rule: &Rule, is_unsure: bool) -> u32 {
+    let details = bits([
+        (is_unsure, ACTION_UNSURE),
+        (ruleset.spares_path_mtu(rule.direction(), Some(rule)), ACTION_SPARES_PATH_MTU),
+        (rule.action == Action::Reject, ACTION_REJECTS),
+    ]);
+    action(rule.action.drops(), details)
+}
+
+pub fn rule_normalization(owned: &OwnedRule, is_unsure: bool) -> tables::Normalization {
+    let rule = &owned.rule;
+    let audit = bits([
+        (true, AUDIT_ONLY),
+        (rule.action.drops(), AUDIT_DROPS),
+        (rule.action == Action::Reject, AUDIT_REJECTS),
+        (owned.ends_audit(), AUDIT_DECIDES),
+        (is_unsure, AUDIT_UNSURE),
+    ]);
+    tables::Normalization {
+        operators: rule.operators().map(Operator::bit).sum(),
+        offload: (rule.action == Action::OffloadAfXdp).into(),
+        audit: if owned.is_audited() { audit } else { 0 },
+        ..normalization(&rule.normalization)
+    }
+}
+
+fn normalization(normalization: &Normalization) -> tables::Normalization {
     let mut allowed_options = [0; 4];
     for &kind in normalization.options_left() {
         allowed_options[kind as usize / 64] |= 1 << (kind % 64);

@@ -9,15 +9,15 @@ use sanitizer_abi::limiter::{ACTION_GUARDED, Guard};
 use sanitizer_abi::sets::{NO_SLOT, SetPlace, TEST_DESTINATION, TEST_NEGATED, TEST_SET};
 use sanitizer_abi::tables::{
     self, HashStep, Header, Ipv6Tail, LINE_BYTES, LINK_END, LINK_TO_HASH, MAX_PAGES, PAGE_BYTES,
-    Span, Step, Term, TestStep, link_to,
+    STAGE_FRAGMENTS, STAGE_TRACKING, STAGE_TRANSLATION, Span, Step, Term, TestStep, link_to,
 };
-use sanitizer_policy::{Action, Ruleset};
+use sanitizer_policy::Ruleset;
 
 use crate::Error;
 use crate::entry::{Entries, Entry};
 use crate::graph::{Graph, Kind};
 use crate::guard::guard;
-use crate::header::{action, audit_bits, header, normalization};
+use crate::header::{Roots, header, plain_action, rule_normalization};
 use crate::region::{Constraint, Family};
 use crate::values::SetTest;
 
@@ -45,6 +45,13 @@ impl Tables {
             counters[Step::read(test).rank as usize]
                 .write(&mut test[offset_of!(TestStep, counter)..]);
         }
+    }
+
+    /// Has the connections that an earlier policy has given a translation keep it.
+    pub fn keep_translating(&mut self) {
+        let stages = Header::read(&self.image).stages;
+        let needed = STAGE_FRAGMENTS | STAGE_TRACKING | STAGE_TRANSLATION;
+        self.put(offset_of!(Header, stages), stages | needed);
     }
 
     /// Fills in the slot of each of the ruleset's sets.
@@ -90,16 +97,11 @@ impl Tables {
         let unsure = ruleset.unsure_drops();
         for (rank, owned) in ruleset.rules.iter().enumerate() {
             let is_unsure = unsure.has_rule(rank);
-            let normalization = tables::Normalization {
-                offload: (owned.rule.action == Action::OffloadAfXdp).into(),
-                audit: audit_bits(owned, is_unsure),
-                ..normalization(&owned.rule.normalization)
-            };
+            let normalization = rule_normalization(owned, is_unsure);
             actions.push(
                 if normalization.operators == 0 && normalization.offload == 0 && !owned.is_audited()
                 {
-                    let spares_path_mtu = ruleset.spares_path_mtu(Some(&owned.rule));
-                    action(owned.rule.action.drops(), is_unsure, spares_path_mtu)
+                    plain_action(ruleset, &owned.rule, is_unsure)
                 } else if let Some(&link) = links.get(&normalization) {
                     link
                 } else {
@@ -217,15 +219,18 @@ impl Tables {
     }
 }
 
-/// Takes the graph of the enforced rules, and that of the audited.
-pub fn lay_out(ruleset: &Ruleset, graphs: [(&Entries, &Graph); 2]) -> Result<Tables, Error> {
+/// Takes for each direction the graph of the enforced rules, and that of the audited.
+pub fn lay_out(ruleset: &Ruleset, graphs: &[[(Graph, Entries); 2]; 2]) -> Result<Tables, Error> {
     let mut tables = Tables { image: Vec::new(), tests: Vec::new(), sets: 0 };
     tables.allocate(Header::SIZE)?;
     tables.sets = tables.allocate(ruleset.sets.len() * SetPlace::SIZE)?;
     let actions = tables.put_actions(ruleset)?;
-    let [enforced, audited] =
-        graphs.map(|(entries, graph)| put_graph(&mut tables, ruleset, &actions, entries, graph));
-    tables.put(0, header(ruleset, enforced?, audited?));
+    let mut roots = [[Roots::default(); 2]; 2];
+    for (roots, (graph, entries)) in roots.as_flattened_mut().iter_mut().zip(graphs.as_flattened())
+    {
+        *roots = put_graph(&mut tables, ruleset, &actions, entries, graph)?;
+    }
+    tables.put(0, header(ruleset, roots));
     Ok(tables)
 }
 
@@ -236,7 +241,7 @@ fn put_graph(
     actions: &[u32],
     entries: &Entries,
     graph: &Graph,
-) -> Result<[u32; 2], Error> {
+) -> Result<Roots, Error> {
     let offsets = tables.place_nodes(graph, &entries.all)?;
     let conditions = entries.conditions.iter().map(|(rank, constraints)| {
         tables.put_conditions(&ruleset.rules[*rank as usize].rule.name, constraints)

@@ -22,13 +22,17 @@ mod values;
 
 use sanitizer_abi::limits::{KEPT_RULES, KEPT_SETS, MAX_RULES, MAX_SETS, MAX_STEPS};
 use sanitizer_abi::tables::{MAX_PAGES, PAGE_BYTES};
-use sanitizer_policy::{DEFAULT_OWNER, Host, Ruleset};
+use sanitizer_policy::{DEFAULT_OWNER, Direction, Host, Ruleset};
 use sanitizer_text::quoted;
 
 pub use guard::{member, prefix_of, source_sizes};
 pub use layout::Tables;
 pub use region::Unmatchable;
 pub use set_table::set_table;
+
+use entry::Entries;
+use graph::Graph;
+use region::Region;
 
 /// Ranges in all lists of all rules, once `@self` is filled in.
 const MAX_RANGES: usize = 4_000_000;
@@ -93,13 +97,16 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
     if !fits(ruleset.sets.iter().map(|set| &*set.owner), MAX_SETS, KEPT_SETS) {
         return Err(Error::TooManySets(ruleset.sets.len()));
     }
-    let (mut regions, mut unmatchable, mut ranges) = (Vec::new(), Vec::new(), 0);
+    // By direction: those of the enforced rules, and those of the audited.
+    let mut regions: [[Vec<Region>; 2]; 2] = Default::default();
+    let (mut unmatchable, mut ranges) = (Vec::new(), 0);
     for (rank, rule) in ruleset.enabled() {
         let sets = |name: &str| ruleset.set_index(&ruleset.rules[rank].owner, name);
-        match region::regions(rank as u32, &rule.matches, host, &sets) {
+        match region::regions(rank as u32, rule, host, &sets) {
             Ok(found) => {
-                ranges += found.iter().map(region::Region::value_count).sum::<usize>();
-                regions.extend(found);
+                ranges += found.iter().map(Region::value_count).sum::<usize>();
+                let is_audited = ruleset.rules[rank].is_audited();
+                regions[rule.direction() as usize][usize::from(is_audited)].extend(found);
             }
             Err(reason) => unmatchable.push((rank, reason)),
         }
@@ -108,32 +115,50 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
         }
     }
 
-    let (audited, mut regions): (Vec<_>, Vec<_>) =
-        regions.into_iter().partition(|region| ruleset.rules[region.rank as usize].is_audited());
-    let audited_entries = entry::Entries::new(&audited);
-    let audited_graph = graph::Graph::exhaustive(&audited_entries.all);
-    let mut entries = entry::Entries::new(&regions);
-    let mut graph = graph::Graph::new(&entries.all);
-    let hidden = shadow::shadowed(ruleset, host, &regions, &entries.all, &graph);
-    if graph.worst_steps() > LONG_WALK && !hidden.is_empty() {
-        drop((entries, graph));
-        regions.retain(|region| {
-            hidden.binary_search_by_key(&(region.rank as usize), |(rank, _)| *rank).is_err()
+    let mut visible = [Vec::new(), Vec::new()];
+    let [visible_in, visible_out] = &mut visible;
+    let graphs =
+        [(Direction::In, visible_in), (Direction::Out, visible_out)].map(|(way, visible)| {
+            let [enforced, audited] = &regions[way as usize];
+            let entries = Entries::new(audited);
+            let audited = (Graph::exhaustive(&entries.all), entries);
+            [first_match_graph(ruleset, host, enforced, visible, &mut unmatchable), audited]
         });
-        entries = entry::Entries::new(&regions);
-        graph = graph::Graph::new(&entries.all);
-    }
-    let worst_steps = graph.worst_steps() + audited_graph.worst_steps();
+    let steps = |pair: &[(Graph, Entries); 2]| pair.iter().map(|it| it.0.worst_steps()).sum();
+    let worst_steps = graphs.iter().map(steps).max().unwrap_or(0);
     if worst_steps > MAX_STEPS {
         return Err(Error::TooSlow(worst_steps));
     }
-    unmatchable.extend(hidden);
     unmatchable.sort_by_key(|(rank, _)| *rank);
-    let tables =
-        layout::lay_out(ruleset, [(&entries, &graph), (&audited_entries, &audited_graph)])?;
+    let tables = layout::lay_out(ruleset, &graphs)?;
     let table_bytes = tables.pages().map(<[u8]>::len).sum();
     let cost = Cost { ranges, table_bytes, steps: worst_steps as usize };
     Ok(Compiled { tables, worst_steps, cost, unmatchable })
+}
+
+/// The graph of one direction's enforced rules. Adds those that others hide to `unmatchable`, and
+/// keeps the regions of the rest in `visible` if it is built again without them.
+fn first_match_graph<'a>(
+    ruleset: &Ruleset,
+    host: &Host,
+    regions: &'a [Region],
+    visible: &'a mut Vec<Region>,
+    unmatchable: &mut Vec<(usize, Unmatchable)>,
+) -> (Graph, Entries<'a>) {
+    let entries = Entries::new(regions);
+    let graph = Graph::new(&entries.all);
+    let hidden = shadow::shadowed(ruleset, host, regions, &entries.all, &graph);
+    unmatchable.extend(&hidden);
+    if graph.worst_steps() <= LONG_WALK || hidden.is_empty() {
+        return (graph, entries);
+    }
+    drop((entries, graph));
+    let is_visible = |region: &&Region| {
+        hidden.binary_search_by_key(&(region.rank as usize), |(rank, _)| *rank).is_err()
+    };
+    visible.extend(regions.iter().filter(is_visible).cloned());
+    let entries = Entries::new(visible);
+    (Graph::new(&entries.all), entries)
 }
 
 /// Whether there is room for things with these owners. `kept` is for `default` beside the others.

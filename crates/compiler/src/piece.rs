@@ -37,7 +37,7 @@ impl Comparison {
         match field.place().word {
             WORD_RANGES => Self::Range,
             WORD_RARE => Self::None,
-            _ if field == Field::Interface => Self::None,
+            _ if matches!(field, Field::Interface | Field::SrcMac | Field::DstMac) => Self::None,
             _ => Self::Mask,
         }
     }

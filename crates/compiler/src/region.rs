@@ -3,28 +3,33 @@
 use std::net::IpAddr;
 
 use sanitizer_abi::ProtocolClass;
-use sanitizer_abi::key::{Field, HAS_ICMP, HAS_PORTS, HAS_TCP, HAS_UDP, Key, VLAN_TAGGED};
+use sanitizer_abi::key::{Field, HAS_ICMP, HAS_MAC, HAS_PORTS, HAS_TCP, HAS_UDP, Key, VLAN_TAGGED};
 use sanitizer_policy::names::{AH, protocol_of};
 use sanitizer_policy::{
-    AddressField, Fragment, FragmentPosition, Host, Match, NumberField, Numbers, Ruleset,
+    AddressField, Fragment, FragmentPosition, Host, MacField, Match, NumberField, Numbers, Rule,
+    Ruleset,
 };
 use sanitizer_text::quoted;
 
 use crate::values::{Pattern, SetTest, Values};
 
-/// An IP version. Each has its own graph of steps.
+/// An IP version, or all other frames. Each has its own graph of steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
     V4,
     V6,
+    NonIp,
 }
 
+/// The EtherTypes that no frame of [`Family::NonIp`] has: the two of IP, and those of VLAN tags.
+const PARSED_ETHER_TYPES: [u32; 4] = [0x0800, 0x86dd, 0x8100, 0x88a8];
+
 impl Family {
-    pub const ALL: [Self; 2] = [Self::V4, Self::V6];
+    pub const ALL: [Self; 3] = [Self::V4, Self::V6, Self::NonIp];
 
     pub fn address_fields(self) -> [Field; 2] {
         match self {
-            Self::V4 => [Field::Src4, Field::Dst4],
+            Self::V4 | Self::NonIp => [Field::Src4, Field::Dst4],
             Self::V6 => [Field::Src6, Field::Dst6],
         }
     }
@@ -66,6 +71,8 @@ pub enum Unmatchable {
     Protocol,
     Addresses,
     LaterFragment,
+    EtherType,
+    Ports,
     /// The rule with this rank comes first.
     Shadowed(usize),
 }
@@ -76,6 +83,10 @@ impl Unmatchable {
             Self::Headers => "it has fields of different protocols' headers".into(),
             Self::Protocol => "its protocol has no header with the fields that it names".into(),
             Self::LaterFragment => "a later fragment has no ports, flags or ICMP header".into(),
+            Self::EtherType => "its ether_type leaves no frame that has its other fields, or that \
+                its limit can count; a VLAN tag is matched by vlan"
+                .into(),
+            Self::Ports => "it rules out every port that it lists".into(),
             Self::Addresses => {
                 "its address fields leave no IPv4 and no IPv6 packet of its protocol".into()
             }
@@ -123,10 +134,11 @@ impl Region {
 /// The regions of a rule. It may have none on this host, yet be able to match on another.
 pub fn regions(
     rank: u32,
-    matches: &Match,
+    rule: &Rule,
     host: &Host,
     sets: &Sets,
 ) -> Result<Vec<Region>, Unmatchable> {
+    let matches = &rule.matches;
     let transports = matches.transports();
     if transports.as_ref().is_some_and(Vec::is_empty) {
         return Err(Unmatchable::Headers);
@@ -134,12 +146,24 @@ pub fn regions(
     if transports.is_some() && matches.fragment == Some(Fragment::Only(FragmentPosition::Later)) {
         return Err(Unmatchable::LaterFragment);
     }
-    let protocols = Family::ALL.map(|family| protocols(family, matches, transports.as_deref()));
+    let mut protocols = Family::ALL.map(|family| match family {
+        Family::NonIp => Vec::from_iter(other_ether_types(rule)),
+        _ => protocols(family, matches, transports.as_deref()),
+    });
     if protocols.iter().all(Vec::is_empty) {
         return Err(Unmatchable::Protocol);
     }
+    for (protocols, ether_type) in protocols.iter_mut().zip(&PARSED_ETHER_TYPES[..2]) {
+        protocols.retain(|_| matches.allows(NumberField::EtherType, *ether_type));
+    }
+    if protocols.iter().all(Vec::is_empty) {
+        return Err(Unmatchable::EtherType);
+    }
 
     let common = common_constraints(matches, transports.as_deref(), host);
+    if common.iter().any(|(field, values)| *field != Field::Interface && values.is_empty()) {
+        return Err(Unmatchable::Ports);
+    }
     let mut regions = Vec::new();
     for (family, protocols) in Family::ALL.into_iter().zip(protocols) {
         let addresses = addresses(family, matches, host, sets);
@@ -158,6 +182,21 @@ pub fn regions(
     }
     regions.retain(|region| region.constraints.iter().all(|(_, values)| !values.is_empty()));
     Ok(regions)
+}
+
+/// The frames that a rule matches although they are not IP.
+fn other_ether_types(rule: &Rule) -> Option<Constraint> {
+    if !rule.sees_non_ip() {
+        return None;
+    }
+    let values = match rule.matches.numbers.get(&NumberField::EtherType) {
+        Some(list) => {
+            let parsed = numbers(Field::EtherType, &PARSED_ETHER_TYPES.map(Numbers::One));
+            numbers(Field::EtherType, list).without(&parsed)
+        }
+        None => everything(Field::EtherType),
+    };
+    (!values.is_empty()).then_some((Field::EtherType, values))
 }
 
 /// The ways that a packet can have the right protocol: by number, or in IPv6 by a header on the way.
@@ -219,17 +258,28 @@ fn addresses(family: Family, matches: &Match, host: &Host, sets: &Sets) -> Vec<C
         .collect()
 }
 
-/// The constraints that are the same for both families.
+/// The constraints that are the same for all families.
 fn common_constraints(
     matches: &Match,
     transports: Option<&[ProtocolClass]>,
     host: &Host,
 ) -> Vec<Constraint> {
     let mut constraints = Vec::new();
-    for (&field, list) in
-        matches.numbers.iter().filter(|(field, _)| **field != NumberField::Protocol)
-    {
-        constraints.push((key_field(field), numbers(key_field(field), list)));
+    for (&field, list) in &matches.numbers {
+        match field {
+            NumberField::Protocol | NumberField::EtherType => {}
+            NumberField::NotSrcPort | NumberField::NotDstPort => {
+                rule_out(&mut constraints, key_field(field), list);
+            }
+            _ => constraints.push((key_field(field), numbers(key_field(field), list))),
+        }
+    }
+    for (field, list) in &matches.macs {
+        let placed = |address| u128::from(HAS_MAC | address);
+        let spans =
+            list.iter().map(|it| it.range()).map(|(first, last)| (placed(first), placed(last)));
+        let field = if *field == MacField::Src { Field::SrcMac } else { Field::DstMac };
+        constraints.push((field, Values::from_spans(spans)));
     }
     if let Some(classes) = transports {
         let bits = u128::from(match classes {
@@ -242,7 +292,8 @@ fn common_constraints(
         constraints.push((Field::Headers, Values { patterns, ..Values::default() }));
     }
     if let Some(names) = &matches.interfaces {
-        let indexes = names.iter().filter_map(|name| host.interfaces.get(name)).flatten();
+        let indexes =
+            names.iter().flat_map(|name| host.named(name)).flat_map(|(_, indexes)| indexes);
         let indexes = Values::from_spans(indexes.map(|&index| (index.into(), index.into())));
         constraints.push((Field::Interface, indexes));
     }
@@ -261,12 +312,21 @@ fn common_constraints(
     constraints
 }
 
+/// A test step holds one range of a field, so plain values that are wanted must lose the unwanted.
+/// They are the last constraint so far, if there are any.
+fn rule_out(constraints: &mut Vec<Constraint>, field: Field, unwanted: &[Numbers]) {
+    let wanted = constraints.pop_if(|(last, values)| *last == field && values.patterns.is_empty());
+    let wanted = wanted.map_or_else(|| everything(field), |(_, values)| values);
+    constraints.push((field, wanted.without(&numbers(field, unwanted))));
+}
+
 fn key_field(field: NumberField) -> Field {
     match field {
+        NumberField::EtherType => Field::EtherType,
         NumberField::Vlan => Field::Vlan,
         NumberField::Protocol => Field::Protocol,
-        NumberField::SrcPort | NumberField::IcmpType => Field::SrcPort,
-        NumberField::DstPort | NumberField::IcmpCode => Field::DstPort,
+        NumberField::SrcPort | NumberField::NotSrcPort | NumberField::IcmpType => Field::SrcPort,
+        NumberField::DstPort | NumberField::NotDstPort | NumberField::IcmpCode => Field::DstPort,
         NumberField::TcpFlags => Field::TcpFlags,
         NumberField::Window | NumberField::UdpLength => Field::Extent,
         NumberField::UdpChecksum => Field::UdpChecksum,

@@ -1,6 +1,6 @@
 //! Finds rules whose packets all go to earlier rules.
 
-use sanitizer_policy::{Host, Ruleset};
+use sanitizer_policy::{Host, Ruleset, interface_prefix};
 
 use crate::entry::Entry;
 use crate::graph::Graph;
@@ -22,7 +22,8 @@ pub fn shadowed(
     // What `@self` covers today says nothing of tomorrow, when a missing interface may be there too.
     let is_fixed = |region: &Region| !matches(region).names_own_addresses();
     let is_whole = |region: &Region| {
-        matches(region).interfaces.iter().flatten().all(|name| host.interfaces.contains_key(name))
+        let mut names = matches(region).interfaces.iter().flatten();
+        names.all(|name| interface_prefix(name).is_none() && host.interfaces.contains_key(name))
     };
     // Walks too long to follow mean that rules overlap much, and then the earliest hide most.
     let suspects = if graph.worst_steps() as usize > MAX_CANDIDATES { MAX_CANDIDATES } else { 0 };

@@ -12,7 +12,7 @@ use sanitizer_abi::capture::{
 };
 use sanitizer_abi::flows::tick_at;
 use sanitizer_abi::steering::Switches;
-use sanitizer_abi::{DropReason, Named, Operator, PacketVerdict, ReprC};
+use sanitizer_abi::{Direction, DropReason, Named, Operator, PacketVerdict, ReprC};
 
 use crate::error::{Doing, Error};
 use crate::mapped::{self, Memory};
@@ -44,6 +44,7 @@ impl RuleId {
 /// The packets that fit every field. An empty list fits any, and none may be over `MAX_CHOICES`.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
+    pub directions: Vec<Direction>,
     pub verdicts: Vec<PacketVerdict>,
     /// Only dropped packets need to fit this.
     pub drop_reasons: Vec<DropReason>,
@@ -84,6 +85,7 @@ impl Filter {
             mask,
             ip_version,
             rewritten: self.rewritten.into(),
+            directions: bits(self.directions.iter().map(|&direction| direction as u32)) as u8,
             port: self.port.map_or(0, |port| u32::from(port) + 1),
         }
     }
@@ -114,6 +116,7 @@ pub struct Packet {
     /// On the clock of [`crate::monotonic_time`].
     pub time: Duration,
     pub interface: u32,
+    pub direction: Direction,
     pub verdict: PacketVerdict,
     pub drop_reason: Option<DropReason>,
     pub rule: Option<RuleId>,
@@ -132,6 +135,7 @@ impl Packet {
         Some(Self {
             time: Duration::from_nanos(record.time),
             interface: record.interface,
+            direction: *Direction::ALL.get(usize::from(record.direction))?,
             verdict: *PacketVerdict::ALL.get(usize::from(record.verdict))?,
             drop_reason: DropReason::ALL.get(usize::from(record.drop_reason)).copied(),
             rule: (record.rule != 0).then_some(RuleId(record.rule)),

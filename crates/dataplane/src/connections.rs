@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::time::ClockId;
-use sanitizer_abi::connections::{self as abi, CONNECTION_PICKED_UP, Phase};
+use sanitizer_abi::connections::{self as abi, CONNECTION_PICKED_UP, CONNECTION_TRANSLATED, Phase};
 use sanitizer_abi::flows::{Flow, TICK_SHIFT, tick_at};
 use sanitizer_abi::key::Field;
 use sanitizer_abi::timeouts::{ESTABLISHED_TICKS, ticks};
@@ -28,6 +28,8 @@ pub struct Connection {
     pub dst: SocketAddr,
     pub phase: Phase,
     pub picked_up: bool,
+    /// Its two ends use different sequence numbers.
+    pub is_translated: bool,
     pub age: Duration,
     pub expires_in: Duration,
 }
@@ -78,6 +80,7 @@ impl Flows {
                 dst: ends[1 - opener],
                 phase,
                 picked_up: tracked.flags & CONNECTION_PICKED_UP != 0,
+                is_translated: tracked.flags & CONNECTION_TRANSLATED != 0,
                 age: duration_of(tick.saturating_sub(tracked.started)),
                 expires_in: duration_of(tracked.expires - tick),
             })

@@ -1,7 +1,6 @@
 //! The counts of bypassed flows whose places other flows have taken.
 
-use libbpf_rs::libbpf_sys::bpf_map_create_opts;
-use libbpf_rs::{MapCore, MapHandle, MapType};
+use libbpf_rs::{MapCore, MapHandle};
 use sanitizer_abi::ReprC;
 use sanitizer_abi::flows::FinalCounts;
 
@@ -15,13 +14,10 @@ pub struct FinalCountsMap(MapHandle);
 impl FinalCountsMap {
     /// Makes the map for a table with so many places, and has the kernel use it.
     pub fn create(slot: &MapHandle, places: usize) -> Result<Self, Error> {
-        let options =
-            bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as _, ..Default::default() };
-        let (key, value) = (u64::SIZE as u32, FinalCounts::SIZE as u32);
-        let entries = (places / 6).max(FEWEST_FLOWS) as u32;
-        MapHandle::create(MapType::LruHash, Some("final_counts"), key, value, entries, &options)
-            .and_then(|map| mapped::insert(slot, 0, &map).map(|()| Self(map)))
-            .doing("make the map for flows' final counts")
+        let entries = (places / 6).max(FEWEST_FLOWS);
+        let map = mapped::create_lru::<u64, FinalCounts>("final_counts", entries)?;
+        mapped::insert(slot, 0, &map).doing("add the map for flows' final counts")?;
+        Ok(Self(map))
     }
 
     pub fn take(&self, number: u32, first_serial: u32) -> Option<FinalCounts> {

@@ -20,6 +20,7 @@ use crate::error::{Doing, Error};
 use crate::final_counts::FinalCountsMap;
 use crate::histories::{Borrower, Histories, History, HistorySize};
 use crate::mapped::{self, Memory};
+use crate::side_tables::SideTables;
 use crate::steering::Steering;
 
 /// The bounds of the default size.
@@ -40,8 +41,11 @@ fn flows_for_memory(bytes: u64) -> usize {
 /// No stream has more bytes than this, so a limit beyond it is none.
 const ENDLESS: u64 = 1 << 62;
 
-/// What the flows' hashes depend on. A table keeps its own, in a bucket behind the last.
-type Seeds = [u64; 6];
+/// What the flows' hashes depend on, and then the secret of their cookies. A table keeps its own,
+/// in a bucket behind the last.
+type Seeds = [u64; 8];
+const _: () =
+    assert!(offset_of!(Switches, secret) + 16 == offset_of!(Switches, seeds) + Seeds::SIZE);
 
 pub struct Flows {
     map: MapHandle,
@@ -49,6 +53,7 @@ pub struct Flows {
     buckets: usize,
     histories: Histories,
     final_counts: OnceLock<FinalCountsMap>,
+    pub(crate) side_tables: SideTables,
 }
 
 /// One flow of the table.
@@ -69,7 +74,8 @@ impl Flows {
     fn new(steering: &Steering, map: MapHandle, max_flows: usize) -> Result<Self, Error> {
         let histories = Histories::new(steering.maps.histories.clone(), max_flows);
         let (memory, buckets) = (Memory::of(&map)?, buckets_for(max_flows));
-        Ok(Self { memory, map, buckets, histories, final_counts: OnceLock::new() })
+        let (final_counts, side_tables) = Default::default();
+        Ok(Self { memory, map, buckets, histories, final_counts, side_tables })
     }
 
     pub(crate) fn create(steering: &Steering, max_flows: usize) -> Result<Self, Error> {
@@ -98,6 +104,7 @@ impl Flows {
                 flow.table.half_word(flow.offset + offset_of!(abi::Flow, serial)).load(Relaxed),
             );
         }
+        flows.open_side_tables(steering, path).ok()?;
         flows.install(steering).ok()
     }
 
@@ -110,9 +117,10 @@ impl Flows {
         Ok(self)
     }
 
+    /// Pins what is not yet pinned of it.
     pub(crate) fn pin(&self, path: &Path) -> Result<(), Error> {
-        let pinned = MapHandle::try_from(&self.map).and_then(|mut map| map.pin(path));
-        pinned.doing("pin the flow table")
+        mapped::pin(&self.map, path).doing("pin the flow table")?;
+        self.pin_side_tables(path)
     }
 
     /// Flows are numbered up to this.

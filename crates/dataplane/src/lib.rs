@@ -23,9 +23,11 @@ mod pages;
 mod pins;
 mod program;
 mod ring;
+mod route_copy;
 mod rule_counters;
 pub mod segments;
 mod sets;
+mod side_tables;
 mod socket;
 pub mod socket_filter;
 mod stats;
@@ -45,7 +47,7 @@ use std::sync::Arc;
 use sanitizer_abi::Named;
 use sanitizer_abi::test_run::Variant;
 use sanitizer_compiler::Tables;
-use sanitizer_policy::Ruleset;
+use sanitizer_policy::{Operator, Ruleset};
 
 pub use blocked::{Block, BlockedFlows, BlockedKey};
 pub use connections::Connection;
@@ -66,15 +68,16 @@ pub use sets::{Members, monotonic_time};
 pub use socket::{Socket, SocketDrops, SocketMeter, SocketOptions};
 pub use stats::{Stats, Traffic};
 pub use steering::{PrefilterTables, Steering};
-pub use tap::Tap;
+pub use tap::{Onward, Tap};
 pub use test_run::{Arrival, Build, Findings, MAX_TEST_FRAME, Outcome, TestRunner};
 
 use host::Snapshot;
 use pages::Pages;
 use program::Program;
+use route_copy::RouteCopy;
 use rule_counters::RuleCounters;
 use tc_programs::TcProgram;
-use tracking::{Tracking, TrackingNeeds};
+use tracking::Tracking;
 
 /// The kernel program with its maps. It drops every packet until a generation is committed.
 pub struct Dataplane {
@@ -83,6 +86,8 @@ pub struct Dataplane {
     rule_counters: RuleCounters,
     hooks: Hooks,
     tracking: Tracking,
+    /// While a policy checks reverse paths.
+    route_copy: Option<RouteCopy>,
 }
 
 impl Dataplane {
@@ -143,6 +148,7 @@ impl Dataplane {
             hooks: Hooks::new(&program)?,
             program,
             tracking: Tracking::new(variant.is_test_run != 0),
+            route_copy: None,
         };
         dataplane.set_sampling(DEFAULT_SAMPLING);
         Ok(dataplane)
@@ -150,12 +156,22 @@ impl Dataplane {
 
     /// Fills the maps of a new generation. Packets see nothing of it until it is committed.
     pub fn prepare(&mut self, ruleset: &Ruleset, mut tables: Tables) -> Result<Generation, Error> {
-        self.prepare_tracking(TrackingNeeds::of(ruleset))?;
+        let needs = self.tracking_needs(ruleset);
+        if needs.keeps_translating {
+            tables.keep_translating();
+        }
+        self.prepare_tracking(needs)?;
+        let is_live = self.program.steering.tc_programs.variant.is_test_run == 0;
+        let needs_routes = is_live && ruleset.has(Operator::DropSpoofed);
+        if needs_routes && self.route_copy.is_none() {
+            self.route_copy = Some(RouteCopy::start(self.program.routes.clone())?);
+        }
         let set_slots = self.program.sets.prepare(ruleset)?;
         tables.bind_sets(ruleset, &set_slots);
         let mut generation = self.pages.prepare(tables, self.rule_counters.assign(ruleset)?)?;
         (generation.set_bytes, generation.set_slots) =
             (self.program.sets.bytes(&set_slots), set_slots);
+        generation.needs_routes = needs_routes;
         Ok(generation)
     }
 
@@ -165,6 +181,7 @@ impl Dataplane {
         self.rule_counters.commit(generation.counters);
         self.program.sets.commit(generation.set_slots);
         self.commit_tracking();
+        self.route_copy.take_if(|_| !generation.needs_routes);
         Ok(())
     }
 
@@ -174,6 +191,11 @@ impl Dataplane {
         if self.hooks.serve(host, wishes) && self.tracked_flows().is_some() {
             self.adopt_bound_sockets();
         }
+    }
+
+    /// Why `drop_spoofed` may drop packets that it should not.
+    pub fn route_problem(&self) -> Option<String> {
+        self.route_copy.as_ref()?.problem()
     }
 
     /// Loads every tc program now. Otherwise each is loaded when it is first needed.

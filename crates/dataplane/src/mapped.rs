@@ -143,6 +143,20 @@ pub fn inner_id(outer: &MapHandle, index: u32) -> Result<Option<u32>, Error> {
     Ok(id.map(|bytes| u32::read(&bytes)))
 }
 
+/// Does nothing if something is pinned there.
+pub fn pin(map: &MapHandle, path: &std::path::Path) -> libbpf_rs::Result<()> {
+    if path.exists() { Ok(()) } else { MapHandle::try_from(map)?.pin(path) }
+}
+
+/// Creates a hash map that forgets its oldest entries when it is full.
+pub fn create_lru<K: ReprC, V: ReprC>(name: &str, entries: usize) -> Result<MapHandle, Error> {
+    let options =
+        bpf_map_create_opts { sz: size_of::<bpf_map_create_opts>() as _, ..Default::default() };
+    let (key, value) = (K::SIZE as u32, V::SIZE as u32);
+    MapHandle::create(MapType::LruHash, Some(name), key, value, entries as u32, &options)
+        .doing(&format!("allocate kernel memory for {entries} {name}"))
+}
+
 /// Puts `inner` into an array of maps.
 pub fn insert(outer: &MapHandle, index: u32, inner: &MapHandle) -> libbpf_rs::Result<()> {
     outer.update(&index.to_ne_bytes(), &inner.as_fd().as_raw_fd().to_ne_bytes(), MapFlags::ANY)

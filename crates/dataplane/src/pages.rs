@@ -19,6 +19,7 @@ pub struct Generation {
     /// The slot of each set's table, and what those take together.
     pub(crate) set_slots: Vec<u32>,
     pub(crate) set_bytes: usize,
+    pub(crate) needs_routes: bool,
 }
 
 impl Generation {
@@ -56,6 +57,7 @@ impl Pages {
             counters,
             set_slots: Vec::new(),
             set_bytes: 0,
+            needs_routes: false,
         })
     }
 

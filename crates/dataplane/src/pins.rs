@@ -5,7 +5,8 @@
 //! puts them into the link in one step. `undo/` says which settings of devices are to be undone.
 //! `counters-HASH/` has the counters, under a hash of their layout, and `bans` and `blocked-flows`
 //! outlive any layout.
-//! While a policy needs them, `hooks/` has the tracker's tc links and `flows-HASH` the flow table.
+//! While they are needed, `hooks/` has the tc links for sent packets, and `flows-HASH` is the flow
+//! table, with its side tables under longer names.
 //! `replaceable/` is there while the filter has nothing that the daemon's policy file lacks.
 
 use std::collections::BTreeSet;

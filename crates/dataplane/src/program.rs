@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
@@ -26,7 +26,6 @@ mod skeleton {
 /// A loaded program and its maps.
 pub struct Program {
     pub xdp: OwnedFd,
-    pub sent_in_test_run: Option<OwnedFd>,
     pub pages: Arc<MapHandle>,
     pub counters: Arc<MapHandle>,
     pub rule_counters: Arc<MapHandle>,
@@ -38,6 +37,7 @@ pub struct Program {
     pub steering: Arc<Steering>,
     pub sets: SetTables,
     pub mac_addresses: MacAddresses,
+    pub routes: Arc<MapHandle>,
 }
 
 impl Program {
@@ -54,9 +54,7 @@ impl Program {
         let mut storage = MaybeUninit::uninit();
         let mut open =
             skeleton::SanitizerSkelBuilder::default().open(&mut storage).map_err(refused)?;
-        let is_test_run = variant.is_test_run != 0;
         open.maps.rodata_variant.set_initial_value(&variant.to_bytes()).map_err(refused)?;
-        open.progs.sent_in_test_run.set_autoload(is_test_run);
         let template = rule_counters::new_block_map()
             .map_err(|error| Error::missing_capabilities().unwrap_or(error))?;
         open.maps
@@ -91,12 +89,14 @@ impl Program {
             }
         }
         let map = |name: &str| maps[name].clone();
-        let own = |program: BorrowedFd| program.try_clone_to_owned().doing("keep the program open");
         Ok(Self {
-            xdp: own(loaded.progs.sanitizer.as_fd())?,
-            sent_in_test_run: is_test_run
-                .then(|| own(loaded.progs.sent_in_test_run.as_fd()))
-                .transpose()?,
+            xdp: loaded
+                .progs
+                .sanitizer
+                .as_fd()
+                .try_clone_to_owned()
+                .doing("keep the program open")?,
+            routes: map("routes"),
             pages: map("pages"),
             counters: map("counters"),
             rule_counters: map("rule_counters"),
@@ -114,6 +114,8 @@ impl Program {
                     histories: map("histories"),
                     final_counts: map("final_counts"),
                     flows: map("flows"),
+                    translations: map("translations"),
+                    seats: map("seats"),
                     blocked_flows: map("blocked_flows"),
                     rings: map("rings"),
                     sockets: map("sockets"),

@@ -26,6 +26,8 @@ pub(crate) struct Maps {
     pub prefilter: Arc<MapHandle>,
     pub histories: Arc<MapHandle>,
     pub flows: Arc<MapHandle>,
+    pub translations: Arc<MapHandle>,
+    pub seats: Arc<MapHandle>,
     pub final_counts: Arc<MapHandle>,
     pub blocked_flows: Arc<MapHandle>,
     pub rings: Arc<MapHandle>,
@@ -65,9 +67,11 @@ impl Steering {
     ) -> Result<Self, Error> {
         let (switches, token) = (Memory::of(&maps.switches)?, rand::random());
         let seeds = std::array::from_fn(|_| rand::random::<u64>() | 1);
+        // A replay gives the same output each time.
+        let secret = if tc_programs.variant.is_test_run == 0 { rand::random() } else { [0; 2] };
         let has_shortcuts = tc_programs.variant == Variant::default();
         let shortcuts = [if has_shortcuts { 0 } else { NO_SHORTCUT }; SHORTCUTS];
-        switches.write(0, &Switches { seeds, token, shortcuts, ..Default::default() });
+        switches.write(0, &Switches { seeds, secret, token, shortcuts, ..Default::default() });
         Ok(Self {
             lanes: Memory::of(&maps.lanes)?,
             maps,

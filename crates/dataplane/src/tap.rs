@@ -1,4 +1,4 @@
-//! Returns held frames to the host, as if they had just come by their interface.
+//! Returns held frames to the kernel, to go on from the hook that has taken them.
 
 use std::ffi::CStr;
 use std::fs::File;
@@ -7,11 +7,13 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use etherparse::checksum::Sum16BitWords;
-use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+use etherparse::{IpNumber, NetSlice, SlicedPacket, TransportSlice};
 use nix::errno::Errno;
 use nix::libc::{IFF_NO_PI, IFF_TAP, IFF_UP, IFF_VNET_HDR, TUNSETIFF};
 use sanitizer_abi::ReprC;
-use sanitizer_abi::steering::{ETHERTYPE_RETURNED, Port};
+use sanitizer_abi::steering::{
+    ETHERTYPE_RETURNED, Port, RETURN_DATAGRAM, RETURN_RECEIVED, RETURN_SENT,
+};
 
 use crate::Mode;
 use crate::error::{Doing, Error};
@@ -28,11 +30,36 @@ const USUAL_SEGMENT_BYTES: usize = 1460;
 /// What it is cut to, as the sender's own size is unknown. It fits the least MTU of IPv6.
 const SAFE_SEGMENT_BYTES: u16 = 1180;
 
+const MAC_ADDRESSES_BYTES: usize = 12;
+const VLAN_TAG_BYTES: usize = 4;
+const SCTP_CHECKSUM: std::ops::Range<usize> = 8..12;
+
+/// How a frame goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Onward {
+    /// To the host, past the policy.
+    Received,
+    /// Out of the device, likewise.
+    Sent,
+    /// To the policy, as a reassembled datagram. If it passes, it comes back to be cut to this size.
+    Datagram { fragment_bytes: Option<u16> },
+}
+
+impl Onward {
+    fn word(self) -> u16 {
+        match self {
+            Self::Received => RETURN_RECEIVED,
+            Self::Sent => RETURN_SENT,
+            Self::Datagram { fragment_bytes } => fragment_bytes.unwrap_or(RETURN_DATAGRAM),
+        }
+    }
+}
+
 /// A TAP device whose frames a tc program redirects. It vanishes when this is dropped.
 pub struct Tap {
     device: File,
     index: u32,
-    /// What goes in front of each frame.
+    /// What goes in front of each frame that is to be received.
     prefix: Vec<u8>,
     steering: Arc<Steering>,
 }
@@ -64,12 +91,25 @@ impl Tap {
     }
 
     /// `segment_bytes` is the payload of each TCP segment that is known to be merged into it, or 0.
-    pub fn send(&self, frame: &[u8], segment_bytes: u16) -> io::Result<()> {
-        let write = |header: &[u8], parts: [&[u8]; 3]| {
-            let [start, checksum, rest] = parts;
-            let all = [header, &self.prefix, start, checksum, rest].map(IoSlice::new);
-            (&self.device).write_vectored(&all).map(drop)
+    pub fn send(&self, frame: &[u8], segment_bytes: u16, onward: Onward) -> io::Result<()> {
+        let prefix = if onward == Onward::Sent { &[][..] } else { &self.prefix };
+        let tag = [0x8100, onward.word()].map(u16::to_be_bytes);
+        let write = |header: &[u8], [start, checksum, rest]: [&[u8]; 3]| {
+            let (first, second) = if prefix.is_empty() { (start, prefix) } else { (prefix, start) };
+            let (addresses, first) =
+                first.split_at_checked(MAC_ADDRESSES_BYTES).ok_or(io::ErrorKind::InvalidInput)?;
+            let all = [header, addresses, tag.as_flattened(), first, second, checksum, rest];
+            (&self.device).write_vectored(&all.map(IoSlice::new)).map(drop)
         };
+        // A fragment's checksum is complete, whatever it looks like.
+        if matches!(onward, Onward::Datagram { .. }) {
+            return write(&[0; 10], [frame, &[], &[]]);
+        }
+        if let Some((at, checksum)) =
+            missing_sctp_checksum(frame).filter(|_| onward == Onward::Sent)
+        {
+            return write(&[0; 10], [&frame[..at], &checksum, &frame[at + checksum.len()..]]);
+        }
         // A TAP device cannot be told to cut a tunnel's segments.
         let inner = segments::partial_checksum_in_tunnel(frame);
         if inner.as_ref().is_some_and(|inner| inner.tcp_payload_bytes > USUAL_SEGMENT_BYTES)
@@ -82,7 +122,7 @@ impl Tap {
             Some(it) => {
                 let (start, rest) = frame.split_at(it.transport + it.checksum_offset);
                 write(
-                    &it.header(self.prefix.len()),
+                    &it.header(prefix.len() + VLAN_TAG_BYTES),
                     [start, &it.pseudo_header.to_ne_bytes(), &rest[2..]],
                 )
             }
@@ -109,6 +149,16 @@ fn create() -> io::Result<(File, u32)> {
     _ = std::fs::write(format!("/proc/sys/net/ipv6/conf/{name}/disable_ipv6"), "1");
     host::set_flag(&name, IFF_UP, true)?;
     Ok((device, nix::net::if_::if_nametoindex(name.as_str())?))
+}
+
+/// The place and the value of a CRC that the host has left to the NIC. A TAP device cannot say so.
+fn missing_sctp_checksum(frame: &[u8]) -> Option<(usize, [u8; 4])> {
+    let packet = SlicedPacket::from_ethernet(frame).ok()?;
+    let is_sctp =
+        |ip: &&etherparse::IpPayloadSlice| ip.ip_number == IpNumber::SCTP && !ip.fragmented;
+    let bytes = packet.ip_payload().filter(is_sctp)?.payload;
+    let at = bytes.as_ptr().addr() - frame.as_ptr().addr() + SCTP_CHECKSUM.start;
+    (bytes.get(SCTP_CHECKSUM)? == [0; 4]).then(|| (at, crc32c::crc32c(bytes).to_le_bytes()))
 }
 
 /// A packet whose checksum is yet to be completed, and which may be yet to be cut: as GRO leaves it,

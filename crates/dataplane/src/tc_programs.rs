@@ -17,10 +17,16 @@ const PRIVATE_MAPS: [&str; 3] = ["drafts", "trackers", "trials"];
 pub const VARIANT_MAP: &str = ".rodata.variant";
 
 named_enum! {
-    /// By their names in bpf/.
+    /// Each name begins with that of its function in bpf/.
     enum TcProgram {
         /// The policy and the IDS's kernel stage, for received packets.
         Engine = "sanitizer_tc",
+        /// The same behind XDP, where it takes only reassembled datagrams, and marks the rest.
+        BehindXdp = "sanitizer_tc behind XDP",
+        /// The policy, the IDS's kernel stage and the translation, for sent packets.
+        Out = "sanitizer_out",
+        /// The same as an XDP program, which a test run can give longer frames.
+        OutInTestRun = "sent_in_test_run",
         /// Marks what the XDP program has handled.
         Mark = "sanitizer_mark",
         /// Drops everything.
@@ -39,7 +45,11 @@ named_enum! {
 impl TcProgram {
     fn object(self) -> &'static [u8] {
         match self {
-            Self::Engine => include_bytes!(concat!(env!("OUT_DIR"), "/ingress.o")),
+            Self::Engine | Self::BehindXdp => {
+                include_bytes!(concat!(env!("OUT_DIR"), "/ingress.o"))
+            }
+            Self::Out => include_bytes!(concat!(env!("OUT_DIR"), "/egress.o")),
+            Self::OutInTestRun => include_bytes!(concat!(env!("OUT_DIR"), "/sent_in_test_run.o")),
             Self::Track | Self::Adopt => include_bytes!(concat!(env!("OUT_DIR"), "/tracking.o")),
             _ => include_bytes!(concat!(env!("OUT_DIR"), "/traffic_control.o")),
         }
@@ -92,19 +102,21 @@ impl TcPrograms {
     fn load(&self, which: TcProgram) -> libbpf_rs::Result<Loaded> {
         // A skeleton would not know its own variables once they have the shared map's name.
         let mut open = ObjectBuilder::default().open_memory(which.object())?;
+        let function = which.name().split(' ').next().unwrap_or_default();
+        let is_behind_xdp = (which == TcProgram::BehindXdp).into();
         for mut map in open.maps_mut() {
             if map.name() == VARIANT_MAP {
-                map.set_initial_value(&self.variant.to_bytes())?;
+                map.set_initial_value(&Variant { is_behind_xdp, ..self.variant }.to_bytes())?;
             } else if let Some(name) = shared_name(map.name()) {
                 map.reuse_fd(self.maps[&name].as_fd())?;
             }
         }
         for mut program in open.progs_mut() {
-            let is_wanted = program.name() == which.name();
+            let is_wanted = program.name() == function;
             program.set_autoload(is_wanted);
         }
         let loaded = open.load()?;
-        let program = loaded.progs().find(|program| program.name() == which.name());
+        let program = loaded.progs().find(|program| program.name() == function);
         let program = program.ok_or(io::Error::from(io::ErrorKind::NotFound))?;
         let descriptor = program.as_fd().try_clone_to_owned()?;
         Ok(Loaded { id: Program::id_from_fd(descriptor.as_fd())?, descriptor })

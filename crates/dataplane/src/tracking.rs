@@ -1,27 +1,30 @@
 //! Gives a policy that tracks connections its flow table, and takes it back.
 
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
+use sanitizer_abi::connections::Phase;
 use sanitizer_policy::Ruleset;
 
 use crate::connections::adopt_connections;
 use crate::error::Error;
 use crate::flows::FEWEST_FLOWS;
 use crate::host::{bound_sockets, conntrack};
+use crate::side_tables::SideTable;
 use crate::tc_programs::TcProgram;
-use crate::{Dataplane, Flows, Pins, hooks};
+use crate::{Dataplane, Flows, hooks};
 
 /// What a generation needs beside its tables.
 #[derive(Clone, Default)]
 pub struct TrackingNeeds {
     connections: bool,
+    seats: bool,
+    /// Its policy gives connections a translation.
+    translates: bool,
+    /// It does not, but an earlier policy's connections still have theirs.
+    pub keeps_translating: bool,
     hooks: hooks::Needs,
-}
-
-impl TrackingNeeds {
-    pub fn of(ruleset: &Ruleset) -> Self {
-        Self { connections: ruleset.tracks_connections(), hooks: hooks::Needs::of(ruleset) }
-    }
 }
 
 pub struct Tracking {
@@ -50,10 +53,14 @@ impl Dataplane {
         let Some(pins) = self.hooks.pins() else { return };
         let (path, steering) = (pins.flows(), &self.program.steering);
         let pinned = Flows::open(steering, &path, max_flows).map(Arc::new);
-        _ = pins.remove_flows(|other| other != path || pinned.is_none());
+        let is_its_own =
+            |other: &Path| other.as_os_str().as_bytes().starts_with(path.as_os_str().as_bytes());
+        _ = pins.remove_flows(|other| !is_its_own(other) || pinned.is_none());
         // A daemon that ended in the middle of a commit may not have picked the connections up.
         let has_connections = |flows: &Flows| flows.connections(Flows::now(), 0).next().is_some();
         self.tracking.in_force.connections = pinned.as_deref().is_some_and(has_connections);
+        self.tracking.in_force.translates =
+            pinned.as_ref().is_some_and(|flows| flows.has_side_table(SideTable::Translations));
         *steering.flows.lock() = pinned;
     }
 
@@ -71,11 +78,46 @@ impl Dataplane {
         self.flow_table().filter(|_| self.tracking.in_force.connections)
     }
 
+    /// Whether the last connection has ended for whose sake the policy in force still translates.
+    /// The same policy, enforced again, then does without.
+    pub fn translates_in_vain(&self) -> bool {
+        self.tracking.in_force.keeps_translating && !self.has_translated_connections()
+    }
+
+    fn has_translated_connections(&self) -> bool {
+        self.tracked_flows().is_some_and(|flows| {
+            let mut all = flows.connections(Flows::now(), 0);
+            all.any(|it| it.is_translated && it.phase != Phase::Closed)
+        })
+    }
+
+    pub(crate) fn tracking_needs(&self, ruleset: &Ruleset) -> TrackingNeeds {
+        let (Tracking { in_force, is_test_run, .. }, translates) =
+            (&self.tracking, ruleset.translates());
+        // A policy that translates can begin a connection up to the moment of the swap.
+        let keeps_translating = !translates
+            && !is_test_run
+            && (in_force.translates
+                || (in_force.keeps_translating && self.has_translated_connections()));
+        TrackingNeeds {
+            connections: ruleset.tracks_connections() || keeps_translating,
+            seats: ruleset.limits_connections(),
+            translates,
+            keeps_translating,
+            hooks: hooks::Needs::of(ruleset, translates || keeps_translating),
+        }
+    }
+
     pub(crate) fn prepare_tracking(&mut self, needs: TrackingNeeds) -> Result<(), Error> {
         if needs.connections {
-            let flows = self.program.steering.flows(self.tracking.max_flows)?;
-            let path = self.pins().map(Pins::flows).filter(|path| !path.exists());
-            path.map(|path| flows.pin(&path)).transpose()?;
+            let steering = &self.program.steering;
+            let flows = steering.flows(self.tracking.max_flows)?;
+            let wanted =
+                [(needs.translates, SideTable::Translations), (needs.seats, SideTable::Seats)];
+            for (_, which) in wanted.into_iter().filter(|(is_wanted, _)| *is_wanted) {
+                flows.add_side_table(steering, which)?;
+            }
+            self.pins().map(|pins| flows.pin(&pins.flows())).transpose()?;
         }
         self.hooks.serve_policy(needs.hooks.and(&self.tracking.in_force.hooks))?;
         if needs.connections && !self.tracking.in_force.connections && !self.tracking.is_test_run {

@@ -82,7 +82,7 @@ impl CrossFlowState {
         let is_over = |start, seconds: u32| {
             facts.time.saturating_sub(start) > Duration::from_secs(seconds.into())
         };
-        if let (ThresholdKind::RateFilter { action, timeout }, Some(since)) =
+        if let (ThresholdKind::RateFilter { action, timeout, .. }, Some(since)) =
             (kind, period.exceeded)
         {
             if !is_over(since, timeout) {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use sanitizer_signatures::Rejection;
+
 use crate::inspect::Scratch;
 use crate::{Counters, CrossFlowState, Detector, Inspector, Match};
 
@@ -11,13 +13,15 @@ pub struct Workspace {
     generation: u32,
     cross_flow: Arc<CrossFlowState>,
     pub counters: Counters,
+    /// What the signatures that have dropped packets ask for. Its reader clears it.
+    pub rejection: Rejection,
     scratch: Scratch,
 }
 
 impl Workspace {
     pub fn new(detector: Arc<Detector>, cross_flow: Arc<CrossFlowState>) -> Self {
-        let (generation, counters, scratch) = Default::default();
-        Self { detector, generation, cross_flow, counters, scratch }
+        let (generation, counters, rejection, scratch) = Default::default();
+        Self { detector, generation, cross_flow, counters, rejection, scratch }
     }
 
     pub fn detector(&self) -> &Detector {
@@ -33,7 +37,15 @@ impl Workspace {
     }
 
     pub fn inspector<'a>(&'a mut self, report: &'a mut dyn FnMut(&Match<'_>)) -> Inspector<'a> {
-        let Self { detector, generation, cross_flow, counters, scratch } = self;
-        Inspector { detector, generation: *generation, cross_flow, counters, scratch, report }
+        let Self { detector, generation, cross_flow, counters, rejection, scratch } = self;
+        Inspector {
+            detector,
+            generation: *generation,
+            cross_flow,
+            counters,
+            rejection,
+            scratch,
+            report,
+        }
     }
 }

@@ -10,8 +10,11 @@ use crate::events::event;
 use crate::pieces::Pieces;
 use crate::{Counters, PacketEvent};
 
-/// Counted from a datagram's first fragment to arrive.
-const TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the IDS waits for the rest of a datagram: as long as any receiver does.
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What tells datagrams apart beside their headers: their tags, and the number of a link.
+pub type Scope = (Vlans, u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
@@ -19,17 +22,17 @@ struct Key {
     id: u32,
     /// IPv4 only: the fragments of IPv6 need not agree on it.
     protocol: Option<u8>,
-    vlans: Vlans,
+    scope: Scope,
     depth: u8,
 }
 
 impl Key {
-    fn of(datagram: &Datagram<'_>, fragment: Fragment, vlans: Vlans) -> Self {
+    fn of(datagram: &Datagram<'_>, fragment: Fragment, scope: Scope) -> Self {
         Self {
             addresses: [datagram.source.ip(), datagram.destination.ip()],
             id: fragment.id,
             protocol: datagram.source.is_ipv4().then_some(datagram.protocol),
-            vlans,
+            scope,
             depth: datagram.context.depth,
         }
     }
@@ -45,16 +48,30 @@ struct Unfinished {
     reached: u64,
     /// Known from the last fragment.
     length: Option<u64>,
-    has_conflict: bool,
+    traits: Traits,
+}
+
+/// What a datagram's fragments were like.
+#[derive(Clone, Copy, Default)]
+pub struct Traits {
+    /// They contradicted each other, so a receiver may get something else.
+    pub has_conflict: bool,
+    /// They covered some bytes twice, and not as copies of one fragment.
+    pub has_overlap: bool,
+    /// One has met congestion.
+    pub is_congested: bool,
+    /// The length of the longest, with its IP header.
+    pub longest: usize,
 }
 
 /// A whole datagram.
 pub struct Reassembled {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
+    /// The length of the IP header that they begin with. In IPv6 it ends with the fragment header.
+    pub header_length: usize,
     ether_type: u16,
     context: Context,
-    /// Its fragments contradicted each other, so the receiver may have got something else.
-    pub has_conflict: bool,
+    pub traits: Traits,
 }
 
 impl Reassembled {
@@ -75,17 +92,17 @@ impl Defragmenter {
         self.memory
     }
 
-    /// Takes a fragment, and gives the datagram that it completes. `vlans` tell datagrams apart.
+    /// Takes a fragment, and gives the datagram that it completes.
     pub fn add(
         &mut self,
         datagram: &Datagram<'_>,
-        vlans: Vlans,
+        scope: Scope,
         now: Duration,
         counters: &mut Counters,
     ) -> Option<Reassembled> {
         let fragment = datagram.fragment?;
         let is_ipv4 = datagram.source.is_ipv4();
-        let key = Key::of(datagram, fragment, vlans);
+        let key = Key::of(datagram, fragment, scope);
         if !self.datagrams.contains_key(&key) {
             let unfinished = Unfinished { since: now, ..Unfinished::default() };
             self.memory += unfinished.memory();
@@ -100,6 +117,7 @@ impl Defragmenter {
         }
 
         let mut finished = self.datagrams.remove(&key)?;
+        let header_length = finished.ip_header.len();
         let Some(bytes) = finished.join(is_ipv4) else {
             counters.malformed_packets += 1;
             return None;
@@ -109,7 +127,8 @@ impl Defragmenter {
             bytes,
             ether_type: if is_ipv4 { IPV4 } else { IPV6 },
             context: Context { origin: "defrag", defragmented: true, ..datagram.context },
-            has_conflict: finished.has_conflict,
+            header_length,
+            traits: finished.traits,
         })
     }
 
@@ -127,7 +146,7 @@ impl Defragmenter {
         if header + end > u16::MAX.into() {
             return Some(too_large);
         }
-        let earlier = self.datagrams.get(&Key::of(datagram, fragment, vlans))?;
+        let earlier = self.datagrams.get(&Key::of(datagram, fragment, (vlans, 0)))?;
         let mut before_end = earlier.pieces.spans(..(end, 0)).rev().take(MOST_PIECES);
         (start < earlier.reached || before_end.any(|(_, last)| last > start)).then_some(overlap)
     }
@@ -147,16 +166,24 @@ impl Defragmenter {
         fragment.length + BOOKKEEPING
     }
 
-    pub fn expire(&mut self, now: Duration) {
-        let is_late = |since| now.saturating_sub(since) >= TIMEOUT;
+    /// Forgets the datagrams that began to arrive so long ago. Returns how many.
+    pub fn expire(&mut self, now: Duration, timeout: Duration) -> u64 {
+        let (is_late, before) =
+            (|since| now.saturating_sub(since) >= timeout, self.datagrams.len());
         while self.datagrams.front().is_some_and(|(_, oldest)| is_late(oldest.since)) {
             self.forget_oldest();
         }
+        (before - self.datagrams.len()) as u64
     }
 
     fn forget_oldest(&mut self) {
         self.memory -= self.datagrams.pop_front().map_or(0, |(_, oldest)| oldest.memory());
     }
+}
+
+/// ECN's mark of congestion, in the second byte of an IP header.
+pub fn congestion_bits(is_ipv4: bool) -> u8 {
+    if is_ipv4 { 0x03 } else { 0x30 }
 }
 
 impl Unfinished {
@@ -166,16 +193,19 @@ impl Unfinished {
 
     fn add(&mut self, fragment: Fragment, datagram: &Datagram<'_>) {
         let (start, mut bytes) = (u64::from(fragment.offset), datagram.rest);
+        self.traits.longest = self.traits.longest.max(datagram.ip_header.len() + bytes.len());
+        let congestion = congestion_bits(datagram.source.is_ipv4());
+        self.traits.is_congested |= datagram.ip_header[1] & congestion == congestion;
         if fragment.more {
             // Receivers ignore the bytes after the last whole unit of eight.
             bytes = &bytes[..bytes.len() & !7];
         }
         let end = start + bytes.len() as u64;
         if !fragment.more {
-            self.has_conflict |= *self.length.get_or_insert(end) != end;
+            self.traits.has_conflict |= *self.length.get_or_insert(end) != end;
         }
         if let Some(earlier) = self.pieces.duplicate(start, bytes.len()) {
-            self.has_conflict |= earlier != bytes;
+            self.traits.has_conflict |= earlier != bytes;
             return;
         }
         if start == 0 && self.ip_header.is_empty() {
@@ -201,7 +231,8 @@ impl Unfinished {
         while let Some((start, piece)) = self.pieces.pop(self.reached) {
             let known = &bytes[header_length + start as usize..];
             let (repeated, new) = piece.split_at(known.len().min(piece.len()));
-            self.has_conflict |= !known.starts_with(repeated);
+            self.traits.has_conflict |= !known.starts_with(repeated);
+            self.traits.has_overlap |= !repeated.is_empty();
             bytes.extend_from_slice(new);
         }
         bytes.truncate(header_length + self.length? as usize);

@@ -7,6 +7,7 @@ use sanitizer_detect::{CrossFlowState, Detector};
 use sanitizer_events::Sink;
 use sanitizer_flows::{Checks, Packet, Recall, Settings, Tracker, TrackerGroup};
 use sanitizer_protocols::Announcements;
+use sanitizer_signatures::Rejection;
 
 use crate::stages::{LaterStages, State};
 use crate::{Bypass, Counters, Records};
@@ -62,7 +63,13 @@ impl Engine {
     }
 
     pub fn inspect(&mut self, packet: &Packet<'_>, sink: Sink<'_>) -> Outcome {
+        self.stages.detection.rejection = Rejection::default();
         self.tracker.track(packet, &mut self.stages.with(sink))
+    }
+
+    /// Who is to be told that the last packet was dropped.
+    pub fn rejection(&self) -> Rejection {
+        self.stages.detection.rejection
     }
 
     /// Learns the time of a packet that it is not shown.

@@ -17,8 +17,9 @@ pub use sanitizer_detect::{CrossFlowState, Detector};
 pub use sanitizer_events::{Alert, Event, EventTypes, Kind, Sink};
 pub use sanitizer_flows::decode::{FLOW_PROTOCOLS, holds_ip};
 pub use sanitizer_flows::{
-    Counter, CounterKind, FlowId, LastSegment, Packet, Progress, Recall, Recalled, Resumed, Ruling,
-    Settings, Side, Way, innermost_addresses, is_fragment,
+    Counter, CounterKind, FlowId, JoinCounts, Joiner, LastSegment, Origin, Packet, Progress,
+    Recall, Recalled, Resumed, Ruling, Settings, Side, Way, Whole, cut, innermost_addresses,
+    is_fragment,
 };
 pub use stages::Records;
 pub use stats::{KernelCounts, stats_record};

@@ -3,11 +3,14 @@
 //! This crate does no I/O. It is internal to Sanitizer and may change in any release.
 
 mod address;
+mod host;
 mod identifier;
 pub mod json;
 mod limit;
+mod mac;
 pub mod mapped;
 mod matching;
+mod misplaced;
 mod model;
 pub mod names;
 mod normalization;
@@ -19,13 +22,17 @@ mod validate;
 mod warnings;
 
 pub use address::Address;
+pub use host::{Host, interface_prefix};
 pub use identifier::validate_set_name;
 pub use limit::{AlertBan, Ban, Limit, Per, Unit};
-pub use matching::{AddressField, Fragment, FragmentPosition, Match, NumberField, Numbers};
+pub use mac::Mac;
+pub use matching::{
+    AddressField, Fragment, FragmentPosition, MacField, Match, NumberField, Numbers,
+};
 pub use model::{Action, DEFAULT_OWNER, Policy, Rule, RuleChanges, Settings, Tracking, Verdict};
 pub use normalization::{Normalization, Parameter, Profile};
-pub use ruleset::{Host, OwnedRule, Ruleset, UnsureDrops};
+pub use ruleset::{OwnedRule, Ruleset, UnsureDrops};
 pub use sanitizer_abi::connections::State;
-pub use sanitizer_abi::{DropReason, Named, Operator, PacketVerdict, ProtocolClass};
+pub use sanitizer_abi::{Direction, DropReason, Named, Operator, PacketVerdict, ProtocolClass};
 pub use validate::{Invalid, validate_owner};
 pub use warnings::Warning;

@@ -1,4 +1,4 @@
-//! Limits on a rule's rate, and the bans that follow from them and from alerts.
+//! Limits on a rule's rate or its connections, and the bans that follow from them and from alerts.
 
 use std::net::IpAddr;
 
@@ -8,11 +8,11 @@ use sanitizer_abi::named_enum;
 
 use crate::source;
 
-/// A rate that a rule's packets may not exceed.
+/// A rate that a rule's packets may not exceed, or a number of connections.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
     pub unit: Unit,
-    /// In units a second.
+    /// In units a second; or the number of connections.
     pub rate: f64,
     /// The units that may come at once.
     pub burst: Option<u64>,
@@ -32,6 +32,8 @@ named_enum! {
         Packets = "packets_per_second",
         /// Of whole frames.
         Bytes = "bytes_per_second",
+        /// That are open at once.
+        Connections = "connections",
     }
 }
 

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use sanitizer_abi::{Named, ProtocolClass, named_enum};
+use sanitizer_abi::{Direction, Named, ProtocolClass, named_enum};
 
-use crate::{Address, State};
+use crate::names::{ETHER_TYPES, PROTOCOLS};
+use crate::{Address, Mac, State};
 
 /// A packet matches when every field here does. A list means any of its values.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Match {
+    pub direction: Option<Direction>,
     pub interfaces: Option<Vec<String>>,
+    pub macs: BTreeMap<MacField, Vec<Mac>>,
     pub addresses: BTreeMap<AddressField, Vec<Address>>,
     pub numbers: BTreeMap<NumberField, Vec<Numbers>>,
     pub fragment: Option<Fragment>,
@@ -17,6 +20,25 @@ pub struct Match {
 }
 
 impl Match {
+    pub fn effective_direction(&self) -> Direction {
+        self.direction.unwrap_or(Direction::In)
+    }
+
+    /// Whether it names something in the Ethernet header, and nothing that only IP packets have.
+    pub fn is_of_link_layer(&self) -> bool {
+        let is_of_frame = |field| matches!(field, &NumberField::Vlan | &NumberField::EtherType);
+        (!self.macs.is_empty() || self.numbers.contains_key(&NumberField::EtherType))
+            && self.numbers.keys().all(is_of_frame)
+            && (self.addresses.is_empty() && self.fragment.is_none() && self.states.is_none())
+    }
+
+    /// Whether the fields of this kind, the negated one too, let a value through.
+    pub fn allows(&self, field: NumberField, value: u32) -> bool {
+        let has = |field| Some(self.numbers.get(&field)?.iter().any(|item| item.contains(value)));
+        let mut negations = NumberField::ALL.iter().filter(|it| it.negates() == Some(field));
+        has(field) != Some(false) && negations.all(|&negation| has(negation) != Some(true))
+    }
+
     /// Whether the `protocol` field lets this protocol through.
     pub fn allows_protocol(&self, protocol: u8) -> bool {
         let listed = self.numbers.get(&NumberField::Protocol);
@@ -96,12 +118,23 @@ named_enum! {
 }
 
 named_enum! {
+    /// A match field that holds MAC addresses.
+    enum MacField {
+        Src = "src_mac",
+        Dst = "dst_mac",
+    }
+}
+
+named_enum! {
     /// A match field that holds numbers.
     enum NumberField {
         Vlan = "vlan",
+        EtherType = "ether_type",
         Protocol = "protocol",
         SrcPort = "src_port",
+        NotSrcPort = "not_src_port",
         DstPort = "dst_port",
+        NotDstPort = "not_dst_port",
         TcpFlags = "tcp_flags",
         Window = "window",
         UdpLength = "udp_length",
@@ -126,6 +159,24 @@ impl NumberField {
         }
     }
 
+    /// The field whose listed values this one rules out.
+    pub fn negates(self) -> Option<Self> {
+        match self {
+            Self::NotSrcPort => Some(Self::SrcPort),
+            Self::NotDstPort => Some(Self::DstPort),
+            _ => None,
+        }
+    }
+
+    /// The names that stand for some of its values.
+    pub fn names(self) -> &'static [(&'static str, u32)] {
+        match self {
+            Self::Protocol => PROTOCOLS,
+            Self::EtherType => ETHER_TYPES,
+            _ => &[],
+        }
+    }
+
     /// Whether it can be given in the form of `numbers`.
     pub fn takes(self, numbers: Numbers) -> bool {
         match numbers {
@@ -143,6 +194,7 @@ impl NumberField {
     pub fn forms(self) -> &'static str {
         match self {
             Self::Protocol => r#"a name such as "tcp", or a number"#,
+            Self::EtherType => r#"a name such as "lldp", a number such as "0x88cc", or a range"#,
             Self::SrcPort | Self::DstPort => {
                 r#"a number, a range such as "1024-65535", or {"value": 1024, "mask": 64512}"#
             }
@@ -156,11 +208,18 @@ impl NumberField {
     pub fn transports(self) -> Option<&'static [ProtocolClass]> {
         use ProtocolClass::{Icmp, Icmpv6, Sctp, Tcp, Udp};
         match self {
-            Self::SrcPort | Self::DstPort => Some(&[Tcp, Udp, Sctp]),
+            Self::SrcPort | Self::NotSrcPort | Self::DstPort | Self::NotDstPort => {
+                Some(&[Tcp, Udp, Sctp])
+            }
             Self::TcpFlags | Self::Window => Some(&[Tcp]),
             Self::UdpLength | Self::UdpChecksum => Some(&[Udp]),
             Self::IcmpType | Self::IcmpCode => Some(&[Icmp, Icmpv6]),
-            Self::Vlan | Self::Protocol | Self::IpLength | Self::Ttl | Self::Dscp => None,
+            Self::Vlan
+            | Self::EtherType
+            | Self::Protocol
+            | Self::IpLength
+            | Self::Ttl
+            | Self::Dscp => None,
         }
     }
 }

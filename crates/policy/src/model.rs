@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use sanitizer_abi::named_enum;
+use sanitizer_abi::{Direction, Operator, named_enum};
 
 use crate::sets::{List, Set};
-use crate::{AddressField, AlertBan, Ban, Limit, Match, Normalization};
+use crate::{AddressField, AlertBan, Ban, Limit, Match, Normalization, Unit};
 
 /// The owner of a policy that names none, and of the host-wide settings.
 pub const DEFAULT_OWNER: &str = "default";
@@ -78,13 +78,15 @@ pub struct RuleChanges<'a> {
 /// What holds for the whole host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
-    /// For IP packets that no rule matches.
+    /// For received IP packets that no rule matches.
     pub default_action: Option<Verdict>,
-    /// For frames that are not IP.
+    /// For sent ones.
+    pub default_action_out: Option<Verdict>,
+    /// For received frames that are not IP, and that no rule matches.
     pub non_ip: Option<Verdict>,
     /// Whether the packets that keep a host on the network pass before the rules.
     pub essentials: Option<bool>,
-    /// Runs on every packet, before the rules.
+    /// Runs on every received packet, before the rules.
     pub scrub: Normalization,
     /// Whether `scrub` is only counted.
     pub audit_scrub: Option<bool>,
@@ -93,12 +95,12 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn drops_by_default(&self) -> bool {
-        self.default_action == Some(Verdict::Drop)
+    pub fn drops_by_default(&self, direction: Direction) -> bool {
+        [self.default_action, self.default_action_out][direction as usize] == Some(Verdict::Drop)
     }
 
-    pub fn drops_non_ip(&self) -> bool {
-        self.non_ip == Some(Verdict::Drop)
+    pub fn drops_non_ip(&self, direction: Direction) -> bool {
+        direction == Direction::In && self.non_ip == Some(Verdict::Drop)
     }
 
     pub fn passes_essentials(&self) -> bool {
@@ -148,6 +150,36 @@ impl Rule {
         self.enabled.unwrap_or(true)
     }
 
+    pub fn direction(&self) -> Direction {
+        self.matches.effective_direction()
+    }
+
+    /// Whether it can match frames that are not IP, which have neither a source nor a connection.
+    pub fn sees_non_ip(&self) -> bool {
+        let needs_ip = |limit: &Limit| limit.is_per_source() || limit.unit == Unit::Connections;
+        self.matches.is_of_link_layer() && !self.limit.as_deref().is_some_and(needs_ip)
+    }
+
+    /// The operators that run on its packets, in their order.
+    pub fn operators(&self) -> impl Iterator<Item = Operator> {
+        self.normalization.running().filter(|&operator| self.runs(operator))
+    }
+
+    pub fn runs(&self, operator: Operator) -> bool {
+        let is_for_received = matches!(operator, Operator::DropSpoofed | Operator::Reassemble);
+        self.normalization.has(operator) && !(is_for_received && self.direction() == Direction::Out)
+    }
+
+    pub fn limits_connections(&self) -> bool {
+        self.limit.as_ref().is_some_and(|limit| limit.unit == Unit::Connections)
+    }
+
+    /// Whether it has this action, and for received packets. Only those can be answered in a
+    /// server's place.
+    pub fn defends_with(&self, action: Action) -> bool {
+        self.action == action && self.direction() == Direction::In
+    }
+
     pub fn ban(&self) -> Option<&Ban> {
         self.limit.as_ref()?.ban.as_ref()
     }
@@ -157,10 +189,11 @@ impl Rule {
         self.matches.sets().chain(self.ban().map(|ban| ban.set.as_str())).any(|own| own == name)
     }
 
-    /// The sets whose members it drops.
+    /// The sets whose members it cuts the host off from.
     pub fn dropped_sets(&self) -> impl Iterator<Item = &str> {
         let drops = self.action.drops() && self.is_enabled();
-        self.matches.sets_in(AddressField::Src).filter(move |_| drops)
+        let peer = [AddressField::Src, AddressField::Dst][self.direction() as usize];
+        self.matches.sets_in(peer).filter(move |_| drops)
     }
 }
 
@@ -175,13 +208,17 @@ named_enum! {
         OffloadAfXdp = "offload_af_xdp",
         /// Pass the packet, but answer a SYN with a cookie while its listener is flooded.
         SynCookie = "syn_cookie",
+        /// Drop the packet, and tell its sender.
+        Reject = "reject",
+        /// Make a connection's handshake in the server's place, and then pass its packets.
+        SynProxy = "syn_proxy",
     }
 }
 
 impl Action {
     /// Whether no packet gets past a rule with this action.
     pub fn drops(self) -> bool {
-        self == Self::Drop
+        matches!(self, Self::Drop | Self::Reject)
     }
 
     pub fn normalizes(self) -> bool {

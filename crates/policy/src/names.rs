@@ -31,6 +31,25 @@ pub const PROTOCOLS: &[(&str, u32)] = &[
     ("udplite", 136),
 ];
 
+/// EtherTypes by name, likewise.
+pub const ETHER_TYPES: &[(&str, u32)] = &[
+    ("ipv4", 0x0800),
+    ("ip", 0x0800),
+    ("arp", 0x0806),
+    ("wake_on_lan", 0x0842),
+    ("rarp", 0x8035),
+    ("ipv6", 0x86dd),
+    ("ip6", 0x86dd),
+    ("lacp", 0x8809),
+    ("mpls", 0x8847),
+    ("pppoe_discovery", 0x8863),
+    ("pppoe", 0x8864),
+    ("eapol", 0x888e),
+    ("lldp", 0x88cc),
+    ("macsec", 0x88e5),
+    ("ptp", 0x88f7),
+];
+
 /// TCP flags by name.
 pub const TCP_FLAGS: &[(&str, u32)] = &[
     ("fin", flag::FIN as u32),

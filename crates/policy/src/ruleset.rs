@@ -1,16 +1,14 @@
-//! The policies of all owners as one list, and the host that it runs on.
+//! The policies of all owners as one list.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ipnet::IpNet;
-use sanitizer_abi::{DropReason, Operator, ProtocolClass};
+use sanitizer_abi::{Direction, Operator, ProtocolClass};
 
 use crate::names::{AH, protocol_of};
 use crate::sets::{NEVER_BAN, OwnedSet};
 use crate::{
-    Action, AddressField, AlertBan, DEFAULT_OWNER, Normalization, NumberField, Policy, Rule,
-    Settings,
+    Action, AddressField, AlertBan, DEFAULT_OWNER, MacField, Normalization, NumberField, Policy,
+    Rule, Settings,
 };
 
 /// What is enforced.
@@ -83,7 +81,48 @@ impl Ruleset {
     }
 
     pub fn has_syn_cookies(&self) -> bool {
-        self.enforced().any(|(_, rule)| rule.action == Action::SynCookie)
+        self.enforced().any(|(_, rule)| rule.defends_with(Action::SynCookie))
+    }
+
+    pub fn has_syn_proxy(&self) -> bool {
+        self.enforced().any(|(_, rule)| rule.defends_with(Action::SynProxy))
+    }
+
+    /// Whether a received frame may be turned into an answer.
+    pub fn answers(&self) -> bool {
+        let actions = [Action::SynCookie, Action::SynProxy, Action::Reject];
+        self.enforced().any(|(_, rule)| actions.iter().any(|&action| rule.defends_with(action)))
+    }
+
+    /// Whether new connections can get a translation of their sequence numbers.
+    pub fn translates(&self) -> bool {
+        self.has_syn_proxy() || self.enforces(Operator::ModulateSequence)
+    }
+
+    /// Whether `scrub` or a rule has this operator, and is not audited.
+    pub fn enforces(&self, operator: Operator) -> bool {
+        self.scrubs()[0].has(operator) || self.enforced().any(|(_, rule)| rule.runs(operator))
+    }
+
+    /// Likewise, audited or not.
+    pub fn has(&self, operator: Operator) -> bool {
+        self.settings.scrub.has(operator) || self.enabled().any(|(_, rule)| rule.runs(operator))
+    }
+
+    pub fn limits_connections(&self) -> bool {
+        self.enabled().any(|(_, rule)| rule.limits_connections())
+    }
+
+    /// Whether sent packets meet a rule or a default action, if only an audited one.
+    pub fn filters_sent(&self) -> bool {
+        self.settings.drops_by_default(Direction::Out)
+            || of(Direction::Out, self.enabled()).next().is_some()
+    }
+
+    /// Whether one of those is enforced.
+    pub fn enforces_on_sent(&self) -> bool {
+        (self.settings.drops_by_default(Direction::Out) && !self.audits_settings)
+            || of(Direction::Out, self.enforced()).next().is_some()
     }
 
     /// The enabled rules, with their ranks.
@@ -111,47 +150,53 @@ impl Ruleset {
         scrubs
     }
 
-    /// Whether a frame that would be dropped before `scrub` for this reason passes, and is counted.
-    pub fn excuses(&self, reason: DropReason) -> bool {
-        // A malformed packet must not slip past another owner's rules.
-        self.audits_settings && (reason == DropReason::NonIp || self.enforced().next().is_none())
+    /// Whether a malformed frame that is received passes, and is only counted. It must not slip past
+    /// another owner's rules.
+    pub fn excuses_malformed(&self) -> bool {
+        self.audits_settings && of(Direction::In, self.enforced()).next().is_none()
     }
 
     pub fn tracks_connections(&self) -> bool {
         self.settings.tracking.is_some()
-            || self.enabled().any(|(_, rule)| rule.matches.states.is_some())
+            || self.enabled().any(|(_, it)| it.matches.states.is_some() || it.limits_connections())
+            || self.translates()
     }
 
     pub fn remembers_fragments(&self) -> bool {
-        let (overlaps, unsure) = (Operator::DropOverlappingFragments, self.unsure_drops());
+        let unsure = self.unsure_drops();
+        let is_default_unsure = |direction| unsure.has_default_action(direction);
         self.tracks_connections()
-            || self.settings.scrub.has(overlaps)
-            || self.enabled().any(|(_, rule)| rule.normalization.has(overlaps))
+            || self.has(Operator::DropOverlappingFragments)
+            || self.enforces(Operator::Reassemble)
             || self.enforced().any(|(rank, _)| unsure.has_rule(rank))
-            || (!self.audits_settings && unsure.has_default_action())
+            || (!self.audits_settings && DIRECTIONS.into_iter().any(is_default_unsure))
     }
 
     pub fn unsure_drops(&self) -> UnsureDrops<'_> {
         let opens = |(_, rule): &(usize, &Rule)| {
             !rule.action.drops() && rule.matches.tells_first_fragments_apart()
         };
-        let first = [self.enforced().find(opens), self.enabled().find(opens)];
-        UnsureDrops { ruleset: self, from: first.map(|found| found.map(|(rank, _)| rank)) }
+        let from = DIRECTIONS.map(|direction| {
+            let enforced = of(direction, self.enforced()).find(opens);
+            [enforced, of(direction, self.enabled()).find(opens)].map(|found| Some(found?.0))
+        });
+        UnsureDrops { ruleset: self, from }
     }
 
     /// Whether a drop by this rule, or with `None` by default, spares "packet too big" for a flow
     /// that passes. A rule that names sources, a state or a header field does not, since it may be
     /// meant for that error.
-    pub fn spares_path_mtu(&self, rule: Option<&Rule>) -> bool {
+    pub fn spares_path_mtu(&self, direction: Direction, rule: Option<&Rule>) -> bool {
         let drops_the_rest = |Rule { matches, action, limit, .. }: &Rule| {
             action.drops()
                 && limit.is_none()
                 && matches.numbers.keys().all(|&field| field == NumberField::Vlan)
                 && !matches.addresses.contains_key(&AddressField::Src)
+                && !matches.macs.contains_key(&MacField::Src)
                 && matches.states.is_none()
         };
         self.settings.passes_essentials()
-            && rule.map_or(self.settings.drops_by_default(), drops_the_rest)
+            && rule.map_or(self.settings.drops_by_default(direction), drops_the_rest)
     }
 
     /// Whether the kernel program has to see what the host sends.
@@ -160,53 +205,52 @@ impl Ruleset {
     }
 
     /// Whether any enforced rule or operator looks at the header of this transport.
-    pub fn inspects(&self, class: ProtocolClass) -> bool {
-        looks_at(class, &self.scrubs()[0], self.enforced())
+    pub fn inspects(&self, direction: Direction, class: ProtocolClass) -> bool {
+        let scrub = Some(&self.scrubs()[0]).filter(|_| direction == Direction::In).cloned();
+        looks_at(class, &scrub.unwrap_or_default(), of(direction, self.enforced()))
     }
 
     /// Like [`Self::inspects`], for the audited rules and operators.
-    pub fn audit_inspects(&self, class: ProtocolClass) -> bool {
-        looks_at(class, &self.scrubs()[1], self.audited())
+    pub fn audit_inspects(&self, direction: Direction, class: ProtocolClass) -> bool {
+        let scrub = Some(&self.scrubs()[1]).filter(|_| direction == Direction::In).cloned();
+        looks_at(class, &scrub.unwrap_or_default(), of(direction, self.audited()))
     }
+}
 
-    /// The part of `host` that these rules refer to. While it stays the same, so do their tables.
-    pub fn relevant_part(&self, host: &Host) -> Host {
-        let mut part = Host::default();
-        for (_, rule) in self.enabled() {
-            for name in rule.matches.interfaces.iter().flatten() {
-                if let Some(indexes) = host.interfaces.get(name) {
-                    part.interfaces.insert(name.clone(), indexes.clone());
-                }
-            }
-            if part.addresses.is_empty() && rule.matches.names_own_addresses() {
-                part.addresses.clone_from(&host.addresses);
-            }
-        }
-        part
-    }
+const DIRECTIONS: [Direction; 2] = [Direction::In, Direction::Out];
+
+/// The rules for one direction.
+fn of<'a>(
+    direction: Direction,
+    rules: impl Iterator<Item = (usize, &'a Rule)>,
+) -> impl Iterator<Item = (usize, &'a Rule)> {
+    rules.filter(move |(_, rule)| rule.direction() == direction)
 }
 
 /// The drops that a later fragment may meet although its first fragment would pass. Such a drop
 /// must spare the later fragment.
 pub struct UnsureDrops<'a> {
     ruleset: &'a Ruleset,
-    /// The first rule that may pass only a first fragment: among the enforced, and among all.
-    from: [Option<usize>; 2],
+    /// For each direction, the first rule that may pass only a first fragment: among the enforced,
+    /// and among all.
+    from: [[Option<usize>; 2]; 2],
 }
 
 impl UnsureDrops<'_> {
     pub fn has_rule(&self, rank: usize) -> bool {
         let owned = &self.ruleset.rules[rank];
-        let (matches, from) = (&owned.rule.matches, self.from[usize::from(owned.is_audited())]);
+        let matches = &owned.rule.matches;
+        let from = self.from[owned.rule.direction() as usize][usize::from(owned.is_audited())];
         owned.rule.action.drops()
             && matches.fragment.is_none()
             && matches.transports().is_none()
             && (matches.states.is_some() || from.is_some_and(|from| from < rank))
     }
 
-    pub fn has_default_action(&self) -> bool {
+    pub fn has_default_action(&self, direction: Direction) -> bool {
         let Ruleset { settings, audits_settings, .. } = self.ruleset;
-        settings.drops_by_default() && self.from[usize::from(*audits_settings)].is_some()
+        settings.drops_by_default(direction)
+            && self.from[direction as usize][usize::from(*audits_settings)].is_some()
     }
 }
 
@@ -231,7 +275,12 @@ fn looks_at<'a>(
         || rules.any(|(_, rule)| {
             let looks = match rule.matches.transports() {
                 Some(transports) => transports.contains(&class),
-                None => rule.matches.states.is_some() || reads(&rule.normalization),
+                None => {
+                    rule.matches.states.is_some()
+                        || rule.limits_connections()
+                        || (rule.defends_with(Action::SynProxy) && class == ProtocolClass::Tcp)
+                        || reads(&rule.normalization)
+                }
             };
             looks && [protocol, AH].into_iter().any(|number| rule.matches.allows_protocol(number))
         })
@@ -250,26 +299,5 @@ impl OwnedRule {
 
     fn order(&self) -> (u32, &str) {
         (self.rule.effective_priority(), &self.owner)
-    }
-}
-
-/// What names in a policy stand for on one host.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Host {
-    /// For each name, the index of that interface and then those of its members.
-    pub interfaces: BTreeMap<String, Vec<u32>>,
-    /// What `@self` stands for.
-    pub addresses: Vec<IpNet>,
-}
-
-impl Host {
-    /// A made-up host with no addresses, and every interface that the rules name.
-    pub fn stand_in(ruleset: &Ruleset) -> Self {
-        let names =
-            ruleset.enabled().flat_map(|(_, rule)| rule.matches.interfaces.iter().flatten());
-        Self {
-            interfaces: names.cloned().zip((1..).map(|index| vec![index])).collect(),
-            addresses: Vec::new(),
-        }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use sanitizer_abi::{Named, Operator, ProtocolClass};
+use sanitizer_abi::{Direction, Named, Operator, ProtocolClass};
 use sanitizer_text::quoted;
 
 use crate::names::{flag, protocol_of};
 use crate::{
     Action, Address, AddressField, FragmentPosition, Match, Normalization, NumberField, Numbers,
-    Parameter, Policy, Rule, Ruleset, State,
+    Parameter, Policy, Rule, Ruleset, State, misplaced,
 };
 
 /// Samples of the ephemeral ports from which a host opens connections.
@@ -16,8 +16,11 @@ const EPHEMERAL_PORTS: [u32; 2] = [50_000, 60_000];
 
 const NO_ANSWERS: &str = "default_action: no rule of this policy passes the answers to the host's \
     own connections; add one with \"state\": [\"established\", \"related\"] and \"action\": \"pass\"";
-const NO_ARP: &str = "non_ip: without the essentials this drops ARP, which no rule can pass, so IPv4 \
-    works only with static neighbours; spanning tree, LACP and 802.1X stop too";
+const NO_REPLIES: &str = "default_action_out: no rule of this policy lets the host answer those who \
+    connect to it; add one with \"direction\": \"out\", \"state\": [\"established\", \"related\"] and \
+    \"action\": \"pass\"";
+const NO_ARP: &str = "non_ip: without the essentials this drops ARP, so IPv4 works only with static \
+    neighbours, and spanning tree, LACP and 802.1X stop too; add a rule that passes \"ether_type\": \"arp\"";
 const ANY_PORT: &str = "it passes first fragments to any port, so a datagram that is cut up reaches \
     closed ports too; delete it, since fragments reach open ports without it, or give it \
     \"fragment\": \"later\"";
@@ -54,8 +57,7 @@ impl Policy {
         let settings = self.lockout_warnings().chain(scrub);
         let settings = settings.map(|message| Warning { rule: None, message });
         let rules = self.rules.iter().filter(|rule| rule.is_enabled()).flat_map(|rule| {
-            of_rule(rule, is_tracked)
-                .into_iter()
+            (of_rule(rule, is_tracked).into_iter().chain(misplaced::parts_of(rule, &self.settings)))
                 .map(|message| Warning { rule: Some(rule.name.clone()), message })
         });
         settings.chain(rules).collect()
@@ -63,20 +65,33 @@ impl Policy {
 
     fn lockout_warnings(&self) -> impl Iterator<Item = String> {
         let settings = &self.settings;
-        let drops_all = |may_match: fn(&Match) -> bool| {
+        let passes_none = |direction, may_match: fn(&Match) -> bool| {
             let passes =
                 |rule: &Rule| rule.is_enabled() && rule.audit != Some(true) && !rule.action.drops();
-            settings.drops_by_default()
-                && !self.rules.iter().any(|rule| passes(rule) && may_match(&rule.matches))
+            let mut own = self.rules.iter().filter(|rule| rule.direction() == direction);
+            !own.any(|rule| passes(rule) && may_match(&rule.matches))
         };
+        let drops_all = |direction, may_match| {
+            settings.drops_by_default(direction) && passes_none(direction, may_match)
+        };
+        let is_bare = !settings.passes_essentials();
+        let lacks =
+            |may_match| is_bare && Direction::ALL.iter().any(|&it| drops_all(it, may_match));
+        let drops_arp =
+            settings.drops_non_ip(Direction::In) && passes_none(Direction::In, may_match_arp);
         let warnings = [
-            (drops_all(may_match_answers), NO_ANSWERS),
-            (!settings.passes_essentials() && settings.drops_non_ip(), NO_ARP),
-            (!settings.passes_essentials() && drops_all(may_match_discovery), NO_DISCOVERY),
-            (!settings.passes_essentials() && drops_all(may_match_too_big), NO_PATH_MTU),
+            (drops_all(Direction::In, may_match_answers), NO_ANSWERS),
+            (drops_all(Direction::Out, may_match_answers), NO_REPLIES),
+            (is_bare && drops_arp, NO_ARP),
+            (lacks(may_match_discovery), NO_DISCOVERY),
+            (is_bare && drops_all(Direction::In, may_match_too_big), NO_PATH_MTU),
         ];
         warnings.into_iter().filter(|(is_due, _)| *is_due).map(|(_, message)| message.into())
     }
+}
+
+fn may_match_arp(matches: &Match) -> bool {
+    matches.is_of_link_layer() && matches.allows(NumberField::EtherType, 0x0806)
 }
 
 /// Whether IPv6's neighbour discovery could match. Its packets are never established.
@@ -104,7 +119,7 @@ fn may_match_too_big(matches: &Match) -> bool {
         && matches.states.as_ref().is_none_or(|states| states.contains(&State::Related))
 }
 
-/// Whether what some TCP or UDP server sends back to the host could match.
+/// Whether what some TCP or UDP server sends back to its client could match.
 fn may_match_answers(matches: &Match) -> bool {
     (meets(matches, ProtocolClass::Tcp) || meets(matches, ProtocolClass::Udp))
         && matches.states.as_ref().is_none_or(|states| states.contains(&State::Established))
@@ -114,15 +129,13 @@ fn may_match_answers(matches: &Match) -> bool {
 }
 
 fn allows_all(matches: &Match, field: NumberField, values: [u32; 2]) -> bool {
-    let has_all = |list: &Vec<Numbers>| {
-        values.iter().all(|&value| list.iter().any(|item| item.contains(value)))
-    };
-    matches.numbers.get(&field).is_none_or(has_all)
+    values.into_iter().all(|value| matches.allows(field, value))
 }
 
 /// Whether a packet of this transport can match.
-fn meets(matches: &Match, class: ProtocolClass) -> bool {
+pub(crate) fn meets(matches: &Match, class: ProtocolClass) -> bool {
     protocol_of(class).is_some_and(|protocol| matches.allows_protocol(protocol))
+        && [0x0800, 0x86dd].into_iter().any(|ip| matches.allows(NumberField::EtherType, ip))
         && matches.transports().is_none_or(|transports| transports.contains(&class))
 }
 
@@ -156,7 +169,8 @@ fn of_rule(rule: &Rule, is_tracked: bool) -> Vec<String> {
                 .into(),
         );
     }
-    if !rule.action.drops() && names_first_fragments_to_any_port(matches) {
+    let reassembles = rule.runs(Operator::Reassemble);
+    if !rule.action.drops() && !reassembles && names_first_fragments_to_any_port(matches) {
         messages.push(ANY_PORT.into());
     }
     if rule.limit.is_some() && rule.action.drops() {

@@ -100,6 +100,8 @@ fn for_people(stats: &v1::Stats) -> String {
         protocol_table(stats),
         interface_table(stats),
         topic(Topic::Policy),
+        count_table(["REASSEMBLY", "DATAGRAMS"], &stats.reassembly),
+        topic(Topic::Sent),
         topic(Topic::Ids),
         count_table(
             ["IDS IN USER SPACE", "COUNT"],

@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use etherparse::{SlicedPacket, TransportSlice};
 use sanitizer_api::convert::Twin;
 use sanitizer_api::counters::{Named, PacketVerdict};
 use sanitizer_api::v1::{self, trace_packet_request::Packet};
-use sanitizer_policy::State;
 use sanitizer_policy::names::{PROTOCOLS, TCP_FLAGS, look_up, variant};
+use sanitizer_policy::{Direction, State};
 use sanitizer_text::{printable, quoted};
 
 use crate::Context;
@@ -28,7 +29,15 @@ pub struct Trace {
     src_port: u32,
     #[arg(long, value_name = "PORT", default_value_t = 80)]
     dst_port: u32,
-    /// The interface that it comes by [default: the daemon's first]
+    /// in or out
+    #[arg(long, default_value = "in", value_parser = |name: &str| variant::<Direction>("direction", name))]
+    direction: Direction,
+    /// [default: the interface's own at this host's end]
+    #[arg(long, value_name = "MAC")]
+    src_mac: Option<String>,
+    #[arg(long, value_name = "MAC")]
+    dst_mac: Option<String>,
+    /// The interface that it comes or leaves by [default: the daemon's first]
     #[arg(long, value_name = "IF")]
     interface: Option<String>,
     #[arg(long, value_name = "ID")]
@@ -101,16 +110,27 @@ impl Trace {
             icmp_type: self.icmp_type,
             icmp_code: self.icmp_code,
             payload_bytes: self.payload_bytes,
+            src_mac: self.src_mac.unwrap_or_default(),
+            dst_mac: self.dst_mac.unwrap_or_default(),
         };
         let packet =
             self.frame.map_or(Packet::Description(description), |frame| Packet::Frame(frame.0));
         let request = v1::TracePacketRequest {
             interface: self.interface.unwrap_or_default(),
             packet: Some(packet),
+            direction: self.direction.number(),
             state: self.state.map_or(0, Twin::number),
         };
         let response = context.connection.open().await?.trace().trace_packet(request).await?;
         context.output.show(response.get_ref(), for_people)
+    }
+}
+
+fn answer_in_words(frame: &[u8]) -> &'static str {
+    match SlicedPacket::from_ethernet(frame).ok().and_then(|packet| packet.transport) {
+        Some(TransportSlice::Tcp(tcp)) if tcp.rst() => "TCP reset",
+        Some(TransportSlice::Tcp(_)) => "SYN-ACK with a cookie",
+        _ => "ICMP port unreachable",
     }
 }
 
@@ -143,6 +163,9 @@ fn for_people(trace: &v1::TracePacketResponse) -> String {
     );
     if !audit.drop_reason.is_empty() {
         lines.push(format!("audit     would drop ({})", audit.drop_reason));
+    }
+    if !trace.answer.is_empty() {
+        lines.push(format!("answer    {}", answer_in_words(&trace.answer)));
     }
     let verdict = PacketVerdict::ALL.iter().find(|verdict| verdict.number() == trace.verdict);
     lines.push(match verdict.unwrap_or(&PacketVerdict::Pass) {

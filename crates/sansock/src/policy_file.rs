@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use sanitizer_abi::socket_filter::MAX_CHECKS_IN_TURN;
-use sanitizer_policy::{Action, AddressField, Match, NumberField, json};
+use sanitizer_policy::{Action, AddressField, Direction, Match, NumberField, json};
 use sanitizer_text::quoted;
 use serde_json::Value;
 
@@ -41,7 +41,7 @@ pub fn read(path: &Path) -> Result<Vec<Rule>> {
         }
     }
     rules.sort_by_key(|(priority, _)| *priority);
-    let default = Rule::for_all(vec![always(!policy.settings.drops_by_default())]);
+    let default = Rule::for_all(vec![always(!policy.settings.drops_by_default(Direction::In))]);
     Ok(rules.into_iter().map(|(_, rule)| rule).chain([default]).collect())
 }
 

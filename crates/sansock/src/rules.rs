@@ -60,6 +60,11 @@ pub fn from_ports(check: SourceCheck, ports: Numbers) -> SourceCheck {
 
 pub fn interfaces(names: &[String]) -> Result<Vec<Span>> {
     let index = |name: &String| {
+        anyhow::ensure!(
+            sanitizer_policy::interface_prefix(name).is_none(),
+            "{} cannot be used on a socket, whose filter does not follow new interfaces; list them",
+            quoted(name)
+        );
         let index = nix::net::if_::if_nametoindex(name.as_str()).ok();
         let index = index.with_context(|| format!("there is no interface {}", quoted(name)))?;
         Ok((index.into(), index.into()))

@@ -8,8 +8,8 @@ use crate::keywords::require_state;
 use crate::lists::{Lists, split_outside_brackets};
 use crate::values::{find, first_word};
 use crate::{
-    Action, AddressSet, AppProtocol, Endpoint, Numbers, PortSet, Protocol, Reason, Signature,
-    Variables,
+    Action, AddressSet, AppProtocol, Endpoint, Numbers, PortSet, Protocol, Reason, Rejection,
+    Signature, Variables,
 };
 
 const ACTIONS: &[(&str, Action)] = &[
@@ -96,6 +96,7 @@ impl<'a> Headers<'a> {
         let mut signature = Signature {
             action: find(action, ACTIONS).ok_or_else(unknown_action)?,
             no_alert: action.eq_ignore_ascii_case("sdrop"),
+            rejection: Rejection::of_action(action),
             source: endpoint(source)?,
             destination: endpoint(destination)?,
             negates_addresses,

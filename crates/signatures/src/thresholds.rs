@@ -134,6 +134,7 @@ fn rate_filter(text: &str) -> Parsed<ThresholdOverride> {
     let (gid, sid) = identity(gid, sid)?;
     let kind = ThresholdKind::RateFilter {
         action: choice(action, NEW_ACTIONS)?,
+        rejects: action.eq_ignore_ascii_case("reject"),
         timeout: at_least(0, "timeout", timeout)?,
     };
     Ok(ThresholdOverride { gid, sid, threshold: build(kind, rest)? })

@@ -1,15 +1,10 @@
 //! The Internet checksum. It is summed from scratch here, unlike in the kernel.
 
-use std::net::IpAddr;
-
+use super::octets;
 use super::packet::Packet;
 
 /// The sum of the pseudo-header, for this many bytes of the transport's.
 pub fn pseudo_header(packet: &Packet, length: usize) -> u16 {
-    let octets = |address| match address {
-        IpAddr::V4(address) => address.octets().to_vec(),
-        IpAddr::V6(address) => address.octets().to_vec(),
-    };
     let length = (length as u32).to_be_bytes();
     sum(&[&octets(packet.src), &octets(packet.dst), &[0, packet.protocol], &length])
 }

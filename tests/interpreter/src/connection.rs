@@ -5,6 +5,8 @@ use sanitizer_abi::timeouts::*;
 use sanitizer_policy::State;
 use sanitizer_policy::names::flag::{ACK, FIN, RST, SYN};
 
+use super::translation::Translation;
+
 /// How far behind a retransmission may lie, however small the window.
 const MIN_LOOKBACK: u32 = 0xffff;
 /// Covers a segment of which only the first fragment was seen.
@@ -80,6 +82,11 @@ struct Offer {
 pub struct Connection {
     pub expires: u32,
     pub phase: Phase,
+    pub translation: Option<Translation>,
+    /// For each direction, what marks the seats that it has taken.
+    pub claims: [Option<u64>; 2],
+    /// The window in the last SYN that was an offer.
+    offered_window: u16,
     ending: Ending,
     protocol: u8,
     started: u32,
@@ -106,6 +113,9 @@ impl Connection {
         Self {
             expires: 0,
             phase: Phase::None,
+            translation: None,
+            claims: [None; 2],
+            offered_window: 0,
             ending: Ending::None,
             protocol,
             started,
@@ -127,6 +137,21 @@ impl Connection {
     /// Whether this side has begun it, and no answer has been seen.
     pub fn is_unanswered(&self, side: usize) -> bool {
         self.phase == Phase::Opening && side == self.opener
+    }
+
+    /// Likewise, and its SYN has only been received.
+    pub fn has_unsent_offer(&self, side: usize) -> bool {
+        self.is_unanswered(side) && !self.offer_sent
+    }
+
+    /// Whether a SYN has been answered, and the handshake's last step is to come.
+    pub fn awaits_last_ack(&self) -> bool {
+        self.phase == Phase::Answered && !self.picked_up
+    }
+
+    /// The window field that stands for the one in a side's SYN, by the scale that its peer knows.
+    pub fn offered_window_field(&self, side: usize) -> u16 {
+        self.offered_window >> (self.parties[side].scale - self.parties[side].excess)
     }
 
     /// Whether a blind sender could not have made a segment that fits.
@@ -180,10 +205,7 @@ impl Connection {
 
     /// A handshake's last step has no slack, or a blind sender would soon guess it.
     fn misses_answer(&self, segment: Segment, seen: Sighting) -> bool {
-        let is_last_step = self.phase == Phase::Answered
-            && !self.picked_up
-            && seen.side == self.opener
-            && !segment.has(RST);
+        let is_last_step = self.awaits_last_ack() && seen.side == self.opener && !segment.has(RST);
         let numbers = self.parties[seen.side].numbers.filter(|_| is_last_step);
         numbers.is_some_and(|(_, answer)| {
             later(segment.acknowledgment, answer) != segment.acknowledgment
@@ -202,7 +224,7 @@ impl Connection {
             && (!has_number || self.is_in_flight(receiver, segment.acknowledgment))
     }
 
-    fn is_in_flight(&self, side: usize, number: u32) -> bool {
+    pub fn is_in_flight(&self, side: usize, number: u32) -> bool {
         let receiver = self.parties[1 - side];
         let window = receiver.numbers.map_or(MAX_WINDOW, |_| receiver.window);
         let numbers = self.parties[side].numbers;
@@ -363,7 +385,8 @@ impl Connection {
             let received = self
                 .offer
                 .filter(|offer| sent && offer.side == side && offer.syn.sequence == syn.sequence);
-            self.offer = Some(Offer { syn: received.map_or(syn, |offer| offer.syn), side });
+            let syn = received.map_or(syn, |offer| offer.syn);
+            (self.offer, self.offered_window) = (Some(Offer { syn, side }), syn.window);
             self.offer_sent = sent;
         }
     }

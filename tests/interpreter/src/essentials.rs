@@ -6,7 +6,6 @@ use sanitizer_abi::ProtocolClass;
 use sanitizer_policy::NumberField;
 
 use super::packet::Packet;
-use super::tracker::Connections;
 use super::{Run, be32, checksum};
 
 const ARP: u16 = 0x0806;
@@ -81,18 +80,18 @@ impl Transaction {
 
 impl Run<'_> {
     /// The host's own MAC address is taken to be the one that a frame is sent to.
-    pub(super) fn admits_as_essential(&mut self, packet: &Packet, memory: &Connections) -> bool {
+    pub(super) fn admits_as_essential(&mut self, packet: &Packet) -> bool {
         if !self.ruleset.settings.passes_essentials() || !looks_essential(packet, &self.frame) {
             return false;
         }
         match packet.class {
-            ProtocolClass::Udp => self.admits_dhcp_reply(packet, memory),
+            ProtocolClass::Udp => self.admits_dhcp_reply(packet),
             ProtocolClass::Icmpv6 => is_to_group(&self.frame) || !self.arrival.is_routed,
             _ => true,
         }
     }
 
-    fn admits_dhcp_reply(&mut self, packet: &Packet, memory: &Connections) -> bool {
+    fn admits_dhcp_reply(&mut self, packet: &Packet) -> bool {
         const ADVERTISE: u8 = 2;
         const REPLY: u8 = 7;
         const RECONFIGURE: u8 = 10;
@@ -101,7 +100,9 @@ impl Run<'_> {
             self.ruleset.tracks_connections() && !self.is_loose() && !self.arrival.overheard;
         let to_group = is_to_group(&self.frame);
         let is_for_own_client = |by_mac_address| match sees_requests {
-            true => memory.awaits(Transaction::of(packet, &self.frame, packet.dst)),
+            true => {
+                self.memory.connections.awaits(Transaction::of(packet, &self.frame, packet.dst))
+            }
             false => by_mac_address,
         };
 

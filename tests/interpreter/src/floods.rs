@@ -11,7 +11,7 @@ use sanitizer_policy::sets::{Entry, List, SetId};
 use sanitizer_policy::source::subnet_of;
 use sanitizer_policy::{Host, Limit, OwnedRule, Ruleset, Unit};
 
-use super::{Arrival, Interpreter, Outcome};
+use super::{Arrival, Demand, Interpreter, Outcome};
 
 /// Interprets frames one after another, under one ruleset. Its tables are never full.
 #[derive(Default)]
@@ -33,6 +33,12 @@ pub struct Floods {
 /// or forgeries would use up the true source's rate.
 type Account = (usize, bool);
 
+/// What a limit counts as one source.
+pub fn source_of(limit: &Limit, host: &Host, src: IpAddr) -> IpNet {
+    let mut subnets = host.addresses.iter().filter_map(|&own| subnet_of(own));
+    limit.source_prefix(src, subnets.any(|subnet| subnet.contains(&src)))
+}
+
 impl Floods {
     /// Like [`Interpreter::run`], but with limits and bans.
     pub fn run(
@@ -44,18 +50,21 @@ impl Floods {
     ) -> Outcome {
         let (current, time) = (self.sets_at(ruleset, arrival.time), arrival.time);
         let mut interpreter = std::mem::take(&mut self.interpreter);
-        let mut is_within_limit = |rank: usize, src: IpAddr, is_proven: bool| {
+        let mut is_within_limit = |Demand { rank, src, is_proven, has_seat }| {
             let owned = &ruleset.rules[rank];
             let Some(limit) = &owned.rule.limit else { return true };
             let is_doubted = limit.needs_proof() && !is_proven;
-            let mut subnets = host.addresses.iter().filter_map(|&own| subnet_of(own));
-            let is_neighbour = subnets.any(|subnet| subnet.contains(&src));
-            let (account, source) = ((rank, is_doubted), limit.source_prefix(src, is_neighbour));
+            let (account, source) = ((rank, is_doubted), source_of(limit, host, src));
             // A source whose ban has ended or been lifted starts afresh.
             if !self.is_banned(owned, source, time) && self.banned.remove(&(account, source)) {
                 self.paid_at.remove(&(account, Some(source)));
             }
-            let is_within = self.charge(account, limit, source, frame.len(), time);
+            let is_within = match limit.unit {
+                Unit::Connections => has_seat,
+                Unit::Packets | Unit::Bytes => {
+                    self.charge(account, limit, source, frame.len(), time)
+                }
+            };
             if !is_within && !is_doubted && !owned.is_audited() {
                 self.ban(&current, owned, source, src, time);
                 if self.is_banned(owned, source, time) {

@@ -23,22 +23,28 @@ pub struct Fragment {
     pub more_follow: bool,
 }
 
-/// The addresses, the protocol and the id.
-type DatagramId = (IpAddr, IpAddr, u8, u32);
+/// The addresses, the protocol, the id, and the interface that it leaves by or else 0.
+type DatagramId = (IpAddr, IpAddr, u8, u32, u32);
 
 impl Fragment {
-    pub fn of(packet: &Packet, frame: &[u8]) -> Option<Self> {
+    pub fn of(packet: &Packet, frame: &[u8], sent_by: u32) -> Option<Self> {
         let (ip, at) = (packet.ip_offset, packet.fragment_header);
         packet.fragment.then(|| match packet.src {
             IpAddr::V4(_) => Self {
-                datagram: (packet.src, packet.dst, packet.protocol, be16(frame, ip + 4).into()),
+                datagram: (
+                    packet.src,
+                    packet.dst,
+                    packet.protocol,
+                    be16(frame, ip + 4).into(),
+                    sent_by,
+                ),
                 offset: usize::from(be16(frame, ip + 6) & 0x1fff) * 8,
                 length: packet.transport.len(),
                 header_length: packet.transport.start - ip,
                 more_follow: be16(frame, ip + 6) & 0x2000 != 0,
             },
             IpAddr::V6(_) => Self {
-                datagram: (packet.src, packet.dst, 0, be32(frame, at + 4)),
+                datagram: (packet.src, packet.dst, 0, be32(frame, at + 4), sent_by),
                 offset: usize::from(be16(frame, at + 2) & 0xfff8),
                 length: packet.transport.end - (at + 8),
                 header_length: at - ip - 40,
@@ -61,6 +67,8 @@ impl Fragment {
 pub enum Verdict {
     Passed,
     Offloaded,
+    /// It is a fragment, and goes to user space to be reassembled.
+    ToJoin,
     Dropped,
 }
 

@@ -8,10 +8,10 @@ use sanitizer_policy::names::AH;
 use sanitizer_policy::{Normalization, NumberField, Parameter};
 
 use super::checksum::{pseudo_header, put16, restore, sum};
-use super::fragments::Fragment;
+use super::fragments::{Fragment, Verdict};
 use super::options::{self, END, NOP};
 use super::packet::Packet;
-use super::{be16, tcp_operators};
+use super::{Arrival, Decided, be16, tcp_operators};
 
 const IGMP: u8 = 2;
 const SOURCE_ROUTES: [u8; 2] = [131, 137];
@@ -22,7 +22,9 @@ const MIN_PAYLOAD_BYTES: usize = 46;
 /// What the operators need to know beside the frame.
 #[derive(Clone, Copy, Default)]
 pub struct Circumstances {
-    pub random: u16,
+    pub arrival: Arrival,
+    /// User space is there to reassemble.
+    pub may_join: bool,
     /// It is a fragment that covers bytes which have passed.
     pub overlaps: bool,
 }
@@ -33,31 +35,49 @@ pub fn run(
     circumstances: Circumstances,
     frame: &mut Vec<u8>,
     acted: &mut BTreeSet<Operator>,
-) -> Result<(), DropReason> {
-    let packet = Packet::parse(frame)?;
+) -> Decided {
+    let (packet, arrival) = (Packet::parse(frame)?, circumstances.arrival);
+    let is_for_received =
+        |operator| matches!(operator, Operator::DropSpoofed | Operator::Reassemble);
     for operator in normalization.running().filter(|operator| !operator.is_for_tcp()) {
-        if let Some(reason) = objection(operator, &packet, frame, circumstances.overlaps) {
+        if arrival.sent && is_for_received(operator) {
+            continue;
+        }
+        if operator == Operator::Reassemble && packet.fragment && circumstances.may_join {
+            acted.insert(operator);
+            return Ok(Verdict::ToJoin);
+        }
+        if let Some(reason) = objection(operator, &packet, frame, circumstances) {
             acted.insert(operator);
             return Err(reason);
         }
         let before = frame.clone();
-        rewrite(operator, normalization, circumstances.random, &packet, frame);
+        rewrite(operator, normalization, arrival.random, &packet, frame);
         acted.extend((*frame != before).then_some(operator));
     }
-    Ok(())
+    Ok(Verdict::Passed)
 }
 
 fn objection(
     operator: Operator,
     packet: &Packet,
     frame: &[u8],
-    overlaps: bool,
+    Circumstances { arrival, overlaps, .. }: Circumstances,
 ) -> Option<DropReason> {
-    let fragment = Fragment::of(packet, frame);
+    let fragment = Fragment::of(packet, frame, 0);
     let (objects, reason) = match operator {
         Operator::VerifyChecksums => (!checksums_pass(packet, frame), DropReason::BadChecksum),
         Operator::DropImpossibleSources => {
             (source_is_impossible(packet), DropReason::ImpossibleSource)
+        }
+        Operator::DropSpoofed => {
+            // No route says anything of a source without an address.
+            let is_link_local =
+                matches!(packet.src, IpAddr::V6(src) if src.is_unicast_link_local());
+            (
+                arrival.is_spoofed && !is_link_local && !packet.src.is_unspecified(),
+                DropReason::SpoofedSource,
+            )
         }
         Operator::DropSourceRoutes => (
             has_ipv4_route(packet, frame) || packet.routes.iter().any(|&(kind, _)| kind == 0),
@@ -74,7 +94,9 @@ fn objection(
             fragment.is_some_and(|it| it.header_length + it.offset + it.length > 0xffff),
             DropReason::OversizedFragment,
         ),
-        Operator::DropOverlappingFragments => (overlaps, DropReason::OverlappingFragment),
+        Operator::Reassemble | Operator::DropOverlappingFragments => {
+            (overlaps, DropReason::OverlappingFragment)
+        }
         _ => return None,
     };
     objects.then_some(reason)
@@ -86,7 +108,7 @@ fn has_ipv4_route(packet: &Packet, frame: &[u8]) -> bool {
 }
 
 /// A checksum that is partial, or that cannot be checked here, passes.
-fn checksums_pass(packet: &Packet, frame: &[u8]) -> bool {
+pub fn checksums_pass(packet: &Packet, frame: &[u8]) -> bool {
     let (header, transport) =
         (&frame[packet.ip_offset..packet.transport.start], &frame[packet.transport.clone()]);
     if packet.src.is_ipv4() && sum(&[header]) != 0xffff {
@@ -111,7 +133,7 @@ fn checksums_pass(packet: &Packet, frame: &[u8]) -> bool {
 }
 
 /// A host that has no address yet sends DHCP, IGMP and ICMPv6 from the unspecified one.
-fn source_is_impossible(packet: &Packet) -> bool {
+pub fn source_is_impossible(packet: &Packet) -> bool {
     let is_dhcp = packet.class == ProtocolClass::Udp
         && matches!(packet.get(NumberField::DstPort), Some(67 | 68));
     match packet.src {
@@ -136,7 +158,7 @@ fn has_icmp_type(packet: &Packet, types: [u32; 2]) -> bool {
     packet.get(NumberField::IcmpType) == Some(types[usize::from(packet.src.is_ipv6())])
 }
 
-fn goes_to_many(packet: &Packet) -> bool {
+pub fn goes_to_many(packet: &Packet) -> bool {
     packet.dst.is_multicast() || packet.dst == IpAddr::from([255; 4])
 }
 

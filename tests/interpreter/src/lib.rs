@@ -2,9 +2,12 @@
 //!
 //! The product always runs the kernel program. Tests hold that program to this module.
 
+mod answers;
 mod audit;
 mod checksum;
 mod connection;
+mod cookie;
+mod enforce;
 mod essentials;
 mod floods;
 mod fragments;
@@ -12,48 +15,64 @@ mod ip_operators;
 mod options;
 mod packet;
 mod path_mtu;
+mod proxy;
+mod receive;
 mod rules;
+mod seats;
+mod send;
+mod stages;
 mod tcp_operators;
 mod tracker;
+mod translation;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use sanitizer_abi::flows::tick_at;
-use sanitizer_abi::{DropReason, Operator, ProtocolClass};
+use sanitizer_abi::{Direction, DropReason, Operator};
+use sanitizer_dataplane::{Arrival, Findings, Outcome};
+use sanitizer_policy::{Host, Ruleset, State, Tracking};
 
-use connection::Role;
+use answers::AnswerRates;
 pub use floods::Floods;
 use fragments::{Datagrams, Fragment, Verdict};
-use ip_operators::Circumstances;
-use packet::Packet;
-use sanitizer_dataplane::{Arrival, Findings, Outcome};
-use sanitizer_policy::names::flag::SYN;
-use sanitizer_policy::{
-    Action, Host, Normalization, NumberField, Parameter, Ruleset, State, Tracking,
-};
-use tracker::Connections;
+use proxy::Servers;
+use seats::Seats;
+use tracker::{Connections, Message};
+use translation::Translation;
 
 /// What is remembered from one frame to the next, under any policy.
 #[derive(Default)]
 pub struct Interpreter {
     connections: Connections,
     datagrams: Datagrams,
+    seats: Seats,
+    servers: Servers,
+    answer_rates: AnswerRates,
 }
 
 /// Runs a first frame, which came by the interface with the index `interface`, through the policy.
 ///
-/// It is within every limit, and meets no listener. [`Floods`] remembers the frames before.
+/// It is within every rate, and meets no listener. [`Floods`] remembers the frames before.
 pub fn interpret(ruleset: &Ruleset, host: &Host, interface: u32, frame: &[u8]) -> Outcome {
     Interpreter::default().run(ruleset, host, Arrival { interface, ..Arrival::default() }, frame)
 }
 
-/// Takes a rule's rank, a packet's source and whether that is proven. Returns whether the packet
-/// is within the rule's limit.
-type Limiter<'a> = &'a mut dyn FnMut(usize, IpAddr, bool) -> bool;
+/// A packet that meets a rule's limit.
+struct Demand {
+    rank: usize,
+    src: IpAddr,
+    /// It has come from where it says.
+    is_proven: bool,
+    /// Under a limit on connections, whether there is room for its own.
+    has_seat: bool,
+}
+
+/// Returns whether the packet is within the limit.
+type Limiter<'a> = &'a mut dyn FnMut(Demand) -> bool;
 
 impl Interpreter {
-    /// Runs a frame that is within every limit.
+    /// Runs a frame that is within every rate, and bans nobody.
     pub fn run(
         &mut self,
         ruleset: &Ruleset,
@@ -61,7 +80,7 @@ impl Interpreter {
         arrival: Arrival,
         frame: &[u8],
     ) -> Outcome {
-        self.run_limited(ruleset, host, arrival, frame, &mut |_, _, _| true)
+        self.run_limited(ruleset, host, arrival, frame, &mut |demand| demand.has_seat)
     }
 
     /// As when a policy ends tracking.
@@ -84,23 +103,26 @@ impl Interpreter {
             ruleset,
             host,
             arrival,
+            direction: if arrival.sent { Direction::Out } else { Direction::In },
             tick,
             frame: frame.to_vec(),
+            memory: self,
             is_within_limit,
-            proves_source: false,
-            overlaps: false,
-            has_leeway: false,
-            took_leeway: false,
-            scale_limit: None,
-            rule: None,
-            operators: BTreeSet::new(),
-            state: None,
-            audit: Findings::default(),
+            notes: Notes::default(),
         };
-        let verdict = if arrival.sent { Ok(run.send(self)) } else { run.receive(self) };
-        let Run { frame, rule, operators, state, audit, .. } = run;
-        let offloaded = verdict == Ok(Verdict::Offloaded);
-        Outcome { verdict: verdict.map(|_| frame), rule, operators, offloaded, state, audit }
+        let verdict = if arrival.sent { run.send() } else { run.receive() };
+        let Notes { rule, operators, state, audit, answer, substitute, .. } = run.notes;
+        Outcome {
+            offloaded: verdict == Ok(Verdict::Offloaded),
+            is_to_join: verdict == Ok(Verdict::ToJoin),
+            verdict: verdict.map(|_| run.frame),
+            rule,
+            operators,
+            answer,
+            substitute,
+            state,
+            audit,
+        }
     }
 }
 
@@ -108,20 +130,45 @@ struct Run<'a> {
     ruleset: &'a Ruleset,
     host: &'a Host,
     arrival: Arrival,
+    direction: Direction,
     tick: u32,
     frame: Vec<u8>,
+    memory: &'a mut Interpreter,
     is_within_limit: Limiter<'a>,
+    notes: Notes,
+}
+
+/// What the stages learn of a packet.
+#[derive(Default)]
+struct Notes {
+    rule: Option<usize>,
+    operators: BTreeSet<Operator>,
+    /// As the rules see it.
+    state: Option<State>,
+    audit: Findings,
+    answer: Option<Vec<u8>>,
+    substitute: Option<Vec<u8>>,
+    /// As the tracker has judged it.
+    judged: Option<(Message, State)>,
     proves_source: bool,
+    /// Its place in its datagram, if that is remembered.
+    fragment: Option<Fragment>,
     overlaps: bool,
     /// It is a later fragment, and passes where the rules are unsure about dropping it.
     has_leeway: bool,
     took_leeway: bool,
     /// The lowest `window_scale_max` that has been enforced.
     scale_limit: Option<u8>,
-    rule: Option<usize>,
-    operators: BTreeSet<Operator>,
-    state: Option<State>,
-    audit: Findings,
+    /// What marks the seats that it has taken.
+    claim: Option<u64>,
+    /// For the connection that it begins.
+    translation: Option<Translation>,
+    /// It is a SYN that the proxy has made of an ACK with a valid cookie.
+    is_vouched_for: bool,
+    /// It is of a connection whose handshake the proxy has made.
+    is_proxied: bool,
+    /// What its translation has taken off the acknowledgment number.
+    acknowledgment_shift: u32,
 }
 
 type Decided = Result<Verdict, DropReason>;
@@ -131,184 +178,9 @@ fn drop_if(condition: bool, reason: DropReason) -> Decided {
 }
 
 impl Run<'_> {
-    fn receive(&mut self, memory: &mut Interpreter) -> Decided {
-        let early = match Packet::parse(&self.frame) {
-            Ok(packet) if self.admits_as_essential(&packet, &memory.connections) => {
-                Ok(Verdict::Passed)
-            }
-            Ok(packet) if packet.class == ProtocolClass::NonIp => {
-                drop_if(self.ruleset.settings.drops_non_ip(), DropReason::NonIp)
-            }
-            Ok(packet) if packet.tiny_fragment && self.ruleset.inspects(packet.class) => {
-                Err(DropReason::TinyFragment)
-            }
-            Ok(packet) => return self.track_and_enforce(memory, &packet),
-            Err(reason) => Err(reason),
-        };
-        self.audit.drop = early.err().filter(|&reason| self.ruleset.excuses(reason));
-        if self.audit.drop.is_some() { Ok(Verdict::Passed) } else { early }
-    }
-
-    fn track_and_enforce(&mut self, memory: &mut Interpreter, packet: &Packet) -> Decided {
-        let Interpreter { connections, datagrams } = memory;
-        let fragment = Fragment::of(packet, &self.frame);
-        let fragment = fragment.filter(|_| self.ruleset.remembers_fragments());
-        self.overlaps = fragment.is_some_and(|fragment| datagrams.overlaps(fragment));
-
-        let follower = fragment.filter(|_| packet.later_fragment && !self.overlaps);
-        let first = follower.and_then(|fragment| datagrams.verdict_of_first(fragment));
-        self.has_leeway = follower.is_some_and(|fragment| match first {
-            Some(verdict) => verdict != Verdict::Dropped,
-            None => datagrams.has_room_ahead(fragment, self.tick),
-        });
-
-        let (mut inherited, mut judged) = (None, None);
-        // An early fragment could replace the header that the rules would judge.
-        if !packet.later_fragment && self.overlaps && datagrams.had_early(fragment) {
-            inherited = Some(Err(DropReason::OverlappingFragment));
-        }
-        if self.ruleset.tracks_connections() && packet.later_fragment {
-            inherited = first.map(|verdict| {
-                drop_if(verdict == Verdict::Dropped, DropReason::FirstFragmentDropped)
-                    .and(Ok(verdict))
-            });
-            self.state = Some(match inherited {
-                Some(Ok(_)) => State::Established,
-                None if !self.overlaps => State::New,
-                _ => State::Invalid,
-            });
-        } else if self.ruleset.tracks_connections() {
-            let (state, message) =
-                connections.judge(packet, &self.frame, self.arrival, self.is_loose());
-            (self.state, judged) = (Some(state), message.map(|message| (message, state)));
-            self.proves_source = message.is_some_and(|it| connections.proves_source(it));
-        }
-        if let Some((message, State::Established)) = judged
-            && let Some(window) = connections.rescaled_window(message)
-            && tcp_operators::set_word(packet, &mut self.frame, tcp_operators::WINDOW, window)
-        {
-            self.operators.insert(Operator::EnforceWscale);
-        }
-
-        let decided = self.enforce(inherited);
-        if let Some(fragment) = fragment {
-            let verdict = decided.unwrap_or(Verdict::Dropped);
-            datagrams.remember(fragment, verdict, self.took_leeway, self.tick);
-        }
-        if let Some((mut message, state)) = judged.filter(|_| decided.is_ok()) {
-            if let Role::Segment(syn) = &mut message.role
-                && let Some((scale, limit)) = syn.scale.zip(self.scale_limit)
-            {
-                syn.excess = scale.saturating_sub(limit);
-            }
-            connections.remember(message, state, self.tick);
-        }
-        decided
-    }
-
-    fn enforce(&mut self, inherited: Option<Decided>) -> Decided {
-        let ruleset = self.ruleset;
-        self.apply(&ruleset.scrubs()[0])?;
-        let packet = Packet::parse(&self.frame)?;
-        if let Some(decided) = inherited {
-            self.audit = self.audit(&packet, Some(0));
-            return decided;
-        }
-
-        let first = ruleset.enforced().find(|(rank, _)| self.matches(*rank, &packet));
-        self.rule = first.map(|(rank, _)| rank);
-        self.audit = self.audit(&packet, self.rule);
-        if ruleset.spares_path_mtu(first.map(|(_, rule)| rule))
-            && self.concerns_passed_flow(&packet)
-        {
-            self.rule = None;
-            return Ok(Verdict::Passed);
-        }
-        let Some((rank, rule)) = first else {
-            let drops = ruleset.settings.drops_by_default() && !ruleset.audits_settings;
-            self.took_leeway =
-                drops && self.has_leeway && ruleset.unsure_drops().has_default_action();
-            return drop_if(drops && !self.took_leeway, DropReason::DefaultAction);
-        };
-        drop_if(self.exceeds_limit(rank, &packet), DropReason::RateLimit)?;
-        if self.has_leeway && ruleset.unsure_drops().has_rule(rank) {
-            (self.took_leeway, self.rule) = (true, None);
-            return Ok(Verdict::Passed);
-        }
-        drop_if(rule.action == Action::Drop, DropReason::Rule)?;
-        self.apply(&rule.normalization)?;
-        Ok(if rule.action == Action::OffloadAfXdp { Verdict::Offloaded } else { Verdict::Passed })
-    }
-
-    /// What the host sends always passes.
-    fn send(&mut self, Interpreter { connections, .. }: &mut Interpreter) -> Verdict {
-        let is_seen = |packet: &Packet| {
-            let is_essential = self.ruleset.settings.passes_essentials()
-                && packet.class != ProtocolClass::Udp
-                && essentials::looks_essential(packet, &self.frame);
-            packet.class != ProtocolClass::NonIp && !packet.later_fragment && !is_essential
-        };
-        let Some(packet) = Packet::parse(&self.frame).ok().filter(is_seen) else {
-            return Verdict::Passed;
-        };
-        let [scrub, audited] = self.ruleset.scrubs();
-        self.operators.extend(clamp_sent_mss(&scrub, &packet, &mut self.frame));
-        self.audit.operators.extend(clamp_sent_mss(&audited, &packet, &mut self.frame.clone()));
-        if self.ruleset.tracks_connections()
-            && let (state, Some(message)) =
-                connections.judge(&packet, &self.frame, self.arrival, self.is_loose())
-        {
-            connections.remember(message, state, self.tick);
-            let is_own = self.arrival.forwarded_from == 0;
-            connections.note_question(&packet, &self.frame, message, is_own, self.tick);
-        }
-        Verdict::Passed
-    }
-
-    fn exceeds_limit(&mut self, rank: usize, packet: &Packet) -> bool {
-        !(self.is_within_limit)(rank, packet.src, self.proves_source)
-    }
-
     fn is_loose(&self) -> bool {
         self.ruleset.settings.tracking == Some(Tracking::Loose)
     }
-
-    fn matches(&self, rank: usize, packet: &Packet) -> bool {
-        rules::matches(self.ruleset, rank, self.host, self.arrival.interface, packet, self.state)
-    }
-
-    /// Runs operators on the frame itself.
-    fn apply(&mut self, normalization: &Normalization) -> Result<(), DropReason> {
-        let (mut frame, mut acted) = (std::mem::take(&mut self.frame), BTreeSet::new());
-        let result = self.normalize(normalization, &mut frame, &mut acted);
-        if acted.contains(&Operator::EnforceWscale) {
-            self.scale_limit = Some(normalization.parameter(Parameter::WindowScaleMax) as u8);
-        }
-        self.frame = frame;
-        self.operators.extend(acted);
-        result
-    }
-
-    fn normalize(
-        &self,
-        normalization: &Normalization,
-        frame: &mut Vec<u8>,
-        acted: &mut BTreeSet<Operator>,
-    ) -> Result<(), DropReason> {
-        let circumstances = Circumstances { random: self.arrival.random, overlaps: self.overlaps };
-        ip_operators::run(normalization, circumstances, frame, acted)?;
-        tcp_operators::run(normalization, frame, acted)
-    }
-}
-
-/// Lowers the MSS option that a receiver goes by. Returns the operator if it has acted.
-fn clamp_sent_mss(scrub: &Normalization, packet: &Packet, frame: &mut [u8]) -> Option<Operator> {
-    let is_syn = packet.get(NumberField::TcpFlags)? & u32::from(SYN) != 0;
-    let tcp = &frame[packet.transport.clone()];
-    let at = tcp_operators::last_option(tcp, [2, 4])?;
-    let mss = be16(tcp, at).min(scrub.parameter(Parameter::MssClamp));
-    (is_syn && scrub.has(Operator::ClampSentMss) && tcp_operators::set_word(packet, frame, at, mss))
-        .then_some(Operator::ClampSentMss)
 }
 
 fn be16(bytes: &[u8], offset: usize) -> u16 {
@@ -317,4 +189,11 @@ fn be16(bytes: &[u8], offset: usize) -> u16 {
 
 fn be32(bytes: &[u8], offset: usize) -> u32 {
     u32::from(be16(bytes, offset)) << 16 | u32::from(be16(bytes, offset + 2))
+}
+
+fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().to_vec(),
+        IpAddr::V6(address) => address.octets().to_vec(),
+    }
 }

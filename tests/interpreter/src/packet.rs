@@ -19,6 +19,8 @@ const DESTINATION_OPTIONS: u8 = 60;
 /// What a well-formed frame says.
 #[derive(Clone)]
 pub struct Packet {
+    /// The source and the destination, as numbers.
+    pub macs: [u64; 2],
     pub ethertype: u16,
     pub class: ProtocolClass,
     pub src: IpAddr,
@@ -56,6 +58,9 @@ impl Packet {
     pub fn parse(frame: &[u8]) -> Result<Self, DropReason> {
         require(frame.len() >= 14, DropReason::TruncatedEthernet)?;
         let mut packet = Self {
+            macs: [6, 0].map(|at| {
+                frame[at..at + 6].iter().fold(0, |high, &byte| high << 8 | u64::from(byte))
+            }),
             ethertype: be16(frame, 12),
             class: ProtocolClass::NonIp,
             src: Ipv4Addr::UNSPECIFIED.into(),
@@ -72,6 +77,7 @@ impl Packet {
             transport: 0..0,
         };
         packet.parse_tags(frame)?;
+        packet.set(NumberField::EtherType, packet.ethertype);
         match packet.ethertype {
             0x0800 => packet.parse_ipv4(&frame[packet.ip_offset..])?,
             0x86dd => {

@@ -3,12 +3,12 @@
 use sanitizer_abi::ProtocolClass;
 use sanitizer_abi::tables::USUAL_VALUE;
 use sanitizer_policy::NumberField::{self, *};
+use sanitizer_policy::State;
 use sanitizer_policy::names::flag::{ACK, SYN};
-use sanitizer_policy::{Action, State};
 
 use super::packet::Packet;
 use super::tracker::quote;
-use super::{Run, be16, rules};
+use super::{Run, be16};
 
 fn is_too_big(packet: &Packet) -> bool {
     matches!(
@@ -43,7 +43,7 @@ fn answer(error: &Packet, frame: &[u8]) -> Option<Packet> {
 impl Run<'_> {
     /// Whether it is a "packet too big" about a flow that the policy passes.
     pub(super) fn concerns_passed_flow(&self, error: &Packet) -> bool {
-        let may_relate = self.state.is_none_or(|state| state == State::Related);
+        let may_relate = self.notes.state.is_none_or(|state| state == State::Related);
         if !is_too_big(error) || error.fragment || !may_relate {
             return false;
         }
@@ -51,18 +51,16 @@ impl Run<'_> {
         if self.would_pass(&answer, State::Established) {
             return true;
         }
-        // A `syn_cookie` rule need match only the SYN to admit a connection.
+        // A rule that answers SYNs need match only the SYN to admit a connection.
         let is_tcp = answer.numbers.insert(TcpFlags, SYN.into()).is_some();
         is_tcp && self.would_pass(&answer, State::New)
     }
 
     fn would_pass(&self, packet: &Packet, state: State) -> bool {
-        let (ruleset, interface) = (self.ruleset, self.arrival.interface);
-        let matches =
-            |rank| rules::matches(ruleset, rank, self.host, interface, packet, Some(state));
-        match ruleset.enforced().find(|(rank, _)| matches(*rank)) {
-            Some((_, rule)) => rule.action != Action::Drop,
-            None => !ruleset.settings.drops_by_default() || ruleset.audits_settings,
+        let ruleset = self.ruleset;
+        match ruleset.enforced().find(|(rank, _)| self.matches_in(*rank, packet, Some(state))) {
+            Some((_, rule)) => !rule.action.drops(),
+            None => !ruleset.settings.drops_by_default(self.direction) || ruleset.audits_settings,
         }
     }
 }

@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use sanitizer_policy::names::AH;
 use sanitizer_policy::sets::OwnedSet;
-use sanitizer_policy::{Address, AddressField, Host, NumberField, OwnedRule, Ruleset, State};
+use sanitizer_policy::{
+    Address, AddressField, Host, NumberField, OwnedRule, ProtocolClass, Ruleset, State,
+};
 
 use super::packet::Packet;
 
@@ -19,10 +21,16 @@ pub fn matches(
     let OwnedRule { owner, rule, .. } = &ruleset.rules[rank];
     let matches = &rule.matches;
     let on_interface = matches.interfaces.as_ref().is_none_or(|names| {
-        names
-            .iter()
-            .filter_map(|name| host.interfaces.get(name))
-            .any(|all| all.contains(&interface))
+        let is_named = |own: &String| {
+            names.iter().any(|name| {
+                name.strip_suffix('*').map_or(name == own, |start| own.starts_with(start))
+            })
+        };
+        host.interfaces.iter().any(|(own, all)| is_named(own) && all.contains(&interface))
+    });
+    let macs = matches.macs.iter().all(|(&field, list)| {
+        let mut ranges = list.iter().map(|item| item.range());
+        ranges.any(|(first, last)| (first..=last).contains(&packet.macs[field as usize]))
     });
     let addresses = || {
         matches.addresses.iter().all(|(field, list)| {
@@ -44,9 +52,14 @@ pub fn matches(
     let numbers = matches.numbers.iter().all(|(&field, list)| {
         let listed = |number: u32| list.iter().any(|item| item.contains(number));
         let behind_ah = field == NumberField::Protocol && packet.authenticated;
-        packet.get(field).is_some_and(listed) || (behind_ah && listed(AH.into()))
+        match field.negates() {
+            Some(field) => packet.get(field).is_some_and(|number| !listed(number)),
+            None => packet.get(field).is_some_and(listed) || (behind_ah && listed(AH.into())),
+        }
     });
     on_interface
+        && (packet.class != ProtocolClass::NonIp || rule.sees_non_ip())
+        && macs
         && numbers
         && matches.fragment.is_none_or(|wanted| wanted.matches(packet.fragment_position()))
         && matches.states.as_ref().is_none_or(|wanted| state.is_some_and(|is| wanted.contains(&is)))

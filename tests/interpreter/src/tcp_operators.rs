@@ -70,17 +70,25 @@ pub fn run(
 
 /// Sets one word of a segment, unless it is signed. Returns whether that has changed it.
 pub fn set_word(packet: &Packet, frame: &mut [u8], offset: usize, value: u16) -> bool {
-    let segment = &mut frame[packet.transport.clone()];
+    let segment = &frame[packet.transport.clone()];
     let changes = be16(segment, offset) != value && !is_signed(packet, segment);
     if changes {
-        let original = segment.to_vec();
-        put16(segment, offset, value);
-        mend_checksum(packet, &original, segment);
+        edit(packet, frame, |segment| put16(segment, offset, value));
     }
     changes
 }
 
-fn is_signed(packet: &Packet, tcp: &[u8]) -> bool {
+/// Changes a segment in place, and mends its checksum.
+pub fn edit<T>(packet: &Packet, frame: &mut [u8], change: impl FnOnce(&mut [u8]) -> T) -> T {
+    let segment = &mut frame[packet.transport.clone()];
+    let (original, result) = (segment.to_vec(), change(segment));
+    if *segment != original {
+        mend_checksum(packet, &original, segment);
+    }
+    result
+}
+
+pub fn is_signed(packet: &Packet, tcp: &[u8]) -> bool {
     let is_signature = |option: &[u8]| matches!(option, [19, 18, ..] | [29, 4..=255, ..]);
     packet.authenticated || options(tcp).into_iter().any(|at| is_signature(&tcp[at]))
 }
@@ -162,6 +170,11 @@ pub fn last_option(tcp: &[u8], kind_and_length: [u8; 2]) -> Option<usize> {
     found.map(|at| at.start + 2)
 }
 
+/// Where the last SACK option with whole blocks is.
+pub fn last_sack(tcp: &[u8]) -> Option<Range<usize>> {
+    options(tcp).into_iter().rfind(|at| matches!(tcp[at.clone()], [5, 10 | 18 | 26 | 34, ..]))
+}
+
 fn has_bad_option(tcp: &[u8]) -> bool {
     let (found, rest) = options::list(tcp, 20..header_length(tcp));
     let has_wrong_length = |at: Range<usize>| match (tcp[at.start], at.len()) {
@@ -196,18 +209,25 @@ fn each_option(tcp: &mut [u8], kind_and_length: [u8; 2], edit: impl Fn(&mut [u8]
     }
 }
 
+/// The sum of a segment and its pseudo-header.
+fn total(packet: &Packet, segment: &[u8]) -> u16 {
+    sum(&[&pseudo_header(packet, segment.len()).to_be_bytes(), segment])
+}
+
+/// Whether its sender has left the checksum to be completed.
+pub fn has_partial_checksum(packet: &Packet, segment: &[u8]) -> bool {
+    be16(segment, CHECKSUM) == pseudo_header(packet, segment.len())
+        && (is_huge(packet) || total(packet, segment) != 0xffff)
+        && !packet.fragment
+}
+
 /// Keeps a partial checksum partial, and any other exactly as right or wrong as it was.
 fn mend_checksum(packet: &Packet, original: &[u8], segment: &mut [u8]) {
-    let pseudo = |segment: &[u8]| pseudo_header(packet, segment.len());
-    let total = |segment: &[u8]| sum(&[&pseudo(segment).to_be_bytes(), segment]);
-
-    let partial = be16(original, CHECKSUM) == pseudo(original)
-        && (is_huge(packet) || total(original) != 0xffff);
     put16(segment, CHECKSUM, 0);
-    let checksum = if partial && !packet.fragment {
-        pseudo(segment)
+    let checksum = if has_partial_checksum(packet, original) {
+        pseudo_header(packet, segment.len())
     } else {
-        checksum_for(total(original), total(segment))
+        checksum_for(total(packet, original), total(packet, segment))
     };
     put16(segment, CHECKSUM, checksum);
 }

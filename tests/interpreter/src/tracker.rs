@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use sanitizer_abi::ProtocolClass;
 use sanitizer_abi::connections::{MAX_SCALE, Phase};
 use sanitizer_abi::timeouts::QUERY_TICKS;
+use sanitizer_abi::translation::REFUSED_TICKS;
 use sanitizer_policy::names::flag::{FIN, RST, SYN};
 use sanitizer_policy::{NumberField, State};
 
@@ -15,19 +16,21 @@ use super::packet::{FRAGMENT, Packet};
 use super::{Arrival, be16, be32, tcp_operators};
 
 /// The protocol, and the two endpoints with the lower first.
-type FlowId = (u8, [(IpAddr, u16); 2]);
+pub type FlowId = (u8, [(IpAddr, u16); 2]);
 
 /// A packet that has a connection, or would begin one.
 #[derive(Clone, Copy)]
 pub struct Message {
-    flow: FlowId,
+    pub flow: FlowId,
     pub role: Role,
-    seen: Sighting,
+    pub seen: Sighting,
 }
 
 #[derive(Default)]
 pub struct Connections {
     flows: HashMap<FlowId, Connection>,
+    /// Those that a RST has ended in their handshake, while a router may still send that on.
+    refused: HashMap<FlowId, Connection>,
     /// What the host has asked of a whole link, and until when anyone may answer.
     questions: HashMap<Question, u32>,
 }
@@ -40,11 +43,15 @@ enum Question {
 }
 
 /// A packet's flow, and the side that has sent it.
-fn flow_of(protocol: u8, src: (IpAddr, u16), dst: (IpAddr, u16)) -> (FlowId, usize) {
+pub fn flow_of(protocol: u8, src: (IpAddr, u16), dst: (IpAddr, u16)) -> (FlowId, usize) {
     ((protocol, [src.min(dst), src.max(dst)]), usize::from(src > dst))
 }
 
-fn is_error(icmp_type: u8, ipv6: bool) -> bool {
+pub fn flow_of_segment(packet: &Packet, tcp: &[u8]) -> (FlowId, usize) {
+    flow_of(packet.protocol, (packet.src, be16(tcp, 0)), (packet.dst, be16(tcp, 2)))
+}
+
+pub fn is_error(icmp_type: u8, ipv6: bool) -> bool {
     matches!((ipv6, icmp_type), (false, 3 | 11 | 12) | (true, 1..=4))
 }
 
@@ -101,7 +108,41 @@ pub fn quote(ip: &[u8], ipv6: bool) -> Option<(u8, [IpAddr; 2], &[u8])> {
 impl Connections {
     pub fn expire(&mut self, tick: u32) {
         self.flows.retain(|_, connection| connection.expires > tick);
+        self.refused.retain(|_, connection| connection.expires > tick);
         self.questions.retain(|_, expires| *expires > tick);
+    }
+
+    pub fn get(&self, flow: FlowId) -> Option<&Connection> {
+        self.flows.get(&flow)
+    }
+
+    pub fn get_mut(&mut self, flow: FlowId) -> Option<&mut Connection> {
+        self.flows.get_mut(&flow)
+    }
+
+    pub fn refused(&self, flow: FlowId) -> Option<&Connection> {
+        self.refused.get(&flow)
+    }
+
+    pub fn forget(&mut self, flow: FlowId) {
+        self.flows.remove(&flow);
+    }
+
+    /// What the rules take a sent packet for. The tracker believes some that it judges invalid.
+    pub fn state_of_sent(&self, message: Message, judged: State, has_socket: bool) -> State {
+        let (Role::Segment(segment), connection) = (message.role, self.get(message.flow)) else {
+            return judged;
+        };
+        let is_unknown = connection.is_none() && !segment.is_pure_syn();
+        match judged {
+            State::Invalid if segment.has(RST) => {
+                self.refused(message.flow).map_or(judged, |_| State::Established)
+            }
+            _ if has_socket && (is_unknown || judged == State::Invalid) => State::Established,
+            // As in netfilter, a connection from before is new to the rules.
+            State::Invalid if is_unknown && !segment.has(SYN) => State::New,
+            _ => judged,
+        }
     }
 
     /// The state of a packet that is no later fragment.
@@ -224,7 +265,14 @@ impl Connections {
     }
 
     /// Takes note of a packet that goes on. What the host sends is believed, unless it is a RST.
-    pub fn remember(&mut self, Message { flow, role, seen }: Message, state: State, tick: u32) {
+    /// With `lingers`, a refused handshake is remembered for a moment.
+    pub fn remember(
+        &mut self,
+        Message { flow, role, seen }: Message,
+        state: State,
+        tick: u32,
+        lingers: bool,
+    ) {
         let (opens, is_believed) = match role {
             Role::Segment(segment) => (segment.is_pure_syn(), seen.sent && !segment.has(RST)),
             _ => (true, false),
@@ -238,5 +286,12 @@ impl Connections {
             *connection = Connection::begun_by(seen.side, flow.0, tick);
         }
         connection.advance(role, seen, state, tick);
+        self.refused.remove(&flow);
+        if connection.expires == 0
+            && let Some(mut refused) = self.flows.remove(&flow).filter(|_| lingers)
+        {
+            refused.expires = tick + REFUSED_TICKS;
+            self.refused.insert(flow, refused);
+        }
     }
 }

@@ -65,6 +65,7 @@ fn check(input: &[u8]) -> bool {
             has_socket: flags & HAS_SOCKET != 0,
             is_routed: flags & HAS_SOCKET != 0,
             random: flags.into(),
+            ..Arrival::default()
         };
         let padding = vec![0; if flags & LONG == 0 { 0 } else { 4000 }];
         kernel.run_as(arrival, &[bytes, &padding].concat());

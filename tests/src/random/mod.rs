@@ -44,6 +44,14 @@ impl Random {
         }
     }
 
+    fn mac_address(&mut self) -> [u8; 6] {
+        [self.pick(&[2, 2, 2, 2, 3, 6]), 0, 0, self.pick(&[0, 0, 0, 1]), 0, self.below(4) as u8]
+    }
+
+    fn ether_type(&mut self) -> u16 {
+        self.pick(&[0x0800, 0x86dd, 0x0806, 0x88cc, 0x8847, 46])
+    }
+
     /// Mostly near a few others, at any distance in bits.
     pub fn address(&mut self, ipv6: bool) -> IpAddr {
         let (width, base) = if ipv6 { (128, 0x2001_0db8 << 96) } else { (32, 0xc000_0200) };

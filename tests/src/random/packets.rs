@@ -70,6 +70,10 @@ impl Random {
         if self.one_in(if packet.fragment.is_some() { 3 } else { 20 }) {
             packet.cut = Some(self.below(30));
         }
+        if self.one_in(4) {
+            packet.macs = [self.mac_address(), self.mac_address()];
+        }
+        packet.ether_type = self.one_in(20).then(|| self.ether_type());
         if self.one_in(20) {
             self.make_nearly_essential(&mut packet);
         }
@@ -104,6 +108,9 @@ impl Random {
                     classes.first().and_then(|&class| protocol_of(class)).unwrap_or(TCP);
             }
             _ => {}
+        }
+        for (&field, list) in &matches.macs {
+            packet.macs[field as usize] = self.pick(list).address;
         }
         for (&field, list) in &matches.numbers {
             let value = match self.pick(list) {
@@ -250,6 +257,11 @@ fn set(packet: &mut Packet, field: NumberField, value: u16) {
             let headers = packet.frame().len() - packet.padding - 14 - 4 * packet.vlans.len();
             packet.payload.resize(usize::from(value).saturating_sub(headers), 0);
         }
+        NumberField::EtherType => {
+            packet.ether_type = Some(value).filter(|it| ![0x0800, 0x86dd].contains(it))
+        }
+        NumberField::NotSrcPort => packet.ports.0 = value ^ packet.ports.0 & 1,
+        NumberField::NotDstPort => packet.ports.1 = value ^ packet.ports.1 & 1,
         NumberField::Vlan => packet.vlans = vec![value],
         NumberField::Protocol => packet.protocol = value as u8,
         NumberField::SrcPort | NumberField::IcmpType => packet.ports.0 = value,

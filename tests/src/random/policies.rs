@@ -6,9 +6,9 @@ use ipnet::IpNet;
 use rand::RngExt;
 use sanitizer_policy::sets::Set;
 use sanitizer_policy::{
-    Action, Address, AddressField, DEFAULT_OWNER, Fragment, FragmentPosition, Match, Named,
-    Normalization, NumberField, Numbers, Operator, Parameter, Policy, Profile, Rule, Settings,
-    State, Tracking, Verdict,
+    Action, Address, AddressField, DEFAULT_OWNER, Direction, Fragment, FragmentPosition, Mac,
+    MacField, Match, Named, Normalization, NumberField, Numbers, Operator, Parameter, Policy,
+    Profile, Rule, Settings, State, Tracking, Verdict,
 };
 
 use super::Random;
@@ -24,6 +24,7 @@ impl Random {
         if owner == DEFAULT_OWNER {
             policy.settings = Settings {
                 default_action: self.maybe(2, |random| random.pick(Verdict::ALL)),
+                default_action_out: self.maybe(4, |random| random.pick(Verdict::ALL)),
                 non_ip: self.maybe(2, |random| random.pick(Verdict::ALL)),
                 essentials: self.maybe(2, |random| random.one_in(2)),
                 scrub: self.maybe(2, Self::normalization).unwrap_or_default(),
@@ -72,18 +73,27 @@ impl Random {
 
     fn rule(&mut self, fewest_fields: usize) -> Rule {
         let action = self.pick(Action::ALL);
+        let mut matches = self.matches(fewest_fields);
+        if action != Action::OffloadAfXdp {
+            matches.direction = self.maybe(2, |random| random.pick(Direction::ALL));
+        }
+        let is_of_some_fragments = matches.tells_first_fragments_apart()
+            || matches!(matches.fragment, Some(Fragment::Only(_)));
         Rule {
             priority: self.maybe(4, |random| 999 + random.below(3) as u32),
             enabled: self.maybe(10, |random| random.one_in(2)),
             audit: self.maybe(5, |random| random.one_in(2)),
             normalization: if action.normalizes() {
                 let mut normalization = self.normalization();
-                normalization.operators.retain(|&operator| operator != Operator::ClampSentMss);
+                normalization.operators.retain(|&operator| match operator {
+                    Operator::Reassemble => !is_of_some_fragments,
+                    operator => operator != Operator::ClampSentMss,
+                });
                 normalization
             } else {
                 Normalization::default()
             },
-            ..Rule::new(self.matches(fewest_fields), action)
+            ..Rule::new(matches, action)
         }
     }
 
@@ -91,11 +101,14 @@ impl Random {
         let mut matches = Match::default();
         let ipv6 = self.one_in(2);
         for _ in 0..fewest_fields + self.below(4) {
-            match self.below(12) {
+            match self.below(14) {
                 0 => {
-                    matches.interfaces =
-                        Some(self.list(|random| format!("eth{}", 1 + random.below(4))))
+                    let name = |random: &mut Self| {
+                        random.pick(&["eth1", "eth2", "eth3", "eth4", "eth*", "eth2*", "v*"]).into()
+                    };
+                    matches.interfaces = Some(self.list(name))
                 }
+                12 => _ = matches.macs.insert(self.pick(MacField::ALL), self.list(Self::macs)),
                 1 if self.one_in(4) => {
                     matches.states = Some(self.list(|random| random.pick(State::ALL)))
                 }
@@ -129,6 +142,13 @@ impl Random {
         matches
     }
 
+    fn macs(&mut self) -> Mac {
+        Mac {
+            address: self.mac_address(),
+            prefix: self.maybe(3, |random| random.pick(&[0, 8, 24, 47, 48])),
+        }
+    }
+
     fn addresses(&mut self, ipv6: bool) -> Address {
         if self.one_in(12) { Address::Own } else { self.literal_addresses(ipv6) }
     }
@@ -147,6 +167,9 @@ impl Random {
     fn numbers(&mut self, field: NumberField) -> Numbers {
         if field == NumberField::Protocol {
             return Numbers::One(self.protocol().into());
+        }
+        if field == NumberField::EtherType && !self.one_in(4) {
+            return Numbers::One(self.ether_type().into());
         }
         loop {
             let (one, other) = (self.number(field.highest()), self.number(field.highest()));

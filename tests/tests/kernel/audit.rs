@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sanitizer_dataplane::Arrival;
-use sanitizer_policy::{DropReason, Operator, Policy};
+use sanitizer_policy::{Action, DropReason, Operator, Policy};
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;
 use sanitizer_tests::random::Random;
@@ -77,7 +77,8 @@ fn an_audited_policy_changes_nothing_and_foretells_what_it_will_drop() {
         let mut random = Random::new(seed);
         let mut policy = Policy { audit: None, ..random.policy("default", 10) };
         policy.settings.audit_scrub = None;
-        policy.rules.retain(|rule| rule.audit != Some(true));
+        // Which clients would have answered a proxy cannot be foretold.
+        policy.rules.retain(|rule| rule.audit != Some(true) && rule.action != Action::SynProxy);
         // An audited rule's operators do not see what an audited `scrub` would have repaired.
         if seed % 2 == 0 {
             policy.settings.scrub = Default::default();

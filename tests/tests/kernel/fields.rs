@@ -40,6 +40,11 @@ const NUMBERS: &[Case] = &[
     ("dst_port", r#"{"value": 1, "mask": 257}"#, &[|p| p.ports.1 = 1, |p| p.ports.1 = 0xfeff],
         &[|p| p.ports.1 = 2, |p| p.ports.1 = 257]),
     ("dst_port", r#""0-65535""#, &[|p| p.ports.1 = 0], &[|p| p.protocol = 47]),
+    ("not_src_port", r#"[53, "1024-2047"]"#, &[|p| p.ports.0 = 52, |p| (p.protocol, p.ports.0) = (UDP, 2048)],
+        &[|p| p.ports.0 = 53, |p| p.ports.0 = 2047, |p| icmp(p, 8, 0), |p| p.fragment = Some((1, false))]),
+    ("not_dst_port", "80", &[|p| p.ports = (80, 81)], &[|_| {}, |p| p.protocol = 47]),
+    ("ether_type", "35020", &[|p| p.ether_type = Some(0x88cc), |p| (p.ether_type, p.vlans) = (Some(0x88cc), vec![7])],
+        &[|_| {}, |p| p.ether_type = Some(0x88cd)]),
     ("tcp_flags", r#"{"set": ["syn"], "clear": ["ack"]}"#, &[|p| p.flags = SYN, |p| p.flags = SYN | ECE],
         &[|p| p.flags = SYN | ACK, |p| p.flags = 0]),
     ("tcp_flags", r#"{"value": 0, "mask": 511}"#, &[|p| p.flags = 0, |p| p.flags = 0xe00],
@@ -130,9 +135,31 @@ fn every_address_field_hits_and_misses() {
 }
 
 #[test]
+fn mac_addresses_hit_and_miss() {
+    let (mut kernel, listed, other) =
+        (Kernel::with(""), [2, 0, 0, 0, 0xab, 9], [2, 0, 0, 0, 0xab, 8]);
+    for (field, hit, miss) in [("dst_mac", 0, 1), ("src_mac", 1, 0)] {
+        drop_where(&mut kernel, field, r#"["02:00:00:00:AB:09", "ff:ff:ff:ff:ff:ff"]"#);
+        for ether_type in [None, Some(0x88cc)] {
+            for (side, expected) in [(hit, true), (miss, false)] {
+                let mut frame = Packet { ether_type, ..Packet::v4(UDP) }.frame();
+                frame[..12].copy_from_slice(&[other, other].concat());
+                frame[6 * side..][..6].copy_from_slice(&listed);
+                assert_eq!(kernel.run(&frame).verdict.is_err(), expected, "{field} {ether_type:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn an_interface_that_the_host_lacks_matches_nothing() {
     let mut kernel = Kernel::with("");
-    let cases = [(r#"["eth1", "eth3", "wg0"]"#, [true, false, true]), (r#""wg0""#, [false; 3])];
+    let cases = [
+        (r#"["eth1", "eth3", "wg0"]"#, [true, false, true]),
+        (r#""wg0""#, [false; 3]),
+        (r#""eth*""#, [true; 3]),
+        (r#"["eth2*", "wg*"]"#, [false, true, false]),
+    ];
     for (value, expected) in cases {
         drop_where(&mut kernel, "interface", value);
         let frame = Packet::v4(TCP).frame();

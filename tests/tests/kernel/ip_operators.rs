@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use sanitizer_dataplane::Arrival;
 use sanitizer_policy::Operator::{self, *};
 use sanitizer_policy::{DropReason, Named};
 use sanitizer_tests::kernel::{Kernel, policy};
 use sanitizer_tests::packet::*;
 
-use crate::cases::{Edit, edited, ip};
+use crate::cases::{Edit, both_families, edited, ip};
 
 const UNCHANGED: Edit = |_| {};
 const DONT_FRAGMENT: u16 = 0x4000;
@@ -104,8 +105,32 @@ fn under(kernel: &mut Kernel, operator: Operator, mut check: impl FnMut(&mut Ker
 #[test]
 fn every_operator_has_a_case() {
     let covered = REWRITES.iter().map(|case| case.0).chain(CHECKS.iter().map(|case| case.0));
+    let covered = covered.chain([Operator::DropSpoofed, Operator::Reassemble]);
     let all = Operator::ALL.iter().copied().filter(|operator| !operator.is_for_tcp());
     assert_eq!(BTreeSet::from_iter(covered), all.collect());
+}
+
+#[test]
+fn a_source_without_a_way_back_is_dropped() {
+    under(&mut Kernel::with(""), Operator::DropSpoofed, |kernel| {
+        for frame in both_families(UDP).map(|packet| packet.frame()) {
+            let arrival = Arrival { interface: 1, is_spoofed: true, ..Arrival::default() };
+            assert_eq!(kernel.run_as(arrival, &frame).verdict, Err(DropReason::SpoofedSource));
+            assert_eq!(kernel.run(&frame).verdict, Ok(frame));
+        }
+    });
+}
+
+#[test]
+fn only_fragments_leave_to_be_reassembled() {
+    under(&mut Kernel::with(""), Operator::Reassemble, |kernel| {
+        for whole in both_families(UDP) {
+            assert!(!kernel.run(&whole.frame()).is_to_join);
+            for fragment in [Some((0, true)), Some((9, false))] {
+                assert!(kernel.run(&Packet { fragment, ..whole.clone() }.frame()).is_to_join);
+            }
+        }
+    });
 }
 
 #[test]

@@ -23,4 +23,5 @@ mod ports;
 mod properties;
 mod scale;
 mod sets;
+mod translation;
 mod verifier;

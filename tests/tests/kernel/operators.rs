@@ -151,7 +151,12 @@ fn every_operator_has_a_case() {
 }
 
 fn tcp_operators() -> Vec<Operator> {
-    Operator::ALL.iter().copied().filter(|&it| it.is_for_tcp() && it != ClampSentMss).collect()
+    let tested_apart = [ClampSentMss, ModulateSequence];
+    Operator::ALL
+        .iter()
+        .copied()
+        .filter(|it| it.is_for_tcp() && !tested_apart.contains(it))
+        .collect()
 }
 
 #[test]

@@ -1,15 +1,16 @@
 //! The kernel program equals the interpreter, in verdict, rule and bytes. `Kernel::run` asserts it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sanitizer_dataplane::Arrival;
 use sanitizer_dataplane::Build;
 use sanitizer_policy::{
-    DEFAULT_OWNER, DropReason, Named, NumberField, Operator, Parameter, Policy, Ruleset, Settings,
-    State, Tracking,
+    DEFAULT_OWNER, Direction, DropReason, Named, NumberField, Operator, Parameter, Policy, Ruleset,
+    Settings, State, Tracking,
 };
-use sanitizer_tests::kernel::{Kernel, NOT_BY_POLICY};
+use sanitizer_tests::kernel::{Kernel, NOT_BY_POLICY, policy};
 use sanitizer_tests::random::Random;
 use sanitizer_tests::{classbench, data};
 
@@ -30,7 +31,7 @@ fn on_packets_and_connections(build: Build) -> Kernel {
     on_valid_and_broken_packets(&mut kernel);
     // That makes the tracker forget its connections.
     kernel.enforce(&[Policy::empty(DEFAULT_OWNER)]);
-    on_random_connections(&mut kernel);
+    on_random_connections(&mut kernel, Duration::from_secs(seeds().end));
     kernel
 }
 
@@ -54,6 +55,7 @@ fn random_policies_on_frames_whose_first_buffer_is_empty() {
 fn on_valid_and_broken_packets(kernel: &mut Kernel) {
     let (mut reasons, mut operators, mut fields) =
         (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    let mut answers = [0; 2];
     for seed in seeds() {
         println!("seed {seed}");
         let mut random = Random::new(seed);
@@ -65,8 +67,10 @@ fn on_valid_and_broken_packets(kernel: &mut Kernel) {
 
         for _ in 0..PACKETS_PER_SEED {
             let mut packet = random.odd_packet();
+            let mut sent = random.one_in(4);
             if !rules.is_empty() && !random.one_in(4) {
                 let target = random.pick(&rules);
+                sent = (target.rule.direction() == Direction::Out) != random.one_in(10);
                 random.aim(&mut packet, &target.rule.matches);
             }
             if random.one_in(5) {
@@ -76,7 +80,18 @@ fn on_valid_and_broken_packets(kernel: &mut Kernel) {
             if random.one_in(5) {
                 random.damage(&mut frame);
             }
-            let outcome = kernel.run_on(1 + random.below(3) as u32, &frame);
+            let arrival = Arrival {
+                time: Duration::from_secs(seed),
+                interface: 1 + random.below(3) as u32,
+                sent,
+                forwarded_from: random.below(2) as u16,
+                is_spoofed: random.one_in(5),
+                cannot_reassemble: random.one_in(3),
+                random: 0x5eed,
+                ..Arrival::default()
+            };
+            let outcome = kernel.run_as(arrival, &frame);
+            answers[usize::from(sent)] += usize::from(outcome.answer.is_some());
             reasons.extend(outcome.verdict.err());
             operators.extend(outcome.operators);
             fields.extend(
@@ -94,7 +109,8 @@ fn on_valid_and_broken_packets(kernel: &mut Kernel) {
     // A new reason, operator or field fails here until the generators reach it.
     reasons.extend(NOT_BY_POLICY);
     reasons.extend(NEED_EARLIER_FRAGMENTS);
-    operators.insert(Operator::ClampSentMss);
+    reasons.insert(DropReason::ConnectionLimit);
+    assert!(answers.iter().all(|&count| count > 200), "{answers:?}");
     assert_eq!(Vec::from_iter(reasons), DropReason::ALL);
     assert_eq!(Vec::from_iter(operators), Operator::ALL);
     assert_eq!(Vec::from_iter(fields), NumberField::ALL);
@@ -126,8 +142,17 @@ fn classbench_sets_in_both_families() {
     }
 }
 
-fn on_random_connections(kernel: &mut Kernel) {
-    let mut time = Duration::ZERO;
+/// With one seat, there is no doubt about which one a connection takes.
+fn limited_rule(random: &mut Random) -> Arc<sanitizer_policy::Rule> {
+    let (direction, per) = (random.pick(Direction::ALL), random.pick(&["", r#", "per": "src""#]));
+    let (limit, audit) = (format!(r#"{{"connections": 1{per}}}"#), random.one_in(4));
+    let rule = format!(
+        r#"{{"direction": "{direction}", "limit": {limit}, "audit": {audit}, "action": "pass"}}"#
+    );
+    policy(&format!(r#""rules": [{rule}]"#)).rules.remove(0)
+}
+
+fn on_random_connections(kernel: &mut Kernel, mut time: Duration) {
     let (mut states, mut reasons, mut operators) =
         (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for seed in seeds().step_by(4) {
@@ -141,6 +166,7 @@ fn on_random_connections(kernel: &mut Kernel) {
             scrub.operators.extend([Operator::EnforceWscale, Operator::ClampSentMss]);
             scrub.parameters.extend([(Parameter::WindowScaleMax, 4), (Parameter::MssClamp, 1400)]);
         }
+        policy.rules.extend(random.one_in(3).then(|| limited_rule(&mut random)));
         kernel.enforce(&[policy]);
 
         let mut exchanges = [(); 4].map(|()| random.exchange());
@@ -156,6 +182,9 @@ fn on_random_connections(kernel: &mut Kernel) {
                 sent,
                 overheard: seed % 3 == 0,
                 has_socket: random.one_in(10),
+                interface: 1,
+                forwarded_from: random.one_in(5).into(),
+                cannot_reassemble: seed % 8 == 0,
                 ..Arrival::default()
             };
             let outcome = kernel.run_as(arrival, &packet.frame());
@@ -167,4 +196,5 @@ fn on_random_connections(kernel: &mut Kernel) {
     assert_eq!(Vec::from_iter(states), State::ALL);
     assert!(reasons.is_superset(&NEED_EARLIER_FRAGMENTS.into()), "{reasons:?}");
     assert!(operators.contains(&Operator::ClampSentMss));
+    assert!(reasons.contains(&DropReason::ConnectionLimit));
 }

@@ -90,7 +90,9 @@ fn passes(policy: &Policy, source: SocketAddr) -> bool {
             && numbers.all(|(&field, list)| list.iter().any(|item| item.contains(number(field))))
     });
     let first = matching.min_by_key(|rule| rule.effective_priority());
-    first.map_or(!policy.settings.drops_by_default(), |rule| rule.action != Action::Drop)
+    first.map_or(!policy.settings.drops_by_default(sanitizer_policy::Direction::In), |rule| {
+        rule.action != Action::Drop
+    })
 }
 
 /// The senders whose datagrams get through a policy's filter.

@@ -136,6 +136,42 @@ counters! {
         topic: Topic::Policy,
         shape: Shape::ByName { label: "operator", heading: "OPERATOR", names: operator_slots },
     },
+    sent: [u64; PacketVerdict::ALL.len()] => {
+        field: "sent.packets",
+        metric: "sent_packets",
+        help: "Packets that have met the policy or the inline IDS on their way out.",
+        topic: Topic::Sent,
+        shape: Shape::ByName {
+            label: "verdict",
+            heading: "SENT: VERDICT",
+            names: variants::<PacketVerdict>,
+        },
+    },
+    sent_drops: [u64; DropReason::ALL.len()] => {
+        field: "sent.drops",
+        metric: "sent_dropped_packets",
+        help: "Packets dropped on their way out.",
+        topic: Topic::Sent,
+        shape: Shape::ByName {
+            label: "reason",
+            heading: "SENT: DROP REASON",
+            names: variants::<DropReason>,
+        },
+    },
+    unanswered_rejects: u64 => {
+        field: "unanswered_rejects",
+        metric: "unanswered_reject_packets",
+        help: "Rejected packets that got no answer, since too many had been sent.",
+        topic: Topic::Policy,
+        shape: Shape::Single { note: Some("rejected packets were over the rate of answers") },
+    },
+    unreassembled: u64 => {
+        field: "unreassembled",
+        metric: "unreassembled_packets",
+        help: "Fragments that met the rules one by one, since user space could not reassemble them.",
+        topic: Topic::Policy,
+        shape: Shape::Single { note: Some("fragments came while user space could not reassemble") },
+    },
     signed_segments: u64 => {
         field: "signed_segments",
         metric: "signed_segments",

@@ -21,6 +21,7 @@ pub struct Counter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     Policy,
+    Sent,
     Ids,
     Connections,
     Audit,

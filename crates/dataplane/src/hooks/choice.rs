@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Mode;
 use super::site::Order;
 use crate::error::Error;
-use crate::host::Interface;
+use crate::host::{Interface, Kind};
 
 /// A device that has stayed as it is for this long is taken to be set up.
 const SETTLING: Duration = Duration::from_secs(15);
@@ -25,7 +25,7 @@ pub struct Choice {
     pub reason: Option<String>,
 }
 
-pub fn choose(Order { post, wish, .. }: &Order, situation: &Situation) -> Choice {
+pub fn choose(Order { post, wish, needs, .. }: &Order, situation: &Situation) -> Choice {
     let device = &post.device;
     let at_xdp = |modes: &[Mode]| Choice { modes: modes.into(), reason: None };
     let at_tc = |reason: &str| Choice { modes: Vec::new(), reason: Some(reason.into()) };
@@ -38,6 +38,9 @@ pub fn choose(Order { post, wish, .. }: &Order, situation: &Situation) -> Choice
         _ if !device.is_ethernet() => at_tc("its frames have no Ethernet header"),
         (_, Some(id)) => at_tc(&format!("the XDP hook is left to another program (id {id})")),
         _ if post.is_virtual_member() => at_tc("XDP would slow a virtual member's sender"),
+        _ if needs.answers && device.kind == Kind::Veth && !wish.is_mirror => {
+            at_tc("a veth loses XDP's answers unless its peer has an XDP program")
+        }
         _ if situation.may_block_mtu => {
             at_tc("native mode could refuse a jumbo MTU, so it waits until the device is set up")
         }
@@ -72,9 +75,9 @@ pub fn needs_tags(order @ Order { post, needs, .. }: &Order) -> bool {
         || ((post.carries_vlans || post.is_bridged) && sends_frames_on(order))
 }
 
-/// A frame that returns from user space, or becomes a cookie, has only the tags that XDP saw.
+/// A frame that returns from user space, or becomes an answer, has only the tags that XDP saw.
 fn sends_frames_on(Order { wish, needs, .. }: &Order) -> bool {
-    wish.holds_packets || needs.answers_syns
+    wish.holds_packets || needs.answers || needs.reassembles
 }
 
 /// Tells whether a device is still being set up: the last change to it, until it is.

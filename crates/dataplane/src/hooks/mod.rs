@@ -6,6 +6,7 @@ mod classic;
 mod inlets;
 pub mod layout;
 pub(crate) mod link;
+mod needs;
 mod pinned;
 mod site;
 pub(crate) mod tc;
@@ -13,8 +14,8 @@ pub(crate) mod tc;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sanitizer_abi::Named;
-use sanitizer_abi::inlets::{INLET_RUNS_AT_TC, Inlet};
-use sanitizer_policy::{NumberField, Ruleset};
+use sanitizer_abi::inlets::{INLET_DEFERS_SENT, Inlet};
+use sanitizer_policy::Direction;
 
 use crate::error::{Doing, Error};
 use crate::host::{self, Interface, Snapshot, bound_sockets};
@@ -26,6 +27,7 @@ use alterations::Alteration;
 use inlets::Inlets;
 use layout::{Layout, Post, Uses, Way};
 use link::Link;
+pub(crate) use needs::Needs;
 use site::{Kit, Order, Site};
 
 /// What is asked of a named interface.
@@ -34,42 +36,12 @@ pub struct Wish {
     /// With none, the best that each device allows.
     pub mode: Option<Mode>,
     pub is_mirror: bool,
+    /// The IDS can drop what it sends.
+    pub is_inline: bool,
     /// User space takes some of its packets, and returns them.
     pub holds_packets: bool,
     /// The host may not have set it up yet.
     pub is_at_boot: bool,
-}
-
-/// What a policy asks of the hooks.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Needs {
-    tracks: bool,
-    matches_vlans: bool,
-    answers_syns: bool,
-    interfaces: BTreeSet<String>,
-}
-
-impl Needs {
-    pub fn of(ruleset: &Ruleset) -> Self {
-        let matches = || ruleset.enabled().map(|(_, rule)| &rule.matches);
-        let names: BTreeSet<_> = matches().flat_map(|it| it.interfaces.iter().flatten()).collect();
-        Self {
-            tracks: ruleset.watches_sent_packets(),
-            matches_vlans: matches().any(|it| it.numbers.contains_key(&NumberField::Vlan)),
-            answers_syns: ruleset.has_syn_cookies(),
-            interfaces: names.into_iter().cloned().collect(),
-        }
-    }
-
-    /// What serves both policies.
-    pub fn and(&self, other: &Self) -> Self {
-        Self {
-            tracks: self.tracks || other.tracks,
-            matches_vlans: self.matches_vlans || other.matches_vlans,
-            answers_syns: self.answers_syns || other.answers_syns,
-            interfaces: &self.interfaces | &other.interfaces,
-        }
-    }
 }
 
 /// How a named interface is filtered.
@@ -92,6 +64,10 @@ pub struct Hooked {
     pub mode: Mode,
     /// Whether AF_XDP sockets can take its packets.
     pub can_redirect: bool,
+    /// Whether it sends fragments to user space, and takes their datagrams back.
+    pub reassembles: bool,
+    /// The index of the device whose hook handles what leaves by it: itself, or its bond.
+    pub sends_by: u32,
     /// The interface that its packets belong to.
     pub named: Interface,
     /// The indexes that its packets go by, each with its interface. A named VLAN device adds one.
@@ -157,7 +133,7 @@ impl Hooks {
         self.sites.keys().any(|index| !before.contains(index))
     }
 
-    /// Fails if what the host sends would not be tracked on a device where it is not yet.
+    /// Fails if a device cannot have a hook that no earlier policy has needed.
     pub(crate) fn serve_policy(&mut self, needs: Needs) -> Result<(), Error> {
         if needs == self.needs {
             return Ok(());
@@ -167,8 +143,13 @@ impl Hooks {
             return Ok(());
         }
         self.arrange();
-        let failure = self.take_problem(|_| true, &["tracking"]).filter(|_| !before.tracks);
-        let Some(failure) = failure else { return Ok(()) };
+        let new = [
+            (self.needs.tracks && !before.tracks, "tracking"),
+            (self.needs.filters_sent && !before.filters_sent, "tracking"),
+            (self.needs.reassembles && !before.reassembles, "reassembly"),
+        ];
+        let checks = Vec::from_iter(new.into_iter().filter(|it| it.0).map(|(_, check)| check));
+        let Some(failure) = self.take_problem(|_| true, &checks) else { return Ok(()) };
         self.needs = before;
         self.arrange();
         Err(failure)
@@ -182,12 +163,14 @@ impl Hooks {
     fn arrange(&mut self) {
         self.has_news = true;
         self.problems.clear();
-        let listening = match self.needs.answers_syns && self.has_stacked_devices() {
+        let listening = match self.needs.has_syn_cookies && self.has_stacked_devices() {
             true => bound_sockets::devices_with_listeners().doing("list the listening sockets"),
             false => Ok(BTreeSet::new()),
         };
         let listening = self.reported("bound_sockets", listening);
-        let uses = Uses { in_rules: Some(&self.needs.interfaces), listening };
+        let [in_rules, in_sent_rules] =
+            [Direction::In, Direction::Out].map(|way| self.needs.told_apart(&self.host, way));
+        let uses = Uses { in_rules, in_sent_rules, listening };
         self.layout = Layout::of(&self.host, self.wishes.keys(), &uses);
 
         // These go first, since another device may have been given the name.
@@ -234,14 +217,21 @@ impl Hooks {
         let mode = |device| self.sites.get(&device).and_then(Site::mode);
         let mut uppers = self.layout.posts.values().filter(|post| post.is_above_others);
         let lacks_an_upper = uppers.any(|post| mode(post.device.index).is_none());
+        let filters_sent =
+            |it: &&Interface| self.sites.get(&it.index).is_some_and(Site::filters_sent);
         let mut table = self.layout.inlets.clone();
         for (way, inlet) in &mut table {
             inlet.slot = self.host.at(inlet.named).map_or(Ok(0), |it| self.slots.take(&it.name))?;
             if lacks_an_upper {
                 inlet.left_to = 0;
             }
-            if mode(way.device) == Some(Mode::Tc) {
-                inlet.flags |= INLET_RUNS_AT_TC;
+            if let Some(post) = self.layout.posts.get(&way.device) {
+                let order = Order { post, wish: self.wish_of(post), needs: &self.needs };
+                inlet.flags |= self.sites.get(&way.device).map_or(0, |site| site.flags(&order));
+                if post.defers_sent && self.host.with_members(&post.device).iter().all(filters_sent)
+                {
+                    inlet.flags |= INLET_DEFERS_SENT;
+                }
             }
         }
         Ok(table)
@@ -379,7 +369,12 @@ impl Hooks {
             let inlets = self.layout.inlets_of(post.device.index);
             let routes: BTreeMap<_, _> = inlets.map(|it| (it.interface, it.named)).collect();
             let route = |(index, named)| Some((index, self.host.at(named)?.clone()));
+            let mut masters = std::iter::successors(Some(&post.device), |it| self.host.master(it));
+            let sender =
+                masters.find(|it| self.layout.posts.get(&it.index).is_some_and(|it| it.sends));
             Some(Hooked {
+                reassembles: self.needs.reassembles && site.takes_datagrams(),
+                sends_by: sender.unwrap_or(&post.device).index,
                 device: post.device.clone(),
                 mode: site.mode()?,
                 can_redirect: site.can_redirect(),

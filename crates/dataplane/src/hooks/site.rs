@@ -7,6 +7,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use sanitizer_abi::Named;
+use sanitizer_abi::inlets::{
+    INLET_FILTERS_SENT, INLET_RUNS_AT_TC, INLET_RUNS_GENERIC, INLET_TAKES_DATAGRAMS,
+};
 
 use super::alterations::Alteration;
 use super::choice::{self, Choice, SetUp};
@@ -36,6 +39,25 @@ pub struct Order<'a> {
     pub needs: &'a Needs,
 }
 
+impl Order<'_> {
+    /// The program for what the device sends.
+    fn sender(&self) -> Option<TcProgram> {
+        match self.needs {
+            _ if !self.post.sends => None,
+            needs if needs.filters_sent || self.wish.is_inline => Some(TcProgram::Out),
+            needs => needs.tracks.then_some(TcProgram::Track),
+        }
+    }
+
+    /// The program at tc for what XDP has passed.
+    fn follower(&self) -> Option<TcProgram> {
+        match self.needs.reassembles && !self.wish.is_mirror {
+            true => Some(TcProgram::BehindXdp),
+            false => self.post.is_below_others.then_some(TcProgram::Mark),
+        }
+    }
+}
+
 struct XdpHook {
     link: Link,
     mode: Mode,
@@ -56,7 +78,7 @@ pub struct Site {
     steering: Arc<Steering>,
     pins: Option<DevicePins>,
     xdp: Option<XdpHook>,
-    /// The engine, or behind XDP the program that marks.
+    /// The engine, or behind XDP its follower.
     receiving: Option<TcHook>,
     tracking: Option<TcHook>,
     /// Whether an earlier daemon's tc programs may still be there.
@@ -108,6 +130,26 @@ impl Site {
         at_xdp.map(|xdp| xdp.mode).or(at_tc.then_some(Mode::Tc))
     }
 
+    pub fn filters_sent(&self) -> bool {
+        self.tracking.as_ref().is_some_and(|hook| hook.program() == TcProgram::Out)
+    }
+
+    pub fn takes_datagrams(&self) -> bool {
+        let program = self.receiving.as_ref().map(TcHook::program);
+        matches!(program, Some(TcProgram::Engine | TcProgram::BehindXdp))
+    }
+
+    /// What its inlets say of the hooks that it has, and is to keep.
+    pub fn flags(&self, order: &Order) -> u16 {
+        let flags = [
+            (self.mode() == Some(Mode::Tc), INLET_RUNS_AT_TC),
+            (self.mode() == Some(Mode::Generic), INLET_RUNS_GENERIC),
+            (self.filters_sent() && order.sender() == Some(TcProgram::Out), INLET_FILTERS_SENT),
+            (self.takes_datagrams() && order.needs.reassembles, INLET_TAKES_DATAGRAMS),
+        ];
+        flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()
+    }
+
     pub fn can_redirect(&self) -> bool {
         match self.mode() {
             Some(Mode::Native) => self.driver.get().is_none_or(|driver| !driver.lacks_redirect),
@@ -119,8 +161,7 @@ impl Site {
     pub fn arrange(&mut self, kit: &Kit, order: &Order) {
         self.problems.clear();
         // Replies must find their connections from the first packet that is filtered on.
-        let tracker = (order.needs.tracks && order.post.sends).then_some(TcProgram::Track);
-        let outcome = self.fill(order, Seat::Tracking, tracker);
+        let outcome = self.fill(order, Seat::Tracking, order.sender());
         self.report("tracking", outcome);
         let outcome = self.set_promiscuous(order);
         self.report("promiscuous", outcome);
@@ -191,7 +232,9 @@ impl Site {
         if mode == Mode::Native {
             self.steering.alterations.undo(self.index, &MERGING_OFFLOADS);
         }
-        self.fill(order, Seat::Receiving, order.post.is_below_others.then_some(TcProgram::Mark))
+        let outcome = self.fill(order, Seat::Receiving, order.follower());
+        self.report(if order.needs.reassembles { "reassembly" } else { "hook" }, outcome);
+        Ok(())
     }
 
     fn driver(&self, device: &Interface) -> &Driver {

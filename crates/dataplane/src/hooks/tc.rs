@@ -147,10 +147,12 @@ impl TcHook {
         let (programs, doing) =
             (&self.steering.tc_programs, format!("attach to {} at tc", self.name));
         let loaded = programs.get(self.program)?;
-        // A chain takes no program twice. Nothing received must pass while it is in neither place.
+        // A chain takes no program twice. Nothing may pass an engine while that is in neither place.
         if let Some(old) = self.link.as_ref().filter(|old| old.is_on(self.device)) {
             match self.program {
-                TcProgram::Engine => old.replace_program(programs.get(TcProgram::Shut)?.as_fd()),
+                TcProgram::Engine | TcProgram::BehindXdp | TcProgram::Out => {
+                    old.replace_program(programs.get(TcProgram::Shut)?.as_fd())
+                }
                 _ => old.detach(),
             }
             .doing(&doing)?;

@@ -8,15 +8,17 @@ pub(crate) mod gateways;
 mod interface;
 pub(crate) mod memory;
 pub(crate) mod netlink;
+pub(crate) mod routes;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::libc::{
-    IFNAMSIZ, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR, RTMGRP_LINK, RTMGRP_TC, SIOCGIFFLAGS,
-    SIOCGIFMTU, SIOCSIFFLAGS, SIOCSIFMTU, c_int, c_ulong, ifreq,
+    IFNAMSIZ, RTMGRP_IPV4_IFADDR, RTMGRP_IPV4_ROUTE, RTMGRP_IPV6_IFADDR, RTMGRP_IPV6_ROUTE,
+    RTMGRP_LINK, RTMGRP_TC, SIOCGIFFLAGS, SIOCGIFMTU, SIOCSIFFLAGS, SIOCSIFMTU, c_int, c_ulong,
+    ifreq,
 };
 use nix::sys::socket::{
     self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
@@ -246,7 +248,16 @@ pub struct Changes(OwnedFd);
 
 impl Changes {
     pub fn subscribe() -> Result<Self, Error> {
-        let groups = (RTMGRP_LINK | RTMGRP_TC | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR) as u32;
+        Self::of(RTMGRP_LINK | RTMGRP_TC | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR)
+    }
+
+    /// Tells of the routes instead.
+    pub(crate) fn of_routes() -> Result<Self, Error> {
+        Self::of(RTMGRP_LINK | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE)
+    }
+
+    fn of(groups: c_int) -> Result<Self, Error> {
+        let groups = groups as u32;
         netlink::open(SockProtocol::NetlinkRoute)
             .and_then(|fd| {
                 socket::bind(fd.as_raw_fd(), &NetlinkAddr::new(0, groups)).map(|()| Self(fd))
@@ -256,7 +267,15 @@ impl Changes {
 
     /// Blocks until something has changed. A burst of changes counts as one.
     pub fn wait(&self) -> Result<(), Error> {
-        let mut flags = MsgFlags::empty();
+        self.read_all(MsgFlags::empty())
+    }
+
+    /// Forgets the changes so far.
+    pub(crate) fn discard(&self) -> Result<(), Error> {
+        self.read_all(MsgFlags::MSG_DONTWAIT)
+    }
+
+    fn read_all(&self, mut flags: MsgFlags) -> Result<(), Error> {
         loop {
             match socket::recv(self.0.as_raw_fd(), &mut [0], flags) {
                 // An overrun loses messages, but their content is not needed.
@@ -266,6 +285,12 @@ impl Changes {
                 Err(error) => return Err(error).doing("watch the interfaces"),
             }
         }
+    }
+}
+
+impl AsFd for Changes {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

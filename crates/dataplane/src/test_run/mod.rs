@@ -4,12 +4,13 @@ mod outcome;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::Arc;
 
 use libbpf_rs::libbpf_sys::{XDP_PASS, bpf_prog_test_run_opts, bpf_test_run_opts};
 use sanitizer_abi::audit;
 use sanitizer_abi::limits::MAX_RESIZED_BYTES;
-use sanitizer_abi::steering::{COPY_OF_MALFORMED, METADATA_OFFLOADED, Metadata};
+use sanitizer_abi::steering::{
+    COPY_OF_MALFORMED, FRAGMENT_TO_JOIN, FRAGMENT_TO_JOIN_STRICTLY, METADATA_OFFLOADED, Metadata,
+};
 use sanitizer_abi::tables::NO_RANK;
 use sanitizer_abi::{DropReason, Named, Operator, test_run};
 use sanitizer_compiler::Tables;
@@ -27,6 +28,8 @@ pub const MAX_TEST_FRAME: usize = 73_152;
 const ETHERNET_HEADER_BYTES: usize = 14;
 /// Where a frame has its outer VLAN tag, if it has one.
 const OUTER_TAG: std::ops::Range<usize> = 12..16;
+/// More than an answer is longer than its packet.
+const MOST_GROWTH: usize = 128;
 const TC_ACT_UNSPEC: u32 = u32::MAX;
 // Words of a `struct __sk_buff`.
 const GSO_SEGMENTS: usize = 41;
@@ -48,7 +51,7 @@ pub enum Build {
 pub struct TestRunner {
     dataplane: Dataplane,
     control: Memory,
-    tc: Option<Arc<Loaded>>,
+    build: Build,
     runs_at_tc: u64,
     /// What a run at tc is told of merged segments: the payload of each, and their number.
     merged: (u32, u32),
@@ -61,12 +64,10 @@ impl TestRunner {
 
     pub fn load_build(build: Build) -> Result<Self, Error> {
         let empty_first_buffer = (build == Build::XdpWithEmptyFirstBuffer).into();
-        let dataplane =
-            Dataplane::new(test_run::Variant { is_test_run: 1, empty_first_buffer }, None)?;
-        let programs = &dataplane.program.steering.tc_programs;
-        let tc = (build == Build::Tc).then(|| programs.get(TcProgram::Engine)).transpose()?;
+        let variant = test_run::Variant { is_test_run: 1, empty_first_buffer, is_behind_xdp: 0 };
+        let dataplane = Dataplane::new(variant, None)?;
         let control = Memory::of(&dataplane.program.test_control)?;
-        Ok(Self { dataplane, control, tc, runs_at_tc: 0, merged: (0, 0) })
+        Ok(Self { dataplane, control, build, runs_at_tc: 0, merged: (0, 0) })
     }
 
     /// How many frames the tc build has taken.
@@ -110,16 +111,16 @@ impl TestRunner {
         self.run_told(arrival, test_run::TestRun::default(), frame)
     }
 
-    /// Runs a received frame of which the tracker takes no note, in the state given if one is.
+    /// Runs a frame of which the tracker takes no note, in the state given if one is.
     pub fn trace(
         &mut self,
-        interface: u32,
+        arrival: Arrival,
         state: Option<State>,
         frame: &[u8],
     ) -> Result<Outcome, Error> {
-        let assumed_state = state.map_or(0, |state| 1 + state as u16);
+        let assumed_state = state.map_or(0, |state| 1 + state as u8);
         let told = test_run::TestRun { assumed_state, leaves_no_trace: 1, ..Default::default() };
-        let arrival = Arrival { interface, random: rand::random(), ..Default::default() };
+        let arrival = Arrival { random: rand::random(), ..arrival };
         Ok(self.run_told(arrival, told, frame)?.0)
     }
 
@@ -144,17 +145,31 @@ impl TestRunner {
             is_routed: arrival.is_routed.into(),
             forwarded_from: arrival.forwarded_from,
             overhears: arrival.overheard.into(),
+            is_spoofed: arrival.is_spoofed.into(),
+            cannot_reassemble: arrival.cannot_reassemble.into(),
             rank: NO_RANK,
             findings: audit::Findings { drop_reason: u32::MAX, ..Default::default() },
             ..told
         };
-        let output = self.run_frame(arrival.sent, told, if is_runnable { frame } else { &cut_tag });
-        let (output, passed) = output.doing("run a frame through the kernel program")?;
+        let Run { output, passed, tag } =
+            self.run_frame(arrival.sent, told, if is_runnable { frame } else { &cut_tag })?;
         let report: test_run::TestRun = self.control.read(0);
+        let with_tag = |bytes: &[u8]| {
+            let (addresses, rest) = bytes.split_at(OUTER_TAG.start);
+            [addresses, &tag, rest].concat()
+        };
+        let output = if tag.is_empty() { output } else { with_tag(&output) };
+        let extra = &report.extra_frame[..report.extra_bytes.into()];
 
         let ranks = report.findings.ranks.iter().take(report.findings.rules as usize);
-        let is_held = report.metadata.flags != 0 && report.metadata.copy != COPY_OF_MALFORMED;
+        let is_held = report.metadata.flags != 0 && report.metadata.purpose != COPY_OF_MALFORMED;
         let outcome = Outcome {
+            answer: (report.is_answer != 0).then(|| output.clone()),
+            substitute: (!extra.is_empty()).then(|| with_tag(extra)),
+            is_to_join: matches!(
+                report.metadata.purpose,
+                FRAGMENT_TO_JOIN | FRAGMENT_TO_JOIN_STRICTLY
+            ),
             verdict: match DropReason::ALL.get(report.drop_reason as usize) {
                 _ if passed || is_held => Ok(if is_runnable { output } else { frame.to_vec() }),
                 reason => Err(*reason.unwrap_or(&DropReason::InternalError)),
@@ -172,27 +187,29 @@ impl TestRunner {
         Ok((outcome, (report.metadata.flags != 0).then_some(report.metadata)))
     }
 
-    /// The frame as it leaves the program, and whether it is passed.
     fn run_frame(
         &mut self,
         sent: bool,
         told: test_run::TestRun,
         frame: &[u8],
-    ) -> io::Result<(Vec<u8>, bool)> {
-        if let Some(outcome) = self
-            .tc
-            .as_ref()
-            .filter(|_| !sent && frame.len() <= MAX_RESIZED_BYTES)
-            .map(|tc| self.run_at_tc(tc, told, frame))
-            && !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidInput)
-        {
-            self.runs_at_tc += 1;
-            return outcome;
+    ) -> Result<Run, Error> {
+        let (program, doing) = (&self.dataplane.program, "run a frame through the kernel program");
+        let programs = &program.steering.tc_programs;
+        if self.build == Build::Tc && frame.len() <= MAX_RESIZED_BYTES {
+            let engine = programs.get(if sent { TcProgram::Out } else { TcProgram::Engine })?;
+            let run = self.run_at_tc(&engine, told, frame);
+            if !run.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::InvalidInput) {
+                self.runs_at_tc += 1;
+                return run.doing(doing);
+            }
         }
-        let programs = &self.dataplane.program;
-        let program = programs.sent_in_test_run.as_ref().filter(|_| sent).unwrap_or(&programs.xdp);
         self.control.write(0, &told);
-        test_run(program, frame, None).map(|(output, verdict)| (output, verdict == XDP_PASS))
+        let (output, verdict) = match sent {
+            true => test_run(&programs.get(TcProgram::OutInTestRun)?, frame, None),
+            false => test_run(&program.xdp, frame, None),
+        }
+        .doing(doing)?;
+        Ok(Run { output, passed: verdict == XDP_PASS, tag: Vec::new() })
     }
 
     /// Lifts the outer tag out of the frame for the run, as the kernel does on the way to tc.
@@ -201,7 +218,7 @@ impl TestRunner {
         program: &Loaded,
         mut told: test_run::TestRun,
         frame: &[u8],
-    ) -> io::Result<(Vec<u8>, bool)> {
+    ) -> io::Result<Run> {
         let (mut frame, mut tag) = (frame.to_vec(), Vec::new());
         if frame.len() >= ETHERNET_HEADER_BYTES + OUTER_TAG.len()
             && let [a @ 0x81, b @ 0, c, d] | [a @ 0x88, b @ 0xa8, c, d] = frame[OUTER_TAG]
@@ -212,10 +229,16 @@ impl TestRunner {
         self.control.write(0, &told);
         let mut context = [0; GSO_SIZE + 1];
         (context[GSO_SIZE], context[GSO_SEGMENTS]) = self.merged;
-        let (mut output, verdict) = test_run(program, &frame, Some(&context))?;
-        output.splice(OUTER_TAG.start..OUTER_TAG.start, tag);
-        Ok((output, verdict == TC_ACT_UNSPEC))
+        let (output, verdict) = test_run(program, &frame, Some(&context))?;
+        Ok(Run { output, passed: verdict == TC_ACT_UNSPEC, tag })
     }
+}
+
+struct Run {
+    /// The frame as it leaves the program, without the tag that was lifted out of it.
+    output: Vec<u8>,
+    tag: Vec<u8>,
+    passed: bool,
 }
 
 /// The frame as it leaves the program, and what that returns.
@@ -224,7 +247,7 @@ pub(crate) fn test_run(
     frame: &[u8],
     context: Option<&[u32]>,
 ) -> io::Result<(Vec<u8>, u32)> {
-    let mut output = vec![0; frame.len()];
+    let mut output = vec![0; frame.len() + MOST_GROWTH];
     let mut options = bpf_test_run_opts {
         sz: size_of::<bpf_test_run_opts>() as _,
         data_in: frame.as_ptr().cast(),

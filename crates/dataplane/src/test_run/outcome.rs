@@ -22,6 +22,10 @@ pub struct Arrival {
     pub has_socket: bool,
     /// Whether the host would forward it.
     pub is_routed: bool,
+    /// Whether the host has no route back to its source by this interface.
+    pub is_spoofed: bool,
+    /// Whether user space is away, and cannot reassemble it.
+    pub cannot_reassemble: bool,
     /// What stands for a random number.
     pub random: u16,
 }
@@ -37,7 +41,13 @@ pub struct Outcome {
     pub operators: BTreeSet<Operator>,
     /// Whether it goes on to user space, and not to the host.
     pub offloaded: bool,
-    /// Its state, if it was received and has met the tracker.
+    /// Whether it is a fragment that goes to user space, to be reassembled.
+    pub is_to_join: bool,
+    /// The frame that goes back in its place.
+    pub answer: Option<Vec<u8>>,
+    /// A frame that goes on in its place, beside that answer.
+    pub substitute: Option<Vec<u8>>,
+    /// Its state, if rules could ask for one.
     pub state: Option<State>,
     pub audit: Findings,
 }

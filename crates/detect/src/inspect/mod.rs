@@ -10,6 +10,7 @@ mod view;
 use sanitizer_flows::decode::Datagram;
 use sanitizer_flows::{Delivery, Flow, Packet};
 use sanitizer_protocols::{Application, Recognition};
+use sanitizer_signatures::Rejection;
 
 use self::payload::Occasion;
 pub use self::report::Match;
@@ -38,6 +39,7 @@ pub struct Inspector<'a> {
     pub(crate) generation: u32,
     pub(crate) cross_flow: &'a CrossFlowState,
     pub(crate) counters: &'a mut Counters,
+    pub(crate) rejection: &'a mut Rejection,
     pub(crate) scratch: &'a mut Scratch,
     pub(crate) report: &'a mut dyn FnMut(&Match<'_>),
 }

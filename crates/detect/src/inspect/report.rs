@@ -3,7 +3,7 @@
 use sanitizer_flows::decode::UDP;
 use sanitizer_flows::{Flow, FlowVerdict};
 use sanitizer_protocols::{Application, Transaction};
-use sanitizer_signatures::{Action, Signature};
+use sanitizer_signatures::{Action, Rejection, Signature, ThresholdKind};
 
 use super::Inspector;
 use crate::cross_flow::Admission;
@@ -106,6 +106,12 @@ impl Inspector<'_> {
                 Some(threshold) => self.cross_flow.admit(rule.key, threshold, facts, self.counters),
                 None => Admission::Alert,
             };
+            let rejection = match (admission, rule.threshold.map(|it| it.kind)) {
+                (Admission::As(_), Some(ThresholdKind::RateFilter { rejects, .. })) => {
+                    Rejection { sender: rejects, receiver: rejects }
+                }
+                _ => signature.rejection,
+            };
             let (admission, action) = match admission {
                 Admission::As(action) => (Admission::Alert, action),
                 admission => (admission, signature.action),
@@ -124,6 +130,11 @@ impl Inspector<'_> {
                 || (facts.packet.is_none() && facts.flow.is_some_and(|it| it.sends_inline));
             let blocked = action == Action::Drop && can_drop;
             drop |= blocked;
+            // An answer to the outer packet would be about the tunnel.
+            if blocked && facts.packet.is_some_and(|(_, datagram)| datagram.context.depth == 0) {
+                self.rejection.sender |= rejection.sender;
+                self.rejection.receiver |= rejection.receiver;
+            }
             // The data in a SYN may never be accepted, and must not exempt the connection.
             let is_early = action == Action::Pass && facts.flow.is_some_and(|it| !it.established);
             let is_lasting = rule.acts_on_flow || (found.is_in_stream && !is_early);

@@ -18,6 +18,12 @@ pub(super) const STATS: &[Metric<Stats>] = &[
     counter("received_bytes", &["protocol"], "Bytes in received packets.", |stats, out| {
         by_protocol(stats, out, |traffic| traffic.bytes.into())
     }),
+    counter(
+        "reassembly_datagrams",
+        &["outcome"],
+        "Datagrams whose fragments `reassemble` has held.",
+        |stats, out| out.each(&stats.reassembly),
+    ),
     counter("dropped_bytes", &["protocol"], "Bytes in dropped packets.", |stats, out| {
         by_protocol(stats, out, |traffic| traffic.dropped_bytes.into())
     }),

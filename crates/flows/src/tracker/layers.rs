@@ -91,7 +91,7 @@ impl<S: FlowState> Tracker<S> {
                 self.counters.fragment_cap_hits += 1;
                 return Outcome { drop: true, ..Outcome::default() };
             }
-            let whole = self.fragments.add(&datagram, vlans, packet.time, &mut self.counters);
+            let whole = self.fragments.add(&datagram, (vlans, 0), packet.time, &mut self.counters);
             whole.map_or_else(Outcome::default, |whole| {
                 // It counts as one packet on the link, and so without IPv6's fragment header.
                 let link_header = datagram.ip_header.as_ptr().addr() - layer.bytes.as_ptr().addr();
@@ -99,7 +99,7 @@ impl<S: FlowState> Tracker<S> {
                 let missing_bytes = packet.missing_bytes + link_header as i32 - fragment_header;
                 let inner_packet = Packet { missing_bytes, ..inner_packet };
                 let inner = self.layer(&inner_packet, whole.layer(), layers + 1, next_stage);
-                Outcome { drop: inner.drop || whole.has_conflict, ..inner }
+                Outcome { drop: inner.drop || whole.traits.has_conflict, ..inner }
             })
         } else if let Some(inner) = datagram.tunnelled() {
             self.counters.tunnel_packets += 1;

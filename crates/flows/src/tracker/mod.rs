@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use self::layers::{innermost_addresses, is_fragment};
 use crate::budget::Budget;
 use crate::decode::Layer;
-use crate::defrag::Defragmenter;
+use crate::defrag::{self, Defragmenter};
 use crate::key::FlowKey;
 use crate::reassembly::Reassembly;
 use crate::table::{Entry, FlowTable};
@@ -94,7 +94,7 @@ impl<S: FlowState> Tracker<S> {
     /// Ends what has timed out. [`Tracker::track`] does so too: this is for when no packets come.
     pub fn expire(&mut self, now: Duration, next_stage: &mut impl NextStage<State = S>) {
         (self.now, self.last_tick) = (now, now);
-        self.fragments.expire(now);
+        self.fragments.expire(now, defrag::TIMEOUT);
         // Those that are put back are not looked at again in this round.
         for _ in 0..self.waiting.len() {
             if self.waiting.front().is_some_and(|&(since, _)| now.abs_diff(since) >= SILENCE) {
@@ -126,7 +126,7 @@ impl<S: FlowState> Tracker<S> {
             );
         }
         self.waiting.clear();
-        self.fragments.expire(Duration::MAX);
+        self.fragments.expire(Duration::MAX, Duration::ZERO);
         self.enforce_caps(next_stage);
     }
 

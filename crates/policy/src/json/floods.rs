@@ -70,14 +70,16 @@ pub fn read_sets(node: Node) -> Result<BTreeMap<String, Arc<Set>>, Error> {
 }
 
 pub fn read_limit(node: Node) -> Result<Limit, Error> {
-    let [packets, bytes] = [Unit::Packets, Unit::Bytes].map(Named::name);
-    let known = [packets, bytes, "burst", "per", "ipv4_prefix", "ipv6_prefix", "ban"];
+    let own = ["burst", "per", "ipv4_prefix", "ipv6_prefix", "ban"];
+    let known: Vec<_> = Unit::ALL.iter().map(|unit| unit.name()).chain(own).collect();
     let fields = Fields::of(node, &known)?;
-    let (unit, rate) = match [packets, bytes].map(|key| fields.optional(key, Node::fraction)) {
-        [Err(error), _] | [_, Err(error)] => return Err(error),
-        [Ok(Some(rate)), Ok(None)] => (Unit::Packets, rate),
-        [Ok(None), Ok(Some(rate))] => (Unit::Bytes, rate),
-        _ => return Err(node.error(format!("it needs either \"{packets}\" or \"{bytes}\""))),
+    let mut given = Vec::new();
+    for &unit in Unit::ALL {
+        given.extend(fields.optional(unit.name(), Node::fraction)?.map(|rate| (unit, rate)));
+    }
+    let [(unit, rate)] = given[..] else {
+        let cause = r#"it needs either "packets_per_second", "bytes_per_second" or "connections""#;
+        return Err(node.error(cause));
     };
     let ban = |node| Fields::of(node, &["set", "seconds", "even_if_forged"])?.ban();
     Ok(Limit {

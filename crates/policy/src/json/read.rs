@@ -11,8 +11,8 @@ use super::values::{self, any_of, variant};
 use super::{Error, VERSION, floods};
 use crate::names::{PROTOCOLS, look_up};
 use crate::{
-    Action, AddressField, DEFAULT_OWNER, Invalid, Match, Normalization, NumberField, Numbers,
-    Parameter, Policy, Rule,
+    Action, AddressField, DEFAULT_OWNER, Invalid, MacField, Match, Normalization, NumberField,
+    Numbers, Parameter, Policy, Rule,
 };
 
 /// The keys of one kind of object.
@@ -25,6 +25,7 @@ impl Keys {
             "owner",
             "metadata",
             "default_action",
+            "default_action_out",
             "non_ip",
             "essentials",
             "audit",
@@ -52,6 +53,7 @@ impl Keys {
             "description",
             "priority",
             "enabled",
+            "direction",
             "interface",
             "fragment",
             "limit",
@@ -59,6 +61,7 @@ impl Keys {
             "action",
         ];
         let mut known = Self::of_scrub().0;
+        known.extend(names::<MacField>());
         known.extend(names::<AddressField>().chain(names::<NumberField>()).chain(own));
         Self(known)
     }
@@ -141,6 +144,7 @@ fn read_setting(policy: &mut Policy, member: &Member) -> Result<(), Error> {
             }
         }
         "default_action" => settings.default_action = Some(variant("verdict", node)?),
+        "default_action_out" => settings.default_action_out = Some(variant("verdict", node)?),
         "non_ip" => settings.non_ip = Some(variant("verdict", node)?),
         "essentials" => settings.essentials = Some(node.boolean()?),
         "sets" => policy.sets = floods::read_sets(node)?,
@@ -194,6 +198,7 @@ fn read_rule_member(rule: &mut Rule, member: &Member) -> Result<(), Error> {
         "action" => rule.action = variant("action", node)?,
         "audit" => rule.audit = Some(node.boolean()?),
         "state" => matches.states = Some(any_of(node, |item| variant("state", item))?),
+        "direction" => matches.direction = Some(variant("direction", node)?),
         "interface" => matches.interfaces = Some(any_of(node, Node::string)?),
         "fragment" => matches.fragment = Some(values::fragment(node)?),
         name => {
@@ -201,6 +206,8 @@ fn read_rule_member(rule: &mut Rule, member: &Member) -> Result<(), Error> {
                 matches
                     .addresses
                     .insert(field, any_of(node, |item| item.parse_string(str::parse))?);
+            } else if let Some(field) = called(name) {
+                matches.macs.insert(field, any_of(node, |item| item.parse_string(str::parse))?);
             } else if let Some(field) = called(name) {
                 matches.numbers.insert(field, any_of(node, |item| values::numbers(field, item))?);
             } else {

@@ -4,7 +4,7 @@ use sanitizer_abi::{Named, Operator};
 
 use super::Error;
 use super::node::Node;
-use crate::names::{self, PROTOCOLS, TCP_FLAGS};
+use crate::names::{self, TCP_FLAGS};
 use crate::{Fragment, NumberField, Numbers};
 
 /// Reads one value, or a list of them.
@@ -45,11 +45,16 @@ pub fn numbers(field: NumberField, node: Node) -> Result<Numbers, Error> {
         return node.number().map(Numbers::One).map_err(|_| wrong_form());
     }
     let text = node.string()?;
-    let number = |digits: &str| digits.trim().parse::<u32>();
+    let number = |digits: &str| match digits.trim().to_lowercase().strip_prefix("0x") {
+        Some(digits) if field == NumberField::EtherType => u32::from_str_radix(digits, 16),
+        _ => digits.trim().parse::<u32>(),
+    };
+    let is_name = |text: &str| !text.trim().starts_with(|first: char| first.is_ascii_digit());
     match (number(&text), text.split_once('-')) {
         (Ok(one), _) => Ok(Numbers::One(one)),
-        _ if field == NumberField::Protocol => {
-            node.parse_string(|name| names::look_up("protocol", name, PROTOCOLS)).map(Numbers::One)
+        _ if field == NumberField::Protocol || (!field.names().is_empty() && is_name(&text)) => {
+            let look_up = |name: &str| names::look_up(field.name(), name, field.names());
+            node.parse_string(look_up).map(Numbers::One)
         }
         (_, Some((first, last))) => match (number(first), number(last)) {
             (Ok(first), Ok(last)) => Ok(Numbers::Range { first, last }),

@@ -9,7 +9,7 @@ use serde_json::ser::Formatter;
 use serde_json::{Map, Value, json};
 
 use super::VERSION;
-use crate::names::{PROTOCOLS, TCP_FLAGS};
+use crate::names::TCP_FLAGS;
 use crate::sets::Set;
 use crate::{
     AlertBan, Ban, DEFAULT_OWNER, Fragment, Limit, Match, Normalization, NumberField, Numbers,
@@ -38,8 +38,12 @@ impl Object {
     }
 
     fn put_match(&mut self, matches: &Match) {
+        self.put("direction", matches.direction.map(Named::name));
         if let Some(names) = &matches.interfaces {
             self.put_any_of("interface", names, |name| json!(name));
+        }
+        for (field, list) in &matches.macs {
+            self.put_any_of(field.name(), list, |address| json!(address.to_string()));
         }
         let (outer, inner): (Vec<_>, Vec<_>) =
             matches.numbers.iter().partition(|(field, _)| **field <= NumberField::Protocol);
@@ -78,10 +82,14 @@ impl Object {
 
 fn numbers(field: NumberField, item: Numbers) -> Value {
     match item {
-        Numbers::One(number) => match PROTOCOLS.iter().find(|(_, known)| *known == number) {
-            Some((name, _)) if field == NumberField::Protocol => json!(name),
-            _ => json!(number),
+        Numbers::One(number) => match field.names().iter().find(|(_, known)| *known == number) {
+            Some((name, _)) => json!(name),
+            None if field == NumberField::EtherType => json!(format!("{number:#06x}")),
+            None => json!(number),
         },
+        Numbers::Range { first, last } if field == NumberField::EtherType => {
+            json!(format!("{first:#06x}-{last:#06x}"))
+        }
         Numbers::Range { first, last } => json!(format!("{first}-{last}")),
         Numbers::Masked { value, mask } if field == NumberField::TcpFlags && mask != 0 => {
             let mut object = Object::default();
@@ -126,6 +134,7 @@ pub fn write_policy(policy: &Policy) -> String {
     head.put("metadata", (!policy.metadata.is_empty()).then(|| json!(policy.metadata)));
     head.put("audit", policy.audit);
     head.put("default_action", settings.default_action.map(Named::name));
+    head.put("default_action_out", settings.default_action_out.map(Named::name));
     head.put("non_ip", settings.non_ip.map(Named::name));
     head.put("essentials", settings.essentials);
     head.put("tracking", settings.tracking.map(Named::name));

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use sanitizer_abi::seats::MAX_CONNECTION_LIMIT;
+
 use super::invalid::Invalid;
 use crate::names::protocol_of;
 use crate::sets::NEVER_BAN;
@@ -13,12 +15,29 @@ const MAX_RATE: f64 = 1e12;
 const MAX_SIDS: usize = 10_000;
 
 impl Limit {
-    fn validate(&self, matches: &Match) -> Result<(), Invalid> {
+    fn validate_amount(&self) -> Result<(), Invalid> {
         // Outside these rates, a packet's cost would overflow or round to zero.
-        let rates = if self.unit == Unit::Packets { 0.0001..=1e8 } else { 10.0..=MAX_RATE };
-        within(&self.unit.to_string(), self.rate, rates)?;
-        let most = (self.rate * f64::from(MAX_SECONDS)) as u64;
-        within("burst", self.effective_burst(), 1..=most)?;
+        let bounds = match self.unit {
+            Unit::Packets => 0.0001..=1e8,
+            Unit::Bytes => 10.0..=MAX_RATE,
+            Unit::Connections => 1.0..=MAX_CONNECTION_LIMIT.into(),
+        };
+        within(&self.unit.to_string(), self.rate, bounds)?;
+        if self.unit != Unit::Connections {
+            let most = (self.rate * f64::from(MAX_SECONDS)) as u64;
+            return within("burst", self.effective_burst(), 1..=most);
+        }
+        match self.burst {
+            Some(_) => Err(Invalid::new("burst", "only a rate has one")),
+            None if self.rate.fract() != 0.0 => {
+                Err(Invalid::new(self.unit, format!("{} is not a whole number", self.rate)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn validate(&self, matches: &Match) -> Result<(), Invalid> {
+        self.validate_amount()?;
         let prefixes =
             [("ipv4_prefix", self.ipv4_prefix, 32), ("ipv6_prefix", self.ipv6_prefix, 128)];
         let needs_source = |field| match self.is_per_source() {

@@ -13,7 +13,8 @@ use sanitizer_text::quoted;
 pub use self::invalid::Invalid;
 use crate::identifier::check_identifier;
 use crate::{
-    DEFAULT_OWNER, Match, Normalization, NumberField, Numbers, Operator, Parameter, Policy, Rule,
+    Action, DEFAULT_OWNER, Direction, Match, Normalization, NumberField, Numbers, Operator,
+    Parameter, Policy, Rule, interface_prefix,
 };
 
 const MAX_NAME_BYTES: usize = 256;
@@ -61,6 +62,7 @@ impl Policy {
         let settings = &self.settings;
         let given = [
             ("default_action", settings.default_action.is_some()),
+            ("default_action_out", settings.default_action_out.is_some()),
             ("non_ip", settings.non_ip.is_some()),
             ("essentials", settings.essentials.is_some()),
             ("scrub", settings.scrub != Normalization::default() || settings.audit_scrub.is_some()),
@@ -94,13 +96,30 @@ impl Rule {
             let cause = format!("the action \"{}\" does not normalize; use \"apply\"", self.action);
             return Err(Invalid::new("normalize", cause));
         }
-        let operators = &self.normalization.operators;
-        if let Some(index) = operators.iter().position(|&listed| listed == Operator::ClampSentMss) {
-            let cause =
-                "clamp_sent_mss belongs in \"scrub\", since rules see only what is received";
-            return Err(Invalid::new("normalize", cause).at_item(index));
+        if self.action == Action::OffloadAfXdp && self.direction() == Direction::Out {
+            return Err(Invalid::new("action", "only received packets can be offloaded"));
+        }
+        for (index, &operator) in self.normalization.operators.iter().enumerate() {
+            let checked = self.check_operator(operator);
+            checked.map_err(|cause| Invalid::new("normalize", cause).at_item(index))?;
         }
         self.normalization.validate()
+    }
+
+    fn check_operator(&self, operator: Operator) -> Result<(), &'static str> {
+        let matches = &self.matches;
+        let tells_fragments_apart = matches.tells_first_fragments_apart()
+            || matches!(matches.fragment, Some(crate::Fragment::Only(_)));
+        match operator {
+            Operator::ClampSentMss => Err(
+                r#"clamp_sent_mss belongs in "scrub"; a rule has clamp_mss with "direction": "out""#,
+            ),
+            Operator::Reassemble if self.runs(operator) && tells_fragments_apart => Err(
+                "reassemble needs every fragment of a datagram, and this rule would match only \
+                 some; put it in \"scrub\", or in a rule without ports, states and lengths",
+            ),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -113,6 +132,9 @@ impl Match {
             each_item("state", states, |_| Ok(()))?;
         }
         for (field, list) in &self.addresses {
+            each_item(field.name(), list, |_| Ok(()))?;
+        }
+        for (field, list) in &self.macs {
             each_item(field.name(), list, |_| Ok(()))?;
         }
         for (&field, list) in &self.numbers {
@@ -179,7 +201,8 @@ fn each_item<T>(field: &str, list: &[T], check: impl Fn(&T) -> Result<(), String
 
 fn check_interface(name: &str) -> Result<(), String> {
     let forbidden = |character: char| character.is_whitespace() || "/:\0".contains(character);
-    if (1..=MAX_INTERFACE_BYTES).contains(&name.len()) && !name.contains(forbidden) {
+    let fixed = interface_prefix(name).unwrap_or(name);
+    if !name.is_empty() && fixed.len() <= MAX_INTERFACE_BYTES && !name.contains(forbidden) {
         return Ok(());
     }
     Err(format!(

@@ -15,7 +15,7 @@ use sanitizer_api::convert::Twin;
 use sanitizer_api::v1;
 use sanitizer_cli::Stop;
 use sanitizer_policy::names::variant;
-use sanitizer_policy::{Named, PacketVerdict};
+use sanitizer_policy::{Direction, Named, PacketVerdict};
 use sanitizer_text::printable;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Streaming;
@@ -46,7 +46,10 @@ pub struct Capture {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which packets (all must fit; a repeated option means any of)")]
 struct Filter {
-    /// The interface that it came by
+    /// in or out [default: in, or that of each --rule]
+    #[arg(long, value_delimiter = ',', value_parser = |name: &str| variant::<Direction>("direction", name))]
+    direction: Vec<Direction>,
+    /// The interface that it came or left by
     #[arg(short, long, value_name = "IF")]
     interface: Vec<String>,
     /// What became of it
@@ -102,6 +105,7 @@ impl Filter {
         let rule = |name| v1::capture_filter::RuleName { owner: owner.to_owned(), name };
         v1::CaptureFilter {
             interfaces: self.interface,
+            directions: self.direction.into_iter().map(Twin::number).collect(),
             verdicts: self.verdict.into_iter().map(Twin::number).collect(),
             drop_reasons: self.reason,
             rules: self.rule.into_iter().map(rule).collect(),

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use etherparse::{LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use sanitizer_api::v1::capture_packets_response::Start;
-use sanitizer_api::v1::{CapturedPacket, Operator};
+use sanitizer_api::v1::{CapturedPacket, Direction, Operator};
 use sanitizer_text::printable;
 
 use crate::output;
@@ -42,6 +42,9 @@ pub fn verdict(packet: &CapturedPacket) -> String {
     if !packet.operators.is_empty() {
         let names: Vec<_> = packet.operators.iter().map(operator).collect();
         text += &format!(" operators={}", names.join(","));
+    }
+    if packet.direction() == Direction::Out {
+        text += " direction=out";
     }
     printable(&text)
 }

@@ -203,6 +203,8 @@ pub fn rules(board: &Board, sample: &Sample) -> List {
             v1::Action::Drop => "drop",
             v1::Action::OffloadAfXdp => "offload",
             v1::Action::SynCookie => "cookie",
+            v1::Action::SynProxy => "proxy",
+            v1::Action::Reject => "reject",
             v1::Action::Unspecified => "",
         };
         let cells = vec![

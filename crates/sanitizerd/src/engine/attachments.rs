@@ -17,7 +17,8 @@ impl Engine {
         let (host, enforced) =
             (snapshot.host(), self.handle.kernel().enforced.clone().unwrap_or_default());
         let mut outcome = self.describe_host(&enforced.ruleset, &host);
-        if enforced.ruleset.relevant_part(&host) != enforced.host {
+        let translates_in_vain = self.handle.kernel().dataplane.translates_in_vain();
+        if translates_in_vain || host.relevant_to(&enforced.ruleset) != enforced.host {
             outcome = self.enforce_unstored(enforced.ruleset.clone(), &host);
         }
         let problem = outcome.as_ref().err().map(|failure| {
@@ -25,6 +26,8 @@ impl Engine {
         });
         self.handle.set_problem(Problem::Host, problem);
         self.check_syn_cookies(&enforced.ruleset);
+        let route_problem = self.handle.kernel().dataplane.route_problem();
+        self.report(Problem::Routes, route_problem.as_deref());
 
         let followed = self.change_interfaces(&snapshot, Interfaces::follow);
         self.check_forwarding(&snapshot);
@@ -152,6 +155,6 @@ impl Engine {
 }
 
 /// Whether a sysctl under `net` has this value.
-fn is_set(name: &str, value: &str) -> bool {
+pub(super) fn is_set(name: &str, value: &str) -> bool {
     std::fs::read_to_string(format!("/proc/sys/net/{name}")).is_ok_and(|it| it.trim() == value)
 }

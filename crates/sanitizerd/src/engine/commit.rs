@@ -151,10 +151,15 @@ impl Engine {
         }
         let stored = convert::encode_policy(&policy);
         let lockouts = self.layers.lockouts(&policy, &ruleset, &host, address);
-        let idle =
-            warnings::idle_interfaces(&policy, &host, self.handle.kernel().dataplane.hooks());
+        let [idle, misplaced] = {
+            let kernel = self.handle.kernel();
+            let hooks = kernel.dataplane.hooks();
+            [warnings::idle_interfaces, warnings::passing_traffic]
+                .map(|it| it(&policy, &host, hooks))
+        };
         let all = (lockouts.into_iter())
             .chain(warnings::absent_consumer(&policy, &self.packet_io))
+            .chain(misplaced)
             .chain(policy.warnings())
             .chain(compiled.warnings(&ruleset, &policy.owner, sees_all))
             .chain(idle);

@@ -78,6 +78,7 @@ pub enum Problem {
     FlowTable,
     SynCookies,
     Forwarding,
+    Routes,
     FleetConnection,
     FleetRevision,
     FleetReport,

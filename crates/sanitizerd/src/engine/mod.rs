@@ -179,7 +179,7 @@ impl Engine {
         let generation = generation.map_err(kernel_failure)?;
         let enforced = Enforced {
             revision,
-            host: ruleset.relevant_part(host),
+            host: host.relevant_to(&ruleset),
             table_bytes: generation.bytes(),
             ruleset,
             cost,

@@ -41,7 +41,7 @@ impl EngineHandle {
         kernel.dataplane.commit(generation).map_err(kernel_failure)?;
         kernel.enforced = Some(Arc::new(Enforced {
             revision: state.revision,
-            host: ruleset.relevant_part(&host),
+            host: host.relevant_to(&ruleset),
             ruleset,
             table_bytes,
             cost,

@@ -1,11 +1,16 @@
 //! What a writer is told about a policy, beside its being accepted.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use sanitizer_dataplane::Hooks;
-use sanitizer_policy::{Action, Host, Policy, Warning};
+use sanitizer_dataplane::host::{Interface, Kind};
+use sanitizer_policy::{
+    Action, Address, AddressField, Host, Operator, Policy, Rule, Warning, interface_prefix,
+};
 use sanitizer_text::quoted;
 
+use super::attachments::is_set;
 use crate::packet_io::{InterfaceIo, PacketIo};
 
 const MAX_WARNINGS: usize = 100;
@@ -18,11 +23,16 @@ pub fn listed(mut all: impl Iterator<Item = Warning>) -> (Vec<Warning>, u32) {
 /// Warns of the interfaces on which rules can match nothing.
 pub fn idle_interfaces(policy: &Policy, host: &Host, hooks: &Hooks) -> Vec<Warning> {
     let mut causes = BTreeMap::new();
-    let cause = |name: &String| match host.interfaces.contains_key(name) {
-        false => Some(format!("this host has no interface {} at present", quoted(name))),
-        true => hooks
-            .leaves_out(name)
-            .then(|| format!("{} is not filtered; see `sanctl interface attach`", quoted(name))),
+    let cause = |name: &String| {
+        let mut found = host.named(name).peekable();
+        match found.peek() {
+            // A wildcard is for devices that come and go.
+            None if interface_prefix(name).is_some() => None,
+            None => Some(format!("this host has no interface {} at present", quoted(name))),
+            Some(_) => found.all(|(name, _)| hooks.leaves_out(name)).then(|| {
+                format!("{} is not filtered; see `sanctl interface attach`", quoted(name))
+            }),
+        }
     };
     let named = policy
         .rules
@@ -33,6 +43,61 @@ pub fn idle_interfaces(policy: &Policy, host: &Host, hooks: &Hooks) -> Vec<Warni
         Some(Warning { rule: Some(rule.name.clone()), message })
     });
     warnings.collect()
+}
+
+/// Warns of what a policy asks for in vain for the traffic that this host routes or bridges.
+pub fn passing_traffic(policy: &Policy, host: &Host, hooks: &Hooks) -> Vec<Warning> {
+    const NO_COOKIES: &str = "syn_cookie protects only this host's own listeners, and passes every \
+        SYN that it forwards, bridges or translates to another address; use syn_proxy for those";
+    const NO_ROUTES: &str = "drop_spoofed has no effect on what a bridge passes on, since no route \
+        says where that comes from; match \"interface\" and \"not_src\" for it";
+    let snapshot = hooks.host();
+    let is_bridged = |device: &Interface| {
+        let is_bridge = |it: &&Interface| matches!(it.kind, Kind::Bridge { .. });
+        let mut bridges = snapshot.with_uppers(device).into_iter().filter(is_bridge);
+        bridges.any(|bridge| snapshot.members(bridge).len() > 1)
+    };
+    let is_routed = |device: &Interface| {
+        let forwards = |family, name| is_set(&format!("{family}/conf/{name}/forwarding"), "1");
+        forwards("ipv6", "all")
+            || snapshot.with_uppers(device).iter().any(|it| forwards("ipv4", &it.name))
+    };
+    let devices_where = |test: &dyn Fn(&Interface) -> bool| {
+        let hooked = hooks.hooked().into_iter().map(|it| it.device);
+        Vec::from_iter(hooked.filter(test).map(|device| device.index))
+    };
+    let bridged = LazyCell::new(|| devices_where(&is_bridged));
+    let routed = LazyCell::new(|| devices_where(&is_routed));
+    let meets = |rule: &Rule, devices: &[u32]| match &rule.matches.interfaces {
+        None => !devices.is_empty(),
+        Some(names) => {
+            let mut named = names.iter().flat_map(|name| host.named(name));
+            named.any(|(_, indexes)| indexes.iter().any(|index| devices.contains(index)))
+        }
+    };
+    let is_own = |item: &Address| {
+        let ranges = item.ranges(&host.addresses);
+        let is_one = |&(first, last): &(_, _)| {
+            first == last && host.addresses.iter().any(|it| it.addr() == first)
+        };
+        !ranges.is_empty() && ranges.iter().all(is_one)
+    };
+    let of_rule = |rule: &Rule| {
+        let destinations = rule.matches.addresses.get(&AddressField::Dst);
+        let is_for_host = || destinations.is_some_and(|list| list.iter().all(is_own));
+        if rule.defends_with(Action::SynCookie) && !is_for_host() {
+            return (meets(rule, &routed) || meets(rule, &bridged)).then_some(NO_COOKIES);
+        }
+        (rule.runs(Operator::DropSpoofed) && !is_for_host() && meets(rule, &bridged))
+            .then_some(NO_ROUTES)
+    };
+    let of_scrub = (policy.settings.scrub.has(Operator::DropSpoofed) && !bridged.is_empty())
+        .then(|| Warning { rule: None, message: format!("scrub: {NO_ROUTES}") });
+    let enabled = policy.rules.iter().filter(|rule| rule.is_enabled());
+    let of_rules = enabled.filter_map(|rule| {
+        Some(Warning { message: of_rule(rule)?.into(), rule: Some(rule.name.clone()) })
+    });
+    of_scrub.into_iter().chain(of_rules).collect()
 }
 
 /// Warns of the first rule that offloads, if no interface would take its packets.

@@ -6,11 +6,12 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use sanitizer_abi::steering::{
-    COPY_OF_MALFORMED, METADATA_HELD, METADATA_INSPECT, METADATA_OFFLOADED, METADATA_SENT,
-    Placement,
+    BOUND_FOR_INLINE, COPY_OF_MALFORMED, METADATA_HELD, METADATA_INSPECT, METADATA_OFFLOADED,
+    METADATA_SENT, Placement,
 };
 use sanitizer_dataplane::{BlockedFlows, Flows};
 use sanitizer_ids::{Counters, Engine, EngineGroup, Packet, Records, Settings, Way};
+use sanitizer_signatures::Rejection;
 
 use super::blocked;
 use super::prefilter::{self, Generation};
@@ -157,23 +158,28 @@ impl ShardInspector {
 }
 
 impl Inspector for ShardInspector {
-    fn inspect(&mut self, &Punted { metadata, frame, time, route, flows }: &Punted) -> bool {
+    fn inspect(
+        &mut self,
+        &Punted { metadata, frame, time, route, flows }: &Punted,
+    ) -> Option<Rejection> {
         if self.detection.generation.is_none() || self.detection.number() != metadata.generation {
             self.change_over();
         }
         let Detection { engine, generation: Some(generation), .. } = &mut self.detection else {
-            return false;
+            return None;
         };
         let by_rule = metadata.flags & METADATA_OFFLOADED != 0 && route.consumer == Consumer::Ids;
         if !by_rule && metadata.flags & METADATA_INSPECT == 0 {
-            return false;
+            return None;
         }
         let packet = Packet {
             time,
             frame,
             interface: &route.interface,
-            inline: (metadata.flags & METADATA_HELD != 0 || metadata.copy == COPY_OF_MALFORMED)
-                && (by_rule || route.placement == Placement::Inline),
+            inline: (metadata.flags & METADATA_HELD != 0 || metadata.purpose == COPY_OF_MALFORMED)
+                && (by_rule
+                    || metadata.purpose == BOUND_FOR_INLINE
+                    || route.placement == Placement::Inline),
             separate_vlans: route.placement == Placement::Mirror,
             way: match route.placement {
                 Placement::Mirror => Way::Unknown,
@@ -189,7 +195,7 @@ impl Inspector for ShardInspector {
         if let Some(flows) = flows {
             generation.answer(flows, metadata, outcome.bypass);
         }
-        outcome.drop
+        outcome.drop.then(|| engine.rejection())
     }
 
     fn tick(&mut self, now: Duration) {

@@ -216,7 +216,7 @@ pub fn inspect(
             message_bytes: metadata.sender.message_bytes,
         }),
     });
-    let is_discarded = metadata.copy == COPY_OF_MALFORMED;
+    let is_discarded = metadata.purpose == COPY_OF_MALFORMED;
     let has_partial_checksum = packet.has_partial_checksum
         || metadata.segment_bytes != 0
         || metadata.flags & METADATA_SENT != 0;

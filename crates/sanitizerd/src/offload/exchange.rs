@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc};
 
 use crate::model::Consumer;
-use crate::packet_io::{HeldVerdict, Offloader, Punted, Route};
+use crate::packet_io::{HeldVerdict, Offloader, Passage, Punted, Route};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The packets that wait for an answer, and their bytes.
@@ -49,7 +49,14 @@ struct Session {
 struct Question {
     route: Arc<Route>,
     frame: Vec<u8>,
+    passage: Passage,
     asked: Instant,
+}
+
+impl Question {
+    fn fail(self) {
+        self.route.fail(&self.frame, self.passage);
+    }
 }
 
 impl Default for Exchange {
@@ -82,40 +89,50 @@ impl Exchange {
 
     pub fn leave(&self) {
         let unanswered = self.consumer.lock().take().into_iter().flat_map(|it| it.questions);
-        unanswered.for_each(|(_, question)| question.route.fail(&question.frame));
+        unanswered.for_each(|(_, question)| question.fail());
     }
 
-    fn ask(&self, route: &Arc<Route>, packet: OffloadedPacket) {
+    fn ask(&self, route: &Arc<Route>, packet: OffloadedPacket, passage: Passage) {
         let mut consumer = self.consumer.lock();
         let has_room =
             |it: &&mut Session| it.questions.len() < MAX_QUESTIONS && it.bytes < MAX_QUESTION_BYTES;
         let Some(consumer) = consumer.as_mut().filter(has_room) else {
-            return route.fail(&packet.frame);
+            return route.fail(&packet.frame, passage);
         };
         let (id, frame) = (consumer.next_id, packet.frame.clone());
         if consumer.sender.try_send((id, packet)).is_err() {
-            return route.fail(&frame);
+            return route.fail(&frame, passage);
         }
         consumer.next_id += 1;
         consumer.bytes += frame.len();
         consumer
             .questions
-            .insert(id, Question { route: route.clone(), frame, asked: Instant::now() });
+            .insert(id, Question { route: route.clone(), frame, passage, asked: Instant::now() });
     }
 
     pub fn answer(&self, id: u64, answer: Answer) {
         let question = self.consumer.lock().as_mut().and_then(|consumer| consumer.remove(id));
-        let Some(Question { route, frame, .. }) = question else { return };
+        let Some(Question { route, frame, passage, .. }) = question else { return };
         match answer {
-            Answer::Pass => route.settle(HeldVerdict::Passed, &frame),
-            Answer::Drop => route.settle(HeldVerdict::Dropped, &frame),
-            Answer::Replacement(other) => route.settle(HeldVerdict::Replaced, &other),
+            Answer::Pass => route.settle(HeldVerdict::Passed, &frame, passage),
+            Answer::Drop => route.settle(HeldVerdict::Dropped, &frame, passage),
+            Answer::Replacement(other) => {
+                route.settle(
+                    HeldVerdict::Replaced,
+                    &other,
+                    Passage { segment_bytes: 0, ..passage },
+                );
+            }
         }
     }
 }
 
 impl Offloader for Exchange {
-    fn offer(&self, &Punted { frame, time, route, .. }: &Punted, is_dropped: bool) -> bool {
+    fn offer(
+        &self,
+        &Punted { metadata, frame, time, route, .. }: &Punted,
+        is_dropped: bool,
+    ) -> bool {
         let packet = || OffloadedPacket {
             time: SystemTime::UNIX_EPOCH + time,
             interface: route.interface.clone(),
@@ -129,7 +146,7 @@ impl Offloader for Exchange {
         }
         let is_kept = route.consumer == Consumer::Stream && !is_dropped;
         if is_kept {
-            self.ask(route, packet());
+            self.ask(route, packet(), Passage::of(metadata));
         }
         is_kept
     }
@@ -141,7 +158,7 @@ impl Offloader for Exchange {
             && now.duration_since(oldest.asked) >= PATIENCE
             && let Some(question) = consumer.remove(id)
         {
-            question.route.fail(&question.frame);
+            question.fail();
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use sanitizer_abi::steering::{PORT_TAKES_COPIES, Port};
+use sanitizer_abi::steering::{PORT_REASSEMBLES, PORT_TAKES_COPIES, Port};
 use sanitizer_dataplane::host::Kind;
 use sanitizer_dataplane::{Error, Hooked, Mode, Socket, SocketOptions, Steering, Tap, TcHook};
 
@@ -50,7 +50,8 @@ impl DeviceIo {
         lanes: Range<u32>,
     ) -> Result<(), Error> {
         let (steering, device, mode) = (&resources.steering, &plan.hooked.device, plan.hooked.mode);
-        let (ring_size, idle) = (plan.ring_size(), plan.own.port());
+        let (ring_size, mut idle) = (plan.ring_size(), plan.own.port());
+        idle.flags |= if plan.reassembles() { PORT_REASSEMBLES } else { 0 };
         let options = |(queue, lane)| SocketOptions {
             interface: device.name.clone(),
             mode,
@@ -64,7 +65,7 @@ impl DeviceIo {
 
         // Only generic mode wants a header in front of the frames that return.
         let fits =
-            |old: Mode| plan.holds_packets() && (old == Mode::Generic) == (mode == Mode::Generic);
+            |old: Mode| plan.needs_tap() && (old == Mode::Generic) == (mode == Mode::Generic);
         let is_down = self.tap.as_ref().is_some_and(|(_, tap)| !tap.is_up());
         if is_down {
             let interface = plan.own.name;
@@ -74,16 +75,19 @@ impl DeviceIo {
             );
         }
         let old_tap = self.tap.take_if(|(old, _)| is_down || !fits(*old));
-        if old_tap.is_some() || !has_sockets || (self.tap.is_none() && plan.holds_packets()) {
+        if old_tap.is_some() || !has_sockets || (self.tap.is_none() && plan.needs_tap()) {
             // The rings serve while the sockets are replaced.
-            steering.set_port(device.index, Some(self.port(idle, self.tap.is_some())))?;
+            steering.set_port(
+                device.index,
+                Some(self.port(idle, self.tap.is_some() && plan.takes_packets())),
+            )?;
         }
         if !has_sockets {
             self.sockets.clear();
         }
         self.set_routes(resources, plan);
         drop(old_tap);
-        if self.tap.is_none() && plan.holds_packets() {
+        if self.tap.is_none() && plan.needs_tap() {
             self.tap = Some((mode, Arc::new(Tap::open(steering, device.index, mode)?)));
             self.set_routes(resources, plan);
         }
@@ -130,6 +134,9 @@ impl DeviceIo {
             let route = Route {
                 interface: interface.name.to_owned(),
                 link: port.filter(|_| *index == named.index).unwrap_or(*index),
+                sends_by: plan.hooked.sends_by,
+                mtu: device.mtu,
+                has_consumer: interface.has_consumer(),
                 placement: interface.placement,
                 consumer: interface
                     .offload

@@ -26,6 +26,8 @@ pub struct Devices {
     pub offloads: BTreeMap<String, Offloading>,
     pub has_signatures: bool,
     problems: BTreeMap<String, String>,
+    /// The named interfaces that were inline when the devices were last arranged.
+    inline: Vec<Interface>,
     arguments: Arguments,
     resources: Resources,
     /// By the device's name and index.
@@ -44,6 +46,7 @@ impl Devices {
             offloads: BTreeMap::new(),
             has_signatures: false,
             problems: BTreeMap::new(),
+            inline: Vec::new(),
             arguments,
             resources: Resources {
                 steering,
@@ -73,7 +76,17 @@ impl Devices {
             placement => placement,
         };
         let (fail_closed, offload) = (self.arguments.fail_closed, offloads.get(&named.name));
-        InterfacePlan { name: &named.name, placement, fail_closed, offload }
+        let inline = if placement == Placement::Host { &self.inline[..] } else { &[] };
+        let is_sibling =
+            |other: &&Interface| other.master.is_some() && other.master == named.master;
+        InterfacePlan {
+            name: &named.name,
+            placement,
+            fail_closed,
+            offload,
+            feeds_inline: !inline.is_empty(),
+            inline_sibling: inline.iter().find(is_sibling).map(|it| it.index),
+        }
     }
 
     fn device_plan<'a>(
@@ -102,8 +115,12 @@ impl Devices {
                 _ = self.resources.steering.set_port(device.index, Some(plan.port()));
             }
         }
-        let is_mirror = plan.placement == Placement::Mirror;
-        Wish { is_mirror, holds_packets: plan.holds_packets(), ..Default::default() }
+        Wish {
+            is_mirror: plan.placement == Placement::Mirror,
+            is_inline: plan.placement == Placement::Inline,
+            holds_packets: plan.holds_packets(),
+            ..Default::default()
+        }
     }
 
     pub fn start_rings(&mut self) -> Result<(), Error> {
@@ -121,6 +138,8 @@ impl Devices {
         if self.is_stopped {
             return;
         }
+        let is_inline = |named: &&Interface| self.placements.of(&named.name) == Placement::Inline;
+        self.inline = self.named().filter(is_inline).cloned().collect();
         let (hooked, offloads) = (self.hooked.clone(), self.offloads.clone());
         let plans: Vec<_> =
             hooked.iter().map(|hooked| self.device_plan(&offloads, hooked)).collect();
@@ -164,7 +183,7 @@ impl Devices {
         let own = self.by_device.get(&key).map(DeviceIo::lanes).unwrap_or_default();
         let count = plan.sockets();
         let lanes = if own.len() == count as usize { own } else { self.free_lanes(count)? };
-        if plan.takes_packets() {
+        if plan.takes_packets() || plan.reassembles() {
             // Even beside sockets, a frame that is too long for them comes by a ring.
             self.start_rings()?;
         }

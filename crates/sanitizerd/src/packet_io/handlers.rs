@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use sanitizer_abi::steering::Metadata;
 use sanitizer_dataplane::Flows;
+use sanitizer_signatures::Rejection;
 
 use super::route::Route;
 
@@ -22,8 +23,8 @@ pub struct Punted<'a> {
 
 /// Sees all packets of one shard's flows, each flow's in their order.
 pub trait Inspector: Send {
-    /// Returns whether the packet is to be dropped.
-    fn inspect(&mut self, packet: &Punted) -> bool;
+    /// If the packet is to be dropped, returns who is to be told.
+    fn inspect(&mut self, packet: &Punted) -> Option<Rejection>;
     /// Does what depends on time alone. `now` counts from 1970.
     fn tick(&mut self, now: Duration);
     /// Forgets all flows, since a panic may have left them half changed.

@@ -3,6 +3,7 @@
 //!
 //! It decides on no packet. The IDS plugs in as an [`Inspector`], and offload as an [`Offloader`].
 
+mod answers;
 mod arguments;
 mod device;
 mod devices;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sanitizer_dataplane::host::{Interface, Snapshot};
 use sanitizer_dataplane::{Error, Flows, Hooked, Steering, Wish};
+use sanitizer_ids::JoinCounts;
 use tokio::sync::watch;
 
 pub use arguments::Arguments;
@@ -29,7 +31,7 @@ pub use handlers::{Inspector, Offloader, Punted};
 use pipeline::Pipeline;
 pub use placements::Placements;
 pub use plan::Offloading;
-pub use route::{HeldVerdict, Route};
+pub use route::{HeldVerdict, Passage, Route};
 pub use status::{InterfaceIo, Placed, SocketIo, Status};
 
 pub struct PacketIo {
@@ -127,6 +129,11 @@ impl PacketIo {
     /// The named interfaces that are attached.
     pub fn placements(&self) -> watch::Receiver<Vec<Placed>> {
         self.placements.subscribe()
+    }
+
+    /// What `reassemble` has done.
+    pub fn join_counts(&self) -> JoinCounts {
+        self.pipeline.join_counts()
     }
 
     /// For the watchdog: returns only if no worker is stuck.

@@ -1,5 +1,5 @@
 //! What the workers do with a packet: put it in order, show it to the inspector and the offloader,
-//! and send it on its route.
+//! and send it on its route. A fragment that `reassemble` has taken joins its datagram instead.
 //!
 //! Flows are divided among shards by their addresses. Whichever worker has a packet does the work,
 //! under the lock of its flow's shard, so no packet has to change threads. Nothing waits
@@ -16,13 +16,17 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
 use sanitizer_abi::flows::NO_FLOW;
-use sanitizer_abi::steering::{METADATA_HELD, METADATA_OFFLOADED, Metadata};
-use sanitizer_dataplane::{Flows, Ring, segments};
-use sanitizer_ids::{innermost_addresses, is_fragment};
+use sanitizer_abi::steering::{
+    FRAGMENT_TO_JOIN, FRAGMENT_TO_JOIN_STRICTLY, METADATA_HELD, METADATA_OFFLOADED, Metadata,
+};
+use sanitizer_dataplane::{Flows, Onward, Ring, segments};
+use sanitizer_ids::{JoinCounts, Joiner, Origin, Whole, innermost_addresses, is_fragment};
+use sanitizer_signatures::Rejection;
 
+use super::answers::{AnswerRate, Answers, answers};
 use super::handlers::{Inspector, Offloader, Punted};
 use super::order::{self, ReorderBuffer};
-use super::route::{HeldVerdict, Route};
+use super::route::{HeldVerdict, Passage, Route};
 
 /// Each shard has a ring and a worker.
 const MAX_SHARDS: usize = 8;
@@ -32,6 +36,11 @@ pub struct Pipeline {
     /// Made with the first signatures.
     pub flows: OnceLock<Arc<Flows>>,
     pub offloader: OnceLock<Arc<dyn Offloader>>,
+    answer_rate: Mutex<AnswerRate>,
+    /// A shard adds to these as it counts, so that no reader waits for a worker.
+    join_counts: Mutex<JoinCounts>,
+    /// The joiners' clock counts from here.
+    start: Instant,
 }
 
 #[derive(Default)]
@@ -44,6 +53,7 @@ struct Shard {
 struct ShardState {
     inspector: Option<Box<dyn Inspector>>,
     waiting: ReorderBuffer,
+    joiner: Option<Joiner>,
     /// By the metadata's device and interface.
     routes: HashMap<(u32, u32), Arc<Route>, FxBuildHasher>,
 }
@@ -76,11 +86,18 @@ impl Pipeline {
             shards: std::iter::repeat_with(Shard::default).take(count).collect(),
             flows: OnceLock::new(),
             offloader: OnceLock::new(),
+            answer_rate: Mutex::default(),
+            join_counts: Mutex::default(),
+            start: Instant::now(),
         }
     }
 
     pub fn set_inspectors(&self, mut make: impl FnMut() -> Box<dyn Inspector>) {
         self.shards.iter().for_each(|shard| shard.state.lock().inspector = Some(make()));
+    }
+
+    pub fn join_counts(&self) -> JoinCounts {
+        *self.join_counts.lock()
     }
 
     pub fn shard_count(&self) -> usize {
@@ -116,6 +133,9 @@ impl Pipeline {
 
     pub fn take(&self, metadata: &Metadata, frame: &[u8]) {
         let shard = self.shard_of(metadata, frame);
+        if matches!(metadata.purpose, FRAGMENT_TO_JOIN | FRAGMENT_TO_JOIN_STRICTLY) {
+            return shard.work(|state| self.join(state, metadata, frame));
+        }
         shard.work(|state| {
             let flow = self.flows.get().and_then(|flows| flows.of(metadata));
             if flow.is_some_and(|flow| order::is_early(metadata, flow.inspected())) {
@@ -138,6 +158,10 @@ impl Pipeline {
                 self.process_overdue(state, Instant::now());
                 shard.has_waiting.store(!state.waiting.is_empty(), Relaxed);
                 state.inspector.iter_mut().for_each(|inspector| inspector.tick(wall_clock()));
+                if let Some(joiner) = &mut state.joiner {
+                    joiner.expire(self.start.elapsed());
+                    *self.join_counts.lock() += std::mem::take(&mut joiner.counts);
+                }
             });
         }
         self.offloader.get().inspect(|offloader| offloader.tick(Instant::now()));
@@ -146,6 +170,36 @@ impl Pipeline {
     /// Returns only if no worker is stuck.
     pub fn wait_for_each_shard(&self) {
         self.shards.iter().for_each(|shard| drop(shard.state.lock()));
+    }
+
+    fn join(&self, state: &mut ShardState, metadata: &Metadata, frame: &[u8]) {
+        let Some(route) = state.routes.get(&(metadata.device, metadata.interface)) else { return };
+        let joiner =
+            state.joiner.get_or_insert_with(|| Joiner::new(Joiner::MEMORY / self.shards.len()));
+        let is_strict = metadata.purpose == FRAGMENT_TO_JOIN_STRICTLY;
+        let origin = Origin { link: route.sends_by, mtu: route.mtu, is_strict };
+        let whole = joiner.add(frame, origin, self.start.elapsed());
+        *self.join_counts.lock() += std::mem::take(&mut joiner.counts);
+        if let Some(Whole { frame, fragment_bytes }) = whole {
+            route.send(&frame, Passage::plain(Onward::Datagram { fragment_bytes }));
+        }
+    }
+
+    /// Tells the ends of a packet that a signature has rejected.
+    fn reject(&self, state: &ShardState, packet: &Punted, rejection: Rejection) {
+        let Some(Answers { to_sender, to_receiver }) = answers(packet.frame, rejection) else {
+            return;
+        };
+        if !self.answer_rate.lock().allows(Instant::now()) {
+            return;
+        }
+        let (inward, outward) = match Passage::of(packet.metadata).onward {
+            Onward::Sent => (to_sender, to_receiver),
+            _ => (to_receiver, to_sender),
+        };
+        let exit = state.routes.get(&(packet.route.sends_by, packet.route.sends_by));
+        inward.inspect(|it| packet.route.send(it, Passage::plain(Onward::Received)));
+        outward.inspect(|it| exit.unwrap_or(packet.route).send(it, Passage::plain(Onward::Sent)));
     }
 
     fn process_overdue(&self, state: &mut ShardState, now: Instant) {
@@ -166,7 +220,7 @@ impl Pipeline {
 
     /// Merged datagrams are inspected and returned one by one, and so are a tunnel's segments.
     fn process(&self, state: &mut ShardState, metadata: &Metadata, frame: &[u8]) {
-        if let Some(frames) = segments::split(frame, metadata.segment_bytes as u16) {
+        if let Some(frames) = segments::split(frame, metadata.segment_bytes) {
             let metadata = Metadata { segment_bytes: 0, ..*metadata };
             frames.iter().for_each(|frame| self.process_one(state, &metadata, frame));
         } else {
@@ -183,19 +237,28 @@ impl Pipeline {
 
     fn process_one(&self, state: &mut ShardState, metadata: &Metadata, frame: &[u8]) {
         let Some(route) = state.routes.get(&(metadata.device, metadata.interface)) else { return };
-        let flows = self.flows.get().map(Arc::as_ref);
+        let (flows, is_held) =
+            (self.flows.get().map(Arc::as_ref), metadata.flags & METADATA_HELD != 0);
         let packet = Punted { metadata, frame, time: wall_clock(), route, flows };
-        let is_dropped = state.inspector.as_mut().is_some_and(|it| it.inspect(&packet));
+        let dropped = state.inspector.as_mut().and_then(|it| it.inspect(&packet));
+        if let Some(rejection) = dropped.filter(|it| *it != Rejection::default() && is_held) {
+            self.reject(state, &packet, rejection);
+        }
         if let Some(flow) = flows.and_then(|flows| flows.of(metadata))
             && order::is_latest(metadata, flow.inspected())
         {
             flow.set_inspected(metadata.serial);
         }
-        let is_kept = metadata.flags & METADATA_OFFLOADED != 0
-            && self.offloader.get().is_some_and(|it| it.offer(&packet, is_dropped));
-        if metadata.flags & METADATA_HELD != 0 && !is_kept {
-            let verdict = if is_dropped { HeldVerdict::Dropped } else { HeldVerdict::Passed };
-            route.settle_merged(verdict, frame, metadata.segment_bytes as u16);
+        let (is_offloaded, passage) =
+            (metadata.flags & METADATA_OFFLOADED != 0, Passage::of(metadata));
+        let is_kept = is_offloaded
+            && self.offloader.get().is_some_and(|it| it.offer(&packet, dropped.is_some()));
+        match dropped {
+            _ if is_kept || !is_held => {}
+            Some(_) => route.settle(HeldVerdict::Dropped, frame, passage),
+            // The way that it has come by is there for other packets.
+            None if is_offloaded && !route.has_consumer => route.fail(frame, passage),
+            None => route.settle(HeldVerdict::Passed, frame, passage),
         }
     }
 }
@@ -209,8 +272,8 @@ mod tests {
     struct Spy(Sender<&'static str>);
 
     impl Inspector for Spy {
-        fn inspect(&mut self, _: &Punted) -> bool {
-            false
+        fn inspect(&mut self, _: &Punted) -> Option<Rejection> {
+            None
         }
 
         fn tick(&mut self, _: Duration) {}

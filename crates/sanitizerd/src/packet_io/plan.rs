@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use sanitizer_abi::steering::{
-    PORT_INLINE_FAILS_CLOSED, PORT_OFFLOAD_FAILS_OPEN, PORT_SEPARATES_VLANS, Placement, Port,
+    PORT_FEEDS_INLINE, PORT_INLINE_FAILS_CLOSED, PORT_OFFLOAD_FAILS_OPEN, PORT_SEPARATES_VLANS,
+    Placement, Port,
 };
 use sanitizer_dataplane::Hooked;
 
@@ -29,12 +30,22 @@ pub struct InterfacePlan<'a> {
     pub placement: Placement,
     pub fail_closed: bool,
     pub offload: Option<&'a Offloading>,
+    /// It is not inline, but what it receives may leave by an interface that is.
+    pub feeds_inline: bool,
+    /// The index of such an interface in the same bridge.
+    pub inline_sibling: Option<u32>,
 }
 
 impl InterfacePlan<'_> {
     pub fn holds_packets(&self) -> bool {
         self.placement == Placement::Inline
+            || self.feeds_inline
             || (self.offload.is_some() && self.placement != Placement::Mirror)
+    }
+
+    /// Whether something takes the packets that rules offload.
+    pub fn has_consumer(&self) -> bool {
+        self.queues() > 0
     }
 
     /// How many of a device's first queues get a socket.
@@ -54,10 +65,12 @@ impl InterfacePlan<'_> {
                 PORT_OFFLOAD_FAILS_OPEN,
             ),
             (self.fail_closed, PORT_INLINE_FAILS_CLOSED),
+            (self.feeds_inline, PORT_FEEDS_INLINE),
             (self.placement == Placement::Mirror, PORT_SEPARATES_VLANS),
         ];
         Port {
             placement: self.placement as u32,
+            inline_sibling: self.inline_sibling.unwrap_or(0),
             flags: flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
             ..Default::default()
         }
@@ -82,9 +95,18 @@ impl DevicePlan<'_> {
         self.interfaces().any(InterfacePlan::holds_packets)
     }
 
+    pub fn reassembles(&self) -> bool {
+        self.hooked.reassembles && self.own.placement != Placement::Mirror
+    }
+
+    /// Whether frames go back into the kernel.
+    pub fn needs_tap(&self) -> bool {
+        self.holds_packets() || self.reassembles()
+    }
+
     /// Whether user space takes packets, by sockets or else by the rings.
     pub fn takes_packets(&self) -> bool {
-        self.interfaces().any(|interface| interface.queues() > 0)
+        self.interfaces().any(|interface| interface.queues() > 0 || interface.feeds_inline)
     }
 
     pub fn sockets(&self) -> u32 {
@@ -108,9 +130,8 @@ impl DevicePlan<'_> {
             .unwrap_or_default()
     }
 
-    /// Whether the device needs a hook for sent packets. A member does not: they pass the named interface first.
+    /// Whether the device needs a hook that copies sent packets. A member does not: they pass the named interface first.
     pub fn watches_sent(&self) -> bool {
-        self.hooked.device.index == self.hooked.named.index
-            && matches!(self.own.placement, Placement::Host | Placement::Inline)
+        self.hooked.device.index == self.hooked.named.index && self.own.placement == Placement::Host
     }
 }

@@ -9,15 +9,21 @@ use std::fs::File;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
 use ipnet::IpNet;
-use sanitizer_abi::steering::{Interest, METADATA_HELD, METADATA_INSPECT, Placement};
+use sanitizer_abi::steering::{
+    FRAGMENT_TO_JOIN_STRICTLY, Interest, METADATA_HELD, METADATA_INSPECT, Placement,
+};
 use sanitizer_dataplane::{Arrival, MAX_TEST_FRAME, TestRunner};
-use sanitizer_ids::{Packet, holds_ip};
+use sanitizer_ids::{Joiner, Origin, Packet, Whole, holds_ip};
 use sanitizer_pcapng::{Reader, Record};
-use sanitizer_policy::{DEFAULT_OWNER, DropReason, Host, Named, Policy, Ruleset};
+use sanitizer_policy::{
+    Action, DEFAULT_OWNER, DropReason, Host, Named, Operator, Policy, Ruleset, Tracking,
+};
 
 use crate::events::EveFile;
 use crate::files::CaptureWriter;
@@ -30,6 +36,8 @@ use summary::{NOT_IP, Summary};
 
 /// The index that the capture's interface is given.
 const INTERFACE: u32 = 1;
+/// The MTU that it is taken to have.
+const MTU: u32 = 1500;
 /// The cause for packets of over 64 KiB that cannot be cut into segments.
 const TOO_LONG: &str = "too_long";
 
@@ -50,7 +58,7 @@ pub struct Arguments {
     /// The interface that the packets count as received on, for rules that name one
     #[arg(long, value_name = "IF")]
     interface_name: Option<String>,
-    /// The host's own addresses, which `@self` means; packets from them count as sent, and pass
+    /// The host's own addresses, which `@self` means; packets from them count as sent
     #[arg(long, value_name = "CIDR", value_parser = prefix)]
     local: Vec<IpNet>,
     #[command(flatten)]
@@ -73,9 +81,13 @@ fn prefix(text: &str) -> Result<IpNet, &'static str> {
         .ok_or("expected an address, or a prefix such as 192.0.2.0/24")
 }
 
+/// The frames that go on in a frame's place, or the name of the reason that it is dropped for.
+type Verdict = Result<Vec<Vec<u8>>, &'static str>;
+
 struct Replay<'a> {
     runner: TestRunner,
     ids: Option<ReplayIds>,
+    joiner: Joiner,
     ruleset: &'a Ruleset,
     alert_bans: Orders,
     sets: SetsInForce,
@@ -91,7 +103,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .as_deref()
         .map_or(Ok(Policy::empty(DEFAULT_OWNER)), crate::policy_file::read)?;
     policy.cut_off_files().for_each(|cause| tracing::warn!("{cause}"));
-    let ruleset = Ruleset::new([&policy]);
+    let ruleset = without_peers(Ruleset::new([&policy]));
     let interfaces =
         arguments.interface_name.iter().map(|name| (name.clone(), vec![INTERFACE])).collect();
     let compiled = sanitizer_compiler::compile(
@@ -118,6 +130,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut replay = Replay {
         ids: ids.transpose()?,
         runner,
+        joiner: Joiner::new(Joiner::MEMORY),
         ruleset: &ruleset,
         alert_bans: Orders::of(&ruleset),
         sets,
@@ -153,6 +166,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ];
         replay.summary.cap_hits = hits.into_iter().filter(|(_, count)| *count > 0).collect();
     }
+    replay.joiner.expire(Duration::MAX);
+    let datagrams = replay.joiner.counts.by_name().into_iter();
+    replay.summary.reassembly = datagrams.filter(|(_, count)| *count > 0).collect();
     let stats = replay.runner.dataplane().stats()?;
     replay.summary.alerts = replay.ids.take().map_or(Ok(0), |ids| ids.finish(&stats))?;
     replay.summary.add_uninspected(TOO_LONG, stats.uninspected());
@@ -172,6 +188,27 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// The ends in a capture have never seen the proxy's numbers or modulated ones, so their packets
+/// would fit no translation.
+fn without_peers(mut ruleset: Ruleset) -> Ruleset {
+    if !ruleset.translates() {
+        return ruleset;
+    }
+    eprintln!(
+        "warning: syn_proxy and modulate_sequence need live peers, and only pass in a replay"
+    );
+    let is_other = |operator: &Operator| *operator != Operator::ModulateSequence;
+    ruleset.settings.tracking.get_or_insert(Tracking::Strict);
+    ruleset.settings.scrub.operators.retain(is_other);
+    for rule in ruleset.rules.iter_mut().map(|owned| Arc::make_mut(&mut owned.rule)) {
+        rule.normalization.operators.retain(is_other);
+        if rule.action == Action::SynProxy {
+            rule.action = Action::Pass;
+        }
+    }
+    ruleset
 }
 
 fn spare_capture(path: &Path, capture: &Path) -> Result<()> {
@@ -215,7 +252,10 @@ impl Replay<'_> {
 
         let verdicts = frames.iter().map(|frame| self.judge(frame, facts));
         let verdicts = verdicts.collect::<Result<Vec<_>>>()?;
-        let is_intact = verdicts.iter().zip(&frames).all(|(it, frame)| it.as_ref() == Ok(frame));
+        let is_intact = verdicts
+            .iter()
+            .zip(&frames)
+            .all(|(it, frame)| it.as_deref() == Ok(std::slice::from_ref(frame)));
         match verdicts.iter().find_map(|verdict| verdict.as_ref().err()) {
             Some(reason) => {
                 self.summary.dropped += 1;
@@ -229,8 +269,8 @@ impl Replay<'_> {
         let Some(dressing) = dressing.filter(|_| !is_intact) else {
             return Ok(Vec::from_iter(is_intact.then_some(record)));
         };
-        let rewritten = verdicts.into_iter().flatten().map(|frame| {
-            let kept = frame.len().min(captured);
+        let rewritten = verdicts.into_iter().flatten().flatten().map(|frame| {
+            let kept = if missing > 0 { frame.len().min(captured) } else { frame.len() };
             let bytes = dressing.put_back(&frame[..kept], &record.bytes);
             Record { length: bytes.len() + frame.len() - kept, bytes, ..record }
         });
@@ -244,13 +284,8 @@ impl Replay<'_> {
         vec![record]
     }
 
-    /// The frame as it goes on, or the name of the reason that it does not. `captured` has what the
-    /// capture tells the IDS of it.
-    fn judge(
-        &mut self,
-        frame: &[u8],
-        captured: Packet<'_>,
-    ) -> Result<Result<Vec<u8>, &'static str>> {
+    /// `captured` has what the capture tells the IDS of the frame.
+    fn judge(&mut self, frame: &[u8], captured: Packet<'_>) -> Result<Verdict> {
         let time = captured.time;
         let (number, placement) = (self.summary.packets, self.arguments.ids.placement());
         self.ids.iter_mut().for_each(|ids| ids.advance(number, time));
@@ -260,13 +295,57 @@ impl Replay<'_> {
         let overheard = self.arguments.local.is_empty() || placement == Placement::Mirror;
         let arrival =
             Arrival { time, interface: INTERFACE, sent, overheard, random, ..Arrival::default() };
+        self.judge_as(arrival, frame, captured)
+    }
+
+    /// A fragment that is held counts as passed. Its datagram takes the last one's place.
+    fn join(
+        &mut self,
+        arrival: Arrival,
+        frame: &[u8],
+        is_strict: bool,
+        captured: Packet<'_>,
+    ) -> Result<Verdict> {
+        let origin = Origin { link: INTERFACE, mtu: MTU, is_strict };
+        let Some(Whole { frame, fragment_bytes }) = self.joiner.add(frame, origin, arrival.time)
+        else {
+            return Ok(Ok(Vec::new()));
+        };
+        let verdict =
+            self.judge_as(Arrival { cannot_reassemble: true, ..arrival }, &frame, captured)?;
+        let cut = |whole: Vec<u8>| {
+            let fragments = fragment_bytes
+                .and_then(|size| sanitizer_ids::cut(&whole, size, self.summary.packets as u32));
+            fragments.unwrap_or_else(|| vec![whole])
+        };
+        Ok(verdict.map(|frames| frames.into_iter().flat_map(cut).collect()))
+    }
+
+    fn judge_as(
+        &mut self,
+        arrival: Arrival,
+        frame: &[u8],
+        captured: Packet<'_>,
+    ) -> Result<Verdict> {
+        let (number, placement, time) =
+            (self.summary.packets, self.arguments.ids.placement(), arrival.time);
         let (outcome, metadata) = self.runner.run_as(arrival, frame)?;
         self.summary.count(&outcome);
+        if let (true, Ok(fragment), Some(metadata)) =
+            (outcome.is_to_join, &outcome.verdict, metadata)
+        {
+            return self.join(
+                arrival,
+                fragment,
+                metadata.purpose == FRAGMENT_TO_JOIN_STRICTLY,
+                captured,
+            );
+        }
         let is_for_ids =
             self.ids.is_some() && matches!(outcome.verdict, Ok(_) | Err(DropReason::Mirror));
         self.summary.add_uninspected(NOT_IP, (is_for_ids && !holds_ip(frame)).into());
         let (Some(ids), Some(metadata)) = (&mut self.ids, metadata) else {
-            return Ok(outcome.verdict.map_err(DropReason::name));
+            return Ok(outcome.verdict.map(|frame| vec![frame]).map_err(DropReason::name));
         };
         if metadata.flags & METADATA_INSPECT != 0 {
             self.summary.inspected += 1;
@@ -288,8 +367,9 @@ impl Replay<'_> {
                 return Ok(Err(DropReason::Signature.name()));
             }
         }
-        let goes_on =
-            |frame| (placement != Placement::Mirror).then_some(frame).ok_or(DropReason::Mirror);
+        let goes_on = |frame| {
+            (placement != Placement::Mirror).then_some(vec![frame]).ok_or(DropReason::Mirror)
+        };
         Ok(outcome.verdict.and_then(goes_on).map_err(DropReason::name))
     }
 

@@ -30,6 +30,8 @@ pub struct Summary {
     pub drops: BTreeMap<&'static str, u64>,
     pub interests: BTreeMap<&'static str, u64>,
     pub operators: BTreeMap<&'static str, u64>,
+    /// What has become of the datagrams that `reassemble` has held.
+    pub reassembly: BTreeMap<&'static str, u64>,
     pub rules: BTreeMap<String, u64>,
     pub states: BTreeMap<&'static str, u64>,
     audit: Audit,
@@ -110,6 +112,7 @@ impl Summary {
             ("drop", &self.drops),
             ("uninspected", &self.uninspected),
             ("operator", &self.operators),
+            ("reassembly", &self.reassembly),
             ("state", &self.states),
             ("would drop", &self.audit.drops),
             ("would run", &self.audit.operators),

@@ -128,9 +128,12 @@ fn sampler(
     let RuleSelection { owner, limit } = rules.unwrap_or_default();
     let (is_chosen, limit) = (caller.owners(&owner)?, limit.unwrap_or(DEFAULT_RULE_LIMIT) as usize);
     let (detection, events) = (daemon.ids.clone(), daemon.events.clone());
+    let packet_io = daemon.packet_io.clone();
     Ok(move |kernel: &Kernel| {
         let mut stats =
             sample(kernel, &is_chosen, limit, earlier.as_deref()).map_err(kernel_failure)?;
+        stats.reassembly =
+            packet_io.join_counts().by_name().map(|(name, it)| (name.into(), it)).into();
         let ids = stats.ids.get_or_insert_default();
         for Counter { name, kind, value, .. } in detection.counters().iter() {
             let map = if kind == CounterKind::Total { &mut ids.counters } else { &mut ids.gauges };

@@ -24,10 +24,11 @@ pub fn lockouts(
     });
     let mut warnings = Vec::new();
     for rule in &policy.rules {
+        let exception = exception_field(rule);
         for set in rule.dropped_sets() {
             warnings.extend(vital.iter().filter_map(|&(address, what)| {
                 let message = format!(
-                    "it drops @{set}, whose entry {} covers {what} {address}; to spare that, name it in \"not_src\"",
+                    "it drops @{set}, whose entry {} covers {what} {address}; to spare that, name it in \"{exception}\"",
                     find(set, address).filter(|_| !excepts(rule, host, address, &find))?
                 );
                 Some(Warning { rule: Some(rule.name.clone()), message })
@@ -37,13 +38,17 @@ pub fn lockouts(
     warnings
 }
 
+fn exception_field(rule: &Rule) -> AddressField {
+    [AddressField::NotSrc, AddressField::NotDst][rule.direction() as usize]
+}
+
 fn excepts(
     rule: &Rule,
     host: &Host,
     address: IpAddr,
     find: impl Fn(&str, IpAddr) -> Option<Entry>,
 ) -> bool {
-    let excepted = rule.matches.addresses.get(&AddressField::NotSrc);
+    let excepted = rule.matches.addresses.get(&exception_field(rule));
     excepted.into_iter().flatten().any(|item| match item.set_name() {
         Some(set) => find(set, address).is_some(),
         None => item

@@ -29,7 +29,7 @@ use messages::Stored;
 pub use sets::SetEdit;
 
 /// Rises when an older daemon could misread the store, such as when rules gain a field.
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 4;
 /// "SANI", which marks the file as ours.
 const APPLICATION_ID: u32 = 0x5341_4e49;
 pub const MAX_RECEIPTS: u32 = 1000;

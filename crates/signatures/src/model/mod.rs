@@ -38,6 +38,7 @@ pub use transform::{Base64Mode, Transform};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Signature {
     pub action: Action,
+    pub rejection: Rejection,
     pub protocol: Protocol,
     /// Unless it is empty, the flow must speak one of these: that of the header, or those that have
     /// the signature's buffers and fields.
@@ -133,7 +134,25 @@ fn selectivity(buffer: Buffer) -> u8 {
     if buffer.is_uniform { 0 } else { 1 + u8::from(buffer.is_parsed) }
 }
 
-/// `reject` and its kin, `block` and `sdrop` are read as [`Action::Drop`]: nothing is ever sent.
+/// The ends that are told when a signature drops their packet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rejection {
+    pub sender: bool,
+    pub receiver: bool,
+}
+
+impl Rejection {
+    pub const BOTH: Self = Self { sender: true, receiver: true };
+
+    pub(crate) fn of_action(word: &str) -> Self {
+        match word.to_ascii_lowercase().as_str() {
+            "reject" | "rejectboth" => Self::BOTH,
+            word => Self { sender: word == "rejectsrc", receiver: word == "rejectdst" },
+        }
+    }
+}
+
+/// `block` and `sdrop` are read as [`Action::Drop`]. So are `reject` and its kin, with a [`Rejection`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Action {
     #[default]

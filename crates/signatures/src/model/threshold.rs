@@ -34,7 +34,7 @@ pub enum ThresholdKind {
     /// never ends.
     Backoff { multiplier: u32 },
     /// Every match. After the first `count` of a period they take `action`, for `timeout` seconds.
-    RateFilter { action: Action, timeout: u32 },
+    RateFilter { action: Action, rejects: bool, timeout: u32 },
 }
 
 /// What matches are counted by.

@@ -2,7 +2,8 @@
 //!
 //! A named interface has a hook of its own, and so has each of its members. The lowest hook that
 //! a packet meets handles it and marks it, and those above let it by. So a hook on a bond or a
-//! bridge only catches what comes by a member that has none yet.
+//! bridge only catches what comes by a member that has none yet. On the way out it is the highest
+//! hook that handles a packet, unless rules have to know which member it leaves by.
 
 #[cfg(test)]
 mod tests;
@@ -10,8 +11,9 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sanitizer_abi::inlets::{
-    INLET_DIVERTS, INLET_HAS_UPPERS, INLET_IS_POINT_TO_POINT, INLET_LACKS_ETHERNET, Inlet,
-    MARK_HANDLED, MARK_HANDLED_FOR_VLAN,
+    INLET_DIVERTS, INLET_HAS_LOWERS, INLET_HAS_UPPERS, INLET_IS_BRIDGED, INLET_IS_MEMBER,
+    INLET_IS_POINT_TO_POINT, INLET_IS_SPARED, INLET_LACKS_ETHERNET, Inlet, MARK_HANDLED,
+    MARK_HANDLED_FOR_VLAN,
 };
 use sanitizer_abi::key::VLAN_TAGGED;
 
@@ -42,8 +44,10 @@ pub struct Post {
     pub is_above_others: bool,
     /// A hook above has to be told what this one has handled.
     pub is_below_others: bool,
-    /// What the host sends or forwards by it passes no hook above.
+    /// No hook above handles all that the host sends or forwards by it.
     pub sends: bool,
+    /// It leaves what it sends to its members.
+    pub defers_sent: bool,
     /// The hook tells the frames of a device above from the rest, also by their having no tag.
     pub reads_tags: bool,
     /// A VLAN device lies above it, and a bridge does.
@@ -80,9 +84,10 @@ pub struct Layout {
 
 /// What a layout depends on, beside the host and the names.
 #[derive(Default)]
-pub struct Uses<'a> {
-    /// The interfaces that rules name.
-    pub in_rules: Option<&'a BTreeSet<String>>,
+pub struct Uses {
+    /// The interfaces that rules for received packets name, and those for sent ones.
+    pub in_rules: BTreeSet<String>,
+    pub in_sent_rules: BTreeSet<String>,
     /// The devices to which a listener is bound that may need SYN cookies.
     pub listening: BTreeSet<u32>,
 }
@@ -106,6 +111,7 @@ impl Layout {
             .iter()
             .filter_map(|&index| host.at(index))
             .for_each(|it| planner.leave_to(it));
+        planner.defer_sent();
         planner.relate_posts();
         planner.cover_uppers();
         planner.check_kinds();
@@ -130,7 +136,7 @@ impl Layout {
 
 struct Planner<'a> {
     host: &'a Snapshot,
-    uses: &'a Uses<'a>,
+    uses: &'a Uses,
     layout: Layout,
     /// The VLAN devices whose frames the hooks below let by.
     spared: BTreeSet<u32>,
@@ -174,6 +180,7 @@ impl<'a> Planner<'a> {
             is_above_others: has_members,
             is_below_others: false,
             sends: device.index == named || host.master(device).is_some_and(is_bridge),
+            defers_sent: false,
             reads_tags: false,
             has_bound_listener: false,
             carries_vlans: uppers.iter().any(|upper| tag_of(upper).is_some()),
@@ -273,7 +280,9 @@ impl<'a> Planner<'a> {
             && self.hooks_that_tell(device).is_some()
         {
             self.spared.insert(device.index);
-            self.add_inlets(&hooks, Way { tag: Some(tag), ..Default::default() }, left_to(device));
+            let spared =
+                |it: Inlet| Inlet { flags: it.flags | INLET_IS_SPARED, ..left_to(device)(it) };
+            self.add_inlets(&hooks, Way { tag: Some(tag), ..Default::default() }, spared);
         }
     }
 
@@ -307,7 +316,7 @@ impl<'a> Planner<'a> {
     fn leave_to(&mut self, device: &'a Interface) {
         let Some(&lower) = self.hooked_below(device).first() else { return };
         let is_told_apart = |it: &&Interface| {
-            self.uses.in_rules.is_some_and(|all| all.contains(&it.name))
+            self.uses.in_rules.contains(&it.name)
                 || self.layout.posts.get(&it.index).is_some_and(|post| post.named == it.index)
         };
         let is_hooked = self.layout.posts.contains_key(&device.index);
@@ -334,6 +343,36 @@ impl<'a> Planner<'a> {
         self.leave_frames(&hooks, device);
     }
 
+    /// Above a member, a packet does not yet say which it will leave by.
+    fn defer_sent(&mut self) {
+        for device in self.devices() {
+            let members = self.hooked(&self.host.with_members(device)[1..]);
+            let is_told_apart = |it: &&Interface| {
+                self.uses.in_sent_rules.contains(&it.name)
+                    || self.layout.posts[&it.index].named == it.index
+            };
+            if members.iter().any(is_told_apart) {
+                self.layout.posts.entry(device.index).and_modify(|it| it.defers_sent = true);
+                for member in members {
+                    self.layout.posts.entry(member.index).and_modify(|it| it.sends = true);
+                }
+            }
+        }
+    }
+
+    /// What a device's inlets say of its place among the others.
+    fn place_of(&self, device: &'a Interface) -> u16 {
+        let posts = &self.layout.posts;
+        let post = &posts[&device.index];
+        let flags = [
+            (post.is_below_others, INLET_HAS_UPPERS),
+            (self.hooked_below(device).iter().any(|it| posts[&it.index].sends), INLET_HAS_LOWERS),
+            (device.master.is_some_and(|master| posts.contains_key(&master)), INLET_IS_MEMBER),
+            (post.is_bridged || matches!(device.kind, Kind::Bridge { .. }), INLET_IS_BRIDGED),
+        ];
+        flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()
+    }
+
     fn relate_posts(&mut self) {
         for device in self.devices() {
             for lower in self.hooked_below(device) {
@@ -341,10 +380,11 @@ impl<'a> Planner<'a> {
                 self.layout.posts.entry(device.index).and_modify(|it| it.is_above_others = true);
             }
         }
+        let places: BTreeMap<_, _> =
+            self.devices().into_iter().map(|it| (it.index, self.place_of(it))).collect();
         for (way, inlet) in &mut self.layout.inlets {
-            if self.layout.posts[&way.device].is_below_others {
-                inlet.flags |= INLET_HAS_UPPERS;
-            } else {
+            inlet.flags |= places[&way.device];
+            if inlet.flags & INLET_HAS_UPPERS == 0 {
                 // A mark would outlast a tunnel's header, and vouch for the packet inside.
                 inlet.marks = 0;
             }
@@ -399,7 +439,7 @@ impl<'a> Planner<'a> {
     }
 
     fn check_rules(&mut self) {
-        let named = self.uses.in_rules.into_iter().flatten();
+        let named = self.uses.in_rules.union(&self.uses.in_sent_rules);
         let devices = named.filter_map(|name| self.host.interface(name).ok());
         for device in devices.filter(|device| device.parent.is_some()) {
             let own = self.layout.inlets.get(&Way::whole(device.index));

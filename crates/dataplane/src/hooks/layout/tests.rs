@@ -88,8 +88,8 @@ fn a_packet_meets_the_policy_once_if_it_passes_a_named_interface() {
         let mut some =
             |share| Vec::from_iter(host.interfaces().filter(|_| random.random_bool(share)));
         let names: Vec<_> = some(0.4).iter().map(|it| it.name.clone()).collect();
-        let uses =
-            Uses { in_rules: None, listening: some(0.2).iter().map(|it| it.index).collect() };
+        let listening = some(0.2).iter().map(|it| it.index).collect();
+        let uses = Uses { listening, ..Uses::default() };
         let layout = Layout::of(&host, names.iter(), &uses);
         let is_flawed = layout.flaws.iter().any(|flaw| flaw.check == "stacking");
         flawed += u32::from(is_flawed);
@@ -121,6 +121,57 @@ fn a_packet_meets_the_policy_once_if_it_passes_a_named_interface() {
         }
     }
     assert!(flawed > 100 && diverted > 500, "{flawed} {diverted}");
+}
+
+/// The inlets under which a packet that the host sends down a path meets the policy.
+fn handled_when_sent(layout: &Layout, path: &[&Interface]) -> Vec<Inlet> {
+    let source = Some(path[path.len() - 1].ethernet_address);
+    let (mut is_marked, mut handled) = (false, Vec::new());
+    for (step, device) in path.iter().enumerate().rev() {
+        let Some(post) = layout.posts.get(&device.index).filter(|post| post.sends) else {
+            continue;
+        };
+        let (device, tag) = (device.index, path[step + 1..].iter().find_map(|it| tag_of(it)));
+        let own = layout.inlets[&Way::whole(device)];
+        let ways = [source, None].map(|destination| Way { device, tag, destination });
+        let way = ways
+            .iter()
+            .filter(|it| **it != Way::whole(device))
+            .find_map(|it| layout.inlets.get(it));
+        let was_handled = way.is_some_and(|way| way.flags & INLET_IS_SPARED != 0)
+            || (is_marked && (own.flags & INLET_IS_MEMBER != 0 || way.is_some()));
+        handled.extend((!was_handled && !post.defers_sent).then_some(own));
+        is_marked = (was_handled || !post.defers_sent) && own.flags & INLET_HAS_LOWERS != 0;
+    }
+    handled
+}
+
+#[test]
+fn a_sent_packet_meets_the_policy_once_if_it_passes_a_named_interface() {
+    let mut deferred = 0;
+    for seed in 0..3000 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let host = random_host(random);
+        let mut some = |share| {
+            let chosen = host.interfaces().filter(|_| random.random_bool(share));
+            BTreeSet::from_iter(chosen.map(|it| it.name.clone()))
+        };
+        let (names, uses) = (some(0.4), Uses { in_sent_rules: some(0.2), ..Uses::default() });
+        let layout = Layout::of(&host, names.iter(), &uses);
+        let is_flawed = layout.flaws.iter().any(|flaw| flaw.check == "stacking");
+        deferred += layout.posts.values().filter(|post| post.defers_sent).count();
+
+        for path in paths(&host) {
+            let handled = handled_when_sent(&layout, &path).len();
+            let least = usize::from(path.iter().any(|it| names.contains(&it.name)));
+            let kinds = Vec::from_iter(path.iter().map(|it| (it.index, it.kind)));
+            assert!(
+                handled >= least && (is_flawed || handled <= 1),
+                "seed {seed}: {names:?} {kinds:?}"
+            );
+        }
+    }
+    assert!(deferred > 300, "{deferred}");
 }
 
 #[test]

@@ -76,6 +76,7 @@ impl Names {
         v1::CapturedPacket {
             time: Some((self.boot + packet.time).into()),
             interface: self.interfaces.get(&packet.interface).cloned().unwrap_or_default(),
+            direction: packet.direction.number(),
             verdict: packet.verdict.number(),
             drop_reason: packet.drop_reason.map(|reason| reason.to_string()).unwrap_or_default(),
             owner: rule.map(|owned| owned.owner.to_string()).unwrap_or_default(),

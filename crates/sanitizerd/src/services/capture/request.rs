@@ -4,15 +4,15 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use sanitizer_abi::capture::{MAX_CHOICES, MAX_SNAP_BYTES};
-use sanitizer_abi::{DropReason, Named, PacketVerdict};
-use sanitizer_api::convert::Twin;
+use sanitizer_abi::{Direction, DropReason, Named, PacketVerdict};
+use sanitizer_api::convert::{Twin, optional_twin};
 use sanitizer_api::v1::capture_filter::RuleName;
 use sanitizer_api::v1::capture_packets_response::Start;
 use sanitizer_api::{ErrorReason, Failure, convert, v1};
 use sanitizer_dataplane::capture::{Bounds, Filter, RuleId};
 use sanitizer_dataplane::host::{Interface, Snapshot};
-use sanitizer_policy::Ruleset;
 use sanitizer_policy::names::variant;
+use sanitizer_policy::{OwnedRule, Ruleset};
 use sanitizer_text::quoted;
 
 use crate::engine::{Kernel, no_such_rule};
@@ -107,15 +107,38 @@ fn filter(
         })
     };
     let (verdicts, drop_reasons) = verdicts(chosen)?;
+    let rules =
+        chosen.rules.iter().map(|name| rule(name, ruleset)).collect::<Result<Vec<_>, _>>()?;
     Ok(Filter {
+        directions: directions(chosen, &rules, ruleset)?,
         verdicts,
         drop_reasons,
         interfaces: chosen.interfaces.iter().map(interface).collect::<Result<_, _>>()?,
-        rules: chosen.rules.iter().map(|name| rule(name, ruleset)).collect::<Result<_, _>>()?,
+        rules: rules.into_iter().map(RuleId::of).collect(),
         address: prefix("address", chosen.address.as_deref())?,
         port: at_most("port", chosen.port, 0xffff)?.map(|port| port as u16),
         rewritten: chosen.rewritten,
     })
+}
+
+fn directions(
+    chosen: &v1::CaptureFilter,
+    rules: &[&OwnedRule],
+    ruleset: &Ruleset,
+) -> Result<Vec<Direction>, Failure> {
+    let mut directions = Vec::new();
+    for &number in &chosen.directions {
+        directions.push(optional_twin("directions", number)?.unwrap_or(Direction::In));
+    }
+    if directions.contains(&Direction::Out) && !ruleset.filters_sent() {
+        let cause = "the policy has no rule or default action for sent packets, so none meets it";
+        return Err(Failure::invalid("directions", cause));
+    }
+    if directions.is_empty() {
+        directions.extend(rules.iter().map(|owned| owned.rule.direction()));
+        directions.extend(rules.is_empty().then_some(Direction::In));
+    }
+    Ok(directions)
 }
 
 fn verdicts(chosen: &v1::CaptureFilter) -> Result<(Vec<PacketVerdict>, Vec<DropReason>), Failure> {
@@ -141,7 +164,7 @@ fn verdicts(chosen: &v1::CaptureFilter) -> Result<(Vec<PacketVerdict>, Vec<DropR
     }
 }
 
-fn rule(wanted: &RuleName, ruleset: &Ruleset) -> Result<RuleId, Failure> {
+fn rule<'a>(wanted: &RuleName, ruleset: &'a Ruleset) -> Result<&'a OwnedRule, Failure> {
     let owner = convert::owner_from_api(&wanted.owner).map_err(|it| it.within("rules"))?;
     let mut rules = ruleset.rules.iter();
     match rules.find(|owned| *owned.owner == *owner && owned.rule.name == wanted.name) {
@@ -150,6 +173,6 @@ fn rule(wanted: &RuleName, ruleset: &Ruleset) -> Result<RuleId, Failure> {
             "rules",
             format!("{} is audited, so it decides on no packet", quoted(&wanted.name)),
         )),
-        Some(owned) => Ok(RuleId::of(owned)),
+        Some(owned) => Ok(owned),
     }
 }

@@ -10,6 +10,7 @@ use etherparse::{
 use sanitizer_api::Failure;
 use sanitizer_api::v1::PacketDescription;
 use sanitizer_api::v1::trace_packet_response::Rewrite;
+use sanitizer_policy::Mac;
 use sanitizer_policy::names::{TCP_FLAGS, flag};
 use sanitizer_text::quoted;
 
@@ -23,15 +24,21 @@ fn number<T: TryFrom<u32>>(field: &str, value: u32, highest: u32) -> Result<T, F
     fitting.ok_or_else(|| Failure::invalid(field, format!("{value} is not from 0 to {highest}")))
 }
 
-pub fn build(packet: &PacketDescription) -> Result<Vec<u8>, Failure> {
+/// `macs` are the source and the destination, for a description that has none.
+pub fn build(packet: &PacketDescription, macs: [[u8; 6]; 2]) -> Result<Vec<u8>, Failure> {
+    let mac = |field, text: &str, otherwise| match text {
+        "" => Ok(otherwise),
+        _ => text.parse().map(|it: Mac| it.address).map_err(|cause| Failure::invalid(field, cause)),
+    };
+    let (src_mac, dst_mac) =
+        (mac("src_mac", &packet.src_mac, macs[0])?, mac("dst_mac", &packet.dst_mac, macs[1])?);
     let protocol = IpNumber(number("protocol", packet.protocol, 0xff)?);
     let ports: [u16; 2] = [
         number("src_port", packet.src_port, 0xffff)?,
         number("dst_port", packet.dst_port, 0xffff)?,
     ];
     let payload = vec![0; number("payload_bytes", packet.payload_bytes, MAX_PAYLOAD_BYTES)?];
-    let builder =
-        PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]).ip(ip_headers(packet)?);
+    let builder = PacketBuilder::ethernet2(src_mac, dst_mac).ip(ip_headers(packet)?);
 
     let mut frame = Vec::new();
     let after = |start: &[u8], header_bytes: usize| {
@@ -165,6 +172,7 @@ fn tcp_fields(frame: &[u8]) -> Option<Vec<(&'static str, String)>> {
     let mut fields = vec![
         ("tcp_flags", flags.join(",")),
         ("reserved", (control >> 9 & 7).to_string()),
+        ("sequence", tcp.sequence_number().to_string()),
         ("acknowledgment", tcp.acknowledgment_number().to_string()),
         ("window", tcp.window_size().to_string()),
         ("urgent_pointer", tcp.urgent_pointer().to_string()),

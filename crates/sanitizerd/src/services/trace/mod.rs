@@ -14,8 +14,8 @@ use sanitizer_api::v1::trace_packet_response::{Audit, AuditedRule};
 use sanitizer_api::v1::trace_service_server::TraceService;
 use sanitizer_api::v1::{TracePacketRequest, TracePacketResponse};
 use sanitizer_dataplane::host::{Kind, Snapshot};
-use sanitizer_dataplane::{Outcome, TestRunner};
-use sanitizer_policy::State;
+use sanitizer_dataplane::{Arrival, Outcome, TestRunner};
+use sanitizer_policy::{Direction, Operator, State};
 use tonic::Request;
 
 use super::{Reply, Services, reply};
@@ -25,6 +25,10 @@ use crate::engine::{Kernel, compile};
 use crate::failure::kernel_failure;
 use crate::model::Enforced;
 use crate::sets::View;
+
+/// The addresses of a described frame, where it and its interface have none.
+const PEERS_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+const OWN_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
 /// A private instance of the kernel program, loaded by the first trace.
 #[derive(Default)]
@@ -38,7 +42,7 @@ impl Tracer {
     fn run(
         &mut self,
         view: &View,
-        interface: u32,
+        arrival: Arrival,
         state: Option<State>,
         frame: &[u8],
     ) -> Result<Outcome, Failure> {
@@ -59,7 +63,20 @@ impl Tracer {
             runner.enforce(&ruleset, tables).map_err(kernel_failure)?;
             self.loaded = Arc::downgrade(enforced);
         }
-        run_with_members(runner, view, interface, state, frame).map_err(kernel_failure)
+        run_with_members(runner, view, arrival, state, frame).map_err(kernel_failure)
+    }
+}
+
+/// The source and the destination, if it is IP.
+fn addresses_in(frame: &[u8]) -> Vec<IpAddr> {
+    match LaxSlicedPacket::from_ethernet(frame).ok().and_then(|packet| packet.net) {
+        Some(LaxNetSlice::Ipv4(ip)) => {
+            vec![ip.header().source().into(), ip.header().destination().into()]
+        }
+        Some(LaxNetSlice::Ipv6(ip)) => {
+            vec![ip.header().source().into(), ip.header().destination().into()]
+        }
+        _ => Vec::new(),
     }
 }
 
@@ -67,28 +84,19 @@ impl Tracer {
 fn run_with_members(
     runner: &mut TestRunner,
     view: &View,
-    interface: u32,
+    arrival: Arrival,
     state: Option<State>,
     frame: &[u8],
 ) -> Result<Outcome, sanitizer_dataplane::Error> {
-    let addresses: Vec<IpAddr> =
-        match LaxSlicedPacket::from_ethernet(frame).ok().and_then(|packet| packet.net) {
-            Some(LaxNetSlice::Ipv4(ip)) => {
-                vec![ip.header().source().into(), ip.header().destination().into()]
-            }
-            Some(LaxNetSlice::Ipv6(ip)) => {
-                vec![ip.header().source().into(), ip.header().destination().into()]
-            }
-            _ => Vec::new(),
-        };
     let (members, mut held) = (runner.dataplane().members().clone(), Vec::new());
+    let addresses = addresses_in(frame);
     for set in &view.enforced.ruleset.sets {
         for &address in &addresses {
             held.extend(view.contents().find(set, address)?.map(|_| (set.id(), address.into())));
         }
     }
     let added = held.iter().try_for_each(|&(set, prefix)| members.add(set, prefix, None));
-    let outcome = added.and_then(|()| runner.trace(interface, state, frame));
+    let outcome = added.and_then(|()| runner.trace(arrival, state, frame));
     held.iter().try_for_each(|&(set, prefix)| members.remove(set, prefix)).and(outcome)
 }
 
@@ -101,6 +109,7 @@ impl TraceService for Services {
         let (caller, request) = Caller::of(request);
         caller.require_unlimited()?;
         let state = optional_twin("state", request.state)?;
+        let sent = optional_twin("direction", request.direction)? == Some(Direction::Out);
         let read = |kernel: &Kernel| Ok((kernel.sets(), kernel.interfaces.describe_all()));
         let (view, filtered) = self.daemon.read_kernel(read).await?;
         let snapshot = Snapshot::take().map_err(kernel_failure)?;
@@ -115,7 +124,11 @@ impl TraceService for Services {
                 if let Some(Kind::Vlan { id, .. }) = device.map(|device| device.kind) {
                     description.vlan.get_or_insert(id.into());
                 }
-                frames::build(&description).map_err(|failure| failure.within("description"))?
+                let own = device.map(|device| device.ethernet_address).filter(|it| *it != [0; 6]);
+                let mut macs = [PEERS_MAC, own.unwrap_or(OWN_MAC)];
+                macs.rotate_left(sent.into());
+                frames::build(&description, macs)
+                    .map_err(|failure| failure.within("description"))?
             }
             None => {
                 return Err(Failure::invalid(
@@ -129,8 +142,25 @@ impl TraceService for Services {
         let mut tracer = self.tracer.clone().lock_owned().await;
         let trace = move || {
             let enforced = &view.enforced;
-            let Outcome { verdict, rule, operators, offloaded, state, audit } =
-                tracer.run(&view, interface, state, &frame)?;
+            let source = addresses_in(&frame).first().copied();
+            let is_spoofed = match snapshot.at(interface).zip(source) {
+                Some((device, source)) if enforced.ruleset.has(Operator::DropSpoofed) => {
+                    !snapshot.routes_back(device, source).map_err(kernel_failure)?
+                }
+                _ => false,
+            };
+            let arrival = Arrival { interface, sent, is_spoofed, ..Arrival::default() };
+            let Outcome {
+                verdict,
+                rule,
+                operators,
+                offloaded,
+                is_to_join,
+                state,
+                audit,
+                answer,
+                ..
+            } = tracer.run(&view, arrival, state, &frame)?;
             let audited = audit.rules.iter().map(|&rank| &enforced.ruleset.rules[rank]);
             let audit = Audit {
                 drop_reason: audit.drop.map(|reason| reason.to_string()).unwrap_or_default(),
@@ -145,7 +175,7 @@ impl TraceService for Services {
             let rule = rule.map(|rank| &enforced.ruleset.rules[rank]);
             let named = match verdict {
                 Err(_) => PacketVerdict::Drop,
-                Ok(_) if offloaded => PacketVerdict::Offload,
+                Ok(_) if offloaded || is_to_join => PacketVerdict::Offload,
                 Ok(_) => PacketVerdict::Pass,
             };
             Ok(TracePacketResponse {
@@ -162,6 +192,7 @@ impl TraceService for Services {
                 revision: enforced.revision,
                 state: state.map_or(0, Twin::number),
                 audit: Some(audit),
+                answer: answer.unwrap_or_default(),
             })
         };
         reply(blocking(trace).await?)
