@@ -4,6 +4,7 @@
 #include "answer/segment.h"
 #include "base/counters.h"
 #include "base/rate.h"
+#include "classify/sets.h"
 #include "normalize/ip_screen.h"
 
 #define ICMP_PORT_UNREACHABLE 3
@@ -108,10 +109,21 @@ __verified_alone bool write_unreachable(context *ctx, const struct packet *packe
 	return store_composition(ctx, packet);
 }
 
+/* From another link, a subnet's broadcast comes in a frame for the router alone. */
+__verified_alone bool is_directed_broadcast(const struct packet *packet)
+{
+	struct member member = {host_set(SET_OF_BROADCASTS) | PART_IPV4, 1};
+
+	if (!packet || packet->ipv6)
+		return false;
+	member.address[0] = key_get(packet, FIELD_DST4);
+	return bpf_map_lookup_elem(&added, &member);
+}
+
 static __always_inline enum result reject(context *ctx, const struct packet *packet)
 {
-	if (!deserves_answer(ctx, packet) || !is_within_answer_rate(packet) ||
-	    !checksums_pass(ctx, packet, route_of(ctx, packet)))
+	if (!deserves_answer(ctx, packet) || is_directed_broadcast(packet) ||
+	    !is_within_answer_rate(packet) || !checksums_pass(ctx, packet, route_of(ctx, packet)))
 		return drop(DROP_REJECT);
 	if (packet->class == CLASS_TCP ? write_reset(ctx, packet) : write_unreachable(ctx, packet))
 		return transmit(DROP_REJECT);

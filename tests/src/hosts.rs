@@ -122,11 +122,19 @@ impl Host {
 
 /// A socket that sends frames from an interface of the calling thread's network namespace.
 pub fn packet_socket(interface: &str) -> nix::Result<OwnedFd> {
+    packet_socket_for(interface, None)
+}
+
+/// One that receives a protocol too.
+pub fn packet_socket_for(
+    interface: &str,
+    protocol: Option<socket::SockProtocol>,
+) -> nix::Result<OwnedFd> {
     let on_it = nix::ifaddrs::getifaddrs()?.filter(|entry| entry.interface_name == interface);
     let link = on_it.filter_map(|entry| entry.address?.as_link_addr().copied()).next();
     let link = link.ok_or(nix::Error::ENODEV)?;
     let socket =
-        socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
+        socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
     socket::bind(socket.as_raw_fd(), &link).map(|()| socket)
 }
 

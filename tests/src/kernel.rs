@@ -58,7 +58,6 @@ impl Kernel {
     pub fn of(build: Build, members: &str) -> Self {
         let mut runner = TestRunner::load_build(build).unwrap_or_else(|error| panic!("{error}"));
         runner.size_flow_table(MAX_FLOWS);
-        runner.dataplane().members().set_host(&host().addresses, &[]).unwrap();
         let mut kernel = Self {
             runner,
             interpreter: Interpreter::default(),

@@ -1,6 +1,8 @@
 //! What Sanitizer's tests and benchmarks share: packets, policies, test data and test hosts.
 
+pub mod bad_link;
 pub mod cables;
+pub mod calls;
 pub mod classbench;
 pub mod conversation;
 pub mod daemon;

@@ -84,6 +84,19 @@ impl Transfer {
         Self { client, server, feature }
     }
 
+    /// Completes a client's connection to a listener.
+    pub fn between(client: TcpStream, listener: &TcpListener) -> Self {
+        let patience = TimeVal::new(PATIENCE.as_secs() as _, 0);
+        socket::setsockopt(listener, sockopt::ReceiveTimeout, &patience).unwrap();
+        let server = listener.accept().unwrap().0;
+        for end in [&client, &server] {
+            end.set_read_timeout(Some(PATIENCE))
+                .and(end.set_write_timeout(Some(PATIENCE)))
+                .unwrap();
+        }
+        Self { client, server, feature: Feature::None }
+    }
+
     /// Sends this many bytes each way, and asserts that they come intact.
     pub fn exchange(&self, bytes: usize) {
         let data: Vec<_> = (0..bytes).map(|index| (index % 251) as u8).collect();

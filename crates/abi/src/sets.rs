@@ -25,6 +25,8 @@ shared_constants! {
     SLOT_SPARED: u32 = 1;
     /// The id of the host's own IPv6 subnets. It has only added entries, each a /64, and no slot.
     SET_OF_OWN_SUBNETS: u32 = 2;
+    /// Likewise, of the broadcast addresses of the host's IPv4 subnets.
+    SET_OF_BROADCASTS: u32 = 3;
     /// The two slots, and the tables of two generations.
     SET_SLOTS: usize = 2 + 2 * (crate::limits::MAX_SETS + crate::limits::KEPT_SETS);
     /// In place of a slot.

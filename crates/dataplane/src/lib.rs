@@ -64,7 +64,7 @@ pub use pins::Pins;
 pub use ring::Ring;
 pub use sanitizer_abi::counters::{Tally, VerdictTallies};
 pub use sanitizer_abi::latency::Histogram;
-pub use sets::{Members, monotonic_time};
+pub use sets::{Members, Surroundings, monotonic_time};
 pub use socket::{Socket, SocketDrops, SocketMeter, SocketOptions};
 pub use stats::{Stats, Traffic};
 pub use steering::{PrefilterTables, Steering};

@@ -80,6 +80,10 @@ impl Ruleset {
         !self.alert_bans.is_empty() || self.enforced().any(|(_, rule)| rule.ban().is_some())
     }
 
+    pub fn rejects(&self) -> bool {
+        self.enforced().any(|(_, rule)| rule.action == Action::Reject)
+    }
+
     pub fn has_syn_cookies(&self) -> bool {
         self.enforced().any(|(_, rule)| rule.defends_with(Action::SynCookie))
     }

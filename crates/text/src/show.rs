@@ -44,7 +44,7 @@ pub fn quoted(text: &str) -> String {
 
 /// Says that `name` is unknown, and which of `known` is nearest; or all of a few, if none is near.
 pub fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    const FEW: usize = 6;
+    const FEW: usize = 8;
     let start: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
     let alike = |known: &str| strsim::normalized_damerau_levenshtein(&start, known);
     let likeness = |known: &str| alike(known) + strsim::jaro_winkler(&start, known);

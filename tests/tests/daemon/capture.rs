@@ -153,10 +153,26 @@ fn an_offloaded_packet_is_shown_as_its_consumer_gets_it() {
     let frame = |mss| json!({"data": hex::encode(syn(81, mss)), "length": 58});
     let expected = json!({
         "time": packet["time"], "interface": "eth0", "verdict": "offload", "drop_reason": "",
-        "owner": "default", "rule": "held", "operators": ["clamp_mss"],
+        "direction": "in", "owner": "default", "rule": "held", "operators": ["clamp_mss"],
         "received": frame(9000), "rewritten": frame(1400),
     });
     assert_eq!(packet, expected);
+}
+
+#[test]
+fn a_sent_packet_is_shown_to_whoever_asks_for_that_direction() {
+    let (daemon, client) = Daemon::with_client();
+    daemon.apply(
+        r#""rules": [{"name": "quiet", "direction": "out", "dst_port": 9, "action": "drop"}]"#,
+    );
+    for choice in ["--direction out --port 9", "--rule quiet"] {
+        let mut capture = Running::start(&daemon, &format!("{choice} -c 1"));
+        client.wire("eth0").send(&datagram(9));
+        daemon.host.wire("eth0").try_send(&datagram(9));
+        capture.ends_with("1 captured");
+        let shown = capture.read("stdout");
+        assert!(shown.contains("direction=out") && shown.contains(r#"rule="quiet""#), "{shown}");
+    }
 }
 
 #[test]

@@ -226,7 +226,7 @@ fn a_list_from_the_first_format_has_an_age_and_can_be_rolled_back_to() {
     daemon.write("new.txt", "203.0.113.9\n");
     daemon.sanctl("set load loaded new.txt").ok();
     daemon.stop(Signal::SIGKILL);
-    assert_eq!(format_of(&database(&daemon.path(STORE))), 3);
+    assert_eq!(format_of(&database(&daemon.path(STORE))), 4);
     daemon.start("--interface eth0");
     daemon.sanctl("set rollback loaded").ok();
     let listed = |text: &str| {

@@ -64,9 +64,11 @@ impl Http {
 
     #[track_caller]
     fn assert_nothing_has_come(&self) {
-        self.far.set_nonblocking(true).unwrap();
-        let read = (&self.far).read(&mut [0; 100]).map_err(|error| error.kind());
-        assert_eq!(read, Err(ErrorKind::WouldBlock));
+        for mut end in [&self.near, &self.far] {
+            end.set_nonblocking(true).unwrap();
+            let read = end.read(&mut [0; 100]).map_err(|error| error.kind());
+            assert_eq!(read, Err(ErrorKind::WouldBlock));
+        }
     }
 }
 
@@ -111,10 +113,11 @@ fn nothing_that_was_blocked_gets_through_a_restart() {
         daemon.start(&format!("{ARGUMENTS} {flags} --max-flows 5000"));
         let counted = daemon.count("/drops/signature");
         for connection in [&whole, &split] {
-            connection.answer(b"what the host sends lifts nothing");
+            (&connection.far).write_all(b"what the host sends lifts nothing").unwrap();
         }
         await_retransmissions(&client, 2);
         eventually("they are counted", || daemon.count("/drops/signature") >= counted + 2);
+        assert!(daemon.count("/sent/drops/signature") >= 2);
         [whole, split].iter().for_each(Http::assert_nothing_has_come);
         Http::open(&client, &daemon.host, "192.0.2.2");
     }

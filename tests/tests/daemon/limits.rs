@@ -141,11 +141,11 @@ fn read_only_and_limited_clients_leave_streams_to_admins() {
 #[test]
 fn read_only_users_leave_connections_to_admins() {
     let mut daemon = Daemon::on(&Host::create());
-    daemon.launcher = "prlimit --nofile=100";
+    daemon.launcher = "prlimit --nofile=140";
     daemon.start(&format!("--interface lo --socket-group {NOBODY} --read-only-user {NOBODY}"));
     fs::set_permissions(daemon.path(""), fs::Permissions::from_mode(0o755)).unwrap();
     let crowd = "import signal, socket, sys
-held = [socket.socket(socket.AF_UNIX) for _ in range(100)]
+held = [socket.socket(socket.AF_UNIX) for _ in range(140)]
 for each in held: each.connect('socket')
 print('connected', file=sys.stderr); signal.pause()";
     let mut python = Command::new("/usr/bin/python3");

@@ -273,16 +273,14 @@ fn flows_without_room_go_up() {
 }
 
 #[test]
-fn inline_drops_what_the_host_receives_and_only_alerts_on_what_it_sends() {
+fn inline_drops_what_the_host_receives_and_what_it_sends() {
     let mut flow = settled(40_000);
     flow.send(CLIENT, b"an evil payload");
-    for (arguments, dropped, action) in
-        [("--ids inline", 1, "blocked"), ("--ids inline --local 192.0.2.1", 0, "allowed")]
-    {
+    for arguments in ["--ids inline", "--ids inline --local 192.0.2.1"] {
         let replayed = Replayed::frames(&flow.frames, EVIL, arguments);
-        assert_eq!(replayed.summary["drops"]["signature"].as_u64().unwrap_or(0), dropped);
-        assert_eq!(replayed.count("passed") + dropped, replayed.count("packets"));
-        assert_eq!(replayed.alerts[0]["alert"]["action"], action);
+        assert_eq!(replayed.summary["drops"]["signature"], 1);
+        assert_eq!(replayed.count("passed") + 1, replayed.count("packets"));
+        assert_eq!(replayed.alerts[0]["alert"]["action"], "blocked");
     }
     let mirrored = Replayed::frames(&flow.frames, EVIL, "--ids mirror");
     assert_eq!((mirrored.count("alerts"), mirrored.count("passed")), (1, 0));

@@ -23,7 +23,7 @@ fn cookies_and_sockets_need_no_byte_in_the_first_buffer() {
         let (mut dataplane, snapshot) =
             (Dataplane::load_with_empty_first_buffer().unwrap(), Snapshot::take().unwrap());
         let (host, index) = (snapshot.host(), snapshot.interface("eth0").unwrap().index);
-        dataplane.members().set_host(&host.addresses, &[]).unwrap();
+        dataplane.members().set_host(&host.addresses, &Default::default()).unwrap();
         let tables = sanitizer_compiler::compile(&ruleset, &host).unwrap().tables;
         let generation = dataplane.prepare(&ruleset, tables).unwrap();
         dataplane.commit(generation).unwrap();

@@ -60,7 +60,15 @@ fn random_limits_bans_and_added_entries_equal_the_interpreter() {
         let (mut kernel, ruleset, mut floods) =
             (Kernel::of(build, &text), Ruleset::new([&policy(&text)]), Floods::default());
         floods.spared = [host().addresses, vec![ip("192.0.2.5").into()]].concat();
-        members(&kernel).set_host(&host().addresses, &[ip("192.0.2.5")]).unwrap();
+        members(&kernel)
+            .set_host(
+                &host().addresses,
+                &sanitizer_dataplane::Surroundings {
+                    gateways: vec![ip("192.0.2.5")],
+                    ..Default::default()
+                },
+            )
+            .unwrap();
 
         let mut time = START;
         for _ in 0..1500 {
@@ -155,7 +163,7 @@ fn an_ipv6_source_is_its_subnet_unless_many_hosts_are_known_to_share_that() {
         let limit = format!(r#""packets_per_second": 1, "burst": 1{prefix}"#);
         let mut kernel = Kernel::with(&banning(&limit, 60));
         let members = members(&kernel);
-        members.set_host(&host().addresses, &[]).unwrap();
+        members.set_host(&host().addresses, &Default::default()).unwrap();
         let trusted = ip(&format!("{subnet}b1"));
         members.add(SetId::of(DEFAULT_OWNER, "never_ban"), trusted.into(), None).unwrap();
         let mut verdict = |end| {

@@ -28,6 +28,12 @@ pub fn seeds() -> std::ops::Range<u64> {
 
 fn on_packets_and_connections(build: Build) -> Kernel {
     let mut kernel = Kernel::of(build, "");
+    kernel
+        .runner
+        .dataplane()
+        .members()
+        .set_host(&sanitizer_tests::kernel::host().addresses, &Default::default())
+        .unwrap();
     on_valid_and_broken_packets(&mut kernel);
     // That makes the tracker forget its connections.
     kernel.enforce(&[Policy::empty(DEFAULT_OWNER)]);

@@ -110,6 +110,16 @@ pub fn pppoe_carriers() -> Vec<String> {
     carriers_in(&std::fs::read_to_string("/proc/net/pppoe").unwrap_or_default())
 }
 
+/// The broadcast addresses of the host's IPv4 subnets.
+pub(crate) fn broadcasts() -> Result<Vec<IpAddr>, Error> {
+    let of_subnet = |entry: nix::ifaddrs::InterfaceAddress| {
+        let (address, mask) =
+            (entry.address?.as_sockaddr_in()?.ip(), entry.netmask?.as_sockaddr_in()?.ip());
+        (mask.to_bits().count_zeros() > 1).then(|| IpAddr::V4(address | !mask))
+    };
+    Ok(nix::ifaddrs::getifaddrs().doing("list the addresses")?.filter_map(of_subnet).collect())
+}
+
 /// Under a heading, each line has a session's id, its peer's address and its interface.
 fn carriers_in(sessions: &str) -> Vec<String> {
     let names = sessions.lines().skip(1).filter_map(|line| line.split_whitespace().nth(2));

@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn a_prefix_has_the_devices_of_each_tables_best_route() {
         isolated(|| {
-            run("ip link add a up type veth peer b; ip link set b up
+            run("ip link add name a up type veth peer name b; ip link set dev b up
                  ip route add default dev a
                  ip route add 10.0.0.0/8 dev b
                  ip route add blackhole 10.1.0.0/16

@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use sanitizer_abi::ReprC;
 use sanitizer_abi::limits::{ADDED_ROOM, KEPT_ADDED, MAX_ADDED, MAX_BANS};
 use sanitizer_abi::sets::{
-    Member, PART_MASK, SET_OF_OWN_SUBNETS, SLOT_OWN, SLOT_SPARED, SetHeader,
+    Member, PART_MASK, SET_OF_BROADCASTS, SET_OF_OWN_SUBNETS, SLOT_OWN, SLOT_SPARED, SetHeader,
 };
 use sanitizer_compiler::{member, prefix_of, source_sizes};
 use sanitizer_policy::Ruleset;
@@ -21,6 +21,7 @@ use sanitizer_policy::sets::SetId;
 use sanitizer_policy::source::subnet_of;
 
 use crate::error::{Doing, Error};
+use crate::host::{broadcasts, gateways::gateways};
 use crate::mapped::Memory;
 
 const FOREVER: Duration = Duration::from_nanos(u64::MAX);
@@ -33,6 +34,22 @@ pub fn monotonic_time() -> Duration {
 /// The id of one of the sets that describe the host.
 pub(super) fn host_set(slot: u32) -> SetId {
     SetId(u64::from(slot) * (PART_MASK + 1))
+}
+
+/// The addresses around the host that a policy has a use for.
+#[derive(Default)]
+pub struct Surroundings {
+    pub gateways: Vec<IpAddr>,
+    pub broadcasts: Vec<IpAddr>,
+}
+
+impl Surroundings {
+    pub fn for_policy(ruleset: &Ruleset) -> Result<Self, Error> {
+        Ok(Self {
+            gateways: ruleset.bans().then(gateways).transpose()?.unwrap_or_default(),
+            broadcasts: ruleset.rejects().then(broadcasts).transpose()?.unwrap_or_default(),
+        })
+    }
 }
 
 /// Any thread may use it.
@@ -118,14 +135,15 @@ impl Members {
     }
 
     /// Says which addresses are the host's. Bans spare them, and the gateways.
-    pub fn set_host(&self, own: &[IpNet], gateways: &[IpAddr]) -> Result<(), Error> {
+    pub fn set_host(&self, own: &[IpNet], around: &Surroundings) -> Result<(), Error> {
         let subnets = own.iter().filter_map(|&net| Some((SET_OF_OWN_SUBNETS, subnet_of(net)?)));
         // No member is all of a family, but its halves are.
         let own = own.iter().flat_map(|net| net.subnets(net.prefix_len().max(1))).flatten();
         let own = own.flat_map(|net| [(SLOT_OWN, net), (SLOT_SPARED, net)]);
-        let gateways = gateways.iter().map(|&gateway| (SLOT_SPARED, gateway.into()));
-        let new: BTreeSet<_> =
-            own.chain(gateways).chain(subnets).take(ADDED_ROOM - MAX_ADDED - KEPT_ADDED).collect();
+        let gateways = around.gateways.iter().map(|&gateway| (SLOT_SPARED, gateway.into()));
+        let broadcasts = around.broadcasts.iter().map(|&it| (SET_OF_BROADCASTS, it.into()));
+        let all = own.chain(gateways).chain(subnets).chain(broadcasts);
+        let new: BTreeSet<_> = all.take(ADDED_ROOM - MAX_ADDED - KEPT_ADDED).collect();
         let old = self.state().host.clone();
         old.difference(&new).try_for_each(|&(slot, net)| self.remove(host_set(slot), net))?;
         new.difference(&old).try_for_each(|&(slot, net)| self.add(host_set(slot), net, None))?;

@@ -13,7 +13,7 @@ use sanitizer_abi::sets::{SET_BLOCK_BYTES, SET_SLOTS, SLOT_OWN, SLOT_SPARED};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::sets::{Digest, List, SetId};
 
-pub use members::{Members, monotonic_time};
+pub use members::{Members, Surroundings, monotonic_time};
 
 use crate::error::{Doing, Error};
 use crate::mapped::{self, Memory};

@@ -162,11 +162,11 @@ impl Engine {
         Ok(warnings.iter().take(MAX_WARNINGS).map(ToString::to_string).collect())
     }
 
-    /// Tells the kernel whom bans spare, and which addresses may answer with cookies.
+    /// Tells the kernel whom bans spare, and which addresses may answer.
     pub(super) fn describe_host(&self, ruleset: &Ruleset, host: &Host) -> Result<(), Failure> {
-        let gateways = ruleset.bans().then(sanitizer_dataplane::gateways).transpose();
-        let gateways = gateways.map_err(kernel_failure)?.unwrap_or_default();
-        self.layers.members.set_host(&host.addresses, &gateways).map_err(kernel_failure)
+        let around =
+            sanitizer_dataplane::Surroundings::for_policy(ruleset).map_err(kernel_failure)?;
+        self.layers.members.set_host(&host.addresses, &around).map_err(kernel_failure)
     }
 
     pub(super) fn commit_sets(

@@ -138,7 +138,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         summary: Summary::default(),
         unknown_link_type: None,
     };
-    replay.runner.dataplane().members().set_host(&arguments.local, &[])?;
+    replay.runner.dataplane().members().set_host(&arguments.local, &Default::default())?;
     replay.runner.enforce(&ruleset, compiled.tables)?;
     let mut writer = output.map(CaptureWriter::create).transpose()?;
 
