@@ -79,6 +79,12 @@ int drop_all(struct xdp_md *ctx)
 	return XDP_DROP;
 }
 
+SEC("xdp.frags")
+int send_back(struct xdp_md *ctx)
+{
+	return XDP_TX;
+}
+
 /* Gives each frame the verdict that its sender has written into its source address. */
 SEC("xdp.frags")
 int obey(struct xdp_md *ctx)

@@ -23,7 +23,7 @@ use crate::driver::Driver;
 #[derive(Parser)]
 struct Arguments {
     /// Run only these: sampling, capture, connections, control, sets, payloads, delivery, loading,
-    /// indicators, copies, sansock, modes; peers, or of those window, flat, blocklist, classbench, suricata, records, protocols, growth; or a
+    /// indicators, copies, sansock, modes; peers, or of those window, flat, blocklist, classbench, synproxy, outbound, suricata, records, protocols, growth; or a
     /// policy of the first table
     only: Vec<String>,
 }

@@ -34,7 +34,7 @@ pub fn idle(driver: &Driver) -> Result<Lane> {
 }
 
 /// A lane on which `loader` has read these rules.
-fn netfilter(name: &str, driver: &Driver, loader: &str, rules: &str) -> Result<Lane> {
+pub fn netfilter(name: &str, driver: &Driver, loader: &str, rules: &str) -> Result<Lane> {
     let lane = Lane::with_program(name, driver, "empty")?;
     lane.daemon.write("rules", rules);
     lane.server.enter(|| run(&mut lane.command(&format!("{loader} rules")))).ok();
@@ -126,7 +126,8 @@ pub fn classbench(driver: &Driver) -> Result<()> {
                 "iptables",
                 driver,
                 "iptables-legacy-restore",
-                &netfilter::iptables(&policy),
+                // That comes before connection tracking and routing.
+                &netfilter::iptables(&policy, "raw", "PREROUTING"),
             )?,
         ];
         let title = format!("ClassBench {}:", path.file_name().unwrap_or_default().display());

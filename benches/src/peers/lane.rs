@@ -53,13 +53,19 @@ impl Lane {
     /// With one of the driver's programs at XDP. A veth copies each frame for XDP, which a NIC does
     /// not, so peers that have no program of their own get `empty`, and pay the same.
     pub fn with_program(name: &str, driver: &Driver, program: &str) -> Result<Self> {
-        let (lane, program) = (Self::new(name, 1)?, driver.program(program)?);
-        let descriptor = program.as_fd();
-        lane.server.enter(|| {
-            let index = if_nametoindex(INTERFACE)? as i32;
-            anyhow::Ok(Xdp::new(descriptor).attach(index, XdpFlags::DRV_MODE)?)
-        })?;
+        let lane = Self::new(name, 1)?;
+        Self::attach(&lane.server, driver, program)?;
         Ok(lane)
+    }
+
+    /// Puts one of the driver's programs at one end of a lane.
+    pub fn attach(end: &Host, driver: &Driver, program: &str) -> Result<()> {
+        let program = driver.program(program)?;
+        let descriptor = program.as_fd();
+        end.enter(|| {
+            let index = if_nametoindex(INTERFACE)? as i32;
+            Ok(Xdp::new(descriptor).attach(index, XdpFlags::DRV_MODE)?)
+        })
     }
 
     pub fn start_sanitizer(&mut self, arguments: &str) {

@@ -4,6 +4,7 @@ mod captures;
 mod detectors;
 mod firewalls;
 mod flat;
+mod gateways;
 mod growth;
 mod intrusions;
 pub mod lane;
@@ -13,11 +14,13 @@ mod protocols;
 pub mod race;
 pub mod spread;
 
-pub const ALL: [(&str, crate::Benchmark); 8] = [
+pub const ALL: [(&str, crate::Benchmark); 10] = [
     ("window", firewalls::window),
     ("flat", flat::run),
     ("blocklist", firewalls::blocklist),
     ("classbench", firewalls::classbench),
+    ("synproxy", gateways::syn_proxy),
+    ("outbound", gateways::outbound),
     ("suricata", intrusions::run),
     ("records", intrusions::run_with_records),
     ("protocols", protocols::run),

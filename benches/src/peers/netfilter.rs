@@ -22,14 +22,13 @@ pub fn nftables(policy: &Policy) -> String {
     at_ingress("", &policy.rules.iter().map(|rule| line(rule)).collect::<String>())
 }
 
-/// In the raw table, which comes before connection tracking and routing.
-pub fn iptables(policy: &Policy) -> String {
+pub fn iptables(policy: &Policy, table: &str, chain: &str) -> String {
     let words = ["-s", "-d", "-p", "--sport", "--dport"];
     let line = |rule: &Rule| {
         let verdict = if rule.action == Action::Drop { "DROP" } else { "ACCEPT" };
-        format!("-A PREROUTING {}-j {verdict}\n", conditions(rule, words, ':'))
+        format!("-A {chain} {}-j {verdict}\n", conditions(rule, words, ':'))
     };
-    format!("*raw\n{}COMMIT\n", policy.rules.iter().map(|rule| line(rule)).collect::<String>())
+    format!("*{table}\n{}COMMIT\n", policy.rules.iter().map(|rule| line(rule)).collect::<String>())
 }
 
 fn conditions(rule: &Rule, words: [&str; 5], range_sign: char) -> String {

@@ -114,6 +114,27 @@ pub fn order_in_round(round: usize, lanes: usize) -> Vec<usize> {
     order
 }
 
+/// Each lane's costs above the first's, and the frames in its turn. `cost` sends a lane so many.
+pub fn take_turns(
+    lanes: usize,
+    mut cost: impl FnMut(usize, usize) -> Result<f64>,
+) -> Result<(Vec<Vec<f64>>, Vec<usize>)> {
+    let turn_length = |index| Ok((TURN.as_nanos() as f64 / cost(index, 256)?) as usize);
+    let turns: Vec<usize> = (0..lanes).map(turn_length).collect::<Result<_>>()?;
+    let mut samples = vec![Vec::new(); lanes];
+    for round in 0..ROUNDS {
+        let mut costs = vec![0.0; lanes];
+        for index in order_in_round(round, lanes) {
+            // The first frames bring the contender back into the caches.
+            let count = turns[index].max(32);
+            cost(index, count / 2)?;
+            costs[index] = cost(index, count)?;
+        }
+        samples.iter_mut().zip(&costs).for_each(|(samples, cost)| samples.push(cost - costs[0]));
+    }
+    Ok((samples, turns))
+}
+
 /// Prints, and returns, what each contender costs above `idle`, which only gives the verdicts.
 pub fn race<const N: usize>(
     title: &str,
@@ -122,20 +143,7 @@ pub fn race<const N: usize>(
     contenders: [Contender; N],
 ) -> Result<[f64; N]> {
     let mut all: Vec<_> = [idle].into_iter().chain(contenders).collect();
-    let turn_length =
-        |it: &mut Contender| Ok((TURN.as_nanos() as f64 / it.cost(frames, 256)?) as usize);
-    let turns: Vec<usize> = all.iter_mut().map(turn_length).collect::<Result<_>>()?;
-    let mut samples = vec![Vec::new(); all.len()];
-    for round in 0..ROUNDS {
-        let mut costs = vec![0.0; all.len()];
-        for index in order_in_round(round, all.len()) {
-            // The first frames bring the contender back into the caches.
-            let count = turns[index].max(32);
-            all[index].cost(frames, count / 2)?;
-            costs[index] = all[index].cost(frames, count)?;
-        }
-        samples.iter_mut().zip(&costs).for_each(|(samples, cost)| samples.push(cost - costs[0]));
-    }
+    let (samples, turns) = take_turns(all.len(), |index, count| all[index].cost(frames, count))?;
 
     let (mut rows, mut plot) = (Vec::new(), Vec::new());
     for ((contender, samples), turn) in all.iter_mut().zip(samples).zip(turns) {

@@ -42,7 +42,8 @@ pub fn udp_flood(seed: u64) -> Vec<Frame> {
     flood(&Packet { payload: vec![0; 18], ..Packet::v4(UDP) }, seed)
 }
 
-fn flood(model: &Packet, seed: u64) -> Vec<Frame> {
+/// The model, from forged sources to port 80.
+pub fn flood(model: &Packet, seed: u64) -> Vec<Frame> {
     let Random(mut random) = Random::new(seed);
     let draw = || {
         let (src, ports) =
