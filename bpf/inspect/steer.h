@@ -51,12 +51,11 @@ static __always_inline enum result fall_back(context *ctx, struct scratch *scrat
 }
 
 /* Sends user space a packet whose metadata has a flag: a copy of it, or the packet to hold. */
-__verified_alone enum result punt(context *ctx, struct scratch *scratch, const struct port *port)
+static __always_inline enum result punt(context *ctx, struct scratch *scratch,
+					const struct port *port)
 {
 	enum holding holding;
 
-	if (!scratch || !port)
-		return drop(DROP_INTERNAL_ERROR);
 	if ((port->placement == PLACEMENT_HOST || (port->placement == PLACEMENT_INLINE &&
 						   scratch->metadata.purpose == COPY_OF_PASSED)) &&
 	    !(scratch->metadata.flags & METADATA_OFFLOADED)) {

@@ -200,6 +200,9 @@ fn on_random_connections(kernel: &mut Kernel, mut time: Duration) {
         }
     }
     assert_eq!(Vec::from_iter(states), State::ALL);
+    if seeds().end < USUAL_SEEDS {
+        return;
+    }
     assert!(reasons.is_superset(&NEED_EARLIER_FRAGMENTS.into()), "{reasons:?}");
     assert!(operators.contains(&Operator::ClampSentMss));
     assert!(reasons.contains(&DropReason::ConnectionLimit));
