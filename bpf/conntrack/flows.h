@@ -217,6 +217,7 @@ __verified_alone bool claim_place(const struct flow_search *search, __u32 number
 	flow->connection.expires = 0;
 	flow->connection.ending = ENDING_NONE;
 	flow->arrives_inline[0] = flow->arrives_inline[1] = 0;
+	flow->busy_sides = 0;
 	flow->sides[0] = flow->sides[1] = (struct flow_side){.needed = flow->first_serial};
 	/* An exchange, so that no CPU sees the label before the flow. */
 	__sync_lock_test_and_set(place.label, label_of(search, NEW_FLOW_LIFETIME));

@@ -8,6 +8,7 @@
 #include "inspect/ledger.h"
 #include "inspect/order.h"
 #include "inspect/payload.h"
+#include "inspect/turns.h"
 
 /* In ticks. A flow that has expired starts again, and so starts up. */
 #define SHORT_LIFETIME 60
@@ -51,6 +52,7 @@ __verified_alone int fetch_flow(const struct flow_search *search)
 	(void)flow->serial;
 	(void)flow->connection.expires;
 	(void)flow->sides[0].needed;
+	(void)flow->busy_sides;
 	(void)flow->scopes_digest;
 	(void)flow->tails[bounded(search->side, 1)][0];
 	return 0;
@@ -282,6 +284,8 @@ __verified_alone int prefilter_flow(context *ctx, const struct packet *packet,
 
 	if (!packet || !scratch || !tables || !flow_at(scratch->metadata.flow, &place))
 		return INTEREST_DOUBT;
+	if (packet->class == CLASS_TCP)
+		await_turn();
 	begin_scan(packet, scratch, place.flow);
 	if (likely(!key_get(packet, FIELD_FRAGMENT) && copy_payload(ctx, packet, scratch))) {
 		if (has_scope(scratch))
@@ -303,6 +307,8 @@ __verified_alone int prefilter_flow(context *ctx, const struct packet *packet,
 	if (header->checks & CHECK_SEGMENTS)
 		add_to_ledger(packet, scratch, place.flow, is_segment);
 	end_scan(scratch, place.flow, is_needed);
+	if (packet->class == CLASS_TCP)
+		end_turn(scratch, place.flow);
 	refresh_flow(&place, &scratch->search, lifetime_of(place.flow, packet));
 	return scratch->scan.interest;
 }

@@ -201,7 +201,9 @@ shared_struct! {
         claims: [u32; 2],
         /// For each side: not 0 if its packets are inspected inline as they come in, although by an
         /// interface that is not inline.
-        arrives_inline: [u32; 2],
+        arrives_inline: [u16; 2],
+        /// A bit for each side of which a segment is being scanned.
+        busy_sides: u32,
 
         scopes: [Scope; 2],
         /// A digest of what user space derived the scopes from.

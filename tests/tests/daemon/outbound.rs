@@ -84,6 +84,29 @@ fn trace_tells_the_directions_apart() {
     }
 }
 
+/// Without offloads, a socket's writer and its peer's acknowledgments send side by side.
+#[test]
+fn a_flow_that_two_cpus_send_at_once_has_no_conflicts() {
+    let network = Network::new();
+    for (host, name) in [
+        (&network.host, "eth0"),
+        (&network.router, "eth0"),
+        (&network.router, "eth1"),
+        (&network.peer, "eth0"),
+    ] {
+        host.shell(&format!("ethtool -K {name} tx off"));
+    }
+    let mut daemon = Daemon::on(&network.router);
+    daemon.write("test.rules", r#"drop tcp any any -> any any (content:"EVIL"; sid:1;)"#);
+    daemon.start("--interface eth1 --xdp-mode tc --ids inline --signatures test.rules");
+    for (inner, outer) in network.outbound() {
+        (0..50).for_each(|_| Transfer::open(inner, outer, Feature::None).exchange(2_000_000));
+    }
+    let stats = daemon.stats();
+    assert_eq!(daemon.count("/ids/counters/stream_conflicts"), 0);
+    assert!(stats["ids"]["interests"]["none"].as_u64() > Some(1000));
+}
+
 #[test]
 fn an_inline_signature_stops_a_call_out() {
     const RULES: &str = r#"
