@@ -7,6 +7,7 @@ use hashlink::LinkedHashMap;
 
 use crate::decode::{Context, Datagram, Fragment, IPV4, IPV6, Layer, Vlans};
 use crate::events::event;
+use crate::join::remove_fragment_header;
 use crate::pieces::Pieces;
 use crate::{Counters, PacketEvent};
 
@@ -60,6 +61,8 @@ pub struct Traits {
     pub has_overlap: bool,
     /// One has met congestion.
     pub is_congested: bool,
+    /// They made an IPv6 packet so long that it had no room to keep its fragment header.
+    pub lacks_fragment_header: bool,
     /// The length of the longest, with its IP header.
     pub longest: usize,
 }
@@ -240,6 +243,10 @@ impl Unfinished {
         // IPv6 keeps its fragment header, which now says that this is the only fragment.
         let (length_at, uncounted, fragment_at, kept_flags) =
             if is_ipv4 { (2, 0, 6, 0xc0) } else { (4, 40, header_length - 6, 0) };
+        if !is_ipv4 && bytes.len() - uncounted > u16::MAX.into() {
+            self.traits.lacks_fragment_header = true;
+            return remove_fragment_header(&mut bytes, header_length).map(|()| bytes);
+        }
         let length = u16::try_from(bytes.len() - uncounted).ok()?;
         bytes[length_at..][..2].copy_from_slice(&length.to_be_bytes());
         bytes[fragment_at] &= kept_flags;

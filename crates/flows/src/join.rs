@@ -121,7 +121,9 @@ impl Joiner {
             let minds_path = packet[6] & DONT_FRAGMENT != 0;
             if minds_path { traits.longest } else { origin.mtu as usize }.max(LEAST_IPV4_MTU)
         } else {
-            remove_fragment_header(&mut packet, header_length - FRAGMENT_HEADER_BYTES)?;
+            if !traits.lacks_fragment_header {
+                remove_fragment_header(&mut packet, header_length)?;
+            }
             traits.longest.max(LEAST_IPV6_MTU)
         };
         self.counts.reassembled += 1;
@@ -156,12 +158,14 @@ fn ipv6_chain(packet: &[u8]) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
-fn remove_fragment_header(packet: &mut Vec<u8>, at: usize) -> Option<()> {
+/// That header ends at `end`. Fails if the rest is longer than a packet can be.
+pub(crate) fn remove_fragment_header(packet: &mut Vec<u8>, end: usize) -> Option<()> {
+    let at = end - FRAGMENT_HEADER_BYTES;
     let (named, _) = ipv6_chain(packet).find(|&(_, start)| start == at)?;
     packet[named] = packet[at];
-    packet.drain(at..at + FRAGMENT_HEADER_BYTES);
-    let length = packet.len() - 40;
-    set_word(packet, 4, length);
+    packet.drain(at..end);
+    let length = u16::try_from(packet.len() - 40).ok()?;
+    set_word(packet, 4, length.into());
     Some(())
 }
 
@@ -260,6 +264,15 @@ mod tests {
             assert!(fragments.iter().all(|it| it.len() <= 14 + usize::from(size)));
             let whole = Whole { frame, fragment_bytes: Some(expected) };
             assert_eq!(joined(ORIGIN, fragments[1..].iter().rev().chain(&fragments[..2])), [whole]);
+        }
+    }
+
+    #[test]
+    fn the_longest_datagram_is_joined() {
+        for (is_ipv4, length) in [(true, 65_507), (false, 65_519), (false, 65_520), (false, 65_527)]
+        {
+            let frame = datagram(is_ipv4, &vec![7; length]);
+            assert!(joined(ORIGIN, &cut(&frame, 1400, 7).unwrap())[0].frame == frame, "{length}");
         }
     }
 
