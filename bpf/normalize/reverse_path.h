@@ -15,7 +15,7 @@ struct {
 
 /*
  * Whether the daemon's copy has a route to the source that leads back. `known` is the device of the
- * kernel's own route, which a partial copy must have too, or it lacks a more specific route.
+ * kernel's own route. If it has told one, the copy only adds that route's other paths.
  */
 __verified_alone int has_copied_route(const struct packet *packet, __u32 known)
 {
@@ -34,11 +34,11 @@ __verified_alone int has_copied_route(const struct packet *packet, __u32 known)
 	for_each_turn (turn, MAX_ROUTE_DEVICES) {
 		__u32 device = route->devices[turn];
 
-		if (!device)
+		if (!device || (known != NOT_FORWARDING && turn >= route->multipath))
 			break;
 		found |= (device == known) | 2 * !!leads_back(device, packet);
 	}
-	return found & 2 && (found & 1 || !route->is_partial || known == NOT_FORWARDING);
+	return found & 2 && (found & 1 || known == NOT_FORWARDING);
 }
 
 /* No route says anything of a source without an address, or of what a bridge passes on. */

@@ -84,16 +84,18 @@ impl Transfer {
         Self { client, server, feature }
     }
 
-    /// Completes a client's connection to a listener.
-    pub fn between(client: TcpStream, listener: &TcpListener) -> Self {
+    /// Completes a client's connection to a listener, and sends a byte.
+    pub fn between(mut client: TcpStream, listener: &TcpListener) -> Self {
         let patience = TimeVal::new(PATIENCE.as_secs() as _, 0);
         socket::setsockopt(listener, sockopt::ReceiveTimeout, &patience).unwrap();
-        let server = listener.accept().unwrap().0;
+        client.write_all(b"!").unwrap();
+        let mut server = listener.accept().unwrap().0;
         for end in [&client, &server] {
             end.set_read_timeout(Some(PATIENCE))
                 .and(end.set_write_timeout(Some(PATIENCE)))
                 .unwrap();
         }
+        server.read_exact(&mut [0]).unwrap();
         Self { client, server, feature: Feature::None }
     }
 

@@ -22,8 +22,8 @@ shared_struct! {
 
 shared_struct! {
     struct RouteDevices as route_devices {
-        /// Not 0 if the copy lacks routes, of which one may be more specific.
-        is_partial: u32,
+        /// So many of the first are next hops of a route with several paths.
+        multipath: u32,
         /// The list ends at its first 0.
         devices: [u32; MAX_ROUTE_DEVICES],
     }

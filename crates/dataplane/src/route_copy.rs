@@ -1,6 +1,6 @@
 //! Keeps the kernel program's copy of the host's routes current, for `drop_spoofed`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use sanitizer_abi::routes::{MAX_ROUTES, ROUTE_FAMILY_BITS, RouteDevices, RouteKe
 
 use crate::error::{Doing, Error};
 use crate::host::Changes;
-use crate::host::routes::{Family, Routes};
+use crate::host::routes::{Devices, Family, Routes};
 
 /// A removed address or device takes IPv4 routes along unannounced, a moment after its own news.
 const ROUND: Duration = Duration::from_secs(5);
@@ -90,7 +90,7 @@ fn copy(map: &MapHandle) -> Result<Option<String>, Error> {
                  {MAX_ROUTES} {family} routes and does not forward; turn forwarding on"
             ));
         }
-        wanted.extend(routes.devices().map(|(to, by)| (key(to), value(&by, routes.is_partial))));
+        wanted.extend(routes.devices().map(|(to, by)| (key(to), value(&by))));
     }
     for (key, value) in &wanted {
         if map.lookup(key, MapFlags::ANY).ok().flatten().as_ref() != Some(value) {
@@ -116,8 +116,8 @@ fn key(prefix: IpNet) -> Vec<u8> {
     key.to_bytes()
 }
 
-fn value(devices: &BTreeSet<u32>, is_partial: bool) -> Vec<u8> {
-    let mut devices = devices.iter().copied();
+fn value(Devices { all, multipath }: &Devices) -> Vec<u8> {
+    let mut devices = multipath.iter().chain(all.difference(multipath)).copied();
     let devices = std::array::from_fn(|_| devices.next().unwrap_or(0));
-    RouteDevices { is_partial: is_partial.into(), devices }.to_bytes()
+    RouteDevices { multipath: multipath.len() as u32, devices }.to_bytes()
 }

@@ -22,10 +22,11 @@ pub fn parts_of(rule: &Rule, settings: &Settings) -> Vec<String> {
         };
         messages.extend(cause.map(|cause| format!("{action} only passes here: {cause}")));
     }
-    if rule.defends_with(Action::SynProxy) && settings.tracking == Some(Tracking::Loose) {
+    let translates = rule.defends_with(Action::SynProxy) || rule.runs(Operator::ModulateSequence);
+    if translates && settings.tracking == Some(Tracking::Loose) {
         messages.push(
-            "syn_proxy has to translate the server's packets too, so it breaks the connections \
-             whose way back is another, which \"tracking\": \"loose\" expects"
+            "it has to translate both ends' packets, so it breaks the connections whose way back \
+             is another, which \"tracking\": \"loose\" expects"
                 .into(),
         );
     }
@@ -47,7 +48,9 @@ pub fn parts_of(rule: &Rule, settings: &Settings) -> Vec<String> {
         messages.push(message.into());
     }
     let names = matches.interfaces.iter().flatten();
-    for name in names.filter(|name| interface_prefix(name).unwrap_or(name).contains(['*', '?'])) {
+    for name in
+        names.filter(|name| interface_prefix(name).unwrap_or(name).contains(['*', '?', '+']))
+    {
         let name = sanitizer_text::quoted(name);
         messages.push(format!("{name} is taken literally: only a * at the end is a wildcard"));
     }

@@ -14,7 +14,7 @@ use sanitizer_tests::program::{PATIENCE, eventually};
 use sanitizer_tests::transfer::Transfer;
 
 use crate::connections::{Network, start};
-use crate::support::{MODES, foreign_program, problems};
+use crate::support::{MODES, problems, take_answers};
 
 const PROXY: &str = r#""default_action": "drop", "rules": [
     {"state": ["established", "related"], "action": "pass"},
@@ -127,11 +127,7 @@ impl Site {
     fn filter(&self, policy: &str, arguments: &str) -> Daemon {
         let daemon = start(&self.gateway, policy, arguments);
         if arguments.contains("native") {
-            let program = foreign_program(&daemon, "xdp", 2);
-            self.link.host.shell(&format!(
-                "ip link set eth1 xdpdrv object {} section xdp",
-                program.display()
-            ));
+            take_answers(&daemon, &self.link.host, "eth1");
         }
         daemon
     }
@@ -208,11 +204,11 @@ fn the_proxy_serves_the_host_too_and_passes_a_refusal_on() {
     for mode in MODES.into_iter().chain(["auto"]) {
         let network = Network::new();
         let Network { router, peer, .. } = &network;
-        if mode == "native" {
-            peer.shell("ethtool -K eth0 gro on");
-        }
         let daemon =
             start(router, PROXY, &format!("--interface eth0 --interface eth1 --xdp-mode {mode}"));
+        if mode == "native" {
+            take_answers(&daemon, peer, "eth0");
+        }
         for ((server, client), own) in
             network.outbound().into_iter().zip(["198.51.100.1", "2001:db8:1::1"])
         {

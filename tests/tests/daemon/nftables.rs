@@ -11,6 +11,8 @@ use sanitizer_tests::hosts::Host;
 use sanitizer_tests::random::Random;
 use serde_json::{Value, json};
 
+use crate::support::take_answers;
+
 const POLICIES: u64 = 12;
 const CALLS: u16 = 32;
 const PEER_MAC: &str = "02:00:00:00:00:01";
@@ -31,7 +33,7 @@ fn hosts() -> [Host; 2] {
             "ip address add {v4}/24 dev eth0; ip address add {v6}/64 dev eth0 nodad"
         ));
     }
-    peer.shell(&format!("ip link set eth0 address {PEER_MAC}; ethtool -K eth0 gro on"));
+    peer.shell(&format!("ip link set eth0 address {PEER_MAC}"));
     for end in [&peer, &host] {
         end.shell(
             "cd /proc/sys/net; echo 0 >ipv4/icmp_ratemask; echo 0 >ipv6/icmp/ratelimit
@@ -194,6 +196,9 @@ fn compare(arguments: &str, seeds: std::ops::Range<u64>) {
     let rigs = [hosts(), hosts()];
     let mut daemon = Daemon::on(&rigs[0][0]);
     daemon.start(&format!("--interface eth0 {arguments}"));
+    if arguments.contains("native") {
+        take_answers(&daemon, &rigs[0][1], "eth0");
+    }
     let (mut seen, mut serial) = (BTreeMap::new(), 0);
     for seed in seeds {
         let (policy, script) = policies(&mut Random::new(seed));

@@ -11,7 +11,7 @@ use sanitizer_tests::program::eventually;
 use sanitizer_tests::transfer::{Feature, Transfer};
 
 use crate::connections::{Network, start};
-use crate::support::MODES;
+use crate::support::{MODES, take_answers};
 
 #[test]
 fn a_caller_is_refused_whichever_way_it_calls() {
@@ -20,10 +20,10 @@ fn a_caller_is_refused_whichever_way_it_calls() {
     for mode in MODES.into_iter().chain(["auto"]) {
         let network = Network::new();
         let Network { router, peer, .. } = &network;
-        if mode == "native" {
-            peer.shell("ethtool -K eth0 gro on");
-        }
         let daemon = start(router, policy, &format!("--interface eth1 --xdp-mode {mode}"));
+        if mode == "native" {
+            take_answers(&daemon, peer, "eth0");
+        }
         for ((inner, outer), own) in
             network.outbound().into_iter().zip(["198.51.100.1", "2001:db8:1::1"])
         {

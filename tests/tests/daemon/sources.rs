@@ -69,13 +69,21 @@ fn a_source_needs_a_route_back_by_the_same_interface() {
             .map(|from| call(from).expect(Fate::TimedOut));
         daemon.expect_count("/drops/spoofed_source", 4);
 
-        router
-            .shell("ip route add default via 198.51.100.2; ip route add default via 2001:db8:1::2");
+        // A second table and a backup route must not open the way for the inside's addresses.
+        router.shell(
+            "ip route add 192.0.2.0/24 via 198.51.100.2 metric 500
+            ip route add default via 198.51.100.2 table 7; ip rule add iif eth0 table 7
+            ip route add default nexthop via 192.0.2.1 weight 200 nexthop via 198.51.100.2
+            ip route add default via 2001:db8:1::2",
+        );
         for from in ["203.0.113.9", "2001:db8:7::9"] {
             eventually("the new route counts", || {
                 call(from).fate(Duration::from_millis(300)) == Fate::Succeeded
             });
         }
+        let before = daemon.count("/drops/spoofed_source");
+        call("192.0.2.9").expect(Fate::TimedOut);
+        daemon.expect_count("/drops/spoofed_source", before + 1);
     }
 }
 

@@ -67,6 +67,12 @@ pub fn foreign_program(daemon: &Daemon, section: &str, verdict: i32) -> std::pat
     object
 }
 
+/// Has a veth take what its peer's native XDP program sends back.
+pub fn take_answers(daemon: &Daemon, host: &Host, interface: &str) {
+    let program = foreign_program(daemon, "xdp", 2);
+    host.shell(&format!("ip link set {interface} xdpdrv object {} section xdp", program.display()));
+}
+
 pub fn policy(members: &str) -> v1::Policy {
     convert::policy_to_api(&sanitizer_tests::kernel::policy(members))
 }
