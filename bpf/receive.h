@@ -82,12 +82,18 @@ static __always_inline enum result track_and_enforce(context *ctx, const struct 
 	enum result result;
 
 	if (unlikely(*stages & (STAGE_FRAGMENTS | STAGE_MACS))) {
+		__u32 shortcut = 0;
+
 		if (unlikely(*stages & STAGE_MACS))
 			read_mac_addresses(ctx, packet);
-		if (unlikely(*stages & STAGE_TRANSLATION))
-			translate_received(ctx, packet, *stages);
+		if (unlikely(*stages & STAGE_TRANSLATION)) {
+			if (*stages & STAGE_SYN_PROXY && is_syn_for_proxy(first, packet))
+				shortcut = SYN_FOR_PROXY;
+			else
+				translate_received(ctx, packet, *stages);
+		}
 		if (needs_memory(packet, *stages))
-			recognize(ctx, packet, *stages);
+			recognize(ctx, packet, *stages | shortcut);
 	}
 	result = enforce(ctx, first, packet, walk);
 	if (needs_memory(packet, *stages)) {

@@ -47,6 +47,9 @@ struct message {
 	bool lingers;
 	/* The connection that it begins is to have the tracker's translation. */
 	bool is_translated;
+	/* It is a SYN that the proxy is expected to answer, and its flow has not been looked for.
+	 */
+	bool is_for_proxy;
 };
 
 static __always_inline struct party *party_at(struct connection *connection, __u64 side)

@@ -28,11 +28,15 @@ static __always_inline struct translation *translation_at(__u32 flow)
 	return likely(table) ? bpf_map_lookup_elem(table, &flow) : NULL;
 }
 
+/* Beside the stages, for one packet. */
+#define SYN_FOR_PROXY (1U << 31)
+
 static __always_inline void start_message(struct message *message, __u32 stages)
 {
 	*message = (struct message){
 		.sent = IS_SENDING,
 		.loose = stages & STAGE_LOOSE,
+		.is_for_proxy = stages & SYN_FOR_PROXY,
 		.lingers = stages & (STAGE_SENT_RULES | STAGE_TRANSLATION),
 	};
 }

@@ -75,18 +75,6 @@ static __always_inline void fetch(const struct flow *flow)
 	*(const volatile __u32 *)&flow->connection;
 }
 
-/* A SYN is most likely in neither bucket, so their misses of the cache had better overlap. */
-static __always_inline void fetch_labels(const struct flow_search *search)
-{
-	const volatile struct flow_bucket *first = bucket_at(search->buckets[0]);
-	const volatile struct flow_bucket *second = bucket_at(search->buckets[1]);
-
-	if (first && second) {
-		(void)first->labels[0];
-		(void)second->labels[0];
-	}
-}
-
 static __always_inline bool holds_flow(const struct flow_bucket *bucket, __u64 way,
 				       const struct flow_search *search)
 {
@@ -126,8 +114,6 @@ static __always_inline struct connection *look_up(struct tracker *tracker,
 {
 	describe_flow(subject, &tracker->search, 0, now_in_ticks());
 	tracker->message.side = tracker->search.side;
-	if (unlikely(key_get(subject, FIELD_TCP_FLAGS) & TCP_SYN))
-		fetch_labels(&tracker->search);
 	tracker->flow = find_flow(&tracker->search);
 	return connection_found(tracker);
 }
@@ -143,10 +129,8 @@ static __always_inline struct connection *look_up_inline(struct tracker *tracker
 	fill_search(subject, &tracker->search, 0, now_in_ticks());
 	tracker->message.side = search->side;
 	bucket = bucket_at(search->buckets[0]);
-	/* Any other flow is most likely there, and then its miss overlaps the labels'. */
-	if (unlikely(tracker->message.control & TCP_SYN))
-		fetch_labels(search);
-	else if (bucket)
+	/* The flow is most likely there, and then its miss of the cache overlaps the labels'. */
+	if (bucket)
 		fetch(&bucket->flows[preferred_way(search, 0)]);
 	way = bucket ? opaque(way_with_tag(bucket, search)) : FLOW_WAYS;
 	if (likely(way < FLOW_WAYS) && bucket && holds_flow(bucket, way, search)) {
@@ -318,6 +302,11 @@ static __always_inline int judge(context *ctx, const struct packet *packet, stru
 
 	message = &tracker->message;
 	message->role = packet->class == CLASS_TCP ? ROLE_SEGMENT : ROLE_DATAGRAM;
+	if (unlikely(message->is_for_proxy)) {
+		describe_flow(packet, &tracker->search, 0, now_in_ticks());
+		tracker->flow = NO_FLOW;
+		return STATE_NEW;
+	}
 	connection = look_up_inline(tracker, packet);
 	if (unlikely(!connection))
 		return judge_stranger(packet, message);

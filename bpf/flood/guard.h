@@ -12,6 +12,35 @@ static __always_inline const struct guard *guard_at(const struct page *first, __
 	return likely(page) ? line_at(page, action) : NULL;
 }
 
+/* The guard of the rule that would take a segment as its connection's SYN, or NULL. */
+static __always_inline const struct guard *guard_of_syn(struct long_walk *as_syn,
+							struct packet *packet, __u32 flags)
+{
+	__u64 traits = packet->key[WORD_TRAITS];
+
+	as_syn->packet = packet;
+	as_syn->walk = start_walk(chain_of(as_syn->first), packet);
+	key_replace(packet, FIELD_TCP_FLAGS, flags);
+	key_replace(packet, FIELD_STATE, STATE_NEW);
+	finish_walk(as_syn);
+	packet->key[WORD_TRAITS] = traits;
+	return as_syn->walk.action & ACTION_GUARDED ? guard_at(as_syn->first, as_syn->walk.action)
+						    : NULL;
+}
+
+/* Such a SYN is new whatever its flow, and the look-up would be half of a flood's cost. */
+static __always_inline bool is_syn_for_proxy(const struct page *first, struct packet *packet)
+{
+	__u32 flags = key_get(packet, FIELD_TCP_FLAGS);
+	struct long_walk as_syn = {first};
+	const struct guard *guard;
+
+	if (!is_pure_syn(flags) || key_get(packet, FIELD_FRAGMENT))
+		return false;
+	guard = guard_of_syn(&as_syn, packet, flags);
+	return guard && guard->flags & GUARD_SYN_PROXY;
+}
+
 /*
  * A rule that answers SYNs must let their connections complete, whatever would drop the rest. So a
  * segment on its way to being dropped is tried again as its connection's SYN. If a `syn_cookie`
@@ -21,21 +50,14 @@ static __always_inline const struct guard *guard_at(const struct page *first, __
 static __always_inline bool admit_for_cookie(context *ctx, const struct page *first,
 					     struct packet *packet, struct walk *walk)
 {
-	__u64 traits = packet->key[WORD_TRAITS];
+	struct long_walk as_syn = {first};
 	const struct guard *guard;
-	struct long_walk as_syn;
 	int standing;
 
 	if (!(key_get(packet, FIELD_HEADERS) & HAS_TCP) ||
 	    key_get(packet, FIELD_TCP_FLAGS) & TCP_SYN)
 		return false;
-	as_syn = (struct long_walk){first, packet, start_walk(chain_of(first), packet)};
-	key_replace(packet, FIELD_TCP_FLAGS, TCP_SYN);
-	key_replace(packet, FIELD_STATE, STATE_NEW);
-	finish_walk(&as_syn);
-	packet->key[WORD_TRAITS] = traits;
-
-	guard = as_syn.walk.action & ACTION_GUARDED ? guard_at(first, as_syn.walk.action) : NULL;
+	guard = guard_of_syn(&as_syn, packet, TCP_SYN);
 	if (!guard || !(guard->flags & GUARD_SYN_COOKIE) || !is_for_this_host(packet))
 		return false;
 	standing = standing_of(ctx, packet);

@@ -37,9 +37,13 @@ __verified_alone int choose_modulation(context *ctx, const struct page *first,
 	struct translation *translation;
 	__u64 hash;
 
-	if (!first || !packet || !tracker || tracker->message.role != ROLE_SEGMENT ||
-	    !is_pure_syn(tracker->message.control) || !wants_modulation(first, action) ||
-	    !is_first_syn(tracker))
+	if (!first || !packet || !tracker)
+		return 0;
+	/* `scrub` has made it match another rule. */
+	if (unlikely(tracker->message.is_for_proxy) && tracker->message.role == ROLE_SEGMENT)
+		look_up(tracker, packet);
+	if (tracker->message.role != ROLE_SEGMENT || !is_pure_syn(tracker->message.control) ||
+	    !wants_modulation(first, action) || !is_first_syn(tracker))
 		return 0;
 	survey_options(ctx, packet, tracker->message.control, &tracker->survey);
 	if (tracker->survey.is_signed)

@@ -159,6 +159,8 @@ struct Notes {
     took_leeway: bool,
     /// The lowest `window_scale_max` that has been enforced.
     scale_limit: Option<u8>,
+    /// It is a SYN that the proxy is expected to answer, whatever its flow.
+    is_for_proxy: bool,
     /// What marks the seats that it has taken.
     claim: Option<u64>,
     /// For the connection that it begins.

@@ -7,7 +7,7 @@ use sanitizer_abi::connections::Phase;
 use sanitizer_abi::translation::{PROXY_SCALE, SERVER_TICKS};
 use sanitizer_abi::{DropReason, Operator};
 use sanitizer_policy::names::flag::{ACK, RST, SYN};
-use sanitizer_policy::{NumberField, Parameter, State};
+use sanitizer_policy::{Action, NumberField, Parameter, State};
 
 use super::answers::{Outline, deserves_answer};
 use super::connection::{Connection, Role, Segment, Sighting};
@@ -59,6 +59,16 @@ impl Run<'_> {
             permits_sack: true,
             has_timestamps: true,
         })
+    }
+
+    /// Whether it is a SYN that a `syn_proxy` rule would take as new, before `scrub`.
+    pub(super) fn is_syn_for_proxy(&self, packet: &Packet) -> bool {
+        let mut rules = self.ruleset.enforced();
+        packet.get(NumberField::TcpFlags).is_some_and(|flags| flags as u16 & (SYN | ACK) == SYN)
+            && !packet.fragment
+            && rules
+                .find(|&(rank, _)| self.matches_in(rank, packet, Some(State::New)))
+                .is_some_and(|(_, rule)| rule.defends_with(Action::SynProxy))
     }
 
     /// What a `syn_proxy` rule does with a packet.

@@ -30,7 +30,8 @@ impl Run<'_> {
     }
 
     fn track_and_enforce(&mut self, packet: &Packet) -> Decided {
-        if self.ruleset.translates() {
+        self.notes.is_for_proxy = self.is_syn_for_proxy(packet);
+        if self.ruleset.translates() && !self.notes.is_for_proxy {
             self.translate_received(packet);
         }
         let packet = Packet::parse(&self.frame)?;

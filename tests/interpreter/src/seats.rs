@@ -33,7 +33,8 @@ impl Run<'_> {
         let (Some(limit), Some((message, _))) = (&owned.rule.limit, self.notes.judged) else {
             return true;
         };
-        if self.notes.state != Some(State::New) || claim_of(message.flow).is_some() {
+        let is_seated = !self.notes.is_for_proxy && claim_of(message.flow).is_some();
+        if self.notes.state != Some(State::New) || is_seated {
             return true;
         }
         let source = limit.is_per_source().then(|| floods::source_of(limit, self.host, packet.src));

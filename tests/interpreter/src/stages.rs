@@ -45,6 +45,7 @@ impl Run<'_> {
             }
         } else {
             let (state, message) = connections.judge(packet, &self.frame, self.arrival, is_loose);
+            let state = if notes.is_for_proxy && message.is_some() { State::New } else { state };
             notes.judged = message.map(|message| (message, state));
             notes.proves_source = message.is_some_and(|it| connections.proves_source(it));
             let has_socket = self.arrival.has_socket && self.arrival.forwarded_from == 0;
