@@ -124,8 +124,8 @@ fn an_inline_signature_stops_a_call_out() {
                     std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap()
                 });
                 let mut far = listener.accept().unwrap().0;
-                write!(near, "{}", format!("GET {path} HTTP/1.1\r\nHost: example.org\r\n\r\n"))
-                    .unwrap();
+                let request = format!("GET {path} HTTP/1.1\r\nHost: example.org\r\n\r\n");
+                near.write_all(request.as_bytes()).unwrap();
                 far.set_read_timeout(Some(Duration::from_secs(if is_stopped { 1 } else { 30 })))
                     .unwrap();
                 assert_eq!(far.read(&mut [0; 100]).is_err(), is_stopped, "{path}");

@@ -64,9 +64,12 @@ fn a_source_needs_a_route_back_by_the_same_interface() {
             )
         };
         host.shell("ip route add default via 192.0.2.2; ip route add default via 2001:db8::2");
-        ["198.51.100.2", "2001:db8:1::2"].map(|from| call(from).expect(Fate::Succeeded));
-        ["192.0.2.9", "2001:db8::9", "203.0.113.9", "2001:db8:7::9"]
-            .map(|from| call(from).expect(Fate::TimedOut));
+        for from in ["198.51.100.2", "2001:db8:1::2"] {
+            call(from).expect(Fate::Succeeded);
+        }
+        for from in ["192.0.2.9", "2001:db8::9", "203.0.113.9", "2001:db8:7::9"] {
+            call(from).expect(Fate::TimedOut);
+        }
         daemon.expect_count("/drops/spoofed_source", 4);
 
         // A second table and a backup route must not open the way for the inside's addresses.

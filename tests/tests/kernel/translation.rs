@@ -198,11 +198,9 @@ impl Trial<'_> {
         packet.checksum = random.pick(&[Checksum::Valid, Checksum::Partial]);
         let block = [10, 20].map(|ahead| packet.acknowledgment.wrapping_add(ahead));
         let has_sack = sender.peer.permits_sack && random.one_in(3);
-        packet.options.extend(
-            has_sack
-                .then(|| [vec![5, 10], block.map(u32::to_be_bytes).concat()].concat())
-                .unwrap_or_default(),
-        );
+        if has_sack {
+            packet.options.extend([vec![5, 10], block.map(u32::to_be_bytes).concat()].concat());
+        }
         let scale_of = |end: &End, peer: &End| {
             end.peer.scale.and(end.scale).zip(peer.peer.scale.and(peer.scale))
         };
