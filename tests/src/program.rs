@@ -79,6 +79,16 @@ pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
     assert!(holds_within(PATIENCE, holds), "gave up waiting until {what}");
 }
 
+/// Binds a port. A process that another test is starting holds a closed socket for a moment more.
+#[track_caller]
+pub fn once_free<T>(mut bind: impl FnMut() -> std::io::Result<T>) -> T {
+    let mut bound = None;
+    eventually("the port is free", || {
+        !bound.insert(bind()).as_ref().is_err_and(|it| it.kind() == std::io::ErrorKind::AddrInUse)
+    });
+    bound.unwrap().unwrap()
+}
+
 pub fn holds_within(time: Duration, mut holds: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !holds() {

@@ -12,7 +12,7 @@ use nix::sys::socket::{
 use nix::sys::time::TimeVal;
 
 use crate::hosts::Host;
-use crate::program::PATIENCE;
+use crate::program::{PATIENCE, once_free};
 
 /// A host, and its address as the other end sees it.
 pub type End<'a> = (&'a Host, &'a str);
@@ -69,7 +69,7 @@ impl Transfer {
             [client.1, server.1].map(|text| text.parse::<IpAddr>().unwrap());
         let address = SockaddrStorage::from(SocketAddr::new(server_ip, 80));
         let listener = new_socket(server.0, client_ip, feature);
-        socket::bind(listener.as_raw_fd(), &address).unwrap();
+        once_free(|| Ok(socket::bind(listener.as_raw_fd(), &address)?));
         socket::listen(&listener, Backlog::MAXCONN).unwrap();
 
         let caller = new_socket(client.0, server_ip, feature);
