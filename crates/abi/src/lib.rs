@@ -35,6 +35,11 @@ pub use declare::{Named, ReprC};
 pub use names::{Direction, DropReason, Operator, ProtocolClass};
 pub use verdict::PacketVerdict;
 
+/// The bits whose conditions hold.
+pub fn bits<T: std::iter::Sum>(all: impl IntoIterator<Item = (bool, T)>) -> T {
+    all.into_iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum()
+}
+
 /// The part of the header that gives counters their meaning. Programs that agree on it can share them.
 pub fn counters_layout() -> String {
     let sections = [

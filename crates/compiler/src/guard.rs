@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
+use sanitizer_abi::bits;
 use sanitizer_abi::limiter::{
     GUARD_COUNTS_BYTES, GUARD_COUNTS_CONNECTIONS, GUARD_LIMITS, GUARD_NEEDS_PROOF,
     GUARD_PER_SOURCE, GUARD_SPLITS_SUBNETS, GUARD_SYN_COOKIE, GUARD_SYN_PROXY, Guard,
@@ -11,8 +12,6 @@ use sanitizer_abi::sets::{Member, PART_HIGH, PART_IPV4, PART_LOW, PART_MASK};
 use sanitizer_policy::sets::SetId;
 use sanitizer_policy::{Action, OwnedRule, Unit};
 use xxhash_rust::xxh3::xxh3_64;
-
-use crate::header::bits;
 
 /// A prefix of length 1 or more, as the kernel keeps it in a set.
 pub fn member(set: SetId, prefix: IpNet) -> Member {

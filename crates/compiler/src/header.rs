@@ -9,7 +9,7 @@ use sanitizer_abi::tables::{
     STAGE_REASSEMBLY, STAGE_SENT_ENFORCED, STAGE_SENT_RULES, STAGE_SYN_COOKIES, STAGE_SYN_PROXY,
     STAGE_TRACKING, STAGE_TRANSLATION,
 };
-use sanitizer_abi::{Direction, Named, Operator, ProtocolClass};
+use sanitizer_abi::{Direction, Named, Operator, ProtocolClass, bits};
 use sanitizer_policy::{Action, Normalization, OwnedRule, Parameter, Rule, Ruleset, Tracking};
 
 /// The links to a graph's first steps, by family.
@@ -54,11 +54,6 @@ fn stages(ruleset: &Ruleset) -> u32 {
         (ruleset.has_syn_proxy(), STAGE_SYN_PROXY),
         (ruleset.enforces(Operator::Reassemble), STAGE_REASSEMBLY),
     ])
-}
-
-/// The bits whose conditions hold.
-pub fn bits<T: std::iter::Sum>(all: impl IntoIterator<Item = (bool, T)>) -> T {
-    all.into_iter().filter(|(is_set, _)| *is_set).map(|(_, bit)| bit).sum()
 }
 
 fn chain(ruleset: &Ruleset, direction: Direction, is_audited: bool, roots: Roots) -> Chain {

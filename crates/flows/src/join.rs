@@ -6,7 +6,9 @@ use std::time::Duration;
 use etherparse::checksum::Sum16BitWords;
 
 use crate::Counters;
-use crate::decode::{Datagram, Layer, extension_length};
+use crate::decode::{
+    DESTINATION_OPTIONS, Datagram, FRAGMENT, HOP_BY_HOP, Layer, ROUTING, extension_length,
+};
 use crate::defrag::{Defragmenter, Reassembled, congestion_bits};
 
 /// As in Linux. After longer, a busy IPv4 sender has come round to the same id.
@@ -18,10 +20,6 @@ const LEAST_IPV6_MTU: usize = 1280;
 const DONT_FRAGMENT: u8 = 0x40;
 const MORE_FRAGMENTS: u16 = 0x2000;
 const OPTION_IS_COPIED: u8 = 0x80;
-const HOP_BY_HOP: u8 = 0;
-const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
-const DESTINATION_OPTIONS: u8 = 60;
 const FRAGMENT_HEADER_BYTES: usize = 8;
 
 /// Where a fragment has come from, and on what terms.

@@ -147,7 +147,7 @@ impl Site {
             (self.filters_sent() && order.sender() == Some(TcProgram::Out), INLET_FILTERS_SENT),
             (self.takes_datagrams() && order.needs.reassembles, INLET_TAKES_DATAGRAMS),
         ];
-        flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()
+        sanitizer_abi::bits(flags)
     }
 
     pub fn can_redirect(&self) -> bool {

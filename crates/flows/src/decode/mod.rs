@@ -13,6 +13,11 @@ pub const SCTP: u8 = 132;
 pub const GRE: u8 = 47;
 pub const ESP: u8 = 50;
 
+pub(crate) const HOP_BY_HOP: u8 = 0;
+pub(crate) const ROUTING: u8 = 43;
+pub(crate) const FRAGMENT: u8 = 44;
+pub(crate) const DESTINATION_OPTIONS: u8 = 60;
+
 /// The protocols whose packets make flows. 4 and 41 carry IP.
 pub const FLOW_PROTOCOLS: [u8; 8] = [TCP, UDP, ICMP, ICMPV6, SCTP, ESP, 4, 41];
 

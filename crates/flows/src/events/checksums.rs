@@ -1,9 +1,7 @@
 //! Verifies checksums. One that a sender has left for its NIC to finish is neither right nor wrong.
 
 use super::{Events, event};
-use crate::decode::{Datagram, ICMP, ICMPV6, TCP, UDP, be16};
-
-const ROUTING: u8 = 43;
+use crate::decode::{Datagram, ICMP, ICMPV6, ROUTING, TCP, UDP, be16};
 
 /// The one's complement sum of parts, of which only the last may have an odd length.
 fn sum(parts: &[&[u8]]) -> u16 {

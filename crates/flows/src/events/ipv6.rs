@@ -1,13 +1,9 @@
 //! The events of IPv6's header and extension headers.
 
 use super::{Events, PacketEvent, event};
-use crate::decode::{be16, extension_length};
+use crate::decode::{DESTINATION_OPTIONS, FRAGMENT, HOP_BY_HOP, ROUTING, be16, extension_length};
 
-const HOP_BY_HOP: u8 = 0;
-const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
 const AUTHENTICATION: u8 = 51;
-const DESTINATION: u8 = 60;
 
 /// How often an extension may come, and the event of one more.
 const REPEATS: [(u8, u8, PacketEvent); 5] = [
@@ -15,7 +11,7 @@ const REPEATS: [(u8, u8, PacketEvent); 5] = [
     (ROUTING, 1, event!("ipv6.exthdr_dupl_rh")),
     (FRAGMENT, 1, event!("ipv6.exthdr_dupl_fh")),
     (AUTHENTICATION, 1, event!("ipv6.exthdr_dupl_ah")),
-    (DESTINATION, 2, event!("ipv6.exthdr_dupl_dh")),
+    (DESTINATION_OPTIONS, 2, event!("ipv6.exthdr_dupl_dh")),
 ];
 
 /// The kind of each extension header of a packet, and its bytes unless it is cut short.
@@ -69,7 +65,7 @@ fn check_extensions(packet: &[u8], mut is_repeated: bool, events: &mut Events) -
             counts[index] += 1;
         }
         match kind {
-            HOP_BY_HOP | DESTINATION => check_options(kind, &header[2..], events),
+            HOP_BY_HOP | DESTINATION_OPTIONS => check_options(kind, &header[2..], events),
             ROUTING => raise(events, header[2] == 0, event!("ipv6.rh_type_0")),
             AUTHENTICATION => {
                 raise(events, header[2..4] != [0, 0], event!("ipv6.exthdr_ah_res_not_null"));

@@ -71,7 +71,7 @@ impl InterfacePlan<'_> {
         Port {
             placement: self.placement as u32,
             inline_sibling: self.inline_sibling.unwrap_or(0),
-            flags: flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
+            flags: sanitizer_abi::bits(flags),
             ..Default::default()
         }
     }

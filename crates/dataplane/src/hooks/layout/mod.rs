@@ -370,7 +370,7 @@ impl<'a> Planner<'a> {
             (device.master.is_some_and(|master| posts.contains_key(&master)), INLET_IS_MEMBER),
             (post.is_bridged || matches!(device.kind, Kind::Bridge { .. }), INLET_IS_BRIDGED),
         ];
-        flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()
+        sanitizer_abi::bits(flags)
     }
 
     fn relate_posts(&mut self) {
