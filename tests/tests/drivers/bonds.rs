@@ -8,7 +8,7 @@ use crate::lab::{Lab, settles};
 use crate::path::Path;
 
 /// Bonds `eth0` and `eth1` on both hosts. Each uses `eth0`, until that goes down.
-fn bond(lab: &Lab) -> Path {
+pub fn bond(lab: &Lab) -> Path {
     lab.on_both(
         "ip link add bond0 type bond mode active-backup miimon 100
         ip link set eth0 master bond0; ip link set eth1 master bond0
@@ -18,7 +18,7 @@ fn bond(lab: &Lab) -> Path {
 }
 
 #[track_caller]
-fn fail_over(lab: &Lab, from: &str, to: &str) {
+pub fn fail_over(lab: &Lab, from: &str, to: &str) {
     lab.on_both(&format!("ip link set {from} down"));
     for host in [&lab.client, &lab.server] {
         let active = format!("active_slave {to}");

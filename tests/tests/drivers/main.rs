@@ -5,6 +5,7 @@
 //! many checks with one.
 
 mod bonds;
+mod both_ways;
 mod bridges;
 mod checks;
 mod essentials;
