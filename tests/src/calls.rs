@@ -121,6 +121,8 @@ fn bound(kind: SockType, address: SocketAddr, patience: Duration) -> OwnedFd {
     socket::setsockopt(&socket, sockopt::ReuseAddr, &true).unwrap();
     socket::setsockopt(&socket, sockopt::SendTimeout, &patience).unwrap();
     socket::setsockopt(&socket, sockopt::ReceiveTimeout, &patience).unwrap();
-    socket::bind(socket.as_raw_fd(), &SockaddrStorage::from(address)).unwrap();
+    crate::program::once_free(|| {
+        Ok(socket::bind(socket.as_raw_fd(), &SockaddrStorage::from(address))?)
+    });
     socket
 }

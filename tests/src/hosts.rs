@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::process::Command;
@@ -18,7 +18,7 @@ use nix::sched::{
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
 use nix::unistd::Pid;
 
-use crate::program::{PATIENCE, run};
+use crate::program::{PATIENCE, once_free, run};
 
 #[derive(Clone)]
 pub struct Host(Arc<File>);
@@ -83,6 +83,14 @@ impl Host {
 
     pub fn shell(&self, script: &str) -> String {
         self.enter(|| run(Command::new("sh").args(["-ec", script])).ok())
+    }
+
+    pub fn bind_udp(&self, address: impl ToSocketAddrs + Sync) -> UdpSocket {
+        self.enter(|| once_free(|| UdpSocket::bind(&address)))
+    }
+
+    pub fn listen(&self, address: impl ToSocketAddrs + Sync) -> TcpListener {
+        self.enter(|| once_free(|| TcpListener::bind(&address)))
     }
 
     pub fn has_xdp(&self, interface: &str) -> bool {

@@ -31,8 +31,8 @@ impl Watched {
         let _disk = Mount::new("tmpfs", "size=64k", daemon.path("logs"));
         daemon.write("test.rules", rules);
         daemon.start("--interface eth0 --signatures test.rules --eve logs/eve.json");
-        let _listener = server.enter(|| UdpSocket::bind("0.0.0.0:9").unwrap());
-        let sender = client.enter(|| UdpSocket::bind("192.0.2.1:4000").unwrap());
+        let _listener = server.bind_udp("0.0.0.0:9");
+        let sender = client.bind_udp("192.0.2.1:4000");
         Self { daemon, sender, _client: client, _disk, _listener }
     }
 

@@ -1,7 +1,7 @@
 //! Real connections through a policy that drops by default.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -10,7 +10,7 @@ use sanitizer_api::v1;
 use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::packet::{ICMPV6, Packet};
-use sanitizer_tests::program::{PATIENCE, eventually, once_free};
+use sanitizer_tests::program::{PATIENCE, eventually};
 use sanitizer_tests::replay::{read_eve, sid};
 use sanitizer_tests::transfer::{End, Feature, Transfer};
 use serde_json::json;
@@ -96,7 +96,7 @@ pub fn echo_datagram(
     patience: Duration,
 ) -> bool {
     let [near, far] = [(client, 0), (server, port)].map(|((host, address), port)| {
-        let socket = host.enter(|| once_free(|| UdpSocket::bind((address, port))));
+        let socket = host.bind_udp((address, port));
         socket.set_read_timeout(Some(patience)).unwrap();
         socket
     });

@@ -1,6 +1,6 @@
 //! What a stateful policy that drops by default must let through, and must not, on live hosts.
 
-use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -18,7 +18,7 @@ const FIREWALL: &str = r#""default_action": "drop", "rules": [
     {"state": "new", "dst_port": 80, "action": "pass"}]"#;
 
 fn listener(host: &Host, address: (IpAddr, u16)) -> UdpSocket {
-    let socket = host.enter(|| UdpSocket::bind(address).unwrap());
+    let socket = host.bind_udp(address);
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket
 }
@@ -40,7 +40,7 @@ fn with_three_times_the_table_in_idle_connections_the_host_and_its_inside_still_
         let network = Network::new();
         let Network { router, peer, .. } = &network;
         let daemon = start(router, &firewall(""), &format!("{interfaces} --max-flows {MAX_FLOWS}"));
-        let server = router.enter(|| TcpListener::bind("198.51.100.1:80").unwrap());
+        let server = router.listen("198.51.100.1:80");
         let connect =
             |_| (TcpStream::connect("198.51.100.1:80").unwrap(), server.accept().unwrap());
         let idle = peer.enter(|| Vec::from_iter((0..3 * MAX_FLOWS).map(connect)));

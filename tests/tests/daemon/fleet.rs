@@ -411,7 +411,7 @@ fn bad_flags_stop_the_daemon_and_a_silent_etcd_does_not() {
         daemon.attempt(&format!("{follow} {flags}")).fails_with(words);
     }
 
-    let silent = host.enter(|| std::net::TcpListener::bind(MEMBER).unwrap());
+    let silent = host.listen(MEMBER);
     daemon.start(&format!("{follow} --follow-name host"));
     drop(silent);
     eventually("the first call has failed", || daemon.log().contains("out of reach"));

@@ -294,7 +294,7 @@ fn connect_through_a_syn_flood(mode: &str, members: &str) {
     // On Linux 6.1 a veth hands XDP's answers only to a peer that has a program of its own.
     let mut peer = Daemon::on(&client);
     peer.start(&format!("--interface eth0 --xdp-mode {mode}"));
-    let listener = daemon.host.enter(|| TcpListener::bind("[::]:80").unwrap());
+    let listener = daemon.host.listen("[::]:80");
     listen(&listener, Backlog::new(16).unwrap()).unwrap();
     listener.set_nonblocking(true).unwrap();
     let servers = ["192.0.2.2:80", "[2001:db8::2]:80"].map(|address| address.parse().unwrap());

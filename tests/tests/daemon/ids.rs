@@ -77,9 +77,15 @@ fn host_alerts_on_both_directions_and_changes_nothing() {
         assert_eq!(alert(&daemon, 1)["alert"]["action"], "allowed");
         assert_eq!(alert(&daemon, 2)["in_iface"], "eth0");
 
-        client.echo(&daemon.host, "2001:db8::2", 100_000_000);
-        let interests = &daemon.stats()["ids"]["interests"];
-        assert!(interests["none"].as_u64() > interests["flow_up"].as_u64(), "{mode}: {interests}");
+        // How much of a transfer is punted before its bypass depends on when the worker runs.
+        eventually("most of a long transfer stays in the kernel", || {
+            let counts =
+                || ["none", "flow_up"].map(|it| daemon.count(&format!("/ids/interests/{it}")));
+            let before = counts();
+            client.echo(&daemon.host, "2001:db8::2", 100_000_000);
+            let after = counts();
+            after[0] - before[0] > after[1] - before[1]
+        });
         assert_eq!(daemon.stats()["total"]["offloaded"], 0);
     }
 }

@@ -38,7 +38,7 @@ fn inline_reorders_no_datagram() {
     const COUNT: u32 = 20_000;
     for mode in MODES {
         let (daemon, client) = start(&format!("--ids inline --xdp-mode {mode}"));
-        let server = daemon.host.enter(|| UdpSocket::bind("192.0.2.2:5000").unwrap());
+        let server = daemon.host.bind_udp("192.0.2.2:5000");
         setsockopt(&server, sockopt::RcvBufForce, &(64 << 20)).unwrap();
         server.set_read_timeout(Some(PATIENCE)).unwrap();
         let (mut received, mut datagram) = (Vec::new(), [0; 4_000]);
@@ -72,7 +72,7 @@ fn inline_reorders_no_datagram() {
 fn a_flow_that_fills_its_queue_is_cut_short_and_not_overtaken() {
     for mode in MODES {
         let (daemon, client) = start(&format!("--ids inline --xdp-mode {mode}"));
-        let server = daemon.host.enter(|| UdpSocket::bind("0.0.0.0:5000").unwrap());
+        let server = daemon.host.bind_udp("0.0.0.0:5000");
         setsockopt(&server, sockopt::RcvBufForce, &(256 << 20)).unwrap();
         server.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
         client.enter(|| {
@@ -121,7 +121,7 @@ fn none_of_200_alerts_is_lost_beside_a_download() {
     const DOWNLOAD: u64 = 300_000_000;
     for flags in ["--ids host", "--ids inline", "--ids inline --xdp-mode tc"] {
         let (daemon, client) = start(flags);
-        let listener = daemon.host.enter(|| TcpListener::bind("192.0.2.2:80").unwrap());
+        let listener = daemon.host.listen("192.0.2.2:80");
         let request = |path: &str| {
             let address = listener.local_addr().unwrap();
             let mut near = client.enter(|| TcpStream::connect_timeout(&address, PATIENCE).unwrap());
@@ -197,7 +197,7 @@ fn a_flow_that_cannot_be_bypassed_leaves_room_for_the_others() {
 fn a_lack_of_memory_is_a_problem_and_fails_closed_if_asked() {
     for (flag, is_open) in [("", true), ("--fail-closed", false)] {
         let (daemon, client) = start(&format!("--ids inline --ids-memory 256KiB {flag}"));
-        let listener = daemon.host.enter(|| TcpListener::bind("192.0.2.2:80").unwrap());
+        let listener = daemon.host.listen("192.0.2.2:80");
         let head = format!("PUT / HTTP/1.1\r\nContent-Length: 1301\r\n\r\n{}", "~".repeat(1_300));
         let upload = |_| {
             let address = listener.local_addr().unwrap();

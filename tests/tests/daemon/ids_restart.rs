@@ -172,7 +172,7 @@ fn a_flow_in_a_tunnel_stays_blocked() {
 #[test]
 fn a_restart_without_the_signature_lets_its_flows_go() {
     let (mut daemon, client) = start("");
-    let server = daemon.host.enter(|| UdpSocket::bind("192.0.2.2:53").unwrap());
+    let server = daemon.host.bind_udp("192.0.2.2:53");
     server.set_read_timeout(Some(PATIENCE)).unwrap();
     let resolver = client.enter(|| UdpSocket::bind("192.0.2.1:0").unwrap());
     let query = |name: &[u8; 4]| {
@@ -199,7 +199,7 @@ fn a_restart_without_the_signature_lets_its_flows_go() {
 #[test]
 fn a_forged_segment_does_not_keep_a_connection_from_its_ports() {
     let (mut daemon, client) = start("");
-    let listener = daemon.host.enter(|| TcpListener::bind("192.0.2.2:80").unwrap());
+    let listener = daemon.host.listen("192.0.2.2:80");
     let ports = [40_000, 40_001];
     for port in ports {
         let mut flow = Conversation::open(Packet { ports: (port, 80), ..Packet::v4(TCP) });

@@ -1,6 +1,5 @@
 //! Attaching: modes, refusals, and interfaces that come and go.
 
-use std::net::UdpSocket;
 use std::os::unix::process::CommandExt;
 
 use nix::sys::signal::Signal;
@@ -71,8 +70,7 @@ fn a_taken_hook_is_left_to_its_program_even_while_that_restarts() {
 #[test]
 fn no_packet_gets_through_while_the_mode_changes() {
     let (client, server) = Host::pair();
-    let (mut daemon, listener) =
-        (Daemon::on(&server), server.enter(|| UdpSocket::bind("0.0.0.0:9").unwrap()));
+    let (mut daemon, listener) = (Daemon::on(&server), server.bind_udp("0.0.0.0:9"));
     daemon.start("--interface eth0");
     daemon.apply(BLOCK_PORT_9);
     let flood = client.wire("eth0").flood(datagram(9));

@@ -1,7 +1,7 @@
 //! The exporter's numbers, and what it does when daemons fail it.
 
 use std::io::Read;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
@@ -93,7 +93,7 @@ fn a_daemon_that_is_down_or_silent_costs_only_its_own_metrics() {
     let mut daemon = Daemon::on(&Host::create());
     let (host, arguments) =
         (daemon.host.clone(), format!("--interface lo --socket-group {NOBODY}"));
-    let _silent = host.enter(|| TcpListener::bind("127.0.0.1:7000").unwrap());
+    let _silent = host.listen("127.0.0.1:7000");
     let mut exporter = exporter::start(
         &daemon,
         "--server a=unix:socket --server silent=http://127.0.0.1:7000 --timeout 10m",
@@ -126,7 +126,7 @@ fn a_daemon_that_is_down_or_silent_costs_only_its_own_metrics() {
 #[test]
 fn callers_can_hold_neither_connections_nor_many_scrapes() {
     let daemon = Daemon::on(&Host::create());
-    let silent = daemon.host.enter(|| TcpListener::bind("127.0.0.1:7000").unwrap());
+    let silent = daemon.host.listen("127.0.0.1:7000");
     let _exporter = exporter::start(&daemon, "--server http://127.0.0.1:7000 --timeout 10m");
     let get = |path| exporter::get(&daemon.host, ADDRESS, path, "").0;
     let mut idle = daemon.host.enter(|| TcpStream::connect(ADDRESS).unwrap());

@@ -39,7 +39,7 @@ impl Lab {
         daemon.start(&format!("--interface eth0 {arguments}"));
         daemon
             .apply(r#""rules": [{"protocol": "udp", "dst_port": 9, "action": "offload_af_xdp"}]"#);
-        let listener = server.enter(|| UdpSocket::bind(("0.0.0.0", PORT)).unwrap());
+        let listener = server.bind_udp(("0.0.0.0", PORT));
         listener.set_read_timeout(Some(PATIENCE)).unwrap();
         Self { daemon, wire: client.wire("eth0"), listener, _client: client }
     }

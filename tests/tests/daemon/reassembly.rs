@@ -20,7 +20,7 @@ const POLICY: &str = r#""scrub": {"normalize": "reassemble"}, "default_action": 
 const BRIEFLY: Duration = Duration::from_millis(300);
 
 fn listener(host: &Host, address: IpAddr) -> UdpSocket {
-    let socket = host.enter(|| UdpSocket::bind((address, 80)).unwrap());
+    let socket = host.bind_udp((address, 80));
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket
 }

@@ -1,7 +1,7 @@
 //! Records and evidence, on a live interface.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::net::TcpStream;
 
 use nix::sys::signal::Signal;
 use sanitizer_tests::daemon::Daemon;
@@ -16,7 +16,7 @@ use crate::support::{MODES, problems};
 
 /// The daemon's host fetches a file over HTTP.
 fn download(daemon: &Daemon, server: &Host, file: &[u8]) {
-    let listener = server.enter(|| TcpListener::bind("192.0.2.1:80").unwrap());
+    let listener = server.listen("192.0.2.1:80");
     let address = listener.local_addr().unwrap();
     let mut near = daemon.host.enter(|| TcpStream::connect_timeout(&address, PATIENCE).unwrap());
     let (mut far, _) = listener.accept().unwrap();
@@ -92,7 +92,7 @@ fn payloads_reach_only_clients_that_may_capture() {
     daemon.stop(Signal::SIGTERM);
     daemon.write("test.rules", r#"alert udp any any -> any 7 (content:"user="; sid:1;)"#);
     daemon.start(&format!("{} --signatures test.rules --eve-payload", secured_flags()));
-    let socket = daemon.host.enter(|| UdpSocket::bind("127.0.0.1:7").unwrap());
+    let socket = daemon.host.bind_udp("127.0.0.1:7");
     socket.send_to(b"user=root secret", "127.0.0.1:7").unwrap();
     let latest = |words: &[&str], token: &str| {
         let mut command = daemon.sanctl_command(&[words, &["-o", "json", "--last", "1"]].concat());

@@ -1,6 +1,6 @@
 //! Rules on where packets come from: connections for each source, the reverse path and wildcards.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -21,7 +21,7 @@ fn a_source_gets_its_connections_and_no_more() {
             r#""rules": [{{"dst_port": [80, 81], "limit": {{"connections": 5, "per": "src"}}, "action": "{action}"}}]"#
         );
         let mut daemon = start(&server, &policy, "--interface eth0");
-        let listener = server.enter(|| TcpListener::bind("192.0.2.2:80").unwrap());
+        let listener = server.listen("192.0.2.2:80");
         let connect = |_| {
             Transfer::between(
                 client.enter(|| TcpStream::connect("192.0.2.2:80").unwrap()),

@@ -1,7 +1,7 @@
 //! Bridges and macvlans: a name covers all of its traffic, and each packet once.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::fd::AsFd;
 
 use nix::sys::signal::Signal;
@@ -131,7 +131,7 @@ fn sockets_that_are_bound_to_a_bridge_are_found_from_its_ports() {
     let (mut daemon, client, _) = bridged();
     let bridge = daemon.host.clone();
     daemon.start("--interface br0");
-    let listener = bridge.enter(|| TcpListener::bind((BRIDGE, 80)).unwrap());
+    let listener = bridge.listen((BRIDGE, 80));
     setsockopt(&listener.as_fd(), sockopt::BindToDevice, &"br0".into()).unwrap();
     let connect = || {
         let address = listener.local_addr().unwrap();

@@ -36,7 +36,7 @@ pub fn datagram_with(port: u16, payload: &[u8]) -> Vec<u8> {
 
 /// Whether a datagram of a new flow gets from one host to a socket on another. With port 0, any.
 pub fn arrives(from: &Host, to: &Host, address: &str, payload: &[u8]) -> bool {
-    let listener = to.enter(|| UdpSocket::bind(address).unwrap());
+    let listener = to.bind_udp(address);
     listener.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
     let sender = from.enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
     sender.send_to(payload, listener.local_addr().unwrap()).unwrap();

@@ -21,7 +21,7 @@ struct Witness(UdpSocket);
 impl Witness {
     /// Proves first that it would see a packet.
     fn new(daemon: &Daemon, client: &Host) -> Self {
-        let witness = Self(daemon.host.enter(|| UdpSocket::bind("0.0.0.0:9").unwrap()));
+        let witness = Self(daemon.host.bind_udp("0.0.0.0:9"));
         witness.0.set_nonblocking(true).unwrap();
         client.wire("eth0").send(&datagram(9));
         eventually("an unblocked packet arrives", || witness.saw_one());

@@ -97,7 +97,7 @@ fn the_drop_in_is_enough_for_sansock() {
     let (mut daemon, arguments) =
         installed(&server, &capabilities(&[UNIT, "systemd/sansock.conf"]), &settings);
     daemon.start(&arguments);
-    let socket = server.enter(|| UdpSocket::bind("127.0.0.1:7000").unwrap());
+    let socket = server.bind_udp("127.0.0.1:7000");
     let service = daemon.path("sansock");
     let flags = ["--attach", "daemon", "--daemon", service.to_str().unwrap(), "--allow", "::1"];
     server.enter(|| sanitizer_tests::sansock::filter(&socket, &flags)).ok();

@@ -22,7 +22,7 @@ pub struct Path {
 }
 
 fn socket(host: &Host, address: IpAddr, port: u16) -> UdpSocket {
-    host.enter(|| UdpSocket::bind((address, port)).unwrap())
+    host.bind_udp((address, port))
 }
 
 fn receive(socket: &UdpSocket, time: Duration) -> Option<Vec<u8>> {

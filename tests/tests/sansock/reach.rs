@@ -1,6 +1,6 @@
 //! Who reaches an unchanged server that runs as an ordinary user.
 
-use std::net::{Ipv6Addr, UdpSocket};
+use std::net::Ipv6Addr;
 
 use sanitizer_tests::program::PATIENCE;
 use sanitizer_tests::sansock::filter;
@@ -74,7 +74,7 @@ fn an_ipv6_packet_cannot_pose_as_an_allowed_ipv4_source() {
     let wire = site.client.wire("eth0");
     let octets = |address: &str| address.parse::<Ipv6Addr>().unwrap().octets();
     for (port, method) in [(7000, "--attach=ebpf"), (7001, "--attach=classic")] {
-        let socket = site.daemon.host.enter(|| UdpSocket::bind(("::", port)).unwrap());
+        let socket = site.daemon.host.bind_udp(("::", port));
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         filter(&socket, &[method, "--allow=192.0.2.1,::/0"]).ok();
         for source in ["::ffff:192.0.2.1", "2001:db8::1"] {

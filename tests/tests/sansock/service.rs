@@ -1,7 +1,7 @@
 //! The daemon's service to `sansock`.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, UdpSocket};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
@@ -96,7 +96,7 @@ fn sockets_that_the_daemon_has_no_room_for_do_not_stay_open_in_it() {
     let mut site = Site::create();
     site.daemon.launcher = "prlimit --nofile=200";
     site.start_daemon("");
-    let socket = site.daemon.host.enter(|| UdpSocket::bind("127.0.0.1:7000").unwrap());
+    let socket = site.daemon.host.bind_udp("127.0.0.1:7000");
     let (mut stream, mut answer) =
         (UnixStream::connect(site.daemon.path("service")).unwrap(), String::new());
     request::send_sockets(&stream, &[socket.as_fd(); request::MAX_SOCKETS]).unwrap();
@@ -147,7 +147,7 @@ fn bad_requests_are_refused_and_attach_nothing() {
         _ = stream.read_to_end(&mut answer);
         String::from_utf8(answer).unwrap()
     };
-    let udp = site.daemon.host.enter(|| UdpSocket::bind("127.0.0.1:7000").unwrap());
+    let udp = site.daemon.host.bind_udp("127.0.0.1:7000");
     let body = |change: fn(&mut Table)| {
         let mut plan = Plan {
             transport: Transport::Udp,

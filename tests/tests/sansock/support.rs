@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
@@ -106,7 +106,7 @@ impl Site {
     #[track_caller]
     pub fn expect_udp(&self, source: &str, is_served: bool) {
         let (from, to) = ends(source);
-        let socket = self.client.enter(|| UdpSocket::bind(from).unwrap());
+        let socket = self.client.bind_udp(from);
         socket.connect(to).unwrap();
         socket.set_read_timeout(Some(if is_served { PATIENCE } else { SILENCE })).unwrap();
         socket.send(b"hello").unwrap();
@@ -122,7 +122,9 @@ impl Site {
         let mut stream = TcpStream::from(self.client.enter(open).unwrap());
         stream.set_write_timeout(Some(if is_expected { PATIENCE } else { SILENCE })).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket::bind(stream.as_raw_fd(), &SockaddrStorage::from(from)).unwrap();
+        sanitizer_tests::program::once_free(|| {
+            Ok(socket::bind(stream.as_raw_fd(), &SockaddrStorage::from(from))?)
+        });
         match socket::connect(stream.as_raw_fd(), &SockaddrStorage::from(to)) {
             Err(Errno::EINPROGRESS) => return None,
             outcome => outcome.unwrap(),
