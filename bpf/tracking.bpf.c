@@ -44,32 +44,54 @@ int sanitizer_track(struct __sk_buff *skb)
 	return TC_ACT_UNSPEC;
 }
 
+/* Goes on with a translated connection of an earlier table. Its numbers have moved on meanwhile. */
+static __always_inline void take_over(struct connection *connection,
+				      struct translation *translation,
+				      const struct adoption *adoption)
+{
+	*translation = adoption->translation;
+	*connection = adoption->connection;
+	connection->flags &= ~CONNECTION_COUNTED;
+	connection->is_firm = connection->parties[0].is_known = connection->parties[1].is_known =
+		false;
+}
+
 /* Never attached. The daemon runs it on each connection that only it can learn of. */
 SEC("tc")
 int sanitizer_adopt(struct __sk_buff *skb)
 {
+	const struct adoption *adoption = first_buffer_at(skb, 0, sizeof(*adoption));
 	struct tracker *tracker = this_cpus_tracker();
-	struct adoption adoption = {};
+	const struct connection *known;
+	struct translation *translation;
 	struct flow_place place;
 
-	if (!tracker || bpf_skb_load_bytes(skb, 0, &adoption, sizeof(adoption)))
+	if (!tracker || !adoption)
 		return TC_ACT_SHOT;
-	__builtin_memcpy(tracker->subject.key, adoption.key, sizeof(adoption.key));
-	tracker->subject.ipv6 = adoption.ipv6;
-	if (look_up(tracker, &tracker->subject))
+	__builtin_memcpy(tracker->subject.key, adoption->key, sizeof(adoption->key));
+	tracker->subject.ipv6 = adoption->ipv6;
+	known = look_up(tracker, &tracker->subject);
+	/* The earlier table may have seen more of a handshake since it was first handed over. */
+	if (known && (!adoption->connection.flags ||
+		      (known->flags & CONNECTION_TRANSLATED && known->phase != PHASE_OPENING)))
 		return TC_ACT_UNSPEC;
 	if (tracker->flow == NO_FLOW)
 		tracker->flow = add_flow(&tracker->search);
 	if (!is_still_there(&tracker->search, tracker->flow, &place))
 		return TC_ACT_SHOT;
 
+	if (adoption->connection.flags && (translation = translation_at(tracker->flow))) {
+		take_over(&place.flow->connection, translation, adoption);
+		refresh_flow(&place, &tracker->search, 0);
+		return TC_ACT_UNSPEC;
+	}
 	/* It may never come by a filtered interface, so it is not safe from eviction until it does.
 	 */
 	begin(&place.flow->connection, tracker->search.tick, tracker->search.side,
 	      CONNECTION_PICKED_UP);
 	place.flow->connection.phase = PHASE_ANSWERED;
 	place.flow->connection.expires =
-		tracker->search.tick + at_most(adoption.lifetime, ESTABLISHED_TICKS);
+		tracker->search.tick + at_most(adoption->lifetime, ESTABLISHED_TICKS);
 	refresh_flow(&place, &tracker->search, 0);
 	return TC_ACT_UNSPEC;
 }

@@ -34,6 +34,19 @@ int sanitizer_sent(struct __sk_buff *skb)
 	return TC_ACT_UNSPEC;
 }
 
+/* Takes two tags off the frame, and joins their control words. */
+static __always_inline __u32 pop_number(struct __sk_buff *skb)
+{
+	__u32 number = 0;
+
+#pragma unroll
+	for (int half = 0; half < 2; half++) {
+		number = number << 16 | skb->vlan_tci;
+		bpf_skb_vlan_pop(skb);
+	}
+	return number;
+}
+
 /* On a TAP device: has what user space writes go on at the device that it was taken from. */
 SEC("tc")
 int sanitizer_back(struct __sk_buff *skb)
@@ -48,8 +61,24 @@ int sanitizer_back(struct __sk_buff *skb)
 	inlet = inlet_of(port->returns_to);
 	if (how >= RETURN_DATAGRAM && !(inlet && inlet->flags & INLET_TAKES_DATAGRAMS))
 		return TC_ACT_SHOT;
+	if (how == RETURN_SENT) {
+		skb->mark = pop_number(skb);
+		skb->priority = pop_number(skb);
+	}
 	give_token(skb, how);
 	return bpf_redirect(port->returns_to, how == RETURN_SENT ? 0 : BPF_F_INGRESS);
+}
+
+/* Never attached. The daemon runs it on a frame of its own, which leaves as it is by the device
+ * that the mark names. */
+SEC("tc")
+int sanitizer_emit(struct __sk_buff *skb)
+{
+	__u32 device = skb->mark;
+
+	skb->mark = 0;
+	give_token(skb, RETURN_COPY);
+	return bpf_clone_redirect(skb, device, 0) ? TC_ACT_SHOT : TC_ACT_UNSPEC;
 }
 
 /* Behind the XDP program, which has no way to mark a packet for the hooks of devices above. */

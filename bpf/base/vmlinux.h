@@ -141,7 +141,9 @@ struct bpf_fib_lookup {
 
 struct __sk_buff {
 	__u32 len;
-	__u32 before_protocol[3];
+	__u32 pkt_type;
+	__u32 mark;
+	__u32 queue_mapping;
 	__u32 protocol;
 	__u32 vlan_present;
 	__u32 vlan_tci;

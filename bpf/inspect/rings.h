@@ -76,6 +76,10 @@ __verified_alone bool send_copy(context *ctx, struct scratch *scratch)
 		return false;
 	if (reported_to_test_run(&scratch->metadata))
 		return true;
+#if defined(AT_TC) && defined(SENDING)
+	scratch->metadata.mark = ctx->mark;
+	scratch->metadata.priority = ctx->priority;
+#endif
 	index = ring_index_for(&scratch->metadata);
 	ring = bpf_map_lookup_elem(&rings, &index);
 	if (!ring || !has_room_in(ring, index, length))

@@ -9,7 +9,7 @@
  *   the real window  <-                       ->  ACK
  *
  * The window stays shut until the server has answered, so no data is lost. If the SYN is lost, the
- * client's probe of that window becomes another.
+ * client's next segment becomes another. The daemon prods a client that has none to send.
  */
 #pragma once
 
@@ -18,6 +18,7 @@
 #include "translate/cookie.h"
 #include "translate/numbers.h"
 #include "translate/servers.h"
+#include "translate/strays.h"
 
 /* Sets the terms to what the client offers, and the server is not known to lack. */
 __verified_alone int agree_terms(context *ctx, const struct packet *packet, struct tracker *tracker,
@@ -86,7 +87,7 @@ static __always_inline enum result proxy(context *ctx, const struct page *first,
 		return RESULT_PASS;
 	if (state == STATE_NEW && is_pure_syn(key_get(packet, FIELD_TCP_FLAGS)))
 		return answer_for_server(ctx, first, packet);
-	return drop(DROP_BAD_COOKIE);
+	return is_patient_stray() ? RESULT_PASS : drop(DROP_BAD_COOKIE);
 }
 
 /* Whether an ACK is no segment of the connection that its flow has, and so may end a handshake. */
@@ -144,6 +145,22 @@ static __always_inline void describe_syn(context *ctx, struct packet *packet, __
 	key_replace(packet, FIELD_EXTENT, window);
 }
 
+__verified_alone int note_way_back(context *ctx, const struct packet *packet, struct way_back *way)
+{
+	if (!packet || !way)
+		return 0;
+	way->device = device_of(ctx);
+	way->link_bytes = has_ethernet(packet) * packet->ip_offset;
+	frame_load_bytes(ctx, 0, way->start, sizeof(way->start));
+#ifdef AT_TC
+	if (ctx->vlan_present) {
+		way->lifted_tag[0] = ctx->vlan_proto;
+		way->lifted_tag[1] = bpf_htons(ctx->vlan_tci);
+	}
+#endif
+	return 0;
+}
+
 /* If an ACK has a valid cookie, turns it into the SYN for the server, and ends its flow's past. */
 __verified_alone bool redeem_cookie(context *ctx, struct packet *packet, struct tracker *tracker)
 {
@@ -162,6 +179,7 @@ __verified_alone bool redeem_cookie(context *ctx, struct packet *packet, struct 
 		.outside = tracker->search.side,
 		.flags = TRANSLATION_PROXIED | TRANSLATION_CONNECTING,
 	};
+	note_way_back(ctx, packet, &tracker->translation.way_back);
 	scale = syn.terms.scale == NO_SCALE ? 0 : syn.terms.scale % 16;
 	syn.window = at_most(key_get(packet, FIELD_EXTENT) << scale, MAX_WINDOW_FIELD);
 	syn.acknowledgment = syn.echo = 0;

@@ -25,6 +25,7 @@ pub struct BadLink {
 #[derive(Default)]
 struct Shared {
     stop: AtomicBool,
+    is_mended: AtomicBool,
     lost: AtomicU64,
     reordered: AtomicU64,
 }
@@ -47,6 +48,11 @@ impl BadLink {
                 std::thread::spawn(move || carry(&from, &to, &shared, Random::new(seed)))
             });
         Self { carriers: carriers.collect(), host, shared }
+    }
+
+    /// From now on it loses nothing.
+    pub fn mend(&self) {
+        self.shared.is_mended.store(true, Relaxed);
     }
 
     /// How many frames it has lost, and how many it has let others overtake.
@@ -75,7 +81,9 @@ fn carry(from: &OwnedFd, to: &OwnedFd, shared: &Shared, mut random: Random) {
     while !shared.stop.load(Relaxed) {
         match socket::recvfrom::<LinkAddr>(from.as_raw_fd(), &mut buffer) {
             Ok((_, Some(address))) if address.pkttype() == PACKET_OUTGOING => continue,
-            Ok(_) if random.one_in(LOSES_ONE_IN) => _ = shared.lost.fetch_add(1, Relaxed),
+            Ok(_) if random.one_in(LOSES_ONE_IN) && !shared.is_mended.load(Relaxed) => {
+                shared.lost.fetch_add(1, Relaxed);
+            }
             Ok((length, _)) if delayed.is_none() && random.one_in(DELAYS_ONE_IN) => {
                 delayed = Some(buffer[..length].into());
                 continue;

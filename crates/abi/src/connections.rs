@@ -1,6 +1,7 @@
 //! What the tracker keeps in a flow.
 
 use crate::key::Key;
+use crate::translation::Translation;
 
 shared_constants! {
     /// The highest window scale, which is assumed where the handshake was not seen.
@@ -139,5 +140,8 @@ shared_struct! {
         ipv6: u32,
         /// In ticks.
         lifetime: u32,
+        /// What an earlier table knew of it, if it is translated. Otherwise zeros.
+        connection: Connection,
+        translation: Translation,
     }
 }

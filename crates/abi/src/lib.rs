@@ -83,6 +83,7 @@ pub fn flows_layout() -> String {
         seats::SeatKey::c_definition(),
         seats::Seat::c_definition(),
         translation::c_constants(),
+        translation::WayBack::c_definition(),
         translation::Translation::c_definition(),
     ];
     sections.join("\n")

@@ -20,7 +20,7 @@ shared_constants! {
     /// User space puts a VLAN tag in front of each frame that it returns, whose control word says
     /// how. With this one, the frame goes on as received.
     RETURN_RECEIVED: u16 = 1;
-    /// It goes on as sent.
+    /// It goes on as sent. Four more tags follow, with the halves of its mark and its priority.
     RETURN_SENT: u16 = 2;
     /// It is a reassembled datagram, which has yet to meet the policy. So is any with a higher
     /// word, which is then the size of the fragments that it is to be cut into again.
@@ -220,5 +220,8 @@ shared_struct! {
         /// With a ledger: each side's last segment before this packet.
         sender_segment: LastSegment,
         receiver_segment: LastSegment,
+        /// What a sent packet has beside its bytes: its firewall mark and its priority.
+        mark: u32,
+        priority: u32,
     }
 }

@@ -28,6 +28,18 @@ shared_constants! {
 }
 
 shared_struct! {
+    /// How a proxied client's last ACK has come, so that user space can write to that client.
+    struct WayBack as way_back {
+        device: u32,
+        /// The VLAN tag that was taken off the frame before the hook, as on the wire; or zeros.
+        lifted_tag: [u16; 2],
+        /// The start of the frame, and how much of it is Ethernet's. That is 0 on a tunnel.
+        start: [u8; 23],
+        link_bytes: u8,
+    }
+}
+
+shared_struct! {
     /// One for each place in the flow table, in a table of its own.
     struct Translation as translation {
         /// What is added to the outside's sequence numbers, and to the inside's.
@@ -46,5 +58,6 @@ shared_struct! {
         /// The scale of the outside's windows, if the inside takes them for unscaled.
         unheeded_scale: u8,
         padding: [u8; 3],
+        way_back: WayBack,
     }
 }

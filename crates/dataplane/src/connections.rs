@@ -52,39 +52,44 @@ impl Flows {
     /// The places in use, less those of closed or deleted connections, which give way to newcomers.
     pub fn load(&self, now: Duration) -> usize {
         let is_over = |&number: &usize| {
-            let tracked: abi::Connection =
-                self.at(number).table.read(self.connection_offset(number));
+            let tracked = self.tracked(number);
             tracked.expires != 0
                 && [Phase::Closed as u8, Phase::Deleted as u8].contains(&tracked.phase)
         };
         self.alive(tick_at(now), 0).filter(|number| !is_over(number)).count()
     }
 
-    fn alive(&self, tick: u32, start: usize) -> impl Iterator<Item = usize> {
+    pub(crate) fn alive(&self, tick: u32, start: usize) -> impl Iterator<Item = usize> {
         (start..self.places()).filter(move |&number| self.label(number).load(Relaxed) as u32 > tick)
     }
 
     /// The connections that are alive at `now`, from the place `start` on.
     pub fn connections(&self, now: Duration, start: usize) -> impl Iterator<Item = Connection> {
         let tick = tick_at(now);
-        self.alive(tick, start).filter_map(move |number| {
-            let flow = self.at(number);
-            let tracked: abi::Connection = flow.table.read(self.connection_offset(number));
-            let phase = *Phase::ALL.get(usize::from(tracked.phase))?;
-            let ((protocol, ends), opener) = (flow.endpoints(), usize::from(tracked.opener & 1));
-            let is_listed = (Phase::Opening..=Phase::Closed).contains(&phase);
-            (is_listed && tracked.expires > tick).then(|| Connection {
-                number,
-                protocol,
-                src: ends[opener],
-                dst: ends[1 - opener],
-                phase,
-                picked_up: tracked.flags & CONNECTION_PICKED_UP != 0,
-                is_translated: tracked.flags & CONNECTION_TRANSLATED != 0,
-                age: duration_of(tick.saturating_sub(tracked.started)),
-                expires_in: duration_of(tracked.expires - tick),
-            })
+        self.alive(tick, start).filter_map(move |number| self.connection(number, tick))
+    }
+
+    pub(crate) fn connection(&self, number: usize, tick: u32) -> Option<Connection> {
+        let tracked = self.tracked(number);
+        let phase = *Phase::ALL.get(usize::from(tracked.phase))?;
+        let (protocol, ends) = self.at(number).endpoints();
+        let opener = usize::from(tracked.opener & 1);
+        let is_listed = (Phase::Opening..=Phase::Closed).contains(&phase);
+        (is_listed && tracked.expires > tick).then(|| Connection {
+            number,
+            protocol,
+            src: ends[opener],
+            dst: ends[1 - opener],
+            phase,
+            picked_up: tracked.flags & CONNECTION_PICKED_UP != 0,
+            is_translated: tracked.flags & CONNECTION_TRANSLATED != 0,
+            age: duration_of(tick.saturating_sub(tracked.started)),
+            expires_in: duration_of(tracked.expires - tick),
         })
+    }
+
+    pub(crate) fn tracked(&self, number: usize) -> abi::Connection {
+        self.at(number).table.read(self.connection_offset(number))
     }
 
     /// The flow keeps its place, or the host's socket would bring it back at once. A TCP socket can
@@ -127,16 +132,19 @@ pub(crate) fn adopt_connections(
     let mut count = 0;
     move |known| {
         count += 1;
-        let is_run = |ends| test_run(adopt, &adoption(&known, ends).to_bytes(), None).is_ok();
+        let is_run = |ends| {
+            let adoption = adoption(known.protocol, ends, known.expires_in);
+            test_run(adopt, &adoption.to_bytes(), None).is_ok()
+        };
         known.ends.into_iter().filter(|[src, _]| !src.ip().is_loopback()).all(is_run)
             && count < max_flows
     }
 }
 
-fn adoption(known: &conntrack::Known, [src, dst]: [SocketAddr; 2]) -> abi::Adoption {
-    let lifetime = ticks(known.expires_in.as_secs());
+pub(crate) fn adoption(protocol: u8, [src, dst]: [SocketAddr; 2], left: Duration) -> abi::Adoption {
+    let lifetime = ticks(left.as_secs());
     let mut adoption = abi::Adoption { ipv6: src.is_ipv6().into(), lifetime, ..Default::default() };
-    Field::Protocol.put(&mut adoption.key, known.protocol.into());
+    Field::Protocol.put(&mut adoption.key, protocol.into());
     for (end, port, ipv4, ipv6) in [
         (src, Field::SrcPort, Field::Src4, Field::Src6),
         (dst, Field::DstPort, Field::Dst4, Field::Dst6),

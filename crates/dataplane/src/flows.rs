@@ -73,7 +73,7 @@ fn buckets_for(max_flows: usize) -> usize {
 impl Flows {
     fn new(steering: &Steering, map: MapHandle, max_flows: usize) -> Result<Self, Error> {
         let histories = Histories::new(steering.maps.histories.clone(), max_flows);
-        let (memory, buckets) = (Memory::of(&map)?, buckets_for(max_flows));
+        let (memory, buckets) = (Memory::of(&map)?, map.max_entries() as usize - 1);
         let (final_counts, side_tables) = Default::default();
         Ok(Self { memory, map, buckets, histories, final_counts, side_tables })
     }
@@ -87,31 +87,42 @@ impl Flows {
         flows.install(steering)
     }
 
-    /// Takes over the table that an earlier daemon has pinned, if it is of the size wanted.
+    /// The table that an earlier daemon has pinned, of whatever size.
     pub(crate) fn open(steering: &Steering, path: &Path, max_flows: usize) -> Option<Self> {
-        let (map, buckets) = (MapHandle::from_pinned_path(path).ok()?, buckets_for(max_flows));
-        if (map.value_size() as usize, map.max_entries() as usize)
-            != (FlowBucket::SIZE, buckets + 1)
-        {
-            return None;
-        }
+        let map = MapHandle::from_pinned_path(path).ok();
+        let map = map.filter(|map| map.value_size() as usize == FlowBucket::SIZE)?;
         let flows = Self::new(steering, map, max_flows).ok()?;
+        flows.open_side_tables(path);
+        Some(flows)
+    }
+
+    pub(crate) fn is_for(&self, max_flows: usize) -> bool {
+        self.buckets == buckets_for(max_flows)
+    }
+
+    /// Has this daemon's programs go on with a table that was opened.
+    pub(crate) fn take_over(self, steering: &Steering) -> Result<Self, Error> {
         // What that daemon's IDS knew of a flow has gone with it.
-        for flow in (0..flows.places()).map(|number| flows.at(number)) {
+        for flow in (0..self.places()).map(|number| self.at(number)) {
             flow.punt_all();
             flow.table.word(flow.offset + offset_of!(abi::Flow, scopes_digest)).store(0, Relaxed);
             flow.set_inspected(
                 flow.table.half_word(flow.offset + offset_of!(abi::Flow, serial)).load(Relaxed),
             );
         }
-        flows.open_side_tables(steering, path).ok()?;
-        flows.install(steering).ok()
+        self.install_side_tables(steering)?;
+        self.install(steering)
+    }
+
+    /// Has the programs, and any table that is made from now on, use its seeds.
+    pub(crate) fn share_seeds(&self, steering: &Steering) {
+        let seeds: Seeds = self.memory.read(self.buckets * FlowBucket::SIZE);
+        steering.switches.write(offset_of!(Switches, seeds), &seeds);
     }
 
     fn install(self, steering: &Steering) -> Result<Self, Error> {
         let (switches, buckets) = (&steering.switches, self.buckets);
-        let seeds: Seeds = self.memory.read(buckets * FlowBucket::SIZE);
-        switches.write(offset_of!(Switches, seeds), &seeds);
+        self.share_seeds(steering);
         switches.half_word(offset_of!(Switches, flow_buckets)).store(buckets as u32, Release);
         mapped::insert(&steering.maps.flows, 0, &self.map).doing("add the flow table")?;
         Ok(self)

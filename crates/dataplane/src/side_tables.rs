@@ -41,13 +41,12 @@ impl SideTable {
         }
     }
 
-    fn install(self, steering: &Steering, map: MapHandle) -> Result<MapHandle, Error> {
+    fn install(self, steering: &Steering, map: &MapHandle) -> Result<(), Error> {
         let slot = match self {
             Self::Translations => &steering.maps.translations,
             Self::Seats => &steering.maps.seats,
         };
-        mapped::insert(slot, 0, &map).doing(&format!("add the table of {self}"))?;
-        Ok(map)
+        mapped::insert(slot, 0, map).doing(&format!("add the table of {self}"))
     }
 }
 
@@ -62,20 +61,22 @@ impl Flows {
         which: SideTable,
     ) -> Result<(), Error> {
         if !self.has_side_table(which) {
-            let map = which.install(steering, which.create(self.places())?)?;
+            let map = which.create(self.places())?;
+            which.install(steering, &map)?;
             self.side_tables.lock().insert(which, map);
         }
         Ok(())
     }
 
     /// `flows` is the pin of the flow table.
-    pub(crate) fn open_side_tables(&self, steering: &Steering, flows: &Path) -> Result<(), Error> {
-        for &which in SideTable::ALL {
-            if let Ok(map) = MapHandle::from_pinned_path(which.pin(flows)) {
-                self.side_tables.lock().insert(which, which.install(steering, map)?);
-            }
-        }
-        Ok(())
+    pub(crate) fn open_side_tables(&self, flows: &Path) {
+        let open =
+            |&which: &SideTable| Some((which, MapHandle::from_pinned_path(which.pin(flows)).ok()?));
+        *self.side_tables.lock() = SideTable::ALL.iter().filter_map(open).collect();
+    }
+
+    pub(crate) fn install_side_tables(&self, steering: &Steering) -> Result<(), Error> {
+        self.side_tables.lock().iter().try_for_each(|(which, map)| which.install(steering, map))
     }
 
     pub(crate) fn pin_side_tables(&self, flows: &Path) -> Result<(), Error> {

@@ -39,19 +39,22 @@ const SCTP_CHECKSUM: std::ops::Range<usize> = 8..12;
 pub enum Onward {
     /// To the host, past the policy.
     Received,
-    /// Out of the device, likewise.
-    Sent,
+    /// Out of the device, likewise, with a firewall mark and a priority.
+    Sent { mark: u32, priority: u32 },
     /// To the policy, as a reassembled datagram. If it passes, it comes back to be cut to this size.
     Datagram { fragment_bytes: Option<u16> },
 }
 
 impl Onward {
-    fn word(self) -> u16 {
-        match self {
-            Self::Received => RETURN_RECEIVED,
-            Self::Sent => RETURN_SENT,
-            Self::Datagram { fragment_bytes } => fragment_bytes.unwrap_or(RETURN_DATAGRAM),
-        }
+    /// The VLAN tags that say so.
+    fn tags(self) -> impl Iterator<Item = [u8; VLAN_TAG_BYTES]> {
+        let (word, numbers) = match self {
+            Self::Received => (RETURN_RECEIVED, None),
+            Self::Sent { mark, priority } => (RETURN_SENT, Some([mark, priority])),
+            Self::Datagram { fragment_bytes } => (fragment_bytes.unwrap_or(RETURN_DATAGRAM), None),
+        };
+        let halves = numbers.into_iter().flatten().flat_map(|it| [(it >> 16) as u16, it as u16]);
+        [word].into_iter().chain(halves).map(|word| (0x8100_0000 | u32::from(word)).to_be_bytes())
     }
 }
 
@@ -92,22 +95,21 @@ impl Tap {
 
     /// `segment_bytes` is the payload of each TCP segment that is known to be merged into it, or 0.
     pub fn send(&self, frame: &[u8], segment_bytes: u16, onward: Onward) -> io::Result<()> {
-        let prefix = if onward == Onward::Sent { &[][..] } else { &self.prefix };
-        let tag = [0x8100, onward.word()].map(u16::to_be_bytes);
+        let is_sent = matches!(onward, Onward::Sent { .. });
+        let prefix = if is_sent { &[][..] } else { &self.prefix };
+        let tags = Vec::from_iter(onward.tags().flatten());
         let write = |header: &[u8], [start, checksum, rest]: [&[u8]; 3]| {
             let (first, second) = if prefix.is_empty() { (start, prefix) } else { (prefix, start) };
             let (addresses, first) =
                 first.split_at_checked(MAC_ADDRESSES_BYTES).ok_or(io::ErrorKind::InvalidInput)?;
-            let all = [header, addresses, tag.as_flattened(), first, second, checksum, rest];
+            let all = [header, addresses, &tags, first, second, checksum, rest];
             (&self.device).write_vectored(&all.map(IoSlice::new)).map(drop)
         };
         // A fragment's checksum is complete, whatever it looks like.
         if matches!(onward, Onward::Datagram { .. }) {
             return write(&[0; 10], [frame, &[], &[]]);
         }
-        if let Some((at, checksum)) =
-            missing_sctp_checksum(frame).filter(|_| onward == Onward::Sent)
-        {
+        if let Some((at, checksum)) = missing_sctp_checksum(frame).filter(|_| is_sent) {
             return write(&[0; 10], [&frame[..at], &checksum, &frame[at + checksum.len()..]]);
         }
         // A TAP device cannot be told to cut a tunnel's segments.
@@ -122,7 +124,7 @@ impl Tap {
             Some(it) => {
                 let (start, rest) = frame.split_at(it.transport + it.checksum_offset);
                 write(
-                    &it.header(prefix.len() + VLAN_TAG_BYTES),
+                    &it.header(prefix.len() + tags.len()),
                     [start, &it.pseudo_header.to_ne_bytes(), &rest[2..]],
                 )
             }

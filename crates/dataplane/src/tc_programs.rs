@@ -33,6 +33,8 @@ named_enum! {
         Shut = "sanitizer_shut",
         /// Returns the frames that are written to a TAP device.
         Back = "sanitizer_back",
+        /// Sends a frame of the daemon's.
+        Emit = "sanitizer_emit",
         /// Shows the IDS what the host sends.
         Sent = "sanitizer_sent",
         /// Shows the tracker what the host sends.

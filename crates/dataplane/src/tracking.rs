@@ -32,6 +32,8 @@ pub struct Tracking {
     max_flows: usize,
     prepared: TrackingNeeds,
     in_force: TrackingNeeds,
+    /// A pinned table of another size, which the earlier daemon's programs are still using.
+    outgoing: Option<Flows>,
 }
 
 impl Tracking {
@@ -41,27 +43,56 @@ impl Tracking {
             max_flows: FEWEST_FLOWS,
             prepared: TrackingNeeds::default(),
             in_force: TrackingNeeds::default(),
+            outgoing: None,
         }
     }
 }
 
 impl Dataplane {
     /// Sets the size of the flow table before anything has made one, and takes over a pinned table
-    /// of that size.
+    /// of that size. Of one of another size, it takes over the translated connections.
     pub fn size_flow_table(&mut self, max_flows: usize) {
         self.tracking.max_flows = max_flows;
         let Some(pins) = self.hooks.pins() else { return };
         let (path, steering) = (pins.flows(), &self.program.steering);
-        let pinned = Flows::open(steering, &path, max_flows).map(Arc::new);
+        let mut found = Flows::open(steering, &path, max_flows);
+        let translates = |flows: &Flows| flows.has_side_table(SideTable::Translations);
+        self.tracking.in_force.translates = found.as_ref().is_some_and(translates);
+        let pinned = found.take_if(|flows| flows.is_for(max_flows));
+        let pinned = pinned.and_then(|flows| flows.take_over(steering).ok()).map(Arc::new);
         let is_its_own =
             |other: &Path| other.as_os_str().as_bytes().starts_with(path.as_os_str().as_bytes());
         _ = pins.remove_flows(|other| !is_its_own(other) || pinned.is_none());
         // A daemon that ended in the middle of a commit may not have picked the connections up.
         let has_connections = |flows: &Flows| flows.connections(Flows::now(), 0).next().is_some();
         self.tracking.in_force.connections = pinned.as_deref().is_some_and(has_connections);
-        self.tracking.in_force.translates =
-            pinned.as_ref().is_some_and(|flows| flows.has_side_table(SideTable::Translations));
         *steering.flows.lock() = pinned;
+        self.tracking.outgoing = found.filter(translates);
+        self.move_translations();
+    }
+
+    /// For when this daemon's programs are on the interfaces, and the earlier ones begin nothing more.
+    pub fn finish_takeover(&mut self) {
+        self.move_translations();
+        self.tracking.outgoing = None;
+    }
+
+    fn move_translations(&self) {
+        let (Some(outgoing), Some(pins)) = (&self.tracking.outgoing, self.pins()) else { return };
+        let steering = &self.program.steering;
+        outgoing.share_seeds(steering);
+        let moved = steering.flows(self.tracking.max_flows).and_then(|flows| {
+            flows.add_side_table(steering, SideTable::Translations)?;
+            let lost = outgoing.hand_translations_over(steering)?;
+            flows.pin(&pins.flows()).map(|()| lost)
+        });
+        match moved {
+            Ok(0) => {}
+            Ok(lost) => {
+                tracing::error!("--max-flows has no room for {lost} translated connections")
+            }
+            Err(error) => tracing::error!("translated connections are lost: {error}"),
+        }
     }
 
     pub fn max_flows(&self) -> usize {

@@ -1,5 +1,6 @@
 //! `syn_proxy` and `modulate_sequence`, for a server behind a gateway.
 
+use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,7 +12,7 @@ use sanitizer_tests::daemon::Daemon;
 use sanitizer_tests::hosts::Host;
 use sanitizer_tests::packet::{ACK, Packet, SYN, TCP};
 use sanitizer_tests::program::{PATIENCE, eventually};
-use sanitizer_tests::transfer::Transfer;
+use sanitizer_tests::transfer::{Feature, Transfer};
 
 use crate::connections::{Network, start};
 use crate::support::{MODES, problems, take_answers};
@@ -144,8 +145,7 @@ impl Drop for Stop<'_> {
 fn serves_through_a_flood(layout: Layout, mode: &str) {
     let (site, arguments) = (Site::new(layout), format!("--interface eth1 --xdp-mode {mode}"));
     let mut daemon = site.filter(PROXY, &arguments);
-    let (listener, stop) =
-        (site.server.enter(|| TcpListener::bind("[::]:80").unwrap()), AtomicBool::new(false));
+    let (listener, stop) = (site.server.listen("[::]:80"), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let _stop = Stop(&stop);
         scope.spawn(|| site.flood(&stop));
@@ -221,11 +221,73 @@ fn the_proxy_serves_the_host_too_and_passes_a_refusal_on() {
     }
 }
 
+/// Has a server speak first, to a client whose first SYN it does not get.
+fn greets_after_a_lost_syn(client: &Host, server: &Host, address: SocketAddr) {
+    let listener = server.listen("[::]:80");
+    server.shell("nft 'table inet loss { chain in { type filter hook input priority 0; tcp dport 80 counter drop; }; }'");
+    let mut near = client.enter(|| TcpStream::connect_timeout(&address, PATIENCE).unwrap());
+    eventually("the SYN is lost", || {
+        !server.shell("nft list ruleset").contains("packets 0 bytes 0 drop")
+    });
+    server.shell("nft delete table inet loss");
+    eventually("the server has the client", || {
+        !server.shell("ss -Htn state established").is_empty()
+    });
+    listener.accept().unwrap().0.write_all(b"220").unwrap();
+    near.set_read_timeout(Some(PATIENCE)).and_then(|()| near.read_exact(&mut [0; 3])).unwrap();
+}
+
+#[test]
+fn a_silent_client_gets_through_when_the_server_misses_its_syn() {
+    use Layout::*;
+    for (layout, mode, family) in
+        [(Routed, "native", 0), (Bridged, "tc", 1), (Translated, "generic", 0)]
+    {
+        let site = Site::new(layout);
+        site.link.mend();
+        let _daemon = site.filter(PROXY, &format!("--interface eth1 --xdp-mode {mode}"));
+        greets_after_a_lost_syn(&site.client, &site.server, site.service()[family]);
+    }
+}
+
+#[test]
+fn a_forwarded_connection_from_before_the_proxy_goes_on() {
+    let network = Network::new();
+    let transfers =
+        network.outbound().map(|(inner, outer)| Transfer::open(outer, inner, Feature::None));
+    let daemon = start(&network.router, PROXY, "--interface eth1");
+    for mut transfer in transfers {
+        transfer
+            .client
+            .write_all(b"?")
+            .and_then(|()| transfer.server.read_exact(&mut [0]))
+            .unwrap();
+        transfer.exchange(100_000);
+    }
+    assert!(daemon.count("/drops/bad_cookie") >= 2);
+}
+
+#[test]
+fn translated_connections_outlast_a_change_of_the_tables_size() {
+    let network = Network::new();
+    let mut daemon = start(&network.router, PROXY, "--interface eth1 --max-flows 20000");
+    let transfers =
+        network.outbound().map(|(inner, outer)| Transfer::open(outer, inner, Feature::None));
+    for size in [50_000, 1000, 20_000] {
+        std::thread::scope(|scope| {
+            scope.spawn(|| transfers[0].exchange(50_000_000));
+            daemon.stop(Signal::SIGTERM);
+            daemon.start(&format!("--interface eth1 --max-flows {size}"));
+        });
+        transfers.iter().for_each(|transfer| transfer.exchange(100_000));
+    }
+}
+
 #[test]
 fn a_server_with_other_options_than_its_client_is_served() {
     let network = Network::new();
     let _daemon = start(&network.router, PROXY, "--interface eth1");
-    let listener = network.host.enter(|| TcpListener::bind("[::]:80").unwrap());
+    let listener = network.host.listen("[::]:80");
     for setting in ["tcp_timestamps", "tcp_window_scaling", "tcp_sack"] {
         for host in [&network.host, &network.peer] {
             let set = |value| host.shell(&format!("echo {value} >/proc/sys/net/ipv4/{setting}"));
@@ -254,8 +316,7 @@ fn modulated_connections_survive_loss_and_show_other_numbers() {
         );
     }
     for (client, server) in [(ends[0], ends[1]), (ends[1], ends[0])] {
-        Transfer::open(client, server, sanitizer_tests::transfer::Feature::None)
-            .exchange(3_000_000);
+        Transfer::open(client, server, Feature::None).exchange(3_000_000);
     }
     let [outer, inner] = ends.map(|(host, _)| {
         let listed: serde_json::Value =

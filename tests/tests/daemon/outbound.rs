@@ -50,7 +50,7 @@ fn rules_hold_for_what_leaves_also_without_the_daemon() {
         assert_eq!(daemon.count("/total/dropped"), 0);
 
         let sender = network.host.enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
-        let _server = network.peer.enter(|| UdpSocket::bind("0.0.0.0:123").unwrap());
+        let _server = network.peer.bind_udp("0.0.0.0:123");
         (0..10).for_each(|_| _ = sender.send_to(b"", "198.51.100.2:123"));
         daemon.expect_count("/sent/drops/rate_limit", 7);
 
@@ -105,6 +105,24 @@ fn a_flow_that_two_cpus_send_at_once_has_no_conflicts() {
     let stats = daemon.stats();
     assert_eq!(daemon.count("/ids/counters/stream_conflicts"), 0);
     assert!(stats["ids"]["interests"]["none"].as_u64() > Some(1000));
+}
+
+#[test]
+fn a_packet_that_has_waited_for_its_verdict_keeps_its_mark_and_priority() {
+    let (client, server) = Host::pair();
+    // A macvlan's packets meet the egress chain of the device below after our hook.
+    server.shell(
+        "ip address flush dev eth0; ip link add up link eth0 name top type macvlan; ip address add 192.0.2.2/24 dev top
+        nft 'table ip marking { chain out { type route hook output priority 0; meta mark set 0x81020304 meta priority set \"5:6\"; }; }
+        table netdev watch { chain out { type filter hook egress device eth0 priority 0
+            meta l4proto { tcp, udp } meta mark 0x81020304 meta priority \"5:6\" accept; meta l4proto { tcp, udp } drop; }; }'",
+    );
+    let mut daemon = Daemon::on(&server);
+    daemon.write("test.rules", r#"alert ip any any -> any any (content:"secret"; sid:1;)"#);
+    daemon.start("--interface top --ids inline --signatures test.rules");
+    assert!(arrives(&server, &client, "192.0.2.1:0", b"a secret"));
+    server.echo(&client, "192.0.2.1", 1_000_000);
+    assert!(daemon.count("/sent/packets/offload") > 1);
 }
 
 #[test]

@@ -111,7 +111,7 @@ pub fn pppoe_carriers() -> Vec<String> {
 }
 
 /// The broadcast addresses of the host's IPv4 subnets.
-pub(crate) fn broadcasts() -> Result<Vec<IpAddr>, Error> {
+pub fn broadcasts() -> Result<Vec<IpAddr>, Error> {
     let of_subnet = |entry: nix::ifaddrs::InterfaceAddress| {
         let (address, mask) =
             (entry.address?.as_sockaddr_in()?.ip(), entry.netmask?.as_sockaddr_in()?.ip());

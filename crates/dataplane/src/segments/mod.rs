@@ -24,12 +24,17 @@ const IPV6_IN_IP: u8 = 41;
 const ROUTING: u8 = 43;
 const GRE: u8 = 47;
 const DESTINATION_OPTIONS: u8 = 60;
+const SCTP: u8 = 132;
 
 const GRE_CHECKSUM: u16 = 0x8000;
 const GRE_KEY: u16 = 0x2000;
 const FIN: u8 = 0x01;
 const PSH: u8 = 0x08;
 const CWR: u8 = 0x80;
+
+const SCTP_HEADER_BYTES: usize = 12;
+/// The type of the chunk that signs the rest of its packet.
+const SCTP_AUTH: u8 = 15;
 
 /// Each piece repeats the headers, so this bounds the work.
 const MAX_HEADER_BYTES: usize = 1024;
@@ -46,14 +51,17 @@ pub fn split(frame: &[u8], segment_bytes: u16) -> Option<Vec<Vec<u8>>> {
     let size = Some(usize::from(segment_bytes)).filter(|&size| size > 0)?;
     let (layers, start) = layers(frame, size)?;
     let (headers, payload) = frame.split_at_checked(start)?;
-    let is_plain_tcp = matches!(layers[..], [_, Layer::Tcp(..)]);
-    if is_plain_tcp || payload.len() <= size || start > MAX_HEADER_BYTES {
+    let parts = match layers[..] {
+        [_, Layer::Tcp(..)] => return None,
+        [.., Layer::Sctp(_)] => sctp_parts(payload)?,
+        _ => payload.chunks(size).collect(),
+    };
+    if parts.len() < 2 || start > MAX_HEADER_BYTES {
         return None;
     }
-    let pieces = payload.chunks(size).enumerate().map(|(index, chunk)| {
-        let mut piece = [headers, chunk].concat();
-        let place =
-            Place { index, offset: index * size, is_last: (index + 1) * size >= payload.len() };
+    let pieces = parts.iter().enumerate().map(|(index, part)| {
+        let mut piece = [headers, part].concat();
+        let place = Place { index, offset: index * size, is_last: index + 1 == parts.len() };
         // An outer checksum covers the inner ones.
         for (depth, layer) in layers.iter().rev().enumerate() {
             layer.finish(&mut piece, &place, depth == 0);
@@ -61,6 +69,19 @@ pub fn split(frame: &[u8], segment_bytes: u16) -> Option<Vec<Vec<u8>>> {
         piece
     });
     Some(pieces.collect())
+}
+
+/// SCTP's packets are merged with no size, so each chunk becomes a packet; but signed ones stay
+/// with their signature.
+fn sctp_parts(mut chunks: &[u8]) -> Option<Vec<&[u8]>> {
+    let (mut parts, mut end) = (Vec::new(), 0);
+    while end < chunks.len() {
+        end += usize::from(word(chunks, end + 2).filter(|&it| it >= 4)?).next_multiple_of(4);
+        if chunks[0] != SCTP_AUTH || chunks.get(end).is_none_or(|&next| next == SCTP_AUTH) {
+            parts.push(chunks.split_off(..std::mem::take(&mut end))?);
+        }
+    }
+    Some(parts)
 }
 
 /// A TCP or UDP header in a tunnel, whose checksum the sender has left to be completed.
@@ -98,6 +119,7 @@ enum Layer {
     GreWithChecksum(usize),
     Udp(usize, Addresses),
     Tcp(usize, Addresses),
+    Sctp(usize),
 }
 
 /// Where the source and the final destination are, which a transport's checksum covers.
@@ -133,6 +155,12 @@ impl Layer {
                     }
                 }
             }
+            Self::Sctp(at) => {
+                let checksum = at + 8..at + SCTP_HEADER_BYTES;
+                piece[checksum.clone()].fill(0);
+                let crc = crc32c::crc32c(&piece[at..]);
+                piece[checksum].copy_from_slice(&crc.to_le_bytes());
+            }
             Self::Tcp(at, ref addresses) => {
                 if let Some(bytes) = piece[at + 4..].first_chunk_mut() {
                     let sequence = u32::from_be_bytes(*bytes).wrapping_add(place.offset as u32);
@@ -167,6 +195,10 @@ fn layers(frame: &[u8], segment_bytes: usize) -> Option<(Vec<Layer>, usize)> {
             TCP => {
                 layers.push(Layer::Tcp(payload, addresses));
                 return Some((layers, tcp_payload(frame, payload)?));
+            }
+            SCTP => {
+                layers.push(Layer::Sctp(payload));
+                return Some((layers, payload + SCTP_HEADER_BYTES));
             }
             UDP => {
                 layers.push(Layer::Udp(payload, addresses));

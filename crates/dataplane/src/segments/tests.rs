@@ -259,3 +259,25 @@ fn damaged_frames_are_refused_or_keep_their_payload() {
     }
     assert!(outcomes.iter().all(|&count| count > 2000), "{outcomes:?}");
 }
+
+#[test]
+fn sctp_is_cut_between_its_chunks_but_not_behind_a_signature() {
+    let chunk = |kind, length: u8| {
+        let mut chunk = vec![kind, 0, 0, length];
+        chunk.resize(usize::from(length).next_multiple_of(4), 7);
+        chunk
+    };
+    let frame = |chunks: &[&[u8]]| {
+        let mut sctp = [&[1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 0][..], &chunks.concat()].concat();
+        let crc = crc32c::crc32c(&sctp);
+        sctp[8..12].copy_from_slice(&crc.to_le_bytes());
+        let ip = etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]).ipv6([1; 16], [3; 16], 64);
+        let mut frame = Vec::new();
+        ip.write(&mut frame, SCTP.into(), &sctp).unwrap();
+        frame
+    };
+    let [sack, data, auth] = [chunk(3, 16), chunk(0, 101), chunk(SCTP_AUTH, 28)];
+    let packets: [&[&[u8]]; 4] = [&[&sack], &[&data], &[&auth, &data, &data], &[&auth, &data]];
+    assert_eq!(split(&frame(&packets.concat()), u16::MAX), Some(packets.map(frame).into()));
+    assert_eq!(split(&frame(&[&data, &[0, 0, 0, 0]]), u16::MAX), None);
+}

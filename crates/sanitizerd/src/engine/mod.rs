@@ -107,6 +107,7 @@ impl Engine {
             let mut context =
                 HookContext { dataplane, packet_io: &self.packet_io, snapshot: &snapshot };
             interfaces.start(&mut context, named, stored, is_at_boot).map_err(kernel_failure)?;
+            dataplane.finish_takeover();
         }
         self.follow_hooks();
         Ok(())

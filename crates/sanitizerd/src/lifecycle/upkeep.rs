@@ -4,7 +4,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sanitizer_api::Failure;
+use sanitizer_dataplane::HandshakeTimer;
 use sanitizer_dataplane::host::Changes;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
@@ -12,6 +14,7 @@ use tokio::time::timeout;
 use crate::blocking::blocking;
 use crate::daemon::Daemon;
 use crate::engine::Engine;
+use crate::failure::kernel_failure;
 use crate::ids::home_addresses;
 use crate::signatures::Findings;
 
@@ -23,6 +26,8 @@ const RETRY: Duration = Duration::from_secs(2);
 const ENGINE_PATIENCE: Duration = Duration::from_secs(1);
 /// How often expired entries and bans are cleared away, and the gateways looked up.
 const TIDY: Duration = Duration::from_secs(2);
+/// A round of the SYN proxy's timer.
+const HANDSHAKES: Duration = Duration::from_secs(1);
 /// Freed memory is given back each time that this passes without a commit.
 const IDLE: Duration = Duration::from_secs(2);
 /// How often the IDS is asked what it has lost.
@@ -46,6 +51,7 @@ pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
         |waits| waits.values().map(|wait| wait.deadline).min(),
     ));
     daemon.spawn(tidy_sets(daemon.clone()));
+    daemon.spawn(time_handshakes(daemon.clone()));
     daemon.spawn(keep_saving_indicators(daemon.clone()));
     daemon.spawn(super::flow_pressure::report(daemon.clone()));
     daemon.spawn(follow_losses(daemon.clone()));
@@ -150,6 +156,21 @@ async fn tidy_sets(daemon: Arc<Daemon>) {
         let outcome = daemon.with_engine(Engine::tidy_sets).await;
         if let (Err(failure), false) = (&outcome, was_failing) {
             tracing::warn!("cannot clear expired entries away: {failure}");
+        }
+        was_failing = outcome.is_err();
+    }
+}
+
+async fn time_handshakes(daemon: Arc<Daemon>) {
+    let steering = daemon.engine_handle().kernel().dataplane.steering().clone();
+    let timer = Arc::new(Mutex::new(HandshakeTimer::new(steering)));
+    let mut was_failing = false;
+    loop {
+        tokio::time::sleep(HANDSHAKES).await;
+        let timer = timer.clone();
+        let outcome = blocking(move || timer.lock().round().map_err(kernel_failure)).await;
+        if let (Err(failure), false) = (&outcome, was_failing) {
+            tracing::warn!("the SYN proxy cannot renew lost handshakes: {failure}");
         }
         was_failing = outcome.is_err();
     }

@@ -36,7 +36,7 @@ impl AnswerRate {
 }
 
 /// There are none to a reset, an error, a fragment, a broadcast or a multicast.
-pub fn answers(frame: &[u8], rejection: Rejection) -> Option<Answers> {
+pub fn answers(frame: &[u8], rejection: Rejection, broadcasts: &[IpAddr]) -> Option<Answers> {
     let packet = SlicedPacket::from_ethernet(frame).ok()?;
     let (header, ends): (_, [IpAddr; 2]) = match packet.net.as_ref()? {
         NetSlice::Ipv4(ip) => {
@@ -52,6 +52,7 @@ pub fn answers(frame: &[u8], rejection: Rejection) -> Option<Answers> {
     };
     if (frame[0] | frame[6]) & 1 != 0
         || !ends.iter().all(is_one_host)
+        || ends.iter().any(|end| broadcasts.contains(end))
         || packet.is_ip_payload_fragmented()
     {
         return None;
@@ -151,19 +152,19 @@ mod tests {
             Some(written(|it| between(4, 2).tcp(80, 1, 500, 0).ack(103).rst().write(it, &[])));
         let to_receiver =
             Some(written(|it| between(2, 4).tcp(1, 80, 100, 0).ack(500).rst().write(it, &[])));
-        let only_sender = answers(&data, Rejection { sender: true, receiver: false });
+        let only_sender = answers(&data, Rejection { sender: true, receiver: false }, &[]);
         assert_eq!(only_sender, Some(Answers { to_sender: to_sender.clone(), to_receiver: None }));
-        assert_eq!(answers(&data, Rejection::BOTH), Some(Answers { to_sender, to_receiver }));
+        assert_eq!(answers(&data, Rejection::BOTH, &[]), Some(Answers { to_sender, to_receiver }));
     }
 
     #[test]
     fn a_datagram_gets_an_error_but_no_error_reset_or_multicast_does() {
         let datagram = |dst| written(|it| between(2, dst).udp(1, 53).write(it, b"abc"));
-        let error = answers(&datagram(4), Rejection::BOTH).unwrap().to_sender.unwrap();
+        let error = answers(&datagram(4), Rejection::BOTH, &[]).unwrap().to_sender.unwrap();
         assert_eq!((&error[38..40], &error[46..]), (&[3, 3][..], &datagram(4)[18..]));
         let reset = written(|it| between(2, 4).tcp(1, 80, 100, 9).rst().write(it, &[]));
-        for frame in [error, reset, datagram(224), datagram(255)] {
-            assert_eq!(answers(&frame, Rejection::BOTH), None);
+        for frame in [error, reset, datagram(224), datagram(255), datagram(6)] {
+            assert_eq!(answers(&frame, Rejection::BOTH, &[[6; 4].into()]), None);
         }
     }
 

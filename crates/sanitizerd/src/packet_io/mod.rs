@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use sanitizer_dataplane::host::{Interface, Snapshot};
+use sanitizer_dataplane::host::{self, Interface, Snapshot};
 use sanitizer_dataplane::{Error, Flows, Hooked, Steering, Wish};
 use sanitizer_ids::JoinCounts;
 use tokio::sync::watch;
@@ -113,6 +113,11 @@ impl PacketIo {
         let devices = &mut *self.devices.lock();
         change(devices);
         devices.arrange();
+        if devices.has_signatures
+            && let Ok(broadcasts) = host::broadcasts()
+        {
+            *self.pipeline.broadcasts.write() = broadcasts;
+        }
         let (status, placements) = (Arc::new(devices.status()), devices.placements());
         let before = self.status.send_replace(status.clone());
         for fallback in status.fallbacks.iter().filter(|it| !before.fallbacks.contains(it)) {

@@ -7,13 +7,14 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxBuildHasher;
 use sanitizer_abi::flows::NO_FLOW;
 use sanitizer_abi::steering::{
@@ -36,6 +37,8 @@ pub struct Pipeline {
     /// Made with the first signatures.
     pub flows: OnceLock<Arc<Flows>>,
     pub offloader: OnceLock<Arc<dyn Offloader>>,
+    /// The broadcast addresses of the host's subnets.
+    pub broadcasts: RwLock<Vec<IpAddr>>,
     answer_rate: Mutex<AnswerRate>,
     /// A shard adds to these as it counts, so that no reader waits for a worker.
     join_counts: Mutex<JoinCounts>,
@@ -86,6 +89,7 @@ impl Pipeline {
             shards: std::iter::repeat_with(Shard::default).take(count).collect(),
             flows: OnceLock::new(),
             offloader: OnceLock::new(),
+            broadcasts: RwLock::default(),
             answer_rate: Mutex::default(),
             join_counts: Mutex::default(),
             start: Instant::now(),
@@ -187,19 +191,19 @@ impl Pipeline {
 
     /// Tells the ends of a packet that a signature has rejected.
     fn reject(&self, state: &ShardState, packet: &Punted, rejection: Rejection) {
-        let Some(Answers { to_sender, to_receiver }) = answers(packet.frame, rejection) else {
-            return;
-        };
+        let answers = answers(packet.frame, rejection, &self.broadcasts.read());
+        let Some(Answers { to_sender, to_receiver }) = answers else { return };
         if !self.answer_rate.lock().allows(Instant::now()) {
             return;
         }
         let (inward, outward) = match Passage::of(packet.metadata).onward {
-            Onward::Sent => (to_sender, to_receiver),
+            Onward::Sent { .. } => (to_sender, to_receiver),
             _ => (to_receiver, to_sender),
         };
         let exit = state.routes.get(&(packet.route.sends_by, packet.route.sends_by));
         inward.inspect(|it| packet.route.send(it, Passage::plain(Onward::Received)));
-        outward.inspect(|it| exit.unwrap_or(packet.route).send(it, Passage::plain(Onward::Sent)));
+        let sent = Passage::plain(Onward::Sent { mark: 0, priority: 0 });
+        outward.inspect(|it| exit.unwrap_or(packet.route).send(it, sent));
     }
 
     fn process_overdue(&self, state: &mut ShardState, now: Instant) {

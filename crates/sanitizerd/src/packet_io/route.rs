@@ -54,7 +54,7 @@ impl Passage {
             onward: if metadata.flags & METADATA_SENT == 0 {
                 Onward::Received
             } else {
-                Onward::Sent
+                Onward::Sent { mark: metadata.mark, priority: metadata.priority }
             },
             segment_bytes: metadata.segment_bytes,
             fragment_bytes: Some(metadata.fragment_bytes).filter(|&size| size > RETURN_DATAGRAM),

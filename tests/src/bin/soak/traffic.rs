@@ -85,7 +85,7 @@ pub struct Traffic {
 impl Traffic {
     /// Proves, while there is no daemon, that the witness would see each blocked kind.
     pub fn new(rig: &Rig, seed: u64) -> Self {
-        let witness = rig.daemon.host.enter(|| UdpSocket::bind(("0.0.0.0", WITNESS_PORT)).unwrap());
+        let witness = rig.daemon.host.bind_udp(("0.0.0.0", WITNESS_PORT));
         witness.set_nonblocking(true).unwrap();
         setsockopt(&witness, sockopt::RcvBufForce, &(32 << 20)).unwrap();
         let wires = LINKS.map(|link| rig.client.wire(link));
