@@ -6,6 +6,7 @@
 #include "conntrack/path_mtu.h"
 #include "conntrack/seats.h"
 #include "flood/guard.h"
+#include "flood/mitigation.h"
 #include "normalize/ip.h"
 #include "normalize/tcp.h"
 #include "observe/audit.h"
@@ -44,8 +45,9 @@ static __always_inline enum result apply_limits(const struct page *first, const 
 	}
 	if (bucket == WITHIN_LIMIT)
 		return RESULT_PASS;
+	count_excess(guard, packet);
 	if (guard->ban_seconds)
-		ban_source(first, guard, packet, bucket);
+		ban_source(first, guard, packet, bucket, counter);
 	return result;
 }
 
@@ -65,7 +67,8 @@ static __always_inline enum result pass_guard(context *ctx, const struct page *f
 		else if (guard->flags & GUARD_SYN_PROXY)
 			result = proxy(ctx, first, packet);
 	}
-	walk->action = guard->then;
+	if (result == RESULT_PASS)
+		walk->action = guard->then;
 	return result;
 }
 
@@ -109,14 +112,19 @@ static __always_inline enum result enforce(context *ctx, const struct page *firs
 			return result;
 	}
 
-	if (unlikely(packet->inherited)) {
-		if (header->stages & STAGE_AUDIT)
-			audit(ctx, first, packet, 0);
-		return packet->inherited;
+	if (unlikely(packet->inherited | (!IS_SENDING * packet->suspicion & SUSPICION_SUSPECT))) {
+		if (IS_SENDING || packet->inherited) {
+			if (header->stages & STAGE_AUDIT)
+				audit(ctx, first, packet, 0);
+			return packet->inherited;
+		}
+		result = mitigate(ctx, first, packet, walk);
+		if (result != RESULT_PASS)
+			return result;
 	}
 
 	*walk = start_walk(chain_of(first), packet);
-	classify(first, packet, walk);
+	classify(ctx, first, packet, walk);
 	if (unlikely(walk->link != LINK_END))
 		return drop(DROP_INTERNAL_ERROR);
 	if (unlikely(header->stages & STAGE_AUDIT))
@@ -154,8 +162,10 @@ static __always_inline enum result act_on_non_ip(const struct page *first,
 		if (!guard)
 			return drop(DROP_INTERNAL_ERROR);
 		if (guard->flags & GUARD_LIMITS &&
-		    apply_limit(first, guard, packet, walk->counter) != WITHIN_LIMIT)
+		    apply_limit(first, guard, packet, walk->counter) != WITHIN_LIMIT) {
+			count_excess(guard, packet);
 			return drop(DROP_RATE_LIMIT);
+		}
 		walk->action = guard->then;
 	}
 	if (walk->action & ACTION_DROP) {
@@ -174,13 +184,12 @@ static __always_inline enum result enforce_on_non_ip(context *ctx, const struct 
 						     struct packet *packet, struct walk *walk)
 {
 	const struct chain *chain = chain_of(first);
-	struct long_walk rest = {
-		first, packet, {chain->roots[ROOT_NON_IP], NO_RANK, 0, chain->non_ip_action}};
+	struct walk rest = {chain->roots[ROOT_NON_IP], NO_RANK, 0, chain->non_ip_action};
 
 	if (header_of(first)->stages & STAGE_MACS)
 		read_mac_addresses(ctx, packet);
-	finish_walk(&rest);
-	*walk = rest.walk;
+	finish_walk(ctx, first, packet, &rest);
+	*walk = rest;
 	if (walk->link != LINK_END)
 		return drop(DROP_INTERNAL_ERROR);
 	if (header_of(first)->stages & STAGE_AUDIT)

@@ -81,22 +81,28 @@ static __always_inline enum result track_and_enforce(context *ctx, const struct 
 	const volatile __u32 *stages = &header_of(first)->stages;
 	enum result result;
 
-	if (unlikely(*stages & (STAGE_FRAGMENTS | STAGE_MACS))) {
+	if (unlikely(*stages & (STAGE_FRAGMENTS | STAGE_MACS | STAGE_BANS))) {
 		__u32 shortcut = 0;
 
+		if (*stages & STAGE_BANS && is_from_banned_source(packet))
+			return drop(DROP_BANNED);
 		if (unlikely(*stages & STAGE_MACS))
 			read_mac_addresses(ctx, packet);
 		if (unlikely(*stages & STAGE_TRANSLATION)) {
-			if (*stages & STAGE_SYN_PROXY && is_syn_for_proxy(first, packet))
+			if (*stages & STAGE_SYN_PROXY && is_syn_for_proxy(ctx, first, packet))
 				shortcut = SYN_FOR_PROXY;
 			else
 				translate_received(ctx, packet, *stages);
 		}
 		if (needs_memory(packet, *stages))
 			recognize(ctx, packet, *stages | shortcut);
+		if (unlikely(*stages & STAGE_MITIGATION))
+			assess(first, packet);
 	}
 	result = enforce(ctx, first, packet, walk);
 	if (needs_memory(packet, *stages)) {
+		if (unlikely(packet->suspicion & SUSPICION_CHALLENGED) && result == RESULT_PASS)
+			result = answer_for_server(ctx, first, packet);
 		if (unlikely(*stages & STAGE_TRANSLATION) &&
 		    (result == RESULT_PASS || result == RESULT_HOLD))
 			modulate(ctx, first, packet, walk->action);
@@ -173,7 +179,7 @@ static __always_inline enum result receive(context *ctx, const struct inlet *inl
 	if (matched)
 		count_rule(walk.counter, &packet);
 	count_packet(all, slot, &packet, result, matched);
-	finish_observing(ctx, all, &packet, result, matched, walk.counter);
+	finish_observing(ctx, all, &packet, result, &walk);
 	report_to_test_run(&packet, result, walk.rank);
 	if (unlikely(datagram > RETURN_DATAGRAM) && result == RESULT_PASS)
 		return hold_for(ctx, &packet, 0);

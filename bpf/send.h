@@ -90,7 +90,7 @@ static __always_inline enum result send(context *ctx, const struct inlet *inlet,
 		    is_due_on_way_out(ctx, &packet, port_of(key_get(&packet, FIELD_INTERFACE))))
 			result = steer(ctx, &packet, false);
 	}
-	finish_observing(ctx, all, &packet, result, walk.rank != NO_RANK, walk.counter);
+	finish_observing(ctx, all, &packet, result, &walk);
 
 	if (unlikely(*stages & STAGE_TRANSLATION) && result == RESULT_PASS)
 		result = translate_sent(ctx, &packet, *stages);

@@ -193,7 +193,8 @@ need_prometheus() {
 # tools, with what this system lacks for them. `tests/services/enter` lays that over /usr.
 need_services() {
 	local home=$target/tools/services packages archive
-	local wanted=(nginx ngtcp2-client ngtcp2-server swaks python3-aiosmtpd vsftpd lftp samba samba-vfs-modules smbclient)
+	local wanted=(nginx ngtcp2-client ngtcp2-server swaks python3-aiosmtpd vsftpd lftp samba samba-vfs-modules smbclient
+		fail2ban)
 	[[ ! -f $home/packages || $(<"$home/packages") != "${wanted[*]}" ]] || return 0
 	have apt-get || fail "the tests take their servers from Debian or Ubuntu, which needs apt"
 	echo "Installing ${wanted[*]} in $home" >&2

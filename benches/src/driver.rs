@@ -18,6 +18,7 @@ const PACKETS_PER_ROUND: u32 = 300_000;
 
 pub struct Driver {
     object: Object,
+    rounds: usize,
     packets_per_round: u32,
 }
 
@@ -25,6 +26,7 @@ impl Driver {
     fn open(object: &[u8], packets_per_round: u32) -> Result<Self> {
         Ok(Self {
             object: ObjectBuilder::default().open_memory(object)?.load()?,
+            rounds: ROUNDS,
             packets_per_round,
         })
     }
@@ -45,6 +47,11 @@ impl Driver {
             driver.put("rules", index, rule.map(u32::to_ne_bytes).as_flattened())?;
         }
         Ok(driver)
+    }
+
+    /// The same in a few long rounds, for what adapts to a sustained load.
+    pub fn sustained() -> Result<Self> {
+        Ok(Self { rounds: 7, packets_per_round: 20_000_000, ..Self::load()? })
     }
 
     /// Races the subjects on these frames.
@@ -89,7 +96,7 @@ impl Driver {
         let (empty, baseline) = (self.program("empty")?, self.program("baseline")?);
         let programs = [&[empty.as_fd(), baseline.as_fd()][..], &subjects].concat();
         let mut best = vec![f64::INFINITY; programs.len()];
-        for _ in 0..ROUNDS {
+        for _ in 0..self.rounds {
             for (best, &program) in best.iter_mut().zip(&programs) {
                 *best = best.min(self.drive(program, frame, self.packets_per_round)?.1);
             }

@@ -4,6 +4,7 @@ mod connections;
 mod control;
 mod copies;
 mod driver;
+mod floods;
 mod indicators;
 mod inspection;
 mod modes;
@@ -22,7 +23,7 @@ use crate::driver::Driver;
 /// Sanitizer's benchmarks. They touch no interface of this machine.
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these: sampling, capture, connections, control, sets, payloads, delivery, loading,
+    /// Run only these: sampling, capture, floods, connections, control, sets, payloads, delivery, loading,
     /// indicators, copies, sansock, modes; peers, or of those window, flat, blocklist, classbench, synproxy, outbound, suricata, records, protocols, growth; or a
     /// policy of the first table
     only: Vec<String>,
@@ -30,9 +31,10 @@ struct Arguments {
 
 type Benchmark = fn(&Driver) -> Result<()>;
 
-const ALONE: [(&str, Benchmark); 12] = [
+const ALONE: [(&str, Benchmark); 13] = [
     ("sampling", packets::sampling),
     ("capture", packets::capture),
+    ("floods", floods::run),
     ("connections", connections::run),
     ("control", |_| control::run()),
     ("sets", sets::run),

@@ -18,6 +18,9 @@ struct {
 	__type(value, struct slot_owner);
 } slot_owners SEC(".maps");
 
+/* In place of the counter of a packet that no rule has matched. It is in no block. */
+#define NO_COUNTER (~0U)
+
 /* One CPU's share of a block of rule counters. */
 struct counter_row {
 	struct tally rules[BLOCK_COUNTERS];
@@ -63,6 +66,16 @@ static __always_inline void count_rule(__u32 counter, const struct packet *packe
 
 	if (likely(row))
 		add_to(&row->rules[bounded(counter, BLOCK_COUNTERS - 1)], packet);
+}
+
+/* Unlike its rank and its counter, this stands for one rule through all commits. */
+__verified_alone __u64 identity_of(__u32 counter)
+{
+	__u32 index = counter / BLOCK_COUNTERS, last = switches.identity_row;
+	void *block = bpf_map_lookup_elem(&rule_counters, &index);
+	const struct counter_row *row = block ? bpf_map_lookup_elem(block, &last) : NULL;
+
+	return row ? row->rules[bounded(counter, BLOCK_COUNTERS - 1)].bytes : 0;
 }
 
 static __always_inline void count_operators(__u64 counts[OPERATOR_SLOTS], __u64 operators,

@@ -65,6 +65,8 @@ struct packet {
 	__u16 fragment_bytes;
 	/* What its translation has taken off the acknowledgment number. */
 	__u32 acknowledgment_shift;
+	/* As in a sample. */
+	__u8 suspicion;
 	/* The rest is set only at tc. */
 	/* Its device has no Ethernet header. */
 	bool lacks_ethernet;

@@ -65,23 +65,35 @@ static __always_inline void take_rule(const struct test_step *test, struct walk 
 	*walk = (struct walk){test->step.skip, test->step.rank, test->counter, test->action};
 }
 
-/* Ends the step of a rule whose one condition is a set. A blocklist's drop then needs no other. */
-static __always_inline void ask_lone_set(const struct page *first, const struct test_step *test,
-					 const struct packet *packet, struct walk *walk)
+/*
+ * Ends the step of a rule whose first condition decides: a set, or a word of the payload. The drop
+ * of a blocklist or of a marked flood then needs no other.
+ */
+static __always_inline void ask_first_term(context *ctx, const struct page *first,
+					   const struct test_step *test,
+					   const struct packet *packet, struct walk *walk)
 {
 	const struct term *term = line_at(first, test->conditions);
+	bool holds;
 
-	if (link_page(test->conditions) || !term->set_test || !term->ends_conditions)
+	if (link_page(test->conditions))
 		return;
-	if (set_term_holds(first, term, packet))
-		take_rule(test, walk);
+	if (term->test & TEST_PAYLOAD)
+		holds = payload_term_holds(ctx, term, packet);
+	else if (term->test & TEST_SET && term->ends_conditions)
+		holds = set_term_holds(first, term, packet);
 	else
+		return;
+	if (!holds)
 		walk->link = test->step.next;
+	else if (term->ends_conditions)
+		take_rule(test, walk);
 }
 
 /* Takes one step. Returns false at the end of the walk, or where this path cannot go on. */
-static __always_inline bool take_step(const enum code_path path, const struct page *first,
-				      const struct packet *packet, struct walk *walk)
+static __always_inline bool take_step(context *ctx, const enum code_path path,
+				      const struct page *first, const struct packet *packet,
+				      struct walk *walk)
 {
 	const struct page *page = path == FAST_PATH ? first : page_of(first, walk->link);
 	const struct test_step *test;
@@ -98,10 +110,10 @@ static __always_inline bool take_step(const enum code_path path, const struct pa
 	} else if (!passes_test(test, packet)) {
 		walk->link = test->step.next;
 	} else if (path == FAST_PATH && unlikely(test->conditions != LINK_END)) {
-		ask_lone_set(first, test, packet, walk);
+		ask_first_term(ctx, first, test, packet, walk);
 		return false;
 	} else if (test->conditions != LINK_END &&
-		   !conditions_hold(first, test->conditions, packet)) {
+		   !conditions_hold(ctx, first, test->conditions, packet)) {
 		walk->link = test->step.next;
 	} else {
 		take_rule(test, walk);
@@ -110,47 +122,40 @@ static __always_inline bool take_step(const enum code_path path, const struct pa
 }
 
 /* Returns whether there are steps left to take. */
-__verified_alone int take_steps(const struct page *first, const struct packet *packet,
+__verified_alone int take_steps(context *ctx, const struct page *first, const struct packet *packet,
 				struct walk *walk)
 {
 	if (!first || !packet || !walk)
 		return false;
 	for_each_turn (turn, GENERAL_STEPS)
-		if (!take_step(GENERAL_PATH, first, packet, walk))
+		if (!take_step(ctx, GENERAL_PATH, first, packet, walk))
 			return false;
 	return true;
 }
 
-struct long_walk {
-	const struct page *first;
-	const struct packet *packet;
-	struct walk walk;
-};
-
-static long take_more_steps(__u32 index, struct long_walk *rest)
+__verified_alone int finish_walk(context *ctx, const struct page *first,
+				 const struct packet *packet, struct walk *walk)
 {
-	return bounded(!take_steps(rest->first, rest->packet, &rest->walk), 1);
-}
-
-static __always_inline void finish_walk(struct long_walk *rest)
-{
-	if (take_steps(rest->first, rest->packet, &rest->walk))
-		bpf_loop(MAX_STEPS / GENERAL_STEPS, take_more_steps, rest, 0);
+	for_each_turn (turn, MAX_STEPS / GENERAL_STEPS + 1)
+		if (!take_steps(ctx, first, packet, walk))
+			break;
+	return 0;
 }
 
 /* Walks from `walk->link` on. It ends at LINK_END, unless the tables are unsound. */
-static __always_inline void classify(const struct page *first, const struct packet *packet,
-				     struct walk *walk)
+static __always_inline void classify(context *ctx, const struct page *first,
+				     const struct packet *packet, struct walk *walk)
 {
-	struct long_walk rest;
+	/* A copy, so that the fast path has the walk in registers. */
+	struct walk rest;
 
 	for_each_turn (turn, FAST_STEPS)
-		if (!take_step(FAST_PATH, first, packet, walk))
+		if (!take_step(ctx, FAST_PATH, first, packet, walk))
 			break;
 	if (likely(walk->link == LINK_END))
 		return;
 
-	rest = (struct long_walk){first, packet, *walk};
-	finish_walk(&rest);
-	*walk = rest.walk;
+	rest = *walk;
+	finish_walk(ctx, first, packet, &rest);
+	*walk = rest;
 }

@@ -1,71 +1,51 @@
 /* The parts of a rule that do not fit in its test step: rare fields, long lists, odd ranges. */
 #pragma once
 
-#include "base/generation.h"
 #include "base/packet.h"
+#include "classify/contents.h"
 #include "classify/sets.h"
 
-/* Enough to search a page full of spans. */
-#define MAX_HALVINGS 17
-_Static_assert(BIT(MAX_HALVINGS) > PAGE_BYTES / sizeof(struct span), "too few halvings");
-
-/* A binary search. It lives behind a pointer, where the verifier does not track every bound. */
-struct search {
-	__u32 first;
-	__u32 end;
-};
-
-static __always_inline bool is_below(const __u64 left[2], const __u64 right[2])
+/* For a term with spans. */
+__verified_alone int spans_hold(context *ctx, const struct page *page, const struct term *term,
+				const struct packet *packet)
 {
-	return left[0] < right[0] || (left[0] == right[0] && left[1] < right[1]);
+	struct search search = {};
+
+	if (!term || !packet)
+		return false;
+	if (likely(!term->test))
+		return search_spans(
+			page, term, key_word_at(packet, term->offsets[0]) & term->masks[0],
+			key_word_at(packet, term->offsets[1]) & term->masks[1], &search);
+	if (term->test & TEST_DNS)
+		return search_spans(page, term, 0, read_dns(ctx, packet), &search);
+	return name_term_holds(page, term, this_cpus_dns_message(), &search);
 }
 
-__verified_alone int term_holds(const struct page *page, const struct term *term,
-				const struct packet *packet, volatile struct search *search)
+static __always_inline const struct term *term_at(const struct page *page, __u32 link, __u64 index)
 {
-	__u64 value[2];
-
-	if (!page || !term || !packet || !search)
-		return false;
-	for (int half = 0; half < 2; half++)
-		value[half] = key_word_at(packet, term->offsets[half]) & term->masks[half];
-
-	search->first = 0;
-	search->end = term->span_count;
-	for_each_turn (turn, MAX_HALVINGS) {
-		__u32 middle = (search->first + search->end) / 2;
-		const struct span *span =
-			page_at(page, term->spans + middle * sizeof(*span), sizeof(*span));
-
-		if (search->first >= search->end)
-			break;
-		if (is_below(value, span->first))
-			search->end = middle;
-		else if (is_below(span->last, value))
-			search->first = middle + 1;
-		else
-			return true;
-	}
-	return false;
+	return page_at(page, link_offset(link) + index * sizeof(struct term), sizeof(struct term));
 }
 
 /* Whether every clause of the terms at `link` holds. */
-__verified_alone int conditions_hold(const struct page *first, __u32 link,
+__verified_alone int conditions_hold(context *ctx, const struct page *first, __u32 link,
 				     const struct packet *packet)
 {
 	const struct page *page = first ? page_of(first, link) : NULL;
-	struct search search = {};
 	bool clause_holds = false;
 
 	if (!page)
 		return false;
 	for_each_turn (index, MAX_TERMS) {
-		const struct term *term =
-			page_at(page, link_offset(link) + index * sizeof(*term), sizeof(*term));
+		const struct term *term = term_at(page, link, index);
 
 		if (!clause_holds)
-			clause_holds = term->set_test ? set_term_holds(first, term, packet)
-						      : term_holds(page, term, packet, &search);
+			clause_holds = term->test & TEST_SET ? set_term_holds(first, term, packet)
+				       : term->test & TEST_PAYLOAD
+					       ? payload_term_holds(ctx, term, packet)
+					       : spans_hold(ctx, page, term, packet);
+		/* Kept across those calls, it would take more stack than Linux 6.1 allows. */
+		term = term_at(page, link, opaque(index));
 		if (term->ends_clause) {
 			if (!clause_holds || term->ends_conditions)
 				break;

@@ -247,9 +247,9 @@ __verified_alone int set_term_holds(const struct page *first, const struct term 
 	if (!first || !term || !packet)
 		return false;
 	set = set_at(first, term->spans);
-	address = address_in(packet, term->set_test & TEST_DESTINATION);
+	address = address_in(packet, term->test & TEST_DESTINATION);
 	found = find_membership(set->slot, &address);
 	if (unlikely(found == BANNED) && is_spared(set, &address))
 		found = NOT_HELD;
-	return term->set_test & TEST_NEGATED ? !found : !!found;
+	return term->test & TEST_NEGATED ? !found : !!found;
 }

@@ -71,14 +71,15 @@ __verified_alone int describe_answer(context *ctx, const struct packet *error,
 	return describe_transport(answer, bpf_ntohs(words[0]), bpf_ntohs(words[1]));
 }
 
-static __always_inline bool would_pass(const struct page *first, const struct packet *packet)
+static __always_inline bool would_pass(context *ctx, const struct page *first,
+				       const struct packet *packet)
 {
-	struct long_walk trial = {first, packet, start_walk(chain_of(first), packet)};
+	struct walk trial = start_walk(chain_of(first), packet);
 	const struct guard *guard;
 
-	finish_walk(&trial);
-	guard = trial.walk.action & ACTION_GUARDED ? guard_at(first, trial.walk.action) : NULL;
-	return !((guard ? guard->then : trial.walk.action) & ACTION_DROP);
+	finish_walk(ctx, first, packet, &trial);
+	guard = trial.action & ACTION_GUARDED ? guard_at(first, trial.action) : NULL;
+	return !((guard ? guard->then : trial.action) & ACTION_DROP);
 }
 
 /* Whether a "packet too big" is about a flow that the policy passes. */
@@ -94,12 +95,12 @@ static __always_inline bool concerns_passed_flow(context *ctx, const struct page
 	answer = &tracker->subject;
 	if (!describe_answer(ctx, error, answer))
 		return false;
-	if (would_pass(first, answer))
+	if (would_pass(ctx, first, answer))
 		return true;
 	if (!(key_get(answer, FIELD_HEADERS) & HAS_TCP))
 		return false;
 	/* A rule that answers SYNs need match only the SYN to admit a connection. */
 	key_replace(answer, FIELD_TCP_FLAGS, TCP_SYN);
 	key_replace(answer, FIELD_STATE, STATE_NEW);
-	return would_pass(first, answer);
+	return would_pass(ctx, first, answer);
 }

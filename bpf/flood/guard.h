@@ -13,31 +13,31 @@ static __always_inline const struct guard *guard_at(const struct page *first, __
 }
 
 /* The guard of the rule that would take a segment as its connection's SYN, or NULL. */
-static __always_inline const struct guard *guard_of_syn(struct long_walk *as_syn,
-							struct packet *packet, __u32 flags)
+static __always_inline const struct guard *guard_of_syn(context *ctx, const struct page *first,
+							struct packet *packet, __u32 flags,
+							struct walk *as_syn)
 {
 	__u64 traits = packet->key[WORD_TRAITS];
 
-	as_syn->packet = packet;
-	as_syn->walk = start_walk(chain_of(as_syn->first), packet);
+	*as_syn = start_walk(chain_of(first), packet);
 	key_replace(packet, FIELD_TCP_FLAGS, flags);
 	key_replace(packet, FIELD_STATE, STATE_NEW);
-	finish_walk(as_syn);
+	finish_walk(ctx, first, packet, as_syn);
 	packet->key[WORD_TRAITS] = traits;
-	return as_syn->walk.action & ACTION_GUARDED ? guard_at(as_syn->first, as_syn->walk.action)
-						    : NULL;
+	return as_syn->action & ACTION_GUARDED ? guard_at(first, as_syn->action) : NULL;
 }
 
 /* Such a SYN is new whatever its flow, and the look-up would be half of a flood's cost. */
-static __always_inline bool is_syn_for_proxy(const struct page *first, struct packet *packet)
+static __always_inline bool is_syn_for_proxy(context *ctx, const struct page *first,
+					     struct packet *packet)
 {
 	__u32 flags = key_get(packet, FIELD_TCP_FLAGS);
-	struct long_walk as_syn = {first};
 	const struct guard *guard;
+	struct walk as_syn;
 
 	if (!is_pure_syn(flags) || key_get(packet, FIELD_FRAGMENT))
 		return false;
-	guard = guard_of_syn(&as_syn, packet, flags);
+	guard = guard_of_syn(ctx, first, packet, flags, &as_syn);
 	return guard && guard->flags & GUARD_SYN_PROXY;
 }
 
@@ -50,19 +50,19 @@ static __always_inline bool is_syn_for_proxy(const struct page *first, struct pa
 static __always_inline bool admit_for_cookie(context *ctx, const struct page *first,
 					     struct packet *packet, struct walk *walk)
 {
-	struct long_walk as_syn = {first};
 	const struct guard *guard;
+	struct walk as_syn;
 	int standing;
 
 	if (!(key_get(packet, FIELD_HEADERS) & HAS_TCP) ||
 	    key_get(packet, FIELD_TCP_FLAGS) & TCP_SYN)
 		return false;
-	guard = guard_of_syn(&as_syn, packet, TCP_SYN);
+	guard = guard_of_syn(ctx, first, packet, TCP_SYN, &as_syn);
 	if (!guard || !(guard->flags & GUARD_SYN_COOKIE) || !is_for_this_host(packet))
 		return false;
 	standing = standing_of(ctx, packet);
 	if (standing != HAS_COOKIE && (standing != HAS_SOCKET || walk->rank != NO_RANK))
 		return false;
-	*walk = as_syn.walk;
+	*walk = as_syn;
 	return true;
 }

@@ -1,6 +1,7 @@
 /* Rate limits, and the bans that follow from them. All CPUs share a limit's one bucket. */
 #pragma once
 
+#include "base/counters.h"
 #include "base/hash.h"
 #include "base/rate.h"
 #include "classify/sets.h"
@@ -25,6 +26,14 @@ struct {
 	__type(key, __u32);
 	__array(values, struct bucket_table);
 } buckets SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_BANS);
+	__type(key, struct member);
+	__type(value, struct ban_cause);
+} ban_causes SEC(".maps");
 
 static __always_inline struct bucket_line *bucket_line_at(__u32 index)
 {
@@ -133,18 +142,38 @@ __verified_alone int is_banned(const struct page *first, const struct guard *gua
 	       find_ban(first, guard, source, &member) == BAN_RUNNING;
 }
 
+/* Returns whether there was room. The cause comes first, so that the daemon finds no ban without.
+ */
+__verified_alone bool impose_ban(const struct member *member, __u32 seconds, __u32 counter)
+{
+	struct ban_cause cause = {now(), identity_of(counter)};
+	__u64 end = cause.start + seconds * NANOSECONDS;
+	/* Linux 6.1 takes no key from a global function's argument. */
+	struct member key;
+
+	if (!member)
+		return false;
+	key = *member;
+	bpf_map_update_elem(&ban_causes, &key, &cause, BPF_ANY);
+	if (bpf_map_update_elem(&bans, &key, &end, BPF_ANY)) {
+		bpf_map_delete_elem(&ban_causes, &key);
+		return false;
+	}
+	__sync_fetch_and_add(&switches.ban_serial, 1);
+	return true;
+}
+
 /*
  * Bans the source that has emptied the bucket with this number. A ban that is running is not made
  * longer. With the map full, the limit alone holds.
  */
 __verified_alone int ban_source(const struct page *first, const struct guard *guard,
-				const struct packet *packet, __u32 number)
+				const struct packet *packet, __u32 number, __u32 counter)
 {
 	struct bucket_line *line;
 	struct address source;
 	struct member member;
 	enum ban ban;
-	__u64 end;
 
 	if (!first || !guard || !packet || is_doubted(guard, packet))
 		return 0;
@@ -152,16 +181,19 @@ __verified_alone int ban_source(const struct page *first, const struct guard *gu
 	ban = find_ban(first, guard, &source, &member);
 	if (ban == BAN_LACKS_SET)
 		return 0;
-	if (ban == BAN_NOT_RUNNING) {
-		if (is_spared(set_at(first, guard->ban_set), &source))
-			return 0;
-		end = now() + guard->ban_seconds * NANOSECONDS;
-		if (bpf_map_update_elem(&bans, &member, &end, BPF_ANY))
-			return 0;
-	}
+	if (ban == BAN_NOT_RUNNING && (is_spared(set_at(first, guard->ban_set), &source) ||
+				       !impose_ban(&member, guard->ban_seconds, counter)))
+		return 0;
 	line = bucket_line_at(number / BUCKET_WAYS);
 	if (line && !(line->ways[bounded(number, BUCKET_WAYS - 1)].tag & TAG_BANNED))
 		line->ways[bounded(number, BUCKET_WAYS - 1)].tag |= TAG_BANNED;
+	return 0;
+}
+
+__verified_alone int count_excess(const struct guard *guard, const struct packet *packet)
+{
+	if (guard && packet)
+		count_rule(guard->excess_counter, packet);
 	return 0;
 }
 

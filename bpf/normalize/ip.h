@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/test_run.h"
+#include "normalize/dns.h"
 #include "normalize/ip_screen.h"
 
 #define IP_OPERATORS OPERATOR_RUN(VERIFY_CHECKSUMS, TRIM_PADDING)
 #define IP_SCREENS OPERATOR_RUN(VERIFY_CHECKSUMS, DROP_OVERLAPPING_FRAGMENTS)
 /* The operators that may act on a packet of the fast path, whose source is ordinary. */
-#define ON_PLAIN_PACKETS                                                     \
-	(OPERATOR_BIT(VERIFY_CHECKSUMS) | OPERATOR_RUN(MIN_TTL, RANDOM_ID) | \
+#define ON_PLAIN_PACKETS                                                                \
+	(OPERATOR_BIT(VERIFY_CHECKSUMS) | OPERATOR_RUN(DROP_MALFORMED_DNS, RANDOM_ID) | \
 	 OPERATOR_BIT(DROP_SPOOFED) | OPERATOR_BIT(TRIM_PADDING))
 
 #define OPTION_ROUTER_ALERT OPTION(148, 4)
@@ -197,6 +198,8 @@ __verified_alone enum result normalize_any_ip(context *ctx, struct packet *packe
 		if (result != RESULT_PASS)
 			return result;
 	}
+	if (wants(normalization, OPERATOR_DROP_MALFORMED_DNS) && is_malformed_dns(ctx, packet))
+		return drop_for(packet, OPERATOR_DROP_MALFORMED_DNS, DROP_MALFORMED_DNS);
 	if (normalization->operators & OPERATOR_RUN(MIN_TTL, STRIP_IP_OPTIONS)) {
 		mark_key(packet, normalization);
 		if (packet->ipv6)

@@ -69,10 +69,11 @@ static __always_inline void restart_walk(const struct page *first, struct trial 
 		trial->walk.link = chain->roots[ROOT_NON_IP];
 }
 
-/* Under audit every first fragment passes, so its later ones would follow it. */
+/* Under audit every first fragment passes, so its later ones would follow it, but for empty ones.
+ */
 static __always_inline bool spares(const struct packet *packet, bool is_unsure)
 {
-	return packet->later_fragment & is_unsure;
+	return packet->later_fragment & (packet->ip_end > packet->transport_offset) & is_unsure;
 }
 
 /* Counts the rule that a walk has ended with, if any. Returns whether to look for another. */
@@ -101,7 +102,8 @@ __verified_alone int end_walk(const struct page *first, struct trial *trial)
 }
 
 /* Returns whether there are steps left to take. */
-static __always_inline bool take_audit_step(const struct page *first, struct trial *trial)
+static __always_inline bool take_audit_step(context *ctx, const struct page *first,
+					    struct trial *trial)
 {
 	const struct page *page;
 	const struct step *step;
@@ -113,25 +115,26 @@ static __always_inline bool take_audit_step(const struct page *first, struct tri
 		return false;
 	step = line_at(page, trial->walk.link);
 	if (trial->walk.link & LINK_TO_HASH || step->rank >= trial->floor)
-		return take_step(GENERAL_PATH, first, &trial->scrubbed, &trial->walk);
+		return take_step(ctx, GENERAL_PATH, first, &trial->scrubbed, &trial->walk);
 	trial->walk.link = step->next;
 	return true;
 }
 
 struct audit_walk {
+	context *ctx;
 	const struct page *first;
 	struct trial *trial;
 };
 
 static long take_audit_steps(__u32 index, struct audit_walk *walk)
 {
-	return bounded(!take_audit_step(walk->first, walk->trial), 1);
+	return bounded(!take_audit_step(walk->ctx, walk->first, walk->trial), 1);
 }
 
 /* Finds and counts the audited rules that match, in front of the rank `decider`. */
-__verified_alone int find_audited_rules(const struct page *first, __u32 decider)
+__verified_alone int find_audited_rules(context *ctx, const struct page *first, __u32 decider)
 {
-	struct audit_walk walk = {first, this_cpus_trial()};
+	struct audit_walk walk = {ctx, first, this_cpus_trial()};
 
 	if (!first || !walk.trial || walk.trial->findings.drop_reason != NO_DROP_REASON)
 		return 0;
@@ -224,12 +227,13 @@ static __always_inline __u8 excess_of(const struct page *first, const struct tri
 	if (!(trial->actions[index] & ACTION_GUARDED) ||
 	    !(guard = guard_at(first, trial->actions[index])))
 		return 0;
-	if (guard->flags & GUARD_COUNTS_CONNECTIONS)
-		return is_within_connections(guard, &trial->scrubbed, true) ? 0
-									    : DROP_CONNECTION_LIMIT;
-	return apply_limit(first, guard, &trial->scrubbed, trial->counters[index]) < NO_BUCKET
-		       ? DROP_RATE_LIMIT
-		       : 0;
+	if (guard->flags & GUARD_COUNTS_CONNECTIONS
+		    ? is_within_connections(guard, &trial->scrubbed, true)
+		    : apply_limit(first, guard, &trial->scrubbed, trial->counters[index]) >=
+			      NO_BUCKET)
+		return 0;
+	count_excess(guard, &trial->scrubbed);
+	return guard->flags & GUARD_COUNTS_CONNECTIONS ? DROP_CONNECTION_LIMIT : DROP_RATE_LIMIT;
 }
 
 /* Tries the limits of the rules that were found. An audited rule's guard has nothing else. */
@@ -290,7 +294,7 @@ static __always_inline void audit(context *ctx, const struct page *first,
 				  const struct packet *packet, __u32 decider)
 {
 	rehearse_scrub(ctx, first, packet);
-	find_audited_rules(first, decider);
+	find_audited_rules(ctx, first, decider);
 	rehearse_limits(first);
 	rehearse_actions(ctx, first, packet);
 }

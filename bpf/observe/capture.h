@@ -90,7 +90,7 @@ __verified_alone bool begin_capture(context *ctx, __u32 sampling_phase)
 		return false;
 	/* This program outlives the daemon, and the capture must not. */
 	if (!precedes(now_in_ticks(), control->lease_end)) {
-		switches.capturing = 0;
+		__sync_fetch_and_and(&switches.watching, ~WATCHING_CAPTURE);
 		return false;
 	}
 	desk->record.interface = inlet ? inlet->named : device;
@@ -101,15 +101,6 @@ __verified_alone bool begin_capture(context *ctx, __u32 sampling_phase)
 		return false;
 	keep_frame(ctx, control, desk, false, 0);
 	return true;
-}
-
-/* Unlike its rank and its counter, this stands for one rule through all commits. */
-static __always_inline __u64 identity_of(const struct capture_control *control, __u32 counter)
-{
-	void *block = entry_of(&rule_counters, counter / BLOCK_COUNTERS);
-	const struct counter_row *row = block ? entry_of(block, control->identity_row) : NULL;
-
-	return row ? row->rules[bounded(counter, BLOCK_COUNTERS - 1)].bytes : 0;
 }
 
 static __always_inline bool is_in_prefix(const struct capture_filter *filter,
@@ -153,7 +144,7 @@ static __always_inline bool is_within_rate(struct capture_control *control, __u6
 
 /* Sends user space the frame that was put aside, if its packet has turned out to be wanted. */
 __verified_alone int finish_capture(context *ctx, const struct packet *packet, enum result result,
-				    bool matched, __u32 counter)
+				    __u32 counter)
 {
 	struct capture_desk *desk = entry_of(&capture_desks, bpf_get_smp_processor_id());
 	struct capture_control *control = entry_of(&capture_control, 0);
@@ -170,7 +161,7 @@ __verified_alone int finish_capture(context *ctx, const struct packet *packet, e
 	    (control->filter.rewritten && !packet->operators) ||
 	    !has_wanted_ends(&control->filter, packet))
 		return 0;
-	record->rule = matched ? identity_of(control, counter) : 0;
+	record->rule = identity_of(counter);
 	if (!is_chosen(control->filter.rules, record->rule) ||
 	    control->packets >= control->max_packets)
 		return 0;

@@ -40,10 +40,9 @@ __verified_alone int add_sample(__u32 key, __u64 time)
 	return 0;
 }
 
-static __always_inline void add_samples(const struct packet *packet, bool matched, __u32 counter,
-					__u64 time)
+static __always_inline void add_samples(const struct packet *packet, __u32 counter, __u64 time)
 {
 	add_sample(FIRST_CLASS_HISTOGRAM + packet->class, time);
-	if (matched)
+	if (counter != NO_COUNTER)
 		add_sample(counter, time);
 }

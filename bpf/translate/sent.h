@@ -106,36 +106,15 @@ __verified_alone enum sending plan_sending(context *ctx, const struct packet *pa
 		       : SEND_NOTHING;
 }
 
-/* Outlines the ACK with which the client would have answered the SYN-ACK. */
-__verified_alone int outline_ack(context *ctx, const struct packet *packet, struct tracker *tracker,
-				 struct outline *ack)
+/* Tells the tracker of the ACK with which the client would have answered the SYN-ACK. */
+__verified_alone int note_ack(context *ctx, const struct packet *packet, struct tracker *tracker,
+			      __u32 stages)
 {
 	struct connection *connection;
 	const struct party *client;
-	struct survey *survey;
-
-	if (!packet || !tracker || !ack || !(connection = connection_found(tracker)))
-		return 0;
-	survey = &tracker->survey;
-	survey_options(ctx, packet, read_control(ctx, packet), survey);
-	client = party_at(connection, tracker->search.side ^ 1);
-	ack->sequence = read32(ctx, TCP_FIELD(packet, acknowledgment));
-	ack->acknowledgment = read32(ctx, TCP_FIELD(packet, sequence)) + 1;
-	ack->window = connection->offer.window >> (client->scale - client->excess) % 16 ?: 1;
-	ack->has_timestamps = survey->timestamps_offset;
-	if (ack->has_timestamps) {
-		ack->echo = read32(ctx, survey->timestamps_offset);
-		ack->timestamp = read32(ctx, survey->timestamps_offset + sizeof(__be32));
-	}
-	return 0;
-}
-
-/* No hook sees that ACK come in, so the tracker is told of it here. */
-__verified_alone int note_ack(struct tracker *tracker, const struct outline *ack, __u32 stages)
-{
 	struct message *message;
 
-	if (!tracker || !ack)
+	if (!packet || !tracker || !(connection = connection_found(tracker)))
 		return 0;
 	message = &tracker->message;
 	start_message(message, stages);
@@ -143,11 +122,33 @@ __verified_alone int note_ack(struct tracker *tracker, const struct outline *ack
 	message->side = tracker->search.side ^ 1;
 	message->role = ROLE_SEGMENT;
 	message->state = STATE_ESTABLISHED;
-	message->control = ack->flags;
-	message->sequence = ack->sequence;
-	message->acknowledgment = ack->acknowledgment;
-	message->window = ack->window;
+	message->control = TCP_ACK;
+	client = party_at(connection, message->side);
+	message->window = connection->offer.window >> (client->scale - client->excess) % 16 ?: 1;
+	message->sequence = read32(ctx, TCP_FIELD(packet, acknowledgment));
+	message->acknowledgment = read32(ctx, TCP_FIELD(packet, sequence)) + 1;
 	remember(tracker);
+	return 0;
+}
+
+/* Outlines that ACK. */
+__verified_alone int outline_ack(context *ctx, const struct packet *packet, struct tracker *tracker,
+				 struct outline *ack)
+{
+	struct survey *survey;
+
+	if (!packet || !tracker || !ack)
+		return 0;
+	survey = &tracker->survey;
+	survey_options(ctx, packet, read_control(ctx, packet), survey);
+	ack->sequence = tracker->message.sequence;
+	ack->acknowledgment = tracker->message.acknowledgment;
+	ack->window = tracker->message.window;
+	ack->has_timestamps = survey->timestamps_offset;
+	if (ack->has_timestamps) {
+		ack->echo = read32(ctx, survey->timestamps_offset);
+		ack->timestamp = read32(ctx, survey->timestamps_offset + sizeof(__be32));
+	}
 	return 0;
 }
 
@@ -192,13 +193,14 @@ __verified_alone int send_extra_frame(context *ctx)
 	return 0;
 }
 
-static __always_inline enum result finish_handshake(context *ctx, const struct packet *packet,
-						    struct tracker *tracker, __u32 stages)
+__verified_alone enum result finish_handshake(context *ctx, const struct packet *packet,
+					      struct tracker *tracker)
 {
 	struct outline ack = {.flags = TCP_ACK, .goes_back = true};
 
+	if (!tracker)
+		return drop(DROP_INTERNAL_ERROR);
 	outline_ack(ctx, packet, tracker, &ack);
-	note_ack(tracker, &ack, stages);
 	if (!write_window_update(ctx, packet, &ack, translation_at(tracker->flow)))
 		return drop(DROP_SYN_PROXY);
 	send_extra_frame(ctx);
@@ -223,7 +225,8 @@ static __always_inline enum result translate_sent(context *ctx, struct packet *p
 		translate_segment(ctx, packet, tracker, translation_at(tracker->flow));
 		return RESULT_PASS;
 	case SEND_HANDSHAKE:
-		return finish_handshake(ctx, packet, tracker, stages);
+		note_ack(ctx, packet, tracker, stages);
+		return finish_handshake(ctx, packet, tracker);
 	case SEND_RESET_BACK:
 		return write_reset(ctx, packet) ? transmit(DROP_SYN_PROXY) : drop(DROP_SYN_PROXY);
 	default:

@@ -6,7 +6,8 @@ use sanitizer_interpreter::Interpreter;
 use sanitizer_policy::{DropReason, Host, Policy, Ruleset, json};
 
 /// The reasons that no policy and frame alone lead to.
-pub const NOT_BY_POLICY: [DropReason; 11] = [
+pub const NOT_BY_POLICY: [DropReason; 12] = [
+    DropReason::Banned,
     DropReason::Signature,
     DropReason::RateLimit,
     DropReason::ConnectionLimit,

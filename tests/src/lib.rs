@@ -10,6 +10,7 @@ pub mod data;
 pub mod dhcp;
 pub mod etcd;
 pub mod exporter;
+pub mod floods;
 pub mod fuzz;
 pub mod hosts;
 pub mod kernel;

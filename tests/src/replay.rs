@@ -72,13 +72,14 @@ pub fn read_eve(path: &Path) -> Vec<Value> {
     lines.map(|line| serde_json::from_str(line).unwrap()).inspect(validate).collect()
 }
 
-/// Holds an event to the schema that Suricata publishes.
+/// Holds an event to the schema that Suricata publishes. That has no policy, and so neither its
+/// bans nor the rules of its drops.
 pub fn validate(event: &Value) {
     static SCHEMA: LazyLock<jsonschema::Validator> = LazyLock::new(|| {
         let schema = fs::read(suricata_home().join("schema.json")).unwrap();
         jsonschema::validator_for(&serde_json::from_slice(&schema).unwrap()).unwrap()
     });
-    if !SCHEMA.is_valid(event) {
+    if event["event_type"] != "ban" && event["event_type"] != "drop" && !SCHEMA.is_valid(event) {
         panic!("{:?} in {event}", SCHEMA.validate(event).map_err(|error| error.to_string()));
     }
 }

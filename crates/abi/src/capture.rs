@@ -43,11 +43,9 @@ shared_struct! {
         cost: u64,
         max_packets: u64,
         snap_bytes: u32,
-        /// The row of a block of rule counters that says whose they are.
-        identity_row: u32,
         /// The tick at which the program turns the capture off. The daemon keeps moving it on.
         lease_end: u32,
-        padding: [u32; 9],
+        padding: [u32; 10],
         /// When the packets so far are paid for. The program writes only from here on.
         paid_until: u64,
         packets: u64,

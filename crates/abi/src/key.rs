@@ -127,6 +127,15 @@ impl Field {
         u128::MAX >> (128 - self.place().bits)
     }
 
+    /// Its value in the start of a key.
+    pub fn of(self, key: &[u64]) -> u128 {
+        let Place { word, shift, bits } = self.place();
+        match bits {
+            128 => u128::from(key[word]) << 64 | u128::from(key[word + 1]),
+            _ => u128::from(key[word] >> shift) & self.highest(),
+        }
+    }
+
     /// Sets this field in `key`, and leaves the others alone.
     pub fn put(self, key: &mut Key, value: u128) {
         let Place { word, shift, bits } = self.place();

@@ -9,6 +9,7 @@ mod declare;
 pub mod audit;
 pub mod capture;
 pub mod connections;
+pub mod contents;
 pub mod counters;
 pub mod datagrams;
 pub mod flows;
@@ -21,6 +22,7 @@ pub mod limits;
 mod names;
 pub mod prefilter;
 pub mod routes;
+pub mod samples;
 pub mod seats;
 pub mod sets;
 pub mod socket_filter;
@@ -110,7 +112,9 @@ pub fn c_header() -> String {
         tables::Ipv6Tail::c_definition(),
         tables::Term::c_definition(),
         tables::Span::c_definition(),
+        contents::c_constants(),
         sets::c_constants(),
+        sets::BanCause::c_definition(),
         sets::Member::c_definition(),
         sets::Division::c_definition(),
         sets::SetHeader::c_definition(),
@@ -150,6 +154,8 @@ pub fn c_header() -> String {
         capture::CaptureControl::c_definition(),
         capture::CaptureRecord::c_definition(),
         capture::CaptureMisses::c_definition(),
+        samples::c_constants(),
+        samples::Sample::c_definition(),
         test_run::Variant::c_definition(),
         test_run::TestRun::c_definition(),
         socket_filter::layout(),

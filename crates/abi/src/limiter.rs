@@ -78,7 +78,9 @@ shared_struct! {
         /// The part of the size for IPv6.
         ipv6_part: u16,
         flags: u8,
-        padding: u8,
+        padding: [u8; 5],
+        /// The rule counter of the packets over the limit.
+        excess_counter: u32,
     }
 }
 

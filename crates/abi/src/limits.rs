@@ -17,8 +17,12 @@ shared_constants! {
     MAX_STEPS: u32 = 20_000;
     /// Values with a mask in one list of a rule.
     MAX_MASKS: usize = 16;
-    /// Terms in one rule's conditions: the masks of three lists, its sets, and one for each field.
-    MAX_TERMS: usize = 3 * MAX_MASKS + MAX_RULE_SETS + 18;
+    /// Patterns in one rule's `payload`, and the bytes of each.
+    MAX_PAYLOADS: usize = 64;
+    MAX_PAYLOAD_BYTES: usize = 128;
+    /// Terms in one rule's conditions: the masks of three lists, its sets, a payload's words, and
+    /// one for each field.
+    MAX_TERMS: usize = 3 * MAX_MASKS + MAX_RULE_SETS + MAX_PAYLOAD_BYTES / 8 + 21;
 
     /// Sets of all owners together.
     MAX_SETS: usize = 1024;

@@ -77,6 +77,10 @@ named_enum! {
         OverlappingFragment = "overlapping_fragment",
         /// The first fragment of its datagram was dropped.
         FirstFragmentDropped = "first_fragment_dropped",
+        /// `drop_malformed_dns` met a message that no resolver would take.
+        MalformedDns = "malformed_dns",
+        /// An operator has banned its source.
+        Banned = "banned",
         /// The packet is over its rule's limit.
         RateLimit = "rate_limit",
         /// The packet would open a connection beyond its rule's limit.
@@ -123,6 +127,8 @@ named_enum! {
         Reassemble = "reassemble",
         /// Drops a fragment that covers bytes which have passed.
         DropOverlappingFragments = "drop_overlapping_fragments",
+        /// Drops UDP from or to port 53 that is no DNS message.
+        DropMalformedDns = "drop_malformed_dns",
         /// Raises the time to live, or the hop limit.
         MinTtl = "min_ttl",
         /// Sets the code point, and leaves ECN alone.

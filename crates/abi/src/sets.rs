@@ -23,12 +23,14 @@ shared_constants! {
     SLOT_OWN: u32 = 0;
     /// The slot of the host's addresses and its gateways, which are never banned.
     SLOT_SPARED: u32 = 1;
+    /// The slot of the sources that operators have banned.
+    SLOT_BANNED: u32 = 2;
     /// The id of the host's own IPv6 subnets. It has only added entries, each a /64, and no slot.
-    SET_OF_OWN_SUBNETS: u32 = 2;
+    SET_OF_OWN_SUBNETS: u32 = 3;
     /// Likewise, of the broadcast addresses of the host's IPv4 subnets.
-    SET_OF_BROADCASTS: u32 = 3;
-    /// The two slots, and the tables of two generations.
-    SET_SLOTS: usize = 2 + 2 * (crate::limits::MAX_SETS + crate::limits::KEPT_SETS);
+    SET_OF_BROADCASTS: u32 = 4;
+    /// The three slots, and the tables of two generations.
+    SET_SLOTS: usize = 3 + 2 * (crate::limits::MAX_SETS + crate::limits::KEPT_SETS);
     /// In place of a slot.
     NO_SLOT: u32 = u32::MAX;
 
@@ -41,7 +43,7 @@ shared_constants! {
     /// The bits of a [`Member::set`] that hold the part.
     PART_MASK: u64 = 3;
 
-    /// In [`crate::tables::Term::set_test`]: the term asks a set.
+    /// In [`crate::tables::Term::test`]: the term asks a set.
     TEST_SET: u8 = 1;
     /// Likewise: it holds for an address that is not in the set.
     TEST_NEGATED: u8 = 2;
@@ -104,6 +106,20 @@ shared_struct! {
         size: u64,
         /// The high half first. An IPv4 address is all in that.
         address: [u64; 2],
+    }
+}
+
+shared_struct! {
+    /// Why a [`Member`] is banned. It outlives upgrades too.
+    struct BanCause as ban_cause {
+        /// On the program's clock. A ban that is made longer keeps it.
+        start: u64,
+        /// The second word of the identity of the rule whose limit has banned, or 0.
+        rule: u64,
+        /// The signature whose alert has, or 0.
+        sid: u32,
+        /// Not 0 once a daemon has given the event of its start.
+        is_reported: u32,
     }
 }
 

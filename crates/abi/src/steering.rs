@@ -115,8 +115,10 @@ shared_struct! {
     struct Switches as switches {
         /// A packet is timed when its CPU's phase is below this: 0 for none, 2^32 for all.
         sampling_threshold: u64,
-        /// 2^32 while a capture runs, and else 0, so that one comparison serves both.
-        capturing: u64,
+        /// The `WATCHING_` bits of [`crate::samples`], so that one comparison serves all.
+        watching: u64,
+        /// Likewise, a packet is sampled when the phase is below this.
+        sample_threshold: u64,
         /// Keeps a sender from choosing its flows' buckets.
         seeds: [u64; 6],
         /// The key of the proxy's cookies and of modulated numbers. All zeros in a test run.
@@ -132,6 +134,12 @@ shared_struct! {
         /// When the fragments that are ahead of their first will have left the host's memory, in
         /// ticks times [`crate::datagrams::EARLY_BYTES_PER_TICK`].
         early_until: u64,
+        /// That threshold is halved when the ring of samples holds more than this.
+        sample_ring_mark: u64,
+        /// The row of a block of rule counters that says whose they are.
+        identity_row: u32,
+        /// Changes with each ban.
+        ban_serial: u32,
         /// By a device's index: the slot that its packets count under, or
         /// [`crate::inlets::NO_SHORTCUT`].
         shortcuts: [u32; SHORTCUTS],

@@ -42,6 +42,8 @@ shared_constants! {
     ACTION_SPARES_PATH_MTU: u32 = 8;
     /// With [`ACTION_DROP`]: the sender is told.
     ACTION_REJECTS: u32 = 16;
+    /// Set in any action but [`ACTION_PASS`]: its drops are logged.
+    ACTION_LOGS: u32 = 32;
     /// Stands for the unknown window, UDP length and UDP checksum of that flow's packets.
     USUAL_VALUE: u16 = 512;
     /// The rank of a packet that no rule has matched.
@@ -74,6 +76,10 @@ shared_constants! {
     STAGE_SYN_PROXY: u32 = 1024;
     /// In [`Header::stages`]: `reassemble` is enforced.
     STAGE_REASSEMBLY: u32 = 2048;
+    /// In [`Header::stages`], only with tracking: floods are looked for, or mitigated.
+    STAGE_MITIGATION: u32 = 4096;
+    /// In [`Header::stages`]: an operator has banned sources. It changes within a generation.
+    STAGE_BANS: u32 = 8192;
 
     /// The index in [`Chain::roots`] for frames that are not IP. IPv4 has 0, and IPv6 has 1.
     ROOT_NON_IP: usize = 2;
@@ -130,6 +136,10 @@ shared_struct! {
         scrub: Normalization,
         sent: Chain,
         audit: Audit,
+        /// The first steps of the mitigation's rules, as in [`Chain::roots`].
+        mitigation_roots: [u32; 3],
+        /// The slot of the set whose members those spare, or [`crate::sets::NO_SLOT`].
+        never_ban: u32,
     }
 }
 
@@ -212,8 +222,8 @@ shared_struct! {
         offsets: [u16; 2],
         ends_clause: u16,
         ends_conditions: u8,
-        /// The `TEST_` bits of [`crate::sets`], or 0 for a term with spans.
-        set_test: u8,
+        /// The `TEST_` bits of [`crate::sets`] or of [`crate::contents`]; or 0 for bits of the key.
+        test: u8,
         /// The byte offset of the first span, in the term's own page; or of the set's place.
         spans: u32,
         span_count: u32,

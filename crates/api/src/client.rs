@@ -12,9 +12,11 @@ use tonic::{Request, Status};
 
 use crate::parts;
 use crate::v1::alert_service_client::AlertServiceClient;
+use crate::v1::ban_service_client::BanServiceClient;
 use crate::v1::capture_service_client::CaptureServiceClient;
 use crate::v1::daemon_service_client::DaemonServiceClient;
 use crate::v1::event_service_client::EventServiceClient;
+use crate::v1::flood_service_client::FloodServiceClient;
 use crate::v1::flow_service_client::FlowServiceClient;
 use crate::v1::indicator_service_client::IndicatorServiceClient;
 use crate::v1::offload_service_client::OffloadServiceClient;
@@ -138,6 +140,14 @@ impl Client {
 
     pub fn daemon(&self) -> DaemonServiceClient<Transport> {
         DaemonServiceClient::new(self.transport())
+    }
+
+    pub fn bans(&self) -> BanServiceClient<Transport> {
+        BanServiceClient::new(self.transport())
+    }
+
+    pub fn floods(&self) -> FloodServiceClient<Transport> {
+        FloodServiceClient::new(self.transport())
     }
 
     pub fn flows(&self) -> FlowServiceClient<Transport> {

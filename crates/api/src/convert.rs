@@ -11,7 +11,7 @@ use sanitizer_policy::{
 use crate::twin::twin;
 pub use crate::twin::{Twin, optional_twin};
 use crate::v1::number::Form;
-use crate::{Failure, floods, v1};
+use crate::{Failure, contents, floods, v1};
 
 fn address_slot(matches: &mut v1::Match, field: AddressField) -> &mut Option<v1::StringList> {
     match field {
@@ -76,11 +76,14 @@ pub fn head_to_api(policy: &Policy) -> v1::Policy {
         scrub: normalization_to_api(&policy.settings.scrub),
         audit_scrub: policy.settings.audit_scrub,
         tracking: policy.settings.tracking.map_or(0, Twin::number),
+        mitigation: policy.settings.mitigation.map(floods::mitigation_to_api),
     };
     v1::Policy {
         owner: policy.owner.clone(),
         metadata: policy.metadata.clone(),
         audit: policy.audit,
+        log: policy.log,
+        automatic: policy.automatic,
         settings: unless_empty(settings),
         rules: Vec::new(),
         sets: policy
@@ -101,19 +104,18 @@ pub fn policy_to_api(policy: &Policy) -> v1::Policy {
 
 /// The encoding of [`policy_to_api`], made a rule at a time to save memory.
 pub fn encode_policy(policy: &Policy) -> Vec<u8> {
-    // Fields are encoded in the order of their numbers, and these three come after the rules.
-    let mut head = head_to_api(policy);
-    let (sets, alert_bans) = (std::mem::take(&mut head.sets), std::mem::take(&mut head.alert_bans));
-    let audit = head.audit.take();
-    let mut bytes = head.encode_to_vec();
+    // Fields are encoded in the order of their numbers, and these three come before the rules.
+    let mut rest = head_to_api(policy);
+    let (owner, metadata) = (std::mem::take(&mut rest.owner), std::mem::take(&mut rest.metadata));
+    let start =
+        v1::Policy { owner, metadata, settings: rest.settings.take(), ..Default::default() };
+    let mut bytes = start.encode_to_vec();
     for rule in &policy.rules {
         // Joined encodings are the encoding of the merged messages.
         let part = v1::Policy { rules: vec![rule_to_api(rule)], ..Default::default() };
         part.encode(&mut bytes).expect("a vector grows");
     }
-    v1::Policy { sets, alert_bans, audit, ..Default::default() }
-        .encode(&mut bytes)
-        .expect("a vector grows");
+    rest.encode(&mut bytes).expect("a vector grows");
     bytes
 }
 
@@ -124,6 +126,8 @@ pub fn rule_to_api(rule: &Rule) -> v1::Rule {
         state: rule.matches.states.as_ref().map(|states| v1::ConnectionStateList {
             any_of: states.iter().copied().map(Twin::number).collect(),
         }),
+        payload: rule.matches.payloads.as_deref().map(contents::payloads_to_api),
+        dns: rule.matches.dns.as_deref().map(contents::dns_to_api),
         ..Default::default()
     };
     match rule.matches.fragment {
@@ -154,6 +158,7 @@ pub fn rule_to_api(rule: &Rule) -> v1::Rule {
         priority: rule.priority,
         enabled: rule.enabled,
         audit: rule.audit,
+        log: rule.log,
         r#match: unless_empty(matches),
         limit: rule.limit.as_deref().map(floods::limit_to_api),
         action: rule.action.number(),
@@ -199,6 +204,8 @@ pub fn policy_from_api(message: v1::Policy) -> Result<Policy, Failure> {
     let mut policy = Policy {
         owner: owner_from_api(&message.owner)?.to_owned(),
         metadata: message.metadata,
+        log: message.log,
+        automatic: message.automatic,
         audit: message.audit,
         settings: settings(message.settings.unwrap_or_default())
             .map_err(|failure| failure.within("settings"))?,
@@ -226,6 +233,7 @@ fn settings(message: v1::Settings) -> Result<Settings, Failure> {
             .map_err(|failure| failure.within("scrub"))?,
         audit_scrub: message.audit_scrub,
         tracking: optional_twin("tracking", message.tracking)?,
+        mitigation: message.mitigation.map(floods::mitigation_from_api).transpose()?,
     })
 }
 
@@ -235,6 +243,7 @@ fn unchecked_rule(message: v1::Rule) -> Result<Rule, Failure> {
         description: message.description,
         priority: message.priority,
         enabled: message.enabled,
+        log: message.log,
         audit: message.audit,
         matches: matches(message.r#match.unwrap_or_default())?,
         limit: message.limit.map(floods::limit_from_api).transpose()?,
@@ -272,6 +281,8 @@ fn matches(mut message: v1::Match) -> Result<Match, Failure> {
     let fragment = position.map(Fragment::Only).or(message.fragment.map(Fragment::Is));
     let direction = optional_twin("match.direction", message.direction)?;
     let mut matches = Match { direction, interfaces, fragment, ..Match::default() };
+    matches.payloads = message.payload.take().map(contents::payloads_from_api).transpose()?;
+    matches.dns = message.dns.take().map(contents::dns_from_api);
     if let Some(states) = message.state.take() {
         let state = |(index, &number)| twin(&format!("match.state.any_of[{index}]"), number);
         matches.states =
@@ -325,14 +336,16 @@ pub fn failure(invalid: Invalid) -> Failure {
     };
     let path = match field.split('.').next().unwrap_or_default() {
         "scrub" | "default_action" | "default_action_out" | "non_ip" | "essentials"
-        | "tracking" => {
+        | "tracking" | "mitigation" => {
             format!("settings.{field}{item}")
         }
+        "dns" => format!("match.{field}"),
         name if name == "operators" || name == "allowed_options" || is::<Parameter>(name) => {
             format!("normalization.{field}{item}")
         }
         name if name == "interface"
             || name == "state"
+            || name == "payload"
             || is::<AddressField>(name)
             || is::<MacField>(name)
             || is::<NumberField>(name) =>

@@ -68,7 +68,7 @@ impl Failure {
             SignatureNotFound | SourceNotFound => Code::NotFound,
             SetNotFound | IndicatorListNotFound => Code::NotFound,
             SetInUse | SuspectList | NoEarlierList | OwnerFollowsFleet => Code::FailedPrecondition,
-            InterfaceHasAddress => Code::FailedPrecondition,
+            InterfaceHasAddress | AddressSpared | OwnerIsAutomatic => Code::FailedPrecondition,
             RuleExists => Code::AlreadyExists,
             EtagMismatch => Code::Aborted,
             ConfirmationPending | NothingToConfirm | CannotAttach => Code::FailedPrecondition,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sanitizer_policy::sets::{Filed, Set};
-use sanitizer_policy::{AlertBan, Ban, Limit, Unit};
+use sanitizer_policy::{AlertBan, Ban, Limit, Mitigation, Unit};
 use sanitizer_text::quoted;
 
 use crate::twin::{Twin, twin};
@@ -104,6 +104,15 @@ pub fn alert_ban_to_api(AlertBan { sids, ipv6_prefix, ban }: &AlertBan) -> v1::A
 pub fn alert_ban_from_api(message: v1::AlertBan) -> AlertBan {
     let v1::AlertBan { sids, ipv6_prefix, set, seconds, even_if_forged } = message;
     AlertBan { sids, ipv6_prefix, ban: Ban { set, seconds, even_if_forged } }
+}
+
+pub fn mitigation_to_api(Mitigation { mode, packets_per_second }: Mitigation) -> v1::Mitigation {
+    v1::Mitigation { mode: mode.number(), packets_per_second }
+}
+
+pub fn mitigation_from_api(message: v1::Mitigation) -> Result<Mitigation, Failure> {
+    let v1::Mitigation { mode, packets_per_second } = message;
+    Ok(Mitigation { mode: twin("mitigation.mode", mode)?, packets_per_second })
 }
 
 fn ban_to_api(ban: &Ban) -> v1::Ban {

@@ -16,6 +16,7 @@
 
 mod client;
 mod codec;
+mod contents;
 #[doc(hidden)]
 pub mod convert;
 #[doc(hidden)]

@@ -1,8 +1,8 @@
 //! Converts between the policy model's enums and those of the same names in the API.
 
 use sanitizer_policy::{
-    Action, Direction, FragmentPosition, Named, Operator, PacketVerdict, Per, Profile,
-    State as ConnectionState, Tracking, Verdict,
+    Action, Direction, FragmentPosition, MitigationMode, Named, Operator, PacketVerdict, Per,
+    Profile, State as ConnectionState, Tracking, Verdict,
 };
 
 use crate::{Failure, v1};
@@ -25,7 +25,7 @@ macro_rules! twins {
 }
 twins!(Per: "PER_", Action: "ACTION_", Verdict: "VERDICT_", Operator: "OPERATOR_");
 twins!(Profile: "PROFILE_", Tracking: "TRACKING_", ConnectionState: "CONNECTION_STATE_");
-twins!(Direction: "DIRECTION_");
+twins!(Direction: "DIRECTION_", MitigationMode: "MITIGATION_MODE_");
 twins!(FragmentPosition: "FRAGMENT_POSITION_", PacketVerdict: "PACKET_VERDICT_");
 
 pub(crate) fn twin<T: Twin>(field: &str, number: i32) -> Result<T, Failure> {

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 use sanitizer_abi::key::{Field, Key, RANGE_GUARDS, WORD_RANGES};
 
+use crate::contents::Content;
 use crate::cube::Cube;
 use crate::piece::{Comparison, Piece, Pieces};
 use crate::region::{Constraint, Family, Region};
@@ -72,7 +73,14 @@ pub struct Entries<'a> {
     /// In the order of their ranks.
     pub all: Vec<Entry>,
     /// Each distinct group of conditions, with the rank of a rule that has it.
-    pub conditions: Vec<(u32, Vec<&'a Constraint>)>,
+    pub conditions: Vec<(u32, Conditions<'a>)>,
+}
+
+/// What is tested behind a test step.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Conditions<'a> {
+    pub constraints: Vec<&'a Constraint>,
+    pub contents: &'a [Content],
 }
 
 impl<'a> Entries<'a> {
@@ -85,13 +93,15 @@ impl<'a> Entries<'a> {
             let fields = survey.pieces_within_budget(index, region);
             let inexact =
                 region.constraints.iter().zip(&fields).filter(|(_, pieces)| !pieces.exact);
-            let inexact: Vec<_> = inexact.map(|(constraint, _)| constraint).collect();
-            let conditions = (!inexact.is_empty()).then(|| {
-                *known_conditions.entry(inexact).or_insert_with_key(|inexact| {
-                    entries.conditions.push((region.rank, inexact.clone()));
-                    entries.conditions.len() as u32 - 1
-                })
-            });
+            let constraints = inexact.map(|(constraint, _)| constraint).collect();
+            let inexact = Conditions { constraints, contents: region.contents() };
+            let conditions =
+                (!inexact.constraints.is_empty() || region.contents.is_some()).then(|| {
+                    *known_conditions.entry(inexact).or_insert_with_key(|inexact| {
+                        entries.conditions.push((region.rank, inexact.clone()));
+                        entries.conditions.len() as u32 - 1
+                    })
+                });
             let widest = Entry {
                 rank: region.rank,
                 family: region.family,

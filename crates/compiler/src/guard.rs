@@ -86,6 +86,6 @@ pub(crate) fn guard(owned: &OwnedRule, then: u32, place_of: impl Fn(&str) -> u32
                 (limit.ipv6_prefix.is_none(), GUARD_SPLITS_SUBNETS),
                 (limit.is_per_source(), GUARD_PER_SOURCE),
             ]),
-        padding: 0,
+        ..Guard::default()
     })
 }

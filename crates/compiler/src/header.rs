@@ -3,11 +3,12 @@
 use sanitizer_abi::audit::{
     AUDIT_DECIDES, AUDIT_DROPS, AUDIT_ONLY, AUDIT_REJECTS, AUDIT_UNSURE, Audit,
 };
+use sanitizer_abi::sets::NO_SLOT;
 use sanitizer_abi::tables::{
     self, ACTION_DROP, ACTION_PASS, ACTION_REJECTS, ACTION_SPARES_PATH_MTU, ACTION_UNSURE, Chain,
     Header, STAGE_AUDIT, STAGE_ESSENTIALS, STAGE_FRAGMENTS, STAGE_LOOSE, STAGE_MACS,
-    STAGE_REASSEMBLY, STAGE_SENT_ENFORCED, STAGE_SENT_RULES, STAGE_SYN_COOKIES, STAGE_SYN_PROXY,
-    STAGE_TRACKING, STAGE_TRANSLATION,
+    STAGE_MITIGATION, STAGE_REASSEMBLY, STAGE_SENT_ENFORCED, STAGE_SENT_RULES, STAGE_SYN_COOKIES,
+    STAGE_SYN_PROXY, STAGE_TRACKING, STAGE_TRANSLATION,
 };
 use sanitizer_abi::{Direction, Named, Operator, ProtocolClass, bits};
 use sanitizer_policy::{Action, Normalization, OwnedRule, Parameter, Rule, Ruleset, Tracking};
@@ -16,7 +17,7 @@ use sanitizer_policy::{Action, Normalization, OwnedRule, Parameter, Rule, Rulese
 pub type Roots = [u32; 3];
 
 /// `roots` has for each direction those of the enforced rules, and those of the audited.
-pub fn header(ruleset: &Ruleset, roots: [[Roots; 2]; 2]) -> Header {
+pub fn header(ruleset: &Ruleset, roots: [[Roots; 2]; 2], mitigation_roots: Roots) -> Header {
     let [scrub, audited_scrub] = ruleset.scrubs();
     let chain = |direction: Direction, is_audited: bool| {
         chain(ruleset, direction, is_audited, roots[direction as usize][usize::from(is_audited)])
@@ -33,6 +34,8 @@ pub fn header(ruleset: &Ruleset, roots: [[Roots; 2]; 2]) -> Header {
             excuses_malformed: ruleset.excuses_malformed().into(),
             scrub: tables::Normalization { audit: AUDIT_ONLY, ..normalization(&audited_scrub) },
         },
+        mitigation_roots,
+        never_ban: NO_SLOT,
     }
 }
 
@@ -53,6 +56,7 @@ fn stages(ruleset: &Ruleset) -> u32 {
         (ruleset.translates(), STAGE_TRANSLATION),
         (ruleset.has_syn_proxy(), STAGE_SYN_PROXY),
         (ruleset.enforces(Operator::Reassemble), STAGE_REASSEMBLY),
+        (ruleset.mitigates(), STAGE_MITIGATION),
     ])
 }
 

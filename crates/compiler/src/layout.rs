@@ -4,26 +4,28 @@ use std::mem::offset_of;
 
 use rustc_hash::FxHashMap;
 use sanitizer_abi::ReprC;
-use sanitizer_abi::key::{Field, Key, RANGE_GUARDS, WORD_ADDRESSES, WORD_TRAITS};
+use sanitizer_abi::key::{Key, RANGE_GUARDS, WORD_ADDRESSES, WORD_TRAITS};
 use sanitizer_abi::limiter::{ACTION_GUARDED, Guard};
-use sanitizer_abi::sets::{NO_SLOT, SetPlace, TEST_DESTINATION, TEST_NEGATED, TEST_SET};
+use sanitizer_abi::sets::{NO_SLOT, SetPlace};
 use sanitizer_abi::tables::{
-    self, HashStep, Header, Ipv6Tail, LINE_BYTES, LINK_END, LINK_TO_HASH, MAX_PAGES, PAGE_BYTES,
-    STAGE_FRAGMENTS, STAGE_TRACKING, STAGE_TRANSLATION, Span, Step, Term, TestStep, link_to,
+    self, ACTION_LOGS, ACTION_PASS, HashStep, Header, Ipv6Tail, LINE_BYTES, LINK_END, LINK_TO_HASH,
+    MAX_PAGES, PAGE_BYTES, STAGE_FRAGMENTS, STAGE_TRACKING, STAGE_TRANSLATION, Span, Step, Term,
+    TestStep, link_to,
 };
-use sanitizer_policy::Ruleset;
+use sanitizer_policy::{DEFAULT_OWNER, Ruleset};
 
 use crate::Error;
-use crate::entry::{Entries, Entry};
+use crate::entry::{Conditions, Entries, Entry};
 use crate::graph::{Graph, Kind};
 use crate::guard::guard;
 use crate::header::{Roots, header, plain_action, rule_normalization};
-use crate::region::{Constraint, Family};
-use crate::values::SetTest;
+use crate::region::Family;
+use crate::terms::terms;
 
 const _: () = assert!(
     HashStep::SIZE == LINE_BYTES
         && TestStep::SIZE == LINE_BYTES
+        && Guard::SIZE <= LINE_BYTES
         && tables::Normalization::SIZE <= LINE_BYTES
 );
 
@@ -32,18 +34,24 @@ pub struct Tables {
     image: Vec<u8>,
     /// Where the test steps are.
     tests: Vec<usize>,
+    /// Where the guards with a limit are, in the order of their rules.
+    limits: Vec<usize>,
     /// Where the places of the sets begin.
     sets: usize,
 }
 
 impl Tables {
-    /// Fills in what only the loader knows: the bank of the later pages, and each rank's counter.
+    /// Fills in what only the loader knows: the bank of the later pages, and the counters. Those are
+    /// one for each rank, and then one for each limit.
     pub fn bind(&mut self, bank: u32, counters: &[u32]) {
         self.put(offset_of!(Header, bank), bank);
         for &offset in &self.tests {
             let test = &mut self.image[offset..];
             counters[Step::read(test).rank as usize]
                 .write(&mut test[offset_of!(TestStep, counter)..]);
+        }
+        for (&offset, counter) in self.limits.iter().rev().zip(counters.iter().rev()) {
+            counter.write(&mut self.image[offset + offset_of!(Guard, excess_counter)..]);
         }
     }
 
@@ -61,6 +69,8 @@ impl Tables {
                 ruleset.never_ban(&set.owner).map(|set| set.map_or(NO_SLOT, |set| slots[set]));
             self.put(self.set_place(index), SetPlace { slot, never_ban, padding: 0 });
         }
+        let [never_ban, _] = ruleset.never_ban(DEFAULT_OWNER);
+        self.put(offset_of!(Header, never_ban), never_ban.map_or(NO_SLOT, |set| slots[set]));
     }
 
     fn set_place(&self, index: usize) -> usize {
@@ -111,7 +121,10 @@ impl Tables {
                 },
             );
         }
+        // A packet that a guard lets by has the action behind it, so both have to say.
+        mark_logged(ruleset, &mut actions);
         self.put_guards(ruleset, &mut actions)?;
+        mark_logged(ruleset, &mut actions);
         Ok(actions)
     }
 
@@ -124,33 +137,17 @@ impl Tables {
             if let Some(guard) = guard(owned, *action, |name| self.set_place(index(name)) as u32) {
                 let offset = self.allocate(Guard::SIZE)?;
                 self.put(offset, guard);
+                self.limits.extend(owned.rule.limit.is_some().then_some(offset));
                 *action = link_to(offset) | ACTION_GUARDED;
             }
         }
         Ok(())
     }
 
-    /// Writes one clause for each constraint, then the spans of all their terms.
-    fn put_conditions(&mut self, rule: &str, constraints: &[&Constraint]) -> Result<u32, Error> {
-        let mut terms = Vec::new();
-        for (field, values) in constraints {
-            let clause_end = terms.len()
-                + values.patterns.len()
-                + values.sets.len()
-                + usize::from(!values.spans.is_empty());
-            let patterns = values
-                .patterns
-                .iter()
-                .map(|pattern| (pattern.mask, vec![(pattern.value, pattern.value)]));
-            let spans = (!values.spans.is_empty()).then(|| (field.highest(), values.spans.clone()));
-            for (mask, spans) in spans.into_iter().chain(patterns) {
-                terms.push((*field, mask, spans, terms.len() + 1 == clause_end, None));
-            }
-            for &test in &values.sets {
-                terms.push((*field, 0, Vec::new(), terms.len() + 1 == clause_end, Some(test)));
-            }
-        }
-        let values = terms.iter().map(|term| term.2.len()).sum();
+    /// Writes the terms, and then the spans of all of them.
+    fn put_conditions(&mut self, rule: &str, conditions: &Conditions) -> Result<u32, Error> {
+        let terms = terms(conditions, |index| self.set_place(index) as u32);
+        let values = terms.iter().map(|(_, spans)| spans.len()).sum();
         let limit = (PAGE_BYTES - terms.len() * Term::SIZE) / Span::SIZE;
         if values > limit {
             return Err(Error::ListsTooLong { rule: rule.to_owned(), values, limit });
@@ -158,24 +155,14 @@ impl Tables {
 
         let start = self.allocate(terms.len() * Term::SIZE + values * Span::SIZE)?;
         let mut next_span = start + terms.len() * Term::SIZE;
-        for (index, (field, mask, spans, ends_clause, set)) in terms.iter().enumerate() {
-            let word = field.place().word;
-            let words = if field.place().bits > 64 { [word, word + 1] } else { [word, word] };
-            let term = Term {
-                offsets: words.map(|word| (word * u64::SIZE) as u16),
-                ends_clause: (*ends_clause).into(),
-                ends_conditions: (index + 1 == terms.len()).into(),
-                set_test: set.map_or(0, |test| set_test(*field, test)),
-                spans: set.map_or(next_span % PAGE_BYTES, |test| self.set_place(test.index)) as u32,
-                span_count: spans.len() as u32,
-                masks: halves(*field, *mask),
-            };
+        for (index, (mut term, spans)) in terms.into_iter().enumerate() {
+            if !spans.is_empty() {
+                (term.spans, term.span_count) =
+                    ((next_span % PAGE_BYTES) as u32, spans.len() as u32);
+            }
             self.put(start + index * Term::SIZE, term);
-            for &(first, last) in spans {
-                self.put(
-                    next_span,
-                    Span { first: halves(*field, first), last: halves(*field, last) },
-                );
+            for span in spans {
+                self.put(next_span, span);
                 next_span += Span::SIZE;
             }
         }
@@ -219,18 +206,33 @@ impl Tables {
     }
 }
 
-/// Takes for each direction the graph of the enforced rules, and that of the audited.
-pub fn lay_out(ruleset: &Ruleset, graphs: &[[(Graph, Entries); 2]; 2]) -> Result<Tables, Error> {
-    let mut tables = Tables { image: Vec::new(), tests: Vec::new(), sets: 0 };
+fn mark_logged(ruleset: &Ruleset, actions: &mut [u32]) {
+    for (owned, action) in ruleset.rules.iter().zip(actions) {
+        if ruleset.logs_drops_of(owned) && *action != ACTION_PASS {
+            *action |= ACTION_LOGS;
+        }
+    }
+}
+
+/// Takes for each direction the graph of the enforced rules and that of the audited, and then that
+/// of the automatic ones.
+pub fn lay_out(
+    ruleset: &Ruleset,
+    graphs: &[[(Graph, Entries); 2]; 2],
+    automatic: &(Graph, Entries),
+) -> Result<Tables, Error> {
+    let mut tables = Tables { image: Vec::new(), tests: Vec::new(), limits: Vec::new(), sets: 0 };
     tables.allocate(Header::SIZE)?;
     tables.sets = tables.allocate(ruleset.sets.len() * SetPlace::SIZE)?;
+    tables.bind_sets(ruleset, &vec![NO_SLOT; ruleset.sets.len()]);
     let actions = tables.put_actions(ruleset)?;
     let mut roots = [[Roots::default(); 2]; 2];
     for (roots, (graph, entries)) in roots.as_flattened_mut().iter_mut().zip(graphs.as_flattened())
     {
         *roots = put_graph(&mut tables, ruleset, &actions, entries, graph)?;
     }
-    tables.put(0, header(ruleset, roots));
+    let automatic = put_graph(&mut tables, ruleset, &actions, &automatic.1, &automatic.0)?;
+    tables.put(0, header(ruleset, roots, automatic));
     Ok(tables)
 }
 
@@ -243,8 +245,8 @@ fn put_graph(
     graph: &Graph,
 ) -> Result<Roots, Error> {
     let offsets = tables.place_nodes(graph, &entries.all)?;
-    let conditions = entries.conditions.iter().map(|(rank, constraints)| {
-        tables.put_conditions(&ruleset.rules[*rank as usize].rule.name, constraints)
+    let conditions = entries.conditions.iter().map(|(rank, conditions)| {
+        tables.put_conditions(&ruleset.rules[*rank as usize].rule.name, conditions)
     });
     let conditions = conditions.collect::<Result<Vec<_>, _>>()?;
 
@@ -277,15 +279,4 @@ fn put_graph(
         }
     }
     Ok(graph.roots.map(link))
-}
-
-fn set_test(field: Field, test: SetTest) -> u8 {
-    let side = if matches!(field, Field::Dst4 | Field::Dst6) { TEST_DESTINATION } else { 0 };
-    TEST_SET | side | if test.negated { TEST_NEGATED } else { 0 }
-}
-
-/// A field's value as a term sees it: in its place in the key, as a high and a low half.
-fn halves(field: Field, value: u128) -> [u64; 2] {
-    let placed = value << field.place().shift;
-    [(placed >> 64) as u64, placed as u64]
 }

@@ -6,6 +6,7 @@
 //!
 //! This crate does no I/O. It is internal to Sanitizer and may change in any release.
 
+mod contents;
 mod cube;
 mod entry;
 mod graph;
@@ -18,6 +19,7 @@ pub mod prefilter;
 mod region;
 mod set_table;
 mod shadow;
+mod terms;
 mod values;
 
 use sanitizer_abi::limits::{KEPT_RULES, KEPT_SETS, MAX_RULES, MAX_SETS, MAX_STEPS};
@@ -29,6 +31,7 @@ pub use guard::{member, prefix_of, source_sizes};
 pub use layout::Tables;
 pub use region::Unmatchable;
 pub use set_table::set_table;
+pub use shadow::passing_ahead;
 
 use entry::Entries;
 use graph::Graph;
@@ -99,14 +102,20 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
     }
     // By direction: those of the enforced rules, and those of the audited.
     let mut regions: [[Vec<Region>; 2]; 2] = Default::default();
-    let (mut unmatchable, mut ranges) = (Vec::new(), 0);
+    let (mut automatic, mut unmatchable, mut ranges) = (Vec::new(), Vec::new(), 0);
     for (rank, rule) in ruleset.enabled() {
         let sets = |name: &str| ruleset.set_index(&ruleset.rules[rank].owner, name);
         match region::regions(rank as u32, rule, host, &sets) {
             Ok(found) => {
                 ranges += found.iter().map(Region::value_count).sum::<usize>();
-                let is_audited = ruleset.rules[rank].is_audited();
-                regions[rule.direction() as usize][usize::from(is_audited)].extend(found);
+                let owned = &ruleset.rules[rank];
+                match owned.is_automatic {
+                    true => &mut automatic,
+                    false => {
+                        &mut regions[rule.direction() as usize][usize::from(owned.is_audited())]
+                    }
+                }
+                .extend(found);
             }
             Err(reason) => unmatchable.push((rank, reason)),
         }
@@ -125,12 +134,15 @@ pub fn compile(ruleset: &Ruleset, host: &Host) -> Result<Compiled, Error> {
             [first_match_graph(ruleset, host, enforced, visible, &mut unmatchable), audited]
         });
     let steps = |pair: &[(Graph, Entries); 2]| pair.iter().map(|it| it.0.worst_steps()).sum();
-    let worst_steps = graphs.iter().map(steps).max().unwrap_or(0);
+    let automatic = Entries::new(&automatic);
+    let automatic = (Graph::new(&automatic.all), automatic);
+    // The automatic rules have a walk of their own, so that no policy leaves them too few steps.
+    let worst_steps = graphs.iter().map(steps).fold(automatic.0.worst_steps(), u32::max);
     if worst_steps > MAX_STEPS {
         return Err(Error::TooSlow(worst_steps));
     }
     unmatchable.sort_by_key(|(rank, _)| *rank);
-    let tables = layout::lay_out(ruleset, &graphs)?;
+    let tables = layout::lay_out(ruleset, &graphs, &automatic)?;
     let table_bytes = tables.pages().map(<[u8]>::len).sum();
     let cost = Cost { ranges, table_bytes, steps: worst_steps as usize };
     Ok(Compiled { tables, worst_steps, cost, unmatchable })

@@ -1,8 +1,10 @@
 //! Translates a rule's match fields into regions of the key space.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use sanitizer_abi::ProtocolClass;
+use sanitizer_abi::contents::DNS_PORT;
 use sanitizer_abi::key::{Field, HAS_ICMP, HAS_MAC, HAS_PORTS, HAS_TCP, HAS_UDP, Key, VLAN_TAGGED};
 use sanitizer_policy::names::{AH, protocol_of};
 use sanitizer_policy::{
@@ -11,6 +13,7 @@ use sanitizer_policy::{
 };
 use sanitizer_text::quoted;
 
+use crate::contents::{self, Content};
 use crate::values::{Pattern, SetTest, Values};
 
 /// An IP version, or all other frames. Each has its own graph of steps.
@@ -62,6 +65,7 @@ pub struct Region {
     pub rank: u32,
     pub family: Family,
     pub constraints: Vec<Constraint>,
+    pub contents: Option<Arc<[Content]>>,
 }
 
 /// Why no packet can match a rule.
@@ -82,7 +86,9 @@ impl Unmatchable {
         match self {
             Self::Headers => "it has fields of different protocols' headers".into(),
             Self::Protocol => "its protocol has no header with the fields that it names".into(),
-            Self::LaterFragment => "a later fragment has no ports, flags or ICMP header".into(),
+            Self::LaterFragment => {
+                "a later fragment has no ports, flags, ICMP header or payload".into()
+            }
             Self::EtherType => "its ether_type leaves no frame that has its other fields, or that \
                 its limit can count; a VLAN tag is matched by vlan"
                 .into(),
@@ -110,7 +116,21 @@ impl Unmatchable {
 
 impl Region {
     pub fn value_count(&self) -> usize {
-        self.constraints.iter().map(|(_, values)| values.len()).sum()
+        let of_contents = self.contents().iter().map(|it| it.values().map_or(1, Values::len));
+        self.constraints.iter().map(|(_, values)| values.len()).chain(of_contents).sum()
+    }
+
+    pub fn contents(&self) -> &[Content] {
+        self.contents.as_deref().unwrap_or_default()
+    }
+
+    /// False if it plainly has no packet in common with `other`.
+    pub fn may_meet(&self, other: &Self) -> bool {
+        self.family == other.family
+            && self.constraints.iter().all(|(field, values)| {
+                let mut same_field = other.constraints.iter().filter(|(other, _)| other == field);
+                same_field.all(|(_, others)| values.may_meet(others, field.highest()))
+            })
     }
 
     /// The key of some packet in it.
@@ -127,7 +147,7 @@ impl Region {
         self.constraints.iter().all(|(field, values)| {
             let mut same_field = other.constraints.iter().filter(|(other, _)| other == field);
             same_field.any(|(_, narrower)| values.covers(narrower, field.highest()))
-        })
+        }) && self.contents().iter().all(|test| other.contents().contains(test))
     }
 }
 
@@ -164,17 +184,20 @@ pub fn regions(
     if common.iter().any(|(field, values)| *field != Field::Interface && values.is_empty()) {
         return Err(Unmatchable::Ports);
     }
-    let mut regions = Vec::new();
+    let (mut regions, alternatives) = (Vec::new(), alternatives(matches));
     for (family, protocols) in Family::ALL.into_iter().zip(protocols) {
         let addresses = addresses(family, matches, host, sets);
         if addresses.iter().any(|(_, values)| values.is_empty()) {
             continue;
         }
-        for protocol in protocols {
-            let all = common.iter().chain(&addresses).cloned().chain([protocol]);
-            let constraints =
-                all.filter(|(field, values)| values.spans != [(0, field.highest())]).collect();
-            regions.push(Region { rank, family, constraints });
+        let ways =
+            protocols.iter().flat_map(|it| alternatives.iter().map(move |other| (it, other)));
+        for (protocol, (port, contents)) in ways {
+            let mut all =
+                Vec::from_iter(common.iter().chain(&addresses).chain([protocol]).cloned());
+            port.inspect(|&field| narrow(&mut all, field, DNS_PORT.into()));
+            all.retain(|(field, values)| values.spans != [(0, field.highest())]);
+            regions.push(Region { rank, family, constraints: all, contents: contents.clone() });
         }
     }
     if regions.is_empty() && !matches.names_own_addresses() {
@@ -182,6 +205,29 @@ pub fn regions(
     }
     regions.retain(|region| region.constraints.iter().all(|(_, values)| !values.is_empty()));
     Ok(regions)
+}
+
+/// Tests of a packet's contents, behind the field in which it must have DNS's port.
+type Alternative = (Option<Field>, Option<Arc<[Content]>>);
+
+fn alternatives(matches: &Match) -> Vec<Alternative> {
+    if !matches.has_contents() {
+        return vec![(None, None)];
+    }
+    let ports = match matches.implies_dns_port() {
+        true => &[Some(Field::SrcPort), Some(Field::DstPort)][..],
+        false => &[None],
+    };
+    let tests = contents::alternatives(matches).into_iter().map(Arc::<[Content]>::from);
+    tests.flat_map(|it| ports.iter().map(move |&port| (port, Some(it.clone())))).collect()
+}
+
+/// Leaves a field one value, or none if its spans lack that.
+fn narrow(constraints: &mut Vec<Constraint>, field: Field, value: u128) {
+    let mut own = constraints.extract_if(.., |(own, _)| *own == field);
+    let is_allowed = own.all(|(_, values)| values.covers(&Values::one(value), field.highest()));
+    drop(own);
+    constraints.push((field, if is_allowed { Values::one(value) } else { Values::default() }));
 }
 
 /// The frames that a rule matches although they are not IP.
@@ -282,13 +328,15 @@ fn common_constraints(
         constraints.push((field, Values::from_spans(spans)));
     }
     if let Some(classes) = transports {
-        let bits = u128::from(match classes {
-            [ProtocolClass::Tcp] => HAS_PORTS | HAS_TCP,
-            [ProtocolClass::Udp] => HAS_PORTS | HAS_UDP,
-            [ProtocolClass::Icmp, ..] => HAS_ICMP,
-            _ => HAS_PORTS,
-        });
-        let patterns = vec![Pattern { value: bits, mask: bits }];
+        let bits: &[u8] = match classes {
+            [ProtocolClass::Tcp] => &[HAS_PORTS | HAS_TCP],
+            [ProtocolClass::Udp] => &[HAS_PORTS | HAS_UDP],
+            [ProtocolClass::Icmp, ..] => &[HAS_ICMP],
+            _ if classes.contains(&ProtocolClass::Icmp) => &[HAS_PORTS, HAS_ICMP],
+            _ => &[HAS_PORTS],
+        };
+        let patterns =
+            bits.iter().map(|&it| Pattern { value: it.into(), mask: it.into() }).collect();
         constraints.push((Field::Headers, Values { patterns, ..Values::default() }));
     }
     if let Some(names) = &matches.interfaces {

@@ -1,13 +1,37 @@
-//! Finds rules whose packets all go to earlier rules.
+//! Finds rules whose packets go to earlier rules.
 
 use sanitizer_policy::{Host, Ruleset, interface_prefix};
 
 use crate::entry::Entry;
 use crate::graph::Graph;
-use crate::region::{Family, Region, Unmatchable};
+use crate::region::{self, Family, Region, Unmatchable};
 
 /// Earlier rules that each region is compared with.
 const MAX_CANDIDATES: usize = 256;
+
+/// For each of these rules, the first earlier one that may pass some of its packets.
+pub fn passing_ahead(ruleset: &Ruleset, host: &Host, ranks: &[usize]) -> Vec<Option<usize>> {
+    let regions_of = |rank: usize| {
+        let owned = &ruleset.rules[rank];
+        let sets = |name: &str| ruleset.set_index(&owned.owner, name);
+        region::regions(rank as u32, &owned.rule, host, &sets).unwrap_or_default()
+    };
+    let (own, mut found) =
+        (Vec::from_iter(ranks.iter().map(|&it| regions_of(it))), vec![None; ranks.len()]);
+    for (rank, rule) in ruleset.deciding().filter(|(_, rule)| !rule.action.drops()) {
+        if ranks.iter().zip(&found).all(|(&later, found)| later <= rank || found.is_some()) {
+            break;
+        }
+        let earlier = regions_of(rank);
+        for ((&later, own), found) in ranks.iter().zip(&own).zip(&mut found) {
+            let meets = || own.iter().any(|own| earlier.iter().any(|it| own.may_meet(it)));
+            let is_ahead =
+                rank < later && ruleset.rules[later].rule.direction() == rule.direction();
+            *found = found.or_else(|| (is_ahead && meets()).then_some(rank));
+        }
+    }
+    found
+}
 
 /// A region that covers another is on the walk of every packet in it, so one walk finds it. A rule
 /// that only several others hide together is not found. The result is in the order of the ranks.

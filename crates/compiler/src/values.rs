@@ -92,6 +92,22 @@ impl Values {
         Self { spans, ..Self::default() }
     }
 
+    /// False if no value is in both. A set may hold any.
+    pub fn may_meet(&self, other: &Self, highest: u128) -> bool {
+        let meets = |spans: &[Span], (first, last): Span| {
+            spans.get(spans.partition_point(|own| own.1 < first)).is_some_and(|own| own.0 <= last)
+        };
+        let fits = |pattern: &Pattern, values: &Self| {
+            let around = values.spans.iter().map(|&span| Pattern::around(span, highest));
+            let mut all = values.patterns.iter().copied().chain(around);
+            all.any(|it| (it.value ^ pattern.value) & it.mask & pattern.mask == 0)
+        };
+        !(self.sets.is_empty() && other.sets.is_empty())
+            || self.spans.iter().any(|&span| meets(&other.spans, span))
+            || self.patterns.iter().any(|pattern| fits(pattern, other))
+            || other.patterns.iter().any(|pattern| fits(pattern, self))
+    }
+
     /// Whether each span and pattern of `other` lies within one of these.
     pub fn covers(&self, other: &Self, highest: u128) -> bool {
         let holds = |span: Span, pattern: Pattern| {

@@ -32,7 +32,7 @@ fn a_rule_that_contradicts_itself() {
         (r#""protocol": "gre", "dst_port": 1"#, protocol),
         (
             r#""fragment": "later", "dst_port": 1"#,
-            "a later fragment has no ports, flags or ICMP header",
+            "a later fragment has no ports, flags, ICMP header or payload",
         ),
         (r#""src": "10.0.0.1", "dst": "fd00::1""#, addresses),
         (r#""src": "10.1.0.0/16", "not_src": "10.0.0.0/8""#, addresses),

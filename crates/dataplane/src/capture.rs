@@ -11,6 +11,7 @@ use sanitizer_abi::capture::{
     CAPTURE_BURST, CaptureControl, CaptureFilter, CaptureMisses, CaptureRecord,
 };
 use sanitizer_abi::flows::tick_at;
+use sanitizer_abi::samples::WATCHING_CAPTURE;
 use sanitizer_abi::steering::Switches;
 use sanitizer_abi::{Direction, DropReason, Named, Operator, PacketVerdict, ReprC};
 
@@ -21,8 +22,6 @@ use crate::{Dataplane, latency, ring, rule_counters};
 
 /// Room for 50 ms of full-size frames at 100,000 a second.
 const RING_BYTES: u32 = 8 << 20;
-/// Above every sampling phase.
-const EVERY_PACKET: u64 = 1 << 32;
 
 /// The maps that captures use.
 pub(crate) struct Maps {
@@ -38,6 +37,11 @@ pub struct RuleId(u64);
 impl RuleId {
     pub fn of(rule: &sanitizer_policy::OwnedRule) -> Self {
         Self(rule_counters::identity(rule)[1])
+    }
+
+    /// As the kernel gives it, where 0 means none.
+    pub fn from_kernel(word: u64) -> Option<Self> {
+        (word != 0).then_some(Self(word))
     }
 }
 
@@ -138,7 +142,7 @@ impl Packet {
             direction: *Direction::ALL.get(usize::from(record.direction))?,
             verdict: *PacketVerdict::ALL.get(usize::from(record.verdict))?,
             drop_reason: DropReason::ALL.get(usize::from(record.drop_reason)).copied(),
-            rule: (record.rule != 0).then_some(RuleId(record.rule)),
+            rule: RuleId::from_kernel(record.rule),
             operators: Operator::all_in(record.operators).collect(),
             received: frame(received, record.lengths[0]),
             rewritten: (record.lengths[1] != 0).then(|| frame(rewritten, record.lengths[1])),
@@ -187,12 +191,11 @@ impl Dataplane {
             cost: CAPTURE_BURST / u64::from(bounds.packets_per_second),
             max_packets: bounds.max_packets,
             snap_bytes: bounds.snap_bytes,
-            identity_row: rule_counters::cpus()? as u32,
             lease_end: tick_at(lease_end),
             ..Default::default()
         };
         capture.control.write(0, &control);
-        capture.switch().store(EVERY_PACKET, Release);
+        capture.switch().fetch_or(WATCHING_CAPTURE, Release);
         Ok((capture, reader))
     }
 }
@@ -202,7 +205,7 @@ impl Capture {
     pub fn renew(&self, lease_end: Duration) -> bool {
         let place = self.control.half_word(offset_of!(CaptureControl, lease_end));
         place.store(tick_at(lease_end), Release);
-        self.switch().load(Acquire) != 0
+        self.switch().load(Acquire) & WATCHING_CAPTURE != 0
     }
 
     /// How many packets have gone into the ring. CPUs that race can take a few over the bound.
@@ -220,12 +223,12 @@ impl Capture {
 
     /// Turns it off, so that its counts are final.
     pub fn stop(&self) {
-        self.switch().store(0, Release);
+        self.switch().fetch_and(!WATCHING_CAPTURE, Release);
         _ = self.maps.ring.delete(&0u32.to_ne_bytes());
     }
 
     fn switch(&self) -> &std::sync::atomic::AtomicU64 {
-        self.steering.switches.word(offset_of!(Switches, capturing))
+        self.steering.switches.word(offset_of!(Switches, watching))
     }
 
     /// Each CPU's desk begins with its misses.

@@ -26,6 +26,7 @@ mod program;
 mod ring;
 mod route_copy;
 mod rule_counters;
+mod samples;
 pub mod segments;
 mod sets;
 mod side_tables;
@@ -59,15 +60,17 @@ pub use handshakes::HandshakeTimer;
 pub use histories::HistorySize;
 pub use hooks::tc::TcHook;
 pub use hooks::{Attachment, Hooked, Hooks, Wish, layout};
+pub use host::bound_sockets::open_ports;
 pub use host::gateways::gateways;
 pub use latency::DEFAULT_SAMPLING;
 pub use mode::Mode;
 pub use pages::Generation;
 pub use pins::Pins;
 pub use ring::Ring;
+pub use samples::{EVERY_PACKET, SampleReader};
 pub use sanitizer_abi::counters::{Tally, VerdictTallies};
 pub use sanitizer_abi::latency::Histogram;
-pub use sets::{Members, Surroundings, monotonic_time};
+pub use sets::{AutomaticBan, Members, Surroundings, monotonic_time};
 pub use socket::{Socket, SocketDrops, SocketMeter, SocketOptions};
 pub use stats::{Stats, Traffic};
 pub use steering::{PrefilterTables, Steering};
@@ -121,6 +124,7 @@ impl Dataplane {
                 );
                 pins::remove(&pins.blocked_flows())?;
                 pins::remove(&pins.bans())?;
+                pins::remove(&pins.ban_causes())?;
                 load()
             })
         })?;
@@ -175,12 +179,17 @@ impl Dataplane {
         (generation.set_bytes, generation.set_slots) =
             (self.program.sets.bytes(&set_slots), set_slots);
         generation.needs_routes = needs_routes;
+        generation.logged_drops = samples::logged_drops(ruleset);
         Ok(generation)
     }
 
     /// Puts the generation that was prepared last in force, for every packet from now on.
     pub fn commit(&mut self, generation: Generation) -> Result<(), Error> {
-        self.pages.select(&generation)?;
+        self.program
+            .sets
+            .members
+            .follow(generation.header()?, || self.pages.select(&generation))?;
+        self.program.steering.watch_drops(generation.logged_drops);
         self.rule_counters.commit(generation.counters);
         self.program.sets.commit(generation.set_slots);
         self.commit_tracking();
@@ -225,7 +234,8 @@ impl Dataplane {
         Stats::read(&self.program.counters)
     }
 
-    /// What each rule of the generation in force has matched, by rank.
+    /// What each rule of the generation in force has matched, by rank; and behind those, in the same
+    /// order, what was over the limit of each rule that has one.
     pub fn rule_stats(&self) -> Vec<Tally> {
         self.rule_counters.read()
     }

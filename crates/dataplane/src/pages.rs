@@ -3,26 +3,32 @@
 use std::sync::Arc;
 
 use libbpf_rs::{MapCore, MapHandle};
-use sanitizer_abi::tables::{MAX_PAGES, PAGE_VALUE_BYTES, SELECTOR_SLOT};
+use sanitizer_abi::ReprC;
+use sanitizer_abi::tables::{Header, MAX_PAGES, PAGE_VALUE_BYTES, SELECTOR_SLOT};
 use sanitizer_compiler::Tables;
 
 use crate::error::{Doing, Error};
-use crate::mapped;
+use crate::mapped::{self, Memory};
 
 /// Tables in the kernel that no packet sees yet.
 pub struct Generation {
     first_page: MapHandle,
     bank: u32,
     page_count: usize,
-    /// Each rule's counter, by rank.
+    /// Each rule's counter by rank, and then each limit's.
     pub(crate) counters: Vec<u32>,
     /// The slot of each set's table, and what those take together.
     pub(crate) set_slots: Vec<u32>,
     pub(crate) set_bytes: usize,
     pub(crate) needs_routes: bool,
+    pub(crate) logged_drops: u64,
 }
 
 impl Generation {
+    pub(crate) fn header(&self) -> Result<Memory, Error> {
+        Memory::start_of(&self.first_page, Header::SIZE)
+    }
+
     /// The kernel memory that it takes.
     pub fn bytes(&self) -> usize {
         self.page_count * PAGE_VALUE_BYTES + self.set_bytes
@@ -58,6 +64,7 @@ impl Pages {
             set_slots: Vec::new(),
             set_bytes: 0,
             needs_routes: false,
+            logged_drops: 0,
         })
     }
 

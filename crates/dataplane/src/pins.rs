@@ -3,8 +3,8 @@
 //! `links/` has each device's XDP link, and `ingress/` its tc link for received packets. A link
 //! holds its program, and that its tables, so neither is pinned: a new daemon brings its own and
 //! puts them into the link in one step. `undo/` says which settings of devices are to be undone.
-//! `counters-HASH/` has the counters, under a hash of their layout, and `bans` and `blocked-flows`
-//! outlive any layout.
+//! `counters-HASH/` has the counters, under a hash of their layout, and `bans`, `ban-causes` and
+//! `blocked-flows` outlive any layout.
 //! While they are needed, `hooks/` has the tc links for sent packets, and `flows-HASH` is the flow
 //! table, with its side tables under longer names.
 //! `replaceable/` is there while the filter has nothing that the daemon's policy file lacks.
@@ -26,6 +26,7 @@ const REPLACEABLE: &str = "replaceable";
 const FLOWS: &str = "flows-";
 const COUNTERS: &str = "counters-";
 const BANS: &str = "bans";
+const BAN_CAUSES: &str = "ban-causes";
 const BLOCKED_FLOWS: &str = "blocked-flows";
 
 /// The directory, which one process at a time can have.
@@ -82,6 +83,7 @@ impl Pins {
     pub(crate) fn remove_directory(self) -> Result<(), Error> {
         self.remove_counters(|_| true)?;
         remove(&self.bans())?;
+        remove(&self.ban_causes())?;
         remove(&self.blocked_flows())?;
         self.remove_flows(|_| true)?;
         self.set_replaceable(false)?;
@@ -113,6 +115,10 @@ impl Pins {
 
     pub(crate) fn bans(&self) -> PathBuf {
         self.directory.join(BANS)
+    }
+
+    pub(crate) fn ban_causes(&self) -> PathBuf {
+        self.directory.join(BAN_CAUSES)
     }
 
     pub(crate) fn blocked_flows(&self) -> PathBuf {

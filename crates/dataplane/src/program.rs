@@ -13,7 +13,7 @@ use sanitizer_abi::test_run::Variant;
 use crate::error::{Doing, Error, log_libbpf};
 use crate::hooks::alterations::Alterations;
 use crate::mac_addresses::MacAddresses;
-use crate::sets::{self, SetTables};
+use crate::sets::{self, BanTable, SetTables};
 use crate::steering::{Maps, Steering};
 use crate::tc_programs::{TcPrograms, shared_name};
 use crate::{Pins, capture, rule_counters};
@@ -66,6 +66,7 @@ impl Program {
         open.maps.capture_desks.set_max_entries(cpus).doing("size the scratch space")?;
         if let Some(pins) = pins {
             open.maps.bans.set_pin_path(pins.bans()).doing("pin the bans")?;
+            open.maps.ban_causes.set_pin_path(pins.ban_causes()).doing("pin the bans")?;
             let blocked = pins.blocked_flows();
             open.maps.blocked_flows.set_pin_path(blocked).doing("pin the blocked flows")?;
             let directory = pins.counters();
@@ -120,6 +121,7 @@ impl Program {
                     rings: map("rings"),
                     sockets: map("sockets"),
                     lanes: map("lanes"),
+                    samples: map("samples"),
                 },
                 TcPrograms::new(maps.clone(), variant),
                 alterations,
@@ -127,7 +129,7 @@ impl Program {
             sets: SetTables::new(sets::Maps {
                 tables: map("set_tables"),
                 added: map("added"),
-                bans: map("bans"),
+                bans: BanTable::new(map("bans"), map("ban_causes"), &map("switches"))?,
                 buckets: map("buckets"),
             })?,
             test_control: map("test_control"),

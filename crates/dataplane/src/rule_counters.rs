@@ -49,7 +49,7 @@ pub struct RuleCounters {
     free: VecDeque<u32>,
     /// Taken for a generation that has not been committed.
     tentative: Vec<u32>,
-    /// The counters of the generation in force, by rank.
+    /// The counters of the generation in force, as they were assigned.
     in_force: Vec<u32>,
 }
 
@@ -77,12 +77,14 @@ impl RuleCounters {
         Ok(counters)
     }
 
-    /// The counter of each rule, by rank. A rule that is new starts from zero.
+    /// The counter of each rule by rank, and then of each limit. One that is new starts from zero.
     pub fn assign(&mut self, ruleset: &Ruleset) -> Result<Vec<u32>, Error> {
         for abandoned in std::mem::take(&mut self.tentative) {
             self.release(abandoned);
         }
-        ruleset.rules.iter().map(|rule| self.take(identity(rule))).collect()
+        let limited = ruleset.rules.iter().filter(|owned| owned.rule.limit.is_some());
+        let of_limits = limited.map(identity).map(|[high, low]| [!high, low]);
+        ruleset.rules.iter().map(identity).chain(of_limits).map(|it| self.take(it)).collect()
     }
 
     /// Frees the counters of rules that the generation now in force does not have.
@@ -100,6 +102,7 @@ impl RuleCounters {
         self.in_force[rank]
     }
 
+    /// In the order of [`Self::assign`].
     pub fn read(&self) -> Vec<Tally> {
         let on_cpu = |cpu, counter| {
             let [packets, bytes] = self.load(cpu, counter);

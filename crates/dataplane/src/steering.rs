@@ -33,6 +33,7 @@ pub(crate) struct Maps {
     pub rings: Arc<MapHandle>,
     pub sockets: Arc<MapHandle>,
     pub lanes: Arc<MapHandle>,
+    pub samples: Arc<MapHandle>,
 }
 
 /// Steering is independent of the policy's generations, and any thread may use it.
@@ -71,7 +72,11 @@ impl Steering {
         let secret = if tc_programs.variant.is_test_run == 0 { rand::random() } else { [0; 2] };
         let has_shortcuts = tc_programs.variant == Variant::default();
         let shortcuts = [if has_shortcuts { 0 } else { NO_SHORTCUT }; SHORTCUTS];
-        switches.write(0, &Switches { seeds, secret, token, shortcuts, ..Default::default() });
+        let identity_row = crate::rule_counters::cpus()? as u32;
+        switches.write(
+            0,
+            &Switches { seeds, secret, token, shortcuts, identity_row, ..Default::default() },
+        );
         Ok(Self {
             lanes: Memory::of(&maps.lanes)?,
             maps,

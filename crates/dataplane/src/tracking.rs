@@ -24,6 +24,8 @@ pub struct TrackingNeeds {
     translates: bool,
     /// It does not, but an earlier policy's connections still have theirs.
     pub keeps_translating: bool,
+    /// The next policy may have to, at short notice.
+    mitigates: bool,
     hooks: hooks::Needs,
 }
 
@@ -135,6 +137,7 @@ impl Dataplane {
             seats: ruleset.limits_connections(),
             translates,
             keeps_translating,
+            mitigates: ruleset.mitigates() && !is_test_run,
             hooks: hooks::Needs::of(ruleset, translates || keeps_translating),
         }
     }
@@ -149,6 +152,9 @@ impl Dataplane {
                 flows.add_side_table(steering, which)?;
             }
             self.pins().map(|pins| flows.pin(&pins.flows())).transpose()?;
+        }
+        if needs.mitigates {
+            self.program.steering.tc_programs.get(TcProgram::Out)?;
         }
         self.hooks.serve_policy(needs.hooks.and(&self.tracking.in_force.hooks))?;
         if needs.connections && !self.tracking.in_force.connections && !self.tracking.is_test_run {

@@ -10,9 +10,11 @@ mod event;
 mod file;
 mod flow_record;
 mod metadata;
+mod policy;
 mod tunnel;
 mod types;
 
 pub use eve::timestamp;
 pub use event::{Alert, Event, Kind, Sink, Subject};
+pub use policy::{BanChange, BanEvent, BanOrigin, DropEvent, DroppedPacket};
 pub use types::EventTypes;

@@ -9,6 +9,9 @@ use sanitizer_text::quoted;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EventTypes {
     pub alerts: bool,
+    /// Of the policy's `log`.
+    pub drops: bool,
+    pub bans: bool,
     /// One for each flow that ends.
     pub flows: bool,
     /// One for each transaction of these protocols.
@@ -20,8 +23,10 @@ pub struct EventTypes {
 
 type Switch = fn(&mut EventTypes) -> &mut bool;
 
-const SWITCHES: [(&str, Switch); 5] = [
+const SWITCHES: [(&str, Switch); 7] = [
     ("alert", |it| &mut it.alerts),
+    ("drop", |it| &mut it.drops),
+    ("ban", |it| &mut it.bans),
     ("flow", |it| &mut it.flows),
     ("fileinfo", |it| &mut it.files),
     ("anomaly", |it| &mut it.anomalies),

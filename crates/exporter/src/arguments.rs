@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Only this many of each daemon's rules get series: those with the most packets
     #[arg(long, value_name = "COUNT", default_value_t = 500)]
     pub max_rules: u32,
+    /// Only this many of the heaviest sources, ports and so on get series; 0 for none
+    #[arg(long, value_name = "COUNT", default_value_t = 5, value_parser = clap::value_parser!(u32).range(..=100))]
+    pub max_talkers: u32,
     /// The authority that signed the daemons' certificates, in PEM
     #[arg(long, value_name = "FILE")]
     pub ca: Option<PathBuf>,

@@ -13,11 +13,24 @@ use sanitizer_text::quoted;
 use tokio::time::{Instant, timeout_at};
 
 use crate::arguments::Arguments;
+use crate::metrics::Talkers;
+
+const TALKER_FIELDS: [(&str, v1::TalkerField); 6] = [
+    ("src", v1::TalkerField::Src),
+    ("src_prefix", v1::TalkerField::SrcPrefix),
+    ("dst", v1::TalkerField::Dst),
+    ("src_port", v1::TalkerField::SrcPort),
+    ("dst_port", v1::TalkerField::DstPort),
+    ("ip_length", v1::TalkerField::IpLength),
+];
+/// A value gets series from one in so many packets on. Forged ones would bring new series in each scrape.
+const TALKER_ONE_IN: u64 = 100;
 
 pub struct Target {
     name: String,
     dialer: Dialer,
     max_rules: u32,
+    max_talkers: u32,
     /// What went wrong in the last scrape, so that the log tells only of changes.
     trouble: Mutex<Option<String>>,
 }
@@ -36,6 +49,9 @@ pub struct Reading {
     pub flows: Option<v1::GetFlowSummaryResponse>,
     pub offload: Option<Vec<v1::OffloadStatus>>,
     pub signatures: Option<v1::SignatureSummary>,
+    pub talkers: Option<Talkers>,
+    pub bans: Option<v1::ListBansResponse>,
+    pub mitigations: Option<v1::ListMitigationsResponse>,
 }
 
 impl Target {
@@ -55,8 +71,8 @@ impl Target {
                 token: None,
             };
             dialer.check()?;
-            let (name, max_rules) = (name.to_owned(), arguments.max_rules);
-            Ok(Arc::new(Self { name, dialer, max_rules, trouble: Mutex::default() }))
+            let (name, &Arguments { max_rules, max_talkers, .. }) = (name.to_owned(), arguments);
+            Ok(Arc::new(Self { name, dialer, max_rules, max_talkers, trouble: Mutex::default() }))
         };
         arguments.servers.iter().map(target).collect()
     }
@@ -76,7 +92,7 @@ impl Target {
     /// The calls run side by side, so one that waits, as for a long commit, costs only its own part.
     async fn ask(&self, client: &Client, deadline: Instant) -> (Reading, Option<String>) {
         let rules = Some(v1::RuleSelection { limit: Some(self.max_rules), ..Default::default() });
-        let (status, info, stats, sets, flows, offload, signatures) = tokio::join!(
+        let (status, info, stats, sets, flows, offload, signatures, talkers, bans, mitigations) = tokio::join!(
             by(deadline, async { client.daemon().get_status(v1::GetStatusRequest {}).await }),
             by(deadline, async { client.daemon().get_info(v1::GetInfoRequest {}).await }),
             by(deadline, async { client.stats().get_stats(v1::GetStatsRequest { rules }).await }),
@@ -89,6 +105,16 @@ impl Target {
             }),
             by(deadline, async {
                 client.signatures().get_signature_summary(v1::GetSignatureSummaryRequest {}).await
+            }),
+            by(deadline, self.talkers(client)),
+            by(deadline, async {
+                client
+                    .bans()
+                    .list_bans(v1::ListBansRequest { page_size: 1, ..Default::default() })
+                    .await
+            }),
+            by(deadline, async {
+                client.floods().list_mitigations(v1::ListMitigationsRequest {}).await
             }),
         );
         let status = match status {
@@ -104,10 +130,29 @@ impl Target {
             flows: notes.take("flows", flows),
             offload: notes.take("offload", offload).map(|it| it.interfaces),
             signatures: notes.take("signatures", signatures).and_then(|it| it.summary),
+            talkers: notes.take("talkers", talkers),
+            bans: notes.take("bans", bans),
+            mitigations: notes.take("mitigations", mitigations),
             parts: notes.parts,
             ..Default::default()
         };
         (reading, (!notes.troubles.is_empty()).then(|| notes.troubles.join("; ")))
+    }
+
+    async fn talkers(&self, client: &Client) -> Result<tonic::Response<Talkers>, tonic::Status> {
+        let mut all = Vec::new();
+        for (name, by) in TALKER_FIELDS.into_iter().filter(|_| self.max_talkers > 0) {
+            let request = v1::ListTalkersRequest {
+                by: by.into(),
+                limit: self.max_talkers,
+                ..Default::default()
+            };
+            let v1::ListTalkersResponse { talkers, total } =
+                client.floods().list_talkers(request).await?.into_inner();
+            let least = total.unwrap_or_default().packets / TALKER_ONE_IN;
+            all.extend(talkers.into_iter().filter(|it| it.packets >= least).map(|it| (name, it)));
+        }
+        Ok(all.into())
     }
 
     fn log(&self, trouble: Option<String>) {

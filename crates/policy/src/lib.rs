@@ -3,6 +3,7 @@
 //! This crate does no I/O. It is internal to Sanitizer and may change in any release.
 
 mod address;
+pub mod contents;
 mod host;
 mod identifier;
 pub mod json;
@@ -11,6 +12,7 @@ mod mac;
 pub mod mapped;
 mod matching;
 mod misplaced;
+mod mitigation;
 mod model;
 pub mod names;
 mod normalization;
@@ -22,6 +24,7 @@ mod validate;
 mod warnings;
 
 pub use address::Address;
+pub use contents::{Dns, Payload, PayloadValue};
 pub use host::{Host, interface_prefix};
 pub use identifier::validate_set_name;
 pub use limit::{AlertBan, Ban, Limit, Per, Unit};
@@ -29,6 +32,7 @@ pub use mac::Mac;
 pub use matching::{
     AddressField, Fragment, FragmentPosition, MacField, Match, NumberField, Numbers,
 };
+pub use mitigation::{MITIGATION_OWNER, Mitigation, MitigationMode};
 pub use model::{Action, DEFAULT_OWNER, Policy, Rule, RuleChanges, Settings, Tracking, Verdict};
 pub use normalization::{Normalization, Parameter, Profile};
 pub use ruleset::{OwnedRule, Ruleset, UnsureDrops};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use sanitizer_abi::{Direction, Named, ProtocolClass, named_enum};
 
 use crate::names::{ETHER_TYPES, PROTOCOLS};
-use crate::{Address, Mac, State};
+use crate::{Address, Dns, Mac, Payload, State};
 
 /// A packet matches when every field here does. A list means any of its values.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct Match {
     pub numbers: BTreeMap<NumberField, Vec<Numbers>>,
     pub fragment: Option<Fragment>,
     pub states: Option<Vec<State>>,
+    pub payloads: Option<Vec<Payload>>,
+    pub dns: Option<Box<Dns>>,
 }
 
 impl Match {
@@ -30,6 +32,18 @@ impl Match {
         (!self.macs.is_empty() || self.numbers.contains_key(&NumberField::EtherType))
             && self.numbers.keys().all(is_of_frame)
             && (self.addresses.is_empty() && self.fragment.is_none() && self.states.is_none())
+            && !self.has_contents()
+    }
+
+    /// Whether it looks past the transport header.
+    pub fn has_contents(&self) -> bool {
+        self.payloads.is_some() || self.dns.is_some()
+    }
+
+    /// Whether it is for DNS, and names no port. Then it is for packets from or to port 53.
+    pub fn implies_dns_port(&self) -> bool {
+        let ports = [NumberField::SrcPort, NumberField::DstPort];
+        self.dns.is_some() && !ports.iter().any(|field| self.numbers.contains_key(field))
     }
 
     /// Whether the fields of this kind, the negated one too, let a value through.
@@ -47,7 +61,11 @@ impl Match {
 
     /// The transports that have every header field named here; `None` if none is named.
     pub fn transports(&self) -> Option<Vec<ProtocolClass>> {
-        let mut needs = self.numbers.keys().filter_map(|field| field.transports()).peekable();
+        use ProtocolClass::{Icmp, Icmpv6, Sctp, Tcp, Udp};
+        let of_payload = self.payloads.as_ref().map(|_| &[Tcp, Udp, Icmp, Icmpv6, Sctp][..]);
+        let of_contents = of_payload.into_iter().chain(self.dns.as_ref().map(|_| &[Udp][..]));
+        let of_headers = self.numbers.keys().filter_map(|field| field.transports());
+        let mut needs = of_headers.chain(of_contents).peekable();
         needs.peek()?;
         let mut classes = ProtocolClass::ALL.to_vec();
         needs.for_each(|need| classes.retain(|class| need.contains(class)));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sanitizer_abi::{Direction, Operator, named_enum};
 
 use crate::sets::{List, Set};
-use crate::{AddressField, AlertBan, Ban, Limit, Match, Normalization, Unit};
+use crate::{AddressField, AlertBan, Ban, Limit, Match, Mitigation, Normalization, Unit};
 
 /// The owner of a policy that names none, and of the host-wide settings.
 pub const DEFAULT_OWNER: &str = "default";
@@ -19,6 +19,11 @@ pub struct Policy {
     pub metadata: BTreeMap<String, String>,
     /// Whether the whole policy is only counted, and not enforced.
     pub audit: Option<bool>,
+    /// Whether its rules' drops are logged, unless they say. That of `default` holds for all drops.
+    pub log: Option<bool>,
+    /// The daemon has made its rules against a flood. They come before all others, and only for
+    /// suspect packets. What they do not drop goes on to the others.
+    pub automatic: bool,
     pub settings: Settings,
     pub sets: BTreeMap<String, Arc<Set>>,
     pub alert_bans: Vec<AlertBan>,
@@ -32,10 +37,25 @@ impl Policy {
             owner: owner.to_owned(),
             metadata: BTreeMap::new(),
             audit: None,
+            log: None,
+            automatic: false,
             settings: Settings::default(),
             sets: BTreeMap::new(),
             alert_bans: Vec::new(),
             rules: Vec::new(),
+        }
+    }
+
+    /// All of it but its rules.
+    pub fn head(&self) -> Self {
+        Self {
+            owner: self.owner.clone(),
+            metadata: self.metadata.clone(),
+            settings: self.settings.clone(),
+            sets: self.sets.clone(),
+            alert_bans: self.alert_bans.clone(),
+            rules: Vec::new(),
+            ..*self
         }
     }
 
@@ -92,6 +112,7 @@ pub struct Settings {
     pub audit_scrub: Option<bool>,
     /// If given, connections are tracked even though no rule names a state.
     pub tracking: Option<Tracking>,
+    pub mitigation: Option<Mitigation>,
 }
 
 impl Settings {
@@ -118,6 +139,8 @@ pub struct Rule {
     pub enabled: Option<bool>,
     /// Whether a match is only counted, and the search goes on with the next rule.
     pub audit: Option<bool>,
+    /// Whether its drops become events.
+    pub log: Option<bool>,
     pub matches: Match,
     pub limit: Option<Box<Limit>>,
     pub action: Action,
@@ -135,6 +158,7 @@ impl Rule {
             priority: None,
             enabled: None,
             audit: None,
+            log: None,
             matches,
             limit: None,
             action,

@@ -50,6 +50,16 @@ pub const ETHER_TYPES: &[(&str, u32)] = &[
     ("ptp", 0x88f7),
 ];
 
+/// The types of DNS questions by name.
+#[rustfmt::skip]
+pub const DNS_TYPES: &[(&str, u32)] = &[
+    ("A", 1), ("NS", 2), ("CNAME", 5), ("SOA", 6), ("NULL", 10), ("PTR", 12), ("HINFO", 13),
+    ("MX", 15), ("TXT", 16), ("AAAA", 28), ("LOC", 29), ("SRV", 33), ("NAPTR", 35), ("DNAME", 39),
+    ("DS", 43), ("SSHFP", 44), ("RRSIG", 46), ("NSEC", 47), ("DNSKEY", 48), ("NSEC3", 50),
+    ("NSEC3PARAM", 51), ("TLSA", 52), ("CDS", 59), ("CDNSKEY", 60), ("SVCB", 64), ("HTTPS", 65),
+    ("SPF", 99), ("IXFR", 251), ("AXFR", 252), ("ANY", 255), ("URI", 256), ("CAA", 257),
+];
+
 /// TCP flags by name.
 pub const TCP_FLAGS: &[(&str, u32)] = &[
     ("fin", flag::FIN as u32),

@@ -17,6 +17,8 @@ pub struct Ruleset {
     pub settings: Settings,
     /// Whether the policy that has the settings is audited.
     pub audits_settings: bool,
+    /// Whether the drops that no rule has a say in are logged.
+    pub logs: bool,
     /// In the order that they are tried, disabled ones included. A rule's index is its *rank*.
     pub rules: Vec<OwnedRule>,
     /// By owner, then by name.
@@ -31,10 +33,14 @@ pub struct OwnedRule {
     pub owner: Arc<str>,
     pub rule: Arc<Rule>,
     pub in_audited_policy: bool,
+    /// See [`Policy::automatic`].
+    pub is_automatic: bool,
+    /// Its own `log`, or else its policy's.
+    log: Option<bool>,
 }
 
 impl Ruleset {
-    /// Orders the rules by priority, then by owner, then by position.
+    /// Orders the rules by priority, then by owner, then by position; the automatic ones first.
     pub fn new<'a>(policies: impl IntoIterator<Item = &'a Policy>) -> Self {
         let mut ruleset = Self::default();
         for policy in policies {
@@ -42,6 +48,7 @@ impl Ruleset {
             if policy.owner == DEFAULT_OWNER {
                 ruleset.audits_settings = in_audited_policy;
                 ruleset.settings = policy.settings.clone();
+                ruleset.logs = policy.log == Some(true);
             }
             let owner = Arc::<str>::from(policy.owner.as_str());
             ruleset
@@ -58,6 +65,8 @@ impl Ruleset {
                 owner: owner.clone(),
                 rule: rule.clone(),
                 in_audited_policy,
+                is_automatic: policy.automatic,
+                log: rule.log.or(policy.log),
             }));
         }
         ruleset.rules.sort_by(|left, right| left.order().cmp(&right.order()));
@@ -73,6 +82,15 @@ impl Ruleset {
     pub fn never_ban(&self, owner: &str) -> [Option<usize>; 2] {
         let own = self.set_index(owner, NEVER_BAN).filter(|_| owner != DEFAULT_OWNER);
         [self.set_index(DEFAULT_OWNER, NEVER_BAN), own]
+    }
+
+    pub fn logs_drops_of(&self, owned: &OwnedRule) -> bool {
+        owned.log.unwrap_or(self.logs)
+    }
+
+    /// Whether suspect packets are told from the others, for the samples or for automatic rules.
+    pub fn mitigates(&self) -> bool {
+        self.settings.mitigation.is_some() || self.rules.first().is_some_and(|it| it.is_automatic)
     }
 
     /// Whether a limit or an alert can ban a source.
@@ -95,7 +113,11 @@ impl Ruleset {
     /// Whether a received frame may be turned into an answer.
     pub fn answers(&self) -> bool {
         let actions = [Action::SynCookie, Action::SynProxy, Action::Reject];
-        self.enforced().any(|(_, rule)| actions.iter().any(|&action| rule.defends_with(action)))
+        // The hooks are not to be changed in the middle of a flood.
+        self.mitigates()
+            || self
+                .enforced()
+                .any(|(_, rule)| actions.iter().any(|&action| rule.defends_with(action)))
     }
 
     /// Whether new connections can get a translation of their sequence numbers.
@@ -140,6 +162,11 @@ impl Ruleset {
         self.enabled().filter(|(rank, _)| !self.rules[*rank].is_audited())
     }
 
+    /// Those of them among which the first match decides.
+    pub fn deciding(&self) -> impl Iterator<Item = (usize, &Rule)> {
+        self.enforced().filter(|(rank, _)| !self.rules[*rank].is_automatic)
+    }
+
     /// The enabled rules that are only counted.
     pub fn audited(&self) -> impl Iterator<Item = (usize, &Rule)> {
         self.enabled().filter(|(rank, _)| self.rules[*rank].is_audited())
@@ -164,6 +191,7 @@ impl Ruleset {
         self.settings.tracking.is_some()
             || self.enabled().any(|(_, it)| it.matches.states.is_some() || it.limits_connections())
             || self.translates()
+            || self.mitigates()
     }
 
     pub fn remembers_fragments(&self) -> bool {
@@ -177,8 +205,10 @@ impl Ruleset {
     }
 
     pub fn unsure_drops(&self) -> UnsureDrops<'_> {
-        let opens = |(_, rule): &(usize, &Rule)| {
-            !rule.action.drops() && rule.matches.tells_first_fragments_apart()
+        let opens = |(rank, rule): &(usize, &Rule)| {
+            !self.rules[*rank].is_automatic
+                && !rule.action.drops()
+                && rule.matches.tells_first_fragments_apart()
         };
         let from = DIRECTIONS.map(|direction| {
             let enforced = of(direction, self.enforced()).find(opens);
@@ -198,6 +228,7 @@ impl Ruleset {
                 && !matches.addresses.contains_key(&AddressField::Src)
                 && !matches.macs.contains_key(&MacField::Src)
                 && matches.states.is_none()
+                && !matches.has_contents()
         };
         self.settings.passes_essentials()
             && rule.map_or(self.settings.drops_by_default(direction), drops_the_rest)
@@ -272,6 +303,7 @@ fn looks_at<'a>(
                 matches!(class, ProtocolClass::Icmp | ProtocolClass::Icmpv6)
             }
             Operator::ClampSentMss => false,
+            Operator::DropMalformedDns => class == ProtocolClass::Udp,
             _ => operator.is_for_tcp() && class == ProtocolClass::Tcp,
         })
     };
@@ -301,7 +333,7 @@ impl OwnedRule {
         self.rule.audit != Some(true)
     }
 
-    fn order(&self) -> (u32, &str) {
-        (self.rule.effective_priority(), &self.owner)
+    fn order(&self) -> (bool, u32, &str) {
+        (!self.is_automatic, self.rule.effective_priority(), &self.owner)
     }
 }

@@ -126,6 +126,7 @@ fn may_match_answers(matches: &Match) -> bool {
         && allows_all(matches, NumberField::DstPort, EPHEMERAL_PORTS)
         && matches.fragment.is_none_or(|wanted| wanted.matches(None))
         && !only_pure_syns(matches)
+        && !matches.has_contents()
 }
 
 fn allows_all(matches: &Match, field: NumberField, values: [u32; 2]) -> bool {

@@ -17,9 +17,14 @@ const EVENTS_IN_A_TABLE: u32 = 50;
 const SUMMARY_CHARACTERS: usize = 100;
 
 /// For each type, the members of its object that sum an event up.
-const SUMMARIES: [(&str, &[&str]); 8] = [
+const SUMMARIES: [(&str, &[&str]); 10] = [
     ("alert", &["/action", "/signature_id", "/signature"]),
     ("anomaly", &["/type", "/event"]),
+    (
+        "ban",
+        &["/action", "/source", "/reason", "/lifted_by", "/author", "/rule", "/sid", "/comment"],
+    ),
+    ("drop", &["/reason", "/rule"]),
     ("dns", &["/type", "/queries/0/rrtype", "/queries/0/rrname", "/rcode"]),
     ("fileinfo", &["/filename", "/size", "/sha256"]),
     ("flow", &["/state", "/reason"]),
@@ -30,7 +35,7 @@ const SUMMARIES: [(&str, &[&str]); 8] = [
 
 #[derive(clap::Args)]
 pub struct Events {
-    /// Only events of this type, such as alert, flow or dns; may be repeated
+    /// Only events of this type, such as alert, drop, ban, flow or dns; may be repeated
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
     types: Vec<String>,
     /// Only events from or to this address or prefix; may be repeated
@@ -128,7 +133,7 @@ fn row([time, kind, protocol, from, to, summary]: [&str; 6]) -> String {
 }
 
 fn for_people(event: &v1::Event) -> String {
-    let has_ends = !event.src.is_empty();
+    let has_ends = !event.dst.is_empty();
     row([
         &time(event.time),
         &event.r#type,
@@ -153,6 +158,9 @@ fn summary(kind: &str, line: &Value) -> String {
             both("bytes").join("+")
         ));
     }
+    words.extend(
+        object["left_out"].as_u64().filter(|&it| it > 0).map(|it| format!("({it} left out)")),
+    );
     match words.is_empty() {
         true => object.to_string().chars().take(SUMMARY_CHARACTERS).collect(),
         false => words.join(" "),

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod backup;
+mod ban;
 mod capture;
 mod check;
 mod connection;
@@ -10,6 +11,7 @@ mod fleet;
 mod flow;
 mod history;
 mod indicators;
+mod mitigation;
 mod offload;
 mod output;
 mod placement;
@@ -20,6 +22,7 @@ mod signatures;
 mod sockets;
 mod stats;
 mod status;
+mod talkers;
 mod top;
 mod trace;
 mod write;
@@ -93,6 +96,17 @@ enum Command {
     /// Read and change sets of addresses
     #[command(subcommand)]
     Set(set::Command),
+    /// Drop all that comes from some addresses, at once and ahead of every rule
+    Ban(ban::Ban),
+    /// Lift bans, whoever has imposed them; exits with 1 if a wider one remains
+    Unban(ban::Unban),
+    /// List the bans, with who or what has imposed each
+    Bans,
+    /// Show the heaviest sources, destinations, ports or sizes
+    Talkers(talkers::Talkers),
+    /// See and decide on the rules that the daemon has found against floods
+    #[command(subcommand)]
+    Mitigation(mitigation::Command),
     /// Choose the interfaces that are filtered
     #[command(subcommand)]
     Interface(status::Interface),
@@ -107,7 +121,7 @@ enum Command {
     Indicators(indicators::Command),
     /// Print the intrusion detector's alerts; as JSON, a line of EVE each
     Alerts(alerts::Alerts),
-    /// Print alerts, flows and protocol records; as JSON, a line of EVE each
+    /// Print alerts, drops, bans, flows and protocol records; as JSON, a line of EVE each
     Events(events::Events),
     /// Hand packets to user space, and see what becomes of them
     #[command(subcommand)]
@@ -122,7 +136,7 @@ enum Command {
     Sockets,
     /// Show counters and latencies
     Stats(stats::Stats),
-    /// Watch rates, the busiest rules, drop reasons and alerts, live
+    /// Watch rates, the busiest rules, drop reasons, talkers and alerts, live
     Top(top::Top),
     /// Set how many packets are timed
     Sampling(stats::Sampling),
@@ -151,6 +165,11 @@ async fn run(context: &Context, command: Command) -> Result<ExitCode> {
         Command::Set(command) => return command.run(context).await,
         Command::Indicators(command) => return command.run(context).await,
         Command::Capture(capture) => return capture.run(context).await,
+        Command::Unban(unban) => return unban.run(context).await,
+        Command::Ban(ban) => ban.run(context).await,
+        Command::Bans => ban::list(context).await,
+        Command::Talkers(talkers) => talkers.run(context).await,
+        Command::Mitigation(command) => command.run(context).await,
         Command::Status => status::status(context).await,
         Command::Info => status::info(context).await,
         Command::Get(get) => get.run(context).await,

@@ -88,6 +88,7 @@ fn for_people(stats: &v1::Stats) -> String {
             rule.owner.clone(),
             rule.packets.to_string(),
             rule.bytes.to_string(),
+            rule.limited_packets.map_or("-".into(), |it| it.to_string()),
             latency(&rule.latency),
         ]
     });
@@ -115,7 +116,7 @@ fn for_people(stats: &v1::Stats) -> String {
         table(["OUTPUT", "ALERTS LOST", "RECORDS LOST"], losses),
         topic(Topic::Connections),
         topic(Topic::Audit),
-        table(["RULE", "OWNER", "PACKETS", "BYTES", LATENCY], rules),
+        table(["RULE", "OWNER", "PACKETS", "BYTES", "LIMITED", LATENCY], rules),
         note(stats.rules_omitted.into(), "quieter rules are not shown; see --rules"),
     ])
 }

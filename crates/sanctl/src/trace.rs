@@ -65,19 +65,22 @@ pub struct Trace {
     icmp_code: u32,
     #[arg(long, value_name = "BYTES", default_value_t = 0)]
     payload_bytes: u32,
+    /// The start of the payload
+    #[arg(long, value_name = "HEX", value_parser = bytes)]
+    payload: Option<Bytes>,
     /// new, established, related or invalid [default: as of no known connection]
     #[arg(long, value_parser = |name: &str| variant::<State>("state", name))]
     state: Option<State>,
     /// A whole Ethernet frame, in place of a description
-    #[arg(long, value_name = "HEX", value_parser = frame, conflicts_with_all = ["src", "dst"])]
-    frame: Option<Frame>,
+    #[arg(long, value_name = "HEX", value_parser = bytes, conflicts_with_all = ["src", "dst"])]
+    frame: Option<Bytes>,
 }
 
 #[derive(Clone)]
-struct Frame(Vec<u8>);
+struct Bytes(Vec<u8>);
 
-fn frame(text: &str) -> Result<Frame, hex::FromHexError> {
-    hex::decode(text.split_whitespace().collect::<String>()).map(Frame)
+fn bytes(text: &str) -> Result<Bytes, hex::FromHexError> {
+    hex::decode(text.split_whitespace().collect::<String>()).map(Bytes)
 }
 
 pub fn protocol(text: &str) -> Result<u32, String> {
@@ -110,6 +113,7 @@ impl Trace {
             icmp_type: self.icmp_type,
             icmp_code: self.icmp_code,
             payload_bytes: self.payload_bytes,
+            payload: self.payload.map(|it| it.0).unwrap_or_default(),
             src_mac: self.src_mac.unwrap_or_default(),
             dst_mac: self.dst_mac.unwrap_or_default(),
         };

@@ -11,6 +11,7 @@ use crate::blocking::blocking;
 use crate::engine::{Engine, EngineHandle, Kernel, State};
 use crate::events::Events;
 use crate::failure::stopping;
+use crate::floods::Floods;
 use crate::ids::Ids;
 use crate::indicators::Indicators;
 use crate::offload::Offload;
@@ -36,15 +37,17 @@ pub struct Daemon {
     pub packet_io: Arc<PacketIo>,
     pub ids: Arc<Ids>,
     pub offload: Offload,
+    pub floods: Arc<Floods>,
     pub socket_filters: Arc<crate::sansock::Registry>,
     endpoints: Endpoints,
 }
 
-/// The parts that a punted packet, and what is learnt from it, pass through.
+/// The parts that a punted or sampled packet, and what is learnt from it, pass through.
 pub struct PacketPath {
     pub packet_io: Arc<PacketIo>,
     pub ids: Arc<Ids>,
     pub offload: Offload,
+    pub floods: Arc<Floods>,
     pub events: Events,
 }
 
@@ -53,7 +56,7 @@ impl Daemon {
         engine: Engine,
         store: Store,
         catalog: Catalog,
-        PacketPath { packet_io, ids, offload, events }: PacketPath,
+        PacketPath { packet_io, ids, offload, floods, events }: PacketPath,
         endpoints: Endpoints,
     ) -> Self {
         Self {
@@ -74,6 +77,7 @@ impl Daemon {
             packet_io,
             ids,
             offload,
+            floods,
             endpoints,
         }
     }

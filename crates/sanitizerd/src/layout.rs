@@ -13,6 +13,8 @@ const MODULES: &[&str] = &[
     "store",
     "sets",
     "events",
+    "bans",
+    "floods",
     "indicators",
     "signatures",
     "packet_io",

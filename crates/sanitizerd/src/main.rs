@@ -2,6 +2,7 @@
 
 mod access;
 mod arguments;
+mod bans;
 mod blocking;
 mod daemon;
 mod doctor;
@@ -10,6 +11,7 @@ mod events;
 mod failure;
 mod files;
 mod fleet;
+mod floods;
 mod ids;
 mod indicators;
 #[cfg(test)]

@@ -32,13 +32,14 @@ impl Run<'_> {
             Err(reason) => return Findings { drop: Some(reason), ..findings },
         };
 
-        // Under audit every first fragment passes, so its later ones would follow it.
-        let unsure = ruleset.unsure_drops();
+        // Under audit every first fragment passes, so its later ones would follow it, but for empty ones.
+        let (unsure, follows) =
+            (ruleset.unsure_drops(), packet.later_fragment && !packet.transport.is_empty());
         let earlier = ruleset.audited().filter(|(rank, _)| decider.is_none_or(|end| *rank < end));
         for (rank, rule) in
             Vec::from_iter(earlier.filter(|(rank, _)| self.matches(*rank, &scrubbed)))
         {
-            if packet.later_fragment && unsure.has_rule(rank) {
+            if follows && unsure.has_rule(rank) {
                 return findings;
             }
             let drop = self.check_limit(rank, &scrubbed).err().or_else(|| match rule.action {
@@ -56,7 +57,7 @@ impl Run<'_> {
             ProtocolClass::NonIp => (ruleset.settings.drops_non_ip(direction), DropReason::NonIp),
             _ => (ruleset.settings.drops_by_default(direction), DropReason::DefaultAction),
         };
-        let is_spared = packet.later_fragment && unsure.has_default_action(direction);
+        let is_spared = follows && unsure.has_default_action(direction);
         if decider.is_none() && drops && ruleset.audits_settings && !is_spared {
             findings.drop.get_or_insert(reason);
         }

@@ -90,11 +90,11 @@ pub struct Connection {
     ending: Ending,
     protocol: u8,
     started: u32,
-    opener: usize,
+    pub opener: usize,
     offer: Option<Offer>,
     /// The host has sent the last SYN, or the datagram that waits for an answer.
     offer_sent: bool,
-    picked_up: bool,
+    pub picked_up: bool,
     /// A segment came in fragments, so its end is not known.
     fragmented: bool,
     /// Each side's FIN was received, and may yet be sent on.

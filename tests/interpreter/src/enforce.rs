@@ -22,6 +22,7 @@ impl<'a> Run<'a> {
             return decided;
         }
 
+        self.mitigate(&packet)?;
         let first = self.classify(&packet);
         if ruleset.spares_path_mtu(self.direction, first.map(|(_, rule)| rule))
             && self.concerns_passed_flow(&packet)
@@ -68,7 +69,7 @@ impl<'a> Run<'a> {
 
     /// The first enforced rule that matches. The audited ones in front of it have their turn.
     fn classify(&mut self, packet: &Packet) -> Option<(usize, &'a Rule)> {
-        let first = self.ruleset.enforced().find(|(rank, _)| self.matches(*rank, packet));
+        let first = self.ruleset.deciding().find(|(rank, _)| self.matches(*rank, packet));
         self.notes.rule = first.map(|(rank, _)| rank);
         self.notes.audit = self.audit(packet, self.notes.rule);
         first

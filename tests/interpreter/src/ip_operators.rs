@@ -97,6 +97,9 @@ fn objection(
         Operator::Reassemble | Operator::DropOverlappingFragments => {
             (overlaps, DropReason::OverlappingFragment)
         }
+        Operator::DropMalformedDns => {
+            (super::contents::is_malformed_dns(packet), DropReason::MalformedDns)
+        }
         _ => return None,
     };
     objects.then_some(reason)

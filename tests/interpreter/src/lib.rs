@@ -6,12 +6,14 @@ mod answers;
 mod audit;
 mod checksum;
 mod connection;
+mod contents;
 mod cookie;
 mod enforce;
 mod essentials;
 mod floods;
 mod fragments;
 mod ip_operators;
+mod mitigation;
 mod options;
 mod packet;
 mod path_mtu;
@@ -161,6 +163,8 @@ struct Notes {
     scale_limit: Option<u8>,
     /// It is a SYN that the proxy is expected to answer, whatever its flow.
     is_for_proxy: bool,
+    /// An automatic rule wants the proxy to answer it.
+    is_challenged: bool,
     /// What marks the seats that it has taken.
     claim: Option<u64>,
     /// For the connection that it begins.

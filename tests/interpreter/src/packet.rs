@@ -41,6 +41,8 @@ pub struct Packet {
     pub ip_offset: usize,
     /// From the transport header to the end of the IP packet.
     pub transport: Range<usize>,
+    /// What follows the transport header, if it has one.
+    pub payload: Option<Vec<u8>>,
 }
 
 type Parsed = Result<(), DropReason>;
@@ -75,6 +77,7 @@ impl Packet {
             routes: Vec::new(),
             ip_offset: 14,
             transport: 0..0,
+            payload: None,
         };
         packet.parse_tags(frame)?;
         packet.set(NumberField::EtherType, packet.ethertype);
@@ -88,6 +91,7 @@ impl Packet {
         }
         packet.set(NumberField::Protocol, packet.protocol);
         packet.parse_transport(&frame[packet.transport.clone()])?;
+        packet.payload = super::contents::payload(&packet, frame);
         Ok(packet)
     }
 

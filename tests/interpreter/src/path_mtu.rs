@@ -58,7 +58,7 @@ impl Run<'_> {
 
     fn would_pass(&self, packet: &Packet, state: State) -> bool {
         let ruleset = self.ruleset;
-        match ruleset.enforced().find(|(rank, _)| self.matches_in(*rank, packet, Some(state))) {
+        match ruleset.deciding().find(|(rank, _)| self.matches_in(*rank, packet, Some(state))) {
             Some((_, rule)) => !rule.action.drops(),
             None => !ruleset.settings.drops_by_default(self.direction) || ruleset.audits_settings,
         }

@@ -63,7 +63,7 @@ impl Run<'_> {
 
     /// Whether it is a SYN that a `syn_proxy` rule would take as new, before `scrub`.
     pub(super) fn is_syn_for_proxy(&self, packet: &Packet) -> bool {
-        let mut rules = self.ruleset.enforced();
+        let mut rules = self.ruleset.deciding();
         packet.get(NumberField::TcpFlags).is_some_and(|flags| flags as u16 & (SYN | ACK) == SYN)
             && !packet.fragment
             && rules

@@ -43,6 +43,7 @@ impl Run<'_> {
             self.notes.operators.insert(Operator::EnforceWscale);
         }
         let decided = self.enforce(inherited);
+        let decided = self.challenge(decided);
         self.conclude(decided);
         match decided {
             Ok(Verdict::ToJoin) if self.frame.len() > MAX_PUNTED_BYTES => {

@@ -8,6 +8,7 @@ use sanitizer_policy::{
     Address, AddressField, Host, NumberField, OwnedRule, ProtocolClass, Ruleset, State,
 };
 
+use super::contents;
 use super::packet::Packet;
 
 pub fn matches(
@@ -64,9 +65,10 @@ pub fn matches(
         && matches.fragment.is_none_or(|wanted| wanted.matches(packet.fragment_position()))
         && matches.states.as_ref().is_none_or(|wanted| state.is_some_and(|is| wanted.contains(&is)))
         && addresses()
+        && contents::matches(matches, packet)
 }
 
-fn lists(set: &OwnedSet, address: IpAddr) -> bool {
+pub fn lists(set: &OwnedSet, address: IpAddr) -> bool {
     let mut entries = set.lists.iter().flat_map(|list| list.iter());
     entries.any(|entry| (entry.first()..=entry.last()).contains(&address))
 }

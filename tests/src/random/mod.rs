@@ -1,6 +1,7 @@
 //! Seeded generators of policies and packets.
 
 mod connections;
+mod contents;
 mod packets;
 mod policies;
 

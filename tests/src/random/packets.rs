@@ -77,6 +77,10 @@ impl Random {
         if self.one_in(20) {
             self.make_nearly_essential(&mut packet);
         }
+        if packet.protocol == UDP && self.one_in(4) {
+            packet.ports.1 = 53;
+            self.make_dns(&mut packet, &Default::default());
+        }
         packet
     }
 
@@ -123,6 +127,7 @@ impl Random {
             };
             set(packet, field, value as u16);
         }
+        self.aim_contents(packet, matches);
         if let Some(wanted) = matches.fragment {
             let is_later = wanted == Fragment::Only(FragmentPosition::Later);
             packet.fragment = (!wanted.matches(None)).then_some((is_later.into(), true));

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use rand::RngExt;
-use sanitizer_policy::sets::Set;
+use sanitizer_policy::sets::{NEVER_BAN, Set};
 use sanitizer_policy::{
-    Action, Address, AddressField, DEFAULT_OWNER, Direction, Fragment, FragmentPosition, Mac,
-    MacField, Match, Named, Normalization, NumberField, Numbers, Operator, Parameter, Policy,
-    Profile, Rule, Settings, State, Tracking, Verdict,
+    Action, Address, AddressField, DEFAULT_OWNER, Direction, Fragment, FragmentPosition,
+    MITIGATION_OWNER, Mac, MacField, Match, Mitigation, MitigationMode, Named, Normalization,
+    NumberField, Numbers, Operator, Parameter, Policy, Profile, Rule, Settings, State, Tracking,
+    Verdict,
 };
 
 use super::Random;
@@ -21,6 +22,7 @@ impl Random {
     pub fn policy(&mut self, owner: &str, rules: usize) -> Policy {
         let mut policy = Policy::empty(owner);
         policy.audit = self.maybe(5, |random| random.one_in(2));
+        policy.log = self.maybe(5, |random| random.one_in(2));
         if owner == DEFAULT_OWNER {
             policy.settings = Settings {
                 default_action: self.maybe(2, |random| random.pick(Verdict::ALL)),
@@ -30,11 +32,29 @@ impl Random {
                 scrub: self.maybe(2, Self::normalization).unwrap_or_default(),
                 audit_scrub: self.maybe(4, |random| random.one_in(2)),
                 tracking: self.maybe(6, |random| random.pick(Tracking::ALL)),
+                mitigation: self.maybe(10, |_| Mitigation {
+                    mode: MitigationMode::Suggest,
+                    packets_per_second: None,
+                }),
             };
         }
         policy.sets = SETS.map(|name| (name.to_owned(), Arc::new(self.set()))).into();
+        policy.sets.extend(self.maybe(3, |random| (NEVER_BAN.into(), random.set().into())));
         let fewest_fields = (rules + 1).ilog2() as usize / 3;
         policy.rules = (0..rules).map(|_| Arc::new(self.rule(fewest_fields))).collect();
+        policy.name_rules();
+        policy.validate().unwrap();
+        policy
+    }
+
+    /// One such as the daemon makes against floods, but with any match.
+    pub fn automatic_policy(&mut self) -> Policy {
+        let mut policy = Policy { automatic: true, ..Policy::empty(MITIGATION_OWNER) };
+        policy.sets = SETS.map(|name| (name.to_owned(), Arc::new(self.set()))).into();
+        policy.rules = self.list(|random| {
+            let action = random.pick(&[Action::Drop, Action::Pass, Action::SynProxy]);
+            Arc::new(Rule::new(random.matches(0), action))
+        });
         policy.name_rules();
         policy.validate().unwrap();
         policy
@@ -83,6 +103,7 @@ impl Random {
             priority: self.maybe(4, |random| 999 + random.below(3) as u32),
             enabled: self.maybe(10, |random| random.one_in(2)),
             audit: self.maybe(5, |random| random.one_in(2)),
+            log: self.maybe(5, |random| random.one_in(2)),
             normalization: if action.normalizes() {
                 let mut normalization = self.normalization();
                 normalization.operators.retain(|&operator| match operator {
@@ -101,7 +122,9 @@ impl Random {
         let mut matches = Match::default();
         let ipv6 = self.one_in(2);
         for _ in 0..fewest_fields + self.below(4) {
-            match self.below(14) {
+            match self.below(16) {
+                14 => matches.payloads = Some(self.list(Self::payload_match)),
+                15 => matches.dns = Some(self.dns_match().into()),
                 0 => {
                     let name = |random: &mut Self| {
                         random.pick(&["eth1", "eth2", "eth3", "eth4", "eth*", "eth2*", "v*"]).into()

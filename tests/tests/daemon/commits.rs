@@ -136,7 +136,7 @@ async fn a_write_whose_client_has_gone_is_whole_or_absent() {
 #[test]
 fn idle_connections_do_not_starve_the_timer_of_descriptors() {
     let mut daemon = Daemon::on(&Host::create());
-    daemon.launcher = "prlimit --nofile=120";
+    daemon.launcher = "prlimit --nofile=140";
     daemon
         .start("--interface lo --listen unix:socket --listen 127.0.0.1:7000 --insecure-plaintext");
     daemon.write_policy("block.json", BLOCK_PORT_9);

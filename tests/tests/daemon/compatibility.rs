@@ -24,6 +24,7 @@ const RENEW: &str = "run tests/compatibility/renew";
 /// It has been changed through the API since it was applied, which a restart must not undo.
 const POLICY_FILE: &str = r#"{"version": "1", "metadata": {"site": "Zürich"},
   "default_action": "pass", "non_ip": "pass", "essentials": true, "tracking": "loose",
+  "log": true, "mitigation": {"mode": "suggest", "packets_per_second": 9000},
   "scrub": {"normalize": ["sanitize_flags", "clamp_mss"], "mss_clamp": 1400},
   "sets": {"inline": {"entries": ["198.51.100.1"]}, "loaded": {}, "banned": {}},
   "alert_bans": [{"sids": [3], "set": "banned", "seconds": 60, "even_if_forged": true}],
@@ -37,7 +38,7 @@ const FILED: &str = r#""owner": "feeds", "sets": {"filed": {"files": ["list.txt"
 const RETRIED: &str = r#"rule add {"name":"once","dst_port":7,"action":"drop"} --request-id first"#;
 
 /// What is asked of a store, in this order: `sanctl`'s arguments, and a pointer into its output.
-const QUESTIONS: [(&str, &str); 25] = [
+const QUESTIONS: [(&str, &str); 26] = [
     ("get", ""),
     ("get --revision 1", ""),
     ("history --owner default", ""),
@@ -50,6 +51,7 @@ const QUESTIONS: [(&str, &str); 25] = [
     ("set list", ""),
     ("set list loaded", ""),
     ("set list filed --owner feeds", ""),
+    ("bans", ""),
     ("signatures list", ""),
     ("signatures overrides", ""),
     ("signatures status", "/0/sources"),
@@ -109,6 +111,8 @@ fn fill() -> Daemon {
         "set load loaded loaded.txt",
         "set add loaded 198.51.100.4 2001:db8:4::/64",
         "set add loaded 198.51.100.5 --ttl 9years",
+        "ban 203.0.113.200 2001:db8:5::/48 -m Zürich",
+        "ban 203.0.113.201 --for 9years",
         "signatures upload uploaded one.rules two.rules",
         "signatures upload lists lists.rules",
         "indicators delete names a.example",
@@ -132,7 +136,11 @@ fn fill() -> Daemon {
     // A century more than the API allows, so that the test does not age.
     let later =
         "UPDATE added SET expires_ms = expires_ms + 3155760000000 WHERE prefix LIKE '%.5/32'";
-    assert_eq!(Connection::open(daemon.path(STORE)).unwrap().execute(later, []), Ok(1));
+    for update in
+        [later, "UPDATE bans SET expires_ms = expires_ms + 3155760000000 WHERE expires_ms"]
+    {
+        assert_eq!(Connection::open(daemon.path(STORE)).unwrap().execute(update, []), Ok(1));
+    }
     std::thread::sleep(std::time::Duration::from_secs(3));
     daemon
 }
@@ -226,7 +234,7 @@ fn a_list_from_the_first_format_has_an_age_and_can_be_rolled_back_to() {
     daemon.write("new.txt", "203.0.113.9\n");
     daemon.sanctl("set load loaded new.txt").ok();
     daemon.stop(Signal::SIGKILL);
-    assert_eq!(format_of(&database(&daemon.path(STORE))), 4);
+    assert_eq!(format_of(&database(&daemon.path(STORE))), 5);
     daemon.start("--interface eth0");
     daemon.sanctl("set rollback loaded").ok();
     let listed = |text: &str| {

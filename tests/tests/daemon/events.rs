@@ -142,7 +142,7 @@ async fn filters_choose_events_and_a_follower_keeps_its_cursor_fresh() {
     }
     let table = lab.daemon.sanctl("events --last 1").ok();
     assert!(table.starts_with("TIME") && table.ends_with("allowed 3 Rule 3\n"), "{table}");
-    lab.daemon.sanctl("events --type alerts").fails_with("alert, flow");
+    lab.daemon.sanctl("events --type alerts").fails_with("alert, drop");
     lab.daemon.sanctl("events --address host").fails_with("neither an address nor a prefix");
 
     let mut service = lab.daemon.client().await.events();

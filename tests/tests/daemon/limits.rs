@@ -141,11 +141,11 @@ fn read_only_and_limited_clients_leave_streams_to_admins() {
 #[test]
 fn read_only_users_leave_connections_to_admins() {
     let mut daemon = Daemon::on(&Host::create());
-    daemon.launcher = "prlimit --nofile=140";
+    daemon.launcher = "prlimit --nofile=160";
     daemon.start(&format!("--interface lo --socket-group {NOBODY} --read-only-user {NOBODY}"));
     fs::set_permissions(daemon.path(""), fs::Permissions::from_mode(0o755)).unwrap();
     let crowd = "import signal, socket, sys
-held = [socket.socket(socket.AF_UNIX) for _ in range(140)]
+held = [socket.socket(socket.AF_UNIX) for _ in range(160)]
 for each in held: each.connect('socket')
 print('connected', file=sys.stderr); signal.pause()";
     let mut python = Command::new("/usr/bin/python3");
@@ -172,7 +172,7 @@ fn clients_are_told_how_many_calls_a_connection_takes() {
 #[test]
 fn idle_connections_to_the_unix_socket_leave_the_daemon_its_descriptors() {
     let mut daemon = Daemon::on(&Host::create());
-    daemon.launcher = "prlimit --nofile=120";
+    daemon.launcher = "prlimit --nofile=140";
     daemon.start("--interface lo");
     daemon.write_policy("block.json", BLOCK_PORT_9);
     daemon.sanctl("apply -f block.json --confirm-within 1s").ok();

@@ -99,7 +99,7 @@ macro_rules! pages {
 }
 
 pages!(api, connections, fleets, floods, ids, metrics, offload, operations, sansock);
-pages!(indicators, signatures, troubleshooting);
+pages!(attacks, indicators, signatures, troubleshooting);
 
 #[test]
 fn readme() {

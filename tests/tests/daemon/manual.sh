@@ -93,6 +93,10 @@ print("connected"); signal.pause()'
 	until [[ $(sanctl flow list) == *" open "* ]]; do sleep 0.02; done
 }
 
+before_attacks() {
+	sanitizerd --interface eth0 --policy example.json
+}
+
 before_fleets() {
 	make_certificates
 	local url=https://127.0.0.1:2379

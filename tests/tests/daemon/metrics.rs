@@ -148,7 +148,7 @@ fn read_only_credentials_are_enough_and_are_read_again() {
     let is_whole = || {
         let text = Scrape::of(&daemon.host).0;
         let mut parts = text.lines().filter(|it| it.starts_with("sanitizer_scrape_collector"));
-        parts.clone().count() == 6 && parts.all(|line| line.ends_with(" 1"))
+        parts.clone().count() == 9 && parts.all(|line| line.ends_with(" 1"))
     };
     daemon.write("token", "expired");
     let exporter = exporter::start(&daemon, &format!("{server} --token-file token"));

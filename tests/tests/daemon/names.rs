@@ -15,7 +15,8 @@ use crate::support::{BLOCK_PORT_9, read, signature};
 
 const COMMITTED: &str = "tests/compatibility/names.txt";
 /// Their values are the host's or the user's.
-const FREE_LABELS: [&str; 6] = ["daemon", "version", "interface", "owner", "rule", "le"];
+const FREE_LABELS: [&str; 8] =
+    ["by", "value", "daemon", "version", "interface", "owner", "rule", "le"];
 
 type Names = BTreeSet<String>;
 

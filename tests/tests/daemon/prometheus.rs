@@ -47,6 +47,10 @@ fn dashboard_queries() -> Vec<(String, String)> {
             queries.push((panel["title"].to_string(), target["expr"].as_str().unwrap().to_owned()));
         }
     }
+    for annotation in list(&dashboard["annotations"]["list"]) {
+        let marked = annotation["expr"].as_str().unwrap().trim_end_matches(" > 0");
+        queries.push((annotation["name"].to_string(), marked.to_owned()));
+    }
     for variable in list(&dashboard["templating"]["list"]).iter().filter(|it| it["type"] == "query")
     {
         let arguments = variable["query"].as_str().unwrap().strip_prefix("label_values(").unwrap();
@@ -78,12 +82,13 @@ fn prometheus_scrapes_under_traffic_and_every_query_of_the_dashboard_has_data() 
 
     daemon.write("test.rules", signature(1, "priority:1;"));
     daemon.start(&format!(
-        "--interface eth0 --signatures test.rules --socket-group {NOBODY} --read-only-user {NOBODY}"
+        "--interface eth0 --xdp-mode native --signatures test.rules --socket-group {NOBODY} --read-only-user {NOBODY}"
     ));
     daemon.apply(&format!(
-        r#""tracking": "strict", "scrub": {{"normalize": ["min_ttl"], "ttl_min": 100}},
+        r#""tracking": "strict", "mitigation": {{"mode": "suggest"}}, "scrub": {{"normalize": ["min_ttl"], "ttl_min": 100}},
         "sets": {{"bad": {{"entries": ["10.0.0.1"]}}}}, "rules": [
             {{"name": "{}", "dst_port": 9, "action": "drop"}},
+            {{"name": "few", "dst_port": 12, "limit": {{"packets_per_second": 1}}, "action": "pass"}},
             {{"name": "held", "dst_port": 10, "action": "offload_af_xdp"}},
             {{"name": "tried", "dst_port": 11, "action": "drop", "audit": true}}]"#,
         HOSTILE_NAME.0
@@ -97,7 +102,7 @@ fn prometheus_scrapes_under_traffic_and_every_query_of_the_dashboard_has_data() 
     let wire = client.wire("eth0");
     let await_data = |what: &str, expression: &str| {
         eventually(&format!("{what} has data: {expression}"), || {
-            [datagram(9), datagram(10), datagram_with(11, b"attack-1.")]
+            [datagram(9), datagram(10), datagram(12), datagram_with(11, b"attack-1.")]
                 .iter()
                 .for_each(|it| wire.send(it));
             !query(&server, expression).is_empty()

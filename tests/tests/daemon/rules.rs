@@ -93,8 +93,9 @@ async fn a_bad_write_names_its_field_and_changes_nothing() {
             refusal(api.policy().create_rule(create(bad.clone())).await),
             (reason, format!("rule.{field}"))
         );
-        let writes = [rule("fine", 7), bad]
-            .map(|rule| v1::RuleWrite { write: Some(Write::Create(Create { rule: Some(rule) })) });
+        let writes = [rule("fine", 7), bad].map(|rule| v1::RuleWrite {
+            write: Some(Write::Create(Create { rule: Some(rule), place: None })),
+        });
         let batch = v1::BatchWriteRulesRequest { writes: writes.into(), ..Default::default() };
         assert_eq!(
             refusal(api.policy().batch_write_rules(batch).await),
@@ -117,7 +118,11 @@ async fn a_batch_is_one_commit() {
         .await
         .unwrap();
     let delete = |name: &str| Write::Delete(Delete { name: name.into(), etag: String::new() });
-    let writes = [delete("r0"), delete("r1"), Write::Create(Create { rule: Some(rule("r0", 1)) })];
+    let writes = [
+        delete("r0"),
+        delete("r1"),
+        Write::Create(Create { rule: Some(rule("r0", 1)), place: None }),
+    ];
     let batch = v1::BatchWriteRulesRequest {
         writes: writes.map(|write| v1::RuleWrite { write: Some(write) }).into(),
         ..Default::default()

@@ -36,7 +36,8 @@ fn latency_is_sampled_at_the_rate_that_is_set() {
     assert_eq!(
         daemon.stats()["rules"][0],
         json!({"owner": "default", "name": "blocked", "packets": 0, "bytes": 0, "latency": null,
-            "action": "drop", "audited": false, "recent_packets": null, "recent_bytes": null})
+            "action": "drop", "audited": false, "recent_packets": null, "recent_bytes": null,
+            "limited_packets": null, "limited_bytes": null})
     );
 }
 

@@ -38,7 +38,8 @@ pub fn datagram_with(port: u16, payload: &[u8]) -> Vec<u8> {
 pub fn arrives(from: &Host, to: &Host, address: &str, payload: &[u8]) -> bool {
     let listener = to.bind_udp(address);
     listener.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
-    let sender = from.enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
+    let any = if address.starts_with('[') { "[::]:0" } else { "0.0.0.0:0" };
+    let sender = from.enter(|| UdpSocket::bind(any).unwrap());
     sender.send_to(payload, listener.local_addr().unwrap()).unwrap();
     listener.recv(&mut [0; 100]).is_ok()
 }
@@ -48,6 +49,18 @@ pub fn modes(daemon: &Daemon) -> Value {
     let listed = daemon.sanctl("interface list -o json").json();
     let all = listed.as_array().unwrap().iter();
     all.map(|interface| (interface["name"].as_str().unwrap(), interface["mode"].clone())).collect()
+}
+
+/// The events of one type, once there are that many.
+pub fn events(daemon: &Daemon, kind: &str, count: usize) -> Vec<Value> {
+    let all = || {
+        let lines = daemon.sanctl(&format!("events --json --type {kind}")).ok();
+        Vec::from_iter(lines.lines().map(|line| line.parse::<Value>().unwrap()))
+    };
+    sanitizer_tests::program::eventually(&format!("there are {count} {kind} events"), || {
+        all().len() >= count
+    });
+    all()
 }
 
 pub fn problems(daemon: &Daemon) -> Vec<String> {

@@ -19,6 +19,11 @@ fn v6(packet: &mut Packet) {
     *packet = Packet::v6(packet.protocol);
 }
 
+fn query(packet: &mut Packet) {
+    (packet.ports.1, packet.payload) =
+        (53, sanitizer_tests::floods::dns_message("example.org", 1, None));
+}
+
 fn ping(packet: &mut Packet, code: u16) {
     (packet.protocol, packet.ports) =
         if packet.src.is_ipv6() { (ICMPV6, (128, code)) } else { (ICMP, (8, code)) };
@@ -74,6 +79,17 @@ const CHECKS: &[(Operator, Edit, Option<DropReason>)] = {
         (DropImpossibleSources, |p| { v6(p); p.src = ip("::1") }, Some(ImpossibleSource)),
         (DropImpossibleSources, |p| { v6(p); p.src = ip("ff02::1") }, Some(ImpossibleSource)),
         (DropImpossibleSources, |p| { v6(p); (p.src, p.protocol) = (ip("::"), ICMPV6) }, None),
+        (DropMalformedDns, query, None),
+        (DropMalformedDns, |p| p.payload = vec![7; 30], None),
+        (DropMalformedDns, |p| (p.ports.0, p.payload) = (53, vec![7; 30]), Some(MalformedDns)),
+        (DropMalformedDns, |p| { query(p); p.payload.pop(); }, Some(MalformedDns)),
+        (DropMalformedDns, |p| { query(p); p.payload.truncate(11) }, Some(MalformedDns)),
+        (DropMalformedDns, |p| { query(p); p.payload[5] = 2 }, Some(MalformedDns)),
+        (DropMalformedDns, |p| { query(p); p.payload[2] = 3 << 3 }, Some(MalformedDns)),
+        (DropMalformedDns, |p| { query(p); p.payload[12] = 0xc0 }, Some(MalformedDns)),
+        (DropMalformedDns, |p| { query(p); p.payload[7] = 1 }, Some(MalformedDns)),
+        (DropMalformedDns, |p| { query(p); (p.payload[2], p.payload[7]) = (0x82, 1) }, None),
+        (DropMalformedDns, |p| { query(p); (p.payload[5], p.payload[11]) = (0, 1) }, None),
         (DropSourceRoutes, |p| p.ipv4_options = vec![1, 131, 3, 4], Some(SourceRoute)),
         (DropSourceRoutes, |p| p.ipv4_options = vec![7, 3, 131], None),
         (DropSourceRoutes, |p| { v6(p); p.extensions = vec![(43, 24)] }, Some(SourceRoute)),

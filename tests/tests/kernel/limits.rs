@@ -141,7 +141,7 @@ fn a_source_whose_ban_is_lifted_or_over_has_its_whole_burst_again() {
         |time| [(); 4].map(|()| run_at(&mut kernel, time, &datagram_from(src)).verdict.err());
     let expected = [None, None, Some(DropReason::RateLimit), Some(DropReason::Rule)];
     assert_eq!(verdicts(START), expected);
-    members.lift_ban(SetId::of(DEFAULT_OWNER, "banned"), src.into()).unwrap();
+    members.lift_ban(SetId::of(DEFAULT_OWNER, "banned"), src.into());
     assert_eq!(verdicts(START), expected);
     assert_eq!(verdicts(START + Duration::from_secs(60)), expected);
 }
@@ -201,8 +201,7 @@ fn a_flood_of_forged_sources_lifts_no_ban_and_no_limit() {
     let end = START + Duration::from_secs(60);
     assert_eq!(verdict(first, end - Duration::from_nanos(1)), Some(DropReason::Rule));
     assert_eq!(verdict(first, end), None);
-    assert!(members.sweep_bans(end).unwrap());
-    assert!(!members.sweep_bans(end).unwrap());
+    assert_eq!([(); 2].map(|()| members.sweep_bans(end).unwrap().len()), [MAX_BANS, 0]);
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod ip_operators;
 mod limits;
 mod malformed;
 mod merged;
+mod mitigation;
 mod netfilter;
 mod operators;
 mod path_mtu;

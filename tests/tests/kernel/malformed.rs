@@ -71,7 +71,7 @@ fn each_kind_is_dropped_under_its_own_reason() {
 #[test]
 fn every_kind_has_a_case() {
     let by_operator =
-        DropReason::ALL.iter().filter(|it| (TinyFragment..=FirstFragmentDropped).contains(it));
+        DropReason::ALL.iter().filter(|it| (TinyFragment..=MalformedDns).contains(it));
     let by_policy = [Rule, DefaultAction, NonIp].into_iter().chain(by_operator.copied());
     let mut reasons: BTreeSet<_> = malformed_frames().iter().map(|case| case.0).collect();
     reasons.extend(by_policy.chain(NOT_BY_POLICY));

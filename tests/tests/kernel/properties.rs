@@ -66,8 +66,9 @@ fn on_valid_and_broken_packets(kernel: &mut Kernel) {
         println!("seed {seed}");
         let mut random = Random::new(seed);
         let sizes = [random.pick(&[0, 1, 3, 10, 40, 400]), random.pick(&[0, 0, 5])];
-        let policies =
-            [random.policy(DEFAULT_OWNER, sizes[0]), random.policy("controller", sizes[1])];
+        let mut policies =
+            vec![random.policy(DEFAULT_OWNER, sizes[0]), random.policy("controller", sizes[1])];
+        policies.extend(random.one_in(5).then(|| random.automatic_policy()));
         kernel.enforce(&policies);
         let rules = Ruleset::new(&policies).rules;
 
@@ -173,7 +174,9 @@ fn on_random_connections(kernel: &mut Kernel, mut time: Duration) {
             scrub.parameters.extend([(Parameter::WindowScaleMax, 4), (Parameter::MssClamp, 1400)]);
         }
         policy.rules.extend(random.one_in(3).then(|| limited_rule(&mut random)));
-        kernel.enforce(&[policy]);
+        kernel.enforce(&Vec::from_iter(
+            [policy].into_iter().chain(random.one_in(3).then(|| random.automatic_policy())),
+        ));
 
         let mut exchanges = [(); 4].map(|()| random.exchange());
         for _ in 0..400 {

@@ -35,8 +35,8 @@ shared_constants! {
 
     /// Rule counters in a block. Blocks are added as policies grow.
     BLOCK_COUNTERS: usize = 2048;
-    /// Enough blocks for two full generations with no rule in common.
-    MAX_BLOCKS: usize = (2 * (MAX_RULES + KEPT_RULES)).div_ceil(BLOCK_COUNTERS);
+    /// Enough blocks for two full generations with no rule in common. A limit has a counter too.
+    MAX_BLOCKS: usize = (4 * (MAX_RULES + KEPT_RULES)).div_ceil(BLOCK_COUNTERS);
 }
 
 /// Where an operator is counted.
@@ -165,6 +165,13 @@ counters! {
         topic: Topic::Policy,
         shape: Shape::Single { note: Some("rejected packets were over the rate of answers") },
     },
+    unlogged_drops: u64 => {
+        field: "unlogged_drops",
+        metric: "unlogged_drop_packets",
+        help: "Drops that were to be logged, and were over the rate of the log.",
+        topic: Topic::Policy,
+        shape: Shape::Single { note: Some("drops were left out of the log") },
+    },
     unreassembled: u64 => {
         field: "unreassembled",
         metric: "unreassembled_packets",
@@ -251,7 +258,11 @@ counters! {
     },
     /// Advances with each packet, and decides which are timed.
     sampling_phase: u64,
-    /// When the current packet came, if it is being timed. The top bit: it is being captured.
+    /// The part of `unlogged_drops` that logged drops have told of.
+    unlogged_drops_told: u64,
+    /// The jiffy in which a drop was last over the log's rate, and that drop's group.
+    muted_drops: u64,
+    /// When the current packet came, if it is being timed. The top bits: it is being observed.
     timing_since: u64,
     /// By slot. They are here to spare each packet another look-up.
     interfaces: [VerdictTallies; INTERFACE_SLOTS],

@@ -1,5 +1,5 @@
 //! Lists the sockets that are bound to a device, by `SO_BINDTODEVICE` or a link-local address.
-//! A look-up from the NIC beneath that device does not find them.
+//! A look-up from the NIC beneath that device does not find them. Also lists the open ports.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -36,11 +36,23 @@ struct BoundSocket {
 /// The indexes of the devices that a listening TCP socket is bound to.
 pub fn devices_with_listeners() -> io::Result<BTreeSet<u32>> {
     let mut devices = BTreeSet::new();
-    each_socket(TCP, LISTENING, |socket| {
+    each_socket(TCP, LISTENING, Some(&only_bound()), |socket| {
         devices.insert(socket.device);
         true
     })?;
     Ok(devices)
+}
+
+/// The protocols and ports on which others can call this host, bound to a device or not.
+pub fn open_ports() -> io::Result<BTreeSet<(u8, u16)>> {
+    let mut ports = BTreeSet::new();
+    for (protocol, states) in [(TCP, LISTENING), (UDP, &[TcpState::Close])] {
+        each_socket(protocol, states, None, |BoundSocket { ends: [own, _], .. }| {
+            ports.extend((!own.ip().is_loopback()).then_some((protocol, own.port())));
+            true
+        })?;
+    }
+    Ok(ports)
 }
 
 /// Shows `visit` each connected TCP or UDP socket that is bound to a device, for as long as it
@@ -50,7 +62,7 @@ pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
         [(TCP, CONNECTED, TCP_LIFETIME), (UDP, ESTABLISHED, UDP_LIFETIME)]
     {
         let known = |socket: BoundSocket| Known { protocol, ends: [socket.ends; 2], expires_in };
-        if !each_socket(protocol, states, |socket| visit(known(socket)))? {
+        if !each_socket(protocol, states, Some(&only_bound()), |socket| visit(known(socket)))? {
             break;
         }
     }
@@ -61,6 +73,7 @@ pub fn each_connection(mut visit: impl FnMut(Known) -> bool) -> io::Result<()> {
 fn each_socket(
     protocol: u8,
     states: &[TcpState],
+    filter: Option<&[u8]>,
     mut visit: impl FnMut(BoundSocket) -> bool,
 ) -> io::Result<bool> {
     let states = states.iter().fold(0, |set, &state| set | 1 << state as u32);
@@ -69,7 +82,7 @@ fn each_socket(
         // The header's protocol decides what is listed: UDP takes the same request as TCP.
         let header = ReqV2 { family, protocol, states, ..Default::default() };
         let mut request = inet_diag::Request::new().op_tcp_diag_dump(&header);
-        request.encode().push_bytecode(&only_bound());
+        filter.inspect(|filter| _ = request.encode().push_bytecode(filter));
         dump(&request, |(reply, _)| {
             goes_on = visit(socket(&reply));
             goes_on
@@ -185,7 +198,8 @@ mod tests {
     fn a_protocol_without_its_module_is_an_error() {
         isolated(|| {
             const EXPERIMENTAL: u8 = 253;
-            let error = each_socket(EXPERIMENTAL, CONNECTED, |_| true).unwrap_err();
+            let error =
+                each_socket(EXPERIMENTAL, CONNECTED, Some(&only_bound()), |_| true).unwrap_err();
             assert!(error.to_string().contains("tcp_diag"), "{error}");
         });
     }

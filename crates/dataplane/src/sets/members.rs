@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::offset_of;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -11,15 +12,18 @@ use libbpf_rs::{ErrorKind, MapCore, MapFlags, MapHandle};
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::{Mutex, MutexGuard};
 use sanitizer_abi::ReprC;
-use sanitizer_abi::limits::{ADDED_ROOM, KEPT_ADDED, MAX_ADDED, MAX_BANS};
+use sanitizer_abi::limits::{ADDED_ROOM, KEPT_ADDED, MAX_ADDED};
 use sanitizer_abi::sets::{
-    Member, PART_MASK, SET_OF_BROADCASTS, SET_OF_OWN_SUBNETS, SLOT_OWN, SLOT_SPARED, SetHeader,
+    BanCause, Member, PART_MASK, SET_OF_BROADCASTS, SET_OF_OWN_SUBNETS, SLOT_BANNED, SLOT_OWN,
+    SLOT_SPARED, SetHeader,
 };
+use sanitizer_abi::tables::{Header, STAGE_BANS};
 use sanitizer_compiler::{member, prefix_of, source_sizes};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::sets::SetId;
 use sanitizer_policy::source::subnet_of;
 
+use super::bans::{AutomaticBan, BanTable};
 use crate::error::{Doing, Error};
 use crate::host::{broadcasts, gateways::gateways};
 use crate::mapped::Memory;
@@ -32,8 +36,8 @@ pub fn monotonic_time() -> Duration {
 }
 
 /// The id of one of the sets that describe the host.
-pub(super) fn host_set(slot: u32) -> SetId {
-    SetId(u64::from(slot) * (PART_MASK + 1))
+pub(super) const fn host_set(slot: u32) -> SetId {
+    SetId(slot as u64 * (PART_MASK + 1))
 }
 
 /// The addresses around the host that a policy has a use for.
@@ -55,7 +59,7 @@ impl Surroundings {
 /// Any thread may use it.
 pub struct Members {
     added: Arc<MapHandle>,
-    bans: Arc<MapHandle>,
+    bans: BanTable,
     state: Mutex<State>,
 }
 
@@ -67,6 +71,8 @@ struct State {
     banned_sizes: HashMap<u64, u64>,
     /// The start of each table, by slot.
     headers: BTreeMap<u32, (SetId, Memory)>,
+    /// The header of the generation in force, and during a swap that of the next.
+    generations: Vec<Memory>,
     /// What the sets that describe the host hold.
     host: BTreeSet<(u32, IpNet)>,
 }
@@ -87,6 +93,11 @@ impl State {
             header.write(offset_of!(SetHeader, added_sizes), &added);
             header.write(offset_of!(SetHeader, banned_sizes), &banned);
         }
+        for header in self.generations.iter().filter(|_| id == Members::BANNED) {
+            let stages = header.half_word(offset_of!(Header, stages));
+            let stage = if added == [0; 3] { 0 } else { STAGE_BANS };
+            stages.store(stages.load(Relaxed) & !STAGE_BANS | stage, Relaxed);
+        }
     }
 
     fn expect_ban(&mut self, like: &Member) {
@@ -99,11 +110,31 @@ impl State {
 }
 
 impl Members {
+    /// The set whose added entries are dropped ahead of every rule.
+    pub const BANNED: SetId = host_set(SLOT_BANNED);
+
     /// The bans may be those of an earlier program.
-    pub(super) fn new(added: Arc<MapHandle>, bans: Arc<MapHandle>) -> Result<Self, Error> {
+    pub(super) fn new(added: Arc<MapHandle>, bans: BanTable) -> Result<Self, Error> {
         let members = Self { added, bans, state: Mutex::default() };
-        members.all_bans()?.iter().for_each(|(ban, _)| members.state().expect_ban(ban));
+        members.bans.ends()?.for_each(|(ban, _)| members.state().expect_ban(&ban));
         Ok(members)
+    }
+
+    /// Tells the generation that `swap` puts in force whether [`Self::BANNED`] has entries.
+    pub(crate) fn follow(
+        &self,
+        header: Memory,
+        swap: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        {
+            let mut state = self.state();
+            state.generations.push(header);
+            state.publish(Self::BANNED.0);
+        }
+        swap()?;
+        let generations = &mut self.state().generations;
+        generations.drain(..generations.len() - 1);
+        Ok(())
     }
 
     /// Adds a prefix of length 1 or more until a time, or for good; or changes its time.
@@ -185,38 +216,42 @@ impl Members {
     ) -> Result<Option<(IpNet, Duration)>, Error> {
         let state = self.state();
         let sizes = |member: &Member| state.banned_sizes.get(&member.set).copied().unwrap_or(0);
-        search(&self.bans, set, address, now, |member| sizes(member) & member.size != 0)
+        search(&self.bans.ends, set, address, now, |member| sizes(member) & member.size != 0)
     }
 
-    /// Bans a prefix until a time.
-    pub fn ban(&self, set: SetId, prefix: IpNet, until: Duration) -> Result<(), Error> {
+    /// Bans a prefix until a time. With no cause, a running ban keeps its own.
+    pub fn ban(
+        &self,
+        set: SetId,
+        prefix: IpNet,
+        until: Duration,
+        cause: Option<BanCause>,
+    ) -> Result<(), Error> {
         let member = member(set, prefix);
         self.state().expect_ban(&member);
-        put(&self.bans, &member, until).doing("ban an address")
+        self.bans.put(&member, until, cause)
     }
 
     /// The bans that are running at a time, each with its end.
     pub fn bans(&self, now: Duration) -> Result<Vec<(SetId, IpNet, Duration)>, Error> {
-        let running = self.all_bans()?.into_iter().filter(|(_, end)| *end > now);
+        let running = self.bans.ends()?.filter(|(_, end)| *end > now);
         let described = running
             .filter_map(|(ban, end)| prefix_of(&ban).map(|(set, prefix)| (set, prefix, end)));
         Ok(described.collect())
     }
 
-    pub fn lift_ban(&self, set: SetId, prefix: IpNet) -> Result<(), Error> {
-        take(&self.bans, &member(set, prefix)).map(drop)
+    pub fn lift_ban(&self, set: SetId, prefix: IpNet) {
+        self.bans.lift(&member(set, prefix));
     }
 
-    /// Frees the room of the bans that have ended. Returns whether there was none left.
-    pub fn sweep_bans(&self, now: Duration) -> Result<bool, Error> {
-        let all = self.all_bans()?;
-        for (ban, _) in all.iter().filter(|(_, end)| *end <= now) {
-            // The kernel may have banned the source again meanwhile.
-            if let Some(end) = take(&self.bans, ban)?.filter(|&end| end > now) {
-                _ = put(&self.bans, ban, end);
-            }
-        }
-        Ok(all.len() >= MAX_BANS)
+    /// Changes whenever a ban is made or lifted.
+    pub fn ban_serial(&self) -> u32 {
+        self.bans.serial().load(Relaxed)
+    }
+
+    /// Frees the room of the bans that have ended. Returns those, and all that are running.
+    pub fn sweep_bans(&self, now: Duration) -> Result<Vec<AutomaticBan>, Error> {
+        self.bans.sweep(now)
     }
 
     pub(super) fn expect_bans(&self, ruleset: &Ruleset) {
@@ -236,17 +271,6 @@ impl Members {
 
     pub(super) fn remove_header(&self, slot: u32) {
         self.state().headers.remove(&slot);
-    }
-
-    fn all_bans(&self) -> Result<Vec<(Member, Duration)>, Error> {
-        // One batch for all: libbpf-rs takes a short one for the last, which in a hash map it need not be.
-        const BATCH: u32 = (MAX_BANS + MAX_BANS / 8) as u32;
-        if self.bans.keys().next().is_none() {
-            return Ok(Vec::new());
-        }
-        let all =
-            self.bans.lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY).doing("list the bans")?;
-        Ok(all.map(|(key, end)| (Member::read(&key), time_in(end))).collect())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -281,12 +305,12 @@ fn leaves_at(map: &MapHandle, member: &Member) -> Result<Option<Duration>, Error
     Ok(map.lookup(&member.to_bytes(), MapFlags::ANY).doing("look into a set")?.map(time_in))
 }
 
-fn put(map: &MapHandle, member: &Member, until: Duration) -> libbpf_rs::Result<()> {
+pub(super) fn put(map: &MapHandle, member: &Member, until: Duration) -> libbpf_rs::Result<()> {
     let until = u64::try_from(until.as_nanos()).unwrap_or(u64::MAX);
     map.update(&member.to_bytes(), &until.to_ne_bytes(), MapFlags::ANY)
 }
 
-fn take(map: &MapHandle, member: &Member) -> Result<Option<Duration>, Error> {
+pub(super) fn take(map: &MapHandle, member: &Member) -> Result<Option<Duration>, Error> {
     match map.lookup_and_delete(&member.to_bytes()) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         taken => Ok(taken.doing("take an entry out of a set")?.map(time_in)),

@@ -1,5 +1,6 @@
 //! Sets in the kernel. Their tables belong to generations, which share those that are the same.
 
+mod bans;
 mod members;
 
 use std::collections::BTreeMap;
@@ -9,10 +10,12 @@ use libbpf_rs::libbpf_sys::BPF_F_INNER_MAP;
 use libbpf_rs::{MapCore, MapHandle};
 use sanitizer_abi::ReprC;
 use sanitizer_abi::limiter::{BUCKET_LINES, BucketLine};
-use sanitizer_abi::sets::{SET_BLOCK_BYTES, SET_SLOTS, SLOT_OWN, SLOT_SPARED};
+use sanitizer_abi::sets::{SET_BLOCK_BYTES, SET_SLOTS, SLOT_BANNED, SLOT_OWN, SLOT_SPARED};
 use sanitizer_policy::Ruleset;
 use sanitizer_policy::sets::{Digest, List, SetId};
 
+pub use bans::AutomaticBan;
+pub(crate) use bans::BanTable;
 pub use members::{Members, Surroundings, monotonic_time};
 
 use crate::error::{Doing, Error};
@@ -22,7 +25,7 @@ use crate::mapped::{self, Memory};
 pub struct Maps {
     pub tables: Arc<MapHandle>,
     pub added: Arc<MapHandle>,
-    pub bans: Arc<MapHandle>,
+    pub bans: BanTable,
     pub buckets: Arc<MapHandle>,
 }
 
@@ -33,7 +36,6 @@ pub struct SetTables {
     slots: Arc<MapHandle>,
     /// `None` once it has its table.
     empty_buckets: Option<Arc<MapHandle>>,
-    knows_host: bool,
     /// The slot of each table, and its size in bytes.
     resident: BTreeMap<Contents, (u32, usize)>,
     in_force: Vec<u32>,
@@ -42,14 +44,17 @@ pub struct SetTables {
 
 impl SetTables {
     pub fn new(maps: Maps) -> Result<Self, Error> {
-        Ok(Self {
+        let tables = Self {
             slots: maps.tables,
             empty_buckets: Some(maps.buckets),
-            knows_host: false,
             resident: BTreeMap::new(),
             in_force: Vec::new(),
             members: Arc::new(Members::new(maps.added, maps.bans)?),
-        })
+        };
+        for slot in [SLOT_OWN, SLOT_SPARED, SLOT_BANNED] {
+            tables.install(slot, members::host_set(slot), &[])?;
+        }
+        Ok(tables)
     }
 
     /// Makes what a ruleset needs and the kernel lacks. Returns the slot of each of its sets.
@@ -60,12 +65,6 @@ impl SetTables {
             let table = mapped::create("buckets", BucketLine::SIZE, BUCKET_LINES)?;
             mapped::insert(outer, 0, &table).doing("add the table of limits")?;
             self.empty_buckets = None;
-        }
-        if !self.knows_host && (ruleset.has_syn_cookies() || !ruleset.sets.is_empty()) {
-            for slot in [SLOT_OWN, SLOT_SPARED] {
-                self.install(slot, members::host_set(slot), &[])?;
-            }
-            self.knows_host = true;
         }
         self.members.expect_bans(ruleset);
 
@@ -101,7 +100,7 @@ impl SetTables {
     fn free_slot(&self) -> Option<u32> {
         let mut taken: Vec<_> = self.resident.values().map(|(slot, _)| *slot).collect();
         taken.sort_unstable();
-        (SLOT_SPARED + 1..SET_SLOTS as u32).find(|slot| taken.binary_search(slot).is_err())
+        (SLOT_BANNED + 1..SET_SLOTS as u32).find(|slot| taken.binary_search(slot).is_err())
     }
 
     fn install(&self, slot: u32, id: SetId, lists: &[Arc<List>]) -> Result<usize, Error> {

@@ -2,6 +2,7 @@
 //! [`COUNTERS`]. Names and labels can never change.
 
 mod daemon;
+mod floods;
 mod inspection;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use sanitizer_api::counters::{self, COUNTERS, Count, Counter, Shape};
 use sanitizer_text::printable;
 
 use crate::target::Reading;
+pub use floods::Talkers;
 
 /// What Prometheus is told about a metric.
 struct Family {
@@ -127,6 +129,9 @@ impl Collector for Scrape {
         self.write(encoder, traffic::STATS, |it| it.stats.as_ref())?;
         self.write_kernel_counters(encoder)?;
         self.write(encoder, traffic::FLOWS, |it| it.flows.as_ref())?;
+        self.write(encoder, floods::TALKERS, |it| it.talkers.as_ref())?;
+        self.write(encoder, floods::BANS, |it| it.bans.as_ref())?;
+        self.write(encoder, floods::MITIGATIONS, |it| it.mitigations.as_ref())?;
         self.write(encoder, inspection::SIGNATURES, |it| it.signatures.as_ref())?;
         self.write(encoder, inspection::IDS, |it| it.stats.as_ref()?.ids.as_ref())?;
         self.write(encoder, inspection::OFFLOAD, |it| it.offload.as_ref())

@@ -71,6 +71,17 @@ pub(super) const STATS: &[Metric<Stats>] = &[
     counter("rule_bytes", &["owner", "rule"], "Bytes that matched a rule.", |stats, out| {
         stats.rules.iter().for_each(|rule| out.add(&[&rule.owner, &rule.name], rule.bytes))
     }),
+    counter(
+        "rule_limited_packets",
+        &["owner", "rule"],
+        "Packets over a rule's limit.",
+        |stats, out| {
+            for rule in &stats.rules {
+                rule.limited_packets
+                    .inspect(|&packets| out.add(&[&rule.owner, &rule.name], packets));
+            }
+        },
+    ),
     gauge(
         "rules_omitted",
         &[],

@@ -1,4 +1,4 @@
-//! Reads sets, limits and bans.
+//! Reads sets, limits, bans and `mitigation`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,40 +6,12 @@ use std::sync::Arc;
 use sanitizer_abi::Named;
 
 use super::Error;
-use super::node::Node;
+use super::node::{Fields, Node};
 use super::values::{any_of, variant};
 use crate::sets::Set;
-use crate::{Address, AlertBan, Ban, Limit, Unit};
+use crate::{Address, AlertBan, Ban, Limit, Mitigation, Unit};
 
-/// An object whose keys are all known.
-struct Fields<'a>(Node<'a>);
-
-impl<'a> Fields<'a> {
-    fn of(node: Node<'a>, known: &[&str]) -> Result<Self, Error> {
-        match node.members()?.iter().find(|member| !known.contains(&member.name.as_str())) {
-            Some(member) => Err(member.unknown(known.iter().copied())),
-            None => Ok(Self(node)),
-        }
-    }
-
-    fn optional<T>(
-        &self,
-        key: &str,
-        read: impl Fn(Node<'a>) -> Result<T, Error>,
-    ) -> Result<Option<T>, Error> {
-        let blame = |error: Error| Error { cause: format!("{key}: {}", error.cause), ..error };
-        self.0.get(key).map(read).transpose().map_err(blame)
-    }
-
-    fn required<T>(
-        &self,
-        key: &str,
-        read: impl Fn(Node<'a>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        self.optional(key, read)?
-            .ok_or_else(|| self.0.error(format!("the key \"{key}\" is missing")))
-    }
-
+impl Fields<'_> {
     fn ban(&self) -> Result<Ban, Error> {
         let set = self.required("set", Node::string)?;
         Ok(Ban {
@@ -90,6 +62,14 @@ pub fn read_limit(node: Node) -> Result<Limit, Error> {
         ipv4_prefix: fields.optional("ipv4_prefix", Node::number)?,
         ipv6_prefix: fields.optional("ipv6_prefix", Node::number)?,
         ban: fields.optional("ban", ban)?,
+    })
+}
+
+pub fn read_mitigation(node: Node) -> Result<Mitigation, Error> {
+    let fields = Fields::of(node, &["mode", "packets_per_second"])?;
+    Ok(Mitigation {
+        mode: fields.required("mode", |node| variant("mode", node))?,
+        packets_per_second: fields.optional("packets_per_second", Node::number)?,
     })
 }
 

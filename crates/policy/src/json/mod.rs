@@ -1,5 +1,6 @@
 //! The JSON form of a policy. Reading is strict, and an error says where it is.
 
+mod contents;
 mod file;
 mod floods;
 mod node;

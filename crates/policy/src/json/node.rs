@@ -145,3 +145,33 @@ impl Member<'_> {
         Error { cause: format!("{}: {}", self.name, error.cause), ..error }
     }
 }
+
+/// An object whose keys are all known.
+pub struct Fields<'a>(Node<'a>);
+
+impl<'a> Fields<'a> {
+    pub fn of(node: Node<'a>, known: &[&str]) -> Result<Self, Error> {
+        match node.members()?.iter().find(|member| !known.contains(&member.name.as_str())) {
+            Some(member) => Err(member.unknown(known.iter().copied())),
+            None => Ok(Self(node)),
+        }
+    }
+
+    pub fn optional<T>(
+        &self,
+        key: &str,
+        read: impl Fn(Node<'a>) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        let blame = |error: Error| Error { cause: format!("{key}: {}", error.cause), ..error };
+        self.0.get(key).map(read).transpose().map_err(blame)
+    }
+
+    pub fn required<T>(
+        &self,
+        key: &str,
+        read: impl Fn(Node<'a>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.optional(key, read)?
+            .ok_or_else(|| self.0.error(format!("the key \"{key}\" is missing")))
+    }
+}

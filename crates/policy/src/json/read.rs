@@ -8,7 +8,7 @@ use sanitizer_text::quoted;
 
 use super::node::{Member, Node};
 use super::values::{self, any_of, variant};
-use super::{Error, VERSION, floods};
+use super::{Error, VERSION, contents, floods};
 use crate::names::{PROTOCOLS, look_up};
 use crate::{
     Action, AddressField, DEFAULT_OWNER, Invalid, MacField, Match, Normalization, NumberField,
@@ -30,6 +30,9 @@ impl Keys {
             "essentials",
             "audit",
             "tracking",
+            "log",
+            "mitigation",
+            "automatic",
             "scrub",
             "sets",
             "alert_bans",
@@ -58,6 +61,9 @@ impl Keys {
             "fragment",
             "limit",
             "state",
+            "payload",
+            "dns",
+            "log",
             "action",
         ];
         let mut known = Self::of_scrub().0;
@@ -150,6 +156,9 @@ fn read_setting(policy: &mut Policy, member: &Member) -> Result<(), Error> {
         "sets" => policy.sets = floods::read_sets(node)?,
         "alert_bans" => policy.alert_bans = any_of(node, floods::read_alert_ban)?,
         "audit" => policy.audit = Some(node.boolean()?),
+        "log" => policy.log = Some(node.boolean()?),
+        "automatic" => policy.automatic = node.boolean()?,
+        "mitigation" => settings.mitigation = Some(floods::read_mitigation(node)?),
         "tracking" => settings.tracking = Some(variant("kind of tracking", node)?),
         "scrub" => {
             for inner in Keys::of_scrub().members(node)? {
@@ -197,6 +206,9 @@ fn read_rule_member(rule: &mut Rule, member: &Member) -> Result<(), Error> {
         "limit" => rule.limit = Some(Box::new(floods::read_limit(node)?)),
         "action" => rule.action = variant("action", node)?,
         "audit" => rule.audit = Some(node.boolean()?),
+        "log" => rule.log = Some(node.boolean()?),
+        "payload" => matches.payloads = Some(any_of(node, contents::read_payload)?),
+        "dns" => matches.dns = Some(Box::new(contents::read_dns(node)?)),
         "state" => matches.states = Some(any_of(node, |item| variant("state", item))?),
         "direction" => matches.direction = Some(variant("direction", node)?),
         "interface" => matches.interfaces = Some(any_of(node, Node::string)?),

@@ -100,7 +100,7 @@ fn pair<'a>(
     Ok(values)
 }
 
-fn not_empty<T>(node: Node, list: Vec<T>) -> Result<Vec<T>, Error> {
+pub fn not_empty<T>(node: Node, list: Vec<T>) -> Result<Vec<T>, Error> {
     if list.is_empty() {
         return Err(node.error("the list is empty; give a value, or leave the key out"));
     }

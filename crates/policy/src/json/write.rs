@@ -9,19 +9,20 @@ use serde_json::ser::Formatter;
 use serde_json::{Map, Value, json};
 
 use super::VERSION;
+use super::contents::{dns_value, payload_value};
 use crate::names::TCP_FLAGS;
 use crate::sets::Set;
 use crate::{
-    AlertBan, Ban, DEFAULT_OWNER, Fragment, Limit, Match, Normalization, NumberField, Numbers,
-    Policy, Rule,
+    AlertBan, Ban, DEFAULT_OWNER, Fragment, Limit, Match, Mitigation, Normalization, NumberField,
+    Numbers, Policy, Rule,
 };
 
 /// An object under construction, which leaves out what is `None`.
 #[derive(Default)]
-struct Object(Map<String, Value>);
+pub(super) struct Object(pub Map<String, Value>);
 
 impl Object {
-    fn put(&mut self, key: &str, value: Option<impl Into<Value>>) {
+    pub fn put(&mut self, key: &str, value: Option<impl Into<Value>>) {
         self.0.extend(value.map(|value| (key.to_owned(), value.into())));
     }
 
@@ -29,7 +30,7 @@ impl Object {
         self.put(key, Some(text).filter(|text| !text.is_empty()));
     }
 
-    fn put_any_of<T>(&mut self, key: &str, list: &[T], write: impl Fn(&T) -> Value) {
+    pub fn put_any_of<T>(&mut self, key: &str, list: &[T], write: impl Fn(&T) -> Value) {
         let value = match list {
             [only] => write(only),
             _ => list.iter().map(write).collect(),
@@ -60,6 +61,10 @@ impl Object {
         if let Some(states) = &matches.states {
             self.put_any_of("state", states, |state| json!(state.name()));
         }
+        if let Some(payloads) = &matches.payloads {
+            self.put_any_of("payload", payloads, payload_value);
+        }
+        self.put("dns", matches.dns.as_deref().map(dns_value));
     }
 
     fn put_numbers(&mut self, fields: Vec<(&NumberField, &Vec<Numbers>)>) {
@@ -117,6 +122,7 @@ pub fn rule_value(rule: &Rule) -> Value {
     object.put_match(&rule.matches);
     object.put("limit", rule.limit.as_deref().map(limit_value));
     object.put_text("action", rule.action.name());
+    object.put("log", rule.log);
     object.put_normalization(&rule.normalization);
     object.0.into()
 }
@@ -138,6 +144,9 @@ pub fn write_policy(policy: &Policy) -> String {
     head.put("non_ip", settings.non_ip.map(Named::name));
     head.put("essentials", settings.essentials);
     head.put("tracking", settings.tracking.map(Named::name));
+    head.put("log", policy.log);
+    head.put("automatic", policy.automatic.then_some(true));
+    head.put("mitigation", settings.mitigation.map(mitigation_value));
     scrub.put("audit", settings.audit_scrub);
     scrub.put_normalization(&settings.scrub);
     head.put("scrub", Some(scrub.0).filter(|scrub| !scrub.is_empty()));
@@ -186,6 +195,13 @@ fn limit_value(limit: &Limit) -> Value {
     object.put("ipv4_prefix", limit.ipv4_prefix);
     object.put("ipv6_prefix", limit.ipv6_prefix);
     object.put("ban", limit.ban.as_ref().map(|ban| with_ban(Object::default(), ban)));
+    object.0.into()
+}
+
+fn mitigation_value(mitigation: Mitigation) -> Value {
+    let mut object = Object::default();
+    object.put_text("mode", mitigation.mode.name());
+    object.put("packets_per_second", mitigation.packets_per_second);
     object.0.into()
 }
 

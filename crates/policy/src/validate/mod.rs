@@ -7,20 +7,22 @@ mod sets;
 use std::collections::HashSet;
 
 use sanitizer_abi::Named;
-use sanitizer_abi::limits::{MAX_MASKS, MAX_RULES};
+use sanitizer_abi::limits::{MAX_MASKS, MAX_PAYLOADS, MAX_RULES};
 use sanitizer_text::quoted;
 
 pub use self::invalid::Invalid;
 use crate::identifier::check_identifier;
 use crate::{
     Action, DEFAULT_OWNER, Direction, Match, Normalization, NumberField, Numbers, Operator,
-    Parameter, Policy, Rule, interface_prefix,
+    Parameter, Payload, Policy, Rule, interface_prefix,
 };
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_TEXT_BYTES: usize = 4096;
 const MAX_METADATA_ENTRIES: usize = 256;
 const MAX_INTERFACE_BYTES: usize = 15;
+/// Below this, a few clients would be a flood.
+const MIN_FLOOD_RATE: u32 = 10;
 
 type Checked = Result<(), Invalid>;
 
@@ -31,6 +33,7 @@ impl Policy {
         self.validate_metadata()?;
         self.validate_settings()?;
         self.validate_sets()?;
+        self.validate_automatic()?;
         if self.rules.len() > MAX_RULES {
             let cause =
                 format!("{} rules are more than the limit of {MAX_RULES}", self.rules.len());
@@ -45,6 +48,19 @@ impl Policy {
             }
         }
         Ok(())
+    }
+
+    fn validate_automatic(&self) -> Checked {
+        let is_measure = |rule: &Rule| {
+            matches!(rule.action, Action::Drop | Action::Pass | Action::SynProxy)
+                && rule.direction() == Direction::In
+                && (rule.audit.is_none() && rule.ban().is_none() && !rule.limits_connections())
+        };
+        if !self.automatic || (self.audit.is_none() && self.rules.iter().all(|it| is_measure(it))) {
+            return Ok(());
+        }
+        let cause = "such a policy can only drop, limit or proxy received packets";
+        Err(Invalid::new("automatic", cause))
     }
 
     fn validate_metadata(&self) -> Checked {
@@ -67,6 +83,7 @@ impl Policy {
             ("essentials", settings.essentials.is_some()),
             ("scrub", settings.scrub != Normalization::default() || settings.audit_scrub.is_some()),
             ("tracking", settings.tracking.is_some()),
+            ("mitigation", settings.mitigation.is_some()),
         ];
         if let Some((field, _)) = given.iter().find(|(_, given)| *given)
             && self.owner != DEFAULT_OWNER
@@ -74,6 +91,10 @@ impl Policy {
             let cause =
                 format!("a host-wide setting, which only the owner \"{DEFAULT_OWNER}\" can make");
             return Err(Invalid::new(field, cause));
+        }
+        if let Some(rate @ ..MIN_FLOOD_RATE) = settings.mitigation.map(|it| it.flood_rate()) {
+            let cause = format!("{rate} is below the least, which is {MIN_FLOOD_RATE}");
+            return Err(Invalid::new("mitigation.packets_per_second", cause));
         }
         settings.scrub.validate().map_err(|invalid| invalid.within("scrub"))
     }
@@ -127,6 +148,16 @@ impl Match {
     fn validate(&self) -> Checked {
         if let Some(names) = &self.interfaces {
             each_item("interface", names, |name| check_interface(name))?;
+        }
+        if let Some(payloads) = &self.payloads {
+            each_item("payload", payloads, Payload::check)?;
+            if payloads.len() > MAX_PAYLOADS {
+                let cause = format!("{} are more than the limit of {MAX_PAYLOADS}", payloads.len());
+                return Err(Invalid::new("payload", cause));
+            }
+        }
+        if let Some(dns) = &self.dns {
+            dns.check().map_err(|cause| Invalid::new("dns", cause))?;
         }
         if let Some(states) = &self.states {
             each_item("state", states, |_| Ok(()))?;

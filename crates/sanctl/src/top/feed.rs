@@ -14,6 +14,16 @@ use crate::Context;
 /// More than a tall terminal shows.
 const RULES: u32 = 100;
 const ALERTS: u32 = 100;
+/// Of each field, and from how far back.
+const TALKERS: u32 = 5;
+const TALKERS_WINDOW: prost_types::Duration = prost_types::Duration { seconds: 4, nanos: 0 };
+const TALKER_FIELDS: [(&str, v1::TalkerField); 5] = [
+    ("src", v1::TalkerField::Src),
+    ("dst_port", v1::TalkerField::DstPort),
+    ("src_port", v1::TalkerField::SrcPort),
+    ("src_prefix", v1::TalkerField::SrcPrefix),
+    ("ip_length", v1::TalkerField::IpLength),
+];
 /// How late a sample may be before the daemon is taken for lost.
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -25,6 +35,8 @@ pub struct Sample {
     pub status: v1::GetStatusResponse,
     /// Oldest first; or why they cannot be had.
     pub alerts: Result<Vec<v1::Alert>, String>,
+    /// For each field; empty if they cannot be had.
+    pub talkers: Vec<(&'static str, v1::ListTalkersResponse)>,
 }
 
 pub enum News {
@@ -38,7 +50,7 @@ pub struct Feed<'a> {
     interval: Duration,
     client: Client,
     stream: Streaming<v1::WatchStatsResponse>,
-    /// Why this client may not see alerts. Asking again would only fill the daemon's log.
+    /// Why this client may not see alerts and talkers. Asking again would only fill the daemon's log.
     refusal: Option<String>,
 }
 
@@ -90,7 +102,19 @@ impl<'a> Feed<'a> {
                 in_words(&status.into())
             }),
         };
-        Ok(Sample { stats: message.stats.unwrap_or_default(), status, alerts })
+        let mut talkers = Vec::new();
+        for (name, by) in TALKER_FIELDS.into_iter().filter(|_| self.refusal.is_none()) {
+            let request = v1::ListTalkersRequest {
+                by: by.into(),
+                window: Some(TALKERS_WINDOW),
+                limit: TALKERS,
+                verdict: 0,
+            };
+            talkers.extend(
+                self.client.floods().list_talkers(request).await.map(|it| (name, it.into_inner())),
+            );
+        }
+        Ok(Sample { stats: message.stats.unwrap_or_default(), status, alerts, talkers })
     }
 
     /// Following them instead would bring all of a storm, to show its last few.

@@ -251,6 +251,41 @@ pub fn counters(board: &Board) -> Vec<List> {
     [drops].into_iter().chain(others.into_iter().filter(|list| !list.rows.is_empty())).collect()
 }
 
+/// The heaviest value of each field, then the second of each, and so on. `None` without traffic.
+pub fn talkers(sample: &Sample) -> Option<List> {
+    let mut rows = Vec::new();
+    for (field, ranking) in &sample.talkers {
+        let total = ranking.total.as_ref().map_or(0, |it| it.packets);
+        for (rank, talker) in
+            ranking.talkers.iter().enumerate().filter(|(_, it)| it.packets * 100 >= total)
+        {
+            let percent = |part: u64, whole: u64| format!("{}%", 100 * part / whole.max(1));
+            let cells = vec![
+                talker.value.clone(),
+                (*field).into(),
+                short(talker.packets_per_second as f64),
+                short(talker.bits_per_second as f64),
+                percent(talker.packets, total),
+                percent(talker.dropped_packets, talker.packets),
+            ];
+            rows.push((rank, (Style::new(), cells)));
+        }
+    }
+    rows.sort_by_key(|(rank, _)| *rank);
+    (!rows.is_empty()).then(|| List {
+        columns: vec![
+            stretching("TALKERS"),
+            text("AS", 0),
+            number("PKT/S", 0),
+            number("BIT/S", 64),
+            number("SHARE", 42),
+            number("DROPPED", 54),
+        ],
+        rows: rows.into_iter().map(|(_, row)| row).collect(),
+        if_empty: String::new(),
+    })
+}
+
 /// `None` if the IDS has not seen a packet.
 pub fn alerts(board: &Board, sample: &Sample) -> Option<List> {
     let raised = |stats: &v1::Stats| {

@@ -50,20 +50,22 @@ pub fn draw(frame: &mut Frame, board: &Board, paused: bool) {
     panels::draw_graphs(frame, traffic, &graphs, graph_height);
 
     let (rules, alerts) = (panels::rules(board, sample), panels::alerts(board, sample));
-    let counters = panels::counters(board);
+    let (counters, talkers) = (panels::counters(board), panels::talkers(sample));
     let (drops, others) = counters.split_at(1);
     if screen.width < TWO_COLUMNS {
-        let rest = stack(frame, rest, [&rules].into_iter().chain(drops).chain(&alerts));
+        let rest =
+            stack(frame, rest, [&rules].into_iter().chain(drops).chain(&alerts).chain(&talkers));
         stack(frame, rest, others);
         return;
     }
     let beside = counters.iter().map(List::height).sum::<u16>();
-    let wanted = [rules.height().max(beside), alerts.as_ref().map_or(0, List::height)];
+    let left = rules.height() + talkers.as_ref().map_or(0, List::height);
+    let wanted = [left.max(beside), alerts.as_ref().map_or(0, List::height)];
     let heights = share(rest.height, &wanted);
     let [upper, lower] = Layout::vertical([Length(heights[0]), Fill(1)]).areas(rest);
     let side = (screen.width * 2 / 5).min(48);
     let [left, right] = Layout::horizontal([Fill(1), Length(side)]).spacing(2).areas(upper);
-    stack(frame, left, [&rules]);
+    stack(frame, left, [&rules].into_iter().chain(&talkers));
     let right = stack(frame, right, drops);
     stack(frame, right, others);
     stack(frame, lower, &alerts);

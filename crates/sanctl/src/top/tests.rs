@@ -63,7 +63,27 @@ fn sample(seconds: i64, packets: u64, recent: u64) -> News {
         message: format!("日本語 {HOSTILE}"),
         ..Default::default()
     };
-    News::Sample(Box::new(Sample { stats, status, alerts: Ok(vec![alert]) }))
+    let talker = |value: &str, packets| v1::Talker {
+        value: value.into(),
+        packets,
+        dropped_packets: packets / 4,
+        packets_per_second: packets / 4,
+        bits_per_second: packets * 200,
+        ..Default::default()
+    };
+    let ranking = |talkers| v1::ListTalkersResponse { talkers, total: Some(talker("", 8000)) };
+    let talkers = vec![
+        (
+            "src",
+            ranking(vec![
+                talker("192.0.2.7", 4000),
+                talker("192.0.2.9", 800),
+                talker("192.0.2.1", 4),
+            ]),
+        ),
+        ("src_port", ranking(vec![talker("123/udp", 6000)])),
+    ];
+    News::Sample(Box::new(Sample { stats, status, alerts: Ok(vec![alert]), talkers }))
 }
 
 fn busy_board() -> Board {

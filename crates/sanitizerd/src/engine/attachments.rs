@@ -58,7 +58,7 @@ impl Engine {
     }
 
     /// Logs a problem when it begins, and shows it for as long as it lasts.
-    fn report(&self, kind: Problem, problem: Option<&str>) {
+    pub(super) fn report(&self, kind: Problem, problem: Option<&str>) {
         if let Some(problem) =
             problem.filter(|_| !self.handle.problems.borrow().contains_key(&kind))
         {

@@ -12,7 +12,7 @@ use sanitizer_text::quoted;
 
 use super::edit::{Draft, RuleWrite};
 use super::filed::{Readings, filed_lists, keep_lists};
-use super::{Engine, Owner, Problem, State, compile, room, warnings};
+use super::{Engine, Owner, Problem, State, compile, mitigation, room, warnings};
 use crate::failure::kernel_failure;
 use crate::model::{Commit, Receipt, RuleCounts};
 use crate::store::{Edit, SetEdit, Setting};
@@ -27,6 +27,8 @@ pub enum Change {
     Replace(Policy),
     /// The policy with a set declared or deleted, and that operation.
     Sets(Policy, String),
+    /// The daemon's own rules against floods.
+    Mitigate(Policy),
     Rule(RuleWrite),
     /// A write that could not be read fails the batch in its turn.
     Batch(Vec<Result<RuleWrite, Failure>>),
@@ -135,7 +137,14 @@ impl Engine {
         let ends_the_wait = owner.deadline.is_some();
         let is_guarded = !options.force && !matches!(change, Change::Rollback(_));
         let readings = Readings::of(change.replacement());
+        let (is_own, is_of_rules) = (
+            matches!(change, Change::Mitigate(_)),
+            matches!(change, Change::Rule(_) | Change::Batch(_)),
+        );
         let Planned { policy, operation, rule } = self.plan(&owner, change)?;
+        if !is_own {
+            mitigation::check_not_automatic(&owner.policy, &policy)?;
+        }
         if is_guarded {
             self.layers.check_filed_lists(&policy, &owner.policy)?;
         }
@@ -157,11 +166,16 @@ impl Engine {
             [warnings::idle_interfaces, warnings::passing_traffic]
                 .map(|it| it(&policy, &host, hooks))
         };
+        let unmatchable = compiled.warnings(&ruleset, &policy.owner, sees_all);
+        let added =
+            if is_of_rules { owner.policy.rule_changes(&policy).created } else { Vec::new() };
+        let late = warnings::late_drops(&name, &added, &unmatchable, &ruleset, &host, sees_all);
         let all = (lockouts.into_iter())
             .chain(warnings::absent_consumer(&policy, &self.packet_io))
             .chain(misplaced)
             .chain(policy.warnings())
-            .chain(compiled.warnings(&ruleset, &policy.owner, sees_all))
+            .chain(unmatchable)
+            .chain(late)
             .chain(idle);
         let (warnings, warnings_omitted) = warnings::listed(all);
         let (policy_etag, now) = (etag_of_bytes(&stored), SystemTime::now());
@@ -313,9 +327,13 @@ impl Engine {
         Ok(match change {
             Change::Replace(policy) => planned(keep_lists(policy, &owner.policy)?, "apply".into()),
             Change::Sets(policy, operation) => planned(policy, operation),
+            Change::Mitigate(policy) if policy.automatic => planned(policy, "meet a flood".into()),
+            Change::Mitigate(policy) => {
+                planned(policy, "withdraw the rules against a flood".into())
+            }
             Change::Rule(write) => {
                 let verb = match &write {
-                    RuleWrite::Create(_) => "create rule".into(),
+                    RuleWrite::Create(..) => "create rule".into(),
                     RuleWrite::Update { .. } => "update rule".into(),
                     RuleWrite::Delete { name, .. } => format!("delete rule {}", quoted(name)),
                 };
@@ -357,18 +375,16 @@ pub(super) fn current_host() -> Result<Host, Failure> {
 
 /// Returns how long the write may wait for its confirmation.
 fn check_options(options: &WriteOptions) -> Result<Option<Duration>, Failure> {
-    for (field, text, limit) in [
-        ("request_id", &options.request_id, MAX_REQUEST_ID_BYTES),
-        ("comment", &options.comment, MAX_COMMENT_BYTES),
-    ] {
-        if text.len() > limit {
-            return Err(Failure::invalid(
-                field,
-                format!("{} bytes are more than the limit of {limit}", text.len()),
-            ));
-        }
-    }
+    check_length("request_id", &options.request_id, MAX_REQUEST_ID_BYTES)?;
+    check_length("comment", &options.comment, MAX_COMMENT_BYTES)?;
     options.confirm_within.map(check_wait).transpose()
+}
+
+pub(super) fn check_length(field: &str, text: &str, limit: usize) -> Result<(), Failure> {
+    if text.len() <= limit {
+        return Ok(());
+    }
+    Err(Failure::invalid(field, format!("{} bytes are more than the limit of {limit}", text.len())))
 }
 
 pub(super) fn check_wait(wait: Duration) -> Result<Duration, Failure> {

@@ -11,7 +11,7 @@ use sanitizer_text::quoted;
 /// A write's rule is made only in its turn, so that a batch fails at its first fault, and a stale
 /// etag is reported before a bad field.
 pub enum RuleWrite {
-    Create(Box<dyn FnOnce() -> Result<Rule, Failure> + Send>),
+    Create(Box<dyn FnOnce() -> Result<Rule, Failure> + Send>, Place),
     /// `etag` is the one that the rule must have, unless it is empty.
     Update {
         name: String,
@@ -24,6 +24,13 @@ pub enum RuleWrite {
     },
 }
 
+/// Where a new rule goes among its owner's.
+pub enum Place {
+    Last,
+    First,
+    Before(String),
+}
+
 /// Makes the new rule from the old one.
 type RuleEdit = Box<dyn FnOnce(&Rule) -> Result<Rule, Failure> + Send>;
 
@@ -32,34 +39,28 @@ pub struct Draft<'a> {
     /// A deleted rule leaves a hole, so that the positions stay true.
     rules: Vec<Option<Arc<Rule>>>,
     positions: HashMap<String, usize>,
+    /// Those positions, in the order in which the rules are to stand.
+    order: Vec<usize>,
 }
 
 impl<'a> Draft<'a> {
     pub fn of(base: &'a Policy) -> Self {
         let positions = base.rules.iter().map(|rule| rule.name.clone()).zip(0..).collect();
-        Self { base, rules: base.rules.iter().cloned().map(Some).collect(), positions }
+        let rules = Vec::from_iter(base.rules.iter().cloned().map(Some));
+        Self { base, order: (0..rules.len()).collect(), rules, positions }
     }
 
-    pub fn finish(self) -> Policy {
-        let Policy { owner, metadata, audit, settings, sets, alert_bans, .. } = self.base;
-        let rules = self.rules.into_iter().flatten().collect();
-        let mut policy = Policy {
-            owner: owner.clone(),
-            metadata: metadata.clone(),
-            audit: *audit,
-            settings: settings.clone(),
-            sets: sets.clone(),
-            alert_bans: alert_bans.clone(),
-            rules,
-        };
+    pub fn finish(mut self) -> Policy {
+        let rules = self.order.iter().filter_map(|&position| self.rules[position].take()).collect();
+        let mut policy = Policy { rules, ..self.base.head() };
         policy.name_rules();
         policy
     }
 
-    /// Makes one write. Returns the position of the rule that it leaves, if no rule was deleted before.
+    /// Makes one write. Returns the position of the rule that it leaves, if it is the only write.
     pub fn write(&mut self, write: RuleWrite) -> Result<Option<usize>, Failure> {
         match write {
-            RuleWrite::Create(make) => self.create(make()?).map(Some),
+            RuleWrite::Create(make, place) => self.create(make()?, place).map(Some),
             RuleWrite::Update { name, etag, edit } => {
                 let (position, old) = self.find("rule.name", &name, &etag)?;
                 self.rules[position] = Some(self.validated(edit(old)?)?);
@@ -78,7 +79,7 @@ impl<'a> Draft<'a> {
         for (index, write) in writes.into_iter().enumerate() {
             let write = write?;
             let kind = match write {
-                RuleWrite::Create(_) => "create",
+                RuleWrite::Create(..) => "create",
                 RuleWrite::Update { .. } => "update",
                 RuleWrite::Delete { .. } => "delete",
             };
@@ -88,7 +89,29 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn create(&mut self, rule: Rule) -> Result<usize, Failure> {
+    fn create(&mut self, mut rule: Rule, place: Place) -> Result<usize, Failure> {
+        let (index, priority) = match place {
+            Place::Last => (self.order.len(), None),
+            Place::First => {
+                (0, self.rules.iter().flatten().map(|it| it.effective_priority()).min())
+            }
+            Place::Before(name) => {
+                let (position, next) = self.find("place.before", &name, "")?;
+                (
+                    self.order.iter().take_while(|&&it| it != position).count(),
+                    Some(next.effective_priority()),
+                )
+            }
+        };
+        match (rule.priority, priority) {
+            (None, Some(next)) if next != rule.effective_priority() => rule.priority = priority,
+            (Some(own), Some(next)) if own > next => {
+                let cause =
+                    format!("with {own} it would come behind a rule with {next}; leave it out");
+                return Err(Failure::invalid("rule.priority", cause));
+            }
+            _ => {}
+        }
         let rule = self.validated(rule)?;
         let position = self.rules.len();
         if !rule.name.is_empty() && self.positions.insert(rule.name.clone(), position).is_some() {
@@ -96,7 +119,8 @@ impl<'a> Draft<'a> {
             return Err(Failure::of_field(ErrorReason::RuleExists, "rule.name", cause));
         }
         self.rules.push(Some(rule));
-        Ok(position)
+        self.order.insert(index, position);
+        Ok(index)
     }
 
     fn validated(&self, rule: Rule) -> Result<Arc<Rule>, Failure> {

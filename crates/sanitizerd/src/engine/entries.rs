@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use ipnet::IpNet;
 use sanitizer_abi::limits::{MAX_ADDED, MAX_BANS};
 use sanitizer_api::{ErrorReason, Failure};
-use sanitizer_dataplane::monotonic_time;
+use sanitizer_policy::DEFAULT_OWNER;
 use sanitizer_policy::mapped::unmap_prefix;
 use sanitizer_policy::sets::{Entry, List};
 
@@ -42,7 +42,18 @@ fn prefixes(entry: Entry) -> impl Iterator<Item = IpNet> {
     own.flat_map(|prefix| prefix.subnets(prefix.prefix_len().max(1))).flatten()
 }
 
-fn named(entries: &[Entry]) -> String {
+/// It stops once they are more than can be added.
+pub(super) fn distinct_prefixes(entries: &[Entry]) -> Vec<IpNet> {
+    let mut all = BTreeSet::new();
+    for prefix in entries.iter().copied().flat_map(prefixes) {
+        if all.insert(prefix) && all.len() > MAX_ADDED {
+            break;
+        }
+    }
+    Vec::from_iter(all)
+}
+
+pub(super) fn named(entries: &[Entry]) -> String {
     let first: Vec<_> = entries.iter().take(MAX_NAMED).map(Entry::to_string).collect();
     match entries.len() - first.len() {
         0 => first.join(" "),
@@ -59,14 +70,11 @@ impl Engine {
         ttl: Option<Duration>,
     ) -> Result<Addition, Failure> {
         self.handle.sets().set(set)?;
-        let mut wanted = BTreeSet::new();
-        for prefix in entries.iter().copied().flat_map(prefixes) {
-            if wanted.insert(prefix) && wanted.len() > MAX_ADDED {
-                break;
-            }
-        }
-        let (wanted, expires) = (Vec::from_iter(wanted), ttl.map(|ttl| SystemTime::now() + ttl));
-        let added_count = self.make_room(writer, set, &wanted)?;
+        let (wanted, expires) =
+            (distinct_prefixes(entries), ttl.map(|ttl| SystemTime::now() + ttl));
+        let added_count = self.make_room(writer, &set.owner, |engine| {
+            wanted.iter().filter(|prefix| engine.layers.added.get(set, prefix).is_none()).count()
+        })?;
         if !writer.validate_only {
             self.add_prefixes(set, &wanted, expires)?;
             tracing::info!(
@@ -83,18 +91,18 @@ impl Engine {
         Ok(Addition { added_count, expires, warnings })
     }
 
-    /// Returns how many of the prefixes are new.
-    fn make_room(
+    /// Returns what `count_new` gives in the end. Bans by hand take the room of `default`'s entries.
+    pub(super) fn make_room(
         &mut self,
         writer: &SetWriter,
-        set: &SetName,
-        wanted: &[IpNet],
+        owner: &str,
+        count_new: impl Fn(&Self) -> usize,
     ) -> Result<usize, Failure> {
         let check = |engine: &Self| {
-            let added = &engine.layers.added;
-            let new = wanted.iter().filter(|prefix| added.get(set, prefix).is_none()).count();
-            let before = added.usage();
-            ADDED.check_for(writer, before, before.plus(&set.owner, new)).map(|()| new)
+            let new = count_new(engine);
+            let before =
+                engine.layers.added.usage().plus(DEFAULT_OWNER, engine.handle.bans.manual().len());
+            ADDED.check_for(writer, before, before.plus(owner, new)).map(|()| new)
         };
         if check(self).is_err() {
             self.expire_entries()?;
@@ -112,12 +120,12 @@ impl Engine {
         expires: Option<SystemTime>,
     ) -> Result<(), Failure> {
         let layers = &self.layers;
-        let outcome = wanted.iter().try_for_each(|&prefix| layers.put(set, prefix, expires));
+        let outcome = wanted.iter().try_for_each(|&prefix| layers.put(set.id(), prefix, expires));
         let store = |()| Ok(self.store.save(&[Edit::Sets(SetEdit::Add(set, wanted, expires))])?);
         if let Err(failure) = outcome.and_then(store) {
             for prefix in wanted {
                 match layers.added.get(set, prefix) {
-                    Some(before) => layers.put(set, *prefix, before)?,
+                    Some(before) => layers.put(set.id(), *prefix, before)?,
                     None => layers.members.remove(set.id(), *prefix).map_err(kernel_failure)?,
                 }
             }
@@ -170,9 +178,11 @@ impl Engine {
             None => self.store.save(&[Edit::Sets(removal)])?,
         }
         self.drop_added(set, &added)?;
-        bans.iter()
-            .try_for_each(|&(prefix, _)| view.members.lift_ban(set.id(), prefix))
-            .map_err(kernel_failure)?;
+        self.handle.bans.lift(
+            &view,
+            bans.iter().map(|&(prefix, _)| (set.id(), prefix)),
+            &writer.author,
+        )?;
         tracing::info!(
             author = writer.author,
             owner = set.owner,
@@ -209,7 +219,7 @@ impl Engine {
         if view.enforced.ruleset.bans() {
             self.describe_host(&view.enforced.ruleset, &current_host()?)?;
         }
-        let was_full = view.members.sweep_bans(monotonic_time()).map_err(kernel_failure)?;
+        let was_full = self.handle.bans.automatic(&view)?.was_full();
         let problem = was_full.then(|| {
             format!(
                 "{MAX_BANS} sources are banned, which is the limit; further ones are only limited"
@@ -221,6 +231,7 @@ impl Engine {
 
     fn expire_entries(&mut self) -> Result<(), Failure> {
         let now = SystemTime::now();
+        self.expire_bans(now)?;
         let expired = self.layers.added.expired(now);
         if !expired.is_empty() {
             self.store.save(&[Edit::Sets(SetEdit::Expire(now))])?;

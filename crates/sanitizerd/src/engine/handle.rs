@@ -11,6 +11,7 @@ use super::added::Added;
 use super::interfaces::Interfaces;
 use super::state::State;
 use super::waiting::Waits;
+use crate::bans::Bans;
 use crate::model::Enforced;
 use crate::sets::{AlertBans, SetsInForce, View};
 
@@ -23,6 +24,7 @@ pub struct EngineHandle {
     pub sets_in_force: SetsInForce,
     pub waiting_loads: Waits,
     pub added: Added,
+    pub bans: Bans,
     pub(super) kernel: Mutex<Kernel>,
 }
 
@@ -75,6 +77,7 @@ pub enum Problem {
     Host,
     Misspelling,
     Bans,
+    Mitigation,
     FlowTable,
     SynCookies,
     Forwarding,

@@ -2,6 +2,7 @@
 
 mod added;
 mod attachments;
+mod bans;
 mod commit;
 mod edit;
 mod entries;
@@ -10,6 +11,7 @@ mod following;
 mod handle;
 mod interfaces;
 mod loads;
+mod mitigation;
 mod overdue;
 mod placements;
 mod room;
@@ -28,13 +30,15 @@ use sanitizer_dataplane::{DEFAULT_SAMPLING, Dataplane, Mode, Pins};
 use sanitizer_policy::{Host, Policy, Ruleset};
 use tokio::sync::watch;
 
+use crate::bans::Bans;
 use crate::failure::kernel_failure;
 use crate::model::Enforced;
 use crate::packet_io::PacketIo;
 use crate::sets::AlertBans;
 use crate::store::{Edit, Setting, Store};
+pub use bans::{BanOrder, Lifting};
 pub use commit::{Change, Write, WriteOptions};
-pub use edit::{RuleWrite, no_such_rule};
+pub use edit::{Place, RuleWrite, no_such_rule};
 pub use entries::{Addition, Deletion};
 pub use filed::Readings;
 pub use following::Trial;
@@ -60,6 +64,7 @@ impl Engine {
         store: Store,
         dataplane: Dataplane,
         packet_io: Arc<PacketIo>,
+        bans: Bans,
         default_mode: Option<Mode>,
     ) -> Result<Self, Failure> {
         let stored_rate = store.setting(Setting::LatencyOneIn)?.and_then(|text| text.parse().ok());
@@ -74,7 +79,7 @@ impl Engine {
         };
         let state = watch::Sender::new(Arc::new(State::load(&store)?));
         let (waiting_loads, added) = (layers.waits.clone(), layers.added.clone());
-        Ok(Self {
+        let engine = Self {
             store,
             layers,
             packet_io,
@@ -87,9 +92,11 @@ impl Engine {
                 sets_in_force: Default::default(),
                 waiting_loads,
                 added,
+                bans,
                 kernel: Mutex::new(kernel),
             }),
-        })
+        };
+        engine.load_bans().map(|()| engine)
     }
 
     /// Puts the policies in force, and only then the program on the interfaces.

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use ipnet::IpNet;
 use sanitizer_api::{ErrorReason, Failure};
 use sanitizer_dataplane::{Members, monotonic_time};
-use sanitizer_policy::sets::{Entry, List};
+use sanitizer_policy::sets::{Entry, List, SetId};
 use sanitizer_policy::{Host, Policy, Ruleset, Warning};
 use sanitizer_text::quoted;
 
@@ -52,7 +52,7 @@ impl Layers {
             layers.waits.set(&set, Some(Wait::new(time, earlier)));
         }
         for (set, prefix, expires) in store.added_entries()? {
-            layers.put(&set, prefix, expires)?;
+            layers.put(set.id(), prefix, expires)?;
             layers.added.insert(set, &[prefix], expires);
         }
         Ok(layers)
@@ -61,13 +61,13 @@ impl Layers {
     /// Tells the kernel of an added entry.
     pub fn put(
         &self,
-        set: &SetName,
+        set: SetId,
         prefix: IpNet,
         expires: Option<SystemTime>,
     ) -> Result<(), Failure> {
         let left = expires.map(|time| time.duration_since(SystemTime::now()).unwrap_or_default());
         self.members
-            .add(set.id(), prefix, left.map(|left| monotonic_time() + left))
+            .add(set, prefix, left.map(|left| monotonic_time() + left))
             .map_err(kernel_failure)
     }
 
@@ -105,12 +105,13 @@ impl Layers {
         let mut added = self.added.remove_all(set);
         let outcome =
             added.try_for_each(|prefix| self.members.remove(set.id(), prefix)).and_then(|()| {
-                let mut own = self
+                let own = self
                     .members
                     .bans(monotonic_time())?
                     .into_iter()
                     .filter(|ban| ban.0 == set.id());
-                own.try_for_each(|(id, prefix, _)| self.members.lift_ban(id, prefix))
+                own.for_each(|(id, prefix, _)| self.members.lift_ban(id, prefix));
+                Ok(())
             });
         outcome.unwrap_or_else(|error| tracing::error!("{error}"));
     }

@@ -1,12 +1,13 @@
 //! What a writer is told about a policy, beside its being accepted.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use sanitizer_dataplane::Hooks;
 use sanitizer_dataplane::host::{Interface, Kind};
 use sanitizer_policy::{
-    Action, Address, AddressField, Host, Operator, Policy, Rule, Warning, interface_prefix,
+    Action, Address, AddressField, Host, Match, Operator, Policy, Rule, Ruleset, Warning,
+    interface_prefix,
 };
 use sanitizer_text::quoted;
 
@@ -14,10 +15,55 @@ use super::attachments::is_set;
 use crate::packet_io::{InterfaceIo, PacketIo};
 
 const MAX_WARNINGS: usize = 100;
+/// How many of the rules that one write adds are compared with all that stand in front of them.
+const MAX_COMPARED: usize = 16;
 
 /// The warnings that fit in an answer, and how many more there are.
 pub fn listed(mut all: impl Iterator<Item = Warning>) -> (Vec<Warning>, u32) {
     (all.by_ref().take(MAX_WARNINGS).collect(), all.count() as u32)
+}
+
+/// Warns of added rules that drop, behind one that passes some of the same packets. A rule that
+/// drops all that is left is meant so, and one that has a `known` warning needs no other.
+pub fn late_drops(
+    owner: &str,
+    added: &[&str],
+    known: &[Warning],
+    ruleset: &Ruleset,
+    host: &Host,
+    sees_all: bool,
+) -> Vec<Warning> {
+    let is_picky = |rule: &Rule| {
+        rule.matches != Match { direction: rule.matches.direction, ..Match::default() }
+    };
+    let (rules, mut added) = (&ruleset.rules, HashSet::<&str>::from_iter(added.iter().copied()));
+    known.iter().filter_map(|it| it.rule.as_deref()).for_each(|name| _ = added.remove(name));
+    let drops = ruleset
+        .deciding()
+        .filter(|(_, rule)| rule.action.drops() && added.contains(&*rule.name) && is_picky(rule));
+    let own = drops.map(|(rank, _)| rank).filter(|&rank| &*rules[rank].owner == owner);
+    let ranks = Vec::from_iter(own.take(MAX_COMPARED));
+    let warning = |(&rank, ahead): (&usize, Option<usize>)| {
+        let ahead = &rules[ahead?];
+        let (which, advice) = match (quoted(&ahead.rule.name), &*ahead.owner) {
+            (name, its) if its == owner => {
+                (format!("the rule {name}"), "add it with --first or --before")
+            }
+            (name, its) if sees_all => {
+                (format!("the rule {name} of \"{its}\""), "give it a lower priority")
+            }
+            _ => ("another owner's rule".into(), "give it a lower priority"),
+        };
+        let message = format!(
+            "{which} comes first, and passes some of its packets; to drop those too, {advice}"
+        );
+        Some(Warning { rule: Some(rules[rank].rule.name.clone()), message })
+    };
+    ranks
+        .iter()
+        .zip(sanitizer_compiler::passing_ahead(ruleset, host, &ranks))
+        .filter_map(warning)
+        .collect()
 }
 
 /// Warns of the interfaces on which rules can match nothing.

@@ -31,7 +31,7 @@ use tokio::sync::watch;
 use crate::files::apart::patiently;
 use crate::sets::AlertBans;
 pub use arguments::Arguments;
-use entry::Header;
+pub use entry::Header;
 pub use eve::EveFile;
 pub use filter::Filter;
 use history::History;
@@ -112,9 +112,9 @@ impl Events {
         self.enqueue(event.type_name(), signature.map(|it| it.priority), &header, event);
     }
 
-    /// The same for a record without addresses. `line` is its whole EVE object.
-    pub fn publish_json(&self, type_name: &'static str, time: Duration, line: &impl Serialize) {
-        self.enqueue(type_name, None, &Header { type_name, time, ..Header::default() }, line);
+    /// The same for a record that does not come from a flow. `line` is its whole EVE object.
+    pub fn publish_record(&self, type_name: &'static str, header: Header, line: &impl Serialize) {
+        self.enqueue(type_name, None, &Header { type_name, ..header }, line);
     }
 
     /// The line is formatted before the queue's lock is taken.

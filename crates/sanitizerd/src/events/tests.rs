@@ -30,7 +30,7 @@ impl Events {
     }
 
     fn record(&self, line: impl Serialize) {
-        self.publish_json("flow", Duration::ZERO, &line);
+        self.publish_record("flow", Header::default(), &line);
     }
 
     /// Publishes large records, slowly enough for the queue.
@@ -134,7 +134,7 @@ fn an_event_must_fit_each_list_of_a_filter() {
         let header = Header { type_name, sid, interface, ends, ..Header::default() };
         events.enqueue(type_name, (sid > 0).then_some(1), &header, &line);
     }
-    events.publish_json("stats", Duration::ZERO, &3);
+    events.publish_record("stats", Header::default(), &3);
     let fitting = |filter| events.read(Query { filter, ..last(9) }).lines;
     let at =
         |prefix: &str| Filter { addresses: vec![prefix.parse().unwrap()], ..Filter::default() };

@@ -16,8 +16,8 @@ pub struct Tracking {
     /// The memory for the IDS's streams, parsers and fragments, such as 512MiB or 2G [default: 256MiB]
     #[arg(long, value_name = "SIZE", default_value_t = Settings::DEFAULT_MEMORY, hide_default_value = true, value_parser = memory)]
     ids_memory: usize,
-    /// The events to give, such as alert,flow,http,dns,tls,ssh,fileinfo,anomaly,stats, or all
-    #[arg(long, value_name = "TYPE,...", default_value = "alert")]
+    /// The events to give, such as alert,drop,ban,flow,http,dns,tls,ssh,fileinfo,anomaly,stats, or all
+    #[arg(long, value_name = "TYPE,...", default_value = "alert,drop,ban")]
     eve_types: EventTypes,
     /// Put the payload and the packet into each alert
     #[arg(long)]

@@ -25,7 +25,7 @@ use losses::Losses;
 pub use prefilter::{Generation, inspect, prefilter_for, recall};
 pub use stats::stats_record;
 
-use crate::events::Events;
+use crate::events::{Events, Header};
 use crate::failure::kernel_failure;
 use crate::packet_io::{PacketIo, Placed};
 use crate::signatures::{Activation, Monitored, Surroundings};
@@ -139,7 +139,11 @@ impl Ids {
     pub fn publish_stats(&self, kernel: &Stats) {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let record = stats_record(now, self.start.elapsed(), kernel, &self.counters());
-        self.common.events.publish_json("stats", now, &record);
+        self.common.events.publish_record(
+            "stats",
+            Header { time: now, ..Header::default() },
+            &record,
+        );
     }
 
     /// Looks for new losses. `uninspected` is the kernel's count of the packets that it could not punt.

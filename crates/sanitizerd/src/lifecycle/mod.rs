@@ -19,10 +19,12 @@ use sanitizer_dataplane::{Dataplane, Error};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::access::listen::Endpoints;
+use crate::bans::Bans;
 use crate::daemon::{Daemon, PacketPath};
 use crate::engine::Engine;
 use crate::events::{Destinations, Events};
 use crate::files::apart::patiently;
+use crate::floods::Floods;
 use crate::ids::{Ids, home_addresses};
 use crate::indicators::Indicators;
 use crate::offload::Offload;
@@ -77,15 +79,15 @@ async fn serve(arguments: &Serve) -> Result<()> {
         sockets: Some(&arguments.events),
         state_directory: arguments.state_directory().filter(|_| store.check_usable().is_ok()),
     };
-    let start_events =
-        |destinations| Events::start(&destinations, arguments.tracking.records().types.alerts);
+    let types = arguments.tracking.records().types;
+    let start_events = |destinations| Events::start(&destinations, types.alerts);
     let (events, eve) = match defer(arguments, start_events(destinations))? {
         Ok(events) => (events, Ok(())),
         Err(error) => (start_events(Destinations { file: None, ..destinations })?, Err(error)),
     };
     let mut dataplane = pins.map_or_else(Dataplane::load, Dataplane::load_pinned)?;
     dataplane.size_flow_table(arguments.tracking.max_flows as usize);
-    let steering = dataplane.steering();
+    let steering = dataplane.steering().clone();
     let packet_io = Arc::new(PacketIo::new(&arguments.packet_io, steering.clone()));
     packet_io.set_placements(placements.clone());
     let settings = arguments.tracking.settings(arguments.packet_io.fail_closed);
@@ -97,8 +99,14 @@ async fn serve(arguments: &Serve) -> Result<()> {
         events.clone(),
     ));
     let offload = Offload::new(packet_io.clone(), store.clone(), arguments.state_directory())?;
-    let mut engine =
-        Engine::new(store.clone(), dataplane, packet_io.clone(), arguments.xdp_mode.required())?;
+    let bans = Bans::new(types.bans.then(|| events.clone()));
+    let mut engine = Engine::new(
+        store.clone(),
+        dataplane,
+        packet_io.clone(),
+        bans,
+        arguments.xdp_mode.required(),
+    )?;
     ensure!(
         arguments.policy.is_some() || !engine.would_lose_a_running_policy()?,
         "a filter is running, and this store is new, so starting would let everything through; \
@@ -109,6 +117,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
     let prepare = Box::new(move |detector| preparer.prepare(detector));
     events.ban_with(engine.handle().alert_bans.clone());
     let sets = engine.handle().sets_in_force.clone();
+    let floods = Floods::start(steering, sets.clone(), types.drops.then(|| events.clone()))?;
     let indicators = Indicators::open(store.clone(), arguments.state_directory(), sets)?;
     let catalog = Catalog::open(
         &arguments.signatures,
@@ -147,7 +156,7 @@ async fn serve(arguments: &Serve) -> Result<()> {
 
     let is_pinned = engine.handle().kernel().dataplane.pins().is_some();
     let gate = endpoints.gate();
-    let path = PacketPath { packet_io, ids, offload, events };
+    let path = PacketPath { packet_io, ids, offload, floods, events };
     let daemon = Arc::new(Daemon::new(engine, store, catalog, path, endpoints));
     daemon.update_losses().await;
     let servers = services::serve(&daemon, gate, listeners).await?;

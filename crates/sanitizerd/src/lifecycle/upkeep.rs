@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use crate::blocking::blocking;
 use crate::daemon::Daemon;
-use crate::engine::Engine;
+use crate::engine::{Engine, EngineHandle};
 use crate::failure::kernel_failure;
 use crate::ids::home_addresses;
 use crate::signatures::Findings;
@@ -26,6 +26,10 @@ const RETRY: Duration = Duration::from_secs(2);
 const ENGINE_PATIENCE: Duration = Duration::from_secs(1);
 /// How often expired entries and bans are cleared away, and the gateways looked up.
 const TIDY: Duration = Duration::from_secs(2);
+/// How often the kernel's bans are looked over. A long sweep is followed by ten times its length.
+const BANS: Duration = Duration::from_millis(200);
+/// How often the mitigation is told of the host's addresses.
+const CIRCUMSTANCES: Duration = Duration::from_secs(5);
 /// A round of the SYN proxy's timer.
 const HANDSHAKES: Duration = Duration::from_secs(1);
 /// Freed memory is given back each time that this passes without a commit.
@@ -51,6 +55,8 @@ pub fn start(daemon: &Arc<Daemon>, changes: Changes) {
         |waits| waits.values().map(|wait| wait.deadline).min(),
     ));
     daemon.spawn(tidy_sets(daemon.clone()));
+    daemon.spawn(follow_bans(daemon.clone()));
+    daemon.spawn(mitigate(daemon.clone()));
     daemon.spawn(time_handshakes(daemon.clone()));
     daemon.spawn(keep_saving_indicators(daemon.clone()));
     daemon.spawn(super::flow_pressure::report(daemon.clone()));
@@ -158,6 +164,47 @@ async fn tidy_sets(daemon: Arc<Daemon>) {
             tracing::warn!("cannot clear expired entries away: {failure}");
         }
         was_failing = outcome.is_err();
+    }
+}
+
+/// Gives the events of automatic bans. It waits for no commit, and `tidy_sets` reports its failures.
+async fn follow_bans(daemon: Arc<Daemon>) {
+    loop {
+        let start = Instant::now();
+        let update = |handle: &EngineHandle| {
+            handle
+                .sets_in_force
+                .view()
+                .map_or(Ok(()), |view| handle.bans.automatic(&view).map(drop))
+        };
+        _ = daemon.read_sets(update).await;
+        tokio::time::sleep(BANS.max(10 * start.elapsed()).min(TIDY)).await;
+    }
+}
+
+/// Keeps the rules against floods as the mitigation wants them. The status shows a failure.
+async fn mitigate(daemon: Arc<Daemon>) {
+    let (mut states, mut configured) = (daemon.watch(), None::<Instant>);
+    loop {
+        let is_due = configured.is_none_or(|last| last.elapsed() >= CIRCUMSTANCES);
+        let floods = daemon.floods.clone();
+        let turn = daemon.with_engine(move |engine| {
+            let told = if is_due { engine.configure_mitigation(&floods) } else { Ok(()) };
+            _ = engine.mitigate(&floods);
+            told
+        });
+        match turn.await {
+            Ok(()) if is_due => configured = Some(Instant::now()),
+            Ok(()) => {}
+            Err(failure) => {
+                tracing::warn!("the mitigation lags behind the policy or the host: {failure}")
+            }
+        }
+        tokio::select! {
+            () = daemon.floods.concluded.notified() => {}
+            Ok(()) = states.changed() => configured = None,
+            () = tokio::time::sleep(CIRCUMSTANCES) => {}
+        }
     }
 }
 

@@ -8,11 +8,10 @@ use anyhow::Result;
 use sanitizer_abi::steering::{Metadata, PORT_SEPARATES_VLANS, Placement, Port};
 use sanitizer_compiler::prefilter::Prefilter;
 use sanitizer_dataplane::{Flows, Stats, Steering};
-use sanitizer_ids::{Bypass, Counters, Detector, Engine, EngineGroup, Event, EventTypes, Packet};
-use serde::Serialize;
+use sanitizer_ids::{Bypass, Counters, Detector, Engine, EngineGroup, Event, Packet};
 
 use super::INTERFACE;
-use crate::events::EveFile;
+use super::log::Log;
 use crate::ids::{Generation, Tracking, inspect, prefilter_for, recall, stats_record};
 
 #[derive(clap::Args)]
@@ -58,31 +57,6 @@ pub struct ReplayIds {
     delay: u64,
     /// The times of the first packet and of the latest.
     span: Option<(Duration, Duration)>,
-    log: Log,
-}
-
-struct Log {
-    /// The EVE file, or why it could not be written.
-    file: Result<Option<EveFile>>,
-    types: EventTypes,
-    alerts: u64,
-}
-
-impl Log {
-    fn add(&mut self, event: &Event) {
-        self.alerts += u64::from(event.alert().is_some());
-        if self.types.alerts || event.alert().is_none() {
-            self.write(event);
-        }
-    }
-
-    fn write(&mut self, event: &impl Serialize) {
-        if let Ok(Some(file)) = &mut self.file
-            && let Err(error) = file.write(event)
-        {
-            self.file = Err(error);
-        }
-    }
 }
 
 impl ReplayIds {
@@ -90,7 +64,6 @@ impl ReplayIds {
         arguments: &Arguments,
         detector: Arc<Detector>,
         steering: &Steering,
-        file: Option<EveFile>,
     ) -> Result<Self> {
         let prefilter = if arguments.no_prefilter {
             Prefilter::everything(detector.signatures())
@@ -118,14 +91,13 @@ impl ReplayIds {
             answers: VecDeque::new(),
             delay: arguments.answer_delay.into(),
             span: None,
-            log: Log { file: Ok(file), types: records.types, alerts: 0 },
         })
     }
 
     /// Does what is due before a packet: the engine's timeouts, and the answers to the kernel.
-    pub fn advance(&mut self, number: u64, time: Duration) {
+    pub fn advance(&mut self, number: u64, time: Duration, log: &mut Log) {
         self.span.get_or_insert((time, time)).1 = time;
-        self.engine.advance(time, &mut |event| self.log.add(event));
+        self.engine.advance(time, &mut |event| log.add(event));
         while self.answers.front().is_some_and(|(due, ..)| *due <= number)
             && let Some((_, metadata, bypass)) = self.answers.pop_front()
         {
@@ -138,14 +110,13 @@ impl ReplayIds {
         &mut self,
         metadata: &Metadata,
         packet: Packet,
-        on_event: impl Fn(&Event),
+        mut on_event: impl FnMut(&Event),
     ) -> bool {
         let due = packet.number.unwrap_or(0) + 1 + self.delay;
         let packet = Packet { separate_vlans: true, ..packet };
         let outcome =
             inspect(&mut self.engine, Some(&self.flows), metadata, packet, &mut |event| {
-                on_event(event);
-                self.log.add(event);
+                on_event(event)
             });
         self.answers.push_back((due, *metadata, outcome.bypass));
         outcome.drop
@@ -155,12 +126,12 @@ impl ReplayIds {
         self.engine.counters()
     }
 
-    /// Ends the flows. Returns the number of alerts.
-    pub fn finish(mut self, kernel: &Stats) -> Result<u64> {
-        self.engine.finish(&mut |event| self.log.add(event));
-        if self.log.types.stats {
+    /// Ends the flows.
+    pub fn finish(mut self, kernel: &Stats, log: &mut Log) {
+        self.engine.finish(&mut |event| log.add(event));
+        if log.types.stats {
             let (first, last) = self.span.unwrap_or_default();
-            self.log.write(&stats_record(
+            log.write(&stats_record(
                 last,
                 last.saturating_sub(first),
                 kernel,
@@ -172,7 +143,5 @@ impl ReplayIds {
         {
             eprintln!("warning: {warning}");
         }
-        self.log.file?.map(EveFile::finish).transpose()?;
-        Ok(self.log.alerts)
     }
 }

@@ -2,6 +2,7 @@
 
 mod ids;
 mod link;
+mod log;
 mod summary;
 mod wire;
 
@@ -18,7 +19,7 @@ use ipnet::IpNet;
 use sanitizer_abi::steering::{
     FRAGMENT_TO_JOIN_STRICTLY, Interest, METADATA_HELD, METADATA_INSPECT, Placement,
 };
-use sanitizer_dataplane::{Arrival, MAX_TEST_FRAME, TestRunner};
+use sanitizer_dataplane::{Arrival, MAX_TEST_FRAME, SampleReader, TestRunner};
 use sanitizer_ids::{Joiner, Origin, Packet, Whole, holds_ip};
 use sanitizer_pcapng::{Reader, Record};
 use sanitizer_policy::{
@@ -32,6 +33,7 @@ use crate::sets::{Contents, Orders, SetsInForce, View};
 use crate::signatures::{Monitored, Surroundings};
 use ids::ReplayIds;
 use link::{Dressing, Unknown};
+use log::{Log, PolicyEvents};
 use summary::{NOT_IP, Summary};
 
 /// The index that the capture's interface is given.
@@ -87,6 +89,8 @@ type Verdict = Result<Vec<Vec<u8>>, &'static str>;
 struct Replay<'a> {
     runner: TestRunner,
     ids: Option<ReplayIds>,
+    log: Log,
+    policy_events: PolicyEvents,
     joiner: Joiner,
     ruleset: &'a Ruleset,
     alert_bans: Orders,
@@ -116,7 +120,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut reader = Reader::new(capture).with_context(in_capture)?;
     let (mut runner, sets) = (TestRunner::load()?, SetsInForce::default());
     let enforced = Enforced { ruleset: ruleset.clone(), ..Enforced::default() }.into();
-    sets.follow(View { enforced, members: runner.dataplane().members().clone() });
+    let view = View { enforced, members: runner.dataplane().members().clone() };
+    sets.follow(view.clone());
     let detector = arguments.signatures.load(&arguments.local, &arguments.surroundings(), &sets)?;
     let records = arguments.ids.tracking.records();
     let detector = crate::ids::detector_for(detector, records);
@@ -126,9 +131,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let eve = eve.map(EveFile::create).transpose()?;
     runner.size_flow_table(arguments.ids.tracking.max_flows as usize);
     let ids =
-        detector.map(|it| ReplayIds::start(&arguments.ids, it, runner.dataplane().steering(), eve));
+        detector.map(|it| ReplayIds::start(&arguments.ids, it, runner.dataplane().steering()));
     let mut replay = Replay {
         ids: ids.transpose()?,
+        log: Log::new(eve, records.types),
+        policy_events: PolicyEvents::new(
+            view,
+            SampleReader::new(runner.dataplane().steering().clone())?,
+        ),
         runner,
         joiner: Joiner::new(Joiner::MEMORY),
         ruleset: &ruleset,
@@ -170,7 +180,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let datagrams = replay.joiner.counts.by_name().into_iter();
     replay.summary.reassembly = datagrams.filter(|(_, count)| *count > 0).collect();
     let stats = replay.runner.dataplane().stats()?;
-    replay.summary.alerts = replay.ids.take().map_or(Ok(0), |ids| ids.finish(&stats))?;
+    replay.policy_events.sweep(&mut replay.log)?;
+    replay.ids.into_iter().for_each(|ids| ids.finish(&stats, &mut replay.log));
+    replay.summary.alerts = replay.log.finish()?;
     replay.summary.add_uninspected(TOO_LONG, stats.uninspected());
     let interests =
         Interest::ALL.iter().map(|&interest| (interest.name(), stats.interest(interest)));
@@ -288,14 +300,17 @@ impl Replay<'_> {
     fn judge(&mut self, frame: &[u8], captured: Packet<'_>) -> Result<Verdict> {
         let time = captured.time;
         let (number, placement) = (self.summary.packets, self.arguments.ids.placement());
-        self.ids.iter_mut().for_each(|ids| ids.advance(number, time));
+        self.ids.iter_mut().for_each(|ids| ids.advance(number, time, &mut self.log));
         let sent = self.is_sent(frame) && placement != Placement::Mirror;
         // The same capture gives the same output each time.
         let random = xxhash_rust::xxh3::xxh3_64(&number.to_le_bytes()) as u16;
         let overheard = self.arguments.local.is_empty() || placement == Placement::Mirror;
         let arrival =
             Arrival { time, interface: INTERFACE, sent, overheard, random, ..Arrival::default() };
-        self.judge_as(arrival, frame, captured)
+        let verdict = self.judge_as(arrival, frame, captured)?;
+        let interface = self.arguments.interface_name.as_deref().unwrap_or_default();
+        self.policy_events.advance(time, interface, &mut self.log)?;
+        Ok(verdict)
     }
 
     /// A fragment that is held counts as passed. Its datagram takes the last one's place.
@@ -361,8 +376,10 @@ impl Replay<'_> {
             self.sets.set_time(time);
             let members = self.runner.dataplane().members();
             let sets = Contents { ruleset: self.ruleset, members, now: time };
-            let is_dropped =
-                ids.inspect(&metadata, packet, |event| self.alert_bans.carry_out(&sets, event));
+            let is_dropped = ids.inspect(&metadata, packet, |event| {
+                self.alert_bans.carry_out(&sets, event);
+                self.log.add(event);
+            });
             if is_dropped && outcome.verdict.is_ok() {
                 return Ok(Err(DropReason::Signature.name()));
             }

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use sanitizer_api::Failure;
 use sanitizer_api::v1::event_service_server::EventService;
 use sanitizer_api::v1::*;
-use sanitizer_ids::EventTypes;
+use sanitizer_events::{BanEvent, EventTypes};
 use sanitizer_text::quoted;
 use tonic::Request;
 
@@ -133,7 +133,11 @@ fn list<A, B>(
 pub(super) fn event(Found { position, header, eve_json }: Found) -> Event {
     let has_ports = PROTOCOLS_WITH_PORTS.contains(&header.protocol);
     let end = |end: SocketAddr| (end.ip().to_string(), has_ports.then_some(end.port().into()));
-    let [(src, src_port), (dst, dst_port)] = header.ends.map(|it| it.map(end)).unwrap_or_default();
+    let [(src, src_port), (mut dst, dst_port)] =
+        header.ends.map(|it| it.map(end)).unwrap_or_default();
+    if header.type_name == BanEvent::TYPE {
+        dst.clear();
+    }
     Event {
         cursor: position.to_string(),
         r#type: header.type_name.to_owned(),

@@ -1,9 +1,11 @@
 //! The gRPC services.
 
 mod alerts;
+mod bans;
 mod capture;
 mod daemon;
 mod events;
+mod floods;
 mod flows;
 mod indicators;
 mod offload;
@@ -24,9 +26,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sanitizer_api::v1::alert_service_server::AlertServiceServer;
+use sanitizer_api::v1::ban_service_server::BanServiceServer;
 use sanitizer_api::v1::capture_service_server::CaptureServiceServer;
 use sanitizer_api::v1::daemon_service_server::DaemonServiceServer;
 use sanitizer_api::v1::event_service_server::EventServiceServer;
+use sanitizer_api::v1::flood_service_server::FloodServiceServer;
 use sanitizer_api::v1::flow_service_server::FlowServiceServer;
 use sanitizer_api::v1::indicator_service_server::IndicatorServiceServer;
 use sanitizer_api::v1::offload_service_server::OffloadServiceServer;
@@ -183,6 +187,8 @@ async fn routes(daemon: &Arc<Daemon>) -> anyhow::Result<Routes> {
     .add_service(
         IndicatorServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
     )
+    .add_service(BanServiceServer::new(services.clone()))
+    .add_service(FloodServiceServer::new(services.clone()))
     .add_service(CaptureServiceServer::new(services.clone()))
     .add_service(FlowServiceServer::new(services.clone()))
     .add_service(SocketFilterServiceServer::new(services.clone()))

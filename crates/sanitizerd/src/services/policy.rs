@@ -194,8 +194,8 @@ impl PolicyService for Services {
 
     async fn create_rule(&self, request: Request<CreateRuleRequest>) -> Reply<CreateRuleResponse> {
         let (caller, request) = Caller::of(request);
-        let (hash, CreateRuleRequest { owner, rule, options }) = (hash(&request), request);
-        let change = Change::Rule(rule_writes::create(rule_write::Create { rule }));
+        let (hash, CreateRuleRequest { owner, rule, options, place }) = (hash(&request), request);
+        let change = Change::Rule(rule_writes::create(rule_write::Create { rule, place }));
         let receipt = self.write(&caller, &owner, hash, options, change).await?;
         reply(CreateRuleResponse { result: result(&receipt), record: record(&receipt) })
     }

@@ -1,14 +1,19 @@
 //! Reads the messages that create, update and delete a rule.
 
 use prost_reflect::{DynamicMessage, ReflectMessage};
-use sanitizer_api::v1::{self, rule_write};
+use sanitizer_api::v1::{self, rule_place, rule_write};
 use sanitizer_api::{Failure, convert, schema};
 use sanitizer_policy::Rule;
 
-use crate::engine::RuleWrite;
+use crate::engine::{Place, RuleWrite};
 
-pub fn create(rule_write::Create { rule }: rule_write::Create) -> RuleWrite {
-    RuleWrite::Create(Box::new(|| rule_from_api(rule.unwrap_or_default())))
+pub fn create(rule_write::Create { rule, place }: rule_write::Create) -> RuleWrite {
+    let place = match place.and_then(|it| it.place) {
+        None | Some(rule_place::Place::First(false)) => Place::Last,
+        Some(rule_place::Place::First(true)) => Place::First,
+        Some(rule_place::Place::Before(name)) => Place::Before(name),
+    };
+    RuleWrite::Create(Box::new(|| rule_from_api(rule.unwrap_or_default())), place)
 }
 
 pub fn update(rule_write::Update { rule, update_mask, etag }: rule_write::Update) -> RuleWrite {

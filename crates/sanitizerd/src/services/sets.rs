@@ -30,7 +30,7 @@ const MAX_NAMED_BANS: usize = 1000;
 const MAX_TTL: Duration = Duration::from_secs(3653 * 24 * 60 * 60);
 
 impl Services {
-    async fn write_set<T: Send + 'static>(
+    pub(super) async fn write_set<T: Send + 'static>(
         &self,
         caller: Caller,
         validate_only: bool,
@@ -195,15 +195,8 @@ impl SetService for Services {
     ) -> Reply<AddSetEntriesResponse> {
         let (caller, request) = Caller::of(request);
         let (set, entries) =
-            (caller.set(&request.owner, &request.name)?, parse_all(&request.entries)?);
-        let checked = |ttl| {
-            let sound =
-                Duration::try_from(ttl).ok().filter(|ttl| !ttl.is_zero() && *ttl <= MAX_TTL);
-            sound.ok_or_else(|| {
-                Failure::invalid("ttl", "it must be above zero, and at most ten years")
-            })
-        };
-        let ttl = request.ttl.map(checked).transpose()?;
+            (caller.set(&request.owner, &request.name)?, parse_all("entries", &request.entries)?);
+        let ttl = request.ttl.map(ttl_from_api).transpose()?;
         let add = move |engine: &mut Engine, writer: &SetWriter| {
             engine.add_entries(writer, &set, &entries, ttl).map(Into::into)
         };
@@ -216,7 +209,7 @@ impl SetService for Services {
     ) -> Reply<DeleteSetEntriesResponse> {
         let (caller, request) = Caller::of(request);
         let (set, entries) =
-            (caller.set(&request.owner, &request.name)?, parse_all(&request.entries)?);
+            (caller.set(&request.owner, &request.name)?, parse_all("entries", &request.entries)?);
         let delete = move |engine: &mut Engine, writer: &SetWriter| {
             engine.delete_entries(writer, &set, &entries).map(Into::into)
         };
@@ -284,15 +277,20 @@ impl From<Deletion> for DeleteSetEntriesResponse {
     }
 }
 
-fn parse(index: usize, text: &str) -> Result<Entry, Failure> {
-    text.parse().map_err(|cause: String| Failure::invalid(format!("entries[{index}]"), cause))
+pub(super) fn ttl_from_api(ttl: prost_types::Duration) -> Result<Duration, Failure> {
+    let sound = Duration::try_from(ttl).ok().filter(|ttl| !ttl.is_zero() && *ttl <= MAX_TTL);
+    sound.ok_or_else(|| Failure::invalid("ttl", "it must be above zero, and at most ten years"))
 }
 
-fn parse_all(texts: &[String]) -> Result<Vec<Entry>, Failure> {
+fn parse(field: &str, index: usize, text: &str) -> Result<Entry, Failure> {
+    text.parse().map_err(|cause: String| Failure::invalid(format!("{field}[{index}]"), cause))
+}
+
+pub(super) fn parse_all(field: &str, texts: &[String]) -> Result<Vec<Entry>, Failure> {
     if texts.is_empty() {
-        return Err(Failure::invalid("entries", "the list is empty"));
+        return Err(Failure::invalid(field, "the list is empty"));
     }
-    texts.iter().enumerate().map(|(index, text)| parse(index, text)).collect()
+    texts.iter().enumerate().map(|(index, text)| parse(field, index, text)).collect()
 }
 
 /// Takes the entries of one message of an upload. An error counts from the upload's start.
@@ -303,7 +301,7 @@ pub(super) fn append(
 ) -> Result<(), Failure> {
     let too_many = |error: TooMany| Failure::new(ErrorReason::LimitExceeded, error.to_string());
     for text in texts {
-        entries.push(parse(entries.len(), text)?).map_err(too_many)?;
+        entries.push(parse("entries", entries.len(), text)?).map_err(too_many)?;
     }
     let PackedEntries { ipv4, ipv6 } = packed.unwrap_or_default();
     entries.unpack(&Packed { ipv4, ipv6 }).map_err(|error| match error {

@@ -168,6 +168,8 @@ fn sample(
         ranks.sort_unstable();
     }
     let rule_latencies = dataplane.rule_latencies(&ranks)?;
+    let limited = (0..rules.len()).filter(|&rank| rules[rank].rule.limit.is_some());
+    let excess = HashMap::<_, _>::from_iter(limited.zip(tallies.iter().skip(rules.len())));
     let rule_stats = |&rank: &usize| RuleStats {
         owner: rules[rank].owner.to_string(),
         name: rules[rank].rule.name.clone(),
@@ -178,6 +180,8 @@ fn sample(
         audited: rules[rank].is_audited(),
         recent_packets: recent(rank).map(|it| it.packets),
         recent_bytes: recent(rank).map(|it| it.bytes),
+        limited_packets: excess.get(&rank).map(|it| it.packets),
+        limited_bytes: excess.get(&rank).map(|it| it.bytes),
     };
 
     let histograms = ProtocolClass::ALL

@@ -78,9 +78,7 @@ pub async fn feed(
 /// `None` if deleting, replacing and appending cannot lead there, or not in one message.
 fn rule_changes(old: &Policy, owner: &Owner) -> Option<RuleChanges> {
     let new = &owner.policy;
-    if (&old.metadata, old.audit, &old.settings, &old.sets, &old.alert_bans)
-        != (&new.metadata, new.audit, &new.settings, &new.sets, &new.alert_bans)
-    {
+    if old.head() != new.head() {
         return None;
     }
     let names: HashSet<_> = new.rules.iter().map(|rule| &rule.name).collect();

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sanitizer_abi::sets::BanCause;
 use sanitizer_dataplane::Error;
 use sanitizer_ids::Event;
 use sanitizer_policy::{AlertBan, Ruleset};
@@ -52,14 +53,20 @@ impl Orders {
         let bans = self.0.get(&alert.signature.sid).into_iter().flatten();
         for (set, order) in bans.filter(|(_, it)| alert.established_tcp || it.ban.even_if_forged) {
             // The status shows a table that is full, and a flood must not fill the log as well.
-            if let Err(error) = impose(sets, *set, order, event.source.ip()) {
+            if let Err(error) = impose(sets, *set, order, alert.signature.sid, event.source.ip()) {
                 tracing::debug!("{error}");
             }
         }
     }
 }
 
-fn impose(sets: &Contents, set: usize, order: &AlertBan, source: IpAddr) -> Result<(), Error> {
+fn impose(
+    sets: &Contents,
+    set: usize,
+    order: &AlertBan,
+    sid: u32,
+    source: IpAddr,
+) -> Result<(), Error> {
     let set = &sets.ruleset.sets[set];
     let end = sets.now + Duration::from_secs(order.ban.seconds.into());
     let prefix = order.source_prefix(source, sets.members.is_neighbour(source));
@@ -67,7 +74,9 @@ fn impose(sets: &Contents, set: usize, order: &AlertBan, source: IpAddr) -> Resu
     let is_covered =
         running.is_some_and(|(banned, until)| banned.contains(&prefix) && until >= end);
     if !is_covered && !sets.spares(&set.owner, source)? {
-        sets.members.ban(set.id(), prefix, end)?;
+        let is_new = running.is_none_or(|(banned, _)| banned != prefix);
+        let cause = BanCause { start: sets.now.as_nanos() as u64, sid, ..BanCause::default() };
+        sets.members.ban(set.id(), prefix, end, is_new.then_some(cause))?;
     }
     Ok(())
 }

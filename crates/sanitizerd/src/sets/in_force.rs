@@ -1,4 +1,4 @@
-//! The sets in force, for the signatures that name them.
+//! The sets in force, for those who cannot wait for the kernel's lock.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -25,6 +25,11 @@ impl SetsInForce {
         let before = self.0.write().view.replace(view);
         // Freeing a large generation must not hold the lock.
         drop(before);
+    }
+
+    /// `None` only while the daemon starts.
+    pub fn view(&self) -> Option<View> {
+        self.0.read().view.clone()
     }
 
     /// Entries and bans expire by this time from now on, and not by the kernel's clock.

@@ -13,15 +13,7 @@ pub fn lockouts(
     caller: Option<IpAddr>,
     find: impl Fn(&str, IpAddr) -> Option<Entry>,
 ) -> Vec<Warning> {
-    let vital = LazyCell::new(|| {
-        let caller = caller.map(|address| (address, "your address"));
-        let own = host.addresses.iter().map(|own| (own.addr(), "this host's address"));
-        // A warning is not worth failing the write for.
-        let gateways = sanitizer_dataplane::gateways().unwrap_or_default();
-        let gateways = gateways.into_iter().map(|gateway| (gateway, "the gateway"));
-        let all = caller.into_iter().chain(own).chain(gateways);
-        all.filter(|(address, _)| !address.is_loopback()).collect::<Vec<_>>()
-    });
+    let vital = LazyCell::new(|| vital_addresses(host, caller));
     let mut warnings = Vec::new();
     for rule in &policy.rules {
         let exception = exception_field(rule);
@@ -36,6 +28,19 @@ pub fn lockouts(
         }
     }
     warnings
+}
+
+/// The addresses that the host or its operator cannot do without, each with what it is.
+pub fn vital_addresses(
+    host: &Host,
+    callers: impl IntoIterator<Item = IpAddr>,
+) -> Vec<(IpAddr, &'static str)> {
+    let callers = callers.into_iter().map(|address| (address, "your address"));
+    let own = host.addresses.iter().map(|own| (own.addr(), "this host's address"));
+    // Not knowing them is not worth failing a write for.
+    let gateways = sanitizer_dataplane::gateways().unwrap_or_default();
+    let gateways = gateways.into_iter().map(|gateway| (gateway, "the gateway"));
+    callers.chain(own).chain(gateways).filter(|(address, _)| !address.is_loopback()).collect()
 }
 
 fn exception_field(rule: &Rule) -> AddressField {

@@ -18,7 +18,7 @@ use crate::failure::kernel_failure;
 use crate::model::{Enforced, SetName};
 pub use alert_bans::{AlertBans, Orders};
 pub use in_force::SetsInForce;
-pub use lockout::lockouts;
+pub use lockout::{lockouts, vital_addresses};
 
 /// How an entry came into its set.
 #[derive(Clone, Copy)]

@@ -28,6 +28,7 @@ impl Store {
             self.earlier_load(&set)?;
         }
         self.added_entries()?;
+        self.bans()?;
         *self.load_times.lock() = self.run(sets::load_times)?;
         self.interfaces()?;
         self.signature_sources()?;

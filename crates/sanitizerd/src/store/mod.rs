@@ -1,6 +1,7 @@
 //! Policies, their history, uploaded signatures and the daemon's settings, in SQLite.
 
 mod backup;
+mod bans;
 mod health;
 mod history;
 mod indicators;
@@ -13,6 +14,7 @@ mod signatures;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
@@ -21,7 +23,7 @@ use sanitizer_dataplane::Mode;
 use sanitizer_indicators::Kind;
 use sanitizer_policy::Named;
 
-use crate::model::{Bundle, Commit, Overrides, Receipt};
+use crate::model::{Ban, Bundle, Commit, Overrides, Receipt, unix_time};
 use health::Health;
 pub use history::History;
 pub use indicators::IndicatorEdit;
@@ -29,7 +31,7 @@ use messages::Stored;
 pub use sets::SetEdit;
 
 /// Rises when an older daemon could misread the store, such as when rules gain a field.
-const FORMAT_VERSION: u32 = 4;
+const FORMAT_VERSION: u32 = 5;
 /// "SANI", which marks the file as ours.
 const APPLICATION_ID: u32 = 0x5341_4e49;
 pub const MAX_RECEIPTS: u32 = 1000;
@@ -100,6 +102,8 @@ pub enum Edit<'a> {
     Detach(&'a str),
     Set(Setting, &'a str),
     Sets(SetEdit<'a>),
+    PutBans(&'a [Ban]),
+    ForgetBans(&'a [Ban]),
     PutSignatureSource(&'a Bundle),
     ForgetSignatureSource(&'a str),
     PutSignatureOverrides(&'a Overrides),
@@ -273,8 +277,13 @@ fn migrate(db: &Connection) -> rusqlite::Result<()> {
     }
     db.execute_batch("SAVEPOINT migration")?;
     // Each with the format that has brought it.
-    let schemas =
-        [(2, signatures::SCHEMA), (2, sets::SCHEMA), (2, sets::SCHEMA_2), (3, indicators::SCHEMA)];
+    let schemas = [
+        (2, signatures::SCHEMA),
+        (2, sets::SCHEMA),
+        (2, sets::SCHEMA_2),
+        (3, indicators::SCHEMA),
+        (5, bans::SCHEMA),
+    ];
     for (_, schema) in schemas.into_iter().filter(|&(since, _)| since > format) {
         db.execute_batch(schema)?;
     }
@@ -320,11 +329,21 @@ fn apply(db: &Connection, edit: &Edit) -> rusqlite::Result<usize> {
             db.execute("REPLACE INTO settings VALUES (?, ?)", [setting.name(), value])
         }
         Edit::Sets(edit) => sets::apply(db, &edit),
+        Edit::PutBans(all) => bans::put(db, all),
+        Edit::ForgetBans(all) => bans::forget(db, all),
         Edit::PutSignatureSource(bundle) => signatures::put_source(db, bundle),
         Edit::ForgetSignatureSource(name) => signatures::forget_source(db, name),
         Edit::PutSignatureOverrides(overrides) => signatures::put_overrides(db, overrides),
         Edit::Indicators { list, kind, edit } => indicators::apply(db, list, kind, edit),
     }
+}
+
+fn milliseconds(time: SystemTime) -> i64 {
+    unix_time(time).as_millis() as i64
+}
+
+fn time(milliseconds: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(milliseconds.max(0) as u64)
 }
 
 fn explain(path: &Path, error: rusqlite::Error) -> Error {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use ipnet::IpNet;
 use rusqlite::{Connection, OptionalExtension, params};
@@ -11,7 +11,7 @@ use sanitizer_policy::Policy;
 use sanitizer_policy::mapped::{map_prefix, unmap_prefix};
 use sanitizer_policy::sets::{Digest, List};
 
-use super::{Error, Store};
+use super::{Error, Store, milliseconds, time};
 use crate::model::SetName;
 
 pub const SCHEMA: &str = "
@@ -236,12 +236,4 @@ fn forget_unused_lists(db: &Connection) -> rusqlite::Result<usize> {
         UNION SELECT digest FROM earlier_loads";
     db.execute(&format!("DELETE FROM load_times WHERE digest NOT IN ({used})"), [])?;
     db.execute(&format!("DELETE FROM lists WHERE digest NOT IN ({used})"), [])
-}
-
-fn milliseconds(time: SystemTime) -> i64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
-}
-
-fn time(milliseconds: i64) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_millis(milliseconds.max(0) as u64)
 }

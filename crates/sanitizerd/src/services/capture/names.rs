@@ -1,29 +1,26 @@
 //! Puts names and the time of day in place of the kernel's numbers.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 use sanitizer_api::convert::Twin;
 use sanitizer_api::{Failure, v1};
-use sanitizer_dataplane::capture::{Frame, Packet, RuleId};
+use sanitizer_dataplane::capture::{Frame, Packet};
 use sanitizer_dataplane::host::Snapshot;
 use sanitizer_dataplane::monotonic_time;
-use sanitizer_policy::OwnedRule;
 
 use crate::blocking::blocking;
 use crate::daemon::Daemon;
 use crate::failure::kernel_failure;
-use crate::model::Enforced;
+use crate::model::RuleNames;
 
 pub struct Names {
     daemon: Arc<Daemon>,
     /// When the kernel's clock read zero.
     boot: SystemTime,
     interfaces: FxHashMap<u32, String>,
-    /// The latest rules, then those before them, whose packets may still be in the ring.
-    rules: [FxHashMap<RuleId, OwnedRule>; 2],
-    latest: Weak<Enforced>,
+    rules: RuleNames,
 }
 
 impl Names {
@@ -33,7 +30,6 @@ impl Names {
             boot: SystemTime::now() - monotonic_time(),
             interfaces: FxHashMap::default(),
             rules: Default::default(),
-            latest: Weak::new(),
         }
     }
 
@@ -42,13 +38,7 @@ impl Names {
         let host = blocking(|| Snapshot::take().map_err(kernel_failure)).await?;
         self.interfaces = host.interfaces().map(|it| (it.index, it.name.clone())).collect();
         let enforced = self.daemon.read_kernel(|kernel| Ok(kernel.sets().enforced)).await?;
-        if !self.latest.ptr_eq(&Arc::downgrade(&enforced)) {
-            self.latest = Arc::downgrade(&enforced);
-            let entry = |rule: &OwnedRule| (RuleId::of(rule), rule.clone());
-            self.rules.reverse();
-            self.rules[0] =
-                blocking(move || Ok(enforced.ruleset.rules.iter().map(entry).collect())).await?;
-        }
+        self.rules.follow(&enforced);
         Ok(())
     }
 
@@ -58,7 +48,7 @@ impl Names {
     ) -> Result<Vec<v1::CapturedPacket>, Failure> {
         let is_known = |packet: &Packet| {
             self.interfaces.contains_key(&packet.interface)
-                && packet.rule.is_none_or(|id| self.rule(id).is_some())
+                && packet.rule.is_none_or(|id| self.rules.find(id).is_some())
         };
         if !packets.iter().all(is_known) {
             self.refresh().await?;
@@ -66,12 +56,8 @@ impl Names {
         Ok(packets.into_iter().map(|packet| self.to_api(packet)).collect())
     }
 
-    fn rule(&self, id: RuleId) -> Option<&OwnedRule> {
-        self.rules.iter().find_map(|rules| rules.get(&id))
-    }
-
     fn to_api(&self, packet: Packet) -> v1::CapturedPacket {
-        let rule = packet.rule.and_then(|id| self.rule(id));
+        let rule = packet.rule.and_then(|id| self.rules.find(id));
         let frame = |Frame { bytes, length }| v1::captured_packet::Frame { data: bytes, length };
         v1::CapturedPacket {
             time: Some((self.boot + packet.time).into()),

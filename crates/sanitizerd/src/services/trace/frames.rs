@@ -37,7 +37,9 @@ pub fn build(packet: &PacketDescription, macs: [[u8; 6]; 2]) -> Result<Vec<u8>, 
         number("src_port", packet.src_port, 0xffff)?,
         number("dst_port", packet.dst_port, 0xffff)?,
     ];
-    let payload = vec![0; number("payload_bytes", packet.payload_bytes, MAX_PAYLOAD_BYTES)?];
+    let mut payload = packet.payload.clone();
+    let length = packet.payload_bytes.max(payload.len() as u32);
+    payload.resize(number("payload_bytes", length, MAX_PAYLOAD_BYTES)?, 0);
     let builder = PacketBuilder::ethernet2(src_mac, dst_mac).ip(ip_headers(packet)?);
 
     let mut frame = Vec::new();

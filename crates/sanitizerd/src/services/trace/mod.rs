@@ -14,7 +14,7 @@ use sanitizer_api::v1::trace_packet_response::{Audit, AuditedRule};
 use sanitizer_api::v1::trace_service_server::TraceService;
 use sanitizer_api::v1::{TracePacketRequest, TracePacketResponse};
 use sanitizer_dataplane::host::{Kind, Snapshot};
-use sanitizer_dataplane::{Arrival, Outcome, TestRunner};
+use sanitizer_dataplane::{Arrival, Members, Outcome, TestRunner, monotonic_time};
 use sanitizer_policy::{Direction, Operator, State};
 use tonic::Request;
 
@@ -94,6 +94,10 @@ fn run_with_members(
         for &address in &addresses {
             held.extend(view.contents().find(set, address)?.map(|_| (set.id(), address.into())));
         }
+    }
+    for &address in &addresses {
+        let ban = view.members.added_entry(Members::BANNED, address, monotonic_time())?;
+        held.extend(ban.map(|(prefix, _)| (Members::BANNED, prefix)));
     }
     let added = held.iter().try_for_each(|&(set, prefix)| members.add(set, prefix, None));
     let outcome = added.and_then(|()| runner.trace(arrival, state, frame));

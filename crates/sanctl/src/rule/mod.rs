@@ -1,6 +1,11 @@
 //! `rule`.
 
+mod flags;
+
+use std::collections::HashMap;
+
 use anyhow::{Context as _, Result, ensure};
+use sanitizer_api::v1::rule_place::Place;
 use sanitizer_api::v1::rule_write::{Create, Delete, Write};
 use sanitizer_api::{Client, convert, v1};
 use sanitizer_policy::{Rule, json};
@@ -8,18 +13,27 @@ use sanitizer_text::quoted;
 use serde_json::{Map, Value};
 
 use crate::{Context, output, policy, write};
+use flags::Flags;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the rules by position
+    /// List the rules by position, with their counters
     List,
     /// Print a rule as JSON
     Get { name: String },
-    /// Append rules, all or none
+    /// Add rules, all or none; behind the others unless told otherwise
     Add {
         /// As in a policy: '{"name": "telnet", "dst_port": 23, "action": "drop"}'
-        #[arg(required = true, value_name = "JSON")]
+        #[arg(value_name = "JSON", required_unless_present = "action", conflicts_with = "rule")]
         rules: Vec<String>,
+        /// Put them in front of the owner's other rules
+        #[arg(long)]
+        first: bool,
+        /// Put them in front of this rule
+        #[arg(long, value_name = "NAME", conflicts_with = "first")]
+        before: Option<String>,
+        #[command(flatten)]
+        flags: Box<Flags>,
         #[command(flatten)]
         options: write::Options,
     },
@@ -48,13 +62,22 @@ impl Command {
             Self::Get { name } => output::print(&json::write_rule(
                 &get(context, &context.connection.open().await?, name).await?.0,
             )),
-            Self::Add { rules, options } => {
-                let create = |text: &String| {
-                    Ok(Write::Create(Create {
-                        rule: Some(convert::rule_to_api(&json::read_rule(text)?)),
-                    }))
+            Self::Add { rules, first, before, flags, options } => {
+                let given = rules.iter().map(|text| Ok(json::read_rule(text)?));
+                let mut rules = given.chain(flags.rule()).collect::<Result<Vec<_>>>()?;
+                // Each goes in front of the one before it.
+                if first {
+                    rules.reverse();
+                }
+                let place = before.map(Place::Before).or(first.then_some(Place::First(true)));
+                let place = place.map(|place| v1::RulePlace { place: Some(place) });
+                let create = |rule| {
+                    Write::Create(Create {
+                        rule: Some(convert::rule_to_api(rule)),
+                        place: place.clone(),
+                    })
                 };
-                send(context, rules.iter().map(create).collect::<Result<_>>()?, &options).await
+                send(context, rules.iter().map(create).collect(), &options).await
             }
             Self::Set { name, changes, options } => set(context, name, &changes, &options).await,
             Self::Delete { names, options } => {
@@ -68,27 +91,39 @@ impl Command {
 async fn list(context: &Context) -> Result<()> {
     let policy = policy::download(context, &context.owner(), 0).await?;
     if policy.rules.is_empty() {
-        eprintln!("the owner {} has no rules", quoted(&context.owner()));
+        eprintln!("the owner {} has no rules", quoted(&policy.owner));
     }
+    if context.output == output::Format::Json {
+        return output::print(&json::one_line(
+            &policy.rules.iter().map(|rule| json::rule_value(rule)).collect(),
+        ));
+    }
+    let rules = Some(v1::RuleSelection { owner: policy.owner.clone(), limit: Some(u32::MAX) });
+    let stats =
+        context.connection.open().await?.stats().get_stats(v1::GetStatsRequest { rules }).await?;
+    let counted = stats.get_ref().stats.iter().flat_map(|stats| &stats.rules);
+    let counted = HashMap::<_, _>::from_iter(counted.map(|it| (&it.name, it)));
     let row = |rule: &Rule| {
+        let count = |read: fn(&v1::RuleStats) -> Option<u64>| {
+            counted
+                .get(&rule.name)
+                .and_then(|it| read(it))
+                .map_or("-".into(), |count| count.to_string())
+        };
         let mut rest = json::rule_value(rule).as_object().cloned().unwrap_or_default();
         rest.retain(|key, _| !["name", "priority", "action"].contains(&key.as_str()));
         [
             rule.name.clone(),
             rule.effective_priority().to_string(),
             rule.action.to_string(),
+            count(|it| Some(it.packets)),
+            count(|it| Some(it.bytes)),
+            count(|it| it.limited_packets),
             json::one_line(&rest.into()),
         ]
     };
-    context.output.show_value(
-        || policy.rules.iter().map(|rule| json::rule_value(rule)).collect(),
-        || {
-            output::table(
-                ["NAME", "PRIORITY", "ACTION", "RULE"],
-                policy.rules.iter().map(|rule| row(rule)),
-            )
-        },
-    )
+    let header = ["NAME", "PRIORITY", "ACTION", "PACKETS", "BYTES", "LIMITED", "RULE"];
+    output::print(&output::table(header, policy.rules.iter().map(|rule| row(rule))))
 }
 
 /// A rule and its etag.
@@ -145,9 +180,14 @@ async fn send(context: &Context, writes: Vec<Write>, options: &write::Options) -
     let mut service = context.connection.open().await?.policy();
     let (owner, for_api) = (context.owner(), Some(options.for_api()));
     let result = match writes.as_slice() {
-        [Write::Create(Create { rule })] => {
+        [Write::Create(Create { rule, place })] => {
             service
-                .create_rule(v1::CreateRuleRequest { owner, rule: rule.clone(), options: for_api })
+                .create_rule(v1::CreateRuleRequest {
+                    owner,
+                    rule: rule.clone(),
+                    place: place.clone(),
+                    options: for_api,
+                })
                 .await?
                 .into_inner()
                 .result
