@@ -162,11 +162,12 @@ fn nine_floods_are_cut_within_five_seconds_while_real_clients_get_through() {
         assert!(lab.measures().is_empty());
         for (name, flood) in &FLOODS[..9] {
             let (begun, rules) = (Instant::now(), || lab.daemon.sanctl("mitigation list").ok());
-            let wait = Duration::from_millis(4500)
-                + if *name == "one that changes" { CHANGES_AFTER } else { Duration::ZERO };
-            lab.flood(*flood, begun, || begun.elapsed() > wait);
-            let share = lab.dropped_share(*flood, begun);
-            assert!(share >= 0.99, "{name}: {share} are dropped, under\n{}", rules());
+            let change = if *name == "one that changes" { CHANGES_AFTER } else { Duration::ZERO };
+            lab.flood(*flood, begun, || begun.elapsed() > change);
+            while let share @ ..0.99 = lab.dropped_share(*flood, begun) {
+                let is_in_time = begun.elapsed() < change + Duration::from_secs(5);
+                assert!(is_in_time, "{name}: {share} are dropped, under\n{}", rules());
+            }
         }
         let [all, failed] = *tally.lock().unwrap();
         assert!(failed * 100 <= all && all > 2000, "{failed} of {all} exchanges have failed");

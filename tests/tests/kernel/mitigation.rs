@@ -269,6 +269,17 @@ fn a_flood_that_swells_or_is_rehearsed_is_not_learned() {
 }
 
 #[test]
+fn the_second_pulse_of_a_strong_flood_is_cut() {
+    let (mut server, mut random, mut passed) = (Server::trained(""), Random::new(1), [0; 2]);
+    server.spend(seconds(7), |server, so_far| {
+        let count = if so_far.as_secs().is_multiple_of(6) { 2500 } else { 0 };
+        passed[so_far.as_secs() as usize / 6] +=
+            (0..count).filter(|_| server.serve(&FLOODS[5].1(&mut random, so_far))).count();
+    });
+    assert_eq!(passed, [25_000, 0], "{}", server.rules());
+}
+
+#[test]
 fn without_the_proxy_syns_to_all_ports_leave_the_open_ones_alone() {
     let mut server = Server::trained("");
     server.mitigator.circumstances.can_challenge = false;

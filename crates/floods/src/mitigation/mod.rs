@@ -41,6 +41,8 @@ const LEARNING: f64 = 5.0;
 /// For how many seconds a flood must last: the first, and one beside others that have rules.
 const FIRST_PATIENCE: f64 = 1.9;
 const PATIENCE: f64 = 0.9;
+/// One that is so many times the least need last only half as long.
+const STRONG: f64 = 4.0;
 /// A period is learned from only if this many behind it are calm too. Rules are sought in as many.
 const RECENT_PERIODS: usize = 2;
 /// And so many, if it has twice the usual and this many packets a second more. That may be a flood's start.
@@ -73,7 +75,7 @@ pub struct Mitigator {
     current: Period,
     /// The latest first, each with whether it and all later ones were calm.
     recent: VecDeque<(Period, bool)>,
-    /// The seconds of flood, less a quarter of those of calm.
+    /// The seconds of flood, with those of a strong one twice, less a quarter of those of calm.
     alarm: f64,
     measures: Vec<Measure>,
     /// Rules of late, each with its hold and the seconds since it was withdrawn.
@@ -151,8 +153,12 @@ impl Mitigator {
             raised.values().map(excess).sum::<f64>() >= self.flood_rate()
         };
         let (is_alarming, is_calm) = (is_flood(|it| it.all), !is_flood(|it| it.unanswered));
-        self.alarm = (self.alarm + period.seconds * if is_alarming { 1.0 } else { -0.25 })
-            .clamp(0.0, FIRST_PATIENCE);
+        let pace = match is_alarming {
+            true if is_flood(|it| it.all / STRONG) => 2.0,
+            true => 1.0,
+            false => -0.25,
+        };
+        self.alarm = (self.alarm + period.seconds * pace).clamp(0.0, FIRST_PATIENCE);
         self.recent.push_front((period, is_calm));
         self.recent.iter_mut().for_each(|(_, was_calm)| *was_calm &= is_calm);
 
