@@ -67,7 +67,7 @@ pub use mode::Mode;
 pub use pages::Generation;
 pub use pins::Pins;
 pub use ring::Ring;
-pub use samples::{EVERY_PACKET, SampleReader};
+pub use samples::SampleReader;
 pub use sanitizer_abi::counters::{Tally, VerdictTallies};
 pub use sanitizer_abi::latency::Histogram;
 pub use sets::{AutomaticBan, Members, Surroundings, monotonic_time};

@@ -16,7 +16,7 @@ use crate::Steering;
 use crate::error::{Doing, Error};
 
 /// A threshold above every sampling phase.
-pub const EVERY_PACKET: u64 = 1 << 32;
+const EVERY_PACKET: u64 = 1 << 32;
 /// How much of the ring the samples are to fill from one reading to the next.
 const BUDGET_BYTES: f64 = SAMPLE_RING_BYTES as f64 / 3.0;
 

@@ -89,9 +89,3 @@ impl Sample {
         field.of(&self.key) as u32
     }
 }
-
-/// An IP protocol's name, or else its number.
-pub(crate) fn protocol_name(protocol: u8) -> String {
-    let named = NumberField::Protocol.names().iter().find(|it| it.1 == u32::from(protocol));
-    named.map_or(protocol.to_string(), |(name, _)| (*name).to_owned())
-}

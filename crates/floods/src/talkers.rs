@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use sanitizer_abi::named_enum;
+use sanitizer_policy::names::protocol_name;
 use sanitizer_policy::{Named, NumberField, PacketVerdict};
 
-use crate::sample::{Sample, protocol_name};
+use crate::sample::Sample;
 
 /// How far back it remembers.
 pub const WINDOW: Duration = Duration::from_secs(60);
@@ -73,8 +74,8 @@ impl fmt::Display for Talker {
         match *self {
             Self::Address(address) => address.fmt(f),
             Self::Prefix(prefix) => prefix.fmt(f),
-            Self::Protocol(protocol) => f.write_str(&protocol_name(protocol)),
-            Self::Port { protocol, port } => write!(f, "{port}/{}", protocol_name(protocol)),
+            Self::Protocol(protocol) => f.write_str(&protocol_name(protocol.into())),
+            Self::Port { protocol, port } => write!(f, "{port}/{}", protocol_name(protocol.into())),
             Self::Length(bytes) => bytes.fmt(f),
         }
     }

@@ -50,6 +50,12 @@ pub const ETHER_TYPES: &[(&str, u32)] = &[
     ("ptp", 0x88f7),
 ];
 
+/// An IP protocol's name, or else its number.
+pub fn protocol_name(number: u32) -> String {
+    let named = PROTOCOLS.iter().find(|(_, known)| *known == number);
+    named.map_or(number.to_string(), |(name, _)| (*name).to_owned())
+}
+
 /// The types of DNS questions by name.
 #[rustfmt::skip]
 pub const DNS_TYPES: &[(&str, u32)] = &[

@@ -9,7 +9,7 @@ use prost::{Message, Name};
 use prost_reflect::{DynamicMessage, Kind, ReflectMessage};
 use sanitizer_api::schema;
 use sanitizer_policy::json;
-use sanitizer_policy::names::PROTOCOLS;
+pub use sanitizer_policy::names::protocol_name as protocol;
 use sanitizer_text::printable;
 use serde_json::Value;
 
@@ -87,12 +87,6 @@ pub fn end(address: &str, port: Option<u32>) -> String {
         (Ok(address), Some(port)) => SocketAddr::new(address, port as u16).to_string(),
         _ => address.to_owned(),
     }
-}
-
-/// An IP protocol's name, or else its number.
-pub fn protocol(number: u32) -> String {
-    let named = PROTOCOLS.iter().find(|(_, known)| *known == number);
-    named.map_or(number.to_string(), |(name, _)| (*name).to_owned())
 }
 
 pub fn time(time: Option<prost_types::Timestamp>) -> String {

@@ -100,7 +100,7 @@ pub(crate) fn with_mtu<T>(
 }
 
 /// The name that the interface with this index has now.
-pub(crate) fn name_of(index: u32) -> Option<String> {
+pub fn name_of(index: u32) -> Option<String> {
     let name = nix::net::if_::if_indextoname(index).ok()?.to_string_lossy().into_owned();
     Some(name).filter(|name| !name.is_empty())
 }

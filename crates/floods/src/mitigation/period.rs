@@ -9,10 +9,11 @@ use rand::rngs::StdRng;
 use sanitizer_abi::samples::{SUSPICION_BY_SOCKET, SUSPICION_COMPLETES, SUSPICION_SUSPECT};
 
 use sanitizer_policy::names::flag::RST;
+use sanitizer_policy::names::protocol_name;
 use sanitizer_policy::{NumberField, State};
 
 use crate::question::Question;
-use crate::sample::{Sample, protocol_name};
+use crate::sample::Sample;
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
@@ -41,7 +42,7 @@ impl fmt::Display for Service {
             return f.write_str("unusual protocols");
         }
         self.port.iter().try_for_each(|port| write!(f, "{port}/"))?;
-        f.write_str(&protocol_name(self.protocol))
+        f.write_str(&protocol_name(self.protocol.into()))
     }
 }
 

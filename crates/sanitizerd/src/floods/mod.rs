@@ -6,10 +6,10 @@ use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::net::if_::if_indextoname;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use sanitizer_abi::key::Field;
+use sanitizer_dataplane::host::name_of;
 use sanitizer_dataplane::{SampleReader, Steering};
 use sanitizer_events::DropEvent;
 use sanitizer_floods::{Circumstances, Mitigator, PERIOD, Sample, Talkers};
@@ -116,7 +116,8 @@ impl Sampler {
         reader.read(|record, payload| {
             if let Some(event) = drop_event(record, rules, now) {
                 let index = Field::Interface.of(&record.key) as u32;
-                let interface = interfaces.entry(index).or_insert_with(|| interface_name(index));
+                let interface =
+                    interfaces.entry(index).or_insert_with(|| name_of(index).unwrap_or_default());
                 events.iter().for_each(|events| publish(events, &DropEvent { interface, ..event }));
             } else if let Some(sample) = Sample::read(record) {
                 talkers.add(&sample);
@@ -124,10 +125,6 @@ impl Sampler {
             }
         });
     }
-}
-
-fn interface_name(index: u32) -> String {
-    if_indextoname(index).unwrap_or_default().to_string_lossy().into_owned()
 }
 
 fn publish(events: &Events, event: &DropEvent) {
